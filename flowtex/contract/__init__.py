@@ -1,0 +1,1 @@
+"""The node contract: ports, parameters, windows, the decorators and the registry."""

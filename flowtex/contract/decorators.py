@@ -1,0 +1,144 @@
+"""The decorators that turn a function into a registered node."""
+
+import inspect
+from collections.abc import Callable, Collection
+from typing import Any, overload
+
+import xarray as xr
+
+from flowtex.contract import registry
+from flowtex.contract.node import Kind, Node, Rule, add
+from flowtex.contract.ports import Dims
+from flowtex.contract.signature import Port, Signature, parameters_of, signature_of
+from flowtex.errors import FlowtexError, suggest
+
+Function = Callable[..., Any]
+Decorator = Callable[[Function], Node]
+
+
+def _make(function: Function, kind: Kind, signature: Signature, **options: Any) -> Node:
+    made = Node(function, kind, signature, **options)
+    for option in ("halo", "coarsen", "grid", "unused", "samples"):
+        rule = getattr(made, option)
+        for name in inspect.signature(rule).parameters if callable(rule) else ():
+            if name not in signature.parameters:
+                raise FlowtexError(
+                    f"node '{made.name}': `{option}` asks for '{name}', which is not one of its "
+                    f"parameters. {suggest(name, signature.parameters)}"
+                )
+    if made.fit and not made.learned_port:
+        raise FlowtexError(f"node '{made.name}' has `fit` but no Value port to take what it learns")
+    registry.register(made)
+    return made
+
+
+@overload
+def node(function: Function, /) -> Node: ...
+@overload
+def node(
+    *,
+    halo: Rule[float] = ...,
+    crops: bool = ...,
+    coarsen: Rule[int] = ...,
+    grid: Rule[int | None] = ...,
+    blockwise: bool = ...,
+    unused: Rule[Collection[str]] = ...,
+    scratch: float = ...,
+    fit: Function | None = ...,
+) -> Decorator: ...
+def node(function: Function | None = None, /, **options: Any) -> Node | Decorator:
+    """Register a map, which turns windows into a window, or a step from values to a value.
+
+    Positional arguments are ports and keyword-only ones are parameters; `**ports` takes any
+    number of named inputs. Return a NamedTuple for several outputs. Inputs are read-only and may
+    be strided views. A name that starts with `_` is not registered.
+
+    Each of `halo`, `coarsen`, `grid` and `unused` is a constant, or a function that takes any of
+    the node's parameters by name.
+
+    halo
+        How far an output cell looks, in cells. The engine adds that margin, mirrored beyond the
+        image's edge, and trims it off the result.
+    crops
+        The function trims the halo itself: its result is smaller by `halo` on every side.
+    coarsen
+        The result is on a grid this many times coarser. The input, less its halo, is a whole
+        multiple of it.
+    grid
+        The step, in image pixels, that the engine resamples the inputs to; only this rule sees
+        lengths in image pixels. By default it is the finest step among the inputs, or 1 for a node
+        with a halo and no `Pixels` parameter.
+    blockwise
+        The function is called on exactly the fixed blocks that a reduce sees.
+    unused
+        The ports that these parameters switch off. What feeds only them is never computed.
+    scratch
+        The function's working memory, as a multiple of its result's size or, if that is larger,
+        its inputs'.
+    fit
+        A learner or reduce (a plain function counts as a learner) whose value feeds the last
+        `Value` port. It shares ports and parameters with the node by name.
+    """
+
+    def decorate(function: Function) -> Node:
+        signature = signature_of(function)
+        fit = options.get("fit")
+        if fit is not None and not isinstance(fit, Node):
+            fit = Node(fit, "learner", signature_of(fit))
+        rasters = any(port.dims for port in signature.outputs.values())
+        return _make(function, "map" if rasters else "value", signature, **options | {"fit": fit})
+
+    return decorate(function) if function else decorate
+
+
+@overload
+def learner(function: Function, /) -> Node: ...
+@overload
+def learner(*, samples: Rule[int | None] = ...) -> Decorator: ...
+def learner(
+    function: Function | None = None, /, *, samples: Rule[int | None] = None
+) -> Node | Decorator:
+    """Register a function from a bounded sample of pixels to a value.
+
+    Its raster ports are `Samples`, in random order, so the first `n` are a fair sample too.
+    `samples` is how many it wants: by default 20,000 of an image, or 2,000 a class in training,
+    where the classes take turns.
+    """
+
+    def decorate(function: Function) -> Node:
+        return _make(function, "learner", signature_of(function), samples=samples)
+
+    return decorate(function) if function else decorate
+
+
+@overload
+def reduce(function: Function, /) -> Node: ...
+@overload
+def reduce(
+    *, combine: Callable[..., xr.Dataset] = ..., grid: Rule[int | None] = ...
+) -> Decorator: ...
+def reduce(function: Function | None = None, /, **options: Any) -> Node | Decorator:
+    """Register a function from one block of the image to a small partial result.
+
+    With `Samples` ports it gets the block's valid pixels, and with raster ports the block itself.
+    Blocks with no valid pixel are skipped. `combine` turns an iterator of the partials, row by
+    row, into the value, and may take parameters by name; by default it adds them.
+    """
+
+    def decorate(function: Function) -> Node:
+        return _make(function, "reduce", signature_of(function), **{"combine": add} | options)
+
+    return decorate(function) if function else decorate
+
+
+def augment(function: Function, /) -> Node:
+    """Register a function from a list of `Example`s, cut from the training set, to further ones.
+
+    In a graph it reads the image and passes it on unchanged. In training, the examples that it
+    yields join the training images.
+    """
+    image = Dims("channel", "y", "x")
+    ports, outputs = {"image": Port("image", image)}, {"out": Port("out", image)}
+    return _make(
+        function, "augment", Signature(ports, None, parameters_of(function), outputs, None)
+    )

@@ -1,0 +1,168 @@
+"""A node: an ordinary function, and what the engine must know to run it on tiles."""
+
+import inspect
+import math
+import pkgutil
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+import xarray as xr
+
+from flowtex.contract.ports import LENGTH
+from flowtex.contract.signature import Parameter, Port, Signature
+from flowtex.contract.window import Box, Window, mirrored
+
+T = TypeVar("T")
+Rule = T | Callable[..., T]
+"""A constant, or a function of any of the node's parameters, which it takes by name."""
+Kind = Literal["map", "value", "learner", "reduce", "augment"]
+
+
+def follow(rule: Rule[T], params: Mapping[str, Any]) -> T:
+    if not callable(rule):
+        return rule
+    return rule(**{name: params[name] for name in inspect.signature(rule).parameters})
+
+
+def add(partials: Iterator[xr.Dataset]) -> xr.Dataset:
+    """The sum of the partials, in which a coordinate that one of them lacks counts as 0."""
+    total = next(partials)
+    for partial in partials:
+        total, partial = xr.align(total, partial, join="outer", fill_value=0)
+        total = total + partial
+    return total
+
+
+@dataclass(eq=False)
+class Node:
+    """What the decorators make. `flowtex.node` explains the fields."""
+
+    function: Callable[..., Any]
+    kind: Kind
+    signature: Signature
+    halo: Rule[float] = 0
+    crops: bool = False
+    coarsen: Rule[int] = 1
+    grid: Rule[int | None] = None
+    blockwise: bool = False
+    unused: Rule[Any] = ()
+    scratch: float = 1.0
+    fit: "Node | None" = None
+    samples: Rule[int | None] = None
+    combine: Callable[..., xr.Dataset] = add
+    installed: bool = field(default=False, init=False)
+    """Whether it came through an entry point, so that every worker has its own copy."""
+
+    def __post_init__(self) -> None:
+        self.__doc__ = inspect.getdoc(self.function)
+        self.__wrapped__ = self.function
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    @cached_property
+    def learned_port(self) -> str | None:
+        """The port that `fit` feeds: the last one that takes a value."""
+        values = [name for name, port in self.signature.ports.items() if port.dims is None]
+        return values[-1] if self.fit and values else None
+
+    @cached_property
+    def ports(self) -> dict[str, Port]:
+        """The inputs that a graph wires, those of `fit` included."""
+        ports = dict(self.signature.ports)
+        for name, port in self.fit.ports.items() if self.fit else ():
+            ports.setdefault(name, port)
+        return {
+            n: port for n, port in ports.items() if n != self.learned_port and not port.validity
+        }
+
+    @cached_property
+    def parameters(self) -> dict[str, Parameter]:
+        """The parameters that a graph sets, those of `fit` included."""
+        return {**(self.fit.parameters if self.fit else {}), **self.signature.parameters}
+
+    @cached_property
+    def outputs(self) -> dict[str, Port]:
+        """What a graph can read: the function's results, then what `fit` learned."""
+        learned = {self.learned_port: Port(self.learned_port, None)} if self.learned_port else {}
+        return {**self.signature.outputs, **learned}
+
+    @property
+    def learns(self) -> bool:
+        """Whether `fit: image` or `fit: training` means anything on this node."""
+        return self.fit is not None or self.kind in ("learner", "reduce")
+
+    @cached_property
+    def lengths(self) -> tuple[str, ...]:
+        """The parameters typed `Pixels`."""
+        return tuple(n for n, each in self.signature.parameters.items() if each.marked(LENGTH))
+
+    def reach(self, params: Mapping[str, Any]) -> int:
+        """The halo in cells, for `params` whose lengths are in cells."""
+        return math.ceil(follow(self.halo, params))
+
+    def __call__(self, *inputs: Any, **keywords: Any) -> Any:
+        """Run on whole arrays, supplying what the engine would: margins, mask, window and fit."""
+        if self.kind == "augment":
+            return self.function(*inputs, **keywords)
+        ports = dict(zip(self.signature.ports, inputs, strict=False))
+        ports |= {n: given for n, given in keywords.items() if n not in self.parameters}
+        params = {n: keywords.get(n, each.default) for n, each in self.parameters.items()}
+        if self.fit and self.learned_port and self.learned_port not in ports:
+            given = {n: ports[n] for n in self.fit.ports if n in ports}
+            value = self.fit(**given, **{n: params[n] for n in self.fit.parameters})
+            ports = {n: port for n, port in ports.items() if n in self.signature.ports}
+            ports[self.learned_port] = value
+        params = {name: params[name] for name in self.signature.parameters}
+        for name, value in params.items():
+            if value is inspect.Parameter.empty:
+                raise TypeError(f"{self.name}() needs the parameter '{name}'")
+        result = self.function(**self._framed(ports, params), **params)
+        return self.combined(iter([result]), params) if self.kind == "reduce" else result
+
+    def combined(self, partials: Iterator[xr.Dataset], params: Mapping[str, Any]) -> xr.Dataset:
+        """A reduce's value, from its partials."""
+        wanted = list(inspect.signature(self.combine).parameters)[1:]
+        return self.combine(partials, **{name: params[name] for name in wanted})
+
+    def _framed(self, ports: dict[str, Any], params: Mapping[str, Any]) -> dict[str, Any]:
+        rasters = {n: p for n, p in ports.items() if isinstance(p, xr.DataArray) and "y" in p.dims}
+        if not rasters:
+            return ports
+        whole = box = Box.of(next(iter(rasters.values())).shape)
+        for name, port in self.signature.ports.items():
+            if port.validity and name not in ports:
+                rasters[name] = xr.DataArray(np.ones(whole.shape, bool), dims=("y", "x"))
+        if self.crops:
+            factor = follow(self.coarsen, params)
+            box = whole.coarsened(factor).refined(factor).grown(self.reach(params))
+        framed = dict(ports)
+        for name, raster in rasters.items():
+            if box != whole:
+                coords = raster.drop_vars(["y", "x"], errors="ignore").coords
+                data = mirrored(raster.data, whole, box, whole)
+                raster = xr.DataArray(data, coords, raster.dims)
+            dims = (self.signature.ports.get(name) or self.signature.any_port).dims  # type: ignore[union-attr]
+            framed[name] = as_samples(raster) if dims and "sample" in dims.names else raster
+        if self.signature.window:
+            framed[self.signature.window] = Window(box, 1, whole)
+        return framed
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if self.installed:
+            return pkgutil.resolve_name, (f"{self.function.__module__}:{self.name}",)
+        return super().__reduce_ex__(protocol)
+
+    def __repr__(self) -> str:
+        return f"<flowtex {self.kind} {self.name}>"
+
+
+def as_samples(raster: xr.DataArray, keep: np.ndarray | None = None) -> xr.DataArray:
+    """A raster's pixels, or those where `keep` is true, along one `sample` dim."""
+    data = raster.data.reshape(*raster.shape[:-2], -1) if keep is None else raster.data[..., keep]
+    coords = raster.drop_vars(["y", "x"], errors="ignore").coords
+    return xr.DataArray(np.ascontiguousarray(data), coords, (*raster.dims[:-2], "sample"))

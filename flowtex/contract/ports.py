@@ -1,0 +1,78 @@
+"""The types that a node's signature is written in."""
+
+from dataclasses import dataclass
+from types import EllipsisType
+from typing import Annotated, NamedTuple
+
+import numpy as np
+import xarray as xr
+from pydantic import Field
+
+
+class Dims:
+    """The dims a port demands, in the order the node gets them.
+
+    A leading `...` admits any others, ahead of those named. `"scale?"` takes a dim if it is
+    there. A node that does not name `scale` is run once per scale and never sees that dim.
+    `labels` marks integer ids, which are never interpolated and where 0 means none.
+    """
+
+    def __init__(self, *dims: str | EllipsisType, labels: bool = False) -> None:
+        written = [dim for dim in dims if isinstance(dim, str)]
+        self.names = tuple(dim.removesuffix("?") for dim in written)
+        self.required = tuple(dim for dim in written if not dim.endswith("?"))
+        self.open = ... in dims
+        self.labels = labels
+        self._text = ", ".join(["..."] * self.open + written)
+
+    def __repr__(self) -> str:
+        return f"{'labels ' if self.labels else ''}({self._text})"
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A tag in an `Annotated` type that the engine acts on."""
+
+    meaning: str
+
+
+LENGTH = Mark("a length in image pixels")
+SCALES = Mark("the list of scales")
+DIM = Mark("the name of a dim")
+VALIDITY = Mark("the image's validity mask")
+
+Planes = Annotated[xr.DataArray, Dims(..., "y", "x")]
+Plane = Annotated[xr.DataArray, Dims("y", "x")]
+Channels = Annotated[xr.DataArray, Dims(..., "channel", "y", "x")]
+Oriented = Annotated[xr.DataArray, Dims(..., "orientation", "y", "x")]
+Scaled = Annotated[xr.DataArray, Dims(..., "scale", "y", "x")]
+Features = Annotated[xr.DataArray, Dims("feature", "y", "x")]
+Scores = Annotated[xr.DataArray, Dims("class", "y", "x")]
+"""One plane a class. The `class` coordinate holds the ids."""
+Labels = Annotated[xr.DataArray, Dims("y", "x", labels=True)]
+
+Valid = Annotated[xr.DataArray, Dims("y", "x", labels=True), VALIDITY]
+"""True where the image has data. The engine wires this port; few nodes have a use for it."""
+
+Samples = Annotated[xr.DataArray, Dims(..., "sample")]
+"""A raster's valid pixels in a row, for a learner or a reduce."""
+FeatureSamples = Annotated[xr.DataArray, Dims("feature", "sample")]
+LabelSamples = Annotated[xr.DataArray, Dims("sample", labels=True)]
+
+Value = xr.Dataset
+"""Something small that holds for the whole image: a histogram, a codebook."""
+
+Pixels = Annotated[float, LENGTH, Field(ge=0)]
+"""A length. Graphs give it in image pixels; the node gets it in cells of the grid it runs on."""
+Scales = Annotated[tuple[Annotated[Pixels, Field(gt=0)], ...], SCALES, Field(min_length=1)]
+"""Lengths that become the `scale` dim. The engine passes them one at a time."""
+Dim = Annotated[str, DIM]
+"""The name of a dim, which the node's first input must have and gets whole."""
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
+
+class Example(NamedTuple):
+    """A small training image, `(channel, y, x)` float32, with its `(y, x)` labels."""
+
+    image: np.ndarray
+    labels: np.ndarray

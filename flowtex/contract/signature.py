@@ -1,0 +1,92 @@
+"""Reading ports and parameters off a function's signature."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, get_args, get_type_hints
+
+from flowtex.contract.ports import VALIDITY, Dims, Mark, Value
+from flowtex.contract.window import Window
+from flowtex.errors import FlowtexError
+
+REQUIRED = inspect.Parameter.empty
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output. One without `dims` carries a value."""
+
+    name: str
+    dims: Dims | None
+    optional: bool = False
+    validity: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.dims or 'value'}"
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    annotation: Any
+    default: Any
+
+    def marked(self, mark: Mark) -> bool:
+        return any(part is mark for part in _parts(self.annotation))
+
+
+@dataclass(frozen=True)
+class Signature:
+    ports: dict[str, Port]
+    any_port: Port | None
+    """The type of `**ports`, for a node that takes any number of named inputs."""
+    parameters: dict[str, Parameter]
+    outputs: dict[str, Port]
+    window: str | None
+    """The argument that wants the `Window`."""
+
+
+def _parts(annotation: Any) -> Iterator[Any]:
+    yield annotation
+    for argument in get_args(annotation):
+        yield from _parts(argument)
+
+
+def _port(function: Callable[..., Any], name: str, annotation: Any, optional: bool = False) -> Port:
+    parts = list(_parts(annotation))
+    dims = next((part for part in parts if isinstance(part, Dims)), None)
+    if dims is None and not any(part is Value for part in parts):
+        raise FlowtexError(
+            f"node '{function.__name__}': '{name}' needs a port type such as Planes, Labels or "
+            "Value. Parameters go after a `*` in the signature."
+        )
+    return Port(name, dims, optional, any(part is VALIDITY for part in parts))
+
+
+def parameters_of(function: Callable[..., Any]) -> dict[str, Parameter]:
+    """The keyword-only arguments, but for the window."""
+    hints = get_type_hints(function, include_extras=True)
+    return {
+        name: Parameter(name, hints.get(name, Any), argument.default)
+        for name, argument in inspect.signature(function).parameters.items()
+        if argument.kind is argument.KEYWORD_ONLY and hints.get(name) is not Window
+    }
+
+
+def signature_of(function: Callable[..., Any]) -> Signature:
+    """Positional arguments are ports, keyword-only ones parameters, a NamedTuple's fields outputs."""
+    hints = get_type_hints(function, include_extras=True)
+    ports, any_port = {}, None
+    for name, argument in inspect.signature(function).parameters.items():
+        if argument.kind is argument.VAR_KEYWORD:
+            any_port = _port(function, name, hints.get(name))
+        elif argument.kind is not argument.KEYWORD_ONLY:
+            ports[name] = _port(function, name, hints.get(name), argument.default is None)
+    returned = hints.get("return")
+    if isinstance(returned, type) and issubclass(returned, tuple):
+        fields = get_type_hints(returned, include_extras=True)
+        outputs = {name: _port(function, name, hint) for name, hint in fields.items()}
+    else:
+        outputs = {"out": Port("out", _port(function, "the result", returned).dims)}
+    window = next((name for name, hint in hints.items() if hint is Window), None)
+    return Signature(ports, any_port, parameters_of(function), outputs, window)

@@ -1,0 +1,135 @@
+"""Rectangles on a grid, and the mirror beyond the image's edge.
+
+A grid of step `s` is anchored at the image's origin. Its cell `i` covers pixels `i * s` up to
+`(i + 1) * s` and stands for their centre, so `n` pixels make `ceil(n / s)` cells.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+BLOCK = 1024
+"""The side, in image pixels, of the fixed blocks that reduces and blockwise nodes are given."""
+
+
+def cells(pixels: int, step: int) -> int:
+    """How many cells of a grid cover `pixels`."""
+    return -(-pixels // step)
+
+
+@dataclass(frozen=True, order=True)
+class Box:
+    """Rows `top` up to `bottom` and columns `left` up to `right`."""
+
+    top: int
+    left: int
+    bottom: int
+    right: int
+
+    @classmethod
+    def of(cls, shape: tuple[int, ...]) -> Self:
+        """The whole of an array whose last two axes are y and x."""
+        return cls(0, 0, shape[-2], shape[-1])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.bottom - self.top, self.right - self.left
+
+    @property
+    def area(self) -> int:
+        return max(self.shape[0], 0) * max(self.shape[1], 0)
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        return slice(self.top, self.bottom), slice(self.left, self.right)
+
+    def within(self, outer: "Box") -> tuple[slice, slice]:
+        """Where this box lies in an array that holds `outer`."""
+        return (
+            slice(self.top - outer.top, self.bottom - outer.top),
+            slice(self.left - outer.left, self.right - outer.left),
+        )
+
+    def grown(self, margin: int) -> "Box":
+        return Box(self.top - margin, self.left - margin, self.bottom + margin, self.right + margin)
+
+    def refined(self, factor: int) -> "Box":
+        """The same area on a grid `factor` times finer."""
+        return Box(self.top * factor, self.left * factor, self.bottom * factor, self.right * factor)
+
+    def coarsened(self, factor: int) -> "Box":
+        """The cells that cover this box on a grid `factor` times coarser."""
+        return Box(
+            self.top // factor,
+            self.left // factor,
+            cells(self.bottom, factor),
+            cells(self.right, factor),
+        )
+
+    def __and__(self, other: "Box") -> "Box":
+        return Box(
+            max(self.top, other.top),
+            max(self.left, other.left),
+            min(self.bottom, other.bottom),
+            min(self.right, other.right),
+        )
+
+    def __or__(self, other: "Box") -> "Box":
+        return Box(
+            min(self.top, other.top),
+            min(self.left, other.left),
+            max(self.bottom, other.bottom),
+            max(self.right, other.right),
+        )
+
+    def tiles(self, side: int) -> Iterator["Box"]:
+        """This box cut along a lattice anchored at the origin, row by row."""
+        lattice = self.coarsened(side)
+        for row in range(lattice.top, lattice.bottom):
+            for column in range(lattice.left, lattice.right):
+                yield Box(row, column, row + 1, column + 1).refined(side) & self
+
+    def __str__(self) -> str:
+        return f"x {self.left}..{self.right}, y {self.top}..{self.bottom}"
+
+
+@dataclass(frozen=True)
+class Window:
+    """Where a node's input lies. A node gets one by naming a keyword argument of this type."""
+
+    box: Box
+    """The cells of the input arrays, halo included, so it may reach beyond the image."""
+    step: int
+    """Image pixels to a cell."""
+    whole: Box
+    """The cells of the whole image."""
+
+
+def _reflected(start: int, stop: int, size: int) -> np.ndarray:
+    index = np.arange(start, stop) % (2 * size)
+    return np.minimum(index, 2 * size - 1 - index)
+
+
+def mirror_source(box: Box, whole: Box) -> Box:
+    """The part of the image that `box` shows, counting what its mirrored margins repeat."""
+    if box & whole == box:
+        return box
+    rows = _reflected(box.top, box.bottom, whole.bottom)
+    columns = _reflected(box.left, box.right, whole.right)
+    return Box(int(rows.min()), int(columns.min()), int(rows.max()) + 1, int(columns.max()) + 1)
+
+
+def mirrored(data: np.ndarray, held: Box, box: Box, whole: Box) -> np.ndarray:
+    """`box` out of `data`, which holds `held`; beyond `whole`, a symmetric mirror of any depth."""
+    source = mirror_source(box, whole)
+    data = data[..., *source.within(held)]
+    if source == box:
+        return data
+    padded = source | box
+    margins = [
+        (source.top - padded.top, padded.bottom - source.bottom),
+        (source.left - padded.left, padded.right - source.right),
+    ]
+    return np.pad(data, [(0, 0)] * (data.ndim - 2) + margins, "symmetric")[..., *box.within(padded)]

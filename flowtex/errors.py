@@ -1,0 +1,28 @@
+"""What flowtex raises, and the wording its messages share."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class FlowtexError(Exception):
+    """A mistake the user can mend. The command line prints it and exits 2, with no traceback."""
+
+
+class NodeError(Exception):
+    """A node's own code failed. The message names the node and the tile; the cause is chained."""
+
+
+def suggest(name: object, known: Iterable[object]) -> str:
+    """The end of a message about an unknown `name`: the nearest valid one, or else all of them."""
+    names = sorted(map(str, known))
+    if close := difflib.get_close_matches(str(name).lower(), names, n=1):
+        return f"Did you mean '{close[0]}'?"
+    return f"Choose from: {', '.join(names)}." if names else "There are none to choose from."
+
+
+def size_text(count: float) -> str:
+    """A number of bytes in decimal units, as `--memory` takes them."""
+    for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
+        if count >= size:
+            return f"{count / size:.{0 if count >= 100 * size else 1}f} {unit}"
+    return f"{count / 1e3:.0f} kB"

@@ -1,0 +1,146 @@
+"""What the engine knows of an image on its way in or out, whatever the format."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from flowtex.contract.window import Box
+
+Transform = tuple[float, float, float, float, float, float]
+Colour = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where pixels lie in the world, on a map or under a microscope."""
+
+    transform: Transform = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
+    """`(a, b, c, d, e, f)`: a pixel corner lies at `x = a col + b row + c, y = d col + e row + f`."""
+    crs: str | None = None
+    """Well-known text, for a georeferenced image."""
+    unit: str | None = None
+    """The unit of `transform` as OME-Zarr names it (`micrometer`, `meter`); None means pixels."""
+    base: Transform = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
+    """Like `transform`, but into the file's full-resolution pixels, which QuPath counts in."""
+
+    def of(self, box: Box, step: int) -> "Placement":
+        """The placement of `box`, given in cells of a grid `step` times coarser."""
+
+        def moved(transform: Transform) -> Transform:
+            a, b, c, d, e, f = transform
+            left, top = box.left * step, box.top * step
+            return (
+                a * step,
+                b * step,
+                a * left + b * top + c,
+                d * step,
+                e * step,
+                d * left + e * top + f,
+            )
+
+        return replace(self, transform=moved(self.transform), base=moved(self.base))
+
+
+@dataclass(frozen=True)
+class Class:
+    name: str
+    colour: Colour | None = None
+
+
+Legend = Mapping[int, Class]
+"""Classes by id."""
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Which part of a file is the image, as the command line's options give it."""
+
+    bands: tuple[str, ...] = ()
+    """`--bands 4,3,2`: numbers from 1, or names."""
+    level: int | None = None
+    """`--level`: of a pyramid, 0 being the finest."""
+    pixel_size: float | None = None
+    """`--pixel-size`: in the file's own unit."""
+    plane: Mapping[str, int] = field(default_factory=dict)
+    """`--plane z=3,t=0`."""
+    axes: str | None = None
+    """`--axes yxc`: for an array that does not name its own."""
+
+
+@dataclass(frozen=True)
+class ImageInfo:
+    """What a header tells."""
+
+    name: str
+    """The path or URL as the user gave it, for messages."""
+    height: int
+    width: int
+    channels: tuple[str, ...]
+    """`("grey",)`, `("red", "green", "blue")` or band names. Alpha is no channel."""
+    dtype: np.dtype
+    maskable: bool = False
+    """Whether any pixel can be no data."""
+    placement: Placement = Placement()
+    chunk_bytes: int = 0
+    """Memory that one `read` needs beyond its result or, if not `windowed`, that `pieces` needs."""
+    windowed: bool = True
+    """Whether `read` is cheap. If not, the engine copies `pieces` into the cache once."""
+
+    @property
+    def box(self) -> Box:
+        return Box(0, 0, self.height, self.width)
+
+
+class Patch(NamedTuple):
+    pixels: np.ndarray
+    """`(channel, y, x)`, in the file's own type and range."""
+    valid: np.ndarray | None
+    """`(y, x)`, false at no data. None when all is valid."""
+
+
+class Source(Protocol):
+    """An opened image. It is thread-safe, and pickles as a path and options, never as pixels.
+
+    Only in-memory arrays hold pixels; they are not `windowed`, and the engine never pickles them.
+    """
+
+    @property
+    def info(self) -> ImageInfo: ...
+
+    def fingerprint(self) -> str:
+        """Text that changes whenever the pixels may have, read options included."""
+
+    def read(self, box: Box) -> Patch:
+        """A window that lies inside the image."""
+
+    def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
+        """The whole image from the top, in full-width bands of `rows` rows, decoded once."""
+
+
+@dataclass(frozen=True)
+class ResultInfo:
+    """An output, as it is known before any work."""
+
+    name: str
+    dims: tuple[str, ...]
+    """Ends in `y, x`."""
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    """float32, where no data is NaN; or for labels an unsigned integer, where it is 0."""
+    coords: Mapping[str, tuple[str, np.ndarray]] = field(default_factory=dict)
+    """Each coordinate's dim and values, for dims other than `y` and `x`."""
+    placement: Placement = Placement()
+    legend: Legend = field(default_factory=dict)
+    """Empty for clusters."""
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+    """The graph, parameters and version that made it, as JSON data."""
+
+    @property
+    def labels(self) -> bool:
+        return self.dtype.kind == "u"
+
+
+Reader = Callable[[Box], np.ndarray]
+"""Any window of a finished result, with all its planes."""

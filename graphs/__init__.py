@@ -1,0 +1,1 @@
+"""The shipped graphs, and under `parts/` the sub-graphs they share."""

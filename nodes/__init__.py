@@ -1,0 +1,1 @@
+"""The standard node set. Every module here is searched for nodes."""
