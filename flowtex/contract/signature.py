@@ -74,7 +74,7 @@ def parameters_of(function: Callable[..., Any]) -> dict[str, Parameter]:
 
 
 def signature_of(function: Callable[..., Any]) -> Signature:
-    """Positional arguments are ports, keyword-only ones parameters, a NamedTuple's fields outputs."""
+    """Positional arguments are ports, keyword-only ones parameters."""
     hints = get_type_hints(function, include_extras=True)
     ports, any_port = {}, None
     for name, argument in inspect.signature(function).parameters.items():

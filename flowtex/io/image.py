@@ -17,7 +17,7 @@ class Placement:
     """Where pixels lie in the world, on a map or under a microscope."""
 
     transform: Transform = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
-    """`(a, b, c, d, e, f)`: a pixel corner lies at `x = a col + b row + c, y = d col + e row + f`."""
+    """`a` to `f`: a pixel corner lies at `x = a col + b row + c, y = d col + e row + f`."""
     crs: str | None = None
     """Well-known text, for a georeferenced image."""
     unit: str | None = None
