@@ -1,0 +1,95 @@
+"""Bringing planes together on one grid."""
+
+import itertools
+from functools import lru_cache
+from typing import Annotated
+
+import numpy as np
+import xarray as xr
+from pydantic import AfterValidator, Field
+
+from flowtex import Dims, Features, FlowtexError, Planes, node
+from flowtex.errors import suggest
+
+
+def _power_of_two(step: int) -> int:
+    if step & (step - 1):
+        raise ValueError("should be a power of two")
+    return step
+
+
+Step = Annotated[int, Field(ge=1, le=256), AfterValidator(_power_of_two)]
+Part = Annotated[xr.DataArray, Dims(..., "scale?", "y", "x")]
+Weights = dict[str, Annotated[float, Field(ge=0)]]
+Axes = tuple[tuple[str, tuple[object, ...]], ...]
+"""A part's dims other than y and x, each with its coordinate."""
+
+
+@node(grid=lambda step: step)
+def resample(image: Planes, *, step: Step = 1) -> Planes:
+    """Move to another grid: by block means to a coarser one, bilinearly to a finer one.
+
+    step
+        The side of a cell, in pixels: a power of two.
+    """
+    return image
+
+
+def _switched_off(weights: Weights | None) -> list[str]:
+    return [name for name, weight in (weights or {}).items() if weight == 0]
+
+
+@node(grid=lambda step: step, unused=_switched_off)
+def stack(*, weights: Weights | None = None, step: Step | None = None, **parts: Part) -> Features:
+    """Lay every plane of the inputs along one `feature` dim. Name the inputs as you like.
+
+    The result has four coordinates. `feature` holds names such as `energy[scale=4,orientation=45]`
+    and `weight` the weights. Features that differ only in orientation share a `group`, and `turn`
+    is the index of that orientation, or -1.
+
+    weights
+        A factor for each named input; 1 for the others. An input with weight 0 is left out, and
+        what feeds only it is never computed. `standardise` and `softmax_scale` keep the weights.
+    step
+        The grid to meet on, in pixels; by default the finest among the inputs.
+    """
+    weights = weights or {}
+    for name, weight in weights.items():
+        if weight and name not in parts:
+            raise FlowtexError(f"`weights` names '{name}', not an input. {suggest(name, parts)}")
+    kept = {name: part for name, part in parts.items() if weights.get(name, 1)}
+    if not kept:
+        raise FlowtexError("there is nothing to stack: give an input a weight above 0")
+    coords = _coordinates(tuple((n, weights.get(n, 1.0), _axes(p)) for n, p in kept.items()))
+    data = np.empty((coords.sizes["feature"], *next(iter(kept.values())).shape[-2:]), np.float32)
+    start = 0
+    for name, part in kept.items():
+        stop = start + int(np.prod(part.shape[:-2]))
+        weight = np.float32(weights.get(name, 1))
+        np.multiply(part.data, weight, out=data[start:stop].reshape(part.shape))
+        start = stop
+    return xr.DataArray(data, coords, ("feature", "y", "x"))
+
+
+def _axes(part: xr.DataArray) -> Axes:
+    return tuple((str(dim), tuple(part.get_index(dim))) for dim in part.dims[:-2])
+
+
+@lru_cache(64)
+def _coordinates(parts: tuple[tuple[str, float, Axes], ...]) -> xr.Coordinates:
+    names, weights, groups, turns = [], [], [], []
+    seen: dict[object, int] = {}
+    for part, weight, axes in parts:
+        for place in itertools.product(*(range(len(values)) for _, values in axes)):
+            index = {dim: i for (dim, _), i in zip(axes, place, strict=True)}
+            words = ",".join(f"{dim}={_word(values[index[dim]])}" for dim, values in axes)
+            names.append(f"{part}[{words}]" if words else part)
+            weights.append(weight)
+            turns.append(index.pop("orientation", -1))
+            groups.append(seen.setdefault((part, *index.values()), len(seen)))
+    others = {"weight": np.float32(weights), "group": groups, "turn": turns}
+    return xr.Coordinates({"feature": names} | {n: ("feature", v) for n, v in others.items()})
+
+
+def _word(value: object) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
