@@ -1,0 +1,153 @@
+"""Simple cells and grating subunits, which tell a periodic pattern from a lone bar or an edge."""
+
+import math
+from typing import Annotated
+
+import numpy as np
+import xarray as xr
+from numba import njit
+from pydantic import Field
+
+from flowtex import Dims, FlowtexError, Oriented, Pixels, Planes, node
+
+_INTERVALS = 6
+"""Three bars and three gaps, each half a wavelength wide."""
+
+
+@node
+def simple_cells(
+    bank: Annotated[xr.DataArray, Dims(..., "phase", "y", "x")],
+    *,
+    semi_saturation: Annotated[float, Field(gt=0)] = 0.03,
+) -> Planes:
+    """Even Gabor responses as contrasts that saturate, eq 3: s = l / (l + C), with l = r / a.
+
+    `bank` comes from `gabor` with `envelope: true`, which gives the local mean a. The cells of
+    phase 0 and of phase pi never fire together, so one plane holds both: the first as positive
+    values and the second as negative ones. Where the image is black, neither fires.
+
+    semi_saturation
+        C, the contrast at which a cell gives half its greatest response.
+    """
+    phases = list(bank["phase"].data)
+    if "even" not in phases or "envelope" not in phases:
+        raise FlowtexError("simple cells need the local mean: give `gabor` `envelope: true`")
+    cells = bank.isel(phase=0, drop=True)
+    out = np.empty(cells.shape, np.float32)
+    _saturate(
+        _read_only(bank.data, (-1, len(phases), out.shape[-2] * out.shape[-1])),
+        phases.index("even"),
+        phases.index("envelope"),
+        np.float32(semi_saturation),
+        out.reshape(-1, out.shape[-2] * out.shape[-1]),
+    )
+    return cells.copy(deep=False, data=out)
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def _saturate(bank: np.ndarray, even: int, envelope: int, c: float, out: np.ndarray) -> None:
+    for plane in range(len(out)):
+        r, a, s = bank[plane, even], bank[plane, envelope], out[plane]
+        for p in range(len(s)):
+            s[p] = r[p] / (abs(r[p]) + c * a[p]) if a[p] > np.float32(1e-6) else np.float32(0)
+
+
+def _reach(wavelength: float) -> int:
+    return math.ceil(_INTERVALS / 4 * wavelength)
+
+
+@node(halo=_reach, crops=True)
+def grating_subunits(
+    cells: Oriented,
+    *,
+    wavelength: Annotated[Pixels, Field(gt=0)] = 8.0,
+    ratio: Annotated[float, Field(gt=0, le=1)] = 0.9,
+    floor: Annotated[float, Field(ge=0)] = 0.05,
+) -> Oriented:
+    """Where `simple_cells` of opposite phase take turns across at least three bars, eqs 4 to 6.
+
+    The bars' normal is cut into six intervals of half a wavelength, and M_n is the strongest
+    response in each, of phase 0 and pi by turns. A subunit fires if every M_n is near the largest.
+    The result is q(theta) + q(theta + pi), so 0, 1 or 2. Blurred with a `gaussian` of 5 times the
+    Gabor sigma, it is the grating cell of eq 7.
+
+    wavelength
+        The Gabor filters', in pixels. In a graph, `{times_scale: 1}`.
+    ratio
+        The share of the largest M_n that all six must reach.
+    floor
+        The largest M_n must be above this, or noise on a plain surface would count as bars.
+    """
+    reach = _reach(wavelength)
+    count, height, width = cells.shape[-3:]
+    planes = _read_only(cells.data, (-1, count, height, width))
+    out = np.empty((len(planes), count, height - 2 * reach, width - 2 * reach), np.float32)
+    extremes = np.empty((2, _INTERVALS, out.shape[-1]), np.float32)
+    for k, degrees in enumerate(cells["orientation"].data):
+        taps = _taps(wavelength, math.radians(degrees)) + reach
+        for plane, fired in zip(planes[:, k], out[:, k], strict=True):
+            _fire(plane, taps, np.float32(ratio), np.float32(floor), extremes, fired)
+    return xr.DataArray(out.reshape(*cells.shape[:-2], *out.shape[-2:]), cells.coords, cells.dims)
+
+
+def _taps(wavelength: float, theta: float) -> np.ndarray:
+    """The row and column offsets of each interval, eq 6: in threes, a cell apart at most."""
+    count = 3 * math.ceil(wavelength / 6)
+    along = (np.arange(_INTERVALS * count) + 0.5 - _INTERVALS * count / 2) * wavelength / 2 / count
+    offsets = np.rint(along[:, None] * [math.sin(theta), math.cos(theta)])
+    return offsets.astype(np.int64).reshape(_INTERVALS, count, 2)
+
+
+@njit(nogil=True, cache=True)
+def _fire(
+    cells: np.ndarray,
+    taps: np.ndarray,
+    ratio: float,
+    floor: float,
+    extremes: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Turning by pi swaps the phases, so one pass over the intervals serves both subunits."""
+    width = out.shape[1]
+    for y in range(len(out)):
+        for n in range(_INTERVALS):
+            on, off, at = extremes[n % 2, n], extremes[1 - n % 2, n], taps[n]
+            for x in range(width):
+                on[x] = off[x] = 0
+            for t in range(0, len(at), 3):  # eq 5
+                a = cells[y + at[t, 0], at[t, 1] :]
+                b = cells[y + at[t + 1, 0], at[t + 1, 1] :]
+                c = cells[y + at[t + 2, 0], at[t + 2, 1] :]
+                for x in range(width):
+                    on[x] = _high(on[x], _high(a[x], _high(b[x], c[x])))
+                    off[x] = _high(off[x], -_low(a[x], _low(b[x], c[x])))
+        row, one, other = out[y], extremes[0], extremes[1]
+        for x in range(width):
+            row[x] = _level(one, x, ratio, floor) + _level(other, x, ratio, floor)
+
+
+@njit
+def _level(m: np.ndarray, x: int, ratio: float, floor: float) -> float:
+    """Eq 4."""
+    least = most = m[0, x]
+    for n in range(1, _INTERVALS):
+        least, most = _low(least, m[n, x]), _high(most, m[n, x])
+    return np.float32((least >= ratio * most) & (most > floor))
+
+
+# The built-in max and min treat NaN in a way that costs several instructions.
+@njit
+def _high(a: float, b: float) -> float:
+    return a if a > b else b
+
+
+@njit
+def _low(a: float, b: float) -> float:
+    return a if a < b else b
+
+
+def _read_only(data: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """One layout, so that each kernel is compiled once."""
+    data = np.ascontiguousarray(data, np.float32).reshape(shape)
+    data.flags.writeable = False
+    return data

@@ -1,0 +1,198 @@
+"""Kohonen's self-organising map: batch training, and the search for the best matching unit."""
+
+from typing import Annotated
+
+import numpy as np
+import xarray as xr
+from numba import njit
+from pydantic import Field
+
+from flowtex import Features, FeatureSamples, FlowtexError, Labels, Value, learner, node
+
+Side = Annotated[int, Field(ge=1, le=64)]
+
+_RUN = 128
+"""Pixels searched together: few enough that all their features stay in the nearest cache."""
+
+
+@learner(samples=lambda samples: samples)
+def batch_som(
+    features: FeatureSamples,
+    *,
+    columns: Side = 8,
+    rows: Side = 9,
+    epochs: Annotated[int, Field(ge=1, le=1000)] = 15,
+    radius: Annotated[float, Field(gt=0)] = 0.4,
+    samples: Annotated[int, Field(ge=1, le=1_000_000)] | None = None,
+) -> Value:
+    """A hexagonal self-organising map, started on the two leading eigenvectors and batch-trained.
+
+    Each epoch moves every unit to the mean of the samples, weighted by a Gaussian of the distance
+    on the map between that unit and each sample's best matching one. Nothing is random.
+
+    The value holds each unit's `codebook` vector, its `position` on the map, its `hits` among the
+    samples, and the `u_matrix`: its mean distance to its neighbours' vectors.
+
+    columns, rows
+        The size of the map.
+    epochs
+        Passes over the samples.
+    radius
+        The Gaussian's sigma in the last epoch, in units. It starts at a third of the longer side.
+    samples
+        How many pixels to train on: of the image, or of each class in training.
+    """
+    position = hexagons(columns, rows)
+    codebook = train(features.data, position, epochs, radius)
+    hits = np.bincount(nearest(features.data, codebook), minlength=len(codebook))
+    return xr.Dataset(
+        {
+            "codebook": (("unit", "feature"), codebook),
+            "position": (("unit", "axis"), position),
+            "hits": ("unit", hits),
+            "u_matrix": ("unit", _u_matrix(codebook, position)),
+        },
+        {"unit": np.arange(1, len(codebook) + 1), "axis": ["x", "y"]},
+    )
+
+
+@node
+def best_matching_unit(features: Features, som: Value) -> Labels:
+    """The unit of a `batch_som` whose vector is nearest to each pixel's features, from 1."""
+    codebook = som["codebook"].data
+    if codebook.shape[1] != len(features):
+        raise FlowtexError(
+            f"the map was trained on {codebook.shape[1]} features, but is given {len(features)}. "
+            "Wire the same features to both."
+        )
+    units = nearest(features.data.reshape(len(features), -1), codebook) + np.uint16(1)
+    return xr.DataArray(units.reshape(features.shape[1:]), dims=("y", "x"))
+
+
+def hexagons(columns: int, rows: int) -> np.ndarray:
+    """The x and y of each unit, row by row, with neighbours 1 apart."""
+    row, column = np.divmod(np.arange(rows * columns), columns)
+    return np.stack([column + row % 2 / 2, row * np.sqrt(0.75)], axis=1)
+
+
+def train(table: np.ndarray, position: np.ndarray, epochs: int, radius: float) -> np.ndarray:
+    """The `(unit, feature)` codebook for a `(feature, sample)` table."""
+    table = np.ascontiguousarray(table, np.float32)
+    by_sample = np.ascontiguousarray(table.T)
+    codebook = _linear_start(by_sample, position)
+    apart = _squared_distances(position)
+    widest = max((np.ptp(position, axis=0).max() + 1) / 3, radius)
+    for sigma in np.linspace(radius, widest, epochs)[::-1]:
+        winners = nearest(table, codebook)
+        hits = np.bincount(winners, minlength=len(codebook))
+        won = hits > 0
+        # Measured from the nearest unit that has samples, a narrow Gaussian cannot underflow.
+        excess = apart[:, won] - apart[:, won].min(axis=1, keepdims=True)
+        pull = np.exp(-excess / (2 * sigma**2))
+        sums = _sums(by_sample, winners, np.zeros(codebook.shape))
+        codebook = pull @ sums[won] / (pull @ hits[won])[:, None]
+    return codebook.astype(np.float32)
+
+
+def nearest(table: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """For each column of a `(feature, sample)` table, the index of the nearest of `vectors`."""
+    # Distances come from dot products, which lose their digits unless the data are centred.
+    centre = vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
+    count, depth = vectors.shape
+    padded = np.zeros((count + -count % 4, depth + -depth % 4), np.float32)
+    padded[:count, :depth] = vectors - centre
+    bias = np.square(padded).sum(axis=1) / np.float32(2)
+    bias[count:] = np.inf
+    table = np.ascontiguousarray(table, np.float32).view()
+    table.flags.writeable = False  # One compiled signature, whoever calls.
+    winners = np.empty(table.shape[1], np.uint16)
+    run = np.zeros((padded.shape[1], _RUN), np.float32)
+    _search(table, centre, padded, bias, run, np.empty((6, _RUN), np.float32), winners)
+    return winners
+
+
+@njit(nogil=True, cache=True, fastmath={"contract"})
+def _search(
+    table: np.ndarray,
+    centre: np.ndarray,
+    vectors: np.ndarray,
+    bias: np.ndarray,
+    run: np.ndarray,
+    scratch: np.ndarray,
+    winners: np.ndarray,
+) -> None:
+    """Minimise |w|^2 / 2 - w . x, four vectors by four features at a time to save loads."""
+    least, best = scratch[4], scratch[5]
+    for start in range(0, table.shape[1], _RUN):
+        width = min(_RUN, table.shape[1] - start)
+        for f in range(len(table)):
+            source, target, mean = table[f, start : start + width], run[f], centre[f]
+            for p in range(width):
+                target[p] = source[p] - mean
+        for p in range(_RUN):
+            least[p], best[p] = np.inf, 0
+        for u in range(0, len(vectors), 4):
+            for k in range(4):
+                for p in range(_RUN):
+                    scratch[k, p] = bias[u + k]
+            for f in range(0, len(run), 4):
+                a, b = _four(vectors[u], f), _four(vectors[u + 1], f)
+                c, d = _four(vectors[u + 2], f), _four(vectors[u + 3], f)
+                for p in range(_RUN):
+                    x = run[f, p], run[f + 1, p], run[f + 2, p], run[f + 3, p]
+                    scratch[0, p] = _less_dot(scratch[0, p], a, x)
+                    scratch[1, p] = _less_dot(scratch[1, p], b, x)
+                    scratch[2, p] = _less_dot(scratch[2, p], c, x)
+                    scratch[3, p] = _less_dot(scratch[3, p], d, x)
+            for k in range(4):
+                unit = np.float32(u + k)
+                for p in range(_RUN):
+                    best[p] = unit if scratch[k, p] < least[p] else best[p]
+                    least[p] = scratch[k, p] if scratch[k, p] < least[p] else least[p]
+        for p in range(width):
+            winners[start + p] = best[p]
+
+
+@njit(fastmath={"contract"})
+def _four(row: np.ndarray, start: int) -> tuple:
+    return row[start], row[start + 1], row[start + 2], row[start + 3]
+
+
+@njit(fastmath={"contract"})
+def _less_dot(total: float, w: tuple, x: tuple) -> float:
+    return total - w[0] * x[0] - w[1] * x[1] - w[2] * x[2] - w[3] * x[3]
+
+
+@njit(nogil=True, cache=True)
+def _sums(by_sample: np.ndarray, winners: np.ndarray, sums: np.ndarray) -> np.ndarray:
+    for sample in range(len(by_sample)):
+        row, total = by_sample[sample], sums[winners[sample]]
+        for f in range(len(row)):
+            total[f] += row[f]
+    return sums
+
+
+def _linear_start(by_sample: np.ndarray, position: np.ndarray) -> np.ndarray:
+    """The map laid flat on the two leading eigenvectors, a standard deviation each way."""
+    mean = by_sample.mean(axis=0, dtype=np.float64)
+    centred = by_sample - mean
+    variances, vectors = np.linalg.eigh(centred.T @ centred / len(centred))
+    axes = (vectors * np.sqrt(variances.clip(0))).T[::-1][:2]
+    # An eigenvector's sign is the solver's whim, and would mirror the map.
+    axes *= np.sign(np.take_along_axis(axes, np.abs(axes).argmax(axis=1)[:, None], axis=1))
+    extent = np.ptp(position, axis=0)
+    spread = (2 * (position - position.min(axis=0)) - extent) / np.maximum(extent, 1)
+    longer_first = np.argsort(-extent, kind="stable")
+    return mean + spread[:, longer_first[: len(axes)]] @ axes
+
+
+def _squared_distances(position: np.ndarray) -> np.ndarray:
+    x, y = position.T
+    return np.square(x[:, None] - x) + np.square(y[:, None] - y)
+
+
+def _u_matrix(codebook: np.ndarray, position: np.ndarray) -> np.ndarray:
+    unit, neighbour = np.nonzero(np.isclose(_squared_distances(position), 1))
+    gaps = np.linalg.norm(codebook[unit] - codebook[neighbour], axis=1)
+    count = len(codebook)
+    return np.bincount(unit, gaps, count) / np.bincount(unit, minlength=count).clip(1)
