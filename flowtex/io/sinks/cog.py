@@ -1,0 +1,70 @@
+"""Rearrange a TIFF with overviews as a cloud-optimised GeoTIFF, which GDAL does best."""
+
+import errno
+from pathlib import Path
+
+from flowtex.io.image import ResultInfo
+from flowtex.io.sinks.windows import TILE
+
+
+def convert(plain: Path, path: Path, info: ResultInfo, workers: int) -> None:
+    import rasterio
+    import rasterio.shutil
+    from rasterio._err import CPLE_BaseError
+
+    try:
+        # The sidecar is for a CRS that GeoTIFF's keys cannot spell; it would be left behind.
+        with rasterio.Env(GDAL_CACHEMAX=32_000_000, GDAL_PAM_ENABLED=False):
+            _place(plain, info)
+            rasterio.shutil.copy(
+                plain,
+                path,
+                driver="COG",
+                blocksize=TILE,
+                compress="deflate",
+                level=3 if info.labels else 1,
+                predictor="no" if info.labels else "floating_point",
+                overviews="force_use_existing",
+                bigtiff="yes" if plain.stat().st_size > 2_000_000_000 else "no",
+                num_threads=min(workers, 4) if info.labels else 1,
+            )
+    except (CPLE_BaseError, rasterio.errors.RasterioError) as error:
+        raise OSError(errno.EIO, f"GDAL says: {error}; is the disk full?") from error
+    _check_whole(path)
+
+
+def _place(plain: Path, info: ResultInfo) -> None:
+    import warnings
+
+    import rasterio
+
+    with (
+        warnings.catch_warnings(action="ignore", category=rasterio.errors.NotGeoreferencedWarning),
+        rasterio.open(plain, "r+") as dataset,
+    ):
+        dataset.transform = rasterio.Affine(*info.placement.transform)
+        if info.placement.crs:
+            dataset.crs = info.placement.crs
+
+
+def _check_whole(path: Path) -> None:
+    """GDAL only logs a write that fails while it closes a file."""
+    import tifffile
+
+    size = path.stat().st_size
+    try:
+        with tifffile.TiffFile(path) as file:
+            whole = (
+                file.pages.first.is_geotiff
+                or 34264 in file.pages.first.tags
+                or 33550 in file.pages.first.tags
+            )
+            whole = whole and all(
+                0 < length <= size - start
+                for page in file.pages
+                for start, length in zip(page.dataoffsets, page.databytecounts, strict=True)
+            )
+    except (ValueError, IndexError):
+        whole = False
+    if not whole:
+        raise OSError(errno.ENOSPC, "GDAL left the file incomplete")

@@ -1,0 +1,106 @@
+"""What each output format provides, and what they all say about a result."""
+
+import itertools
+import json
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from flowtex.io.image import Placement, Reader, ResultInfo
+from flowtex.io.sinks.seal import Tail
+
+METRES = {
+    "angstrom": 1e-10,
+    "picometer": 1e-12,
+    "nanometer": 1e-9,
+    "micrometer": 1e-6,
+    "millimeter": 1e-3,
+    "centimeter": 1e-2,
+    "inch": 0.0254,
+    "foot": 0.3048,
+    "meter": 1.0,
+    "kilometer": 1e3,
+}
+
+
+@dataclass(frozen=True)
+class Needs:
+    memory: int
+    """Peak bytes while writing, with any number of workers."""
+    disk: int
+    """An upper estimate of the bytes beside the output at the worst moment, drafts included."""
+
+
+@dataclass(frozen=True)
+class Format:
+    refusal: Callable[[ResultInfo], str | None]
+    """Why the format cannot hold a result, if it cannot."""
+    needs: Callable[[ResultInfo], Needs]
+    write: Callable[[Path, ResultInfo, Reader, int], None]
+    """Takes a draft's path and a number of workers. The draft's folder is its to litter."""
+    tail: Tail | None
+    """The bytes that end a file and carry its checksum. None for a zarr store."""
+
+
+def planes(info: ResultInfo) -> int:
+    return math.prod(info.shape[:-2])
+
+
+def stored_bytes(info: ResultInfo) -> int:
+    """The compressed size at worst. Floats may not shrink; labels are allowed noise of 4 bits."""
+    values = math.prod(info.shape)
+    per_value = max(info.dtype.itemsize / 4, 0.5) if info.labels else info.dtype.itemsize * 1.01
+    return int(values * per_value) + 1_000_000
+
+
+def described(info: ResultInfo) -> str:
+    """A result's kind in a few words, for refusals."""
+    kind = "labels" if info.labels else "floats"
+    if planes(info) == 1:
+        return f"'{info.name}' is one plane of {kind}"
+    sizes = " x ".join(f"{n} {dim}" for dim, n in zip(info.dims[:-2], info.shape, strict=False))
+    return f"'{info.name}' is {planes(info)} planes of {kind} ({sizes})"
+
+
+def unless_one_label_plane(info: ResultInfo) -> str | None:
+    if info.labels and planes(info) == 1:
+        return None
+    return f"this format describes one plane of labels, and {described(info)}"
+
+
+def plane_names(info: ResultInfo) -> list[str]:
+    """A name for each plane in storage order, such as `scale=4 orientation=45`."""
+
+    def along(dim: str, size: int) -> list[str]:
+        values = info.coords[dim][1].tolist() if dim in info.coords else range(size)
+        return [v if isinstance(v, str) else f"{dim}={v:g}" for v in values]
+
+    axes = [along(dim, size) for dim, size in zip(info.dims[:-2], info.shape, strict=False)]
+    return [" ".join(parts) or info.name for parts in itertools.product(*axes)]
+
+
+def class_name(info: ResultInfo, label: int) -> str:
+    return info.legend[label].name if label in info.legend else str(label)
+
+
+def on_a_map(placement: Placement) -> bool:
+    """Whether the transform gives map coordinates, which a file may have without naming a CRS."""
+    return bool(placement.crs) or (placement.unit is None and placement.transform != placement.base)
+
+
+def pixel_size(placement: Placement) -> tuple[float, float]:
+    """A pixel's height and width, in the placement's unit."""
+    a, b, _, d, e, _ = placement.transform
+    return math.hypot(b, e), math.hypot(a, d)
+
+
+def record(info: ResultInfo) -> dict[str, Any]:
+    """What every output says of itself, as JSON data."""
+    facts = {**info.provenance, "output": info.name}
+    if info.legend:
+        facts["classes"] = {str(label): info.legend[label].name for label in sorted(info.legend)}
+    if info.placement != Placement():
+        facts["placement"] = asdict(info.placement)
+    return json.loads(json.dumps(facts))

@@ -1,0 +1,144 @@
+"""Put an output under its name whole or not at all, and never over someone else's work.
+
+A draft is made in a hidden folder beside the output, then renamed. Its writer holds a lock there,
+which the system releases however the writer ends, so a folder with a free lock is litter.
+"""
+
+import contextlib
+import errno
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from flowtex.errors import FlowtexError
+from flowtex.io.sinks.seal import Tail, is_sealed, seal
+
+_PREFIX, _SUFFIX = ".flowtex-", ".partial"
+_STORE_MARKS = ("zarr.json", ".zgroup", ".zarray")
+
+
+def check_place(path: str | os.PathLike[str], tail: Tail | None, *, overwrite: bool) -> None:
+    """Raise unless an output may be written at `path`. Makes nothing."""
+    with _explained(path):
+        target = _target(path)
+        folder = next(parent for parent in target.parents if parent.exists())
+        if not folder.is_dir():
+            raise FlowtexError(f"{path}: {folder} is a file, not a folder. Choose another place.")
+        # Permission bits do not tell of read-only mounts or network shares; trying does.
+        tempfile.TemporaryFile(dir=folder).close()
+        _sweep(folder)
+        _check_replaceable(path, tail, overwrite)
+
+
+@contextlib.contextmanager
+def publishing(
+    path: str | os.PathLike[str], tail: Tail | None, *, overwrite: bool
+) -> Iterator[Path]:
+    """Gives a path to write a draft at, then seals the draft and moves it to `path`."""
+    from filelock import FileLock
+
+    check_place(path, tail, overwrite=overwrite)
+    target = _target(path)
+    with _explained(path):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(_SUFFIX, _PREFIX, target.parent))
+        try:
+            with FileLock(scratch / "lock"):
+                draft = scratch / "work" / "draft"
+                draft.parent.mkdir()
+                yield draft
+                seal(draft, tail)
+                _check_replaceable(path, tail, overwrite)  # writing may have taken hours
+                _move(draft, target)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _target(path: str | os.PathLike[str]) -> Path:
+    if "://" in str(path):
+        raise FlowtexError(f"{path}: outputs cannot be URLs. Write to a folder, then upload it.")
+    return Path(os.path.realpath(Path(path).expanduser()))
+
+
+def _check_replaceable(path: str | os.PathLike[str], tail: Tail | None, overwrite: bool) -> None:
+    target = _target(path)
+    while (before := _identity(target)) is not None:
+        try:
+            objection = _objection(target, tail, overwrite)
+        except FileNotFoundError:
+            continue
+        # Another run may have swapped in its own output while this one was being read.
+        if _identity(target) == before:
+            if objection:
+                raise FlowtexError(f"{path}: {objection}")
+            return
+
+
+def _identity(target: Path) -> int | None:
+    try:
+        return target.stat().st_ino
+    except FileNotFoundError:
+        return None
+
+
+def _objection(target: Path, tail: Tail | None, overwrite: bool) -> str | None:
+    if target.is_dir():
+        if tail is None and not any(target.iterdir()):
+            return None
+        if not any((target / mark).is_file() for mark in _STORE_MARKS):
+            return "this is a folder and no zarr store, so it is never replaced. Use another name."
+    elif not target.is_file():
+        return "this is not an ordinary file. Use another name."
+    if overwrite or is_sealed(target, tail):
+        return None
+    return (
+        "this exists, and flowtex did not write it or it has been changed since. "
+        "Use another name, or --overwrite to replace it."
+    )
+
+
+def _move(draft: Path, target: Path) -> None:
+    """A folder cannot be renamed over anything, so the old output steps aside first."""
+    if draft.is_file() and not target.is_dir():
+        draft.replace(target)
+        return
+    while True:
+        with contextlib.suppress(FileNotFoundError):
+            target.rename(Path(tempfile.mkdtemp(dir=draft.parent)) / "old")
+        try:
+            draft.rename(target)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):  # another run came between
+                raise
+
+
+def _sweep(folder: Path) -> None:
+    """Remove the drafts of runs that were killed."""
+    from filelock import FileLock
+
+    for scratch in folder.glob(f"{_PREFIX}*{_SUFFIX}"):
+        with contextlib.suppress(OSError):  # which a lock's Timeout is, too
+            # Until `work` exists, a live writer may not have taken its lock yet.
+            if (scratch / "work").exists() or time.time() - scratch.stat().st_mtime > 60:
+                with FileLock(scratch / "lock", timeout=0):
+                    shutil.rmtree(scratch / "work", ignore_errors=True)
+                shutil.rmtree(scratch)
+
+
+@contextlib.contextmanager
+def _explained(path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise FlowtexError(
+                f"{path}: the disk is full. Free some space or write elsewhere, then run again; "
+                "what is in the cache is not computed twice."
+            ) from error
+        raise FlowtexError(
+            f"{path}: cannot write here ({error.strerror or error}). Choose another place."
+        ) from error

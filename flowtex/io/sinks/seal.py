@@ -1,0 +1,72 @@
+"""A checksum inside each output, by which flowtex knows its own work while it is unchanged.
+
+It travels with the output and needs no list kept elsewhere. A file ends in it, wrapped in whatever
+its format allows there. A zarr store has it among its root attributes.
+"""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+Tail = Callable[[str], bytes]
+"""From the seal's text to a file's last bytes, whose length must not depend on the text."""
+
+_PREFIX = "flowtex-checksum:"
+BLANK = _PREFIX + "0" * 16
+"""What a store's root attributes hold until it is sealed."""
+_SEAL = re.compile(_PREFIX.encode() + rb"[0-9a-f]{16}")
+_ATTRIBUTES = ("zarr.json", ".zattrs")
+_FILE_MANAGERS_LITTER = (".DS_Store", "Thumbs.db")
+
+
+def seal(path: Path, tail: Tail | None) -> None:
+    """Add the checksum to a finished draft, and flush it so that a power cut cannot hollow it."""
+    if tail:
+        ending = tail(_of_file(path, path.stat().st_size))
+        with path.open("ab") as file:
+            file.write(ending)
+    else:
+        root = next(path / name for name in _ATTRIBUTES if (path / name).exists())
+        root.write_bytes(root.read_bytes().replace(BLANK.encode(), _of_store(path).encode()))
+    for part in [path] if tail else filter(Path.is_file, path.rglob("*")):
+        with part.open("ab") as file:
+            os.fsync(file.fileno())
+
+
+def is_sealed(path: Path, tail: Tail | None) -> bool:
+    """Whether `path` is just as `seal` left it."""
+    if tail is None:
+        roots = [path / name for name in _ATTRIBUTES if (path / name).is_file()]
+        found = _SEAL.search(roots[0].read_bytes()) if roots else None
+        return found is not None and found[0].decode() == _of_store(path)
+    body = path.stat().st_size - len(tail(BLANK))
+    if not path.is_file() or body < 0:
+        return False
+    with path.open("rb") as file:
+        file.seek(body)
+        ending = file.read()
+    return _SEAL.search(ending) is not None and ending == tail(_of_file(path, body))
+
+
+def _of_file(path: Path, length: int) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(min(length - file.tell(), 1 << 20)):
+            digest.update(block)
+    return _PREFIX + digest.hexdigest()[:16]
+
+
+def _of_store(path: Path) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(part.relative_to(path).as_posix() for part in path.rglob("*")):
+        part = path / name
+        if part.name in _FILE_MANAGERS_LITTER:
+            continue
+        digest.update(os.fsencode(name))
+        if name in _ATTRIBUTES:
+            digest.update(_SEAL.sub(b"", part.read_bytes()))
+        elif part.is_file():
+            digest.update(_of_file(part, part.stat().st_size).encode())
+    return _PREFIX + digest.hexdigest()[:16]

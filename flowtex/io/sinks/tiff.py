@@ -1,0 +1,179 @@
+"""Tiled, deflated TIFF: plain, OME with a pyramid, or cloud-optimised for a map."""
+
+import contextlib
+import json
+import math
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+
+from flowtex.contract.window import Box
+from flowtex.io.image import Reader, ResultInfo
+from flowtex.io.sinks import cog
+from flowtex.io.sinks import format as fmt
+from flowtex.io.sinks.palette import palette
+from flowtex.io.sinks.windows import TILE, Spool, largest_label, pyramid, walk, walk_memory
+
+_CLASSIC_LIMIT = 4_000_000_000
+"""Bytes of tiles above which 32-bit offsets will not do."""
+_GDAL_METADATA, _GDAL_NODATA = 42112, 42113
+_GDAL_MEMORY = 120_000_000
+
+
+class _Tiles:
+    """A result's compressed tiles, made in the order that is cheap and kept for TIFF's order."""
+
+    def __init__(self, spool: Spool, info: ResultInfo, levels: list[Box], dtype: np.dtype) -> None:
+        self.info, self.levels, self.dtype, self._spool = info, levels, dtype, spool
+        self.side = min(TILE, 16 * math.ceil(max(info.shape[-2:]) / 16))
+        self._places = [
+            np.zeros((fmt.planes(info), *level.coarsened(TILE).shape, 2), np.int64)
+            for level in levels
+        ]
+
+    def store(self, level: int, box: Box, data: np.ndarray) -> None:
+        import imagecodecs
+
+        for plane, pixels in enumerate(data.reshape(-1, *box.shape)):
+            for part in box.tiles(TILE):
+                tile = np.zeros((self.side, self.side), self.dtype)
+                tile[: part.shape[0], : part.shape[1]] = pixels[part.within(box)]
+                if not self.info.labels:
+                    tile = imagecodecs.floatpred_encode(tile, axis=-1)
+                place = self._spool.put(imagecodecs.deflate_encode(tile, level=1))
+                self._places[level][plane, part.top // TILE, part.left // TILE] = place
+
+    def write(self, path: Path, pages: list[dict[str, Any]], **options: Any) -> None:
+        """`pages` has tifffile's options for each level."""
+        import tifffile
+
+        count = fmt.planes(self.info)
+        size = sum(int((places[..., 1] + 16).sum()) for places in self._places)
+        with tifffile.TiffWriter(path, bigtiff=size > _CLASSIC_LIMIT, **options) as file:
+            for level, places, page in zip(self.levels, self._places, pages, strict=True):
+                file.write(
+                    (self._spool.get(*place) for place in places.reshape(-1, 2)),
+                    shape=(count, *level.shape) if count > 1 else level.shape,
+                    dtype=self.dtype,
+                    tile=(self.side, self.side),
+                    compression="adobe_deflate",
+                    predictor=None if self.info.labels else "floatingpoint",
+                    software="flowtex",
+                    **{"photometric": "minisblack", "metadata": None, **page},
+                )
+
+
+@contextlib.contextmanager
+def _tiles(
+    folder: Path, info: ResultInfo, levels: list[Box], read: Reader, workers: int
+) -> Iterator[_Tiles]:
+    # The narrowest type that holds the ids, since viewers colour 8-bit labels best.
+    dtype = np.min_scalar_type(largest_label(info, read, workers)) if info.labels else info.dtype
+    with (folder / "tiles").open("w+b") as file:
+        tiles = _Tiles(Spool(file), info, levels, dtype)
+        walk(levels, tiles.store, info, read, workers)
+        yield tiles
+    (folder / "tiles").unlink()
+
+
+def _resolution(info: ResultInfo, level: int = 0) -> dict[str, Any]:
+    if not (metres := fmt.METRES.get(info.placement.unit or "")):
+        return {}
+    down, across = (0.01 / (size * metres * 2**level) for size in fmt.pixel_size(info.placement))
+    if max(down, across) >= 2**32:
+        return {}
+    return {"resolution": (across, down), "resolutionunit": "centimeter"}
+
+
+def _colours(tiles: _Tiles) -> dict[str, Any]:
+    if not tiles.info.labels or fmt.planes(tiles.info) > 1 or tiles.dtype.itemsize > 2:
+        return {}
+    colours = palette(range(256**tiles.dtype.itemsize), tiles.info.legend)
+    return {"photometric": "palette", "colormap": colours.T.astype(np.uint16) * 257}
+
+
+def _gdal_tags(info: ResultInfo) -> list[tuple[int, str, int, str, bool]]:
+    """Band names, no data and the record, where GDAL and QGIS look for them."""
+    root = ElementTree.Element("GDALMetadata")
+
+    def item(text: str, **attributes: str) -> None:
+        # GDAL unescapes an item twice.
+        ElementTree.SubElement(root, "Item", attributes).text = text.replace("&", "&amp;")
+
+    item(json.dumps(fmt.record(info)), name="flowtex")
+    for index, name in enumerate(fmt.plane_names(info)):
+        item(name, name="DESCRIPTION", sample=str(index), role="description")
+    return [
+        (_GDAL_METADATA, "s", 0, ElementTree.tostring(root).decode(), True),
+        (_GDAL_NODATA, "s", 0, "0" if info.labels else "nan", True),
+    ]
+
+
+def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
+    mapped = fmt.on_a_map(info.placement)
+    levels = pyramid(info) if mapped else [Box.of(info.shape)]
+    plain = path.with_name("plain.tif") if mapped else path
+    with _tiles(path.parent, info, levels, read, workers) as tiles:
+        shared = {"planarconfig": "separate"} if fmt.planes(info) > 1 else {}
+        first: dict[str, Any] = {**shared, "extratags": _gdal_tags(info)}
+        if mapped or tiles.dtype.itemsize == 1:  # Pillow cannot open a 16-bit palette
+            first |= _colours(tiles)
+        if not mapped:
+            first |= {"metadata": {"flowtex": fmt.record(info)}, **_resolution(info)}
+        tiles.write(plain, [first, *[{**shared, "subfiletype": 1}] * (len(levels) - 1)])
+    if mapped:
+        cog.convert(plain, path, info, workers)
+
+
+def _write_ome(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
+    facts = json.dumps(fmt.record(info))
+    metadata: dict[str, Any] = {
+        "axes": "CYX" if fmt.planes(info) > 1 else "YX",
+        "Name": info.name,
+        "Description": facts,
+        "Channel": {"Name": fmt.plane_names(info)},
+        "UUID": str(uuid.uuid5(uuid.NAMESPACE_OID, facts)),  # a random one would change the bytes
+    }
+    if metres := fmt.METRES.get(info.placement.unit or ""):
+        microns = metres / 1e-6  # OME's default unit, and the only one that all readers heed
+        down, across = fmt.pixel_size(info.placement)
+        metadata |= {"PhysicalSizeX": across * microns, "PhysicalSizeY": down * microns}
+        corner = {
+            "PositionX": info.placement.transform[2],
+            "PositionY": info.placement.transform[5],
+        }
+        plane = {name: value * microns for name, value in corner.items()}
+        metadata["Plane"] = [plane | {f"{name}Unit": "µm" for name in corner}] * fmt.planes(info)
+    levels = pyramid(info)
+    pages = [{"subfiletype": 1, **_resolution(info, level)} for level in range(len(levels))]
+    pages[0] |= {"subfiletype": 0, "subifds": len(levels) - 1, "metadata": metadata}
+    with _tiles(path.parent, info, levels, read, workers) as tiles:
+        tiles.write(path, pages, ome=True)
+
+
+def _refusal(info: ResultInfo) -> str | None:
+    if fmt.planes(info) > 65_535:
+        return f"a TIFF holds 65,535 planes, and {fmt.described(info)}"
+    return None
+
+
+def _needs(info: ResultInfo) -> fmt.Needs:
+    if not fmt.on_a_map(info.placement):
+        return fmt.Needs(walk_memory(info), 2 * fmt.stored_bytes(info))
+    layered = _needs_ome(info)
+    # GDAL interleaves the bands, so it holds a tile of each, twice over and compressed.
+    return fmt.Needs(
+        max(layered.memory, 16 * fmt.planes(info) * TILE**2) + _GDAL_MEMORY, layered.disk
+    )
+
+
+def _needs_ome(info: ResultInfo) -> fmt.Needs:
+    return fmt.Needs(walk_memory(info, len(pyramid(info))), 8 * fmt.stored_bytes(info) // 3)
+
+
+TIFF = fmt.Format(_refusal, _needs, _write, str.encode)
+OME_TIFF = fmt.Format(_refusal, _needs_ome, _write_ome, str.encode)

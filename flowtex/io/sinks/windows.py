@@ -1,0 +1,151 @@
+"""Go through a result window by window, in bounded memory, building its pyramid on the way."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import BinaryIO, TypeVar
+
+import numpy as np
+
+from flowtex.contract.window import Box
+from flowtex.io.image import Reader, ResultInfo
+from flowtex.io.sinks.format import planes
+
+WINDOW = 1024
+"""The side of a read, which is that of the cache's chunks."""
+TILE = 512
+"""The side of a stored tile, and of the windows of a pyramid's coarser levels."""
+_IN_FLIGHT = 12_000_000
+"""Bytes of windows being worked on at once, unless a single one is larger."""
+
+T = TypeVar("T")
+
+
+def _window_bytes(info: ResultInfo) -> int:
+    return planes(info) * (Box.of(info.shape) & Box(0, 0, WINDOW, WINDOW)).area * 4
+
+
+def walk_memory(info: ResultInfo, depth: int = 1) -> int:
+    """Each window in flight is read, assembled and encoded; each coarser level holds a tile."""
+    window = _window_bytes(info)
+    in_flight = min(max(window, _IN_FLIGHT), planes(info) * Box.of(info.shape).area * 4)
+    return 3 * in_flight + depth * window // 2
+
+
+def each(
+    work: Callable[[Box], T], boxes: Iterable[Box], info: ResultInfo, workers: int
+) -> Generator[T, None, None]:
+    """`map` on threads, never far ahead of whoever takes the results."""
+    threads = min(workers, _IN_FLIGHT // _window_bytes(info))
+    if threads <= 1:
+        yield from map(work, boxes)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        waiting: deque[Future[T]] = deque()
+        for box in boxes:
+            waiting.append(pool.submit(work, box))
+            if len(waiting) > threads:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+
+
+def survey(
+    summary: Callable[[np.ndarray], T], info: ResultInfo, read: Reader, workers: int
+) -> Iterator[T]:
+    """A summary of each window."""
+    return each(lambda box: summary(read(box)), Box.of(info.shape).tiles(WINDOW), info, workers)
+
+
+def largest_label(info: ResultInfo, read: Reader, workers: int) -> int:
+    """Of those that occur or are in the legend."""
+    return max([*survey(lambda labels: int(labels.max()), info, read, workers), *info.legend])
+
+
+def pyramid(info: ResultInfo) -> list[Box]:
+    """The extent of each level, halving until one tile holds it."""
+    levels = [Box.of(info.shape)]
+    while max(levels[-1].shape) > TILE:
+        levels.append(levels[-1].coarsened(2))
+    return levels
+
+
+def walk(
+    levels: list[Box],
+    store: Callable[[int, Box, np.ndarray], None],
+    info: ResultInfo,
+    read: Reader,
+    workers: int,
+) -> None:
+    """Read the result once, and call `store(level, box, data)` for every window of every level.
+
+    The order is a quadtree's, so each level has one window unfinished at a time.
+    """
+
+    def below(level: int, box: Box) -> Iterator[Box]:
+        return (box.refined(2) & levels[level - 1]).tiles(TILE if level > 1 else WINDOW)
+
+    def leaves(level: int, box: Box) -> Iterator[Box]:
+        if level == 0:
+            yield from box.tiles(WINDOW)
+        else:
+            for part in below(level, box):
+                yield from leaves(level - 1, part)
+
+    def finest(box: Box) -> np.ndarray | None:
+        data = read(box)
+        store(0, box, data)
+        return halved(data) if len(levels) > 1 else None
+
+    def coarser(level: int, box: Box) -> np.ndarray:
+        data = np.empty(info.shape[:-2] + box.shape, info.dtype)
+        for part in below(level, box):
+            half = halved(coarser(level - 1, part)) if level > 1 else next(halves)
+            data[..., *part.coarsened(2).within(box)] = half
+        store(level, box, data)
+        return data
+
+    top = len(levels) - 1
+    halves = each(finest, leaves(top, levels[top]), info, workers)
+    try:
+        if top:
+            coarser(top, levels[top])
+        deque(halves, maxlen=0)
+    finally:
+        halves.close()  # no thread may still be writing when the draft is cleared away
+
+
+def halved(data: np.ndarray) -> np.ndarray:
+    """Each 2 x 2 block's commonest label, or the mean of its floats that are not NaN."""
+    height, width = data.shape[-2:]
+    if height % 2 or width % 2:
+        data = np.pad(data, [(0, 0)] * (data.ndim - 2) + [(0, height % 2), (0, width % 2)], "edge")
+    a, b, c, d = (data[..., row::2, column::2] for row in (0, 1) for column in (0, 1))
+    if data.dtype.kind == "u":
+        a, b, c = a.copy(), b.copy(), c.copy()  # comparisons vectorise only when contiguous
+        return np.where((a == b) | (a == c), a, np.where(b == c, b, d))
+    mean = (a + b + c + d) / 4
+    if (holes := np.isnan(mean)).any():
+        corners = np.stack([corner[holes] for corner in (a, b, c, d)])
+        with np.errstate(invalid="ignore"):
+            mean[holes] = np.nansum(corners, 0) / (~np.isnan(corners)).sum(0)
+    return mean
+
+
+class Spool:
+    """Bytes set aside in a file by any thread, until their turn comes."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._lock = file, threading.Lock()
+
+    def put(self, data: bytes) -> tuple[int, int]:
+        with self._lock:
+            start = self._file.seek(0, 2)
+            self._file.write(data)
+        return start, len(data)
+
+    def get(self, start: int, length: int) -> bytes:
+        with self._lock:
+            self._file.seek(start)
+            return self._file.read(length)

@@ -1,0 +1,182 @@
+"""Zarr stores: one that xarray opens with its coordinates, and an OME-Zarr pyramid."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from flowtex.contract.window import Box
+from flowtex.io.image import Reader, ResultInfo
+from flowtex.io.sinks import format as fmt
+from flowtex.io.sinks.palette import colour_of
+from flowtex.io.sinks.seal import BLANK
+from flowtex.io.sinks.windows import TILE, WINDOW, pyramid, survey, walk, walk_memory
+
+_LISTED_LABELS = 4096
+"""More ids than this are regions rather than classes, and get no table of colours."""
+
+
+def _chunks(shape: tuple[int, ...], side: int) -> tuple[int, ...]:
+    return (1,) * (len(shape) - 2) + (min(side, shape[-2]), min(side, shape[-1]))
+
+
+def _coordinates(info: ResultInfo) -> dict[str, tuple[str, np.ndarray, dict[str, str]]]:
+    """Those of the result, and `y` and `x` at pixel centres."""
+    a, b, c, d, e, f = info.placement.transform
+    units = {"units": info.placement.unit} if info.placement.unit else {}
+    if b or d:  # a turned grid has no coordinate along one axis; `spatial_ref` places it
+        a, c, e, f, units = 1, 0, 1, 0, {}
+    height, width = info.shape[-2:]
+    return {
+        **{name: (dim, np.asarray(values), {}) for name, (dim, values) in info.coords.items()},
+        "y": ("y", f + e * (np.arange(height) + 0.5), {"axis": "Y", **units}),
+        "x": ("x", c + a * (np.arange(width) + 0.5), {"axis": "X", **units}),
+    }
+
+
+def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
+    import zarr
+    from zarr.codecs import BloscCodec
+
+    group = zarr.create_group(path, attributes={"flowtex": fmt.record(info), "checksum": BLANK})
+    coordinates = _coordinates(info)
+    for name, (dim, values, notes) in coordinates.items():
+        text = values.dtype.kind in "OSU"  # zarr specifies only strings of variable length
+        stored = group.create_array(
+            name,
+            shape=values.shape,
+            dtype=str if text else values.dtype,
+            dimension_names=[dim],
+            attributes=dict(notes),
+        )
+        stored[:] = values.astype(str) if text else values
+    auxiliary = [name for name in coordinates if name not in info.dims]
+    attributes: dict[str, Any] = {}
+    if fmt.on_a_map(info.placement):
+        a, b, c, d, e, f = info.placement.transform
+        reference = {"GeoTransform": " ".join(str(float(v)) for v in (c, a, b, f, d, e))}
+        if crs := info.placement.crs:
+            reference |= {"crs_wkt": crs, "spatial_ref": crs}
+        group.create_array("spatial_ref", shape=(), dtype="int32", attributes=dict(reference))
+        auxiliary.append("spatial_ref")
+        attributes["grid_mapping"] = "spatial_ref"
+    if auxiliary:
+        attributes["coordinates"] = " ".join(auxiliary)
+    name = info.name.replace("/", ".")
+    array = group.create_array(
+        f"{name}_values" if name in coordinates else name,
+        shape=info.shape,
+        dtype=info.dtype,
+        chunks=_chunks(info.shape, WINDOW),
+        compressors=BloscCodec(cname="zstd" if info.labels else "lz4", clevel=1, shuffle="shuffle"),
+        fill_value=0 if info.labels else np.nan,
+        dimension_names=info.dims,
+        attributes=attributes,
+    )
+
+    def store(level: int, box: Box, data: np.ndarray) -> None:
+        array[(..., *box.slices)] = data
+
+    walk([Box.of(info.shape)], store, info, read, workers)
+    # xarray warns without consolidated metadata, and zarr warns that it is not yet specified.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        zarr.consolidate_metadata(path)
+
+
+def _multiscales(info: ResultInfo, depth: int) -> dict[str, Any]:
+    unit = {"unit": info.placement.unit} if info.placement.unit in fmt.METRES else {}
+    axes = [{"name": name, "type": "space", **unit} for name in "yx"]
+    channel = fmt.planes(info) > 1
+    size = np.array(fmt.pixel_size(info.placement))
+    corner = np.array([info.placement.transform[5], info.placement.transform[2]])
+    if fmt.on_a_map(info.placement):  # NGFF has no axis that runs north; the record has the place
+        corner = np.zeros(2)
+
+    def dataset(level: int) -> dict[str, Any]:
+        # NGFF places pixel centres, with the first of the input's full resolution at zero.
+        shift = corner + size * (2**level - 1 / np.abs(info.placement.base)[[4, 0]]) / 2
+        return {
+            "path": str(level),
+            "coordinateTransformations": [
+                {"type": "scale", "scale": [1.0] * channel + (size * 2**level).tolist()},
+                {"type": "translation", "translation": [0.0] * channel + shift.tolist()},
+            ],
+        }
+
+    return {
+        "version": "0.4",
+        "name": info.name,
+        "axes": [{"name": "c", "type": "channel"}] * channel + axes,
+        "datasets": [dataset(level) for level in range(depth)],
+        "type": "mode" if info.labels else "mean",
+    }
+
+
+def _image_label(info: ResultInfo, read: Reader, workers: int) -> dict[str, Any]:
+    largest = max(survey(np.max, info, read, workers))
+    labels = sorted(info.legend) or range(1, min(int(largest), _LISTED_LABELS) + 1) or [1]
+    return {
+        "version": "0.4",
+        "colors": [{"label-value": n, "rgba": [*colour_of(n, info.legend), 255]} for n in labels],
+        "properties": [{"label-value": n, "class": fmt.class_name(info, n)} for n in labels],
+    }
+
+
+def _omero(info: ResultInfo, overview: np.ndarray) -> dict[str, Any]:
+    """Channel names, and the display range without which viewers show floats as black."""
+
+    def channel(name: str, values: np.ndarray) -> dict[str, Any]:
+        values = values[np.isfinite(values)]
+        low, high = (float(values.min()), float(values.max())) if values.size else (0.0, 1.0)
+        high = high if high > low else low + 1
+        window = {"min": low, "max": high, "start": low, "end": high}
+        return {"label": name, "color": "FFFFFF", "window": window}
+
+    planes = overview.reshape(fmt.planes(info), -1)
+    return {"channels": list(map(channel, fmt.plane_names(info), planes))}
+
+
+def _write_ome(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
+    """Version 0.4 on zarr 2, which more viewers read than 0.5."""
+    import zarr
+    from numcodecs import Blosc
+
+    group = zarr.create_group(path, zarr_format=2)
+    levels = pyramid(info)
+    channels = (fmt.planes(info),) if fmt.planes(info) > 1 else ()
+    arrays = [
+        group.create_array(
+            str(index),
+            shape=channels + level.shape,
+            dtype=info.dtype,
+            chunks=_chunks(channels + level.shape, TILE if index else WINDOW),
+            compressors=Blosc("zstd" if info.labels else "lz4", clevel=1),
+            fill_value=0 if info.labels else np.nan,
+            chunk_key_encoding={"name": "v2", "separator": "/"},
+        )
+        for index, level in enumerate(levels)
+    ]
+
+    def store(level: int, box: Box, data: np.ndarray) -> None:
+        arrays[level][(..., *box.slices)] = data.reshape(channels + box.shape)
+
+    walk(levels, store, info, read, workers)
+    attributes: dict[str, Any] = {"multiscales": [_multiscales(info, len(levels))]}
+    if info.labels:
+        attributes["image-label"] = _image_label(info, read, workers)
+    else:
+        attributes["omero"] = _omero(info, np.asarray(arrays[-1][:]))
+    group.attrs.update(attributes, flowtex=fmt.record(info), checksum=BLANK)
+
+
+def _needs(info: ResultInfo) -> fmt.Needs:
+    return fmt.Needs(walk_memory(info), fmt.stored_bytes(info))
+
+
+def _needs_ome(info: ResultInfo) -> fmt.Needs:
+    return fmt.Needs(walk_memory(info, len(pyramid(info))), 4 * fmt.stored_bytes(info) // 3)
+
+
+ZARR = fmt.Format(lambda info: None, _needs, _write, None)
+OME_ZARR = fmt.Format(lambda info: None, _needs_ome, _write_ome, None)

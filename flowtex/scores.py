@@ -1,0 +1,170 @@
+"""How well predicted labels agree with the truth.
+
+Pixels whose truth is 0 are not scored. Where the truth is known, a predicted 0 is wrong.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from flowtex.errors import FlowtexError
+from flowtex.io.image import Patch, Source
+
+_SIDE = 1024
+_BAND_PIXELS = 4_000_000
+_MOST_CELLS = 10_000_000
+
+
+def _no_ids() -> np.ndarray:
+    return np.zeros(0, np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Confusion:
+    """Pixels by true class and predicted id. Tables add, and `Confusion()` is the empty one.
+
+    Scores are fractions from 0 to 1, or NaN where there is nothing to divide by.
+    """
+
+    truth: np.ndarray = field(default_factory=_no_ids)
+    """The ids of the rows, ascending."""
+    predicted: np.ndarray = field(default_factory=_no_ids)
+    """The ids of the columns, ascending."""
+    counts: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), np.int64))
+
+    @staticmethod
+    def of(predicted: np.ndarray, truth: np.ndarray) -> "Confusion":
+        """The table of two arrays of ids with the same shape."""
+        predicted, truth = np.asarray(predicted), np.asarray(truth)
+        if predicted.shape != truth.shape:
+            raise FlowtexError(
+                f"the predicted labels have the shape {predicted.shape}, the truth {truth.shape}."
+            )
+        predicted, truth = predicted.ravel(), truth.ravel()
+        if not truth.size:
+            return Confusion()
+        # Labels come in long runs, so counting runs sorts far fewer values than counting pixels.
+        changes = (predicted[1:] != predicted[:-1]) | (truth[1:] != truth[:-1])
+        ends = np.append(np.flatnonzero(changes), truth.size - 1)
+        lengths = np.diff(ends, prepend=-1)
+        scored = truth[ends] != 0
+        return _tallied(truth[ends[scored]], predicted[ends[scored]], lengths[scored])
+
+    def __add__(self, other: "Confusion") -> "Confusion":
+        return _tallied(*map(np.concatenate, zip(self._cells(), other._cells(), strict=True)))
+
+    def _cells(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        rows, columns = np.nonzero(self.counts)
+        return self.truth[rows], self.predicted[columns], self.counts[rows, columns]
+
+    @property
+    def total(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def accuracy(self) -> float:
+        return float(_ratio(self._right().sum(), self.total))
+
+    @property
+    def purity(self) -> float:
+        """The accuracy if each predicted id stood for its commonest true class."""
+        best = self.counts[:, self.predicted != 0].max(axis=0, initial=0)
+        return float(_ratio(best.sum(), self.total))
+
+    @property
+    def support(self) -> dict[int, int]:
+        """Pixels of each true class."""
+        return dict(zip(self.truth.tolist(), self.counts.sum(1).tolist(), strict=True))
+
+    @property
+    def recall(self) -> dict[int, float]:
+        return self._by_class(self.counts.sum(1))
+
+    @property
+    def precision(self) -> dict[int, float]:
+        """NaN for a class that was never predicted."""
+        return self._by_class(self._claimed())
+
+    @property
+    def iou(self) -> dict[int, float]:
+        return self._by_class(self.counts.sum(1) + self._claimed() - self._right())
+
+    @property
+    def mean_iou(self) -> float:
+        """Over the classes in the truth."""
+        return float(_ratio(sum(self.iou.values()), self.truth.size))
+
+    def matching(self) -> dict[int, int]:
+        """The true class of each predicted id, one to one, that gets the most pixels right."""
+        from scipy.optimize import linear_sum_assignment
+
+        ids, counts = self.predicted[self.predicted != 0], self.counts[:, self.predicted != 0]
+        rows, columns = linear_sum_assignment(counts, maximize=True)
+        return dict(sorted(zip(ids[columns].tolist(), self.truth[rows].tolist(), strict=True)))
+
+    def matched(self) -> "Confusion":
+        """The table with its predicted ids renamed by `matching`. Those left over become 0."""
+        return self.renamed(self.matching())
+
+    def renamed(self, ids: Mapping[int, int]) -> "Confusion":
+        """The table with each predicted id looked up in `ids`, or 0 if it is not there."""
+        truth, predicted, counts = self._cells()
+        return _tallied(truth, np.array([ids.get(n, 0) for n in predicted.tolist()]), counts)
+
+    def _same(self) -> np.ndarray:
+        return self.truth[:, None] == self.predicted
+
+    def _right(self) -> np.ndarray:
+        return self.counts.sum(1, where=self._same())
+
+    def _claimed(self) -> np.ndarray:
+        return self._same() @ self.counts.sum(0)
+
+    def _by_class(self, totals: np.ndarray) -> dict[int, float]:
+        return dict(zip(self.truth.tolist(), _ratio(self._right(), totals).tolist(), strict=True))
+
+
+def _ratio(part: np.ndarray | float, whole: np.ndarray | int) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        return np.divide(part, whole)
+
+
+def _tallied(truth: np.ndarray, predicted: np.ndarray, pixels: np.ndarray) -> Confusion:
+    true_ids, rows = np.unique(truth.astype(np.int64), return_inverse=True)
+    predicted_ids, columns = np.unique(predicted.astype(np.int64), return_inverse=True)
+    if true_ids.size * predicted_ids.size > _MOST_CELLS:
+        raise FlowtexError(
+            f"{predicted_ids.size:,} predicted ids against {true_ids.size:,} true ones would make "
+            f"a table of over {_MOST_CELLS:,} cells. Score classes, not numbered objects."
+        )
+    counts = np.zeros((true_ids.size, predicted_ids.size), np.int64)
+    np.add.at(counts, (rows, columns), pixels)
+    return Confusion(true_ids, predicted_ids, counts)
+
+
+def confusion(predicted: Source, truth: Source) -> Confusion:
+    """The table of two label images of any size, read piece by piece."""
+    ours, theirs = predicted.info, truth.info
+    if ours.box != theirs.box:
+        raise FlowtexError(
+            f"{ours.name} is {ours.width} x {ours.height} pixels, but {theirs.name} is "
+            f"{theirs.width} x {theirs.height}. Score a result against labels of the same image, "
+            "at the same resolution and crop."
+        )
+    pairs = _pieces(predicted, truth)
+    return sum((Confusion.of(_ids(first), _ids(second)) for first, second in pairs), Confusion())
+
+
+def _pieces(first: Source, second: Source) -> Iterator[tuple[Patch, Patch]]:
+    if first.info.windowed and second.info.windowed:
+        for box in first.info.box.tiles(_SIDE):
+            yield first.read(box), second.read(box)
+    else:
+        rows = max(1, _BAND_PIXELS // first.info.width)
+        for (_, one), (_, other) in zip(first.pieces(rows), second.pieces(rows), strict=True):
+            yield one, other
+
+
+def _ids(patch: Patch) -> np.ndarray:
+    return patch.pixels[0] if patch.valid is None else patch.pixels[0] * patch.valid
