@@ -1,57 +1,48 @@
 """Gabor filter banks and their energy."""
 
 import math
+from dataclasses import replace
+from functools import lru_cache
 from typing import Annotated, Literal
 
 import numpy as np
 import xarray as xr
 from pydantic import Field
 
-from flowtex import Dims, Planes, Scales, Window, node
+from flowtex import Dims, FlowtexError, Planes, Scales, Window, node
+
+from . import gabor_design as design
+from .passes import L1, L2, PAIR, correlate, quadrature, separable
 
 Pairs = Annotated[xr.DataArray, Dims(..., "phase", "y", "x")]
 Bank = Annotated[xr.DataArray, Dims(..., "scale", "orientation", "phase", "y", "x")]
 Energies = Annotated[xr.DataArray, Dims(..., "scale", "orientation", "y", "x")]
 Orientations = Annotated[int, Field(ge=1, le=64)]
-Width = Annotated[float, Field(gt=0)]
-Aspect = Annotated[float, Field(gt=0, le=1)]
+Width = Annotated[float, Field(ge=0.1, le=4)]
+Aspect = Annotated[float, Field(ge=0.2, le=1)]
 Truncate = Annotated[float, Field(ge=2, le=8)]
+Phases = Annotated[tuple[Literal["even", "odd", "envelope"], ...], Field(min_length=1)]
 Norm = Literal["l2", "l1"]
 
 
-def _halo(wavelengths: tuple[float, ...], width: float, aspect: float, truncate: float) -> int:
-    return math.ceil(truncate * width * max(wavelengths) / aspect)
+def _filters(
+    wavelengths: tuple[float, ...], orientations: int, width: float, aspect: float, truncate: float
+) -> list[design.Gabor]:
+    return [
+        design.Gabor(length, math.pi * k / orientations, width * length, aspect, truncate, 1)
+        for length in wavelengths
+        for k in range(orientations)
+    ]
 
 
-def _bank(data, wavelengths, orientations, width, aspect, truncate, stride):  # type: ignore
-    from scipy.signal import fftconvolve
-
-    halo = _halo(wavelengths, width, aspect, truncate)
-    x = np.arange(-halo, halo + stride) - (stride - 1) / 2
-    y = x[:, None]
-    out = []
-    for wavelength in wavelengths:
-        for k in range(orientations):
-            c, s = np.cos(np.pi * k / orientations), np.sin(np.pi * k / orientations)
-            u, v = x * c + y * s, y * c - x * s
-            e = np.exp(-(u**2 + (aspect * v) ** 2) / (2 * (width * wavelength) ** 2))
-            e /= e.sum()
-            g = e * np.exp(2j * np.pi * u / wavelength)
-            for kernel in (g.real - g.real.sum() * e, g.imag, e):
-                kernel = kernel.astype(np.float32).reshape((1,) * (data.ndim - 2) + e.shape)
-                out.append(fftconvolve(data, kernel, "valid", (-2, -1))[..., ::stride, ::stride])
-    stacked = np.stack(out, -3)
-    return stacked.reshape(*data.shape[:-2], len(wavelengths), orientations, 3, *stacked.shape[-2:])
+def _halo(
+    wavelengths: tuple[float, ...], orientations: int, width: float, aspect: float, truncate: float
+) -> int:
+    filters = _filters(wavelengths, orientations, width, aspect, truncate)
+    return max(max(design.shape(each)) for each in filters) // 2
 
 
-def _labelled(
-    data: np.ndarray, image: xr.DataArray, scales: np.ndarray, orientations: int, **more: list[str]
-) -> xr.DataArray:
-    new = {"scale": scales, "orientation": np.arange(orientations) * 180 / orientations, **more}
-    return xr.DataArray(data, {**image.coords, **new}, (*image.dims[:-2], *new, "y", "x"))
-
-
-@node(halo=_halo, crops=True)
+@node(halo=_halo, crops=True, scratch=0.5)
 def gabor(
     image: Planes,
     *,
@@ -59,18 +50,42 @@ def gabor(
     orientations: Orientations = 8,
     width: Width = 0.56,
     aspect: Aspect = 1.0,
-    envelope: bool = False,
+    phases: Phases = ("even", "odd"),
     truncate: Truncate = 3.0,
     window: Window,
 ) -> Bank:
-    """Convolve each plane with even and odd Gabor filters."""
-    phases = ["even", "odd", "envelope"][: 2 + envelope]
-    data = _bank(image.data, wavelengths, orientations, width, aspect, truncate, 1)
-    scales = np.multiply(wavelengths, window.step)
-    return _labelled(data[..., : len(phases), :, :], image, scales, orientations, phase=phases)
+    """Convolve each plane with Gabor filters (SOM paper, eqs 1 and 2; ChromARTex, eqs 7 and 8).
+
+    With u across the bars and v along them, the envelope is
+    e = exp(-(u^2 + (aspect v)^2) / (2 sigma^2)), divided by its sum. The even filter is
+    e cos(2 pi u / wavelength), less as much of e as makes its mean zero, and the odd one is
+    e sin(2 pi u / wavelength). The `orientation` coordinate is the direction of u, in degrees from
+    the x axis towards the y axis, which points down: 0 answers to upright bars.
+
+    It runs on its input's grid, so put `pyramid` ahead of it to make coarse scales cheap.
+
+    wavelengths
+        In pixels. They become the `scale` dim.
+    orientations
+        How many, spread evenly over 180 degrees.
+    width
+        Sigma, in wavelengths. 0.56 gives a bandwidth of one octave.
+    aspect
+        The envelope's width over its length: 1 is round, 0.5 twice as long as wide.
+    phases
+        The planes of the `phase` dim. `envelope` is the local mean under e, eq 2's a.
+    truncate
+        Where the filters end, in sigmas. Against endless ones, a response is off by at most 1.5%
+        of the image's largest value at 3, and by 0.2% at 5.
+    """
+    if len(set(phases)) < len(phases):
+        raise FlowtexError(f"`phases` names one twice: {', '.join(phases)}")
+    bank = wavelengths, orientations, width, aspect, truncate
+    data = _responses(image.data, _filters(*bank), orientations, _halo(*bank), phases)
+    return _labelled(data, image, _axes(tuple(wavelengths), window.step, orientations, *phases))
 
 
-@node(halo=_halo, crops=True, coarsen=lambda stride: stride)
+@node(halo=_halo, crops=True, coarsen=lambda stride: stride, scratch=0.5)
 def gabor_energy(
     image: Planes,
     *,
@@ -83,17 +98,106 @@ def gabor_energy(
     truncate: Truncate = 3.0,
     window: Window,
 ) -> Energies:
-    """`gabor` and `magnitude` in one step."""
-    data = _bank(image.data, wavelengths, orientations, width, aspect, truncate, stride)
-    return _labelled(_norm(data, norm), image, np.multiply(wavelengths, window.step), orientations)
+    """`gabor` and then `magnitude`, without ever holding the even and odd responses.
+
+    The other parameters are those of `gabor`.
+
+    norm
+        `l2` is sqrt(even^2 + odd^2), and `l1` is |even| + |odd|.
+    stride
+        Take the energy only at the centres of a grid this many times coarser than the input's.
+        Energy varies about as slowly as the envelope, so a stride of up to sigma loses little.
+    """
+    bank = wavelengths, orientations, width, aspect, truncate
+    filters = [replace(each, stride=stride) for each in _filters(*bank)]
+    data = _responses(image.data, filters, orientations, _halo(*bank), (norm,))
+    return _labelled(data, image, _axes(tuple(wavelengths), window.step, orientations))
 
 
-def _norm(data: np.ndarray, norm: Norm) -> np.ndarray:
-    even, odd = data[..., 0, :, :], data[..., 1, :, :]
+@node(scratch=0.1)
+def magnitude(pairs: Pairs, *, norm: Norm = "l2") -> Planes:
+    """The size of the even and odd responses together, without the `phase` dim.
+
+    norm
+        `l2` is sqrt(even^2 + odd^2), and `l1` is |even| + |odd| (ChromARTex's complex cells).
+    """
+    phases = list(pairs.get_index("phase"))
+    if "even" not in phases or "odd" not in phases:
+        raise FlowtexError(f"this needs the phases even and odd, and got {phases}")
+    even, odd = (pairs.data[..., phases.index(phase), :, :] for phase in ("even", "odd"))
+    data = np.empty(even.shape, np.float32)
+    for plane in np.ndindex(data.shape[:-2]):  # One at a time stays in the cache.
+        data[plane] = _norm(even[plane], odd[plane], norm)
+    return pairs.isel(phase=0, drop=True).copy(deep=False, data=data)
+
+
+def _norm(even: np.ndarray, odd: np.ndarray, norm: str) -> np.ndarray:
     return np.sqrt(even * even + odd * odd) if norm == "l2" else abs(even) + abs(odd)
 
 
-@node
-def magnitude(pairs: Pairs, *, norm: Norm = "l2") -> Planes:
-    """The size of the even and odd responses together."""
-    return pairs.isel(phase=0, drop=True).copy(deep=False, data=_norm(pairs.data, norm))
+def _responses(
+    image: np.ndarray,
+    filters: list[design.Gabor],
+    orientations: int,
+    halo: int,
+    wanted: tuple[str, ...],
+) -> np.ndarray:
+    """(plane, filter, wanted, y, x), where `wanted` is some phases or one norm."""
+    stride = filters[0].stride
+    image = image.reshape(-1, *image.shape[-2:])
+    height, width = ((size - 2 * halo) // stride for size in image.shape[1:])
+    out = np.empty((len(image), len(filters), len(wanted), height, width), np.float32)
+    form = {"l1": L1, "l2": L2}.get(wanted[0], PAIR)
+    slots = np.full((len(filters), 2), -1)
+    for position, name in enumerate(wanted):
+        if name != "envelope":
+            slots[:, int(name == "odd")] = np.arange(len(filters)) * len(wanted) + position
+
+    for index, each in enumerate(filters):
+        top, left = (halo - (size - stride) // 2 for size in design.shape(each))
+        source = image[:, top : top + (height - 1) * stride + design.shape(each)[0]]
+        source = source[..., left : left + (width - 1) * stride + design.shape(each)[1]]
+        factors = design.factors(each)
+        if factors is None:
+            out[:, index] = _unfactored(source, each, wanted)
+            continue
+        turn, served = index % orientations, [index]
+        if each.aspect == 1 and 2 * turn > orientations:
+            continue
+        if each.aspect == 1 and 0 < 2 * turn < orientations:
+            served.append(index + orientations - 2 * turn)
+        if factors.line is not None:
+            source = correlate(source, factors.line)
+        if each.aspect < 1 or turn == 0:
+            mean = separable(source, *factors.envelope, stride)
+        if "envelope" in wanted:
+            out[:, served, wanted.index("envelope")] = mean[:, None]
+        planes = out.reshape(len(image), -1, height, width)
+        quadrature(source, factors.down, factors.across, stride, mean, form, slots[served], planes)
+    return out
+
+
+def _unfactored(source: np.ndarray, each: design.Gabor, wanted: tuple[str, ...]) -> np.ndarray:
+    def response(phase: str) -> np.ndarray:
+        return correlate(source, design.kernels(each)[phase])[:, :: each.stride, :: each.stride]
+
+    if wanted[0] in ("l1", "l2"):
+        return _norm(response("even"), response("odd"), wanted[0])[:, None]
+    return np.stack([response(phase) for phase in wanted], 1)
+
+
+@lru_cache(256)
+def _axes(
+    wavelengths: tuple[float, ...], step: int, orientations: int, *phases: str
+) -> xr.Coordinates:
+    axes = {
+        "scale": np.multiply(wavelengths, float(step)),
+        "orientation": np.arange(orientations) * 180 / orientations,
+    }
+    return xr.Coordinates(axes | ({"phase": np.array(phases)} if phases else {}))
+
+
+def _labelled(data: np.ndarray, image: xr.DataArray, axes: xr.Coordinates) -> xr.DataArray:
+    shape = (*image.shape[:-2], *axes.sizes.values(), *data.shape[-2:])
+    coords = axes.assign(image.coords) if image.coords else axes
+    return xr.DataArray(data.reshape(shape), coords, (*image.dims[:-2], *axes, "y", "x"))

@@ -11,7 +11,6 @@ from flowtex import Pixels, Planes, Scaled, Scales, Window, node
 
 from .passes import separable
 
-Positive = Annotated[float, Field(gt=0)]
 LOBES = 3
 """Of the Lanczos window that `pyramid` filters with."""
 
@@ -20,20 +19,37 @@ def _power_of_two_up_to(limit: float) -> int:
     return 2 ** int(math.log2(max(limit, 1)) + 1e-9)
 
 
-def _offsets(halo: int, stride: int) -> np.ndarray:
-    """Where the taps lie, from the centre of a cell that is `stride` wide."""
+def offsets(halo: int, stride: int) -> np.ndarray:
+    """Where taps lie, from the centre of a cell that is `stride` wide."""
     return np.arange(-halo, halo + stride) - (stride - 1) / 2
 
 
-def _gaussian_halo(sigma: float, truncate: float) -> int:
+def bell(positions: np.ndarray, sigma: float) -> np.ndarray:
+    """Gaussian taps that sum to 1, however narrow."""
+    exponent = 0.5 * (positions / sigma) ** 2
+    taps = np.exp(exponent.min() - exponent)
+    return taps / taps.sum()
+
+
+def reach(sigma: float, truncate: float = 4.0) -> int:
+    """How far `blur` looks, rounded as SciPy does."""
     return int(truncate * sigma + 0.5)
+
+
+def blur(data: np.ndarray, sigma: float, truncate: float = 4.0, stride: int = 1) -> np.ndarray:
+    """`gaussian` on a plain array, which loses `reach(sigma, truncate)` cells on every side."""
+    halo = reach(sigma, truncate)
+    if halo == 0 and stride == 1:
+        return data
+    taps = bell(offsets(halo, stride), sigma)
+    return separable(data, taps, taps, stride)
 
 
 def _gaussian_stride(sigma: float, coarsen: bool, spacing: float, max_step: float) -> int:
     return _power_of_two_up_to(min(sigma * spacing, max_step)) if coarsen else 1
 
 
-@node(halo=_gaussian_halo, crops=True, coarsen=_gaussian_stride)
+@node(halo=reach, crops=True, coarsen=_gaussian_stride)
 def gaussian(
     image: Planes,
     *,
@@ -58,13 +74,8 @@ def gaussian(
     truncate
         Where the kernel ends, in sigmas.
     """
-    halo = _gaussian_halo(sigma, truncate)
     stride = _gaussian_stride(sigma, coarsen, spacing, max_step)
-    if halo == 0 and stride == 1:
-        return image
-    taps = np.exp(-0.5 * (_offsets(halo, stride) / sigma) ** 2)
-    taps /= taps.sum()
-    return xr.DataArray(separable(image.data, taps, taps, stride), image.coords, image.dims)
+    return xr.DataArray(blur(image.data, sigma, truncate, stride), image.coords, image.dims)
 
 
 def _pyramid_stride(wavelengths: tuple[float, ...], cells: float, max_step: float) -> int:
@@ -100,8 +111,8 @@ def pyramid(
     stride = _pyramid_stride(wavelengths, cells, max_step)
     data = image.data
     if stride > 1:
-        offsets = _offsets(_pyramid_halo(wavelengths, cells, max_step), stride) / stride
-        taps = np.sinc(offsets) * np.sinc(offsets / LOBES)
+        x = offsets(_pyramid_halo(wavelengths, cells, max_step), stride) / stride
+        taps = np.sinc(x) * np.sinc(x / LOBES)
         taps /= taps.sum()
         data = separable(data, taps, taps, stride)
     shape = (*data.shape[:-2], len(wavelengths), *data.shape[-2:])
