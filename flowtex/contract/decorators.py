@@ -40,6 +40,7 @@ def node(
     halo: Rule[float] = ...,
     crops: bool = ...,
     coarsen: Rule[int] = ...,
+    refine: bool = ...,
     grid: Rule[int | None] = ...,
     blockwise: bool = ...,
     unused: Rule[Collection[str]] = ...,
@@ -64,6 +65,9 @@ def node(function: Function | None = None, /, **options: Any) -> Node | Decorato
     coarsen
         The result is on a grid this many times coarser. The input, less its halo, is a whole
         multiple of it.
+    refine
+        The result is at the image's resolution, `window.step` times finer than the inputs, which
+        stay on their own grid. The function trims the halo itself.
     grid
         The step, in image pixels, that the engine resamples the inputs to; only this rule sees
         lengths in image pixels. By default it is the finest step among the inputs, or 1 for a node

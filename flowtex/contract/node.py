@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 import xarray as xr
 
+from flowtex.contract.fingerprint import code_digest
 from flowtex.contract.ports import LENGTH
 from flowtex.contract.signature import Parameter, Port, Signature
 from flowtex.contract.window import Box, Window, mirrored
@@ -46,6 +47,7 @@ class Node:
     halo: Rule[float] = 0
     crops: bool = False
     coarsen: Rule[int] = 1
+    refine: bool = False
     grid: Rule[int | None] = None
     blockwise: bool = False
     unused: Rule[Any] = ()
@@ -55,6 +57,8 @@ class Node:
     combine: Callable[..., xr.Dataset] = add
     installed: bool = field(default=False, init=False)
     """Whether it came through an entry point, so that every worker has its own copy."""
+    source_digest: str | None = field(default=None, init=False)
+    """Of its package or plugin as it was imported. None for a node made in a notebook or script."""
 
     def __post_init__(self) -> None:
         self.__doc__ = inspect.getdoc(self.function)
@@ -63,6 +67,14 @@ class Node:
     @property
     def name(self) -> str:
         return self.function.__name__
+
+    @property
+    def fingerprint(self) -> str:
+        """Text that changes whenever the node's code does."""
+        if self.source_digest:
+            return self.source_digest
+        rules = (self.halo, self.coarsen, self.grid, self.samples, self.combine)
+        return code_digest((self.function, self.crops, self.refine, self.blockwise, *rules))
 
     @cached_property
     def learned_port(self) -> str | None:
@@ -137,7 +149,7 @@ class Node:
         for name, port in self.signature.ports.items():
             if port.validity and name not in ports:
                 rasters[name] = xr.DataArray(np.ones(whole.shape, bool), dims=("y", "x"))
-        if self.crops:
+        if self.crops or self.refine:
             factor = follow(self.coarsen, params)
             box = whole.coarsened(factor).refined(factor).grown(self.reach(params))
         framed = dict(ports)

@@ -1,5 +1,6 @@
 """The types that a node's signature is written in."""
 
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from types import EllipsisType
 from typing import Annotated, NamedTuple
@@ -14,16 +15,21 @@ class Dims:
 
     A leading `...` admits any others, ahead of those named. `"scale?"` takes a dim if it is
     there. A node that does not name `scale` is run once per scale and never sees that dim.
-    `labels` marks integer ids, which are never interpolated and where 0 means none.
+    `labels` marks integer ids, which are never interpolated and where 0 means none; None
+    admits both kinds, and makes a result labels if it is integer.
     """
 
-    def __init__(self, *dims: str | EllipsisType, labels: bool = False) -> None:
+    def __init__(self, *dims: str | EllipsisType, labels: bool | None = False) -> None:
         written = [dim for dim in dims if isinstance(dim, str)]
         self.names = tuple(dim.removesuffix("?") for dim in written)
         self.required = tuple(dim for dim in written if not dim.endswith("?"))
         self.open = ... in dims
         self.labels = labels
         self._text = ", ".join(["..."] * self.open + written)
+
+    def admit(self, dims: Iterable[Hashable]) -> bool:
+        dims = set(dims)
+        return dims >= set(self.required) and (self.open or dims <= set(self.names))
 
     def __repr__(self) -> str:
         return f"{'labels ' if self.labels else ''}({self._text})"

@@ -1,11 +1,12 @@
 """Finding nodes by name: in installed packages, plugin files and the running program."""
 
 import importlib
-import importlib.util
 import logging
 import pkgutil
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -13,6 +14,7 @@ from types import ModuleType
 
 import cloudpickle
 
+from flowtex.contract.fingerprint import digest, files_digest, files_imported_by, package_digest
 from flowtex.contract.node import Node
 from flowtex.errors import FlowtexError, suggest
 
@@ -22,7 +24,8 @@ log = logging.getLogger("flowtex")
 _nodes: dict[str, dict[str, Node]] = {}
 """Name, then defining module. A module that defines a name again, as notebooks do, replaces it."""
 _failures: dict[str, str] = {}
-_plugin_modules: dict[Path, list[str]] = {}
+_helpers: set[str] = set()
+"""Modules that plugins brought in, to be imported afresh when a plugin is."""
 
 
 def register(node: Node) -> None:
@@ -51,37 +54,44 @@ def load_plugin(path: str | Path) -> None:
     if path.suffix != ".py" or not path.is_file():
         raise FlowtexError(f"{path}: no such plugin. A plugin is a Python file that ends in .py")
     _load_installed()
-    _forget(*_plugin_modules.pop(path, ()))
-    name = f"flowtex_plugin_{len(sys.modules)}_{path.stem}"
-    module = ModuleType(name)
+    files = files_imported_by(path)
+    module = ModuleType(f"flowtex_plugin_{digest(str(path))[:12]}")
     module.__file__ = str(path)
-    before = set(sys.modules)
-    sys.modules[name] = module
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
-    # Bytecode files go by whole seconds and size, so they can hide a quick edit.
-    writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    helpers = {
+        file.relative_to(path.parent).parts[0].removesuffix(".py") for file in files - {path}
+    }
+    _forget(module.__name__, *(name for name in _helpers if name.partition(".")[0] in helpers))
     _failures.pop(str(path), None)
-    try:
-        importlib.invalidate_caches()
-        exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
-    except Exception as error:
-        _failed(str(path), error)
-    finally:
-        sys.dont_write_bytecode = writes_bytecode
-    _plugin_modules[path] = [n for n in set(sys.modules) - before if _beside(n, path)]
-    for own in _plugin_modules[path]:
-        cloudpickle.register_pickle_by_value(sys.modules[own])
+    sys.modules[module.__name__] = module
+    with _importing_from(path.parent):
+        try:
+            exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
+        except Exception as error:
+            _failed(str(path), error)
+    source = files_digest(files)
+    for name, loaded in list(sys.modules.items()):
+        if Path(vars(loaded).get("__file__") or "") in files:
+            _helpers.add(name)
+            cloudpickle.register_pickle_by_value(loaded)
+            for node in _defined_in(loaded):
+                node.source_digest = source
     _report_clashes()
 
 
-def _beside(name: str, plugin: Path) -> bool:
-    """Whether a module is the plugin, or was imported from its folder."""
-    file = getattr(sys.modules[name], "__file__", None)
-    top = plugin.parent / name.partition(".")[0]
-    return file is not None and (
-        Path(file) in (plugin, top.with_suffix(".py")) or Path(file).is_relative_to(top)
-    )
+@contextmanager
+def _importing_from(folder: Path) -> Iterator[None]:
+    """The folder stays on the path afterwards, last, for imports inside functions."""
+    # Bytecode files go by whole seconds and size, so they can hide a quick edit.
+    writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    sys.path.insert(0, str(folder))
+    importlib.invalidate_caches()
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = writes_bytecode
+        sys.path.remove(str(folder))
+        if str(folder) not in sys.path:
+            sys.path.append(str(folder))
 
 
 def _forget(*modules: str) -> None:
@@ -92,15 +102,23 @@ def _forget(*modules: str) -> None:
                 del _nodes[name]
 
 
+def _defined_in(module: ModuleType) -> Iterator[Node]:
+    for found in list(vars(module).values()):
+        for node in (found, found.fit) if isinstance(found, Node) else ():
+            if node and node.function.__module__ == module.__name__:
+                yield node
+
+
 @cache
 def _load_installed() -> None:
     for entry in entry_points(group=ENTRY_POINT):
         if package := _import(entry.module):
+            source = package_digest(entry.module)
             inner = pkgutil.walk_packages(getattr(package, "__path__", []), f"{entry.module}.")
-            for module in [package, *(_import(found.name) for found in inner)]:
-                for name, found in vars(module).items() if module else ():
-                    if isinstance(found, Node) and name == found.name:
-                        found.installed = found.function.__module__.startswith(entry.module)
+            for module in filter(None, [package, *(_import(found.name) for found in inner)]):
+                for node in _defined_in(module):
+                    node.installed = getattr(module, node.name, None) is node
+                    node.source_digest = source
     _report_clashes()
 
 

@@ -25,7 +25,7 @@ class Port:
         return f"{self.name}: {self.dims or 'value'}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Parameter:
     name: str
     annotation: Any

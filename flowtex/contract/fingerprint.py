@@ -1,0 +1,115 @@
+"""Digests of code, the same in every process, so that the cache notices an edit."""
+
+import ast
+import hashlib
+import importlib
+import json
+import pickle
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+_LIBRARIES = tuple(sysconfig.get_paths()[name] for name in ("stdlib", "purelib", "platlib"))
+
+
+def digest(*parts: Any) -> str:
+    """32 hex digits for JSON data. Anything else counts as its `repr`."""
+    return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()[:32]
+
+
+def files_digest(files: Iterable[Path]) -> str:
+    return digest([hashlib.sha256(file.read_bytes()).hexdigest() for file in sorted(files)])
+
+
+def package_digest(module: str) -> str:
+    """Of every source file in the top-level package around an imported module."""
+    top = importlib.import_module(module.partition(".")[0])
+    if folders := getattr(top, "__path__", None):
+        return files_digest(file for folder in folders for file in Path(folder).rglob("*.py"))
+    return files_digest(files_imported_by(Path(top.__file__ or "")))
+
+
+def files_imported_by(script: Path) -> set[Path]:
+    """The file, and those beside it that it imports: directly or not, in a function or not."""
+    found, waiting = set(), {script}
+    while waiting:
+        found.add(file := waiting.pop())
+        for name in _imports(file):
+            beside = script.parent / name
+            if (beside / "__init__.py").is_file():
+                waiting |= set(beside.rglob("*.py")) - found
+            elif beside.with_suffix(".py").is_file():
+                waiting |= {beside.with_suffix(".py")} - found
+    return found
+
+
+def _imports(file: Path) -> Iterator[str]:
+    with suppress(SyntaxError, ValueError):  # Importing the file will report it.
+        for statement in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(statement, ast.Import):
+                yield from (alias.name.partition(".")[0] for alias in statement.names)
+            elif isinstance(statement, ast.ImportFrom) and statement.module:
+                yield statement.module.partition(".")[0]
+
+
+def code_digest(thing: Any) -> str:
+    """Of functions and all that they refer to, for code that has no file to stand for it."""
+    return digest(_described(thing, set()))
+
+
+def _described(thing: Any, seen: set[int]) -> Any:
+    if isinstance(thing, str | int | float | None):
+        return thing
+    if isinstance(thing, tuple | list):
+        return [_described(item, seen) for item in thing]
+    if isinstance(thing, set | frozenset):
+        return sorted(digest(_described(item, seen)) for item in thing)
+    if isinstance(thing, dict):
+        return _described(list(thing.items()), seen)
+    if isinstance(thing, CodeType):
+        return [thing.co_code.hex(), thing.co_names, _described(thing.co_consts, seen)]
+    if isinstance(thing, partial):
+        return _described((thing.func, thing.args, thing.keywords), seen)
+    if isinstance(thing, ModuleType):
+        return thing.__name__ if _in_library(thing) else package_digest(thing.__name__)
+    if isinstance(thing, FunctionType | type):
+        return _definition(thing, seen)
+    if wrapped := getattr(thing, "__wrapped__", None):  # A numba kernel, or another node.
+        return _described(wrapped, seen)
+    try:
+        return [_definition(type(thing), seen), hashlib.sha256(pickle.dumps(thing)).hexdigest()]
+    except (pickle.PicklingError, TypeError, AttributeError):
+        return [_definition(type(thing), seen), repr(thing)]
+
+
+def _definition(thing: FunctionType | type, seen: set[int]) -> Any:
+    module = sys.modules.get(thing.__module__)
+    if id(thing) in seen or (module and _in_library(module)):
+        return thing.__qualname__
+    seen.add(id(thing))
+    if isinstance(thing, type):
+        members = {k: getattr(v, "__func__", getattr(v, "fget", v)) for k, v in vars(thing).items()}
+        own = {k: v for k, v in members.items() if callable(v) or not k.startswith("_")}
+        return _described((thing.__bases__, own), seen)
+    referred = {n: thing.__globals__[n] for n in _names(thing.__code__) if n in thing.__globals__}
+    enclosed = [cell.cell_contents for cell in thing.__closure__ or ()]
+    defaults = (thing.__defaults__, thing.__kwdefaults__)
+    return _described((thing.__code__, defaults, referred, enclosed), seen)
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+
+
+def _in_library(module: ModuleType) -> bool:
+    if module.__name__.partition(".")[0] in (*sys.stdlib_module_names, "flowtex"):
+        return True
+    return (getattr(module, "__file__", None) or "").startswith(_LIBRARIES)

@@ -1,0 +1,111 @@
+"""One graph file: finding it, and checking its shape."""
+
+import re
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from flowtex.errors import FlowtexError, suggest
+from flowtex.graph.syntax import MAX_BYTES, Table, parse
+
+FORMAT = 1
+SUFFIXES = (".yaml", ".yml")
+LABELS = "labels"
+"""The input that only training binds."""
+
+GRAPH_KEYS = ("flowtex", "description", "params", "inputs", "nodes", "outputs")
+NODE_KEYS = ("use", "in", "with", "fit", "cache", "repeat", "carry")
+
+
+@dataclass(frozen=True)
+class Document:
+    name: str
+    path: Path | None
+    description: str
+    params: Table
+    inputs: tuple[str, ...]
+    nodes: Table
+    outputs: Table
+
+
+def shipped_folder() -> Path:
+    return Path(str(resources.files("flowtex_graphs")))
+
+
+def shipped() -> dict[str, Path]:
+    """The shipped graphs by name."""
+    return {path.stem: path for path in sorted(shipped_folder().glob("*.yaml"))}
+
+
+def locate(name: str, beside: Path = Path()) -> Path | None:
+    """The file that `name` means: one in the folder `beside`, else a shipped one."""
+    name = name.replace("\\", "/")
+    names = [name] if name.lower().endswith(SUFFIXES) else [f"{name}.yaml"]
+    places = (folder / each for folder in (beside, shipped_folder()) for each in names)
+    return next((place for place in places if place.is_file()), None)
+
+
+def find(graph: str | Path) -> Path:
+    """The file for a GRAPH argument. A bare name means the shipped graph, whatever lies about."""
+    name = str(graph)
+    if path := shipped().get(name) or (Path(name) if Path(name).is_file() else locate(name)):
+        return path
+    nearby = [str(each) for each in Path(name).parent.glob("*") if each.suffix in SUFFIXES]
+    raise FlowtexError(f"{name}: no such graph. {suggest(name, [*shipped(), *nearby])}")
+
+
+def read(path: Path) -> Document:
+    name = str(path.relative_to(shipped_folder()) if shipped_folder() in path.parents else path)
+    try:
+        with path.open("rb") as file:
+            text = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise FlowtexError(f"{name}: {error.strerror}") from None
+    return checked(parse(text, name), name, path)
+
+
+def checked(data: Any, name: str, path: Path | None = None, *, flat: bool = False) -> Document:
+    """A document from parsed data. The names in a `flat` one, as models hold, may have dots."""
+    if not isinstance(data, dict):
+        raise FlowtexError(f"{name}:1: not a graph, which starts with `flowtex: {FORMAT}`")
+    top = data if isinstance(data, Table) else Table(data, name)
+    version = top.get("flowtex")
+    if isinstance(version, int) and version > FORMAT:
+        raise FlowtexError(
+            f"{top.at('flowtex')}: this graph is in format {version}, and this flowtex reads up to "
+            f"{FORMAT}. Upgrade flowtex."
+        )
+    top.allow(*GRAPH_KEYS)
+    if version != FORMAT:
+        raise FlowtexError(f"{top.at('flowtex')}: a graph starts with `flowtex: {FORMAT}`")
+    inputs = top.get("inputs", ["image"])
+    inputs = [inputs] if isinstance(inputs, str) else inputs
+    if not isinstance(inputs, list) or not all(isinstance(each, str) for each in inputs):
+        raise FlowtexError(f"{top.at('inputs')}: 'inputs' is a list of names, such as [image]")
+    if len(set(inputs)) < len(inputs) or not set(inputs) - {LABELS}:
+        raise FlowtexError(f"{top.at('inputs')}: 'inputs' names each input once, and an image too")
+    params, nodes, outputs = top.table("params"), top.table("nodes"), top.table("outputs")
+    if not outputs:
+        raise FlowtexError(
+            f"{top.at('outputs')}: a graph needs 'outputs', a mapping from names to nodes"
+        )
+    for table in (Table(dict.fromkeys(inputs), top.at("inputs")), params, nodes, outputs):
+        for key in table:
+            if not re.fullmatch(r"\w[\w.-]*" if flat else r"\w[\w-]*", key):
+                raise FlowtexError(
+                    f"{table.at(key)}: the name '{key}' may have only letters, digits, _ and -"
+                )
+    for key in nodes:
+        nodes.table(key).allow(*NODE_KEYS)
+        if key in inputs or (key == LABELS and _reads_labels(nodes.table(key))):
+            raise FlowtexError(f"{nodes.at(key)}: '{key}' is an input's name. Rename the node.")
+        if not isinstance(nodes.table(key).get("use"), str):
+            raise FlowtexError(f"{nodes.at(key)}: '{key}' needs `use:` and a node or graph file")
+    description = str(top.get("description") or "").strip()
+    return Document(name, path, description, params, tuple(inputs), nodes, outputs)
+
+
+def _reads_labels(entry: Table) -> bool:
+    wired = entry.get("in")
+    return LABELS in (wired.values() if isinstance(wired, dict) else [wired])

@@ -1,0 +1,118 @@
+"""A checked graph, flat: sub-graphs are written out and loops unrolled."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from flowtex.contract.node import Node, follow
+from flowtex.errors import FlowtexError, suggest
+from flowtex.graph.document import FORMAT, LABELS
+from flowtex.graph.params import PerScale, TimesScale
+
+Fit = Literal["image", "training"]
+
+
+class Ref(NamedTuple):
+    """One output of a node or step, or an input of the graph."""
+
+    name: str
+    port: str = "out"
+
+    def __str__(self) -> str:
+        return self.name if self.port == "out" else f"{self.name}.{self.port}"
+
+
+TRAINING_LABELS = Ref(f"<{LABELS}>")
+
+
+@dataclass(frozen=True)
+class Use:
+    """A node in a graph."""
+
+    name: str
+    node: Node
+    inputs: Mapping[str, Ref]
+    params: Mapping[str, Any]
+    """Every parameter, validated."""
+    written: Mapping[str, Any]
+    """The same as JSON data, in which `$name` still stands for a parameter of the graph."""
+    fit: Fit | None
+    cache: bool | None
+    where: str
+
+    @property
+    def live_inputs(self) -> dict[str, Ref]:
+        """The inputs that its parameters have not switched off."""
+        varying = any(isinstance(value, PerScale | TimesScale) for value in self.params.values())
+        try:
+            unused = () if varying else follow(self.node.unused, self.params)
+        except FlowtexError as error:
+            raise self.mistake(str(error)) from None
+        return {port: ref for port, ref in self.inputs.items() if port not in unused}
+
+    def mistake(self, cause: str) -> FlowtexError:
+        return FlowtexError(f"{self.where}: {self.name} ({self.node.name}): {cause}")
+
+
+@dataclass(frozen=True)
+class Graph:
+    name: str
+    description: str
+    params: Mapping[str, Any]
+    inputs: tuple[str, ...]
+    """The images it takes, the main one first."""
+    uses: Mapping[str, Use]
+    """Each after those it reads."""
+    outputs: Mapping[str, Ref]
+    inner: Mapping[str, Ref]
+    """Everything else that can be asked for by name."""
+
+    @property
+    def seed(self) -> int:
+        seed = self.params.get("seed")
+        return seed if isinstance(seed, int) else 0
+
+    def select(self, names: Iterable[str]) -> dict[str, Ref]:
+        """Outputs or inner nodes by name."""
+        known = {**self.inner, **self.outputs}
+        for name in names:
+            if name not in known:
+                raise FlowtexError(
+                    f"{self.name} has no output or node '{name}'. {suggest(name, known)}"
+                )
+        return {name: known[name] for name in names}
+
+    def needed_for(self, refs: Iterable[Ref]) -> list[Use]:
+        """The nodes that `refs` depend on, in order."""
+        needed = {ref.name for ref in refs}
+        for use in reversed(list(self.uses.values())):
+            if use.name in needed:
+                needed |= {ref.name for ref in use.live_inputs.values()}
+        return [use for use in self.uses.values() if use.name in needed]
+
+    @property
+    def trainable(self) -> list[Use]:
+        """The nodes that `train` fits."""
+        return [use for use in self.needed_for(self.outputs.values()) if use.fit == "training"]
+
+    def as_data(self) -> dict[str, Any]:
+        """The flat graph in the graph language, as JSON data."""
+        return {
+            "flowtex": FORMAT,
+            "description": self.description,
+            "params": dict(self.params),
+            "inputs": list(self.inputs),
+            "nodes": {name: _entry(use) for name, use in self.uses.items()},
+            "outputs": {name: str(ref) for name, ref in self.outputs.items()},
+        }
+
+
+def _entry(use: Use) -> dict[str, Any]:
+    entry = {
+        "use": use.node.name,
+        "in": {port: str(ref) for port, ref in use.inputs.items()},
+        "with": dict(use.written),
+        "fit": use.fit,
+        "cache": use.cache,
+    }
+    return {key: value for key, value in entry.items() if value is not None}

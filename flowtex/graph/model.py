@@ -1,0 +1,118 @@
+"""A graph with what training taught it, and the `.ftx` file that holds both."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import xarray as xr
+from pydantic import TypeAdapter
+
+from flowtex.contract import registry
+from flowtex.contract.node import Node
+from flowtex.errors import FlowtexError
+from flowtex.graph import archive, document
+from flowtex.graph.flatten import flatten
+from flowtex.graph.graph import Graph
+from flowtex.io.image import Class, Legend
+from flowtex.version import VERSION
+
+FORMAT = 1
+SUFFIX = ".ftx"
+
+
+class Slot(NamedTuple):
+    """Where a learned value belongs: a node and, if it is fitted per scale, the scale's index."""
+
+    node: str
+    scale: int | None
+
+
+@dataclass(frozen=True)
+class Expects:
+    """What the training images were like."""
+
+    channels: tuple[str, ...]
+    dtype: str
+    range: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Model:
+    graph: Graph
+    learned: Mapping[Slot, xr.Dataset] = field(default_factory=dict)
+    legend: Legend = field(default_factory=dict)
+    expects: Mapping[str, Expects] = field(default_factory=dict)
+    """By input. Empty until trained."""
+
+
+def to_bytes(model: Model) -> bytes:
+    graph = model.graph.as_data()
+    # What only shaped the graph, such as a loop's count, is spent now that it is written out.
+    text = json.dumps(graph["nodes"])
+    graph["params"] = {k: v for k, v in graph["params"].items() if f'"${k}"' in text or k == "seed"}
+    nodes = {use.node for use in model.graph.uses.values()}
+    header = {
+        "format": FORMAT,
+        "flowtex": VERSION,
+        "name": Path(model.graph.name).name,
+        "graph": graph,
+        "plugins": dict(sorted((node.name, _home(node)) for node in nodes)),
+        "classes": {str(number): asdict(each) for number, each in sorted(model.legend.items())},
+        "expects": {name: asdict(each) for name, each in model.expects.items()},
+        "slots": list(model.learned),
+    }
+    return archive.pack(header, list(model.learned.values()), compress=True)
+
+
+def _home(node: Node) -> str:
+    """Where a node comes from, in words that help someone who lacks it."""
+    if node.installed:
+        return f"the package {node.function.__module__.partition('.')[0]}"
+    return f"the plugin {Path(node.function.__code__.co_filename).name}"
+
+
+def read(path: Path, settings: Mapping[str, Any]) -> Model:
+    try:
+        header = archive.header_of(path)
+        if header["format"] > FORMAT:
+            raise FlowtexError(
+                f"{path}: this model is in format {header['format']}, from flowtex "
+                f"{header['flowtex']}; flowtex {VERSION} reads up to format {FORMAT}. Upgrade flowtex."
+            )
+        learned = dict(zip((Slot(*s) for s in header["slots"]), archive.unpack(path), strict=True))
+        legend = TypeAdapter(dict[int, Class]).validate_python(header["classes"])
+        expects = TypeAdapter(dict[str, Expects]).validate_python(header["expects"])
+        flat = document.checked(header["graph"], str(path), flat=True)
+        missing = {
+            n: home for n, home in header["plugins"].items() if n not in registry.available()
+        }
+    except OSError as error:
+        raise FlowtexError(f"{path}: {error.strerror}") from None
+    except (*archive.DAMAGE, AttributeError) as error:
+        raise FlowtexError(f"{path}: damaged, or not a flowtex model ({error})") from None
+    if missing:
+        needs = " and ".join(f"the node '{name}' from {home}" for name, home in missing.items())
+        raise FlowtexError(
+            f"{path}: this model needs {needs}. Install it, or name it with --plugin."
+        )
+    graph = flatten(flat, settings)
+    if settings:
+        _refuse_stale(flatten(flat, {}), graph, path)
+    return Model(graph, learned, legend, expects)
+
+
+def _refuse_stale(trained: Graph, changed: Graph, path: Path) -> None:
+    """A setting may change how the learned values are used, but not what they were fitted on."""
+    sources = [ref for use in trained.trainable for ref in use.inputs.values()]
+    fixed = {use.name: use.params.keys() for use in trained.needed_for(sources)}
+    for use in trained.trainable:
+        fixed.setdefault(use.name, (use.node.fit or use.node).signature.parameters.keys())
+    for name, keys in fixed.items():
+        for key in keys:
+            if trained.uses[name].params[key] != changed.uses[name].params[key]:
+                raise FlowtexError(
+                    f"{path}: it was trained with {name}.{key} = {trained.uses[name].params[key]}. "
+                    "To change that, train again with this --set."
+                )

@@ -1,0 +1,102 @@
+"""Parameter values: `$name`, the forms that follow the scale, and validation."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from flowtex.contract.ports import SCALES
+from flowtex.contract.signature import Parameter
+from flowtex.errors import FlowtexError, suggest
+from flowtex.graph.syntax import MAX_ITEMS
+
+MAX_SCALES = 32
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A value as it was written, and where."""
+
+    value: Any
+    where: str
+
+
+@dataclass(frozen=True)
+class PerScale:
+    values: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class TimesScale:
+    factor: float
+
+
+def substitute(setting: Setting, scope: Mapping[str, Setting]) -> Setting:
+    """The setting with every `$name` replaced. One that is only a name takes on its place too."""
+    count = 0
+
+    def named(value: Any) -> Setting | None:
+        if not (isinstance(value, str) and value.startswith("$")):
+            return None
+        if value[1:] not in scope:
+            known = [f"${name}" for name in scope]
+            raise FlowtexError(f"{setting.where}: no parameter {value}. {suggest(value, known)}")
+        return scope[value[1:]]
+
+    def replaced(value: Any, follow: bool = True) -> Any:
+        nonlocal count
+        if (count := count + 1) > MAX_ITEMS:
+            raise FlowtexError(f"{setting.where}: a value of more than {MAX_ITEMS:,} items")
+        if isinstance(value, dict):
+            return {key: replaced(item, follow) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [replaced(item, follow) for item in value]
+        found = named(value) if follow else None
+        return replaced(found.value, follow=False) if found else value
+
+    return Setting(replaced(setting.value), (named(setting.value) or setting).where)
+
+
+def validated(parameter: Parameter, setting: Setting, owner: str) -> Any:
+    """The value that the node gets, or a `PerScale` or `TimesScale` for the planner."""
+    value, where = setting.value, f"{setting.where}: {owner}"
+    form = next(iter(value)) if isinstance(value, dict) and len(value) == 1 else None
+    if form == "times_scale":
+        if type(value[form]) not in (int, float) or parameter.marked(SCALES):
+            raise FlowtexError(f"{where}: times_scale takes one number, and not for the scales")
+        return TimesScale(float(value[form]))
+    if form == "per_scale":
+        values = value[form]
+        if not isinstance(values, list) or not 1 <= len(values) <= MAX_SCALES:
+            raise FlowtexError(f"{where}: per_scale takes a list of 1 to {MAX_SCALES} values")
+        if not parameter.marked(SCALES):
+            return PerScale(tuple(checked(parameter, each, where) for each in values))
+        value = values
+    if parameter.marked(SCALES) and isinstance(value, int | float):
+        value = [value]
+    if parameter.marked(SCALES) and isinstance(value, list) and len(value) > MAX_SCALES:
+        raise FlowtexError(f"{where}: at most {MAX_SCALES} scales")
+    return checked(parameter, value, where)
+
+
+def checked(parameter: Parameter, value: Any, where: str) -> Any:
+    """One value, converted to the parameter's type."""
+    try:
+        result = adapter(parameter).validate_python(value)
+    except ValidationError as error:
+        cause = error.errors()[0]["msg"].replace("Input should", "it should")
+        if isinstance(value, dict) and len(value) == 1 and "scale" in str(*value):
+            cause += ". " + suggest(*value, ["per_scale", "times_scale"])[:-1]
+    else:
+        if isinstance(value, bool) and not isinstance(result, bool):
+            cause = "it should be a number"
+        else:
+            return result
+    raise FlowtexError(f"{where}: {parameter.name} cannot be {value!r}: {cause}")
+
+
+@cache
+def adapter(parameter: Parameter) -> TypeAdapter[Any]:
+    return TypeAdapter(parameter.annotation, config=ConfigDict(allow_inf_nan=False))

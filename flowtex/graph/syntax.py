@@ -1,0 +1,106 @@
+"""YAML text to plain data that remembers its lines."""
+
+import datetime
+from typing import Any
+
+from ruamel.yaml import YAML, events
+from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.scalarbool import ScalarBoolean
+
+from flowtex.errors import FlowtexError, suggest
+
+MAX_BYTES = 256_000
+MAX_DEPTH = 32
+MAX_ITEMS = 50_000
+
+
+class Table(dict[str, Any]):
+    """A mapping that can say where each of its keys was written."""
+
+    def __init__(self, items: Any = (), where: str = "", lines: dict[str, str] | None = None):
+        super().__init__(items)
+        self.where = where
+        self._lines = lines or {}
+
+    def at(self, key: str) -> str:
+        return self._lines.get(key, self.where)
+
+    def table(self, key: str) -> "Table":
+        """The mapping under `key`, which may be absent or empty."""
+        value = self.get(key)
+        if not isinstance(value, dict | None):
+            raise FlowtexError(f"{self.at(key)}: '{key}' must be a mapping, not {value!r}")
+        return value if isinstance(value, Table) else Table(value or {}, self.at(key))
+
+    def allow(self, *keys: str) -> None:
+        for key in self:
+            if key not in keys:
+                raise FlowtexError(f"{self.at(key)}: unknown key '{key}'. {suggest(key, keys)}")
+
+
+def parse(text: bytes | str, name: str) -> Any:
+    """YAML 1.2 with every mapping a `Table`. `name` starts each message."""
+    if len(text) > MAX_BYTES:
+        raise FlowtexError(f"{name}: a graph file may hold at most {MAX_BYTES:,} bytes")
+    try:
+        _check_size(text, name)
+        return _plain(YAML().load(text), name)
+    except DuplicateKeyError as error:
+        key = str(error.problem).split('"')[1]
+        raise FlowtexError(
+            f"{name}:{error.problem_mark.line + 1}: duplicate key '{key}'. Rename or remove one."
+        ) from None
+    except MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        tabs = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        cause = ", ".join(filter(None, [error.context, error.problem]))
+        raise FlowtexError(f"{name}:{mark.line + 1}: not valid YAML: {cause}.{tabs}") from None
+    except (YAMLError, ValueError) as error:
+        cause = str(error).splitlines()[0]
+        raise FlowtexError(f"{name}: not YAML text in UTF-8: {cause}") from None
+
+
+def _check_size(text: bytes | str, name: str) -> None:
+    """Measure the document as its aliases would expand it, before anything is built."""
+    count, deepest = 0, 0
+    anchors: dict[str, tuple[int, int]] = {}  # Items and depth.
+    opened: list[tuple[str | None, int, int]] = []
+    for event in YAML().parse(text):
+        where = f"{name}:{event.start_mark.line + 1}"
+        if getattr(event, "ctag", None) is not None:
+            raise FlowtexError(f"{where}: a graph is plain data and takes no tag like {event.tag}")
+        if isinstance(event, events.AliasEvent):
+            if event.anchor not in anchors:
+                raise FlowtexError(f"{where}: the alias *{event.anchor} has no finished anchor")
+            items, depth = anchors[event.anchor]
+            count, deepest = count + items, max(deepest, len(opened) + depth)
+        elif isinstance(event, events.ScalarEvent):
+            count += 1
+            anchors[event.anchor] = (1, 0)
+        elif isinstance(event, events.CollectionStartEvent):
+            anchors.pop(event.anchor, None)
+            opened.append((event.anchor, count, deepest))
+            count, deepest = count + 1, len(opened)
+        elif isinstance(event, events.CollectionEndEvent):
+            anchor, count_before, deepest_before = opened.pop()
+            anchors[anchor or ""] = (count - count_before, deepest - len(opened))
+            deepest = max(deepest, deepest_before)
+        if deepest > MAX_DEPTH:
+            raise FlowtexError(f"{where}: nested more than {MAX_DEPTH} levels deep")
+        if count > MAX_ITEMS:
+            raise FlowtexError(f"{where}: more than {MAX_ITEMS:,} items, counting aliases")
+
+
+def _plain(item: Any, name: str) -> Any:
+    if isinstance(item, dict):
+        lines = {str(k): f"{name}:{at[0] + 1}" for k, at in (item.lc.data or {}).items()}  # type: ignore[attr-defined]
+        where = f"{name}:{item.lc.line + 1}"  # type: ignore[attr-defined]
+        return Table({str(key): _plain(value, name) for key, value in item.items()}, where, lines)
+    if isinstance(item, list):
+        return [_plain(value, name) for value in item]
+    if isinstance(item, bool | ScalarBoolean):
+        return bool(item)
+    if isinstance(item, str | datetime.date):
+        return str(item)
+    return next((kind(item) for kind in (int, float) if isinstance(item, kind)), item)

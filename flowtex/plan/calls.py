@@ -1,0 +1,108 @@
+"""Calling a node's function, and holding what it returns to the contract."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from flowtex.contract.ports import Dims
+from flowtex.contract.window import Window
+from flowtex.errors import FlowtexError, NodeError
+from flowtex.graph.archive import as_stored
+from flowtex.graph.graph import Ref
+from flowtex.plan.steps import Step
+
+Values = Mapping[Ref, xr.Dataset]
+
+
+@contextmanager
+def blamed(step: Step, place: object) -> Iterator[None]:
+    """Put the node's name, its line in the graph and the `place` to whatever goes wrong."""
+    assert step.use
+    try:
+        yield
+    except FlowtexError as error:
+        raise step.use.mistake(str(error)) from None
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        if "read-only" in cause or "readonly" in cause:
+            cause += ". A node must not change its input: work on a copy."
+        scale = "" if step.scale is None else f" at scale {step.scale}"
+        raise NodeError(str(step.use.mistake(f"failed{scale} on {place}: {cause}"))) from error
+
+
+def call(
+    step: Step, rasters: Mapping[str, xr.DataArray], values: Values, window: Window | None = None
+) -> dict[Ref, Any]:
+    """The function's results by output. Run this inside `blamed`."""
+    assert step.node
+    signature = step.node.signature
+    arguments: dict[str, Any] = {port: values[ref] for port, ref in step.values.items()}
+    for name, raster in rasters.items():
+        if port := signature.ports.get(name, signature.any_port):
+            arguments[name] = _presented(raster, port.dims)  # type: ignore[arg-type]
+    if signature.window:
+        arguments[signature.window] = window
+    result = step.node.function(**arguments, **step.params)
+    results = result if isinstance(result, tuple) else (result,)
+    if len(results) != len(step.outputs):
+        raise FlowtexError(f"it returned {len(results)} results but declares {len(step.outputs)}")
+    return {
+        ref: _checked_raster(each, port.dims) if port.dims else _checked_value(each)
+        for ref, port, each in zip(step.outputs, signature.outputs.values(), results, strict=True)
+    }
+
+
+def finished(value: Any) -> xr.Dataset:
+    """A value as later steps get it: what a file would give back."""
+    try:
+        value = as_stored(_checked_value(value))
+    except (ValueError, TypeError, AttributeError) as error:
+        raise FlowtexError(f"its value must hold plain arrays and JSON attrs: {error}") from None
+    return value
+
+
+def _presented(raster: xr.DataArray, dims: Dims) -> xr.DataArray:
+    named = tuple(dim for dim in dims.names if dim in raster.dims)
+    if raster.dims[-len(named) :] != named:
+        raster = raster.transpose(..., *named)
+    # Other steps read the same memory.
+    raster.data.flags.writeable = False
+    return raster
+
+
+def _checked_value(value: Any) -> xr.Dataset:
+    if not isinstance(value, xr.Dataset):
+        raise FlowtexError(f"it must return an xarray Dataset, not {type(value).__name__}")
+    return value
+
+
+def _checked_raster(raster: Any, dims: Dims) -> xr.DataArray:
+    if not isinstance(raster, xr.DataArray):
+        raise FlowtexError(
+            f"it must return an xarray DataArray, not {type(raster).__name__}. "
+            "`image.copy(data=...)` wraps an array."
+        )
+    if not dims.admit(raster.dims):
+        raise FlowtexError(f"it returned dims ({', '.join(map(str, raster.dims))}), not {dims}")
+    if raster.dims[-2:] != ("y", "x"):
+        raster = raster.transpose(..., "y", "x")
+    coords = raster.coords.variables
+    if stray := [
+        name for name in coords if coords[name].ndim != 1 or coords[name].dims[0] in ("y", "x")
+    ]:
+        raster = raster.drop_vars(stray)
+    kind = raster.dtype.kind
+    if kind not in "buif":
+        raise FlowtexError(f"it returned {raster.dtype}; a raster is float32, or integer labels")
+    if dims.labels is False or (dims.labels is None and kind == "f"):
+        return raster if raster.dtype == np.float32 else raster.astype(np.float32)
+    if kind == "u" and raster.dtype.itemsize <= 4:
+        return raster
+    if kind == "f":
+        raise FlowtexError(f"it returned {raster.dtype}, but labels are integers")
+    if kind != "b" and raster.size and not 0 <= raster.data.min() <= raster.data.max() < 2**32:
+        raise FlowtexError("it returned labels outside 0 to 2**32 - 1")
+    return raster.astype(np.uint8 if kind == "b" else np.uint32)

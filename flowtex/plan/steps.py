@@ -1,0 +1,198 @@
+"""Steps: what a graph's nodes become once scales are unrolled and grids made explicit."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import xarray as xr
+
+from flowtex.contract.node import Node
+from flowtex.contract.window import BLOCK, Box, cells, mirror_source
+from flowtex.graph.graph import Fit, Ref, Use
+from flowtex.graph.model import Slot
+
+Op = Literal[
+    "input",  # An image, the training labels or the validity mask.
+    "map",
+    "resample",
+    "gather",  # Slices into one raster with a scale dim.
+    "pick",  # One slice out of it.
+    "mask",  # No data to 0 or NaN, for an output.
+    "value",
+    "learner",
+    "reduce",
+]
+VALID = Ref("<valid>")
+Shape = tuple[int, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    name: str
+    op: Op
+    inputs: Mapping[str, Ref] = field(default_factory=dict)
+    """Its rasters."""
+    values: Mapping[str, Ref] = field(default_factory=dict)
+    params: Mapping[str, Any] = field(default_factory=dict)
+    """With lengths in cells."""
+    grid: int = 1
+    """Image pixels to a cell of its inputs."""
+    step: int = 1
+    """Image pixels to a cell of its results."""
+    halo: int = 0
+    node: Node | None = None
+    use: Use | None = None
+    scale: int | None = None
+
+    @property
+    def makes_value(self) -> bool:
+        return self.op in ("value", "learner", "reduce")
+
+    @property
+    def fit(self) -> Fit | None:
+        return self.use.fit if self.use and self.op in ("learner", "reduce") else None
+
+    @property
+    def slot(self) -> Slot:
+        return Slot(self.use.name if self.use else self.name, self.scale)
+
+    @cached_property
+    def outputs(self) -> tuple[Ref, ...]:
+        ports = self.node.signature.outputs if self.node else ["out"]
+        return tuple(Ref(self.name, port) for port in ports)
+
+    @cached_property
+    def pointwise(self) -> bool:
+        """Whether it gives the same on a table of sampled cells as on the image."""
+        if self.op == "map" and self.node:
+            placed = self.node.signature.window or self.node.blockwise or self.node.refine
+            return not placed and self.halo == 0 and self.step == self.grid
+        return self.op in ("gather", "pick") or (self.op == "resample" and self.step < self.grid)
+
+    def computes(self, wanted: Box, shape: Shape) -> Box:
+        """The cells that it makes when `wanted` are asked for. They may overhang the image."""
+        if self.node and self.node.blockwise:
+            side = block_side(self.step)
+            return wanted.coarsened(side).refined(side) & extent(shape, self.step)
+        if self.node and self.node.refine:
+            return wanted.coarsened(self.grid).refined(self.grid)
+        return wanted
+
+    def reads(self, made: Box) -> Box:
+        """The input cells that it needs for them, mirrored margins included."""
+        if self.step < self.grid:
+            return made.coarsened(self.grid // self.step).grown(self.halo)
+        return made.refined(self.step // self.grid).grown(self.halo)
+
+
+@dataclass(frozen=True, eq=False)
+class Spec:
+    """What a raster is like, apart from its height and width."""
+
+    dims: tuple[str, ...]
+    sizes: tuple[int, ...]
+    """Of the dims ahead of y and x."""
+    dtype: np.dtype
+    coords: xr.Coordinates
+    step: int
+
+    @classmethod
+    def of(cls, raster: xr.DataArray, step: int) -> "Spec":
+        dims = tuple(map(str, raster.dims))
+        return cls(dims, raster.shape[:-2], raster.dtype, xr.Coordinates(raster.coords), step)
+
+    @property
+    def labels(self) -> bool:
+        return self.dtype.kind != "f"
+
+    @property
+    def planes(self) -> int:
+        return int(np.prod(self.sizes))
+
+    @property
+    def cell_bytes(self) -> int:
+        return self.planes * self.dtype.itemsize
+
+    def wrap(self, data: np.ndarray) -> xr.DataArray:
+        return xr.DataArray(data, self.coords, self.dims)
+
+
+Steps = Mapping[str, Step]
+"""By name, each after those that it reads."""
+
+
+def extent(shape: Shape, step: int) -> Box:
+    """The whole image, in cells."""
+    return Box(0, 0, cells(shape[0], step), cells(shape[1], step))
+
+
+def block_side(step: int) -> int:
+    return cells(BLOCK, step)
+
+
+def upstream(steps: Steps, targets: Iterable[Ref], through: Callable[[Ref], bool]) -> list[Step]:
+    """The steps that make the rasters `targets`, going on up the inputs for which `through` holds.
+
+    The order is depth first, so that one scale's planes are freed before the next one's are made.
+    """
+    done: dict[str, Step] = {}
+    stack = [(steps[ref.name], False) for ref in reversed(list(targets))]
+    while stack:
+        step, ready = stack.pop()
+        if ready:
+            done[step.name] = step
+        elif step.name not in done:
+            stack.append((step, True))
+            above = reversed(list(step.inputs.values()))
+            stack += [(steps[ref.name], False) for ref in above if through(ref)]
+    return list(done.values())
+
+
+@dataclass(frozen=True)
+class Program:
+    """What one task runs: `steps` in order, from the rasters `sources` to the rasters `targets`."""
+
+    steps: tuple[Step, ...]
+    sources: tuple[Ref, ...]
+    targets: tuple[Ref, ...]
+
+    @classmethod
+    def of(cls, steps: Steps, targets: Iterable[Ref], stored: Iterable[Ref] = ()) -> "Program":
+        """The program for `targets`, which reads the images and what is `stored`."""
+        targets = tuple(dict.fromkeys(targets))
+        given = {*stored, *(Ref(name) for name, step in steps.items() if step.op == "input")}
+        run = upstream(steps, (t for t in targets if t not in given), lambda ref: ref not in given)
+        read = [*targets, *(ref for step in run for ref in step.inputs.values())]
+        return cls(tuple(run), tuple(dict.fromkeys(ref for ref in read if ref in given)), targets)
+
+    @property
+    def values(self) -> set[Ref]:
+        return {ref for step in self.steps for ref in step.values.values()}
+
+    def windows(self, wanted: Mapping[Ref, Box], shape: Shape) -> dict[Ref, Box]:
+        """Walk the halos backwards: the cells of every raster that `wanted` depend on."""
+        boxes = dict(wanted)
+        for step in reversed(self.steps):
+            read = step.reads(step.computes(asked_of(step, boxes), shape))
+            read = mirror_source(read, extent(shape, step.grid))
+            for ref in step.inputs.values():
+                boxes[ref] = boxes.get(ref, read) | read
+        return boxes
+
+    @cached_property
+    def frees(self) -> dict[str, list[Ref]]:
+        """The rasters that each step is the last to read."""
+        last = {ref: step.name for step in self.steps for ref in step.inputs.values()}
+        freed: dict[str, list[Ref]] = {step.name: [] for step in self.steps}
+        for ref in last.keys() - set(self.targets):
+            freed[last[ref]].append(ref)
+        return freed
+
+
+def asked_of(step: Step, boxes: Mapping[Ref, Box]) -> Box:
+    first, *others = (boxes[ref] for ref in step.outputs if ref in boxes)
+    for box in others:
+        first |= box
+    return first
