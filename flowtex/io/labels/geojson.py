@@ -1,0 +1,200 @@
+"""Classes and shapes out of GeoJSON, as QGIS and QuPath write it."""
+
+import json
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import shapely
+
+from flowtex.errors import FlowtexError, suggest
+from flowtex.io.image import Colour, ImageInfo, Transform
+from flowtex.io.sources.location import Location
+
+CLASS_FIELDS = (
+    "classification",
+    "class",
+    "classname",
+    "class_name",
+    "label",
+    "class_id",
+    "classid",
+)
+"""Tried in this order when no field is named."""
+LONGITUDE_LATITUDE = "OGC:CRS84"
+
+
+@dataclass(frozen=True)
+class Drawing:
+    shapes: np.ndarray
+    """In the pixels of the image they label."""
+    classes: list[int | str]
+    """An id or a name for each shape."""
+    colours: dict[int | str, Colour]
+    names: dict[int, str]
+
+
+def read_drawing(location: Location, image: ImageInfo, field: str | None) -> Drawing:
+    name = location.name
+    with location.reading(), location.open() as file:
+        try:
+            document = json.loads(file.read())
+        except json.JSONDecodeError as error:
+            raise FlowtexError(
+                f"{name}:{error.lineno}: this is not whole JSON ({error.msg}). Export it again."
+            ) from error
+        except UnicodeDecodeError as error:
+            raise FlowtexError(f"{name}: this is not UTF-8 text. Export it as UTF-8.") from error
+        features = _features(name, document)
+        tables = [feature.get("properties") or {} for feature in features]
+        head = document if isinstance(document, dict) else {}
+        field = _field(name, tables, field or ("class_id" if "flowtex" in head else None))
+        shapes, classes, colours, names = [], [], {}, {}
+        for number, (feature, table) in enumerate(zip(features, tables, strict=True), 1):
+            where = f"{name}: feature {number}"
+            if feature.get("geometry") and (label := _class(where, table.get(field))):
+                shapes.append(_shape(where, feature["geometry"]))
+                classes.append(label)
+                if colour := _colour(
+                    table.get("classification") if field in ("classification", "class_id") else None
+                ):
+                    colours[label] = colour
+                if "flowtex" in head and isinstance(label, int):
+                    names[label] = table["class"]
+        if not shapes:
+            raise FlowtexError(f"{name}: no shape has a class in '{field}'. Try --class-field.")
+        from_qupath = any("objectType" in table or "object_type" in table for table in tables)
+        crs = (head.get("crs") or {}).get("properties", {}).get("name")
+        placed = _in_pixels(name, np.array(shapes), crs, image, from_qupath)
+    return Drawing(placed, classes, colours, names)
+
+
+def _features(name: str, document: Any) -> list[dict[str, Any]]:
+    """QuPath can also write a bare list of features, or a single one."""
+    features = document.get("features", [document]) if isinstance(document, dict) else document
+    if not isinstance(features, list) or not all(
+        isinstance(feature, dict) and "geometry" in feature for feature in features
+    ):
+        raise FlowtexError(f"{name}: this is not GeoJSON. Export a FeatureCollection.")
+    if not features:
+        raise FlowtexError(f"{name}: it holds no shapes. Save the layer's edits and export again.")
+    return features
+
+
+def _field(name: str, tables: list[dict[str, Any]], wanted: str | None) -> str:
+    filled = Counter(key for table in tables for key in table if table[key] not in (None, ""))
+    if not filled:
+        raise FlowtexError(f"{name}: its shapes have no class. Give them a field named 'class'.")
+    by_case = {key.lower(): key for key in filled}
+    if wanted:
+        if wanted in filled or wanted.lower() in by_case:
+            return wanted if wanted in filled else by_case[wanted.lower()]
+        raise FlowtexError(
+            f"{name}: --class-field: no shape has a value for '{wanted}'. {suggest(wanted, filled)}"
+        )
+    if usual := [by_case[key] for key in CLASS_FIELDS if key in by_case]:
+        return usual[0]
+    # A lone field is the class, unless it is one that programs fill in by themselves.
+    if len(filled) == 1 and not by_case.keys() & {"id", "fid", "objecttype", "object_type"}:
+        return next(iter(filled))
+    raise FlowtexError(
+        f"{name}: say which field holds the class, with --class-field. "
+        f"It has: {', '.join(sorted(filled))}."
+    )
+
+
+def _class(where: str, value: Any) -> int | str | None:
+    if isinstance(value, dict):  # QuPath lists the parts of a derived class.
+        value = value.get("name") or ": ".join(value.get("names", ()))
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str):
+        value = value.strip()
+        if not re.fullmatch(r"-?\d{1,12}", value):
+            return value
+        value = int(value)
+    if value is None:
+        return None
+    if not isinstance(value, int | float) or not 1 <= value < 2**16 or value != int(value):
+        raise FlowtexError(
+            f"{where} has the class {value!r}. A class is a name, or a whole number from 1 to "
+            "65,535, since 0 means unlabelled. Renumber it, or pick another --class-field."
+        )
+    return int(value)
+
+
+def _colour(classification: Any) -> Colour | None:
+    if not isinstance(classification, dict):
+        return None
+    colour = classification.get("color", classification.get("colorRGB"))
+    if isinstance(colour, int):  # Before 0.4, QuPath packed it into a signed ARGB integer.
+        return colour >> 16 & 255, colour >> 8 & 255, colour & 255
+    return (colour[0] & 255, colour[1] & 255, colour[2] & 255) if colour else None
+
+
+def _shape(where: str, geometry: Any) -> shapely.Geometry:
+    try:
+        return shapely.geometry.shape(geometry)
+    except (shapely.errors.ShapelyError, ValueError, TypeError, KeyError, AttributeError) as error:
+        raise FlowtexError(f"{where} has a broken geometry ({error}). Draw it again.") from error
+
+
+def _in_pixels(
+    name: str, shapes: np.ndarray, crs: str | None, image: ImageInfo, from_qupath: bool
+) -> np.ndarray:
+    placement = image.placement
+    left, top, right, bottom = shapely.total_bounds(shapes)
+    if placement.crs and not from_qupath:
+        # RFC 7946 knows only longitude and latitude; other numbers can only mean the image's CRS.
+        degrees = max(-left, right) <= 180 and max(-top, bottom) <= 90
+        source = crs or (LONGITUDE_LATITUDE if degrees else placement.crs)
+        shapes, transform = _reprojected(name, shapes, source, placement.crs), placement.transform
+    elif not from_qupath and placement.unit is None and placement.transform != placement.base:
+        transform = placement.transform  # From a world file, which names no CRS.
+    else:
+        transform = placement.base
+        if top < 0 and bottom < -top:  # QGIS hangs a picture with no georeferencing below y = 0.
+            shapes = shapely.transform(shapes, lambda points: points * [1, -1])
+        elif crs:
+            raise FlowtexError(
+                f"{name} is in map coordinates ({crs}), but {image.name} has no georeferencing. "
+                "Use the georeferenced image, or shapes in pixel coordinates."
+            )
+    shapes = _inverted(shapes, transform)
+    if not shapely.intersects(
+        shapely.envelope(shapes), shapely.box(0, 0, image.width, image.height)
+    ).any():
+        raise FlowtexError(
+            f"{name}: no shape lies on {image.name}. They span x {left:g} to {right:g} and y "
+            f"{top:g} to {bottom:g}. Check that they belong to this image, and their CRS."
+        )
+    return shapes
+
+
+def _reprojected(name: str, shapes: np.ndarray, source: str, target: str) -> np.ndarray:
+    import rasterio.warp
+    from rasterio.crs import CRS
+
+    # GDAL would take any other text for a file or a URL to fetch the definition from.
+    code = re.search(r"(EPSG|ESRI|OGC|IGNF)[:/]+(?:[\d.]+[:/]+)?(\w+)$", source, re.IGNORECASE)
+    with rasterio.Env():
+        try:
+            crs = CRS.from_string(f"{code[1].upper()}:{code[2]}") if code else CRS.from_wkt(source)
+            if crs == CRS.from_wkt(target):
+                return shapes
+            return shapely.transform(
+                shapes, lambda xy: np.column_stack(rasterio.warp.transform(crs, target, *xy.T))
+            )
+        except Exception as error:  # GDAL's error types are private to rasterio.
+            raise FlowtexError(
+                f"{name}: cannot bring its shapes from '{source[:60]}' to the image's CRS "
+                f"({error}). Export them in the image's CRS."
+            ) from error
+
+
+def _inverted(shapes: np.ndarray, transform: Transform) -> np.ndarray:
+    a, b, c, d, e, f = transform
+    inverse = np.linalg.inv([[a, d], [b, e]])
+    return shapely.transform(shapes, lambda points: (points - [c, f]) @ inverse)

@@ -1,0 +1,113 @@
+"""Which axes of an array are rows, columns and channels, and which plane of the rest is meant."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from flowtex.contract.window import Box
+from flowtex.errors import FlowtexError, suggest
+from flowtex.io.image import ReadOptions
+
+ROLES = {
+    **dict.fromkeys(("y", "row", "rows", "lat", "latitude", "height"), "y"),
+    **dict.fromkeys(("x", "col", "column", "columns", "lon", "longitude", "width"), "x"),
+    **dict.fromkeys(("c", "s", "channel", "channels", "band", "bands", "rgb", "rgba"), "c"),
+}
+MOST_UNNAMED_CHANNELS = 32
+
+
+@dataclass(frozen=True)
+class Axes:
+    shape: tuple[int, ...]
+    y: int
+    x: int
+    channels: tuple[int, ...]
+    """Several are read as one, the last varying fastest."""
+    plane: Mapping[int, int]
+    """The position along every other axis."""
+
+    @property
+    def height(self) -> int:
+        return self.shape[self.y]
+
+    @property
+    def width(self) -> int:
+        return self.shape[self.x]
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape[axis] for axis in self.channels)
+
+    def index(self, box: Box) -> tuple[Any, ...]:
+        chosen = {self.y: box.slices[0], self.x: box.slices[1], **self.plane}
+        return tuple(chosen.get(axis, slice(None)) for axis in range(len(self.shape)))
+
+    def arranged(self, window: Any) -> Any:
+        """What `index` selected, as `(band, y, x)`."""
+        order = (*self.channels, self.y, self.x)
+        window = window.transpose([sorted(order).index(axis) for axis in order])
+        return window.reshape(-1, *window.shape[-2:])
+
+
+def find_axes(
+    name: str, shape: Sequence[int], dims: Sequence[object] | None, options: ReadOptions
+) -> Axes:
+    """Axes by `--axes`, else by the array's own names, else by its shape."""
+    shape = tuple(map(int, shape))
+    if len(shape) < 2:
+        raise FlowtexError(f"{name}: an image needs two axes or more, and its shape is {shape}.")
+    names = [str(dim).lower() for dim in options.axes or dims or ()]
+    roles = [ROLES.get(dim) for dim in names]
+    if len(names) != len(shape) or roles.count("y") != 1 or roles.count("x") != 1:
+        if options.axes:
+            raise FlowtexError(
+                f"{name}: --axes {options.axes} does not fit the shape {shape}. Give one letter "
+                "for each axis, with one y and one x, and c for channels."
+            )
+        names = _by_shape(name, shape)
+        roles = [ROLES.get(dim) for dim in names]
+
+    others = {dim: axis for axis, dim in enumerate(names) if roles[axis] not in ("y", "x")}
+    plane = {}
+    for dim, position in options.plane.items():
+        if (axis := others.get(dim.lower())) is None:
+            raise FlowtexError(f"{name}: --plane: there is no axis '{dim}'. {suggest(dim, others)}")
+        if not 0 <= position < shape[axis]:
+            raise FlowtexError(
+                f"{name}: --plane {dim}={position} is outside the stack. "
+                f"Choose from 0 to {shape[axis] - 1}."
+            )
+        plane[axis] = position
+
+    stack = [axis for axis, role in enumerate(roles) if role is None and axis not in plane]
+    if unpicked := [axis for axis in stack if shape[axis] > 1]:
+        sizes = " and ".join(f"{names[axis]} ({shape[axis]})" for axis in unpicked)
+        example = ",".join(f"{names[axis]}=0" for axis in unpicked)
+        as_channels = "".join(
+            role or ("c" if n in unpicked else "z") for n, role in enumerate(roles)
+        )
+        raise FlowtexError(
+            f"{name}: this is a stack along {sizes}, and flowtex reads 2-D images. Pick a plane "
+            f"with --plane {example}, or if those are channels, say --axes {as_channels}."
+        )
+    channels = tuple(axis for axis, role in enumerate(roles) if role == "c" and axis not in plane)
+    return Axes(
+        shape, roles.index("y"), roles.index("x"), channels, plane | dict.fromkeys(stack, 0)
+    )
+
+
+def _by_shape(name: str, shape: tuple[int, ...]) -> list[str]:
+    if len(shape) == 2:
+        return ["y", "x"]
+    *before, height, width, last = shape
+    if math.prod(before) == 1:
+        if last <= 4 or last <= min(height, width, MOST_UNNAMED_CHANNELS):
+            return [*"z" * len(before), *"yxc"]
+        if height == 1:
+            return [*"z" * len(before), *"zyx"]
+    spare = "tzc"[-(len(shape) - 2) :].rjust(len(shape) - 2, "q")
+    raise FlowtexError(
+        f"{name}: the shape {shape} does not tell which axes are which. Name them with --axes, "
+        f"such as --axes {spare}yx or --axes {spare[:-1]}yxc."
+    )

@@ -1,0 +1,72 @@
+"""What only GDAL reads well: georeferencing, band names and nodata, in the file or beside it."""
+
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from flowtex.io.image import Placement
+from flowtex.io.sources.location import Location
+from flowtex.io.sources.raster import RGB, Raster, band_names
+
+UNITS = {"metre": "meter", "US survey foot": "foot"}
+
+
+def sidecars(location: Location) -> tuple[str, ...]:
+    """The world file and the `.aux.xml` beside an image, if any."""
+    if not (path := location.path):
+        return ()
+    suffix = path.suffix
+    worlds = (
+        [path.with_suffix(end) for end in (".wld", f"{suffix[:2]}{suffix[-1]}w", f"{suffix}w")]
+        if suffix
+        else []
+    )
+    return tuple(str(file) for file in [*worlds, Path(f"{path}.aux.xml")] if file.is_file())
+
+
+def with_gdal_header(location: Location, raster: Raster) -> Raster:
+    """`raster`, at full resolution, with what GDAL knows of it."""
+    import rasterio
+
+    def opener(path: str, mode: str = "rb") -> Any:
+        if path != "image":  # GDAL probes for a dozen sidecars, and each would be a request.
+            raise FileNotFoundError(path)
+        return location.open()
+
+    with warnings.catch_warnings(action="ignore", category=rasterio.errors.NotGeoreferencedWarning):
+        dataset = (
+            rasterio.open(location.path) if location.path else rasterio.open("image", opener=opener)
+        )
+    with dataset:
+        raster = replace(raster, sidecars=raster.sidecars + sidecars(location))
+        if dataset.crs or not dataset.transform.is_identity:
+            crs = dataset.crs.to_wkt() if dataset.crs else None
+            unit = crs_unit(crs) if crs else raster.placement.unit
+            raster = replace(raster, placement=Placement(tuple(dataset.transform)[:6], crs, unit))
+        if dataset.nodata is not None and not raster.nodata:
+            raster = replace(raster, nodata=(dataset.nodata,))
+        if dataset.count != len(raster.bands) or raster.model != "plain":
+            return raster
+        roles = [role.name for role in dataset.colorinterp]
+        alpha = roles.index("alpha") if "alpha" in roles[1:] else raster.alpha
+        given = [
+            role if role in RGB else description or f"band {n + 1}"
+            for n, (role, description) in enumerate(zip(roles, dataset.descriptions, strict=True))
+            if n != alpha
+        ]
+        names = list(
+            band_names(
+                len(given), given if any(dataset.descriptions) or set(RGB) <= set(given) else ()
+            )
+        )
+        if alpha is not None:
+            names.insert(alpha, "alpha")
+        return replace(raster, bands=tuple(names), alpha=alpha)
+
+
+def crs_unit(wkt: str) -> str:
+    from rasterio.crs import CRS
+
+    unit = CRS.from_user_input(wkt).units_factor[0]
+    return UNITS.get(unit, unit)

@@ -1,0 +1,62 @@
+"""Pixel size and channel names, as microscopes and slide scanners write them into a TIFF."""
+
+import re
+from xml.etree import ElementTree
+
+import tifffile
+
+from flowtex.io.image import Placement
+from flowtex.io.sources.raster import band_names
+
+UNITS = {
+    "pm": "picometer",
+    "\N{LATIN CAPITAL LETTER A WITH RING ABOVE}": "angstrom",
+    "nm": "nanometer",
+    **dict.fromkeys(("\N{MICRO SIGN}m", r"\u00B5m", "um", "micron", "microns"), "micrometer"),
+    "mm": "millimeter",
+    "cm": "centimeter",
+    "m": "meter",
+    "km": "kilometer",
+    "in": "inch",
+    "ft": "foot",
+}
+COARSEST_MICROGRAPH = 20.0
+"""Micrometres. Coarser resolution tags, such as 72 or 300 dpi, describe a print, not a specimen."""
+
+
+def microscope_placement(tiff: tifffile.TiffFile) -> Placement:
+    wide, tall, unit = _pixel_size(tiff)
+    if not (wide > 0 and tall > 0 and unit):
+        return Placement()
+    return Placement((wide, 0.0, 0.0, 0.0, tall, 0.0), unit=unit)
+
+
+def channel_names(tiff: tifffile.TiffFile, count: int) -> tuple[str, ...]:
+    pixels = _ome_pixels(tiff)
+    names = [] if pixels is None else [each.get("Name") for each in pixels.iterfind("{*}Channel")]
+    return band_names(count, names) if len(names) == count else ()
+
+
+def _ome_pixels(tiff: tifffile.TiffFile) -> ElementTree.Element | None:
+    if tiff.series[0].kind != "ome" or not tiff.ome_metadata:
+        return None
+    return ElementTree.fromstring(tiff.ome_metadata).find("{*}Image/{*}Pixels")
+
+
+def _pixel_size(tiff: tifffile.TiffFile) -> tuple[float, float, str | None]:
+    page = tiff.series[0].keyframe
+    if (pixels := _ome_pixels(tiff)) is not None:
+        wide = float(pixels.get("PhysicalSizeX", 0))
+        unit = UNITS.get(pixels.get("PhysicalSizeXUnit", "um"))
+        return wide, float(pixels.get("PhysicalSizeY", wide)), unit
+    if page.is_svs and (found := re.search(r"\|MPP = (\d*\.?\d+)", page.description)):
+        return float(found[1]), float(found[1]), "micrometer"
+    across, down = page.resolution
+    if not (across > 0 and down > 0):
+        return 0, 0, None
+    if tiff.imagej_metadata and "unit" in tiff.imagej_metadata:
+        return 1 / across, 1 / down, UNITS.get(tiff.imagej_metadata["unit"])
+    length = {2: 25_400, 3: 10_000, 4: 1000, 5: 1}.get(page.resolutionunit, 0)
+    if "XResolution" not in page.tags or length / across > COARSEST_MICROGRAPH:
+        return 0, 0, None
+    return length / across, length / down, "micrometer"
