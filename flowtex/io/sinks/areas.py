@@ -3,8 +3,9 @@
 import csv
 import io
 import json
+import math
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -14,26 +15,47 @@ from flowtex.io.image import Reader, ResultInfo
 from flowtex.io.sinks import format as fmt
 from flowtex.io.sinks.windows import WINDOW, each, walk_memory
 
-_PATCH = 64
-"""The side of the squares within which a pixel's area on the ground is taken as constant."""
+_PATCH_METRES, _PATCH_PIXELS = 10_000, 64
+"""The longest side of a square within which a pixel's area on the ground is taken as constant."""
 _TOLERATED = 0.02
 """A projection that distorts areas by less than this, such as UTM, is taken at its word."""
 _EQUAL_AREA = "EPSG:6933"
+_EARTH_RADIUS = 6_378_137
 _CELL_LIMIT = 32_000
 """Characters; Excel spills a longer cell into the rows below."""
 
 
-def _ground_areas(info: ResultInfo, boxes: list[Box]) -> np.ndarray:
-    """Square metres of ground under the pixel at each box's centre."""
-    from rasterio import Affine, warp
+def _ground_areas(info: ResultInfo, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Square metres of ground under a pixel centred on each crossing of `rows` and `columns`."""
+    from rasterio import warp
 
-    centres = np.array([(b.left + b.right, b.top + b.bottom) for b in boxes]) / 2
-    cross = centres[:, None] + [(-0.5, 0), (0.5, 0), (0, -0.5), (0, 0.5)]
-    xs, ys = Affine(*info.placement.transform) * tuple(cross.reshape(-1, 2).T)
+    a, b, c, d, e, f = info.placement.transform
+    centres = np.stack(np.meshgrid(columns, rows), -1).reshape(-1, 1, 2)
+    column, row = (centres + np.array([(-0.5, 0), (0.5, 0), (0, -0.5), (0, 0.5)])).reshape(-1, 2).T
+    xs, ys = a * column + b * row + c, d * column + e * row + f
     x, y = np.reshape(warp.transform(info.placement.crs, _EQUAL_AREA, xs, ys), (2, -1, 4))
     around = 2 * 17_367_530.445  # the equator's length in this projection, for the date line
     across, down = ((x[:, 1::2] - x[:, ::2] + around / 2) % around - around / 2).T
-    return np.abs(across * (y[:, 3] - y[:, 2]) - down * (y[:, 1] - y[:, 0]))
+    areas = np.abs(across * (y[:, 3] - y[:, 2]) - down * (y[:, 1] - y[:, 0]))
+    return areas.reshape(len(rows), len(columns))
+
+
+def _ground_areas_within(info: ResultInfo, box: Box) -> np.ndarray:
+    """Those of every pixel, worked out once a patch."""
+    a, b, _, d, e, _ = info.placement.transform
+    metres = math.sqrt(abs(a * e - b * d)) * _metres_to_a_unit(info)
+    side = int(np.clip(_PATCH_METRES / metres, 1, _PATCH_PIXELS))
+    rows, columns = (np.append(np.arange(s.start, s.stop, side), s.stop) for s in box.slices)
+    areas = _ground_areas(info, (rows[1:] + rows[:-1]) / 2, (columns[1:] + columns[:-1]) / 2)
+    return areas.repeat(np.diff(rows), 0).repeat(np.diff(columns), 1)
+
+
+def _metres_to_a_unit(info: ResultInfo) -> float:
+    """For degrees, along the equator."""
+    from rasterio.crs import CRS
+
+    crs = CRS.from_user_input(info.placement.crs)
+    return crs.units_factor[1] * (_EARTH_RADIUS if crs.is_geographic else 1)
 
 
 def _pixel_area(info: ResultInfo) -> tuple[float | None, str]:
@@ -47,40 +69,28 @@ def _pixel_area(info: ResultInfo) -> tuple[float | None, str]:
     from rasterio._err import CPLE_BaseError
     from rasterio.crs import CRS
 
-    crs = CRS.from_user_input(info.placement.crs)
-    if crs.is_geographic:
+    if CRS.from_user_input(info.placement.crs).is_geographic:
         return None, "square meter"
-    area *= crs.units_factor[1] ** 2
-    height, width = info.shape[-2:]
-    spots = [Box(y, x, y, x) for y in (0, height // 2, height) for x in (0, width // 2, width)]
+    area *= _metres_to_a_unit(info) ** 2
+    rows, columns = (np.linspace(0.5, size - 0.5, 3) for size in info.shape[-2:])
     try:
-        distortion = np.abs(_ground_areas(info, spots) / area - 1).max()
+        distortion = np.abs(_ground_areas(info, rows, columns) / area - 1).max()
     except CPLE_BaseError:  # a local grid, which has no place on the Earth
         distortion = 0
     return (None if _TOLERATED < distortion < np.inf else area), "square meter"
 
 
-def _counted(labels: np.ndarray) -> dict[int, int]:
-    """Pixels by id. Runs are counted rather than pixels, as labels come in long ones."""
+def _measured(labels: np.ndarray, area: np.ndarray | float) -> Iterator[tuple[int, float, float]]:
+    """Each id with its pixels and area. Runs are summed first, as labels come in long ones."""
     flat = labels.ravel()
-    ends = np.append(np.flatnonzero(flat[1:] != flat[:-1]), flat.size - 1)
-    ids, index = np.unique(flat[ends], return_inverse=True)
-    counts = np.bincount(index, np.diff(ends, prepend=-1)).astype(np.int64)
-    return dict(zip(ids.tolist(), counts.tolist(), strict=True))
-
-
-def _measurer(
-    info: ResultInfo, read: Reader, area: float | None
-) -> Callable[[Box], list[tuple[dict[int, int], float]]]:
-    def measure(box: Box) -> list[tuple[dict[int, int], float]]:
-        labels = read(box).reshape(box.shape)
-        if area is not None:
-            return [(_counted(labels), area)]
-        patches = list(box.tiles(_PATCH))
-        counts = [_counted(labels[patch.within(box)]) for patch in patches]
-        return list(zip(counts, _ground_areas(info, patches).tolist(), strict=True))
-
-    return measure
+    starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
+    ids, index = np.unique(flat[starts], return_inverse=True)
+    lengths = np.diff(starts, append=flat.size)
+    areas = (
+        np.add.reduceat(area.ravel(), starts) if isinstance(area, np.ndarray) else lengths * area
+    )
+    sums = (np.bincount(index, weights).tolist() for weights in (lengths, areas))
+    return zip(ids.tolist(), *sums, strict=True)
 
 
 def _as_text(name: str) -> str:
@@ -92,12 +102,14 @@ def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
     pixel_area, unit = _pixel_area(info)
     pixels: Counter[int] = Counter(dict.fromkeys(info.legend, 0))
     areas: defaultdict[int, float] = defaultdict(float)
-    windows = Box.of(info.shape).tiles(WINDOW)
-    for parts in each(_measurer(info, read, pixel_area), windows, info, workers):
-        for counts, area in parts:
-            pixels.update(counts)
-            for label, count in counts.items():
-                areas[label] += count * area
+
+    def measure(box: Box) -> Iterator[tuple[int, float, float]]:
+        return _measured(read(box), pixel_area or _ground_areas_within(info, box))
+
+    for found in each(measure, Box.of(info.shape).tiles(WINDOW), info, workers):
+        for label, count, area in found:
+            pixels[label] += int(count)
+            areas[label] += area
     labels = sorted(set(pixels) - {0})
     total = sum(areas[label] for label in labels) or 1
     rows = [
@@ -114,7 +126,7 @@ def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
         for n in labels
     ] or [[0, "no data", pixels[0], f"{areas[0]:.12g}", unit, "", "", ""]]
     facts = json.dumps(fmt.record(info))
-    rows[0][-2] = facts if len(facts) < _CELL_LIMIT else facts[:_CELL_LIMIT]
+    rows[0][-2] = facts[:_CELL_LIMIT]
     table = io.StringIO()
     header = ["id", "class", "pixels", "area", "unit", "share", "flowtex", "checksum"]
     csv.writer(table).writerows([header, *rows])

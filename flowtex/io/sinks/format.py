@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from flowtex.io.image import Placement, Reader, ResultInfo
+from flowtex.io.sinks.palette import hex_colour
 from flowtex.io.sinks.seal import Tail
 
 METRES = {
@@ -101,6 +102,7 @@ def record(info: ResultInfo) -> dict[str, Any]:
     facts = {**info.provenance, "output": info.name}
     if info.legend:
         facts["classes"] = {str(label): info.legend[label].name for label in sorted(info.legend)}
+        facts["colours"] = {str(n): hex_colour(n, info.legend) for n in sorted(info.legend)}
     if info.placement != Placement():
         facts["placement"] = asdict(info.placement)
     return json.loads(json.dumps(facts))

@@ -67,10 +67,10 @@ def _picture_coding(info: ResultInfo, read: Reader, workers: int) -> _Coding:
         low, high = min(low, 0.0), max(high, 1.0)
 
     def encode(data: np.ndarray) -> np.ndarray:
-        bands = list(np.nan_to_num((data - low) / (high - low) * 255 + 0.5).clip(0, 255))
+        bands = list(np.nan_to_num(np.interp(data, (low, high), (0.5, 255.5))).astype(np.uint8))
         if alpha:
-            bands.append(np.where(np.isnan(data).any(0), np.float32(0), np.float32(255)))
-        return np.stack(bands, -1).astype(np.uint8).reshape(data.shape[1], -1)
+            bands.append(np.where(np.isnan(data).any(0), np.uint8(0), np.uint8(255)))
+        return np.stack(bands, -1).reshape(data.shape[1], -1)
 
     colour_type = (_RGB if fmt.planes(info) == 3 else _GREY) + alpha * _WITH_ALPHA
     return _Coding(colour_type, 8, fmt.planes(info) + alpha, encode, value_range=(low, high))

@@ -44,7 +44,7 @@ class _Tiles:
                 tile[: part.shape[0], : part.shape[1]] = pixels[part.within(box)]
                 if not self.info.labels:
                     tile = imagecodecs.floatpred_encode(tile, axis=-1)
-                place = self._spool.put(imagecodecs.deflate_encode(tile, level=1))
+                place = self._spool.put(imagecodecs.deflate_encode(tile.tobytes(), level=1))
                 self._places[level][plane, part.top // TILE, part.left // TILE] = place
 
     def write(self, path: Path, pages: list[dict[str, Any]], **options: Any) -> None:

@@ -139,7 +139,7 @@ class Spool:
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._lock = file, threading.Lock()
 
-    def put(self, data: bytes) -> tuple[int, int]:
+    def put(self, data: bytes | bytearray) -> tuple[int, int]:
         with self._lock:
             start = self._file.seek(0, 2)
             self._file.write(data)

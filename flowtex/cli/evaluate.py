@@ -1,0 +1,117 @@
+"""`flowtex evaluate`: score a result against the truth."""
+
+import json
+import math
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from flowtex.errors import FlowtexError
+
+if TYPE_CHECKING:
+    from flowtex.io.image import Legend
+    from flowtex.scores import Confusion
+
+_WIDEST_MATRIX = 16
+
+
+def evaluate(
+    predicted: Annotated[str, typer.Argument(help="A label image, as `run` writes it.")],
+    truth: Annotated[str, typer.Argument(help="A mask or GeoJSON polygons. 0 is not scored.")],
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print JSON, with scores from 0 to 1.")
+    ] = False,
+    match: Annotated[
+        bool, typer.Option("--match", help="First pair clusters with true classes, one to one.")
+    ] = False,
+    class_field: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The polygons' property that is the class.")
+    ] = None,
+) -> None:
+    """Score labels against the truth: accuracy, IoU for each class, and the confusion matrix."""
+    from flowtex.io.labels import open_labels
+    from flowtex.scores import confusion
+
+    (ours,), known = open_labels([(predicted, None)])
+    # A cluster's number or colour says nothing of which class it is.
+    (theirs,), legend = open_labels(
+        [(truth, ours.info)], class_field=class_field, legend=None if match else known
+    )
+    table = confusion(ours, theirs)
+    if not table.total:
+        raise FlowtexError(f"{truth}: no pixel is labelled, so there is nothing to score.")
+    scores = _scores(table, legend, match)
+    if as_json:
+        print(json.dumps(scores, indent=2))
+        return
+    _show(scores)
+    if not match and table.matched().accuracy > table.accuracy + 0.2:
+        print("\nThe ids agree far better when paired differently. For clusters, add --match.")
+
+
+def _scores(raw: "Confusion", legend: "Legend", match: bool) -> dict[str, Any]:
+    table = raw.matched() if match else raw
+    columns = {"iou": table.iou, "precision": table.precision, "recall": table.recall}
+    classes = [
+        {
+            "id": label,
+            "name": legend[label].name if label in legend else str(label),
+            "pixels": pixels,
+            **{key: None if math.isnan(of[label]) else of[label] for key, of in columns.items()},
+        }
+        for label, pixels in table.support.items()
+    ]
+    return {
+        "accuracy": table.accuracy,
+        "mean_iou": table.mean_iou,
+        **({"purity": raw.purity, "matching": raw.matching()} if match else {}),
+        "pixels": table.total,
+        "classes": classes,
+        "confusion": {
+            "truth": table.truth.tolist(),
+            "predicted": table.predicted.tolist(),
+            "counts": table.counts.tolist(),
+        },
+    }
+
+
+def _show(scores: dict[str, Any]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    def percent(share: float | None) -> str:
+        return "-" if share is None else f"{100 * share:.2f}%"
+
+    def show(header: list[str], rows: list[list[Any]]) -> None:
+        table = Table(*header, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for column in table.columns[1:]:
+            column.justify = "right"
+        for row in rows:
+            table.add_row(*(f"{cell:,}" if isinstance(cell, int) else cell for cell in row))
+        print()
+        # Class names are the user's text, and a narrow terminal must not cut digits off.
+        Console(markup=False, emoji=False, highlight=False, width=1000).print(table)
+
+    print(f"accuracy  {percent(scores['accuracy'])} of {scores['pixels']:,} labelled pixels")
+    print(f"mean IoU  {percent(scores['mean_iou'])}")
+    if "matching" in scores:
+        print(f"purity    {percent(scores['purity'])}")
+        print("matching  " + ", ".join(f"{a} -> {b}" for a, b in scores["matching"].items()))
+    classes = scores["classes"]
+    names = [f"{each['id']} {each['name']}".removesuffix(f" {each['id']}") for each in classes]
+    show(
+        ["class", "pixels", "IoU", "precision", "recall"],
+        [
+            [name, each["pixels"], *(percent(each[key]) for key in ("iou", "precision", "recall"))]
+            for name, each in zip(names, classes, strict=True)
+        ],
+    )
+    matrix = scores["confusion"]
+    if len(matrix["predicted"]) > _WIDEST_MATRIX:
+        print("\nThe confusion matrix is too wide to print; --json has it.")
+        return
+    show(
+        ["truth \\ predicted", *(str(label or "none") for label in matrix["predicted"])],
+        [[name, *row] for name, row in zip(names, matrix["counts"], strict=True)],
+    )
