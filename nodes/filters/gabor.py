@@ -1,7 +1,5 @@
 """Gabor filter banks and their energy."""
 
-import math
-from dataclasses import replace
 from functools import lru_cache
 from typing import Annotated, Literal
 
@@ -11,11 +9,10 @@ from pydantic import Field
 
 from flowtex import Dims, FlowtexError, Planes, Scales, Window, node
 
-from . import gabor_design as design
-from .passes import L1, L2, PAIR, correlate, quadrature, separable
+from .gabor_bank import Bank, norm_of
 
 Pairs = Annotated[xr.DataArray, Dims(..., "phase", "y", "x")]
-Bank = Annotated[xr.DataArray, Dims(..., "scale", "orientation", "phase", "y", "x")]
+Responses = Annotated[xr.DataArray, Dims(..., "scale", "orientation", "phase", "y", "x")]
 Energies = Annotated[xr.DataArray, Dims(..., "scale", "orientation", "y", "x")]
 Orientations = Annotated[int, Field(ge=1, le=64)]
 Width = Annotated[float, Field(ge=0.1, le=4)]
@@ -25,24 +22,13 @@ Phases = Annotated[tuple[Literal["even", "odd", "envelope"], ...], Field(min_len
 Norm = Literal["l2", "l1"]
 
 
-def _filters(
-    wavelengths: tuple[float, ...], orientations: int, width: float, aspect: float, truncate: float
-) -> list[design.Gabor]:
-    return [
-        design.Gabor(length, math.pi * k / orientations, width * length, aspect, truncate, 1)
-        for length in wavelengths
-        for k in range(orientations)
-    ]
-
-
-def _halo(
-    wavelengths: tuple[float, ...], orientations: int, width: float, aspect: float, truncate: float
-) -> int:
-    filters = _filters(wavelengths, orientations, width, aspect, truncate)
-    return max(max(design.shape(each)) for each in filters) // 2
-
-
-@node(halo=_halo, crops=True, scratch=0.5)
+@node(
+    halo=lambda wavelengths, orientations, width, aspect, truncate: (
+        Bank(wavelengths, orientations, width, aspect, truncate).halo
+    ),
+    crops=True,
+    scratch=0.5,
+)
 def gabor(
     image: Planes,
     *,
@@ -53,7 +39,7 @@ def gabor(
     phases: Phases = ("even", "odd"),
     truncate: Truncate = 3.0,
     window: Window,
-) -> Bank:
+) -> Responses:
     """Convolve each plane with Gabor filters (SOM paper, eqs 1 and 2; ChromARTex, eqs 7 and 8).
 
     With u across the bars and v along them, the envelope is
@@ -80,12 +66,18 @@ def gabor(
     """
     if len(set(phases)) < len(phases):
         raise FlowtexError(f"`phases` names one twice: {', '.join(phases)}")
-    bank = wavelengths, orientations, width, aspect, truncate
-    data = _responses(image.data, _filters(*bank), orientations, _halo(*bank), phases)
+    data = Bank(wavelengths, orientations, width, aspect, truncate).apply(image.data, phases)
     return _labelled(data, image, _axes(tuple(wavelengths), window.step, orientations, *phases))
 
 
-@node(halo=_halo, crops=True, coarsen=lambda stride: stride, scratch=0.5)
+@node(
+    halo=lambda wavelengths, orientations, width, aspect, truncate, stride: (
+        Bank(wavelengths, orientations, width, aspect, truncate, stride).halo
+    ),
+    crops=True,
+    coarsen=lambda stride: stride,
+    scratch=0.5,
+)
 def gabor_energy(
     image: Planes,
     *,
@@ -108,9 +100,8 @@ def gabor_energy(
         Take the energy only at the centres of a grid this many times coarser than the input's.
         Energy varies about as slowly as the envelope, so a stride of up to sigma loses little.
     """
-    bank = wavelengths, orientations, width, aspect, truncate
-    filters = [replace(each, stride=stride) for each in _filters(*bank)]
-    data = _responses(image.data, filters, orientations, _halo(*bank), (norm,))
+    bank = Bank(wavelengths, orientations, width, aspect, truncate, stride)
+    data = bank.apply(image.data, (norm,))
     return _labelled(data, image, _axes(tuple(wavelengths), window.step, orientations))
 
 
@@ -127,63 +118,8 @@ def magnitude(pairs: Pairs, *, norm: Norm = "l2") -> Planes:
     even, odd = (pairs.data[..., phases.index(phase), :, :] for phase in ("even", "odd"))
     data = np.empty(even.shape, np.float32)
     for plane in np.ndindex(data.shape[:-2]):  # One at a time stays in the cache.
-        data[plane] = _norm(even[plane], odd[plane], norm)
+        data[plane] = norm_of(even[plane], odd[plane], norm)
     return pairs.isel(phase=0, drop=True).copy(deep=False, data=data)
-
-
-def _norm(even: np.ndarray, odd: np.ndarray, norm: str) -> np.ndarray:
-    return np.sqrt(even * even + odd * odd) if norm == "l2" else abs(even) + abs(odd)
-
-
-def _responses(
-    image: np.ndarray,
-    filters: list[design.Gabor],
-    orientations: int,
-    halo: int,
-    wanted: tuple[str, ...],
-) -> np.ndarray:
-    """(plane, filter, wanted, y, x), where `wanted` is some phases or one norm."""
-    stride = filters[0].stride
-    image = image.reshape(-1, *image.shape[-2:])
-    height, width = ((size - 2 * halo) // stride for size in image.shape[1:])
-    out = np.empty((len(image), len(filters), len(wanted), height, width), np.float32)
-    form = {"l1": L1, "l2": L2}.get(wanted[0], PAIR)
-    slots = np.full((len(filters), 2), -1)
-    for position, name in enumerate(wanted):
-        if name != "envelope":
-            slots[:, int(name == "odd")] = np.arange(len(filters)) * len(wanted) + position
-
-    for index, each in enumerate(filters):
-        top, left = (halo - (size - stride) // 2 for size in design.shape(each))
-        source = image[:, top : top + (height - 1) * stride + design.shape(each)[0]]
-        source = source[..., left : left + (width - 1) * stride + design.shape(each)[1]]
-        factors = design.factors(each)
-        if factors is None:
-            out[:, index] = _unfactored(source, each, wanted)
-            continue
-        turn, served = index % orientations, [index]
-        if each.aspect == 1 and 2 * turn > orientations:
-            continue
-        if each.aspect == 1 and 0 < 2 * turn < orientations:
-            served.append(index + orientations - 2 * turn)
-        if factors.line is not None:
-            source = correlate(source, factors.line)
-        if each.aspect < 1 or turn == 0:
-            mean = separable(source, *factors.envelope, stride)
-        if "envelope" in wanted:
-            out[:, served, wanted.index("envelope")] = mean[:, None]
-        planes = out.reshape(len(image), -1, height, width)
-        quadrature(source, factors.down, factors.across, stride, mean, form, slots[served], planes)
-    return out
-
-
-def _unfactored(source: np.ndarray, each: design.Gabor, wanted: tuple[str, ...]) -> np.ndarray:
-    def response(phase: str) -> np.ndarray:
-        return correlate(source, design.kernels(each)[phase])[:, :: each.stride, :: each.stride]
-
-    if wanted[0] in ("l1", "l2"):
-        return _norm(response("even"), response("odd"), wanted[0])[:, None]
-    return np.stack([response(phase) for phase in wanted], 1)
 
 
 @lru_cache(256)

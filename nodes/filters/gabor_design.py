@@ -1,15 +1,20 @@
 """Factoring Gabor filters into one-dimensional passes.
 
-A Gabor filter whose envelope is round, or lies along an axis, is separable. A slanted envelope's
-covariance is the sum of a diagonal matrix and a line's, for a line that runs through whole pixels
-close to the bars' direction. Covariances add under convolution, so that filter is a real blur
-along the line followed by a separable filter, and costs O(sigma) a pixel and not O(sigma ** 2).
+Covariances add under convolution, so a Gabor filter can be taken apart by splitting its envelope's:
+
+- What is diagonal makes a separable filter. A round envelope, or one along an axis, is only that.
+- A slanted envelope also has a real blur along a line, which runs through whole pixels close to
+  the direction of the bars.
+- A large filter starts with a small round blur, shared by all orientations. That leaves no fine
+  detail to alias, so the later passes may skip pixels, and their cost stops growing with sigma.
+
+The blurs weaken the wave and lower its frequency, by amounts that the separable filter restores.
 """
 
 import itertools
 import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -18,9 +23,9 @@ from .smoothing import bell, offsets
 ALIASING = 1e-3
 """The most, as a share of the envelope, by which a line's sum may differ from its integral."""
 GAIN = 1.5
-"""The most that the separable part may amplify, and with it the error of cutting it short."""
-STRIDES = range(1, 9)
-"""The steps, in x and in y, from one tap of a line to the next."""
+"""The most that a line may weaken the wave: restoring it amplifies the error of short taps."""
+STEPS = range(1, 9)
+"""From one tap of a line to the next, in y and in x, before any skipping."""
 
 
 @dataclass(frozen=True)
@@ -34,26 +39,39 @@ class Gabor:
     truncate: float
     stride: int
 
-    @property
-    def normal(self) -> np.ndarray:
-        """As (y, x), like every vector here."""
-        return np.array([math.sin(self.angle), math.cos(self.angle)])
+    @cached_property
+    def wave(self) -> np.ndarray:
+        """In radians a cell, as (y, x) like every vector here."""
+        return math.tau / self.wavelength * np.array([math.sin(self.angle), math.cos(self.angle)])
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        bars = np.array([math.cos(self.angle), -math.sin(self.angle)])
+        return self.sigma**2 * (np.eye(2) + (self.aspect**-2 - 1) * np.outer(bars, bars))
 
     @property
-    def covariance(self) -> np.ndarray:
-        bars = self.normal[::-1] * (1, -1)
-        return self.sigma**2 * (np.eye(2) + (self.aspect**-2 - 1) * np.outer(bars, bars))
+    def skip(self) -> int:
+        """The distance between taps. With `blur`, it keeps aliases under 2e-4."""
+        return 1 if self.stride > 1 else max(int(min(self.sigma, 0.56 * self.wavelength) / 4), 1)
+
+    @property
+    def blur(self) -> float:
+        """The sigma of the round blur that comes first."""
+        return 0.8 * self.skip if self.skip > 1 else 0
+
+    def reach(self, variance: float, skip: int = 1) -> int:
+        return math.ceil(self.truncate * math.sqrt(variance) / skip - 1e-9) * skip
 
 
 @dataclass(frozen=True)
 class Factors:
-    """Taps to correlate with: `line`, if any, then the complex `down` and `across`."""
+    """Taps to correlate with after the round blur: `line`, if any, then `down` and `across`."""
 
     line: np.ndarray | None
     down: np.ndarray
     across: np.ndarray
     envelope: tuple[np.ndarray, np.ndarray]
-    """What stands for `down` and `across` in the envelope alone."""
+    """What stands for the complex `down` and `across` in the envelope alone."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -62,75 +80,69 @@ class Factors:
         return tall - 1 + len(self.down), wide - 1 + len(self.across)
 
 
-def _reach(gabor: Gabor, variance: float) -> int:
-    return math.ceil(gabor.truncate * math.sqrt(variance) - 1e-9)
-
-
 @lru_cache(1024)
 def factors(gabor: Gabor) -> Factors | None:
     """The filter's factors, or None if it is too small or too thin to have accurate ones."""
+    line, variances = None, gabor.covariance.diagonal()
+    if abs(gabor.covariance[0, 1]) > 1e-9 * gabor.sigma**2:
+        if (step := _line_step(gabor)) is None:
+            return None
+        along, variances = _split(gabor, step)
+        taps = offsets(gabor.reach(along), 1).astype(int)
+        line = np.zeros(2 * taps[-1] * abs(step) + 1)
+        line[tuple(taps[-1] * abs(step)[:, None] + np.outer(step, taps))] = bell(taps, along**0.5)
+
+    variances = variances - gabor.blur**2
+    wave, log_gain = _restored(gabor, variances)
+    envelopes, waves = [], []
+    for variance, frequency in zip(variances, wave, strict=True):
+        x = offsets(gabor.reach(variance, gabor.skip), gabor.stride)
+        envelope = np.zeros(len(x))
+        envelope[:: gabor.skip] = bell(x[:: gabor.skip], math.sqrt(variance))
+        envelopes.append(envelope)
+        waves.append(envelope * np.exp(log_gain / 2 - 1j * frequency * x))  # Minus, to convolve.
+    return Factors(line, waves[0], waves[1], (envelopes[0], envelopes[1]))
+
+
+def _split(gabor: Gabor, step: np.ndarray) -> tuple[float, np.ndarray]:
+    """The variance along a line, in its taps, and the variances that it leaves in y and x."""
     covariance = gabor.covariance
-    if abs(covariance[0, 1]) < 1e-9 * gabor.sigma**2:
-        return _factors(gabor, None, covariance.diagonal())
-    lines = []
-    for steps in itertools.product(STRIDES, STRIDES):
-        step = np.multiply(steps, (1, int(np.sign(covariance[0, 1]))))
-        along = covariance[0, 1] / step.prod()
-        rest = covariance.diagonal() - along * step**2
-        if rest.min() <= 0:
+    along = covariance[0, 1] / step.prod()
+    return along, covariance.diagonal() - along * step**2
+
+
+def _restored(gabor: Gabor, variances: np.ndarray) -> tuple[np.ndarray, float]:
+    """The wave, and the log of the gain, that a separable part with these variances needs."""
+    pull = gabor.covariance @ gabor.wave
+    return pull / variances, float(pull @ (pull / variances - gabor.wave)) / 2
+
+
+def _line_step(gabor: Gabor) -> np.ndarray | None:
+    """Of the accurate lines that weaken the wave least, the one with the fewest taps."""
+    slope = int(np.sign(gabor.covariance[0, 1]))
+    lines = {}
+    for dy, dx in itertools.product(STEPS, STEPS):
+        step = gabor.skip * np.array([dy, slope * dx])
+        along, rest = _split(gabor, step)
+        if rest.min() < gabor.sigma**2 / 2:
             continue
-        # Poisson's summation formula: the first alias of the line's comb, under the other factor.
-        variance = 1 / (1 / along + (step**2 / rest).sum())
-        alias = max(1 - abs(step @ gabor.normal) / gabor.wavelength, 0)
-        aliasing = 2 * math.exp(-2 * math.pi**2 * variance * alias**2)
-        log_gain = _log_gain(gabor, rest)
+        # Poisson's summation formula: the first alias of the line's comb, under the other factors.
+        distance = max(math.tau - abs(step @ gabor.wave), 0)
+        aliasing = 2 * math.exp(-0.5 * distance**2 / (1 / along + (step**2 / rest).sum()))
+        _, log_gain = _restored(gabor, rest)
         if aliasing <= ALIASING and log_gain <= math.log(GAIN):
-            lines.append(((round(log_gain, 1), round(along, 9)), step, along, rest))
-    if not lines:
-        return None
-    _, step, along, rest = min(lines, key=lambda line: line[0])
-    reach = _reach(gabor, along)
-    line = np.zeros(2 * reach * abs(step) + 1)
-    taps = np.arange(-reach, reach + 1)
-    line[tuple(reach * abs(step)[:, None] + np.outer(step, taps))] = bell(taps, math.sqrt(along))
-    return _factors(gabor, line, rest)
-
-
-def _waves(gabor: Gabor, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The filter's wave vector, and the one that the separable part needs to end up there."""
-    wave = 2 * math.pi / gabor.wavelength * gabor.normal
-    return wave, gabor.covariance @ wave / variances
-
-
-def _log_gain(gabor: Gabor, variances: np.ndarray) -> float:
-    """What makes up for the line's blurring of the wave."""
-    wave, shifted = _waves(gabor, variances)
-    return float(variances @ shifted**2 - wave @ gabor.covariance @ wave) / 2
-
-
-def _factors(gabor: Gabor, line: np.ndarray | None, variances: np.ndarray) -> Factors:
-    y, x = (offsets(_reach(gabor, variance), gabor.stride) for variance in variances)
-    down, across = bell(y, math.sqrt(variances[0])), bell(x, math.sqrt(variances[1]))
-    _, (ky, kx) = _waves(gabor, variances)
-    gain = math.exp(_log_gain(gabor, variances))
-    # The sign turns correlation into convolution.
-    waves = gain * down * np.exp(-1j * ky * y), across * np.exp(-1j * kx * x)
-    return Factors(line, *waves, (down, across))
+            lines[round(log_gain, 1), round(along, 9), round(log_gain, 9)] = step
+    return lines[min(lines)] if lines else None
 
 
 @lru_cache(1024)
 def kernels(gabor: Gabor) -> dict[str, np.ndarray]:
     """The taps of each phase in full, for a filter without factors."""
     covariance = gabor.covariance
-    axes = (offsets(_reach(gabor, variance), gabor.stride) for variance in covariance.diagonal())
+    axes = (offsets(gabor.reach(variance), gabor.stride) for variance in covariance.diagonal())
     points = np.stack(np.meshgrid(*axes, indexing="ij"), -1)
     sigmas = np.sqrt((points @ np.linalg.inv(covariance) * points).sum(-1))
     envelope = bell(sigmas, 1) * (sigmas <= sigmas.min() + gabor.truncate + 0.5)
     envelope /= envelope.sum()
-    wave = envelope * np.exp(-2j * math.pi / gabor.wavelength * points @ gabor.normal)
+    wave = envelope * np.exp(-1j * points @ gabor.wave)
     return {"even": wave.real - wave.real.sum() * envelope, "odd": wave.imag, "envelope": envelope}
-
-
-def shape(gabor: Gabor) -> tuple[int, ...]:
-    """How many rows and columns the filter reads for one result."""
-    return found.shape if (found := factors(gabor)) else kernels(gabor)["envelope"].shape

@@ -1,11 +1,12 @@
 """The compiled filters. Each is a few passes of one primitive, a weighted sum of shifted rows.
 
 Everything here correlates, and keeps only the results that the taps cover whole. Every pixel sums
-its taps in the same order, so its bits do not depend on where it lies in a tile.
+its taps in the same order, so its bits do not depend on where it lies in a tile. Taps that are
+zero cost nothing.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -18,6 +19,27 @@ kernel = njit(nogil=True, cache=True, error_model="numpy")
 
 PAIR, L1, L2 = range(3)
 """What `quadrature` writes: the even and odd responses, or a norm of the two."""
+
+
+class Passes(NamedTuple):
+    """A separable filter, laid out for one input.
+
+    The pass down the columns waits on the cache and not on arithmetic, so it makes four rows from
+    each load: `band` rows of results, for each of the filter's real parts.
+    """
+
+    source: np.ndarray
+    starts: np.ndarray
+    pitch: int
+    stride: int
+    band: int
+    down_offsets: np.ndarray
+    down: np.ndarray
+    across_offsets: np.ndarray
+    across: np.ndarray
+    span: int
+    rows: np.ndarray
+    dealt: np.ndarray
 
 
 @intrinsic
@@ -74,8 +96,9 @@ def _weigh(
                 for target, total in zip(targets, sums, strict=True):
                     builder.store(builder.load(total), wide(at(out, target, x)), align=4)
 
-        # Four registers a sum hide the latency of a multiply-add; narrow rows take fewer lanes.
-        widest = 64 if "+avx512f" in context.codegen().magic_tuple()[2] else 32
+        # As many lanes as the registers hold, to hide latency; narrow rows take fewer.
+        roomy = "+avx512f" in context.codegen().magic_tuple()[2]
+        widest = 64 if roomy else 64 // max(len(targets), 2)
         for lanes, limit in ((widest, 2**31 - 1), (8, widest), (1, 8)):
             fits = builder.icmp_signed(">=", count, index(lanes))
             with builder.if_then(builder.and_(fits, builder.icmp_signed("<", count, index(limit)))):
@@ -85,34 +108,33 @@ def _weigh(
 
 
 @kernel
-def _deal(rows: np.ndarray, start: int, dealt: np.ndarray, stride: int, length: int) -> None:
-    """Sort a row into `stride` runs of `length`, so that a strided pass reads neighbours."""
-    for phase in range(stride):
-        for x in range(length):
-            dealt[np.uintp(start + phase * length + x)] = rows[np.uintp(start + phase + x * stride)]
+def _down(passes: Passes, plane: int, y: int) -> None:
+    """Fill `passes.dealt` with the band of rows from `y`, filtered down the columns."""
+    rows, dealt, stride = passes.rows, passes.dealt, passes.stride
+    length = rows.shape[1]
+    start = passes.starts[plane] + y * stride * passes.pitch
+    targets = (0, length, 2 * length, 3 * length)
+    _weigh(passes.source, start, passes.down_offsets, passes.down, rows, targets, passes.span)
+    if stride > 1:
+        # Deal each row into `stride` runs, so that the pass across it reads neighbours.
+        run = length // stride
+        for row in range(4):
+            for phase in range(stride):
+                for x in range(run):
+                    dealt[row, np.uintp(phase * run + x)] = rows[row, np.uintp(phase + x * stride)]
 
 
 @kernel
-def _separable(
-    source: np.ndarray,
-    starts: np.ndarray,
-    pitch: int,
-    down: np.ndarray,
-    across: np.ndarray,
-    stride: int,
-    offsets: tuple[np.ndarray, np.ndarray],
-    row: np.ndarray,
-    dealt: np.ndarray,
-    out: np.ndarray,
-) -> None:
+def _separable(passes: Passes, out: np.ndarray) -> None:
     planes, height, width = out.shape
-    span = (width - 1) * stride + len(across)
+    dealt, offsets, taps = passes.dealt, passes.across_offsets, passes.across
     for plane in range(planes):
-        for y in range(height):
-            _weigh(source, starts[plane] + y * stride * pitch, offsets[0], down, row, (0,), span)
-            if stride > 1:
-                _deal(row, 0, dealt, stride, len(row) // stride)
-            _weigh(dealt, 0, offsets[1], across, out, ((plane * height + y) * width,), width)
+        for top in range(0, height, passes.band):
+            top = min(top, height - passes.band)
+            _down(passes, plane, top)
+            for row in range(passes.band):
+                target = (plane * height + top + row) * width
+                _weigh(dealt, row * dealt.shape[1], offsets, taps, out, (target,), width)
 
 
 @kernel
@@ -133,15 +155,7 @@ def _sparse(
 
 @kernel
 def _quadrature(
-    source: np.ndarray,
-    starts: np.ndarray,
-    pitch: int,
-    down: np.ndarray,
-    across: np.ndarray,
-    stride: int,
-    offsets: tuple[np.ndarray, np.ndarray],
-    rows: np.ndarray,
-    dealt: np.ndarray,
+    passes: Passes,
     parts: np.ndarray,
     mean: np.ndarray,
     leak: np.float32,
@@ -150,36 +164,31 @@ def _quadrature(
     out: np.ndarray,
 ) -> None:
     planes, _, height, width = out.shape
-    span = (width - 1) * stride + across.shape[1]
-    half, part = len(rows) // 2, parts.shape[1]
+    dealt, offsets, taps = passes.dealt, passes.across_offsets, passes.across
+    part = parts.shape[1]
     for plane in range(planes):
-        for y in range(height):
-            start = starts[plane] + y * stride * pitch
-            _weigh(source, start, offsets[0], down, rows, (0, half), span)
-            for m in range(2):
-                if stride > 1:
-                    _deal(rows, m * half, dealt, stride, half // stride)
-                targets = (2 * m * part, (2 * m + 1) * part)
-                _weigh(dealt, m * half, offsets[1], across, parts, targets, width)
-            for mirror in range(len(slots)):
-                sign = np.float32(1 - 2 * mirror)
-                even, odd = slots[mirror, 0], slots[mirror, 1]
-                for x in range(width):
-                    parts[4, x] = parts[0, x] - sign * parts[3, x] - leak * mean[plane, y, x]
-                for x in range(width):
-                    parts[5, x] = parts[2, x] + sign * parts[1, x]
-                if form == L2:
-                    for x in range(width):
-                        re, im = parts[4, x], parts[5, x]
-                        out[plane, even, y, x] = math.sqrt(re * re + im * im)
-                elif form == L1:
-                    for x in range(width):
-                        out[plane, even, y, x] = abs(parts[4, x]) + abs(parts[5, x])
-                else:
+        for top in range(0, height, passes.band):
+            top = min(top, height - passes.band)
+            _down(passes, plane, top)
+            for y in range(top, top + passes.band):
+                # parts[:4] are real by real, real by imaginary, imaginary by real, and the rest.
+                for m in range(2):
+                    start = (2 * (y - top) + m) * dealt.shape[1]
+                    targets = (2 * m * part, (2 * m + 1) * part)
+                    _weigh(dealt, start, offsets, taps, parts, targets, width)
+                for mirror in range(len(slots)):
+                    sign = np.float32(1 - 2 * mirror)
+                    even, odd = slots[mirror, 0], slots[mirror, 1]
                     for x in range(width if even >= 0 else 0):
-                        out[plane, even, y, x] = parts[4, x]
+                        re = parts[0, x] - sign * parts[3, x] - leak * mean[plane, y, x]
+                        im = parts[2, x] + sign * parts[1, x]
+                        if form == L2:
+                            re = math.sqrt(re * re + im * im)
+                        elif form == L1:
+                            re = abs(re) + abs(im)
+                        out[plane, even, y, x] = re
                     for x in range(width if odd >= 0 else 0):
-                        out[plane, odd, y, x] = parts[5, x]
+                        out[plane, odd, y, x] = parts[2, x] + sign * parts[1, x]
 
 
 def _flat(data: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
@@ -211,32 +220,43 @@ def _aligned(*shape: int) -> np.ndarray:
     return memory[-memory.ctypes.data % 64 // 4 :][:size].reshape(shape)
 
 
-def _workspace(
-    data: np.ndarray, pitch: int, tall: int, wide: int, stride: int, count: int
-) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray, np.ndarray]:
-    """The offsets of both passes, and `count` rows between them, as filtered and as dealt."""
-    run = -(-data.shape[-1] // (16 * stride)) * 16
-    tap = np.arange(wide)
-    rows = _aligned(count * stride * run)
-    dealt = rows if stride == 1 else _aligned(len(rows))
-    return (np.arange(tall) * pitch, tap % stride * run + tap // stride), rows, dealt
+def _laid_out(
+    data: np.ndarray, down: np.ndarray, across: np.ndarray, stride: int
+) -> tuple[Passes, tuple[int, int, int]]:
+    """The passes for taps of shape (real parts, length), and the shape of their result."""
+    source, starts, pitch = _flat(data)
+    (count, tall), wide = down.shape, across.shape[1]
+    height, width = _covered(data, tall, wide, stride)
+    band = min(4 // count, height)
+    banded = np.zeros((4, tall + (band - 1) * stride), np.float32)
+    for row in range(band):
+        banded[row * count : (row + 1) * count, row * stride : row * stride + tall] = down
+    span = (width - 1) * stride + wide
+    run = -(-span // (16 * stride)) * 16
+    rows = _aligned(4, stride * run)
+    y, x = np.flatnonzero(banded.any(0)), np.flatnonzero(across.any(0))
+    passes = Passes(
+        *(source, starts, pitch, stride, band),
+        *(y * pitch, banded.take(y, 1)),
+        *(x % stride * run + x // stride, across.take(x, 1)),
+        *(span, rows, rows if stride == 1 else _aligned(*rows.shape)),
+    )
+    return passes, (len(starts), height, width)
 
 
 def separable(
     data: np.ndarray, down: np.ndarray, across: np.ndarray, stride: int = 1
 ) -> np.ndarray:
     """Filter each plane down its columns and across its rows, keeping one result in `stride`."""
-    source, starts, pitch = _flat(data)
-    shape = _covered(data, len(down), len(across), stride)
-    out = np.empty((len(starts), *shape), np.float32)
-    space = _workspace(data, pitch, len(down), len(across), stride, 1)
-    down, across = np.array(down, np.float32), np.array(across, np.float32)
-    _separable(source, starts, pitch, down, across, stride, *space, out)
-    return out.reshape(*data.shape[:-2], *shape)
+    down, across = (np.array([taps], np.float32) for taps in (down, across))
+    passes, shape = _laid_out(data, down, across, stride)
+    out = np.empty(shape, np.float32)
+    _separable(passes, out)
+    return out.reshape(*data.shape[:-2], *shape[1:])
 
 
 def correlate(data: np.ndarray, taps: np.ndarray) -> np.ndarray:
-    """Filter each plane with a 2-D array of taps, of which the zeros cost nothing."""
+    """Filter each plane with a 2-D array of taps."""
     source, starts, pitch = _flat(data)
     shape = _covered(data, taps.shape[0], taps.shape[1], 1)
     out = np.empty((len(starts), *shape), np.float32)
@@ -262,14 +282,9 @@ def quadrature(
     the even one's place. `slots[1]`, if there, does so for the filter's left-right mirror image,
     which is made of the same four real products and so comes almost free.
     """
-    source, starts, pitch = _flat(data)
-    shape = (len(starts), *_covered(data, len(down), len(across), stride))
-    if shape != mean.shape or shape != out[:, slots.max()].shape:
-        raise ValueError(f"the result is {shape}, unlike {mean.shape} or {out.shape}")
-    space = _workspace(data, pitch, len(down), len(across), stride, 2)
-    parts = _aligned(6, -(-shape[2] // 16) * 16)
     leak = np.float32((down.sum() * across.sum()).real)
     down, across = (np.array([taps.real, taps.imag], np.float32) for taps in (down, across))
-    _quadrature(
-        source, starts, pitch, down, across, stride, *space, parts, mean, leak, form, slots, out
-    )
+    passes, shape = _laid_out(data, down, across, stride)
+    if shape != mean.shape or shape != out[:, slots.max()].shape:
+        raise ValueError(f"the result is {shape}, unlike {mean.shape} or {out.shape}")
+    _quadrature(passes, _aligned(4, -(-shape[2] // 16) * 16), mean, leak, form, slots, out)

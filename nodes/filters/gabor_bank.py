@@ -1,0 +1,109 @@
+"""Running a bank of Gabor filters on plain arrays, sharing passes between orientations."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from .gabor_design import Gabor, factors, kernels
+from .passes import L1, L2, PAIR, correlate, quadrature, separable
+from .smoothing import blur, reach
+
+NORMS = {"l1": L1, "l2": L2}
+
+
+def norm_of(even: np.ndarray, odd: np.ndarray, norm: str) -> np.ndarray:
+    return np.sqrt(even * even + odd * odd) if norm == "l2" else abs(even) + abs(odd)
+
+
+@dataclass(frozen=True)
+class Bank:
+    """The parameters of the `gabor_energy` node that shape its filters, in cells."""
+
+    wavelengths: tuple[float, ...]
+    orientations: int
+    width: float
+    aspect: float
+    truncate: float
+    stride: int = 1
+
+    def filters(self, wavelength: float) -> list[Gabor]:
+        shape = self.width * wavelength, self.aspect, self.truncate, self.stride
+        angles = (math.pi * turn / self.orientations for turn in range(self.orientations))
+        return [Gabor(wavelength, angle, *shape) for angle in angles]
+
+    @cached_property
+    def halo(self) -> int:
+        sides = (
+            max(found.shape) + 2 * reach(each.blur)
+            if (found := factors(each))
+            else max(kernels(each)["envelope"].shape)
+            for wavelength in self.wavelengths
+            for each in self.filters(wavelength)
+        )
+        return (max(sides) - self.stride) // 2
+
+    def apply(self, data: np.ndarray, wanted: tuple[str, ...]) -> np.ndarray:
+        """(plane, scale, orientation, wanted, y, x) inside the halo, of some phases or one norm."""
+        data = data.reshape(-1, *data.shape[-2:])
+        cells = ((size - 2 * self.halo) // self.stride for size in data.shape[1:])
+        filters = len(self.wavelengths), self.orientations
+        out = np.empty((len(data), *filters, len(wanted), *cells), np.float32)
+        for scale in range(len(self.wavelengths)):
+            self._apply_scale(data, scale, wanted, out)
+        return out
+
+    def _apply_scale(
+        self, data: np.ndarray, scale: int, wanted: tuple[str, ...], out: np.ndarray
+    ) -> None:
+        filters, cells = self.filters(self.wavelengths[scale]), out.shape[-2:]
+        blurred = blur(data, filters[0].blur)
+        form, is_round = NORMS.get(wanted[0], PAIR), self.aspect == 1
+        planes = out.reshape(len(out), -1, *cells)
+        slots = np.full((len(filters), 2), -1)
+        for position, name in enumerate(wanted):
+            if name != "envelope":
+                first = (scale * len(filters) + np.arange(len(filters))) * len(wanted)
+                slots[:, int(name == "odd")] = first + position
+
+        # Round filters past 90 degrees are made along with their mirror images.
+        for turn, each in enumerate(filters[: len(filters) // 2 + 1] if is_round else filters):
+            if (found := factors(each)) is None:
+                out[:, scale, turn] = self._unfactored(data, each, wanted, cells)
+                continue
+            turns = [turn]
+            if is_round and 0 < 2 * turn < len(filters):
+                turns.append(len(filters) - turn)
+            source = self._middle(blurred, found.shape, cells)
+            if found.line is not None:
+                source = correlate(source, found.line)
+            if turn == 0 or not is_round:
+                mean = separable(source, *found.envelope, self.stride)
+            if "envelope" in wanted:
+                out[:, scale, turns, wanted.index("envelope")] = mean[:, None]
+            taps = found.down, found.across
+            quadrature(source, *taps, self.stride, mean, form, slots[turns], planes)
+
+    def _unfactored(
+        self, data: np.ndarray, each: Gabor, wanted: tuple[str, ...], cells: tuple[int, ...]
+    ) -> np.ndarray:
+        def response(phase: str) -> np.ndarray:
+            taps = kernels(each)[phase]
+            full = correlate(self._middle(data, taps.shape, cells), taps)
+            return full[:, :: self.stride, :: self.stride]
+
+        if wanted[0] in NORMS:
+            return norm_of(response("even"), response("odd"), wanted[0])[:, None]
+        return np.stack([response(phase) for phase in wanted], 1)
+
+    def _middle(
+        self, data: np.ndarray, taps: tuple[int, ...], cells: tuple[int, ...]
+    ) -> np.ndarray:
+        """The part of `data` that a filter of this shape reads."""
+        needed = ((count - 1) * self.stride + size for count, size in zip(cells, taps, strict=True))
+        rows, columns = (
+            slice((have - need) // 2, (have + need) // 2)
+            for have, need in zip(data.shape[1:], needed, strict=True)
+        )
+        return data[:, rows, columns]
