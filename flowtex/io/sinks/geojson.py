@@ -78,7 +78,7 @@ def _needs(info: ResultInfo) -> fmt.Needs:
     """Both depend on how ragged the regions are. This allows a corner for every 30 pixels."""
     area = Box.of(info.shape).area
     point = 40 if fmt.on_a_map(info.placement) else 16
-    return fmt.Needs(120_000_000 + 2_000 * sum(info.shape[-2:]), 1_000_000 + area * point // 30)
+    return fmt.Needs(60_000_000 + 2_000 * sum(info.shape[-2:]), 1_000_000 + area * point // 30)
 
 
 def _tail(seal: str) -> bytes:

@@ -21,7 +21,7 @@ from flowtex.io.sinks.windows import TILE, Spool, largest_label, pyramid, walk, 
 _CLASSIC_LIMIT = 4_000_000_000
 """Bytes of tiles above which 32-bit offsets will not do."""
 _GDAL_METADATA, _GDAL_NODATA = 42112, 42113
-_GDAL_MEMORY = 120_000_000
+_GDAL_MEMORY = 60_000_000
 
 
 class _Tiles:
