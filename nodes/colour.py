@@ -8,6 +8,8 @@ from pydantic import Field
 
 from flowtex import Channels, Dims, FlowtexError, Planes, Samples, Value, node
 
+from .filters.passes import mix
+
 Colours = Annotated[xr.DataArray, Dims("channel", "y", "x")]
 
 
@@ -36,10 +38,10 @@ def normalise(image: Planes, levels: Value) -> Planes:
         out keeps a mostly empty image from being scaled by nothing.
     """
     black, white = (np.float32(levels.variables[name].data) for name in ("black", "white"))
-    data = np.maximum(image.data, black)
-    if black:
-        data -= black
-    data /= white - black
+    # Dividing, unlike multiplying by an inverse, gives the same bits for 8-bit and 12-bit copies.
+    data = (image.data - black if black else image.data) / (white - black)
+    if data.min() < 0:
+        np.maximum(data, 0, out=data)
     return image.copy(deep=False, data=data)
 
 
@@ -69,9 +71,8 @@ def luminance(
     first = image.isel(channel=0, drop=True)
     if _is_grey(image):
         return first
-    red, green, blue = np.moveaxis(image.data, -3, 0)
-    r, g, b = np.float32(weights)
-    return first.copy(deep=False, data=r * red + g * green + b * blue)
+    sums = [mix(image.data[index], np.array([weights])) for index in np.ndindex(first.shape[:-2])]
+    return first.copy(deep=False, data=np.reshape(sums if sums[1:] else sums[0], first.shape))
 
 
 @node
@@ -82,9 +83,8 @@ def colour_opponents(image: Colours) -> Colours:
     """
     if _is_grey(image):
         return _named(image.data, "WB")
-    red, green, blue = image.data
-    data = np.stack([red - green, blue - (red + green) / 2, (red + green + blue) / 3])
-    return _named(data, "RG", "BY", "WB")
+    weights = np.array([[1, -1, 0], [-1 / 2, -1 / 2, 1], [1 / 3, 1 / 3, 1 / 3]])
+    return _named(mix(image.data, weights), "RG", "BY", "WB")
 
 
 @node

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from pydantic import AfterValidator, Field
 
-from flowtex import Dims, Features, FlowtexError, Planes, node
+from flowtex import Dims, Features, FlowtexError, node
 from flowtex.errors import suggest
 
 
@@ -19,6 +19,7 @@ def _power_of_two(step: int) -> int:
 
 
 Step = Annotated[int, Field(ge=1, le=256), AfterValidator(_power_of_two)]
+Raster = Annotated[xr.DataArray, Dims(..., "y", "x", labels=None)]
 Part = Annotated[xr.DataArray, Dims(..., "scale?", "y", "x")]
 Weights = dict[str, Annotated[float, Field(ge=0)]]
 Axes = tuple[tuple[str, tuple[object, ...]], ...]
@@ -26,8 +27,10 @@ Axes = tuple[tuple[str, tuple[object, ...]], ...]
 
 
 @node(grid=lambda step: step)
-def resample(image: Planes, *, step: Step = 1) -> Planes:
+def resample(image: Raster, *, step: Step = 1) -> Raster:
     """Move to another grid: by block means to a coarser one, bilinearly to a finer one.
+
+    Labels take the nearest cell's id.
 
     step
         The side of a cell, in pixels: a power of two.

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
+from numba import njit
 
-from flowtex import Labels, Plane, Scores, node
+from flowtex import Labels, Plane, Scores, Window, node
 
 
 class Decision(NamedTuple):
@@ -13,8 +14,79 @@ class Decision(NamedTuple):
     confidence: Plane
 
 
-@node(grid=1)
-def argmax(scores: Scores) -> Decision:
-    """The class with the highest score at each pixel, and that score, at full resolution."""
-    labels = scores["class"].data.astype(np.uint16)[scores.data.argmax(0)]
-    return Decision(*(xr.DataArray(a, dims=("y", "x")) for a in (labels, scores.data.max(0))))
+@node(halo=1, refine=True)
+def argmax(scores: Scores, *, window: Window) -> Decision:
+    """The class with the highest score at each pixel, and that score, at full resolution.
+
+    Labels are the ids in the `class` coordinate; of equal scores the first wins. Scores on a coarse
+    grid count as interpolated bilinearly, but that work is done only along borders, so many
+    classes cost little.
+    """
+    data = np.ascontiguousarray(scores.data, np.float32).view()
+    data.flags.writeable = False  # One compiled signature, whoever calls.
+    winner, best = np.zeros(data.shape[1:], np.int32), data[0].copy()
+    _compete(data, winner, best)
+    step = window.step
+    if step > 1:
+        shape = (np.array(winner.shape) - 1) * step
+        fine = np.empty(shape, np.int32), np.empty(shape, np.float32)
+        fractions = (np.arange(step) + (1 - step % 2) / 2) / step
+        _refine(data, winner, best, fractions.astype(np.float32), *fine)
+        winner, best = fine
+    # The fine cells start at the first coarse centre, which lies in the halo.
+    first, (height, width) = step - step // 2, (np.array(data.shape[1:]) - 2) * step
+    inside = np.s_[first : first + height, first : first + width]
+    ids = scores["class"].data if "class" in scores.coords else np.arange(1, len(data) + 1)
+    labels = ids.astype(np.uint16 if ids.max() < 2**16 else np.uint32).take(winner[inside])
+    return Decision(*(xr.DataArray(each, dims=("y", "x")) for each in (labels, best[inside])))
+
+
+@njit(nogil=True, cache=True)
+def _compete(scores: np.ndarray, winner: np.ndarray, best: np.ndarray) -> None:
+    classes, height, width = scores.shape
+    for y in range(height):
+        for rival in range(1, classes):
+            for x in range(width):
+                score, leading, leader = scores[rival, y, x], best[y, x], winner[y, x]
+                winner[y, x] = np.int32(rival) if score > leading else leader
+                best[y, x] = score if score > leading else leading
+
+
+@njit(nogil=True, cache=True)
+def _refine(
+    scores: np.ndarray,
+    winner: np.ndarray,
+    best: np.ndarray,
+    fractions: np.ndarray,
+    fine_winner: np.ndarray,
+    fine_best: np.ndarray,
+) -> None:
+    """Fill the square between every four neighbouring centres.
+
+    Bilinear weights are never negative, so a class that wins all four corners wins the square.
+    """
+    classes, height, width = scores.shape
+    step = len(fractions)
+    for y in range(height - 1):
+        for x in range(width - 1):
+            k = winner[y, x]
+            agreed = k == winner[y, x + 1] == winner[y + 1, x] == winner[y + 1, x + 1]
+            # The first corner's winner is nowhere below this, so lower rivals need no look.
+            floor = min(
+                best[y, x], scores[k, y, x + 1], scores[k, y + 1, x], scores[k, y + 1, x + 1]
+            )
+            first = True
+            for rival in range(k if agreed else 0, k + 1 if agreed else classes):
+                a, b = scores[rival, y, x], scores[rival, y, x + 1]
+                c, d = scores[rival, y + 1, x], scores[rival, y + 1, x + 1]
+                if max(a, b, c, d) < floor:
+                    continue
+                for dy in range(step):
+                    left, right = a + fractions[dy] * (c - a), b + fractions[dy] * (d - b)
+                    row = np.uintp(y * step + dy)
+                    for dx in range(step):
+                        score = left + fractions[dx] * (right - left)
+                        column = np.uintp(x * step + dx)
+                        if first or score > fine_best[row, column]:
+                            fine_winner[row, column], fine_best[row, column] = rival, score
+                first = False

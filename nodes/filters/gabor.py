@@ -62,7 +62,7 @@ def gabor(
         The planes of the `phase` dim. `envelope` is the local mean under e, eq 2's a.
     truncate
         Where the filters end, in sigmas. Against endless ones, a response is off by at most 1.5%
-        of the image's largest value at 3, and by 0.2% at 5.
+        of the image's largest value at 3, and by 0.5% at 5.
     """
     if len(set(phases)) < len(phases):
         raise FlowtexError(f"`phases` names one twice: {', '.join(phases)}")

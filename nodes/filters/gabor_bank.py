@@ -6,11 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
+from flowtex import FlowtexError
+
 from .gabor_design import Gabor, factors, kernels
 from .passes import L1, L2, PAIR, correlate, quadrature, separable
 from .smoothing import blur, reach
 
 NORMS = {"l1": L1, "l2": L2}
+MAX_SIGMA = 128
+"""In cells, along the bars."""
 
 
 def norm_of(even: np.ndarray, odd: np.ndarray, norm: str) -> np.ndarray:
@@ -27,6 +31,18 @@ class Bank:
     aspect: float
     truncate: float
     stride: int = 1
+
+    def __post_init__(self) -> None:
+        if min(self.wavelengths) < 2:
+            raise FlowtexError(
+                f"a wavelength spans only {min(self.wavelengths):.3g} cells of its input's grid, "
+                "and under 2 it aliases. Lengthen it, or give it a finer input"
+            )
+        if (sigma := max(self.wavelengths) * self.width / self.aspect) > MAX_SIGMA:
+            raise FlowtexError(
+                f"an envelope's sigma would be {sigma:,.0f} cells, and the limit is {MAX_SIGMA}. "
+                "Put `pyramid` ahead of it, which runs long wavelengths on coarse grids"
+            )
 
     def filters(self, wavelength: float) -> list[Gabor]:
         shape = self.width * wavelength, self.aspect, self.truncate, self.stride

@@ -265,6 +265,16 @@ def correlate(data: np.ndarray, taps: np.ndarray) -> np.ndarray:
     return out.reshape(*data.shape[:-2], *shape)
 
 
+def mix(data: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Weighted sums of the planes of `(plane, y, x)`, one for each row of `weights`."""
+    source, starts, pitch = _flat(data)
+    out = np.empty((len(weights), *data.shape[1:]), np.float32)
+    for row, total in zip(weights, out, strict=True):
+        used = np.flatnonzero(row)
+        _sparse(source, starts[:1], pitch, starts[used], row[used].astype(np.float32), total[None])
+    return out
+
+
 def quadrature(
     data: np.ndarray,
     down: np.ndarray,

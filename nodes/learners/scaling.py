@@ -1,53 +1,74 @@
-"""Putting features on a common scale."""
+"""Putting features on a common scale. Each plane is scaled by its own statistics."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import numpy as np
 import xarray as xr
 from pydantic import Field
 
-from flowtex import Planes, Samples, Value, node
+from flowtex import FlowtexError, Planes, Samples, Value, node
+from flowtex.errors import suggest
 
 FLAT = 1e-5
 """A plane that varies by less than this share of its level holds only rounding noise."""
 
 
-def _moments(features: Samples) -> Value:
-    mean = features.data.mean(-1, dtype=np.float64)
-    spread = features.data.std(-1, dtype=np.float64)
-    return _line(features, mean, spread)
-
-
 def _line(features: xr.DataArray, origin: np.ndarray, spread: np.ndarray) -> xr.Dataset:
     """The map (x - origin) * gain, under which a flat plane is 0."""
-    varies = spread > FLAT * np.maximum(abs(origin), 0.1)
+    # A filter's response to a flat image is noise about 0, so the level is never taken under 0.01.
+    varies = spread > FLAT * np.maximum(abs(origin), 0.01)
     gain = np.divide(1, spread, np.zeros(np.shape(spread)), where=varies)
     dims = features.dims[:-1]
     return xr.Dataset({"origin": (dims, np.float32(origin)), "gain": (dims, np.float32(gain))})
 
 
-def _scaled(features: xr.DataArray, line: xr.Dataset) -> np.ndarray:
-    data = features.data - line["origin"].data[..., None, None]
-    data *= line["gain"].data[..., None, None]
-    return data
-
-
-def _weighted(features: xr.DataArray, data: np.ndarray) -> xr.DataArray:
+def _scaled(
+    features: xr.DataArray, line: xr.Dataset, finish: Callable[[np.ndarray, float], object]
+) -> xr.DataArray:
+    """Apply `line`, then `finish(plane, weight)` in place, while each plane is in the cache."""
+    origin, gain = line.variables["origin"].data, line.variables["gain"].data
+    if origin.shape != features.shape[:-2]:
+        raise FlowtexError(f"it was fitted on {origin.shape} planes, not {features.shape[:-2]}")
+    weights = np.ones(origin.shape, np.float32)
     if "weight" in features.coords:
-        data *= features["weight"].data[:, None, None]
+        weights *= features["weight"].data
+    source, data = features.data, np.empty(features.shape, np.float32)
+    for index in np.ndindex(origin.shape):
+        plane = np.subtract(source[index], origin[index], out=data[index])
+        plane *= gain[index]
+        finish(plane, weights[index])
     return features.copy(deep=False, data=data)
 
 
-@node(fit=_moments)
+def _moments(features: Samples) -> Value:
+    samples = features.data
+    return _line(features, samples.mean(-1, dtype=np.float64), samples.std(-1, dtype=np.float64))
+
+
+@node(fit=_moments, scratch=0)
 def standardise(features: Planes, moments: Value) -> Planes:
-    """Give each plane mean 0 and standard deviation 1, or its weight if it comes from `stack`."""
-    return _weighted(features, _scaled(features, moments))
+    """Give each plane a mean of 0 and a standard deviation of 1. A flat plane becomes 0.
+
+    After `stack`, the standard deviation is the feature's weight.
+    """
+    return _scaled(features, moments, lambda z, weight: weight == 1 or np.multiply(z, weight, z))
 
 
-@node(fit=_moments)
+@node(fit=_moments, scratch=0)
 def softmax_scale(features: Planes, moments: Value) -> Planes:
-    """Squash each plane into (0, 1): 1 / (1 + exp(-(x - mean) / std)), times its weight."""
-    return _weighted(features, 0.5 + 0.5 * np.tanh(0.5 * _scaled(features, moments)))
+    """Squash each plane into (0, 1), as the SOM paper does: 1 / (1 + exp(-(x - mean) / std)).
+
+    After `stack`, the range runs up to the feature's weight. A flat plane lies in the middle.
+    """
+
+    def squash(z: np.ndarray, weight: float) -> None:
+        z *= 0.5
+        np.tanh(z, out=z)  # The logistic function in a form that cannot overflow.
+        z += 1
+        z *= weight / 2
+
+    return _scaled(features, moments, squash)
 
 
 def _extremes(
@@ -56,6 +77,10 @@ def _extremes(
     shared: tuple[str, ...] = ("orientation",),
     percentile: Annotated[float, Field(gt=50, le=100)] = 100.0,
 ) -> Value:
+    known = {*features.dims[:-1], "orientation"}
+    for dim in shared:
+        if dim not in known:
+            raise FlowtexError(f"`shared` cannot hold '{dim}' here. {suggest(dim, known)}")
     low, high = np.percentile(features.data, [100 - percentile, percentile], axis=-1)
     axes = tuple(features.get_axis_num(dim) for dim in shared if dim in features.dims)
     low = np.broadcast_to(low.min(axes, keepdims=True), low.shape)
@@ -66,7 +91,16 @@ def _extremes(
     return _line(features, low, high - low)
 
 
-@node(fit=_extremes)
+@node(fit=_extremes, scratch=0)
 def rescale(features: Planes, ranges: Value) -> Planes:
-    """Stretch each plane to [0, 1], clipping what falls outside."""
-    return features.copy(deep=False, data=_scaled(features, ranges).clip(0, 1))
+    """Stretch each plane to [0, 1], clipping what falls outside. A flat plane becomes 0.
+
+    Weights from `stack` have no effect here, but their coordinate is passed on.
+
+    shared
+        The dims along which planes share one range, so that they stay comparable. `orientation`
+        also works after `stack`. Scales are always fitted apart.
+    percentile
+        What becomes 1, in percent; 100 less this becomes 0.
+    """
+    return _scaled(features, ranges, lambda z, _: z.clip(0, 1, out=z))
