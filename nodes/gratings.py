@@ -22,16 +22,16 @@ def simple_cells(
 ) -> Planes:
     """Even Gabor responses as contrasts that saturate, eq 3: s = l / (l + C), with l = r / a.
 
-    `bank` comes from `gabor` with `envelope: true`, which gives the local mean a. The cells of
-    phase 0 and of phase pi never fire together, so one plane holds both: the first as positive
-    values and the second as negative ones. Where the image is black, neither fires.
+    `bank` is a `gabor` with `phases: [even, envelope]`, which are r and the local mean a. The
+    cells of phase 0 and of phase pi never fire together, so one plane holds both: the first as
+    positive values and the second as negative ones. Where the image is black, neither fires.
 
     semi_saturation
         C, the contrast at which a cell gives half its greatest response.
     """
-    phases = list(bank["phase"].data)
+    phases = list(bank.get_index("phase"))
     if "even" not in phases or "envelope" not in phases:
-        raise FlowtexError("simple cells need the local mean: give `gabor` `envelope: true`")
+        raise FlowtexError(f"this needs the phases even and envelope of `gabor`, and got {phases}")
     cells = bank.isel(phase=0, drop=True)
     out = np.empty(cells.shape, np.float32)
     _saturate(
@@ -45,7 +45,7 @@ def simple_cells(
 
 
 @njit(nogil=True, cache=True, error_model="numpy")
-def _saturate(bank: np.ndarray, even: int, envelope: int, c: float, out: np.ndarray) -> None:
+def _saturate(bank: np.ndarray, even: int, envelope: int, c: np.float32, out: np.ndarray) -> None:
     for plane in range(len(out)):
         r, a, s = bank[plane, even], bank[plane, envelope], out[plane]
         for p in range(len(s)):
@@ -102,8 +102,8 @@ def _taps(wavelength: float, theta: float) -> np.ndarray:
 def _fire(
     cells: np.ndarray,
     taps: np.ndarray,
-    ratio: float,
-    floor: float,
+    ratio: np.float32,
+    floor: np.float32,
     extremes: np.ndarray,
     out: np.ndarray,
 ) -> None:
@@ -127,7 +127,7 @@ def _fire(
 
 
 @njit
-def _level(m: np.ndarray, x: int, ratio: float, floor: float) -> float:
+def _level(m: np.ndarray, x: int, ratio: np.float32, floor: np.float32) -> np.float32:
     """Eq 4."""
     least = most = m[0, x]
     for n in range(1, _INTERVALS):

@@ -40,7 +40,9 @@ def group_units(
     products = codebook @ codebook.T
     apart = (np.diag(products)[:, None] + np.diag(products) - 2 * products).clip(0)
     weights = hits / hits.sum()
-    counts = [classes] if classes else range(2, max(min(most, np.count_nonzero(hits) - 1), 2) + 1)
+    # With a group for every unit that has hits, the silhouette would be perfect.
+    most = max(min(most, int(np.count_nonzero(hits)) - 1), 2)
+    counts = [classes] if classes else range(2, most + 1)
     groupings = [_k_means(apart, weights, count, seed) for count in counts]
     groups = max(groupings, key=lambda groups: _silhouette(np.sqrt(apart), weights, groups))
     rank = np.argsort(np.argsort(-np.bincount(groups, weights), kind="stable"))

@@ -1,0 +1,148 @@
+"""Connected regions, whole across blocks: a map, a reduce over block borders, and a map.
+
+Each fixed block is cut into its connected *pieces*, which are numbered through the whole image,
+block by block. Only pieces on a block's border can join others, so only those are remembered.
+"""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any, Literal
+
+import numpy as np
+import xarray as xr
+
+from flowtex import FlowtexError, Labels, Plane, Valid, Value, Window, node, reduce
+
+Neighbours = Literal[4, 8]
+
+_SIDES: dict[str, Any] = {"north": 0, "south": -1, "west": np.s_[:, 0], "east": np.s_[:, -1]}
+
+
+def _join(partials: Iterator[xr.Dataset], neighbours: Neighbours) -> xr.Dataset:
+    """Number the pieces and find which touch, holding the borders of one row of blocks."""
+    corners, counts, pieces, sizes, links = [], [0], [], [], [np.empty((2, 0), np.int64)]
+    numbered, above, above_ends = 0, np.empty(0), -1
+    for top, blocks in groupby(partials, lambda block: block.attrs["top"]):
+        before, before_ends = np.empty(0), -1
+        for block in blocks:
+            left, right, width = (block.attrs[key] for key in ("left", "right", "width"))
+            sides = {side: block[side].data.astype(np.int64) for side in _SIDES}
+            for side in sides.values():
+                side[0] += numbered
+            if before_ends < 0:
+                north, south = np.zeros((2, 2, width), np.int64)
+            north[:, left:right], south[:, left:right] = sides["north"], sides["south"]
+            if before_ends == left:
+                links.append(_touching(before, sides["west"], neighbours))
+            before, before_ends = sides["east"], right
+            corners.append((top, left))
+            pieces.append(block["piece"].data.astype(np.int64) + numbered)
+            sizes.append(block["cells"].data)
+            numbered += block.attrs["pieces"]
+            counts.append(numbered)
+        if above_ends == top:
+            links.append(_touching(above, north, neighbours))
+        above, above_ends = south, block.attrs["bottom"]
+    piece = np.concatenate(pieces)
+    region = _components(len(piece), piece.searchsorted(np.concatenate(links, axis=1)))
+    first = piece[np.unique(region, return_index=True)[1]][region]
+    return xr.Dataset(
+        {
+            "corner": (("block", "axis"), corners),
+            "pieces_before": ("block", counts[:-1]),
+            "border_piece": ("border", piece),
+            "first_piece": ("border", first),
+            "absorbed": ("join", piece[piece != first]),
+            "cells": ("border", np.bincount(region, np.concatenate(sizes))[region]),
+        }
+    )
+
+
+@reduce(combine=_join)
+def _borders(labels: Labels, valid: Valid, *, neighbours: Neighbours = 4, window: Window) -> Value:
+    ids, pieces = _pieces(labels, valid, neighbours)
+    cells = np.bincount(pieces.ravel())
+    outer = np.setdiff1d(np.concatenate([pieces[at] for at in _SIDES.values()]), [0])
+    sides = {
+        side: (("piece_and_label", f"along_{side}"), np.stack([pieces[at], ids[at]]))
+        for side, at in _SIDES.items()
+    }
+    return xr.Dataset(
+        {"piece": ("border", outer), "cells": ("border", cells[outer]), **sides},
+        attrs={**vars(window.box), "width": window.whole.right, "pieces": len(cells) - 1},
+    )
+
+
+@node(blockwise=True, fit=_borders, scratch=6)
+def connected_regions(
+    labels: Labels, valid: Valid, borders: Value, *, neighbours: Neighbours = 4, window: Window
+) -> Labels:
+    """A number of its own, from 1 with no gaps, for each connected region of one label.
+
+    Label 0 and no data belong to no region, and keep regions apart.
+
+    neighbours
+        4 joins pixels that share a side; 8 also those that share a corner.
+    """
+    _, pieces = _pieces(labels, valid, neighbours)
+    before, outer, rows = _block(borders, window, pieces.max())
+    first = np.arange(pieces.max() + 1) + before
+    first[outer] = borders["first_piece"].data[rows]
+    number = first - borders["absorbed"].data.searchsorted(first)
+    number[0] = 0
+    if number.max() >= 2**32:
+        raise FlowtexError("more than 4,294,967,295 regions. Smooth the labels first.")
+    return xr.DataArray(number.astype(np.uint32)[pieces], dims=("y", "x"))
+
+
+@node(blockwise=True, fit=_borders, scratch=6)
+def region_area(
+    labels: Labels, valid: Valid, borders: Value, *, neighbours: Neighbours = 4, window: Window
+) -> Plane:
+    """The area, in image pixels, of the connected region of one label that each pixel is in.
+
+    Label 0 and no data have area 0, and keep regions apart.
+
+    neighbours
+        4 joins pixels that share a side; 8 also those that share a corner.
+    """
+    _, pieces = _pieces(labels, valid, neighbours)
+    cells = np.bincount(pieces.ravel())
+    _, outer, rows = _block(borders, window, len(cells) - 1)
+    cells[outer] = borders["cells"].data[rows]
+    cells[0] = 0
+    return xr.DataArray((cells * window.step**2).astype(np.float32)[pieces], dims=("y", "x"))
+
+
+def _pieces(labels: Labels, valid: Valid, neighbours: Neighbours) -> tuple[np.ndarray, np.ndarray]:
+    """A block's labels, 0 at no data, and its connected pieces."""
+    from skimage.measure import label
+
+    ids = np.where(valid.data, labels.data, 0)
+    return ids, label(ids, background=0, connectivity=neighbours // 4)
+
+
+def _block(borders: xr.Dataset, window: Window, count: int) -> tuple[int, np.ndarray, slice]:
+    """The pieces before this block, its own border pieces, and their rows in `borders`."""
+    here = (borders["corner"].data == (window.box.top, window.box.left)).all(axis=1)
+    before = int(borders["pieces_before"].data[here].sum())  # A block of no data is not listed.
+    border_pieces = borders["border_piece"].data
+    rows = slice(*border_pieces.searchsorted([before, before + count], side="right"))
+    return before, border_pieces[rows] - before, rows
+
+
+def _touching(one: np.ndarray, other: np.ndarray, neighbours: Neighbours) -> np.ndarray:
+    """The pairs of pieces that meet across two facing lines of (piece, label)."""
+    facing = [(one, other)]
+    if neighbours == 8:
+        facing += [(one[:, 1:], other[:, :-1]), (one[:, :-1], other[:, 1:])]
+    pairs = [np.stack([a[0], b[0]])[:, (a[1] == b[1]) & (a[1] > 0)] for a, b in facing]
+    return np.unique(np.concatenate(pairs, axis=1), axis=1)
+
+
+def _components(count: int, links: np.ndarray) -> np.ndarray:
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    graph = coo_array((np.ones(links.shape[1], bool), tuple(links)), shape=(count, count))
+    return connected_components(graph, directed=False)[1]
