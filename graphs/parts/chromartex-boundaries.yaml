@@ -1,0 +1,35 @@
+# The colour BCS of ChromARTex's Figure 3. Each node runs once a scale.
+flowtex: 1
+description: The colour boundary contour system, from type 1 cells to completed boundaries
+params:
+  wavelengths: [2.5, 6, 24]
+  width: 0.2
+  orientations: 4
+  passes: 2
+inputs: [on, off]
+nodes:
+  # Simple cells, eqs 7 and 8. A response's sign stands for the pair of opposite polarity.
+  contrast: {use: arithmetic, in: {a: on, b: off}, with: {op: subtract}}
+  levels: {use: pyramid, in: contrast, with: {wavelengths: $wavelengths, cells: 8, max_step: 2}}
+  simple:
+    use: gabor
+    in: levels
+    with: {wavelengths: $wavelengths, width: $width, orientations: $orientations}
+
+  # Complex cells: the first layer joins the filters, the second the channels L-M, S-Y and I.
+  complex1: {use: magnitude, in: simple, with: {norm: l1}}
+  complex2: {use: fuse, in: complex1, with: {dim: channel, weights: [1, 1, 0.25]}}
+  real: {use: resample, in: complex2, with: {step: {per_scale: [2, 2, 4]}}}
+
+  # The loop starts from the real contours' own competition.
+  start: {use: competition, in: {contours: real}, with: {sigma: {per_scale: [4, 6, 8]}}}
+  loop:
+    use: chromartex-loop.yaml
+    in: {real: real, boundaries: start}
+    with: {sigma: {per_scale: [4, 6, 8]}, length: {per_scale: [16, 24, 32]}}
+    repeat: $passes
+    carry: {boundaries: boundaries}
+  web: {use: collapse, in: loop.boundaries, with: {dim: orientation, how: sum}}
+outputs:
+  simple: simple
+  boundaries: web

@@ -1,0 +1,140 @@
+"""The boundary contour system's loop: short-range competition and long-range cooperation.
+
+As in `gabor`, an orientation is the normal of a contour, in degrees from +x towards +y.
+"""
+
+import math
+from functools import lru_cache
+from typing import Annotated
+
+import numpy as np
+import xarray as xr
+from pydantic import Field
+
+from flowtex import Dims, FlowtexError, Pixels, node
+
+from .filters.passes import correlate
+from .filters.smoothing import blur, reach
+
+Contours = Annotated[xr.DataArray, Dims("orientation", "y", "x")]
+Positive = Annotated[float, Field(gt=0)]
+
+TRUNCATE = 3.0
+"""Where the competition's surround ends, in sigmas."""
+FAINT = 0.02
+"""A bipole's taps below this share of its largest are dropped."""
+THINNING = 4.0
+"""A completed contour fades to nothing where it is 1 / (1 + THINNING) below a cell beside it."""
+
+
+def _inside(data: np.ndarray, margin: int, down: int = 0, right: int = 0) -> np.ndarray:
+    height, width = data.shape[-2:]
+    return data[
+        ..., margin + down : height - margin + down, margin + right : width - margin + right
+    ]
+
+
+@node(
+    halo=lambda sigma: reach(sigma, TRUNCATE),
+    crops=True,
+    unused=lambda gain: () if gain else ("feedback",),
+    scratch=2.5,
+)
+def competition(
+    contours: Contours,
+    feedback: Contours | None = None,
+    *,
+    sigma: Pixels = 4.0,
+    tuning: Positive = 45.0,
+    decay: Positive = 0.04,
+    gain: Annotated[float, Field(ge=0)] = 0.2,
+) -> Contours:
+    """Hypercomplex cells: contours compete with their neighbours in position and orientation.
+
+    With u = contours + gain * feedback, and I its mean over nearby positions and orientations,
+    the result is [(u - I) / (decay + u + I)]+, between 0 and 1. A line's end has fewer rivals than
+    its middle, and so comes out stronger. Inputs must not be negative.
+
+    sigma
+        The standard deviation of the surround in position, in pixels.
+    tuning
+        That in orientation, in degrees.
+    decay
+        The contour strength below which the response fades.
+    gain
+        The weight of `feedback`, from `bipole`. With 0 that is never computed.
+    """
+    drive = contours.data if feedback is None else contours.data + gain * feedback.data
+    pooled = blur(drive, sigma, TRUNCATE)
+    angles = contours["orientation"].values
+    rivalry = np.exp(-0.5 * (((angles[:, None] - angles + 90) % 180 - 90) / tuning) ** 2)
+    rivalry = (rivalry / rivalry.sum(1, keepdims=True)).astype(np.float32)
+    out = np.empty(pooled.shape, np.float32)
+    for u, shares, result in zip(_inside(drive, reach(sigma, TRUNCATE)), rivalry, out, strict=True):
+        # A matrix product would round differently at different places in a tile.
+        surround = sum(share * plane for share, plane in zip(shares, pooled, strict=True))
+        np.divide(np.maximum(u - surround, 0), decay + abs(u + surround), out=result)
+    return xr.DataArray(out, contours.coords, contours.dims)
+
+
+def _lobe_reach(length: float) -> int:
+    return math.ceil(1.25 * length) + 1
+
+
+@lru_cache(64)
+def _lobe(length: float, flare: float, degrees: float) -> np.ndarray:
+    """One half of the receptive field of Figure 4. The other is its turn by 180 degrees."""
+    radius = _lobe_reach(length)
+    y, x = np.mgrid[-radius : radius + 1, -radius : radius + 1]
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    along, across = y * cos - x * sin, x * cos + y * sin
+    exponent = 2 * (along / length) ** 2 + 0.5 * (across / (0.5 + flare * abs(along))) ** 2
+    exponent[along < 1e-6] = np.inf
+    taps = np.exp(exponent.min() - exponent)
+    taps[taps < FAINT] = 0
+    return taps / taps.sum()
+
+
+@node(halo=lambda length: _lobe_reach(length) + 1, crops=True, scratch=1.5)
+def bipole(
+    boundaries: Contours,
+    *,
+    length: Annotated[Pixels, Field(gt=0)] = 16.0,
+    flare: Annotated[float, Field(ge=0, le=1)] = 0.12,
+    saturation: Positive = 0.02,
+) -> Contours:
+    """Bipole cells: fire where a contour lies on both sides, and so complete it inwards only.
+
+    Each of two lobes along the contour averages that orientation less the perpendicular one, so a
+    crossing contour blocks it. The result is [f(left) + f(right) - 1]+, where f(x) = [x]+ /
+    (saturation + [x]+) stays below 1: one lobe is never enough. It is then thinned across the
+    contour, or each pass through the loop would make lines wider.
+
+    length
+        The distance, in pixels, at which a lobe's weight has fallen to exp(-2).
+    flare
+        How fast a lobe widens: its standard deviation across is half a cell plus this share of
+        the distance along.
+    saturation
+        The input at which a lobe gives half its most.
+    """
+    count = boundaries.sizes["orientation"]
+    if count % 2:
+        raise FlowtexError(
+            f"each orientation needs a perpendicular one, so their number must be even, not {count}"
+        )
+    planes = []
+    for index, degrees in enumerate(boundaries["orientation"].values.tolist()):
+        support = boundaries.data[index] - boundaries.data[(index + count // 2) % count]
+        taps = _lobe(length, flare, degrees)
+        left, right = (np.maximum(correlate(support, z), 0) for z in (taps, taps[::-1, ::-1]))
+        fired = np.maximum(left / (saturation + left) + right / (saturation + right) - 1, 0)
+        planes.append(_thinned(fired, math.radians(degrees)))
+    return xr.DataArray(np.stack(planes), boundaries.coords, boundaries.dims)
+
+
+def _thinned(plane: np.ndarray, normal: float) -> np.ndarray:
+    down, right = round(math.sin(normal)), round(math.cos(normal))
+    beside = np.maximum(_inside(plane, 1, down, right), _inside(plane, 1, -down, -right))
+    middle = _inside(plane, 1)
+    return np.maximum(middle - THINNING * np.maximum(beside - middle, 0), 0)

@@ -1,0 +1,103 @@
+"""The feature contour system: colour spreads until it meets a boundary."""
+
+import math
+from typing import Annotated
+
+import numpy as np
+import xarray as xr
+from numba import njit
+from pydantic import Field
+
+from flowtex import Pixels, Plane, Planes, node
+
+Strength = Annotated[float, Field(ge=0)]
+
+
+def _contraction(spread: float) -> float:
+    """No plain sweep leaves more than this share of the error, wherever the boundaries lie."""
+    return 4 * spread**2 / (1 + 4 * spread**2)
+
+
+def _sweeps(spread: float, tolerance: float) -> int:
+    bound = _contraction(spread)
+    return math.ceil(math.acosh(1 / tolerance) / math.acosh(1 / bound)) if bound else 0
+
+
+@njit(nogil=True, cache=True, fastmath={"contract"})
+def _relax(
+    source: np.ndarray,
+    east: np.ndarray,
+    south: np.ndarray,
+    share: np.ndarray,
+    momenta: np.ndarray,
+    states: np.ndarray,
+) -> None:
+    """Chebyshev-accelerated Jacobi sweeps, each a cell short of the last on every side.
+
+    Sweep k overwrites `states[(k + 1) % 2]`. It runs one row behind sweep k - 1, so all sweeps
+    share one trip through memory.
+    """
+    height, width = source.shape
+    for front in range(1, height - 1):
+        for k in range(min(len(momenta), (front + 1) // 2)):
+            y, first, momentum = front - k, k + 1, momenta[k]
+            now, result = states[k % 2], states[(k + 1) % 2, y, first:]
+            above, below = now[y - 1, first:], now[y + 1, first:]
+            left, right = now[y, k:], now[y, first + 1 :]
+            up, down, back, on = (
+                south[y - 1, first:],
+                south[y, first:],
+                east[y, k:],
+                east[y, first:],
+            )
+            given, scale = source[y, first:], share[y, first:]
+            for x in range(width - 2 * first):
+                inflow = (
+                    up[x] * above[x] + down[x] * below[x] + back[x] * left[x] + on[x] * right[x]
+                )
+                result[x] += momentum * ((given[x] + inflow) * scale[x] - result[x])
+
+
+@node(halo=_sweeps, crops=True, scratch=4)
+def fill_in(
+    signal: Planes,
+    boundaries: Plane,
+    *,
+    spread: Annotated[Pixels, Field(le=256)] = 16.0,
+    blocking: Strength = 100.0,
+    threshold: Strength = 0.2,
+    tolerance: Annotated[float, Field(gt=0, lt=1)] = 0.01,
+) -> Planes:
+    """Diffuse each plane to its steady state, but not across boundaries.
+
+    Over the four neighbours, F = (X + sum P F') / (1 + sum P). The permeability between two cells
+    is P = spread^2 / (1 + blocking (Y + Y')), where Y is what `boundaries` has above `threshold`.
+    Nothing flows over the image's edge.
+
+    spread
+        The distance, in pixels, over which a signal falls to 1 / e where there is no boundary.
+    blocking
+        How strongly boundaries resist. 0 ignores them.
+    threshold
+        Boundaries up to this strength do not resist at all.
+    tolerance
+        The share of the starting error, X less the steady state, that may remain. The halo is
+        about 1.4 ln(2 / tolerance) spreads.
+    """
+    sweeps = _sweeps(spread, tolerance)
+    momenta = np.ones(sweeps, np.float32)
+    for k in range(1, sweeps):
+        momenta[k] = 1 / (1 - _contraction(spread) ** 2 * momenta[k - 1] / (2 if k == 1 else 4))
+    walls = blocking * np.maximum(boundaries.data - threshold, 0)
+    east, south = np.zeros((2, *walls.shape), np.float32)
+    east[:, :-1] = spread**2 / (1 + walls[:, :-1] + walls[:, 1:])
+    south[:-1] = spread**2 / (1 + walls[:-1] + walls[1:])
+    share = 1 / (1 + east + south + np.roll(east, 1, 1) + np.roll(south, 1, 0))
+    height, width = (size - 2 * sweeps for size in walls.shape)
+    out = np.empty((*signal.shape[:-2], height, width), np.float32)
+    for index in np.ndindex(signal.shape[:-2]):
+        source = np.array(signal.data[index], np.float32, order="C")
+        states = np.stack([source, source])
+        _relax(source, east, south, share, momenta, states)
+        out[index] = states[sweeps % 2, sweeps : sweeps + height, sweeps : sweeps + width]
+    return xr.DataArray(out, signal.coords, signal.dims)
