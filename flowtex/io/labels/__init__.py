@@ -49,7 +49,7 @@ def open_labels(
     else:
         ids = numbering.of_colours(colours)
     for n, mask in masks.items():
-        sources[n] = mask.numbered([ids[colour] for colour in mask.colours] or None)
+        sources[n] = mask.numbered([ids[colour] for colour in mask.colours])
     return [sources[n] for n in range(len(items))], numbering.legend
 
 

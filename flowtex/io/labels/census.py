@@ -69,12 +69,13 @@ def census(mask: RasterSource) -> np.ndarray:
     solid = len(area) - len(blends)
     # Where the fringe is most of the image, it is a speckled map: unless every grey is in use.
     thin = 2 * sum(area[value] for value in blends) < info.box.area
-    greys = info.dtype == np.uint8 and len(blends) > 128
+    greys = info.dtype == np.uint8 and mask.raster.palette is None and len(blends) > 128
     suspect = coloured or mask.location is not None
     if suspect and len(blends) >= max(FEWEST_BLENDS, solid + 1) and (thin or greys):
         raise FlowtexError(
             f"{info.name}: {len(blends)} of its {len(area)} {'colours' if coloured else 'values'} "
-            f"lie only along edges, so this mask was anti-aliased or saved with loss. {MEND}"
+            f"lie only along edges, so it is a photograph, or a mask that was anti-aliased or "
+            f"saved with loss. {MEND}"
         )
     return np.array(sorted(area), np.uint32)
 

@@ -151,7 +151,7 @@ def _in_pixels(
         degrees = max(-left, right) <= 180 and max(-top, bottom) <= 90
         source = crs or (LONGITUDE_LATITUDE if degrees else placement.crs)
         shapes, transform = _reprojected(name, shapes, source, placement.crs), placement.transform
-    elif not from_qupath and placement.unit is None and placement.transform != placement.base:
+    elif not from_qupath and placement.on_a_map:
         transform = placement.transform  # From a world file, which names no CRS.
     else:
         transform = placement.base

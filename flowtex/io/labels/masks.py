@@ -1,6 +1,5 @@
 """Label images: grey or indexed ids, or a colour for each class."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,9 +8,10 @@ import numpy as np
 
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
-from flowtex.io.image import Class, Colour, ImageInfo, Legend, Patch, Placement
+from flowtex.io.image import Class, Colour, ImageInfo, Legend, Patch, Placement, Source
 from flowtex.io.labels.census import MEND, census, codes
 from flowtex.io.sources import open_source
+from flowtex.io.sources.resampled import Nearest
 from flowtex.io.sources.source import RasterSource, digest, row_bands
 
 
@@ -43,25 +43,20 @@ class Mask:
                     legend[label] = Class(name, tuple(table[label, :3].tolist()))
         return legend
 
-    def numbered(self, ids: list[int] | None) -> "MaskSource":
-        """`ids` has one for each of `colours`, or is None if the mask holds ids already."""
-        source = self.source.info
-        table = None if ids is None else np.array([0, *ids], np.uint32)
-        largest = max(ids or [0]) if ids is not None else self.found.max(initial=0)
-        if self.source.raster.ours and ids is None:
-            largest = np.iinfo(source.dtype).max if source.dtype.kind == "u" else 2**32 - 1
-        info = replace(
-            self.image,
-            name=source.name,
-            channels=("labels",),
-            dtype=np.min_scalar_type(largest),
-            maskable=False,
-            chunk_bytes=source.chunk_bytes,
-            windowed=source.windowed,
-        )
-        return MaskSource(
-            self.source, info, np.insert(self.found, 0, 0) if ids is not None else None, table
-        )
+    def numbered(self, ids: list[int]) -> Source:
+        """The ids on the image's grid. `ids` has one for each of `colours`."""
+        stored = self.source.info
+        dtype = np.min_scalar_type(max(ids) if ids else self.found.max(initial=0))
+        if _is_result(self.source):
+            dtype = stored.dtype
+        info = replace(stored, channels=("labels",), dtype=dtype, maskable=False)
+        colours = np.insert(self.found, 0, 0) if ids else None
+        fine = MaskSource(self.source, info, colours, np.array([0, *ids], dtype))
+        height, width, placement = self.image.height, self.image.width, self.image.placement
+        coarse = replace(info, height=height, width=width, placement=placement)
+        if coarse.box == stored.box:
+            return replace(fine, info=coarse)
+        return Nearest.of(fine, coarse, (placement.base[4], placement.base[0]))
 
 
 def open_mask(labels: Any, image: ImageInfo | None) -> Mask:
@@ -78,9 +73,14 @@ def open_mask(labels: Any, image: ImageInfo | None) -> Mask:
         )
     if image:
         _check_fit(info, image)
-    # Speckle is true in a result, whose classes are on record.
-    trusted = source.raster.ours and len(info.channels) == 1 and info.dtype.kind == "u"
-    return Mask(source, image or info, np.empty(0, np.uint32) if trusted else census(source))
+    found = np.empty(0, np.uint32) if _is_result(source) else census(source)
+    return Mask(source, image or info, found)
+
+
+def _is_result(source: RasterSource) -> bool:
+    """Labels that flowtex wrote need no census: their classes are on record, their speckle true."""
+    info = source.info
+    return source.raster.ours and len(info.channels) == 1 and info.dtype.kind == "u"
 
 
 def _check_fit(labels: ImageInfo, image: ImageInfo) -> None:
@@ -95,9 +95,8 @@ def _check_fit(labels: ImageInfo, image: ImageInfo) -> None:
         )
     if labels.placement.crs and image.placement.crs:
         ours, theirs = _corners(image.placement, image.box), _corners(labels.placement, labels.box)
-        a, b, _, d, e, _ = image.placement.transform
         slack = 1 if labels.box != image.box else 0.51
-        if np.abs(ours - theirs).max() > slack * max(math.hypot(a, d), math.hypot(b, e)):
+        if np.abs(ours - theirs).max() > slack * max(image.placement.pixel_size):
             raise FlowtexError(
                 f"{labels.name} lies elsewhere on the map than {image.name}, or has another CRS. "
                 "Warp it onto the image's grid by nearest neighbour."
@@ -113,40 +112,27 @@ class MaskSource:
     mask: RasterSource
     info: ImageInfo
     colours: np.ndarray | None
-    ids: np.ndarray | None
-    """One for each of `colours`, which are sorted codes. Both are None if the mask holds ids."""
+    """Sorted codes, or None if the mask holds ids."""
+    ids: np.ndarray
+    """One for each of `colours`."""
 
     def fingerprint(self) -> str:
-        tables = [table.tolist() for table in (self.colours, self.ids) if table is not None]
-        return digest(self.mask.fingerprint(), self.info.box, self.info.placement.base, tables)
+        return digest(self.mask.fingerprint(), self.ids.tolist())
 
     def read(self, box: Box) -> Patch:
-        whole = self.mask.info.box
-        if whole == self.info.box:
-            return self._ids(self.mask.read(box))
-        across, _, _, _, down, _ = self.info.placement.base
-        ids = np.empty((1, *box.shape), self.info.dtype)
-        for part in box.tiles(max(1, int(2048 / max(across, down)))):
-            rows = _nearest(part.top, part.bottom, down, whole.bottom)
-            columns = _nearest(part.left, part.right, across, whole.right)
-            held = Box(int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1)
-            where = np.ix_(rows - held.top, columns - held.left)
-            pixels, valid = self.mask.read(held)
-            coarse = Patch(pixels[:, *where], None if valid is None else valid[where])
-            ids[:, *part.within(box)] = self._ids(coarse).pixels
-        return Patch(ids, None)
+        return self._ids(self.mask.read(box))
 
     def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
-        if self.mask.info.box == self.info.box:
-            return ((box, self._ids(patch)) for box, patch in self.mask.pieces(rows))
-        return ((box, self.read(box)) for box in row_bands(self.info.box, rows))
+        return ((box, self._ids(patch)) for box, patch in self.mask.pieces(rows))
 
     def _ids(self, patch: Patch) -> Patch:
-        values = codes(self.info.name, patch)
-        if self.colours is not None and self.ids is not None:
-            values = self.ids.astype(self.info.dtype)[np.searchsorted(self.colours, values)]
-        return Patch(values.astype(self.info.dtype, copy=False)[None], None)
-
-
-def _nearest(start: int, stop: int, step: float, size: int) -> np.ndarray:
-    return np.minimum((np.arange(start, stop) + 0.5) * step, size - 1).astype(int)
+        pixels, valid = patch
+        ids = np.empty(pixels.shape[1:], self.info.dtype)
+        # In bands, as a colour takes 20 bytes a pixel on its way to an id.
+        for box in row_bands(Box.of(ids.shape), 2**18 // ids.shape[1] + 1):
+            band = Patch(pixels[:, *box.slices], None if valid is None else valid[box.slices])
+            values = codes(self.info.name, band)
+            if self.colours is not None:
+                values = self.ids[np.searchsorted(self.colours, values)]
+            ids[box.slices] = values
+        return Patch(ids[None], None)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from flowtex.errors import FlowtexError, suggest
 from flowtex.io.image import Class, Colour, Legend
+from flowtex.io.sources.record import parse_colour
 
 
 class Numbering:
@@ -18,8 +19,7 @@ class Numbering:
         """Ids that some file gives as numbers, so no new colour or name may take them."""
         for label, line in names.items():
             if found := re.fullmatch(r"(.+?)[\s,;]+#([0-9a-fA-F]{6})", line):
-                red, green, blue = bytes.fromhex(found[2])
-                self.describe(label, Class(found[1], (red, green, blue)))
+                self.describe(label, Class(found[1], parse_colour(found[2])))
             else:
                 self.describe(label, Class(line))
         for label, known_class in known.items():

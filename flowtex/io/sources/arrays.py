@@ -18,6 +18,8 @@ from flowtex.io.sources.microscopy import UNITS
 from flowtex.io.sources.pyramid import choose_level
 from flowtex.io.sources.raster import Raster, band_names, check_size, picked
 
+LONGEST_COORDINATE = 10**7
+
 
 def open_array(name: str, image: Any, options: ReadOptions) -> Raster:
     dims = getattr(image, "dims", None)
@@ -75,13 +77,11 @@ def check_type(name: str, dtype: np.dtype) -> None:
 def with_coordinates(
     raster: Raster, axes: Axes, dims: Sequence[Any], coords: Any, attrs: Mapping[str, Any]
 ) -> Raster:
-    """`raster` with the band names, nodata and placement that xarray's conventions give it.
-
-    `coords` is an array's coordinates or a zarr group: anything that gives arrays by name.
-    """
+    """`raster` with the band names, nodata and placement that xarray's conventions give it."""
 
     def values(axis: int) -> np.ndarray:
-        return np.asarray(coords[dims[axis]][...]) if dims[axis] in coords else np.empty(0)
+        usable = dims[axis] in coords and coords[dims[axis]].size <= LONGEST_COORDINATE
+        return np.asarray(coords[dims[axis]][...]) if usable else np.empty(0)
 
     if len(axes.channels) == 1 and (names := values(axes.channels[0])).dtype.kind in "OTU":
         raster = replace(raster, bands=band_names(axes.count, names.tolist()))

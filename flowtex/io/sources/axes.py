@@ -84,12 +84,11 @@ def find_axes(
     if unpicked := [axis for axis in stack if shape[axis] > 1]:
         sizes = " and ".join(f"{names[axis]} ({shape[axis]})" for axis in unpicked)
         example = ",".join(f"{names[axis]}=0" for axis in unpicked)
-        as_channels = "".join(
-            role or ("c" if n in unpicked else "z") for n, role in enumerate(roles)
-        )
+        letters = "".join(role or ("c" if n in unpicked else "z") for n, role in enumerate(roles))
+        other = f", or if those are channels, say --axes {letters}" if len(unpicked) == 1 else ""
         raise FlowtexError(
             f"{name}: this is a stack along {sizes}, and flowtex reads 2-D images. Pick a plane "
-            f"with --plane {example}, or if those are channels, say --axes {as_channels}."
+            f"with --plane {example}{other}."
         )
     channels = tuple(axis for axis, role in enumerate(roles) if role == "c" and axis not in plane)
     return Axes(

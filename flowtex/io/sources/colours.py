@@ -1,6 +1,7 @@
 """From stored samples to the channels a viewer would show, and to where there is no data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -8,6 +9,10 @@ import numpy as np
 from flowtex.errors import FlowtexError, suggest
 from flowtex.io.image import Patch
 from flowtex.io.sources.raster import GREY, RGB, Raster, picked
+
+LARGEST_VALUE = np.float32(1e38)
+"""Beyond it lie the infinities, and the extremes that GIS tools use for no data."""
+CONVERTED_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,8 @@ class Reading:
             return cls(raster, colours + alpha, _named(names, chosen), chosen)
         if bands:
             colours = _choose(name, raster.bands, bands)
+            if raster.alpha in colours:  # GDAL marks any fourth band as alpha, near infrared too.
+                raster, alpha = replace(raster, alpha=None), ()
         elif sorted(raster.bands[n].lower() for n in colours) == sorted(RGB):
             colours = tuple(sorted(colours, key=lambda n: RGB.index(raster.bands[n].lower())))
             return cls(raster, colours + alpha, RGB)
@@ -76,13 +83,21 @@ class Reading:
         if raster.nodata:
             tests.append(~self._is_nodata(samples))
         if samples.dtype.kind == "f":
-            tests.append(np.isfinite(samples).all(axis=0))
-        if raster.palette is not None and raster.palette.shape[1] == 4:
-            tests.append((raster.palette[:, 3] > 0).take(samples[0], mode="clip"))
-        if self.chosen is not None:
-            samples = picked(self._converted(samples), self.chosen)
+            tests.append((np.abs(samples) < LARGEST_VALUE).all(axis=0))
+        if self._palette is not None and len(self._palette) == 4:
+            tests.append((self._palette[3] > 0)[samples[0]])
+        if self.chosen is not None:  # In parts, as conversions pass through wider types.
+            parts = np.array_split(samples, samples[0].size // CONVERTED_AT_ONCE + 1, axis=1)
+            samples = np.concat([picked(self._converted(part), self.chosen) for part in parts], 1)
         valid = np.logical_and.reduce(tests)
         return Patch(samples, None if valid.all() else valid)
+
+    @cached_property
+    def _palette(self) -> np.ndarray | None:
+        """`(colour, index)`, with black for any index past the file's own table."""
+        if (palette := self.raster.palette) is None:
+            return None
+        return np.pad(palette.T, ((0, 0), (0, max(0, 256 - len(palette)))))
 
     @property
     def _white(self) -> float:
@@ -106,8 +121,8 @@ class Reading:
 
     def _converted(self, samples: np.ndarray) -> np.ndarray:
         raster, white = self.raster, self._white
-        if raster.palette is not None:
-            return raster.palette.T[: 1 + max(self.chosen or ())].take(samples[0], 1, mode="clip")
+        if self._palette is not None:
+            return self._palette[:3].take(samples[0], axis=1)
         if raster.model == "inverted":
             samples = white - samples
         elif raster.model == "cmyk":

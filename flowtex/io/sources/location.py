@@ -10,6 +10,7 @@ from typing import IO, Any, Self
 
 from flowtex.errors import FlowtexError, suggest
 
+LARGEST_GAP = 4096
 VERSION_KEYS = ("ETag", "etag", "LastModified", "Last-Modified", "mtime", "created")
 """What object stores and web servers change when a file changes."""
 
@@ -35,7 +36,7 @@ class Location:
         if self.path:
             return self.path.is_dir()
         # Web servers need not list folders, so there only the name can tell.
-        return ".zarr" in self.address or (
+        return ".zarr/" in f"{self.address}/" or (
             not self.address.startswith("http") and self._remote().isdir(self.address)
         )
 
@@ -48,18 +49,31 @@ class Location:
         return self._remote().open(self.address, block_size=1 << 16, cache_type="blockcache")
 
     def ranges(self, spans: Sequence[tuple[int, int]]) -> Iterator[bytes]:
-        """The bytes at each `(offset, count)`. A remote store is asked for all of them at once."""
-        if self.path:
+        """The bytes at each `(offset, count)`."""
+        if not self.path:
+            yield from self._remote_ranges(spans)
+        elif spans:
             with self.open() as file:
                 for offset, count in spans:
                     file.seek(offset)
                     yield file.read(count)
-        elif spans:
-            starts, ends = [start for start, _ in spans], [sum(span) for span in spans]
-            for data in self._remote().cat_ranges([self.address] * len(spans), starts, ends):
-                if isinstance(data, Exception):
-                    raise data
-                yield data
+
+    def _remote_ranges(self, spans: Sequence[tuple[int, int]]) -> Iterator[bytes]:
+        """Each request costs a round trip, so neighbours share one and all go out at once."""
+        runs: list[list[tuple[int, int]]] = []
+        for span in spans:
+            if runs and 0 <= span[0] - sum(runs[-1][-1]) < LARGEST_GAP:
+                runs[-1].append(span)
+            else:
+                runs.append([span])
+        starts, ends = [run[0][0] for run in runs], [sum(run[-1]) for run in runs]
+        replies = self._remote().cat_ranges([self.address] * len(runs), starts, ends)
+        for run, start, end, data in zip(runs, starts, ends, replies, strict=True):
+            if isinstance(data, Exception):
+                raise data
+            if len(data) != end - start:
+                raise OSError("the server does not send byte ranges; download the file")
+            yield from (data[offset - start : offset - start + count] for offset, count in run)
 
     def version(self) -> list[tuple[Any, ...]]:
         """Facts that change whenever the file, or any file in the folder, does."""

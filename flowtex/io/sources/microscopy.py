@@ -1,12 +1,14 @@
 """Pixel size and channel names, as microscopes and slide scanners write them into a TIFF."""
 
 import re
+from typing import TYPE_CHECKING
 from xml.etree import ElementTree
-
-import tifffile
 
 from flowtex.io.image import Placement
 from flowtex.io.sources.raster import band_names
+
+if TYPE_CHECKING:
+    from tifffile import TiffFile
 
 UNITS = {
     "pm": "picometer",
@@ -24,26 +26,26 @@ COARSEST_MICROGRAPH = 20.0
 """Micrometres. Coarser resolution tags, such as 72 or 300 dpi, describe a print, not a specimen."""
 
 
-def microscope_placement(tiff: tifffile.TiffFile) -> Placement:
+def microscope_placement(tiff: "TiffFile") -> Placement:
     wide, tall, unit = _pixel_size(tiff)
     if not (wide > 0 and tall > 0 and unit):
         return Placement()
     return Placement((wide, 0.0, 0.0, 0.0, tall, 0.0), unit=unit)
 
 
-def channel_names(tiff: tifffile.TiffFile, count: int) -> tuple[str, ...]:
+def channel_names(tiff: "TiffFile", count: int) -> tuple[str, ...]:
     pixels = _ome_pixels(tiff)
     names = [] if pixels is None else [each.get("Name") for each in pixels.iterfind("{*}Channel")]
     return band_names(count, names) if len(names) == count else ()
 
 
-def _ome_pixels(tiff: tifffile.TiffFile) -> ElementTree.Element | None:
+def _ome_pixels(tiff: "TiffFile") -> ElementTree.Element | None:
     if tiff.series[0].kind != "ome" or not tiff.ome_metadata:
         return None
     return ElementTree.fromstring(tiff.ome_metadata).find("{*}Image/{*}Pixels")
 
 
-def _pixel_size(tiff: tifffile.TiffFile) -> tuple[float, float, str | None]:
+def _pixel_size(tiff: "TiffFile") -> tuple[float, float, str | None]:
     page = tiff.series[0].keyframe
     if (pixels := _ome_pixels(tiff)) is not None:
         wide = float(pixels.get("PhysicalSizeX", 0))

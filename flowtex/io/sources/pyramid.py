@@ -23,12 +23,6 @@ def scaled(placement: Placement, down: float, across: float) -> Placement:
     )
 
 
-def pixel_size(placement: Placement) -> tuple[float, float]:
-    """The height and width of a pixel."""
-    a, b, _, d, e, _ = placement.transform
-    return math.hypot(b, e), math.hypot(a, d)
-
-
 def choose_level(name: str, levels: Sequence[Placement], options: ReadOptions) -> int:
     """The level asked for, or the coarsest that is at least as fine as the size asked for."""
     if options.pixel_size is None:
@@ -39,12 +33,12 @@ def choose_level(name: str, levels: Sequence[Placement], options: ReadOptions) -
         return level
     if options.level is not None:
         raise FlowtexError(f"{name}: give --level or --pixel-size, not both.")
-    if levels[0].unit is None and levels[0].transform == levels[0].base:
+    if levels[0].unit is None and not levels[0].on_a_map:
         raise FlowtexError(
             f"{name}: the file states no pixel size, so --pixel-size cannot apply. "
             "For a pyramid, use --level."
         )
-    sizes = [max(pixel_size(level)) for level in levels]
+    sizes = [max(level.pixel_size) for level in levels]
     if not sizes[0] / CLOSE <= options.pixel_size < math.inf:
         raise FlowtexError(
             f"{name}: --pixel-size {options.pixel_size:g} is out of range. The finest is "

@@ -14,6 +14,7 @@ from flowtex.io.image import Legend, Placement
 MAX_PIXELS = 10**11
 MAX_PIXELS_AT_ONCE = 2 * 10**9
 MAX_BANDS = 1024
+LARGEST_WINDOWED_CHUNK = 4096**2
 
 GREY = ("grey",)
 RGB = ("red", "green", "blue")
@@ -55,6 +56,11 @@ class Raster:
     """Whether flowtex wrote it."""
     sidecars: tuple[str, ...] = ()
     """Other files that the pixels depend on."""
+
+    def stored_as(self, level: "Raster") -> "Raster":
+        """What is known of this image, with the samples of another level of its pyramid."""
+        storage = "height", "width", "dtype", "fetch", "chunk", "chunk_bytes", "windowed"
+        return replace(self, **{name: getattr(level, name) for name in storage})
 
 
 def band_names(count: int, given: Sequence[object] = ()) -> tuple[str, ...]:

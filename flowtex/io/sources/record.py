@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from flowtex.io.image import Class, Placement
+from flowtex.io.image import Class, Colour, Placement
 from flowtex.io.sources.raster import Raster
 
 
@@ -14,7 +14,9 @@ def with_record(raster: Raster, record: Mapping[str, Any] | None) -> Raster:
         return raster
     legend = dict(raster.legend)
     for label, name in record.get("classes", {}).items():
-        legend[int(label)] = replace(legend.get(int(label), Class(name)), name=name)
+        colour = record.get("colours", {}).get(label)
+        known = legend.get(int(label), Class(name)).colour
+        legend[int(label)] = Class(name, parse_colour(colour) if colour else known)
     placement = raster.placement
     if given := record.get("placement"):
         transform, base = tuple(given["transform"]), tuple(given["base"])
@@ -22,3 +24,8 @@ def with_record(raster: Raster, record: Mapping[str, Any] | None) -> Raster:
         if not placement.crs or placement.transform == transform:
             placement = Placement(transform, given["crs"], given["unit"], base)
     return replace(raster, placement=placement, legend=legend, ours=True)
+
+
+def parse_colour(code: str) -> Colour:
+    red, green, blue = bytes.fromhex(code.removeprefix("#"))
+    return red, green, blue

@@ -1,34 +1,34 @@
-"""An image at a pixel size that lies between the levels of its pyramid, or beyond them."""
+"""An image on a coarser grid than any that its file stores."""
 
 import math
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from flowtex.contract.window import Box
 from flowtex.io.image import ImageInfo, Patch, Source
-from flowtex.io.sources.pyramid import CLOSE, pixel_size, scaled
+from flowtex.io.sources.pyramid import CLOSE, scaled
 from flowtex.io.sources.source import digest, row_bands
 
-READ_AT_ONCE = 1024
+READ_AT_ONCE = 512
 """The side of the fine windows, which bounds memory however much the image shrinks."""
+
+Read = Callable[[Box], Patch]
 
 
 def at_pixel_size(fine: Source, size: float) -> Source:
     """`fine` with the whole number of pixels that is nearest to `size`, so its bounds are kept."""
     info = fine.info
-    tall, wide = pixel_size(info.placement)
+    tall, wide = info.placement.pixel_size
     if size / min(tall, wide) <= CLOSE:
         return fine
     height = max(1, round(info.height * min(tall / size, 1)))
     width = max(1, round(info.width * min(wide / size, 1)))
-    placement = scaled(info.placement, info.height / height, info.width / width)
-    side = max(READ_AT_ONCE, math.ceil(size / min(tall, wide)))
-    memory = info.chunk_bytes + 24 * side**2 * (len(info.channels) + 1)
-    return Resampled(
-        fine, replace(info, height=height, width=width, placement=placement, chunk_bytes=memory)
-    )
+    step = info.height / height, info.width / width
+    coarse = replace(info, height=height, width=width, placement=scaled(info.placement, *step))
+    return Resampled.of(fine, coarse, step)
 
 
 @dataclass(frozen=True)
@@ -37,35 +37,58 @@ class Resampled:
 
     fine: Source
     info: ImageInfo
+    step: tuple[float, float]
+    """Fine pixels to a coarse one, down and across."""
+
+    @classmethod
+    def of(cls, fine: Source, info: ImageInfo, step: tuple[float, float]) -> Source:
+        side, bands = max(READ_AT_ONCE, math.ceil(max(step))), len(info.channels) + 1
+        memory = fine.info.chunk_bytes + 24 * side**2 * bands
+        if not fine.info.windowed:
+            memory += 3 * side * fine.info.width * bands * info.dtype.itemsize
+        return cls(fine, replace(info, chunk_bytes=memory, windowed=fine.info.windowed), step)
 
     def fingerprint(self) -> str:
-        return digest(self.fine.fingerprint(), self.info.box)
+        return digest(self.fine.fingerprint(), type(self).__name__, self.info.box, self.step)
 
     def read(self, box: Box) -> Patch:
-        pixels = np.empty((len(self.info.channels), *box.shape), self.info.dtype)
-        valid = np.empty(box.shape, bool)
-        shrink = max(
-            self.fine.info.height / self.info.height, self.fine.info.width / self.info.width
-        )
-        for part in box.tiles(max(1, int(READ_AT_ONCE / shrink))):
-            pixels[:, *part.within(box)], valid[part.within(box)] = self._mean(part)
-        return Patch(pixels, None if valid.all() else valid)
+        return self._read(box, self.fine.read)
 
     def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
-        return ((box, self.read(box)) for box in row_bands(self.info.box, rows))
+        read = self.fine.read if self.info.windowed else _downwards(self.fine)
+        return ((box, self._read(box, read)) for box in row_bands(self.info.box, rows))
 
-    def _mean(self, box: Box) -> tuple[np.ndarray, np.ndarray]:
-        whole = self.fine.info
-        rows = np.arange(box.top, box.bottom + 1) * whole.height / self.info.height
-        columns = np.arange(box.left, box.right + 1) * whole.width / self.info.width
+    def _read(self, box: Box, read: Read) -> Patch:
+        pixels = np.empty((len(self.info.channels), *box.shape), self.info.dtype)
+        valid = np.empty(box.shape, bool)
+        for part in box.tiles(max(1, int(READ_AT_ONCE / max(self.step)))):
+            pixels[:, *part.within(box)], valid[part.within(box)] = self._part(part, read)
+        return Patch(pixels, None if valid.all() else valid)
+
+    def _part(self, box: Box, read: Read) -> tuple[np.ndarray, np.ndarray | bool]:
+        rows = np.arange(box.top, box.bottom + 1) * self.step[0]
+        columns = np.arange(box.left, box.right + 1) * self.step[1]
         held = Box(int(rows[0]), int(columns[0]), math.ceil(rows[-1]), math.ceil(columns[-1]))
-        pixels, valid = self.fine.read(held)
+        pixels, valid = read(held & self.fine.info.box)
         if valid is None:
-            valid = np.ones(held.shape, bool)
+            valid = np.ones(pixels.shape[1:], bool)
         both = np.concat([np.where(valid, pixels, 0), valid[None]], dtype=np.float32)
         both = _shrunk(_shrunk(both, rows).swapaxes(1, 2), columns).swapaxes(1, 2)
         mean = both[:-1] / np.maximum(both[-1], 0.25)
         return mean if self.info.dtype.kind == "f" else np.rint(mean), both[-1] >= 0.5
+
+
+class Nearest(Resampled):
+    """For labels, which have no mean: each pixel takes the id under its centre."""
+
+    def _part(self, box: Box, read: Read) -> tuple[np.ndarray, np.ndarray | bool]:
+        whole = self.fine.info
+        rows = (np.arange(box.top, box.bottom) + 0.5) * self.step[0]
+        columns = (np.arange(box.left, box.right) + 0.5) * self.step[1]
+        rows = np.minimum(rows, whole.height - 1).astype(int)
+        columns = np.minimum(columns, whole.width - 1).astype(int)
+        held = Box(int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1)
+        return read(held).pixels[:, rows - held.top][:, :, columns - held.left], True
 
 
 def _shrunk(data: np.ndarray, edges: np.ndarray) -> np.ndarray:
@@ -75,6 +98,29 @@ def _shrunk(data: np.ndarray, edges: np.ndarray) -> np.ndarray:
     for offset in range(math.ceil((stops - starts).max()) + 1):
         row = np.floor(starts) + offset
         share = (np.minimum(row + 1, stops) - np.maximum(row, starts)).clip(0) / (stops - starts)
+        share[share < 1e-6] = 0  # Rounding in the edges must not reach for a row outside.
         taken = data.take((row - int(edges[0])).astype(int), axis=1, mode="clip")
         total += taken * share.astype(np.float32)[:, None]
     return total
+
+
+def _downwards(source: Source) -> Read:
+    """Windows out of `pieces`, for a caller that never goes back up."""
+    pieces = source.pieces(READ_AT_ONCE)
+    held: deque[tuple[Box, Patch]] = deque()
+
+    def read(box: Box) -> Patch:
+        while not held or held[-1][0].bottom < box.bottom:
+            held.append(next(pieces))
+        while held[0][0].bottom <= box.top:
+            held.popleft()
+        pixels = np.empty((len(source.info.channels), *box.shape), source.info.dtype)
+        valid = np.ones(box.shape, bool)
+        for band, patch in held:
+            if (shared := band & box).area:
+                pixels[:, *shared.within(box)] = patch.pixels[:, *shared.within(band)]
+                if patch.valid is not None:
+                    valid[shared.within(box)] = patch.valid[shared.within(band)]
+        return Patch(pixels, valid)
+
+    return read

@@ -66,17 +66,18 @@ class RasterSource:
             raster.placement,
             raster.chunk_bytes,
             raster.windowed,
+            in_memory=self.location is None,
         )
 
     def fingerprint(self) -> str:
         if self.location is None:
-            content = hashlib.sha256()
-            rows = max(1, 2**22 // self.info.width)
+            info, content = self.info, hashlib.sha256()
+            rows = max(1, 2**22 // info.width)
             for _, (pixels, valid) in self.pieces(rows):
                 content.update(np.ascontiguousarray(pixels).data)
                 content.update(b"" if valid is None else np.packbits(valid).tobytes())
                 content.update(b"|")
-            return digest(self.info, content.digest())
+            return digest(info.box, info.channels, info.dtype.str, content.digest())
         files = [self.location, *map(Location.of, self.raster.sidecars)]
         with self._guard():
             return digest(self.recipe.arguments[1:], [file.version() for file in files])

@@ -1,5 +1,6 @@
 """Zarr: OME-Zarr 0.4 and 0.5, xarray's layout, and plain arrays."""
 
+import base64
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -15,10 +16,8 @@ from flowtex.io.sources.arrays import with_coordinates
 from flowtex.io.sources.axes import Axes, find_axes
 from flowtex.io.sources.location import Location
 from flowtex.io.sources.pyramid import choose_level, scaled
-from flowtex.io.sources.raster import Raster, band_names, check_size, picked
+from flowtex.io.sources.raster import LARGEST_WINDOWED_CHUNK, Raster, band_names, check_size, picked
 from flowtex.io.sources.record import with_record
-
-LARGEST_CHUNK = 4096**2
 
 
 def open_zarr(location: Location, options: ReadOptions) -> Raster:
@@ -40,15 +39,20 @@ def open_zarr(location: Location, options: ReadOptions) -> Raster:
             return _multiscale(name, group, options)
         node = _only_image(name, group)
     dims = _dims(node)
-    record = group.attrs.get("flowtex") if isinstance(group, zarr.Group) else None
+    group = group if isinstance(group, zarr.Group) else None
+    record: Any = None if group is None else group.attrs.get("flowtex")
     roles = dims
     if record and dims:  # The planes of a result are channels, as they are in its TIFF.
         roles = [dim if dim in ("y", "x", *options.plane) else "c" for dim in dims]
     axes = find_axes(name, node.shape, roles, options)
     raster = _raster(name, node, axes)
     if dims:
-        coords = group if isinstance(group, zarr.Group) else {}
-        raster = with_coordinates(raster, axes, dims, coords, dict(node.attrs))
+        attrs: dict[str, Any] = dict(node.attrs)
+        wanted = [key for key in (*dims, attrs.get("grid_mapping", "spatial_ref")) if key]
+        coords = {
+            key: _inert(name, group[key]) for key in wanted if group is not None and key in group
+        }
+        raster = with_coordinates(raster, axes, dims, coords, attrs | _fill_value(node))
     raster = with_record(raster, record)
     choose_level(name, [raster.placement], options)
     return raster
@@ -71,6 +75,15 @@ def _dims(array: Any) -> Sequence[str] | None:
     return getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
 
 
+def _fill_value(array: zarr.Array) -> dict[str, Any]:
+    """xarray keeps nodata as the fill value in zarr 2, and in zarr 3 spells a float in base64."""
+    if array.metadata.zarr_format == 2:
+        return {} if array.fill_value is None else {"_FillValue": array.fill_value}
+    if isinstance(text := array.attrs.get("_FillValue"), str):
+        return {"_FillValue": np.frombuffer(base64.b64decode(text), "<f8")[0]}
+    return {}
+
+
 def _only_image(name: str, group: zarr.Group) -> zarr.Array:
     images = {key: array for key, array in group.arrays() if array.ndim > 1}
     if len(images) == 1:
@@ -83,7 +96,17 @@ def _only_image(name: str, group: zarr.Group) -> zarr.Array:
     )
 
 
+def _inert(name: str, array: zarr.Array) -> zarr.Array:
+    """Zarr 2 lets a store name `pickle` as its codec, and decoding would then run its code."""
+    if any(
+        getattr(codec, "codec_id", "") == "pickle" for codec in array.filters + array.compressors
+    ):
+        raise FlowtexError(f"{name}: it is stored with pickle, which flowtex never loads.")
+    return array
+
+
 def _raster(name: str, array: zarr.Array, axes: Axes) -> Raster:
+    _inert(name, array)
     chunk = min(array.chunks[axes.y], axes.height), min(array.chunks[axes.x], axes.width)
     check_size(name, axes.height, axes.width, axes.count, array.chunks)
 
@@ -94,7 +117,7 @@ def _raster(name: str, array: zarr.Array, axes: Axes) -> Raster:
         index[axes.channels[0]] = list(bands)
         return axes.arranged(array.oindex[tuple(index)])
 
-    windowed = math.prod(chunk) <= LARGEST_CHUNK
+    windowed = math.prod(chunk) <= LARGEST_WINDOWED_CHUNK
     # Zarr decodes several chunks at a time, each held both encoded and decoded.
     at_once = min(zarr.config.get("async.concurrency"), array.nchunks)
     memory = 2 * at_once * math.prod(array.chunks) * array.dtype.itemsize
@@ -126,14 +149,9 @@ def _multiscale(name: str, group: Any, options: ReadOptions) -> Raster:
     level = choose_level(name, placements, options)
 
     array = group[datasets[level]["path"]]
+    raster = full.stored_as(_raster(name, array, replace(axes, shape=array.shape)))
     labels = [channel.get("label") for channel in ome.get("omero", {}).get("channels", ())]
-    return replace(
-        _raster(name, array, replace(axes, shape=array.shape)),
-        bands=band_names(axes.count, labels),
-        placement=placements[level],
-        legend=full.legend,
-        ours=full.ours,
-    )
+    return replace(raster, bands=band_names(axes.count, labels), placement=placements[level])
 
 
 def _legend(described: Mapping[str, Any]) -> Legend:

@@ -1,0 +1,72 @@
+"""What a TIFF's tags say of its samples: their colour model, alpha, palette and nodata."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import tifffile
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffPage
+
+from flowtex.errors import FlowtexError
+from flowtex.io.sources.location import Location
+from flowtex.io.sources.raster import RGB, Raster, band_names
+
+JPEG = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
+
+
+def with_tags(location: Location, raster: Raster, page: TiffPage) -> Raster:
+    count, alpha, premultiplied = len(raster.bands), None, False
+    names = list(raster.bands)
+    if count == page.samplesperpixel:
+        for band, extra in enumerate(page.extrasamples, count - len(page.extrasamples)):
+            if extra != EXTRASAMPLE.UNSPECIFIED and alpha is None and band > 0:
+                alpha, premultiplied = band, extra == EXTRASAMPLE.ASSOCALPHA
+                names = list(band_names(count - 1))
+                names.insert(band, "alpha")
+        if page.photometric == PHOTOMETRIC.RGB and count > 3:
+            names[:3] = RGB
+    nodata, bits = page.tags.valueof("GDAL_NODATA"), page.bitspersample
+    return replace(
+        raster,
+        bands=tuple(names),
+        model=_model(location, page),
+        bits=bits if isinstance(bits, int) and raster.dtype.kind in "bu" else None,
+        palette=_palette(page),
+        lossy=page.compression in JPEG,
+        alpha=alpha,
+        premultiplied=premultiplied,
+        nodata=(float(nodata.replace(",", ".")),) if nodata else (),
+    )
+
+
+def _model(location: Location, page: TiffPage) -> Any:
+    """What the samples are once the codec has done its own conversions."""
+    if "PhotometricInterpretation" not in page.tags:
+        return "plain"
+    if page.compression == COMPRESSION.APERIO_JP2000_YCBC:
+        # YCbCr whatever the tag says, which the codec converts only if chroma is subsampled.
+        (start,) = location.ranges([(max(page.dataoffsets), 47)])
+        return "ycbcr" if start.startswith(b"\xff\x4f\xff\x51") and start[46] == 1 else "plain"
+    match page.photometric:
+        case PHOTOMETRIC.MINISBLACK | PHOTOMETRIC.RGB | PHOTOMETRIC.PALETTE | PHOTOMETRIC.MASK:
+            return "plain"
+        case PHOTOMETRIC.MINISWHITE:
+            return "inverted"
+        case PHOTOMETRIC.SEPARATED:
+            return "cmyk" if page.samplesperpixel - len(page.extrasamples) == 4 else "plain"
+        case PHOTOMETRIC.YCBCR:
+            converted = page.compression in tifffile.TIFF.IMAGE_COMPRESSIONS
+            return "plain" if converted and page.planarconfig == 1 else "ycbcr"
+    space = getattr(page.photometric, "name", page.photometric)
+    raise FlowtexError(f"{location.name}: its colour space is {space}. Convert it to RGB or grey.")
+
+
+def _palette(page: TiffPage) -> np.ndarray | None:
+    """In 8 bits, if that is all it holds: writers store them as they are, or times 256 or 257."""
+    if page.photometric != PHOTOMETRIC.PALETTE or page.colormap is None:
+        return None
+    colours = page.colormap.T
+    if colours.max() < 256:
+        return colours.astype(np.uint8)
+    deep = (colours % 256).any() and (colours % 257).any()
+    return colours if deep else (colours >> 8).astype(np.uint8)

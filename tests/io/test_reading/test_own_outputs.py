@@ -1,0 +1,61 @@
+"""What flowtex writes, it reads back: as an image, and as labels with their classes and place."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from rasterio.crs import CRS
+
+from flowtex.io import sinks
+from flowtex.io.image import Class, ImageInfo, Placement, ResultInfo
+from flowtex.io.labels import open_labels
+
+LEGEND = {
+    1: Class('rock & "roll" <é>', (200, 0, 0)),
+    2: Class("b", (0, 9, 0)),
+    7: Class("c", (0, 0, 1)),
+}
+PLACES = {
+    "nowhere": Placement(),
+    "map": Placement((2, 0, 5e5, 0, -2, 4e6), CRS.from_epsg(32633).to_wkt(), "meter"),
+    "slide": Placement((2, 0, 0, 0, 2, 0), None, "micrometer", (4, 0, 0, 0, 4, 0)),
+}
+
+
+def write(path, data, dims, **facts):
+    info = ResultInfo("result", dims, data.shape, data.dtype, **facts)
+    sinks.write(path, info, lambda box: data[..., *box.slices])
+    return path
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("suffix", ["png", "tif", "ome.tif", "zarr", "ome.zarr", "geojson"])
+def test_labels(tmp_path, suffix, place):
+    ids = np.random.default_rng(0).choice(np.array([0, 1, 2, 7], "u2"), (20, 30))
+    placement = PLACES[place]
+    path = write(tmp_path / f"a.{suffix}", ids, ("y", "x"), legend=LEGEND, placement=placement)
+    image = ImageInfo("image", 20, 30, ("grey",), ids.dtype, placement=placement)
+    (labels,), legend = open_labels([(path, image if suffix == "geojson" else None)])
+    assert_array_equal(labels.read(image.box).pixels[0], ids)
+    assert {n: each.name for n, each in legend.items()} == {n: c.name for n, c in LEGEND.items()}
+    assert legend == LEGEND or (suffix, place) == ("geojson", "map")
+    assert_allclose(labels.info.placement.transform, placement.transform)
+    assert labels.info.placement.base == placement.base
+
+
+@pytest.mark.parametrize("place", ["nowhere", "map"])
+@pytest.mark.parametrize("suffix", ["tif", "ome.tif", "zarr", "ome.zarr"])
+def test_a_stack_of_floats_is_an_image_with_a_channel_for_each_plane(
+    tmp_path, read, noise, suffix, place
+):
+    data = noise(2, 3, 20, 30, dtype="float32")
+    data[..., :5] = np.nan
+    dims = "scale", "orientation", "y", "x"
+    pixels, valid, _ = read(write(tmp_path / f"a.{suffix}", data, dims, placement=PLACES[place]))
+    assert_array_equal(pixels, data.reshape(6, 20, 30))
+    assert_array_equal(valid, np.isfinite(data[0, 0]))
+
+
+def test_many_speckled_clusters_are_not_taken_for_blur(tmp_path, noise):
+    path = write(tmp_path / "a.png", noise(40, 40).astype("u2"), ("y", "x"))
+    (labels,), _ = open_labels([(path, None)])
+    assert_array_equal(labels.read(labels.info.box).pixels[0], noise(40, 40))
