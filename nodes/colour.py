@@ -22,7 +22,7 @@ def _value_range(
         # Percentiles that are samples scale exactly with the data, and interpolated ones do not.
         black = min(np.percentile(values, 100 - percentile, method="lower"), black)
         lit = values[values > black]
-        white = np.percentile(lit, percentile, method="higher") if lit.size else black + white
+        white = np.percentile(lit, percentile, method="higher") if lit.size else abs(black) or white
     return xr.Dataset({"black": black, "white": white})
 
 

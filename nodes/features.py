@@ -24,6 +24,8 @@ Part = Annotated[xr.DataArray, Dims(..., "scale?", "y", "x")]
 Weights = dict[str, Annotated[float, Field(ge=0)]]
 Axes = tuple[tuple[str, tuple[object, ...]], ...]
 """A part's dims other than y and x, each with its coordinate."""
+Inherited = tuple[tuple[float, int, int], ...]
+"""The weight, group and turn of each feature of a part that is itself a stack."""
 
 
 @node(grid=lambda step: step)
@@ -48,7 +50,7 @@ def stack(*, weights: Weights | None = None, step: Step | None = None, **parts: 
 
     The result has four coordinates. `feature` holds names such as `energy[scale=4,orientation=45]`
     and `weight` the weights. Features that differ only in orientation share a `group`, and `turn`
-    is the index of that orientation, or -1.
+    is the index of that orientation, or -1. An input that is itself a stack keeps all three.
 
     weights
         A factor for each named input; 1 for the others. An input with weight 0 is left out, and
@@ -63,34 +65,43 @@ def stack(*, weights: Weights | None = None, step: Step | None = None, **parts: 
     kept = {name: part for name, part in parts.items() if weights.get(name, 1)}
     if not kept:
         raise FlowtexError("there is nothing to stack: give an input a weight above 0")
-    coords = _coordinates(tuple((n, weights.get(n, 1.0), _axes(p)) for n, p in kept.items()))
+    coords = _coordinates(
+        tuple((n, weights.get(n, 1.0), _axes(p), _inherited(p)) for n, p in kept.items())
+    )
     data = np.empty((coords.sizes["feature"], *next(iter(kept.values())).shape[-2:]), np.float32)
     start = 0
     for name, part in kept.items():
         stop = start + int(np.prod(part.shape[:-2]))
-        weight = np.float32(weights.get(name, 1))
-        np.multiply(part.data, weight, out=data[start:stop].reshape(part.shape))
+        np.multiply(part.data, weights.get(name, 1), out=data[start:stop].reshape(part.shape))
         start = stop
     return xr.DataArray(data, coords, ("feature", "y", "x"))
 
 
 def _axes(part: xr.DataArray) -> Axes:
-    return tuple((str(dim), tuple(part.get_index(dim))) for dim in part.dims[:-2])
+    return tuple((str(dim), tuple(part.get_index(dim).tolist())) for dim in part.dims[:-2])
+
+
+def _inherited(part: xr.DataArray) -> Inherited:
+    names = ("weight", "group", "turn")
+    if not all(name in part.coords for name in names):
+        return ()
+    return tuple(zip(*(part[name].data.tolist() for name in names), strict=True))
 
 
 @lru_cache(64)
-def _coordinates(parts: tuple[tuple[str, float, Axes], ...]) -> xr.Coordinates:
+def _coordinates(parts: tuple[tuple[str, float, Axes, Inherited], ...]) -> xr.Coordinates:
     names, weights, groups, turns = [], [], [], []
     seen: dict[object, int] = {}
-    for part, weight, axes in parts:
+    for part, weight, axes, inherited in parts:
         for place in itertools.product(*(range(len(values)) for _, values in axes)):
             index = {dim: i for (dim, _), i in zip(axes, place, strict=True)}
             words = ",".join(f"{dim}={_word(values[index[dim]])}" for dim, values in axes)
             names.append(f"{part}[{words}]" if words else part)
-            weights.append(weight)
-            turns.append(index.pop("orientation", -1))
-            groups.append(seen.setdefault((part, *index.values()), len(seen)))
-    others = {"weight": np.float32(weights), "group": groups, "turn": turns}
+            earlier, group, turn = inherited[index.pop("feature")] if inherited else (1, 0, -1)
+            weights.append(weight * earlier)
+            turns.append(index.pop("orientation", turn))
+            groups.append(seen.setdefault((part, group, *index.values()), len(seen)))
+    others = {"weight": np.array(weights, np.float32), "group": groups, "turn": turns}
     return xr.Coordinates({"feature": names} | {n: ("feature", v) for n, v in others.items()})
 
 

@@ -27,14 +27,15 @@ def argmax(scores: Scores, *, window: Window) -> Decision:
     winner, best = np.zeros(data.shape[1:], np.int32), data[0].copy()
     _compete(data, winner, best)
     step = window.step
+    height, width = ((size - 2) * step for size in data.shape[1:])
     if step > 1:
-        shape = (np.array(winner.shape) - 1) * step
+        shape = (height + step, width + step)
         fine = np.empty(shape, np.int32), np.empty(shape, np.float32)
         fractions = (np.arange(step) + (1 - step % 2) / 2) / step
         _refine(data, winner, best, fractions.astype(np.float32), *fine)
         winner, best = fine
     # The fine cells start at the first coarse centre, which lies in the halo.
-    first, (height, width) = step - step // 2, (np.array(data.shape[1:]) - 2) * step
+    first = step - step // 2
     inside = np.s_[first : first + height, first : first + width]
     ids = scores["class"].data if "class" in scores.coords else np.arange(1, len(data) + 1)
     labels = ids.astype(np.uint16 if ids.max() < 2**16 else np.uint32).take(winner[inside])

@@ -42,8 +42,7 @@ class Passes(NamedTuple):
     dealt: np.ndarray
 
 
-@intrinsic
-def _weigh(
+def _weighted_sums(
     _: Any, source: Any, start: Any, offsets: Any, taps: Any, out: Any, targets: Any, count: Any
 ) -> Any:
     """out[targets[m] + x] = sum over t of taps[m, t] * source[start + offsets[t] + x], x < count.
@@ -105,6 +104,9 @@ def _weigh(
                 blocks(lanes)
 
     return signature, emit
+
+
+_weigh: Any = intrinsic(_weighted_sums)
 
 
 @kernel
@@ -171,7 +173,7 @@ def _quadrature(
             top = min(top, height - passes.band)
             _down(passes, plane, top)
             for y in range(top, top + passes.band):
-                # parts[:4] are real by real, real by imaginary, imaginary by real, and the rest.
+                # parts[2 * m + n] is part m of `down` and part n of `across`; 0 is real.
                 for m in range(2):
                     start = (2 * (y - top) + m) * dealt.shape[1]
                     targets = (2 * m * part, (2 * m + 1) * part)
@@ -236,10 +238,18 @@ def _laid_out(
     rows = _aligned(4, stride * run)
     y, x = np.flatnonzero(banded.any(0)), np.flatnonzero(across.any(0))
     passes = Passes(
-        *(source, starts, pitch, stride, band),
-        *(y * pitch, banded.take(y, 1)),
-        *(x % stride * run + x // stride, across.take(x, 1)),
-        *(span, rows, rows if stride == 1 else _aligned(*rows.shape)),
+        source=source,
+        starts=starts,
+        pitch=pitch,
+        stride=stride,
+        band=band,
+        down_offsets=y * pitch,
+        down=banded.take(y, 1),
+        across_offsets=x % stride * run + x // stride,
+        across=across.take(x, 1),
+        span=span,
+        rows=rows,
+        dealt=rows if stride == 1 else _aligned(*rows.shape),
     )
     return passes, (len(starts), height, width)
 

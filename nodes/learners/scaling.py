@@ -37,7 +37,7 @@ def _scaled(
     for index in np.ndindex(origin.shape):
         plane = np.subtract(source[index], origin[index], out=data[index])
         plane *= gain[index]
-        finish(plane, weights[index])
+        finish(plane, float(weights[index]))
     return features.copy(deep=False, data=data)
 
 
