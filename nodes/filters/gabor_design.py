@@ -51,8 +51,9 @@ class Gabor:
 
     @property
     def skip(self) -> int:
-        """The distance between taps. With `blur`, it keeps aliases under 2e-4."""
-        return 1 if self.stride > 1 else max(int(min(self.sigma, 0.56 * self.wavelength) / 4), 1)
+        """The distance between taps. With `blur`, it keeps aliases near 1e-3."""
+        unit = min(self.sigma, 0.56 * self.wavelength) / 3.1
+        return 1 if self.stride > 1 else max(int(unit), 1)
 
     @property
     def blur(self) -> float:
@@ -121,8 +122,8 @@ def _line_step(gabor: Gabor) -> np.ndarray | None:
     """Of the accurate lines that weaken the wave least, the one with the fewest taps."""
     slope = int(np.sign(gabor.covariance[0, 1]))
     lines = {}
-    for dy, dx in itertools.product(STEPS, STEPS):
-        step = gabor.skip * np.array([dy, slope * dx])
+    for skip, dy, dx in itertools.product({1, gabor.skip}, STEPS, STEPS):
+        step = skip * np.array([dy, slope * dx])
         along, rest = _split(gabor, step)
         if rest.min() < gabor.sigma**2 / 2:
             continue
