@@ -57,6 +57,8 @@ class Node:
     combine: Callable[..., xr.Dataset] = add
     installed: bool = field(default=False, init=False)
     """Whether it came through an entry point, so that every worker has its own copy."""
+    standard: bool = field(default=False, init=False)
+    """Whether it ships with flowtex, whose own tests check it."""
     source_digest: str | None = field(default=None, init=False)
     """Of its package or plugin as it was imported. None for a node made in a notebook or script."""
 

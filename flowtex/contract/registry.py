@@ -119,6 +119,7 @@ def _load_installed() -> None:
                 for node in _defined_in(module):
                     node.installed = getattr(module, node.name, None) is node
                     node.source_digest = source
+                    node.standard = bool(entry.dist and entry.dist.name == "flowtex")
     _report_clashes()
 
 

@@ -3,7 +3,10 @@
 import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, get_args, get_type_hints
+
+from pydantic import ConfigDict, TypeAdapter
 
 from flowtex.contract.ports import VALIDITY, Dims, Mark, Value
 from flowtex.contract.window import Window
@@ -31,6 +34,10 @@ class Parameter:
     annotation: Any
     default: Any
 
+    @property
+    def adapter(self) -> TypeAdapter[Any]:
+        return _adapter(self)
+
     def marked(self, mark: Mark) -> bool:
         return any(part is mark for part in _parts(self.annotation))
 
@@ -44,6 +51,11 @@ class Signature:
     outputs: dict[str, Port]
     window: str | None
     """The argument that wants the `Window`."""
+
+
+@cache
+def _adapter(parameter: Parameter) -> TypeAdapter[Any]:
+    return TypeAdapter(parameter.annotation, config=ConfigDict(allow_inf_nan=False))
 
 
 def _parts(annotation: Any) -> Iterator[Any]:

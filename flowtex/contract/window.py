@@ -55,6 +55,9 @@ class Box:
     def grown(self, margin: int) -> "Box":
         return Box(self.top - margin, self.left - margin, self.bottom + margin, self.right + margin)
 
+    def moved(self, down: int, right: int) -> "Box":
+        return Box(self.top + down, self.left + right, self.bottom + down, self.right + right)
+
     def refined(self, factor: int) -> "Box":
         """The same area on a grid `factor` times finer."""
         return Box(self.top * factor, self.left * factor, self.bottom * factor, self.right * factor)

@@ -14,7 +14,7 @@ from flowtex.contract.node import Node
 from flowtex.errors import FlowtexError
 from flowtex.graph import archive, document
 from flowtex.graph.flatten import flatten
-from flowtex.graph.graph import Graph
+from flowtex.graph.graph import TRAINING_LABELS, Graph
 from flowtex.io.image import Class, Legend
 from flowtex.version import VERSION
 
@@ -45,6 +45,11 @@ class Model:
     legend: Legend = field(default_factory=dict)
     expects: Mapping[str, Expects] = field(default_factory=dict)
     """By input. Empty until trained."""
+
+    def gives_classes(self, output: str) -> bool:
+        """Whether an output's ids can be the trained classes, as opposed to clusters."""
+        uses = self.graph.needed_for(self.graph.select([output]).values())
+        return any(TRAINING_LABELS in use.inputs.values() for use in uses)
 
 
 def to_bytes(model: Model) -> bytes:
@@ -79,7 +84,8 @@ def read(path: Path, settings: Mapping[str, Any]) -> Model:
         if header["format"] > FORMAT:
             raise FlowtexError(
                 f"{path}: this model is in format {header['format']}, from flowtex "
-                f"{header['flowtex']}; flowtex {VERSION} reads up to format {FORMAT}. Upgrade flowtex."
+                f"{header['flowtex']}; flowtex {VERSION} reads up to format {FORMAT}. "
+                "Upgrade flowtex."
             )
         learned = dict(zip((Slot(*s) for s in header["slots"]), archive.unpack(path), strict=True))
         legend = TypeAdapter(dict[int, Class]).validate_python(header["classes"])

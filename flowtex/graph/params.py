@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from flowtex.contract.ports import SCALES
 from flowtex.contract.signature import Parameter
@@ -84,7 +83,7 @@ def validated(parameter: Parameter, setting: Setting, owner: str) -> Any:
 def checked(parameter: Parameter, value: Any, where: str) -> Any:
     """One value, converted to the parameter's type."""
     try:
-        result = adapter(parameter).validate_python(value)
+        result = parameter.adapter.validate_python(value)
     except ValidationError as error:
         cause = error.errors()[0]["msg"].replace("Input should", "it should")
         if isinstance(value, dict) and len(value) == 1 and "scale" in str(*value):
@@ -95,8 +94,3 @@ def checked(parameter: Parameter, value: Any, where: str) -> Any:
         else:
             return result
     raise FlowtexError(f"{where}: {parameter.name} cannot be {value!r}: {cause}")
-
-
-@cache
-def adapter(parameter: Parameter) -> TypeAdapter[Any]:
-    return TypeAdapter(parameter.annotation, config=ConfigDict(allow_inf_nan=False))

@@ -1,5 +1,6 @@
 """What the engine knows of an image on its way in or out, whatever the format."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
@@ -24,6 +25,17 @@ class Placement:
     """The unit of `transform` as OME-Zarr names it (`micrometer`, `meter`); None means pixels."""
     base: Transform = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
     """Like `transform`, but into the file's full-resolution pixels, which QuPath counts in."""
+
+    @property
+    def on_a_map(self) -> bool:
+        """Whether `transform` gives map coordinates, which a file may have without naming a CRS."""
+        return bool(self.crs) or (self.unit is None and self.transform != self.base)
+
+    @property
+    def pixel_size(self) -> tuple[float, float]:
+        """A pixel's height and width, in `unit`."""
+        a, b, _, d, e, _ = self.transform
+        return math.hypot(b, e), math.hypot(a, d)
 
     def of(self, box: Box, step: int) -> "Placement":
         """The placement of `box`, given in cells of a grid `step` times coarser."""
@@ -87,6 +99,8 @@ class ImageInfo:
     """Memory that one `read` needs beyond its result or, if not `windowed`, that `pieces` needs."""
     windowed: bool = True
     """Whether `read` is cheap. If not, the engine copies `pieces` into the cache once."""
+    in_memory: bool = False
+    """Whether it is an array from Python, which no task may carry."""
 
     @property
     def box(self) -> Box:
@@ -140,6 +154,19 @@ class ResultInfo:
     @property
     def labels(self) -> bool:
         return self.dtype.kind == "u"
+
+    def coordinates(self) -> dict[str, tuple[str, np.ndarray, dict[str, str]]]:
+        """`coords`, and `y` and `x` at pixel centres, each with its dim and attributes."""
+        a, b, c, d, e, f = self.placement.transform
+        units = {"units": self.placement.unit} if self.placement.unit else {}
+        if b or d:  # A turned grid has no coordinate along one axis.
+            a, c, e, f, units = 1, 0, 1, 0, {}
+        height, width = self.shape[-2:]
+        return {
+            **{name: (dim, np.asarray(values), {}) for name, (dim, values) in self.coords.items()},
+            "y": ("y", f + e * (np.arange(height) + 0.5), {"axis": "Y", **units}),
+            "x": ("x", c + a * (np.arange(width) + 0.5), {"axis": "X", **units}),
+        }
 
 
 Reader = Callable[[Box], np.ndarray]

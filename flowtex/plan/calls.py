@@ -70,7 +70,7 @@ def _presented(raster: xr.DataArray, dims: Dims) -> xr.DataArray:
         raster = raster.transpose(..., *named)
     # Other steps read the same memory.
     raster.data.flags.writeable = False
-    return raster
+    return raster.copy(deep=False)
 
 
 def _checked_value(value: Any) -> xr.Dataset:

@@ -15,7 +15,7 @@ def _middle_tile(side: int, shape: Shape) -> Box:
     return Box(row, column, row + 1, column + 1).refined(side) & extent(shape, 1)
 
 
-def _windows(
+def tile_windows(
     program: Program, specs: Mapping[Ref, Spec], side: int, shape: Shape
 ) -> dict[Ref, Box]:
     tile = _middle_tile(side, shape)
@@ -26,7 +26,7 @@ def _windows(
 
 def reach(program: Program, specs: Mapping[Ref, Spec], side: int) -> dict[Ref, int]:
     """How far beyond a tile each raster is needed, in image pixels."""
-    tile, boxes = _middle_tile(side, _ENDLESS), _windows(program, specs, side, _ENDLESS)
+    tile, boxes = _middle_tile(side, _ENDLESS), tile_windows(program, specs, side, _ENDLESS)
     return {ref: tile.top - box.top * specs[ref].step for ref, box in boxes.items()}
 
 
@@ -34,7 +34,7 @@ def redundancy(
     program: Program, specs: Mapping[Ref, Spec], side: int, shape: Shape = _ENDLESS
 ) -> float:
     """Numbers computed for a tile, over those that lie within it."""
-    boxes = _windows(program, specs, side, shape)
+    boxes = tile_windows(program, specs, side, shape)
     tile = boxes[program.targets[0]].refined(specs[program.targets[0]].step)
     tile = Box(0, 0, min(side, tile.shape[0]), min(side, tile.shape[1]))
     made = sum(specs[ref].planes * box.area for ref, box in boxes.items())
@@ -45,7 +45,7 @@ def peak_bytes(
     program: Program, specs: Mapping[Ref, Spec], side: int, shape: Shape = _ENDLESS
 ) -> int:
     """The most that a task holds at once: live rasters, padded copies, results and scratch."""
-    boxes = _windows(program, specs, side, shape)
+    boxes = tile_windows(program, specs, side, shape)
     live = {ref: specs[ref].cell_bytes * boxes[ref].area for ref in program.sources}
     peak = 2 * sum(live.values())
     for step in program.steps:

@@ -130,8 +130,8 @@ def _trimmed(step: Step, raster: xr.DataArray, made: Box) -> xr.DataArray:
     if raster.shape[-2:] != given.shape:
         raise FlowtexError(
             f"it returned {raster.shape[-2]} x {raster.shape[-1]} cells where {given.shape[0]} x "
-            f"{given.shape[1]} were due. A node keeps its window's size, unless it declares `crops` "
-            "or `coarsen`."
+            f"{given.shape[1]} were due. A node keeps its window's size, unless it declares "
+            "`crops` or `coarsen`."
         )
     return Held(raster, given).crop(made)
 

@@ -36,19 +36,12 @@ class Edge:
 class Lowering:
     """Adds steps node by node, running each on the probe to learn what the next one gets."""
 
-    def __init__(
-        self,
-        graph: Graph,
-        channels: Mapping[str, Sequence[str]],
-        learned: Mapping[Slot, xr.Dataset],
-    ) -> None:
+    def __init__(self, graph: Graph, probe: Probe, learned: Mapping[Slot, xr.Dataset]) -> None:
         self.steps: dict[str, Step] = {}
-        self.probe = Probe(channels, {})
-        self._graph, self._learned = graph, learned
-        self.edges = {
-            ref: Edge((self._add(Step(ref.name, "input")),))
-            for ref in (*map(Ref, graph.inputs), TRAINING_LABELS, VALID)
-        }
+        self.probe, self._graph, self._learned = probe, graph, learned
+        self.edges = {ref: Edge((ref,)) for ref in probe.values}
+        for ref in (*map(Ref, graph.inputs), TRAINING_LABELS, VALID):
+            self.edges[ref] = Edge((self._add(Step(ref.name, "input")),))
 
     def add_use(self, use: Use) -> None:
         node = use.node

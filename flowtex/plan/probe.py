@@ -9,56 +9,68 @@ from flowtex.contract.window import Window
 from flowtex.graph.graph import TRAINING_LABELS, Ref
 from flowtex.plan.calls import Values, blamed, finished
 from flowtex.plan.execute import Held, partial_of, rewrapped, run_step, value_of
-from flowtex.plan.steps import VALID, Spec, Step, extent
+from flowtex.plan.steps import VALID, Shape, Spec, Step, extent
 
-SHAPE = (16, 16)
+SIDE = 16
+Channels = Mapping[str, Sequence[str]]
+"""The channel names of each input."""
+
+
+def dummies(channels: Channels, side: int = SIDE) -> dict[str, xr.DataArray]:
+    noise = np.random.default_rng(0).random
+    return {
+        name: xr.DataArray(
+            noise((len(names), side, side), np.float32),
+            {"channel": list(names)},
+            ("channel", "y", "x"),
+        )
+        for name, names in channels.items()
+    }
 
 
 class Probe:
     """Takes steps in order. A value that is `known` is used in place of a dummy fit."""
 
-    def __init__(self, channels: Mapping[str, Sequence[str]], known: Values) -> None:
+    def __init__(self, images: Mapping[str, xr.DataArray], known: Values) -> None:
+        self.shape: Shape = next(iter(images.values())).shape[-2:]
         self.specs: dict[Ref, Spec] = {}
         self.values = dict(known)
-        self._held: dict[Ref, Held] = {}
-        self._channels = channels
+        self.held: dict[Ref, Held] = {}
+        self._images = images
 
     def run(self, step: Step) -> None:
-        whole = extent(SHAPE, step.step)
+        whole = extent(self.shape, step.step)
         if step.makes_value:
             if step.outputs[0] not in self.values:
                 self.values |= self._value(step)
             return
         if step.op == "input":
-            made = {Ref(step.name): Held(self._input(Ref(step.name)), whole)}
+            made = {Ref(step.name): Held(self._input(step), whole)}
         else:
-            made = run_step(step, self._held, whole, SHAPE, self.values, "a small dummy image")
-        self._held |= made
+            made = run_step(step, self.held, whole, self.shape, self.values, "a small dummy image")
+        self.held |= made
         self.specs |= {ref: Spec.of(held.raster, step.step) for ref, held in made.items()}
 
-    def _input(self, ref: Ref) -> xr.DataArray:
-        if ref == VALID:
-            return xr.DataArray(np.ones(SHAPE, bool), dims=("y", "x"))
-        if ref == TRAINING_LABELS:
-            return xr.DataArray(
-                np.indices(SHAPE, np.uint16)[1] * 2 // SHAPE[1] + 1, dims=("y", "x")
-            )
-        names = list(self._channels[ref.name])
-        noise = np.random.default_rng(0).random((len(names), *SHAPE), np.float32)
-        return xr.DataArray(noise, {"channel": names}, ("channel", "y", "x"))
+    def _input(self, step: Step) -> xr.DataArray:
+        if step.name == VALID.name:
+            return xr.DataArray(np.ones(self.shape, bool), dims=("y", "x"))
+        if step.name == TRAINING_LABELS.name:
+            halves = np.indices(self.shape, np.uint16)[1] * 2 // self.shape[1] + 1
+            return xr.DataArray(halves, dims=("y", "x"))
+        return self._images[step.name]
 
     def _value(self, step: Step) -> Values:
         if step.op == "reduce":
             assert step.node
-            whole = extent(SHAPE, step.grid)
-            block = {ref: self._held[ref].crop(whole) for ref in step.inputs.values()}
+            whole = extent(self.shape, step.grid)
+            block = {ref: self.held[ref].crop(whole) for ref in step.inputs.values()}
             partial = partial_of(step, block, Window(whole, step.grid, whole), self.values)
             assert partial is not None
             with blamed(step, "a small dummy image"):
                 return {Ref(step.name): finished(step.node.combined(iter([partial]), step.params))}
-        rows, columns = np.indices(SHAPE).reshape(2, 1, -1)
+        rows, columns = np.indices(self.shape).reshape(2, 1, -1)
         table = {}
         for ref in step.inputs.values():
-            raster, size = self._held[ref].raster, self.specs[ref].step
+            raster, size = self.held[ref].raster, self.specs[ref].step
             table[ref] = rewrapped(raster, raster.data[..., rows // size, columns // size])
         return value_of(step, table, self.values)

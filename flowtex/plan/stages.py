@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 
 import networkx as nx
 
@@ -44,8 +45,9 @@ def cut(
     cuts = _cut_points(steps, specs, flow.subgraph(live))
     level: dict[str, int] = {}
     for name, step in steps.items():
-        above = (*(() if step.op == "learner" else step.inputs.values()), *step.values.values())
-        level[name] = max((level[ref.name] + (ref.name in cuts) for ref in above), default=0)
+        above = (*step.inputs.values(), *step.values.values())
+        stored_above = cuts if step.op != "learner" else ()  # Samples come from the image itself.
+        level[name] = max((level[r.name] + (r.name in stored_above) for r in above), default=0)
     read = (ref for name in steps if name in live for ref in steps[name].inputs.values())
     stored = list(dict.fromkeys([*(ref for ref in read if ref.name in cuts), *outputs]))
     stages = []
@@ -89,7 +91,7 @@ def _cut_points(steps: Steps, specs: Mapping[Ref, Spec], flow: nx.DiGraph) -> se
 
 def default_tile(program: Program, specs: Mapping[Ref, Spec]) -> int:
     """The smallest tile that wastes little on halos, short of one that takes much memory."""
-    for side, larger in zip(TILES, TILES[1:], strict=False):
+    for side, larger in pairwise(TILES):
         if cost.redundancy(program, specs, side) <= TILE_REDUNDANCY:
             return side
         if cost.peak_bytes(program, specs, larger) > TILE_BYTES:

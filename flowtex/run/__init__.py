@@ -1,0 +1,1 @@
+"""Carrying out a plan: Dask tasks, the cache, sampling and training."""

@@ -1,0 +1,97 @@
+"""How to run, as opposed to what: the command line's options, as keyword arguments."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import dask.system
+from dask.utils import parse_bytes
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from flowtex.errors import FlowtexError, suggest
+from flowtex.io.image import ReadOptions
+from flowtex.run.progress import Progress
+
+CACHE_LIMIT = "20GB"
+
+
+def _listed(value: Any) -> Any:
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+def _paired(value: Any) -> Any:
+    return (
+        dict(part.partition("=")[::2] for part in _listed(value))
+        if isinstance(value, str)
+        else value
+    )
+
+
+Size = Annotated[int, BeforeValidator(parse_bytes), Field(ge=0)]
+Count = Annotated[int, Field(ge=1)]
+Index = Annotated[int, Field(ge=0)]
+Listed = BeforeValidator(_listed)
+
+_FORMS = {
+    "memory": "a size such as 2GB",
+    "cache_limit": "a size such as 20GB",
+    "roi": "X,Y,W,H in pixels, such as 0,0,512,512",
+    "range": "LOW,HIGH such as 0,4095",
+    "plane": "AXIS=INDEX such as z=3,t=0",
+}
+
+
+class Options(BaseModel):
+    """`docs/large-images.md` and `docs/inputs.md` explain each."""
+
+    model_config = ConfigDict(
+        frozen=True, arbitrary_types_allowed=True, coerce_numbers_to_str=True, allow_inf_nan=False
+    )
+
+    tile: Annotated[int, Field(ge=1, le=2**20)] | None = None
+    workers: Count = dask.system.CPU_COUNT
+    memory: Size | None = None
+    scheduler: Any = None
+    """`threads`, `processes`, an address or a `Client`. By default the active `Client`, if any."""
+    cache: bool | Path = True
+    cache_limit: Size = Field(
+        default_factory=lambda: os.environ.get("FLOWTEX_CACHE_LIMIT", CACHE_LIMIT),  # type: ignore[arg-type]
+        validate_default=True,
+    )
+    inputs: Mapping[str, Any] = {}
+    roi: Annotated[tuple[Index, Index, Count, Count], Listed] | None = None
+    range: Annotated[tuple[float, float], Listed] | None = None
+    bands: Annotated[tuple[str, ...], Listed] = ()
+    level: Index | None = None
+    pixel_size: Annotated[float, Field(gt=0)] | None = None
+    plane: Annotated[dict[str, Index], BeforeValidator(_paired)] = {}
+    axes: str | None = None
+    progress: Progress = Progress()
+
+    @classmethod
+    def of(cls, **given: Any) -> Self:
+        """None means the default."""
+        for name in given.keys() - cls.model_fields.keys():
+            raise FlowtexError(f"there is no option '{name}'. {suggest(name, cls.model_fields)}")
+        if isinstance(given.get("cache"), str):
+            given["cache"] = Path(given["cache"])
+        try:
+            options = cls(**{name: value for name, value in given.items() if value is not None})
+        except ValidationError as error:
+            first = error.errors()[0]
+            name = str(first["loc"][0])
+            cause = f"it takes {_FORMS[name]}" if name in _FORMS else first["msg"].lower()
+            value = given.get(name, first["input"])
+            raise FlowtexError(f"--{name.replace('_', '-')} cannot be {value}: {cause}") from None
+        if options.range and options.range[0] >= options.range[1]:
+            raise FlowtexError(f"--range cannot be {given['range']}: it takes {_FORMS['range']}")
+        named = ("threads", "processes")
+        if isinstance(name := options.scheduler, str) and name not in named and ":" not in name:
+            hint = suggest(name, [*named, "tcp://HOST:PORT"])
+            raise FlowtexError(f"--scheduler cannot be {name}. {hint}")
+        return options
+
+    @property
+    def reading(self) -> ReadOptions:
+        return ReadOptions(self.bands, self.level, self.pixel_size, self.plane, self.axes)

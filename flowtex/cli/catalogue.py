@@ -1,0 +1,61 @@
+"""`flowtex nodes`, `graphs` and `schema`: what there is to write graphs with."""
+
+import json
+import sys
+from typing import Annotated
+
+import typer
+
+from flowtex.cli import options as o
+from flowtex.cli.tables import print_table
+from flowtex.errors import FlowtexError, suggest
+
+Name = Annotated[str | None, typer.Argument(metavar="[NAME]", show_default=False)]
+
+
+def nodes(
+    name: Name = None,
+    plugins: o.Plugins = None,
+    markdown: Annotated[
+        bool, typer.Option("--markdown", help="Print the whole reference.")
+    ] = False,
+) -> None:
+    """List the nodes, or explain one."""
+    from flowtex.contract import manual, registry
+
+    for plugin in plugins or ():
+        registry.load_plugin(plugin)
+    if name:
+        print(manual.page(registry.find(name)))
+    elif markdown:
+        print(manual.reference(registry.available().values()))
+    else:
+        rows = [(name, manual.summary(node)) for name, node in registry.available().items()]
+        print_table(("node", "what it does"), rows)
+
+
+def graphs(name: Name = None) -> None:
+    """List the shipped graphs, or print one to copy and edit. So too a part: parts/NAME.yaml."""
+    from flowtex.graph import document
+
+    folder, shipped = document.shipped_folder(), document.shipped()
+    if name is None:
+        rows = [(name, document.read(path).description) for name, path in shipped.items()]
+        print_table(("graph", "what it does"), rows)
+    elif path := document.locate(name, folder):
+        sys.stdout.buffer.write(path.read_bytes())
+    else:
+        parts = [each.relative_to(folder).as_posix() for each in folder.glob("*/*.yaml")]
+        raise FlowtexError(
+            f"there is no shipped graph '{name}'. {suggest(name, [*shipped, *parts])}"
+        )
+
+
+def schema(plugins: o.Plugins = None) -> None:
+    """Print a JSON Schema of graph files, for completion in editors."""
+    from flowtex.contract import registry
+    from flowtex.graph.schema import graph_schema
+
+    for plugin in plugins or ():
+        registry.load_plugin(plugin)
+    print(json.dumps(graph_schema(registry.available().values()), indent=1))

@@ -1,0 +1,100 @@
+"""The arguments and options that commands share."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from flowtex.errors import FlowtexError
+
+if TYPE_CHECKING:
+    from flowtex.api import Pipeline
+
+_RUNNING, _READING = "How to run", "What to read"
+
+
+def _option(flags: str, metavar: str | None, text: str, panel: str | None = None) -> Any:
+    return typer.Option(
+        *flags.split(), metavar=metavar, help=text, rich_help_panel=panel, show_default=False
+    )
+
+
+Graph = Annotated[
+    str, typer.Argument(metavar="GRAPH", help="A graph file, a shipped graph's name, or a model.")
+]
+Image = Annotated[str, typer.Argument(metavar="IMAGE", help="A path or URL.")]
+Settings = Annotated[
+    list[str] | None, _option("--set", "NAME=VALUE", "A graph's parameter, or node.param.")
+]
+Plugins = Annotated[list[Path] | None, _option("--plugin", "FILE.py", "A file of your own nodes.")]
+Output = Annotated[
+    str | None, _option("--output", "NAME", "An output or inner node. Default: the first output.")
+]
+Overwrite = Annotated[bool, _option("--overwrite", None, "Replace what flowtex did not write.")]
+Report = Annotated[Path | None, _option("--report", "FILE.html", "Also write a page of pictures.")]
+
+Tile = Annotated[int | None, _option("--tile", "N", "A tile's side in pixels.", _RUNNING)]
+Workers = Annotated[
+    int | None, _option("--workers", "N", "Tiles at once, at most. Default: all cores.", _RUNNING)
+]
+Memory = Annotated[
+    str | None, _option("--memory", "2GB", "Peak memory. Default: half of what is free.", _RUNNING)
+]
+Scheduler = Annotated[
+    str | None, _option("--scheduler", "WHERE", "threads, processes or tcp://HOST:PORT.", _RUNNING)
+]
+Cache = Annotated[
+    Path | None, _option("--cache", "DIR", "The cache folder, as FLOWTEX_CACHE sets it.", _RUNNING)
+]
+NoCache = Annotated[bool, _option("--no-cache", None, "Reuse nothing and keep nothing.", _RUNNING)]
+CacheLimit = Annotated[
+    str | None, _option("--cache-limit", "20GB", "As FLOWTEX_CACHE_LIMIT sets it.", _RUNNING)
+]
+
+Inputs = Annotated[
+    list[str] | None, _option("--input", "NAME=PATH", "A further input of the graph.", _READING)
+]
+Roi = Annotated[str | None, _option("--roi", "X,Y,W,H", "Only this crop of the result.", _READING)]
+Bands = Annotated[str | None, _option("--bands", "4,3,2", "By number from 1, or name.", _READING)]
+Level = Annotated[int | None, _option("--level", "N", "Of a pyramid; 0 is the finest.", _READING)]
+PixelSize = Annotated[
+    float | None, _option("--pixel-size", "SIZE", "Resample to this, in the file's unit.", _READING)
+]
+Plane = Annotated[str | None, _option("--plane", "z=3,t=0", "One plane of a stack.", _READING)]
+Axes = Annotated[str | None, _option("--axes", "yxc", "For an array with no names.", _READING)]
+Range = Annotated[
+    str | None,
+    _option("--range", "LOW,HIGH", "The image's full range, to match a model's.", _READING),
+]
+
+
+def loaded(graph: str, settings: list[str] | None, plugins: list[Path] | None) -> "Pipeline":
+    from flowtex.api import load
+    from flowtex.graph.syntax import parse
+
+    texts = _assignments(settings, "--set", "NAME=VALUE")
+    params = {name: parse(text, f"--set {name}") for name, text in texts.items()}
+    return load(graph, params, plugins=plugins or ())
+
+
+def chosen(context: typer.Context) -> dict[str, Any]:
+    """The command's options that say how to run, as the Python interface takes them."""
+    from flowtex.api.options import Options
+    from flowtex.cli.progress import progress_for_stderr
+
+    given = {name: value for name, value in context.params.items() if name in Options.model_fields}
+    given["inputs"] = _assignments(given.get("inputs"), "--input", "NAME=PATH")
+    if context.params.get("no_cache"):
+        given["cache"] = False
+    return given | {"progress": progress_for_stderr()}
+
+
+def _assignments(texts: Iterable[str] | None, option: str, form: str) -> dict[str, str]:
+    found = {}
+    for text in texts or ():
+        name, equals, value = (part.strip() for part in text.partition("="))
+        if not (name and equals and value):
+            raise FlowtexError(f"{option} takes {form}, not '{text}'")
+        found[name] = value
+    return found

@@ -1,0 +1,101 @@
+"""`flowtex train`: from labelled images to a model file."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from flowtex.cli import options as o
+from flowtex.cli.tables import print_table
+from flowtex.errors import FlowtexError
+
+if TYPE_CHECKING:
+    from flowtex.io.image import Legend
+    from flowtex.run.training import Training
+
+
+def train(
+    context: typer.Context,
+    graph: o.Graph,
+    out: Annotated[
+        Path, typer.Option("-o", "--out", metavar="MODEL.ftx", help="The model to write.")
+    ],
+    pairs: Annotated[
+        Path | None, typer.Option(metavar="FILE.csv", help="With the columns image,labels.")
+    ] = None,
+    images: Annotated[
+        list[str] | None, typer.Option("--image", metavar="I", help="A training image. Repeatable.")
+    ] = None,
+    labels: Annotated[
+        list[str] | None,
+        typer.Option("--labels", metavar="L", help="Its mask or GeoJSON. 0 is unlabelled."),
+    ] = None,
+    classes: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE|A,B,C",
+            help="Names for ids from 1. Default: classes.txt beside the pairs.",
+        ),
+    ] = None,
+    class_field: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The polygons' property that is the class.")
+    ] = None,
+    holdout: Annotated[
+        bool, typer.Option(help="Score a trial fit on labels that it did not see.")
+    ] = True,
+    settings: o.Settings = None,
+    plugins: o.Plugins = None,
+    report: o.Report = None,
+    overwrite: o.Overwrite = False,
+    workers: o.Workers = None,
+    memory: o.Memory = None,
+    scheduler: o.Scheduler = None,
+    cache: o.Cache = None,
+    no_cache: o.NoCache = False,
+    cache_limit: o.CacheLimit = None,
+    tile: Annotated[int | None, typer.Option(hidden=True)] = None,  # Fits never depend on it.
+    inputs: o.Inputs = None,
+    bands: o.Bands = None,
+    level: o.Level = None,
+    pixel_size: o.PixelSize = None,
+    plane: o.Plane = None,
+    axes: o.Axes = None,
+    range: o.Range = None,
+) -> None:
+    """Train a graph on labelled images or scribbles, and save it as one model file."""
+    from flowtex.api.binding import local_files, refuse_replacing
+    from flowtex.api.pipeline import check_model_path
+    from flowtex.api.training import listed
+
+    images, labels = images or [], labels or []
+    if len(images) != len(labels) or not (images or pairs):
+        raise FlowtexError("give --pairs FILE.csv, or one --labels for each --image")
+    check_model_path(out, overwrite)
+    names: list[str] | str | None = classes
+    if classes and "," in classes and not Path(classes).is_file():
+        names = [name.strip() for name in classes.split(",")]
+    given = list(zip(images, labels, strict=True))
+    found, legend = listed(pairs or given, names)
+    found += given if pairs else []
+    read = local_files([graph, pairs, classes, *(each for pair in found for each in pair)])
+    refuse_replacing(read, *filter(None, (out, report)))
+    pipeline, options = o.loaded(graph, settings, plugins), o.chosen(context)
+    pipeline.train(found, classes=legend, class_field=class_field, holdout=holdout, **options)
+    pipeline.save(out, overwrite=overwrite)
+    assert pipeline.training
+    _summarise(pipeline.training, pipeline.model.legend)
+    print(f"wrote {out}")
+
+
+def _summarise(training: "Training", legend: "Legend") -> None:
+    scores = training.held_out
+    recall = scores.recall if scores else {}
+    rows = [
+        (n, each.name, f"{training.pixels.get(n, 0):,}", f"{recall[n]:.1%}" if n in recall else "")
+        for n, each in legend.items()
+    ]
+    print_table((">id", "class", ">labelled pixels", ">held-out recall"), rows)
+    if scores:
+        print(f"\nheld-out accuracy: {scores.accuracy:.1%} on {scores.total:,} pixels")
+    for number, cause in training.too_few.items():
+        print(f"too few labels for class {number} ({legend[number].name}): {cause}")

@@ -1,0 +1,170 @@
+"""The cache folder: its entries, who is using them, and eviction.
+
+An entry is a folder named by its key, holding a zarr array or a file of values. A run lists its
+keys in a lease and holds that lease's lock, which the system frees however the run ends.
+"""
+
+import errno
+import os
+import re
+import shutil
+import tempfile
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+import xarray as xr
+from filelock import FileLock, Timeout
+
+from flowtex.errors import FlowtexError
+from flowtex.graph import archive
+
+VALUES = "values.npz"
+Hold = Callable[[Iterable[str]], None]
+"""Marks keys as just used, and keeps them from eviction."""
+
+_KEY = re.compile(r"[0-9a-f]{32}")
+_OWN_FILE = re.compile(r"zarr\.json|values\.npz|c(\.\d+)+|.*\.[0-9a-f]{32}\.partial")
+_SCRATCH = "flowtex-scratch-"
+
+
+@dataclass(frozen=True)
+class Entry:
+    key: str
+    files: tuple[Path, ...]
+    size: int
+    used: float
+
+
+@dataclass(frozen=True)
+class Cache:
+    root: Path
+
+    @classmethod
+    def at(cls, folder: str | os.PathLike[str] | None = None) -> "Cache":
+        folder = folder or os.environ.get("FLOWTEX_CACHE") or platformdirs.user_cache_dir("flowtex")
+        return cls(Path(folder).expanduser().absolute())
+
+    def entry(self, key: str) -> Path:
+        return self.root / "entries" / key
+
+    def has(self, key: str) -> bool:
+        return (self.entry(key) / VALUES).exists()
+
+    def load(self, key: str) -> list[xr.Dataset] | None:
+        """The values under a key, or None if they are absent or damaged."""
+        try:
+            return archive.unpack(self.entry(key) / VALUES)
+        except (OSError, *archive.DAMAGE):
+            return None
+
+    def save(self, key: str, values: Sequence[xr.Dataset]) -> None:
+        self.put(key, VALUES, archive.pack({}, values))
+
+    def put(self, key: str, name: str, content: bytes) -> None:
+        draft = self.entry(key) / f"{name}.{uuid.uuid4().hex}.partial"
+        with self.writing():
+            draft.parent.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(content)
+            draft.replace(draft.with_name(name))
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise FlowtexError(
+                    f"{self.root}: the cache's disk is full ({error.strerror}). Free some space "
+                    "and run the same command to resume, or choose another folder with --cache."
+                ) from None
+            raise FlowtexError(
+                f"{self.root}: cannot write the cache here ({error.strerror}). "
+                "Choose another folder with --cache."
+            ) from None
+
+    @contextmanager
+    def lease(self) -> Iterator[Hold]:
+        listing = self.root / "leases" / f"{uuid.uuid4().hex}.keys"
+        lock = FileLock(listing.with_suffix(".lock"), thread_local=False)
+
+        def hold(keys: Iterable[str]) -> None:
+            with self.writing(), self._exclusive(), listing.open("a") as file:
+                for key in keys:
+                    print(key, file=file)
+                    with suppress(FileNotFoundError):
+                        os.utime(self.entry(key))
+
+        with self.writing(), self._exclusive():
+            listing.touch()
+            lock.acquire()
+        try:
+            yield hold
+        finally:
+            lock.release()
+            with suppress(OSError), self._exclusive():
+                self._leased()
+
+    def entries(self) -> list[Entry]:
+        """Least recently used first. Files that flowtex would not have written are not listed."""
+        found = []
+        for folder in (self.root / "entries").glob("*"):
+            if _KEY.fullmatch(folder.name) and not folder.is_symlink():
+                with suppress(OSError):
+                    own = [file for file in os.scandir(folder) if _OWN_FILE.fullmatch(file.name)]
+                    size = sum(file.stat().st_size for file in own)
+                    files = tuple(Path(file.path) for file in own)
+                    found.append(Entry(folder.name, files, size, folder.stat().st_mtime))
+        return sorted(found, key=lambda entry: entry.used)
+
+    def prune(self, limit: int) -> list[Entry]:
+        """Evict until at most `limit` bytes are left, sparing what any run is using."""
+        evicted: list[Entry] = []
+        if not (self.root / "entries").is_dir():
+            return evicted
+        with self.writing(), self._exclusive():
+            leased, entries = self._leased(), self.entries()
+            size = sum(entry.size for entry in entries)
+            for entry in entries:
+                if (size > limit or limit == 0) and entry.key not in leased:
+                    for file in entry.files:
+                        file.unlink(missing_ok=True)
+                    with suppress(OSError):  # Someone else's file is in it.
+                        self.entry(entry.key).rmdir()
+                    size -= entry.size
+                    evicted.append(entry)
+        return evicted
+
+    def _exclusive(self) -> FileLock:
+        (self.root / "leases").mkdir(parents=True, exist_ok=True)
+        return FileLock(self.root / "leases" / "flowtex.lock")
+
+    def _leased(self) -> set[str]:
+        """The keys of live runs. The leases of finished ones are removed."""
+        keys: set[str] = set()
+        for listing in (self.root / "leases").glob(f"{'[0-9a-f]' * 32}.keys"):
+            try:
+                with FileLock(listing.with_suffix(".lock"), timeout=0):
+                    listing.unlink()
+                listing.with_suffix(".lock").unlink(missing_ok=True)
+            except (Timeout, PermissionError):
+                keys |= set(listing.read_text().split())
+        return keys
+
+
+@contextmanager
+def scratch_cache() -> Iterator[Cache]:
+    """A cache for one run. Those that killed runs left behind are swept up first."""
+    for lock in Path(tempfile.gettempdir()).glob(f"{_SCRATCH}*/held"):
+        with suppress(OSError):
+            FileLock(lock.with_name("lock"), timeout=0).acquire().lock.release()
+            shutil.rmtree(lock.parent)
+    with (
+        tempfile.TemporaryDirectory(prefix=_SCRATCH, ignore_cleanup_errors=True) as folder,
+        FileLock(Path(folder, "lock"), thread_local=False),
+    ):
+        Path(folder, "held").touch()
+        yield Cache(Path(folder))

@@ -1,0 +1,181 @@
+"""Running tasks on `dask.distributed` workers that share the cache folder."""
+
+import logging
+import sys
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import distributed
+
+from flowtex.contract import registry
+from flowtex.contract.node import Node
+from flowtex.errors import FlowtexError, size_text
+from flowtex.run.budget import PROCESS_BYTES, Budget
+from flowtex.run.cache import VALUES, Cache, Hold
+from flowtex.run.job import engine_digest
+from flowtex.run.progress import Progress
+from flowtex.run.threads import Item, Result, Shared, one_native_thread
+
+CONNECT_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Requirements:
+    """What a worker must have in common with the program that sends it tasks."""
+
+    engine: str
+    nodes: tuple[tuple[str, str], ...]
+    """The installed nodes and their fingerprints. Other nodes travel with the tasks."""
+    marker: Path
+    files: tuple[Path, ...]
+    plugin_folders: tuple[str, ...]
+
+    @classmethod
+    def of(
+        cls, nodes: Iterable[Node], cache: Cache, files: Iterable[Path], hold: Hold
+    ) -> "Requirements":
+        """Leaves a new file in the cache, which a folder that only has the same name will lack."""
+        key, nodes = uuid.uuid4().hex, set(nodes)
+        hold([key])
+        cache.save(key, [])
+        installed = sorted((node.name, node.fingerprint) for node in nodes if node.installed)
+        plugins = (node for node in nodes if node.source_digest and not node.installed)
+        folders = {str(Path(node.function.__code__.co_filename).parent) for node in plugins}
+        marker = cache.entry(key) / VALUES
+        return cls(engine_digest(), tuple(installed), marker, tuple(files), tuple(sorted(folders)))
+
+
+@lru_cache(maxsize=16)
+def _unmet(required: Requirements) -> str | None:
+    """On a worker: what it lacks, if anything."""
+    if engine_digest() != required.engine:
+        return "has another version of flowtex. Install the same one everywhere and restart it"
+    for name, fingerprint in required.nodes:
+        node = registry.available().get(name)
+        if not node or node.fingerprint != fingerprint:
+            return f"has other code for the node '{name}'. Install the same version and restart it"
+    if not required.marker.exists():
+        folder = required.marker.parents[2]
+        return f"does not share the folder {folder}. Name one that all machines mount with --cache"
+    for file in required.files:
+        if not file.exists():
+            return f"cannot see {file}. Put the inputs on a shared disk or at a URL"
+    sys.path += [folder for folder in required.plugin_folders if folder not in sys.path]
+    return None
+
+
+_unpickled = lru_cache(maxsize=2)(cloudpickle.loads)
+
+
+def run_task(required: Requirements, payload: bytes, item: Any) -> Any:
+    """On a worker, which may have joined after the others were checked."""
+    if cause := _unmet(required):
+        raise FlowtexError(f"the worker {distributed.get_worker().address} {cause}.")
+    function, shared = _unpickled(payload)
+    with one_native_thread():
+        return function(shared, item)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    client: distributed.Client
+    required: Requirements
+    budget: Budget | None
+    """For workers on this machine. Others are held to their own memory limits."""
+
+    def check(self, progress: Progress) -> None:
+        if not self._workers():
+            progress.note("waiting for a worker to join the cluster")
+            self.client.wait_for_workers(1)
+        for address, cause in self.client.run(_unmet, self.required, on_error="return").items():
+            if isinstance(cause, Exception):
+                cause = f"cannot run flowtex ({cause}). Install the same version there"
+            if cause:
+                raise FlowtexError(f"the worker {address} {cause}.")
+
+    def map(
+        self,
+        function: Callable[[Shared, Item], Result],
+        shared: Shared,
+        items: Sequence[Item],
+        peak: int,
+        done: Callable[[], None],
+    ) -> Iterator[Result]:
+        # A task's result, unlike scattered data, is made again if its worker dies.
+        payload = self.client.submit(bytes, cloudpickle.dumps((function, shared)), pure=False)
+        running: dict[distributed.Future, int] = {}
+        finished, results = distributed.as_completed(loop=self.client.loop), {}
+        sent = 0
+        try:
+            for index in range(len(items)):
+                if index % 32 == 0:
+                    at_once = self._at_once(peak)
+                while index not in results:
+                    while len(running) < at_once and sent < len(items):
+                        task = (run_task, self.required, payload, items[sent])
+                        future = self.client.submit(*task, pure=False)
+                        running[future], sent = sent, sent + 1
+                        finished.add(future)
+                    future = next(finished)
+                    results[running.pop(future)] = future.result()
+                    done()
+                yield results.pop(index)
+        except (distributed.KilledWorker, CancelledError) as error:
+            raise FlowtexError(
+                f"the cluster could not finish a task: {error}\nRun the same command to resume."
+            ) from None
+        finally:
+            if running and self.client.status == "running":
+                self.client.cancel(list(running))
+
+    def _workers(self) -> list[dict[str, Any]]:
+        return list(self.client.scheduler_info(n_workers=-1)["workers"].values())
+
+    def _at_once(self, peak: int) -> int:
+        """Tasks to keep in flight. Where memory allows, one waits behind each that runs."""
+        workers = self._workers()
+        threads = sum(worker["nthreads"] for worker in workers)
+        if self.budget:
+            fitting = self.budget.at_once(peak)
+        else:
+            limits = [(worker["nthreads"], worker["memory_limit"] or 2**60) for worker in workers]
+            fitting = sum(min(n, max(limit - PROCESS_BYTES, 0) // peak) for n, limit in limits)
+        if workers and not fitting:
+            raise FlowtexError(
+                f"a task needs a worker with {size_text(peak + PROCESS_BYTES)} of memory. "
+                "Raise the workers' limit, or lower --tile."
+            )
+        return max(2 * threads if fitting >= threads else fitting, 1)
+
+
+@contextmanager
+def connected(scheduler: Any, budget: Budget) -> Iterator[distributed.Client]:
+    """A client for `processes` or an address. One that is passed in is left open."""
+    with ExitStack() as stack:
+        if scheduler == "processes":
+            scheduler = stack.enter_context(
+                distributed.LocalCluster(
+                    n_workers=budget.processes,
+                    threads_per_worker=1,
+                    memory_limit=0,
+                    host="127.0.0.1",
+                    dashboard_address=None,
+                    silence_logs=logging.CRITICAL,
+                )
+            )
+        if not isinstance(scheduler, distributed.Client):
+            try:
+                client = distributed.Client(
+                    scheduler, timeout=CONNECT_SECONDS, set_as_default=False
+                )
+            except (OSError, ValueError) as error:
+                raise FlowtexError(f"no Dask scheduler answers at {scheduler}: {error}") from None
+            scheduler = stack.enter_context(client)
+        yield scheduler
