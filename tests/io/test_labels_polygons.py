@@ -17,6 +17,7 @@ PICTURE = ImageInfo("picture.png", 40, 60, ("grey",), np.dtype("uint8"))
 UTM = Placement((10, 0, 500_000, 0, -10, 4_000_000), CRS.from_epsg(32633).to_wkt(), "meter")
 MAP = replace(PICTURE, name="map.tif", placement=UTM)
 SQUARE = shapely.box(10, 5, 30, 25)
+ON_ANOTHER_PLANE = {"geometry": {"type": "Point", "coordinates": [1, 1], "plane": {"z": 2}}}
 IN_SQUARE = np.pad(np.ones((20, 20), int), ((5, 15), (10, 30)))
 
 
@@ -153,6 +154,8 @@ def test_any_window_shows_what_the_whole_does(save):
         ([feature(SQUARE)], None, PICTURE, "have no class"),
         ([feature(SQUARE, id=1)], None, PICTURE, "--class-field"),
         ([feature(SQUARE, code=1), feature(SQUARE, code=0)], None, PICTURE, "feature 2 .*0 means"),
+        ([feature(SQUARE, code=1), ON_ANOTHER_PLANE], None, PICTURE, "several planes"),
+        ([feature(shapely.Point(1, np.inf), code=1)], None, PICTURE, "finite"),
         ([feature(SQUARE, code=1.5)], None, PICTURE, "whole number"),
         ([feature(SQUARE, code=1)], None, MAP, "no shape lies on map.tif"),
         ([feature(SQUARE, code=1)], None, None, "no pixels of their own"),

@@ -38,37 +38,43 @@ class Drawing:
 
 def read_drawing(location: Location, image: ImageInfo, field: str | None) -> Drawing:
     name = location.name
-    with location.reading(), location.open() as file:
-        try:
-            document = json.loads(file.read())
-        except json.JSONDecodeError as error:
-            raise FlowtexError(
-                f"{name}:{error.lineno}: this is not whole JSON ({error.msg}). Export it again."
-            ) from error
-        except UnicodeDecodeError as error:
-            raise FlowtexError(f"{name}: this is not UTF-8 text. Export it as UTF-8.") from error
+    with location.reading():
+        document = _document(location)
+        head = document if isinstance(document, dict) else {}
         features = _features(name, document)
         tables = [feature.get("properties") or {} for feature in features]
-        head = document if isinstance(document, dict) else {}
-        field = _field(name, tables, field or ("class_id" if "flowtex" in head else None))
+        ours = "flowtex" in head and field is None
+        field = "class_id" if ours else _field(name, tables, field)
+
         shapes, classes, colours, names = [], [], {}, {}
         for number, (feature, table) in enumerate(zip(features, tables, strict=True), 1):
             where = f"{name}: feature {number}"
-            if feature.get("geometry") and (label := _class(where, table.get(field))):
+            if feature["geometry"] and (label := _class(where, table.get(field))):
                 shapes.append(_shape(where, feature["geometry"]))
                 classes.append(label)
-                if colour := _colour(
-                    table.get("classification") if field in ("classification", "class_id") else None
-                ):
+                if colour := _colour(table.get("classification" if ours else field)):
                     colours[label] = colour
-                if "flowtex" in head and isinstance(label, int):
-                    names[label] = table["class"]
+                if ours:
+                    names[int(label)] = table["class"]
         if not shapes:
             raise FlowtexError(f"{name}: no shape has a class in '{field}'. Try --class-field.")
         from_qupath = any("objectType" in table or "object_type" in table for table in tables)
         crs = (head.get("crs") or {}).get("properties", {}).get("name")
         placed = _in_pixels(name, np.array(shapes), crs, image, from_qupath)
     return Drawing(placed, classes, colours, names)
+
+
+def _document(location: Location) -> Any:
+    try:
+        with location.open() as file:
+            return json.load(file)
+    except json.JSONDecodeError as error:
+        raise FlowtexError(
+            f"{location.name}:{error.lineno}: this is not whole JSON ({error.msg}). "
+            "Export it again."
+        ) from error
+    except UnicodeDecodeError as error:
+        raise FlowtexError(f"{location.name}: this is not UTF-8. Export it as UTF-8.") from error
 
 
 def _features(name: str, document: Any) -> list[dict[str, Any]]:
@@ -80,6 +86,9 @@ def _features(name: str, document: Any) -> list[dict[str, Any]]:
         raise FlowtexError(f"{name}: this is not GeoJSON. Export a FeatureCollection.")
     if not features:
         raise FlowtexError(f"{name}: it holds no shapes. Save the layer's edits and export again.")
+    planes = {str(each["geometry"].get("plane")) for each in features if each["geometry"]}
+    if len(planes) > 1:
+        raise FlowtexError(f"{name}: its shapes lie on several planes of a stack. Export just one.")
     return features
 
 
@@ -136,7 +145,10 @@ def _colour(classification: Any) -> Colour | None:
 
 def _shape(where: str, geometry: Any) -> shapely.Geometry:
     try:
-        return shapely.geometry.shape(geometry)
+        shape = shapely.geometry.shape(geometry)
+        if not np.isfinite(shapely.get_coordinates(shape)).all():
+            raise ValueError("a corner is not a finite number")
+        return shape
     except (shapely.errors.ShapelyError, ValueError, TypeError, KeyError, AttributeError) as error:
         raise FlowtexError(f"{where} has a broken geometry ({error}). Draw it again.") from error
 

@@ -139,7 +139,7 @@ class Segments:
             data = self.decode(encoded, index, **self.tables)[0]
             assert data is not None
             paste(index, data)
-            if data.nbytes <= recent.BUDGET // 4:
+            if data.nbytes <= recent.LARGEST_PART:
                 recent.keep((self.token, index), data)
 
 

@@ -12,11 +12,19 @@ import zarr
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io.image import Class, Legend, Placement, ReadOptions
+from flowtex.io.sources import recent
 from flowtex.io.sources.arrays import with_coordinates
 from flowtex.io.sources.axes import Axes, find_axes
 from flowtex.io.sources.location import Location
 from flowtex.io.sources.pyramid import choose_level, scaled
-from flowtex.io.sources.raster import LARGEST_WINDOWED_CHUNK, Raster, band_names, check_size, picked
+from flowtex.io.sources.raster import (
+    LARGEST_WINDOWED_CHUNK,
+    Fetch,
+    Raster,
+    band_names,
+    check_size,
+    picked,
+)
 from flowtex.io.sources.record import with_record
 
 
@@ -110,7 +118,7 @@ def _raster(name: str, array: zarr.Array, axes: Axes) -> Raster:
     chunk = min(array.chunks[axes.y], axes.height), min(array.chunks[axes.x], axes.width)
     check_size(name, axes.height, axes.width, axes.count, array.chunks)
 
-    def fetch(box: Box, bands: Sequence[int]) -> np.ndarray:
+    def decode(box: Box, bands: Sequence[int]) -> np.ndarray:
         index = list(axes.index(box))
         if len(axes.channels) != 1 or list(bands) == list(range(axes.count)):
             return picked(axes.arranged(array[tuple(index)]), bands)
@@ -118,6 +126,12 @@ def _raster(name: str, array: zarr.Array, axes: Axes) -> Raster:
         return axes.arranged(array.oindex[tuple(index)])
 
     windowed = math.prod(chunk) <= LARGEST_WINDOWED_CHUNK
+    # Small chunks are asked for several at a time, since each call to zarr costs a millisecond.
+    rows, columns = (side * max(1, 512 // side) for side in chunk)
+    fetch: Fetch = decode
+    if windowed and rows * columns * axes.count * array.dtype.itemsize <= recent.LARGEST_PART:
+        whole = Box(0, 0, axes.height, axes.width)
+        fetch = recent.by_blocks(decode, array.dtype, whole, rows, columns)
     # Zarr decodes several chunks at a time, each held both encoded and decoded.
     at_once = min(zarr.config.get("async.concurrency"), array.nchunks)
     memory = 2 * at_once * math.prod(array.chunks) * array.dtype.itemsize
