@@ -80,6 +80,7 @@ def polygon_source(
         maskable=False,
         chunk_bytes=0,
         windowed=True,
+        in_memory=False,
     )
     recipe = Recipe(polygon_source, (location, image, field, ids))
     return PolygonSource(info, shapes[order], labels[order], recipe)
