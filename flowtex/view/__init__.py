@@ -1,0 +1,1 @@
+"""Pictures of graphs, rasters and learned values, and the pages that show them."""

@@ -63,7 +63,7 @@ def _pixel_area(info: ResultInfo) -> tuple[float | None, str]:
     a, b, _, d, e, _ = info.placement.transform
     area = abs(a * e - b * d)
     if not info.placement.crs:
-        unnamed = "map unit" if fmt.on_a_map(info.placement) else "pixel"
+        unnamed = "map unit" if info.placement.on_a_map else "pixel"
         return area, f"square {info.placement.unit or unnamed}"
 
     from rasterio._err import CPLE_BaseError

@@ -86,17 +86,6 @@ def class_name(info: ResultInfo, label: int) -> str:
     return info.legend[label].name if label in info.legend else str(label)
 
 
-def on_a_map(placement: Placement) -> bool:
-    """Whether the transform gives map coordinates, which a file may have without naming a CRS."""
-    return bool(placement.crs) or (placement.unit is None and placement.transform != placement.base)
-
-
-def pixel_size(placement: Placement) -> tuple[float, float]:
-    """A pixel's height and width, in the placement's unit."""
-    a, b, _, d, e, _ = placement.transform
-    return math.hypot(b, e), math.hypot(a, d)
-
-
 def record(info: ResultInfo) -> dict[str, Any]:
     """What every output says of itself, as JSON data."""
     facts = {**info.provenance, "output": info.name}

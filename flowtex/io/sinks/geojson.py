@@ -44,7 +44,7 @@ def _crs_name(wkt: str) -> str:
 def _properties(info: ResultInfo, label: int, pixels: int) -> dict[str, Any]:
     name = fmt.class_name(info, label)
     properties: dict[str, Any] = {"class_id": label, "class": name, "pixels": pixels}
-    if not fmt.on_a_map(info.placement):
+    if not info.placement.on_a_map:
         classification = {"name": name, "color": colour_of(label, info.legend)}
         properties |= {"objectType": "annotation", "classification": classification}
     return properties
@@ -52,7 +52,7 @@ def _properties(info: ResultInfo, label: int, pixels: int) -> dict[str, Any]:
 
 def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
     placement = info.placement
-    transform = placement.transform if fmt.on_a_map(placement) else placement.base
+    transform = placement.transform if placement.on_a_map else placement.base
     head: dict[str, Any] = {"type": "FeatureCollection"}
     if placement.crs:
         head["crs"] = {"type": "name", "properties": {"name": _crs_name(placement.crs)}}
@@ -77,7 +77,7 @@ def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
 def _needs(info: ResultInfo) -> fmt.Needs:
     """Both depend on how ragged the regions are. This allows a corner for every 30 pixels."""
     area = Box.of(info.shape).area
-    point = 40 if fmt.on_a_map(info.placement) else 16
+    point = 40 if info.placement.on_a_map else 16
     return fmt.Needs(60_000_000 + 2_000 * sum(info.shape[-2:]), 1_000_000 + area * point // 30)
 
 

@@ -87,7 +87,7 @@ def _header(info: ResultInfo, coding: _Coding) -> bytes:
         _chunk(b"tEXt", b"flowtex\0" + json.dumps(facts).encode()),
     ]
     if metres := fmt.METRES.get(info.placement.unit or ""):
-        down, across = (round(1 / (size * metres)) for size in fmt.pixel_size(info.placement))
+        down, across = (round(1 / (size * metres)) for size in info.placement.pixel_size)
         if min(down, across) >= 100 and max(down, across) < 2**31:  # whole pixels to the metre
             chunks.append(_chunk(b"pHYs", struct.pack(">IIB", across, down, 1)))
     return _SIGNATURE + b"".join(chunks)

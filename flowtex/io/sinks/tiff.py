@@ -83,7 +83,7 @@ def _tiles(
 def _resolution(info: ResultInfo, level: int = 0) -> dict[str, Any]:
     if not (metres := fmt.METRES.get(info.placement.unit or "")):
         return {}
-    down, across = (0.01 / (size * metres * 2**level) for size in fmt.pixel_size(info.placement))
+    down, across = (0.01 / (size * metres * 2**level) for size in info.placement.pixel_size)
     if max(down, across) >= 2**32:
         return {}
     return {"resolution": (across, down), "resolutionunit": "centimeter"}
@@ -114,7 +114,7 @@ def _gdal_tags(info: ResultInfo) -> list[tuple[int, str, int, str, bool]]:
 
 
 def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
-    mapped = fmt.on_a_map(info.placement)
+    mapped = info.placement.on_a_map
     levels = pyramid(info) if mapped else [Box.of(info.shape)]
     plain = path.with_name("plain.tif") if mapped else path
     with _tiles(path.parent, info, levels, read, workers) as tiles:
@@ -140,7 +140,7 @@ def _write_ome(path: Path, info: ResultInfo, read: Reader, workers: int) -> None
     }
     if metres := fmt.METRES.get(info.placement.unit or ""):
         microns = metres / 1e-6  # OME's default unit, and the only one that all readers heed
-        down, across = fmt.pixel_size(info.placement)
+        down, across = info.placement.pixel_size
         metadata |= {"PhysicalSizeX": across * microns, "PhysicalSizeY": down * microns}
         corner = {
             "PositionX": info.placement.transform[2],
@@ -162,7 +162,7 @@ def _refusal(info: ResultInfo) -> str | None:
 
 
 def _needs(info: ResultInfo) -> fmt.Needs:
-    if not fmt.on_a_map(info.placement):
+    if not info.placement.on_a_map:
         return fmt.Needs(walk_memory(info), 2 * fmt.stored_bytes(info))
     layered = _needs_ome(info)
     # GDAL interleaves the bands, so it holds a tile of each, twice over and compressed.

@@ -21,26 +21,12 @@ def _chunks(shape: tuple[int, ...], side: int) -> tuple[int, ...]:
     return (1,) * (len(shape) - 2) + (min(side, shape[-2]), min(side, shape[-1]))
 
 
-def _coordinates(info: ResultInfo) -> dict[str, tuple[str, np.ndarray, dict[str, str]]]:
-    """Those of the result, and `y` and `x` at pixel centres."""
-    a, b, c, d, e, f = info.placement.transform
-    units = {"units": info.placement.unit} if info.placement.unit else {}
-    if b or d:  # a turned grid has no coordinate along one axis; `spatial_ref` places it
-        a, c, e, f, units = 1, 0, 1, 0, {}
-    height, width = info.shape[-2:]
-    return {
-        **{name: (dim, np.asarray(values), {}) for name, (dim, values) in info.coords.items()},
-        "y": ("y", f + e * (np.arange(height) + 0.5), {"axis": "Y", **units}),
-        "x": ("x", c + a * (np.arange(width) + 0.5), {"axis": "X", **units}),
-    }
-
-
 def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
     import zarr
     from zarr.codecs import BloscCodec
 
     group = zarr.create_group(path, attributes={"flowtex": fmt.record(info), "checksum": BLANK})
-    coordinates = _coordinates(info)
+    coordinates = info.coordinates()
     for name, (dim, values, notes) in coordinates.items():
         text = values.dtype.kind in "OSU"  # zarr specifies only strings of variable length
         stored = group.create_array(
@@ -53,7 +39,7 @@ def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
         stored[:] = values.astype(str) if text else values
     auxiliary = [name for name in coordinates if name not in info.dims]
     attributes: dict[str, Any] = {}
-    if fmt.on_a_map(info.placement):
+    if info.placement.on_a_map:
         a, b, c, d, e, f = info.placement.transform
         reference = {"GeoTransform": " ".join(str(float(v)) for v in (c, a, b, f, d, e))}
         if crs := info.placement.crs:
@@ -88,9 +74,9 @@ def _multiscales(info: ResultInfo, depth: int) -> dict[str, Any]:
     unit = {"unit": info.placement.unit} if info.placement.unit in fmt.METRES else {}
     axes = [{"name": name, "type": "space", **unit} for name in "yx"]
     channel = fmt.planes(info) > 1
-    size = np.array(fmt.pixel_size(info.placement))
+    size = np.array(info.placement.pixel_size)
     corner = np.array([info.placement.transform[5], info.placement.transform[2]])
-    if fmt.on_a_map(info.placement):  # NGFF has no axis that runs north; the record has the place
+    if info.placement.on_a_map:  # NGFF has no axis that runs north; the record has the place
         corner = np.zeros(2)
 
     def dataset(level: int) -> dict[str, Any]:

@@ -1,0 +1,94 @@
+"""Rasters as colours that can be looked at."""
+
+import base64
+import io
+from collections.abc import Callable
+
+import numpy as np
+from PIL import Image
+
+from flowtex.contract.window import Box, cells
+from flowtex.io.image import Legend
+from flowtex.io.sinks.palette import palette
+from flowtex.io.sinks.windows import WINDOW, halved
+
+Range = tuple[float, float]
+
+_NO_DATA = 224
+"""The grey that stands for NaN."""
+_CLIPPED = 0.3
+"""The percent of values at each end that a colour scale leaves out."""
+
+
+def overview(box: Box, read: Callable[[Box], np.ndarray], side: int) -> np.ndarray:
+    """`box` shrunk to at most `side` cells each way, with only one window read at a time."""
+    step = cells(max(box.shape), side)
+    # Floats are sampled twice as finely and averaged, so that a fine texture does not shimmer.
+    step += step % 2 if step > 1 else 0
+    stride = max(1, step // 2)
+    sampled = None
+    for window in box.tiles(WINDOW):
+        top, left = cells(window.top - box.top, stride), cells(window.left - box.left, stride)
+        first = box.top + top * stride - window.top, box.left + left * stride - window.left
+        part = read(window)[..., first[0] :: stride, first[1] :: stride]
+        if sampled is None:
+            sampled = np.empty(
+                (*part.shape[:-2], *(cells(n, stride) for n in box.shape)), part.dtype
+            )
+        sampled[..., top : top + part.shape[-2], left : left + part.shape[-1]] = part
+    assert sampled is not None
+    return halved(sampled) if step > 1 else sampled
+
+
+def value_range(values: np.ndarray) -> Range:
+    """What the ends of a colour scale stand for. It is even about 0 if both signs matter."""
+    finite = values[np.isfinite(values)]
+    if not finite.size:
+        return 0.0, 1.0
+    low, high = np.percentile(finite[:: cells(finite.size, 100_003)], [_CLIPPED, 100 - _CLIPPED])
+    if low == high:
+        low, high = finite.min(), finite.max()
+    reach = max(-low, high)
+    if min(-low, high) > reach / 10:
+        low, high = -reach, reach
+    return float(low), float(high)
+
+
+def shaded(plane: np.ndarray, limits: Range, *, grey: bool = False) -> np.ndarray:
+    """Dark to bright, or blue through white to red for a range that is even about 0."""
+    from matplotlib import colormaps
+
+    name = "RdBu_r" if limits[0] == -limits[1] != 0 else "gray" if grey else "magma"
+    colours = colormaps[name](np.arange(256), bytes=True)[:, :3][_levels(plane, limits)]
+    colours[np.isnan(plane)] = _NO_DATA
+    return colours
+
+
+def photograph(channels: np.ndarray) -> np.ndarray:
+    """The first three channels as red, green and blue, or the first of fewer as grey."""
+    shown = channels[:3] if len(channels) >= 3 else channels[[0, 0, 0]]
+    low, high = value_range(shown)
+    # Stretching up from the darkest value would distort an ordinary photograph's colours.
+    levels = _levels(shown, (0 if 0 < low < high / 2 else low, high))
+    return np.moveaxis(np.where(np.isnan(shown), np.uint8(_NO_DATA), levels), 0, -1)
+
+
+def coloured(labels: np.ndarray, legend: Legend) -> np.ndarray:
+    """Red, green, blue and alpha. Label 0 is clear."""
+    ids, index = np.unique(labels, return_inverse=True)
+    return np.column_stack([palette(ids, legend), (ids != 0) * np.uint8(255)])[index]
+
+
+def _levels(values: np.ndarray, limits: Range) -> np.ndarray:
+    return np.nan_to_num(np.interp(values, limits, (0.5, 255.5))).astype(np.uint8)
+
+
+def embedded(colours: np.ndarray, *, exact: bool = False) -> str:
+    """A picture as a URL that holds it."""
+    content, kind = io.BytesIO(), "png" if exact else "jpeg"
+    Image.fromarray(np.ascontiguousarray(colours)).save(content, kind, quality=85)
+    return data_url(content.getvalue(), f"image/{kind}")
+
+
+def data_url(content: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"

@@ -1,0 +1,102 @@
+"""A raster's planes laid out as a table: a column for each orientation, a row for each scale."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from flowtex.contract.window import Box
+from flowtex.io.image import Legend
+from flowtex.view.pictures import (
+    coloured,
+    embedded,
+    overview,
+    photograph,
+    shaded,
+    value_range,
+)
+
+MOST_PLANES = 128
+_COLUMNS = 8
+"""Where a dim that has no natural order across the page, such as `feature`, wraps."""
+_RGB = ["red", "green", "blue"]
+
+
+@dataclass(frozen=True)
+class Cell:
+    picture: str
+    caption: str = ""
+    limits: str = ""
+    """What its darkest and brightest colours stand for, unless the row shares them."""
+
+
+@dataclass(frozen=True)
+class Row:
+    cells: list[Cell]
+    title: str = ""
+    limits: str = ""
+
+
+@dataclass(frozen=True)
+class Sheet:
+    rows: list[Row]
+    columns: list[str]
+    """Their titles, if the rows share them."""
+    planes: int
+    shown: int
+
+
+def sheet(raster: xr.DataArray, legend: Legend) -> Sheet:
+    """`raster` has its dims ahead of y and x in any order, and is small enough to hold."""
+    leading = [str(dim) for dim in raster.dims[:-2] if raster.sizes[dim] > 1]
+    raster = raster.squeeze([dim for dim in raster.dims[:-2] if dim not in leading], drop=True)
+    planes = raster.size // Box.of(raster.shape).area
+    if leading == ["channel"] and raster["channel"].values.tolist() == _RGB:
+        return Sheet([Row([Cell(embedded(photograph(_shrunk(raster.data, 1))))])], [], 3, 3)
+    if not leading:
+        return Sheet([Row([_cell(_shrunk(raster.data, 1), "", legend)])], [], 1, 1)
+
+    across = "orientation" if "orientation" in leading else leading[-1]
+    down = sorted(set(leading) - {across}, key=lambda dim: (dim == "scale", leading.index(dim)))
+    names = _names(raster, across)[:MOST_PLANES]
+    captioned = across != "orientation" and (not down or len(names) > _COLUMNS)
+    rows = []
+    places = itertools.product(*(range(raster.sizes[dim]) for dim in down))
+    for place in itertools.islice(places, max(1, MOST_PLANES // len(names))):
+        at = dict(zip(down, place, strict=True))
+        title = ", ".join(_names(raster, dim)[index] for dim, index in at.items())
+        data = _shrunk(raster.isel(at).data[: len(names)], planes)
+        if across == "orientation" and raster.dtype.kind == "f":
+            # One colour scale, so that the strongest orientation looks it.
+            limits = value_range(data)
+            cells = [Cell(embedded(shaded(plane, limits))) for plane in data]
+            rows.append(Row(cells, title, _limits_text(limits)))
+            continue
+        cells = [_cell(p, name * captioned, legend) for p, name in zip(data, names, strict=True)]
+        width = _COLUMNS if captioned else len(cells)
+        rows += [Row(cells[n : n + width], title) for n in range(0, len(cells), width)]
+    return Sheet(rows, [] if captioned else names, planes, sum(len(row.cells) for row in rows))
+
+
+def _shrunk(data: np.ndarray, planes: int) -> np.ndarray:
+    """The more planes share the page, the smaller each is shown."""
+    data = data.astype(np.float32 if data.dtype.kind == "f" else np.uint32, copy=False)
+    side = 512 if planes <= 3 else 256 if planes <= 8 else 160
+    return overview(Box.of(data.shape), lambda box: data[..., *box.slices], side)
+
+
+def _cell(plane: np.ndarray, caption: str, legend: Legend) -> Cell:
+    if plane.dtype.kind != "f":
+        return Cell(embedded(coloured(plane, legend), exact=True), caption)
+    limits = value_range(plane)
+    return Cell(embedded(shaded(plane, limits, grey=True)), caption, _limits_text(limits))
+
+
+def _names(raster: xr.DataArray, dim: str) -> list[str]:
+    values = raster[dim].values.tolist()
+    return [value if isinstance(value, str) else f"{dim} {value:.4g}" for value in values]
+
+
+def _limits_text(limits: tuple[float, float]) -> str:
+    return "{:.3g} to {:.3g}".format(*limits)
