@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import numpy as np
 import xarray as xr
+from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import Field
 
 from flowtex import Dims, node
@@ -12,6 +13,8 @@ from flowtex import Dims, node
 Raster = Annotated[xr.DataArray, Dims(..., "y", "x", labels=None)]
 Shape = Literal["disc", "square"]
 
+STRIP = 2**14
+"""Pixels that `median` works on at once, few enough to stay in the cache."""
 PICKS: dict[str, tuple[np.ufunc, ...]] = {
     "erode": (np.minimum,),
     "dilate": (np.maximum,),
@@ -67,7 +70,7 @@ def _extreme(data: np.ndarray, pick: np.ufunc, half_widths: np.ndarray) -> np.nd
     return out
 
 
-@node(halo=lambda radius: radius)
+@node(halo=lambda radius: radius, crops=True)
 def median(
     image: Raster, *, radius: Annotated[int, Field(ge=0, le=16)] = 1, shape: Shape = "square"
 ) -> Raster:
@@ -76,12 +79,38 @@ def median(
     On two labels it is the majority. On more it is the middle id, which need not be the commonest.
 
     radius
-        In pixels. The time grows with its square.
+        In pixels. Up to 2 is quick; the time grows steeply beyond.
     shape
         Of the neighbourhood.
     """
-    from scipy import ndimage
+    inside = abs(np.arange(-radius, radius + 1)) <= _half_widths(radius, shape)[:, None]
+    if inside.sum() > 100:  # `_middle` takes time in the square of the count.
+        from scipy import ndimage
 
-    footprint = abs(np.arange(-radius, radius + 1)) <= _half_widths(radius, shape)[:, None]
-    data = ndimage.median_filter(image.data, footprint=footprint, axes=(-2, -1))
-    return image.copy(deep=False, data=data)
+        data = ndimage.median_filter(image.data, footprint=inside, axes=(-2, -1))
+        data = data[..., radius:-radius, radius:-radius]
+        return xr.DataArray(data, image.coords, image.dims)
+    windows = sliding_window_view(image.data, inside.shape, (-2, -1))
+    out = np.empty(windows.shape[:-2], image.dtype)
+    rows = max(STRIP // out.shape[-1], 1)
+    for plane in np.ndindex(out.shape[:-2]):
+        for top in range(0, out.shape[-2], rows):
+            strip = windows[plane][top : top + rows]
+            out[plane][top : top + rows] = _middle([strip[..., *at] for at in np.argwhere(inside)])
+    return xr.DataArray(out, image.coords, image.dims)
+
+
+def _middle(values: list[np.ndarray]) -> np.ndarray:
+    """The median of an odd number of arrays, by whole-array minima and maxima, which vectorise.
+
+    Of half the values and two more, neither the least nor the greatest can be the median. Drop
+    both, take in another value, and the same holds again.
+    """
+    held, waiting = values[: len(values) // 2 + 1], values[len(values) // 2 + 1 :]
+    for least in waiting:
+        for i, value in enumerate(held):
+            least, held[i] = np.minimum(least, value), np.maximum(least, value)
+        greatest = held.pop()
+        for i, value in enumerate(held):
+            greatest, held[i] = np.maximum(greatest, value), np.minimum(greatest, value)
+    return held[0]

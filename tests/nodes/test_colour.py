@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 import xarray as xr
+from flowtex_nodes.colour import colour_opponents, hsi, luminance, normalise
 from numpy.testing import assert_allclose, assert_array_equal
 from skimage import data
 
 from flowtex import FlowtexError
-from flowtex_nodes.colour import colour_opponents, hsi, luminance, normalise
 
 
 def image(values):

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 import xarray as xr
-from numpy.testing import assert_array_equal
-from skimage import morphology as reference
-
 from flowtex_nodes.filters.rank import median, morphology
+from numpy.testing import assert_array_equal
+from scipy import ndimage
+from skimage import morphology as reference
 
 TWINS = {
     "erode": reference.erosion,
@@ -27,9 +27,10 @@ def test_morphology_matches_scikit_image(op, shape, radius, dtype):
 
 
 @pytest.mark.parametrize("shape", ["disc", "square"])
-def test_median_is_the_middle_of_each_window(shape):
-    data = np.random.default_rng(0).random((9, 11), np.float32)
-    windows = np.lib.stride_tricks.sliding_window_view(np.pad(data, 2, "symmetric"), (5, 5))
-    inside = reference.disk(2) > 0 if shape == "disc" else np.ones((5, 5), bool)
-    found = median(xr.DataArray(data, dims=("y", "x")), radius=2, shape=shape)
-    assert_array_equal(found, np.median(windows[..., inside], -1))
+@pytest.mark.parametrize(("radius", "dtype"), [(0, "f4"), (1, "u2"), (2, "f4"), (6, "u1")])
+def test_median_matches_scipy(shape, radius, dtype):
+    data = (np.random.default_rng(radius).random((2, 70, 300)) * 20).astype(dtype)
+    footprint = reference.disk(radius) if shape == "disc" else np.ones((2 * radius + 1,) * 2)
+    found = median(xr.DataArray(data, dims=("channel", "y", "x")), radius=radius, shape=shape)
+    assert found.dtype == dtype
+    assert_array_equal(found, ndimage.median_filter(data, footprint=footprint, axes=(1, 2)))

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 import xarray as xr
+from flowtex_nodes.filters.smoothing import gaussian, pyramid
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
-
-from flowtex_nodes.filters.smoothing import gaussian, pyramid
 
 
 def plane(data):
