@@ -1,0 +1,12 @@
+# One round of improving a segmentation. Repeat it, carrying `scores`.
+flowtex: 1
+description: Learn what tells the present segments apart, and let the neighbours vote on it
+params:
+  smoothing: 10.0   # sigma of the vote, in pixels
+inputs: [features, scores]
+nodes:
+  present: {use: argmax, in: scores}
+  likely: {use: discriminant, in: {features: features, labels: present.labels}}
+  voted: {use: gaussian, in: likely, with: {sigma: $smoothing, truncate: 2.5}}
+outputs:
+  scores: voted

@@ -1,0 +1,106 @@
+"""Where a stack of planes changes, and smoothing that stops there."""
+
+from typing import Annotated
+
+import numpy as np
+import xarray as xr
+from numba import njit
+from pydantic import Field
+
+from flowtex import Pixels, Plane, Planes, Window, node
+
+from .smoothing import bell, offsets, reach
+
+TRUNCATE = 2.0
+
+
+@node(halo=1, crops=True)
+def gradient_magnitude(image: Planes, *, window: Window) -> Plane:
+    """How fast all the planes together change, per pixel, by central differences.
+
+    It is the root of the squared slopes, summed over both directions and every plane.
+    """
+    total = np.zeros([size - 2 for size in image.shape[-2:]], np.float32)
+    for index in np.ndindex(image.shape[:-2]):
+        plane = image.data[index]
+        total += np.square(plane[2:, 1:-1] - plane[:-2, 1:-1])
+        total += np.square(plane[1:-1, 2:] - plane[1:-1, :-2])
+    return xr.DataArray(np.sqrt(total) / (2 * window.step), dims=("y", "x"))
+
+
+@node(halo=lambda sigma: reach(sigma, TRUNCATE), crops=True, scratch=2.5)
+def bilateral(
+    image: Planes,
+    guide: Planes,
+    *,
+    sigma: Pixels = 8.0,
+    contrast: Annotated[float, Field(ge=1e-6)] = 0.05,
+) -> Planes:
+    """Average each plane over the neighbours that look alike in `guide`: edge-aware smoothing.
+
+    A neighbour at distance r, whose guide differs by the vector d, weighs
+    exp(-r^2 / (2 sigma^2)) / (1 + |d|^2 / contrast^2). The average runs down the columns and then
+    along the rows, so the work grows with sigma and not with its square. All planes get the same
+    weights, so class probabilities still sum to 1. It runs on the finer of its inputs' grids.
+
+    sigma
+        In pixels. The average ends at 2 sigma. 0 changes nothing.
+    contrast
+        The difference in the guide that halves a neighbour's weight.
+    """
+    halo = reach(sigma, TRUNCATE)
+    if not halo:
+        return image
+    taps = bell(offsets(halo, 1), sigma).astype(np.float32)
+    data = np.array(image.data.reshape(-1, *image.shape[-2:]), np.float32, order="C")
+    look = np.divide(guide.data.reshape(-1, *guide.shape[-2:]), np.float32(contrast), order="C")
+    data = _along(data, look, taps, 1, 0)
+    data = _along(data, look[:, halo:-halo].copy(), taps, 0, 1)
+    return xr.DataArray(data.reshape(*image.shape[:-2], *data.shape[1:]), image.coords, image.dims)
+
+
+def _along(
+    data: np.ndarray, guide: np.ndarray, taps: np.ndarray, down: int, across: int
+) -> np.ndarray:
+    planes, height, width = data.shape
+    lost = len(taps) - 1
+    out = np.zeros((planes, height - lost * down, width - lost * across), np.float32)
+    _average(data, guide, taps, down, across, np.empty((2, out.shape[2]), np.float32), out)
+    return out
+
+
+@njit(nogil=True, cache=True, error_model="numpy", fastmath={"contract"})
+def _average(
+    data: np.ndarray,
+    guide: np.ndarray,
+    taps: np.ndarray,
+    down: int,
+    across: int,
+    scratch: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    planes, height, width = out.shape
+    weight, total, middle = scratch[0], scratch[1], len(taps) // 2
+    for y in range(height):
+        for x in range(width):
+            total[x] = 0
+        for tap in range(len(taps)):
+            row, left = y + tap * down, tap * across
+            for x in range(width):
+                weight[x] = 1
+            for plane in range(len(guide)):
+                here = guide[plane, y + middle * down, middle * across :]
+                there = guide[plane, row, left:]
+                for x in range(width):
+                    weight[x] += (there[x] - here[x]) * (there[x] - here[x])
+            nearness = taps[tap]
+            for x in range(width):
+                weight[x] = nearness / weight[x]
+                total[x] += weight[x]
+            for plane in range(planes):
+                there, sums = data[plane, row, left:], out[plane, y]
+                for x in range(width):
+                    sums[x] += weight[x] * there[x]
+        for plane in range(planes):
+            for x in range(width):
+                out[plane, y, x] /= total[x]

@@ -1,0 +1,33 @@
+"""From filter energy to a texture feature."""
+
+from typing import Annotated
+
+import numpy as np
+import xarray as xr
+from pydantic import Field
+
+from flowtex import Pixels, Planes, node
+
+from .smoothing import blur, reach
+
+TRUNCATE = 2.5
+
+
+@node(halo=lambda sigma: reach(sigma, TRUNCATE), crops=True)
+def log_energy(
+    energy: Planes, *, sigma: Pixels = 4.0, floor: Annotated[float, Field(gt=0)] = 0.002
+) -> Planes:
+    """Pool each plane with a Gaussian and take the logarithm: log(floor + G * energy).
+
+    Energy scatters in proportion to its level. Its logarithm scatters about as much in a faint
+    texture as in a strong one, and a change of contrast only shifts it.
+
+    sigma
+        Of the Gaussian, in pixels. It ends at 2.5 sigma. 0 does not pool.
+    floor
+        The energy that counts as none, which keeps noise in flat regions from being blown up. The
+        default is half a grey level of a normalised 8-bit image. Negative energy counts as 0.
+    """
+    data = np.maximum(blur(energy.data, sigma, TRUNCATE), 0)
+    data += np.float32(floor)
+    return xr.DataArray(np.log(data, out=data), energy.coords, energy.dims)

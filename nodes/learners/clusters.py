@@ -1,0 +1,149 @@
+"""Finding the textures of an image, and how many there are, with no labels."""
+
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Annotated, Self
+
+import numpy as np
+import xarray as xr
+from pydantic import Field
+
+from flowtex import Dims, Features, FeatureSamples, Scores, Seed, Value, learner, node
+
+from .discriminant import RIDGE, linear_rule
+from .layers import probabilities
+from .som import nearest
+
+PlaneSamples = Annotated[xr.DataArray, Dims("sample")]
+Count = Annotated[int, Field(ge=1, le=64)]
+
+PIECES = 32
+"""The fewest clusters that merging starts from."""
+COMPONENTS = 64
+"""Principal components kept for merging, whose work grows with the cube of their number."""
+BORROWED = 0.3
+"""How much of the average piece's covariance is added to a pair's, which has few samples."""
+DISTINCT, ALIKE = 4.0, 0.1
+"""A merge that costs more than the first joins two textures, and less than the second does not."""
+
+
+@dataclass(frozen=True)
+class _Group:
+    share: float
+    mean: np.ndarray
+    scatter: np.ndarray
+    """The covariance times the share."""
+
+    @classmethod
+    def of(cls, rows: np.ndarray, total: int) -> Self:
+        mean = rows.mean(axis=0)
+        return cls(len(rows) / total, mean, (rows - mean).T @ (rows - mean) / total)
+
+    def __add__(self, other: "_Group") -> "_Group":
+        share, gap = self.share + other.share, other.mean - self.mean
+        between = np.outer(gap, gap) * (self.share * other.share / share)
+        mean = self.mean + gap * (other.share / share)
+        return _Group(share, mean, self.scatter + other.scatter + between)
+
+    def cost(self, other: "_Group", prior: np.ndarray) -> float:
+        """Ward's cost of merging, with distance measured against the pair's own covariance."""
+        share, gap = self.share + other.share, other.mean - self.mean
+        covariance = (self.scatter + other.scatter) / share + prior
+        return float(gap @ np.linalg.solve(covariance, gap)) * self.share * other.share / share
+
+
+@learner(samples=8000)
+def _fit_clusters(
+    features: FeatureSamples,
+    slope: PlaneSamples | None = None,
+    *,
+    classes: Count | None = None,
+    most: Count = 16,
+    seed: Seed = 0,
+) -> Value:
+    random, table = np.random.default_rng(seed), features.data.T.astype(np.float64)
+    if slope is not None:
+        table = table[_away_from_borders(slope.data, random)]
+    points = _leading_components(table)
+    pieces = _k_means(points, max(PIECES, 2 * (classes or most)), random)
+    groupings, costs = merges(points, pieces)
+    count = min(classes or count_from(costs[:most]), len(groupings))
+    _, groups, sizes = np.unique(groupings[count - 1], return_inverse=True, return_counts=True)
+    ids = np.argsort(np.argsort(-sizes, kind="stable")).astype(np.uint16) + 1
+    return linear_rule(table, ids[groups]).assign_attrs(merge_costs=costs.tolist())
+
+
+@node(fit=_fit_clusters, scratch=0.5)
+def cluster(features: Features, rule: Value) -> Scores:
+    """The probability of each of the image's own classes, which count from 1, largest first.
+
+    k-means cuts a sample into many pieces. These are merged pair by pair, cheapest first, at a cost
+    of D^2 p q / (p + q): p and q are the pair's shares of the sample, and D the distance between
+    their means in units of their own covariance. So a texture that varies much stays whole while
+    two steady ones that differ little stay apart, which k-means alone gets wrong. A linear
+    discriminant then assigns the pixels. The features should be standardised and well smoothed.
+
+    The optional input `slope`, such as the features' `gradient_magnitude`, keeps most pixels on
+    borders out of the sample. They are mixtures, and would become classes of their own.
+
+    classes
+        How many. If not given, merging stops where its cost rises most steeply, at 2 classes or
+        more. An image with too few distinct pixels gets fewer.
+    most
+        The largest number to choose when `classes` is not given.
+    seed
+        Picks the start of k-means.
+    """
+    return probabilities(features, rule)
+
+
+def _away_from_borders(slope: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Which samples to keep: nearly all up to the median slope, and half at 1.7 times that."""
+    steepness = slope.astype(np.float64) / max(1.7 * np.median(slope), 1e-12)
+    return random.random(len(slope)) * (1 + steepness**8) < 1
+
+
+def _leading_components(table: np.ndarray) -> np.ndarray:
+    centred = table - table.mean(axis=0)
+    return centred @ np.linalg.eigh(centred.T @ centred).eigenvectors[:, -COMPONENTS:]
+
+
+def _k_means(points: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """Each point's cluster, of at most `count`, from a k-means++ start."""
+    table = np.ascontiguousarray(points.T, np.float32)
+    starts, apart = [], np.ones(len(points))
+    while len(starts) < count and apart.any():
+        starts.append(random.choice(len(points), p=apart / apart.sum()))
+        to_newest = np.square(table - table[:, starts[-1], None]).sum(axis=0, dtype=np.float64)
+        apart = np.minimum(apart, to_newest) if len(starts) > 1 else to_newest
+    clusters = nearest(table, points[starts])
+    for _ in range(20):
+        members = (clusters == np.unique(clusters)[:, None]).astype(np.float32)
+        clusters = nearest(table, members @ table.T / members.sum(axis=1, keepdims=True))
+    return clusters
+
+
+def merges(points: np.ndarray, pieces: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+    """Each point's group when there are 1, 2, ... groups, and the cost of getting to each."""
+    groups = {n: _Group.of(points[pieces == n], len(points)) for n in np.unique(pieces)}
+    prior = BORROWED * sum(g.scatter for g in groups.values()) + RIDGE * np.eye(points.shape[1])
+    pairs = {(a, b): groups[a].cost(groups[b], prior) for a, b in combinations(groups, 2)}
+    groupings, costs = [pieces], []
+    while pairs:
+        kept, gone = min(pairs, key=pairs.__getitem__)
+        costs.append(pairs[kept, gone])
+        groups[kept] += groups.pop(gone)
+        groupings.append(np.where(groupings[-1] == gone, kept, groupings[-1]))
+        pairs = {
+            (a, b): groups[a].cost(groups[b], prior) if kept in (a, b) else pairs[a, b]
+            for a, b in combinations(groups, 2)
+        }
+    return groupings[::-1], np.array(costs[::-1])
+
+
+def count_from(costs: np.ndarray) -> int:
+    """The number of groups that was cheapest to reach, compared with going on to one fewer."""
+    if not len(costs):
+        return 1
+    rises = np.minimum(costs[:-1], DISTINCT) / (costs[1:] + ALIKE)
+    return 2 + int(rises.argmax()) if len(rises) else 1
