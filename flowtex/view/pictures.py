@@ -79,15 +79,44 @@ def coloured(labels: np.ndarray, legend: Legend) -> np.ndarray:
     return np.column_stack([palette(ids, legend), (ids != 0) * np.uint8(255)])[index]
 
 
+def overlaid(colours: np.ndarray, labels: np.ndarray, legend: Legend, opacity: float) -> np.ndarray:
+    """Labels over a picture, with their borders in white."""
+    from skimage.segmentation import find_boundaries
+
+    paint = coloured(labels, legend)
+    weight = paint[..., 3:] * (opacity / 255)
+    mixed = (colours * (1 - weight) + paint[..., :3] * weight).astype(np.uint8)
+    mixed[find_boundaries(labels)] = 255
+    return mixed
+
+
+def oriented(planes: np.ndarray) -> np.ndarray:
+    """`(orientation, y, x)` responses: hue is the main orientation, vivid if it stands alone."""
+    from matplotlib.colors import hsv_to_rgb
+
+    turns = np.exp(2j * np.pi * np.arange(len(planes)) / len(planes))
+    main = np.tensordot(turns, planes, 1)
+    strength = planes.max(0)
+    purity = np.abs(main) / np.maximum(planes.sum(0), np.finfo(np.float32).tiny)
+    brightness = np.interp(strength, (0, value_range(strength)[1]), (0, 1))
+    hsv = np.stack([np.angle(main) / (2 * np.pi) % 1, np.minimum(2 * purity, 1), brightness], -1)
+    return (255 * hsv_to_rgb(hsv)).astype(np.uint8)
+
+
 def _levels(values: np.ndarray, limits: Range) -> np.ndarray:
     return np.nan_to_num(np.interp(values, limits, (0.5, 255.5))).astype(np.uint8)
 
 
+def encoded(colours: np.ndarray, kind: str) -> bytes:
+    content = io.BytesIO()
+    Image.fromarray(np.ascontiguousarray(colours)).save(content, kind, quality=85)
+    return content.getvalue()
+
+
 def embedded(colours: np.ndarray, *, exact: bool = False) -> str:
     """A picture as a URL that holds it."""
-    content, kind = io.BytesIO(), "png" if exact else "jpeg"
-    Image.fromarray(np.ascontiguousarray(colours)).save(content, kind, quality=85)
-    return data_url(content.getvalue(), f"image/{kind}")
+    kind = "png" if exact else "jpeg"
+    return data_url(encoded(colours, kind), f"image/{kind}")
 
 
 def data_url(content: bytes, media_type: str) -> str:
