@@ -67,9 +67,9 @@ def grating_subunits(
     """Where `simple_cells` of opposite phase take turns across at least three bars, eqs 4 to 6.
 
     The bars' normal is cut into six intervals of half a wavelength, and M_n is the strongest
-    response in each, of phase 0 and pi by turns. A subunit fires if every M_n is near the largest.
-    The result is q(theta) + q(theta + pi), so 0, 1 or 2. Blurred with a `gaussian` of 5 times the
-    Gabor sigma, it is the grating cell of eq 7.
+    response at three points in each, of phase 0 and pi by turns. A subunit fires if every M_n is
+    near the largest. The result is q(theta) + q(theta + pi), so 0, 1 or 2. Blurred with a
+    `gaussian` of 5 times the Gabor sigma, it is the grating cell of eq 7.
 
     wavelength
         The Gabor filters', in pixels. In a graph, `{times_scale: 1}`.
@@ -80,58 +80,53 @@ def grating_subunits(
     """
     reach = _reach(wavelength)
     count, height, width = cells.shape[-3:]
-    planes = _read_only(cells.data, (-1, count, height, width))
+    planes = _read_only(cells.data, (-1, count, height * width))
     out = np.empty((len(planes), count, height - 2 * reach, width - 2 * reach), np.float32)
-    extremes = np.empty((2, _INTERVALS, out.shape[-1]), np.float32)
-    for k, degrees in enumerate(cells["orientation"].data):
-        taps = _taps(wavelength, math.radians(degrees)) + reach
+    along = (np.arange(3 * _INTERVALS) + 0.5 - 3 * _INTERVALS / 2) * wavelength / 6  # eq 6
+    for k, theta in enumerate(np.radians(cells.get_index("orientation").to_numpy())):
+        rows, columns = np.rint(np.outer([np.sin(theta), np.cos(theta)], along)) + reach
+        taps = tuple((rows * width + columns).astype(np.uint64))
         for plane, fired in zip(planes[:, k], out[:, k], strict=True):
-            _fire(plane, taps, np.float32(ratio), np.float32(floor), extremes, fired)
+            _fire(plane, width, taps, np.float32(ratio), np.float32(floor), fired)
     return xr.DataArray(out.reshape(*cells.shape[:-2], *out.shape[-2:]), cells.coords, cells.dims)
-
-
-def _taps(wavelength: float, theta: float) -> np.ndarray:
-    """The row and column offsets of each interval, eq 6: in threes, a cell apart at most."""
-    count = 3 * math.ceil(wavelength / 6)
-    along = (np.arange(_INTERVALS * count) + 0.5 - _INTERVALS * count / 2) * wavelength / 2 / count
-    offsets = np.rint(along[:, None] * [math.sin(theta), math.cos(theta)])
-    return offsets.astype(np.int64).reshape(_INTERVALS, count, 2)
 
 
 @njit(nogil=True, cache=True)
 def _fire(
     cells: np.ndarray,
-    taps: np.ndarray,
+    width: int,
+    taps: tuple,
     ratio: np.float32,
     floor: np.float32,
-    extremes: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Turning by pi swaps the phases, so one pass over the intervals serves both subunits."""
-    width = out.shape[1]
+    """Turning by pi swaps the phases, so one look at each interval serves both subunits."""
     for y in range(len(out)):
-        for n in range(_INTERVALS):
-            on, off, at = extremes[n % 2, n], extremes[1 - n % 2, n], taps[n]
-            for x in range(width):
-                on[x] = off[x] = 0
-            for t in range(0, len(at), 3):  # eq 5
-                a = cells[y + at[t, 0], at[t, 1] :]
-                b = cells[y + at[t + 1, 0], at[t + 1, 1] :]
-                c = cells[y + at[t + 2, 0], at[t + 2, 1] :]
-                for x in range(width):
-                    on[x] = _high(on[x], _high(a[x], _high(b[x], c[x])))
-                    off[x] = _high(off[x], -_low(a[x], _low(b[x], c[x])))
-        row, one, other = out[y], extremes[0], extremes[1]
-        for x in range(width):
-            row[x] = _level(one, x, ratio, floor) + _level(other, x, ratio, floor)
+        row, source = out[y], cells[y * width :]
+        for x in range(len(row)):
+            at = np.uint64(x)
+            on0, off0 = _strongest(source, at, taps, 0)
+            on1, off1 = _strongest(source, at, taps, 3)
+            on2, off2 = _strongest(source, at, taps, 6)
+            on3, off3 = _strongest(source, at, taps, 9)
+            on4, off4 = _strongest(source, at, taps, 12)
+            on5, off5 = _strongest(source, at, taps, 15)
+            forward = _alike((on0, off1, on2, off3, on4, off5), ratio, floor)
+            row[x] = forward + _alike((off0, on1, off2, on3, off4, on5), ratio, floor)
 
 
-@njit
-def _level(m: np.ndarray, x: int, ratio: np.float32, floor: np.float32) -> np.float32:
+@njit(forceinline=True)
+def _strongest(source: np.ndarray, at: np.uint64, taps: tuple, first: int) -> tuple:
+    """Eq 5 for phase 0 and for phase pi."""
+    a, b, c = source[at + taps[first]], source[at + taps[first + 1]], source[at + taps[first + 2]]
+    return _high(a, _high(b, c)), -_low(a, _low(b, c))
+
+
+@njit(forceinline=True)
+def _alike(m: tuple, ratio: np.float32, floor: np.float32) -> np.float32:
     """Eq 4."""
-    least = most = m[0, x]
-    for n in range(1, _INTERVALS):
-        least, most = _low(least, m[n, x]), _high(most, m[n, x])
+    least = _low(_low(_low(m[0], m[1]), _low(m[2], m[3])), _low(m[4], m[5]))
+    most = _high(_high(_high(m[0], m[1]), _high(m[2], m[3])), _high(m[4], m[5]))
     return np.float32((least >= ratio * most) & (most > floor))
 
 

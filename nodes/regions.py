@@ -5,7 +5,7 @@ block by block. Only pieces on a block's border can join others, so only those a
 """
 
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -19,43 +19,50 @@ _SIDES: dict[str, Any] = {"north": 0, "south": -1, "west": np.s_[:, 0], "east": 
 
 
 def _join(partials: Iterator[xr.Dataset], neighbours: Neighbours) -> xr.Dataset:
-    """Number the pieces and find which touch, holding the borders of one row of blocks."""
-    corners, counts, pieces, sizes, links = [], [0], [], [], [np.empty((2, 0), np.int64)]
-    numbered, above, above_ends = 0, np.empty(0), -1
-    for top, blocks in groupby(partials, lambda block: block.attrs["top"]):
-        before, before_ends = np.empty(0), -1
-        for block in blocks:
-            left, right, width = (block.attrs[key] for key in ("left", "right", "width"))
-            sides = {side: block[side].data.astype(np.int64) for side in _SIDES}
-            for side in sides.values():
-                side[0] += numbered
-            if before_ends < 0:
-                north, south = np.zeros((2, 2, width), np.int64)
-            north[:, left:right], south[:, left:right] = sides["north"], sides["south"]
-            if before_ends == left:
-                links.append(_touching(before, sides["west"], neighbours))
-            before, before_ends = sides["east"], right
-            corners.append((top, left))
-            pieces.append(block["piece"].data.astype(np.int64) + numbered)
-            sizes.append(block["cells"].data)
-            numbered += block.attrs["pieces"]
-            counts.append(numbered)
-        if above_ends == top:
-            links.append(_touching(above, north, neighbours))
-        above, above_ends = south, block.attrs["bottom"]
-    piece = np.concatenate(pieces)
+    """Find which pieces touch, holding the sides of two rows of blocks at a time."""
+    blocks: list[xr.Dataset] = []
+    above: list[xr.Dataset] = []
+    links = [np.empty((2, 0), np.int64)]
+    for top, group in groupby(_numbered(partials), lambda block: block.attrs["top"]):
+        row = list(group)
+        # Blocks of no data are missing, so the one before may not be a neighbour.
+        for one, other in pairwise(row):
+            if one.attrs["right"] == other.attrs["left"]:
+                links.append(_touching(one["east"].data, other["west"].data, neighbours))
+        if above and above[0].attrs["bottom"] == top:
+            links.append(_touching(_line(above, "south"), _line(row, "north"), neighbours))
+        blocks += [block.drop_vars(_SIDES) for block in row]
+        above = row
+    piece, cells = (np.concatenate([b[name].data for b in blocks]) for name in ("piece", "cells"))
     region = _components(len(piece), piece.searchsorted(np.concatenate(links, axis=1)))
     first = piece[np.unique(region, return_index=True)[1]][region]
     return xr.Dataset(
         {
-            "corner": (("block", "axis"), corners),
-            "pieces_before": ("block", counts[:-1]),
+            "corner": (("block", "axis"), [(b.attrs["top"], b.attrs["left"]) for b in blocks]),
+            "pieces_before": ("block", [block.attrs["before"] for block in blocks]),
             "border_piece": ("border", piece),
             "first_piece": ("border", first),
+            "cells": ("border", np.bincount(region, cells)[region]),
             "absorbed": ("join", piece[piece != first]),
-            "cells": ("border", np.bincount(region, np.concatenate(sizes))[region]),
         }
     )
+
+
+def _numbered(partials: Iterator[xr.Dataset]) -> Iterator[xr.Dataset]:
+    """The blocks, each with its pieces counted on from those before it."""
+    before = np.int64(0)
+    for block in partials:
+        sides = {s: (block[s].dims, block[s].data + np.array([[before], [0]])) for s in _SIDES}
+        yield block.assign(**sides, piece=block["piece"] + before).assign_attrs(before=before)
+        before += block.attrs["pieces"]
+
+
+def _line(row: list[xr.Dataset], side: str) -> np.ndarray:
+    """One side of a row of blocks, across the whole image, so that corners can meet."""
+    line = np.zeros((2, row[0].attrs["width"]), np.int64)
+    for block in row:
+        line[:, block.attrs["left"] : block.attrs["right"]] = block[side].data
+    return line
 
 
 @reduce(combine=_join)

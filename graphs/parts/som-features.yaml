@@ -25,7 +25,7 @@ nodes:
   smoothed:
     use: gaussian
     in: energy
-    with: {sigma: {times_scale: 1.12}, coarsen: true, spacing: 1.3, truncate: 3}
+    with: {sigma: {times_scale: 1.12}, coarsen: true, spacing: 1.3, truncate: 2.5}
   real:
     use: gabor
     in: grey
@@ -45,7 +45,7 @@ nodes:
   grating_cells:                                                                          # eq 7
     use: gaussian
     in: subunits
-    with: {sigma: {times_scale: 2.8}, coarsen: true, truncate: 3}
+    with: {sigma: {times_scale: 2.8}, coarsen: true, truncate: 2.5}
 
   # Colour (section 4.2). A grey image gives its brightness alone.
   opponents: {use: colour_opponents, in: image}                                           # eq 9

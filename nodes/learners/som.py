@@ -9,7 +9,7 @@ from pydantic import Field
 
 from flowtex import Features, FeatureSamples, FlowtexError, Labels, Value, learner, node
 
-Side = Annotated[int, Field(ge=1, le=64)]
+Side = Annotated[int, Field(ge=1, le=32)]
 
 _RUN = 128
 """Pixels searched together: few enough that all their features stay in the nearest cache."""

@@ -64,13 +64,12 @@ def _k_means(apart: np.ndarray, weights: np.ndarray, count: int, seed: int) -> n
     scikit-learn's takes longer to import than this takes to segment a photograph.
     """
     random = np.random.default_rng(seed)
-    to_centres = np.empty((_RESTARTS, 0, len(apart)))
-    odds = np.broadcast_to(weights, (_RESTARTS, len(apart)))
-    for _ in range(count):  # k-means++
-        picked = (odds / random.exponential(size=odds.shape)).argmax(axis=1)
-        to_centres = np.concatenate([to_centres, apart[picked, None]], axis=1)
-        odds = weights * to_centres.min(axis=1)
-    groups = to_centres.argmin(axis=1)
+    groups = np.zeros((_RESTARTS, len(apart)), np.intp)
+    to_nearest = np.full(groups.shape, apart.max() + 1)
+    for group in range(count):  # k-means++
+        picked = (weights * to_nearest / random.exponential(size=groups.shape)).argmax(axis=1)
+        groups[apart[picked] < to_nearest] = group
+        to_nearest = np.minimum(to_nearest, apart[picked])
     for _ in range(100):
         shares, mass = _shares(groups, weights, count)
         to_members = shares @ apart

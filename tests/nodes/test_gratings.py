@@ -65,10 +65,9 @@ def test_simple_cells_say_which_phases_they_need():
 
 def plain_subunit(cells, y, x, wavelength, theta, ratio):
     """Eqs 4 to 6 at one pixel."""
-    count = 3 * int(np.ceil(wavelength / 6))
     strongest = []
     for n in range(-3, 3):
-        along = [(n + (k + 0.5) / count) * wavelength / 2 for k in range(count)]
+        along = [(n + (k + 0.5) / 3) * wavelength / 2 for k in range(3)]
         seen = [cells[y + round(u * np.sin(theta)), x + round(u * np.cos(theta))] for u in along]
         strongest.append(max(0, *(s if n % 2 else -s for s in seen)))
     return max(strongest) > 0.05 and all(m >= ratio * max(strongest) for m in strongest)
