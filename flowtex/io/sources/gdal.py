@@ -42,7 +42,7 @@ def with_gdal_header(location: Location, raster: Raster) -> Raster:
         raster = replace(raster, sidecars=raster.sidecars + sidecars(location))
         if dataset.crs or not dataset.transform.is_identity:
             crs = dataset.crs.to_wkt() if dataset.crs else None
-            unit = crs_unit(crs) if crs else raster.placement.unit
+            unit = crs_unit(crs) if crs else None
             raster = replace(raster, placement=Placement(tuple(dataset.transform)[:6], crs, unit))
         if dataset.nodata is not None and not raster.nodata:
             raster = replace(raster, nodata=(dataset.nodata,))

@@ -26,28 +26,28 @@ COARSEST_MICROGRAPH = 20.0
 """Micrometres. Coarser resolution tags, such as 72 or 300 dpi, describe a print, not a specimen."""
 
 
-def microscope_placement(tiff: "TiffFile") -> Placement:
-    wide, tall, unit = _pixel_size(tiff)
+def microscope_placement(tiff: "TiffFile", series: int) -> Placement:
+    wide, tall, unit = _pixel_size(tiff, series)
     if not (wide > 0 and tall > 0 and unit):
         return Placement()
     return Placement((wide, 0.0, 0.0, 0.0, tall, 0.0), unit=unit)
 
 
-def channel_names(tiff: "TiffFile", count: int) -> tuple[str, ...]:
-    pixels = _ome_pixels(tiff)
+def channel_names(tiff: "TiffFile", series: int, count: int) -> tuple[str, ...]:
+    pixels = _ome_pixels(tiff, series)
     names = [] if pixels is None else [each.get("Name") for each in pixels.iterfind("{*}Channel")]
     return band_names(count, names) if len(names) == count else ()
 
 
-def _ome_pixels(tiff: "TiffFile") -> ElementTree.Element | None:
-    if tiff.series[0].kind != "ome" or not tiff.ome_metadata:
+def _ome_pixels(tiff: "TiffFile", series: int) -> ElementTree.Element | None:
+    if tiff.series[series].kind != "ome" or not tiff.ome_metadata:
         return None
-    return ElementTree.fromstring(tiff.ome_metadata).find("{*}Image/{*}Pixels")
+    return ElementTree.fromstring(tiff.ome_metadata).findall("{*}Image/{*}Pixels")[series]
 
 
-def _pixel_size(tiff: "TiffFile") -> tuple[float, float, str | None]:
-    page = tiff.series[0].keyframe
-    if (pixels := _ome_pixels(tiff)) is not None:
+def _pixel_size(tiff: "TiffFile", series: int) -> tuple[float, float, str | None]:
+    page = tiff.series[series].keyframe
+    if (pixels := _ome_pixels(tiff, series)) is not None:
         wide = float(pixels.get("PhysicalSizeX", 0))
         unit = UNITS.get(pixels.get("PhysicalSizeXUnit", "um"))
         return wide, float(pixels.get("PhysicalSizeY", wide)), unit

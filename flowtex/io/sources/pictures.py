@@ -24,7 +24,7 @@ from flowtex.io.sources.raster import Fetch, Raster, band_names, check_size, pic
 from flowtex.io.sources.record import with_record
 from flowtex.io.sources.source import row_bands
 
-MOST_PIXELS_A_BYTE = {"Png": 8 * 1032, "Jpeg": 1024, "Gif": 4096, "Ppm": 8}
+MOST_PIXELS_A_BYTE = {"Png": 8 * 1032, "Jpeg": 1024, "Gif": 4096, "Ppm": 8, "Raw": 8}
 """No valid file is denser. Deflate reaches 1032 to 1, and JPEG spends a bit on each 8 x 8 block."""
 TYPES = {"I": "uint16", "I;16": "uint16", "F": "float32"}
 CODEC_BYTES = 16_000_000
@@ -41,8 +41,9 @@ def open_picture(location: Location, options: ReadOptions, kind: str) -> Raster:
     with location.open() as file:
         picture = _header(file, kind)
         width, height = picture.size
-        check_size(name, height, width, 1, chunk=(height, width))
-        if width * height > size * MOST_PIXELS_A_BYTE.get(kind, np.inf):
+        check_size(name, height, width, 1, chunk=() if kind == "Ppm" else (height, width))
+        packing = "Raw" if kind == "Bmp" and not picture.info["compression"] else kind
+        if width * height > size * MOST_PIXELS_A_BYTE.get(packing, np.inf):
             raise damaged(name, f"{size:,} bytes cannot hold {width:,} x {height:,} pixels")
         frames = getattr(picture, "n_frames", 1)
     frame = find_axes(name, (frames, height, width), ("frame", "y", "x"), options).plane[0]

@@ -19,8 +19,10 @@ from flowtex.io.sources.raster import LARGEST_WINDOWED_CHUNK, Raster, band_names
 WIDEST_WINDOWED_STRIP = 2048
 
 
-def series_raster(location: Location, series: TiffPageSeries, axes: Axes, level: int) -> Raster:
-    """The stored numbers, by the cheapest way that the layout allows."""
+def series_raster(
+    location: Location, series: TiffPageSeries, axes: Axes, which: tuple[int, int]
+) -> Raster:
+    """The stored numbers, by the cheapest way the layout allows. `which` is series and level."""
     page, name = series.keyframe, location.name
     if page.dtype is None or page.compression not in tifffile.TIFF.DECOMPRESSORS:
         raise FlowtexError(
@@ -30,15 +32,16 @@ def series_raster(location: Location, series: TiffPageSeries, axes: Axes, level:
     if location.path and page.is_final and series.dataoffset is not None:
         stored = page.dtype.newbyteorder(page.parent.byteorder)
         return mapped_raster(name, location.path, series.dataoffset, stored, axes)
-    leading = len(series.shape) - len(page.shape)
+    leading = axes.y - page.axes.index("Y")
     if (
-        series.shape[leading:] == page.shape
-        and [axes.y, axes.x] == [leading + page.axes.index(axis) for axis in "YX"]
+        leading >= 0
+        and series.shape[leading:] in (page.shape, (*page.shape, 1))
+        and axes.x == leading + page.axes.index("X")
         and page.imagedepth == 1
         and len(series) == math.prod(series.shape[:leading])
     ):
         return _by_segments(location, series, axes)
-    return _whole(location, series, axes, level)
+    return _whole(location, series, axes, which)
 
 
 def _by_segments(location: Location, series: TiffPageSeries, axes: Axes) -> Raster:
@@ -73,13 +76,15 @@ def _by_segments(location: Location, series: TiffPageSeries, axes: Axes) -> Rast
     return Raster(axes.height, axes.width, names, dtype, fetch, chunk, memory, windowed)
 
 
-def _whole(location: Location, series: TiffPageSeries, axes: Axes, level: int) -> Raster:
+def _whole(
+    location: Location, series: TiffPageSeries, axes: Axes, which: tuple[int, int]
+) -> Raster:
     """For an array whose rows or columns run across pages."""
     check_size(location.name, axes.height, axes.width, axes.count, axes.shape)
 
     def fetch(box: Box, bands: Sequence[int]) -> np.ndarray:
         with location.open() as file, tifffile.TiffFile(file, _multifile=False) as tiff:
-            array = tiff.series[0].levels[level].asarray(maxworkers=1)
+            array = tiff.series[which[0]].levels[which[1]].asarray(maxworkers=1)
         return picked(axes.arranged(array[axes.index(box)]), bands)
 
     size, names = (axes.height, axes.width), band_names(axes.count)

@@ -2,9 +2,6 @@
 
 import json
 import logging
-import math
-import re
-import struct
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -12,23 +9,23 @@ from xml.etree import ElementTree
 from xml.sax.saxutils import unescape
 
 import numpy as np
-from tifffile import TiffFile, TiffFileError, TiffPageSeries, TiffTag
+from tifffile import TiffFile, TiffPageSeries
 
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io.image import ReadOptions
 from flowtex.io.sources.axes import find_axes
 from flowtex.io.sources.gdal import sidecars, with_gdal_header
-from flowtex.io.sources.location import Location, damaged
+from flowtex.io.sources.location import Location
 from flowtex.io.sources.microscopy import channel_names, microscope_placement
 from flowtex.io.sources.pyramid import choose_level, scaled
-from flowtex.io.sources.raster import Raster, check_size, upright
+from flowtex.io.sources.raster import Raster, upright
 from flowtex.io.sources.record import with_record
 from flowtex.io.sources.segments import Segments, series_raster
+from flowtex.io.sources.tiff_damage import check_header
 from flowtex.io.sources.tiff_tags import with_tags
 
 GDAL_TAGS = ("ModelTiepointTag", "ModelTransformationTag", "GeoKeyDirectoryTag", "GDAL_METADATA")
-MAX_PLANES = 10**6
 
 # Damage becomes our own error, so tifffile's remarks need not reach the terminal as well.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
@@ -37,12 +34,13 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())
 def open_tiff(location: Location, options: ReadOptions) -> Raster:
     # With `_multifile`, an OME-TIFF could name any other file to be read in its place.
     with location.open() as file, TiffFile(file, _multifile=False) as tiff:
-        _check_header(location.name, tiff)
-        # The first series is the main image: slides keep thumbnails and labels in later ones.
-        levels, page = tiff.series[0].levels, tiff.series[0].keyframe
-        full = _level(location, levels, 0, options)
-        names = channel_names(tiff, len(full.bands)) or full.bands
-        full = replace(full, bands=names, placement=microscope_placement(tiff))
+        check_header(location.name, tiff)
+        main = _main_series(location.name, tiff, options.plane.get("series"))
+        options = replace(options, plane={k: n for k, n in options.plane.items() if k != "series"})
+        levels, page = tiff.series[main].levels, tiff.series[main].keyframe
+        full = _level(location, levels[0], (main, 0), options)
+        names = channel_names(tiff, main, len(full.bands)) or full.bands
+        full = replace(full, bands=names, placement=microscope_placement(tiff, main))
         if any(tag in page.tags for tag in GDAL_TAGS) or sidecars(location):
             full = with_gdal_header(location, full)
         full = with_record(full, _record(tiff))
@@ -55,7 +53,7 @@ def open_tiff(location: Location, options: ReadOptions) -> Raster:
         level = choose_level(location.name, placements, options)
         raster = full
         if level:
-            coarse = _level(location, levels, level, options)
+            coarse = _level(location, levels[level], (main, level), options)
             raster = replace(
                 full.stored_as(coarse), model=coarse.model, placement=placements[level]
             )
@@ -71,44 +69,28 @@ def open_tiff(location: Location, options: ReadOptions) -> Raster:
     )
 
 
-def _check_header(name: str, tiff: TiffFile) -> None:
-    """tifffile skips whatever lies past the end, be it a mask, a plane or the georeferencing."""
-    if not tiff.pages:
-        raise damaged(name, "it lists no image")
-    first, layout, file = tiff.pages.first, tiff.tiff, tiff.filehandle
-    check_size(name, first.imagelength, first.imagewidth, first.samplesperpixel)
-    claims = re.search(r"<(?:\w+:)?Pixels [^>]*", first.description)
-    counts = re.findall(r'Size[CTZ]="(\d+)"', claims[0]) if claims else ()
-    if (planes := math.prod(map(int, counts))) > MAX_PLANES:
+def _main_series(name: str, tiff: TiffFile, asked: int | None) -> int:
+    """The largest image, as slides keep a thumbnail and a label beside it."""
+    pages = [series.keyframe for series in tiff.series]
+    areas = [0 if page.is_mask else page.imagelength * page.imagewidth for page in pages]
+    if asked is None and areas.count(max(areas)) == 1:
+        return areas.index(max(areas))
+    if asked is None or not 0 <= asked < len(areas):
         raise FlowtexError(
-            f"{name}: the header claims {planes:,} planes, over the limit of {MAX_PLANES:,}. "
-            "If that is true, export the plane that you need."
+            f"{name}: it holds {len(areas)} separate images. Pick one with --plane series=0, "
+            f"up to {len(areas) - 1}."
         )
-
-    def number(offset: int, form: str) -> int:
-        file.seek(offset)
-        return struct.unpack(form, file.read(struct.calcsize(form)))[0]
-
-    for n in range(number(first.offset, layout.tagnoformat)):
-        try:
-            TiffTag.fromfile(tiff, offset=first.offset + layout.tagnosize + n * layout.tagsize)
-        except TiffFileError as error:
-            if "offset" in str(error):
-                raise damaged(name, "a tag lies past its end") from error
-    # ImageJ lists no page beyond 4 GB, and NDPI's offsets wrap around there.
-    if file.size < 2**32 and number(tiff.pages.next_page_offset or 0, layout.offsetformat):
-        raise damaged(name, f"the page after page {len(tiff.pages)} is missing")
+    return asked
 
 
 def _level(
-    location: Location, levels: list[TiffPageSeries], n: int, options: ReadOptions
+    location: Location, series: TiffPageSeries, which: tuple[int, int], options: ReadOptions
 ) -> Raster:
-    series = levels[n]
     dims = ["page" if axis in "IQ" else axis for axis in series.axes]
     if dims.count("page") > 1:
         dims = [f"page{place}" if dim == "page" else dim for place, dim in enumerate(dims, 1)]
     axes = find_axes(location.name, series.shape, dims, options)
-    return with_tags(location, series_raster(location, series, axes, n), series.keyframe)
+    return with_tags(location, series_raster(location, series, axes, which), series.keyframe)
 
 
 def _record(tiff: TiffFile) -> dict[str, Any] | None:
@@ -124,8 +106,8 @@ def _record(tiff: TiffFile) -> dict[str, Any] | None:
 
 def _masks(location: Location, tiff: TiffFile, size: tuple[int, int]) -> dict[Any, Segments]:
     """GDAL's mask band at each size: further pages of the file, or a `.msk` file beside it."""
-    pages = [level.keyframe for series in tiff.series[1:] for level in series.levels]
-    masks = {page.shape: Segments(location, page) for page in pages if page.is_mask}
+    pages = [level.keyframe for series in tiff.series for level in series.levels]
+    masks = {page.shape: Segments(location, page) for page in pages if page.is_mask and page.index}
     beside = Location.of(f"{location.address}.msk")
     if not masks and beside.path and beside.path.is_file():
         with beside.reading(), TiffFile(beside.path) as file:

@@ -117,6 +117,12 @@ def jpeg_claiming(path, side):
     )
 
 
+def bmp_claiming(path, side):
+    Image.new("RGB", (4, 4)).save(path, "bmp")
+    data = path.read_bytes()
+    path.write_bytes(data[:18] + struct.pack("<ii", side, side) + data[26:])
+
+
 def tiff_claiming(path, side, **layout):
     tifffile.imwrite(path, np.zeros((16, 16), "u1"), metadata=None, **layout)
     with tifffile.TiffFile(path, mode="r+") as tiff:
@@ -125,9 +131,11 @@ def tiff_claiming(path, side, **layout):
                 tiff.pages.first.tags[name].overwrite(side, dtype=4)
 
 
-def ome_claiming(path, planes):
+def ome_claiming(path, planes, key="SizeT"):
     tifffile.imwrite(path, np.zeros((16, 16), "u1"), ome=True)
-    tifffile.tiffcomment(path, tifffile.tiffcomment(path).replace('SizeT="1"', f'SizeT="{planes}"'))
+    tifffile.tiffcomment(
+        path, tifffile.tiffcomment(path).replace(f'{key}="1"', f'{key}="{planes}"')
+    )
 
 
 def zarr_claiming(path, side, chunk=1024):
@@ -141,11 +149,13 @@ def zarr_claiming(path, side, chunk=1024):
         (png_claiming, 60_000, {}, "over the limit of 2,000,000,000.*tiled TIFF"),
         (png_claiming, 30_000, {}, "cannot hold 30,000 x 30,000"),
         (jpeg_claiming, 30_000, {}, "cannot hold 30,000 x 30,000"),
+        (bmp_claiming, 30_000, {}, "cannot hold 30,000 x 30,000"),
         (tiff_claiming, 2 * 10**9, {}, "over the limit"),
         (tiff_claiming, 200_000, {}, "damaged"),
         (tiff_claiming, 200_000, {"tile": (16, 16), "compression": "zlib"}, "damaged"),
         (tiff_claiming, 200_000, {"compression": "zlib"}, "over the limit"),
         (ome_claiming, 2 * 10**9, {}, "planes, over the limit"),
+        (ome_claiming, 2 * 10**9, {"key": "PlaneCount"}, "planes, over the limit"),
         (zarr_claiming, 10**7, {}, "over the limit"),
         (zarr_claiming, 10**5, {"chunk": 10**5}, "at once, over the limit"),
     ],

@@ -136,6 +136,30 @@ def test_unnamed_pages_need_an_option(path, read, noise, compression):
     assert_array_equal(read(path, axes="yxc")[0], data.transpose(2, 0, 1))
 
 
+def test_the_main_image_is_the_largest_and_equals_need_a_choice(path, read, noise):
+    label, first, second = noise(8, 9), noise(20, 30), noise(20, 30) ^ 1
+    with tifffile.TiffWriter(path, ome=True) as file:
+        file.write(label)
+        file.write(first, metadata={"PhysicalSizeX": 3})
+    pixels, _, info = read(path)
+    assert_array_equal(pixels[0], first)
+    assert info.placement.pixel_size == (3, 3)
+    with tifffile.TiffWriter(path) as file:
+        file.write(first)
+        file.write(second)
+    with pytest.raises(FlowtexError, match=r"2 separate images.*--plane series=0"):
+        read(path)
+    assert_array_equal(read(path, plane={"series": 1})[0][0], second)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 40), (1, 1, 3), (1, 20, 30), (20, 30, 1)], ids=str)
+def test_axes_of_length_one(path, read, noise, shape):
+    tifffile.imwrite(path, noise(*shape), compression="zlib")
+    pixels, _, info = read(path)
+    assert_array_equal(pixels.ravel(), noise(*shape).ravel())
+    assert info.windowed
+
+
 @pytest.fixture
 def slide(path, noise):
     """Two levels, of 0.5 and 2 micrometres, which hold different noise."""
