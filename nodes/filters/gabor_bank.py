@@ -1,7 +1,7 @@
 """Running a bank of Gabor filters on plain arrays, sharing passes between orientations."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -74,7 +74,9 @@ class Bank:
         self, data: np.ndarray, scale: int, wanted: tuple[str, ...], out: np.ndarray
     ) -> None:
         filters, cells = self.filters(self.wavelengths[scale]), out.shape[-2:]
-        blurred = blur(data, filters[0].blur)
+        # A short wavelength needs less than the whole bank's halo.
+        side = 2 * replace(self, wavelengths=(self.wavelengths[scale],)).halo + self.stride
+        blurred = blur(self._middle(data, (side, side), cells), filters[0].blur)
         form, is_round = NORMS.get(wanted[0], PAIR), self.aspect == 1
         planes = out.reshape(len(out), -1, *cells)
         slots = np.full((len(filters), 2), -1)

@@ -119,7 +119,7 @@ def _restored(gabor: Gabor, variances: np.ndarray) -> tuple[np.ndarray, float]:
 
 
 def _line_step(gabor: Gabor) -> np.ndarray | None:
-    """Of the accurate lines that weaken the wave least, the one with the fewest taps."""
+    """The accurate line that skips, then weakens the wave least, then has fewest taps."""
     slope = int(np.sign(gabor.covariance[0, 1]))
     lines = {}
     for skip, dy, dx in itertools.product({1, gabor.skip}, STEPS, STEPS):
@@ -132,7 +132,7 @@ def _line_step(gabor: Gabor) -> np.ndarray | None:
         aliasing = 2 * math.exp(-0.5 * distance**2 / (1 / along + (step**2 / rest).sum()))
         _, log_gain = _restored(gabor, rest)
         if aliasing <= ALIASING and log_gain <= math.log(GAIN):
-            lines[round(log_gain, 1), round(along, 9), round(log_gain, 9)] = step
+            lines[-skip, round(log_gain, 1), round(along, 9), round(log_gain, 9)] = step
     return lines[min(lines)] if lines else None
 
 

@@ -25,7 +25,8 @@ class Passes(NamedTuple):
     """A separable filter, laid out for one input.
 
     The pass down the columns waits on the cache and not on arithmetic, so it makes four rows from
-    each load: `band` rows of results, for each of the filter's real parts.
+    each load: `band` rows of results, for each of the filter's real parts. Those rows lie `gap`
+    apart, as the taps do, and `tops` has the first row of every band.
     """
 
     source: np.ndarray
@@ -33,6 +34,8 @@ class Passes(NamedTuple):
     pitch: int
     stride: int
     band: int
+    gap: int
+    tops: np.ndarray
     down_offsets: np.ndarray
     down: np.ndarray
     across_offsets: np.ndarray
@@ -131,11 +134,10 @@ def _separable(passes: Passes, out: np.ndarray) -> None:
     planes, height, width = out.shape
     dealt, offsets, taps = passes.dealt, passes.across_offsets, passes.across
     for plane in range(planes):
-        for top in range(0, height, passes.band):
-            top = min(top, height - passes.band)
+        for top in passes.tops:
             _down(passes, plane, top)
             for row in range(passes.band):
-                target = (plane * height + top + row) * width
+                target = (plane * height + top + row * passes.gap) * width
                 _weigh(dealt, row * dealt.shape[1], offsets, taps, out, (target,), width)
 
 
@@ -165,17 +167,17 @@ def _quadrature(
     slots: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    planes, _, height, width = out.shape
+    planes, _, _, width = out.shape
     dealt, offsets, taps = passes.dealt, passes.across_offsets, passes.across
     part = parts.shape[1]
     for plane in range(planes):
-        for top in range(0, height, passes.band):
-            top = min(top, height - passes.band)
+        for top in passes.tops:
             _down(passes, plane, top)
-            for y in range(top, top + passes.band):
+            for row in range(passes.band):
+                y = top + row * passes.gap
                 # parts[2 * m + n] is part m of `down` and part n of `across`; 0 is real.
                 for m in range(2):
-                    start = (2 * (y - top) + m) * dealt.shape[1]
+                    start = (2 * row + m) * dealt.shape[1]
                     targets = (2 * m * part, (2 * m + 1) * part)
                     _weigh(dealt, start, offsets, taps, parts, targets, width)
                 for mirror in range(len(slots)):
@@ -229,10 +231,14 @@ def _laid_out(
     source, starts, pitch = _flat(data)
     (count, tall), wide = down.shape, across.shape[1]
     height, width = _covered(data, tall, wide, stride)
-    band = min(4 // count, height)
-    banded = np.zeros((4, tall + (band - 1) * stride), np.float32)
+    gap = min(max(math.gcd(*np.flatnonzero(down.any(0)).tolist()), 1), height)
+    band = min(4 // count, height // gap)
+    banded = np.zeros((4, tall + (band - 1) * gap * stride), np.float32)
     for row in range(band):
-        banded[row * count : (row + 1) * count, row * stride : row * stride + tall] = down
+        banded[row * count : (row + 1) * count, row * gap * stride :][:, :tall] = down
+    # A last band that would stick out overlaps the one before it.
+    combs = (np.arange(first, height, gap) for first in range(gap))
+    tops = np.concatenate([np.minimum(comb[::band], comb[-band]) for comb in combs])
     span = (width - 1) * stride + wide
     run = -(-span // (16 * stride)) * 16
     rows = _aligned(4, stride * run)
@@ -243,6 +249,8 @@ def _laid_out(
         pitch=pitch,
         stride=stride,
         band=band,
+        gap=gap,
+        tops=tops,
         down_offsets=y * pitch,
         down=banded.take(y, 1),
         across_offsets=x % stride * run + x // stride,

@@ -51,6 +51,18 @@ def test_a_pixel_has_the_same_bits_in_any_window(size):
     assert_array_equal(part, whole[3 : 3 + size, 6 : 6 + size])
 
 
+@pytest.mark.parametrize("gap", [2, 3, 8])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_separable_with_gaps_in_its_taps(gap, stride):
+    rng = np.random.default_rng(gap)
+    taps = np.zeros(2 * gap + 1)
+    taps[::gap] = rng.normal(size=3)
+    for height in range(1, 5 * gap):
+        data = rng.random((1, (height - 1) * stride + len(taps), 30), np.float32)
+        expected = plain(data, np.outer(taps, taps))[:, ::stride, ::stride]
+        assert_allclose(passes.separable(data, taps, taps, stride), expected, atol=2e-5)
+
+
 def test_correlate_with_gaps_in_its_taps():
     rng = np.random.default_rng(1)
     data = rng.random((2, 30, 80), np.float32)
