@@ -6,8 +6,7 @@ import numpy as np
 import xarray as xr
 from pydantic import Field
 
-from flowtex import Channels, Dims, FlowtexError, Plane, node
-from flowtex.errors import suggest
+from flowtex import Channels, Dims, FlowtexError, Plane, node, suggest
 
 from .arithmetic import quotient
 from .filters.passes import mix

@@ -8,8 +8,7 @@ import numpy as np
 import xarray as xr
 from pydantic import AfterValidator, Field
 
-from flowtex import Dims, Features, FlowtexError, node
-from flowtex.errors import suggest
+from flowtex import Dims, Features, FlowtexError, node, suggest
 
 
 def _power_of_two(step: int) -> int:

@@ -7,8 +7,7 @@ import numpy as np
 import xarray as xr
 from pydantic import Field
 
-from flowtex import FlowtexError, Planes, Samples, Value, node
-from flowtex.errors import suggest
+from flowtex import FlowtexError, Planes, Samples, Value, node, suggest
 
 FLAT = 1e-5
 """A plane that varies by less than this share of its level holds only rounding noise."""
