@@ -1,0 +1,192 @@
+"""The walk-throughs' own commands on small made-up data, and what they rely on from end to end."""
+
+import csv
+import json
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rasterio
+import rasterio.warp
+import shapely
+import tifffile
+import zarr
+from PIL import Image
+from scipy import ndimage
+from skimage import data
+
+import flowtex
+from flowtex.scores import Confusion
+
+PAGES = Path(__file__).parents[1] / "docs/walkthroughs"
+HEIGHT, BAND = 192, 128
+TRUTH = np.tile(np.repeat([1, 2, 3], BAND), (HEIGHT, 1)).astype(np.uint8)
+"""Three upright bands."""
+
+
+def textures():
+    """Grey from 0 to 1: brick, grass and gravel, each in its band of `TRUTH`."""
+    photographs = [each()[:HEIGHT, : 3 * BAND] for each in (data.brick, data.grass, data.gravel)]
+    return np.choose(TRUTH - 1, photographs) / 255
+
+
+def patches(top):
+    """A rectangle inside each band."""
+    return [shapely.box(n * BAND + 20, top, (n + 1) * BAND - 20, top + 60) for n in range(3)]
+
+
+def save_shapes(name, shapes, properties):
+    features = [
+        {"type": "Feature", "geometry": shapely.geometry.mapping(shape), "properties": table}
+        for shape, table in zip(shapes, properties, strict=True)
+    ]
+    Path(name).write_text(json.dumps({"type": "FeatureCollection", "features": features}))
+
+
+def column(name, key):
+    with Path(name).open(encoding="utf-8-sig") as file:
+        return {row["class"]: float(row[key]) for row in csv.DictReader(file)}
+
+
+@pytest.fixture
+def follow(cli, tmp_path, monkeypatch):
+    """Runs every command of a page in an empty folder, and gives what the last one printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def follow(page):
+        blocks = re.findall(r"```sh\n(.*?)```", (PAGES / page).read_text("utf-8"), re.DOTALL)
+        for line in "".join(blocks).splitlines():
+            program, *arguments = shlex.split(line)
+            code, printed = cli(*arguments)
+            assert (program, code) == ("flowtex", 0), f"{line}\n{printed}"
+        return printed
+
+    return follow
+
+
+def test_land_cover(follow):
+    reflectance = np.array([[5, 4, 3, 2], [3, 5, 3, 9], [4, 5, 6, 6]])[TRUTH - 1].transpose(2, 0, 1)
+    scene = (500 * reflectance * textures()).astype(np.int16)
+    scene[:, -20:] = -9999
+    transform = rasterio.Affine(10, 0, 500_000, 0, -10, 4_000_000)
+    profile = {"crs": "EPSG:32633", "transform": transform, "nodata": -9999, "dtype": "int16"}
+    with rasterio.open("scene.tif", "w", "GTiff", 3 * BAND, HEIGHT, 4, **profile) as dataset:
+        dataset.write(scene)
+        bounds = dataset.bounds
+
+    def degrees(pixels):
+        metres = pixels * [10, -10] + [500_000, 4_000_000]
+        return np.column_stack(rasterio.warp.transform("EPSG:32633", "EPSG:4326", *metres.T))
+
+    names = "crops", "forest", "town"
+    for name, top in ("examples", 10), ("checks", 100):
+        tables = [{"fid": 1, "cover": name} for name in names]
+        save_shapes(f"{name}.geojson", shapely.transform(patches(top), degrees), tables)
+
+    printed = follow("land-cover.md")
+
+    assert float(re.search(r"accuracy +([\d.]+)%", printed)[1]) > 97
+    with rasterio.open("cover.tif") as cover, rasterio.open("confidence.tif") as confidence:
+        assert cover.bounds == confidence.bounds == bounds and cover.crs.to_epsg() == 32633
+        assert (cover.read(1)[:-20] == TRUTH[:-20]).mean() > 0.93
+        assert not cover.read(1)[-20:].any() and np.isnan(confidence.read(1)[-20:]).all()
+    each = BAND * (HEIGHT - 20) * 100
+    assert column("areas.csv", "area") == pytest.approx(dict.fromkeys(names, each), rel=0.15)
+
+
+def test_tissue(follow):
+    stains = np.array([[150, 70, 170], [250, 140, 190], [255, 255, 255]])[TRUTH - 1]
+    coarse = (stains * np.where(TRUTH == 3, 0.95, 0.5 + textures() / 2)[..., None]).astype(np.uint8)
+    layout = {"tile": (256, 256), "compression": "jpeg", "metadata": None}
+    with tifffile.TiffWriter("slide.svs") as file:
+        header = "Aperio Image Library\nscan|AppMag = 20|MPP = 0.5"
+        file.write(coarse.repeat(4, 0).repeat(4, 1), description=header, **layout)
+        file.write(coarse[::4, ::4], description="Aperio Image Library\nthumbnail", metadata=None)
+        file.write(coarse, description="Aperio Image Library\nlevel", **layout)
+    colours = {"Tumor": [200, 0, 0], "Stroma": [150, 200, 150], "Glass": [220, 220, 220]}
+    tables = [
+        {"objectType": "annotation", "classification": {"name": name, "color": colour}}
+        for name, colour in colours.items()
+    ]
+    save_shapes("annotations.geojson", shapely.transform(patches(30), lambda xy: 4 * xy), tables)
+
+    follow("tissue.md")
+
+    regions = json.loads(Path("regions.geojson").read_text())["features"]
+    for band, table in enumerate(tables):
+        point = shapely.Point(4 * (band + 0.5) * BAND, 4 * 150)
+        (under,) = [
+            each for each in regions if shapely.geometry.shape(each["geometry"]).contains(point)
+        ]
+        assert under["properties"]["classification"] == table["classification"]
+    each = BAND * HEIGHT * 4
+    assert column("areas.csv", "area") == pytest.approx(dict.fromkeys(colours, each), rel=0.15)
+    assert tifffile.imread("tissue.ome.tif").shape == TRUTH.shape
+
+
+def test_micrograph(follow):
+    alloy = textures()
+    size = {"imagej": True, "resolution": (5, 5), "metadata": {"unit": "um"}}
+    tifffile.imwrite("alloy.tif", np.rint(alloy * 4095).astype(np.uint16), **size)
+    Image.fromarray(np.rint(alloy * 255).astype(np.uint8)).save("export.png")
+    strokes = np.isin(np.arange(HEIGHT) // 4, [8, 24, 40])[:, None]
+    inside = np.abs(np.arange(3 * BAND) % BAND - BAND / 2) < 45
+    tifffile.imwrite("scribbles.tif", TRUTH * (strokes & inside))
+    (names,) = re.findall(
+        r"```text\n(.*?)```", (PAGES / "micrograph.md").read_text("utf-8"), re.DOTALL
+    )
+    Path("phases.txt").write_text(names)
+
+    follow("micrograph.md")
+
+    assert Confusion.of(np.array(Image.open("segments.png")), TRUTH).matched().accuracy > 0.85
+    phases = zarr.open("phases.ome.zarr", mode="r")["0"][:]
+    assert (phases == TRUTH).mean() > 0.9
+    assert (np.array(Image.open("export-phases.png")) == phases).mean() > 0.995
+    assert sum(column("fractions.csv", "area").values()) == pytest.approx(TRUTH.size * 0.2**2)
+    assert list(column("fractions.csv", "share")) == names.split()
+
+
+def segmented(graph, image, classes):
+    result = flowtex.load(graph, params={"classes": classes}).run(image, ["labels"], cache=False)
+    return result["labels"].values
+
+
+@pytest.mark.parametrize("graph", ["som", "segment"])
+def test_the_type_a_picture_is_stored_in_does_not_change_its_segments(tmp_path, mosaic, graph):
+    eight = mosaic[0]
+    copies = eight, np.rint(eight / 255 * 4095).astype(np.uint16), (eight / 255).astype(np.float32)
+    results = []
+    for copy in copies:
+        tifffile.imwrite(tmp_path / f"{copy.dtype}.tif", copy, photometric="rgb")
+        results.append(segmented(graph, tmp_path / f"{copy.dtype}.tif", 2))
+    assert Confusion.of(results[0], mosaic[1]).matched().accuracy > 0.9
+    assert min((other == results[0]).mean() for other in results[1:]) > 0.995
+
+
+@pytest.mark.parametrize("graph", ["som", "segment"])
+def test_no_data_makes_no_false_rim(tmp_path, mosaic, graph):
+    image, truth = mosaic
+    y, x = np.indices(truth.shape)
+    valid = (x + y > 60) & (np.hypot(x - 135, y - 100) > 22)
+    # Whatever lies under the mask, and however the file marks it, nothing may come of it.
+    white = np.dstack([np.where(valid[..., None], image, 255), 255 * valid]).astype(np.uint8)
+    Image.fromarray(white).save(tmp_path / "alpha.png")
+    signed = np.where(valid[..., None], image.astype(np.int16), -9999)
+    nodata = [(42113, "s", 0, "-9999")]
+    tifffile.imwrite(tmp_path / "nodata.tif", signed, photometric="rgb", extratags=nodata)
+    holed = np.where(valid[..., None], image.astype(np.float32), np.nan)
+
+    labels, *others = (
+        segmented(graph, each, 2)
+        for each in (tmp_path / "alpha.png", tmp_path / "nodata.tif", holed)
+    )
+    assert all((other == labels).all() for other in others)
+    assert ((labels > 0) == valid).all()
+    rim = valid & (ndimage.distance_transform_edt(valid) <= 8)
+    away = np.abs(x - 90) > 15
+    scored = Confusion.of(labels, truth * (valid & away))
+    right = np.vectorize(scored.matching().get)(np.maximum(labels, 1)) == truth
+    assert right[rim & away].mean() > 0.98
