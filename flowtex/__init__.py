@@ -3,11 +3,12 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from flowtex.errors import FlowtexError, NodeError
+from flowtex.errors import FlowtexError, NodeError, suggest
 from flowtex.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from flowtex.api import Pipeline, load
+    from flowtex.contract.arrays import rewrap
     from flowtex.contract.decorators import augment, learner, node, reduce
     from flowtex.contract.ports import (
         Channels,
@@ -65,9 +66,14 @@ __all__ = [
     "load_plugin",
     "node",
     "reduce",
+    "rewrap",
+    "suggest",
 ]
 
-_HOMES = ("contract.window", "contract.ports", "contract.decorators", "contract.registry", "api")
+_HOMES = (
+    *(f"contract.{m}" for m in ("window", "ports", "arrays", "decorators", "registry")),
+    "api",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,8 @@
 import os
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
@@ -17,3 +19,30 @@ def shared():
 @pytest.fixture(scope="session", autouse=True)
 def _keep_out_of_the_users_cache(tmp_path_factory):
     os.environ["FLOWTEX_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Runs the command line in this process. Gives its exit code and all that it printed."""
+    from flowtex.cli import main
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["flowtex", *map(str, arguments)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main()
+        printed = capsys.readouterr()
+        return ended.value.code, printed.out + printed.err
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def mosaic():
+    """A small RGB image of two textures side by side, and its labels."""
+    from skimage import data
+
+    brick, grass = (each[:150, :173, None] for each in (data.brick(), data.grass()))
+    labels = np.broadcast_to(np.where(np.arange(173) < 90, 1, 2), (150, 173)).astype(np.uint8)
+    image = np.where(labels[..., None] == 1, brick * [1, 0.7, 0.6], grass * [0.6, 1, 0.5])
+    return image.astype(np.uint8), labels

@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from flowtex.api.options import Options
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError, suggest
 from flowtex.graph.graph import Graph
-from flowtex.graph.model import Expects, Model
+from flowtex.graph.model import Model
 from flowtex.io.image import ImageInfo, ReadOptions, ResultInfo, Source
 from flowtex.io.sources import open_image
 from flowtex.plan.plan import Plan
@@ -145,42 +144,3 @@ def _region(info: ImageInfo, options: Options) -> Box:
             f"{info.height} pixels. The order is X,Y,W,H."
         )
     return box
-
-
-def scaling_for(
-    model: Model, images: Images, stated: tuple[float, float] | None
-) -> tuple[float, float]:
-    """Check images against those that a model was trained on. Gives the main one's scaling."""
-    main = model.graph.inputs[0]
-    for name, expects in model.expects.items():
-        info = images.sources[name].info
-        if len(info.channels) != len(expects.channels):
-            raise FlowtexError(
-                f"{info.name} has {_counted(info.channels)}, but {model.graph.name} was trained on "
-                f"{_counted(expects.channels)}. Pick matching bands with --bands, or train on "
-                "images like this one."
-            )
-        if info.dtype.name != expects.dtype and not (stated and name == main):
-            low, high = expects.range
-            raise FlowtexError(
-                f"{info.name} is {info.dtype.name}, but {model.graph.name} was trained on "
-                f"{expects.dtype} images with values from {low:g} to {high:g}. Say which of this "
-                "image's values match those two with --range LOW,HIGH, such as --range 0,4095."
-            )
-    if not stated:
-        return 1.0, 0.0
-    low, high = model.expects[main].range if model.expects else (0, 1)
-    gain = (high - low) / (stated[1] - stated[0])
-    return gain, low - gain * stated[0]
-
-
-def expectation(info: ImageInfo, brightest: float) -> Expects:
-    """What a model asks of its images. Their range is the bit depth that holds `brightest`."""
-    if info.dtype.kind in "fb" and brightest < 2:
-        return Expects(info.channels, info.dtype.name, (0, 1))
-    bits = max(8, int(np.ceil(np.log2(max(brightest, 0) + 1))))
-    return Expects(info.channels, info.dtype.name, (0, 2**bits - 1))
-
-
-def _counted(channels: tuple[str, ...]) -> str:
-    return f"{len(channels)} channel{'s' * (len(channels) > 1)} ({', '.join(channels)})"

@@ -25,7 +25,7 @@ from flowtex.graph.model import Model
 from flowtex.plan.plan import Plan
 from flowtex.plan.steps import extent
 from flowtex.run.job import Job
-from flowtex.run.threads import one_native_thread
+from flowtex.run.native import tuned
 
 
 class _Keeper:
@@ -149,5 +149,5 @@ def _gate(token: str, at_once: int) -> threading.Semaphore:
 def _tile(ref: Ref, side: int, ready: _Ready, block_id: tuple[int, ...] = ()) -> np.ndarray:
     row, column = block_id[-2:]
     box = Box(row, column, row + 1, column + 1).refined(side)
-    with _gate(ready.token, ready.at_once), one_native_thread():
+    with _gate(ready.token, ready.at_once), tuned():
         return ready.job.read(ref, box & Box.of(ready.job.store(ref).shape))

@@ -56,7 +56,7 @@ class Options(BaseModel):
     """`threads`, `processes`, an address or a `Client`. By default the active `Client`, if any."""
     cache: bool | Path = True
     cache_limit: Size = Field(
-        default_factory=lambda: os.environ.get("FLOWTEX_CACHE_LIMIT", CACHE_LIMIT),  # type: ignore[arg-type]
+        default_factory=lambda: os.environ.get("FLOWTEX_CACHE_LIMIT", CACHE_LIMIT),
         validate_default=True,
     )
     inputs: Mapping[str, Any] = {}

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -11,7 +10,7 @@ import dask
 import xarray as xr
 
 from flowtex.api import training
-from flowtex.api.binding import Images, open_images, scaling_for
+from flowtex.api.expectations import opened_for
 from flowtex.api.options import Options
 from flowtex.api.run import Destination, Forecast, Run, forecast, started
 from flowtex.api.session import Session, cache_for
@@ -66,7 +65,7 @@ class Pipeline:
         from flowtex.api import lazy
 
         chosen = Options.of(**options)
-        images = self._open(image, chosen)
+        images = opened_for(self.model, image, chosen)
         names = [outputs] if isinstance(outputs, str) else outputs or list(self.graph.outputs)
         self.require_trained(names)
         plan = self._plan(images.channels, chosen.tile, names)
@@ -102,7 +101,7 @@ class Pipeline:
         self.require_trained(outputs)
         with ExitStack() as stack:
             session = session or stack.enter_context(Session(Options.of(**options)))
-            images = self._open(image, session.options)
+            images = opened_for(self.model, image, session.options)
             planner = partial(self._plan, images.channels, session.options.tile)
             with started(session, self.model, images, planner, outputs, out, overwrite) as run:
                 yield run
@@ -112,7 +111,7 @@ class Pipeline:
     ) -> Forecast:
         """The passes, memory and disk that `write` would take, and what is cached already."""
         chosen = Options.of(**options)
-        images = self._open(image, chosen)
+        images = opened_for(self.model, image, chosen)
         name = output or next(iter(self.graph.outputs))
         plan = self._plan(images.channels, chosen.tile, [name])
         place = Destination.checked(out, plan, self.model, images, overwrite=True)
@@ -123,7 +122,7 @@ class Pipeline:
         self, image: Any, out: str | Path, output: str, overwrite: bool, options: Options
     ) -> None:
         """Raise now for an image or a destination that would stop a batch later."""
-        images = self._open(image, options)
+        images = opened_for(self.model, image, options)
         plan = self._plan(images.channels, options.tile, [output])
         Destination.checked(out, plan, self.model, images, overwrite)
 
@@ -133,7 +132,7 @@ class Pipeline:
         Raises for the first node at fault. Returns how many there are.
         """
         chosen = Options.of(**options)
-        images = self._open(image, chosen)
+        images = opened_for(self.model, image, chosen)
         plan = make_plan(self.model, images.channels, self.graph.outputs, every_node=True)
         probe = Probe(images.excerpt(), plan.frozen(self.model.learned))
         check_steps(probe, plan.steps.values(), set(plan.steps))
@@ -151,7 +150,8 @@ class Pipeline:
                 return make_plan(self.model, channels, self.graph.outputs, every_node=True)
             except (FlowtexError, NodeError) as error:
                 errors.append(error)
-        raise errors[0]
+        # A node that only objects to the made-up bands is not the mistake.
+        raise next((error for error in errors if "--bands" not in str(error)), errors[0])
 
     def train(
         self,
@@ -181,10 +181,6 @@ class Pipeline:
         with publishing(path, str.encode, overwrite=overwrite) as draft:
             draft.write_bytes(model.to_bytes(self.model))
 
-    def _open(self, image: Any, options: Options) -> Images:
-        images = open_images(self.graph, image, options)
-        return replace(images, scaling=scaling_for(self.model, images, options.range))
-
     def _plan(self, channels: Channels, tile: int | None, outputs: Sequence[str]) -> Plan:
         key = (*channels.items(), tile, *outputs)
         plan = self._plans.get(key)
@@ -202,6 +198,11 @@ class Pipeline:
                     f"{self.graph.name} is not trained: '{use.name}' has yet to learn from labels. "
                     "Run the model that `flowtex train GRAPH --pairs FILE.csv -o MODEL.ftx` makes."
                 )
+
+    def _repr_svg_(self) -> str:
+        from flowtex.view.diagram import diagram, picture
+
+        return picture(diagram(self.check()), "svg").decode()
 
     def __repr__(self) -> str:
         state = "model" if self.model.learned else "graph"

@@ -10,8 +10,9 @@ from flowtex.api.options import Options
 from flowtex.plan.plan import Plan
 from flowtex.run.budget import PROCESS_BYTES, SLACK, Budget, default_memory
 from flowtex.run.cache import Cache, Hold, scratch_cache
+from flowtex.run.native import tuned
 from flowtex.run.runner import Runner
-from flowtex.run.threads import Scheduler, Threads, one_native_thread
+from flowtex.run.threads import Scheduler, Threads
 
 
 def active_client() -> Any:
@@ -62,7 +63,7 @@ class Session(ExitStack):
         self, cache: Cache, plan: Plan, files: Iterable[Path], peak: int
     ) -> Iterator[Runner]:
         try:
-            with cache.lease() as hold, one_native_thread():
+            with cache.lease() as hold, tuned():
                 scheduler = self._scheduler_for(cache, plan, files, self.budget(peak), hold)
                 yield Runner(scheduler, self.options.progress, hold)
         finally:

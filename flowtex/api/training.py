@@ -1,17 +1,17 @@
 """From pairs of images and labels to a trained model."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from flowtex.api.binding import Images, expectation, local_files, open_images
+from flowtex.api.binding import local_files, open_images
+from flowtex.api.expectations import check_alike, expectations
 from flowtex.api.options import Options
 from flowtex.api.run import vet
 from flowtex.api.session import Session, cache_for
 from flowtex.errors import FlowtexError
 from flowtex.graph.model import Model
-from flowtex.io.image import Class, ImageInfo
+from flowtex.io.image import Class
 from flowtex.io.labels import open_labels
 from flowtex.io.pairs import read_classes, read_pairs
 from flowtex.plan.plan import make_plan
@@ -56,7 +56,7 @@ def train(
     if options.inputs and len(pairs) > 1:
         raise FlowtexError("--input belongs to one image, so training with it takes one pair")
     images = [open_images(graph, image, options) for image, _ in pairs]
-    _check_alike(images)
+    check_alike(images, options)
     items = [(labels, each.info) for (_, labels), each in zip(pairs, images, strict=True)]
     labels, legend = open_labels(items, class_field=class_field, names=names)
     untrained = Model(graph)
@@ -74,25 +74,6 @@ def train(
         vet(plan, untrained, cache)
         with session.runner(cache, plan, files, peak) as runner:
             learned, found = training.train(runner, jobs, legend, holdout=holdout)
-    expects = {
-        name: expectation(source.info, found.brightest)
-        for name, source in images[0].sources.items()
-    }
-    if options.range:
-        expects[graph.inputs[0]] = replace(expects[graph.inputs[0]], range=options.range)
+    expects = expectations(images[0], found.brightest, options)
     legend = {n: legend.get(n, Class(str(n))) for n in sorted({*legend, *found.pixels})}
     return Model(graph, learned, legend, expects), found
-
-
-def _check_alike(images: Sequence[Images]) -> None:
-    first = images[0].info
-    for info in (each.info for each in images):
-        if _kind(info) != _kind(first):
-            raise FlowtexError(
-                f"{info.name} is {_kind(info)}, but {first.name} is {_kind(first)}. "
-                "Training images must all have the same channels and type."
-            )
-
-
-def _kind(info: ImageInfo) -> str:
-    return f"{len(info.channels)}-channel {info.dtype.name}"

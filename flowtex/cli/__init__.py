@@ -11,8 +11,11 @@ from typing import Annotated
 import typer
 
 from flowtex.cli import cache, catalogue, inspect, run, train
+from flowtex.cli.demo import demo
 from flowtex.cli.evaluate import evaluate
+from flowtex.cli.show import show
 from flowtex.errors import FlowtexError, NodeError
+from flowtex.run.native import share_one_heap
 from flowtex.version import VERSION
 
 app = typer.Typer(
@@ -22,8 +25,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _PANELS = {
-    "Run": [run.run, train.train, evaluate],
-    "Inspect": [inspect.check, inspect.plan, inspect.verify],
+    "Run": [demo, run.run, train.train, evaluate],
+    "Inspect": [inspect.check, inspect.plan, show, inspect.verify],
     "Look up": [catalogue.graphs, catalogue.nodes, catalogue.schema],
 }
 for panel, commands in _PANELS.items():
@@ -51,7 +54,10 @@ def main() -> None:
     # Tiles are the parallelism. This must be said before any native library loads.
     for library in ("OMP", "OPENBLAS", "MKL"):
         os.environ[f"{library}_NUM_THREADS"] = "1"
-    logging.basicConfig(format="warning: %(message)s")
+    share_one_heap()
+    warnings = logging.StreamHandler()
+    warnings.setFormatter(logging.Formatter("warning: %(message)s"))
+    logging.getLogger("flowtex").handlers = [warnings]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(prog_name="flowtex")

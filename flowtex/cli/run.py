@@ -62,6 +62,11 @@ def run(
     refuse_replacing(
         local_files([*images, graph, *options.inputs.values()]), *outs.values(), *pages.values()
     )
+    if pages:
+        from flowtex.view import report as reports
+
+        for page in pages.values():
+            reports.check(page, overwrite=overwrite)
     pipeline = o.loaded(graph, settings, plugins)
     name = output or next(iter(pipeline.graph.outputs))
     pipeline.require_trained([name])
@@ -80,6 +85,9 @@ def run(
                     print(
                         f"{summary}; {job.runner.tally}" if options.cache else summary, flush=True
                     )
+                    if pages:
+                        reports.of_run(job, name, pages[image], overwrite=overwrite)
+                        print(f"wrote {pages[image]}")
             except (FlowtexError, NodeError) as error:
                 if not keep_going:
                     raise

@@ -79,12 +79,19 @@ def train(
     found += given if pairs else []
     read = local_files([graph, pairs, classes, *(each for pair in found for each in pair)])
     refuse_replacing(read, *filter(None, (out, report)))
+    if report:
+        from flowtex.view import report as reports
+
+        reports.check(report, overwrite=overwrite)
     pipeline, options = o.loaded(graph, settings, plugins), o.chosen(context)
     pipeline.train(found, classes=legend, class_field=class_field, holdout=holdout, **options)
     pipeline.save(out, overwrite=overwrite)
     assert pipeline.training
     _summarise(pipeline.training, pipeline.model.legend)
     print(f"wrote {out}")
+    if report:
+        reports.of_training(pipeline, found[0][0], report, overwrite=overwrite, **options)
+        print(f"wrote {report}")
 
 
 def _summarise(training: "Training", legend: "Legend") -> None:

@@ -6,18 +6,19 @@ import pkgutil
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 import xarray as xr
 
+from flowtex.contract.arrays import as_samples, rewrap
 from flowtex.contract.fingerprint import code_digest
 from flowtex.contract.ports import LENGTH
 from flowtex.contract.signature import Parameter, Port, Signature
 from flowtex.contract.window import Box, Window, mirrored
 
 T = TypeVar("T")
-Rule = T | Callable[..., T]
+Rule: TypeAlias = T | Callable[..., T]
 """A constant, or a function of any of the node's parameters, which it takes by name."""
 Kind = Literal["map", "value", "learner", "reduce", "augment"]
 
@@ -157,9 +158,7 @@ class Node:
         framed = dict(ports)
         for name, raster in rasters.items():
             if box != whole:
-                coords = raster.drop_vars(["y", "x"], errors="ignore").coords
-                data = mirrored(raster.data, whole, box, whole)
-                raster = xr.DataArray(data, coords, raster.dims)
+                raster = rewrap(raster, mirrored(raster.data, whole, box, whole))
             dims = (self.signature.ports.get(name) or self.signature.any_port).dims  # type: ignore[union-attr]
             framed[name] = as_samples(raster) if dims and "sample" in dims.names else raster
         if self.signature.window:
@@ -173,10 +172,3 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<flowtex {self.kind} {self.name}>"
-
-
-def as_samples(raster: xr.DataArray, keep: np.ndarray | None = None) -> xr.DataArray:
-    """A raster's pixels, or those where `keep` is true, along one `sample` dim."""
-    data = raster.data.reshape(*raster.shape[:-2], -1) if keep is None else raster.data[..., keep]
-    coords = raster.drop_vars(["y", "x"], errors="ignore").coords
-    return xr.DataArray(np.ascontiguousarray(data), coords, (*raster.dims[:-2], "sample"))

@@ -1,12 +1,13 @@
 """Finding nodes by name: in installed packages, plugin files and the running program."""
 
 import importlib
+import importlib.util
 import logging
 import pkgutil
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -24,8 +25,8 @@ log = logging.getLogger("flowtex")
 _nodes: dict[str, dict[str, Node]] = {}
 """Name, then defining module. A module that defines a name again, as notebooks do, replaces it."""
 _failures: dict[str, str] = {}
-_helpers: set[str] = set()
-"""Modules that plugins brought in, to be imported afresh when a plugin is."""
+_helpers: set[Path] = set()
+"""The files that plugins have brought in, to be imported afresh when a plugin is."""
 
 
 def register(node: Node) -> None:
@@ -57,10 +58,13 @@ def load_plugin(path: str | Path) -> None:
     files = files_imported_by(path)
     module = ModuleType(f"flowtex_plugin_{digest(str(path))[:12]}")
     module.__file__ = str(path)
-    helpers = {
-        file.relative_to(path.parent).parts[0].removesuffix(".py") for file in files - {path}
-    }
-    _forget(module.__name__, *(name for name in _helpers if name.partition(".")[0] in helpers))
+    for file in files - {path}:
+        # Bytecode files go by whole seconds and size, so they can hide a quick edit.
+        with suppress(OSError):
+            Path(importlib.util.cache_from_source(str(file))).unlink()
+    helpers = {file.relative_to(path.parent).parts[0].removesuffix(".py") for file in files}
+    _helpers.update(files)
+    _forget(module.__name__, *(n for n in _loaded_from(_helpers) if n.partition(".")[0] in helpers))
     _failures.pop(str(path), None)
     sys.modules[module.__name__] = module
     with _importing_from(path.parent):
@@ -69,29 +73,32 @@ def load_plugin(path: str | Path) -> None:
         except Exception as error:
             _failed(str(path), error)
     source = files_digest(files)
-    for name, loaded in list(sys.modules.items()):
-        if Path(vars(loaded).get("__file__") or "") in files:
-            _helpers.add(name)
-            cloudpickle.register_pickle_by_value(loaded)
-            for node in _defined_in(loaded):
-                node.source_digest = source
+    for loaded in _loaded_from(files).values():
+        cloudpickle.register_pickle_by_value(loaded)
+        for node in _defined_in(loaded):
+            node.source_digest = source
     _report_clashes()
 
 
 @contextmanager
 def _importing_from(folder: Path) -> Iterator[None]:
     """The folder stays on the path afterwards, last, for imports inside functions."""
-    # Bytecode files go by whole seconds and size, so they can hide a quick edit.
-    writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     sys.path.insert(0, str(folder))
     importlib.invalidate_caches()
     try:
         yield
     finally:
-        sys.dont_write_bytecode = writes_bytecode
         sys.path.remove(str(folder))
         if str(folder) not in sys.path:
             sys.path.append(str(folder))
+
+
+def _loaded_from(files: set[Path]) -> dict[str, ModuleType]:
+    names = set(map(str, files))
+    modules = list(sys.modules.items())
+    return {
+        n: each for n, each in modules if getattr(each, "__dict__", {}).get("__file__") in names
+    }
 
 
 def _forget(*modules: str) -> None:

@@ -48,6 +48,8 @@ class Use:
             unused = () if varying else follow(self.node.unused, self.params)
         except FlowtexError as error:
             raise self.mistake(str(error)) from None
+        for port in set(unused) - {*self.inputs, *self.node.ports}:
+            raise self.mistake(f"it has no input '{port}'. {suggest(port, self.inputs)}")
         return {port: ref for port, ref in self.inputs.items() if port not in unused}
 
     def mistake(self, cause: str) -> FlowtexError:

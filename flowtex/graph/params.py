@@ -61,7 +61,7 @@ def substitute(setting: Setting, scope: Mapping[str, Setting]) -> Setting:
 def validated(parameter: Parameter, setting: Setting, owner: str) -> Any:
     """The value that the node gets, or a `PerScale` or `TimesScale` for the planner."""
     value, where = setting.value, f"{setting.where}: {owner}"
-    form = next(iter(value)) if isinstance(value, dict) and len(value) == 1 else None
+    form = _form(value)
     if form == "times_scale":
         if type(value[form]) not in (int, float) or parameter.marked(SCALES):
             raise FlowtexError(f"{where}: times_scale takes one number, and not for the scales")
@@ -86,11 +86,16 @@ def checked(parameter: Parameter, value: Any, where: str) -> Any:
         result = parameter.adapter.validate_python(value)
     except ValidationError as error:
         cause = error.errors()[0]["msg"].replace("Input should", "it should")
-        if isinstance(value, dict) and len(value) == 1 and "scale" in str(*value):
-            cause += ". " + suggest(*value, ["per_scale", "times_scale"])[:-1]
+        if (form := _form(value)) and "scale" in form:
+            cause += ". " + suggest(form, ["per_scale", "times_scale"])
     else:
         if isinstance(value, bool) and not isinstance(result, bool):
             cause = "it should be a number"
         else:
             return result
     raise FlowtexError(f"{where}: {parameter.name} cannot be {value!r}: {cause}")
+
+
+def _form(value: Any) -> str | None:
+    """The key of a mapping that has only one."""
+    return str(*value) if isinstance(value, dict) and len(value) == 1 else None

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from flowtex.contract.arrays import rewrap
 from flowtex.contract.ports import Dims
 from flowtex.contract.window import Window
 from flowtex.errors import FlowtexError, NodeError
@@ -70,7 +71,7 @@ def _presented(raster: xr.DataArray, dims: Dims) -> xr.DataArray:
         raster = raster.transpose(..., *named)
     # Other steps read the same memory.
     raster.data.flags.writeable = False
-    return raster.copy(deep=False)
+    return rewrap(raster, raster.data)
 
 
 def _checked_value(value: Any) -> xr.Dataset:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from flowtex.contract.node import as_samples
+from flowtex.contract.arrays import as_samples, rewrap
 from flowtex.contract.window import Box, Window, mirrored
 from flowtex.errors import FlowtexError
 from flowtex.graph.graph import Ref
@@ -30,18 +30,13 @@ class Held(NamedTuple):
     def crop(self, box: Box) -> xr.DataArray:
         if box == self.box:
             return self.raster
-        return rewrapped(self.raster, self.raster.data[..., *box.within(self.box)])
+        return rewrap(self.raster, self.raster.data[..., *box.within(self.box)])
 
     def view(self, box: Box, whole: Box) -> xr.DataArray:
         """Like `crop`, for a box that may reach beyond the image."""
         if box & whole == box:
             return self.crop(box)
-        return rewrapped(self.raster, mirrored(self.raster.data, self.box, box, whole))
-
-
-def rewrapped(like: xr.DataArray, data: np.ndarray) -> xr.DataArray:
-    """`data` under the dims and coordinates of `like`, though its height and width may differ."""
-    return xr.DataArray(data, like.coords, like.dims)
+        return rewrap(self.raster, mirrored(self.raster.data, self.box, box, whole))
 
 
 def evaluate(
@@ -83,14 +78,14 @@ def run_step(
             results = call(step, rasters, values, Window(read, step.grid, whole))
             return {ref: _trimmed(step, raster, box) for ref, raster in results.items()}
 
-    if not (step.node and step.node.blockwise):
+    if not step.blockwise:
         return {ref: Held(raster, made) for ref, raster in run(made).items()}
     joined: dict[Ref, Held] = {}
     for block in made.tiles(block_side(step.step)):
         for ref, raster in run(block).items():
             if ref not in joined:
                 empty = np.empty((*raster.shape[:-2], *wanted.shape), raster.dtype)
-                joined[ref] = Held(rewrapped(raster, empty), wanted)
+                joined[ref] = Held(rewrap(raster, empty), wanted)
             kept = block & wanted
             joined[ref].raster.data[..., *kept.within(wanted)] = raster.data[
                 ..., *kept.within(block)
@@ -100,21 +95,22 @@ def run_step(
 
 def _resampled(step: Step, raster: xr.DataArray, read: Box, made: Box) -> xr.DataArray:
     if step.step > step.grid:
-        return rewrapped(raster, resample.coarsened(raster.data, step.step // step.grid))
-    return rewrapped(raster, resample.refined(raster.data, read, step.grid // step.step, made))
+        return rewrap(raster, resample.coarsened(raster.data, step.step // step.grid))
+    return rewrap(raster, resample.refined(raster.data, read, step.grid // step.step, made))
 
 
 def _rearranged(step: Step, rasters: Mapping[str, xr.DataArray]) -> xr.DataArray:
     first = next(iter(rasters.values()))
     if step.op == "pick":
-        return first.isel(scale=step.params["index"], drop=True)
+        data = np.moveaxis(first.data, first.dims.index("scale"), 0)[step.params["index"]]
+        return rewrap(first, data, [dim for dim in first.dims if dim != "scale"])
     if step.op == "gather":
         coords = {**first.coords.variables, "scale": list(step.params["scales"])}
         stacked = np.stack([raster.data for raster in rasters.values()])
         return xr.DataArray(stacked, coords, ("scale", *first.dims))
     valid = rasters["valid"].data
     if step.op == "mask" and not valid.all():
-        return rewrapped(first, np.where(valid, first.data, blank(first.dtype)))
+        return rewrap(first, np.where(valid, first.data, blank(first.dtype)))
     return first
 
 

@@ -27,6 +27,7 @@ class Wave:
 
     program: Program
     count: int
+    title: str
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def schedule(steps: Steps) -> list[Fitting]:
     for _, group in groupby(sorted(after, key=lambda name: -after[name]), after.get):
         names = list(group)
         waves = {
-            fit: _wave(steps, [chains[n] for n in names if n in chains and steps[n].fit == fit])
+            fit: _wave(steps, {n: chains[n] for n in names if n in chains and steps[n].fit == fit})
             for fit in {steps[name].fit for name in names if name in chains}
         }
         for name in names:
@@ -96,6 +97,13 @@ def _waits_for(steps: Steps, step: Step, chain: Chain | None) -> Iterator[tuple[
     yield from ((ref, 1) for ref in Program.of(steps, rasters).values)
 
 
-def _wave(steps: Steps, chains: list[Chain]) -> Wave:
-    columns = (ref for chain in chains for ref in chain.columns)
-    return Wave(Program.of(steps, columns), max(chain.count for chain in chains))
+def _wave(steps: Steps, chains: dict[str, Chain]) -> Wave:
+    columns = (ref for chain in chains.values() for ref in chain.columns)
+    count = max(chain.count for chain in chains.values())
+    return Wave(Program.of(steps, columns), count, in_brief(steps[n].slot.node for n in chains))
+
+
+def in_brief(names: Iterable[str]) -> str:
+    """A title for a pass, from the last few nodes that it serves."""
+    distinct = list(dict.fromkeys(names))
+    return "..., " * (len(distinct) > 3) + ", ".join(distinct[-3:])

@@ -8,7 +8,7 @@ import xarray as xr
 
 from flowtex.contract.fingerprint import digest
 from flowtex.contract.node import Node
-from flowtex.graph.graph import TRAINING_LABELS, Graph, Ref
+from flowtex.graph.graph import Graph, Ref
 from flowtex.graph.model import Model, Slot
 from flowtex.plan import passes, stages
 from flowtex.plan.calls import Values
@@ -70,8 +70,9 @@ class Plan:
         return step.slot.node
 
     def title(self, refs: Sequence[Ref]) -> str:
-        names = list(dict.fromkeys(self.name_of(ref) for ref in refs if ref != TRAINING_LABELS))
-        return ", ".join(names[:3]) + ", ..." * (len(names) > 3)
+        """By the outputs' names where they have one, else by the nodes'."""
+        outputs = {ref: name for name, ref in self.outputs.items()}
+        return passes.in_brief(outputs.get(ref) or self.name_of(ref) for ref in refs)
 
 
 def make_plan(

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import xarray as xr
 
-from flowtex.contract.window import Window
+from flowtex.contract.arrays import rewrap
+from flowtex.contract.window import Box, Window
 from flowtex.graph.graph import TRAINING_LABELS, Ref
 from flowtex.plan.calls import Values, blamed, finished
-from flowtex.plan.execute import Held, partial_of, rewrapped, run_step, value_of
+from flowtex.plan.execute import Held, partial_of, run_step, value_of
 from flowtex.plan.steps import VALID, Shape, Spec, Step, extent
 
 SIDE = 16
@@ -32,7 +33,7 @@ class Probe:
     """Takes steps in order. A value that is `known` is used in place of a dummy fit."""
 
     def __init__(self, images: Mapping[str, xr.DataArray], known: Values) -> None:
-        self.shape: Shape = next(iter(images.values())).shape[-2:]
+        self.shape: Shape = Box.of(next(iter(images.values())).shape).shape
         self.specs: dict[Ref, Spec] = {}
         self.values = dict(known)
         self.held: dict[Ref, Held] = {}
@@ -72,5 +73,5 @@ class Probe:
         table = {}
         for ref in step.inputs.values():
             raster, size = self.held[ref].raster, self.specs[ref].step
-            table[ref] = rewrapped(raster, raster.data[..., rows // size, columns // size])
+            table[ref] = rewrap(raster, raster.data[..., rows // size, columns // size])
         return value_of(step, table, self.values)

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from flowtex.contract.arrays import rewrap
 from flowtex.contract.window import Box, cells
 from flowtex.graph.graph import Ref
 from flowtex.plan.calls import Values
-from flowtex.plan.execute import Held, rewrapped, run_step
+from flowtex.plan.execute import Held, run_step
 from flowtex.plan.probe import Probe
 from flowtex.plan.steps import Step, extent
 
@@ -112,7 +114,7 @@ class _Trial:
                 return False
         return True
 
-    def _inputs(self) -> list[xr.DataArray | xr.Dataset]:
+    def _inputs(self) -> list[Any]:
         return [*(each.raster for each in self.held.values()), *self.values.values()]
 
     def _run(self, step: Step, box: Box) -> dict[Ref, Held]:
@@ -138,4 +140,4 @@ def _spread(raster: xr.DataArray, whole: Box) -> xr.DataArray:
         tilt = 0.5 + (rows / whole.bottom + columns / whole.right) / 4
         rough = np.random.default_rng(0).uniform(0.7, 1, data.shape)
         data = (data * tilt * rough).astype(np.float32)
-    return rewrapped(raster, data)
+    return rewrap(raster, data)

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import networkx as nx
 
-from flowtex.contract.window import Box, cells
+from flowtex.contract.window import BLOCK, Box, cells
 from flowtex.graph.graph import Ref
 from flowtex.plan import cost
 from flowtex.plan.steps import Program, Spec, Steps
@@ -62,10 +62,16 @@ def cut(
 
 
 def _cut_points(steps: Steps, specs: Mapping[Ref, Spec], flow: nx.DiGraph) -> set[str]:
-    """Where the graph says `cache: true`, and where a learned map narrows a wide stack."""
+    """Where the graph says `cache: true`, and where a learned map narrows a wide stack.
+
+    Also after a blockwise node that a halo follows, which would make nine blocks for one.
+    """
 
     def wide(name: str) -> bool:
         return any(specs[ref].planes >= WIDE_PLANES for ref in steps[name].outputs if ref in specs)
+
+    def widened(name: str) -> bool:
+        return any(steps[each].halo for each in nx.descendants(flow, name))
 
     asked, narrowing = set(), set()
     for step in map(steps.__getitem__, flow):
@@ -73,9 +79,10 @@ def _cut_points(steps: Steps, specs: Mapping[Ref, Spec], flow: nx.DiGraph) -> se
             continue
         size = sum(specs[ref].cell_bytes for ref in step.outputs) / step.step**2
         narrows = step.values and size <= NARROW_BYTES and any(map(wide, flow.pred[step.name]))
-        if step.use.cache:
+        automatic = step.use.cache is None
+        if step.use.cache or (automatic and step.blockwise and widened(step.name)):
             asked.add(step.name)
-        elif narrows and step.use.cache is None and not wide(step.name):
+        elif narrows and automatic and not wide(step.name):
             narrowing.add(step.name)
     uncut = flow.subgraph(flow.nodes - asked - narrowing)
 
@@ -91,6 +98,8 @@ def _cut_points(steps: Steps, specs: Mapping[Ref, Spec], flow: nx.DiGraph) -> se
 
 def default_tile(program: Program, specs: Mapping[Ref, Spec]) -> int:
     """The smallest tile that wastes little on halos, short of one that takes much memory."""
+    if any(step.blockwise for step in program.steps):
+        return BLOCK
     for side, larger in pairwise(TILES):
         if cost.redundancy(program, specs, side) <= TILE_REDUNDANCY:
             return side

@@ -51,6 +51,10 @@ class Step:
         return self.op in ("value", "learner", "reduce")
 
     @property
+    def blockwise(self) -> bool:
+        return bool(self.node and self.node.blockwise)
+
+    @property
     def fit(self) -> Fit | None:
         return self.use.fit if self.use and self.op in ("learner", "reduce") else None
 
@@ -67,13 +71,13 @@ class Step:
     def pointwise(self) -> bool:
         """Whether it gives the same on a table of sampled cells as on the image."""
         if self.op == "map" and self.node:
-            placed = self.node.signature.window or self.node.blockwise or self.node.refine
+            placed = self.node.signature.window or self.blockwise or self.node.refine
             return not placed and self.halo == 0 and self.step == self.grid
         return self.op in ("gather", "pick") or (self.op == "resample" and self.step < self.grid)
 
     def computes(self, wanted: Box, shape: Shape) -> Box:
         """The cells that it makes when `wanted` are asked for. They may overhang the image."""
-        if self.node and self.node.blockwise:
+        if self.blockwise:
             side = block_side(self.step)
             return wanted.coarsened(side).refined(side) & extent(shape, self.step)
         if self.node and self.node.refine:

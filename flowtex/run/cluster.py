@@ -20,8 +20,9 @@ from flowtex.errors import FlowtexError, size_text
 from flowtex.run.budget import PROCESS_BYTES, Budget
 from flowtex.run.cache import VALUES, Cache, Hold
 from flowtex.run.job import engine_digest
+from flowtex.run.native import tuned
 from flowtex.run.progress import Progress
-from flowtex.run.threads import Item, Result, Shared, one_native_thread
+from flowtex.run.threads import Item, Result, Shared
 
 CONNECT_SECONDS = 10
 
@@ -79,7 +80,7 @@ def run_task(required: Requirements, payload: bytes, item: Any) -> Any:
     if cause := _unmet(required):
         raise FlowtexError(f"the worker {distributed.get_worker().address} {cause}.")
     function, shared = _unpickled(payload)
-    with one_native_thread():
+    with tuned():
         return function(shared, item)
 
 

@@ -64,13 +64,13 @@ def passes(job: Job, region: Box) -> list[Pass]:
         fellows = [each.step for each in pending if wave and each.wave is wave]
         if wave and step is fellows[0]:
             fitted = all(job.cache.has(job.keys[each.name]) for each in fellows)
-            cached = fitted or job.cache.has(job.table_key(wave))
-            title = f"fitting {', '.join(dict.fromkeys(each.slot.node for each in fellows))}"
-            found.append(_pass(job, title, wave.program, side, len(strata), len(strata) * cached))
+            cached = len(strata) * (fitted or job.cache.has(job.table_key(wave)))
+            title = f"fitting {wave.title}"
+            found.append(_pass(job, title, wave.program, side, len(strata), cached))
         elif step.op == "reduce":
             count = math.prod(extent(job.shape, BLOCK).shape)
             cached = count * job.cache.has(job.keys[step.name])
-            title = f"reducing {step.slot.node}"
+            title = f"gathering {step.slot.node}"
             found.append(_pass(job, title, plan.program_for(step), BLOCK, count, cached))
     return found + [_stage(job, stage, region) for stage in plan.stages]
 
@@ -112,7 +112,14 @@ def _stage(job: Job, stage: Stage, region: Box) -> Pass:
     area = (region.coarsened(stage.tile).refined(stage.tile) & extent(job.shape, 1)).area
     disk = int(per_pixel * area * (1 - cached / count))
     return _pass(
-        job, job.plan.title(targets), stage.program, stage.tile, count, cached, disk, "Lower --tile"
+        job,
+        f"computing {job.plan.title(targets)}",
+        stage.program,
+        stage.tile,
+        count,
+        cached,
+        disk,
+        "Lower --tile",
     )
 
 

@@ -50,6 +50,7 @@ class Input:
     def copies(self) -> list[Store]:
         """The pixels and any mask in the cache, for an image that cannot be read by window."""
         info = self.info
+        parts: list[tuple[tuple[int, ...], np.dtype]]
         parts = [((len(info.channels), *info.box.shape), info.dtype.newbyteorder("="))]
         parts += [(info.box.shape, np.dtype(bool))] * info.maskable
         return [

@@ -18,6 +18,7 @@ from flowtex.run.cache import Hold
 from flowtex.run.estimate import task_bytes
 from flowtex.run.fitting import Table, blocks_of, combined, no_data, reduce_block
 from flowtex.run.job import Job
+from flowtex.run.native import release_memory
 from flowtex.run.progress import Progress
 from flowtex.run.sampling import Piece
 from flowtex.run.threads import Scheduler
@@ -53,6 +54,7 @@ class Runner:
     ) -> Iterator[Any]:
         with self.progress.task(title, len(items)) as done:
             yield from self.scheduler.map(function, shared, items, peak, done)
+        release_memory()  # The next pass has arrays of other sizes.
 
     def quietly(self) -> "Runner":
         """For work that is repeated for each of many images."""
@@ -89,7 +91,8 @@ class Runner:
 
     def settle(self, job: Job, refs: Iterable[Ref]) -> list[Stage]:
         """Get ready to read the stored rasters `refs`. Returns the stages behind them, in order."""
-        stages, wanted = [], set(refs)
+        stages: list[Stage] = []
+        wanted = set(refs)
         for stage in reversed(job.plan.stages):
             if wanted.intersection(stage.program.targets):
                 stages.insert(0, stage)
@@ -125,7 +128,7 @@ class Runner:
         for stage in filter(todo.get, stages):
             self.prepare(job)
             peak = task_bytes(job, stage.program, stage.tile)
-            title = job.plan.title(stage.program.targets)
+            title = f"computing {job.plan.title(stage.program.targets)}"
             for seconds in self.map(title, _make_tile, (job, stage), todo[stage], peak):
                 self.tally.seconds.update(seconds)
                 self.tally.tiles += 1
@@ -137,7 +140,7 @@ class Runner:
         pieces: list[Piece] = sampling.pieces_for(points, places)
         largest = max(pieces, key=lambda piece: max(piece.box.shape))
         peak = task_bytes(jobs[largest.image], wave.program, max(largest.box.shape))
-        title = f"sampling {jobs[0].plan.title(wave.program.targets)}"
+        title = f"fitting {wave.title}"
         parts = list(
             self._timed(self.map(title, sampling.sample, (jobs, wave.program), pieces, peak))
         )
@@ -153,7 +156,9 @@ class Runner:
             (image, block) for image, job in enumerate(jobs) for block in blocks_of(job, step)
         ]
         peak = max(task_bytes(job, program, BLOCK) for job in jobs)
-        tasks = self.map(step.slot.node, reduce_block, (jobs, step, program), blocks, peak)
+        tasks = self.map(
+            f"gathering {step.slot.node}", reduce_block, (jobs, step, program), blocks, peak
+        )
         return {Ref(step.name): combined(step, self._timed(tasks), jobs[0].main.info.name)}
 
     def fit(self, fitting: Fitting, table: Table | None, values: Any) -> dict[Ref, xr.Dataset]:
@@ -182,7 +187,7 @@ class Runner:
             return self.reduce([job], fitting.step)
         if (wave := fitting.wave) and wave not in tables:
             tables[wave] = Table(wave, self._image_table(job, wave))
-        return self.fit(fitting, wave and tables[wave], job.values)
+        return self.fit(fitting, tables[wave] if wave else None, job.values)
 
     def _image_table(self, job: Job, wave: Wave) -> list[xr.Dataset]:
         key = job.table_key(wave)

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from flowtex.contract.arrays import rewrap
 from flowtex.contract.window import BLOCK, Box, cells
-from flowtex.plan.execute import Rasters, Seconds, rewrapped
+from flowtex.plan.execute import Rasters, Seconds
 from flowtex.plan.steps import Program, Shape
 from flowtex.run.job import Job
 
@@ -66,18 +67,21 @@ def ranks(points: np.ndarray) -> np.ndarray:
 def lowest(candidates: Iterable[np.ndarray], count: int) -> np.ndarray:
     """The best `count` a label over all pieces, labels taking turns, so any prefix is fair too."""
 
-    def best(parts: list[np.ndarray]) -> np.ndarray:
-        points = np.concatenate(parts)
+    kept, cutoffs = [np.empty(0, POINT)], np.full(2**16, 2**64 - 1, np.uint64)
+
+    def best() -> np.ndarray:
+        points = np.concatenate(kept)
         places = ranks(points)
+        last = points[places == count - 1]
+        cutoffs[last["label"]] = last["hash"]
         return points[np.lexsort((points["hash"], places))[: np.count_nonzero(places < count)]]
 
-    kept = [np.empty(0, POINT)]
     for piece, points in enumerate(candidates):
         points["piece"] = piece
-        kept.append(points)
-        if len(kept) > 32:
-            kept = [best(kept)]
-    return best(kept)
+        kept.append(points[points["hash"] <= cutoffs[points["label"]]])
+        if sum(map(len, kept)) > 2 * len(kept[0]):
+            kept = [best()]
+    return best()
 
 
 def strata(shape: Shape) -> tuple[list[Box], int]:
@@ -128,7 +132,7 @@ def sample(shared: tuple[Sequence[Job], Program], piece: Piece) -> tuple[Rasters
     for ref, raster in job.compute(program, wanted, seconds, place).items():
         rows = piece.points["y"] // steps[ref] - wanted[ref].top
         across = piece.points["x"] // steps[ref] - wanted[ref].left
-        columns[ref] = rewrapped(raster, raster.data[..., rows[None], across[None]])
+        columns[ref] = rewrap(raster, raster.data[..., rows[None], across[None]])
     return columns, seconds
 
 
@@ -138,5 +142,5 @@ def joined(parts: Sequence[Rasters], points: np.ndarray) -> list[xr.Dataset]:
     table = []
     for ref, first in parts[0].items():
         data = np.concatenate([part[ref].data for part in parts], axis=-1).take(order, axis=-1)
-        table.append(rewrapped(first, data).to_dataset(name="column"))
+        table.append(rewrap(first, data).to_dataset(name="column"))
     return [*table, xr.Dataset({"column": ("x", ranks(points))})]

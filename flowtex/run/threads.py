@@ -1,19 +1,18 @@
 """Running tasks on Dask's threaded scheduler, and what any scheduler must offer."""
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import dask.threaded
-from threadpoolctl import threadpool_limits
 
 from flowtex.run.budget import Budget
 
-Shared, Item, Result = TypeVar("Shared"), TypeVar("Item"), TypeVar("Result")
+Shared = TypeVar("Shared")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 BATCH = 128
 """Tasks a worker in one Dask graph, which bounds the results that wait to be handed on."""
 
@@ -50,21 +49,3 @@ class Threads:
                 batch = enumerate(items[start : start + BATCH * at_once])
                 graph = {("task", i): (partial(function, shared, item),) for i, item in batch}
                 yield from dask.threaded.get(graph, list(graph), pool=pool, callbacks=callbacks)
-
-
-_users: list[Any] = []
-_users_lock = threading.Lock()
-
-
-@contextmanager
-def one_native_thread() -> Iterator[None]:
-    """Keep BLAS to one thread a task. The limit is the process's, so the last user lifts it."""
-    with _users_lock:
-        _users.append(_users[0] if _users else threadpool_limits(1))
-    try:
-        yield
-    finally:
-        with _users_lock:
-            limits = _users.pop()
-            if not _users:
-                limits.restore_original_limits()

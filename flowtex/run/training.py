@@ -182,13 +182,16 @@ def _examples(jobs: Sequence[Job], regions: list[Region], held: Held) -> Iterato
     for label, region in labelled.in_turns(labelled.by_class(regions, jobs[0].plan.graph.seed)):
         own = region.squares[region.squares[:, 2] == label]
         row, column = (own[own[:, 3].argmax(), :2] * labelled.CELL).tolist()
-        top = max(min(row, region.box.bottom - EXAMPLE_SIDE), region.box.top)
-        left = max(min(column, region.box.right - EXAMPLE_SIDE), region.box.left)
-        box = Box(top, left, top + EXAMPLE_SIDE, left + EXAMPLE_SIDE) & region.box
+        job = jobs[region.image]
+        top, left = (
+            max(min(corner - (EXAMPLE_SIDE - labelled.CELL) // 2, size - EXAMPLE_SIDE), 0)
+            for corner, size in zip((row, column), job.shape, strict=True)
+        )
+        box = Box(top, left, top + EXAMPLE_SIDE, left + EXAMPLE_SIDE) & extent(job.shape, 1)
         if len(seen) < EXAMPLES and (region.image, box) not in seen:
             seen.add((region.image, box))
-            job = jobs[region.image]
-            if (labels := labelled.labels_in(job, box, region.held(held))).any():
+            without = [square for square in held if square.image == region.image]
+            if (labels := labelled.labels_in(job, box, without)).any():
                 yield Example(job.main.pixels(box).pixels, labels)
 
 

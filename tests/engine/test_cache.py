@@ -1,0 +1,202 @@
+"""Never stale, never half-written, and never someone else's file."""
+
+import errno
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+import zarr
+
+import flowtex
+from flowtex.run.cache import Cache
+from flowtex.run.store import Store
+
+LOGGED = """
+    seen: {use: toy_logged, in: image, with: {log: log.txt, pause: $pause}, cache: true}
+    peak: {use: toy_max, in: seen}
+"""
+
+
+@pytest.fixture
+def logged(graph):
+    return graph(LOGGED, "params: {pause: 0}")
+
+
+def tiles_run():
+    return len(Path("log.txt").read_text().splitlines()) if Path("log.txt").exists() else 0
+
+
+def written(path, image, params=None, **options):
+    flowtex.load(path, params).write(image, "out.tif", tile=32, **options)
+    return tifffile.imread("out.tif")
+
+
+def chunks():
+    return sorted(Path("cache").rglob("c.*[0-9]"))
+
+
+def test_a_rerun_computes_nothing_and_says_so(logged, image, cli):
+    first = written(logged, image)
+    code, said = cli("run", logged, image, "--tile", 32, "-o", "out.tif")
+    assert (code, tiles_run()) == (0, 25)
+    assert "reused 25 of 25 tiles" in said
+    np.testing.assert_array_equal(tifffile.imread("out.tif"), first)
+
+
+def test_a_changed_parameter_recomputes_only_what_follows(logged, image):
+    first = written(logged, image)
+    assert (written(logged, image, {"peak.radius": 4}) != first).any()
+    assert tiles_run() == 25
+
+
+def test_changing_the_number_of_segments_refits_and_refilters_nothing(mosaic):
+    flowtex.load("som", {"classes": 2}).write(mosaic[0], "out.png")
+    tally = flowtex.load("som", {"classes": 3}).write(mosaic[0], "out.png")
+    assert {"map", "units"} <= tally.reused
+    assert not [name for name in tally.seconds if name == "map" or name.startswith("features")]
+
+
+def test_a_changed_image_is_noticed_even_with_its_size_and_time_kept(logged, noise):
+    np.save("image.npy", noise)
+    first, before = written(logged, "image.npy"), Path("image.npy").stat()
+    np.save("image.npy", noise * 2)
+    os.utime("image.npy", ns=(before.st_atime_ns, before.st_mtime_ns))
+    np.testing.assert_array_equal(written(logged, "image.npy"), first * 2)
+
+
+def test_a_changed_array_is_noticed(logged, noise):
+    first = written(logged, noise)
+    noise *= 2
+    np.testing.assert_array_equal(written(logged, noise), first * 2)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[:-9], lambda b: b"", lambda b: b[:40] + bytes([b[40] ^ 1]) + b[41:]]
+)
+def test_whatever_is_damaged_is_made_again(graph, noise, damage):
+    path = graph("a: {use: toy_less_sample, in: image, cache: true}\nb: {use: toy_max, in: a}")
+    first = written(path, noise)
+    for file in filter(Path.is_file, Path("cache/entries").rglob("*")):
+        file.write_bytes(damage(file.read_bytes().ljust(41)))
+    np.testing.assert_array_equal(written(path, noise), first)
+
+
+def test_a_chunk_of_zeros_counts_as_done(logged):
+    for _ in range(2):
+        written(logged, np.zeros((128, 128)))
+    assert tiles_run() == 16
+
+
+def test_a_cached_raster_is_a_plain_zarr_array(graph, image, noise):
+    written(graph("same: {use: toy_sum, in: {a: image}}"), image)
+    np.testing.assert_array_equal(zarr.open_array(chunks()[0].parent)[0], noise)
+
+
+def test_a_full_disk_is_a_clear_error_and_the_rerun_resumes(logged, image, monkeypatch):
+    save = zarr.Array.__setitem__
+
+    def until_full(*arguments):
+        if len(chunks()) >= 10:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        save(*arguments)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(zarr.Array, "__setitem__", until_full)
+        with pytest.raises(flowtex.FlowtexError, match="disk is full"):
+            written(logged, image, workers=1)
+    assert not Path("out.tif").exists()
+    written(logged, image)
+    assert tiles_run() == 26
+
+
+def test_clearing_spares_a_running_job_and_other_peoples_files(logged, image, cli):
+    expected = written(logged, image, {"peak.radius": 1})
+    strangers = [
+        Path("cache/notes.txt"),
+        Path("cache/entries/a.txt"),
+        chunks()[0].with_name("mine"),
+    ]
+    for file in strangers:
+        file.write_text("mine")
+    with flowtex.load(logged).start(image, ["out"], tile=32) as run:
+        run.result("out")
+        assert cli("cache", "clear")[0] == 0
+        assert len(chunks()) == 50
+    assert cli("cache", "clear")[0] == 0
+    assert not chunks()
+    assert all(file.exists() for file in strangers)
+    np.testing.assert_array_equal(written(logged, image, {"peak.radius": 1}), expected)
+
+
+def test_a_lazy_result_survives_the_cache_being_cleared(logged, noise):
+    lazy = flowtex.load(logged).run(noise, tile=32)["out"]
+    first = lazy.values
+    Cache.at().prune(0)
+    np.testing.assert_array_equal(lazy.values, first)
+
+
+def test_the_least_recently_used_goes_first():
+    cache = Cache.at()
+    stores = [Store(cache, digit * 32, (4, 4), np.dtype("u1"), 4) for digit in "abc"]
+    for age, store in enumerate(stores):
+        store.save(flowtex.Box(0, 0, 4, 4), np.ones((4, 4)))
+        os.utime(cache.entry(store.key), (age, age))
+    with cache.lease() as hold:
+        hold(["a" * 32])
+    cache.prune(sum(entry.size for entry in cache.entries()) - 1)
+    assert [entry.key[0] for entry in cache.entries()] == ["c", "a"]
+
+
+def test_a_run_keeps_the_cache_within_its_limit(logged, image):
+    written(logged, image, cache_limit="1kB")
+    assert sum(entry.size for entry in Cache.at().entries()) <= 1000
+
+
+def test_no_cache_leaves_nothing(logged, image, monkeypatch, tmp_path):
+    (tmp_path / "tmp").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "tmp"))
+    written(logged, image, cache=False)
+    assert not Path("cache").exists()
+    assert not list(Path("tmp").iterdir())
+
+
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGINT])
+def test_a_killed_run_resumes(logged, image, toy_nodes, blow):
+    command = [sys.executable, "-m", "flowtex", "run", logged, image, "--plugin", toy_nodes]
+    command += ["--tile", "32", "--workers", "2", "--set", "pause=0.1", "-o", "out.tif"]
+    default_interrupt = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
+    with subprocess.Popen(command, stderr=subprocess.PIPE, preexec_fn=default_interrupt) as process:
+        while len(chunks()) < 6 and process.poll() is None:
+            time.sleep(0.01)
+        process.send_signal(blow)
+        assert b"Traceback" not in process.communicate()[1]
+    finished, begun = len(chunks()), tiles_run()
+    assert process.returncode != 0
+    assert not Path("out.tif").exists()
+    resumed = written(logged, image, {"pause": 0.1})
+    assert tiles_run() - begun == 25 - finished
+    np.testing.assert_array_equal(resumed, written(logged, image, cache=False))
+
+
+def test_two_runs_share_a_cache(logged, image):
+    from concurrent.futures import ThreadPoolExecutor
+
+    pipeline = flowtex.load(logged, {"pause": 0.005})
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda out: pipeline.write(image, out, tile=32), ["a.tif", "b.tif"]))
+    assert Path("a.tif").read_bytes() == Path("b.tif").read_bytes()
+    np.testing.assert_array_equal(tifffile.imread("a.tif"), written(logged, image, cache=False))
+
+
+def test_only_flowtexs_own_files_are_replaced_unasked(logged, image, cli):
+    Path("out.tif").write_text("mine")
+    assert cli("run", logged, image, "-o", "out.tif")[0] == 2
+    assert (Path("out.tif").read_text(), tiles_run()) == ("mine", 0)
+    assert cli("run", logged, image, "-o", "out.tif", "--overwrite")[0] == 0
+    assert cli("run", logged, image, "-o", "out.tif")[0] == 0

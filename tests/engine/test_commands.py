@@ -1,0 +1,134 @@
+"""Batches, `plan`, and the refusal of jobs that cannot fit."""
+
+import shutil
+import subprocess
+import sys
+import threading
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+import zarr
+
+import flowtex
+from flowtex.run.budget import Budget
+from flowtex.run.threads import Threads
+
+
+@pytest.fixture
+def peak(graph):
+    return graph("peak: {use: toy_max, in: image, with: {radius: 20}}")
+
+
+@pytest.fixture
+def huge():
+    shape, names = (100_000, 100_000), ("y", "x")
+    zarr.create_array(
+        "huge.zarr", shape=shape, chunks=(1024, 1024), dtype="u1", dimension_names=names
+    )
+    return "huge.zarr"
+
+
+def test_a_batch_goes_on_and_sums_up(peak, image, cli):
+    shutil.copy(image, "other.ome.tif")
+    Path("empty.png").touch()
+    batch = ["run", peak, image, "empty.png", "other.ome.tif", "-o", "out/{stem}.tif"]
+    assert cli(*batch)[0] == 2
+    assert not Path("out").exists()
+    code, said = cli(*batch, "--keep-going")
+    assert code == 2
+    assert "2 of 3 images done, 1 failed\nfailed: empty.png" in said
+    assert sorted(path.name for path in Path("out").iterdir()) == ["image.tif", "other.tif"]
+
+
+@pytest.mark.parametrize(
+    ("second", "out", "words"),
+    [
+        ("b.tif", "out.tif", "Put {stem} in the name"),
+        ("IMAGE.tiff", "out/{stem}.tif", "would both be written"),
+        ("image-out.tif", "{stem}-out.tif", "write over the input"),
+    ],
+)
+def test_outputs_that_collide_are_refused(peak, image, cli, second, out, words):
+    shutil.copy(image, second)
+    code, said = cli("run", peak, image, second, "-o", out, "--overwrite")
+    assert code == 2
+    assert words in said
+
+
+def test_an_output_may_not_be_an_input_by_another_name(peak, image, huge):
+    Path("link.tif").hardlink_to(image)
+    for source, out in ((image, "link.tif"), (huge, "huge.zarr/inside.tif")):
+        with pytest.raises(flowtex.FlowtexError, match="write over the input"):
+            flowtex.load(peak).write(source, out, overwrite=True)
+
+
+def test_plan_tells_halos_and_what_is_cached(peak, image, cli):
+    def stage():
+        return flowtex.load(peak).plan(image, tile=32).passes[0]
+
+    assert (stage().halo, stage().tasks, stage().cached) == (20, 25, 0)
+    assert 1.5 < stage().redundancy < 72**2 / 32**2
+    flowtex.load(peak).write(image, "out.tif", tile=32, roi=(0, 0, 64, 32))
+    assert stage().cached == 2
+    code, said = cli("plan", peak, image, "--steps")
+    assert code == 0
+    assert all(words in said for words in ("halo", "peak memory", "cache disk", "output disk"))
+
+
+def test_a_job_too_large_for_the_disk_is_refused_with_its_size(graph, huge, cli):
+    path = graph("bank: {use: gabor, in: image, with: {orientations: 64}}")
+    code, said = cli("run", path, huge, "-o", "out.zarr", "--memory", "20GB")
+    assert code == 2
+    assert "TB on the disk" in said
+
+
+def test_a_crop_of_a_huge_image_is_quick_work(peak, huge):
+    tally = flowtex.load(peak).write(huge, "out.tif", roi=(51_300, 71_700, 100, 100))
+    assert tally.tiles == 1
+    assert tifffile.imread("out.tif").shape == (100, 100)
+
+
+def test_a_png_too_large_to_decode_is_refused_with_the_way_out(peak, cli):
+    from PIL import Image
+
+    Image.new("L", (9000, 9000)).save("large.png", compress_level=1)
+    code, said = cli("run", peak, "large.png", "-o", "out.tif", "--memory", "450MB")
+    assert code == 2
+    assert "convert it to a tiled TIFF" in said
+
+
+def test_memory_sets_how_many_tasks_run_at_once():
+    budget, running, most = Budget(Budget(0, 8).base + 400, 8), set(), []
+    together = threading.Barrier(3, timeout=10)
+
+    def task(shared, item):
+        running.add(item)
+        together.wait()
+        most.append(len(running))
+        together.wait()
+        running.discard(item)
+        return item
+
+    assert list(Threads(budget).map(task, None, range(12), 100, lambda: None)) == list(range(12))
+    assert max(most) == 3
+
+
+def test_the_estimate_of_a_task_covers_what_it_allocates(mosaic):
+    tifffile.imwrite("image.tif", np.tile(mosaic[0], (8, 7, 1)), tile=(256, 256))
+    pipeline = flowtex.load("som")
+    ahead = pipeline.plan("image.tif", cache=False)
+    tracemalloc.start()
+    pipeline.write("image.tif", "out.tif", workers=1, cache=False)
+    allocated = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert allocated < ahead.peak * 1.15 < 3 * allocated
+
+
+def test_help_imports_no_heavy_library():
+    script = (
+        "import sys, flowtex.cli; print({'numpy', 'dask', 'xarray', 'pydantic'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

@@ -1,0 +1,71 @@
+"""What learners are given, and how many passes that takes."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import flowtex
+from flowtex.run import sampling
+
+
+def learned(path, image, params=None, **options):
+    with flowtex.load(path, params).start(image, ["out"], cache=False, **options) as run:
+        return {slot.node: value for slot, value in run.values().items()}
+
+
+def test_a_chain_of_learners_shares_one_pass(graph, noise):
+    path = graph("""
+        seen: {use: toy_logged, in: image, with: {log: log.txt}}
+        first: {use: toy_less_sample, in: seen}
+        second: {use: toy_less_sample, in: first}
+    """)
+    values = learned(path, noise)
+    assert len(Path("log.txt").read_text().splitlines()) == 1
+    first = values["first"]["seen"]
+    np.testing.assert_allclose(values["second"]["seen"], first - first.mean(), atol=1e-6)
+
+
+def test_what_is_learned_follows_the_seed_and_nothing_else(graph, noise):
+    path = graph(
+        "a: {use: toy_max, in: image}\nb: {use: toy_less_sample, in: a}", "params: {seed: 0}"
+    )
+    first = learned(path, noise)["b"]
+    xr.testing.assert_identical(learned(path, noise, tile=17, workers=1)["b"], first)
+    assert not learned(path, noise, {"seed": 1})["b"].equals(first)
+
+
+def test_a_large_image_is_sampled_through_a_few_blocks_spread_over_it(graph):
+    path = graph("""
+        seen: {use: toy_logged, in: image, with: {log: log.txt}}
+        at: {use: toy_column, in: seen}
+        fitted: {use: toy_less_sample, in: at}
+    """)
+    np.lib.format.open_memmap("large.npy", "w+", np.uint8, (8192, 8192))
+    columns = learned(path, "large.npy")["fitted"]["seen"]
+    assert len(Path("log.txt").read_text().splitlines()) <= 64
+    assert np.histogram(columns, 8, (0, 8192))[0].min() > 30
+
+
+@pytest.mark.parametrize("shape", [(1, 10**7), (10**7, 3), (5000, 900), (100_000, 100_000)])
+def test_strata_cover_an_image_of_any_shape(shape):
+    strata, _ = sampling.strata(shape)
+    assert sum(each.area for each in strata) == shape[0] * shape[1]
+    assert all(each.area for each in strata)
+    assert len(strata) <= 2 * sampling.SPREAD_BLOCKS
+
+
+def test_a_sample_is_balanced_and_the_same_however_the_image_is_cut():
+    labels = np.random.default_rng(0).choice(4, (90, 90), p=[0.3, 0.6, 0.095, 0.005])
+    whole = flowtex.Box.of(labels.shape)
+
+    def picked(side):
+        parts = (sampling.points_in(box, labels[box.slices], 100, 0) for box in whole.tiles(side))
+        return sampling.lowest(parts, 100)[["y", "x", "label"]]
+
+    points = picked(90)
+    np.testing.assert_array_equal(picked(11), points)
+    np.testing.assert_array_equal(labels[points["y"], points["x"]], points["label"])
+    assert np.bincount(points["label"]).tolist() == [0, 100, 100, (labels == 3).sum()]
+    assert np.bincount(points["label"][:30]).tolist() == [0, 10, 10, 10]

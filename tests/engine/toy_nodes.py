@@ -1,0 +1,128 @@
+"""Small nodes, one of each kind, that test the engine apart from the real node set."""
+
+import os
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from scipy import ndimage
+
+from flowtex import (
+    Channels,
+    Example,
+    Labels,
+    LabelSamples,
+    Pixels,
+    Plane,
+    Planes,
+    Samples,
+    Scaled,
+    Value,
+    Window,
+    augment,
+    learner,
+    node,
+    reduce,
+)
+
+
+@node(halo=lambda radius: radius)
+def toy_max(image: Planes, *, radius: int = 2) -> Planes:
+    """The brightest value within `radius` pixels."""
+    return image.copy(data=ndimage.maximum_filter(image.data, 2 * radius + 1, axes=(-2, -1)))
+
+
+@node(halo=lambda by: by)
+def toy_shift(image: Planes, *, by: Pixels = 1) -> Planes:
+    """Lopsided, so that it tells a mirror of its input from a mirror of the image."""
+    return image.copy(data=np.roll(image.data, int(by), axis=-1))
+
+
+@node(coarsen=lambda factor: factor)
+def toy_shrink(image: Planes, *, factor: int = 2) -> Planes:
+    return image.coarsen(y=factor, x=factor).max()
+
+
+@node
+def toy_grey(image: Channels) -> Planes:
+    return image.mean("channel")
+
+
+@node
+def toy_across_scales(image: Scaled) -> Scaled:
+    return image - image.mean("scale")
+
+
+@node
+def toy_column(image: Planes, *, window: Window) -> Planes:
+    """Each cell's distance from the image's left edge, in pixels."""
+    centres = (np.arange(window.box.left, window.box.right) + 0.5) * window.step
+    return image.copy(data=np.broadcast_to(centres, image.shape))
+
+
+@node(unused=lambda without: [without] * bool(without))
+def toy_sum(*, without: str = "", **parts: Planes) -> Planes:
+    return sum(parts.values())
+
+
+@node
+def toy_logged(image: Planes, *, log: str, pause: float = 0, window: Window) -> Planes:
+    """Writes a line for each real tile that it is run on."""
+    if window.whole.bottom > 100:
+        with Path(log).open("a") as file:
+            print(window.box, os.getpid(), sep=";", file=file)
+        time.sleep(pause)
+    return image
+
+
+@node
+def toy_failing(image: Planes, *, window: Window) -> Planes:
+    if window.box.left >= 128:
+        raise ZeroDivisionError("as was bound to happen")
+    return image
+
+
+@reduce
+def toy_total(image: Samples) -> Value:
+    return xr.Dataset({"total": image.astype(float).sum(), "count": image.sizes["sample"]})
+
+
+@node(fit=toy_total)
+def toy_centre(image: Planes, sums: Value) -> Planes:
+    return image - np.float32(sums["total"] / sums["count"])
+
+
+@learner(samples=500)
+def toy_sample(image: Samples) -> Value:
+    return xr.Dataset({"seen": image})
+
+
+@node(fit=toy_sample)
+def toy_less_sample(image: Planes, sample: Value) -> Planes:
+    return image - sample["seen"].mean("sample")
+
+
+def _class_means(image: Samples, labels: LabelSamples) -> Value:
+    ids, counts = np.unique(labels, return_counts=True)
+    means = [image.data[..., labels.data == each].mean() for each in ids]
+    return xr.Dataset({"mean": ("class", means), "count": ("class", counts)}, {"class": ids})
+
+
+class Decision(NamedTuple):
+    labels: Labels
+    distance: Plane
+
+
+@node(fit=_class_means)
+def toy_nearest(image: Plane, means: Value, *, margin: float = 0) -> Decision:
+    distances = np.abs(image.data - means["mean"].data[:, None, None])
+    labels = means["class"].data[distances.argmin(0)]
+    return Decision(image.copy(data=labels), image.copy(data=distances.min(0) + margin))
+
+
+@augment
+def toy_relabel(examples: list[Example], *, label: int = 9):
+    for example in examples:
+        yield Example(example.image + 500, np.where(example.labels, label, 0))
