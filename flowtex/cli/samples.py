@@ -15,11 +15,12 @@ MATERIALS = {
 """Grey photographs, tinted so that neither colour nor texture alone tells them all apart."""
 
 DABS = {
-    "table": [(50, 340), (520, 120), (540, 320), (120, 70), (450, 30), (30, 200), (90, 380)],
+    "table": [(50, 340), (520, 120), (540, 320), (430, 30), (570, 30), (30, 200), (150, 382)],
     "china": [(120, 200), (440, 180), (160, 310), (300, 365), (260, 325), (300, 235), (450, 260)],
     "glaze": [(250, 50), (360, 70), (310, 60), (205, 90)],
     "coffee": [(280, 130), (320, 160), (245, 155)],
     "spoon": [(362, 268), (365, 298)],
+    "wall": [(25, 25), (75, 18)],
 }
 """The x and y of model-labelled spots on the photograph of a cup."""
 _DAB_RADIUS = 14

@@ -5,7 +5,7 @@ import itertools
 import re
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from flowtex.graph.document import LABELS
 from flowtex.graph.graph import TRAINING_LABELS, Ref
@@ -157,7 +157,7 @@ def _figure(drawn: Diagram) -> "Figure":
             x, y = route[-1]
             axes.add_artist(Polygon([(x, y), (x - 2.5, y - 5), (x + 2.5, y - 5)], color=_WIRE))
     for vertex, (x, y) in layout.centres.items():
-        centred = {"ha": "center", "va": "center_baseline"}
+        centred: dict[str, Any] = {"ha": "center", "va": "center_baseline"}
         if isinstance(vertex, Wire):
             axes.text(x, y, vertex.text, font=plain, color=_FAINT, **centred)
         elif isinstance(vertex, Block):

@@ -80,12 +80,13 @@ def coloured(labels: np.ndarray, legend: Legend) -> np.ndarray:
 
 
 def overlaid(colours: np.ndarray, labels: np.ndarray, legend: Legend, opacity: float) -> np.ndarray:
-    """Labels over a picture, with their borders in white."""
+    """Labels with white borders, over a picture that turns grey so as not to tint them."""
     from skimage.segmentation import find_boundaries
 
     paint = coloured(labels, legend)
     weight = paint[..., 3:] * (opacity / 255)
-    mixed = (colours * (1 - weight) + paint[..., :3] * weight).astype(np.uint8)
+    under = np.where(weight > 0, colours.mean(-1, keepdims=True), colours)
+    mixed = (under * (1 - weight) + paint[..., :3] * weight).astype(np.uint8)
     mixed[find_boundaries(labels)] = 255
     return mixed
 
@@ -109,7 +110,7 @@ def _levels(values: np.ndarray, limits: Range) -> np.ndarray:
 
 def encoded(colours: np.ndarray, kind: str) -> bytes:
     content = io.BytesIO()
-    Image.fromarray(np.ascontiguousarray(colours)).save(content, kind, quality=85)
+    Image.fromarray(np.ascontiguousarray(colours)).save(content, kind, quality=85, compress_level=3)
     return content.getvalue()
 
 

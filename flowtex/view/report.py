@@ -72,8 +72,8 @@ def of_training(
     name = next(iter(pipeline.graph.outputs))
     whole = pipeline.plan(image, **options).image.box
     box = _around(whole.bottom // 2, whole.right // 2, TRIED, whole)
-    roi = box.left, box.top, *box.shape[::-1]
-    with pipeline.start(image, [name], **options | {"roi": roi}) as run:
+    options["roi"] = box.left, box.top, *box.shape[::-1]
+    with pipeline.start(image, [name], **options) as run:
         files.save(path, _page(run, name, pipeline.training).encode(), overwrite=overwrite)
 
 
@@ -88,6 +88,7 @@ def _page(run: Run, name: str, training: Training | None) -> str:
     plan = run.planner(list(outputs))
     shown = stages(run, plan, window)
     names = {**run.model.legend, **legend} if training else legend
+    trained = [part for stage in shown if stage.use.fit == "training" for part in stage.parts]
     facts = [
         f"{info.width:,} x {info.height:,} pixels, {len(info.channels)}-channel {info.dtype.name}",
         f"flowtex {VERSION}",
@@ -106,6 +107,7 @@ def _page(run: Run, name: str, training: Training | None) -> str:
         graph=graph,
         facts=facts,
         scores=training,
+        maps=[[], *(part.lattices for part in trained if part.lattices)][-1],
         result=result,
         diagram=pictures.data_url(picture(diagram(plan, outputs), "svg"), "image/svg+xml"),
         times=_times(shown, tally),
@@ -187,7 +189,8 @@ def _times(shown: list[Stage], tally: Tally) -> list[Time]:
     for stage in shown:
         name = stage.use.name
         reused = "partly reused" if name in tally.seconds else "reused"
-        computed = "computed" if name in tally.seconds else "not needed"
+        idle = "in the model" if stage.use.fit == "training" else "not needed"
+        computed = "computed" if name in tally.seconds else idle
         cache = reused if name in tally.reused else computed
         times.append(Time(name, stage.anchor, tally.seconds[name], cache))
     own = sum(tally.seconds.values()) - sum(time.seconds for time in times)

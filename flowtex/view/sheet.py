@@ -1,6 +1,7 @@
 """A raster's planes laid out as a table: a column for each orientation, a row for each scale."""
 
 import itertools
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -95,7 +96,11 @@ def _cell(plane: np.ndarray, caption: str, legend: Legend) -> Cell:
 
 def _names(raster: xr.DataArray, dim: str) -> list[str]:
     values = raster[dim].values.tolist()
-    return [value if isinstance(value, str) else f"{dim} {value:.4g}" for value in values]
+    # A long name may wrap after its punctuation.
+    return [
+        re.sub(r"([\[,])", "\\1\u200b", value) if isinstance(value, str) else f"{dim} {value:.4g}"
+        for value in values
+    ]
 
 
 def _limits_text(limits: tuple[float, float]) -> str:
