@@ -10,7 +10,7 @@ params:
   vigilance: 0.9
   colour_weight: 7.0        # of each colour feature, against 1 for each texture feature; 0 for none
   passes: 2                 # through the competition and cooperation loop; 0 for none
-  wavelengths: [2.5, 6, 24]
+  wavelengths: [3, 7, 24]
   width: 0.2                # Gabor sigma over wavelength. Printed: width=0.375 wavelengths=[21.3,32,40]
   orientations: 4
   seed: 0
@@ -30,8 +30,12 @@ nodes:
     use: parts/chromartex-diffusion.yaml
     in: {on: cos.type2_on, off: cos.type2_off, boundaries: bcs.boundaries}
 
-  # The recognition module (section 5). Feature smoothing, eqs 9 and 18:
-  rectified: {use: fuse, in: bcs.simple, with: {dim: channel, weights: [2, 1, 0.5], rectify: true}}
+  # The recognition module (section 5). Its pattern has room for one channel a scale: of L-M, S-Y
+  # and I, the small scale reads I, the medium S-Y and the large L-M. Then eqs 9 and 18.
+  rectified:
+    use: fuse
+    in: bcs.simple
+    with: {dim: channel, weights: {per_scale: [[0, 0, 1], [0, 1, 0], [1, 0, 0]]}, rectify: true}
   smoothed:
     use: gaussian
     in: rectified

@@ -4,6 +4,7 @@ As in `gabor`, an orientation is the normal of a contour, in degrees from +x tow
 """
 
 import math
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Annotated
 
@@ -13,11 +14,12 @@ from pydantic import Field
 
 from flowtex import Dims, FlowtexError, Pixels, node
 
-from .filters.passes import correlate
+from .filters.passes import correlate, mix
 from .filters.smoothing import blur, reach
 
 Contours = Annotated[xr.DataArray, Dims("orientation", "y", "x")]
 Positive = Annotated[float, Field(gt=0)]
+Gain = Annotated[float, Field(ge=0)]
 
 TRUNCATE = 3.0
 """Where the competition's surround ends, in sigmas."""
@@ -34,6 +36,46 @@ def _inside(data: np.ndarray, margin: int, down: int = 0, right: int = 0) -> np.
     ]
 
 
+def _flanks(plane: np.ndarray, degrees: float, cells: int) -> tuple[np.ndarray, np.ndarray]:
+    """What lies `cells` to either side of a contour, on a plane trimmed by as much."""
+    angle = math.radians(degrees)
+    down, right = round(cells * math.sin(angle)), round(cells * math.cos(angle))
+    return _inside(plane, cells, down, right), _inside(plane, cells, -down, -right)
+
+
+def _crossed(contours: xr.DataArray) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
+    """Each orientation's plane, that of the perpendicular, and its angle."""
+    count = contours.sizes["orientation"]
+    if count % 2:
+        raise FlowtexError(
+            f"each orientation needs a perpendicular one, so their number must be even, not {count}"
+        )
+    for index, degrees in enumerate(contours["orientation"].values.tolist()):
+        yield contours.data[index], contours.data[(index + count // 2) % count], degrees
+
+
+@node(halo=lambda distance: distance, crops=True)
+def end_cuts(
+    contours: Contours, *, distance: Annotated[Pixels, Field(gt=0)] = 2.0, gain: Gain = 0.8
+) -> Contours:
+    """End-stopped cells: where a contour ends, add a short one across it.
+
+    Bipoles join a row of such cuts into an illusory contour, as between two offset gratings.
+
+    distance
+        A cut is the difference between a contour this many pixels ahead and behind, rounded up to
+        whole cells.
+    gain
+        Its weight against the real contours.
+    """
+    cells = math.ceil(distance)
+    planes = [
+        _inside(along, cells) + gain * abs(np.subtract(*_flanks(crossing, degrees, cells)))
+        for along, crossing, degrees in _crossed(contours)
+    ]
+    return xr.DataArray(np.stack(planes), contours.coords, contours.dims)
+
+
 @node(
     halo=lambda sigma: reach(sigma, TRUNCATE),
     crops=True,
@@ -47,7 +89,7 @@ def competition(
     sigma: Pixels = 4.0,
     tuning: Positive = 45.0,
     decay: Positive = 0.04,
-    gain: Annotated[float, Field(ge=0)] = 0.2,
+    gain: Gain = 0.1,
 ) -> Contours:
     """Hypercomplex cells: contours compete with their neighbours in position and orientation.
 
@@ -68,13 +110,10 @@ def competition(
     pooled = blur(drive, sigma, TRUNCATE)
     angles = contours["orientation"].values
     rivalry = np.exp(-0.5 * (((angles[:, None] - angles + 90) % 180 - 90) / tuning) ** 2)
-    rivalry = (rivalry / rivalry.sum(1, keepdims=True)).astype(np.float32)
-    out = np.empty(pooled.shape, np.float32)
-    for u, shares, result in zip(_inside(drive, reach(sigma, TRUNCATE)), rivalry, out, strict=True):
-        # A matrix product would round differently at different places in a tile.
-        surround = sum(share * plane for share, plane in zip(shares, pooled, strict=True))
-        np.divide(np.maximum(u - surround, 0), decay + abs(u + surround), out=result)
-    return xr.DataArray(out, contours.coords, contours.dims)
+    surround = mix(pooled, rivalry / rivalry.sum(1, keepdims=True))
+    for u, plane in zip(_inside(drive, reach(sigma, TRUNCATE)), surround, strict=True):
+        np.divide(np.maximum(u - plane, 0), decay + abs(u + plane), out=plane)
+    return xr.DataArray(surround, contours.coords, contours.dims)
 
 
 def _lobe_reach(length: float) -> int:
@@ -101,7 +140,8 @@ def bipole(
     *,
     length: Annotated[Pixels, Field(gt=0)] = 16.0,
     flare: Annotated[float, Field(ge=0, le=1)] = 0.12,
-    saturation: Positive = 0.02,
+    saturation: Positive = 0.05,
+    impermeability: Gain = 0.3,
 ) -> Contours:
     """Bipole cells: fire where a contour lies on both sides, and so complete it inwards only.
 
@@ -117,24 +157,19 @@ def bipole(
         the distance along.
     saturation
         The input at which a lobe gives half its most.
+    impermeability
+        How much a perpendicular contour counts against a lobe, where a collinear one counts 1.
     """
-    count = boundaries.sizes["orientation"]
-    if count % 2:
-        raise FlowtexError(
-            f"each orientation needs a perpendicular one, so their number must be even, not {count}"
-        )
     planes = []
-    for index, degrees in enumerate(boundaries["orientation"].values.tolist()):
-        support = boundaries.data[index] - boundaries.data[(index + count // 2) % count]
+    for along, crossing, degrees in _crossed(boundaries):
+        support = along - impermeability * crossing
         taps = _lobe(length, flare, degrees)
         left, right = (np.maximum(correlate(support, z), 0) for z in (taps, taps[::-1, ::-1]))
         fired = np.maximum(left / (saturation + left) + right / (saturation + right) - 1, 0)
-        planes.append(_thinned(fired, math.radians(degrees)))
+        planes.append(_thinned(fired, degrees))
     return xr.DataArray(np.stack(planes), boundaries.coords, boundaries.dims)
 
 
-def _thinned(plane: np.ndarray, normal: float) -> np.ndarray:
-    down, right = round(math.sin(normal)), round(math.cos(normal))
-    beside = np.maximum(_inside(plane, 1, down, right), _inside(plane, 1, -down, -right))
-    middle = _inside(plane, 1)
+def _thinned(plane: np.ndarray, degrees: float) -> np.ndarray:
+    middle, beside = _inside(plane, 1), np.maximum(*_flanks(plane, degrees, 1))
     return np.maximum(middle - THINNING * np.maximum(beside - middle, 0), 0)

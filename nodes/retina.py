@@ -4,6 +4,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 import xarray as xr
+from numba import njit
 from pydantic import Field
 
 from flowtex import FlowtexError, Pixels, node
@@ -13,9 +14,6 @@ from .colour import Colours, luminance
 from .filters.smoothing import blur, reach
 
 Gain = Annotated[float, Field(ge=0)]
-
-ROWS = 16
-"""How many rows are shunted at a time, so that the temporaries stay in the processor's cache."""
 
 CONES = ((0.293, 0.603, 0.104), (0.134, 0.704, 0.162), (0.046, 0.099, 0.854))
 """Eq 1: the shares of red, green and blue in L, M and S."""
@@ -43,10 +41,24 @@ def _halo(centre_sigma: float, surround_sigma: float) -> int:
 
 def _pooled(plane: np.ndarray, sigma: float, halo: int) -> np.ndarray:
     spare = halo - reach(sigma)
-    return blur(plane[spare : plane.shape[0] - spare, spare : plane.shape[1] - spare], sigma)
+    needed = plane[spare : plane.shape[0] - spare, spare : plane.shape[1] - spare]
+    return np.require(blur(needed, sigma), np.float32, ["C", "W"])
 
 
-@node(halo=_halo, crops=True)
+@njit(nogil=True, cache=True, error_model="numpy")
+def _shunt(
+    centre: np.ndarray, surround: np.ndarray, constants: np.ndarray, on: np.ndarray, off: np.ndarray
+) -> None:
+    a, b, c, d = constants
+    zero = np.float32(0)
+    for y in range(on.shape[0]):
+        for x in range(on.shape[1]):
+            inner, outer = max(centre[y, x], zero), max(surround[y, x], zero)
+            on[y, x] = max((a * d + b * inner - c * outer) / (a + inner + outer), zero)  # eq 3
+            off[y, x] = max((a * d + b * outer - c * inner) / (a + inner + outer), zero)  # eq 4
+
+
+@node(halo=_halo, crops=True, scratch=0.5)
 def opponent_cells(
     signals: Colours,
     *,
@@ -88,15 +100,10 @@ def opponent_cells(
     halo = _halo(centre_sigma, surround_sigma)
     shape = (len(pairs), *(size - 2 * halo for size in signals.shape[1:]))
     on, off = np.empty(shape, np.float32), np.empty(shape, np.float32)
+    constants = np.array([decay, excitation, inhibition, baseline], np.float32)
     for index, (inner, outer) in enumerate(pairs):
         centre = _pooled(planes[inner], centre_sigma, halo)
         surround = _pooled(planes[outer], surround_sigma, halo)
-        for top in range(0, shape[1], ROWS):
-            rows = slice(top, top + ROWS)
-            c, s = np.maximum(centre[rows], 0), np.maximum(surround[rows], 0)
-            gain = 1 / (decay + c + s)
-            for out, plus, minus in ((on, c, s), (off, s, c)):  # eqs 3 and 4
-                drive = decay * baseline + excitation * plus - inhibition * minus
-                np.maximum(drive * gain, 0, out=out[index, rows])
+        _shunt(centre, surround, constants, on[index], off[index])
     names = {"channel": [a if a == b else f"{a}-{b}" for a, b in pairs]}
     return OnOff(xr.DataArray(on, names, signals.dims), xr.DataArray(off, names, signals.dims))

@@ -81,8 +81,8 @@ def fill_in(
     threshold
         Boundaries up to this strength do not resist at all.
     tolerance
-        The share of the starting error, X less the steady state, that may remain. The halo is
-        about 1.4 ln(2 / tolerance) spreads.
+        The share of the starting error, X less the steady state, that may remain, as a root mean
+        square weighted by 1 + sum P. The halo is about 1.4 ln(2 / tolerance) spreads.
     """
     sweeps = _sweeps(spread, tolerance)
     momenta = np.ones(sweeps, np.float32)

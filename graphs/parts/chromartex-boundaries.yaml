@@ -2,7 +2,7 @@
 flowtex: 1
 description: The colour boundary contour system, from type 1 cells to completed boundaries
 params:
-  wavelengths: [2.5, 6, 24]
+  wavelengths: [3, 7, 24]
   width: 0.2
   orientations: 4
   passes: 2
@@ -16,10 +16,15 @@ nodes:
     in: levels
     with: {wavelengths: $wavelengths, width: $width, orientations: $orientations}
 
-  # Complex cells: the first layer joins the filters, the second the channels L-M, S-Y and I.
-  complex1: {use: magnitude, in: simple, with: {norm: l1}}
+  # Complex cells. The first layer adds the rectified simple cells at every second cell. It filters
+  # again, as keeping `simple` over the wide halo of all that follows would cost more.
+  complex1:
+    use: gabor_energy
+    in: levels
+    with: {wavelengths: $wavelengths, width: $width, orientations: $orientations, norm: l1, stride: 2}
+  # The second layer joins the channels L-M, S-Y and I. End-stopped cells then mark line ends.
   complex2: {use: fuse, in: complex1, with: {dim: channel, weights: [1, 1, 0.25]}}
-  real: {use: resample, in: complex2, with: {step: {per_scale: [2, 2, 4]}}}
+  real: {use: end_cuts, in: complex2}
 
   # The loop starts from the real contours' own competition.
   start: {use: competition, in: {contours: real}, with: {sigma: {per_scale: [4, 6, 8]}}}
@@ -32,4 +37,5 @@ nodes:
   web: {use: collapse, in: loop.boundaries, with: {dim: orientation, how: sum}}
 outputs:
   simple: simple
+  oriented: loop.boundaries
   boundaries: web

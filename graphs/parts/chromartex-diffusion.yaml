@@ -2,21 +2,17 @@
 flowtex: 1
 description: Double opponent cells, filling-in between boundaries, and scale fusion
 params:
-  step: 2                   # the grid, in pixels
   spread: 16.0              # how far colour diffuses where nothing stops it, in pixels
 inputs: [on, off, boundaries]
 nodes:
-  coarse_on: {use: resample, in: on, with: {step: $step}}
-  coarse_off: {use: resample, in: off, with: {step: $step}}
-
   # Double opponent cells: eq 3 again, on each type 2 channel against itself.
   double_on:
     use: opponent_cells
-    in: coarse_on
+    in: on
     with: {surround_sigma: {per_scale: [1.2, 5.2, 10.8]}, inhibition: 0.25, baseline: 0}
   double_off:
     use: opponent_cells
-    in: coarse_off
+    in: off
     with: {surround_sigma: {per_scale: [1.2, 5.2, 10.8]}, inhibition: 0.25, baseline: 0}
 
   # Diffusion is linear, so filling in ON - OFF is the same as filling in each and subtracting.

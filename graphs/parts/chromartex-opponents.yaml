@@ -14,15 +14,17 @@ nodes:
       centre_sigma: 0.3
       surround_sigma: {per_scale: [0.5, 1.0, 1.8]}
 
-  # Two cones over one field: the surface's own colour, for diffusion.
+  # Two cones over one field: the surface's own colour, for diffusion, which needs no fine grid.
+  coarse: {use: resample, in: cones, with: {step: 2}}
   type2:
     use: opponent_cells
-    in: cones
+    in: coarse
     with:
       pairs: [[L, M], [S, Y]]
       centre_sigma: {per_scale: [0.3, 0.8, 1.6]}
       surround_sigma: {per_scale: [0.3, 0.8, 1.6]}
       decay: 0.2
+      baseline: 0.25
 outputs:
   type1_on: type1.on
   type1_off: type1.off

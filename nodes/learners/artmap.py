@@ -16,98 +16,126 @@ from flowtex import Features, Labels, Pixels, Plane, Value, Window, node
 from .artmap_learning import Fraction, artmap_categories
 
 LANES = 16
+BLOCK = 64
+"""How many similar categories are bounded, and passed over, together."""
 SLACK = np.float32(1e-4)
-"""Keeps rounding from lifting an activity above its bound, as a share of the activity."""
+"""Keeps rounding from lifting an activity above its bound."""
 ZERO = np.float32(0)
 
 
 class Network(NamedTuple):
     """The categories, laid out for the search."""
 
-    low: np.ndarray
-    high: np.ndarray
-    """`(category, feature)`, with features padded to whole vectors."""
-    group_low: np.ndarray
-    group_high: np.ndarray
-    """`(group, category)`: the boxes summed over orientations, which no shift changes."""
-    norm: np.ndarray
-    gain: np.ndarray
-    """|w| and 1 / (alpha + |w|) of eq 13."""
-    label: np.ndarray
-    span: np.ndarray
+    boxes: np.ndarray
+    """`(category, low and high, feature)`, with features padded to whole vectors."""
+    sums: np.ndarray
+    """`(block, group, low and high, member)`: boxes summed over orientations."""
+    hulls: np.ndarray
+    """`(block, group, low and high)`: the box around each block's `sums`."""
+    norms: np.ndarray
+    """`(block, member)`: |w|."""
+    tops: np.ndarray
+    """Each block's largest |w|."""
+    choice: np.float32
     group: np.ndarray
     shifts: np.ndarray
 
 
-def _network(categories: xr.Dataset) -> Network:
-    low, high, span, choice = (
-        np.array(categories.variables[name].data, np.float32)
-        for name in ("low", "high", "span", "choice")
+def _in_blocks(points: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """`index` in the order of a k-d tree's leaves, repeating some to fill the last block."""
+    if len(index) <= BLOCK:
+        return np.resize(index, BLOCK)
+    index = index[np.argsort(points[index, points[index].std(0).argmax()], kind="stable")]
+    halves = np.split(index, [BLOCK * math.ceil(len(index) / (2 * BLOCK))])
+    return np.concatenate([_in_blocks(points, half) for half in halves])
+
+
+def _network(categories: xr.Dataset) -> tuple[Network, np.ndarray]:
+    """The network, and the label of each category in its order."""
+    group, shifts = (categories[name].values.astype(np.int32) for name in ("group", "shifts"))
+    boxes = np.stack([categories["low"].values, categories["high"].values], 1)
+    sums = np.stack([boxes[..., group == g].sum(-1) for g in range(group.max() + 1)], 1)
+    order = _in_blocks(sums.sum(-1), np.arange(len(boxes)))
+    boxes, sums = boxes[order], np.moveaxis(sums[order.reshape(-1, BLOCK)], 1, -1).copy()
+    norms = categories["span"].values.sum() - np.diff(boxes, axis=1).sum(-1).reshape(-1, BLOCK)
+    network = Network(
+        boxes=np.pad(boxes, ((0, 0), (0, 0), (0, -len(group) % LANES))),
+        sums=sums,
+        hulls=np.stack([sums[:, :, 0].min(-1), sums[:, :, 1].max(-1)], -1),
+        norms=norms,
+        tops=norms.max(1),
+        choice=np.float32(categories["choice"].item()),
+        group=group,
+        shifts=shifts,
     )
-    label, group, shifts = (
-        np.array(categories.variables[name].data, np.int32) for name in ("label", "group", "shifts")
-    )
-    padded = (np.pad(side, ((0, 0), (0, -len(span) % LANES))) for side in (low, high))
-    groups = range(group.max() + 1)
-    summed = (np.array([side[:, group == g].sum(1) for g in groups]) for side in (low, high))
-    norm = span.sum() - (high - low).sum(1)
-    return Network(*padded, *summed, norm, 1 / (choice + norm), label, span, group, shifts)
+    return network, categories["label"].values[order]
 
 
-@njit(nogil=True, cache=True, fastmath={"reassoc", "nnan", "nsz"}, inline="always")
-def _distance(net: Network, category: int, shifted: np.ndarray) -> np.float32:
-    """From the nearest shift of a pattern to a category's box."""
-    nearest = np.float32(1e30)
-    for shift in range(shifted.shape[0]):
-        total = ZERO
-        for j in range(shifted.shape[1]):
-            value = shifted[shift, j]
-            total += max(max(net.low[category, j] - value, value - net.high[category, j]), ZERO)
-        nearest = min(nearest, total)
-    return nearest
+@njit(inline="always")
+def _outside(value: np.float32, low: np.float32, high: np.float32) -> np.float32:
+    return max(max(low - value, value - high), ZERO)
 
 
-@njit(nogil=True, cache=True, fastmath={"reassoc", "nnan", "nsz"})
+@njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc", "nnan", "nsz"})
 def _choose(
     net: Network,
     pattern: np.ndarray,
     hint: int,
     shifted: np.ndarray,
-    sums: np.ndarray,
-    bound: np.ndarray,
+    totals: np.ndarray,
+    bounds: np.ndarray,
 ) -> tuple[int, np.float32]:
     """The winning category (eqs 13 to 15) and its |I ^ w|; of equals, the first.
 
-    A group's sum is no farther from a box's than its members are in all, under any shift. That
-    bounds every activity cheaply, and only those that may beat the best so far are worked out. The
-    `hint` sets the first best, so it changes the time and never the result.
+    No shift changes a group's total, and that is no farther from a box's than its members are
+    together. This bounds the activity of a block, and then of each category in it, and only those
+    that may beat the best so far are worked out. The `hint` is tried first: it changes the time
+    and never the result.
     """
-    sums[:] = 0
+    boxes, sums, hulls, norms, tops, choice, group, shifts = net
+    for g in range(len(totals)):
+        totals[g] = 0
     for j in range(len(pattern)):
-        sums[net.group[j]] += pattern[j]
+        totals[group[j]] += pattern[j]
         for shift in range(len(shifted)):
-            shifted[shift, j] = pattern[net.shifts[shift, j]]
-    count = len(bound)
-    for c in range(count):
-        bound[c] = net.norm[c]
-    for g in range(len(sums)):
-        value = sums[g]
-        for c in range(count):
-            bound[c] -= max(max(net.group_low[g, c] - value, value - net.group_high[g, c]), ZERO)
+            shifted[shift, j] = pattern[shifts[shift, j]]
     winner, best, overlap = hint, np.float32(-1), ZERO
-    for turn in range(-1, count):
-        c = np.uintp(hint if turn < 0 else turn)
-        if bound[c] * net.gain[c] + SLACK >= best:
-            shared = net.norm[c] - _distance(net, c, shifted)
-            activity = shared * net.gain[c]
-            if activity > best or (activity == best and turn < winner):
-                winner, best, overlap = np.intp(c), activity, shared
+    for turn in range(-1, len(sums)):
+        if turn < 0:
+            block, first, last = hint // BLOCK, hint % BLOCK, hint % BLOCK + 1
+            bounds[first] = 1
+        else:
+            block, first, last, most = turn, 0, BLOCK, tops[turn]
+            for g in range(len(totals)):
+                most -= _outside(totals[g], hulls[block, g, 0], hulls[block, g, 1])
+            if most / (choice + tops[block]) + SLACK < best:
+                continue
+            for m in range(len(bounds)):
+                bounds[m] = norms[block, m]
+            for g in range(len(totals)):
+                for m in range(len(bounds)):
+                    bounds[m] -= _outside(totals[g], sums[block, g, 0, m], sums[block, g, 1, m])
+            for m in range(len(bounds)):
+                bounds[m] = bounds[m] / (choice + norms[block, m]) + SLACK
+        for m in range(first, last):
+            if bounds[m] < best:
+                continue
+            c, norm = block * BLOCK + m, norms[block, m]
+            for shift in range(len(shifted)):
+                shared = norm
+                for j in range(shifted.shape[1]):
+                    shared -= _outside(shifted[shift, j], boxes[c, 0, j], boxes[c, 1, j])
+                activity = shared / (choice + norm)
+                if activity > best or (activity == best and c < winner):
+                    winner, best, overlap = c, activity, shared
     return winner, overlap
 
 
 @njit(nogil=True, cache=True)
 def _classify(
     net: Network,
+    label: np.ndarray,
+    span: np.ndarray,
     cells: np.ndarray,
     top: float,
     left: float,
@@ -119,9 +147,8 @@ def _classify(
     """Fill `winners` on ever finer lattices. Its first pixel lies at `(top, left)` of `cells`."""
     height, width = winners.shape
     pattern = np.empty(len(cells), np.float32)
-    shifted = np.zeros((len(net.shifts), net.low.shape[1]), np.float32)
-    sums = np.empty(len(net.group_low), np.float32)
-    bound = np.empty(len(net.low), np.float32)
+    shifted = np.zeros((len(net.shifts), net.boxes.shape[2]), np.float32)
+    totals, bounds = np.empty(net.sums.shape[1], np.float32), np.empty(BLOCK, np.float32)
     gap, hint = spacing, 0
     while gap:
         for y in range(0, height, gap):
@@ -132,12 +159,12 @@ def _classify(
                         continue
                     # The two or four nearest points of the lattice before.
                     y0, y1, x0, x1 = y - dy, y + dy, x - dx, x + dx
-                    hint = winners[y0, x0]
+                    hint = int(winners[y0, x0])
                     if (
-                        net.label[hint]
-                        == net.label[winners[y0, x1]]
-                        == net.label[winners[y1, x0]]
-                        == net.label[winners[y1, x1]]
+                        label[hint]
+                        == label[winners[y0, x1]]
+                        == label[winners[y1, x0]]
+                        == label[winners[y1, x1]]
                     ):
                         around = overlaps[y0, x0] + overlaps[y0, x1]
                         around += overlaps[y1, x0] + overlaps[y1, x1]
@@ -149,8 +176,8 @@ def _classify(
                 for f in range(len(pattern)):
                     upper = cells[f, i, j] + u * (cells[f, i, j + 1] - cells[f, i, j])
                     lower = cells[f, i + 1, j] + u * (cells[f, i + 1, j + 1] - cells[f, i + 1, j])
-                    pattern[f] = min(max(ZERO, upper + v * (lower - upper)), net.span[f])
-                hint, overlaps[y, x] = _choose(net, pattern, hint, shifted, sums, bound)
+                    pattern[f] = min(max(ZERO, upper + v * (lower - upper)), span[f])
+                hint, overlaps[y, x] = _choose(net, pattern, hint, shifted, totals, bounds)
                 winners[y, x] = hint
         gap //= 2
 
@@ -186,7 +213,8 @@ def artmap(
     reject
         The vigilance in testing: a pixel whose confidence is below it gets the label 0.
     """
-    net, step = _network(categories), window.step
+    (net, label), step = _network(categories), window.step
+    span = np.array(categories["span"].values)
     spacing = 2 ** int(math.log2(max(lattice * step, 1)))
     wanted = window.box.grown(-_halo(lattice)).refined(step)
     covered = wanted.coarsened(spacing).refined(spacing)
@@ -195,9 +223,9 @@ def artmap(
     top = (covered.top + 0.5) / step - 0.5 - window.box.top
     left = (covered.left + 0.5) / step - 0.5 - window.box.left
     cells = np.array(features.data, np.float32, order="C")
-    _classify(net, cells, top, left, step, spacing, winners, overlaps)
-    confidence = (overlaps[wanted.within(covered)] / net.span.sum()).clip(0, 1)
-    labels = net.label.astype(categories["label"].dtype)[winners[wanted.within(covered)]]
+    _classify(net, label.astype(np.intp), span, cells, top, left, step, spacing, winners, overlaps)
+    confidence = (overlaps[wanted.within(covered)] / span.sum()).clip(0, 1)
+    labels = label[winners[wanted.within(covered)]]
     labels[confidence < reject] = 0
     return Prediction(
         xr.DataArray(labels, dims=("y", "x")), xr.DataArray(confidence, dims=("y", "x"))

@@ -42,13 +42,22 @@ def _layout(features: xr.DataArray, invariant: bool) -> tuple[np.ndarray, np.nda
 
 
 @njit(nogil=True, cache=True, fastmath={"reassoc"})
-def _learn(patterns, low, high, total, vigilance, choice, rate, epochs):  # type: ignore[no-untyped-def]
+def _learn(
+    patterns: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    total: np.float32,
+    vigilance: float,
+    choice: float,
+    rate: float,
+    epochs: int,
+) -> int:
     """Fill `low` and `high` with one class's boxes, from `(sample, shift, feature)` patterns."""
     samples, shifts, features = patterns.shape
     count = 0
     for turn in range(epochs * samples):
         pattern = patterns[turn % samples]
-        best, winner, generator = -1.0, count, 0
+        best, winner, generator = np.float64(-1), count, 0
         for box in range(count):
             norm = total
             for j in range(features):
@@ -59,7 +68,7 @@ def _learn(patterns, low, high, total, vigilance, choice, rate, epochs):  # type
                     value = pattern[shift, j]
                     overlap -= max(low[box, j] - value, value - high[box, j], np.float32(0))
                 # The search with resets ends at the best box that passes, so it takes one scan.
-                activity = overlap / (choice + norm)  # eq 13
+                activity = np.float64(overlap) / (choice + norm)  # eq 13
                 if overlap >= vigilance * total and activity > best:  # eqs 16, 14 and 15
                     best, winner, generator = activity, box, shift
         for j in range(features):
@@ -104,6 +113,12 @@ def artmap_categories(
     """
     span, group, shifts = _layout(features, invariant)
     table = np.clip(features.values.T, 0, span).astype(np.float32)
+    if not np.allclose(table, features.values.T, atol=1e-4):
+        raise FlowtexError(
+            "ARTMAP needs each feature between 0 and its weight, and these run from "
+            f"{features.values.min():.3g} to {features.values.max():.3g}. Put `rescale` or "
+            "`softmax_scale` ahead of `stack`."
+        )
     lows, highs, classes = [], [], []
     for label in np.unique(labels.values):
         patterns = np.ascontiguousarray(table[labels.values == label][:samples, shifts])
