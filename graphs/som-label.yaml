@@ -38,7 +38,7 @@ nodes:
   # Section 6: a segment takes the class whose probabilities have the largest sum over it, and
   # small blobs that of their surroundings.
   voted: {use: vote, in: {segments: segments, scores: probabilities}, cache: true}
-  area: {use: region_area, in: voted.labels, cache: true}
+  area: {use: region_area, in: voted.labels}
   merged: {use: merge_blobs, in: {labels: voted.labels, area: area}, with: {size: $blob}}
 
   # For comparison: each pixel on its own.

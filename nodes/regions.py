@@ -53,7 +53,7 @@ def _numbered(partials: Iterator[xr.Dataset]) -> Iterator[xr.Dataset]:
     before = np.int64(0)
     for block in partials:
         sides = {s: (block[s].dims, block[s].data + np.array([[before], [0]])) for s in _SIDES}
-        yield block.assign(**sides, piece=block["piece"] + before).assign_attrs(before=before)
+        yield block.assign(sides | {"piece": block["piece"] + before}).assign_attrs(before=before)
         before += block.attrs["pieces"]
 
 

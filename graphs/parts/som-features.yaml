@@ -39,25 +39,37 @@ nodes:
     use: gabor
     in: enhanced_octaves
     with:
-      {wavelengths: $wavelengths, orientations: $orientations, aspect: 0.5, phases: [even, envelope]}
+      wavelengths: $wavelengths
+      orientations: $orientations
+      aspect: 0.5
+      phases: [even, envelope]
   simple: {use: simple_cells, in: bank}                                                   # eq 3
   subunits: {use: grating_subunits, in: simple, with: {wavelength: {times_scale: 1}}}     # eqs 4-6
-  grating_cells:                                                                          # eq 7
+  grating_cells:                                                                   # eq 7, 5 sigma
     use: gaussian
     in: subunits
     with: {sigma: {times_scale: 2.8}, coarsen: true, truncate: 2.5}
 
   # Colour (section 4.2). A grey image gives its brightness alone.
   opponents: {use: colour_opponents, in: image}                                           # eq 9
-  mean_opponents: {use: gaussian, in: opponents, with: {sigma: $colour_sigma, coarsen: true, max_step: $step}}
+  mean_opponents:
+    use: gaussian
+    in: opponents
+    with: {sigma: $colour_sigma, coarsen: true, max_step: $step}
   hsi: {use: hsi, in: image}
   mean_hsi: {use: gaussian, in: hsi, with: {sigma: $colour_sigma, coarsen: true, max_step: $step}}
 
   stack:
     use: stack
-    in: {gabor: smoothed, gratings: grating_cells, colour: mean_opponents, hsi: mean_hsi, real_gabor: real}
+    in:
+      gabor: smoothed
+      gratings: grating_cells
+      colour: mean_opponents
+      hsi: mean_hsi
+      real_gabor: real
     with:
-      weights: {gabor: $gabor, gratings: $gratings, colour: $colour, hsi: $hsi, real_gabor: $real_gabor}
+      weights:
+        {gabor: $gabor, gratings: $gratings, colour: $colour, hsi: $hsi, real_gabor: $real_gabor}
       step: $step
 outputs:
   features: stack
