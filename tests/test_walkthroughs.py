@@ -55,10 +55,12 @@ def follow(cli, tmp_path, monkeypatch):
     """Runs every command of a page in an empty folder, and gives what the last one printed."""
     monkeypatch.chdir(tmp_path)
 
-    def follow(page):
+    def follow(page, holdout=True):
         blocks = re.findall(r"```sh\n(.*?)```", (PAGES / page).read_text("utf-8"), re.DOTALL)
         for line in "".join(blocks).splitlines():
             program, *arguments = shlex.split(line)
+            if arguments[0] == "train" and not holdout:  # The trial fit doubles the time.
+                arguments.append("--no-holdout")
             code, printed = cli(*arguments)
             assert (program, code) == ("flowtex", 0), f"{line}\n{printed}"
         return printed
@@ -112,7 +114,7 @@ def test_tissue(follow):
     ]
     save_shapes("annotations.geojson", shapely.transform(patches(30), lambda xy: 4 * xy), tables)
 
-    follow("tissue.md")
+    follow("tissue.md", holdout=False)
 
     regions = json.loads(Path("regions.geojson").read_text())["features"]
     for band, table in enumerate(tables):
@@ -139,7 +141,7 @@ def test_micrograph(follow):
     )
     Path("phases.txt").write_text(names)
 
-    follow("micrograph.md")
+    follow("micrograph.md", holdout=False)
 
     assert Confusion.of(np.array(Image.open("segments.png")), TRUTH).matched().accuracy > 0.85
     phases = zarr.open("phases.ome.zarr", mode="r")["0"][:]

@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from flowtex.io.image import Placement
@@ -14,19 +13,29 @@ UNITS = {"metre": "meter", "US survey foot": "foot"}
 
 def sidecars(location: Location) -> tuple[str, ...]:
     """The world file and the `.aux.xml` beside an image, if any."""
-    if not (path := location.path):
+    if not (path := location.path) or not (suffix := path.suffix):
         return ()
-    suffix = path.suffix
-    worlds = (
-        [path.with_suffix(end) for end in (".wld", f"{suffix[:2]}{suffix[-1]}w", f"{suffix}w")]
-        if suffix
-        else []
-    )
-    return tuple(str(file) for file in [*worlds, Path(f"{path}.aux.xml")] if file.is_file())
+    ends = ".wld", f"{suffix[:2]}{suffix[-1]}w", f"{suffix}w", f"{suffix}.aux.xml"
+    return tuple(str(file) for file in map(path.with_suffix, ends) if file.is_file())
 
 
 def with_gdal_header(location: Location, raster: Raster) -> Raster:
     """`raster`, at full resolution, with what GDAL knows of it."""
+    raster = replace(raster, sidecars=raster.sidecars + sidecars(location))
+    with _dataset(location) as dataset:
+        if dataset.crs or not dataset.transform.is_identity:
+            crs = dataset.crs.to_wkt() if dataset.crs else None
+            unit = crs_unit(crs) if crs else None
+            raster = replace(raster, placement=Placement(tuple(dataset.transform)[:6], crs, unit))
+        if dataset.nodata is not None and not raster.nodata:
+            raster = replace(raster, nodata=(dataset.nodata,))
+        if dataset.count == len(raster.bands) and raster.model == "plain":
+            roles = [role.name for role in dataset.colorinterp]
+            raster = _with_bands(raster, roles, dataset.descriptions)
+    return raster
+
+
+def _dataset(location: Location) -> Any:
     import rasterio
 
     def opener(path: str, mode: str = "rb") -> Any:
@@ -35,34 +44,23 @@ def with_gdal_header(location: Location, raster: Raster) -> Raster:
         return location.open()
 
     with warnings.catch_warnings(action="ignore", category=rasterio.errors.NotGeoreferencedWarning):
-        dataset = (
-            rasterio.open(location.path) if location.path else rasterio.open("image", opener=opener)
-        )
-    with dataset:
-        raster = replace(raster, sidecars=raster.sidecars + sidecars(location))
-        if dataset.crs or not dataset.transform.is_identity:
-            crs = dataset.crs.to_wkt() if dataset.crs else None
-            unit = crs_unit(crs) if crs else None
-            raster = replace(raster, placement=Placement(tuple(dataset.transform)[:6], crs, unit))
-        if dataset.nodata is not None and not raster.nodata:
-            raster = replace(raster, nodata=(dataset.nodata,))
-        if dataset.count != len(raster.bands) or raster.model != "plain":
-            return raster
-        roles = [role.name for role in dataset.colorinterp]
-        alpha = roles.index("alpha") if "alpha" in roles[1:] else raster.alpha
-        given = [
-            role if role in RGB else description or f"band {n + 1}"
-            for n, (role, description) in enumerate(zip(roles, dataset.descriptions, strict=True))
-            if n != alpha
-        ]
-        names = list(
-            band_names(
-                len(given), given if any(dataset.descriptions) or set(RGB) <= set(given) else ()
-            )
-        )
-        if alpha is not None:
-            names.insert(alpha, "alpha")
-        return replace(raster, bands=tuple(names), alpha=alpha)
+        if location.path:
+            return rasterio.open(location.path)
+        return rasterio.open("image", opener=opener)
+
+
+def _with_bands(raster: Raster, roles: list[str], descriptions: tuple[str | None, ...]) -> Raster:
+    alpha = roles.index("alpha") if "alpha" in roles[1:] else raster.alpha
+    given = [
+        role if role in RGB else description or f"band {n + 1}"
+        for n, (role, description) in enumerate(zip(roles, descriptions, strict=True))
+        if n != alpha
+    ]
+    telling = any(descriptions) or set(RGB) <= set(given)
+    names = list(band_names(len(given), given if telling else ()))
+    if alpha is not None:
+        names.insert(alpha, "alpha")
+    return replace(raster, bands=tuple(names), alpha=alpha)
 
 
 def crs_unit(wkt: str) -> str:

@@ -61,12 +61,9 @@ def open_tiff(location: Location, options: ReadOptions) -> Raster:
             mask = masks[sizes[level]]
             files = (*raster.sidecars, mask.location.address)
             raster = replace(raster, mask=_reader(mask), sidecars=files)
-    # GDAL ignores the orientation, so map coordinates refer to the rows as stored.
-    return (
-        raster
-        if raster.placement.on_a_map
-        else upright(raster, page.tags.valueof("Orientation", 1))
-    )
+    if raster.placement.on_a_map:  # GDAL ignores the orientation, and so do map coordinates.
+        return raster
+    return upright(raster, page.tags.valueof("Orientation", 1))
 
 
 def _main_series(name: str, tiff: TiffFile, asked: int | None) -> int:

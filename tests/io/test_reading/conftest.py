@@ -73,3 +73,13 @@ def geotiff(tmp_path):
         return tmp_path / name
 
     return geotiff
+
+
+@pytest.fixture
+def blur(tmp_path):
+    """The path of a graph that costs next to nothing, for tests that go through the engine."""
+    (tmp_path / "blur.yaml").write_text(
+        "flowtex: 1\ninputs: [image]\noutputs: {soft: soft}\n"
+        "nodes: {soft: {use: gaussian, in: image, with: {sigma: 1}}}\n"
+    )
+    return tmp_path / "blur.yaml"

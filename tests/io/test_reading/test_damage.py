@@ -175,3 +175,14 @@ def test_an_image_just_inside_the_limit_opens(tmp_path):
     zarr_claiming(tmp_path / "a", 316_000)
     info = open_image(tmp_path / "a").info
     assert info.windowed and info.chunk_bytes < 100_000_000
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tif"])
+@pytest.mark.parametrize("kept,cause", [(0, "empty"), (0.6, "damaged or truncated")])
+def test_the_command_exits_2_and_writes_nothing(cli, tmp_path, noise, blur, name, kept, cause):
+    path = tmp_path / name
+    Image.fromarray(noise(64, 64, 3)).save(path)
+    path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
+    code, printed = cli("run", blur, path, "-o", tmp_path / "out.tif")
+    assert code == 2 and f"{name}: the file is {cause}" in printed
+    assert "Traceback" not in printed and not (tmp_path / "out.tif").exists()

@@ -128,3 +128,13 @@ def test_a_server_that_ignores_ranges_is_an_error_not_wrong_pixels(tmp_path, noi
         with pytest.raises(FlowtexError, match="byte ranges"):
             open_image(f"http://127.0.0.1:{server.server_port}/a.tif").read(Box(20, 20, 30, 30))
         server.shutdown()
+
+
+def test_a_preview_of_a_url_fetches_only_its_surroundings(bucket, cli, tmp_path, noise, blur):
+    tifffile.imwrite(tmp_path / "large.tif", noise(3072, 3072), tile=(256, 256))
+    url, bucket.sent = bucket.put(tmp_path / "large.tif"), 0
+    for image, out in (url, "remote.tif"), (tmp_path / "large.tif", "local.tif"):
+        code, printed = cli("run", blur, image, "--roi", "90,80,70,60", "-o", tmp_path / out)
+        assert code == 0, printed
+    assert_array_equal(*(tifffile.imread(tmp_path / out) for out in ("remote.tif", "local.tif")))
+    assert 0 < bucket.sent < 3072**2 / 3

@@ -1,0 +1,71 @@
+"""OME-Zarr 0.4 and 0.5: levels, axes, pixel size and channel names."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import zarr
+
+from flowtex.io.image import Class, Legend, Placement, ReadOptions
+from flowtex.io.sources.axes import Axes, find_axes
+from flowtex.io.sources.pyramid import choose_level, scaled
+from flowtex.io.sources.raster import (
+    Raster,
+    band_names,
+)
+from flowtex.io.sources.record import with_record
+from flowtex.io.sources.zarr_chunks import zarr_raster
+
+
+def ome_attributes(group: zarr.Group) -> Mapping[str, Any]:
+    """Version 0.5 keeps under `ome` what 0.4 keeps at the top."""
+    attrs: dict[str, Any] = dict(group.attrs)
+    return attrs.get("ome", attrs)
+
+
+def open_multiscale(name: str, group: Any, options: ReadOptions) -> Raster:
+    ome = ome_attributes(group)
+    image = ome["multiscales"][0]
+    datasets = image["datasets"]
+    described = [
+        axis if isinstance(axis, dict) else {"name": axis} for axis in image.get("axes", "tczyx")
+    ]
+    dims = ["c" if axis.get("type") == "channel" else axis["name"] for axis in described]
+    axes = find_axes(name, group[datasets[0]["path"]].shape, dims, options)
+
+    grids = [_grid(axes, dataset, image) for dataset in datasets]
+    (tall, wide), (top, left) = grids[0]
+    finest = Placement()
+    if unit := described[axes.x].get("unit"):
+        finest = Placement((wide, 0.0, left, 0.0, tall, top), unit=unit)
+    full = zarr_raster(name, group[datasets[0]["path"]], axes)
+    full = replace(full, placement=finest, legend=_legend(ome.get("image-label", {})))
+    full = with_record(full, group.attrs.get("flowtex"))
+    placements = [scaled(full.placement, size[0] / tall, size[1] / wide) for size, _ in grids]
+    level = choose_level(name, placements, options)
+
+    array = group[datasets[level]["path"]]
+    raster = full.stored_as(zarr_raster(name, array, replace(axes, shape=array.shape)))
+    labels = [channel.get("label") for channel in ome.get("omero", {}).get("channels", ())]
+    return replace(raster, bands=band_names(axes.count, labels), placement=placements[level])
+
+
+def _legend(described: Mapping[str, Any]) -> Legend:
+    """From the `image-label` of a label image."""
+    names = {each["label-value"]: each.get("class") for each in described.get("properties", ())}
+    colours = {each["label-value"]: each.get("rgba", ()) for each in described.get("colors", ())}
+    return {
+        int(label): Class(str(names.get(label) or label), tuple(colours.get(label, ())[:3]) or None)
+        for label in sorted({*colours, *names} - {0})
+    }
+
+
+def _grid(axes: Axes, *owners: Mapping[str, Any]) -> tuple[list[float], list[float]]:
+    """The pixel size and the first pixel's position, as y and x, after each owner's transforms."""
+    size, origin = np.ones(len(axes.shape)), np.zeros(len(axes.shape))
+    for owner in owners:
+        for step in owner.get("coordinateTransformations", ()):
+            size = size * step.get("scale", 1)
+            origin = origin * step.get("scale", 1) + step.get("translation", 0)
+    return size[[axes.y, axes.x]].tolist(), origin[[axes.y, axes.x]].tolist()
