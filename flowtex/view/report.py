@@ -137,7 +137,7 @@ def _result(run: Run, name: str) -> tuple[Result, Box, Legend]:
     plane = pictures.overview(Box.of(info.shape), lambda box: read(box)[first], OVERVIEW)
     notes = [f"Of its planes, this is {plane_names(info)[0]}."] if first else []
     if image.shape[1:] != region.shape:
-        notes.append(f"Shown at 1/{max(region.shape) / max(image.shape[1:]):.0f} of its size.")
+        notes.append(f"Shown and counted on 1 pixel in {region.area / image[0].size:.0f}.")
     shares: dict[int, float] = {}
     if info.labels:
         overlay = pictures.embedded(pictures.coloured(plane, info.legend), exact=True)
@@ -172,7 +172,8 @@ def _window(region: Box, plane: np.ndarray) -> Box:
         return region
     scale = max(region.shape) / max(plane.shape)
     valid = np.isfinite(plane) if plane.dtype.kind == "f" else plane != 0
-    changes = valid * (1 + (plane != np.roll(plane, (1, 1), (0, 1))).astype(np.float32))
+    changes = valid.astype(np.float32)
+    changes[1:, 1:] *= 1 + (plane[1:, 1:] != plane[:-1, :-1])
     interest = ndimage.uniform_filter(changes, max(1, round(DETAIL / scale)), mode="constant")
     row, column = (int(n * scale) for n in np.unravel_index(interest.argmax(), plane.shape))
     return _around(region.top + row, region.left + column, DETAIL, region)

@@ -161,6 +161,13 @@ def test_a_turned_transform_survives_with_an_unlisted_crs_or_none(tmp_path, crs)
         assert file.crs == (crs and CRS.from_string(crs))
 
 
+def test_a_crs_that_geotiff_would_drop_is_refused(tmp_path):
+    crs = CRS.from_string("+proj=ob_tran +o_proj=longlat +o_lat_p=39 +lon_0=18 +R=6371000")
+    info = info_of(blobs(4, 4), placement=replace(UTM, crs=crs.to_wkt()))
+    with pytest.raises(FlowtexError, match=r"projection\. Write \.zarr"):
+        sinks.check(tmp_path / "a.tif", info, overwrite=False)
+
+
 def test_zarr_opens_in_xarray_with_every_coordinate(tmp_path, recwarn):
     data = floats(2, 3, 20, 1030)
     opened = xr.open_zarr(written(tmp_path / "a.zarr", data, coords=BANK, placement=UTM))

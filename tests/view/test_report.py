@@ -105,7 +105,7 @@ def test_a_large_image_is_shown_small_and_its_stages_where_it_has_data(run, tmp_
     image[250:, 1200:] = np.random.default_rng(0).random((150, 300))
     tifffile.imwrite(tmp_path / "b.tif", image)
     page = run("--roi", "500,0,1000,400", "--output", "energy", image="b.tif")
-    assert "Shown at 1/10" in page and "this is scale=4 orientation=0" in page
+    assert "1 pixel in 100." in page and "this is scale=4 orientation=0" in page
     top, left = map(float, re.search(r"top: ([\d.]+)%; left: ([\d.]+)%", page).groups())
     assert top >= 60 and left >= 68
 

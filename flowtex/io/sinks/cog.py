@@ -1,10 +1,26 @@
 """Rearrange a TIFF with overviews as a cloud-optimised GeoTIFF, which GDAL does best."""
 
 import errno
+import functools
+import warnings
 from pathlib import Path
 
 from flowtex.io.image import ResultInfo
 from flowtex.io.sinks.windows import TILE
+
+_PLACING_TAGS = ("ModelTiepointTag", "ModelTransformationTag")
+
+
+@functools.cache
+def can_name(crs: str) -> bool:
+    """GeoTIFF's keys know a fixed list of projections. GDAL puts any other in a second file."""
+    import rasterio
+
+    shape = {"width": 1, "height": 1, "count": 1, "dtype": "uint8"}
+    with rasterio.Env(GDAL_PAM_ENABLED=False), rasterio.MemoryFile() as file:
+        file.open(driver="GTiff", crs=crs, transform=rasterio.Affine.scale(2), **shape).close()
+        with file.open() as dataset:
+            return bool(dataset.crs)
 
 
 def convert(plain: Path, path: Path, info: ResultInfo, workers: int) -> None:
@@ -13,7 +29,6 @@ def convert(plain: Path, path: Path, info: ResultInfo, workers: int) -> None:
     from rasterio._err import CPLE_BaseError
 
     try:
-        # The sidecar is for a CRS that GeoTIFF's keys cannot spell; it would be left behind.
         with rasterio.Env(GDAL_CACHEMAX=32_000_000, GDAL_PAM_ENABLED=False):
             _place(plain, info)
             rasterio.shutil.copy(
@@ -34,8 +49,6 @@ def convert(plain: Path, path: Path, info: ResultInfo, workers: int) -> None:
 
 
 def _place(plain: Path, info: ResultInfo) -> None:
-    import warnings
-
     import rasterio
 
     with (
@@ -54,12 +67,8 @@ def _check_whole(path: Path) -> None:
     size = path.stat().st_size
     try:
         with tifffile.TiffFile(path) as file:
-            whole = (
-                file.pages.first.is_geotiff
-                or 34264 in file.pages.first.tags
-                or 33550 in file.pages.first.tags
-            )
-            whole = whole and all(
+            placed = any(name in file.pages.first.tags for name in _PLACING_TAGS)
+            whole = placed and all(
                 0 < length <= size - start
                 for page in file.pages
                 for start, length in zip(page.dataoffsets, page.databytecounts, strict=True)

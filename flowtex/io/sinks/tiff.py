@@ -155,10 +155,16 @@ def _write_ome(path: Path, info: ResultInfo, read: Reader, workers: int) -> None
         tiles.write(path, pages, ome=True)
 
 
-def _refusal(info: ResultInfo) -> str | None:
+def _refusal_ome(info: ResultInfo) -> str | None:
     if fmt.planes(info) > 65_535:
         return f"a TIFF holds 65,535 planes, and {fmt.described(info)}"
     return None
+
+
+def _refusal(info: ResultInfo) -> str | None:
+    if info.placement.crs and not cog.can_name(info.placement.crs):
+        return "a GeoTIFF has no way to name the input's projection"
+    return _refusal_ome(info)
 
 
 def _needs(info: ResultInfo) -> fmt.Needs:
@@ -176,4 +182,4 @@ def _needs_ome(info: ResultInfo) -> fmt.Needs:
 
 
 TIFF = fmt.Format(_refusal, _needs, _write, str.encode)
-OME_TIFF = fmt.Format(_refusal, _needs_ome, _write_ome, str.encode)
+OME_TIFF = fmt.Format(_refusal_ome, _needs_ome, _write_ome, str.encode)

@@ -66,8 +66,8 @@ def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
 
     walk([Box.of(info.shape)], store, info, read, workers)
     # xarray warns without consolidated metadata, and zarr warns that it is not yet specified.
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        zarr.consolidate_metadata(path)
+    warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
+    zarr.consolidate_metadata(path)
 
 
 def _multiscales(info: ResultInfo, depth: int) -> dict[str, Any]:
