@@ -1,25 +1,42 @@
 flowtex: 1
-description: Supervised texture classification
+description: Our best supervised graph, a perceptron on texture energies with edge-aware smoothing
 params:
-  wavelengths: [2.83, 5.66, 11.3, 22.6]
-  smoothing: 16
+  wavelengths: [2.83, 5.66, 11.3, 22.6]   # of the Gabor filters, in pixels
+  smoothing: 16.0                         # in pixels; lower it to keep thin or small regions
   seed: 0
 inputs: [image]
 nodes:
+  # In training, patchworks of the labelled images show each class beside each other one.
   collages: {use: collages, in: image, with: {seed: $seed}}
   normalised: {use: normalise, in: collages, fit: training}
   seen: {use: parts/energies.yaml, in: normalised, with: {wavelengths: $wavelengths}}
-  energy: {use: log_energy, in: seen.energy, with: {sigma: {per_scale: [0, 4, 12]}}}
-  colour: {use: gaussian, in: seen.colour, with: {sigma: {per_scale: [0, 4, 12]}, truncate: 2.5}}
-  look: {use: stack, in: {colour: seen.colour, roughness: seen.roughness}, with: {weights: {roughness: 0.05}}}
-  context: {use: gaussian, in: look, with: {sigma: 28, truncate: 2}}
-  features: {use: stack, in: {energy: energy, colour: colour, context: context}}
+
+  # Narrow pools place a border, and wide ones know a texture.
+  here: {use: log_energy, in: seen.energy, with: {sigma: 0}}
+  near: {use: log_energy, in: seen.energy, with: {sigma: 4}}
+  far: {use: log_energy, in: seen.energy, with: {sigma: 10}}
+  colour: {use: gaussian, in: seen.colour, with: {sigma: {per_scale: [0, 4, 10]}, truncate: 2.5}}
+
+  # A few planes say what a place looks like: colour, and roughness in any direction.
+  # They give the wider context, and later tell the smoothing where to stop.
+  any_direction: {use: collapse, in: seen.waves, with: {dim: orientation, how: mean}}
+  undirected: {use: stack, in: {waves: any_direction}, with: {step: 4}}
+  roughness: {use: log_energy, in: undirected, with: {sigma: 2.5}}
+  look:
+    use: stack
+    in: {colour: seen.colour, roughness: roughness}
+    with: {weights: {roughness: 0.05}}
+  context: {use: gaussian, in: look, with: {sigma: 24, truncate: 2}}
+
+  features: {use: stack, in: {here: here, near: near, far: far, colour: colour, context: context}}
   scaled: {use: standardise, in: features, fit: training}
   likely: {use: perceptron, in: {features: scaled, labels: labels}, with: {seed: $seed}}
+
+  # Places that look alike share their probabilities: widely on the coarse grid, and then on a
+  # finer one, which draws the borders onto the image's edges.
   once: {use: bilateral, in: {image: likely, guide: look}, with: {sigma: $smoothing}}
   twice: {use: bilateral, in: {image: once, guide: look}, with: {sigma: $smoothing}}
-  detail: {use: resample, in: seen.channels, with: {step: 2}}
-  snapped: {use: bilateral, in: {image: twice, guide: detail}, with: {sigma: 4}}
+  snapped: {use: bilateral, in: {image: twice, guide: seen.detail}, with: {sigma: 3}}
   decision: {use: argmax, in: snapped}
 outputs:
   labels: decision.labels

@@ -1,21 +1,28 @@
 flowtex: 1
-description: Unsupervised texture segmentation
+description: Our best unsupervised graph, merged clusters of texture energies, then refined
 params:
-  classes: null
-  wavelengths: [2.83, 5.66, 11.3, 22.6]
-  smoothing: 10
+  classes: null                           # how many; null chooses from 2 to 16
+  wavelengths: [2.83, 5.66, 11.3, 22.6]   # of the Gabor filters, in pixels
+  pooling: 11.0                           # in pixels; about the size of the textures' elements
+  smoothing: 10.0                         # in pixels; lower it to keep thin or small regions
   rounds: 2
   seed: 0
 inputs: [image]
 nodes:
   normalised: {use: normalise, in: image}
   seen: {use: parts/energies.yaml, in: normalised, with: {wavelengths: $wavelengths}}
+
+  # The logarithm comes before the wide pooling, so a strong texture does not swell into a faint one.
   energy: {use: log_energy, in: seen.energy, with: {sigma: 2}}
   features: {use: stack, in: {energy: energy, colour: seen.colour}}
   scaled: {use: standardise, in: features}
-  broad: {use: gaussian, in: scaled, with: {sigma: 11, truncate: 2.5}}
+
+  # The start: which textures there are, from widely pooled features away from the borders.
+  broad: {use: gaussian, in: scaled, with: {sigma: $pooling, truncate: 2.5}}
   slope: {use: gradient_magnitude, in: broad}
   start: {use: cluster, in: {features: broad, slope: slope}, with: {classes: $classes, seed: $seed}}
+
+  # The rounds: where exactly they lie, from narrowly pooled ones.
   sharp: {use: gaussian, in: scaled, with: {sigma: 3, truncate: 2.5}}
   refined:
     use: parts/refine.yaml

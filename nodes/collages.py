@@ -6,8 +6,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from flowtex import Box, Example, Seed, augment
-from flowtex.contract.window import mirrored
+from flowtex import Example, Seed, augment
 
 SIDE = 512
 
@@ -16,10 +15,9 @@ SIDE = 512
 def collages(
     examples: list[Example],
     *,
-    count: Annotated[int, Field(ge=0, le=256)] = 12,
+    count: Annotated[int, Field(ge=0, le=256)] = 16,
     piece: Annotated[int, Field(ge=16, le=SIDE // 2)] = 52,
-    turn: bool = False,
-    gain: float = 0.0,
+    turned: Annotated[float, Field(ge=0, le=1)] = 0.3,
     seed: Seed = 0,
 ) -> Iterator[Example]:
     """Train also on patchworks of the training images, with their labels.
@@ -33,56 +31,51 @@ def collages(
         How many collages; 0 for none.
     piece
         The typical width of a polygon, in pixels.
-    turn
-        Turn and mirror the pieces by quarter turns, for images with no up or down, such as aerial
-        ones and micrographs. Leave it off if classes differ by their direction.
+    turned
+        The share of polygons that get a random quarter turn and mirroring, so that a texture is
+        known in other directions too. While most stay upright, classes that differ only in
+        direction are still told apart. Use 1 for images with no up or down.
     seed
         Picks the polygons and what they show.
     """
-    from scipy import ndimage
-
     random = np.random.default_rng(seed)
     holding: dict[int, list[Example]] = {}
     for example in examples:
         for label in np.unique(example.labels[example.labels > 0]):
             holding.setdefault(label, []).append(example)
-    classes = sorted(holding)
-    for _ in range(count if classes else 0):
+    for _ in range(count if holding else 0):
         image = np.empty((len(examples[0].image), SIDE, SIDE), np.float32)
         labels = np.empty((SIDE, SIDE), examples[0].labels.dtype)
-        polygons, centres = _voronoi((SIDE // piece + 1) ** 2, random)
-        for n, (rows, columns) in enumerate(ndimage.find_objects(polygons)):
-            label = random.choice(classes)
+        for centre, (rows, columns) in _polygons(round(SIDE / piece) ** 2, random):
+            label = random.choice(sorted(holding))
             source = holding[label][random.integers(len(holding[label]))]
-            source = _turned(source, random) if turn else source
-            place = random.choice(np.flatnonzero(source.labels == label))
-            down, right = np.unravel_index(place, source.labels.shape) - centres[n]
-            box = Box(
-                rows.start + down, columns.start + right, rows.stop + down, columns.stop + right
+            offsets = np.array([rows, columns]) - centre[:, None]
+            if random.random() < turned:
+                offsets = random.permutation(offsets) * random.choice([1, -1], (2, 1))
+            y, x = _around(source.labels == label, offsets, random)
+            image[:, rows, columns], labels[rows, columns] = (
+                source.image[:, y, x],
+                source.labels[y, x],
             )
-            whole, inside = Box.of(source.labels.shape), polygons[rows, columns] == n + 1
-            for made, given in zip(
-                (image, labels),
-                (source.image * np.exp(gain * random.normal()), source.labels),
-                strict=True,
-            ):
-                np.copyto(
-                    made[..., rows, columns], mirrored(given, whole, box, whole), where=inside
-                )
         yield Example(image, labels)
 
 
-def _voronoi(count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """The nearest of `count` random centres to each pixel, from 1, and their rows and columns."""
+def _polygons(count: int, random: np.random.Generator) -> Iterator[tuple[np.ndarray, tuple]]:
+    """Random centres, each with the rows and columns of the pixels that are nearest to it."""
     from scipy import ndimage
 
-    centres = np.unravel_index(random.choice(SIDE**2, count, replace=False), (SIDE, SIDE))
-    ids = np.zeros((SIDE, SIDE), np.int32)
-    ids[centres] = np.arange(1, count + 1)
-    nearest = ndimage.distance_transform_edt(ids == 0, return_distances=False, return_indices=True)
-    return ids[tuple(nearest)], np.transpose(centres)
+    far = np.ones(SIDE**2, bool)
+    far[random.choice(SIDE**2, count, replace=False)] = False
+    y, x = ndimage.distance_transform_edt(
+        far.reshape(SIDE, SIDE), return_distances=False, return_indices=True
+    )
+    for centre, pixels in ndimage.value_indices(y * SIDE + x).items():
+        yield np.array(divmod(centre, SIDE)), pixels
 
 
-def _turned(example: Example, random: np.random.Generator) -> Example:
-    quarters, direction = random.integers(4), random.choice([1, -1])
-    return Example(*(np.rot90(each[..., ::direction], quarters, (-2, -1)) for each in example))
+def _around(mask: np.ndarray, offsets: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """The rows and columns at `offsets` from a random pixel of `mask`, mirrored at its edges."""
+    place = np.unravel_index(random.choice(np.flatnonzero(mask)), mask.shape)
+    periods = 2 * np.array(mask.shape)[:, None]
+    places = (np.array(place)[:, None] + offsets) % periods
+    return np.minimum(places, periods - 1 - places)

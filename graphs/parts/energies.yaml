@@ -1,14 +1,14 @@
-# What `classify` and `segment` see of an image. All the work at full resolution is here.
+# What `classify` and `segment` see of an image. Nearly all their work at full resolution is here.
 flowtex: 1
-description: Colour, Gabor energy and spot energy on a coarse grid, for any number of bands
+description: Colour, Gabor energy and spot energy on a grid of step 4, for any number of bands
 params:
   wavelengths: [2.83, 5.66, 11.3, 22.6]   # in pixels
   orientations: 6
-  step: 4                                 # of the grid, in pixels
 inputs: [image]
 nodes:
   opponents: {use: band_opponents, in: image}
-  colour: {use: resample, in: opponents.channels, with: {step: $step}}
+  detail: {use: resample, in: opponents.channels, with: {step: 2}}
+  colour: {use: resample, in: detail, with: {step: 4}}
 
   # Stripes, in brightness alone. Long waves are filtered on coarse grids.
   levels: {use: pyramid, in: opponents.brightness, with: {wavelengths: $wavelengths}}
@@ -17,20 +17,13 @@ nodes:
     in: levels
     with: {wavelengths: $wavelengths, orientations: $orientations, stride: 2, truncate: 2.5}
 
-  # Spots and lines, bright or dark, in every channel.
-  spots:
-    use: spot_energy
-    in: opponents.channels
-    with: {surrounds: [1, 2, 4], centre: {per_scale: [0, 1, 2]}, step: $step}
+  # Spots and lines, bright or dark, in every channel. Only the finest need every pixel.
+  specks: {use: spot_energy, in: opponents.channels, with: {surrounds: [1]}}
+  spots: {use: spot_energy, in: detail, with: {surrounds: [2, 4], centre: {per_scale: [0, 2]}}}
 
-  energy: {use: stack, in: {waves: waves, spots: spots}, with: {step: $step}}
-
-  # How rough the brightness is at each scale, whatever the direction.
-  any_direction: {use: collapse, in: waves, with: {dim: orientation, how: mean}}
-  undirected: {use: stack, in: {waves: any_direction}, with: {step: $step}}
-  roughness: {use: log_energy, in: undirected, with: {sigma: 2.5}}
+  energy: {use: stack, in: {waves: waves, specks: specks, spots: spots}, with: {step: 4}}
 outputs:
   energy: energy
+  waves: waves
   colour: colour
-  roughness: roughness
-  channels: opponents.channels
+  detail: detail

@@ -52,7 +52,7 @@ def bilateral(
     if not halo:
         return image
     taps = bell(offsets(halo, 1), sigma).astype(np.float32)
-    data = np.array(image.data.reshape(-1, *image.shape[-2:]), np.float32, order="C")
+    data = image.data.reshape(-1, *image.shape[-2:])
     look = np.divide(guide.data.reshape(-1, *guide.shape[-2:]), np.float32(contrast), order="C")
     data = _along(data, look, taps, 1, 0)
     data = _along(data, look[:, halo:-halo].copy(), taps, 0, 1)
@@ -62,6 +62,8 @@ def bilateral(
 def _along(
     data: np.ndarray, guide: np.ndarray, taps: np.ndarray, down: int, across: int
 ) -> np.ndarray:
+    data = np.ascontiguousarray(data, np.float32).view()
+    data.flags.writeable = False  # One compiled signature, whoever calls.
     planes, height, width = data.shape
     lost = len(taps) - 1
     out = np.zeros((planes, height - lost * down, width - lost * across), np.float32)

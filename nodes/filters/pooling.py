@@ -13,11 +13,11 @@ from .smoothing import blur, reach
 TRUNCATE = 2.5
 
 
-@node(halo=lambda sigma: reach(sigma, TRUNCATE), crops=True)
+@node(halo=lambda sigma: reach(sigma, TRUNCATE), crops=True, scratch=0.1)
 def log_energy(
     energy: Planes, *, sigma: Pixels = 4.0, floor: Annotated[float, Field(gt=0)] = 0.002
 ) -> Planes:
-    """Pool each plane with a Gaussian and take the logarithm: log(floor + G * energy).
+    """Pool each plane with a Gaussian and take the logarithm: log(floor + |G * energy|).
 
     Energy scatters in proportion to its level. Its logarithm scatters about as much in a faint
     texture as in a strong one, and a change of contrast only shifts it.
@@ -26,8 +26,12 @@ def log_energy(
         Of the Gaussian, in pixels. It ends at 2.5 sigma. 0 does not pool.
     floor
         The energy that counts as none, which keeps noise in flat regions from being blown up. The
-        default is half a grey level of a normalised 8-bit image. Negative energy counts as 0.
+        default is half a grey level of a normalised 8-bit image.
     """
-    data = np.maximum(blur(energy.data, sigma, TRUNCATE), 0)
-    data += np.float32(floor)
-    return xr.DataArray(np.log(data, out=data), energy.coords, energy.dims)
+    pooled = blur(energy.data, sigma, TRUNCATE)
+    data = np.empty(pooled.shape, np.float32) if pooled is energy.data else pooled
+    for index in np.ndindex(data.shape[:-2]):  # A plane at a time stays in the cache.
+        plane = np.abs(pooled[index], out=data[index])
+        plane += np.float32(floor)
+        np.log(plane, out=plane)
+    return xr.DataArray(data, energy.coords, energy.dims)

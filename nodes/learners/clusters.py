@@ -17,8 +17,8 @@ from .som import nearest
 PlaneSamples = Annotated[xr.DataArray, Dims("sample")]
 Count = Annotated[int, Field(ge=1, le=64)]
 
-PIECES = 32
-"""The fewest clusters that merging starts from."""
+SPARE = 16
+"""How many more clusters than classes merging starts from."""
 COMPONENTS = 64
 """Principal components kept for merging, whose work grows with the cube of their number."""
 BORROWED = 0.3
@@ -65,12 +65,12 @@ def _fit_clusters(
     if slope is not None:
         table = table[_away_from_borders(slope.data, random)]
     points = _leading_components(table)
-    pieces = _k_means(points, max(PIECES, 2 * (classes or most)), random)
+    pieces = _k_means(points, (classes or most) + SPARE, random)
     groupings, costs = merges(points, pieces)
     count = min(classes or count_from(costs[:most]), len(groupings))
     _, groups, sizes = np.unique(groupings[count - 1], return_inverse=True, return_counts=True)
     ids = np.argsort(np.argsort(-sizes, kind="stable")).astype(np.uint16) + 1
-    return linear_rule(table, ids[groups]).assign_attrs(merge_costs=costs.tolist())
+    return linear_rule(table, ids[groups])
 
 
 @node(fit=_fit_clusters, scratch=0.5)
@@ -111,7 +111,8 @@ def _leading_components(table: np.ndarray) -> np.ndarray:
 def _k_means(points: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
     """Each point's cluster, of at most `count`, from a k-means++ start."""
     table = np.ascontiguousarray(points.T, np.float32)
-    starts, apart = [], np.ones(len(points))
+    starts: list[int] = []
+    apart = np.ones(len(points))
     while len(starts) < count and apart.any():
         starts.append(random.choice(len(points), p=apart / apart.sum()))
         to_newest = np.square(table - table[:, starts[-1], None]).sum(axis=0, dtype=np.float64)

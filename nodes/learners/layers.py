@@ -17,7 +17,7 @@ _RUN = 256
 
 def stored(layers: Iterable[Layer], classes: np.ndarray) -> xr.Dataset:
     """The value that `probabilities` reads. The last layer has one unit for each of `classes`."""
-    arrays = {}
+    arrays: dict[str, tuple] = {}
     for n, (weights, biases) in enumerate(layers):
         arrays[f"weights_{n}"] = (f"unit_{n + 1}", f"unit_{n}"), weights.astype(np.float32)
         arrays[f"biases_{n}"] = f"unit_{n + 1}", biases.astype(np.float32)

@@ -20,7 +20,7 @@ def _fit_perceptron(
     labels: LabelSamples,
     *,
     hidden: tuple[Annotated[int, Field(ge=1, le=1024)], ...] = (96,),
-    steps: Annotated[int, Field(ge=10, le=1_000_000)] = 4000,
+    steps: Annotated[int, Field(ge=10, le=1_000_000)] = 3000,
     noise: Annotated[float, Field(ge=0)] = 0.35,
     samples: Annotated[int, Field(ge=1, le=1_000_000)] = 8000,
     seed: Seed = 0,
