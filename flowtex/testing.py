@@ -16,7 +16,7 @@ from flowtex.plan.probe import Probe
 from flowtex.plan.seams import check_steps
 
 _SIDE = 64
-_EXAMPLE_DIMS = {
+_EXAMPLE_DIMS: dict[str, list[Any]] = {
     "scale": [4.0, 8.0],
     "channel": ["red", "green", "blue"],
     "orientation": [0.0, 45.0, 90.0, 135.0],

@@ -1,3 +1,4 @@
+import functools
 import os
 import sys
 from pathlib import Path
@@ -46,3 +47,18 @@ def mosaic():
     labels = np.broadcast_to(np.where(np.arange(173) < 90, 1, 2), (150, 173)).astype(np.uint8)
     image = np.where(labels[..., None] == 1, brick * [1, 0.7, 0.6], grass * [0.6, 1, 0.5])
     return image.astype(np.uint8), labels
+
+
+@pytest.fixture(scope="session")
+def trained(mosaic):
+    """A shipped graph, ready for the mosaic: trained on it, or told that it has two classes."""
+    import flowtex
+
+    @functools.cache
+    def ready(graph, grey=False):
+        if not flowtex.load(graph).graph.trainable:
+            return flowtex.load(graph, {"classes": 2})
+        image = mosaic[0][..., 1] if grey else mosaic[0]
+        return flowtex.load(graph).train([(image, mosaic[1])], holdout=False)
+
+    return ready

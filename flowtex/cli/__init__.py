@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -24,7 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_PANELS = {
+_PANELS: dict[str, list[Callable[..., None]]] = {
     "Run": [demo, run.run, train.train, evaluate],
     "Inspect": [inspect.check, inspect.plan, show, inspect.verify],
     "Look up": [catalogue.graphs, catalogue.nodes, catalogue.schema],
@@ -65,7 +66,7 @@ def main() -> None:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
     except NodeError as error:
-        frames = traceback.extract_tb(error.__cause__ and error.__cause__.__traceback__)
+        frames = traceback.extract_tb((error.__cause__ or error).__traceback__)
         engine = Path(__file__).parents[1]
         own = [f for f in frames if engine not in Path(f.filename).parents]
         print(*traceback.format_list(own), f"error: {error}", sep="", file=sys.stderr)

@@ -22,7 +22,7 @@ def rewrap(
     coords = {n: each for n, each in like.coords.variables.items() if kept.issuperset(each.dims)}
     indexes = {name: index for name, index in like.xindexes.items() if name in coords}
     # The ordinary constructor copies every index, which costs ten times as much.
-    return xr.DataArray(variable, coords, indexes=indexes, fastpath=True)  # type: ignore[arg-type]
+    return xr.DataArray(variable, coords, indexes=indexes, fastpath=True)
 
 
 def as_samples(raster: xr.DataArray, keep: np.ndarray | None = None) -> xr.DataArray:

@@ -45,7 +45,7 @@ class Use:
         """The inputs that its parameters have not switched off."""
         varying = any(isinstance(value, PerScale | TimesScale) for value in self.params.values())
         try:
-            unused = () if varying else follow(self.node.unused, self.params)
+            unused: Iterable[str] = () if varying else follow(self.node.unused, self.params)
         except FlowtexError as error:
             raise self.mistake(str(error)) from None
         for port in set(unused) - {*self.inputs, *self.node.ports}:

@@ -17,7 +17,9 @@ _REFERENCE = {"type": "string", "pattern": r"^\$", "description": "A parameter o
 
 def graph_schema(nodes: Iterable[Node]) -> Schema:
     nodes = list(nodes)
-    uses = [{"const": node.name, "description": manual.summary(node)} for node in nodes]
+    uses: list[Schema] = [
+        {"const": node.name, "description": manual.summary(node)} for node in nodes
+    ]
     uses += [{"enum": list(shipped())}, {"type": "string", "pattern": r"\.ya?ml$"}]
     entry = _object(
         {

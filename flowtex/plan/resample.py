@@ -1,12 +1,9 @@
 """Moving between grids: block means down, bilinear up, and the nearest cell for labels."""
 
 import numpy as np
-from numba import njit, types
+from numba import njit
 
 from flowtex.contract.window import Box
-
-_IN = types.Array(types.float32, 3, "C", readonly=True)
-_OUT = types.float32[:, :, ::1]
 
 
 def coarsened(data: np.ndarray, factor: int) -> np.ndarray:
@@ -31,7 +28,10 @@ def refined(data: np.ndarray, held: Box, factor: int, wanted: Box) -> np.ndarray
 
 
 def _planes(data: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(data).reshape(-1, *data.shape[-2:])
+    """Always read-only, so that each kernel is compiled once."""
+    planes = np.ascontiguousarray(data).reshape(-1, *data.shape[-2:])
+    planes.flags.writeable = False
+    return planes
 
 
 def _between(fine: np.ndarray, factor: int, first: int) -> tuple[np.ndarray, np.ndarray]:
@@ -40,7 +40,7 @@ def _between(fine: np.ndarray, factor: int, first: int) -> tuple[np.ndarray, np.
     return (before - first).astype(np.uint32), (beyond / (2 * factor)).astype(np.float32)
 
 
-@njit(types.void(_IN, types.int64, _OUT), nogil=True, cache=True)
+@njit(nogil=True, cache=True)
 def _block_means(planes: np.ndarray, factor: int, out: np.ndarray) -> None:
     sums = np.empty(planes.shape[2], np.float32)
     weight = np.float32(1 / factor**2)
@@ -58,10 +58,7 @@ def _block_means(planes: np.ndarray, factor: int, out: np.ndarray) -> None:
                     means[x] += sums[np.uint64(x * factor + dx)] * weight
 
 
-_INDEX, _FRACTION = types.uint32[::1], types.float32[::1]
-
-
-@njit(types.void(_IN, _INDEX, _FRACTION, _INDEX, _FRACTION, _OUT), nogil=True, cache=True)
+@njit(nogil=True, cache=True)
 def _bilinear(
     planes: np.ndarray,
     rows: np.ndarray,

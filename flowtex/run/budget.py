@@ -1,6 +1,7 @@
 """How many tasks fit in memory at once."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 
@@ -8,6 +9,9 @@ PROCESS_BYTES = 380_000_000
 """A process with the libraries loaded and its kernels compiled."""
 SLACK = 1.15
 """For what the allocator keeps of freed arrays."""
+_CONTAINER_LIMITS = [
+    Path("/sys/fs/cgroup", name) for name in ("memory.max", "memory/memory.limit_in_bytes")
+]
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,5 @@ class Budget:
 
 def default_memory() -> int:
     """Half of what is free, within a container's limit."""
-    from distributed.system import memory_limit
-
-    return min(psutil.virtual_memory().available, memory_limit()) // 2
+    limits = (path.read_text().strip() for path in _CONTAINER_LIMITS if path.exists())
+    return min([psutil.virtual_memory().available, *map(int, filter(str.isdigit, limits))]) // 2

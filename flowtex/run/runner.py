@@ -48,6 +48,7 @@ class Runner:
     progress: Progress
     hold: Hold
     tally: Tally = field(default_factory=Tally)
+    _counted: set[tuple[Stage, Box]] = field(default_factory=set)
 
     def map(
         self, title: str, function: Any, shared: Any, items: Sequence[Any], peak: int
@@ -58,7 +59,7 @@ class Runner:
 
     def quietly(self) -> "Runner":
         """For work that is repeated for each of many images."""
-        return replace(self, progress=Progress(), tally=Tally())
+        return replace(self, progress=Progress(), tally=Tally(), _counted=set())
 
     def prepare(self, job: Job) -> None:
         """Get the job's images ready to be read by tasks."""
@@ -118,8 +119,10 @@ class Runner:
         todo = {}
         for stage in reversed(stages):
             todo[stage] = sorted(tile for tile in needed[stage] if not job.has_tile(stage, tile))
-            if reused := len(needed[stage]) - len(todo[stage]):
-                self.tally.tiles_reused += reused
+            first_time = {tile for tile in needed[stage] if (stage, tile) not in self._counted}
+            self._counted |= {(stage, tile) for tile in first_time}
+            if reused := first_time.difference(todo[stage]):
+                self.tally.tiles_reused += len(reused)
                 self.tally.reused |= {step.use.name for step in stage.program.steps if step.use}
             if stored := job.specs.keys() & stage.program.sources:
                 for tile in todo[stage]:

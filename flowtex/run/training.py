@@ -178,7 +178,7 @@ def _examples_from(use: Use, examples: list[Example]) -> Iterator[Example]:
 
 def _examples(jobs: Sequence[Job], regions: list[Region], held: Held) -> Iterator[Example]:
     """Labelled windows, the classes taking turns."""
-    seen = set()
+    seen: set[tuple[int, Box]] = set()
     for label, region in labelled.in_turns(labelled.by_class(regions, jobs[0].plan.graph.seed)):
         own = region.squares[region.squares[:, 2] == label]
         row, column = (own[own[:, 3].argmax(), :2] * labelled.CELL).tolist()
