@@ -16,17 +16,7 @@ nodes:
   near: {use: log_energy, in: seen.energy, with: {sigma: 4}}
   far: {use: log_energy, in: seen.energy, with: {sigma: 10}}
   colour: {use: gaussian, in: seen.colour, with: {sigma: {per_scale: [0, 4, 10]}, truncate: 2.5}}
-
-  # A few planes say what a place looks like: colour, and roughness in any direction.
-  # They give the wider context, and later tell the smoothing where to stop.
-  any_direction: {use: collapse, in: seen.waves, with: {dim: orientation, how: mean}}
-  undirected: {use: stack, in: {waves: any_direction}, with: {step: 4}}
-  roughness: {use: log_energy, in: undirected, with: {sigma: 2.5}}
-  look:
-    use: stack
-    in: {colour: seen.colour, roughness: roughness}
-    with: {weights: {roughness: 0.05}}
-  context: {use: gaussian, in: look, with: {sigma: 24, truncate: 2}}
+  context: {use: gaussian, in: seen.look, with: {sigma: 24, truncate: 2}}
 
   features: {use: stack, in: {here: here, near: near, far: far, colour: colour, context: context}}
   scaled: {use: standardise, in: features, fit: training}
@@ -34,9 +24,11 @@ nodes:
 
   # Places that look alike share their probabilities: widely on the coarse grid, and then on a
   # finer one, which draws the borders onto the image's edges.
-  once: {use: bilateral, in: {image: likely, guide: look}, with: {sigma: $smoothing}}
-  twice: {use: bilateral, in: {image: once, guide: look}, with: {sigma: $smoothing}}
-  snapped: {use: bilateral, in: {image: twice, guide: seen.detail}, with: {sigma: 3}}
+  voted:
+    use: parts/neighbours.yaml
+    in: {scores: likely, look: seen.look}
+    with: {sigma: $smoothing}
+  snapped: {use: bilateral, in: {image: voted, guide: seen.detail}, with: {sigma: 3}}
   decision: {use: argmax, in: snapped}
 outputs:
   labels: decision.labels

@@ -4,7 +4,7 @@ params:
   classes: null                           # how many; null chooses from 2 to 16
   wavelengths: [2.83, 5.66, 11.3, 22.6]   # of the Gabor filters, in pixels
   pooling: 11.0                           # in pixels; about the size of the textures' elements
-  smoothing: 10.0                         # in pixels; lower it to keep thin or small regions
+  smoothing: 12.0                         # in pixels; lower it to keep thin or small regions
   rounds: 2
   seed: 0
 inputs: [image]
@@ -12,9 +12,9 @@ nodes:
   normalised: {use: normalise, in: image}
   seen: {use: parts/energies.yaml, in: normalised, with: {wavelengths: $wavelengths}}
 
-  # The logarithm comes before the wide pooling, so a strong texture does not swell into a faint one.
+  # Taking the logarithm before pooling widely keeps a strong texture from swelling at its border.
   energy: {use: log_energy, in: seen.energy, with: {sigma: 2}}
-  features: {use: stack, in: {energy: energy, colour: seen.colour}}
+  features: {use: stack, in: {energy: energy, colour: seen.colour}, with: {weights: {colour: 2}}}
   scaled: {use: standardise, in: features}
 
   # The start: which textures there are, from widely pooled features away from the borders.
@@ -26,11 +26,14 @@ nodes:
   sharp: {use: gaussian, in: scaled, with: {sigma: 3, truncate: 2.5}}
   refined:
     use: parts/refine.yaml
-    in: {features: sharp, scores: start}
+    in: {features: sharp, look: seen.look, scores: start}
     with: {smoothing: $smoothing}
     repeat: $rounds
     carry: {scores: scores}
-  decision: {use: argmax, in: refined}
+
+  # A last vote on a finer grid draws the borders onto the image's edges.
+  snapped: {use: bilateral, in: {image: refined, guide: seen.detail}, with: {sigma: 3}}
+  decision: {use: argmax, in: snapped}
 outputs:
   labels: decision.labels
   confidence: decision.confidence

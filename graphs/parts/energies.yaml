@@ -22,8 +22,14 @@ nodes:
   spots: {use: spot_energy, in: detail, with: {surrounds: [2, 4], centre: {per_scale: [0, 2]}}}
 
   energy: {use: stack, in: {waves: waves, specks: specks, spots: spots}, with: {step: 4}}
+
+  # What a place looks like, in a few planes: its colour, and its roughness in any direction.
+  any_direction: {use: collapse, in: waves, with: {dim: orientation, how: mean}}
+  undirected: {use: stack, in: {waves: any_direction}, with: {step: 4}}
+  roughness: {use: log_energy, in: undirected, with: {sigma: 2.5}}
+  look: {use: stack, in: {colour: colour, roughness: roughness}, with: {weights: {roughness: 0.05}}}
 outputs:
   energy: energy
-  waves: waves
+  look: look
   colour: colour
   detail: detail

@@ -7,7 +7,7 @@ import xarray as xr
 from numba import njit
 from pydantic import Field
 
-from flowtex import Pixels, Plane, Planes, Window, node
+from flowtex import Pixels, Plane, Planes, Window, node, rewrap
 
 from .smoothing import bell, offsets, reach
 
@@ -56,7 +56,7 @@ def bilateral(
     look = np.divide(guide.data.reshape(-1, *guide.shape[-2:]), np.float32(contrast), order="C")
     data = _along(data, look, taps, 1, 0)
     data = _along(data, look[:, halo:-halo].copy(), taps, 0, 1)
-    return xr.DataArray(data.reshape(*image.shape[:-2], *data.shape[1:]), image.coords, image.dims)
+    return rewrap(image, data.reshape(*image.shape[:-2], *data.shape[1:]))
 
 
 def _along(

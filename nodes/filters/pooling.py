@@ -3,10 +3,9 @@
 from typing import Annotated
 
 import numpy as np
-import xarray as xr
 from pydantic import Field
 
-from flowtex import Pixels, Planes, node
+from flowtex import Pixels, Planes, node, rewrap
 
 from .smoothing import blur, reach
 
@@ -34,4 +33,4 @@ def log_energy(
         plane = np.abs(pooled[index], out=data[index])
         plane += np.float32(floor)
         np.log(plane, out=plane)
-    return xr.DataArray(data, energy.coords, energy.dims)
+    return rewrap(energy, data)

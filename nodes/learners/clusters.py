@@ -15,7 +15,6 @@ from .layers import probabilities
 from .som import nearest
 
 PlaneSamples = Annotated[xr.DataArray, Dims("sample")]
-Count = Annotated[int, Field(ge=1, le=64)]
 
 SPARE = 16
 """How many more clusters than classes merging starts from."""
@@ -23,8 +22,10 @@ COMPONENTS = 64
 """Principal components kept for merging, whose work grows with the cube of their number."""
 BORROWED = 0.3
 """How much of the average piece's covariance is added to a pair's, which has few samples."""
-DISTINCT, ALIKE = 4.0, 0.1
-"""A merge that costs more than the first joins two textures, and less than the second does not."""
+DISTINCT = 4.0
+"""A merge that costs this much surely joins two textures, so a higher cost says no more."""
+SLIGHT = 0.1
+"""Added to a cost before dividing by it, so that a rise among tiny costs means nothing."""
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,8 @@ def _fit_clusters(
     features: FeatureSamples,
     slope: PlaneSamples | None = None,
     *,
-    classes: Count | None = None,
-    most: Count = 16,
+    classes: Annotated[int, Field(ge=1, le=64)] | None = None,
+    most: Annotated[int, Field(ge=2, le=64)] = 16,
     seed: Seed = 0,
 ) -> Value:
     random, table = np.random.default_rng(seed), features.data.T.astype(np.float64)
@@ -67,7 +68,7 @@ def _fit_clusters(
     points = _leading_components(table)
     pieces = _k_means(points, (classes or most) + SPARE, random)
     groupings, costs = merges(points, pieces)
-    count = min(classes or count_from(costs[:most]), len(groupings))
+    count = min(classes or _count_from(costs[:most]), len(groupings))
     _, groups, sizes = np.unique(groupings[count - 1], return_inverse=True, return_counts=True)
     ids = np.argsort(np.argsort(-sizes, kind="stable")).astype(np.uint16) + 1
     return linear_rule(table, ids[groups])
@@ -98,9 +99,11 @@ def cluster(features: Features, rule: Value) -> Scores:
 
 
 def _away_from_borders(slope: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Which samples to keep: nearly all up to the median slope, and half at 1.7 times that."""
-    steepness = slope.astype(np.float64) / max(1.7 * np.median(slope), 1e-12)
-    return random.random(len(slope)) * (1 + steepness**8) < 1
+    """Which samples to keep: all up to the median slope, and half at 1.7 times that."""
+    # Measured against a large blank background, every texture would count as a border.
+    usual = np.median(slope[slope >= 0.05 * np.quantile(slope, 0.99)])
+    steepness = slope.astype(np.float64) / max(1.7 * usual, 1e-12)
+    return (slope <= usual) | (random.random(len(slope)) * (1 + steepness**8) < 1)
 
 
 def _leading_components(table: np.ndarray) -> np.ndarray:
@@ -142,9 +145,8 @@ def merges(points: np.ndarray, pieces: np.ndarray) -> tuple[list[np.ndarray], np
     return groupings[::-1], np.array(costs[::-1])
 
 
-def count_from(costs: np.ndarray) -> int:
-    """The number of groups that was cheapest to reach, compared with going on to one fewer."""
-    if not len(costs):
-        return 1
-    rises = np.minimum(costs[:-1], DISTINCT) / (costs[1:] + ALIKE)
-    return 2 + int(rises.argmax()) if len(rises) else 1
+def _count_from(costs: np.ndarray) -> int:
+    """The number of groups at which the next merge costs most, compared with the last."""
+    if len(costs) < 2:
+        return len(costs) + 1
+    return 2 + int(np.argmax(np.minimum(costs[:-1], DISTINCT) / (costs[1:] + SLIGHT)))

@@ -43,6 +43,8 @@ def _fit_perceptron(
             # scikit-learn has no schedule for Adam, and copies the rate at the first call.
             getattr(network, "_optimizer", network).learning_rate_init = float(rate)
             network.partial_fit(shaken, index[drawn], classes=np.arange(len(classes)))
+            if not network.n_iter_:  # scikit-learn swallows Ctrl-C, and keeps what it had.
+                raise KeyboardInterrupt
     layers = [(w.T, b) for w, b in zip(network.coefs_, network.intercepts_, strict=True)]
     if len(classes) == 2:  # Then there is one output, the log odds of the second class.
         weights, biases = layers.pop()

@@ -41,7 +41,14 @@ def test_samples_on_a_steep_slope_make_no_class():
     truth = np.repeat([1, 2, 3], [500, 400, 300])
     points = 3 * np.eye(3)[truth - 1] + np.random.default_rng(0).normal(0, 0.2, (1200, 3))
     assert labels_of(points).max() == 3
-    assert labels_of(points, slope=np.where(truth == 3, 10, 1)).max() == 2
+    assert labels_of(points, slope=np.where(truth == 3, 5, 1)).max() == 2
+
+
+def test_a_large_blank_background_does_not_make_the_textures_borders():
+    truth = np.repeat([1, 2, 3], [1500, 300, 200])
+    noise = np.random.default_rng(0).normal(0, 0.2, (2000, 3))
+    points = 3 * np.eye(3)[truth - 1] + noise * (truth > 1)[:, None]
+    np.testing.assert_array_equal(labels_of(points, slope=truth > 1), truth)
 
 
 def test_merge_costs_match_the_formula_worked_from_the_points():

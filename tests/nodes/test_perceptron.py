@@ -80,6 +80,16 @@ def test_perceptron_follows_its_seed():
     assert not first.equals(other)
 
 
+@pytest.mark.filterwarnings("ignore:Training interrupted")
+def test_ctrl_c_stops_the_fit_instead_of_leaving_half_a_network(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("sklearn.neural_network.MLPClassifier._backprop", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        perceptron(stack(np.eye(2)[None]), labels=mask(1 + np.eye(2)))
+
+
 def test_discriminant_matches_scikit_learn():
     random = np.random.default_rng(0)
     truth = np.repeat([2, 5, 6], 400).reshape(30, 40)
