@@ -1,5 +1,7 @@
 """The command line. Commands import the engine only when they run, so that help is quick."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -56,6 +58,9 @@ def main() -> None:
     for library in ("OMP", "OPENBLAS", "MKL"):
         os.environ[f"{library}_NUM_THREADS"] = "1"
     share_one_heap()
+    # The libraries make a million lasting objects, and sweeping them is a fifth of a short run.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     warnings = logging.StreamHandler()
     warnings.setFormatter(logging.Formatter("warning: %(message)s"))
     logging.getLogger("flowtex").handlers = [warnings]

@@ -70,7 +70,7 @@ Value = xr.Dataset
 
 Pixels = Annotated[float, LENGTH, Field(ge=0)]
 """A length. Graphs give it in image pixels; the node gets it in cells of the grid it runs on."""
-Scales = Annotated[tuple[Annotated[Pixels, Field(gt=0)], ...], SCALES, Field(min_length=1)]
+Scales = Annotated[tuple[Annotated[float, LENGTH, Field(gt=0)], ...], SCALES, Field(min_length=1)]
 """Lengths that become the `scale` dim. The engine passes them one at a time."""
 Dim = Annotated[str, DIM]
 """The name of a dim, which the node's first input must have and gets whole."""

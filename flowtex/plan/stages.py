@@ -62,9 +62,10 @@ def cut(
 
 
 def _cut_points(steps: Steps, specs: Mapping[Ref, Spec], flow: nx.DiGraph) -> set[str]:
-    """Where the graph says `cache: true`, and where a learned map narrows a wide stack.
+    """The steps whose results are stored for a later stage to read.
 
-    Also after a blockwise node that a halo follows, which would make nine blocks for one.
+    They are those with `cache: true`; blockwise ones that a halo follows, which would make nine
+    blocks for one; and the narrow results that a learned map, or a reduce, gets from a wide stack.
     """
 
     def wide(name: str) -> bool:
@@ -78,7 +79,9 @@ def _cut_points(steps: Steps, specs: Mapping[Ref, Spec], flow: nx.DiGraph) -> se
         if step.op != "map" or not step.use:
             continue
         size = sum(specs[ref].cell_bytes for ref in step.outputs) / step.step**2
-        narrows = step.values and size <= NARROW_BYTES and any(map(wide, flow.pred[step.name]))
+        reduced = any(steps[each].op == "reduce" for each in flow.succ[step.name])
+        above = nx.ancestors(flow, step.name) if reduced else flow.pred[step.name]
+        narrows = (step.values or reduced) and size <= NARROW_BYTES and any(map(wide, above))
         automatic = step.use.cache is None
         if step.use.cache or (automatic and step.blockwise and widened(step.name)):
             asked.add(step.name)

@@ -2,7 +2,7 @@
 
 import threading
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -80,10 +80,7 @@ class Input:
         parts = [np.empty((*copy.shape[:-2], *box.shape), copy.dtype) for copy in self.copies]
         for copy, part in zip(self.copies, parts, strict=True):
             for chunk in copy.chunks(box):
-                while (data := copy.load(chunk)) is None:
-                    with self._lock:
-                        if not copy.has(chunk):
-                            self._copy()
+                data = copy.load_or_make(chunk, partial(self._copy_missing, copy, chunk))
                 part[..., *(chunk & box).within(box)] = data[..., *(chunk & box).within(chunk)]
         return Patch(parts[0], parts[1] if len(parts) > 1 and not parts[1].all() else None)
 
@@ -102,6 +99,11 @@ class Input:
         if (self.gain, self.offset) != (1, 0):
             pixels = pixels * np.float32(self.gain) + np.float32(self.offset)
         return Patch(pixels, valid)
+
+    def _copy_missing(self, copy: Store, chunk: Box) -> None:
+        with self._lock:
+            if not copy.has(chunk):
+                self._copy()
 
     def _copy(self) -> None:
         if self.source is None:

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -155,19 +155,15 @@ class Job:
         store, spec = self.store(ref), self.specs[ref]
         cells = np.empty((*spec.sizes, *box.shape), spec.dtype)
         for chunk in store.chunks(box):
-            while (data := store.load(chunk)) is None:
-                stage, tile = (
-                    self.plan.stage_of[ref],
-                    chunk.refined(spec.step) & extent(self.shape, 1),
-                )
-                with _making.setdefault(
-                    (self.key(stage.program.targets[0]), tile), threading.Lock()
-                ):
-                    if not store.has(chunk):
-                        self.make_tile(
-                            stage, tile, even_empty=ref not in self.plan.outputs.values()
-                        )
+            data = store.load_or_make(chunk, partial(self._make_missing, ref, chunk))
             if chunk == box:
                 return data
             cells[..., *(chunk & box).within(box)] = data[..., *(chunk & box).within(chunk)]
         return cells
+
+    def _make_missing(self, ref: Ref, chunk: Box) -> None:
+        stage = self.plan.stage_of[ref]
+        tile = chunk.refined(self.specs[ref].step) & extent(self.shape, 1)
+        with _making.setdefault((self.key(stage.program.targets[0]), tile), threading.Lock()):
+            if not self.store(ref).has(chunk):
+                self.make_tile(stage, tile, even_empty=ref not in self.plan.outputs.values())

@@ -1,7 +1,7 @@
 """A raster in the cache: a zarr array of which every chunk is written whole, by one task."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +12,10 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 from zarr.storage import LocalStore, MemoryStore, StorePath
 
 from flowtex.contract.window import Box
+from flowtex.errors import FlowtexError
 from flowtex.run.cache import Cache
+
+ATTEMPTS = 4
 
 
 def chunks_in(cache: Cache, key: str) -> Iterator[tuple[int, int]]:
@@ -48,6 +51,16 @@ class Store:
             return None
         # zarr reads a chunk that has just been evicted as zeros.
         return data if self.has(chunk) else None
+
+    def load_or_make(self, chunk: Box, make: Callable[[], None]) -> np.ndarray:
+        for _ in range(ATTEMPTS):
+            if (data := self.load(chunk)) is not None:
+                return data
+            make()
+        raise FlowtexError(
+            f"{self.cache.root}: what is written to the cache does not read back. "
+            "Choose another folder with --cache."
+        )
 
     def save(self, box: Box, data: np.ndarray) -> None:
         """Write one or more whole chunks."""

@@ -27,6 +27,17 @@ def test_a_chain_of_learners_shares_one_pass(graph, noise):
     np.testing.assert_allclose(values["second"]["seen"], first - first.mean(), atol=1e-6)
 
 
+def test_a_wide_stack_behind_a_reduce_is_computed_once(graph, noise):
+    path = graph("""
+        seen: {use: toy_logged, in: image, with: {log: log.txt}}
+        bank: {use: gabor_energy, in: seen, with: {wavelengths: 4, orientations: 16}}
+        any: {use: collapse, in: bank, with: {dim: orientation}}
+        centred: {use: toy_centre, in: any}
+    """)
+    flowtex.load(path).write(noise, "out.tif", tile=64)
+    assert len(Path("log.txt").read_text().splitlines()) == 1
+
+
 def test_what_is_learned_follows_the_seed_and_nothing_else(graph, noise):
     path = graph(
         "a: {use: toy_max, in: image}\nb: {use: toy_less_sample, in: a}", "params: {seed: 0}"
