@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import xarray as xr
 
-from flowtex import Dim, FlowtexError, Planes, node
+from flowtex import Dim, FlowtexError, Planes, node, rewrap
 
 TINY = 1e-12
 """What `log` takes in place of anything smaller."""
@@ -67,13 +67,13 @@ def arithmetic(
     if (b is None) == (value is None):
         raise FlowtexError("it needs either a second input `b` or a constant `value`")
     if b is None:
-        return a.copy(deep=False, data=OPERATIONS[op](a.data, np.float32(value)))
+        return rewrap(a, OPERATIONS[op](a.data, np.float32(value)))
     for dim in set(a.dims) & set(b.dims):
         sizes = a.sizes[dim], b.sizes[dim]
         if sizes[0] != sizes[1] and 1 not in sizes:
             raise FlowtexError(f"`a` has {sizes[0]} planes along '{dim}', and `b` has {sizes[1]}")
     dims = (*dict.fromkeys((*a.dims[:-2], *b.dims[:-2])), "y", "x")
-    data = OPERATIONS[op](*(_along(dims, each) for each in (a, b)))
+    data = OPERATIONS[op](*(each.variable.set_dims(dims).data for each in (a, b)))
     sizes_of = dict(zip(dims, data.shape, strict=True))
     coords = {
         name: coord.variable
@@ -82,10 +82,6 @@ def arithmetic(
         if all(sizes_of[dim] == size for dim, size in coord.sizes.items())
     }
     return xr.DataArray(data, coords, dims)
-
-
-def _along(dims: tuple[object, ...], raster: xr.DataArray) -> np.ndarray:
-    return raster.variable.set_dims(dims).data
 
 
 @node(scratch=0.1)
@@ -114,7 +110,7 @@ def pointwise(
         if offset:
             plane += offset
         FUNCTIONS[function](plane)
-    return image.copy(deep=False, data=data)
+    return rewrap(image, data)
 
 
 @node
@@ -135,4 +131,4 @@ def collapse(
         raise FlowtexError(f"'{dim}' is not among the dims to collapse: {image.dims[:-2]}")
     reduction = np.linalg.norm if how == "norm" else getattr(np, how)
     data = reduction(image.data, axis=image.get_axis_num(dim))
-    return image.isel({dim: 0}, drop=True).copy(deep=False, data=data)
+    return rewrap(image, data, [each for each in image.dims if each != dim])

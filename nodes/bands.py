@@ -6,12 +6,12 @@ import numpy as np
 import xarray as xr
 from pydantic import Field
 
-from flowtex import Channels, Dims, FlowtexError, Plane, node, suggest
+from flowtex import Channels, FlowtexError, Plane, node, suggest
 
 from .arithmetic import quotient
+from .colour import Colours
 from .filters.passes import mix
 
-Image = Annotated[xr.DataArray, Dims("channel", "y", "x")]
 Band = int | str
 Terms = Annotated[dict[Band, float], Field(min_length=1)]
 
@@ -44,7 +44,7 @@ def bands(
 
 @node
 def band_index(
-    image: Image,
+    image: Colours,
     *,
     numerator: Terms | None = None,
     denominator: Terms | None = None,

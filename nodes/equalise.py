@@ -4,7 +4,9 @@ import numpy as np
 import xarray as xr
 from numba import njit
 
-from flowtex import Planes, Samples, Value, node, reduce
+from flowtex import Planes, Samples, Value, node, reduce, rewrap
+
+from .kernels import read_only
 
 _DROPPED = 11
 """A level is a float32 rounded to 13 significant bits, so that bins need no range."""
@@ -32,13 +34,11 @@ def equalise(image: Planes, histogram: Value) -> Planes:
     table = shares.astype(np.float32).repeat(np.diff(levels, prepend=lowest, append=levels[-1] + 1))
     equalised = np.empty(image.shape, np.float32)
     _look_up(_bits(image.data), table, lowest, equalised.reshape(-1))
-    return image.copy(data=equalised)
+    return rewrap(image, equalised)
 
 
 def _bits(values: np.ndarray) -> np.ndarray:
-    bits = np.ascontiguousarray(values, np.float32).reshape(-1).view(np.int32)
-    bits.flags.writeable = False  # One compiled signature, whoever calls.
-    return bits
+    return read_only(values).reshape(-1).view(np.int32)
 
 
 @njit

@@ -8,7 +8,9 @@ import xarray as xr
 from numba import njit
 from pydantic import Field
 
-from flowtex import Dims, FlowtexError, Oriented, Pixels, Planes, node
+from flowtex import Dims, FlowtexError, Oriented, Pixels, Planes, node, rewrap
+
+from .kernels import read_only
 
 _INTERVALS = 6
 """Three bars and three gaps, each half a wavelength wide."""
@@ -32,16 +34,15 @@ def simple_cells(
     phases = list(bank.get_index("phase"))
     if "even" not in phases or "envelope" not in phases:
         raise FlowtexError(f"this needs the phases even and envelope of `gabor`, and got {phases}")
-    cells = bank.isel(phase=0, drop=True)
-    out = np.empty(cells.shape, np.float32)
+    out = np.empty((*bank.shape[:-3], *bank.shape[-2:]), np.float32)
     _saturate(
-        _read_only(bank.data, (-1, len(phases), out.shape[-2] * out.shape[-1])),
+        read_only(bank.data).reshape(-1, len(phases), out.shape[-2] * out.shape[-1]),
         phases.index("even"),
         phases.index("envelope"),
         np.float32(semi_saturation),
         out.reshape(-1, out.shape[-2] * out.shape[-1]),
     )
-    return cells.copy(deep=False, data=out)
+    return rewrap(bank, out, (*bank.dims[:-3], "y", "x"))
 
 
 @njit(nogil=True, cache=True, error_model="numpy")
@@ -80,7 +81,7 @@ def grating_subunits(
     """
     reach = _reach(wavelength)
     count, height, width = cells.shape[-3:]
-    planes = _read_only(cells.data, (-1, count, height * width))
+    planes = read_only(cells.data).reshape(-1, count, height * width)
     out = np.empty((len(planes), count, height - 2 * reach, width - 2 * reach), np.float32)
     along = (np.arange(3 * _INTERVALS) + 0.5 - 3 * _INTERVALS / 2) * wavelength / 6  # eq 6
     for k, theta in enumerate(np.radians(cells.get_index("orientation").to_numpy())):
@@ -88,7 +89,7 @@ def grating_subunits(
         taps = tuple((rows * width + columns).astype(np.uint64))
         for plane, fired in zip(planes[:, k], out[:, k], strict=True):
             _fire(plane, width, taps, np.float32(ratio), np.float32(floor), fired)
-    return xr.DataArray(out.reshape(*cells.shape[:-2], *out.shape[-2:]), cells.coords, cells.dims)
+    return rewrap(cells, out.reshape(*cells.shape[:-2], *out.shape[-2:]))
 
 
 @njit(nogil=True, cache=True)
@@ -139,10 +140,3 @@ def _high(a: float, b: float) -> float:
 @njit
 def _low(a: float, b: float) -> float:
     return a if a < b else b
-
-
-def _read_only(data: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """One layout, so that each kernel is compiled once."""
-    data = np.ascontiguousarray(data, np.float32).reshape(shape)
-    data.flags.writeable = False
-    return data

@@ -8,6 +8,8 @@ from numba import njit
 
 from flowtex import Labels, Plane, Scores, Window, node
 
+from .kernels import read_only
+
 
 class Decision(NamedTuple):
     labels: Labels
@@ -22,8 +24,7 @@ def argmax(scores: Scores, *, window: Window) -> Decision:
     grid count as interpolated bilinearly, but that work is done only along borders, so many
     classes cost little.
     """
-    data = np.ascontiguousarray(scores.data, np.float32).view()
-    data.flags.writeable = False  # One compiled signature, whoever calls.
+    data = read_only(scores.data)
     winner, best = np.zeros(data.shape[1:], np.int32), data[0].copy()
     _compete(data, winner, best)
     step = window.step

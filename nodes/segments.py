@@ -2,17 +2,14 @@
 
 import math
 from collections.abc import Iterator
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 import xarray as xr
 
-from flowtex import Dims, Labels, LabelSamples, Pixels, Plane, Value, Window, node, reduce
+from flowtex import Dims, Labels, LabelSamples, Pixels, Plane, Value, Window, node, reduce, rewrap
 
-
-class Verdict(NamedTuple):
-    labels: Labels
-    confidence: Plane
+from .scores import Decision
 
 
 def _add_up(partials: Iterator[xr.Dataset]) -> xr.Dataset:
@@ -40,7 +37,7 @@ def _tally(ids: np.ndarray, column: np.ndarray, sums: np.ndarray, classes: np.nd
 
 
 @node(fit=_count_votes, scratch=3)
-def vote(segments: Labels, tally: Value) -> Verdict:
+def vote(segments: Labels, tally: Value) -> Decision:
     """Give each segment the class whose `scores` have the largest sum over all its pixels.
 
     A segment is every pixel of one id, wherever in the image it lies; put `connected_regions`
@@ -56,8 +53,8 @@ def vote(segments: Labels, tally: Value) -> Verdict:
     share = (votes.max(axis=0) / np.where(total > 0, total, np.inf)).astype(np.float32)
     voted = (ids[column] == segments.data) & (segments.data > 0)
     column -= lowest
-    return Verdict(
-        segments.copy(data=winner[column] * voted), segments.copy(data=share[column] * voted)
+    return Decision(
+        rewrap(segments, winner[column] * voted), rewrap(segments, share[column] * voted)
     )
 
 

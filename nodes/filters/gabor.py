@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from pydantic import Field
 
-from flowtex import Dims, FlowtexError, Planes, Scales, Window, node
+from flowtex import Dims, FlowtexError, Planes, Scales, Window, node, rewrap
 
 from .gabor_bank import Bank, norm_of
 
@@ -119,7 +119,7 @@ def magnitude(pairs: Pairs, *, norm: Norm = "l2") -> Planes:
     data = np.empty(even.shape, np.float32)
     for plane in np.ndindex(data.shape[:-2]):  # One at a time stays in the cache.
         data[plane] = norm_of(even[plane], odd[plane], norm)
-    return pairs.isel(phase=0, drop=True).copy(deep=False, data=data)
+    return rewrap(pairs, data, (*pairs.dims[:-3], "y", "x"))
 
 
 @lru_cache(256)

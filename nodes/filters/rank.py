@@ -4,13 +4,13 @@ import math
 from typing import Annotated, Literal
 
 import numpy as np
-import xarray as xr
 from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import Field
 
-from flowtex import Dims, node
+from flowtex import node, rewrap
 
-Raster = Annotated[xr.DataArray, Dims(..., "y", "x", labels=None)]
+from ..features import Raster
+
 Shape = Literal["disc", "square"]
 
 STRIP = 2**14
@@ -53,7 +53,7 @@ def morphology(
     data = image.data
     for pick in PICKS[op]:
         data = _extreme(data, pick, _half_widths(radius, shape))
-    return xr.DataArray(data, image.coords, image.dims)
+    return rewrap(image, data)
 
 
 def _extreme(data: np.ndarray, pick: np.ufunc, half_widths: np.ndarray) -> np.ndarray:
@@ -88,8 +88,7 @@ def median(
         from scipy import ndimage
 
         data = ndimage.median_filter(image.data, footprint=inside, axes=(-2, -1))
-        data = data[..., radius:-radius, radius:-radius]
-        return xr.DataArray(data, image.coords, image.dims)
+        return rewrap(image, data[..., radius:-radius, radius:-radius])
     windows = sliding_window_view(image.data, inside.shape, (-2, -1))
     out = np.empty(windows.shape[:-2], image.dtype)
     rows = max(STRIP // out.shape[-1], 1)
@@ -97,7 +96,7 @@ def median(
         for top in range(0, out.shape[-2], rows):
             strip = windows[plane][top : top + rows]
             out[plane][top : top + rows] = _middle([strip[..., *at] for at in np.argwhere(inside)])
-    return xr.DataArray(out, image.coords, image.dims)
+    return rewrap(image, out)
 
 
 def _middle(values: list[np.ndarray]) -> np.ndarray:

@@ -1,21 +1,17 @@
-"""Low-pass filters, and the coarser grids that they allow."""
+"""The Gaussian blur, and the coarser grid that it allows."""
 
 import math
 from typing import Annotated
 
 import numpy as np
-import xarray as xr
 from pydantic import Field
 
-from flowtex import Pixels, Planes, Scaled, Scales, Window, node
+from flowtex import Pixels, Planes, node, rewrap
 
 from .passes import separable
 
-LOBES = 3
-"""Of the Lanczos window that `pyramid` filters with."""
 
-
-def _power_of_two_up_to(limit: float) -> int:
+def power_of_two_up_to(limit: float) -> int:
     return 2 ** int(math.log2(max(limit, 1)) + 1e-9)
 
 
@@ -46,7 +42,7 @@ def blur(data: np.ndarray, sigma: float, truncate: float = 4.0, stride: int = 1)
 
 
 def _gaussian_stride(sigma: float, coarsen: bool, spacing: float, max_step: float) -> int:
-    return _power_of_two_up_to(min(sigma * spacing, max_step)) if coarsen else 1
+    return power_of_two_up_to(min(sigma * spacing, max_step)) if coarsen else 1
 
 
 @node(halo=reach, crops=True, coarsen=_gaussian_stride)
@@ -75,49 +71,4 @@ def gaussian(
         Where the kernel ends, in sigmas.
     """
     stride = _gaussian_stride(sigma, coarsen, spacing, max_step)
-    return xr.DataArray(blur(image.data, sigma, truncate, stride), image.coords, image.dims)
-
-
-def _pyramid_stride(wavelengths: tuple[float, ...], cells: float, max_step: float) -> int:
-    return _power_of_two_up_to(min(min(wavelengths) / cells, max_step))
-
-
-def _pyramid_halo(wavelengths: tuple[float, ...], cells: float, max_step: float) -> int:
-    stride = _pyramid_stride(wavelengths, cells, max_step)
-    return 0 if stride == 1 else LOBES * stride - stride // 2
-
-
-@node(halo=_pyramid_halo, crops=True, coarsen=_pyramid_stride)
-def pyramid(
-    image: Planes,
-    *,
-    wavelengths: Scales = (4.0, 8.0, 16.0),
-    cells: Annotated[float, Field(ge=2)] = 4.0,
-    max_step: Pixels = 32.0,
-    window: Window,
-) -> Scaled:
-    """The image once a scale, each on the coarsest grid that still holds that wavelength.
-
-    Put it ahead of `gabor` or `gabor_energy`, with the same `wavelengths`, and every scale costs a
-    quarter of the one an octave finer. A Lanczos filter keeps finer detail from aliasing.
-
-    wavelengths
-        In pixels. They become the `scale` dim.
-    cells
-        The fewest cells that a wavelength may span. Steps are powers of two.
-    max_step
-        The largest step, in pixels.
-    """
-    stride = _pyramid_stride(wavelengths, cells, max_step)
-    data = image.data
-    if stride > 1:
-        x = offsets(_pyramid_halo(wavelengths, cells, max_step), stride) / stride
-        taps = np.sinc(x) * np.sinc(x / LOBES)
-        taps /= taps.sum()
-        data = separable(data, taps, taps, stride)
-    shape = (*data.shape[:-2], len(wavelengths), *data.shape[-2:])
-    return xr.DataArray(
-        np.broadcast_to(data[..., None, :, :], shape),
-        {**image.coords, "scale": np.multiply(wavelengths, window.step)},
-        (*image.dims[:-2], "scale", "y", "x"),
-    )
+    return rewrap(image, blur(image.data, sigma, truncate, stride))

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from pydantic import Field
 
-from flowtex import FlowtexError, Planes, Samples, Value, node, suggest
+from flowtex import FlowtexError, Planes, Samples, Value, node, rewrap, suggest
 
 FLAT = 1e-5
 """A plane that varies by less than this share of its level holds only rounding noise."""
@@ -37,7 +37,7 @@ def _scaled(
         plane = np.subtract(source[index], origin[index], out=data[index])
         plane *= gain[index]
         finish(plane, float(weights[index]))
-    return features.copy(deep=False, data=data)
+    return rewrap(features, data)
 
 
 def _moments(features: Samples) -> Value:

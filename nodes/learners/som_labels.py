@@ -8,7 +8,8 @@ from pydantic import Field
 
 from flowtex import Features, FeatureSamples, Labels, LabelSamples, Scores, Value, learner, node
 
-from .som import hexagons, nearest, train
+from .nearest import nearest
+from .som import hexagons, train
 
 _EPOCHS, _RADIUS = 10, 0.4
 

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 import xarray as xr
-from flowtex_nodes.colour import colour_opponents, hsi, luminance, normalise
 from numpy.testing import assert_allclose, assert_array_equal
 from skimage import data
 
 from flowtex import FlowtexError
+from flowtex_nodes.colour import colour_opponents, hsi, luminance
+from flowtex_nodes.levels import normalise
 
 
 def image(values):

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 import xarray as xr
-from flowtex_nodes.filters.gabor import gabor, gabor_energy, magnitude
-from flowtex_nodes.filters.smoothing import pyramid
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal
 from skimage import data, filters
 
 from flowtex import FlowtexError
+from flowtex_nodes.filters.gabor import gabor, gabor_energy, magnitude
+from flowtex_nodes.filters.pyramid import pyramid
 
 ALL = ("even", "odd", "envelope")
 BANKS = {

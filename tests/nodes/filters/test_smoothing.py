@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 import xarray as xr
-from flowtex_nodes.filters.smoothing import gaussian, pyramid
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
+
+from flowtex_nodes.filters.pyramid import pyramid
+from flowtex_nodes.filters.smoothing import gaussian
 
 
 def plane(data):
