@@ -10,6 +10,7 @@ import numpy as np
 
 from flowtex.errors import FlowtexError
 from flowtex.io.image import Patch, Source
+from flowtex.io.runs import runs
 
 _SIDE = 1024
 _BAND_PIXELS = 4_000_000
@@ -42,14 +43,9 @@ class Confusion:
                 f"the predicted labels have the shape {predicted.shape}, the truth {truth.shape}."
             )
         predicted, truth = predicted.ravel(), truth.ravel()
-        if not truth.size:
-            return Confusion()
-        # Labels come in long runs, so counting runs sorts far fewer values than counting pixels.
-        changes = (predicted[1:] != predicted[:-1]) | (truth[1:] != truth[:-1])
-        ends = np.append(np.flatnonzero(changes), truth.size - 1)
-        lengths = np.diff(ends, prepend=-1)
-        scored = truth[ends] != 0
-        return _tallied(truth[ends[scored]], predicted[ends[scored]], lengths[scored])
+        starts, lengths = runs(predicted, truth)
+        scored = truth[starts] != 0
+        return _tallied(truth[starts[scored]], predicted[starts[scored]], lengths[scored])
 
     def __add__(self, other: "Confusion") -> "Confusion":
         return _tallied(*map(np.concatenate, zip(self._cells(), other._cells(), strict=True)))

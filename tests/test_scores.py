@@ -144,3 +144,11 @@ def test_evaluate_refuses_a_truth_that_does_not_fit(tmp_path, truth, words):
     tifffile.imwrite(tmp_path / "t.tif", truth)
     with pytest.raises(FlowtexError, match=words):
         run(result(tmp_path / "a.png", HALVES), tmp_path / "t.tif")
+
+
+def test_evaluate_takes_a_plane_of_the_truth(tmp_path):
+    stack = np.stack([3 - HALVES, HALVES])
+    tifffile.imwrite(tmp_path / "t.tif", stack, metadata={"axes": "ZYX"})
+    files = result(tmp_path / "a.png", HALVES), tmp_path / "t.tif"
+    assert "accuracy  100.00%" in run(*files, "--plane", "z=1")
+    assert "accuracy  0.00%" in run(*files, "--plane", "z=0")

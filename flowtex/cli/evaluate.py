@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from flowtex.cli import options as o
+from flowtex.cli.tables import print_table
 from flowtex.errors import FlowtexError
 
 if TYPE_CHECKING:
     from flowtex.io.image import Legend
     from flowtex.scores import Confusion
 
+_BY_CLASS = ("iou", "precision", "recall")
 _WIDEST_MATRIX = 16
 
 
@@ -27,15 +30,22 @@ def evaluate(
     class_field: Annotated[
         str | None, typer.Option(metavar="NAME", help="The polygons' property that is the class.")
     ] = None,
+    plane: o.Plane = None,
+    axes: o.Axes = None,
 ) -> None:
     """Score labels against the truth: accuracy, IoU for each class, and the confusion matrix."""
+    from flowtex.api.options import Options
     from flowtex.io.labels import open_labels
     from flowtex.scores import confusion
 
-    (ours,), known = open_labels([(predicted, None)])
+    reading = Options.of(plane=plane, axes=axes).reading
+    (ours,), known = open_labels([(predicted, None)], reading=reading)
     # A cluster's number or colour says nothing of which class it is.
     (theirs,), legend = open_labels(
-        [(truth, ours.info)], class_field=class_field, legend=None if match else known
+        [(truth, ours.info)],
+        class_field=class_field,
+        legend=None if match else known,
+        reading=reading,
     )
     table = confusion(ours, theirs)
     if not table.total:
@@ -50,12 +60,14 @@ def evaluate(
 
 
 def _scores(raw: "Confusion", legend: "Legend", match: bool) -> dict[str, Any]:
+    from flowtex.io.sinks.palette import name_of
+
     table = raw.matched() if match else raw
-    columns = {"iou": table.iou, "precision": table.precision, "recall": table.recall}
+    columns = {key: getattr(table, key) for key in _BY_CLASS}
     classes = [
         {
             "id": label,
-            "name": legend[label].name if label in legend else str(label),
+            "name": name_of(label, legend),
             "pixels": pixels,
             **{key: None if math.isnan(of[label]) else of[label] for key, of in columns.items()},
         }
@@ -76,22 +88,8 @@ def _scores(raw: "Confusion", legend: "Legend", match: bool) -> dict[str, Any]:
 
 
 def _show(scores: dict[str, Any]) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-
     def percent(share: float | None) -> str:
         return "-" if share is None else f"{100 * share:.2f}%"
-
-    def show(header: list[str], rows: list[list[Any]]) -> None:
-        table = Table(*header, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        for column in table.columns[1:]:
-            column.justify = "right"
-        for row in rows:
-            table.add_row(*(f"{cell:,}" if isinstance(cell, int) else cell for cell in row))
-        print()
-        # Class names are the user's text, and a narrow terminal must not cut digits off.
-        Console(markup=False, emoji=False, highlight=False, width=1000).print(table)
 
     print(f"accuracy  {percent(scores['accuracy'])} of {scores['pixels']:,} labelled pixels")
     print(f"mean IoU  {percent(scores['mean_iou'])}")
@@ -100,10 +98,11 @@ def _show(scores: dict[str, Any]) -> None:
         print("matching  " + ", ".join(f"{a} -> {b}" for a, b in scores["matching"].items()))
     classes = scores["classes"]
     names = [f"{each['id']} {each['name']}".removesuffix(f" {each['id']}") for each in classes]
-    show(
-        ["class", "pixels", "IoU", "precision", "recall"],
+    print()
+    print_table(
+        ["class", ">pixels", ">IoU", ">precision", ">recall"],
         [
-            [name, each["pixels"], *(percent(each[key]) for key in ("iou", "precision", "recall"))]
+            [name, f"{each['pixels']:,}", *(percent(each[key]) for key in _BY_CLASS)]
             for name, each in zip(names, classes, strict=True)
         ],
     )
@@ -111,7 +110,11 @@ def _show(scores: dict[str, Any]) -> None:
     if len(matrix["predicted"]) > _WIDEST_MATRIX:
         print("\nThe confusion matrix is too wide to print; --json has it.")
         return
-    show(
-        ["truth \\ predicted", *(str(label or "none") for label in matrix["predicted"])],
-        [[name, *row] for name, row in zip(names, matrix["counts"], strict=True)],
+    print()
+    print_table(
+        ["truth \\ predicted", *(f">{label or 'none'}" for label in matrix["predicted"])],
+        [
+            [name, *(f"{n:,}" for n in row)]
+            for name, row in zip(names, matrix["counts"], strict=True)
+        ],
     )

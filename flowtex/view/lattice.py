@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from flowtex.io.image import Legend
-from flowtex.io.sinks.palette import hex_colour
+from flowtex.io.sinks.palette import hex_colour, name_of
 from flowtex.view.pictures import shaded
 
 MOST_UNITS = 5000
@@ -49,7 +49,7 @@ def lattices(value: xr.Dataset, legend: Legend) -> list[Lattice]:
     view_box = " ".join(f"{n:.2f}" for n in (*centres.min(0) - 0.6, *np.ptp(centres, axis=0) + 1.2))
 
     def of_ids(title: str, ids: np.ndarray, shares: np.ndarray, known: Legend) -> Lattice:
-        name = {n: known[n].name if n in known else str(n) for n in np.unique(ids).tolist()}
+        name = {n: name_of(n, known) for n in np.unique(ids).tolist()}
         hexagons = [
             Hexagon(points, hex_colour(n, known), f"{name[n]} ({share:.0%})", round(share, 2))
             for points, n, share in zip(outlines, ids.tolist(), shares.tolist(), strict=True)

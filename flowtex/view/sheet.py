@@ -9,14 +9,7 @@ import xarray as xr
 
 from flowtex.contract.window import Box
 from flowtex.io.image import Legend
-from flowtex.view.pictures import (
-    coloured,
-    embedded,
-    overview,
-    photograph,
-    shaded,
-    value_range,
-)
+from flowtex.view.pictures import coloured, embedded, overview, photograph, shaded, value_range
 
 MOST_PLANES = 128
 _COLUMNS = 8

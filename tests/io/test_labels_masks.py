@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 import rasterio
 import tifffile
+import xarray as xr
 import zarr
 from numpy.testing import assert_array_equal
 from PIL import Image, ImageDraw
 
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
-from flowtex.io.image import Class, ImageInfo, Placement
+from flowtex.io.image import Class, ImageInfo, Placement, ReadOptions
 from flowtex.io.labels import open_labels
 from flowtex.io.sources import open_image
 
@@ -228,3 +229,30 @@ def test_memory_follows_neither_the_size_nor_the_number_of_files(save, tmp_path,
         tracemalloc.stop()
     assert sources[0].info.windowed
     assert_array_equal(sources[0].read(Box(5000, 100, 5020, 136)).pixels[0], IDS)
+
+
+STACK = np.stack([IDS * 0, IDS * 0 + 1, IDS, IDS * 0 + 2, IDS * 0])
+
+
+@pytest.mark.parametrize("kind", ["named", "pages", "array", "flat"])
+def test_labels_are_read_at_their_images_plane(tmp_path, kind):
+    reading = ReadOptions(plane={"z": 2}, axes="zyxc")
+    image = open_image(np.zeros((*STACK.shape, 3), np.uint8), reading).info
+    labels = STACK if kind == "array" else tmp_path / "labels.tif"
+    if kind != "array":
+        metadata = {"axes": "ZYX"} if kind == "named" else {}
+        tifffile.imwrite(labels, IDS if kind == "flat" else STACK, metadata=metadata)
+    (source,), _ = open_labels([(labels, image)], reading=reading)
+    assert_array_equal(source.read(image.box).pixels[0], IDS)
+
+
+@pytest.mark.parametrize("plane", [{}, {"t": 2}])
+def test_a_stack_of_labels_is_never_read_at_a_guess(tmp_path, plane):
+    tifffile.imwrite(tmp_path / "labels.tif", STACK, metadata={"axes": "ZYX"})
+    with pytest.raises(FlowtexError, match="stack along z"):
+        open_labels([(tmp_path / "labels.tif", None)], reading=ReadOptions(plane=plane))
+
+
+def test_labels_whose_axis_names_mean_nothing_are_no_stack():
+    (source,), _ = open_labels([(xr.DataArray(IDS), None)])
+    assert_array_equal(source.read(source.info.box).pixels[0], IDS)

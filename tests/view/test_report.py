@@ -12,7 +12,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from flowtex.view import report
+from flowtex.view import result
 
 PROBE = """<script>
 addEventListener("load", () => {
@@ -99,8 +99,8 @@ def test_the_page_tells_what_came_from_the_cache(run):
 
 
 def test_a_large_image_is_shown_small_and_its_stages_where_it_has_data(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(report, "OVERVIEW", 100)
-    monkeypatch.setattr(report, "DETAIL", 64)
+    monkeypatch.setattr(result, "OVERVIEW", 100)
+    monkeypatch.setattr(result, "DETAIL", 64)
     image = np.full((400, 1500), np.nan, np.float32)
     image[250:, 1200:] = np.random.default_rng(0).random((150, 300))
     tifffile.imwrite(tmp_path / "b.tif", image)

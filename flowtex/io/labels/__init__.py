@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from flowtex.errors import FlowtexError
-from flowtex.io.image import Class, Colour, ImageInfo, Legend, Source
+from flowtex.io.image import Class, Colour, ImageInfo, Legend, ReadOptions, Source
 from flowtex.io.labels.masks import Mask, open_mask
 from flowtex.io.labels.numbering import Numbering
+from flowtex.io.sources import WHOLE_IMAGE
 from flowtex.io.sources.location import Location
 
 if TYPE_CHECKING:
@@ -24,14 +25,18 @@ def open_labels(
     class_field: str | None = None,
     names: Mapping[int, str] | None = None,
     legend: Legend | None = None,
+    reading: ReadOptions = WHOLE_IMAGE,
 ) -> tuple[list[Source], Legend]:
     """Each `(labels, image)` as `(1, y, x)` ids on that image's grid, 0 being unlabelled.
 
     `names` is a class list, and `legend` fixes the ids of colours and names that are known already.
+    `reading` is how the images were opened, and picks the same plane of a stack of labels.
     Masks are read through once, to find their classes and to refuse blurred ones.
     """
     numbering = Numbering(names or {}, legend or {})
-    masks = {n: open_mask(*item) for n, item in enumerate(items) if not _is_drawing(item[0])}
+    masks = {
+        n: open_mask(*item, reading) for n, item in enumerate(items) if not _is_drawing(item[0])
+    }
     drawings = {n: _drawing(*item, class_field) for n, item in enumerate(items) if n not in masks}
 
     _check_palettes(list(masks.values()))

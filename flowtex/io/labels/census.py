@@ -8,6 +8,7 @@ import psutil
 
 from flowtex.errors import FlowtexError, size_text
 from flowtex.io.image import Patch
+from flowtex.io.runs import runs
 from flowtex.io.sources.source import RasterSource
 
 MOST_COLOURS = 256
@@ -87,12 +88,9 @@ def _patches(mask: RasterSource) -> Iterator[Patch]:
 
 
 def _areas(values: np.ndarray) -> dict[int, int]:
-    """Counted by runs, which in a mask are far fewer than pixels."""
-    if not values.size:
-        return {}
-    starts = np.append(0, np.flatnonzero(values[1:] != values[:-1]) + 1)
+    starts, lengths = runs(values)
     found, which = np.unique(values[starts], return_inverse=True)
-    counts = np.bincount(which, np.diff(starts, append=values.size))
+    counts = np.bincount(which, lengths)
     return dict(zip(found.tolist(), counts.astype(int).tolist(), strict=True))
 
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
-from flowtex.io.image import Class, Colour, ImageInfo, Legend, Patch, Placement, Source
+from flowtex.io.image import Class, Colour, ImageInfo, Legend, Patch, Placement, ReadOptions, Source
 from flowtex.io.labels.census import MEND, census, codes
 from flowtex.io.sources import open_source
+from flowtex.io.sources.axes import Following
 from flowtex.io.sources.resampled import Nearest
 from flowtex.io.sources.source import RasterSource, digest, row_bands
 
@@ -59,8 +60,8 @@ class Mask:
         return Nearest.of(fine, coarse, (placement.base[4], placement.base[0]))
 
 
-def open_mask(labels: Any, image: ImageInfo | None) -> Mask:
-    source = open_source(labels, ids=True)
+def open_mask(labels: Any, image: ImageInfo | None, reading: ReadOptions) -> Mask:
+    source = open_source(labels, Following(image=reading), ids=True)
     info = source.info
     if source.raster.lossy:
         raise FlowtexError(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from flowtex.errors import FlowtexError, suggest
 from flowtex.io.image import Reader, ResultInfo
-from flowtex.io.sinks import areas, geojson, png, tiff, zarr_store
+from flowtex.io.sinks import areas, geojson, ome_zarr, png, tiff, zarr_store
 from flowtex.io.sinks.format import Format, Needs
 from flowtex.io.sinks.publish import check_place, publishing
 
@@ -14,7 +14,7 @@ __all__ = ["FORMATS", "Needs", "check", "write"]
 FORMATS: dict[str, Format] = {
     ".ome.tif": tiff.OME_TIFF,
     ".ome.tiff": tiff.OME_TIFF,
-    ".ome.zarr": zarr_store.OME_ZARR,
+    ".ome.zarr": ome_zarr.OME_ZARR,
     ".png": png.PNG,
     ".tif": tiff.TIFF,
     ".tiff": tiff.TIFF,

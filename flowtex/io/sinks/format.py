@@ -82,10 +82,6 @@ def plane_names(info: ResultInfo) -> list[str]:
     return [" ".join(parts) or info.name for parts in itertools.product(*axes)]
 
 
-def class_name(info: ResultInfo, label: int) -> str:
-    return info.legend[label].name if label in info.legend else str(label)
-
-
 def record(info: ResultInfo) -> dict[str, Any]:
     """What every output says of itself, as JSON data."""
     facts = {**info.provenance, "output": info.name}

@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic_core import to_json
 
 from flowtex.contract.window import Box
 from flowtex.io.image import Reader, ResultInfo, Transform
 from flowtex.io.sinks import format as fmt
 from flowtex.io.sinks.outlines import regions
-from flowtex.io.sinks.palette import colour_of
-from flowtex.io.sinks.windows import Spool
+from flowtex.io.sinks.palette import colour_of, name_of
+from flowtex.io.sinks.spool import Spool
 
 _SIDE = 1024
 
@@ -28,7 +29,7 @@ def _ring(corners: np.ndarray, transform: Transform, *, hole: bool) -> bytes:
     points = corners @ np.array([[a, d], [b, e]]) + (c, f)
     if all(float(term).is_integer() for term in transform):
         points = points.astype(np.int64)
-    return _text((points if clockwise == hole else points[::-1]).tolist())
+    return to_json((points if clockwise == hole else points[::-1]).tolist())  # `json` is 5x slower.
 
 
 def _crs_name(wkt: str) -> str:
@@ -42,7 +43,7 @@ def _crs_name(wkt: str) -> str:
 
 
 def _properties(info: ResultInfo, label: int, pixels: int) -> dict[str, Any]:
-    name = fmt.class_name(info, label)
+    name = name_of(label, info.legend)
     properties: dict[str, Any] = {"class_id": label, "class": name, "pixels": pixels}
     if not info.placement.on_a_map:
         classification = {"name": name, "color": colour_of(label, info.legend)}

@@ -85,11 +85,16 @@ def _trace(
         corner = Affine.translation(box.left, box.top)
         for polygon, value in features.shapes(parts, parts != 0, transform=corner):
             part = int(value)
-            shell, *holes = (np.array(ring, np.int32) for ring in polygon["coordinates"])
+            shell, *holes = map(_array, polygon["coordinates"])
             kept = [keep(holes)] if holes else []
             yield part, Region(int(label_of[part]), int(sizes[part]), shell, kept)
 
     return parts, pieces()
+
+
+def _array(ring: list[tuple[float, float]]) -> np.ndarray:
+    flat = np.fromiter(itertools.chain.from_iterable(ring), float, 2 * len(ring))
+    return flat.astype(np.int32).reshape(-1, 2)
 
 
 def _union(pieces: list[Region[Holes]], keep: Callable[[list[np.ndarray]], Holes]) -> Region[Holes]:

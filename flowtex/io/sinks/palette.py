@@ -1,4 +1,4 @@
-"""The colour of each label, the same in every format and picture."""
+"""The name and colour of each label, the same in every format and picture."""
 
 import colorsys
 from collections.abc import Iterable
@@ -13,6 +13,10 @@ _FIRST = (
 )
 _CHOSEN = [tuple(bytes.fromhex(code)) for code in _FIRST.split()]
 _GOLDEN = 0.6180339887
+
+
+def name_of(label: int, legend: Legend) -> str:
+    return legend[label].name if label in legend else str(label)
 
 
 def colour_of(label: int, legend: Legend) -> Colour:

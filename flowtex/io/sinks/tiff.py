@@ -16,7 +16,8 @@ from flowtex.io.image import Reader, ResultInfo
 from flowtex.io.sinks import cog
 from flowtex.io.sinks import format as fmt
 from flowtex.io.sinks.palette import palette
-from flowtex.io.sinks.windows import TILE, Spool, largest_label, pyramid, walk, walk_memory
+from flowtex.io.sinks.spool import Spool
+from flowtex.io.sinks.windows import TILE, largest_label, pyramid, walk, walk_memory
 
 _CLASSIC_LIMIT = 4_000_000_000
 """Bytes of tiles above which 32-bit offsets will not do."""

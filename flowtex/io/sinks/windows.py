@@ -1,10 +1,9 @@
 """Go through a result window by window, in bounded memory, building its pyramid on the way."""
 
-import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import BinaryIO, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -131,21 +130,3 @@ def halved(data: np.ndarray) -> np.ndarray:
         with np.errstate(invalid="ignore"):
             mean[holes] = np.nansum(corners, 0) / (~np.isnan(corners)).sum(0)
     return mean
-
-
-class Spool:
-    """Bytes set aside in a file by any thread, until their turn comes."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self._lock = file, threading.Lock()
-
-    def put(self, data: bytes | bytearray) -> tuple[int, int]:
-        with self._lock:
-            start = self._file.seek(0, 2)
-            self._file.write(data)
-        return start, len(data)
-
-    def get(self, start: int, length: int) -> bytes:
-        with self._lock:
-            self._file.seek(start)
-            return self._file.read(length)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from flowtex.contract.window import Box
@@ -50,6 +50,29 @@ class Axes:
         return window.reshape(-1, *window.shape[-2:])
 
 
+@dataclass(frozen=True)
+class Following(ReadOptions):
+    """For a file that goes with an image, as labels do. It is read at the image's plane.
+
+    It may well lack some of the image's axes, so the options for those are passed over.
+    """
+
+    image: ReadOptions = field(default_factory=ReadOptions)
+
+    def plane_of(self, name: str, stack: list[str]) -> dict[str, int]:
+        given = {dim.lower(): position for dim, position in self.image.plane.items()}
+        depths = [given[dim] for dim in given if dim not in (*ROLES, "series")]
+        if stack == ["page"] and len(depths) == 1:  # napari saves a stack with no axis names.
+            given = {"page": depths[0]}
+        if unpicked := [dim for dim in stack if dim not in given]:
+            raise FlowtexError(
+                f"{name}: this is a stack along {' and '.join(unpicked)}. --plane picks the same "
+                "plane of an image and of what goes with it; if they differ in their axes, save "
+                "the one plane as a file of its own."
+            )
+        return {dim: given[dim] for dim in stack}
+
+
 def find_axes(
     name: str, shape: Sequence[int], dims: Sequence[object] | None, options: ReadOptions
 ) -> Axes:
@@ -57,20 +80,16 @@ def find_axes(
     shape = tuple(map(int, shape))
     if len(shape) < 2:
         raise FlowtexError(f"{name}: an image needs two axes or more, and its shape is {shape}.")
-    names = [str(dim).lower() for dim in options.axes or dims or ()]
+    names = _names(name, shape, dims, options)
     roles = [ROLES.get(dim) for dim in names]
-    if len(names) != len(shape) or roles.count("y") != 1 or roles.count("x") != 1:
-        if options.axes:
-            raise FlowtexError(
-                f"{name}: --axes {options.axes} does not fit the shape {shape}. Give one letter "
-                "for each axis, with one y and one x, and c for channels."
-            )
-        names = _by_shape(name, shape)
-        roles = [ROLES.get(dim) for dim in names]
+    wanted = options.plane
+    if isinstance(options, Following):
+        deep = [dim for dim, size in zip(names, shape, strict=True) if size > 1]
+        wanted = options.plane_of(name, [dim for dim in deep if dim not in ROLES])
 
     others = {dim: axis for axis, dim in enumerate(names) if roles[axis] not in ("y", "x")}
     plane = {}
-    for dim, position in options.plane.items():
+    for dim, position in wanted.items():
         if (axis := others.get(dim.lower())) is None:
             raise FlowtexError(f"{name}: --plane: there is no axis '{dim}'. {suggest(dim, others)}")
         if not 0 <= position < shape[axis]:
@@ -94,6 +113,23 @@ def find_axes(
     return Axes(
         shape, roles.index("y"), roles.index("x"), channels, plane | dict.fromkeys(stack, 0)
     )
+
+
+def _names(
+    name: str, shape: tuple[int, ...], dims: Sequence[object] | None, options: ReadOptions
+) -> list[str]:
+    lent = options.image.axes if isinstance(options, Following) else None
+    for offer in [options.axes] if options.axes else [dims, (lent or "").lower().replace("c", "")]:
+        names = [str(dim).lower() for dim in offer or ()]
+        roles = [ROLES.get(dim) for dim in names]
+        if len(names) == len(shape) and roles.count("y") == roles.count("x") == 1:
+            return names
+    if options.axes:
+        raise FlowtexError(
+            f"{name}: --axes {options.axes} does not fit the shape {shape}. Give one letter "
+            "for each axis, with one y and one x, and c for channels."
+        )
+    return _by_shape(name, shape)
 
 
 def _by_shape(name: str, shape: tuple[int, ...]) -> list[str]:

@@ -10,10 +10,7 @@ import zarr
 from flowtex.io.image import Class, Legend, Placement, ReadOptions
 from flowtex.io.sources.axes import Axes, find_axes
 from flowtex.io.sources.pyramid import choose_level, scaled
-from flowtex.io.sources.raster import (
-    Raster,
-    band_names,
-)
+from flowtex.io.sources.raster import Raster, band_names
 from flowtex.io.sources.record import with_record
 from flowtex.io.sources.zarr_chunks import zarr_raster
 

@@ -14,7 +14,7 @@ from tifffile import TiffFile, TiffPageSeries
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io.image import ReadOptions
-from flowtex.io.sources.axes import find_axes
+from flowtex.io.sources.axes import Following, find_axes
 from flowtex.io.sources.gdal import sidecars, with_gdal_header
 from flowtex.io.sources.location import Location
 from flowtex.io.sources.microscopy import channel_names, microscope_placement
@@ -35,7 +35,7 @@ def open_tiff(location: Location, options: ReadOptions) -> Raster:
     # With `_multifile`, an OME-TIFF could name any other file to be read in its place.
     with location.open() as file, TiffFile(file, _multifile=False) as tiff:
         check_header(location.name, tiff)
-        main = _main_series(location.name, tiff, options.plane.get("series"))
+        main = _main_series(location.name, tiff, options)
         options = replace(options, plane={k: n for k, n in options.plane.items() if k != "series"})
         levels, page = tiff.series[main].levels, tiff.series[main].keyframe
         full = _level(location, levels[0], (main, 0), options)
@@ -66,12 +66,13 @@ def open_tiff(location: Location, options: ReadOptions) -> Raster:
     return upright(raster, page.tags.valueof("Orientation", 1))
 
 
-def _main_series(name: str, tiff: TiffFile, asked: int | None) -> int:
+def _main_series(name: str, tiff: TiffFile, options: ReadOptions) -> int:
     """The largest image, as slides keep a thumbnail and a label beside it."""
     pages = [series.keyframe for series in tiff.series]
     areas = [0 if page.is_mask else page.imagelength * page.imagewidth for page in pages]
-    if asked is None and areas.count(max(areas)) == 1:
+    if "series" not in options.plane and areas.count(max(areas)) == 1:
         return areas.index(max(areas))
+    asked = (options.image if isinstance(options, Following) else options).plane.get("series")
     if asked is None or not 0 <= asked < len(areas):
         raise FlowtexError(
             f"{name}: it holds {len(areas)} separate images. Pick one with --plane series=0, "

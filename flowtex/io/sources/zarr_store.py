@@ -14,9 +14,7 @@ from flowtex.io.sources.axes import find_axes
 from flowtex.io.sources.location import Location
 from flowtex.io.sources.ome_zarr import ome_attributes, open_multiscale
 from flowtex.io.sources.pyramid import choose_level
-from flowtex.io.sources.raster import (
-    Raster,
-)
+from flowtex.io.sources.raster import Raster
 from flowtex.io.sources.record import with_record
 from flowtex.io.sources.zarr_chunks import inert, zarr_raster
 

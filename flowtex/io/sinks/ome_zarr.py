@@ -1,0 +1,110 @@
+"""An OME-Zarr pyramid."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from flowtex.contract.window import Box
+from flowtex.io.image import Reader, ResultInfo
+from flowtex.io.sinks import format as fmt
+from flowtex.io.sinks.palette import colour_of, name_of
+from flowtex.io.sinks.seal import BLANK
+from flowtex.io.sinks.windows import TILE, WINDOW, pyramid, survey, walk, walk_memory
+from flowtex.io.sinks.zarr_store import chunks
+
+_LISTED_LABELS = 4096
+"""More ids than this are regions rather than classes, and get no table of colours."""
+
+
+def _multiscales(info: ResultInfo, depth: int) -> dict[str, Any]:
+    unit = {"unit": info.placement.unit} if info.placement.unit in fmt.METRES else {}
+    axes = [{"name": name, "type": "space", **unit} for name in "yx"]
+    channel = fmt.planes(info) > 1
+    size = np.array(info.placement.pixel_size)
+    corner = np.array([info.placement.transform[5], info.placement.transform[2]])
+    if info.placement.on_a_map:  # NGFF has no axis that runs north; the record has the place
+        corner = np.zeros(2)
+
+    def dataset(level: int) -> dict[str, Any]:
+        # NGFF places pixel centres, with the first of the input's full resolution at zero.
+        shift = corner + size * (2**level - 1 / np.abs(info.placement.base)[[4, 0]]) / 2
+        return {
+            "path": str(level),
+            "coordinateTransformations": [
+                {"type": "scale", "scale": [1.0] * channel + (size * 2**level).tolist()},
+                {"type": "translation", "translation": [0.0] * channel + shift.tolist()},
+            ],
+        }
+
+    return {
+        "version": "0.4",
+        "name": info.name,
+        "axes": [{"name": "c", "type": "channel"}] * channel + axes,
+        "datasets": [dataset(level) for level in range(depth)],
+        "type": "mode" if info.labels else "mean",
+    }
+
+
+def _image_label(info: ResultInfo, read: Reader, workers: int) -> dict[str, Any]:
+    largest = max(survey(np.max, info, read, workers))
+    labels = sorted(info.legend) or range(1, min(int(largest), _LISTED_LABELS) + 1) or [1]
+    return {
+        "version": "0.4",
+        "colors": [{"label-value": n, "rgba": [*colour_of(n, info.legend), 255]} for n in labels],
+        "properties": [{"label-value": n, "class": name_of(n, info.legend)} for n in labels],
+    }
+
+
+def _omero(info: ResultInfo, overview: np.ndarray) -> dict[str, Any]:
+    """Channel names, and the display range without which viewers show floats as black."""
+
+    def channel(name: str, values: np.ndarray) -> dict[str, Any]:
+        values = values[np.isfinite(values)]
+        low, high = (float(values.min()), float(values.max())) if values.size else (0.0, 1.0)
+        high = high if high > low else low + 1
+        window = {"min": low, "max": high, "start": low, "end": high}
+        return {"label": name, "color": "FFFFFF", "window": window}
+
+    planes = overview.reshape(fmt.planes(info), -1)
+    return {"channels": list(map(channel, fmt.plane_names(info), planes))}
+
+
+def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
+    """Version 0.4 on zarr 2, which more viewers read than 0.5."""
+    import zarr
+    from numcodecs import Blosc
+
+    group = zarr.create_group(path, zarr_format=2)
+    levels = pyramid(info)
+    channels = (fmt.planes(info),) if fmt.planes(info) > 1 else ()
+    arrays = [
+        group.create_array(
+            str(index),
+            shape=channels + level.shape,
+            dtype=info.dtype,
+            chunks=chunks(channels + level.shape, TILE if index else WINDOW),
+            compressors=Blosc("zstd" if info.labels else "lz4", clevel=1),
+            fill_value=0 if info.labels else np.nan,
+            chunk_key_encoding={"name": "v2", "separator": "/"},
+        )
+        for index, level in enumerate(levels)
+    ]
+
+    def store(level: int, box: Box, data: np.ndarray) -> None:
+        arrays[level][(..., *box.slices)] = data.reshape(channels + box.shape)
+
+    walk(levels, store, info, read, workers)
+    attributes: dict[str, Any] = {"multiscales": [_multiscales(info, len(levels))]}
+    if info.labels:
+        attributes["image-label"] = _image_label(info, read, workers)
+    else:
+        attributes["omero"] = _omero(info, np.asarray(arrays[-1][:]))
+    group.attrs.update(attributes, flowtex=fmt.record(info), checksum=BLANK)
+
+
+def _needs(info: ResultInfo) -> fmt.Needs:
+    return fmt.Needs(walk_memory(info, len(pyramid(info))), 4 * fmt.stored_bytes(info) // 3)
+
+
+OME_ZARR = fmt.Format(lambda info: None, _needs, _write, None)

@@ -1,0 +1,95 @@
+"""A run's result laid over its image, and the window of it that is worth a closer look."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from flowtex.api.run import Run
+from flowtex.contract.window import Box
+from flowtex.io.image import Legend
+from flowtex.io.sinks.format import plane_names
+from flowtex.view import pictures
+
+OVERVIEW = 1600
+"""The longest side at which the image and the result are kept in the page."""
+DETAIL = 512
+"""The side of the window that the stages show, unless the image is hardly larger."""
+_MOST_CLASSES = 60
+_SHOWN = 860, 640
+"""The most that the result takes of the page's width and height."""
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    image: str
+    overlay: str
+    width: int
+    shares: dict[int, float]
+    detail: str
+    """The style that frames the stages' window, if that is not the whole image."""
+    notes: list[str]
+
+
+def result_of(run: Run, name: str) -> tuple[Result, Box, Legend]:
+    """The output `name`, the window for the stages to show, and the output's classes."""
+    info, read = run.result(name)
+    region, main = run.images.region, run.job.main
+    run.runner.prepare(run.job)
+
+    def pixels(box: Box) -> np.ndarray:
+        channels, valid = main.read(box)
+        return np.where(True if valid is None else valid, channels[:3], np.float32(np.nan))
+
+    image = pictures.overview(region, pixels, OVERVIEW).astype(np.float32)
+    first = (0,) * (len(info.shape) - 2)
+    plane = pictures.overview(Box.of(info.shape), lambda box: read(box)[first], OVERVIEW)
+    notes = [f"Of its planes, this is {plane_names(info)[0]}."] if first else []
+    if image.shape[1:] != region.shape:
+        notes.append(f"Shown and counted on 1 pixel in {region.area / image[0].size:.0f}.")
+    shares: dict[int, float] = {}
+    if info.labels:
+        overlay = pictures.embedded(pictures.coloured(plane, info.legend), exact=True)
+        ids, counts = np.unique(plane[plane != 0], return_counts=True)
+        for index in np.sort(np.argsort(-counts, kind="stable")[:_MOST_CLASSES]):
+            shares[int(ids[index])] = counts[index] / counts.sum()
+        if len(ids) > _MOST_CLASSES:
+            notes.append(f"These are the largest {_MOST_CLASSES} of {len(ids):,}.")
+    else:
+        limits = pictures.value_range(plane)
+        overlay = pictures.embedded(pictures.shaded(plane, limits))
+        notes.append("The colours run from {:.3g} to {:.3g}.".format(*limits))
+
+    window, (height, width) = _window(region, plane), region.shape
+    frame = {
+        "top": (window.top - region.top) / height,
+        "left": (window.left - region.left) / width,
+        "height": window.shape[0] / height,
+        "width": window.shape[1] / width,
+    }
+    detail = "" if window == region else "; ".join(f"{k}: {v:.3%}" for k, v in frame.items())
+    across = max(min(_SHOWN[0], _SHOWN[1] * width // height), 32)
+    photograph = pictures.embedded(pictures.photograph(image))
+    return Result(name, photograph, overlay, across, shares, detail, notes), window, info.legend
+
+
+def _window(region: Box, plane: np.ndarray) -> Box:
+    """Where the result has data and changes most."""
+    from scipy import ndimage
+
+    if region.area <= 1.5 * DETAIL**2:
+        return region
+    scale = max(region.shape) / max(plane.shape)
+    valid = np.isfinite(plane) if plane.dtype.kind == "f" else plane != 0
+    changes = valid.astype(np.float32)
+    changes[1:, 1:] *= 1 + (plane[1:, 1:] != plane[:-1, :-1])
+    interest = ndimage.uniform_filter(changes, max(1, round(DETAIL / scale)), mode="constant")
+    row, column = (int(n * scale) for n in np.unravel_index(interest.argmax(), plane.shape))
+    return around(region.top + row, region.left + column, DETAIL, region)
+
+
+def around(row: int, column: int, side: int, whole: Box) -> Box:
+    """The square about a pixel, moved as far as it must be to lie in `whole`."""
+    top = max(min(row - side // 2, whole.bottom - side), whole.top)
+    left = max(min(column - side // 2, whole.right - side), whole.left)
+    return Box(top, left, top + side, left + side) & whole
