@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 from pydantic import Field
 
-from flowtex import Dims, FlowtexError, Pixels, node
+from flowtex import Dims, FlowtexError, Pixels, node, rewrap
 
 from .filters.passes import correlate, mix
 from .filters.smoothing import blur, reach
@@ -73,7 +73,7 @@ def end_cuts(
         _inside(along, cells) + gain * abs(np.subtract(*_flanks(crossing, degrees, cells)))
         for along, crossing, degrees in _crossed(contours)
     ]
-    return xr.DataArray(np.stack(planes), contours.coords, contours.dims)
+    return rewrap(contours, np.stack(planes))
 
 
 @node(
@@ -113,7 +113,7 @@ def competition(
     surround = mix(pooled, rivalry / rivalry.sum(1, keepdims=True))
     for u, plane in zip(_inside(drive, reach(sigma, TRUNCATE)), surround, strict=True):
         np.divide(np.maximum(u - plane, 0), decay + abs(u + plane), out=plane)
-    return xr.DataArray(surround, contours.coords, contours.dims)
+    return rewrap(contours, surround)
 
 
 def _lobe_reach(length: float) -> int:
@@ -167,7 +167,7 @@ def bipole(
         left, right = (np.maximum(correlate(support, z), 0) for z in (taps, taps[::-1, ::-1]))
         fired = np.maximum(left / (saturation + left) + right / (saturation + right) - 1, 0)
         planes.append(_thinned(fired, degrees))
-    return xr.DataArray(np.stack(planes), boundaries.coords, boundaries.dims)
+    return rewrap(boundaries, np.stack(planes))
 
 
 def _thinned(plane: np.ndarray, degrees: float) -> np.ndarray:

@@ -4,10 +4,9 @@ import math
 from typing import Annotated
 
 import numpy as np
-import xarray as xr
 from pydantic import Field
 
-from flowtex import Dim, FlowtexError, Pixels, Planes, Window, node
+from flowtex import Dim, FlowtexError, Pixels, Planes, Window, node, rewrap
 
 from .filters.smoothing import blur, reach
 
@@ -41,7 +40,7 @@ def fuse(
         for weight, plane in zip(weights, parts[index], strict=True):
             if weight:
                 out[index] += weight * (abs(plane) if rectify else plane)
-    return image.isel({dim: 0}, drop=True).copy(deep=False, data=out)
+    return rewrap(image, out, [each for each in image.dims if each != dim])
 
 
 def _halo(resolution: float) -> int:
@@ -62,4 +61,4 @@ def lower_resolution(
     """
     sigma = math.sqrt(max(resolution**2 - window.step**-2, 0) / 3)
     needed = window.box.grown(reach(sigma) - _halo(resolution)).within(window.box)
-    return xr.DataArray(blur(image.data[..., *needed], sigma), image.coords, image.dims)
+    return rewrap(image, blur(image.data[..., *needed], sigma))

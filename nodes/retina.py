@@ -7,8 +7,7 @@ import xarray as xr
 from numba import njit
 from pydantic import Field
 
-from flowtex import FlowtexError, Pixels, node
-from flowtex.errors import suggest
+from flowtex import FlowtexError, Pixels, node, rewrap, suggest
 
 from .colour import Colours, luminance
 from .filters.smoothing import blur, reach
@@ -105,5 +104,7 @@ def opponent_cells(
         centre = _pooled(planes[inner], centre_sigma, halo)
         surround = _pooled(planes[outer], surround_sigma, halo)
         _shunt(centre, surround, constants, on[index], off[index])
-    names = {"channel": [a if a == b else f"{a}-{b}" for a, b in pairs]}
-    return OnOff(xr.DataArray(on, names, signals.dims), xr.DataArray(off, names, signals.dims))
+    named = xr.DataArray(
+        on, {"channel": [a if a == b else f"{a}-{b}" for a, b in pairs]}, signals.dims
+    )
+    return OnOff(named, rewrap(named, off))

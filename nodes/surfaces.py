@@ -4,11 +4,10 @@ import math
 from typing import Annotated
 
 import numpy as np
-import xarray as xr
 from numba import njit
 from pydantic import Field
 
-from flowtex import Pixels, Plane, Planes, node
+from flowtex import Pixels, Plane, Planes, node, rewrap
 
 Strength = Annotated[float, Field(ge=0)]
 
@@ -100,4 +99,4 @@ def fill_in(
         states = np.stack([source, source])
         _relax(source, east, south, share, momenta, states)
         out[index] = states[sweeps % 2, sweeps : sweeps + height, sweeps : sweeps + width]
-    return xr.DataArray(out, signal.coords, signal.dims)
+    return rewrap(signal, out)
