@@ -9,6 +9,7 @@ from pydantic import Field
 
 from flowtex import Pixels, Plane, Planes, Window, node, rewrap
 
+from ..kernels import read_only
 from .smoothing import bell, offsets, reach
 
 TRUNCATE = 2.0
@@ -62,12 +63,11 @@ def bilateral(
 def _along(
     data: np.ndarray, guide: np.ndarray, taps: np.ndarray, down: int, across: int
 ) -> np.ndarray:
-    data = np.ascontiguousarray(data, np.float32).view()
-    data.flags.writeable = False  # One compiled signature, whoever calls.
     planes, height, width = data.shape
     lost = len(taps) - 1
     out = np.zeros((planes, height - lost * down, width - lost * across), np.float32)
-    _average(data, guide, taps, down, across, np.empty((2, out.shape[2]), np.float32), out)
+    scratch = np.empty((2, out.shape[2]), np.float32)
+    _average(read_only(data), guide, taps, down, across, scratch, out)
     return out
 
 

@@ -12,7 +12,7 @@ from flowtex import Dims, Features, FeatureSamples, Scores, Seed, Value, learner
 
 from .discriminant import RIDGE, linear_rule
 from .layers import probabilities
-from .som import nearest
+from .nearest import nearest
 
 PlaneSamples = Annotated[xr.DataArray, Dims("sample")]
 

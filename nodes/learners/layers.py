@@ -8,6 +8,8 @@ from numba import njit
 
 from flowtex import FlowtexError
 
+from ..kernels import read_only
+
 Layer = tuple[np.ndarray, np.ndarray]
 """Weights `(unit, input)` and biases `(unit,)`."""
 
@@ -46,11 +48,10 @@ def _dense(table: np.ndarray, weights: np.ndarray, biases: np.ndarray, least: fl
         raise FlowtexError(f"it was fitted on {inputs} features, but is given {len(table)}")
     padded = np.zeros((units + -units % 4, inputs + -inputs % 4 + 1), np.float32)
     padded[:units, :inputs], padded[:units, -1] = weights, biases
-    table = np.ascontiguousarray(table, np.float32).view()
-    table.flags.writeable = False  # One compiled signature, whoever calls.
     out = np.empty((units, table.shape[1]), np.float32)
     run = np.zeros((padded.shape[1] - 1, _RUN), np.float32)
-    _multiply(table, padded, np.float32(least), run, np.empty((4, _RUN), np.float32), out)
+    sums = np.empty((4, _RUN), np.float32)
+    _multiply(read_only(table), padded, np.float32(least), run, sums, out)
     return out
 
 
