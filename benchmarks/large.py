@@ -1,9 +1,7 @@
 """What the speed and scale scripts share: large images from the suites, and timed commands."""
 
-import os
 import subprocess
 import sys
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +11,13 @@ from suites import pairs
 
 TILE = 512
 FLOWTEX = (sys.executable, "-m", "flowtex")
+_METER = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=sys.stderr, check=True)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.perf_counter() - began, used.ru_utime + used.ru_stime, used.ru_maxrss)
+"""
 
 
 @dataclass(frozen=True)
@@ -57,13 +62,11 @@ def model(suites: Path, folder: Path, graph: str) -> Path:
 
 def measured(*command: object) -> Cost:
     """Run a command to its end, start-up included."""
-    began = time.perf_counter()
-    process = subprocess.Popen(
-        list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    # A child inherits its parent's peak memory, so a small process stands between them.
+    done = subprocess.run(
+        [sys.executable, "-c", _METER, *map(str, command)], capture_output=True, text=True
     )
-    said = process.stdout.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{' '.join(map(str, command))} failed:\n{said.decode()}")
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Cost(time.perf_counter() - began, usage.ru_utime + usage.ru_stime, peak)
+    if done.returncode:
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
+    wall, cpu, peak = map(float, done.stdout.split())
+    return Cost(wall, cpu, int(peak) * (1 if sys.platform == "darwin" else 1024))

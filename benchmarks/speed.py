@@ -16,6 +16,7 @@ from suites import command_line, pairs, print_table
 
 import flowtex
 from flowtex.io import sinks
+from flowtex.plan import execute
 from flowtex.run.inputs import Input
 
 TARGETS = {"classify": 10, "segment": 5, "som": 4, "chromartex": 2}
@@ -60,7 +61,13 @@ def main() -> None:
         )
         print_table(
             "Shares of a run's CPU time, start-up apart, %",
-            ("", "nodes", "decoding and encoding files", "the engine"),
+            (
+                "",
+                "nodes",
+                "decoding and encoding files",
+                "the engine",
+                "of which resampling and padding",
+            ),
             ((name, *shares(graph, image, out)) for name, graph in graphs.items()),
         )
         starts = [
@@ -78,18 +85,18 @@ def main() -> None:
         )
 
 
-def shares(graph: str | Path, image: Path, out: Path) -> tuple[float, float, float]:
+def shares(graph: str | Path, image: Path, out: Path) -> tuple[float, ...]:
     """The engine's share is all that is neither a node's function nor a file format's code."""
     seconds: Counter[str] = Counter()
 
-    def timed(kind: str, function: Callable) -> Callable:
+    def timed(kind: str, function: Callable, clock: Callable = time.thread_time) -> Callable:
         @functools.wraps(function)
         def wrapper(*arguments: object, **keywords: object) -> object:
-            began = time.thread_time()
+            began = clock()
             try:
                 return function(*arguments, **keywords)
             finally:
-                seconds[kind] += time.thread_time() - began
+                seconds[kind] += clock() - began
 
         return wrapper
 
@@ -99,12 +106,18 @@ def shares(graph: str | Path, image: Path, out: Path) -> tuple[float, float, flo
         for node in pipeline.check().nodes:
             patches.enter_context(patch.object(node, "function", timed("nodes", node.function)))
         patches.enter_context(patch.object(Input, "read", timed("files", Input.read)))
-        patches.enter_context(patch.object(sinks, "write", timed("files", sinks.write)))
+        patches.enter_context(
+            patch.object(sinks, "write", timed("files", sinks.write, time.process_time))
+        )
+        for name in ("mirrored", "_resampled", "_rearranged"):
+            patches.enter_context(
+                patch.object(execute, name, timed("arrays", getattr(execute, name)))
+            )
         began = time.process_time()
         pipeline.write(image, out, workers=2, cache=False)
         total = time.process_time() - began
-    nodes, files = (100 * seconds[kind] / total for kind in ("nodes", "files"))
-    return nodes, files, 100 - nodes - files
+    nodes, files, arrays = (100 * seconds[kind] / total for kind in ("nodes", "files", "arrays"))
+    return nodes, files, 100 - nodes - files, arrays
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from flowtex.api import Pipeline, load
     from flowtex.contract.arrays import rewrap
     from flowtex.contract.decorators import augment, learner, node, reduce
+    from flowtex.contract.plugins import load_plugin
     from flowtex.contract.ports import (
         Channels,
         Dim,
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
         Valid,
         Value,
     )
-    from flowtex.contract.registry import load_plugin
     from flowtex.contract.window import Box, Window
 
 __all__ = [
@@ -71,7 +71,7 @@ __all__ = [
 ]
 
 _HOMES = (
-    *(f"contract.{m}" for m in ("window", "ports", "arrays", "decorators", "registry")),
+    *(f"contract.{m}" for m in ("window", "ports", "arrays", "decorators", "plugins")),
     "api",
 )
 

@@ -12,11 +12,13 @@ class NodeError(Exception):
     """A node's own code failed. The message names the node and the tile; the cause is chained."""
 
 
-def suggest(name: object, known: Iterable[object]) -> str:
+def suggest(name: object, known: Iterable[object], otherwise: str = "") -> str:
     """The end of a message about an unknown `name`: the nearest valid one, or else all of them."""
     names = sorted(map(str, known))
     if close := difflib.get_close_matches(str(name).lower(), names, n=1):
         return f"Did you mean '{close[0]}'?"
+    if otherwise:
+        return otherwise
     return f"Choose from: {', '.join(names)}." if names else "There are none to choose from."
 
 

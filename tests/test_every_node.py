@@ -35,7 +35,8 @@ def shipped_homes():
     for graph in document.shipped():
         loaded = flowtex.load(graph).graph
         for use in loaded.needed_for(loaded.outputs.values()):
-            homes.setdefault(use.node.name, (graph, use.name))
+            for node in filter(None, (use.node, use.node.fit)):
+                homes.setdefault(node.name, (graph, use.name))
     return homes
 
 

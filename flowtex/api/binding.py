@@ -12,8 +12,9 @@ from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError, suggest
 from flowtex.graph.graph import Graph
 from flowtex.graph.model import Model
-from flowtex.io.image import ImageInfo, ReadOptions, ResultInfo, Source
+from flowtex.io.image import ImageInfo, ResultInfo, Source
 from flowtex.io.sources import open_image
+from flowtex.io.sources.axes import Following
 from flowtex.plan.plan import Plan
 from flowtex.plan.steps import Spec
 from flowtex.run.cache import Cache, scratch_cache
@@ -101,7 +102,9 @@ def open_images(graph: Graph, image: Any, options: Options) -> Images:
     sources = {main: open_image(image, options.reading)}
     info = sources[main].info
     for name in further:
-        same_grid = ReadOptions(level=options.level, pixel_size=options.pixel_size)
+        same_grid = Following(
+            level=options.level, pixel_size=options.pixel_size, image=options.reading
+        )
         sources[name] = open_image(options.inputs[name], same_grid)
         if (other := sources[name].info).box != info.box:
             raise FlowtexError(
@@ -112,8 +115,14 @@ def open_images(graph: Graph, image: Any, options: Options) -> Images:
 
 
 def local_files(given: list[Any]) -> tuple[Path, ...]:
+    """Those that name a file or a zarr store on a disk."""
     paths = (Path(each).expanduser() for each in given if isinstance(each, str | Path))
-    return tuple(path.absolute() for path in paths if path.exists())
+    return tuple(
+        path.absolute()
+        for path in paths
+        if path.is_file()
+        or any((path / mark).exists() for mark in ("zarr.json", ".zgroup", ".zarray"))
+    )
 
 
 def refuse_replacing(inputs: Iterable[Path], *outputs: str | Path) -> None:

@@ -52,7 +52,7 @@ def dataset(
 ) -> xr.Dataset:
     keeper, token = _Keeper(), uuid.uuid4().hex
     cache = keeper.stack.enter_context(cache_for(options))
-    vet(plan, model, cache)
+    vet(plan, model, cache, images.info)
     start: Callable[[], Job] = partial(images.job, plan, model, cache)
     if client := active_client():
         with (

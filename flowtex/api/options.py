@@ -17,7 +17,9 @@ CACHE_LIMIT = "20GB"
 
 
 def _listed(value: Any) -> Any:
-    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+    return (
+        [part.strip() for part in str(value).split(",")] if isinstance(value, str | int) else value
+    )
 
 
 def _paired(value: Any) -> Any:
@@ -51,7 +53,7 @@ class Options(BaseModel):
 
     tile: Annotated[int, Field(ge=1, le=2**20)] | None = None
     workers: Count = dask.system.CPU_COUNT
-    memory: Size | None = None
+    memory: Annotated[Size, Field(ge=10**6)] | None = None
     scheduler: Any = None
     """`threads`, `processes`, an address or a `Client`. By default the active `Client`, if any."""
     cache: bool | Path = True

@@ -10,11 +10,12 @@ import dask
 import xarray as xr
 
 from flowtex.api import training
+from flowtex.api.drift import refuse_drift
 from flowtex.api.expectations import opened_for
 from flowtex.api.options import Options
 from flowtex.api.run import Destination, Forecast, Run, forecast, started
 from flowtex.api.session import Session, cache_for
-from flowtex.contract.registry import load_plugin
+from flowtex.contract.plugins import load_plugin
 from flowtex.errors import FlowtexError, NodeError
 from flowtex.graph import document, model
 from flowtex.graph.flatten import flatten
@@ -43,7 +44,8 @@ def load(
     for plugin in [plugins] if isinstance(plugins, str | Path) else plugins:
         load_plugin(plugin)
     if Path(graph_or_model).suffix.lower() == model.SUFFIX:
-        return Pipeline(model.read(Path(graph_or_model), params or {}))
+        refuse_drift(trained := model.read(Path(graph_or_model), params or {}))
+        return Pipeline(trained)
     return Pipeline(Model(flatten(document.read(document.find(graph_or_model)), params or {})))
 
 
@@ -126,17 +128,16 @@ class Pipeline:
         plan = self._plan(images.channels, options.tile, [output])
         Destination.checked(out, plan, self.model, images, overwrite)
 
-    def verify(self, image: Any, **options: Any) -> int:
+    def verify(self, image: Any, **options: Any) -> None:
         """Compare tiled with whole, node by node, on the middle of an image or of its `roi`.
 
-        Raises for the first node at fault. Returns how many there are.
+        Raises for the first node at fault.
         """
         chosen = Options.of(**options)
         images = opened_for(self.model, image, chosen)
         plan = make_plan(self.model, images.channels, self.graph.outputs, every_node=True)
         probe = Probe(images.excerpt(), plan.frozen(self.model.learned))
         check_steps(probe, plan.steps.values(), set(plan.steps))
-        return len(self.graph.uses)
 
     def check(self) -> Plan:
         """Check every node's dims with no image at hand: for RGB or, failing that, other bands."""

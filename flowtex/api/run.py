@@ -12,13 +12,15 @@ from flowtex.api.binding import Images, refuse_replacing
 from flowtex.api.session import Session, cache_for
 from flowtex.contract.fingerprint import digest
 from flowtex.contract.window import Box
+from flowtex.graph.graph import Ref
 from flowtex.graph.model import Model, Slot
 from flowtex.io import sinks
 from flowtex.io.image import ImageInfo, Reader, ResultInfo
 from flowtex.plan import seams
 from flowtex.plan.execute import Seconds
+from flowtex.plan.passes import needs
 from flowtex.plan.plan import Plan
-from flowtex.plan.probe import Probe, dummies
+from flowtex.plan.probe import Probe
 from flowtex.plan.steps import Program
 from flowtex.run import estimate
 from flowtex.run.budget import Budget
@@ -88,29 +90,32 @@ def forecast(session: Session, job: Job, region: Box, out: Destination | None = 
         spec, side = job.plan.specs[ref], job.plan.stage_of[ref].tile
         chunk = (Box(0, 0, side, side) & job.main.info.box).coarsened(spec.step)
         peak = out.needs.memory + 3 * spec.cell_bytes * chunk.area
-        way_out = "Write a tiled format such as .tif"
+        way_out = "Write a .tif or .zarr" if Path(out.path).suffix not in (".tif", ".zarr") else ""
         passes.append(Pass(f"writing {Path(out.path).name}", 1, peak, way_out=way_out))
         disk[Path(out.path)] = out.needs.disk
     peak = max(each.peak for each in passes)
     return Forecast(job.main.info, passes, session.budget(peak), disk, session.remote)
 
 
-def vet(plan: Plan, model: Model, cache: Cache) -> None:
+def vet(plan: Plan, model: Model, cache: Cache, image: ImageInfo) -> None:
     """Check each node that is not flowtex's own, the first time that it is used in this way."""
+    # A node may compare with a raw value, and then shows its faults only in that range.
+    ranges = {"uint8": [255], "bool": [1]}.get(image.dtype.name, [1, 255, 4095, 65535])
     keys = {
         name: digest(
-            plan.digests[name],
-            step.node.fingerprint,
-            [plan.specs[r].dims for r in step.inputs.values()],
+            [plan.digests[name], step.node.fingerprint, ranges],
+            [plan.specs[ref].dims for ref in step.inputs.values()],
         )
         for name, step in plan.steps.items()
-        if step.op == "map" and step.node and not step.node.standard
+        if step.node and not step.node.standard
     }
-    if new := {name for name, key in keys.items() if not cache.has(key)}:
-        probe = Probe(dummies(plan.channels, 64), plan.frozen(model.learned))
-        seams.check_steps(probe, plan.steps.values(), new)
-        for name in new:
-            cache.save(keys[name], [])
+    new = {name for name, key in keys.items() if not cache.has(key)}
+    needed = needs(plan.steps, map(Ref, new))
+    for brightest in ranges if new else ():
+        probe = Probe(seams.trial_images(plan.channels, brightest), plan.frozen(model.learned))
+        seams.check_steps(probe, (step for step in plan.steps.values() if step.name in needed), new)
+    for name in new:
+        cache.save(keys[name], [])
 
 
 @dataclass(frozen=True)
@@ -178,7 +183,7 @@ def started(
         job = images.job(plan, model, cache)
         ahead = forecast(session, job, images.region, place)
         ahead.check()
-        vet(plan, model, cache)
+        vet(plan, model, cache, images.info)
         with session.runner(cache, plan, images.files, ahead.peak) as runner:
             # A sink's threads may each have to make a damaged tile again.
             yield Run(model, images, job, runner, planner, ahead.budget.at_once(ahead.peak))

@@ -78,6 +78,8 @@ class Session(ExitStack):
         from flowtex.run.cluster import Cluster, Requirements, connected
 
         if self._client is None:
+            if not self.remote:
+                self.options.progress.note(f"starting worker processes: {budget.processes}")
             self._client = self.enter_context(connected(self._scheduler, budget))
             self._processes = budget.processes
         required = Requirements.of(plan.nodes, cache, files, hold)

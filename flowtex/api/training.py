@@ -1,10 +1,12 @@
 """From pairs of images and labels to a trained model."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from flowtex.api.binding import local_files, open_images
+from flowtex.api.drift import behaviours
 from flowtex.api.expectations import check_alike, expectations
 from flowtex.api.options import Options
 from flowtex.api.run import vet
@@ -30,6 +32,8 @@ def listed(pairs: Pairs, classes: Classes) -> tuple[list[tuple[Any, Any]], dict[
     if isinstance(pairs, str | Path):
         beside = Path(pairs).with_name(CLASS_LIST)
         pairs, classes = read_pairs(pairs), classes or (beside if beside.is_file() else None)
+    if isinstance(classes, str) and "," in classes and not Path(classes).is_file():
+        classes = [name.strip() for name in classes.split(",")]
     if isinstance(classes, str | Path):
         classes = read_classes(classes)
     names = dict(classes) if isinstance(classes, Mapping) else dict(enumerate(classes or (), 1))
@@ -58,7 +62,9 @@ def train(
     images = [open_images(graph, image, options) for image, _ in pairs]
     check_alike(images, options)
     items = [(labels, each.info) for (_, labels), each in zip(pairs, images, strict=True)]
-    labels, legend = open_labels(items, class_field=class_field, names=names)
+    labels, legend = open_labels(
+        items, class_field=class_field, names=names, reading=options.reading
+    )
     untrained = Model(graph)
     plan = make_plan(untrained, images[0].channels, graph.outputs)
     files = local_files([each for pair in pairs for each in pair])
@@ -71,9 +77,10 @@ def train(
         peak = max(each.peak for each in passes)
         if not session.remote:
             estimate.check_memory(passes, session.budget(peak), "training")
-        vet(plan, untrained, cache)
+        vet(plan, untrained, cache, images[0].info)
         with session.runner(cache, plan, files, peak) as runner:
             learned, found = training.train(runner, jobs, legend, holdout=holdout)
     expects = expectations(images[0], found.brightest, options)
     legend = {n: legend.get(n, Class(str(n))) for n in sorted({*legend, *found.pixels})}
-    return Model(graph, learned, legend, expects), found
+    trained = Model(graph, learned, legend, expects)
+    return replace(trained, behaviours=behaviours(trained)), found

@@ -7,7 +7,6 @@ import os
 import signal
 import sys
 import traceback
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -24,18 +23,22 @@ from flowtex.version import VERSION
 app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
+    rich_markup_mode=None,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-_PANELS: dict[str, list[Callable[..., None]]] = {
-    "Run": [demo, run.run, train.train, evaluate],
-    "Inspect": [inspect.check, inspect.plan, show, inspect.verify],
-    "Look up": [catalogue.graphs, catalogue.nodes, catalogue.schema],
-}
-for panel, commands in _PANELS.items():
-    for command in commands:
-        app.command(rich_help_panel=panel)(command)
-app.add_typer(cache.app, name="cache", rich_help_panel="Look up")
+app.command()(demo)
+app.command()(run.run)
+app.command()(train.train)
+app.command()(evaluate)
+app.command()(inspect.check)
+app.command()(inspect.plan)
+app.command()(inspect.verify)
+app.command()(show)
+app.command()(catalogue.graphs)
+app.command()(catalogue.nodes)
+app.command()(catalogue.schema)
+app.add_typer(cache.app, name="cache")
 
 
 def _print_version(asked: bool) -> None:
@@ -69,6 +72,9 @@ def main() -> None:
         app(prog_name="flowtex")
     except FlowtexError as error:
         print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:
+        print(f"error: {error.filename or 'flowtex'}: {error.strerror or error}", file=sys.stderr)
         sys.exit(2)
     except NodeError as error:
         frames = traceback.extract_tb((error.__cause__ or error).__traceback__)

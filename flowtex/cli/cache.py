@@ -23,7 +23,7 @@ def info(cache: o.Cache = None) -> None:
 
 @app.command()
 def prune(cache: o.Cache = None, cache_limit: o.CacheLimit = None) -> None:
-    """Evict the least recently used entries, down to the limit. Running jobs keep theirs."""
+    """Evict the least recently used entries, down to the limit."""
     from flowtex.api.options import Options
     from flowtex.run.cache import Cache
 

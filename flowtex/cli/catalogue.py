@@ -22,9 +22,10 @@ def nodes(
 ) -> None:
     """List the nodes, or explain one."""
     from flowtex.contract import manual, registry
+    from flowtex.contract.plugins import load_plugin
 
     for plugin in plugins or ():
-        registry.load_plugin(plugin)
+        load_plugin(plugin)
     if name:
         print(manual.page(registry.find(name)))
     elif markdown:
@@ -35,7 +36,10 @@ def nodes(
 
 
 def graphs(name: Name = None) -> None:
-    """List the shipped graphs, or print one to copy and edit. So too a part: parts/NAME.yaml."""
+    """List the shipped graphs, or print one to copy and edit.
+
+    NAME may also be one of their parts, such as parts/energies.yaml.
+    """
     from flowtex.graph import document
 
     folder, shipped = document.shipped_folder(), document.shipped()
@@ -52,10 +56,11 @@ def graphs(name: Name = None) -> None:
 
 
 def schema(plugins: o.Plugins = None) -> None:
-    """Print a JSON Schema of graph files, for completion in editors."""
+    """Print a JSON Schema of graph files, for editors."""
     from flowtex.contract import registry
+    from flowtex.contract.plugins import load_plugin
     from flowtex.graph.schema import graph_schema
 
     for plugin in plugins or ():
-        registry.load_plugin(plugin)
+        load_plugin(plugin)
     print(json.dumps(graph_schema(registry.available().values()), indent=1))

@@ -13,7 +13,8 @@ def check(graph: o.Graph, settings: o.Settings = None, plugins: o.Plugins = None
     """Check a graph's wiring, parameters and dims, with no image."""
     pipeline = o.loaded(graph, settings, plugins)
     plan = pipeline.check()
-    print(f"{pipeline.graph.name}: ok, {len(pipeline.graph.uses)} nodes")
+    channels = plan.channels[pipeline.graph.inputs[0]]
+    print(f"{pipeline.graph.name}: ok for a {len(channels)}-channel image")
     for name, ref in pipeline.graph.outputs.items():
         dims = [f"{dim} {size}" for dim, size in (plan.dims[ref] or {}).items()]
         kind = "labels" if plan.specs[plan.outputs[name]].labels else "float32"
@@ -48,7 +49,7 @@ def plan(
     axes: o.Axes = None,
     range: o.Range = None,
 ) -> None:
-    """Show what a run would take: stages, halos, memory, disk, and what is cached."""
+    """Show a run's stages, halos, memory, disk and cache use."""
     pipeline = o.loaded(graph, settings, plugins)
     ahead = pipeline.plan(image, out, output, **o.chosen(context))
     info, budget = ahead.image, ahead.budget
@@ -89,7 +90,7 @@ def verify(
     axes: o.Axes = None,
     range: o.Range = None,
 ) -> None:
-    """Compare tiled with whole for every node, on part of an image, and name the first at fault."""
+    """Compare tiled with whole, and name the first node at fault."""
     pipeline = o.loaded(graph, settings, plugins)
-    count = pipeline.verify(image, **o.chosen(context))
-    print(f"{pipeline.graph.name}: ok, tiles agree with the whole image in all {count} nodes")
+    pipeline.verify(image, **o.chosen(context))
+    print(f"{pipeline.graph.name}: ok, tiles agree with the whole image in every node")

@@ -11,13 +11,9 @@ from flowtex.errors import FlowtexError
 if TYPE_CHECKING:
     from flowtex.api import Pipeline
 
-_RUNNING, _READING = "How to run", "What to read"
 
-
-def _option(flags: str, metavar: str | None, text: str, panel: str | None = None) -> Any:
-    return typer.Option(
-        *flags.split(), metavar=metavar, help=text, rich_help_panel=panel, show_default=False
-    )
+def _option(flags: str, metavar: str | None, text: str) -> Any:
+    return typer.Option(*flags.split(), metavar=metavar, help=text, show_default=False)
 
 
 Graph = Annotated[
@@ -34,38 +30,38 @@ Output = Annotated[
 Overwrite = Annotated[bool, _option("--overwrite", None, "Replace what flowtex did not write.")]
 Report = Annotated[Path | None, _option("--report", "FILE.html", "Also write a page of pictures.")]
 
-Tile = Annotated[int | None, _option("--tile", "N", "A tile's side in pixels.", _RUNNING)]
+Tile = Annotated[int | None, _option("--tile", "N", "A tile's side in pixels.")]
 Workers = Annotated[
-    int | None, _option("--workers", "N", "Tiles at once, at most. Default: all cores.", _RUNNING)
+    int | None, _option("--workers", "N", "Tiles at once, at most. Default: all cores.")
 ]
 Memory = Annotated[
-    str | None, _option("--memory", "2GB", "Peak memory. Default: half of what is free.", _RUNNING)
+    str | None, _option("--memory", "2GB", "Peak memory. Default: half of what is free.")
 ]
 Scheduler = Annotated[
-    str | None, _option("--scheduler", "WHERE", "threads, processes or tcp://HOST:PORT.", _RUNNING)
+    str | None, _option("--scheduler", "WHERE", "threads, processes or tcp://HOST:PORT.")
 ]
 Cache = Annotated[
-    Path | None, _option("--cache", "DIR", "The cache folder, as FLOWTEX_CACHE sets it.", _RUNNING)
+    Path | None, _option("--cache", "DIR", "The cache folder, as FLOWTEX_CACHE sets it.")
 ]
-NoCache = Annotated[bool, _option("--no-cache", None, "Reuse nothing and keep nothing.", _RUNNING)]
+NoCache = Annotated[bool, _option("--no-cache", None, "Reuse nothing and keep nothing.")]
 CacheLimit = Annotated[
-    str | None, _option("--cache-limit", "20GB", "As FLOWTEX_CACHE_LIMIT sets it.", _RUNNING)
+    str | None, _option("--cache-limit", "20GB", "As FLOWTEX_CACHE_LIMIT sets it.")
 ]
 
 Inputs = Annotated[
-    list[str] | None, _option("--input", "NAME=PATH", "A further input of the graph.", _READING)
+    list[str] | None, _option("--input", "NAME=PATH", "A further input of the graph.")
 ]
-Roi = Annotated[str | None, _option("--roi", "X,Y,W,H", "Only this crop of the result.", _READING)]
-Bands = Annotated[str | None, _option("--bands", "4,3,2", "By number from 1, or name.", _READING)]
-Level = Annotated[int | None, _option("--level", "N", "Of a pyramid; 0 is the finest.", _READING)]
+Roi = Annotated[str | None, _option("--roi", "X,Y,W,H", "Only this crop of the result.")]
+Bands = Annotated[str | None, _option("--bands", "4,3,2", "By number from 1, or name.")]
+Level = Annotated[int | None, _option("--level", "N", "Of a pyramid; 0 is the finest.")]
 PixelSize = Annotated[
-    float | None, _option("--pixel-size", "SIZE", "Resample to this, in the file's unit.", _READING)
+    float | None, _option("--pixel-size", "SIZE", "Resample to this, in the file's unit.")
 ]
-Plane = Annotated[str | None, _option("--plane", "z=3,t=0", "One plane of a stack.", _READING)]
-Axes = Annotated[str | None, _option("--axes", "yxc", "For an array with no names.", _READING)]
+Plane = Annotated[str | None, _option("--plane", "z=3,t=0", "One plane of a stack.")]
+Axes = Annotated[str | None, _option("--axes", "yxc", "For an array with no names.")]
 Range = Annotated[
     str | None,
-    _option("--range", "LOW,HIGH", "The image's full range, to match a model's.", _READING),
+    _option("--range", "LOW,HIGH", "The image's full range, to match a model's."),
 ]
 
 

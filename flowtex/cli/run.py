@@ -1,5 +1,6 @@
 """`flowtex run`: one image or a batch."""
 
+import re
 import sys
 import time
 from pathlib import Path
@@ -103,6 +104,8 @@ def run(
 
 def _named(pattern: str, images: list[str]) -> dict[str, str]:
     """Each image's own file name. Names that differ only in case are one name on many disks."""
+    if field := re.search(r"\{\w*\}", pattern.replace(STEM, "")):
+        raise FlowtexError(f"{pattern}: a name may hold only {STEM}, not {field[0]}")
     names: dict[str, str] = {}
     owners: dict[str, str] = {}
     for image in images:

@@ -62,7 +62,7 @@ def train(
     axes: o.Axes = None,
     range: o.Range = None,
 ) -> None:
-    """Train a graph on labelled images or scribbles, and save it as one model file."""
+    """Make a model file from labelled images or scribbles."""
     from flowtex.api.binding import local_files, refuse_replacing
     from flowtex.api.pipeline import check_model_path
     from flowtex.api.training import listed
@@ -71,11 +71,8 @@ def train(
     if len(images) != len(labels) or not (images or pairs):
         raise FlowtexError("give --pairs FILE.csv, or one --labels for each --image")
     check_model_path(out, overwrite)
-    names: list[str] | str | None = classes
-    if classes and "," in classes and not Path(classes).is_file():
-        names = [name.strip() for name in classes.split(",")]
     given = list(zip(images, labels, strict=True))
-    found, legend = listed(pairs or given, names)
+    found, legend = listed(pairs or given, classes)
     found += given if pairs else []
     read = local_files([graph, pairs, classes, *(each for pair in found for each in pair)])
     refuse_replacing(read, *filter(None, (out, report)))

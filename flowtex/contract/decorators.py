@@ -7,7 +7,7 @@ from typing import Any, overload
 import xarray as xr
 
 from flowtex.contract import registry
-from flowtex.contract.node import Kind, Node, Rule, add
+from flowtex.contract.node import Kind, Node, Rule
 from flowtex.contract.ports import Dims
 from flowtex.contract.signature import Port, Signature, parameters_of, signature_of
 from flowtex.errors import FlowtexError, suggest
@@ -20,12 +20,24 @@ def _make(function: Function, kind: Kind, signature: Signature, **options: Any) 
     made = Node(function, kind, signature, **options)
     for option in ("halo", "coarsen", "grid", "unused", "samples"):
         rule = getattr(made, option)
+        if isinstance(rule, str):
+            raise FlowtexError(
+                f"node '{made.name}': to follow a parameter, write `{option}=lambda {rule}: {rule}`"
+            )
         for name in inspect.signature(rule).parameters if callable(rule) else ():
             if name not in signature.parameters:
                 raise FlowtexError(
                     f"node '{made.name}': `{option}` asks for '{name}', which is not one of its "
                     f"parameters. {suggest(name, signature.parameters)}"
                 )
+    if (
+        unknown := list(inspect.signature(made.combine).parameters)[1:]
+        - signature.parameters.keys()
+    ):
+        raise FlowtexError(
+            f"node '{made.name}': `combine` takes one iterator of all the partials, and then only "
+            f"the node's own parameters, of which '{min(unknown)}' is not one"
+        )
     if made.fit and not made.learned_port:
         raise FlowtexError(f"node '{made.name}' has `fit` but no Value port to take what it learns")
     registry.register(made)
@@ -130,7 +142,7 @@ def reduce(function: Function | None = None, /, **options: Any) -> Node | Decora
     """
 
     def decorate(function: Function) -> Node:
-        return _make(function, "reduce", signature_of(function), **{"combine": add} | options)
+        return _make(function, "reduce", signature_of(function), **options)
 
     return decorate(function) if function else decorate
 

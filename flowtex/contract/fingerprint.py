@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 _LIBRARIES = tuple(sysconfig.get_paths()[name] for name in ("stdlib", "purelib", "platlib"))
@@ -40,21 +40,28 @@ def files_imported_by(script: Path) -> set[Path]:
     while waiting:
         found.add(file := waiting.pop())
         for name in _imports(file):
-            beside = script.parent / name
-            if (beside / "__init__.py").is_file():
-                waiting |= set(beside.rglob("*.py")) - found
-            elif beside.with_suffix(".py").is_file():
-                waiting |= {beside.with_suffix(".py")} - found
+            top, module = (
+                script.parent / name.split(".")[0],
+                script.parent.joinpath(*name.split(".")),
+            )
+            if (top / "__init__.py").is_file():
+                waiting |= set(top.rglob("*.py")) - found
+            elif name and module.with_suffix(".py").is_file():
+                waiting |= {module.with_suffix(".py")} - found
     return found
 
 
 def _imports(file: Path) -> Iterator[str]:
     with suppress(SyntaxError, ValueError):  # Importing the file will report it.
-        for statement in ast.walk(ast.parse(file.read_bytes())):
-            if isinstance(statement, ast.Import):
-                yield from (alias.name.partition(".")[0] for alias in statement.names)
-            elif isinstance(statement, ast.ImportFrom) and statement.module:
-                yield statement.module.partition(".")[0]
+        for part in ast.walk(ast.parse(file.read_bytes())):
+            match part:
+                case ast.Import(names=names):
+                    yield from (alias.name for alias in names)
+                case ast.ImportFrom(module=str(module), names=names):
+                    yield from (module, *(f"{module}.{alias.name}" for alias in names))
+                case ast.Call(func=function, args=[ast.Constant(value=str(name)), *_]):
+                    if ast.unparse(function).endswith(("import_module", "__import__")):
+                        yield name
 
 
 def code_digest(thing: Any) -> str:
@@ -69,14 +76,14 @@ def _described(thing: Any, seen: set[int]) -> Any:
         return [_described(item, seen) for item in thing]
     if isinstance(thing, set | frozenset):
         return sorted(digest(_described(item, seen)) for item in thing)
-    if isinstance(thing, dict):
+    if isinstance(thing, dict | MappingProxyType):
         return _described(list(thing.items()), seen)
     if isinstance(thing, CodeType):
         return [thing.co_code.hex(), thing.co_names, _described(thing.co_consts, seen)]
     if isinstance(thing, partial):
         return _described((thing.func, thing.args, thing.keywords), seen)
     if isinstance(thing, ModuleType):
-        return thing.__name__ if _in_library(thing) else package_digest(thing.__name__)
+        return thing.__name__ if in_library(thing) else package_digest(thing.__name__)
     if isinstance(thing, FunctionType | type):
         return _definition(thing, seen)
     if wrapped := getattr(thing, "__wrapped__", None):  # A numba kernel, or another node.
@@ -89,17 +96,23 @@ def _described(thing: Any, seen: set[int]) -> Any:
 
 def _definition(thing: FunctionType | type, seen: set[int]) -> Any:
     module = sys.modules.get(thing.__module__)
-    if id(thing) in seen or (module and _in_library(module)):
+    if id(thing) in seen or (module and in_library(module)):
         return thing.__qualname__
     seen.add(id(thing))
     if isinstance(thing, type):
         members = {k: getattr(v, "__func__", getattr(v, "fget", v)) for k, v in vars(thing).items()}
         own = {k: v for k, v in members.items() if callable(v) or not k.startswith("_")}
         return _described((thing.__bases__, own), seen)
-    referred = {n: thing.__globals__[n] for n in _names(thing.__code__) if n in thing.__globals__}
+    names = list(_names(thing.__code__))
+    referred = {name: thing.__globals__[name] for name in names if name in thing.__globals__}
+    # A setting such as `config.GAIN` may have been changed since its module was imported.
+    own = [
+        each for each in referred.values() if isinstance(each, ModuleType) and not in_library(each)
+    ]
+    settings = [vars(module)[name] for module in own for name in names if name in vars(module)]
     enclosed = [cell.cell_contents for cell in thing.__closure__ or ()]
-    defaults = (thing.__defaults__, thing.__kwdefaults__)
-    return _described((thing.__code__, defaults, referred, enclosed), seen)
+    defaults = (thing.__defaults__, thing.__kwdefaults__, vars(thing))
+    return _described((thing.__code__, defaults, referred, settings, enclosed), seen)
 
 
 def _names(code: CodeType) -> Iterator[str]:
@@ -109,7 +122,7 @@ def _names(code: CodeType) -> Iterator[str]:
             yield from _names(constant)
 
 
-def _in_library(module: ModuleType) -> bool:
+def in_library(module: ModuleType) -> bool:
     if module.__name__.partition(".")[0] in (*sys.stdlib_module_names, "flowtex"):
         return True
-    return (getattr(module, "__file__", None) or "").startswith(_LIBRARIES)
+    return str(vars(module).get("__file__")).startswith(_LIBRARIES)

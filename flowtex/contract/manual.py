@@ -45,6 +45,7 @@ def reference(nodes: Iterable[Node]) -> str:
 
 def _interface(node: Node) -> str:
     inputs = [f"{port}{' (optional)' * port.optional}" for port in node.ports.values()]
+    inputs = [text.replace("sample)", "y, x)") for text in inputs]  # A graph wires rasters to them.
     if port := node.signature.any_port:
         inputs.append(f"any names: {port.dims or 'value'}")
     kind = _KINDS.get((node.fit or node).kind)

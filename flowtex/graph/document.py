@@ -14,6 +14,8 @@ SUFFIXES = (".yaml", ".yml")
 LABELS = "labels"
 """The input that only training binds."""
 
+_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".svs", ".zarr")
+
 GRAPH_KEYS = ("flowtex", "description", "params", "inputs", "nodes", "outputs")
 NODE_KEYS = ("use", "in", "with", "fit", "cache", "repeat", "carry")
 
@@ -49,6 +51,8 @@ def locate(name: str, beside: Path = Path()) -> Path | None:
 def find(graph: str | Path) -> Path:
     """The file for a GRAPH argument. A bare name means the shipped graph, whatever lies about."""
     name = str(graph)
+    if Path(name).suffix.lower() in _IMAGE_SUFFIXES:
+        raise FlowtexError(f"{name}: this is an image. The graph or model comes first.")
     if path := shipped().get(name) or (Path(name) if Path(name).is_file() else locate(name)):
         return path
     nearby = [str(each) for each in Path(name).parent.glob("*") if each.suffix in SUFFIXES]
@@ -97,7 +101,9 @@ def checked(data: Any, name: str, path: Path | None = None, *, flat: bool = Fals
                     f"{table.at(key)}: the name '{key}' may have only letters, digits, _ and -"
                 )
     for key in nodes:
-        nodes.table(key).allow(*NODE_KEYS)
+        nodes.table(key).allow(
+            *NODE_KEYS, otherwise="A parameter goes under `with:`, and a port under `in:`."
+        )
         if key in inputs or (key == LABELS and _reads_labels(nodes.table(key))):
             raise FlowtexError(f"{nodes.at(key)}: '{key}' is an input's name. Rename the node.")
         if not isinstance(nodes.table(key).get("use"), str):

@@ -15,7 +15,7 @@ from flowtex.errors import FlowtexError, suggest
 from flowtex.graph import document
 from flowtex.graph.document import LABELS, Document
 from flowtex.graph.graph import TRAINING_LABELS, Graph, Ref, Use
-from flowtex.graph.params import Setting, substitute, validated
+from flowtex.graph.params import Setting, default_of, substitute, validated
 from flowtex.graph.syntax import Table
 
 MAX_NODES = 2000
@@ -78,10 +78,9 @@ class _Scope:
         known = [*self.document.nodes, *self.sources]
         if not isinstance(source, str):
             raise FlowtexError(f"{where}: a source is the name of a node or input, not {source!r}")
-        for name in (source, source.rpartition(".")[0]):
+        for name in (source, source.rpartition(".")[0], source.partition(".")[0]):
             if name in known or name in (LABELS, TRAINING_LABELS.name):
                 return name
-        name = source.partition(".")[0]
         raise FlowtexError(f"{where}: no node or input '{name}'. {suggest(name, known)}")
 
     def resolve(self, source: Any, where: str) -> Ref:
@@ -144,6 +143,11 @@ def _wired(entry: Table, first_port: str) -> Table:
 def _used(entry: Table, scope: _Scope, state: _State) -> Node | Document:
     name, where, here = entry["use"], entry.at("use"), scope.document.path
     is_file = name.lower().endswith(document.SUFFIXES)
+    # A plugin that takes a standard node's name must not break what was written for that node.
+    if (not here or document.shipped_folder() in here.parents) and (
+        node := registry.standard(name)
+    ):
+        return node
     if here and (is_file or name not in registry.available()):
         if path := document.locate(name, here.parent):
             if path.resolve() in (*scope.parents, here.resolve()):
@@ -212,7 +216,7 @@ def _add_node(name: str, entry: Table, node: Node, scope: _Scope, state: _State)
     for key, parameter in node.parameters.items():
         if key not in settings and parameter.default is REQUIRED:
             raise FlowtexError(f"{where}: {full} ({node.name}) needs `with: {{{key}: ...}}`")
-        setting = settings.get(key) or Setting(to_jsonable_python(parameter.default), where)
+        setting = settings.get(key) or default_of(parameter, where)
         value = substitute(setting, state.values)
         params[key], written[key] = (
             validated(parameter, value, f"{full} ({node.name})"),

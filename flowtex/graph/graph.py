@@ -1,11 +1,12 @@
 """A checked graph, flat: sub-graphs are written out and loops unrolled."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from flowtex.contract.node import Node, follow
-from flowtex.errors import FlowtexError, suggest
+from flowtex.errors import FlowtexError, NodeError, suggest
 from flowtex.graph.document import FORMAT, LABELS
 from flowtex.graph.params import PerScale, TimesScale
 
@@ -44,13 +45,24 @@ class Use:
     def live_inputs(self) -> dict[str, Ref]:
         """The inputs that its parameters have not switched off."""
         varying = any(isinstance(value, PerScale | TimesScale) for value in self.params.values())
-        try:
+        with self.blamed("its parameters"):
             unused: Iterable[str] = () if varying else follow(self.node.unused, self.params)
-        except FlowtexError as error:
-            raise self.mistake(str(error)) from None
         for port in set(unused) - {*self.inputs, *self.node.ports}:
             raise self.mistake(f"it has no input '{port}'. {suggest(port, self.inputs)}")
         return {port: ref for port, ref in self.inputs.items() if port not in unused}
+
+    @contextmanager
+    def blamed(self, place: str) -> Iterator[None]:
+        """Put the node's name, its line in the graph and the `place` to whatever goes wrong."""
+        try:
+            yield
+        except FlowtexError as error:
+            raise self.mistake(str(error)) from None
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+            if "read-only" in cause or "readonly" in cause:
+                cause += ". A node must not change its input: work on a copy."
+            raise NodeError(str(self.mistake(f"failed on {place}: {cause}"))) from error
 
     def mistake(self, cause: str) -> FlowtexError:
         return FlowtexError(f"{self.where}: {self.name} ({self.node.name}): {cause}")

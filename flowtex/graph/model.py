@@ -45,12 +45,21 @@ class Expects:
 
 
 @dataclass(frozen=True)
+class Behaviour:
+    """A plugin's node as it was in training: its fingerprint, and moments of a test result."""
+
+    source: str
+    moments: tuple[float, ...]
+
+
+@dataclass(frozen=True)
 class Model:
     graph: Graph
     learned: Mapping[Slot, xr.Dataset] = field(default_factory=dict)
     legend: Legend = field(default_factory=dict)
     expects: Mapping[str, Expects] = field(default_factory=dict)
     """By input. Empty until trained."""
+    behaviours: Mapping[str, Behaviour] = field(default_factory=dict)
 
     def gives_classes(self, output: str) -> bool:
         """Whether an output's ids can be the trained classes, as opposed to clusters."""
@@ -72,6 +81,7 @@ def to_bytes(model: Model) -> bytes:
         "plugins": dict(sorted((node.name, _home(node)) for node in nodes)),
         "classes": {str(number): asdict(each) for number, each in sorted(model.legend.items())},
         "expects": {name: asdict(each) for name, each in model.expects.items()},
+        "behaviours": {name: asdict(each) for name, each in model.behaviours.items()},
         "slots": list(model.learned),
     }
     return archive.pack(header, list(model.learned.values()), compress=True)
@@ -82,6 +92,13 @@ def _home(node: Node) -> str:
     if node.installed:
         return f"the package {node.function.__module__.partition('.')[0]}"
     return f"the plugin {Path(node.function.__code__.co_filename).name}"
+
+
+def _have(name: str, home: str) -> bool:
+    """A standard node cannot stand in for the plugin's node of the same name."""
+    if node := registry.standard(name):
+        return _home(node) == home
+    return name in registry.available()
 
 
 def read(path: Path, settings: Mapping[str, Any]) -> Model:
@@ -96,10 +113,9 @@ def read(path: Path, settings: Mapping[str, Any]) -> Model:
         learned = dict(zip((Slot(*s) for s in header["slots"]), archive.unpack(path), strict=True))
         legend = TypeAdapter(dict[int, Class]).validate_python(header["classes"])
         expects = TypeAdapter(dict[str, Expects]).validate_python(header["expects"])
+        behaviours = TypeAdapter(dict[str, Behaviour]).validate_python(header["behaviours"])
         flat = document.checked(header["graph"], str(path), flat=True)
-        missing = {
-            n: home for n, home in header["plugins"].items() if n not in registry.available()
-        }
+        missing = {name: home for name, home in header["plugins"].items() if not _have(name, home)}
     except OSError as error:
         raise FlowtexError(f"{path}: {error.strerror}") from None
     except (*archive.DAMAGE, AttributeError) as error:
@@ -112,7 +128,7 @@ def read(path: Path, settings: Mapping[str, Any]) -> Model:
     graph = flatten(flat, settings)
     if settings:
         _refuse_stale(flatten(flat, {}), graph, path)
-    return Model(graph, learned, legend, expects)
+    return Model(graph, learned, legend, expects, behaviours)
 
 
 def _refuse_stale(trained: Graph, changed: Graph, path: Path) -> None:

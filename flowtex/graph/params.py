@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import PydanticUserError, ValidationError
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from flowtex.contract.ports import SCALES
 from flowtex.contract.signature import Parameter
@@ -12,6 +13,7 @@ from flowtex.errors import FlowtexError, suggest
 from flowtex.graph.syntax import MAX_ITEMS
 
 MAX_SCALES = 32
+_NOT_DATA = "is of a type that a graph cannot hold. Use numbers, text, lists or mappings."
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,13 @@ class PerScale:
 @dataclass(frozen=True)
 class TimesScale:
     factor: float
+
+
+def default_of(parameter: Parameter, where: str) -> Setting:
+    try:
+        return Setting(to_jsonable_python(parameter.default), where)
+    except PydanticSerializationError:
+        raise FlowtexError(f"{where}: {parameter.name} {_NOT_DATA}") from None
 
 
 def substitute(setting: Setting, scope: Mapping[str, Setting]) -> Setting:
@@ -84,8 +93,14 @@ def checked(parameter: Parameter, value: Any, where: str) -> Any:
     """One value, converted to the parameter's type."""
     try:
         result = parameter.adapter.validate_python(value)
+    except PydanticUserError:
+        raise FlowtexError(f"{where}: {parameter.name} {_NOT_DATA}") from None
     except ValidationError as error:
-        cause = error.errors()[0]["msg"].replace("Input should", "it should")
+        cause = (
+            error.errors()[0]["msg"]
+            .replace("Input should", "it should")
+            .replace("Value error,", "it")
+        )
         if (form := _form(value)) and "scale" in form:
             cause += ". " + suggest(form, ["per_scale", "times_scale"])
     else:

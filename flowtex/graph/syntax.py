@@ -33,10 +33,12 @@ class Table(dict[str, Any]):
             raise FlowtexError(f"{self.at(key)}: '{key}' must be a mapping, not {value!r}")
         return value if isinstance(value, Table) else Table(value or {}, self.at(key))
 
-    def allow(self, *keys: str) -> None:
+    def allow(self, *keys: str, otherwise: str = "") -> None:
         for key in self:
             if key not in keys:
-                raise FlowtexError(f"{self.at(key)}: unknown key '{key}'. {suggest(key, keys)}")
+                raise FlowtexError(
+                    f"{self.at(key)}: unknown key '{key}'. {suggest(key, keys, otherwise)}"
+                )
 
 
 def parse(text: bytes | str, name: str) -> Any:

@@ -1,7 +1,6 @@
 """Calling a node's function, and holding what it returns to the contract."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import xarray as xr
 from flowtex.contract.arrays import rewrap
 from flowtex.contract.ports import Dims
 from flowtex.contract.window import Window
-from flowtex.errors import FlowtexError, NodeError
+from flowtex.errors import FlowtexError
 from flowtex.graph.archive import as_stored
 from flowtex.graph.graph import Ref
 from flowtex.plan.steps import Step
@@ -18,26 +17,10 @@ from flowtex.plan.steps import Step
 Values = Mapping[Ref, xr.Dataset]
 
 
-@contextmanager
-def blamed(step: Step, place: object) -> Iterator[None]:
-    """Put the node's name, its line in the graph and the `place` to whatever goes wrong."""
-    assert step.use
-    try:
-        yield
-    except FlowtexError as error:
-        raise step.use.mistake(str(error)) from None
-    except Exception as error:
-        cause = f"{type(error).__name__}: {error}"
-        if "read-only" in cause or "readonly" in cause:
-            cause += ". A node must not change its input: work on a copy."
-        scale = "" if step.scale is None else f" at scale {step.scale}"
-        raise NodeError(str(step.use.mistake(f"failed{scale} on {place}: {cause}"))) from error
-
-
 def call(
     step: Step, rasters: Mapping[str, xr.DataArray], values: Values, window: Window | None = None
 ) -> dict[Ref, Any]:
-    """The function's results by output. Run this inside `blamed`."""
+    """The function's results by output. Run this inside `step.blamed`."""
     assert step.node
     signature = step.node.signature
     arguments: dict[str, Any] = {port: values[ref] for port, ref in step.values.items()}
@@ -49,7 +32,10 @@ def call(
     result = step.node.function(**arguments, **step.params)
     results = result if isinstance(result, tuple) else (result,)
     if len(results) != len(step.outputs):
-        raise FlowtexError(f"it returned {len(results)} results but declares {len(step.outputs)}")
+        raise FlowtexError(
+            f"it returned {len(results)} results but declares {len(step.outputs)}. "
+            "Several outputs take a NamedTuple as the return type."
+        )
     return {
         ref: _checked_raster(each, port.dims) if port.dims else _checked_value(each)
         for ref, port, each in zip(step.outputs, signature.outputs.values(), results, strict=True)

@@ -13,7 +13,7 @@ from flowtex.contract.window import Box, Window, mirrored
 from flowtex.errors import FlowtexError
 from flowtex.graph.graph import Ref
 from flowtex.plan import resample
-from flowtex.plan.calls import Values, blamed, call, finished
+from flowtex.plan.calls import Values, call, finished
 from flowtex.plan.steps import VALID, Program, Shape, Step, asked_of, block_side, extent
 
 Rasters = dict[Ref, xr.DataArray]
@@ -74,7 +74,7 @@ def run_step(
             return {Ref(step.name): _resampled(step, rasters["in"], read, box)}
         if not step.node:
             return {Ref(step.name): _rearranged(step, rasters)}
-        with blamed(step, place):
+        with step.blamed(place):
             results = call(step, rasters, values, Window(read, step.grid, whole))
             return {ref: _trimmed(step, raster, box) for ref, raster in results.items()}
 
@@ -139,14 +139,14 @@ def on_table(step: Step, table: Rasters, values: Values) -> Rasters:
         return {Ref(step.name): rasters["in"]}
     if not step.node:
         return {Ref(step.name): _rearranged(step, rasters)}
-    with blamed(step, "the sampled pixels"):
+    with step.blamed("the sampled pixels"):
         return call(step, rasters, values)
 
 
 def value_of(step: Step, table: Rasters, values: Values) -> dict[Ref, xr.Dataset]:
     """Run a learner on its sampled cells, or a step from values to values."""
     samples = {port: as_samples(table[ref]) for port, ref in step.inputs.items()}
-    with blamed(step, "the sampled pixels" if samples else "its values"):
+    with step.blamed("the sampled pixels" if samples else "its values"):
         return {ref: finished(value) for ref, value in call(step, samples, values).items()}
 
 
@@ -163,5 +163,5 @@ def partial_of(step: Step, block: Rasters, window: Window, values: Values) -> xr
         rasters[name] = (
             as_samples(block[ref], None if valid.all() else valid) if flat else block[ref]
         )
-    with blamed(step, f"the block at {window.box.refined(window.step)}"):
+    with step.blamed(f"the block at {window.box.refined(window.step)}"):
         return call(step, rasters, values, window)[Ref(step.name)]

@@ -152,15 +152,13 @@ class Lowering:
         values = {port: edge.refs[0] for port, edge in given.items() if port not in rasters}
         if bool(rasters) == (node.kind == "value"):
             raise use.mistake(
-                "it must take an image"
+                "it has no image to work on: is every input switched off?"
                 if not rasters
                 else "it turns an image into a value, so it must be a @reduce or a @learner"
             )
         finest = min((specs[r].step for edge in rasters.values() for r in edge.refs), default=1)
-        try:
+        with use.blamed("its parameters"):
             grid, factor, halo, params = _geometry(node, params, finest)
-        except FlowtexError as error:
-            raise use.mistake(str(error)) from None
         masks = [name for name, port in node.signature.ports.items() if port.validity]
         masks += [VALID.name] * (node.kind == "reduce")
         inputs = {port: self._whole(edge, grid) for port, edge in rasters.items()}

@@ -6,9 +6,9 @@ import numpy as np
 import xarray as xr
 
 from flowtex.contract.arrays import rewrap
-from flowtex.contract.window import Box, Window
+from flowtex.contract.window import Box, Window, cells
 from flowtex.graph.graph import TRAINING_LABELS, Ref
-from flowtex.plan.calls import Values, blamed, finished
+from flowtex.plan.calls import Values, finished
 from flowtex.plan.execute import Held, partial_of, run_step, value_of
 from flowtex.plan.steps import VALID, Shape, Spec, Step, extent
 
@@ -43,7 +43,7 @@ class Probe:
         whole = extent(self.shape, step.step)
         if step.makes_value:
             if step.outputs[0] not in self.values:
-                self.values |= self._value(step)
+                self.values |= self.value(step)
             return
         if step.op == "input":
             made = {Ref(step.name): Held(self._input(step), whole)}
@@ -60,15 +60,16 @@ class Probe:
             return xr.DataArray(halves, dims=("y", "x"))
         return self._images[step.name]
 
-    def _value(self, step: Step) -> Values:
+    def value(self, step: Step, blocks: int = 1) -> Values:
+        """What a step makes of the probe's pixels, which a reduce gets in `blocks` each way."""
         if step.op == "reduce":
             assert step.node
-            whole = extent(self.shape, step.grid)
-            block = {ref: self.held[ref].crop(whole) for ref in step.inputs.values()}
-            partial = partial_of(step, block, Window(whole, step.grid, whole), self.values)
-            assert partial is not None
-            with blamed(step, "a small dummy image"):
-                return {Ref(step.name): finished(step.node.combined(iter([partial]), step.params))}
+            whole, partials = extent(self.shape, step.grid), []
+            for box in whole.tiles(cells(max(whole.shape), blocks)):
+                block = {ref: self.held[ref].crop(box) for ref in step.inputs.values()}
+                partials.append(partial_of(step, block, Window(box, step.grid, whole), self.values))
+            with step.blamed("a small dummy image"):
+                return {Ref(step.name): finished(step.node.combined(iter(partials), step.params))}  # type: ignore[arg-type]
         rows, columns = np.indices(self.shape).reshape(2, 1, -1)
         table = {}
         for ref in step.inputs.values():

@@ -8,11 +8,12 @@ import numpy as np
 import xarray as xr
 
 from flowtex.contract.arrays import rewrap
+from flowtex.contract.node import add
 from flowtex.contract.window import Box, cells
 from flowtex.graph.graph import Ref
 from flowtex.plan.calls import Values
 from flowtex.plan.execute import Held, run_step
-from flowtex.plan.probe import Probe
+from flowtex.plan.probe import Channels, Probe, dummies
 from flowtex.plan.steps import Step, extent
 
 TOLERANCE = 1e-4
@@ -20,15 +21,42 @@ LABEL_TOLERANCE = 1e-3
 """A share of cells. Ties that rounding breaks differently are rarer; a seam is far commoner."""
 SEARCH = 128
 """How many more cells of halo are tried."""
+_SIDE = 64
+_RANDOM = "it gives another result each time. Take randomness from a `seed` parameter."
 
 
 def check_steps(probe: Probe, steps: Iterable[Step], suspects: set[str]) -> None:
     """Run `steps` on the probe, and raise for the first of the `suspects` that is at fault."""
     for step in steps:
-        if step.name in suspects and step.op == "map" and (fault := _fault(step, probe)):
-            assert step.use
+        judge = _value_fault if step.makes_value else _fault
+        if step.name in suspects and step.use and (fault := judge(step, probe)):
             raise step.use.mistake(fault)
         probe.run(step)
+
+
+def trial_images(channels: Channels, brightest: float) -> dict[str, xr.DataArray]:
+    """Noise in bright and dark patches, so that any threshold passes much here and little there."""
+    wave = np.sin(np.linspace(0, 5 * np.pi, _SIDE, dtype=np.float32))
+    patches = (1.1 + np.outer(wave, wave)) * np.float32(brightest / 1.5)
+    return {name: noise * patches for name, noise in dummies(channels, _SIDE).items()}
+
+
+def _value_fault(step: Step, probe: Probe) -> str | None:
+    assert step.node
+    first, again = probe.value(step), probe.value(step)
+    if not all(again[ref].equals(value) for ref, value in first.items()):
+        return _RANDOM
+    if step.op == "reduce" and step.node.combine is add:
+        (whole,), (parts,) = first.values(), probe.value(step, blocks=2).values()
+        whole, parts = xr.align(whole, parts, join="outer", fill_value=0)
+        if not all(
+            same(parts[n].data.astype(float), whole[n].data.astype(float), 0.01) for n in whole
+        ):
+            return (
+                "its partials are added up, but their sum is not what one block gives. Return sums "
+                "and counts, not a mean or a maximum, or join them with @reduce(combine=...)."
+            )
+    return None
 
 
 def _fault(step: Step, probe: Probe) -> str | None:
@@ -37,7 +65,7 @@ def _fault(step: Step, probe: Probe) -> str | None:
     if trial.changes_inputs():
         return "it changes its input, which other nodes read too. Work on a copy."
     if not trial.repeats():
-        return "it gives another result each time. Take randomness from a `seed` parameter."
+        return _RANDOM
     if trial.agrees(step.halo, TOLERANCE):
         return None
     assert step.node

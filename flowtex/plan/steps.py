@@ -1,6 +1,7 @@
 """Steps: what a graph's nodes become once scales are unrolled and grids made explicit."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -74,6 +75,10 @@ class Step:
             placed = self.node.signature.window or self.blockwise or self.node.refine
             return not placed and self.halo == 0 and self.step == self.grid
         return self.op in ("gather", "pick") or (self.op == "resample" and self.step < self.grid)
+
+    def blamed(self, place: str) -> AbstractContextManager[None]:
+        assert self.use
+        return self.use.blamed(place if self.scale is None else f"{place}, at scale {self.scale}")
 
     def computes(self, wanted: Box, shape: Shape) -> Box:
         """The cells that it makes when `wanted` are asked for. They may overhang the image."""

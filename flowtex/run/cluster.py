@@ -1,6 +1,7 @@
 """Running tasks on `dask.distributed` workers that share the cache folder."""
 
 import logging
+import multiprocessing
 import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -161,16 +162,7 @@ def connected(scheduler: Any, budget: Budget) -> Iterator[distributed.Client]:
     """A client for `processes` or an address. One that is passed in is left open."""
     with ExitStack() as stack:
         if scheduler == "processes":
-            scheduler = stack.enter_context(
-                distributed.LocalCluster(
-                    n_workers=budget.processes,
-                    threads_per_worker=1,
-                    memory_limit=0,
-                    host="127.0.0.1",
-                    dashboard_address=None,
-                    silence_logs=logging.CRITICAL,
-                )
-            )
+            scheduler = stack.enter_context(_local_cluster(budget.processes))
         if not isinstance(scheduler, distributed.Client):
             try:
                 client = distributed.Client(
@@ -180,3 +172,23 @@ def connected(scheduler: Any, budget: Budget) -> Iterator[distributed.Client]:
                 raise FlowtexError(f"no Dask scheduler answers at {scheduler}: {error}") from None
             scheduler = stack.enter_context(client)
         yield scheduler
+
+
+def _local_cluster(processes: int) -> distributed.LocalCluster:
+    # A new process imports the program that started it, so an unguarded script arrives here again.
+    if getattr(multiprocessing.current_process(), "_inheriting", False):
+        sys.exit(1)
+    try:
+        return distributed.LocalCluster(
+            n_workers=processes,
+            threads_per_worker=1,
+            memory_limit=0,
+            host="127.0.0.1",
+            dashboard_address=None,
+            silence_logs=logging.CRITICAL,
+        )
+    except RuntimeError as error:
+        raise FlowtexError(
+            f"worker processes did not start ({error}). In a script, call flowtex under "
+            '`if __name__ == "__main__":`.'
+        ) from None

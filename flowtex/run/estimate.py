@@ -152,6 +152,7 @@ def check_memory(found: list[Pass], budget: Budget, image: str) -> None:
         worst = max(
             (each for each in found if each.cached < each.tasks), key=lambda e: e.peak, default=None
         )
+        worst = worst if budget.base < budget.memory else None
         cause = f" for {worst.title}" if worst else ""
         way_out = f"{worst.way_out}, or raise" if worst and worst.way_out else "Raise"
         raise FlowtexError(

@@ -8,7 +8,7 @@ import xarray as xr
 from flowtex.contract.window import Box, Window
 from flowtex.errors import FlowtexError
 from flowtex.graph.graph import Ref
-from flowtex.plan.calls import Values, blamed, finished
+from flowtex.plan.calls import Values, finished
 from flowtex.plan.execute import Seconds, on_table, partial_of, value_of
 from flowtex.plan.passes import Fitting, Wave
 from flowtex.plan.steps import Program, Step, block_side, extent
@@ -68,7 +68,7 @@ def combined(step: Step, partials: Iterator[xr.Dataset | None], image: str) -> x
             raise
 
     try:
-        with blamed(step, "the blocks' partial results"):
+        with step.blamed("the blocks' partial results"):
             return finished(step.node.combined(present(), step.params))
     finally:
         if failures:

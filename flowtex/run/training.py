@@ -13,7 +13,6 @@ from flowtex.graph.graph import Ref, Use
 from flowtex.graph.model import Slot
 from flowtex.io.image import Legend, ReadOptions
 from flowtex.io.sources import open_image
-from flowtex.plan.calls import blamed
 from flowtex.plan.execute import Seconds
 from flowtex.plan.passes import Wave, needs
 from flowtex.plan.steps import Program, Step, extent
@@ -90,6 +89,11 @@ def _check_classes(pixels: Mapping[int, int], legend: Legend, jobs: Sequence[Job
         raise FlowtexError(
             f"{files}: only one class, {name}, is labelled, and training needs two or more. "
             "0 means unlabelled, so give the background an id of its own."
+        )
+    if legend and not legend.keys() & pixels.keys():
+        raise FlowtexError(
+            f"{files}: the ids are {list(pixels)[:8]}, but the class names are for "
+            f"{list(legend)[:8]}. In a class list, line n names id n."
         )
     if len(pixels) > MAX_CLASSES:
         raise FlowtexError(
@@ -172,7 +176,7 @@ def _augmented(jobs: Sequence[Job], regions: list[Region], held: Held) -> Iterat
 
 
 def _examples_from(use: Use, examples: list[Example]) -> Iterator[Example]:
-    with blamed(Step(use.name, "value", use=use), "the training examples"):
+    with use.blamed("the training examples"):
         yield from use.node.function(examples, **use.params)
 
 

@@ -44,6 +44,37 @@ def test_editing_a_plugin_or_its_helper_recomputes(graph, noise):
         assert gain(path, noise, "mine.py") == factor
 
 
+@pytest.mark.parametrize(
+    ("file", "importing"),
+    [
+        ("no_init/inner.py", "from no_init import inner as helper"),
+        ("by_name.py", "import importlib; helper = importlib.import_module('by_' + 'name')"),
+        (
+            "lib/deep.py",
+            "import sys; sys.path.insert(0, __file__[:-7] + 'lib'); import deep as helper",
+        ),
+    ],
+)
+def test_a_helper_is_watched_however_it_is_imported(graph, noise, file, importing):
+    path = graph("a: {use: mine, in: image}")
+    plugin("return image * helper.GAIN", decorator=f"{importing}\n@node")
+    Path(file).parent.mkdir(exist_ok=True)
+    for factor in (2, 3):
+        Path(file).write_text(f"GAIN = {factor}")
+        assert gain(path, noise, "mine.py") == factor
+
+
+def test_a_setting_changed_in_an_imported_module_recomputes(graph, noise, monkeypatch):
+    Path("my_settings.py").write_text("GAIN = 2")
+    monkeypatch.syspath_prepend(Path.cwd())
+    path, cell = graph("a: {use: cell, in: image}"), {"__name__": "notebook"}
+    body = "def cell(image: Planes) -> Planes: return image * my_settings.GAIN"
+    exec(f"{HEAD}import my_settings\n@node\n{body}", cell)
+    assert gain(path, noise) == 2
+    cell["my_settings"].GAIN = 3
+    assert gain(path, noise) == 3
+
+
 def test_a_notebook_node_follows_its_code_and_what_it_refers_to(graph, noise):
     path, cell = graph("a: {use: cell, in: image}"), {"__name__": "notebook"}
     source = HEAD + "@node\ndef cell(image: Planes) -> Planes: return scaled(image) * %d"
@@ -82,6 +113,42 @@ def test_a_clash_or_a_broken_plugin_is_reported_and_breaks_nothing_else(graph, n
         flowtex.load(graph("a: {use: toy_max, in: image}"))
     with pytest.raises(flowtex.FlowtexError, match=r"It may be in the plugin .*b\.py"):
         flowtex.load(graph("a: {use: mine, in: image}"))
+
+
+def test_a_model_refuses_a_plugin_that_now_computes_something_else(graph, mosaic):
+    path = graph("""
+        grey: {use: toy_grey, in: image}
+        feature: {use: mine, in: grey}
+        classes: {use: toy_nearest, in: {image: feature, labels: labels}}
+    """)
+    flowtex.load(path, plugins=[plugin("return image * 2")]).train([mosaic]).save("model.ftx")
+    flowtex.load("model.ftx", plugins=[plugin("return image + image  # Faster.")])
+    with pytest.raises(flowtex.FlowtexError, match="'mine' no longer computes"):
+        flowtex.load("model.ftx", plugins=[plugin("return image * 3")])
+
+
+def test_a_plugin_cannot_displace_a_standard_node(graph):
+    flowtex.load_plugin(plugin("return image", "gaussian"))
+    assert all(use.node.standard for use in flowtex.load("som").graph.uses.values())
+    with pytest.raises(flowtex.FlowtexError, match="two nodes are named 'gaussian'"):
+        flowtex.load(graph("a: {use: gaussian, in: image}"))
+
+
+@pytest.mark.parametrize(
+    ("source", "code", "words"),
+    [
+        ("raise SystemExit", 2, "failed to import"),
+        ("@node(halo='r')\ndef mine(image: Planes, *, r=1) -> Planes: ...", 2, "halo=lambda r: r"),
+        ("@node(halo=lambda: 1 / 0)\ndef mine(image: Planes) -> Planes: ...", 1, "its parameters"),
+        ("@node\ndef mine(image: Planes, *, k=object()) -> Planes: ...", 2, "cannot hold"),
+        ("@node\ndef mine(image: Planes, *, k: slice = 1) -> Planes: ...", 2, "cannot hold"),
+    ],
+)
+def test_a_slip_in_a_plugin_is_explained(graph, cli, source, code, words):
+    Path("mine.py").write_text(HEAD + source)
+    found, said = cli("check", graph("a: {use: mine, in: image}"), "--plugin", "mine.py")
+    assert found == code
+    assert words in said
 
 
 def test_a_node_is_an_ordinary_function(noise):
@@ -128,6 +195,28 @@ def forced(image):
 def test_check_node_names_the_fault(made, words):
     with pytest.raises(AssertionError, match=words):
         check_node(made)
+
+
+def test_check_node_names_the_fault_of_a_reduce_or_learner():
+    @flowtex.reduce
+    def _peak(image: flowtex.Samples) -> flowtex.Value:
+        return image.max("sample").to_dataset(name="peak")
+
+    @flowtex.learner
+    def _any(image: flowtex.Samples) -> flowtex.Value:
+        return (image.mean() * np.random.default_rng().random()).to_dataset(name="any")
+
+    with pytest.raises(AssertionError, match="partials are added up"):
+        check_node(_peak)
+    with pytest.raises(AssertionError, match="`seed`"):
+        check_node(_any)
+
+
+@pytest.mark.parametrize(("dtype", "level"), [("u1", 128), ("u2", 3000), ("f4", 100)])
+def test_the_first_run_catches_a_fault_behind_a_raw_threshold(graph, noise, dtype, level):
+    file = plugin(f"return (image > {level}).rolling(x=5, center=True, min_periods=1).max()")
+    with pytest.raises(flowtex.FlowtexError, match="tiles disagree"):
+        flowtex.load(graph("a: {use: mine, in: image}"), plugins=[file]).run(noise.astype(dtype))
 
 
 def test_check_node_passes_sound_nodes(noise):

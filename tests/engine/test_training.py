@@ -181,6 +181,7 @@ def test_mistakes_in_training_are_named(nearest, pair, model, graph):
         (lambda: flowtex.load(nearest).train([(image, labels * 0 + 4)]), "only one class, 4"),
         (lambda: flowtex.load(nearest).train([(image, labels * 0)]), "no valid pixel has a label"),
         (lambda: flowtex.load(nearest).train([pair, (rgb, labels)]), "same channels and type"),
+        (lambda: flowtex.load(nearest).train([pair], classes="a,b"), "line n names id n"),
         (lambda: flowtex.load("som").train([pair]), "nothing to train"),
     ]:
         with pytest.raises(flowtex.FlowtexError, match=words):

@@ -1,0 +1,54 @@
+"""Noticing that a plugin no longer computes what a model was trained on.
+
+A model keeps a few moments of what each such node made of a test image. An edit to the plugin that
+leaves them alone, such as a comment or another node, leaves the model usable.
+"""
+
+from collections import defaultdict
+
+import numpy as np
+
+from flowtex.errors import FlowtexError
+from flowtex.graph.graph import Ref
+from flowtex.graph.model import Behaviour, Model
+from flowtex.plan.passes import needs
+from flowtex.plan.plan import make_plan
+from flowtex.plan.probe import Probe
+from flowtex.plan.seams import trial_images
+
+
+def behaviours(model: Model) -> dict[str, Behaviour]:
+    """Of each node that is not flowtex's own and has a part in what is learned."""
+    graph = model.graph
+    uses = graph.needed_for(Ref(use.name) for use in graph.trainable)
+    if not (sources := {use.name: use.node.fingerprint for use in uses if not use.node.standard}):
+        return {}
+    channels = {name: each.channels for name, each in model.expects.items()}
+    steps = make_plan(Model(graph), channels, graph.outputs).steps
+    needed = needs(steps, (Ref(name) for name, step in steps.items() if step.fit == "training"))
+    probe = Probe(trial_images(channels, model.expects[graph.inputs[0]].range[1]), {})
+    moments = defaultdict(list)
+    for step in (step for name, step in steps.items() if name in needed):
+        probe.run(step)
+        for ref in step.outputs if step.slot.node in sources else ():
+            arrays = probe.values[ref].values() if step.makes_value else [probe.held[ref].raster]
+            for data in (
+                np.nan_to_num(a.data.astype(float)) for a in arrays if a.dtype.kind in "buif"
+            ):
+                moments[step.slot.node] += [data.mean(), data.std()] if data.size else []
+    return {name: Behaviour(sources[name], tuple(found)) for name, found in moments.items()}
+
+
+def refuse_drift(model: Model) -> None:
+    uses = model.graph.uses
+    if all(uses[name].node.fingerprint == was.source for name, was in model.behaviours.items()):
+        return
+    now = behaviours(model)
+    for name, was in model.behaviours.items():
+        found, expected = np.array(now[name].moments if name in now else []), np.array(was.moments)
+        slack = 1e-3 * np.abs(expected).max(initial=0)
+        if found.shape != expected.shape or not np.allclose(found, expected, rtol=0, atol=slack):
+            raise FlowtexError(
+                f"{model.graph.name}: the node '{uses[name].node.name}' no longer computes what it "
+                "did when this model was trained. Train again, or use the plugin as it was."
+            )
