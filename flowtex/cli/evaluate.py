@@ -2,6 +2,7 @@
 
 import json
 import math
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -38,14 +39,11 @@ def evaluate(
     from flowtex.io.labels import open_labels
     from flowtex.scores import confusion
 
-    reading = Options.of(plane=plane, axes=axes).reading
-    (ours,), known = open_labels([(predicted, None)], reading=reading)
+    opened = partial(open_labels, reading=Options.of(plane=plane, axes=axes).reading, any_ids=True)
+    (ours,), known = opened([(predicted, None)])
     # A cluster's number or colour says nothing of which class it is.
-    (theirs,), legend = open_labels(
-        [(truth, ours.info)],
-        class_field=class_field,
-        legend=None if match else known,
-        reading=reading,
+    (theirs,), legend = opened(
+        [(truth, ours.info)], class_field=class_field, legend=None if match else known
     )
     table = confusion(ours, theirs)
     if not table.total:

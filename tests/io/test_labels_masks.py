@@ -1,3 +1,4 @@
+import json
 import pickle
 import tracemalloc
 from dataclasses import replace
@@ -256,3 +257,20 @@ def test_a_stack_of_labels_is_never_read_at_a_guess(tmp_path, plane):
 def test_labels_whose_axis_names_mean_nothing_are_no_stack():
     (source,), _ = open_labels([(xr.DataArray(IDS), None)])
     assert_array_equal(source.read(source.info.box).pixels[0], IDS)
+
+
+def test_ids_that_a_model_could_not_hold_are_refused():
+    large = IDS * np.uint32(70_000)
+    with pytest.raises(FlowtexError, match="reach 210,000"):
+        open_labels([(large, None)])
+    (source,), _ = open_labels([(large, None)], any_ids=True)
+    assert_array_equal(source.read(source.info.box).pixels[0], large)
+
+
+def test_a_named_shape_does_not_take_the_id_of_a_grey_saved_as_rgb(tmp_path):
+    point = {"type": "Point", "coordinates": [3, 3]}
+    shapes = tmp_path / "a.geojson"
+    shapes.write_text(json.dumps({"geometry": point, "properties": {"class": "well"}}))
+    image = open_image(IDS).info
+    _, legend = open_labels([(np.dstack([IDS] * 3), image), (shapes, image)])
+    assert legend == {4: Class("well")}

@@ -26,11 +26,13 @@ def open_labels(
     names: Mapping[int, str] | None = None,
     legend: Legend | None = None,
     reading: ReadOptions = WHOLE_IMAGE,
+    any_ids: bool = False,
 ) -> tuple[list[Source], Legend]:
     """Each `(labels, image)` as `(1, y, x)` ids on that image's grid, 0 being unlabelled.
 
     `names` is a class list, and `legend` fixes the ids of colours and names that are known already.
     `reading` is how the images were opened, and picks the same plane of a stack of labels.
+    Ids past those that a model can hold are refused, unless `any_ids`.
     Masks are read through once, to find their classes and to refuse blurred ones.
     """
     numbering = Numbering(names or {}, legend or {})
@@ -40,19 +42,18 @@ def open_labels(
     drawings = {n: _drawing(*item, class_field) for n, item in enumerate(items) if n not in masks}
 
     _check_palettes(list(masks.values()))
+    colours = {colour for mask in masks.values() for colour in mask.colours}
+    numbering.used.update(numbering.of_greys(colours).values())
     for mask in masks.values():
+        if not any_ids:
+            mask.check_ids()
         if not mask.colours:
             numbering.used.update(mask.found.tolist())
         for label, described in mask.legend.items():
             numbering.describe(label, described)
     sources = _polygons(items, drawings, class_field, numbering) if drawings else {}
 
-    colours = {colour for mask in masks.values() for colour in mask.colours}
-    known = {each.colour for each in numbering.classes.values()}
-    if all(min(colour) == max(colour) for colour in colours) and not colours & known:
-        ids = {colour: colour[0] for colour in colours}  # A grey mask that was saved as RGB.
-    else:
-        ids = numbering.of_colours(colours)
+    ids = numbering.of_greys(colours) or numbering.of_colours(colours)
     for n, mask in masks.items():
         sources[n] = mask.numbered([ids[colour] for colour in mask.colours])
     return [sources[n] for n in range(len(items))], numbering.legend

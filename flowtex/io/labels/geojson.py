@@ -11,6 +11,7 @@ import shapely
 
 from flowtex.errors import FlowtexError, suggest
 from flowtex.io.image import Colour, ImageInfo
+from flowtex.io.labels.numbering import LARGEST_CLASS
 from flowtex.io.labels.placing import in_pixels
 from flowtex.io.sources.location import Location
 
@@ -126,10 +127,11 @@ def _class(where: str, value: Any) -> int | str | None:
         value = int(value)
     if value is None:
         return None
-    if not isinstance(value, int | float) or not 1 <= value < 2**16 or value != int(value):
+    if not isinstance(value, int | float) or not 1 <= value <= LARGEST_CLASS or value != int(value):
         raise FlowtexError(
             f"{where} has the class {value!r}. A class is a name, or a whole number from 1 to "
-            "65,535, since 0 means unlabelled. Renumber it, or pick another --class-field."
+            f"{LARGEST_CLASS:,}, since 0 means unlabelled. Renumber it, or pick another "
+            "--class-field."
         )
     return int(value)
 

@@ -10,6 +10,7 @@ from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io.image import Class, Colour, ImageInfo, Legend, Patch, Placement, ReadOptions, Source
 from flowtex.io.labels.census import MEND, census, codes
+from flowtex.io.labels.numbering import LARGEST_CLASS
 from flowtex.io.sources import open_source
 from flowtex.io.sources.axes import Following
 from flowtex.io.sources.resampled import Nearest
@@ -43,6 +44,15 @@ class Mask:
                     name = legend[label].name if label in legend else str(label)
                     legend[label] = Class(name, tuple(table[label, :3].tolist()))
         return legend
+
+    def check_ids(self) -> None:
+        info = self.source.info
+        largest = np.iinfo(info.dtype).max if _is_result(self.source) else self.found.max(initial=0)
+        if not self.colours and largest > LARGEST_CLASS:
+            raise FlowtexError(
+                f"{info.name}: its ids reach {largest:,}, and a class's is at most "
+                f"{LARGEST_CLASS:,}. Number the classes from 1, not each object."
+            )
 
     def numbered(self, ids: list[int]) -> Source:
         """The ids on the image's grid. `ids` has one for each of `colours`."""

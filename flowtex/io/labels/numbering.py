@@ -8,6 +8,8 @@ from flowtex.errors import FlowtexError, suggest
 from flowtex.io.image import Class, Colour, Legend
 from flowtex.io.sources.record import parse_colour
 
+LARGEST_CLASS = 2**16 - 1
+
 
 class Numbering:
     """The legend as it grows. What is known first prevails."""
@@ -50,6 +52,13 @@ class Numbering:
                 known[name.casefold()] = label = next(free)
                 self.classes[label] = Class(name)
         return {name: known[name.casefold()] for name in names}
+
+    def of_greys(self, colours: set[Colour]) -> dict[Colour, int]:
+        """A grey mask that was saved as RGB keeps its values. Empty if these are real colours."""
+        known = {each.colour for each in self.classes.values()}
+        if colours & known or any(min(colour) < max(colour) for colour in colours):
+            return {}
+        return {colour: colour[0] for colour in colours}
 
     def of_colours(self, colours: Iterable[Colour]) -> dict[Colour, int]:
         """New ones count up in the order of their hex codes, through the ids with no colour yet."""
