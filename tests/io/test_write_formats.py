@@ -23,7 +23,7 @@ from flowtex import FlowtexError
 from flowtex.contract.window import Box
 from flowtex.io import sinks
 from flowtex.io.image import Class, Placement, ResultInfo
-from flowtex.io.sinks import geojson, png, tiff
+from flowtex.io.sinks import geojson, png, tiff_tiles
 from flowtex.io.sinks.palette import palette
 from flowtex.io.sinks.windows import halved
 
@@ -130,7 +130,7 @@ def test_a_stack_becomes_named_bands(tmp_path, placement):
 
 
 def test_a_tiff_is_big_when_it_has_to_be(tmp_path, monkeypatch):
-    monkeypatch.setattr(tiff, "_CLASSIC_LIMIT", 10)
+    monkeypatch.setattr(tiff_tiles, "_CLASSIC_LIMIT", 10)
     with tifffile.TiffFile(written(tmp_path / "a.tif", blobs(50, 60))) as file:
         assert file.is_bigtiff
         np.testing.assert_array_equal(file.asarray(), blobs(50, 60))

@@ -1,10 +1,7 @@
 """Tiled, deflated TIFF: plain, OME with a pyramid, or cloud-optimised for a map."""
 
-import contextlib
 import json
-import math
 import uuid
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -16,69 +13,11 @@ from flowtex.io.image import Reader, ResultInfo
 from flowtex.io.sinks import cog
 from flowtex.io.sinks import format as fmt
 from flowtex.io.sinks.palette import palette
-from flowtex.io.sinks.spool import Spool
-from flowtex.io.sinks.windows import TILE, largest_label, pyramid, walk, walk_memory
+from flowtex.io.sinks.tiff_tiles import Tiles, compressed
+from flowtex.io.sinks.windows import TILE, pyramid, walk_memory
 
-_CLASSIC_LIMIT = 4_000_000_000
-"""Bytes of tiles above which 32-bit offsets will not do."""
 _GDAL_METADATA, _GDAL_NODATA = 42112, 42113
 _GDAL_MEMORY = 60_000_000
-
-
-class _Tiles:
-    """A result's compressed tiles, made in the order that is cheap and kept for TIFF's order."""
-
-    def __init__(self, spool: Spool, info: ResultInfo, levels: list[Box], dtype: np.dtype) -> None:
-        self.info, self.levels, self.dtype, self._spool = info, levels, dtype, spool
-        self.side = min(TILE, 16 * math.ceil(max(info.shape[-2:]) / 16))
-        self._places = [
-            np.zeros((fmt.planes(info), *level.coarsened(TILE).shape, 2), np.int64)
-            for level in levels
-        ]
-
-    def store(self, level: int, box: Box, data: np.ndarray) -> None:
-        import imagecodecs
-
-        for plane, pixels in enumerate(data.reshape(-1, *box.shape)):
-            for part in box.tiles(TILE):
-                tile = np.zeros((self.side, self.side), self.dtype)
-                tile[: part.shape[0], : part.shape[1]] = pixels[part.within(box)]
-                if not self.info.labels:
-                    tile = imagecodecs.floatpred_encode(tile, axis=-1)
-                place = self._spool.put(imagecodecs.deflate_encode(tile.tobytes(), level=1))
-                self._places[level][plane, part.top // TILE, part.left // TILE] = place
-
-    def write(self, path: Path, pages: list[dict[str, Any]], **options: Any) -> None:
-        """`pages` has tifffile's options for each level."""
-        import tifffile
-
-        count = fmt.planes(self.info)
-        size = sum(int((places[..., 1] + 16).sum()) for places in self._places)
-        with tifffile.TiffWriter(path, bigtiff=size > _CLASSIC_LIMIT, **options) as file:
-            for level, places, page in zip(self.levels, self._places, pages, strict=True):
-                file.write(
-                    (self._spool.get(*place) for place in places.reshape(-1, 2)),
-                    shape=(count, *level.shape) if count > 1 else level.shape,
-                    dtype=self.dtype,
-                    tile=(self.side, self.side),
-                    compression="adobe_deflate",
-                    predictor=None if self.info.labels else "floatingpoint",
-                    software="flowtex",
-                    **{"photometric": "minisblack", "metadata": None, **page},
-                )
-
-
-@contextlib.contextmanager
-def _tiles(
-    folder: Path, info: ResultInfo, levels: list[Box], read: Reader, workers: int
-) -> Iterator[_Tiles]:
-    # The narrowest type that holds the ids, since viewers colour 8-bit labels best.
-    dtype = np.min_scalar_type(largest_label(info, read, workers)) if info.labels else info.dtype
-    with (folder / "tiles").open("w+b") as file:
-        tiles = _Tiles(Spool(file), info, levels, dtype)
-        walk(levels, tiles.store, info, read, workers)
-        yield tiles
-    (folder / "tiles").unlink()
 
 
 def _resolution(info: ResultInfo, level: int = 0) -> dict[str, Any]:
@@ -90,7 +29,7 @@ def _resolution(info: ResultInfo, level: int = 0) -> dict[str, Any]:
     return {"resolution": (across, down), "resolutionunit": "centimeter"}
 
 
-def _colours(tiles: _Tiles) -> dict[str, Any]:
+def _colours(tiles: Tiles) -> dict[str, Any]:
     if not tiles.info.labels or fmt.planes(tiles.info) > 1 or tiles.dtype.itemsize > 2:
         return {}
     colours = palette(range(256**tiles.dtype.itemsize), tiles.info.legend)
@@ -118,7 +57,7 @@ def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
     mapped = info.placement.on_a_map
     levels = pyramid(info) if mapped else [Box.of(info.shape)]
     plain = path.with_name("plain.tif") if mapped else path
-    with _tiles(path.parent, info, levels, read, workers) as tiles:
+    with compressed(path.parent, info, levels, read, workers) as tiles:
         shared = {"planarconfig": "separate"} if fmt.planes(info) > 1 else {}
         first: dict[str, Any] = {**shared, "extratags": _gdal_tags(info)}
         if mapped or tiles.dtype.itemsize == 1:  # Pillow cannot open a 16-bit palette
@@ -152,7 +91,7 @@ def _write_ome(path: Path, info: ResultInfo, read: Reader, workers: int) -> None
     levels = pyramid(info)
     pages = [{"subfiletype": 1, **_resolution(info, level)} for level in range(len(levels))]
     pages[0] |= {"subfiletype": 0, "subifds": len(levels) - 1, "metadata": metadata}
-    with _tiles(path.parent, info, levels, read, workers) as tiles:
+    with compressed(path.parent, info, levels, read, workers) as tiles:
         tiles.write(path, pages, ome=True)
 
 

@@ -1,0 +1,74 @@
+"""The pixels of a TIFF: compressed on many threads, then laid down in order."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from flowtex.contract.window import Box
+from flowtex.io.image import Reader, ResultInfo
+from flowtex.io.sinks import format as fmt
+from flowtex.io.sinks.spool import Spool
+from flowtex.io.sinks.windows import TILE, largest_label, walk
+
+_CLASSIC_LIMIT = 4_000_000_000
+"""Bytes of tiles above which 32-bit offsets will not do."""
+
+
+class Tiles:
+    """A result's compressed tiles, made in the order that is cheap and kept for TIFF's order."""
+
+    def __init__(self, spool: Spool, info: ResultInfo, levels: list[Box], dtype: np.dtype) -> None:
+        self.info, self.levels, self.dtype, self._spool = info, levels, dtype, spool
+        self.side = min(TILE, 16 * math.ceil(max(info.shape[-2:]) / 16))
+        self._places = [
+            np.zeros((fmt.planes(info), *level.coarsened(TILE).shape, 2), np.int64)
+            for level in levels
+        ]
+
+    def store(self, level: int, box: Box, data: np.ndarray) -> None:
+        import imagecodecs
+
+        for plane, pixels in enumerate(data.reshape(-1, *box.shape)):
+            for part in box.tiles(TILE):
+                tile = np.zeros((self.side, self.side), self.dtype)
+                tile[: part.shape[0], : part.shape[1]] = pixels[part.within(box)]
+                if not self.info.labels:
+                    tile = imagecodecs.floatpred_encode(tile, axis=-1)
+                place = self._spool.put(imagecodecs.deflate_encode(tile.tobytes(), level=1))
+                self._places[level][plane, part.top // TILE, part.left // TILE] = place
+
+    def write(self, path: Path, pages: list[dict[str, Any]], **options: Any) -> None:
+        """`pages` has tifffile's options for each level."""
+        import tifffile
+
+        count = fmt.planes(self.info)
+        size = sum(int((places[..., 1] + 16).sum()) for places in self._places)
+        with tifffile.TiffWriter(path, bigtiff=size > _CLASSIC_LIMIT, **options) as file:
+            for level, places, page in zip(self.levels, self._places, pages, strict=True):
+                file.write(
+                    (self._spool.get(*place) for place in places.reshape(-1, 2)),
+                    shape=(count, *level.shape) if count > 1 else level.shape,
+                    dtype=self.dtype,
+                    tile=(self.side, self.side),
+                    compression="adobe_deflate",
+                    predictor=None if self.info.labels else "floatingpoint",
+                    software="flowtex",
+                    **{"photometric": "minisblack", "metadata": None, **page},
+                )
+
+
+@contextlib.contextmanager
+def compressed(
+    folder: Path, info: ResultInfo, levels: list[Box], read: Reader, workers: int
+) -> Iterator[Tiles]:
+    # The narrowest type that holds the ids, since viewers colour 8-bit labels best.
+    dtype = np.min_scalar_type(largest_label(info, read, workers)) if info.labels else info.dtype
+    with (folder / "tiles").open("w+b") as file:
+        tiles = Tiles(Spool(file), info, levels, dtype)
+        walk(levels, tiles.store, info, read, workers)
+        yield tiles
+    (folder / "tiles").unlink()
