@@ -1,4 +1,4 @@
-"""`flowtex demo`: both papers' graphs on sample images, with pictures of their stages."""
+"""`flowtex demo`: shipped graphs on sample images, with pictures of their stages."""
 
 from pathlib import Path
 from typing import Annotated
@@ -14,7 +14,7 @@ def demo(
     ] = Path("flowtex-demo"),
     overwrite: o.Overwrite = False,
 ) -> None:
-    """Run both papers' graphs on real photographs, and leave pictures of every step."""
+    """Run both papers' graphs and classify on real photographs, and picture every step."""
     from flowtex.cli.tour import tour
 
     tour(out, overwrite=overwrite)

@@ -1,6 +1,7 @@
 """The demo's images, made from the freely usable photographs in scikit-image's wheel."""
 
 import numpy as np
+from PIL import Image, ImageDraw
 from skimage import data
 
 SIDE = 512
@@ -14,16 +15,26 @@ MATERIALS = {
 }
 """Grey photographs, tinted so that neither colour nor texture alone tells them all apart."""
 
-DABS = {
-    "table": [(50, 340), (520, 120), (540, 320), (430, 30), (570, 30), (30, 200), (150, 382)],
-    "china": [(120, 200), (440, 180), (160, 310), (300, 365), (260, 325), (300, 235), (450, 260)],
-    "glaze": [(250, 50), (360, 70), (310, 60), (205, 90)],
-    "coffee": [(280, 130), (320, 160), (245, 155)],
-    "spoon": [(362, 268), (365, 298)],
-    "wall": [(25, 25), (75, 18)],
+STROKES = {
+    "table": [
+        [(15, 125), (100, 72), (175, 18)],
+        [(400, 20), (480, 110), (585, 15)],
+        [(560, 170), (490, 310), (425, 365), (345, 397)],
+        [(30, 180), (45, 310), (80, 375), (135, 390)],
+        [(105, 325), (165, 372), (240, 397)],
+    ],
+    "china": [
+        [(150, 105), (98, 180), (98, 260), (180, 340), (290, 372), (400, 335), (455, 250)],
+        [(432, 145), (445, 200)],
+        [(195, 190), (230, 240), (220, 285)],
+        [(260, 225), (305, 222), (315, 325)],
+    ],
+    "glaze": [[(280, 78), (215, 92), (240, 45), (320, 40), (375, 85), (385, 145), (345, 188)]],
+    "coffee": [[(228, 150), (260, 112), (320, 112), (345, 150), (290, 172)]],
+    "spoon": [[(378, 235), (342, 280), (360, 308), (388, 282)], [(410, 78), (411, 98)]],
+    "wall": [[(15, 70), (25, 20), (105, 12)]],
 }
-"""The x and y of model-labelled spots on the photograph of a cup."""
-_DAB_RADIUS = 14
+"""The x and y of model-labelled scribbles on the photograph of a cup."""
 
 
 def mosaic(*, training: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -44,16 +55,24 @@ def mosaic(*, training: bool) -> tuple[np.ndarray, np.ndarray]:
 
 
 def cup() -> tuple[np.ndarray, np.ndarray]:
-    """A photograph, and a few dabs of each class on it."""
+    """A photograph, and a few scribbles of each class on it."""
     image = data.coffee()
-    rows, columns = np.indices(image.shape[:2])
-    labels = np.zeros(image.shape[:2], np.uint8)
-    for label, spots in enumerate(DABS.values(), 1):
-        for x, y in spots:
-            labels[np.hypot(columns - x, rows - y) <= _DAB_RADIUS] = label
-    return image, labels
+    labels = Image.new("L", image.shape[1::-1])
+    for label, strokes in enumerate(STROKES.values(), 1):
+        for points in strokes:
+            ImageDraw.Draw(labels).line(points, label, width=9, joint="curve")
+    return image, np.asarray(labels)
 
 
 def tissue() -> np.ndarray:
     """Glands of the colon, stained brown."""
     return data.immunohistochemistry()
+
+
+def files() -> dict[str, np.ndarray]:
+    """All of them, by the names that they are saved under."""
+    found = {"tissue.png": tissue()}
+    found["mosaic.png"], found["mosaic-truth.png"] = mosaic(training=False)
+    found["training.png"], found["training-labels.png"] = mosaic(training=True)
+    found["cup.png"], found["cup-scribbles.png"] = cup()
+    return found

@@ -1,0 +1,110 @@
+"""What the demo runs, and which stages of each run it draws."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+from flowtex.cli import samples
+from flowtex.io.sinks.palette import palette
+from flowtex.view import pictures
+
+Draw = Callable[[xr.DataArray], np.ndarray]
+
+_MAP_COLUMNS = 8
+"""As in `som`."""
+
+
+@dataclass(frozen=True)
+class Example:
+    graph: str
+    image: str
+    title: str
+    stages: Mapping[str, tuple[str, Draw]]
+    """By node: a caption, and how to draw it."""
+    params: Mapping[str, int] = field(default_factory=dict)
+    pair: tuple[str, str] | None = None
+    """For a graph that is trained: an image and its labels."""
+    classes: tuple[str, ...] = ()
+    truth: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.graph}-{Path(self.image).stem}"
+
+
+def _by_orientation(raster: xr.DataArray) -> np.ndarray:
+    """Each scale counts alike, however weak."""
+    return pictures.oriented((raster / raster.max(raster.dims[-3:])).sum("scale").data)
+
+
+def _by_size(raster: xr.DataArray) -> np.ndarray:
+    return pictures.shaded(raster.data, pictures.value_range(raster.data))
+
+
+def _by_place(units: xr.DataArray) -> np.ndarray:
+    """Neighbours on the map get like colours, which shows that they stand for like textures."""
+    row, column = np.divmod(units.data - 1, _MAP_COLUMNS)
+    down, across = row / row.max(), column / column.max()
+    return (30 + 220 * np.dstack([down, across, 1 - (down + across) / 2])).astype(np.uint8)
+
+
+def _by_share(scores: xr.DataArray) -> np.ndarray:
+    return np.tensordot(scores.data, palette(scores["class"].data, {}), (0, 0)).astype(np.uint8)
+
+
+_ENERGY = "Gabor energy; hue is orientation", _by_orientation
+_UNITS = "place on the self-organising map", _by_place
+
+EXAMPLES = (
+    Example(
+        "som",
+        "mosaic.png",
+        "five textures, with no labels",
+        {
+            "features.energy": _ENERGY,
+            "features.grating_cells": ("grating cells, which fire on stripes", _by_orientation),
+            "units": _UNITS,
+        },
+        params={"classes": 5},
+        truth="mosaic-truth.png",
+    ),
+    Example(
+        "som",
+        "tissue.png",
+        "stained tissue, with no labels",
+        {
+            "features.energy": _ENERGY,
+            "features.opponents": ("yellow against blue", lambda raster: _by_size(-raster[1])),
+            "units": _UNITS,
+        },
+        params={"classes": 2},
+    ),
+    Example(
+        "chromartex",
+        "mosaic.png",
+        "trained on other parts of the same photographs",
+        {
+            "bcs.complex2": ("complex cells; hue is orientation", _by_orientation),
+            "contours": ("contours", _by_size),
+            "red_green": ("red against green, filled in", _by_size),
+        },
+        pair=("training.png", "training-labels.png"),
+        classes=tuple(samples.MATERIALS),
+        truth="mosaic-truth.png",
+    ),
+    Example(
+        "classify",
+        "cup.png",
+        "trained on the scribbles at the left",
+        {
+            "seen.waves": _ENERGY,
+            "likely": ("each place's class probabilities", _by_share),
+            "confidence": ("confidence, after smoothing", _by_size),
+        },
+        pair=("cup.png", "cup-scribbles.png"),
+        classes=tuple(samples.STROKES),
+    ),
+)
