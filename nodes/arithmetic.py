@@ -1,4 +1,4 @@
-"""Arithmetic within each pixel. Results are finite, as one NaN would spread through filters."""
+"""Arithmetic within each pixel. What is undefined gets a number, as a NaN would spread."""
 
 from collections.abc import Callable
 from functools import partial

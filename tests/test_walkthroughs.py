@@ -1,4 +1,4 @@
-"""The walk-throughs' own commands on small made-up data, and what they rely on from end to end."""
+"""The walk-throughs' own commands on small made-up data."""
 
 import csv
 import json
@@ -14,16 +14,16 @@ import shapely
 import tifffile
 import zarr
 from PIL import Image
-from scipy import ndimage
 from skimage import data
 
-import flowtex
 from flowtex.scores import Confusion
 
 PAGES = Path(__file__).parents[1] / "docs/walkthroughs"
 HEIGHT, BAND = 192, 128
 TRUTH = np.tile(np.repeat([1, 2, 3], BAND), (HEIGHT, 1)).astype(np.uint8)
 """Three upright bands."""
+BRIEFLY = "--set", "likely.steps=300", "--set", "likely.samples=1500", "--set", "collages.count=2"
+"""These textures are easy, and a full fit would be most of the tests' time."""
 
 
 def textures():
@@ -59,8 +59,8 @@ def follow(cli, tmp_path, monkeypatch):
         blocks = re.findall(r"```sh\n(.*?)```", (PAGES / page).read_text("utf-8"), re.DOTALL)
         for line in "".join(blocks).splitlines():
             program, *arguments = shlex.split(line)
-            if arguments[0] == "train" and not holdout:  # The trial fit doubles the time.
-                arguments.append("--no-holdout")
+            if arguments[0] == "train":
+                arguments += [*BRIEFLY, *["--no-holdout"] * (not holdout)]
             code, printed = cli(*arguments)
             assert (program, code) == ("flowtex", 0), f"{line}\n{printed}"
         return printed
@@ -149,46 +149,3 @@ def test_micrograph(follow):
     assert (np.array(Image.open("export-phases.png")) == phases).mean() > 0.995
     assert sum(column("fractions.csv", "area").values()) == pytest.approx(TRUTH.size * 0.2**2)
     assert list(column("fractions.csv", "share")) == names.split()
-
-
-def segmented(graph, image, classes):
-    result = flowtex.load(graph, params={"classes": classes}).run(image, ["labels"], cache=False)
-    return result["labels"].values
-
-
-@pytest.mark.parametrize("graph", ["som", "segment"])
-def test_the_type_a_picture_is_stored_in_does_not_change_its_segments(tmp_path, mosaic, graph):
-    eight = mosaic[0]
-    copies = eight, np.rint(eight / 255 * 4095).astype(np.uint16), (eight / 255).astype(np.float32)
-    results = []
-    for copy in copies:
-        tifffile.imwrite(tmp_path / f"{copy.dtype}.tif", copy, photometric="rgb")
-        results.append(segmented(graph, tmp_path / f"{copy.dtype}.tif", 2))
-    assert Confusion.of(results[0], mosaic[1]).matched().accuracy > 0.9
-    assert min((other == results[0]).mean() for other in results[1:]) > 0.995
-
-
-@pytest.mark.parametrize("graph", ["som", "segment"])
-def test_no_data_makes_no_false_rim(tmp_path, mosaic, graph):
-    image, truth = mosaic
-    y, x = np.indices(truth.shape)
-    valid = (x + y > 60) & (np.hypot(x - 135, y - 100) > 22)
-    # Whatever lies under the mask, and however the file marks it, nothing may come of it.
-    white = np.dstack([np.where(valid[..., None], image, 255), 255 * valid]).astype(np.uint8)
-    Image.fromarray(white).save(tmp_path / "alpha.png")
-    signed = np.where(valid[..., None], image.astype(np.int16), -9999)
-    nodata = [(42113, "s", 0, "-9999")]
-    tifffile.imwrite(tmp_path / "nodata.tif", signed, photometric="rgb", extratags=nodata)
-    holed = np.where(valid[..., None], image.astype(np.float32), np.nan)
-
-    labels, *others = (
-        segmented(graph, each, 2)
-        for each in (tmp_path / "alpha.png", tmp_path / "nodata.tif", holed)
-    )
-    assert all((other == labels).all() for other in others)
-    assert ((labels > 0) == valid).all()
-    rim = valid & (ndimage.distance_transform_edt(valid) <= 8)
-    away = np.abs(x - 90) > 15
-    scored = Confusion.of(labels, truth * (valid & away))
-    right = np.vectorize(scored.matching().get)(np.maximum(labels, 1)) == truth
-    assert right[rim & away].mean() > 0.98

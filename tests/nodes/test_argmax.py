@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 import xarray as xr
-from flowtex_nodes.scores import argmax
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
 from flowtex import Box, Window
+from flowtex_nodes.scores import argmax
 
 
 def scores(data, ids):

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 import xarray as xr
-from flowtex_nodes.arithmetic import FUNCTIONS, arithmetic, collapse, pointwise
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 from flowtex import FlowtexError
+from flowtex_nodes.arithmetic import FUNCTIONS, arithmetic, collapse, pointwise
 
 
 def raster(**coords):

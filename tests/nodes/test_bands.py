@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 import xarray as xr
-from flowtex_nodes.bands import band_index, bands
 from numpy.testing import assert_allclose
 
 from flowtex import FlowtexError
+from flowtex_nodes.bands import band_index, bands
 
 
 @pytest.fixture

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 import xarray as xr
-from flowtex_nodes.features import stack
 from numpy.testing import assert_array_equal
 
 from flowtex import FlowtexError
+from flowtex_nodes.features import stack
 
 
 @pytest.fixture

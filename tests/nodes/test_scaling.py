@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 import xarray as xr
-from flowtex_nodes.features import stack
-from flowtex_nodes.learners.scaling import rescale, softmax_scale, standardise
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 from flowtex import FlowtexError
+from flowtex_nodes.features import stack
+from flowtex_nodes.learners.scaling import rescale, softmax_scale, standardise
 
 
 @pytest.fixture

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 import xarray as xr
-from flowtex_nodes.thresholds import otsu, threshold
 from numpy.testing import assert_array_equal
 from skimage import data, filters
 
 from flowtex import FlowtexError
+from flowtex_nodes.thresholds import otsu, threshold
 
 
 def plane(values):

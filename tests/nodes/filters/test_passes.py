@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
-from flowtex_nodes.filters import passes
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal
+
+from flowtex_nodes.filters import passes
 
 
 def plain(data, taps):

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 import xarray as xr
-from flowtex_nodes.filters.rank import median, morphology
 from numpy.testing import assert_array_equal
 from scipy import ndimage
 from skimage import morphology as reference
+
+from flowtex_nodes.filters.rank import median, morphology
 
 TWINS = {
     "erode": reference.erosion,
