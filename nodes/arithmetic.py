@@ -65,7 +65,7 @@ def arithmetic(
         The constant on the right, when `b` is not wired.
     """
     if (b is None) == (value is None):
-        raise FlowtexError("it needs either a second input `b` or a constant `value`")
+        raise FlowtexError("it needs either a second input `b` or a constant `value`, not both")
     if b is None:
         return rewrap(a, OPERATIONS[op](a.data, np.float32(value)))
     for dim in set(a.dims) & set(b.dims):

@@ -54,6 +54,14 @@ def test_our_own_output_is_replaced_even_after_a_move(tmp_path, suffix):
     assert names(tmp_path) == [path.name, f"c{suffix}", "new"]
 
 
+@pytest.mark.parametrize("suffix", [".tif", ".zarr"])
+def test_a_write_protected_output_is_kept(tmp_path, suffix):
+    path = write(tmp_path / f"a{suffix}")
+    path.chmod(0o555)
+    assert "write-protected" in assert_kept(path)
+    path.chmod(0o755)
+
+
 @pytest.mark.parametrize("suffix", FILES)
 @pytest.mark.parametrize(
     "edit",

@@ -24,7 +24,10 @@ def codes(name: str, patch: Patch) -> np.ndarray:
     pixels, valid = patch
     if len(pixels) == 3:
         if pixels.dtype.kind != "u" and not (pixels.dtype.kind == "i" and pixels.max() < 256):
-            raise FlowtexError(f"{name}: coloured labels need 8 or 16 bits, not {pixels.dtype}.")
+            raise FlowtexError(
+                f"{name}: labels are one band of ids, or colours in 8 or 16 bits, and this is "
+                f"three bands of {pixels.dtype}."
+            )
         eight = pixels >> 8 if pixels.dtype == np.uint16 else pixels
         red, green, blue = eight.astype(np.uint32)
         values = red << 16 | green << 8 | blue

@@ -8,6 +8,7 @@ import contextlib
 import errno
 import os
 import shutil
+import stat
 import tempfile
 import time
 from collections.abc import Iterator
@@ -92,7 +93,11 @@ def _objection(target: Path, tail: Tail | None, overwrite: bool) -> str | None:
             return "this is a folder and no zarr store, so it is never replaced. Use another name."
     elif not target.is_file():
         return "this is not an ordinary file. Use another name."
-    if overwrite or is_sealed(target, tail):
+    if overwrite:
+        return None
+    if not target.stat().st_mode & stat.S_IWUSR:  # A rename would take no notice of that.
+        return "this is write-protected. Use another name, or --overwrite to replace it."
+    if is_sealed(target, tail):
         return None
     return (
         "this exists, and flowtex did not write it or it has been changed since. "

@@ -50,7 +50,7 @@ def open_source(image: Any, options: ReadOptions = WHOLE_IMAGE, ids: bool = Fals
         with location.reading():
             raster = _open_file(location, options)
     elif hasattr(image, "shape") and hasattr(getattr(image, "dtype", None), "kind"):
-        name, location = "the array", None
+        name, location = "the array of labels" if ids else "the array", None
         raster = open_array(name, image, options)
     else:
         raise FlowtexError(
