@@ -111,6 +111,11 @@ def open_images(graph: Graph, image: Any, options: Options) -> Images:
                 f"{other.name} is {other.width} x {other.height} pixels, but {info.name} is "
                 f"{info.width} x {info.height}. All inputs must be the same size."
             )
+        if other.lies_apart_from(info):
+            raise FlowtexError(
+                f"{other.name} lies elsewhere on the map than {info.name}, or has another CRS. "
+                "Warp it onto that image's grid."
+            )
     return Images(sources, local_files([image, *options.inputs.values()]), _region(info, options))
 
 

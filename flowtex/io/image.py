@@ -106,6 +106,18 @@ class ImageInfo:
     def box(self) -> Box:
         return Box(0, 0, self.height, self.width)
 
+    def lies_apart_from(self, other: "ImageInfo") -> bool:
+        """Whether both are on a map, and in different places or coordinate systems."""
+        ours, theirs = (
+            np.reshape(each.placement.transform, (2, 3))
+            @ [[0, each.width], [0, each.height], [1, 1]]
+            for each in (self, other)
+        )
+        slack = (0.51 if self.box == other.box else 1) * max(other.placement.pixel_size)
+        return bool(
+            self.placement.crs and other.placement.crs and np.abs(ours - theirs).max() > slack
+        )
+
 
 class Patch(NamedTuple):
     pixels: np.ndarray

@@ -150,6 +150,18 @@ def test_further_inputs_are_read_on_the_same_grid(graph, noise):
         result(path, noise)
 
 
+def test_a_further_input_from_another_place_is_refused(graph, noise):
+    import rasterio
+
+    for name, east in ("here.tif", 500_000), ("there.tif", 590_000):
+        place = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, east, 0, -10, 4e6)}
+        with rasterio.open(name, "w", "GTiff", 157, 131, 1, dtype="float32", **place) as file:
+            file.write(noise, 1)
+    path = graph("both: {use: toy_sum, in: {a: image, b: height}}", "inputs: [image, height]")
+    with pytest.raises(flowtex.FlowtexError, match="lies elsewhere"):
+        result(path, "here.tif", inputs={"height": "there.tif"})
+
+
 def test_nothing_is_read_until_it_is_computed(graph, noise):
     import dask.array as da
 
