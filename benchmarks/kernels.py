@@ -13,12 +13,6 @@ from collections.abc import Callable, Iterator
 import cv2
 import numpy as np
 import xarray as xr
-from flowtex_nodes.filters.gabor import gabor
-from flowtex_nodes.filters.gabor_bank import Bank
-from flowtex_nodes.filters.passes import correlate, mix
-from flowtex_nodes.filters.smoothing import blur, reach
-from flowtex_nodes.learners.scaling import softmax_scale
-from flowtex_nodes.scores import argmax
 from numba import njit
 from scipy import fft
 from skimage import data
@@ -26,6 +20,12 @@ from suites import print_table
 from threadpoolctl import threadpool_limits
 
 from flowtex import Box, Window
+from flowtex_nodes.filters.gabor import gabor
+from flowtex_nodes.filters.gabor_bank import Bank
+from flowtex_nodes.filters.passes import correlate, mix
+from flowtex_nodes.filters.smoothing import blur, reach
+from flowtex_nodes.learners.scaling import softmax_scale
+from flowtex_nodes.scores import argmax
 
 SIDE = 1024
 WAVELENGTHS = (2.83, 5.66, 11.3, 22.6, 45.3)

@@ -27,7 +27,7 @@ def behaviours(model: Model) -> dict[str, Behaviour]:
     steps = make_plan(Model(graph), channels, graph.outputs).steps
     needed = needs(steps, (Ref(name) for name, step in steps.items() if step.fit == "training"))
     probe = Probe(trial_images(channels, model.expects[graph.inputs[0]].range[1]), {})
-    moments = defaultdict(list)
+    moments: dict[str, list[float]] = defaultdict(list)
     for step in (step for name, step in steps.items() if name in needed):
         probe.run(step)
         for ref in step.outputs if step.slot.node in sources else ():

@@ -79,6 +79,7 @@ def dataset(
             name=f"flowtex-{name}-{token}",
         )
         cropped = array[..., *images.region.coarsened(spec.step).slices]
+        name = f"{name}_values" if name in (*spec.dims, *spec.coords) else name
         arrays[name] = xr.DataArray(cropped, info.coordinates(), spec.dims)
         if info.legend:
             arrays[name].attrs["classes"] = {n: each.name for n, each in info.legend.items()}

@@ -70,6 +70,10 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(prog_name="flowtex")
+    except SystemExit as ended:
+        if ended.code == 128 + signal.SIGINT:
+            print("stopped; the same command carries on from the cache", file=sys.stderr)
+        raise
     except FlowtexError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

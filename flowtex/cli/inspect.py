@@ -67,7 +67,7 @@ def plan(
         rows.append((each.title, *tiled, *counts, size_text(each.disk) if each.disk else ""))
         for name, (halo, step) in each.reach.items() if steps else ():
             rows.append((f"  {name}, on a grid of {step}", "", halo, *[""] * 6))
-    header = "stage|>tile|>halo|>redundant work|>tasks|>cached|>memory each|>at once|>disk"
+    header = "stage|>tile|>halo|>redundant|>tasks|>cached|>memory|>at once|>disk"
     print_table(header.split("|"), rows)
     cache_disk, output_disk = ahead.disk.values()
     print(f"\npeak memory: {size_text(ahead.memory)} of {size_text(budget.memory)} allowed")

@@ -72,6 +72,10 @@ class Node:
         return self.function.__name__
 
     @property
+    def address(self) -> str:
+        return f"{self.function.__module__}:{self.name}"
+
+    @property
     def fingerprint(self) -> str:
         """Text that changes whenever the node's code does."""
         if self.source_digest:
@@ -167,7 +171,7 @@ class Node:
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if self.installed:
-            return pkgutil.resolve_name, (f"{self.function.__module__}:{self.name}",)
+            return pkgutil.resolve_name, (self.address,)
         return super().__reduce_ex__(protocol)
 
     def __repr__(self) -> str:

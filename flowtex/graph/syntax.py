@@ -55,9 +55,11 @@ def parse(text: bytes | str, name: str) -> Any:
         ) from None
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
-        tabs = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        if isinstance(text, bytes) and (found := text.find("\N{NO-BREAK SPACE}".encode())) >= 0:
+            hint += f" Retype the no-break space on line {len(text[: found + 1].splitlines())}."
         cause = ", ".join(filter(None, [error.context, error.problem]))
-        raise FlowtexError(f"{name}:{mark.line + 1}: not valid YAML: {cause}.{tabs}") from None
+        raise FlowtexError(f"{name}:{mark.line + 1}: not valid YAML: {cause}.{hint}") from None
     except (YAMLError, ValueError) as error:
         cause = str(error).splitlines()[0]
         raise FlowtexError(f"{name}: not YAML text in UTF-8: {cause}") from None

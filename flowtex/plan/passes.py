@@ -106,4 +106,4 @@ def _wave(steps: Steps, chains: dict[str, Chain]) -> Wave:
 def in_brief(names: Iterable[str]) -> str:
     """A title for a pass, from the last few nodes that it serves."""
     distinct = list(dict.fromkeys(names))
-    return "..., " * (len(distinct) > 3) + ", ".join(distinct[-3:])
+    return "..., " * (len(distinct) > 2) + ", ".join(distinct[-2:])

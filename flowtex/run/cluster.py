@@ -34,7 +34,7 @@ class Requirements:
 
     engine: str
     nodes: tuple[tuple[str, str], ...]
-    """The installed nodes and their fingerprints. Other nodes travel with the tasks."""
+    """The installed nodes, as `module:name`, with fingerprints. Other nodes travel with the tasks."""
     marker: Path
     files: tuple[Path, ...]
     plugin_folders: tuple[str, ...]
@@ -47,7 +47,7 @@ class Requirements:
         key, nodes = uuid.uuid4().hex, set(nodes)
         hold([key])
         cache.save(key, [])
-        installed = sorted((node.name, node.fingerprint) for node in nodes if node.installed)
+        installed = sorted((node.address, node.fingerprint) for node in nodes if node.installed)
         plugins = (node for node in nodes if node.source_digest and not node.installed)
         folders = {str(Path(node.function.__code__.co_filename).parent) for node in plugins}
         marker = cache.entry(key) / VALUES
@@ -59,9 +59,11 @@ def _unmet(required: Requirements) -> str | None:
     """On a worker: what it lacks, if anything."""
     if engine_digest() != required.engine:
         return "has another version of flowtex. Install the same one everywhere and restart it"
-    for name, fingerprint in required.nodes:
-        node = registry.available().get(name)
-        if not node or node.fingerprint != fingerprint:
+    registry.available()
+    for address, fingerprint in required.nodes:
+        module, _, name = address.partition(":")
+        node = getattr(sys.modules.get(module), name, None)
+        if not isinstance(node, Node) or node.fingerprint != fingerprint:
             return f"has other code for the node '{name}'. Install the same version and restart it"
     if not required.marker.exists():
         folder = required.marker.parents[2]

@@ -15,6 +15,7 @@ import pytest
 import tifffile
 
 import flowtex
+from flowtex.graph import document
 from flowtex.run import cluster as cluster_module
 from flowtex.run.cache import Cache
 
@@ -60,6 +61,13 @@ def test_every_scheduler_gives_the_same_bits(fitted, image, address, cli):
         assert cli("run", fitted, image, *options, "-o", f"{number}.tif")[0] == 0
     assert Path("0.tif").read_bytes() == Path("1.tif").read_bytes() == Path("2.tif").read_bytes()
     assert len(set(process_ids())) >= 3
+
+
+@pytest.mark.parametrize("name", list(document.shipped()))
+def test_the_shipped_graphs_give_the_same_bits_on_a_cluster(name, trained, mosaic, address):
+    for out, scheduler in ("here.tif", "threads"), ("there.tif", address):
+        trained(name).write(mosaic[0], out, tile=100, scheduler=scheduler, cache=False)
+    assert Path("here.tif").read_bytes() == Path("there.tif").read_bytes()
 
 
 def test_the_python_interface_uses_the_active_client_and_sends_no_pixels(fitted, address):

@@ -8,7 +8,7 @@ import numpy as np
 
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
-from flowtex.io.image import Class, Colour, ImageInfo, Legend, Patch, Placement, ReadOptions, Source
+from flowtex.io.image import Class, Colour, ImageInfo, Legend, Patch, ReadOptions, Source
 from flowtex.io.labels.census import MEND, census, codes
 from flowtex.io.labels.numbering import LARGEST_CLASS
 from flowtex.io.sources import open_source
@@ -104,18 +104,11 @@ def _check_fit(labels: ImageInfo, image: ImageInfo) -> None:
             f"{labels.name} is {labels.width} x {labels.height} pixels, but {image.name} is "
             f"{image.width} x {image.height}. Labels must be the size of their image."
         )
-    if labels.placement.crs and image.placement.crs:
-        ours, theirs = _corners(image.placement, image.box), _corners(labels.placement, labels.box)
-        slack = 1 if labels.box != image.box else 0.51
-        if np.abs(ours - theirs).max() > slack * max(image.placement.pixel_size):
-            raise FlowtexError(
-                f"{labels.name} lies elsewhere on the map than {image.name}, or has another CRS. "
-                "Warp it onto the image's grid by nearest neighbour."
-            )
-
-
-def _corners(placement: Placement, box: Box) -> np.ndarray:
-    return np.reshape(placement.transform, (2, 3)) @ [[0, box.right], [0, box.bottom], [1, 1]]
+    if labels.lies_apart_from(image):
+        raise FlowtexError(
+            f"{labels.name} lies elsewhere on the map than {image.name}, or has another CRS. "
+            "Warp it onto the image's grid by nearest neighbour."
+        )
 
 
 @dataclass(frozen=True, eq=False)
