@@ -106,10 +106,10 @@ def _definition(thing: FunctionType | type, seen: set[int]) -> Any:
     names = list(_names(thing.__code__))
     referred = {name: thing.__globals__[name] for name in names if name in thing.__globals__}
     # A setting such as `config.GAIN` may have been changed since its module was imported.
-    own = [
-        each for each in referred.values() if isinstance(each, ModuleType) and not in_library(each)
+    modules = [each for each in referred.values() if isinstance(each, ModuleType)]
+    settings = [
+        [vars(each).get(name) for name in names] for each in modules if not in_library(each)
     ]
-    settings = [vars(module)[name] for module in own for name in names if name in vars(module)]
     enclosed = [cell.cell_contents for cell in thing.__closure__ or ()]
     defaults = (thing.__defaults__, thing.__kwdefaults__, vars(thing))
     return _described((thing.__code__, defaults, referred, settings, enclosed), seen)

@@ -57,9 +57,7 @@ def find(graph: str | Path) -> Path:
     if Path(name).suffix.lower() in _IMAGE_SUFFIXES:
         raise FlowtexError(f"{name}: this is an image. The graph or model comes first.")
     if name in shipped() and Path(f"{name}.yaml").is_file():
-        log.warning(
-            "'%s' is the shipped graph. For the file in this folder, say %s.yaml", name, name
-        )
+        log.warning("'%s' is the shipped graph. For the file here, say %s.yaml", name, name)
     if path := shipped().get(name) or (Path(name) if Path(name).is_file() else locate(name)):
         return path
     nearby = [str(each) for each in Path(name).parent.glob("*") if each.suffix in SUFFIXES]
@@ -89,9 +87,7 @@ def checked(data: Any, name: str, path: Path | None = None, *, flat: bool = Fals
         )
     top.allow(*GRAPH_KEYS)
     if version != FORMAT:
-        raise FlowtexError(
-            f"{top.at('flowtex')}: a graph starts with `flowtex: {FORMAT}`, unquoted"
-        )
+        raise FlowtexError(f"{top.at('flowtex')}: start with `flowtex: {FORMAT}`, unquoted")
     inputs = top.get("inputs", ["image"])
     inputs = [inputs] if isinstance(inputs, str) else inputs
     if not isinstance(inputs, list) or not all(isinstance(each, str) for each in inputs):

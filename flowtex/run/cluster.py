@@ -34,7 +34,7 @@ class Requirements:
 
     engine: str
     nodes: tuple[tuple[str, str], ...]
-    """The installed nodes, as `module:name`, with fingerprints. Other nodes travel with the tasks."""
+    """The installed nodes, as `module:name`, with fingerprints. Others travel with the tasks."""
     marker: Path
     files: tuple[Path, ...]
     plugin_folders: tuple[str, ...]
