@@ -79,6 +79,7 @@ class Images:
             dtype=spec.dtype,
             coords={str(n): (str(c.dims[0]), c.values) for n, c in spec.coords.variables.items()},
             placement=self.info.placement.of(box, spec.step),
+            cut_from=(self.info.placement.of(self.info.box, spec.step), box),
             legend=model.legend if spec.labels and model.gives_classes(name) else {},
             provenance={
                 "version": VERSION,

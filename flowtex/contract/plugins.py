@@ -31,7 +31,11 @@ def load_plugin(path: str | Path) -> None:
     before = set(sys.modules)
     sys.modules[module.__name__] = module
     with _importing_from(path.parent), registry.surviving(str(path)):
-        exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
+        try:
+            exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
+        except BaseException:
+            registry.forget(module)  # The nodes above the failure may rely on what is below it.
+            raise
     # Reading the source finds imports within functions; watching finds those made by other means.
     seen = {f for n, f in _sources().items() if n not in before and path.parent in f.parents}
     files = _files[path] = named | seen

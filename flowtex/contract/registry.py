@@ -73,7 +73,9 @@ def surviving(plugin: str) -> Iterator[None]:
         yield
     except (Exception, SystemExit) as error:
         own = [
-            each for each in traceback.extract_tb(error.__traceback__) if each.name == "<module>"
+            each
+            for each in traceback.extract_tb(error.__traceback__)
+            if each.name == "<module>" and each.filename != "<string>"
         ]
         place = f"{own[-1].filename}:{own[-1].lineno}: " if own else ""
         cause = f"{place}{type(error).__name__}: {error}"

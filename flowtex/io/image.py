@@ -162,6 +162,8 @@ class ResultInfo:
     """Empty for clusters."""
     provenance: Mapping[str, Any] = field(default_factory=dict)
     """The graph, parameters and version that made it, as JSON data."""
+    cut_from: tuple[Placement, Box] | None = None
+    """For a crop: the whole result's placement, and the cells of it that this is."""
 
     @property
     def labels(self) -> bool:
@@ -169,15 +171,16 @@ class ResultInfo:
 
     def coordinates(self) -> dict[str, tuple[str, np.ndarray, dict[str, str]]]:
         """`coords`, and `y` and `x` at pixel centres, each with its dim and attributes."""
-        a, b, c, d, e, f = self.placement.transform
+        # From the whole's origin, since xarray aligns a crop only if its coordinates are exact.
+        whole, box = self.cut_from or (self.placement, Box.of(self.shape))
+        a, b, c, d, e, f = whole.transform
         units = {"units": self.placement.unit} if self.placement.unit else {}
         if b or d:  # A turned grid has no coordinate along one axis.
             a, c, e, f, units = 1, 0, 1, 0, {}
-        height, width = self.shape[-2:]
         return {
             **{name: (dim, np.asarray(values), {}) for name, (dim, values) in self.coords.items()},
-            "y": ("y", f + e * (np.arange(height) + 0.5), {"axis": "Y", **units}),
-            "x": ("x", c + a * (np.arange(width) + 0.5), {"axis": "X", **units}),
+            "y": ("y", f + e * (np.arange(box.top, box.bottom) + 0.5), {"axis": "Y", **units}),
+            "x": ("x", c + a * (np.arange(box.left, box.right) + 0.5), {"axis": "X", **units}),
         }
 
 

@@ -137,7 +137,11 @@ def test_a_plugin_cannot_displace_a_standard_node(graph):
 @pytest.mark.parametrize(
     ("source", "code", "words"),
     [
-        ("raise SystemExit", 2, "failed to import"),
+        (
+            "@node\ndef mine(image: Planes) -> Planes: return image\nraise SystemExit",
+            2,
+            "failed to import",
+        ),
         ("@node(halo='r')\ndef mine(image: Planes, *, r=1) -> Planes: ...", 2, "halo=lambda r: r"),
         ("@node(halo=lambda: 1 / 0)\ndef mine(image: Planes) -> Planes: ...", 1, "its parameters"),
         ("@node\ndef mine(image: Planes, *, k=object()) -> Planes: ...", 2, "cannot hold"),

@@ -132,6 +132,14 @@ def test_a_roi_is_that_crop_of_the_full_result(graph, noise, image, cli):
     )
 
 
+def test_a_roi_has_exactly_the_full_results_coordinates(graph, noise):
+    coords = {"y": 4e6 - 0.3 * np.arange(131), "x": 101_985.7 + 0.3 * np.arange(157)}
+    placed, path = xr.DataArray(noise, coords, ("y", "x")), graph("peak: {use: toy_max, in: image}")
+    crop = result(path, placed, roi=(101, 23, 30, 50))
+    assert crop.x[0] > 100_000
+    xr.testing.assert_identical(crop, result(path, placed)[:, 23:73, 101:131])
+
+
 def test_a_roi_computes_only_its_own_tiles(graph, image, tmp_path):
     path = graph("seen: {use: toy_logged, in: image, with: {log: log.txt}}")
     flowtex.load(path).write(image, "o.tif", tile=32, roi=(70, 70, 10, 10))
