@@ -48,7 +48,7 @@ class _Ready:
 
 
 def dataset(
-    model: Model, plan: Plan, images: Images, options: Options, lazy_input: bool
+    model: Model, plan: Plan, images: Images, options: Options, image: object
 ) -> xr.Dataset:
     keeper, token = _Keeper(), uuid.uuid4().hex
     cache = keeper.stack.enter_context(cache_for(options))
@@ -59,7 +59,9 @@ def dataset(
             Session(options.model_copy(update={"scheduler": client})) as session,
             session.runner(cache, plan, images.files, 0) as runner,
         ):
-            if any(each.info.in_memory for each in images.sources.values()) and not lazy_input:
+            if any(
+                each.info.in_memory for each in images.sources.values()
+            ) and not dask.is_dask_collection(image):
                 # The array goes through the cache now, so that no task carries it.
                 runner.prepare(job := start())
                 start, options = partial(_given, job), options.model_copy(update={"inputs": {}})
@@ -80,11 +82,25 @@ def dataset(
         )
         cropped = array[..., *images.region.coarsened(spec.step).slices]
         name = f"{name}_values" if name in (*spec.dims, *spec.coords) else name
-        arrays[name] = xr.DataArray(cropped, info.coordinates(), spec.dims)
+        arrays[name] = xr.DataArray(
+            cropped, info.coordinates() | _own_axes(image, images, spec.step), spec.dims
+        )
         if info.legend:
             arrays[name].attrs["classes"] = {n: each.name for n, each in info.legend.items()}
     crs = images.info.placement.crs
     return xr.Dataset(_with_own_dims(arrays), attrs={"crs": crs} if crs else {})
+
+
+def _own_axes(image: object, images: Images, step: int) -> dict[str, xr.Variable]:
+    """An xarray input's very own `y` and `x`, so that a result on its grid aligns with it."""
+    if not isinstance(image, xr.DataArray) or step != 1:
+        return {}
+    axes = zip(("y", "x"), images.info.box.shape, images.region.slices, strict=True)
+    return {
+        dim: image[dim].variable[part]
+        for dim, size, part in axes
+        if dim in image.coords and image[dim].shape == (size,)
+    }
 
 
 def _with_own_dims(arrays: dict[str, xr.DataArray]) -> dict[str, xr.DataArray]:

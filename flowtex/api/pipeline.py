@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-import dask
 import xarray as xr
 
 from flowtex.api import training
@@ -71,7 +70,7 @@ class Pipeline:
         names = [outputs] if isinstance(outputs, str) else outputs or list(self.graph.outputs)
         self.require_trained(names)
         plan = self._plan(images.channels, chosen.tile, names)
-        return lazy.dataset(self.model, plan, images, chosen, dask.is_dask_collection(image))
+        return lazy.dataset(self.model, plan, images, chosen, image)
 
     def write(
         self,

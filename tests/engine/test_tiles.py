@@ -133,11 +133,21 @@ def test_a_roi_is_that_crop_of_the_full_result(graph, noise, image, cli):
 
 
 def test_a_roi_has_exactly_the_full_results_coordinates(graph, noise):
-    coords = {"y": 4e6 - 0.3 * np.arange(131), "x": 101_985.7 + 0.3 * np.arange(157)}
-    placed, path = xr.DataArray(noise, coords, ("y", "x")), graph("peak: {use: toy_max, in: image}")
-    crop = result(path, placed, roi=(101, 23, 30, 50))
-    assert crop.x[0] > 100_000
-    xr.testing.assert_identical(crop, result(path, placed)[:, 23:73, 101:131])
+    import rasterio
+
+    place = {"crs": "EPSG:32633", "transform": rasterio.Affine(0.3, 0, 101_985.7, 0, -0.3, 4e6)}
+    with rasterio.open("map.tif", "w", "GTiff", 157, 131, 1, dtype="float32", **place) as file:
+        file.write(noise, 1)
+    path = graph("peak: {use: toy_max, in: image}")
+    crop = result(path, "map.tif", roi=(101, 23, 30, 50))
+    assert crop.x[0] == pytest.approx(101_985.7 + 0.3 * 101.5)
+    xr.testing.assert_identical(crop, result(path, "map.tif")[:, 23:73, 101:131])
+
+
+def test_a_result_aligns_with_its_xarray_input(graph, noise):
+    placed = xr.DataArray(noise, {"y": np.arange(131) * -0.3, "x": np.arange(157)}, ("y", "x"))
+    crop = result(graph("peak: {use: toy_max, in: image}"), placed, roi=(101, 23, 30, 50))
+    assert (crop >= placed).sum() == 30 * 50
 
 
 def test_a_roi_computes_only_its_own_tiles(graph, image, tmp_path):
