@@ -46,12 +46,17 @@ def _block_means(planes: np.ndarray, factor: int, out: np.ndarray) -> None:
     weight = np.float32(1 / factor**2)
     for p in range(out.shape[0]):
         for y in range(out.shape[1]):
+            means = out[p, y]
+            if factor == 2:  # The commonest by far, and a constant stride vectorises.
+                a, b = planes[p, 2 * y], planes[p, 2 * y + 1]
+                for x in range(len(means)):
+                    means[x] = ((a[2 * x] + b[2 * x]) + (a[2 * x + 1] + b[2 * x + 1])) * weight
+                continue
             sums[:] = 0
             for dy in range(factor):
                 row = planes[p, y * factor + dy]
                 for x in range(len(sums)):
                     sums[x] += row[x]
-            means = out[p, y]
             means[:] = 0
             for dx in range(factor):
                 for x in range(len(means)):

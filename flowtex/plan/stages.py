@@ -19,6 +19,8 @@ NARROW_BYTES = 8
 TILES = (512, 1024, 2048)
 TILE_REDUNDANCY = 1.15
 TILE_BYTES = 450e6
+LIGHT_BYTES = 16e6
+"""A task smaller than this spends more on its chunks than on its nodes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +106,8 @@ def default_tile(program: Program, specs: Mapping[Ref, Spec]) -> int:
     if any(step.blockwise for step in program.steps):
         return BLOCK
     for side, larger in pairwise(TILES):
-        if cost.redundancy(program, specs, side) <= TILE_REDUNDANCY:
+        light = cost.peak_bytes(program, specs, side) < LIGHT_BYTES and side < BLOCK
+        if not light and cost.redundancy(program, specs, side) <= TILE_REDUNDANCY:
             return side
         if cost.peak_bytes(program, specs, larger) > TILE_BYTES:
             return side
