@@ -122,7 +122,7 @@ def cluster(folder: Path) -> Iterator[str]:
 
 def kills(bench: Bench) -> None:
     """A tile is redone if its chunk's file is written a second time."""
-    side, out = 8192, bench.scratch / "killed.tif"
+    side, out = SIDES[160], bench.scratch / "killed.tif"
     clean = bench.cold("som", side, "clean.tif")
     start_up = measured(*bench.command("som", 512, "small.tif")).wall
     shutil.rmtree(bench.scratch / "cache")
@@ -139,7 +139,7 @@ def kills(bench: Bench) -> None:
     command = bench.command("som", side, out.name)
     while killed < KILLS:
         # The pass that samples is kept only when whole, so the first lives must be able to span it.
-        longest = start_up + clean.wall * (1 / 8 if written else 1 / 2)
+        longest = start_up + clean.wall * (1 / 12 if written else 1 / 3)
         with subprocess.Popen(
             command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
         ) as process:

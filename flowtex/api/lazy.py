@@ -166,5 +166,5 @@ def _gate(token: str, at_once: int) -> threading.Semaphore:
 def _tile(ref: Ref, side: int, ready: _Ready, block_id: tuple[int, ...] = ()) -> np.ndarray:
     row, column = block_id[-2:]
     box = Box(row, column, row + 1, column + 1).refined(side)
-    with _gate(ready.token, ready.at_once), tuned():
+    with _gate(ready.token, ready.at_once), tuned(linger=0.2):
         return ready.job.read(ref, box & Box.of(ready.job.store(ref).shape))

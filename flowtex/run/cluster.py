@@ -83,7 +83,7 @@ def run_task(required: Requirements, payload: bytes, item: Any) -> Any:
     if cause := _unmet(required):
         raise FlowtexError(f"the worker {distributed.get_worker().address} {cause}.")
     function, shared = _unpickled(payload)
-    with tuned():
+    with tuned(linger=1):
         return function(shared, item)
 
 

@@ -17,8 +17,11 @@ _undo = ExitStack()
 
 
 @contextmanager
-def tuned() -> Iterator[None]:
-    """One BLAS thread a task, and freed arrays kept for the next node. The last user undoes it."""
+def tuned(linger: float = 0) -> Iterator[None]:
+    """One BLAS thread a task, and freed arrays kept for the next node. The last user undoes it.
+
+    A user that expects another soon, as a worker's task does, holds on for `linger` more seconds.
+    """
     global _users
     with _lock:
         if not _users:
@@ -28,10 +31,20 @@ def tuned() -> Iterator[None]:
     try:
         yield
     finally:
-        with _lock:
-            _users -= 1
-            if not _users:
-                _undo.close()
+        if linger:
+            timer = threading.Timer(linger, _leave)
+            timer.daemon = True
+            timer.start()
+        else:
+            _leave()
+
+
+def _leave() -> None:
+    global _users
+    with _lock:
+        _users -= 1
+        if not _users:
+            _undo.close()
 
 
 @contextmanager
