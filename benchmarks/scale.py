@@ -1,12 +1,14 @@
 """Large images: memory and time by size, workers and schedulers, kills, and cached reruns."""
 
 import filecmp
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -81,6 +83,16 @@ def workers(bench: Bench) -> None:
     def rows(address: str) -> Iterator[tuple]:
         one = bench.cold("chromartex", 8192, "one.tif", "--workers", 1)
         yield "one thread", one.wall, None, None
+        # What the machine itself gains from its second core, when nothing at all is shared.
+        apart = [
+            bench.command("chromartex", 8192, f"{n}.tif", "--workers", 1, "--no-cache")
+            for n in "ab"
+        ]
+        with ThreadPoolExecutor(2) as pool:
+            each = (
+                max(cost.wall for cost in pool.map(lambda command: measured(*command), apart)) / 2
+            )
+        yield "two separate runs at once, each", each, f"{one.wall / each:.2f}", None
         for title, scheduler in (
             ("threads", "threads"),
             ("processes", "processes"),
@@ -105,6 +117,7 @@ def workers(bench: Bench) -> None:
 def cluster(folder: Path) -> Iterator[str]:
     from distributed import Client
 
+    os.environ["MALLOC_ARENA_MAX"] = "1"  # As docs/large-images.md advises.
     file = folder / "scheduler.json"
     common = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     worker = ["worker", "--nthreads", "1"]

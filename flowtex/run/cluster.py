@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import cloudpickle
+import dask.config
 import distributed
 
 from flowtex.contract import registry
@@ -26,6 +27,13 @@ from flowtex.run.progress import Progress
 from flowtex.run.threads import Item, Result, Shared
 
 CONNECT_SECONDS = 10
+_LOCAL_SETTINGS = {
+    "distributed.nanny.pre-spawn-environ.MALLOC_ARENA_MAX": 1,  # See `share_one_heap`.
+    # Nobody watches this cluster, and watching it takes the GIL from the tasks.
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+}
 
 
 @dataclass(frozen=True)
@@ -181,14 +189,15 @@ def _local_cluster(processes: int) -> distributed.LocalCluster:
     if getattr(multiprocessing.current_process(), "_inheriting", False):
         sys.exit(1)
     try:
-        return distributed.LocalCluster(
-            n_workers=processes,
-            threads_per_worker=1,
-            memory_limit=0,
-            host="127.0.0.1",
-            dashboard_address=None,
-            silence_logs=logging.CRITICAL,
-        )
+        with dask.config.set(_LOCAL_SETTINGS):
+            return distributed.LocalCluster(
+                n_workers=processes,
+                threads_per_worker=1,
+                memory_limit=0,
+                host="127.0.0.1",
+                dashboard_address=None,
+                silence_logs=logging.CRITICAL,
+            )
     except RuntimeError as error:
         raise FlowtexError(
             f"worker processes did not start ({error}). In a script, call flowtex under "
