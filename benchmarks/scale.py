@@ -22,6 +22,7 @@ import flowtex
 
 SIDES = {16: 4096, 160: 12_650, 1000: 31_623}
 KILLS = 20
+ROUNDS = 2
 
 
 @dataclass(frozen=True)
@@ -80,37 +81,32 @@ def gigapixel(bench: Bench) -> None:
 
 
 def workers(bench: Bench) -> None:
-    def rows(address: str) -> Iterator[tuple]:
-        one = bench.cold("chromartex", 8192, "one.tif", "--workers", 1)
-        yield "one thread", one.wall, None, None
-        # What the machine itself gains from its second core, when nothing at all is shared.
-        apart = [
-            bench.command("chromartex", 8192, f"{n}.tif", "--workers", 1, "--no-cache")
-            for n in "ab"
-        ]
+    """The ways take turns, and each counts at its best, since a shared machine's speed drifts."""
+
+    def timed(out: str, *options: object) -> float:
+        return measured(*bench.command("chromartex", 8192, out, "--no-cache", *options)).wall
+
+    def apart(out: str) -> float:
+        """What the machine itself gains from its second core, when nothing at all is shared."""
         with ThreadPoolExecutor(2) as pool:
-            each = (
-                max(cost.wall for cost in pool.map(lambda command: measured(*command), apart)) / 2
-            )
-        yield "two separate runs at once, each", each, f"{one.wall / each:.2f}", None
-        for title, scheduler in (
-            ("threads", "threads"),
-            ("processes", "processes"),
-            ("workers of a cluster", address),
-        ):
-            two = bench.cold(
-                "chromartex", 8192, "two.tif", "--workers", 2, "--scheduler", scheduler
-            )
-            yield (
-                f"two {title}",
-                two.wall,
-                f"{one.wall / two.wall:.2f}",
-                bench.same("one.tif", "two.tif"),
-            )
+            return max(pool.map(lambda name: timed(name, "--workers", 1), [out, "other.tif"])) / 2
 
     with cluster(bench.scratch) as address:
-        header = ("", "seconds", "speed-up", "same bytes")
-        print_table("A chromartex model on 8192 x 8192", header, rows(address))
+        ways = {
+            "one thread": lambda out: timed(out, "--workers", 1),
+            "two threads": lambda out: timed(out, "--workers", 2),
+            "two processes": lambda out: timed(out, "--workers", 2, "--scheduler", "processes"),
+            "two workers of a cluster": lambda out: timed(out, "--scheduler", address),
+            "two separate one-thread runs at once, each": apart,
+        }
+        rounds = [[way(f"{n}.tif") for n, way in enumerate(ways.values())] for _ in range(ROUNDS)]
+    best = np.min(rounds, axis=0)
+    rows = (
+        (title, best[n], f"{best[0] / best[n]:.2f}", bench.same("0.tif", f"{n}.tif"))
+        for n, title in enumerate(ways)
+    )
+    header = ("", "seconds", "speed-up", "same bytes")
+    print_table(f"A chromartex model on 8192 x 8192, best of {ROUNDS}", header, rows)
 
 
 @contextmanager
