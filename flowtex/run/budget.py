@@ -7,7 +7,7 @@ import psutil
 
 PROCESS_BYTES = 380_000_000
 """A process with the libraries loaded and its kernels compiled."""
-SLACK = 1.15
+SLACK = 1.3
 """For what the allocator keeps of freed arrays."""
 _CONTAINER_LIMITS = [
     Path("/sys/fs/cgroup", name) for name in ("memory.max", "memory/memory.limit_in_bytes")
