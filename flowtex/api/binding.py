@@ -13,6 +13,7 @@ from flowtex.errors import FlowtexError, suggest
 from flowtex.graph.graph import Graph
 from flowtex.graph.model import Model
 from flowtex.io.image import ImageInfo, ResultInfo, Source
+from flowtex.io.sinks.publish import is_store
 from flowtex.io.sources import open_image
 from flowtex.io.sources.axes import Following
 from flowtex.plan.plan import Plan
@@ -58,7 +59,7 @@ class Images:
         with scratch_cache() as cache:
             return {
                 name: xr.DataArray(
-                    each.pixels(box).pixels,
+                    each.pixels(box),
                     {"channel": list(each.info.channels)},
                     ("channel", "y", "x"),
                 )
@@ -123,12 +124,7 @@ def open_images(graph: Graph, image: Any, options: Options) -> Images:
 def local_files(given: list[Any]) -> tuple[Path, ...]:
     """Those that name a file or a zarr store on a disk."""
     paths = (Path(each).expanduser() for each in given if isinstance(each, str | Path))
-    return tuple(
-        path.absolute()
-        for path in paths
-        if path.is_file()
-        or any((path / mark).exists() for mark in ("zarr.json", ".zgroup", ".zarray"))
-    )
+    return tuple(path.absolute() for path in paths if path.is_file() or is_store(path))
 
 
 def refuse_replacing(inputs: Iterable[Path], *outputs: str | Path) -> None:

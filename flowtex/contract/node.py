@@ -158,7 +158,7 @@ class Node:
                 rasters[name] = xr.DataArray(np.ones(whole.shape, bool), dims=("y", "x"))
         if self.crops or self.refine:
             factor = follow(self.coarsen, params)
-            box = whole.coarsened(factor).refined(factor).grown(self.reach(params))
+            box = whole.aligned(factor).grown(self.reach(params))
         framed = dict(ports)
         for name, raster in rasters.items():
             if box != whole:

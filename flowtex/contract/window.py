@@ -71,6 +71,10 @@ class Box:
             cells(self.right, factor),
         )
 
+    def aligned(self, side: int) -> "Box":
+        """This box grown to whole squares of a lattice anchored at the origin."""
+        return self.coarsened(side).refined(side)
+
     def __and__(self, other: "Box") -> "Box":
         return Box(
             max(self.top, other.top),

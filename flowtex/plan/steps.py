@@ -84,9 +84,9 @@ class Step:
         """The cells that it makes when `wanted` are asked for. They may overhang the image."""
         if self.blockwise:
             side = block_side(self.step)
-            return wanted.coarsened(side).refined(side) & extent(shape, self.step)
+            return wanted.aligned(side) & extent(shape, self.step)
         if self.node and self.node.refine:
-            return wanted.coarsened(self.grid).refined(self.grid)
+            return wanted.aligned(self.grid)
         return wanted
 
     def reads(self, made: Box) -> Box:

@@ -109,7 +109,7 @@ def _stage(job: Job, stage: Stage, region: Box) -> Pass:
         / (LABEL_COMPRESSION if specs[ref].labels else 1)
         for ref in targets
     )
-    area = (region.coarsened(stage.tile).refined(stage.tile) & extent(job.shape, 1)).area
+    area = (region.aligned(stage.tile) & extent(job.shape, 1)).area
     disk = int(per_pixel * area * (1 - cached / count))
     return _pass(
         job,

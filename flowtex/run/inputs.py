@@ -77,17 +77,13 @@ class Input:
         if not self.copies:
             assert self.source
             return self.source.read(box)
-        parts = [np.empty((*copy.shape[:-2], *box.shape), copy.dtype) for copy in self.copies]
-        for copy, part in zip(self.copies, parts, strict=True):
-            for chunk in copy.chunks(box):
-                data = copy.load_or_make(chunk, partial(self._copy_missing, copy, chunk))
-                part[..., *(chunk & box).within(box)] = data[..., *(chunk & box).within(chunk)]
+        parts = [copy.read(box, partial(self._copy_missing, copy)) for copy in self.copies]
         return Patch(parts[0], parts[1] if len(parts) > 1 and not parts[1].all() else None)
 
     def valid(self, box: Box) -> np.ndarray | None:
         return self.read(box).valid if self.info.maskable else None
 
-    def pixels(self, box: Box) -> Patch:
+    def pixels(self, box: Box) -> np.ndarray:
         """A window as nodes get it."""
         pixels, valid = self.read(box)
         if valid is not None and not valid.all():
@@ -98,7 +94,7 @@ class Input:
         pixels = np.ascontiguousarray(pixels, np.float32)
         if (self.gain, self.offset) != (1, 0):
             pixels = pixels * np.float32(self.gain) + np.float32(self.offset)
-        return Patch(pixels, valid)
+        return pixels
 
     def _copy_missing(self, copy: Store, chunk: Box) -> None:
         with self._lock:

@@ -117,7 +117,7 @@ class Job:
     ) -> Rasters:
         def fetch(ref: Ref, box: Box) -> xr.DataArray:
             if ref.name in self.inputs:
-                return self.plan.specs[ref].wrap(self.inputs[ref.name].pixels(box).pixels)
+                return self.plan.specs[ref].wrap(self.inputs[ref.name].pixels(box))
             if ref == VALID:
                 return self.plan.specs[ref].wrap(self.valid(box))
             if ref == TRAINING_LABELS:
@@ -152,14 +152,7 @@ class Job:
 
     def read(self, ref: Ref, box: Box) -> np.ndarray:
         """Cells of a stored raster. A chunk that is absent or damaged is made here and now."""
-        store, spec = self.store(ref), self.specs[ref]
-        cells = np.empty((*spec.sizes, *box.shape), spec.dtype)
-        for chunk in store.chunks(box):
-            data = store.load_or_make(chunk, partial(self._make_missing, ref, chunk))
-            if chunk == box:
-                return data
-            cells[..., *(chunk & box).within(box)] = data[..., *(chunk & box).within(chunk)]
-        return cells
+        return self.store(ref).read(box, partial(self._make_missing, ref))
 
     def _make_missing(self, ref: Ref, chunk: Box) -> None:
         stage = self.plan.stage_of[ref]

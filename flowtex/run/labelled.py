@@ -80,7 +80,7 @@ def scan(jobs: Sequence[Job], item: tuple[int, Box]) -> Region | None:
     top, left = block.top, block.left
     box = Box(top + rows[0], left + columns[0], top + rows[-1] + 1, left + columns[-1] + 1)
     main = jobs[image].main
-    brightest = 255 if main.info.dtype == np.uint8 else main.pixels(box).pixels.max()
+    brightest = 255 if main.info.dtype == np.uint8 else main.pixels(box).max()
     return Region(image, box, np.array(squares, np.int32), float(brightest))
 
 

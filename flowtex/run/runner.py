@@ -112,7 +112,7 @@ class Runner:
         def ask(boxes: Mapping[Ref, Box]) -> None:
             for ref in boxes.keys() & job.specs.keys():
                 side, pixels = job.plan.stage_of[ref].tile, boxes[ref].refined(job.specs[ref].step)
-                covering = pixels.coarsened(side).refined(side) & whole
+                covering = pixels.aligned(side) & whole
                 needed[job.plan.stage_of[ref]].update(covering.tiles(side))
 
         ask(wanted)

@@ -35,7 +35,7 @@ class Store:
 
     def chunks(self, box: Box) -> Iterator[Box]:
         """The whole chunks that `box` touches."""
-        return (box.coarsened(self.side).refined(self.side) & Box.of(self.shape)).tiles(self.side)
+        return (box.aligned(self.side) & Box.of(self.shape)).tiles(self.side)
 
     def has(self, chunk: Box) -> bool:
         return self._file(chunk).exists()
@@ -52,11 +52,21 @@ class Store:
         # zarr reads a chunk that has just been evicted as zeros.
         return data if self.has(chunk) else None
 
-    def load_or_make(self, chunk: Box, make: Callable[[], None]) -> np.ndarray:
+    def read(self, box: Box, make: Callable[[Box], None]) -> np.ndarray:
+        """Any window. `make` is asked to store each chunk that is absent or damaged."""
+        cells = np.empty((*self.shape[:-2], *box.shape), self.dtype)
+        for chunk in self.chunks(box):
+            data = self._load_or_make(chunk, make)
+            if chunk == box:
+                return data
+            cells[..., *(chunk & box).within(box)] = data[..., *(chunk & box).within(chunk)]
+        return cells
+
+    def _load_or_make(self, chunk: Box, make: Callable[[Box], None]) -> np.ndarray:
         for _ in range(ATTEMPTS):
             if (data := self.load(chunk)) is not None:
                 return data
-            make()
+            make(chunk)
         raise FlowtexError(
             f"{self.cache.root}: what is written to the cache does not read back. "
             "Choose another folder with --cache."

@@ -196,7 +196,7 @@ def _examples(jobs: Sequence[Job], regions: list[Region], held: Held) -> Iterato
             seen.add((region.image, box))
             without = [square for square in held if square.image == region.image]
             if (labels := labelled.labels_in(job, box, without)).any():
-                yield Example(job.main.pixels(box).pixels, labels)
+                yield Example(job.main.pixels(box), labels)
 
 
 def _score(runner: Runner, jobs: Sequence[Job], regions: list[Region], held: Held) -> Confusion:

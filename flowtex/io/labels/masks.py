@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from flowtex.contract.fingerprint import digest
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io.image import Class, Colour, ImageInfo, Legend, Patch, ReadOptions, Source
@@ -14,7 +15,7 @@ from flowtex.io.labels.numbering import LARGEST_CLASS
 from flowtex.io.sources import open_source
 from flowtex.io.sources.axes import Following
 from flowtex.io.sources.resampled import Nearest
-from flowtex.io.sources.source import RasterSource, digest, row_bands
+from flowtex.io.sources.source import RasterSource, row_bands
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,12 @@ import shapely
 from rasterio import Affine
 from rasterio.features import rasterize
 
+from flowtex.contract.fingerprint import digest
 from flowtex.contract.window import Box
 from flowtex.io.image import ImageInfo, Patch
 from flowtex.io.labels.geojson import Drawing, read_drawing
 from flowtex.io.sources.location import Location
-from flowtex.io.sources.source import Recipe, digest, follow, row_bands
+from flowtex.io.sources.source import Recipe, follow, row_bands
 
 SUBPIXELS = 1024
 """Corners snap to this fraction of a pixel, so that moving them to a window's origin is exact."""

@@ -58,6 +58,10 @@ def publishing(
             shutil.rmtree(scratch, ignore_errors=True)
 
 
+def is_store(path: Path) -> bool:
+    return any((path / mark).is_file() for mark in _STORE_MARKS)
+
+
 def _target(path: str | os.PathLike[str]) -> Path:
     if "://" in str(path):
         raise FlowtexError(f"{path}: outputs cannot be URLs. Write to a folder, then upload it.")
@@ -89,7 +93,7 @@ def _objection(target: Path, tail: Tail | None, overwrite: bool) -> str | None:
     if target.is_dir():
         if tail is None and not any(target.iterdir()):
             return None
-        if not any((target / mark).is_file() for mark in _STORE_MARKS):
+        if not is_store(target):
             return "this is a folder and no zarr store, so it is never replaced. Use another name."
     elif not target.is_file():
         return "this is not an ordinary file. Use another name."

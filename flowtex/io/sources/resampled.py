@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from flowtex.contract.fingerprint import digest
 from flowtex.contract.window import Box
 from flowtex.io.image import ImageInfo, Patch, Source
 from flowtex.io.sources.pyramid import CLOSE, scaled
-from flowtex.io.sources.source import digest, row_bands
+from flowtex.io.sources.source import row_bands
 
 READ_AT_ONCE = 512
 """The side of the fine windows, which bounds memory however much the image shrinks."""

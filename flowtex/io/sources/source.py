@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from flowtex.contract.fingerprint import digest
 from flowtex.contract.window import Box, cells
 from flowtex.io.image import ImageInfo, Patch
 from flowtex.io.sources import recent
@@ -30,10 +31,6 @@ class Recipe:
 @lru_cache(maxsize=64)
 def follow(recipe: Recipe) -> Any:
     return recipe.function(*recipe.arguments)
-
-
-def digest(*facts: object) -> str:
-    return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
 def row_bands(whole: Box, rows: int) -> Iterator[Box]:
