@@ -12,8 +12,9 @@ from typer.testing import CliRunner
 from flowtex import FlowtexError, scores
 from flowtex.cli.evaluate import evaluate
 from flowtex.io import sinks
-from flowtex.io.image import Class, ResultInfo
+from flowtex.io.image import Class
 from flowtex.io.labels import open_labels
+from flowtex.io.result import ResultInfo
 from flowtex.scores import Confusion, confusion
 
 

@@ -12,7 +12,8 @@ from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError, suggest
 from flowtex.graph.graph import Graph
 from flowtex.graph.model import Model
-from flowtex.io.image import ImageInfo, ResultInfo, Source
+from flowtex.io.image import ImageInfo, Source
+from flowtex.io.result import ResultInfo
 from flowtex.io.sinks.publish import is_store
 from flowtex.io.sources import open_image
 from flowtex.io.sources.axes import Following

@@ -9,7 +9,8 @@ import numpy as np
 from flowtex.api.binding import Images, open_images
 from flowtex.api.options import Options
 from flowtex.errors import FlowtexError
-from flowtex.graph.model import Expects, Model
+from flowtex.graph.expects import Expects
+from flowtex.graph.model import Model
 from flowtex.io.image import ImageInfo
 
 SCALE_RATIO = 1.5

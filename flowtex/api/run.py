@@ -15,7 +15,8 @@ from flowtex.contract.window import Box
 from flowtex.graph.graph import Ref
 from flowtex.graph.model import Model, Slot
 from flowtex.io import sinks
-from flowtex.io.image import ImageInfo, Reader, ResultInfo
+from flowtex.io.image import ImageInfo
+from flowtex.io.result import Reader, ResultInfo
 from flowtex.plan import seams
 from flowtex.plan.execute import Seconds
 from flowtex.plan.passes import needs

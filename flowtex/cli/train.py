@@ -1,17 +1,13 @@
 """`flowtex train`: from labelled images to a model file."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from flowtex.cli import options as o
-from flowtex.cli.tables import print_table
+from flowtex.cli.summary import summarise
 from flowtex.errors import FlowtexError
-
-if TYPE_CHECKING:
-    from flowtex.io.image import Legend
-    from flowtex.run.training import Training
 
 
 def train(
@@ -84,22 +80,8 @@ def train(
     pipeline.train(found, classes=legend, class_field=class_field, holdout=holdout, **options)
     pipeline.save(out, overwrite=overwrite)
     assert pipeline.training
-    _summarise(pipeline.training, pipeline.model.legend)
+    summarise(pipeline.training, pipeline.model.legend)
     print(f"wrote {out}")
     if report:
         reports.of_training(pipeline, found[0][0], report, overwrite=overwrite, **options)
         print(f"wrote {report}")
-
-
-def _summarise(training: "Training", legend: "Legend") -> None:
-    scores = training.held_out
-    recall = scores.recall if scores else {}
-    rows = [
-        (n, each.name, f"{training.pixels.get(n, 0):,}", f"{recall[n]:.1%}" if n in recall else "")
-        for n, each in legend.items()
-    ]
-    print_table((">id", "class", ">labelled pixels", ">held-out recall"), rows)
-    if scores:
-        print(f"\nheld-out accuracy: {scores.accuracy:.1%} on {scores.total:,} pixels")
-    for number, cause in training.too_few.items():
-        print(f"too few labels for class {number} ({legend[number].name}): {cause}")

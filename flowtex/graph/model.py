@@ -13,6 +13,7 @@ from flowtex.contract import registry
 from flowtex.contract.node import Node
 from flowtex.errors import FlowtexError
 from flowtex.graph import archive, document
+from flowtex.graph.expects import Expects
 from flowtex.graph.flatten import flatten
 from flowtex.graph.graph import TRAINING_LABELS, Graph
 from flowtex.io.image import Class, Legend
@@ -27,21 +28,6 @@ class Slot(NamedTuple):
 
     node: str
     scale: int | None
-
-
-@dataclass(frozen=True)
-class Expects:
-    """What the training images were like."""
-
-    channels: tuple[str, ...]
-    dtype: str
-    range: tuple[float, float]
-    pixel: tuple[float, str] | None = None
-    """A pixel's side as the nodes saw it, and its unit, if the files told."""
-    bands: tuple[str, ...] = ()
-    level: int | None = None
-    pixel_size: float | None = None
-    """With `bands` and `level`: the options that they were read with."""
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,8 @@ from skimage import measure
 from flowtex import FlowtexError
 from flowtex.contract.window import Box
 from flowtex.io import sinks
-from flowtex.io.image import Class, Placement, ResultInfo
+from flowtex.io.image import Class, Placement
+from flowtex.io.result import ResultInfo
 from flowtex.io.sinks import geojson, png, tiff_tiles
 from flowtex.io.sinks.palette import palette
 from flowtex.io.sinks.windows import halved

@@ -14,7 +14,8 @@ from rasterio.crs import CRS
 
 from flowtex import FlowtexError
 from flowtex.io import sinks
-from flowtex.io.image import Placement, ResultInfo
+from flowtex.io.image import Placement
+from flowtex.io.result import ResultInfo
 
 FILES = [".png", ".tif", ".ome.tif", ".geojson", ".csv"]
 STORES = [".zarr", ".ome.zarr"]
@@ -192,7 +193,7 @@ def test_gdal_running_out_of_room_is_an_error_not_a_short_file(tmp_path, monkeyp
 KILLED = """
 import os, sys, numpy as np
 from flowtex.io import sinks
-from flowtex.io.image import ResultInfo
+from flowtex.io.result import ResultInfo
 
 def read(box):
     if box.left:

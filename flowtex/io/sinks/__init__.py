@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from flowtex.errors import FlowtexError, suggest
-from flowtex.io.image import Reader, ResultInfo
+from flowtex.io.result import Reader, ResultInfo
 from flowtex.io.sinks import areas, geojson, ome_zarr, png, tiff, zarr_store
 from flowtex.io.sinks.format import Format, Needs
 from flowtex.io.sinks.publish import check_place, publishing

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from flowtex.contract.window import Box
-from flowtex.io.image import Reader, ResultInfo
+from flowtex.io.result import Reader, ResultInfo
 from flowtex.io.runs import runs
 from flowtex.io.sinks import format as fmt
 from flowtex.io.sinks import ground

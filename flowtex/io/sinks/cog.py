@@ -5,7 +5,7 @@ import functools
 import warnings
 from pathlib import Path
 
-from flowtex.io.image import ResultInfo
+from flowtex.io.result import ResultInfo
 from flowtex.io.sinks.windows import TILE
 
 _PLACING_TAGS = ("ModelTiepointTag", "ModelTransformationTag")

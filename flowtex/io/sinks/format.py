@@ -8,7 +8,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from flowtex.io.image import Placement, Reader, ResultInfo
+from flowtex.io.image import Placement
+from flowtex.io.result import Reader, ResultInfo
 from flowtex.io.sinks.palette import hex_colour
 from flowtex.io.sinks.seal import Tail
 

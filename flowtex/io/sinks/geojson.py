@@ -8,7 +8,8 @@ import numpy as np
 from pydantic_core import to_json
 
 from flowtex.contract.window import Box
-from flowtex.io.image import Reader, ResultInfo, Transform
+from flowtex.io.image import Transform
+from flowtex.io.result import Reader, ResultInfo
 from flowtex.io.sinks import format as fmt
 from flowtex.io.sinks.outlines import regions
 from flowtex.io.sinks.palette import colour_of, name_of

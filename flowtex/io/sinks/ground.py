@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from flowtex.contract.window import Box
-from flowtex.io.image import ResultInfo
+from flowtex.io.result import ResultInfo
 
 _PATCH_METRES, _PATCH_PIXELS = 10_000, 64
 """The longest side of a square within which a pixel's area on the ground is taken as constant."""

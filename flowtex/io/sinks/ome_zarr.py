@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from flowtex.contract.window import Box
-from flowtex.io.image import Reader, ResultInfo
+from flowtex.io.result import Reader, ResultInfo
 from flowtex.io.sinks import format as fmt
 from flowtex.io.sinks.palette import colour_of, name_of
 from flowtex.io.sinks.seal import BLANK

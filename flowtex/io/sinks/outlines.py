@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from flowtex.contract.window import Box
-from flowtex.io.image import Reader
+from flowtex.io.result import Reader
 
 Holes = TypeVar("Holes")
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from flowtex.contract.window import Box
-from flowtex.io.image import Reader, ResultInfo
+from flowtex.io.result import Reader, ResultInfo
 from flowtex.io.sinks import format as fmt
 from flowtex.io.sinks.palette import palette
 from flowtex.io.sinks.windows import WINDOW, each, largest_label, survey, walk_memory

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from flowtex.contract.window import Box
-from flowtex.io.image import Reader, ResultInfo
+from flowtex.io.result import Reader, ResultInfo
 from flowtex.io.sinks import cog
 from flowtex.io.sinks import format as fmt
 from flowtex.io.sinks.palette import palette

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from flowtex.contract.window import Box
-from flowtex.io.image import Reader, ResultInfo
+from flowtex.io.result import Reader, ResultInfo
 from flowtex.io.sinks import format as fmt
 from flowtex.io.sinks.spool import Spool
 from flowtex.io.sinks.windows import TILE, largest_label, walk

@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from flowtex.contract.window import Box
-from flowtex.io.image import Reader, ResultInfo
+from flowtex.io.result import Reader, ResultInfo
 from flowtex.io.sinks.format import planes
 
 WINDOW = 1024

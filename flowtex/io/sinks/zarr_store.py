@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from flowtex.contract.window import Box
-from flowtex.io.image import Reader, ResultInfo
+from flowtex.io.result import Reader, ResultInfo
 from flowtex.io.sinks import format as fmt
 from flowtex.io.sinks.seal import BLANK
 from flowtex.io.sinks.windows import WINDOW, walk, walk_memory

@@ -6,8 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from rasterio.crs import CRS
 
 from flowtex.io import sinks
-from flowtex.io.image import Class, ImageInfo, Placement, ResultInfo
+from flowtex.io.image import Class, ImageInfo, Placement
 from flowtex.io.labels import open_labels
+from flowtex.io.result import ResultInfo
 
 LEGEND = {
     1: Class('rock & "roll" <é>', (200, 0, 0)),
