@@ -22,7 +22,7 @@ class ResultInfo:
     """float32, where no data is NaN; or for labels an unsigned integer, where it is 0."""
     coords: Mapping[str, tuple[str, np.ndarray]] = field(default_factory=dict)
     """Each coordinate's dim and values, for dims other than `y` and `x`."""
-    placement: Placement = Placement()
+    placement: Placement = field(default_factory=Placement)
     legend: Legend = field(default_factory=dict)
     """Empty for clusters."""
     provenance: Mapping[str, Any] = field(default_factory=dict)
