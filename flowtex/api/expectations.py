@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from flowtex.api.binding import Images, open_images
+from flowtex.api.opening import Images, open_images
 from flowtex.api.options import Options
 from flowtex.errors import FlowtexError
 from flowtex.graph.expects import Expects

@@ -15,7 +15,8 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from flowtex.api.binding import Images
+from flowtex.api.binding import job_of, result_of
+from flowtex.api.opening import Images
 from flowtex.api.options import Options
 from flowtex.api.run import forecast, vet
 from flowtex.api.session import Session, active_client, cache_for
@@ -53,7 +54,7 @@ def dataset(
     keeper, token = _Keeper(), uuid.uuid4().hex
     cache = keeper.stack.enter_context(cache_for(options))
     vet(plan, model, cache, images.info)
-    start: Callable[[], Job] = partial(images.job, plan, model, cache)
+    start: Callable[[], Job] = partial(job_of, images, plan, model, cache)
     if client := active_client():
         with (
             Session(options.model_copy(update={"scheduler": client})) as session,
@@ -70,7 +71,7 @@ def dataset(
     ready = dask.delayed(task, name=f"flowtex-fit-{token}")()
     arrays = {}
     for name, ref in plan.outputs.items():
-        spec, info = plan.specs[ref], images.result(name, plan.specs[ref], model)
+        spec, info = plan.specs[ref], result_of(images, name, plan.specs[ref], model)
         shape = (*spec.sizes, *extent(images.info.box.shape, spec.step).shape)
         side = plan.stage_of[ref].tile // spec.step
         array = da.map_blocks(

@@ -9,6 +9,7 @@ from typing import Any, Self
 import xarray as xr
 
 from flowtex.api import training
+from flowtex.api.binding import excerpt, job_of
 from flowtex.api.drift import refuse_drift
 from flowtex.api.expectations import opened_for
 from flowtex.api.options import Options
@@ -117,7 +118,7 @@ class Pipeline:
         plan = self._plan(images.channels, chosen.tile, [name])
         place = Destination.checked(out, plan, self.model, images, overwrite=True)
         with Session(chosen) as session, cache_for(chosen) as cache:
-            return forecast(session, images.job(plan, self.model, cache), images.region, place)
+            return forecast(session, job_of(images, plan, self.model, cache), images.region, place)
 
     def vouch_for(
         self, image: Any, out: str | Path, output: str, overwrite: bool, options: Options
@@ -135,7 +136,7 @@ class Pipeline:
         chosen = Options.of(**options)
         images = opened_for(self.model, image, chosen)
         plan = make_plan(self.model, images.channels, self.graph.outputs, every_node=True)
-        probe = Probe(images.excerpt(), plan.frozen(self.model.learned))
+        probe = Probe(excerpt(images), plan.frozen(self.model.learned))
         check_steps(probe, plan.steps.values(), set(plan.steps))
 
     def check(self) -> Plan:

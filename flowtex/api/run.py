@@ -8,7 +8,8 @@ from typing import Self
 
 import xarray as xr
 
-from flowtex.api.binding import Images, refuse_replacing
+from flowtex.api.binding import job_of, refuse_replacing, result_of
+from flowtex.api.opening import Images
 from flowtex.api.session import Session, cache_for
 from flowtex.contract.fingerprint import digest
 from flowtex.contract.window import Box
@@ -76,7 +77,7 @@ class Destination:
     ) -> Self:
         """For the plan's first output. With no `path`, for a TIFF in the working folder."""
         name, ref = next(iter(plan.outputs.items()))
-        info = images.result(name, plan.specs[ref], model)
+        info = result_of(images, name, plan.specs[ref], model)
         if path is None:
             return cls("the output", sinks.FORMATS[".tif"].needs(info))
         refuse_replacing(images.files, path)
@@ -135,7 +136,7 @@ class Run:
         ref = self.job.plan.outputs[name]
         region = self.images.region.coarsened(self.job.plan.specs[ref].step)
         self.runner.render(self.job, {ref: region})
-        info = self.images.result(name, self.job.specs[ref], self.model)
+        info = result_of(self.images, name, self.job.specs[ref], self.model)
         return info, lambda box: self.job.read(ref, box.moved(region.top, region.left))
 
     def write(self, name: str, out: str | Path, *, overwrite: bool) -> None:
@@ -181,7 +182,7 @@ def started(
     plan = planner(outputs)
     place = None if out is None else Destination.checked(out, plan, model, images, overwrite)
     with cache_for(session.options) as cache:
-        job = images.job(plan, model, cache)
+        job = job_of(images, plan, model, cache)
         ahead = forecast(session, job, images.region, place)
         ahead.check()
         vet(plan, model, cache, images.info)

@@ -5,9 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from flowtex.api.binding import local_files, open_images
+from flowtex.api.binding import inputs_of
 from flowtex.api.drift import behaviours
 from flowtex.api.expectations import check_alike, expectations
+from flowtex.api.opening import local_files, open_images
 from flowtex.api.options import Options
 from flowtex.api.run import vet
 from flowtex.api.session import Session, cache_for
@@ -70,7 +71,7 @@ def train(
     files = local_files([each for pair in pairs for each in pair])
     with Session(options) as session, cache_for(options) as cache:
         jobs = [
-            Job(plan, each.inputs(cache), cache, {}, {}, Input.of(source, cache))
+            Job(plan, inputs_of(each, cache), cache, {}, {}, Input.of(source, cache))
             for each, source in zip(images, labels, strict=True)
         ]
         passes = estimate.training_passes(jobs, labelled.BLOCK)

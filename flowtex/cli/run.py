@@ -53,7 +53,8 @@ def run(
     range: o.Range = None,
 ) -> None:
     """Run a graph or a trained model on images of any size."""
-    from flowtex.api.binding import local_files, refuse_replacing
+    from flowtex.api.binding import refuse_replacing
+    from flowtex.api.opening import local_files
     from flowtex.api.options import Options
     from flowtex.api.session import Session
 

@@ -59,7 +59,8 @@ def train(
     range: o.Range = None,
 ) -> None:
     """Make a model file from labelled images or scribbles."""
-    from flowtex.api.binding import local_files, refuse_replacing
+    from flowtex.api.binding import refuse_replacing
+    from flowtex.api.opening import local_files
     from flowtex.api.pipeline import check_model_path
     from flowtex.api.training import listed
 
