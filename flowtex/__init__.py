@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from flowtex.errors import FlowtexError, NodeError, suggest
+from flowtex.errors import FlowtexError, FlowtexWarning, NodeError, suggest
 from flowtex.version import VERSION as __version__
 
 if TYPE_CHECKING:
@@ -43,6 +43,7 @@ __all__ = [
     "FeatureSamples",
     "Features",
     "FlowtexError",
+    "FlowtexWarning",
     "LabelSamples",
     "Labels",
     "NodeError",

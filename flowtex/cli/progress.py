@@ -18,6 +18,9 @@ class Lines(Progress):
     def note(self, text: str) -> None:
         print(text, file=sys.stderr, flush=True)
 
+    def warn(self, text: str) -> None:
+        self.note(f"warning: {text}")
+
     @contextmanager
     def task(self, title: str, total: int) -> Iterator[Callable[[], None]]:
         done, started = 0, time.monotonic()

@@ -7,7 +7,7 @@ from typing import Any, overload
 import xarray as xr
 
 from flowtex.contract import registry
-from flowtex.contract.node import Kind, Node, Rule
+from flowtex.contract.node import Kind, Node, Rule, asks_for
 from flowtex.contract.ports import Dims
 from flowtex.contract.signature import Port, Signature, parameters_of, signature_of
 from flowtex.errors import FlowtexError, suggest
@@ -24,11 +24,12 @@ def _make(function: Function, kind: Kind, signature: Signature, **options: Any) 
             raise FlowtexError(
                 f"node '{made.name}': to follow a parameter, write `{option}=lambda {rule}: {rule}`"
             )
-        for name in inspect.signature(rule).parameters if callable(rule) else ():
-            if name not in signature.parameters:
+        known = [*signature.parameters, *(made.value_ports if option == "unused" else ())]
+        for name in asks_for(rule):
+            if name not in known:
                 raise FlowtexError(
                     f"node '{made.name}': `{option}` asks for '{name}', which is not one of its "
-                    f"parameters. {suggest(name, signature.parameters)}"
+                    f"parameters. {suggest(name, known)}"
                 )
     if (
         unknown := list(inspect.signature(made.combine).parameters)[1:]
@@ -87,7 +88,8 @@ def node(function: Function | None = None, /, **options: Any) -> Node | Decorato
     blockwise
         The function is called on exactly the fixed blocks that a reduce sees.
     unused
-        The ports that these parameters switch off. What feeds only them is never computed.
+        The ports that these parameters switch off. What feeds only them is never computed. The rule
+        may also take a `Value` port by name, and then holds once a trained model has that value.
     scratch
         The function's working memory, as a multiple of its result's size or, if that is larger,
         its inputs'.

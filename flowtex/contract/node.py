@@ -23,10 +23,12 @@ Rule: TypeAlias = T | Callable[..., T]
 Kind = Literal["map", "value", "learner", "reduce", "augment"]
 
 
+def asks_for(rule: Rule[Any]) -> list[str]:
+    return list(inspect.signature(rule).parameters) if callable(rule) else []
+
+
 def follow(rule: Rule[T], params: Mapping[str, Any]) -> T:
-    if not callable(rule):
-        return rule
-    return rule(**{name: params[name] for name in inspect.signature(rule).parameters})
+    return rule(**{name: params[name] for name in asks_for(rule)}) if callable(rule) else rule
 
 
 def add(partials: Iterator[xr.Dataset]) -> xr.Dataset:
@@ -86,8 +88,17 @@ class Node:
     @cached_property
     def learned_port(self) -> str | None:
         """The port that `fit` feeds: the last one that takes a value."""
-        values = [name for name, port in self.signature.ports.items() if port.dims is None]
-        return values[-1] if self.fit and values else None
+        return self.value_ports[-1] if self.fit and self.value_ports else None
+
+    @property
+    def value_ports(self) -> list[str]:
+        return [name for name, port in self.signature.ports.items() if port.dims is None]
+
+    def port_for(self, name: str, owner: "Node") -> Port | None:
+        """The port through which this function takes an input of `owner`, whose fit it may be."""
+        if name in owner.ports or name == owner.learned_port:
+            return self.signature.ports.get(name)
+        return self.signature.ports.get(name, self.signature.any_port)
 
     @cached_property
     def ports(self) -> dict[str, Port]:
@@ -132,9 +143,9 @@ class Node:
         ports |= {n: given for n, given in keywords.items() if n not in self.parameters}
         params = {n: keywords.get(n, each.default) for n, each in self.parameters.items()}
         if self.fit and self.learned_port and self.learned_port not in ports:
-            given = {n: ports[n] for n in self.fit.ports if n in ports}
+            given = {n: port for n, port in ports.items() if self.fit.port_for(n, self)}
             value = self.fit(**given, **{n: params[n] for n in self.fit.parameters})
-            ports = {n: port for n, port in ports.items() if n in self.signature.ports}
+            ports = {n: port for n, port in ports.items() if self.port_for(n, self)}
             ports[self.learned_port] = value
         params = {name: params[name] for name in self.signature.parameters}
         for name, value in params.items():

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
-from flowtex.contract.node import Node, follow
+import xarray as xr
+
+from flowtex.contract.node import Node, asks_for, follow
 from flowtex.errors import FlowtexError, NodeError, suggest
 from flowtex.graph.document import FORMAT, LABELS
 from flowtex.graph.params import PerScale, TimesScale
@@ -40,13 +42,18 @@ class Use:
     fit: Fit | None
     cache: bool | None
     where: str
+    trained: Mapping[str, xr.Dataset] = field(default_factory=dict)
+    """What a model has learned for its `Value` ports."""
 
     @property
     def live_inputs(self) -> dict[str, Ref]:
-        """The inputs that its parameters have not switched off."""
+        """The inputs that neither its parameters nor its trained values have switched off."""
+        known = {**self.params, **self.trained}
         varying = any(isinstance(value, PerScale | TimesScale) for value in self.params.values())
+        if varying or not known.keys() >= set(asks_for(self.node.unused)):
+            return dict(self.inputs)
         with self.blamed("its parameters"):
-            unused: Iterable[str] = () if varying else follow(self.node.unused, self.params)
+            unused = list(follow(self.node.unused, known))
         for port in set(unused) - {*self.inputs, *self.node.ports}:
             raise self.mistake(f"it has no input '{port}'. {suggest(port, self.inputs)}")
         return {port: ref for port, ref in self.inputs.items() if port not in unused}
@@ -95,6 +102,17 @@ class Graph:
                     f"{self.name} has no output or node '{name}'. {suggest(name, known)}"
                 )
         return {name: known[name] for name in names}
+
+    def given(self, learned: Mapping[Any, xr.Dataset]) -> "Graph":
+        """This graph with a model's values, by node and scale, at the ports that take them."""
+
+        def trained(use: Use) -> dict[str, xr.Dataset]:
+            makers = {port: use.inputs.get(port, Ref(use.name)) for port in use.node.value_ports}
+            slots = {port: (ref.name, None) for port, ref in makers.items()}
+            return {port: learned[slot] for port, slot in slots.items() if slot in learned}
+
+        uses = {name: replace(use, trained=trained(use)) for name, use in self.uses.items()}
+        return replace(self, uses=uses)
 
     def needed_for(self, refs: Iterable[Ref]) -> list[Use]:
         """The nodes that `refs` depend on, in order."""

@@ -88,15 +88,11 @@ class Lowering:
 
     def _add_call(self, use: Use, node: Node, edges: Mapping[str, Edge]) -> dict[str, Edge]:
         """The steps for a node's function, or for its `fit`: one, or one a scale."""
-        ports = {name: node.signature.ports.get(name, node.signature.any_port) for name in edges}
-        ports = {
-            n: p for n, p in ports.items() if p and (n in node.signature.ports or n in use.inputs)
-        }
+        ports = {name: port for name in edges if (port := node.port_for(name, use.node))}
         named = [use.params[n] for n, each in use.node.parameters.items() if each.marked(DIM)]
         named = [dim for each in named for dim in ([each] if isinstance(each, str) else each or ())]
         given, whole = {}, set()
         for name, port in ports.items():
-            assert port
             own_dims = named if name == next(iter(use.node.ports), None) else []
             if name in use.inputs:
                 self._check(use, name, port, own_dims)

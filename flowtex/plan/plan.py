@@ -84,7 +84,7 @@ def make_plan(
     every_node: bool = False,
 ) -> Plan:
     """Check and plan what `outputs` need, or with `every_node` also what nothing needs."""
-    graph = model.graph
+    graph = model.graph.given(model.learned)
     lowering = Lowering(graph, Probe(dummies(channels), {}), model.learned)
     for use in graph.uses.values() if every_node else graph.needed_for(outputs.values()):
         lowering.add_use(use)

@@ -99,10 +99,18 @@ class Runner:
                 stages.insert(0, stage)
                 wanted.update(stage.program.sources)
         if new := [ref for s in stages for ref in s.program.targets if ref not in job.specs]:
-            self.resolve(job, new)
+            self._show_notices(job, new)
             job.specs |= job.plan.specs_given(job.values, new)
             self.hold(map(job.key, new))
         return stages
+
+    def _show_notices(self, job: Job, refs: Sequence[Ref]) -> None:
+        steps, known = job.plan.steps, set(job.values)
+        needed = needs(steps, refs, known)
+        self.resolve(job, [s.outputs[0] for n, s in steps.items() if n in needed and s.makes_value])
+        notices = (value.attrs.get("notice") for r, value in job.values.items() if r not in known)
+        for notice in dict.fromkeys(filter(None, notices)):
+            self.progress.warn(f"{job.main.info.name}: {notice}")
 
     def render(self, job: Job, wanted: Mapping[Ref, Box]) -> None:
         """Put in the cache the tiles that the `wanted` cells of stored rasters lie in."""

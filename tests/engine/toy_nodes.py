@@ -122,6 +122,26 @@ def toy_nearest(image: Plane, means: Value, *, margin: float = 0) -> Decision:
     return Decision(image.copy(data=labels), image.copy(data=distances.min(0) + margin))
 
 
+def _closest_view(labels: LabelSamples, **views: Samples) -> Value:
+    errors = {name: np.abs(view.data - labels.data).mean() for name, view in views.items()}
+    return xr.Dataset(attrs={"best": min(errors, key=errors.get), "views": list(views)})
+
+
+@node(fit=_closest_view, unused=lambda choice: set(choice.views) - {choice.best})
+def toy_choose(choice: Value, **views: Plane) -> Plane:
+    assert "labels" not in views
+    return views[choice.best]
+
+
+def _doubt(image: Samples) -> Value:
+    return xr.Dataset(attrs={"notice": "it looks like noise"})
+
+
+@node(fit=_doubt)
+def toy_doubtful(image: Planes, doubt: Value) -> Planes:
+    return image
+
+
 @augment
 def toy_relabel(examples: list[Example], *, label: int = 9):
     for example in examples:
