@@ -39,3 +39,40 @@ def normalise(image: Planes, levels: Value) -> Planes:
     if data.min() < 0:
         np.maximum(data, 0, out=data)
     return rewrap(image, data)
+
+
+def _band_ranges(
+    image: Samples, *, percentile: Annotated[float, Field(gt=50, le=100)] = 99.5
+) -> Value:
+    lows, spans = np.zeros(image.shape[:-1], np.float32), np.ones(image.shape[:-1], np.float32)
+    for band in np.ndindex(lows.shape):
+        values = image.data[band][np.isfinite(image.data[band])]
+        if not values.size:
+            continue
+        lows[band] = low = np.percentile(values, 100 - percentile, method="lower")
+        high = np.percentile(values, percentile, method="higher")
+        if high > low:
+            spans[band] = high - low
+        elif (values != low).any():  # Nearly all ground: the few other values give the scale.
+            spans[band] = np.median(abs(values[values != low] - low))
+        elif low:
+            spans[band] = abs(low)
+    return xr.Dataset({"low": (image.dims[:-1], lows), "span": (image.dims[:-1], spans)})
+
+
+@node(fit=_band_ranges, scratch=0)
+def stretch_bands(image: Planes, ranges: Value) -> Planes:
+    """Bring each band's own range to 0 to 1, so that its unit and its offset do not matter.
+
+    Reflectance beside height in metres, or a dim stain beside a bright one, then count alike.
+    Nothing is clipped. `normalise` keeps the balance between bands instead.
+
+    percentile
+        What becomes 1, in percent; 100 less this becomes 0.
+    """
+    low, span = (ranges.variables[name].data[..., None, None] for name in ("low", "span"))
+    data = np.empty(image.shape, np.float32)
+    for band in np.ndindex(image.shape[:-2]):  # A plane at a time stays in the cache.
+        np.subtract(image.data[band], low[band], out=data[band])
+        data[band] /= span[band]
+    return rewrap(image, data)
