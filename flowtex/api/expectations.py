@@ -10,6 +10,7 @@ from flowtex.api.opening import Images, open_images
 from flowtex.api.options import Options
 from flowtex.errors import FlowtexError
 from flowtex.graph.expects import Expects
+from flowtex.graph.graph import Graph
 from flowtex.graph.model import Model
 from flowtex.io.image import ImageInfo
 
@@ -28,6 +29,20 @@ def expectations(images: Images, brightest: float, options: Options) -> dict[str
     main = next(iter(found))
     read = options.model_dump(include={"bands", "level", "pixel_size", "range"}, exclude_none=True)
     return found | {main: replace(found[main], **read)}
+
+
+def expects_of(images: Sequence[Images], options: Options) -> dict[str, Expects]:
+    """What a model will remember of its training images."""
+    main = [next(iter(each.sources.values())) for each in images]
+    brightest = max(np.nanmax(p.pixels) for source in main for _, p in source.pieces(512))
+    return expectations(images[0], float(brightest), options)
+
+
+def opened_for_training(graph: Graph, images: Sequence[Any], options: Options) -> list[Images]:
+    """The training images, all read as the first is."""
+    opened = [open_images(graph, image, options) for image in images]
+    check_alike(opened, options)
+    return opened
 
 
 def check_alike(images: Sequence[Images], options: Options) -> None:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import dask.system
 from dask.utils import parse_bytes
@@ -11,6 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from flowtex.errors import FlowtexError, suggest
 from flowtex.io.image import ReadOptions
+from flowtex.io.units import Length
 from flowtex.run.progress import Progress
 
 CACHE_LIMIT = "20GB"
@@ -69,6 +70,10 @@ class Options(BaseModel):
     pixel_size: Annotated[float, Field(gt=0)] | None = None
     plane: Annotated[dict[str, Index], BeforeValidator(_paired)] = {}
     axes: str | None = None
+    stated_pixel_size: Annotated[Length, BeforeValidator(Length.parse)] | None = None
+    nodata: Literal["none"] | Annotated[float, Field(allow_inf_nan=True)] | None = None
+    mask: Any = None
+    orientation: Literal["upright", "stored"] | None = None
     progress: Progress = Progress()
 
     @classmethod

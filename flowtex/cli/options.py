@@ -1,15 +1,28 @@
 """The arguments and options that commands share."""
 
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from flowtex.errors import FlowtexError
 
 if TYPE_CHECKING:
     from flowtex.api import Pipeline
+
+
+class Command(TyperCommand):
+    """Refuses a second value for an option that takes one, where the last would win unsaid."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option, count in Counter(given).items():
+            if count > 1 and not (option.multiple or getattr(option, "is_flag", False)):
+                raise FlowtexError(f"{option.opts[0]} is given {count} times. Give it once.")
+        return super().parse_args(ctx, args)
 
 
 def _option(flags: str, metavar: str | None, text: str) -> Any:
@@ -57,6 +70,14 @@ Level = Annotated[int | None, _option("--level", "N", "Of a pyramid; 0 is the fi
 PixelSize = Annotated[
     float | None, _option("--pixel-size", "SIZE", "Resample to this, in the file's unit.")
 ]
+StatedPixelSize = Annotated[
+    str | None, _option("--stated-pixel-size", "5.8nm", "For a file that gives none.")
+]
+NoData = Annotated[str | None, _option("--nodata", "VALUE", "An undeclared fill value, or none.")]
+Mask = Annotated[str | None, _option("--mask", "FILE", "A raster or polygons. Outside is no data.")]
+Orientation = Annotated[
+    str | None, _option("--orientation", "upright|stored", "Whether an Exif turn is applied.")
+]
 Plane = Annotated[str | None, _option("--plane", "z=3,t=0", "One plane of a stack.")]
 Axes = Annotated[str | None, _option("--axes", "yxc", "For an array with no names.")]
 Range = Annotated[
@@ -82,6 +103,8 @@ def chosen(context: typer.Context) -> dict[str, Any]:
     given = {name: value for name, value in context.params.items() if name in Options.model_fields}
     given["inputs"] = _assignments(given.get("inputs"), "--input", "NAME=PATH")
     if context.params.get("no_cache"):
+        if given.get("cache"):
+            raise FlowtexError("give --cache or --no-cache, not both")
         given["cache"] = False
     return given | {"progress": progress_for_stderr()}
 
@@ -92,5 +115,6 @@ def _assignments(texts: Iterable[str] | None, option: str, form: str) -> dict[st
         name, equals, value = (part.strip() for part in text.partition("="))
         if not (name and equals and value):
             raise FlowtexError(f"{option} takes {form}, not '{text}'")
-        found[name] = value
+        if found.setdefault(name, value) != value:
+            raise FlowtexError(f"{option} gives {name} twice: {found[name]} and {value}. Give one.")
     return found

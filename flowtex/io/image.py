@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from flowtex.contract.window import Box
+from flowtex.io.units import Length
 
 Transform = tuple[float, float, float, float, float, float]
 Colour = tuple[int, int, int]
@@ -73,12 +74,22 @@ class ReadOptions:
     """`--bands 4,3,2`: numbers from 1, or names."""
     level: int | None = None
     """`--level`: of a pyramid, 0 being the finest."""
-    pixel_size: float | None = None
-    """`--pixel-size`: in the file's own unit."""
+    pixel_size: Length | float | None = None
+    """`--pixel-size`: a bare number is in the file's own unit."""
     plane: Mapping[str, int] = field(default_factory=dict)
     """`--plane z=3,t=0`."""
     axes: str | None = None
     """`--axes yxc`: for an array that does not name its own."""
+    stated_pixel_size: Length | None = None
+    """`--stated-pixel-size`: of the finest level, whatever the file says."""
+    nodata: float | Literal["none"] | None = None
+    """`--nodata`: a fill value besides any that the file declares."""
+    orientation: Literal["upright", "stored"] | None = None
+    """`--orientation`: whether to turn the image as its tag says. By default, as its viewers do."""
+    usual_axes: str | None = None
+    """A model's `--axes`, for the images that they fit and that name no channel axis."""
+    as_shown: bool = False
+    """For a model from 0.1.0: every colour table and alpha mark counts, and no declared scale."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +112,10 @@ class ImageInfo:
     """Whether `read` is cheap. If not, the engine copies `pieces` into the cache once."""
     in_memory: bool = False
     """Whether it is an array from Python, which no task may carry."""
+    finest: tuple[int, int] | None = None
+    """The height and width of the file's finest level, if the image is read coarser."""
+    orientation: int = 1
+    """The Exif orientation, 1 to 8, by which the stored pixels were turned upright."""
 
     @property
     def box(self) -> Box:

@@ -25,6 +25,7 @@ def scaled(placement: Placement, down: float, across: float) -> Placement:
 
 def choose_level(name: str, levels: Sequence[Placement], options: ReadOptions) -> int:
     """The level asked for, or the coarsest that is at least as fine as the size asked for."""
+    assert not isinstance(options.pixel_size, tuple)
     if options.pixel_size is None:
         level = options.level or 0
         if not 0 <= level < len(levels):

@@ -1,0 +1,81 @@
+"""Units of length, as files spell them and as users type them."""
+
+import re
+import unicodedata
+from typing import NamedTuple, Self
+
+METRES = {
+    "picometer": 1e-12,
+    "angstrom": 1e-10,
+    "nanometer": 1e-9,
+    "micrometer": 1e-6,
+    "millimeter": 1e-3,
+    "centimeter": 1e-2,
+    "inch": 0.0254,
+    "foot": 0.3048,
+    "meter": 1.0,
+    "kilometer": 1e3,
+}
+"""The length of each unit, under the name that OME-Zarr gives it."""
+
+SYMBOLS = {
+    "picometer": "pm",
+    "angstrom": "\N{LATIN CAPITAL LETTER A WITH RING ABOVE}",
+    "nanometer": "nm",
+    "micrometer": "um",
+    "millimeter": "mm",
+    "centimeter": "cm",
+    "inch": "in",
+    "foot": "ft",
+    "meter": "m",
+    "kilometer": "km",
+}
+
+_SPELLINGS = {
+    **{name: name for name in METRES},
+    **{symbol.lower(): name for name, symbol in SYMBOLS.items()},
+    "\N{GREEK SMALL LETTER MU}m": "micrometer",
+    "\N{GREEK SMALL LETTER MU}": "micrometer",
+    "micron": "micrometer",
+    "ångström": "angstrom",
+    "inches": "inch",
+    "feet": "foot",
+    "us survey foot": "foot",
+}
+
+
+def unit_named(text: object) -> str | None:
+    """The name in `METRES` for a symbol or a word. None for `pixel`, and for anything else."""
+    # ImageJ writes what is not ASCII as an escape.
+    plain = re.sub(r"\\u([0-9A-Fa-f]{4})", lambda found: chr(int(found[1], 16)), str(text))
+    plain = unicodedata.normalize("NFKC", plain).strip().lower().replace("metre", "meter")
+    return _SPELLINGS.get(plain) or _SPELLINGS.get(plain.removesuffix("s") if plain[3:] else "")
+
+
+class Length(NamedTuple):
+    value: float
+    unit: str | None = None
+    """None for a bare number, which is in the unit of whatever it is applied to."""
+
+    @classmethod
+    def parse(cls, given: "str | float | Length") -> Self:
+        """From `2`, `2um` or `0.5 mm`. Raises ValueError unless it is a positive length."""
+        found = re.fullmatch(r"\s*(\d*\.?\d+(?:[eE][-+]?\d+)?)\.?\s*(\D*)", str(given))
+        if not found or not 0 < float(found[1]) < float("inf"):
+            raise ValueError(f"not a positive length: {given}")
+        unit = unit_named(found[2])
+        if found[2] and not unit:
+            raise ValueError(f"not a unit of length: {found[2]}")
+        return cls(float(found[1]), unit)
+
+    def to(self, unit: str | None) -> float | None:
+        """The value in `unit`. None if they do not convert, as degrees and metres do not."""
+        if self.unit in (None, unit):
+            return self.value
+        if self.unit not in METRES or unit not in METRES:
+            return None
+        # Rounded, so that 200 nm is the very number that 0.2 um is.
+        return float(f"{self.value * METRES[self.unit] / METRES[unit]:.15g}")
+
+    def __str__(self) -> str:
+        return f"{self.value:.15g}{SYMBOLS.get(self.unit or '', self.unit or '')}"
