@@ -26,6 +26,10 @@ class Placement:
     """The unit of `transform` as OME-Zarr names it (`micrometer`, `meter`); None means pixels."""
     base: Transform = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
     """Like `transform`, but into the file's full-resolution pixels, which QuPath counts in."""
+    plane: tuple[tuple[str, int], ...] = field(default=(), compare=False)
+    """The position in a stack, as `--plane` gave it."""
+    turned: bool = field(default=False, compare=False)
+    """Whether the image was turned upright, so that `base` does not count the stored pixels."""
 
     @property
     def on_a_map(self) -> bool:
