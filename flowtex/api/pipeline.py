@@ -177,7 +177,8 @@ class Pipeline:
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Write the model to one file, `*.ftx`."""
-        self.require_trained(self.graph.outputs)
+        if self.graph.trainable and not self.model.learned:
+            raise FlowtexError(f"{self.graph.name} is not trained, so there is no model to save")
         check_model_path(path, overwrite)
         with publishing(path, str.encode, overwrite=overwrite) as draft:
             draft.write_bytes(model.to_bytes(self.model))
@@ -187,13 +188,22 @@ class Pipeline:
         plan = self._plans.get(key)
         # What a notebook's node refers to may have changed since.
         if not plan or not all(node.source_digest for node in plan.nodes):
-            plan = make_plan(self.model, channels, self.graph.select(outputs), tile=tile)
+            model = self._model_for(outputs)
+            plan = make_plan(model, channels, self.graph.select(outputs), tile=tile)
         self._plans[key] = plan
         return plan
 
+    def _model_for(self, outputs: Sequence[str]) -> Model:
+        """Outputs that need no labels need no training: their fits are made on the image."""
+        uses = self.graph.needed_for(self.graph.select(outputs).values())
+        if self.model.learned or any(use.reads_labels for use in uses):
+            return self.model
+        return Model(self.graph.fitted_to_image())
+
     def require_trained(self, outputs: Iterable[str]) -> None:
         taught = {slot.node for slot in self.model.learned}
-        for use in self.graph.needed_for(self.graph.select(list(outputs)).values()):
+        graph = self._model_for(list(outputs)).graph
+        for use in graph.needed_for(graph.select(list(outputs)).values()):
             if use.fit == "training" and use.name not in taught:
                 raise FlowtexError(
                     f"{self.graph.name} is not trained: '{use.name}' has yet to learn from labels. "

@@ -46,6 +46,10 @@ class Use:
     """What a model has learned for its `Value` ports."""
 
     @property
+    def reads_labels(self) -> bool:
+        return TRAINING_LABELS in self.inputs.values()
+
+    @property
     def live_inputs(self) -> dict[str, Ref]:
         """The inputs that neither its parameters nor its trained values have switched off."""
         known = {**self.params, **self.trained}
@@ -112,6 +116,14 @@ class Graph:
             return {port: learned[slot] for port, slot in slots.items() if slot in learned}
 
         uses = {name: replace(use, trained=trained(use)) for name, use in self.uses.items()}
+        return replace(self, uses=uses)
+
+    def fitted_to_image(self) -> "Graph":
+        """This graph with every fit that reads no labels made on the image in hand."""
+        uses = {
+            name: replace(use, fit="image") if use.fit and not use.reads_labels else use
+            for name, use in self.uses.items()
+        }
         return replace(self, uses=uses)
 
     def needed_for(self, refs: Iterable[Ref]) -> list[Use]:

@@ -30,3 +30,16 @@ def test_a_notice_is_shown_from_a_cold_cache_and_a_warm_one(graph, image, cli):
         assert said.count("warning: image.tif: it looks like noise") == 1
     with pytest.warns(flowtex.FlowtexWarning, match="looks like noise"):
         flowtex.load(name).run(image).compute()
+
+
+def test_what_needs_no_labels_runs_untrained(graph, noise):
+    nodes = """
+        grey: {use: toy_grey, in: image}
+        centred: {use: toy_centre, in: grey, fit: training}
+        classes: {use: toy_nearest, in: {image: centred, labels: labels}}
+    """
+    pipeline = flowtex.load(graph(nodes))
+    found = pipeline.run(noise, ["centred"]).centred
+    np.testing.assert_allclose(found, noise - noise.mean(), atol=1e-6)
+    with pytest.raises(flowtex.FlowtexError, match="is not trained"):
+        pipeline.run(noise)
