@@ -64,6 +64,8 @@ class Placement:
 class Class:
     name: str
     colour: Colour | None = None
+    zero: bool = False
+    """Whether files call it 0. Nodes know it by its key in the legend, as to them 0 is no label."""
 
 
 Legend = Mapping[int, Class]
