@@ -19,7 +19,8 @@ from flowtex.graph.graph import TRAINING_LABELS, Graph
 from flowtex.io.image import Class, Legend
 from flowtex.version import VERSION
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 lacks a class's `zero` and some of `Expects`, whose defaults mean what it meant."""
 SUFFIX = ".ftx"
 
 

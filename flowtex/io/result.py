@@ -1,13 +1,14 @@
 """What the engine knows of a result on its way out, whatever the format."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
 from flowtex.contract.window import Box
 from flowtex.io.image import Legend, Placement
+from flowtex.io.legend import file_id, for_files, traded, zero_id
 
 
 @dataclass(frozen=True)
@@ -19,20 +20,67 @@ class ResultInfo:
     """Ends in `y, x`."""
     shape: tuple[int, ...]
     dtype: np.dtype
-    """float32, where no data is NaN; or for labels an unsigned integer, where it is 0."""
+    """float32, where no data is NaN; or for labels an unsigned integer, where it is `nodata`."""
     coords: Mapping[str, tuple[str, np.ndarray]] = field(default_factory=dict)
     """Each coordinate's dim and values, for dims other than `y` and `x`."""
     placement: Placement = field(default_factory=Placement)
     legend: Legend = field(default_factory=dict)
-    """Empty for clusters."""
+    """The classes of labels, or of the planes along `class`. Empty for clusters."""
     provenance: Mapping[str, Any] = field(default_factory=dict)
     """The graph, parameters and version that made it, as JSON data."""
     cut_from: tuple[Placement, Box] | None = None
     """For a crop: the whole result's placement, and the cells of it that this is."""
+    region: Box | None = None
+    """The image's pixels that it stands for. Cells of a coarser grid may overhang them."""
+    stride: int = 1
+    """Image pixels to a cell."""
+    nodata: int = 0
+    """Of labels. It is 0 until `outward` gives that id back to a class."""
 
     @property
     def labels(self) -> bool:
         return self.dtype.kind == "u"
+
+    @property
+    def bounds(self) -> tuple[float, float, float, float]:
+        """The left, top, right and bottom of `region`, in cells from the result's corner."""
+        if self.region is None:
+            return 0, 0, self.shape[-1], self.shape[-2]
+        corner = self.region.coarsened(self.stride).refined(self.stride)
+        box, stride = self.region.moved(-corner.top, -corner.left), self.stride
+        return box.left / stride, box.top / stride, box.right / stride, box.bottom / stride
+
+    def outward(self) -> Self:
+        """As users get it: with the ids that were trained on, and planes named after classes."""
+        coords = dict(self.coords)
+        if order := self._class_order():
+            coords |= {name: (dim, v[order]) for name, (dim, v) in coords.items() if dim == "class"}
+            labels = coords["class"][1].tolist()
+            names = [self.legend[n].name if n in self.legend else str(n) for n in labels]
+            coords["class"] = "class", np.array(names)
+            coords["class_id"] = "class", np.array([file_id(n, self.legend) for n in labels])
+        nodata = zero_id(self.legend) if self.labels else 0
+        return replace(self, coords=coords, legend=for_files(self.legend), nodata=nodata)
+
+    def outward_values(self, data: Any) -> Any:
+        """A NumPy or Dask array of this result, changed to go with `outward`."""
+        if (order := self._class_order()) != sorted(order):
+            data = data[(slice(None),) * self.dims.index("class") + (order,)]
+        return traded(data, zero_id(self.legend)) if self.labels else data
+
+    def _class_order(self) -> list[int]:
+        """The planes along `class`, class 0's first. Empty unless they are the legend's."""
+        dim, labels = self.coords.get("class", ("", np.empty(0)))
+        if not self.legend or dim != "class" or labels.dtype.kind not in "iu":
+            return []
+        return np.argsort(labels != zero_id(self.legend), kind="stable").tolist()
+
+    def attributes(self) -> dict[str, Any]:
+        """What an array of labels says of its values."""
+        if not self.labels:
+            return {}
+        names = {label: each.name for label, each in self.legend.items()}
+        return {"classes": names, "nodata": self.nodata} if names else {"nodata": self.nodata}
 
     def coordinates(self) -> dict[str, tuple[str, np.ndarray, dict[str, str]]]:
         """`coords`, and `y` and `x` at pixel centres, each with its dim and attributes."""

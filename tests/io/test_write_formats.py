@@ -151,7 +151,7 @@ def test_a_map_becomes_a_cloud_optimised_geotiff(tmp_path, ids):
         np.testing.assert_array_equal(file.read(1), labels)
         assert file.overviews(1) == [2, 4]
         np.testing.assert_array_equal(file.read(1, out_shape=(350, 551)), halved(labels))
-    assert [path.name for path in tmp_path.iterdir()] == ["a.tif"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.tif", "a.tif.aux.xml"]
 
 
 @pytest.mark.parametrize("crs", [None, "+proj=laea +lat_0=12 +lon_0=34 +ellps=GRS80"])
@@ -308,7 +308,8 @@ def test_areas_are_in_physical_units(tmp_path, placement, area, unit):
     np.testing.assert_allclose(table.area, table.pixels * area, rtol=1e-6)
     assert set(table.unit) == {f"square {unit}"}
     assert table.share.sum() == pytest.approx(1, abs=1e-5)
-    assert json.loads(table.flowtex[0]).items() >= MADE_BY.items()
+    assert list(table) == ["id", "class", "pixels", "area", "unit", "share"]
+    assert json.loads((tmp_path / ".a.csv.json").read_text())["flowtex"].items() >= MADE_BY.items()
 
 
 @pytest.mark.parametrize(

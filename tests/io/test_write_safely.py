@@ -46,7 +46,7 @@ def assert_kept(path, **options):
     return str(error.value)
 
 
-@pytest.mark.parametrize("suffix", FILES + STORES)
+@pytest.mark.parametrize("suffix", [each for each in FILES + STORES if each != ".csv"])
 def test_our_own_output_is_replaced_even_after_a_move(tmp_path, suffix):
     path = write(tmp_path / "new" / "folders" / f"a{suffix}").rename(
         tmp_path / f"B{suffix.upper()}"
@@ -158,11 +158,11 @@ def test_a_failure_leaves_the_old_output_and_no_litter(tmp_path, suffix, failure
         return np.full(box.shape, 2, np.uint16)
 
     path = write(tmp_path / f"a{suffix}")
-    before = contents(path)
+    before, files = contents(path), names(tmp_path)
     with pytest.raises(raised, match=words):
         sinks.write(path, INFO, read, workers=2)
     assert contents(path) == before
-    assert names(tmp_path) == [path.name]
+    assert names(tmp_path) == files
 
 
 @pytest.mark.parametrize("share", [0.3, 0.9, 0.99])

@@ -1,8 +1,5 @@
 """A CSV table of the area of each class."""
 
-import csv
-import io
-import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,15 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from flowtex.contract.window import Box
+from flowtex.io.legend import is_ignored
 from flowtex.io.result import Reader, ResultInfo
 from flowtex.io.runs import runs
 from flowtex.io.sinks import format as fmt
-from flowtex.io.sinks import ground
+from flowtex.io.sinks import table
+from flowtex.io.sinks.ground import Ground
 from flowtex.io.sinks.palette import name_of
 from flowtex.io.sinks.windows import WINDOW, each, walk_memory
 
-_CELL_LIMIT = 32_000
-"""Characters; Excel spills a longer cell into the rows below."""
+_COLUMNS = "id", "class", "pixels", "area", "unit", "share"
 
 
 def _measured(labels: np.ndarray, area: np.ndarray | float) -> Iterator[tuple[int, float, float]]:
@@ -33,46 +31,46 @@ def _measured(labels: np.ndarray, area: np.ndarray | float) -> Iterator[tuple[in
     return zip(ids.tolist(), *sums, strict=True)
 
 
-def _as_text(name: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return "'" + name if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name
+def _covered(info: ResultInfo, box: Box) -> np.ndarray | float:
+    """The share of each cell that lies on the image, which a coarser grid may overhang."""
+    left, top, right, bottom = info.bounds
+    rows = np.diff(np.arange(box.top, box.bottom + 1).clip(top, bottom))
+    columns = np.diff(np.arange(box.left, box.right + 1).clip(left, right))
+    return 1.0 if rows.min() == columns.min() == 1 else np.outer(rows, columns)
 
 
-def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
-    pixel_area, unit = ground.pixel_area(info)
+def _rows(info: ResultInfo, read: Reader, workers: int) -> list[list[object]]:
+    ground = Ground(info.placement, Box.of(info.shape))
     pixels: Counter[int] = Counter(dict.fromkeys(info.legend, 0))
     areas: defaultdict[int, float] = defaultdict(float)
 
     def measure(box: Box) -> Iterator[tuple[int, float, float]]:
-        return _measured(read(box), pixel_area or ground.areas_within(info, box))
+        return _measured(read(box), ground.areas(box) * _covered(info, box))
 
     for found in each(measure, Box.of(info.shape).tiles(WINDOW), info, workers):
         for label, count, area in found:
             pixels[label] += int(count)
             areas[label] += area
-    labels = sorted(set(pixels) - {0})
+    labels = [n for n in sorted(pixels) if n != info.nodata and not is_ignored(n, info.legend)]
     total = sum(areas[label] for label in labels) or 1
-    rows = [
-        [
-            n,
-            _as_text(name_of(n, info.legend)),
-            pixels[n],
-            f"{areas[n]:.12g}",
-            unit,
-            f"{areas[n] / total:.6f}",
-            "",
-            "",
+
+    def row(label: int, name: str, share: str) -> list[object]:
+        return [
+            label,
+            table.as_text(name),
+            pixels[label],
+            f"{areas[label]:.12g}",
+            ground.unit,
+            share,
         ]
-        for n in labels
-    ] or [[0, "no data", pixels[0], f"{areas[0]:.12g}", unit, "", "", ""]]
-    facts = json.dumps(fmt.record(info))
-    rows[0][-2] = facts[:_CELL_LIMIT]
-    table = io.StringIO()
-    header = ["id", "class", "pixels", "area", "unit", "share", "flowtex", "checksum"]
-    csv.writer(table).writerows([header, *rows])
-    # The last cell is left open for the checksum. Excel needs the mark to read accents.
-    mark = "" if table.getvalue().isascii() else "\ufeff"
-    path.write_bytes((mark + table.getvalue().removesuffix("\r\n")).encode())
+
+    rows = [row(n, name_of(n, info.legend), f"{areas[n] / total:.6f}") for n in labels]
+    return rows or [row(info.nodata, "no data", "")]
+
+
+def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
+    rows = _rows(info, read, workers)
+    table.write_rows(path, _COLUMNS, rows, [each.name for each in info.legend.values()])
 
 
 def _needs(info: ResultInfo) -> fmt.Needs:
@@ -80,4 +78,4 @@ def _needs(info: ResultInfo) -> fmt.Needs:
     return fmt.Needs(2 * walk_memory(info) + 600 * rows, 100_000 + 100 * rows)
 
 
-CSV = fmt.Format(fmt.unless_one_label_plane, _needs, _write, lambda seal: f"{seal}\r\n".encode())
+CSV = fmt.Format(fmt.unless_one_label_plane, _needs, _write, table.tail)

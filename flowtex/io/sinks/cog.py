@@ -35,10 +35,10 @@ def convert(plain: Path, path: Path, info: ResultInfo, workers: int) -> None:
                 plain,
                 path,
                 driver="COG",
-                blocksize=TILE,
+                blocksize=TILE if min(info.shape[-2:]) > TILE // 4 else TILE // 4,
                 compress="deflate",
                 level=3 if info.labels else 1,
-                predictor="no" if info.labels else "floating_point",
+                predictor="no",  # Bio-Formats refuses the one for floats.
                 overviews="force_use_existing",
                 bigtiff="yes" if plain.stat().st_size > 2_000_000_000 else "no",
                 num_threads=min(workers, 4) if info.labels else 1,

@@ -13,19 +13,6 @@ from flowtex.io.result import Reader, ResultInfo
 from flowtex.io.sinks.palette import hex_colour
 from flowtex.io.sinks.seal import Tail
 
-METRES = {
-    "angstrom": 1e-10,
-    "picometer": 1e-12,
-    "nanometer": 1e-9,
-    "micrometer": 1e-6,
-    "millimeter": 1e-3,
-    "centimeter": 1e-2,
-    "inch": 0.0254,
-    "foot": 0.3048,
-    "meter": 1.0,
-    "kilometer": 1e3,
-}
-
 
 @dataclass(frozen=True)
 class Needs:
@@ -33,6 +20,8 @@ class Needs:
     """Peak bytes while writing, with any number of workers."""
     disk: int
     """An upper estimate of the bytes beside the output at the worst moment, drafts included."""
+    most_disk: int | None = None
+    """Where the size follows the content: that of speckle, `disk` being for smooth regions."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +78,10 @@ def record(info: ResultInfo) -> dict[str, Any]:
     if info.legend:
         facts["classes"] = {str(label): info.legend[label].name for label in sorted(info.legend)}
         facts["colours"] = {str(n): hex_colour(n, info.legend) for n in sorted(info.legend)}
-    if info.placement != Placement():
+    if info.nodata:
+        facts["nodata"] = info.nodata
+    if info.legend and "class" in info.dims:
+        facts["planes"] = plane_names(info)
+    if info.placement != Placement() or info.placement.plane:
         facts["placement"] = asdict(info.placement)
     return json.loads(json.dumps(facts))

@@ -5,66 +5,84 @@ import math
 import numpy as np
 
 from flowtex.contract.window import Box
-from flowtex.io.result import ResultInfo
+from flowtex.io.image import Placement
 
 _PATCH_METRES, _PATCH_PIXELS = 10_000, 64
 """The longest side of a square within which a pixel's area on the ground is taken as constant."""
 _TOLERATED = 0.02
 """A projection that distorts areas by less than this, such as UTM, is taken at its word."""
-_EQUAL_AREA = "EPSG:6933"
-_EARTH_RADIUS = 6_378_137
 
 
-def _ground_areas(info: ResultInfo, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Square metres of ground under a pixel centred on each crossing of `rows` and `columns`."""
-    from rasterio import warp
+class Ground:
+    """The areas of the pixels of `whole`: on a map, on the ellipsoid of its own planet."""
 
-    a, b, c, d, e, f = info.placement.transform
-    centres = np.stack(np.meshgrid(columns, rows), -1).reshape(-1, 1, 2)
-    column, row = (centres + np.array([(-0.5, 0), (0.5, 0), (0, -0.5), (0, 0.5)])).reshape(-1, 2).T
-    xs, ys = a * column + b * row + c, d * column + e * row + f
-    x, y = np.reshape(warp.transform(info.placement.crs, _EQUAL_AREA, xs, ys), (2, -1, 4))
-    around = 2 * 17_367_530.445  # the equator's length in this projection, for the date line
-    across, down = ((x[:, 1::2] - x[:, ::2] + around / 2) % around - around / 2).T
-    areas = np.abs(across * (y[:, 3] - y[:, 2]) - down * (y[:, 1] - y[:, 0]))
-    return areas.reshape(len(rows), len(columns))
+    def __init__(self, placement: Placement, whole: Box) -> None:
+        a, b, _, d, e, _ = self._transform = placement.transform
+        self._nominal, self._varies = abs(a * e - b * d), False
+        unnamed = "map unit" if placement.on_a_map else "pixel"
+        self.unit = f"square {placement.unit or unnamed}"
+        if placement.crs:
+            self.unit = "square meter"
+            self._place(placement.crs, whole)
 
+    def _place(self, wkt: str, whole: Box) -> None:
+        import pyproj
 
-def areas_within(info: ResultInfo, box: Box) -> np.ndarray:
-    """Square metres under every pixel of `box`, worked out once a patch."""
-    a, b, _, d, e, _ = info.placement.transform
-    metres = math.sqrt(abs(a * e - b * d)) * _metres_to_a_unit(info)
-    side = int(np.clip(_PATCH_METRES / metres, 1, _PATCH_PIXELS))
-    rows, columns = (np.append(np.arange(s.start, s.stop, side), s.stop) for s in box.slices)
-    areas = _ground_areas(info, (rows[1:] + rows[:-1]) / 2, (columns[1:] + columns[:-1]) / 2)
-    return areas.repeat(np.diff(rows), 0).repeat(np.diff(columns), 1)
+        crs = pyproj.CRS(wkt).to_2d()
+        scale = crs.axis_info[0].unit_conversion_factor  # to metres, or to radians
+        if not (crs.ellipsoid and crs.geodetic_crs):  # a local grid, which is on no planet
+            self._nominal *= scale**2
+            return
+        self._axes = crs.ellipsoid.semi_major_metre, crs.ellipsoid.semi_minor_metre
+        self._nominal *= (scale * self._axes[0] if crs.is_geographic else scale) ** 2
+        self._radians = crs.geodetic_crs.axis_info[0].unit_conversion_factor
+        self._inverse = None if crs.is_geographic else pyproj.Proj(crs)
+        tops, lefts = (np.linspace(0, size - 1, 5) for size in whole.shape)
+        sample = self._between(np.ravel([tops, tops + 1], "F"), np.ravel([lefts, lefts + 1], "F"))
+        faithful = np.abs(sample[::2, ::2] / self._nominal - 1) <= _TOLERATED
+        self._varies = crs.is_geographic or not faithful.all()
 
+    def areas(self, box: Box) -> np.ndarray | float:
+        """In `unit`: of each pixel of `box`, or of any. One that is off the planet has none."""
+        if not self._varies:
+            return self._nominal
+        side = int(np.clip(_PATCH_METRES / math.sqrt(self._nominal), 1, _PATCH_PIXELS))
+        areas = np.empty(box.shape)
+        for part in box.tiles(256 * side):
+            patches = self._by_patch(part, side)
+            if side > 1 and 0 < np.isnan(patches).mean() < 1:  # The planet's limb crosses it.
+                for smaller in part.tiles(256):
+                    patches[smaller.within(part)] = self._by_patch(smaller, 1)
+            areas[part.within(box)] = np.nan_to_num(patches)
+        return areas
 
-def _metres_to_a_unit(info: ResultInfo) -> float:
-    """For degrees, along the equator."""
-    from rasterio.crs import CRS
+    def _by_patch(self, box: Box, side: int) -> np.ndarray:
+        rows, columns = (np.append(np.arange(s.start, s.stop, side), s.stop) for s in box.slices)
+        heights, widths = np.diff(rows), np.diff(columns)
+        means = self._between(rows, columns) / np.outer(heights, widths)
+        return means.repeat(heights, 0).repeat(widths, 1)
 
-    crs = CRS.from_user_input(info.placement.crs)
-    return crs.units_factor[1] * (_EARTH_RADIUS if crs.is_geographic else 1)
+    def _between(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Square metres of each cell of a grid of lines, or NaN if a corner is in space.
 
+        From its diagonals in three dimensions, where there is no pole and no date line.
+        """
+        points = self._in_space(*np.meshgrid(columns, rows))
+        normals = np.cross(points[1:, 1:] - points[:-1, :-1], points[1:, :-1] - points[:-1, 1:])
+        return np.linalg.norm(normals, axis=-1) / 2
 
-def pixel_area(info: ResultInfo) -> tuple[float | None, str]:
-    """A pixel's area and its unit. None if it varies over the image."""
-    a, b, _, d, e, _ = info.placement.transform
-    area = abs(a * e - b * d)
-    if not info.placement.crs:
-        unnamed = "map unit" if info.placement.on_a_map else "pixel"
-        return area, f"square {info.placement.unit or unnamed}"
-
-    from rasterio._err import CPLE_BaseError
-    from rasterio.crs import CRS
-
-    if CRS.from_user_input(info.placement.crs).is_geographic:
-        return None, "square meter"
-    area *= _metres_to_a_unit(info) ** 2
-    rows, columns = (np.linspace(0.5, size - 0.5, 3) for size in info.shape[-2:])
-    try:
-        distortion = np.abs(_ground_areas(info, rows, columns) / area - 1).max()
-    except CPLE_BaseError:  # a local grid, which has no place on the Earth
-        distortion = 0
-    return (None if _TOLERATED < distortion < np.inf else area), "square meter"
+    def _in_space(self, column: np.ndarray, row: np.ndarray) -> np.ndarray:
+        a, b, c, d, e, f = self._transform
+        x, y = a * column + b * row + c, d * column + e * row + f
+        if self._inverse:
+            longitude, latitude = np.radians(self._inverse(x, y, inverse=True))
+            longitude[np.isinf(longitude)] = np.nan
+        else:
+            longitude, latitude = x * self._radians, y * self._radians
+        latitude = latitude.clip(-np.pi / 2, np.pi / 2)  # A row may be centred on a pole.
+        equatorial, polar = self._axes
+        reduced = np.arctan2(polar * np.sin(latitude), equatorial * np.cos(latitude))
+        radius = equatorial * np.cos(reduced)
+        return np.dstack(
+            [radius * np.cos(longitude), radius * np.sin(longitude), polar * np.sin(reduced)]
+        )

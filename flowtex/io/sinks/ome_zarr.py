@@ -12,13 +12,14 @@ from flowtex.io.sinks.palette import colour_of, name_of
 from flowtex.io.sinks.seal import BLANK
 from flowtex.io.sinks.windows import TILE, WINDOW, pyramid, survey, walk, walk_memory
 from flowtex.io.sinks.zarr_store import chunks
+from flowtex.io.units import METRES
 
 _LISTED_LABELS = 4096
 """More ids than this are regions rather than classes, and get no table of colours."""
 
 
 def _multiscales(info: ResultInfo, depth: int) -> dict[str, Any]:
-    unit = {"unit": info.placement.unit} if info.placement.unit in fmt.METRES else {}
+    unit = {"unit": info.placement.unit} if info.placement.unit in METRES else {}
     axes = [{"name": name, "type": "space", **unit} for name in "yx"]
     channel = fmt.planes(info) > 1
     size = np.array(info.placement.pixel_size)
@@ -85,7 +86,7 @@ def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
             dtype=info.dtype,
             chunks=chunks(channels + level.shape, TILE if index else WINDOW),
             compressors=Blosc("zstd" if info.labels else "lz4", clevel=1),
-            fill_value=0 if info.labels else np.nan,
+            fill_value=info.nodata if info.labels else np.nan,
             chunk_key_encoding={"name": "v2", "separator": "/"},
         )
         for index, level in enumerate(levels)

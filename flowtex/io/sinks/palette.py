@@ -12,6 +12,8 @@ _FIRST = (
     "1f3f8f ffc9a0 14665a 8f1d4f c9b8f0 8a8a1e a6dcf5 ff5c1f 9aa0a6 5b2a86"
 )
 _CHOSEN = [tuple(bytes.fromhex(code)) for code in _FIRST.split()]
+_PALE = 215, 215, 205
+"""For a class 0, which is most often the background."""
 _GOLDEN = 0.6180339887
 
 
@@ -23,6 +25,8 @@ def colour_of(label: int, legend: Legend) -> Colour:
     """The legend's colour, or else one that stands apart from those of nearby ids."""
     if label in legend and (given := legend[label].colour) is not None:
         return given
+    if label in legend and legend[label].zero:
+        return _PALE
     if label == 0:
         return 0, 0, 0
     if label <= len(_CHOSEN):

@@ -15,6 +15,7 @@ from flowtex.io.result import Reader, ResultInfo
 from flowtex.io.sinks import format as fmt
 from flowtex.io.sinks.palette import palette
 from flowtex.io.sinks.windows import WINDOW, each, largest_label, survey, walk_memory
+from flowtex.io.units import METRES
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _GREY, _RGB, _INDEXED, _WITH_ALPHA = 0, 2, 3, 4
@@ -43,10 +44,15 @@ def _chunk(kind: bytes, data: bytes) -> bytes:
 def _label_coding(info: ResultInfo, read: Reader, workers: int) -> _Coding:
     largest = largest_label(info, read, workers)
     if largest > 255:
-        return _Coding(_GREY, 16, 2, lambda ids: ids[0].astype(">u2", order="C").view(np.uint8))
+        # Some libraries add a band for a transparent grey, so 0 goes without saying.
+        clear = _chunk(b"tRNS", struct.pack(">H", info.nodata)) if info.nodata else b""
+        return _Coding(
+            _GREY, 16, 2, lambda ids: ids[0].astype(">u2", order="C").view(np.uint8), clear
+        )
     # With 16 colours or fewer, Pillow would repack the ids into fewer bits when saving a copy.
     colours = _chunk(b"PLTE", palette(range(256), info.legend).tobytes())
-    return _Coding(_INDEXED, 8, 1, lambda ids: ids[0], colours + _chunk(b"tRNS", b"\0"))
+    clear = _chunk(b"tRNS", b"\xff" * info.nodata + b"\0")
+    return _Coding(_INDEXED, 8, 1, lambda ids: ids[0], colours + clear)
 
 
 def _picture_coding(info: ResultInfo, read: Reader, workers: int) -> _Coding:
@@ -86,7 +92,7 @@ def _header(info: ResultInfo, coding: _Coding) -> bytes:
         coding.chunks,
         _chunk(b"tEXt", b"flowtex\0" + json.dumps(facts).encode()),
     ]
-    if metres := fmt.METRES.get(info.placement.unit or ""):
+    if metres := METRES.get(info.placement.unit or ""):
         down, across = (round(1 / (size * metres)) for size in info.placement.pixel_size)
         if min(down, across) >= 100 and max(down, across) < 2**31:  # whole pixels to the metre
             chunks.append(_chunk(b"pHYs", struct.pack(">IIB", across, down, 1)))

@@ -11,11 +11,12 @@ import shutil
 import stat
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from flowtex.errors import FlowtexError
-from flowtex.io.sinks.seal import Tail, is_sealed, seal
+from flowtex.io.sinks.seal import Tail, is_sealed, note_beside, note_for, seal
 
 _PREFIX, _SUFFIX = ".flowtex-", ".partial"
 _STORE_MARKS = ("zarr.json", ".zgroup", ".zarray")
@@ -36,12 +37,33 @@ def check_place(path: str | os.PathLike[str], tail: Tail | None, *, overwrite: b
 
 @contextlib.contextmanager
 def publishing(
-    path: str | os.PathLike[str], tail: Tail | None, *, overwrite: bool
+    path: str | os.PathLike[str],
+    tail: Tail | None,
+    *,
+    overwrite: bool,
+    note: Mapping[str, Any] | None = None,
 ) -> Iterator[Path]:
-    """Gives a path to write a draft at, then seals the draft and moves it to `path`."""
+    """Gives a path to write a draft at, then seals the draft and moves it to `path`.
+
+    A `note` is a record to keep beside the file, with the checksum, and not within it.
+    """
+    check_place(path, tail, overwrite=overwrite)
+    with replacing(path) as draft:
+        yield draft
+        if note is None:
+            seal(draft, tail)
+        _check_replaceable(path, tail, overwrite)  # writing may have taken hours
+        if note is not None:
+            text = draft.with_name("note")
+            text.write_text(note_for(draft, _target(path), note))
+            text.replace(note_beside(_target(path)))
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Gives a path to write a draft at, then moves the draft over whatever is at `path`."""
     from filelock import FileLock
 
-    check_place(path, tail, overwrite=overwrite)
     target = _target(path)
     with _explained(path):
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -51,8 +73,6 @@ def publishing(
                 draft = scratch / "work" / "draft"
                 draft.parent.mkdir()
                 yield draft
-                seal(draft, tail)
-                _check_replaceable(path, tail, overwrite)  # writing may have taken hours
                 _move(draft, target)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)

@@ -1,14 +1,17 @@
 """A checksum inside each output, by which flowtex knows its own work while it is unchanged.
 
 It travels with the output and needs no list kept elsewhere. A file ends in it, wrapped in whatever
-its format allows there. A zarr store has it among its root attributes.
+its format allows there. A zarr store has it among its root attributes. Only a table has no such
+place, and gets a hidden note beside it.
 """
 
 import hashlib
+import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 Tail = Callable[[str], bytes]
 """From the seal's text to a file's last bytes, whose length must not depend on the text."""
@@ -35,12 +38,34 @@ def seal(path: Path, tail: Tail | None) -> None:
             os.fsync(file.fileno())
 
 
+def note_beside(path: Path) -> Path:
+    return path.with_name(f".{path.name}.json")
+
+
+def note_for(draft: Path, target: Path, record: Mapping[str, Any]) -> str:
+    """The note of a finished draft. It also covers the file at `target`, should a kill leave it."""
+    with draft.open("ab") as file:
+        os.fsync(file.fileno())
+    files = [draft, target] if _is_noted(target) else [draft]
+    seals = {_of_file(each, each.stat().st_size) for each in files}
+    return json.dumps({"flowtex": record, "checksums": sorted(seals)})
+
+
+def _is_noted(path: Path) -> bool:
+    note = note_beside(path)
+    if not (path.is_file() and note.is_file()):
+        return False
+    return _of_file(path, path.stat().st_size).encode() in note.read_bytes()
+
+
 def is_sealed(path: Path, tail: Tail | None) -> bool:
-    """Whether `path` is just as `seal` left it."""
+    """Whether `path` is just as flowtex left it."""
     if tail is None:
         roots = [path / name for name in _ATTRIBUTES if (path / name).is_file()]
         found = _SEAL.search(roots[0].read_bytes()) if roots else None
         return found is not None and found[0].decode() == _of_store(path)
+    if _is_noted(path):
+        return True
     body = path.stat().st_size - len(tail(BLANK))
     if not path.is_file() or body < 0:
         return False
@@ -48,6 +73,11 @@ def is_sealed(path: Path, tail: Tail | None) -> bool:
         file.seek(body)
         ending = file.read()
     return _SEAL.search(ending) is not None and ending == tail(_of_file(path, body))
+
+
+def seal_of(content: bytes) -> str:
+    """The seal of a file that holds `content`."""
+    return _PREFIX + hashlib.sha256(content).hexdigest()[:16]
 
 
 def _of_file(path: Path, length: int) -> str:

@@ -10,18 +10,19 @@ import numpy as np
 
 from flowtex.contract.window import Box
 from flowtex.io.result import Reader, ResultInfo
-from flowtex.io.sinks import cog
+from flowtex.io.sinks import class_table, cog
 from flowtex.io.sinks import format as fmt
 from flowtex.io.sinks.palette import palette
 from flowtex.io.sinks.tiff_tiles import Tiles, compressed
 from flowtex.io.sinks.windows import TILE, pyramid, walk_memory
+from flowtex.io.units import METRES
 
 _GDAL_METADATA, _GDAL_NODATA = 42112, 42113
 _GDAL_MEMORY = 60_000_000
 
 
 def _resolution(info: ResultInfo, level: int = 0) -> dict[str, Any]:
-    if not (metres := fmt.METRES.get(info.placement.unit or "")):
+    if not (metres := METRES.get(info.placement.unit or "")):
         return {}
     down, across = (0.01 / (size * metres * 2**level) for size in info.placement.pixel_size)
     if max(down, across) >= 2**32:
@@ -47,9 +48,11 @@ def _gdal_tags(info: ResultInfo) -> list[tuple[int, str, int, str, bool]]:
     item(json.dumps(fmt.record(info)), name="flowtex")
     for index, name in enumerate(fmt.plane_names(info)):
         item(name, name="DESCRIPTION", sample=str(index), role="description")
+    if class_table.is_wanted(info):
+        item(class_table.room(info.legend), name=class_table.PLACEHOLDER)
     return [
         (_GDAL_METADATA, "s", 0, ElementTree.tostring(root).decode(), True),
-        (_GDAL_NODATA, "s", 0, "0" if info.labels else "nan", True),
+        (_GDAL_NODATA, "s", 0, str(info.nodata) if info.labels else "nan", True),
     ]
 
 
@@ -67,6 +70,8 @@ def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
         tiles.write(plain, [first, *[{**shared, "subfiletype": 1}] * (len(levels) - 1)])
     if mapped:
         cog.convert(plain, path, info, workers)
+    if class_table.is_wanted(info):
+        class_table.embed(path, info.legend)
 
 
 def _write_ome(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
@@ -76,9 +81,8 @@ def _write_ome(path: Path, info: ResultInfo, read: Reader, workers: int) -> None
         "Name": info.name,
         "Description": facts,
         "Channel": {"Name": fmt.plane_names(info)},
-        "UUID": str(uuid.uuid5(uuid.NAMESPACE_OID, facts)),  # a random one would change the bytes
     }
-    if metres := fmt.METRES.get(info.placement.unit or ""):
+    if metres := METRES.get(info.placement.unit or ""):
         microns = metres / 1e-6  # OME's default unit, and the only one that all readers heed
         down, across = info.placement.pixel_size
         metadata |= {"PhysicalSizeX": across * microns, "PhysicalSizeY": down * microns}
@@ -92,6 +96,9 @@ def _write_ome(path: Path, info: ResultInfo, read: Reader, workers: int) -> None
     pages = [{"subfiletype": 1, **_resolution(info, level)} for level in range(len(levels))]
     pages[0] |= {"subfiletype": 0, "subifds": len(levels) - 1, "metadata": metadata}
     with compressed(path.parent, info, levels, read, workers) as tiles:
+        # Each file needs a UUID of its own, and a random one would change the bytes of a rerun.
+        content = f"{facts} {info.shape} {tiles.digest()}"
+        metadata["UUID"] = str(uuid.uuid5(uuid.NAMESPACE_OID, content))
         tiles.write(path, pages, ome=True)
 
 

@@ -1,7 +1,9 @@
 """The pixels of a TIFF: compressed on many threads, then laid down in order."""
 
 import contextlib
+import hashlib
 import math
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -23,23 +25,30 @@ class Tiles:
 
     def __init__(self, spool: Spool, info: ResultInfo, levels: list[Box], dtype: np.dtype) -> None:
         self.info, self.levels, self.dtype, self._spool = info, levels, dtype, spool
-        self.side = min(TILE, 16 * math.ceil(max(info.shape[-2:]) / 16))
+        self._tile = tuple(min(TILE, 16 * math.ceil(size / 16)) for size in info.shape[-2:])
         self._places = [
             np.zeros((fmt.planes(info), *level.coarsened(TILE).shape, 2), np.int64)
             for level in levels
         ]
+        self._checksums = np.zeros(self._places[0].shape[:-1], np.uint32)
 
     def store(self, level: int, box: Box, data: np.ndarray) -> None:
         import imagecodecs
 
         for plane, pixels in enumerate(data.reshape(-1, *box.shape)):
             for part in box.tiles(TILE):
-                tile = np.zeros((self.side, self.side), self.dtype)
+                tile = np.zeros(self._tile, self.dtype)
                 tile[: part.shape[0], : part.shape[1]] = pixels[part.within(box)]
-                if not self.info.labels:
-                    tile = imagecodecs.floatpred_encode(tile, axis=-1)
-                place = self._spool.put(imagecodecs.deflate_encode(tile.tobytes(), level=1))
-                self._places[level][plane, part.top // TILE, part.left // TILE] = place
+                # With no predictor, as Bio-Formats refuses the one for floats.
+                packed = imagecodecs.deflate_encode(tile.tobytes(), level=1)
+                index = plane, part.top // TILE, part.left // TILE
+                self._places[level][index] = self._spool.put(packed)
+                if level == 0:
+                    self._checksums[index] = zlib.crc32(packed)
+
+    def digest(self) -> str:
+        """Text that differs for other pixels."""
+        return hashlib.sha256(self._checksums.tobytes()).hexdigest()
 
     def write(self, path: Path, pages: list[dict[str, Any]], **options: Any) -> None:
         """`pages` has tifffile's options for each level."""
@@ -53,9 +62,8 @@ class Tiles:
                     (self._spool.get(*place) for place in places.reshape(-1, 2)),
                     shape=(count, *level.shape) if count > 1 else level.shape,
                     dtype=self.dtype,
-                    tile=(self.side, self.side),
+                    tile=self._tile,
                     compression="adobe_deflate",
-                    predictor=None if self.info.labels else "floatingpoint",
                     software="flowtex",
                     **{"photometric": "minisblack", "metadata": None, **page},
                 )

@@ -58,8 +58,9 @@ def survey(
 
 
 def largest_label(info: ResultInfo, read: Reader, workers: int) -> int:
-    """Of those that occur or are in the legend."""
-    return max([*survey(lambda labels: int(labels.max()), info, read, workers), *info.legend])
+    """Of those that occur, are in the legend or mean no data."""
+    found = survey(lambda labels: int(labels.max()), info, read, workers)
+    return max([*found, *info.legend, info.nodata])
 
 
 def pyramid(info: ResultInfo) -> list[Box]:

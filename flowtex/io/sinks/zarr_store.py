@@ -1,6 +1,8 @@
 """A zarr store that xarray opens with its coordinates."""
 
 import warnings
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,53 +19,93 @@ def chunks(shape: tuple[int, ...], side: int) -> tuple[int, ...]:
     return (1,) * (len(shape) - 2) + (min(side, shape[-2]), min(side, shape[-1]))
 
 
-def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
+def write_all(path: Path, results: Sequence[tuple[ResultInfo, Reader]], workers: int) -> None:
+    """A variable for each result. The store's record is the first one's."""
     import zarr
+
+    attributes = {"flowtex": fmt.record(results[0][0]), "checksum": BLANK}
+    group = zarr.create_group(path, attributes=attributes)
+    axes: dict[str, np.ndarray] = {}
+    for info, read in results:
+        array = _variable(group, info, _own_names(info, axes))
+        if len(results) > 1:
+            array.attrs["flowtex"] = fmt.record(info)
+        walk([Box.of(info.shape)], partial(_store, array), info, read, workers)
+    # xarray warns without consolidated metadata, and zarr warns that it is not yet specified.
+    warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
+    zarr.consolidate_metadata(path)
+
+
+def _store(array: Any, level: int, box: Box, data: np.ndarray) -> None:
+    array[(..., *box.slices)] = data
+
+
+def _own_names(info: ResultInfo, axes: dict[str, np.ndarray]) -> dict[str, str]:
+    """The stored name of each dim and coordinate. `axes` gathers what each dim stands for.
+
+    A Dataset has one meaning for a dim, so a later output's differing one is `output_dim`.
+    """
+    coordinates = info.coordinates()
+    differing = set()
+    for dim, size in zip(info.dims, info.shape, strict=True):
+        values = coordinates[dim][1] if dim in coordinates else np.arange(size)
+        if not np.array_equal(axes.setdefault(dim, values), values):
+            differing.add(dim)
+    along = {dim: dim for dim in info.dims} | {name: each[0] for name, each in coordinates.items()}
+    along["spatial_ref"] = "x" if "x" in differing else "y"
+    prefix = info.name.replace("/", ".")
+    return {name: f"{prefix}_{name}" if dim in differing else name for name, dim in along.items()}
+
+
+def _variable(group: Any, info: ResultInfo, names: dict[str, str]) -> Any:
     from zarr.codecs import BloscCodec
 
-    group = zarr.create_group(path, attributes={"flowtex": fmt.record(info), "checksum": BLANK})
     coordinates = info.coordinates()
     for name, (dim, values, notes) in coordinates.items():
+        if names[name] in group:
+            continue
         text = values.dtype.kind in "OSU"  # zarr specifies only strings of variable length
         stored = group.create_array(
-            name,
+            names[name],
             shape=values.shape,
             dtype=str if text else values.dtype,
-            dimension_names=[dim],
+            dimension_names=[names[dim]],
             attributes=dict(notes),
         )
         stored[:] = values.astype(str) if text else values
-    auxiliary = [name for name in coordinates if name not in info.dims]
-    attributes: dict[str, Any] = {}
+    auxiliary = [names[name] for name in coordinates if name not in info.dims]
+    # Not `_FillValue`, for which xarray would turn the ids into floats.
+    attributes: dict[str, Any] = {"nodata": info.nodata} if info.labels else {}
     if info.placement.on_a_map:
-        a, b, c, d, e, f = info.placement.transform
-        reference = {"GeoTransform": " ".join(str(float(v)) for v in (c, a, b, f, d, e))}
-        if crs := info.placement.crs:
-            reference |= {"crs_wkt": crs, "spatial_ref": crs}
-        group.create_array("spatial_ref", shape=(), dtype="int32", attributes=dict(reference))
-        auxiliary.append("spatial_ref")
-        attributes["grid_mapping"] = "spatial_ref"
+        mapping = attributes["grid_mapping"] = names["spatial_ref"]
+        auxiliary.append(mapping)
+        if mapping not in group:
+            group.create_array(mapping, shape=(), dtype="int32", attributes=_reference(info))
     if auxiliary:
         attributes["coordinates"] = " ".join(auxiliary)
     name = info.name.replace("/", ".")
-    array = group.create_array(
-        f"{name}_values" if name in coordinates else name,
+    return group.create_array(
+        f"{name}_values" if name in group else name,
         shape=info.shape,
         dtype=info.dtype,
         chunks=chunks(info.shape, WINDOW),
         compressors=BloscCodec(cname="zstd" if info.labels else "lz4", clevel=1, shuffle="shuffle"),
-        fill_value=0 if info.labels else np.nan,
-        dimension_names=info.dims,
+        fill_value=info.nodata if info.labels else np.nan,
+        dimension_names=[names[dim] for dim in info.dims],
         attributes=attributes,
     )
 
-    def store(level: int, box: Box, data: np.ndarray) -> None:
-        array[(..., *box.slices)] = data
 
-    walk([Box.of(info.shape)], store, info, read, workers)
-    # xarray warns without consolidated metadata, and zarr warns that it is not yet specified.
-    warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
-    zarr.consolidate_metadata(path)
+def _reference(info: ResultInfo) -> dict[str, str]:
+    a, b, c, d, e, f = info.placement.transform
+    reference = {"GeoTransform": " ".join(str(float(v)) for v in (c, a, b, f, d, e))}
+    if crs := info.placement.crs:
+        reference |= {"crs_wkt": crs, "spatial_ref": crs}
+    return reference
+
+
+def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
+    write_all(path, [(info, read)], workers)
 
 
 def _needs(info: ResultInfo) -> fmt.Needs:
