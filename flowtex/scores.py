@@ -1,6 +1,7 @@
 """How well predicted labels agree with the truth.
 
-Pixels whose truth is 0 are not scored. Where the truth is known, a predicted 0 is wrong.
+Unlabelled pixels of the truth are not scored. One that has no predicted class is wrong, unless
+`mapped` leaves it out.
 """
 
 from collections.abc import Iterator, Mapping
@@ -9,7 +10,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from flowtex.errors import FlowtexError
-from flowtex.io.image import Patch, Source
+from flowtex.io.image import Legend, Patch, Source
+from flowtex.io.legend import zero_id
 from flowtex.io.runs import runs
 
 _SIDE = 1024
@@ -33,10 +35,13 @@ class Confusion:
     predicted: np.ndarray = field(default_factory=_no_ids)
     """The ids of the columns, ascending."""
     counts: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), np.int64))
+    none: int = 0
+    """The predicted id that stands for no class."""
 
     @staticmethod
-    def of(predicted: np.ndarray, truth: np.ndarray) -> "Confusion":
-        """The table of two arrays of ids with the same shape."""
+    def of(predicted: np.ndarray, truth: np.ndarray, unlabelled: int | None = 0) -> "Confusion":
+        """The table of two arrays of ids of one shape. `unlabelled` is no class in either."""
+        none = -1 if unlabelled is None else unlabelled
         predicted, truth = np.asarray(predicted), np.asarray(truth)
         if predicted.shape != truth.shape:
             raise FlowtexError(
@@ -44,11 +49,12 @@ class Confusion:
             )
         predicted, truth = predicted.ravel(), truth.ravel()
         starts, lengths = runs(predicted, truth)
-        scored = truth[starts] != 0
-        return _tallied(truth[starts[scored]], predicted[starts[scored]], lengths[scored])
+        scored = truth[starts] != none
+        return _tallied(truth[starts[scored]], predicted[starts[scored]], lengths[scored], none)
 
     def __add__(self, other: "Confusion") -> "Confusion":
-        return _tallied(*map(np.concatenate, zip(self._cells(), other._cells(), strict=True)))
+        truth, predicted, counts = map(np.concat, zip(self._cells(), other._cells(), strict=True))
+        return _tallied(truth, predicted, counts, self.none or other.none)
 
     def _cells(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         rows, columns = np.nonzero(self.counts)
@@ -65,7 +71,7 @@ class Confusion:
     @property
     def purity(self) -> float:
         """The accuracy if each predicted id stood for its commonest true class."""
-        best = self.counts[:, self.predicted != 0].max(axis=0, initial=0)
+        best = self.counts[:, self.predicted != self.none].max(axis=0, initial=0)
         return float(_ratio(best.sum(), self.total))
 
     @property
@@ -91,22 +97,44 @@ class Confusion:
         """Over the classes in the truth."""
         return float(_ratio(sum(self.iou.values()), self.truth.size))
 
+    @property
+    def mean_recall(self) -> float:
+        """Over the classes in the truth."""
+        return float(_ratio(sum(self.recall.values()), self.truth.size))
+
+    def mapped(self) -> "Confusion":
+        """The table without the pixels that have no predicted class."""
+        truth, predicted, counts = self._cells()
+        kept = predicted != self.none
+        return _tallied(truth[kept], predicted[kept], counts[kept], self.none)
+
+    def with_file_ids(self, truth: Legend, predicted: Legend) -> "Confusion":
+        """From a table by the ids that nodes see. Where 0 is a class, -1 stands for none."""
+        true_zero, predicted_zero = zero_id(truth), zero_id(predicted)
+        if not (true_zero or predicted_zero):
+            return self
+        rows, columns, counts = self._cells()
+        columns = np.select([columns == 0, columns == predicted_zero], [-1, 0], columns)
+        return _tallied(np.where(rows == true_zero, 0, rows), columns, counts, -1)
+
     def matching(self) -> dict[int, int]:
         """The true class of each predicted id, one to one, that gets the most pixels right."""
         from scipy.optimize import linear_sum_assignment
 
-        ids, counts = self.predicted[self.predicted != 0], self.counts[:, self.predicted != 0]
+        real = self.predicted != self.none
+        ids, counts = self.predicted[real], self.counts[:, real]
         rows, columns = linear_sum_assignment(counts, maximize=True)
         return dict(sorted(zip(ids[columns].tolist(), self.truth[rows].tolist(), strict=True)))
 
     def matched(self) -> "Confusion":
-        """The table with its predicted ids renamed by `matching`. Those left over become 0."""
+        """The table with its predicted ids renamed by `matching`. Those left over are `none`."""
         return self.renamed(self.matching())
 
     def renamed(self, ids: Mapping[int, int]) -> "Confusion":
-        """The table with each predicted id looked up in `ids`, or 0 if it is not there."""
+        """The table with each predicted id looked up in `ids`, or `none` if it is not there."""
         truth, predicted, counts = self._cells()
-        return _tallied(truth, np.array([ids.get(n, 0) for n in predicted.tolist()]), counts)
+        renamed = np.array([ids.get(n, self.none) for n in predicted.tolist()])
+        return _tallied(truth, renamed, counts, self.none)
 
     def _same(self) -> np.ndarray:
         return self.truth[:, None] == self.predicted
@@ -126,7 +154,7 @@ def _ratio(part: np.ndarray | float, whole: np.ndarray | int) -> np.ndarray:
         return np.divide(part, whole)
 
 
-def _tallied(truth: np.ndarray, predicted: np.ndarray, pixels: np.ndarray) -> Confusion:
+def _tallied(truth: np.ndarray, predicted: np.ndarray, pixels: np.ndarray, none: int) -> Confusion:
     true_ids, rows = np.unique(truth.astype(np.int64), return_inverse=True)
     predicted_ids, columns = np.unique(predicted.astype(np.int64), return_inverse=True)
     if true_ids.size * predicted_ids.size > _MOST_CELLS:
@@ -136,7 +164,7 @@ def _tallied(truth: np.ndarray, predicted: np.ndarray, pixels: np.ndarray) -> Co
         )
     counts = np.zeros((true_ids.size, predicted_ids.size), np.int64)
     np.add.at(counts, (rows, columns), pixels)
-    return Confusion(true_ids, predicted_ids, counts)
+    return Confusion(true_ids, predicted_ids, counts, none)
 
 
 def confusion(predicted: Source, truth: Source) -> Confusion:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from functools import partial
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -12,16 +12,29 @@ from flowtex.cli.tables import print_table
 from flowtex.errors import FlowtexError
 
 if TYPE_CHECKING:
-    from flowtex.io.image import Legend
+    from flowtex.io.image import ImageInfo, Legend, ReadOptions
     from flowtex.scores import Confusion
 
 _BY_CLASS = ("iou", "precision", "recall")
 _WIDEST_MATRIX = 16
+_LEFT_OUT = {
+    "unlabelled": "that the truth does not label",
+    "no_data": "that it labels, where the result has no data",
+}
+
+Unlabelled = Annotated[
+    str | None,
+    typer.Option(
+        metavar="0|255|none",
+        help="Which value or colour of a mask is no label. Needed only where that is not clear.",
+        show_default=False,
+    ),
+]
 
 
 def evaluate(
     predicted: Annotated[str, typer.Argument(help="A label image, as `run` writes it.")],
-    truth: Annotated[str, typer.Argument(help="A mask or GeoJSON polygons. 0 is not scored.")],
+    truth: Annotated[str, typer.Argument(help="A mask or GeoJSON polygons.")],
     as_json: Annotated[
         bool, typer.Option("--json", help="Print JSON, with scores from 0 to 1.")
     ] = False,
@@ -31,30 +44,68 @@ def evaluate(
     class_field: Annotated[
         str | None, typer.Option(metavar="NAME", help="The polygons' property that is the class.")
     ] = None,
+    unlabelled: Unlabelled = None,
     plane: o.Plane = None,
     axes: o.Axes = None,
 ) -> None:
-    """Score labels against the truth: accuracy, IoU for each class, and the confusion matrix."""
+    """Score labels against the truth: accuracy, IoU, recall and the confusion matrix."""
     from flowtex.api.options import Options
-    from flowtex.io.labels import open_labels
+    from flowtex.io.labels import open_labels, open_prediction
+    from flowtex.io.legend import for_files
     from flowtex.scores import confusion
 
-    opened = partial(open_labels, reading=Options.of(plane=plane, axes=axes).reading, any_ids=True)
-    (ours,), known = opened([(predicted, None)])
+    reading = Options.of(plane=plane, axes=axes).reading
+    ours, known, on_record = open_prediction(predicted, reading, unlabelled)
     # A cluster's number or colour says nothing of which class it is.
-    (theirs,), legend = opened(
-        [(truth, ours.info)], class_field=class_field, legend=None if match else known
+    classes = {} if match else known
+    (theirs,), legend = open_labels(
+        [(truth, _at_plane(ours.info, reading))],
+        class_field=class_field,
+        unlabelled=unlabelled,
+        legend=classes,
+        expected=for_files(classes) if on_record else (),
+        reading=reading,
+        scoring=True,
     )
-    table = confusion(ours, theirs)
-    if not table.total:
+    labelled = confusion(ours, theirs).with_file_ids(legend, known)
+    table, legend = labelled.mapped(), for_files(legend)
+    if not labelled.total:
         raise FlowtexError(f"{truth}: no pixel is labelled, so there is nothing to score.")
-    scores = _scores(table, legend, match)
+    if not table.total:
+        raise FlowtexError(f"{predicted}: it has no data wherever {truth} has a label.")
+    if on_record and not match:
+        _check_shared(table, for_files(known), legend, truth)
+    left_out = {
+        "unlabelled": ours.info.box.area - labelled.total,
+        "no_data": labelled.total - table.total,
+    }
+    scores = _scores(table, legend, match) | {"left_out": left_out}
     if as_json:
         print(json.dumps(scores, indent=2))
         return
     _show(scores)
     if not match and table.matched().accuracy > table.accuracy + 0.2:
         print("\nThe ids agree far better when paired differently. For clusters, add --match.")
+
+
+def _at_plane(result: "ImageInfo", reading: "ReadOptions") -> "ImageInfo":
+    """A result is one plane. `--plane` says which, where its record does not."""
+    plane = tuple((axis.lower(), n) for axis, n in reading.plane.items()) or result.placement.plane
+    return replace(result, placement=replace(result.placement, plane=plane))
+
+
+def _check_shared(table: "Confusion", known: "Legend", legend: "Legend", truth: str) -> None:
+    if known.keys().isdisjoint(table.truth.tolist()):
+        theirs = ", ".join(legend[label].name for label in table.truth[:8].tolist())
+        ours = ", ".join(_title(label, each.name) for label, each in list(known.items())[:8])
+        raise FlowtexError(
+            f"{truth}: none of its classes ({theirs}) is one of the result's ({ours}). Name or "
+            "number them alike, or add --match to pair them by their overlap."
+        )
+
+
+def _title(label: int, name: str) -> str:
+    return name if name == str(label) else f"{label} {name}"
 
 
 def _scores(raw: "Confusion", legend: "Legend", match: bool) -> dict[str, Any]:
@@ -74,6 +125,7 @@ def _scores(raw: "Confusion", legend: "Legend", match: bool) -> dict[str, Any]:
     return {
         "accuracy": table.accuracy,
         "mean_iou": table.mean_iou,
+        "mean_recall": table.mean_recall,
         **({"purity": raw.purity, "matching": raw.matching()} if match else {}),
         "pixels": table.total,
         "classes": classes,
@@ -81,6 +133,7 @@ def _scores(raw: "Confusion", legend: "Legend", match: bool) -> dict[str, Any]:
             "truth": table.truth.tolist(),
             "predicted": table.predicted.tolist(),
             "counts": table.counts.tolist(),
+            "none": table.none,
         },
     }
 
@@ -91,11 +144,16 @@ def _show(scores: dict[str, Any]) -> None:
 
     print(f"accuracy  {percent(scores['accuracy'])} of {scores['pixels']:,} labelled pixels")
     print(f"mean IoU  {percent(scores['mean_iou'])}")
+    print(f"mean recall {percent(scores['mean_recall'])}")
     if "matching" in scores:
         print(f"purity    {percent(scores['purity'])}")
         print("matching  " + ", ".join(f"{a} -> {b}" for a, b in scores["matching"].items()))
+    area = scores["pixels"] + sum(scores["left_out"].values())
+    for key, cause in _LEFT_OUT.items():
+        if pixels := scores["left_out"][key]:
+            print(f"left out  {pixels:,} pixels ({percent(pixels / area)}) {cause}")
     classes = scores["classes"]
-    names = [f"{each['id']} {each['name']}".removesuffix(f" {each['id']}") for each in classes]
+    names = [_title(each["id"], each["name"]) for each in classes]
     print()
     print_table(
         ["class", ">pixels", ">IoU", ">precision", ">recall"],
@@ -108,9 +166,10 @@ def _show(scores: dict[str, Any]) -> None:
     if len(matrix["predicted"]) > _WIDEST_MATRIX:
         print("\nThe confusion matrix is too wide to print; --json has it.")
         return
+    columns = ["none" if label == matrix["none"] else label for label in matrix["predicted"]]
     print()
     print_table(
-        ["truth \\ predicted", *(f">{label or 'none'}" for label in matrix["predicted"])],
+        ["truth \\ predicted", *(f">{column}" for column in columns)],
         [
             [name, *(f"{n:,}" for n in row)]
             for name, row in zip(names, matrix["counts"], strict=True)

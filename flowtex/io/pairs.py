@@ -1,19 +1,26 @@
-"""Pairs files and class lists, as spreadsheets and editors save them."""
+"""Pairs files, as spreadsheets and editors save them."""
 
 import csv
 import io
 import os
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from flowtex.errors import FlowtexError
+from flowtex.io.class_list import Classes, ClassList, class_list
+from flowtex.io.text import read_text
 
 COLUMNS = ("image", "labels")
+CLASS_LIST = "classes.txt"
+
+Pairs = str | Path | Iterable[tuple[Any, Any]]
 
 
 def read_pairs(path: str | os.PathLike[str]) -> list[tuple[str, str]]:
     """The `image` and `labels` of each row: URLs, or paths that exist, relative to the file."""
     path = Path(path)
-    text = _text(path)
+    text = read_text(path)
     for delimiter in ",;\t":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         try:
@@ -29,30 +36,15 @@ def read_pairs(path: str | os.PathLike[str]) -> list[tuple[str, str]]:
     raise FlowtexError(f"{path}:1: a pairs file starts with the header 'image,labels'.")
 
 
-def read_classes(path: str | os.PathLike[str]) -> dict[int, str]:
-    """Line `n` names id `n`. A blank line leaves its id without a name."""
-    ids: dict[str, int] = {}
-    for number, line in enumerate(_text(Path(path)).split("\n"), 1):
-        if (name := line.strip()) and ids.setdefault(name, number) != number:
-            raise FlowtexError(
-                f"{path}:{number}: '{name}' is already the name of class {ids[name]}. "
-                "Give each class its own name."
-            )
-    if not ids:
-        raise FlowtexError(f"{path}: the file is empty. Write the name of class n on line n.")
-    return {number: name for name, number in ids.items()}
-
-
-def _text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise FlowtexError(f"{path}: cannot be read ({error.strerror}).") from error
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise FlowtexError(
-            f"{path}:{line}: this is not UTF-8 text. Save it as UTF-8 (in Excel, 'CSV UTF-8')."
-        ) from error
+def listed(pairs: Pairs, classes: Classes) -> tuple[list[tuple[Any, Any]], ClassList]:
+    """The pairs and the class names, from files or as given."""
+    if isinstance(pairs, str | Path):
+        beside = Path(pairs).with_name(CLASS_LIST)
+        pairs, classes = read_pairs(pairs), classes or (beside if beside.is_file() else None)
+    pairs = list(pairs)
+    if not pairs or not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+        raise FlowtexError("training takes a pairs file, or a list of (image, labels) pairs")
+    return pairs, class_list(classes)
 
 
 def _pairs(
@@ -81,3 +73,7 @@ def _resolved(path: Path, line: int, column: str, cell: str | None) -> str:
             "Paths are relative to the pairs file."
         )
     return str(file.resolve())
+
+
+def read_classes(path: str | Path) -> dict[int, str]:
+    return {label: each.name for label, each in class_list(Path(path)).classes.items()}

@@ -19,7 +19,7 @@ from flowtex.io.labels import open_labels
 from flowtex.io.sources import open_image
 
 BLACK, BLUE, GREEN, RED = (0, 0, 0), (0, 0, 255), (0, 128, 0), (255, 0, 0)
-IDS = np.kron([[0, 1, 2], [3, 3, 0]], np.ones((10, 12), int)).astype(np.uint8)
+IDS = np.kron([[0, 1, 2, 0], [3, 0, 0, 0]], np.ones((10, 9), int)).astype(np.uint8)
 
 
 @pytest.fixture
@@ -63,7 +63,7 @@ def test_grey_masks_keep_their_ids(save):
     *planes, legend = opened(*files, IDS.astype(np.int64), names={1: "one"})
     for plane, expected in zip(planes, [IDS, deep, IDS > 1, IDS, IDS], strict=True):
         assert_array_equal(plane, expected)
-    assert legend == {1: Class("one")}
+    assert legend[1] == Class("one") and list(legend) == [1, 2, 3, 1000, 2000, 3000]
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif", "a.bmp", "a.gif"])
@@ -128,7 +128,7 @@ def test_no_data_is_unlabelled(save, tmp_path):
     holes = np.where(IDS == 3, -9999, IDS.astype("i2"))
     tifffile.imwrite(tmp_path / "a.tif", holes, extratags=[(42113, "s", 0, "-9999")])
     for labels in save(layer), tmp_path / "a.tif", np.where(IDS == 3, np.nan, IDS):
-        assert_array_equal(opened(labels)[0], IDS % 3)
+        assert_array_equal(opened(labels, unlabelled=0)[0], IDS % 3)
 
 
 def discs(*colours):
@@ -141,7 +141,7 @@ def discs(*colours):
 @pytest.mark.parametrize("colours", [(255,), (100, 200), (RED, BLUE)], ids=str)
 def test_a_blurred_mask_is_named_as_the_cause(save, colours):
     sharp = discs(*colours)
-    assert len(np.unique(opened(save(sharp))[0])) == len(colours) + 1
+    assert len(np.unique(opened(save(sharp), unlabelled=0)[0])) == len(colours) + 1
     with pytest.raises(FlowtexError, match="anti-aliased"):
         opened(save(sharp.resize((200, 100), Image.Resampling.BILINEAR)))
     with pytest.raises(FlowtexError, match="JPEG is lossy"):
@@ -173,7 +173,7 @@ def test_points_thin_scribbles_many_classes_and_speckle_are_not_blur(save):
     "labels,message",
     [
         (IDS / 2, r"holds 0\.5"),
-        (IDS.astype(int) - 1, "holds -1"),
+        (IDS.astype(int) - 1, "--unlabelled -1"),
         (np.dstack([IDS] * 5), "one band of ids or three"),
         (np.dstack([IDS / 3] * 3), "8 or 16 bits"),
         ("roads.shp", "GeoJSON"),
@@ -263,7 +263,7 @@ def test_ids_that_a_model_could_not_hold_are_refused():
     large = IDS * np.uint32(70_000)
     with pytest.raises(FlowtexError, match="reach 210,000"):
         open_labels([(large, None)])
-    (source,), _ = open_labels([(large, None)], any_ids=True)
+    (source,), _ = open_labels([(large, None)], scoring=True)
     assert_array_equal(source.read(source.info.box).pixels[0], large)
 
 
@@ -273,4 +273,4 @@ def test_a_named_shape_does_not_take_the_id_of_a_grey_saved_as_rgb(tmp_path):
     shapes.write_text(json.dumps({"geometry": point, "properties": {"class": "well"}}))
     image = open_image(IDS).info
     _, legend = open_labels([(np.dstack([IDS] * 3), image), (shapes, image)])
-    assert legend == {4: Class("well")}
+    assert legend[4] == Class("well")

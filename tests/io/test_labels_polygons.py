@@ -153,7 +153,7 @@ def test_any_window_shows_what_the_whole_does(save):
         ([], None, PICTURE, "no shapes"),
         ([feature(SQUARE)], None, PICTURE, "have no class"),
         ([feature(SQUARE, id=1)], None, PICTURE, "--class-field"),
-        ([feature(SQUARE, code=1), feature(SQUARE, code=0)], None, PICTURE, "feature 2 .*0 means"),
+        ([feature(SQUARE, code=1), feature(SQUARE, code=-1)], None, PICTURE, "unlabelled -1"),
         ([feature(SQUARE, code=1), ON_ANOTHER_PLANE], None, PICTURE, "several planes"),
         ([feature(shapely.Point(1, np.inf), code=1)], None, PICTURE, "finite"),
         ([feature(SQUARE, code=1.5)], None, PICTURE, "whole number"),

@@ -1,7 +1,8 @@
 import pytest
 
 from flowtex.errors import FlowtexError
-from flowtex.io.pairs import read_classes, read_pairs
+from flowtex.io.class_list import read_classes
+from flowtex.io.pairs import read_pairs
 
 
 @pytest.fixture
@@ -62,14 +63,3 @@ def test_unreadable_files(tmp_path, write, reader):
         reader(write("image,labels\nété.png,mask.png", "cp1252"))
     with pytest.raises(FlowtexError, match="No such file"):
         reader(tmp_path / "gone.csv")
-
-
-def test_line_n_names_id_n(write):
-    names = read_classes(write("\ufeffforêt \r\n\r\nbare soil\r\n\r\n"))
-    assert names == {1: "forêt", 3: "bare soil"}
-
-
-@pytest.mark.parametrize("text,message", [("a\nb\na", ":3: 'a' is already"), ("\n", "empty")])
-def test_class_lists_that_cannot_be_meant(write, text, message):
-    with pytest.raises(FlowtexError, match=message):
-        read_classes(write(text))

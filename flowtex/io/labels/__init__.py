@@ -1,122 +1,163 @@
 """Opening labels: masks and polygons, numbered alike across a whole set of files."""
 
-import os
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 from flowtex.errors import FlowtexError
+from flowtex.io.class_list import Classes, class_list
 from flowtex.io.image import Class, Colour, ImageInfo, Legend, ReadOptions, Source
+from flowtex.io.labels.choosing import check_palettes, named, with_blanks
+from flowtex.io.labels.drawing import Drawing, Label, is_drawing, read_drawing
+from flowtex.io.labels.fit import check_orientation
 from flowtex.io.labels.masks import Mask, open_mask
 from flowtex.io.labels.numbering import Numbering
+from flowtex.io.labels.polygons import polygon_source
+from flowtex.io.labels.region import open_region
+from flowtex.io.labels.unlabelled import Unlabelled, log
+from flowtex.io.legend import folded, for_files, for_nodes, zero_id
 from flowtex.io.sources import WHOLE_IMAGE
 from flowtex.io.sources.location import Location
 
-if TYPE_CHECKING:
-    from flowtex.io.labels.geojson import Drawing
-
-__all__ = ["open_labels"]
-
-OTHER_VECTORS = (".shp", ".gpkg", ".kml", ".qpdata")
+__all__ = ["open_labels", "open_prediction", "open_region"]
 
 
 def open_labels(
     items: Sequence[tuple[Any, ImageInfo | None]],
     *,
     class_field: str | None = None,
-    names: Mapping[int, str] | None = None,
+    names: Classes = None,
+    unlabelled: Any = None,
     legend: Legend | None = None,
+    expected: Collection[int] = (),
     reading: ReadOptions = WHOLE_IMAGE,
-    any_ids: bool = False,
+    scoring: bool = False,
 ) -> tuple[list[Source], Legend]:
-    """Each `(labels, image)` as `(1, y, x)` ids on that image's grid, 0 being unlabelled.
+    """Each `(labels, image)` as `(1, y, x)` ids on that image's grid, and all the classes.
 
-    `names` is a class list, and `legend` fixes the ids of colours and names that are known already.
+    The ids are those that nodes see: 0 is no label, and a class 0 has another (`io.legend`).
+    `names` is a class list, and `unlabelled` what the option takes. `legend` fixes the ids of
+    colours and names that are known already, and `expected` are ids that are surely classes.
     `reading` is how the images were opened, and picks the same plane of a stack of labels.
-    Ids past those that a model can hold are refused, unless `any_ids`.
+    For `scoring`, ids may be past those that a model can hold.
     Masks are read through once, to find their classes and to refuse blurred ones.
     """
-    numbering = Numbering(names or {}, legend or {})
-    masks = {
-        n: open_mask(*item, reading) for n, item in enumerate(items) if not _is_drawing(item[0])
+    listed, known = class_list(names), for_files(legend or {})
+    choice = None if unlabelled is None else Unlabelled.of(unlabelled)
+    drawings = {
+        n: _drawing(*item, class_field, reading)
+        for n, item in enumerate(items)
+        if is_drawing(item[0])
     }
-    drawings = {n: _drawing(*item, class_field) for n, item in enumerate(items) if n not in masks}
+    if class_field and not drawings:
+        raise FlowtexError("--class-field names a field of shapes, and these labels are masks.")
+    places = [n for n in range(len(items)) if n not in drawings]
+    masks = [open_mask(*items[n], reading, choice) for n in places]
+    drawn = _drawn(drawings.values(), choice, known if scoring else None)
 
-    _check_palettes(list(masks.values()))
-    colours = {colour for mask in masks.values() for colour in mask.colours}
-    numbering.used.update(numbering.of_greys(colours).values())
-    for mask in masks.values():
-        if not any_ids:
-            mask.check_ids()
-        if not mask.colours:
-            numbering.used.update(mask.found.tolist())
-        for label, described in mask.legend.items():
-            numbering.describe(label, described)
-    sources = _polygons(items, drawings, class_field, numbering) if drawings else {}
+    check_palettes(masks)
+    if choice:
+        masks = [mask.without(choice) for mask in masks]
+    else:
+        masks = with_blanks(masks, drawn, listed, known, expected)
+    for mask in masks:
+        mask.check_ids(any_ids=scoring)
+    numbering = Numbering(named(masks, drawn, listed, told=choice is not None), known)
+    colours, ids = _number(numbering, masks, drawings.values(), drawn)
 
-    ids = numbering.of_greys(colours) or numbering.of_colours(colours)
-    for n, mask in masks.items():
-        sources[n] = mask.numbered([ids[colour] for colour in mask.colours])
-    return [sources[n] for n in range(len(items))], numbering.legend
+    legend = for_nodes(numbering.legend)
+    zero = zero_id(legend)
+    sources = {n: mask.numbered(colours, zero) for n, mask in zip(places, masks, strict=True)}
+    for n, drawing in drawings.items():
+        own = {label: (ids[label] or zero) if label in ids else 0 for label in drawing.classes}
+        labels, image = items[n]
+        assert image
+        sources[n] = polygon_source(Location.of(labels), image, class_field, own, drawing)
+    return [sources[n] for n in range(len(items))], legend
 
 
-def _is_drawing(labels: Any) -> bool:
-    if not isinstance(labels, str | os.PathLike):
-        return False
-    name = os.fspath(labels).partition("?")[0].lower()
-    if name.endswith(OTHER_VECTORS):
+def open_prediction(
+    labels: Any, reading: ReadOptions, unlabelled: Any = None
+) -> tuple[Source, Legend, bool]:
+    """A result to be scored, its classes, and whether they are a model's on record.
+
+    It is 0 only where it declares no data or is negative. Any other program's 0 is a class.
+    """
+    if is_drawing(labels):
         raise FlowtexError(
-            f"{labels}: flowtex reads shapes as GeoJSON. Export them in that format."
+            f"{Location.of(labels).name}: shapes have no pixels of their own. The result comes "
+            "first, as a label image, and the truth second."
         )
-    return name.endswith((".geojson", ".json"))
+    as_stored = unlabelled is not None and Unlabelled.of(unlabelled).as_stored
+    mask = open_mask(labels, None, reading, Unlabelled(as_stored=as_stored))
+    mask = replace(mask, blank=mask.blank | {value for value in mask.areas if value < 0})
+    mask.check_ids(any_ids=True)
+    numbering = Numbering({}, {})
+    colours, _ = _number(numbering, [mask], [], {})
+    legend = for_nodes(numbering.legend)
+    on_record = mask.is_result and bool(mask.source.raster.legend)
+    return mask.numbered(colours, zero_id(legend)), legend, on_record
 
 
-def _drawing(labels: Any, image: ImageInfo | None, field: str | None) -> "Drawing":
-    from flowtex.io.labels.geojson import read_drawing
-
+def _drawing(
+    labels: Any, image: ImageInfo | None, field: str | None, reading: ReadOptions
+) -> Drawing:
+    location = Location.of(labels)
     if image is None:
         raise FlowtexError(
-            f"{labels}: shapes have no pixels of their own. Give a label image here."
+            f"{location.name}: shapes have no pixels of their own. Give a label image here."
         )
-    return read_drawing(Location.of(labels), image, field)
+    check_orientation(location.name, image, reading)
+    drawing = read_drawing(location, image, field)
+    if drawing.skipped:
+        log.warning(f"{drawing.name}: {drawing.skipped}.")
+    return drawing
 
 
-def _polygons(
-    items: Sequence[tuple[Any, Any]],
-    drawings: Mapping[int, "Drawing"],
-    field: str | None,
-    numbering: Numbering,
-) -> dict[int, Source]:
-    from flowtex.io.labels.polygons import polygon_source
-
-    files = {label: str(items[n][0]) for n in drawings for label in drawings[n].classes}
-    numbering.used.update(label for label in files if isinstance(label, int))
-    for drawing in drawings.values():
-        for number, name in drawing.names.items():
-            numbering.describe(number, Class(name))
-    named = numbering.of_names({name: files[name] for name in files if isinstance(name, str)})
-    ids = {label: named[label] if isinstance(label, str) else label for label in files}
-    for drawing in drawings.values():
-        for label, colour in drawing.colours.items():
-            numbering.describe(ids[label], Class(str(label), colour))
-    return {
-        n: polygon_source(Location.of(items[n][0]), items[n][1], field, ids, drawing)
-        for n, drawing in drawings.items()
-    }
-
-
-def _check_palettes(masks: list[Mask]) -> None:
-    """An optimiser gives each file its own palette, and then the indices are not the classes."""
-    first: dict[Colour, tuple[set[int], str]] = {}
-    for mask in masks:
-        shown: dict[Colour, set[int]] = {}
-        for label, described in mask.legend.items():
-            if described.colour and label in mask.found:
-                shown.setdefault(described.colour, set()).add(label)
-        for colour, labels in shown.items():
-            earlier, file = first.setdefault(colour, (labels, mask.source.name))
-            if not earlier & labels:
-                raise FlowtexError(
-                    f"{mask.source.name}: the colour #{bytes(colour).hex()} is id {min(labels)} "
-                    f"here but id {min(earlier)} in {file}. Save the masks with one palette, or "
-                    "as RGB, which is read by colour."
+def _drawn(
+    drawings: Collection[Drawing], choice: Unlabelled | None, scored: Legend | None
+) -> dict[Label, str]:
+    """The shapes' classes, each with a file that has it. `scored` are a result's classes."""
+    files = {label: drawing.name for drawing in drawings for label in drawing.classes}
+    learned = {folded(each.name) for each in (scored or {}).values()}
+    for label, file in list(files.items()):
+        if choice and label in choice.values:
+            del files[label]
+        elif isinstance(label, int) and label < 0:
+            raise FlowtexError(
+                f"{file}: a shape has the class {label}, and no class has an id below 0. If that "
+                f"means no label, give --unlabelled {label}."
+            )
+        elif isinstance(label, str) and label.endswith("*"):
+            if scored is None:
+                log.warning(
+                    f"{file}: as in QuPath, '{label}' is learned as a class, and then left out "
+                    "of outlines and area tables."
                 )
+            elif folded(label) not in learned:
+                log.warning(f"{file}: the shapes of the class '{label}' are not scored.")
+                del files[label]
+    return files
+
+
+def _number(
+    numbering: Numbering,
+    masks: Sequence[Mask],
+    drawings: Collection[Drawing],
+    drawn: Mapping[Label, str],
+) -> tuple[dict[Colour, int], dict[Label, int]]:
+    """The id of each colour of the masks, and of each class of the shapes."""
+    colours = {colour for mask in masks for colour in mask.colours}
+    greys = numbering.of_greys(colours)
+    numbering.used.update(greys.values(), (label for label in drawn if isinstance(label, int)))
+    for mask in masks:
+        numbering.used.update(() if mask.coloured else mask.values)
+        numbering.describe_all(mask.legend, mask.name)
+    for drawing in drawings:
+        numbering.describe_all(drawing.legend, drawing.name)
+    names = numbering.of_names({name: drawn[name] for name in drawn if isinstance(name, str)})
+    ids = {label: names[label] if isinstance(label, str) else label for label in drawn}
+    for drawing in drawings:
+        for label in drawing.colours.keys() & ids.keys():
+            numbering.describe(ids[label], Class(str(label), drawing.colours[label]))
+    return greys or numbering.of_colours(colours), ids

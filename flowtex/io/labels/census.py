@@ -8,6 +8,7 @@ import psutil
 
 from flowtex.errors import FlowtexError, size_text
 from flowtex.io.image import Patch
+from flowtex.io.labels.unlabelled import TOPS
 from flowtex.io.runs import runs
 from flowtex.io.sources.source import RasterSource
 
@@ -19,9 +20,8 @@ MEND = (
 )
 
 
-def codes(name: str, patch: Patch) -> np.ndarray:
-    """One unsigned number a pixel, 0 at no data: the id, or for a colour `0xRRGGBB`."""
-    pixels, valid = patch
+def codes(name: str, pixels: np.ndarray, valid: np.ndarray | None) -> np.ndarray:
+    """One whole number a pixel: the id, or for a colour `0xRRGGBB`. Anything where not `valid`."""
     if len(pixels) == 3:
         if pixels.dtype.kind != "u" and not (pixels.dtype.kind == "i" and pixels.max() < 256):
             raise FlowtexError(
@@ -30,25 +30,30 @@ def codes(name: str, patch: Patch) -> np.ndarray:
             )
         eight = pixels >> 8 if pixels.dtype == np.uint16 else pixels
         red, green, blue = eight.astype(np.uint32)
-        values = red << 16 | green << 8 | blue
-    else:
-        values = pixels[0]
-    if valid is not None:
-        values = np.where(valid, values, 0)
-    if values.dtype.kind == "u" and values.itemsize <= 4:
-        return values
+        return red << 16 | green << 8 | blue
+    if pixels.dtype.kind in "iu":
+        return pixels[0]
+    values = pixels[0] if valid is None else np.where(valid, pixels[0], 0)
     with np.errstate(invalid="ignore"):
-        ids = values.astype(np.uint32)
+        ids = values.astype(np.int64)
     if (wrong := values[ids != values]).size:
         raise FlowtexError(
-            f"{name}: labels are whole numbers from 1, with 0 for unlabelled, and this holds "
-            f"{wrong[0]:g}. If it was resized, use nearest neighbour."
+            f"{name}: labels are whole numbers, and this holds {wrong[0]:g}. "
+            "If it was resized, use nearest neighbour."
         )
     return ids
 
 
-def census(mask: RasterSource) -> np.ndarray:
-    """The sorted `codes` in use, without 0. Raises if most of them only fringe the others."""
+def labelled(patch: Patch, as_stored: bool) -> np.ndarray | None:
+    """Where a mask has data. Even `as_stored`, a NaN or a negative no-data value is no class."""
+    pixels, valid = patch
+    if valid is None or not as_stored:
+        return valid
+    return valid | ((pixels >= 0) & (pixels < 2**32)).all(0)
+
+
+def census(mask: RasterSource, as_stored: bool) -> Counter[int]:
+    """The pixels of each of the `codes`. Raises if most of them only fringe the others."""
     info, coloured = mask.info, len(mask.info.channels) == 3
     if info.chunk_bytes > psutil.virtual_memory().available:
         raise FlowtexError(
@@ -58,17 +63,34 @@ def census(mask: RasterSource) -> np.ndarray:
     area: Counter[int] = Counter()
     border: Counter[int] = Counter()
     for patch in _patches(mask):
-        values = codes(info.name, patch)
-        if not values.any():
-            continue
-        area.update(_areas(values.ravel()))
-        border.update(_areas(values[_beside_another(values)]))
+        valid = labelled(patch, as_stored)
+        values = codes(info.name, patch.pixels, valid)
+        found = _areas(values.ravel() if valid is None else values[valid])
+        area.update(found)
+        if len(found) > 1:
+            # Strokes lie on 0 or, whatever it turns out to mean, on what covers most.
+            commonest = max(found, key=found.__getitem__)
+            drawn = values != (commonest if _may_be_ground(mask, commonest) else 0)
+            edges = _beside_another(values, drawn if valid is None else drawn & valid)
+            border.update(_areas(values[edges]))
         if coloured and len(area.keys() - {0}) > MOST_COLOURS:
             raise FlowtexError(
                 f"{info.name}: it has over {MOST_COLOURS} colours, so it is a photograph, or a "
                 f"mask that was anti-aliased or saved with loss. {MEND}"
             )
-    del area[0]
+    _check_blur(mask, {value: area[value] for value in area if value}, border)
+    return area
+
+
+def _may_be_ground(mask: RasterSource, code: int) -> bool:
+    palette = mask.raster.palette
+    if palette is not None and 0 <= code < len(palette) and len(set(palette[code, :3])) == 1:
+        return True
+    return code < 0 or code in (*TOPS, 0xFFFFFF)
+
+
+def _check_blur(mask: RasterSource, area: dict[int, int], border: Counter[int]) -> None:
+    info, coloured = mask.info, len(mask.info.channels) == 3
     blends = [value for value in area if border[value] > 0.8 * area[value]]
     solid = len(area) - len(blends)
     # Where the fringe is most of the image, it is a speckled map: unless every grey is in use.
@@ -81,7 +103,6 @@ def census(mask: RasterSource) -> np.ndarray:
             f"lie only along edges, so it is a photograph, or a mask that was anti-aliased or "
             f"saved with loss. {MEND}"
         )
-    return np.array(sorted(area), np.uint32)
 
 
 def _patches(mask: RasterSource) -> Iterator[Patch]:
@@ -97,11 +118,11 @@ def _areas(values: np.ndarray) -> dict[int, int]:
     return dict(zip(found.tolist(), counts.astype(int).tolist(), strict=True))
 
 
-def _beside_another(values: np.ndarray) -> np.ndarray:
-    """Labelled pixels that touch another label. A thin scribble touches only unlabelled ones."""
-    beside, labelled = np.zeros(values.shape, bool), values > 0
+def _beside_another(values: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+    """The `drawn` pixels that touch another label. A thin scribble touches only the ground."""
+    beside = np.zeros(values.shape, bool)
     for first, second in ((np.s_[:-1], np.s_[1:]), (np.s_[:, :-1], np.s_[:, 1:])):
-        differ = (values[first] != values[second]) & labelled[first] & labelled[second]
+        differ = (values[first] != values[second]) & drawn[first] & drawn[second]
         beside[first] |= differ
         beside[second] |= differ
     return beside

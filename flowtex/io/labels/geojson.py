@@ -1,74 +1,182 @@
-"""Classes and shapes out of GeoJSON, as QGIS and QuPath write it."""
+"""The features of a GeoJSON file, as QGIS and QuPath write it.
+
+Each one is packed as soon as it is parsed, since as Python's lists it takes ten times the memory.
+"""
 
 import json
-import re
-from collections import Counter
+from array import array
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
-import shapely
 
-from flowtex.errors import FlowtexError, suggest
-from flowtex.io.image import Colour, ImageInfo
-from flowtex.io.labels.numbering import LARGEST_CLASS
-from flowtex.io.labels.placing import in_pixels
+from flowtex.errors import FlowtexError
+from flowtex.io.image import Colour
+from flowtex.io.labels.shapes import Shapes
 from flowtex.io.sources.location import Location
 
-CLASS_FIELDS = (
-    "classification",
-    "class",
-    "classname",
-    "class_name",
-    "label",
-    "class_id",
-    "classid",
-)
-"""Tried in this order when no field is named."""
+_KINDS = {"Point": Shapes.POINT, "LineString": Shapes.LINE, "Polygon": Shapes.SHELL}
+
+
+class Classification(NamedTuple):
+    """QuPath's."""
+
+    name: str
+    colour: Colour | None
+
+
+class Row(NamedTuple):
+    """All that a feature has besides its shape."""
+
+    fields: tuple[tuple[str, Any], ...]
+    """Those that are filled in."""
+    plane: tuple[int, int] | None
+    """QuPath's z and t, if it names them."""
 
 
 @dataclass(frozen=True)
-class Drawing:
-    shapes: np.ndarray
-    """In the pixels of the image they label."""
-    classes: list[int | str]
-    """An id or a name for each shape."""
-    colours: dict[int | str, Colour]
-    names: dict[int, str]
+class Features:
+    shapes: Shapes
+    rows: list[Row]
+    """Each different one."""
+    row_of: np.ndarray
+    """The row of each feature."""
+    crs: str | None
+    record: dict[str, Any]
+    """Of a file that flowtex wrote."""
 
 
-def read_drawing(location: Location, image: ImageInfo, field: str | None) -> Drawing:
-    name = location.name
+class _Geometry(NamedTuple):
+    paths: range
+    plane: tuple[int, int] | None
+
+
+class _Packer:
+    """The JSON parser's hook, which sees each object once its members are parsed."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.points, self.lengths, self.kinds = array("d"), array("q"), array("b")
+        self.owners, self.row_of = array("q"), array("q")
+        self.rows: dict[Row, int] = {}
+
+    def __call__(self, members: dict[str, Any]) -> Any:
+        try:
+            if "coordinates" in members and isinstance(members.get("type"), str):
+                return self._geometry(members)
+            if "geometries" in members and members.get("type") == "GeometryCollection":
+                paths = [each.paths for each in members["geometries"]] or [range(0)]
+                return _Geometry(range(paths[0].start, paths[-1].stop), _plane(members))
+            if "geometry" in members and ("properties" in members or _is_feature(members)):
+                return self.feature(members["geometry"], members.get("properties"))
+        except (TypeError, ValueError, AttributeError, LookupError, OverflowError) as error:
+            raise FlowtexError(
+                f"{self.name}: feature {len(self.row_of) + 1} has a broken geometry or class "
+                f"({error}). Draw it again."
+            ) from error
+        return members
+
+    def _geometry(self, members: dict[str, Any]) -> _Geometry:
+        first = len(self.lengths)
+        for kind, path in _paths(members["type"], members["coordinates"]):
+            numbers = list(chain.from_iterable(path))
+            if len(numbers) != 2 * len(path):  # with heights
+                numbers = [number for point in path for number in (point[0], point[1])]
+            if numbers:
+                self.points.fromlist(numbers)
+                self.lengths.append(len(path))
+                self.kinds.append(kind)
+                self.owners.append(-1)
+        return _Geometry(range(first, len(self.lengths)), _plane(members))
+
+    def feature(self, geometry: Any, properties: dict[str, Any] | None) -> "_Packer":
+        if geometry and not isinstance(geometry, _Geometry):
+            raise ValueError("it has no coordinates")
+        paths, plane = geometry or (range(0), None)
+        for path in paths:
+            self.owners[path] = len(self.row_of)
+        fields = [(key, _cell(value)) for key, value in (properties or {}).items()]
+        row = Row(tuple(field for field in fields if field[1] not in (None, "")), plane)
+        self.row_of.append(self.rows.setdefault(row, len(self.rows)))
+        return self  # A mark that a feature stood here.
+
+
+def _is_feature(members: dict[str, Any]) -> bool:
+    return members.get("type") == "Feature" or isinstance(members["geometry"], _Geometry)
+
+
+def _paths(name: str, coordinates: Any) -> Iterator[tuple[int, Any]]:
+    if (kind := _KINDS.get(name.removeprefix("Multi"))) is None:
+        raise ValueError(f"there is no type '{name}'")
+    for part in coordinates if name.startswith("Multi") else [coordinates]:
+        if kind == Shapes.SHELL:
+            for index, ring in enumerate(part):
+                yield Shapes.HOLE if index else Shapes.SHELL, ring
+        elif part:
+            yield kind, [part] if kind == Shapes.POINT else part
+
+
+def _plane(geometry: dict[str, Any]) -> tuple[int, int] | None:
+    plane = geometry.get("plane")
+    return (int(plane.get("z", 0)), int(plane.get("t", 0))) if plane else None
+
+
+def _cell(value: Any) -> Any:
+    """What may be a class: a number, a text, or a classification. Anything else is None."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str):
+        return value.strip()
+    if isinstance(value, int | float):
+        return value if value == value else None  # pandas writes NaN for an empty cell
+    if not isinstance(value, dict):
+        return None
+    name = value.get("name") or ": ".join(value.get("names", ()))  # a derived class has parts
+    return Classification(str(name).strip(), _colour(value)) if name else None
+
+
+def _colour(classification: dict[str, Any]) -> Colour | None:
+    colour = classification.get("color", classification.get("colorRGB"))
+    if isinstance(colour, int):  # Before 0.4, QuPath packed it into a signed ARGB integer.
+        return colour >> 16 & 255, colour >> 8 & 255, colour & 255
+    if isinstance(colour, list):
+        return int(colour[0]) & 255, int(colour[1]) & 255, int(colour[2]) & 255
+    return None
+
+
+def read_features(location: Location) -> Features:
+    name, packer = location.name, _Packer(location.name)
     with location.reading():
-        document = _document(location)
-        head = document if isinstance(document, dict) else {}
-        features = _features(name, document)
-        tables = [feature.get("properties") or {} for feature in features]
-        ours = "flowtex" in head and field is None
-        field = "class_id" if ours else _field(name, tables, field)
-
-        shapes, classes, colours, names = [], [], {}, {}
-        for number, (feature, table) in enumerate(zip(features, tables, strict=True), 1):
-            where = f"{name}: feature {number}"
-            if feature["geometry"] and (label := _class(where, table.get(field))):
-                shapes.append(_shape(where, feature["geometry"]))
-                classes.append(label)
-                if colour := _colour(table.get("classification" if ours else field)):
-                    colours[label] = colour
-                if ours:
-                    names[int(label)] = table["class"]
-        if not shapes:
-            raise FlowtexError(f"{name}: no shape has a class in '{field}'. Try --class-field.")
-        from_qupath = any("objectType" in table or "object_type" in table for table in tables)
+        document = _parsed(location, packer)
+    if isinstance(document, _Geometry):
+        document = packer.feature(document, None)
+    head = document if isinstance(document, dict) else {}
+    # QuPath can also write a bare list of features, or a single one.
+    features = [document] if document is packer else head.get("features", document)
+    if not isinstance(features, list) or any(each is not packer for each in features):
+        raise FlowtexError(f"{name}: this is not GeoJSON. Export a FeatureCollection.")
+    shapes = Shapes(
+        np.asarray(packer.points).reshape(-1, 2),
+        *(np.asarray(each) for each in (packer.lengths, packer.kinds, packer.owners)),
+    )
+    shapes = shapes.only(shapes.owners >= 0)  # Not a cell's nucleus, which QuPath adds.
+    if not len(shapes.points):
+        raise FlowtexError(f"{name}: it holds no shapes. Save the layer's edits and export again.")
+    if not (finite := np.isfinite(shapes.points).all(1)).all():
+        number = shapes.owners.repeat(shapes.lengths)[finite.argmin()] + 1
+        raise FlowtexError(f"{name}: a corner of feature {number} is not a finite number.")
+    with location.reading():
         crs = (head.get("crs") or {}).get("properties", {}).get("name")
-        placed = in_pixels(name, np.array(shapes), crs, image, from_qupath)
-    return Drawing(placed, classes, colours, names)
+        record = dict(head.get("flowtex", {}))
+    return Features(shapes, list(packer.rows), np.asarray(packer.row_of), crs, record)
 
 
-def _document(location: Location) -> Any:
+def _parsed(location: Location, packer: _Packer) -> Any:
     try:
         with location.open() as file:
-            return json.load(file)
+            return json.loads(file.read(), object_hook=packer)
     except json.JSONDecodeError as error:
         raise FlowtexError(
             f"{location.name}:{error.lineno}: this is not whole JSON ({error.msg}). "
@@ -76,80 +184,3 @@ def _document(location: Location) -> Any:
         ) from error
     except UnicodeDecodeError as error:
         raise FlowtexError(f"{location.name}: this is not UTF-8. Export it as UTF-8.") from error
-
-
-def _features(name: str, document: Any) -> list[dict[str, Any]]:
-    """QuPath can also write a bare list of features, or a single one."""
-    features = document.get("features", [document]) if isinstance(document, dict) else document
-    if not isinstance(features, list) or not all(
-        isinstance(feature, dict) and "geometry" in feature for feature in features
-    ):
-        raise FlowtexError(f"{name}: this is not GeoJSON. Export a FeatureCollection.")
-    if not features:
-        raise FlowtexError(f"{name}: it holds no shapes. Save the layer's edits and export again.")
-    planes = {str(each["geometry"].get("plane")) for each in features if each["geometry"]}
-    if len(planes) > 1:
-        raise FlowtexError(f"{name}: its shapes lie on several planes of a stack. Export just one.")
-    return features
-
-
-def _field(name: str, tables: list[dict[str, Any]], wanted: str | None) -> str:
-    filled = Counter(key for table in tables for key in table if table[key] not in (None, ""))
-    if not filled:
-        raise FlowtexError(f"{name}: its shapes have no class. Give them a field named 'class'.")
-    by_case = {key.lower(): key for key in filled}
-    if wanted:
-        if wanted in filled or wanted.lower() in by_case:
-            return wanted if wanted in filled else by_case[wanted.lower()]
-        raise FlowtexError(
-            f"{name}: --class-field: no shape has a value for '{wanted}'. {suggest(wanted, filled)}"
-        )
-    if usual := [by_case[key] for key in CLASS_FIELDS if key in by_case]:
-        return usual[0]
-    # A lone field is the class, unless it is one that programs fill in by themselves.
-    if len(filled) == 1 and not by_case.keys() & {"id", "fid", "objecttype", "object_type"}:
-        return next(iter(filled))
-    raise FlowtexError(
-        f"{name}: say which field holds the class, with --class-field. "
-        f"It has: {', '.join(sorted(filled))}."
-    )
-
-
-def _class(where: str, value: Any) -> int | str | None:
-    if isinstance(value, dict):  # QuPath lists the parts of a derived class.
-        value = value.get("name") or ": ".join(value.get("names", ()))
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, str):
-        value = value.strip()
-        if not re.fullmatch(r"-?\d{1,12}", value):
-            return value
-        value = int(value)
-    if value is None:
-        return None
-    if not isinstance(value, int | float) or not 1 <= value <= LARGEST_CLASS or value != int(value):
-        raise FlowtexError(
-            f"{where} has the class {value!r}. A class is a name, or a whole number from 1 to "
-            f"{LARGEST_CLASS:,}, since 0 means unlabelled. Renumber it, or pick another "
-            "--class-field."
-        )
-    return int(value)
-
-
-def _colour(classification: Any) -> Colour | None:
-    if not isinstance(classification, dict):
-        return None
-    colour = classification.get("color", classification.get("colorRGB"))
-    if isinstance(colour, int):  # Before 0.4, QuPath packed it into a signed ARGB integer.
-        return colour >> 16 & 255, colour >> 8 & 255, colour & 255
-    return (colour[0] & 255, colour[1] & 255, colour[2] & 255) if colour else None
-
-
-def _shape(where: str, geometry: Any) -> shapely.Geometry:
-    try:
-        shape = shapely.geometry.shape(geometry)
-        if not np.isfinite(shapely.get_coordinates(shape)).all():
-            raise ValueError("a corner is not a finite number")
-        return shape
-    except (shapely.errors.ShapelyError, ValueError, TypeError, KeyError, AttributeError) as error:
-        raise FlowtexError(f"{where} has a broken geometry ({error}). Draw it again.") from error

@@ -1,0 +1,199 @@
+"""The shapes of a file that label an image, their classes, and why any others do not."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from flowtex.errors import FlowtexError, suggest
+from flowtex.io.image import Class, Colour, ImageInfo, Legend
+from flowtex.io.labels.geojson import Classification, Features, Row, read_features
+from flowtex.io.labels.numbering import LARGEST_CLASS
+from flowtex.io.labels.placing import in_pixels
+from flowtex.io.labels.shapes import Shapes
+from flowtex.io.legend import folded
+from flowtex.io.sources.location import Location
+from flowtex.io.sources.record import parse_colour
+
+CLASS_FIELDS = (
+    "classification",
+    "class",
+    "classname",
+    "class_name",
+    "label",
+    "class_id",
+    "classid",
+)
+"""Tried in this order when no field is named."""
+OTHER_VECTORS = (".shp", ".gpkg", ".kml", ".qpdata")
+_QUPATHS = {"objecttype", "object_type", "islocked"}
+
+Label = int | str
+
+
+@dataclass(frozen=True)
+class Drawing:
+    name: str
+    shapes: Shapes
+    """In the pixels of the image they label. Each one's owner is its place in `classes`."""
+    classes: list[Label]
+    """Each different id or name."""
+    colours: dict[Label, Colour]
+    legend: Legend
+    """Of a file that flowtex wrote."""
+    skipped: str
+    """A sentence on the features that label nothing, if there are any."""
+
+
+def is_drawing(labels: Any) -> bool:
+    if not isinstance(labels, str | os.PathLike):
+        return False
+    name = os.fspath(labels).partition("?")[0].lower()
+    if name.endswith(OTHER_VECTORS):
+        raise FlowtexError(
+            f"{Location.of(labels).name}: flowtex reads shapes as GeoJSON. Export them in that "
+            "format."
+        )
+    return name.endswith((".geojson", ".json"))
+
+
+def read_drawing(
+    location: Location, image: ImageInfo, field: str | None, *, classed: bool = True
+) -> Drawing:
+    """Unless `classed`, every shape is of the class 1."""
+    name, features = location.name, read_features(location)
+    tables = [{folded(key): value for key, value in row.fields} for row in features.rows]
+    from_qupath = any(
+        table.keys() & _QUPATHS or isinstance(table.get("classification"), Classification)
+        for table in tables
+    )
+    ours = bool(features.record) and field is None
+    cells: list[Any] = [1] * len(tables)
+    if classed:
+        field = "class_id" if ours else _field(name, features.rows, field)
+        cells = [table.get(folded(field)) for table in tables]
+    labels = [_label(name, features, row, cell) for row, cell in enumerate(cells)]
+
+    causes = np.array(_other_planes(name, features.rows, image, from_qupath), object)
+    for row, label in enumerate(labels):
+        if label is None:
+            causes[row] = f"with no class in '{field}'"
+        elif folded(str(label)) == "region*":  # QuPath marks where to work with it.
+            causes[row] = "of the class Region*"
+    causes = causes[features.row_of]
+    drawn = np.isin(np.arange(len(causes)), features.shapes.owners)
+    causes[~drawn] = "with no geometry"
+    shapes = features.shapes.only((causes == "")[features.shapes.owners])
+    if not len(shapes.points):
+        raise FlowtexError(
+            f"{name}: no shape is a label: {_counted(causes)}. Check the classes, or --class-field."
+        )
+    shapes = in_pixels(name, shapes, features.crs, image, from_qupath)
+    _mark_lost(causes, shapes, image)
+
+    rows = np.unique(features.row_of[shapes.owners]).tolist()
+    classes = list(dict.fromkeys(label for row in rows if (label := labels[row]) is not None))
+    places = {label: place for place, label in enumerate(classes)}
+    owners = np.array([places.get(label, 0) for label in labels])[features.row_of[shapes.owners]]
+    colours = {
+        label: cell.colour
+        for label, cell in zip(labels, cells, strict=True)
+        if label is not None and isinstance(cell, Classification) and cell.colour
+    }
+    lost = np.count_nonzero(causes != "")
+    return Drawing(
+        name,
+        Shapes(shapes.points, shapes.lengths, shapes.kinds, owners),
+        classes,
+        colours,
+        _recorded(location, features.record) if ours else {},
+        f"{lost:,} of {len(causes):,} shapes are skipped: {_counted(causes)}" if lost else "",
+    )
+
+
+def _recorded(location: Location, record: dict[str, Any]) -> Legend:
+    with location.reading():
+        names, colours = record.get("classes", {}), record.get("colours", {})
+        return {int(n): Class(str(names[n]), parse_colour(colours[n])) for n in names}
+
+
+def _counted(causes: Iterable[str]) -> str:
+    return ", ".join(f"{count:,} {cause}" for cause, count in Counter(causes).items() if cause)
+
+
+def _mark_lost(causes: np.ndarray, shapes: Shapes, image: ImageInfo) -> None:
+    """Give a cause to each feature that is off the image, or around no pixel's centre."""
+    bounds, size = shapes.bounds, (image.width, image.height)
+    near = (bounds[:, :2] < size).all(1) & (bounds[:, 2:] >= 0).all(1)
+    first, last = np.hsplit(np.floor(bounds + 0.5), 2)
+    seen = near & ((first < last).all(1) | (shapes.kinds < Shapes.SHELL))
+    causes[shapes.owners] = "outside the image"
+    causes[shapes.owners[near]] = "smaller than a pixel"
+    causes[shapes.owners[seen]] = ""
+
+
+def _other_planes(name: str, rows: list[Row], image: ImageInfo, from_qupath: bool) -> list[str]:
+    """For each row, a cause if it is on another plane. QuPath does not name the first."""
+    planes = [row.plane or ((0, 0) if from_qupath else None) for row in rows]
+    drawn = sorted(set(filter(None, planes)))
+    axes = dict(image.placement.plane)
+    where = "; ".join(f"z={z}, t={t}" for z, t in drawn[:8])
+    if pages := [axes[axis] for axis in ("page", "frame") if axis in axes]:
+        wanted = {(pages[0], 0), (0, pages[0])}  # Programs differ on what a plain stack runs along.
+    elif axes.keys() & {"z", "t"}:
+        wanted = {(axes.get("z", 0), axes.get("t", 0))}
+    elif len({row.plane for row in rows}) > 1:
+        raise FlowtexError(
+            f"{name}: its shapes lie on several planes of a stack ({where}). Export just one, or "
+            "give the stack and --plane."
+        )
+    else:
+        return [""] * len(rows)
+    if None not in planes and not wanted.intersection(drawn):
+        picked = ",".join(f"{axis}={position}" for axis, position in axes.items())
+        raise FlowtexError(
+            f"{name}: its shapes were drawn on {where}, and {image.name} is read at {picked}. "
+            "Pick their plane with --plane."
+        )
+    return ["" if plane is None or plane in wanted else "on other planes" for plane in planes]
+
+
+def _field(name: str, rows: list[Row], wanted: str | None) -> str:
+    filled = {folded(key): key for row in rows for key, _ in row.fields}
+    if not filled.keys() - _QUPATHS:
+        raise FlowtexError(f"{name}: its shapes have no class. Give them a field named 'class'.")
+    if wanted:
+        if folded(wanted) in filled:
+            return filled[folded(wanted)]
+        raise FlowtexError(
+            f"{name}: --class-field: no shape has a value for '{wanted}'. "
+            f"{suggest(wanted, filled.values())}"
+        )
+    if usual := [filled[key] for key in CLASS_FIELDS if key in filled]:
+        return usual[0]
+    # A lone field is the class, unless it is one that programs fill in by themselves.
+    if len(filled) == 1 and not filled.keys() & {"id", "fid", "objectid"}:
+        return next(iter(filled.values()))
+    raise FlowtexError(
+        f"{name}: say which field holds the class, with --class-field. "
+        f"It has: {', '.join(sorted(filled.values()))}."
+    )
+
+
+def _label(name: str, features: Features, row: int, cell: Any) -> Label | None:
+    value = cell.name if isinstance(cell, Classification) else cell
+    if isinstance(value, str) and re.fullmatch(r"-?\d{1,12}(\.0+)?", value):
+        value = float(value)
+    if value is None or isinstance(value, str):
+        return value
+    if not -LARGEST_CLASS <= value <= LARGEST_CLASS or value != int(value):
+        number = int(np.argmax(features.row_of == row)) + 1
+        raise FlowtexError(
+            f"{name}: feature {number} has the class {cell!r}. A class is a name, or a whole "
+            f"number from 0 to {LARGEST_CLASS:,}. Renumber it, or pick another --class-field."
+        )
+    return int(value)
