@@ -1,96 +1,162 @@
 """A model treats every image as it treated its training images, or says why it cannot."""
 
-from collections.abc import Sequence
+import logging
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from psutil import virtual_memory
 
+from flowtex.api import bands, values
 from flowtex.api.opening import Images, open_images
 from flowtex.api.options import Options
+from flowtex.api.values import Sample
 from flowtex.errors import FlowtexError
 from flowtex.graph.expects import Expects
 from flowtex.graph.graph import Graph
 from flowtex.graph.model import Model
-from flowtex.io.image import ImageInfo
+from flowtex.io.image import ImageInfo, ReadOptions, Source
+from flowtex.io.sources import open_image
+from flowtex.io.units import Length
 
 SCALE_RATIO = 1.5
 """Pixels that differ in size by more than this show other textures."""
+METRES_A_DEGREE = 111_000
 
-
-def expectations(images: Images, brightest: float, options: Options) -> dict[str, Expects]:
-    """Unless it is stated, their range is the bit depth that holds the `brightest` value."""
-    found = {}
-    for name, source in images.sources.items():
-        info = source.info
-        bits = max(8, int(np.ceil(np.log2(max(brightest, 0) + 1))))
-        high = 1 if info.dtype.kind in "fb" and brightest < 2 else 2**bits - 1
-        found[name] = Expects(info.channels, info.dtype.name, (0, high), _pixel(info))
-    main = next(iter(found))
-    read = options.model_dump(include={"bands", "level", "pixel_size", "range"}, exclude_none=True)
-    return found | {main: replace(found[main], **read)}
-
-
-def expects_of(images: Sequence[Images], options: Options) -> dict[str, Expects]:
-    """What a model will remember of its training images."""
-    main = [next(iter(each.sources.values())) for each in images]
-    brightest = max(np.nanmax(p.pixels) for source in main for _, p in source.pieces(512))
-    return expectations(images[0], float(brightest), options)
+log = logging.getLogger(__name__)
 
 
 def opened_for_training(graph: Graph, images: Sequence[Any], options: Options) -> list[Images]:
     """The training images, all read as the first is."""
-    opened = [open_images(graph, image, options) for image in images]
-    check_alike(opened, options)
+    if options.roi:
+        raise FlowtexError("training takes no roi. To train on a part of an image, give a mask.")
+    first = open_images(graph, images[0], options)
+    like = _headers(first, options)
+    other_has = f"{first.info.name} has"
+    opened = [first, *(_opened_like(graph, like, each, options, other_has) for each in images[1:])]
+    for each in opened:
+        if not _same_type(each.info, first.info.dtype.name):
+            raise FlowtexError(
+                f"{each.info.name} is {each.info.dtype.name}, but {first.info.name} is "
+                f"{first.info.dtype.name}. A model's images must have the same channels and type."
+            )
+        if options.level is None:
+            _check_scale(each.info, _pixel(first.info), other_has)
+        _check_values(each, options, {}, graph.name)
     return opened
 
 
-def check_alike(images: Sequence[Images], options: Options) -> None:
-    first = images[0].info
-    for info in (each.info for each in images):
-        if _kind(info) != _kind(first):
-            raise FlowtexError(
-                f"{info.name} is {_kind(info)}, but {first.name} is {_kind(first)}. "
-                "Training images must all have the same channels and type."
-            )
-        if not _scale_is_stated(options):
-            _check_scale(info, _pixel(first), f"{first.name} has")
+def expects_of(images: Sequence[Images], options: Options) -> dict[str, Expects]:
+    """Unless it is stated, the images' range is the bit depth that holds their brightest value."""
+    found = _headers(images[0], options)
+    for name, expects in found.items():
+        spreads, brightest = [], 0.0
+        for each in images:
+            sample = Sample.of(each.sources[name], thorough=True)
+            spreads.append(sample.spread)
+            brightest = max(brightest, sample.brightest)
+        bits = max(8, math.ceil(math.log2(brightest + 1)))
+        high = 1 if np.dtype(expects.dtype).kind == "f" and brightest < 2 else 2**bits - 1
+        stated = options.range if name == next(iter(found)) else None
+        found[name] = replace(
+            expects, range=stated or (0, high), spreads=values.representative(spreads)
+        )
+    return found
 
 
 def opened_for(model: Model, image: Any, options: Options) -> Images:
     """An image read, scaled and checked as the graph or model needs."""
     graph = model.graph
     if not model.expects:
-        return _scaled(open_images(graph, image, options), options.range, (0, 1))
-    main = model.expects[graph.inputs[0]]
-    options = options.model_copy(update={"bands": options.bands or main.bands})
-    images = open_images(graph, image, options)
+        images = open_images(graph, image, options)
+        _check_values(images, options, {}, graph.name)
+        return _scaled(images, options.range, (0, 1))
+    main, other_has = model.expects[graph.inputs[0]], f"{graph.name} was trained on"
+    images = _opened_like(graph, model.expects, image, options, other_has)
     if not _scale_is_stated(options):
         if _scale_is_stated(main):
-            measured = main.pixel and main.pixel[1] == images.info.placement.unit
-            scale = (
-                {"pixel_size": main.pixel[0]}
-                if main.pixel and measured
-                else {"level": main.level, "pixel_size": main.pixel_size}
-            )
-            images = open_images(graph, image, options.model_copy(update=scale))
-        _check_scale(images.info, main.pixel, f"{graph.name} was trained on")
+            scale = _scale_like(main, images.info)
+            scaled = options.model_copy(update=scale)
+            images = _opened_like(graph, model.expects, image, scaled, other_has)
+        _check_scale(images.info, main.pixel, other_has)
     for name, expects in model.expects.items():
-        info = images.sources[name].info
-        if len(info.channels) != len(expects.channels):
-            raise FlowtexError(
-                f"{info.name} has {_counted(info.channels)}, but {graph.name} was trained on "
-                f"{_counted(expects.channels)}. Pick matching bands with --bands, or train on "
-                "images like this one."
-            )
-        if info.dtype.name != expects.dtype and not (options.range and expects is main):
+        source = images.sources[name]
+        if not _same_type(source.info, expects.dtype) and not (options.range and expects is main):
             low, high = expects.range
+            example = values.matching_range(source.info, Sample.of(source), expects)
             raise FlowtexError(
-                f"{info.name} is {info.dtype.name}, but {graph.name} was trained on "
-                f"{expects.dtype} images with values from {low:g} to {high:g}. Say which of this "
-                "image's values match those two with --range LOW,HIGH, such as --range 0,4095."
+                f"{source.info.name} is {source.info.dtype.name}, but {other_has} {expects.dtype} "
+                f"images with values from {low:g} to {high:g}. Say which of this image's values "
+                f"match those two, such as --range {example}."
             )
+    if not main.as_shown:
+        _check_values(images, options, model.expects, graph.name)
     return _scaled(images, options.range, main.range)
+
+
+def _headers(images: Images, options: Options) -> dict[str, Expects]:
+    """All that a model expects but the values."""
+    infos = {name: source.info for name, source in images.sources.items()}
+    found = {
+        name: Expects(info.channels, info.dtype.name, (0, 1), _pixel(info), as_shown=False)
+        for name, info in infos.items()
+    }
+    main = next(iter(found))
+    read = options.model_dump(include={"bands", "level", "axes", "nodata", "orientation"})
+    size = options.pixel_size and options.pixel_size.to(images.info.placement.unit)
+    return found | {main: replace(found[main], pixel_size=size, **read)}
+
+
+def _opened_like(
+    graph: Graph, like: Mapping[str, Expects], image: Any, options: Options, other_has: str
+) -> Images:
+    """With the options that the others were read with, and with the bands in their order."""
+    main = like[graph.inputs[0]]
+
+    def opener(name: str, image: Any, reading: ReadOptions) -> Source:
+        expects = like[name]
+        reading = replace(reading, usual_axes=expects.axes, as_shown=expects.as_shown)
+        source = open_image(image, reading)
+        if not reading.bands:
+            found = source.info.channels
+            chosen = bands.named_like(expects.channels, found) or expects.bands
+            if chosen and chosen != found:
+                source = open_image(image, replace(reading, bands=chosen))
+            if not expects.bands and len(source.info.channels) < len(found):
+                spare = ", ".join(band for band in found if band not in chosen)
+                log.warning(f"{source.info.name}: {spare} is left out, as {other_has} no such band")
+        bands.check_count(source.info, expects.channels, other_has)
+        if not reading.bands and not expects.as_shown:
+            by_number = any(band.isdigit() for band in expects.bands)
+            bands.check_names(source.info, expects.channels, other_has, by_number)
+        return source
+
+    remembered = {
+        "nodata": main.nodata if options.nodata is None else options.nodata,
+        "orientation": options.orientation or main.orientation,
+    }
+    return open_images(graph, image, options.model_copy(update=remembered), opener)
+
+
+def _check_values(
+    images: Images, options: Options, like: Mapping[str, Expects], model: str
+) -> None:
+    if isinstance(options.nodata, float):
+        values.check_can_hold(images.info, options.nodata)
+    for number, (name, source) in enumerate(images.sources.items()):
+        info, expects = source.info, like.get(name)
+        nodata = options.nodata or next((each.nodata for each in like.values()), None)
+        fill = info.dtype.kind in "if" and nodata != "none"
+        far = expects and not options.range and values.may_lie_outside(info, expects)
+        # What takes more than the memory to decode is refused later, with the way out.
+        if (fill or far) and info.chunk_bytes < (options.memory or virtual_memory().available):
+            sample = Sample.of(source)
+            if fill:
+                values.check_fill(info.name, sample)
+            if far and expects:
+                values.check_range(info, sample, expects, model, main=number == 0)
 
 
 def _scaled(
@@ -102,8 +168,21 @@ def _scaled(
     return replace(images, scaling=(gain, onto[0] - gain * stated[0]))
 
 
+def _same_type(info: ImageInfo, dtype: str) -> bool:
+    return info.dtype.name == dtype or info.dtype.kind == np.dtype(dtype).kind == "f"
+
+
 def _scale_is_stated(reading: Options | Expects) -> bool:
     return reading.level is not None or reading.pixel_size is not None
+
+
+def _scale_like(expects: Expects, info: ImageInfo) -> dict[str, Any]:
+    """The options that give an image the pixels that the model was trained on."""
+    unit = info.placement.unit
+    if expects.pixel and unit and (expects.pixel_size or Length(*expects.pixel).to(unit)):
+        return {"pixel_size": Length(*expects.pixel)}
+    size = Length(expects.pixel_size) if expects.pixel_size else None
+    return {"level": expects.level, "pixel_size": size}
 
 
 def _pixel(info: ImageInfo) -> tuple[float, str] | None:
@@ -112,20 +191,27 @@ def _pixel(info: ImageInfo) -> tuple[float, str] | None:
 
 
 def _check_scale(info: ImageInfo, expected: tuple[float, str] | None, other_has: str) -> None:
-    own = _pixel(info)
-    if own and expected and own[1] == expected[1]:
-        coarsest, finest = max(own[0], expected[0]), min(own[0], expected[0])
-        if coarsest > SCALE_RATIO * finest:
-            raise FlowtexError(
-                f"{info.name} has pixels of {own[0]:.3g} {own[1]}, but {other_has} pixels of "
-                f"{expected[0]:.3g}, so textures will not match. Train and run with --pixel-size "
-                f"{coarsest:.3g}, or take the image as it is with --level 0."
-            )
+    if not (own := _pixel(info)) or not expected:
+        return
+    metres = [
+        size * METRES_A_DEGREE if unit == "degree" else Length(size, unit).to("meter") or size
+        for size, unit in (own, expected)
+    ]
+    if max(metres) > SCALE_RATIO * min(metres):
+        ours, theirs = (Length(float(f"{size:.3g}"), unit) for size, unit in (own, expected))
+        coarsest = ours if metres[0] > metres[1] else theirs
+        same_kind = Length(*own).to(expected[1]) is not None
+        way_out = f"Train and run with --pixel-size {coarsest}" if same_kind else "Warp it"
+        raise FlowtexError(
+            f"{info.name} has pixels of {ours}, but {other_has} pixels of {theirs}, so textures "
+            f"will not match. {way_out}, or take the image as it is with --level 0."
+        )
 
 
-def _kind(info: ImageInfo) -> str:
-    return f"{len(info.channels)}-channel {info.dtype.name}"
+def check_alike(images: Sequence[Images], options: Options) -> None:
+    for each in images:
+        bands.check_count(each.info, images[0].info.channels, f"{images[0].info.name} has")
 
 
-def _counted(channels: tuple[str, ...]) -> str:
-    return f"{len(channels)} channel{'s' * (len(channels) > 1)} ({', '.join(channels)})"
+def expectations(images: Images, brightest: float, options: Options) -> dict[str, Expects]:
+    return expects_of([images], options)

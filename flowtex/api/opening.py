@@ -1,23 +1,28 @@
 """Opening the images for a graph, and checking that they suit it and each other."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from flowtex.api.options import Options
-from flowtex.contract.window import Box
+from flowtex.api.values import FILLS
+from flowtex.contract.window import Box, cells
 from flowtex.errors import FlowtexError, suggest
 from flowtex.graph.graph import Graph
-from flowtex.io.image import ImageInfo, Source
+from flowtex.io.image import ImageInfo, ReadOptions, Source
+from flowtex.io.masked import Masked
 from flowtex.io.sinks.publish import is_store
 from flowtex.io.sources import open_image
 from flowtex.io.sources.axes import Following
 
+Opener = Callable[[str, Any, ReadOptions], Source]
+"""Opens the image that is given for the input of that name."""
+
 
 @dataclass(frozen=True)
 class Images:
-    """The inputs of one run, the main one first. Only their headers have been read."""
+    """The inputs of one run, the main one first."""
 
     sources: Mapping[str, Source]
     files: tuple[Path, ...]
@@ -35,7 +40,12 @@ class Images:
         return {name: source.info.channels for name, source in self.sources.items()}
 
 
-def open_images(graph: Graph, image: Any, options: Options) -> Images:
+def open_images(
+    graph: Graph,
+    image: Any,
+    options: Options,
+    opener: Opener = lambda _, image, reading: open_image(image, reading),
+) -> Images:
     main, *further = graph.inputs
     for name in options.inputs.keys() - set(further):
         raise FlowtexError(
@@ -45,13 +55,18 @@ def open_images(graph: Graph, image: Any, options: Options) -> Images:
         raise FlowtexError(
             f"{graph.name} needs the input '{name}'. Give it with --input {name}=PATH."
         )
-    sources = {main: open_image(image, options.reading)}
+    sources = {main: opener(main, image, options.reading)}
     info = sources[main].info
     for name in further:
         same_grid = Following(
-            level=options.level, pixel_size=options.pixel_size, image=options.reading
+            level=options.level,
+            pixel_size=options.pixel_size,
+            stated_pixel_size=options.stated_pixel_size,
+            orientation=options.orientation,
+            nodata=options.nodata if options.nodata in FILLS else None,
+            image=options.reading,
         )
-        sources[name] = open_image(options.inputs[name], same_grid)
+        sources[name] = opener(name, options.inputs[name], same_grid)
         if (other := sources[name].info).box != info.box:
             raise FlowtexError(
                 f"{other.name} is {other.width} x {other.height} pixels, but {info.name} is "
@@ -62,7 +77,12 @@ def open_images(graph: Graph, image: Any, options: Options) -> Images:
                 f"{other.name} lies elsewhere on the map than {info.name}, or has another CRS. "
                 "Warp it onto that image's grid."
             )
-    return Images(sources, local_files([image, *options.inputs.values()]), _region(info, options))
+    files = local_files([options.mask, *(f for each in sources.values() for f in each.info.files)])
+    if options.mask is not None:
+        from flowtex.io.labels import open_region  # type: ignore[attr-defined]
+
+        sources[main] = Masked(sources[main], open_region(options.mask, info, options.reading))
+    return Images(sources, files, _region(info, options))
 
 
 def local_files(given: list[Any]) -> tuple[Path, ...]:
@@ -72,12 +92,19 @@ def local_files(given: list[Any]) -> tuple[Path, ...]:
 
 
 def _region(info: ImageInfo, options: Options) -> Box:
+    """`--roi` counts the file's finest pixels, as annotations do, at whatever size it is read."""
     if not options.roi:
         return info.box
     x, y, width, height = options.roi
-    if (box := Box(y, x, y + height, x + width)) & info.box != box:
+    tall, wide = info.finest or info.box.shape
+    if x + width > wide or y + height > tall:
         raise FlowtexError(
-            f"--roi {x},{y},{width},{height} reaches beyond {info.name}, which is {info.width} x "
-            f"{info.height} pixels. The order is X,Y,W,H."
+            f"--roi {x},{y},{width},{height} reaches beyond {info.name}, which is {wide} x "
+            f"{tall} pixels. The order is X,Y,W,H."
         )
-    return box
+    return Box(
+        y * info.height // tall,
+        x * info.width // wide,
+        cells((y + height) * info.height, tall),
+        cells((x + width) * info.width, wide),
+    )

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import dask.system
 from dask.utils import parse_bytes
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from flowtex.errors import FlowtexError, suggest
 from flowtex.io.image import ReadOptions
@@ -24,16 +25,37 @@ def _listed(value: Any) -> Any:
 
 
 def _paired(value: Any) -> Any:
-    return (
-        dict(part.partition("=")[::2] for part in _listed(value))
-        if isinstance(value, str)
-        else value
+    if not isinstance(value, str | Mapping):
+        return value
+    pairs = (
+        value.items()
+        if isinstance(value, Mapping)
+        else (p.partition("=")[::2] for p in _listed(value))
     )
+    positions: dict[str, Any] = {}
+    for axis, position in pairs:
+        if (name := str(axis).strip().lower()) in positions:
+            raise FlowtexError(f"--plane gives {name} twice. A run reads one plane.")
+        positions[name] = position
+    return positions
+
+
+def _with_unit(length: Length) -> Length:
+    if not length.unit:
+        raise ValueError("no unit")
+    return length
+
+
+def _fill(value: Any) -> Any:
+    """NaN is no data in any case."""
+    word = str(value).strip().lower()
+    return {"none": "none", "nan": None}.get(word, value)
 
 
 Size = Annotated[int, BeforeValidator(parse_bytes), Field(ge=0)]
 Count = Annotated[int, Field(ge=1)]
 Index = Annotated[int, Field(ge=0)]
+Side = Annotated[Length, BeforeValidator(Length.parse)]
 Listed = BeforeValidator(_listed)
 
 _FORMS = {
@@ -41,6 +63,10 @@ _FORMS = {
     "cache_limit": "a size such as 20GB",
     "roi": "X,Y,W,H in pixels, such as 0,0,512,512",
     "range": "LOW,HIGH such as 0,4095",
+    "pixel_size": "a length such as 2um or 10m, or a number in the file's own unit",
+    "stated_pixel_size": "a length with its unit, such as 5.8nm",
+    "nodata": "a number, or none",
+    "orientation": "upright or stored",
     "plane": "AXIS=INDEX such as z=3,t=0",
 }
 
@@ -67,11 +93,11 @@ class Options(BaseModel):
     range: Annotated[tuple[float, float], Listed] | None = None
     bands: Annotated[tuple[str, ...], Listed] = ()
     level: Index | None = None
-    pixel_size: Annotated[float, Field(gt=0)] | None = None
+    pixel_size: Side | None = None
     plane: Annotated[dict[str, Index], BeforeValidator(_paired)] = {}
     axes: str | None = None
-    stated_pixel_size: Annotated[Length, BeforeValidator(Length.parse)] | None = None
-    nodata: Literal["none"] | Annotated[float, Field(allow_inf_nan=True)] | None = None
+    stated_pixel_size: Annotated[Side, AfterValidator(_with_unit)] | None = None
+    nodata: Annotated[Literal["none"] | float | None, BeforeValidator(_fill)] = None
     mask: Any = None
     orientation: Literal["upright", "stored"] | None = None
     progress: Progress = Progress()
@@ -101,4 +127,5 @@ class Options(BaseModel):
 
     @property
     def reading(self) -> ReadOptions:
-        return ReadOptions(self.bands, self.level, self.pixel_size, self.plane, self.axes)
+        shared = (each.name for each in fields(ReadOptions) if each.name in type(self).model_fields)
+        return ReadOptions(**{name: getattr(self, name) for name in shared})

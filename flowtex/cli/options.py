@@ -64,11 +64,14 @@ CacheLimit = Annotated[
 Inputs = Annotated[
     list[str] | None, _option("--input", "NAME=PATH", "A further input of the graph.")
 ]
-Roi = Annotated[str | None, _option("--roi", "X,Y,W,H", "Only this crop of the result.")]
+Roi = Annotated[
+    str | None, _option("--roi", "X,Y,W,H", "Only this crop, in the file's finest pixels.")
+]
 Bands = Annotated[str | None, _option("--bands", "4,3,2", "By number from 1, or name.")]
 Level = Annotated[int | None, _option("--level", "N", "Of a pyramid; 0 is the finest.")]
 PixelSize = Annotated[
-    float | None, _option("--pixel-size", "SIZE", "Resample to this, in the file's unit.")
+    str | None,
+    _option("--pixel-size", "2um", "Resample to this. A bare number is in the file's unit."),
 ]
 StatedPixelSize = Annotated[
     str | None, _option("--stated-pixel-size", "5.8nm", "For a file that gives none.")
@@ -110,7 +113,7 @@ def chosen(context: typer.Context) -> dict[str, Any]:
 
 
 def _assignments(texts: Iterable[str] | None, option: str, form: str) -> dict[str, str]:
-    found = {}
+    found: dict[str, str] = {}
     for text in texts or ():
         name, equals, value = (part.strip() for part in text.partition("="))
         if not (name and equals and value):

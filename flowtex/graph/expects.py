@@ -1,18 +1,29 @@
 """What a model remembers of its training images."""
 
 from dataclasses import dataclass
+from typing import Literal
+
+Spread = tuple[tuple[float, float, float], ...]
+"""A low, a middle and a high value of each band of one image."""
 
 
 @dataclass(frozen=True)
 class Expects:
-    """What the training images were like."""
+    """What the training images were like. Each default is what a model from 0.1.0 means."""
 
     channels: tuple[str, ...]
     dtype: str
     range: tuple[float, float]
     pixel: tuple[float, str] | None = None
     """A pixel's side as the nodes saw it, and its unit, if the files told."""
+    spreads: tuple[Spread, ...] = ()
+    """Of the whole training images, from the dimmest to the brightest."""
+
+    # The options that they were read with.
     bands: tuple[str, ...] = ()
     level: int | None = None
     pixel_size: float | None = None
-    """With `bands` and `level`: the options that they were read with."""
+    axes: str | None = None
+    nodata: float | Literal["none"] | None = None
+    orientation: Literal["upright", "stored"] | None = None
+    as_shown: bool = True

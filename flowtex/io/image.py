@@ -1,14 +1,14 @@
 """What the engine knows of an image on its way in, whatever the format."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from flowtex.contract.window import Box
-from flowtex.io.units import Length
+from flowtex.io.units import Length, unit_named
 
 Transform = tuple[float, float, float, float, float, float]
 Colour = tuple[int, int, int]
@@ -31,6 +31,25 @@ class Placement:
     turned: bool = field(default=False, compare=False)
     """Whether the image was turned upright, so that `base` does not count the stored pixels."""
 
+    @classmethod
+    def on(cls, transform: Any, crs: str | None, unit: str | None = None) -> "Placement":
+        """In the unit of the CRS, if there is one."""
+        if crs:
+            from rasterio.crs import CRS
+
+            told = CRS.from_user_input(crs).units_factor[0]
+            unit = unit_named(told) or told
+        return cls(tuple(transform), crs, unit)
+
+    @classmethod
+    def of_pixels(cls, wide: Length, tall: Length) -> "Placement":
+        """Of an image that tells only the size of a pixel. None at all, if that makes no sense."""
+        unit = wide.unit if wide.unit == tall.unit else "micrometer"
+        across, down = (each.to(unit) if each.unit else None for each in (wide, tall))
+        if not (across and down and 0 < across < math.inf and 0 < down < math.inf):
+            return cls()
+        return cls((across, 0.0, 0.0, 0.0, down, 0.0), unit=unit)
+
     @property
     def on_a_map(self) -> bool:
         """Whether `transform` gives map coordinates, which a file may have without naming a CRS."""
@@ -41,6 +60,15 @@ class Placement:
         """A pixel's height and width, in `unit`."""
         a, b, _, d, e, _ = self.transform
         return math.hypot(b, e), math.hypot(a, d)
+
+    def scaled(self, down: float, across: float) -> "Placement":
+        """The same corner, with pixels that many times taller and wider."""
+
+        def stretched(transform: Transform) -> Transform:
+            a, b, c, d, e, f = transform
+            return a * across, b * down, c, d * across, e * down, f
+
+        return replace(self, transform=stretched(self.transform), base=stretched(self.base))
 
     def of(self, box: Box, step: int) -> "Placement":
         """The placement of `box`, given in cells of a grid `step` times coarser."""
@@ -97,6 +125,11 @@ class ReadOptions:
     as_shown: bool = False
     """For a model from 0.1.0: every colour table and alpha mark counts, and no declared scale."""
 
+    @property
+    def coarser(self) -> bool:
+        """Whether any level of a pyramid but the finest may be needed."""
+        return bool(self.level or self.pixel_size)
+
 
 @dataclass(frozen=True)
 class ImageInfo:
@@ -120,6 +153,8 @@ class ImageInfo:
     """Whether it is an array from Python, which no task may carry."""
     finest: tuple[int, int] | None = None
     """The height and width of the file's finest level, if the image is read coarser."""
+    files: tuple[str, ...] = field(default=(), compare=False)
+    """The paths on this machine that it is read from, sidecars included."""
     orientation: int = 1
     """The Exif orientation, 1 to 8, by which the stored pixels were turned upright."""
 
@@ -129,15 +164,30 @@ class ImageInfo:
 
     def lies_apart_from(self, other: "ImageInfo") -> bool:
         """Whether both are on a map, and in different places or coordinate systems."""
+        systems = self.placement.crs, other.placement.crs
+        if not all(systems):
+            return False
+        if systems[0] != systems[1] and not self._same_ground(*systems):
+            return True
         ours, theirs = (
             np.reshape(each.placement.transform, (2, 3))
             @ [[0, each.width], [0, each.height], [1, 1]]
             for each in (self, other)
         )
         slack = (0.51 if self.box == other.box else 1) * max(other.placement.pixel_size)
-        return bool(
-            self.placement.crs and other.placement.crs and np.abs(ours - theirs).max() > slack
-        )
+        return bool(np.abs(ours - theirs).max() > slack)
+
+    def _same_ground(self, ours: str | None, theirs: str | None) -> bool:
+        """Whether the image's centre has the same numbers in both, as one CRS has many texts."""
+        from pyproj import Transformer
+        from pyproj.exceptions import ProjError
+
+        centre = np.reshape(self.placement.transform, (2, 3)) @ [self.width / 2, self.height / 2, 1]
+        try:
+            moved = Transformer.from_crs(ours, theirs, always_xy=True).transform(*centre)
+        except ProjError:  # As between two planets, or between two local grids.
+            return str(ours).partition(",")[0] == str(theirs).partition(",")[0]
+        return bool(np.hypot(*(moved - centre)) <= max(self.placement.pixel_size))
 
 
 class Patch(NamedTuple):
@@ -145,6 +195,25 @@ class Patch(NamedTuple):
     """`(channel, y, x)`, in the file's own type and range."""
     valid: np.ndarray | None
     """`(y, x)`, false at no data. None when all is valid."""
+
+    @property
+    def nbytes(self) -> int:
+        return self.pixels.nbytes + (0 if self.valid is None else self.valid.nbytes)
+
+    @classmethod
+    def joined(cls, box: Box, parts: Iterable[tuple[Box, "Patch"]]) -> "Patch":
+        """A copy of `box`, out of patches that together cover it."""
+        pixels = valid = None
+        for held, part in parts:
+            if pixels is None:
+                pixels = np.empty((len(part.pixels), *box.shape), part.pixels.dtype)
+            if (shared := held & box).area:
+                pixels[:, *shared.within(box)] = part.pixels[:, *shared.within(held)]
+                if part.valid is not None:
+                    valid = np.ones(box.shape, bool) if valid is None else valid
+                    valid[shared.within(box)] = part.valid[shared.within(held)]
+        assert pixels is not None
+        return cls(pixels, valid)
 
 
 class Source(Protocol):
@@ -164,3 +233,19 @@ class Source(Protocol):
 
     def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
         """The whole image from the top, in full-width bands of `rows` rows, decoded once."""
+
+
+def sample_boxes(whole: Box, side: int, count: int) -> list[Box]:
+    """Up to `count` by `count` squares, spread from edge to edge. They cover a small image."""
+
+    def starts(size: int) -> list[int]:
+        if size <= side * count:
+            return list(range(0, size, side))
+        inner = [size * n // (count - 1) // side * side for n in range(count - 1)]
+        return [*inner, size - side]
+
+    return [
+        Box(top, left, top + side, left + side) & whole
+        for top in starts(whole.bottom)
+        for left in starts(whole.right)
+    ]

@@ -11,12 +11,10 @@ from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io.image import Placement, ReadOptions
 from flowtex.io.sources.axes import Axes, find_axes
-from flowtex.io.sources.gdal import crs_unit
 from flowtex.io.sources.location import Location
 from flowtex.io.sources.mapped import mapped_raster
-from flowtex.io.sources.microscopy import UNITS
-from flowtex.io.sources.pyramid import choose_level
 from flowtex.io.sources.raster import Raster, band_names, check_size, picked
+from flowtex.io.units import unit_named
 
 LONGEST_COORDINATE = 10**7
 
@@ -46,7 +44,6 @@ def open_array(name: str, image: Any, options: ReadOptions) -> Raster:
         raster = replace(raster, mask=lambda box: ~axes.arranged(hidden[axes.index(box)]).any(0))
     if dims is not None:
         raster = with_coordinates(raster, axes, dims, image.coords, image.attrs)
-    choose_level(name, [raster.placement], options)
     return raster
 
 
@@ -62,7 +59,6 @@ def open_npy(location: Location, options: ReadOptions) -> Raster:
         shape, fortran, dtype = read(file)
         offset = file.tell()
     check_type(name, dtype)
-    choose_level(name, [Placement()], options)
     axes = find_axes(name, shape, None, options)
     return mapped_raster(name, location.path, offset, dtype, axes, "F" if fortran else "C")
 
@@ -83,23 +79,32 @@ def with_coordinates(
         usable = dims[axis] in coords and coords[dims[axis]].size <= LONGEST_COORDINATE
         return np.asarray(coords[dims[axis]][...]) if usable else np.empty(0)
 
-    if len(axes.channels) == 1 and (names := values(axes.channels[0])).dtype.kind in "OTU":
-        raster = replace(raster, bands=band_names(axes.count, names.tolist()))
-    nodata = attrs.get("_FillValue", attrs.get("nodata"))
-    if isinstance(nodata, int | float | np.number):
-        raster = replace(raster, nodata=(float(nodata),))
+    if len(axes.channels) == 1:
+        names = values(axes.channels[0])
+        listed = attrs["long_name"] if isinstance(attrs.get("long_name"), list | tuple) else ()
+        given = names.tolist() if names.dtype.kind in "OTU" else listed
+        raster = replace(raster, bands=band_names(axes.count, given))
+    marks = (attrs.get(key) for key in ("_FillValue", "missing_value", "nodata"))
+    nodata = [float(mark) for mark in marks if isinstance(mark, int | float | np.number)]
+    scaling = float(attrs.get("scale_factor", 1)), float(attrs.get("add_offset", 0))
+    raster = replace(
+        raster, nodata=tuple(filter(math.isfinite, nodata))[:1], scaling=(scaling,) * axes.count
+    )
 
     mapping = attrs.get("grid_mapping", "spatial_ref")
-    crs = coords[mapping].attrs.get("crs_wkt") if mapping in coords else None
+    reference = coords[mapping].attrs if mapping in coords else {}
+    crs = reference.get("crs_wkt") or attrs.get("_CRS", {}).get("wkt")
     rows, columns = _spacing(values(axes.y)), _spacing(values(axes.x))
-    if rows is None or columns is None:
+    transform = rows and columns and (columns[0], 0.0, columns[1], 0.0, *rows)
+    if told := reference.get("GeoTransform"):
+        c, a, b, f, d, e = map(float, told.split())
+        if "xc" in coords and "yc" in coords:  # A crop moves these, and leaves the text as it was.
+            c, f = float(coords["xc"][0, 0]) - (a + b) / 2, float(coords["yc"][0, 0]) - (d + e) / 2
+        transform = (a, b, c, d, e, f) if b or d or not transform else transform
+    unit = unit_named(coords[dims[axes.x]].attrs.get("units")) if columns else None
+    if not transform or not (crs or told or unit):
         return raster
-    unit = coords[dims[axes.x]].attrs.get("units")
-    unit = crs_unit(crs) if crs else unit if unit in UNITS.values() else UNITS.get(unit)
-    if unit is None:
-        return raster
-    transform = (columns[0], 0.0, columns[1], 0.0, *rows)
-    return replace(raster, placement=Placement(transform, crs, unit))
+    return replace(raster, placement=Placement.on(transform, crs, unit))
 
 
 def _spacing(centres: np.ndarray) -> tuple[float, float] | None:

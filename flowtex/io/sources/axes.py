@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from flowtex.contract.window import Box
@@ -38,6 +38,10 @@ class Axes:
     @property
     def count(self) -> int:
         return math.prod(self.shape[axis] for axis in self.channels)
+
+    @property
+    def bands_shape(self) -> tuple[int, int, int]:
+        return self.count, self.height, self.width
 
     def index(self, box: Box) -> tuple[Any, ...]:
         chosen = {self.y: box.slices[0], self.x: box.slices[1], **self.plane}
@@ -115,11 +119,21 @@ def find_axes(
     )
 
 
+def frame_of(name: str, frames: int, options: ReadOptions) -> int:
+    """For a format that fixes its own axes, and is at most an animation."""
+    if options.axes:
+        raise FlowtexError(f"{name}: --axes does not apply, as this format fixes its own axes.")
+    options = replace(options, usual_axes=None)
+    return find_axes(name, (frames, 1, 1), ("frame", "y", "x"), options).plane[0]
+
+
 def _names(
     name: str, shape: tuple[int, ...], dims: Sequence[object] | None, options: ReadOptions
 ) -> list[str]:
     lent = options.image.axes if isinstance(options, Following) else None
-    for offer in [options.axes] if options.axes else [dims, (lent or "").lower().replace("c", "")]:
+    unnamed = not any(ROLES.get(str(dim).lower()) == "c" for dim in dims or ())
+    offers = [unnamed and options.usual_axes, dims, (lent or "").lower().replace("c", "")]
+    for offer in [options.axes] if options.axes else offers:
         names = [str(dim).lower() for dim in offer or ()]
         roles = [ROLES.get(dim) for dim in names]
         if len(names) == len(shape) and roles.count("y") == roles.count("x") == 1:

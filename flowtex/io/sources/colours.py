@@ -1,13 +1,15 @@
 """From stored samples to the channels a viewer would show, and to where there is no data."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError, suggest
-from flowtex.io.image import Patch
+from flowtex.io.image import Patch, ReadOptions, sample_boxes
 from flowtex.io.sources.raster import GREY, RGB, Raster, picked
 
 LARGEST_VALUE = np.float32(1e38)
@@ -25,10 +27,16 @@ class Reading:
     channels: tuple[str, ...]
     chosen: tuple[int, ...] | None = None
     """Which of the converted colours are the channels; None if the samples are kept as stored."""
+    fill: float | None = None
 
     @classmethod
-    def of(cls, name: str, raster: Raster, bands: tuple[str, ...], *, ids: bool = False) -> Self:
+    def of(cls, name: str, raster: Raster, options: ReadOptions, *, ids: bool = False) -> Self:
         """With `ids`, a single band keeps its stored numbers, whatever colours they stand for."""
+        if ids or options.as_shown or set(raster.scaling) == {(1, 0)}:
+            raster = replace(raster, scaling=())
+        if options.nodata == "none":
+            raster = replace(raster, nodata=())
+        bands, fill = options.bands, None if options.nodata == "none" else options.nodata
         alpha = () if raster.alpha is None else (raster.alpha,)
         colours = tuple(n for n in range(len(raster.bands)) if n not in alpha)
         if ids and len(colours) == 1:
@@ -40,30 +48,30 @@ class Reading:
             elif raster.model in ("cmyk", "ycbcr"):
                 names = RGB
             chosen = _choose(name, names, bands) or tuple(range(len(names)))
-            return cls(raster, colours + alpha, _named(names, chosen), chosen)
+            raster = replace(raster, scaling=())
+            return cls(raster, colours + alpha, _named(names, chosen), chosen, fill)
         if bands:
             colours = _choose(name, raster.bands, bands)
-            if raster.alpha in colours:  # GDAL marks any fourth band as alpha, near infrared too.
+            if raster.alpha in colours:
                 raster, alpha = replace(raster, alpha=None), ()
         elif sorted(raster.bands[n].lower() for n in colours) == sorted(RGB):
             colours = tuple(sorted(colours, key=lambda n: RGB.index(raster.bands[n].lower())))
-            return cls(raster, colours + alpha, RGB)
-        return cls(raster, colours + alpha, _named(raster.bands, colours))
+            return cls(raster, colours + alpha, RGB, fill=fill)
+        return cls(raster, colours + alpha, _named(raster.bands, colours), fill=fill)
 
     @property
     def dtype(self) -> np.dtype:
-        if self.chosen is not None and self.raster.palette is not None:
-            return self.raster.palette.dtype
-        return np.dtype(
-            "uint8" if self.raster.dtype == bool else self.raster.dtype.newbyteorder("=")
-        )
+        raster = self.raster
+        if self.chosen is not None and raster.palette is not None:
+            return raster.palette.dtype
+        stored = np.dtype("uint8" if raster.dtype == bool else raster.dtype.newbyteorder("="))
+        return np.dtype("float32") if raster.scaling else stored
 
     @property
     def maskable(self) -> bool:
         raster = self.raster
         return (
-            raster.alpha is not None
-            or raster.mask is not None
+            any(mark is not None for mark in (raster.alpha, raster.mask, self.fill))
             or bool(raster.nodata)
             or raster.dtype.kind == "f"
             or (raster.palette is not None and raster.palette.shape[1] == 4)
@@ -78,10 +86,13 @@ class Reading:
         if raster.alpha is not None:
             samples, alpha = samples[:-1], samples[-1]
             tests.append(alpha > 0)
-            if raster.premultiplied:
+            if raster.alpha_kind == "premultiplied":
                 samples = self._straight(samples, alpha)
-        if raster.nodata:
-            tests.append(~self._is_nodata(samples))
+        if len(raster.nodata) > 1:
+            colour = np.reshape([raster.nodata[n] for n in self.stored], (-1, 1, 1))
+            tests.append((samples != colour).any(axis=0))
+        elif raster.nodata:
+            tests.append(_differs(samples, raster.nodata[0]))
         if samples.dtype.kind == "f":
             tests.append((np.abs(samples) < LARGEST_VALUE).all(axis=0))
         if self._palette is not None and len(self._palette) == 4:
@@ -89,6 +100,13 @@ class Reading:
         if self.chosen is not None:  # In parts, as conversions pass through wider types.
             parts = np.array_split(samples, samples[0].size // CONVERTED_AT_ONCE + 1, axis=1)
             samples = np.concat([picked(self._converted(part), self.chosen) for part in parts], 1)
+        if self.fill is not None:
+            tests.append(_differs(samples, self.fill))
+        if raster.scaling:
+            declared = [raster.scaling[n] for n in self.stored[: len(samples)]]
+            scale, offset = np.array(declared, np.float32).T[:, :, None, None]
+            with np.errstate(over="ignore"):
+                samples = samples.astype(np.float32) * scale + offset
         valid = np.logical_and.reduce(tests)
         return Patch(samples, None if valid.all() else valid)
 
@@ -103,21 +121,12 @@ class Reading:
     def _white(self) -> float:
         if self.raster.dtype.kind == "f":
             return 1.0
-        return 2**self.raster.bits - 1 if self.raster.bits else np.iinfo(self.dtype).max
-
-    def _is_nodata(self, samples: np.ndarray) -> np.ndarray:
-        nodata = self.raster.nodata
-        values = nodata * len(samples) if len(nodata) == 1 else [nodata[n] for n in self.stored]
-        with np.errstate(over="ignore"):
-            equal = [band == value for band, value in zip(samples, values, strict=True)]
-        # One band of a real colour may well be 0 or 255, but none is ever -9999.
-        plausible = len(nodata) > 1 or nodata[0] in (0, 255)
-        return (np.logical_and if plausible else np.logical_or).reduce(equal)
+        return 2**self.raster.bits - 1 if self.raster.bits else np.iinfo(self.raster.dtype).max
 
     def _straight(self, samples: np.ndarray, alpha: np.ndarray) -> np.ndarray:
         """Undo the darkening of half-transparent pixels, which would be a rim beside no data."""
         full = samples / np.where(alpha > 0, alpha / self._white, 1)
-        return full.astype(samples.dtype) if samples.dtype.kind == "f" else self._rounded(full)
+        return self._rounded(full)
 
     def _converted(self, samples: np.ndarray) -> np.ndarray:
         raster, white = self.raster, self._white
@@ -137,8 +146,57 @@ class Reading:
         return samples
 
     def _rounded(self, values: np.ndarray) -> np.ndarray:
-        whole = values if self.dtype.kind == "f" else np.rint(values).clip(0, self._white)
-        return whole.astype(self.dtype)
+        stored = self.raster.dtype.newbyteorder("=")
+        whole = values if stored.kind == "f" else np.rint(values).clip(0, self._white)
+        return whole.astype(stored)
+
+
+def as_measured(raster: Raster) -> Raster:
+    """Without the colours that are only for display, and with a fourth stain as a band."""
+    if raster.palette is not None and _is_for_display(raster, raster.palette):
+        raster = replace(raster, palette=None)
+    if raster.model == "inverted" and raster.measured:  # How Fiji saves an inverting table.
+        levels = tuple(replace(level, model="plain") for level in raster.levels)
+        raster = replace(raster, model="plain", levels=levels)
+    if (band := raster.alpha) and raster.alpha_kind == "doubtful" and not _is_alpha(raster, band):
+        names = (f"band {band + 1}" if name == "alpha" else name for name in raster.bands)
+        raster = replace(raster, alpha=None, bands=tuple(names))
+    return raster
+
+
+def _is_for_display(raster: Raster, palette: np.ndarray) -> bool:
+    """A display table is a ramp over all values. A picture's own colours come in no such order."""
+    colours = palette[:, :3].astype(int) >> 8 * (palette.itemsize - 1)
+    if len(colours) < 256 or palette.shape[1] == 4:
+        return False
+    smooth = np.mean(np.abs(np.diff(colours, axis=0)).max(axis=1) <= 12)
+    if raster.measured:
+        return smooth > 0.5
+    # Optimisers sort the greys that a picture uses, from either end, and pad them with black.
+    padded = not colours[-2:].any()
+    ramp = smooth > 0.9 and len(np.unique(colours, axis=0)) >= 200 and not padded
+    return ramp and np.ptp(colours, axis=1).any() and colours[-16:].sum() > colours[:16].sum()
+
+
+def _is_alpha(raster: Raster, band: int) -> bool:
+    """Opacity is 0 or full over much of an image, and a measurement hardly ever is full."""
+    boxes = sample_boxes(Box(0, 0, raster.height, raster.width), 256, 3)
+    whole = raster.chunk == (raster.height, raster.width)
+    boxes = [Box(0, 0, *raster.chunk)] if whole else boxes
+    samples = np.concat([raster.fetch(box, (0, band)).reshape(2, -1) for box in boxes], axis=1)
+    lit = samples[1][samples[1] > 0]
+    if not lit.size:  # Either nothing is there, or this stain is dark where the others are not.
+        return not np.ptp(samples[0])
+    top = float(lit.max())
+    full = lit.min() == top or top == 1 or (top >= 255 and math.log2(top + 1).is_integer())
+    return bool(full and np.mean(lit == top) >= 0.2)
+
+
+def _differs(samples: np.ndarray, nodata: float) -> np.ndarray:
+    """One band of a real colour may well be 0 or 255, but none is ever -9999."""
+    with np.errstate(over="ignore"):
+        other = samples != nodata
+    return other.any(axis=0) if nodata in (0, 255) else other.all(axis=0)
 
 
 def _choose(name: str, names: tuple[str, ...], bands: tuple[str, ...]) -> tuple[int, ...]:

@@ -1,70 +1,227 @@
-"""What only GDAL reads well: georeferencing, band names and nodata, in the file or beside it."""
+"""Maps, by rasterio: GeoTIFF, JPEG 2000, VRT, ENVI and the like, with what lies beside them."""
 
+import json
+import os
+import threading
 import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
-from flowtex.io.image import Placement
-from flowtex.io.sources.location import Location
-from flowtex.io.sources.raster import RGB, Raster, band_names
+import numpy as np
+import rasterio
+from rasterio.abc import MultiByteRangeResourceContainer
+from rasterio.enums import MaskFlags
 
-UNITS = {"metre": "meter", "US survey foot": "foot"}
+from flowtex.contract.window import Box
+from flowtex.errors import FlowtexError
+from flowtex.io.image import Placement, ReadOptions
+from flowtex.io.sources.location import Location, RemoteFile, damaged
+from flowtex.io.sources.raster import RGB, Raster, band_names, chunked
+from flowtex.io.sources.record import with_record
 
-
-def sidecars(location: Location) -> tuple[str, ...]:
-    """The world file and the `.aux.xml` beside an image, if any."""
-    if not (path := location.path) or not (suffix := path.suffix):
-        return ()
-    ends = ".wld", f"{suffix[:2]}{suffix[-1]}w", f"{suffix}w", f"{suffix}.aux.xml"
-    return tuple(str(file) for file in map(path.with_suffix, ends) if file.is_file())
-
-
-def with_gdal_header(location: Location, raster: Raster) -> Raster:
-    """`raster`, at full resolution, with what GDAL knows of it."""
-    raster = replace(raster, sidecars=raster.sidecars + sidecars(location))
-    with _dataset(location) as dataset:
-        if dataset.crs or not dataset.transform.is_identity:
-            crs = dataset.crs.to_wkt() if dataset.crs else None
-            unit = crs_unit(crs) if crs else None
-            raster = replace(raster, placement=Placement(tuple(dataset.transform)[:6], crs, unit))
-        if dataset.nodata is not None and not raster.nodata:
-            raster = replace(raster, nodata=(dataset.nodata,))
-        if dataset.count == len(raster.bands) and raster.model == "plain":
-            roles = [role.name for role in dataset.colorinterp]
-            raster = _with_bands(raster, roles, dataset.descriptions)
-    return raster
+DRIVERS = "ENVI EHdr HFA NITF PCIDSK ERS AAIGrid RST SAGA RRASTER SRTMHGT DTED ISIS3 PDS PDS4 VICAR"
+"""Tried on a file of no other known kind. None fetches anything, or calls time or depth a band."""
+SETTINGS = {
+    "GDAL_DISABLE_READDIR_ON_OPEN": True,
+    "GDAL_NUM_THREADS": 1,  # Tiles are the parallelism.
+    "GDAL_VRT_ENABLE_PYTHON": "NO",
+    "GDAL_ERROR_ON_LIBJPEG_WARNING": True,
+}
+_opening = threading.Lock()
 
 
-def _dataset(location: Location) -> Any:
-    import rasterio
-
-    def opener(path: str, mode: str = "rb") -> Any:
-        if path != "image":  # GDAL probes for a dozen sidecars, and each would be a request.
-            raise FileNotFoundError(path)
-        return location.open()
-
-    with warnings.catch_warnings(action="ignore", category=rasterio.errors.NotGeoreferencedWarning):
-        if location.path:
-            return rasterio.open(location.path)
-        return rasterio.open("image", opener=opener)
+def driver_for(path: Path) -> str | None:
+    with (
+        suppress(rasterio.RasterioIOError),
+        rasterio.Env(**SETTINGS),
+        _opening,
+        warnings.catch_warnings(action="ignore"),
+        rasterio.DatasetReader(str(path), driver=DRIVERS.split()) as dataset,
+    ):
+        return dataset.driver
+    return None
 
 
-def _with_bands(raster: Raster, roles: list[str], descriptions: tuple[str | None, ...]) -> Raster:
-    alpha = roles.index("alpha") if "alpha" in roles[1:] else raster.alpha
+def open_gdal(location: Location, options: ReadOptions, driver: str) -> Raster:
+    files = _sources(location) if driver == "VRT" else []
+    opener = Opener(location, driver)
+    with opener.dataset() as dataset:
+        raster = _with_header(_samples(opener, dataset), dataset)
+        files += dataset.files if location.path else []
+        # Models from 0.1.0 were trained on averages where a file's overviews lie beside it.
+        ignored = options.as_shown and any(file.lower().endswith(".ovr") for file in files)
+        depth = len(dataset.overviews(1)) if options.coarser and not ignored else 0
+    levels = []
+    for number in range(depth):
+        with opener.dataset(overview_level=number) as dataset:
+            level = _samples(opener, dataset, overview_level=number)
+        if raster.mask and not level.mask:  # It would show no data as data.
+            break
+        levels.append(level)
+    return replace(raster, levels=tuple(levels), sidecars=tuple(files))
+
+
+def _samples(opener: "Opener", dataset: Any, **level: int) -> Raster:
+    name, dtype = opener.location.name, np.result_type(*dataset.dtypes)
+    mixed, own_masks = len(set(dataset.dtypes)) > 1, len(set(map(str, dataset.nodatavals))) > 1
+    needed = dataset.height * dataset.width * dataset.count * dtype.itemsize
+    if opener.driver == "ENVI" and (size := opener.location.size()) < needed:  # GDAL pads it.
+        raise damaged(name, f"it has {size:,} bytes of {needed:,}")
+
+    def fetch(box: Box, bands: Sequence[int]) -> np.ndarray:
+        window = (box.top, box.bottom), (box.left, box.right)
+        with opener.dataset(**level) as dataset:
+            if mixed:
+                return np.array([dataset.read(n + 1, window=window) for n in bands], dtype)
+            return dataset.read([n + 1 for n in bands], window=window)
+
+    def mask(box: Box) -> np.ndarray:
+        window = (box.top, box.bottom), (box.left, box.right)
+        with opener.dataset(**level) as dataset:
+            return dataset.read_masks(None if own_masks else [1], window=window).all(axis=0)
+
+    structure = dataset.tags(ns="IMAGE_STRUCTURE") | dataset.tags(1, ns="IMAGE_STRUCTURE")
+    inverted = structure.get("MINISWHITE") == "YES"
+    indexed = dataset.colorinterp[0].name == "palette" and not inverted
+    shape, chunk = (dataset.count, dataset.height, dataset.width), dataset.block_shapes[0]
+    raw = opener.driver in ("ENVI", "EHdr")  # Any part of a row can be read.
+    strips = chunk[1] == dataset.width and not raw
+    return replace(
+        chunked(name, shape, dtype, fetch, (1, 1) if raw else chunk, strips=strips),
+        model="inverted" if inverted else "plain",
+        bits=int(structure["NBITS"]) if "NBITS" in structure and dtype.kind == "u" else None,
+        palette=np.array([*dataset.colormap(1).values()], np.uint8)[:, :3] if indexed else None,
+        lossy=structure.get("COMPRESSION", "").endswith("JPEG"),
+        mask=mask if own_masks or dataset.mask_flag_enums[0] == [MaskFlags.per_dataset] else None,
+    )
+
+
+def with_place(raster: Raster, location: Location, driver: str) -> Raster:
+    """What another library decodes, with the place, bands and record that GDAL finds for it."""
+    with Opener(location, driver).dataset() as dataset:
+        return replace(
+            _with_header(raster, dataset), sidecars=raster.sidecars + location.sidecars()
+        )
+
+
+def _with_header(raster: Raster, dataset: Any) -> Raster:
+    if dataset.crs or not dataset.transform.is_identity:
+        placement = Placement.on(
+            dataset.transform[:6], dataset.crs.to_wkt() if dataset.crs else None
+        )
+        raster = replace(raster, placement=placement)
+    if dataset.nodata is not None and len(set(map(str, dataset.nodatavals))) == 1:
+        raster = replace(raster, nodata=raster.nodata or (dataset.nodata,))
+    if dataset.count == len(raster.bands) and raster.model == "plain":
+        raster = _with_bands(raster, dataset)
+    return with_record(raster, json.loads(dataset.tags().get("flowtex", "{}")))
+
+
+def _with_bands(raster: Raster, dataset: Any) -> Raster:
+    roles = [role.name for role in dataset.colorinterp]
+    alpha = roles.index("alpha", 1) if "alpha" in roles[1:] else raster.alpha
     given = [
-        role if role in RGB else description or f"band {n + 1}"
-        for n, (role, description) in enumerate(zip(roles, descriptions, strict=True))
+        role if role in RGB else told or f"band {n + 1}"
+        for n, (role, told) in enumerate(zip(roles, dataset.descriptions, strict=True))
         if n != alpha
     ]
-    telling = any(descriptions) or set(RGB) <= set(given)
+    telling = any(dataset.descriptions) or set(RGB) <= set(given)
     names = list(band_names(len(given), given if telling else ()))
     if alpha is not None:
-        names.insert(alpha, "alpha")
-    return replace(raster, bands=tuple(names), alpha=alpha)
+        names.insert(alpha, dataset.descriptions[alpha] or "alpha")
+    kind: Any = raster.alpha_kind if dataset.driver == "PNG" else "doubtful"
+    scaling = tuple(zip(dataset.scales, dataset.offsets, strict=True))
+    return replace(raster, bands=tuple(names), alpha=alpha, alpha_kind=kind, scaling=scaling)
 
 
-def crs_unit(wkt: str) -> str:
-    from rasterio.crs import CRS
+def _sources(vrt: Location, depth: int = 0) -> list[str]:
+    """Every file that a VRT draws on. Opening a file must not be a way to fetch from elsewhere."""
+    found = []
+    if not vrt.path:
+        raise FlowtexError(f"{vrt.name}: a VRT must be local, with its sources.")
+    for element in ElementTree.parse(vrt.address).iter():
+        if element.tag.lower() in ("sourcefilename", "sourcedataset"):
+            beside = "1" in element.attrib.values()  # relativeToVRT, which is spelt in two ways.
+            path = Path(Path(vrt.address).parent if beside else "", element.text or "").absolute()
+            if not path.is_file() or depth > 16:
+                raise FlowtexError(
+                    f"{vrt.name}: its source {Location.of(element.text or '').name} is not a file "
+                    "on this machine. Fetch it, or convert the VRT with gdal_translate."
+                )
+            with path.open("rb") as file:
+                nested = b"<VRTDataset" in file.read(1024)
+            found += [str(path), *(_sources(Location.of(path), depth + 1) if nested else ())]
+    return list(dict.fromkeys(found))
 
-    unit = CRS.from_user_input(wkt).units_factor[0]
-    return UNITS.get(unit, unit)
+
+class Opener(MultiByteRangeResourceContainer):
+    """Opens a dataset for each read: threads cannot share one, and closing it frees GDAL's cache.
+
+    It also serves GDAL the bytes of a URL, as the one file of a folder.
+    """
+
+    def __init__(self, location: Location, driver: str) -> None:
+        self.location, self.driver = location, driver
+        self.header: dict[int, bytes] = {}
+        self.thread = threading.local()
+
+    @contextmanager
+    def dataset(self, **options: Any) -> Iterator[Any]:
+        path = self.location.path
+        errors: list[Exception] = []
+        self.thread.errors = errors
+        try:
+            with rasterio.Env(**SETTINGS):
+                with _opening, warnings.catch_warnings(action="ignore"):  # It is not thread-safe.
+                    where = {"fp": path} if path else {"fp": "image", "opener": self}
+                    dataset = rasterio.open(driver=self.driver, **where, **options)
+                with dataset:
+                    yield dataset
+        finally:
+            if errors:
+                raise errors[0]
+
+    def open(self, path: str, mode: str = "rb", **_: Any) -> Any:
+        if not self.isfile(path):
+            raise FileNotFoundError(path)
+        return _Served(RemoteFile(self.location, self.header), self.thread.errors)
+
+    def isfile(self, path: str) -> bool:
+        return os.path.basename(path) == "image"  # noqa: PTH119
+
+    def size(self, path: str) -> int:
+        return self.location.size()
+
+    isdir = ls = mtime = rm = lambda self, path: False
+
+
+class _Served:
+    """An exception cannot pass through GDAL, so it is put in `errors` and the read falls short."""
+
+    def __init__(self, file: RemoteFile, errors: list[Exception]) -> None:
+        self.file, self.errors = file, errors
+        self.seek, self.tell, self.close = file.seek, file.tell, file.close
+
+    def read(self, size: int = -1) -> bytes:
+        return self._attempt(lambda: self.file.read(size), b"")
+
+    def get_byte_ranges(self, offsets: list[int], sizes: list[int]) -> list[bytes]:
+        spans = list(zip(offsets, sizes, strict=True))
+        return self._attempt(lambda: list(self.file.location.ranges(spans)), [b""] * len(spans))
+
+    def _attempt(self, read: Any, short: Any) -> Any:
+        try:
+            return short if self.errors else read()
+        except Exception as error:
+            self.errors.append(error)
+            return short
+
+    def __enter__(self) -> Any:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,16 +1,20 @@
 """Bytes at a path or URL, and what goes wrong in getting them."""
 
+import io
 import os
+import re
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, Self
 
 from flowtex.errors import FlowtexError, suggest
 
 LARGEST_GAP = 4096
+HEADER_BLOCK = 2**16
 VERSION_KEYS = ("ETag", "etag", "LastModified", "Last-Modified", "mtime", "created")
 """What object stores and web servers change when a file changes."""
 
@@ -18,45 +22,56 @@ VERSION_KEYS = ("ETag", "etag", "LastModified", "Last-Modified", "mtime", "creat
 @dataclass(frozen=True)
 class Location:
     name: str
-    """As the user gave it."""
-    address: str
+    """As the user gave it, less a URL's password and query, which may hold a signature."""
+    address: str = field(repr=False)
     """A URL or an absolute path, which means the same on a worker."""
 
     @classmethod
     def of(cls, path: str | os.PathLike[str]) -> Self:
-        name = os.fspath(path)
-        local = name.removeprefix("file://")
-        return cls(name, name if "://" in local else str(Path(local).expanduser().absolute()))
+        given = os.fspath(path)
+        if "://" in (local := given.removeprefix("file://")):
+            return cls(re.sub(r"(?<=://)[^/]*@", "", given.partition("?")[0]), given)
+        return cls(given, str(Path(local).expanduser().absolute()))
 
     @property
     def path(self) -> Path | None:
         return None if "://" in self.address else Path(self.address)
 
+    @property
+    def on_the_web(self) -> bool:
+        return self.address.startswith(("http://", "https://"))
+
     def is_folder(self) -> bool:
         if self.path:
             return self.path.is_dir()
         # Web servers need not list folders, so there only the name can tell.
-        return ".zarr/" in f"{self.address}/" or (
-            not self.address.startswith("http") and self._remote().isdir(self.address)
-        )
+        return ".zarr/" in f"{self.name}/" or (not self.on_the_web and self._files.isdir(self.name))
+
+    def sidecars(self) -> tuple[str, ...]:
+        """What GDAL would find beside an image: a world file, an `.aux.xml`, overviews, a mask."""
+        if not (path := self.path) or not (suffix := path.suffix):
+            return ()
+        stem = self.address.removesuffix(suffix)
+        worlds = [(stem, end) for end in (".wld", f"{suffix[:2]}{suffix[-1]}w", f"{suffix}w")]
+        names = [*worlds, *((self.address, end) for end in (".aux.xml", ".ovr", ".msk"))]
+        files = (start + spelt for start, end in names for spelt in (end.lower(), end.upper()))
+        return tuple(filter(os.path.isfile, files))
 
     def size(self) -> int:
-        return self.path.stat().st_size if self.path else self._remote().size(self.address)
+        return self.path.stat().st_size if self.path else self._opened["size"]
 
     def open(self) -> IO[bytes]:
-        if self.path:
-            return self.path.open("rb")
-        return self._remote().open(self.address, block_size=1 << 16, cache_type="blockcache")
+        return self.path.open("rb") if self.path else RemoteFile(self)  # type: ignore[return-value]
 
     def ranges(self, spans: Sequence[tuple[int, int]]) -> Iterator[bytes]:
         """The bytes at each `(offset, count)`."""
-        if not self.path:
-            yield from self._remote_ranges(spans)
-        elif spans:
+        if spans and self.path:
             with self.open() as file:
                 for offset, count in spans:
                     file.seek(offset)
                     yield file.read(count)
+        elif spans:
+            yield from self._remote_ranges(spans)
 
     def _remote_ranges(self, spans: Sequence[tuple[int, int]]) -> Iterator[bytes]:
         """Each request costs a round trip, so neighbours share one and all go out at once."""
@@ -67,12 +82,15 @@ class Location:
             else:
                 runs.append([span])
         starts, ends = [run[0][0] for run in runs], [sum(run[-1]) for run in runs]
-        replies = self._remote().cat_ranges([self.address] * len(runs), starts, ends)
-        for run, start, end, data in zip(runs, starts, ends, replies, strict=True):
+        opened, files = _version(self._opened), self._files
+        replies = files.cat_ranges([self.address] * len(runs), starts, ends)
+        # A web server tells the version with each reply. Others are asked afterwards.
+        seen = [reply.facts for reply in replies if hasattr(reply, "facts")]
+        if any(_version(facts) != opened for facts in seen or [files.info(self.address)]):
+            raise FlowtexError(f"{self.name} changed while it was being read. Run again.")
+        for run, start, data in zip(runs, starts, replies, strict=True):
             if isinstance(data, Exception):
                 raise data
-            if len(data) != end - start:
-                raise OSError("the server does not send byte ranges; download the file")
             yield from (data[offset - start : offset - start + count] for offset, count in run)
 
     def version(self) -> list[tuple[Any, ...]]:
@@ -81,18 +99,31 @@ class Location:
             files = sorted(self.path.rglob("*")) if self.path.is_dir() else [self.path]
             stats = zip(files, map(Path.stat, files), strict=True)
             return [(str(file), s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file, s in stats]
-        store, folder = self._remote(), self.is_folder()
-        if folder and self.address.startswith("http"):
+        if not self.is_folder():
+            entries = [self._opened]
+        elif self.on_the_web:
             entries = []
-        elif folder:
-            entries = list(store.find(self.address, detail=True).values())
         else:
-            entries = [store.info(self.address)]
+            entries = list(self._files.find(self.address, detail=True).values())
         if not entries or not all(entry.keys() & VERSION_KEYS for entry in entries):
-            return [(uuid.uuid4().hex,)]  # No change could be noticed, so nothing may be reused.
-        return [tuple(map(entry.get, ("name", "size", *VERSION_KEYS))) for entry in entries]
+            return [(self._unique,)]  # No change could be noticed, so no other run may reuse it.
+        return [(entry["name"], *_version(entry)) for entry in entries]
 
-    def _remote(self) -> Any:
+    @cached_property
+    def _opened(self) -> dict[str, Any]:
+        """A remote file's size and version when first asked for. They travel to the workers."""
+        return dict(self._files.info(self.address))
+
+    @cached_property
+    def _unique(self) -> str:
+        return uuid.uuid4().hex
+
+    @property
+    def _files(self) -> Any:
+        if self.on_the_web:
+            from flowtex.io.sources.web import WebFiles
+
+            return WebFiles()
         import fsspec
 
         return fsspec.url_to_fs(self.address, use_listings_cache=False)[0]
@@ -109,7 +140,8 @@ class Location:
         except MemoryError as error:
             raise FlowtexError(f"{self.name}: there is not enough memory to decode it.") from error
         except Exception as error:
-            cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+            told = error.__cause__ or error if "previous exception" in str(error) else error
+            cause = getattr(told, "strerror", None) or str(told) or type(told).__name__
             if not self.path or isinstance(error, PermissionError | NotADirectoryError):
                 raise FlowtexError(f"{self.name}: cannot be read ({cause}).") from error
             raise damaged(self.name, cause) from error
@@ -119,6 +151,47 @@ class Location:
             return ""
         hint = suggest(self.path.name, (file.name for file in self.path.parent.iterdir()))
         return f" {hint}" if hint.startswith("Did") else ""
+
+
+class RemoteFile(io.RawIOBase):
+    """A URL as a file. Parsers ask for a header in many small reads, which share one request."""
+
+    def __init__(self, location: Location, blocks: dict[int, bytes] | None = None) -> None:
+        self.location, self.size, self.position = location, location.size(), 0
+        self.blocks = {} if blocks is None else blocks
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self.position = offset + (0, self.position, self.size)[whence]
+        return self.position
+
+    def read(self, size: int = -1) -> bytes:
+        start = self.position
+        end = self.size if size < 0 else min(start + size, self.size)
+        if end - start > HEADER_BLOCK:
+            (data,) = self.location.ranges([(start, end - start)])
+        else:
+            first = start - start % HEADER_BLOCK
+            data = b"".join(map(self._block, range(first, end, HEADER_BLOCK)))
+            data = data[start - first : end - first]
+        self.position += len(data)
+        return data
+
+    def _block(self, start: int) -> bytes:
+        if (data := self.blocks.get(start)) is None:
+            (data,) = self.location.ranges([(start, min(HEADER_BLOCK, self.size - start))])
+            if len(self.blocks) < 64:
+                self.blocks[start] = data
+        return data
+
+    def readinto(self, buffer: Any) -> int:
+        target = memoryview(buffer).cast("B")
+        data = self.read(len(target))
+        target[: len(data)] = data
+        return len(data)
+
+
+def _version(facts: dict[str, Any]) -> tuple[Any, ...]:
+    return facts.get("size"), next((facts[key] for key in VERSION_KEYS if key in facts), None)
 
 
 def damaged(name: str, cause: str) -> FlowtexError:

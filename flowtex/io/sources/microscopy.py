@@ -1,64 +1,79 @@
-"""Pixel size and channel names, as microscopes and slide scanners write them into a TIFF."""
+"""What microscopes and slide scanners write into a TIFF: pixel size, channels, other files."""
 
 import re
-from typing import TYPE_CHECKING
+from pathlib import PurePath
 from xml.etree import ElementTree
 
+from tifffile import TiffFile
+
 from flowtex.io.image import Placement
+from flowtex.io.sources.location import Location
 from flowtex.io.sources.raster import band_names
+from flowtex.io.units import Length, unit_named
 
-if TYPE_CHECKING:
-    from tifffile import TiffFile
-
-UNITS = {
-    "pm": "picometer",
-    "\N{LATIN CAPITAL LETTER A WITH RING ABOVE}": "angstrom",
-    "nm": "nanometer",
-    **dict.fromkeys(("\N{MICRO SIGN}m", r"\u00B5m", "um", "micron", "microns"), "micrometer"),
-    "mm": "millimeter",
-    "cm": "centimeter",
-    "m": "meter",
-    "km": "kilometer",
-    "in": "inch",
-    "ft": "foot",
-}
 COARSEST_MICROGRAPH = 20.0
 """Micrometres. Coarser resolution tags, such as 72 or 300 dpi, describe a print, not a specimen."""
 
 
-def microscope_placement(tiff: "TiffFile", series: int) -> Placement:
-    wide, tall, unit = _pixel_size(tiff, series)
-    if not (wide > 0 and tall > 0 and unit):
-        return Placement()
-    return Placement((wide, 0.0, 0.0, 0.0, tall, 0.0), unit=unit)
+def own_ome(location: Location, tiff: TiffFile) -> str | None:
+    """Of a set of OME-TIFFs, the images with planes in this one, from files of its own folder."""
+    text = tiff.ome_metadata or ""
+    if (named := re.search(r'MetadataFile="([^"/\\]+)"', text)) and location.path:
+        companion = location.path.with_name(named[1])
+        if companion.suffix == ".ome" and companion.is_file():
+            text = companion.read_text(encoding="utf-8")
+    if "FileName" not in text:
+        return None
+    root = ElementTree.fromstring(text)
+    root.set("UUID", ElementTree.fromstring(tiff.ome_metadata or "").get("UUID", ""))
+    for image in root.findall("{*}Image"):
+        files = image.findall("{*}Pixels/{*}TiffData/{*}UUID")
+        for file in files:
+            file.set("FileName", PurePath(file.get("FileName", "").replace("\\", "/")).name)
+            if file.get("FileName") == PurePath(location.name).name:
+                file.text = root.get("UUID")
+        if files and all(file.text != root.get("UUID") for file in files):
+            root.remove(image)
+    return ElementTree.tostring(root, "unicode")
 
 
-def channel_names(tiff: "TiffFile", series: int, count: int) -> tuple[str, ...]:
+def channel_names(tiff: TiffFile, series: int, count: int) -> tuple[str, ...]:
     pixels = _ome_pixels(tiff, series)
     names = [] if pixels is None else [each.get("Name") for each in pixels.iterfind("{*}Channel")]
     return band_names(count, names) if len(names) == count else ()
 
 
-def _ome_pixels(tiff: "TiffFile", series: int) -> ElementTree.Element | None:
+def _ome_pixels(tiff: TiffFile, series: int) -> ElementTree.Element | None:
     if tiff.series[series].kind != "ome" or not tiff.ome_metadata:
         return None
-    return ElementTree.fromstring(tiff.ome_metadata).findall("{*}Image/{*}Pixels")[series]
+    stored = ElementTree.fromstring(tiff.ome_metadata).findall("{*}Image/{*}Pixels[{*}TiffData]")
+    return stored[series]
 
 
-def _pixel_size(tiff: "TiffFile", series: int) -> tuple[float, float, str | None]:
-    page = tiff.series[series].keyframe
+def placement(tiff: TiffFile, series: int) -> Placement:
+    sizes = [Length(float(size), unit_named(unit)) for size, unit in _pixel_sizes(tiff, series)]
+    return Placement.of_pixels(sizes[0], sizes[-1]) if sizes else Placement()
+
+
+def _pixel_sizes(tiff: TiffFile, series: int) -> list[tuple[float | str, str]]:
+    """A pixel's width and, if it is told apart, its height. Each is a number and its unit."""
+    page, imagej = tiff.series[series].keyframe, tiff.imagej_metadata or {}
     if (pixels := _ome_pixels(tiff, series)) is not None:
-        wide = float(pixels.get("PhysicalSizeX", 0))
-        unit = UNITS.get(pixels.get("PhysicalSizeXUnit", "um"))
-        return wide, float(pixels.get("PhysicalSizeY", wide)), unit
-    if page.is_svs and (found := re.search(r"\|MPP = (\d*\.?\d+)", page.description)):
-        return float(found[1]), float(found[1]), "micrometer"
+        keys = [key for key in ("PhysicalSizeX", "PhysicalSizeY") if key in pixels.attrib]
+        return [(pixels.attrib[key], pixels.get(f"{key}Unit", "um")) for key in keys]
+    if page.is_svs and (found := re.search(r"\|\s*MPP = (\d*[.,]?\d+)", page.description)):
+        return [(found[1].replace(",", "."), "um")]
     across, down = page.resolution
-    if not (across > 0 and down > 0):
-        return 0, 0, None
-    if tiff.imagej_metadata and "unit" in tiff.imagej_metadata:
-        return 1 / across, 1 / down, UNITS.get(tiff.imagej_metadata["unit"])
+    if unit_named(imagej.get("unit")) and across > 0 and down > 0:
+        return [(1 / across, imagej["unit"]), (1 / down, imagej.get("yunit", imagej["unit"]))]
+    scan, zeiss = (tiff.fei_metadata or {}).get("Scan", {}), tiff.sem_metadata or {}
+    if told := [scan[key] for key in ("PixelWidth", "PixelHeight") if scan.get(key)]:
+        return [(metres * 1e9, "nm") for metres in told]
+    # Zeiss's other pixel size is that of an image 1,024 wide, whatever was stored.
+    for key, times in ("ap_image_pixel_size", 1), ("ap_pixel_size", 1024 / page.imagewidth):
+        if len(told := zeiss.get(key, ())) == 3:
+            return [(told[1] * times, told[2])]
     length = {2: 25_400, 3: 10_000, 4: 1000, 5: 1}.get(page.resolutionunit, 0)
-    if "XResolution" not in page.tags or length / across > COARSEST_MICROGRAPH:
-        return 0, 0, None
-    return length / across, length / down, "micrometer"
+    if "XResolution" in page.tags and min(across, down) * COARSEST_MICROGRAPH >= length > 0:
+        return [(length / across, "um"), (length / down, "um")]
+    return []

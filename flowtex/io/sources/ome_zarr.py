@@ -9,10 +9,10 @@ import zarr
 
 from flowtex.io.image import Class, Legend, Placement, ReadOptions
 from flowtex.io.sources.axes import Axes, find_axes
-from flowtex.io.sources.pyramid import choose_level, scaled
 from flowtex.io.sources.raster import Raster, band_names
 from flowtex.io.sources.record import with_record
 from flowtex.io.sources.zarr_chunks import zarr_raster
+from flowtex.io.units import unit_named
 
 
 def ome_attributes(group: zarr.Group) -> Mapping[str, Any]:
@@ -35,17 +35,24 @@ def open_multiscale(name: str, group: Any, options: ReadOptions) -> Raster:
     (tall, wide), (top, left) = grids[0]
     finest = Placement()
     if unit := described[axes.x].get("unit"):
-        finest = Placement((wide, 0.0, left, 0.0, tall, top), unit=unit)
-    full = zarr_raster(name, group[datasets[0]["path"]], axes)
-    full = replace(full, placement=finest, legend=_legend(ome.get("image-label", {})))
-    full = with_record(full, group.attrs.get("flowtex"))
-    placements = [scaled(full.placement, size[0] / tall, size[1] / wide) for size, _ in grids]
-    level = choose_level(name, placements, options)
-
-    array = group[datasets[level]["path"]]
-    raster = full.stored_as(zarr_raster(name, array, replace(axes, shape=array.shape)))
+        finest = Placement((wide, 0.0, left, 0.0, tall, top), unit=unit_named(unit) or unit)
+    full, levels = zarr_raster(name, group[datasets[0]["path"]], axes), []
+    for dataset, (size, _) in zip(datasets[1:], grids[1:], strict=True) if options.coarser else ():
+        array = group[dataset["path"]]
+        plane = {n: at * array.shape[n] // axes.shape[n] for n, at in axes.plane.items()}
+        # A level that also shrinks the stack has another plane, so only --level may ask for it.
+        if options.level or all(array.shape[n] == axes.shape[n] for n in plane):
+            level = zarr_raster(name, array, replace(axes, shape=array.shape, plane=plane))
+            levels.append(replace(level, step=(size[0] / tall, size[1] / wide)))
     labels = [channel.get("label") for channel in ome.get("omero", {}).get("channels", ())]
-    return replace(raster, bands=band_names(axes.count, labels), placement=placements[level])
+    full = replace(
+        full,
+        bands=band_names(axes.count, labels),
+        levels=tuple(levels),
+        placement=finest,
+        legend=_legend(ome.get("image-label", {})),
+    )
+    return with_record(full, group.attrs.get("flowtex"), whole=False)
 
 
 def _legend(described: Mapping[str, Any]) -> Legend:

@@ -13,14 +13,11 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from flowtex.contract.window import Box
-from flowtex.errors import FlowtexError
 from flowtex.io.image import ReadOptions
-from flowtex.io.sources.axes import find_axes
-from flowtex.io.sources.gdal import sidecars, with_gdal_header
+from flowtex.io.sources.axes import find_axes, frame_of
 from flowtex.io.sources.location import Location, damaged
 from flowtex.io.sources.mapped import mapped_raster
-from flowtex.io.sources.pyramid import choose_level
-from flowtex.io.sources.raster import Fetch, Raster, band_names, check_size, picked, upright
+from flowtex.io.sources.raster import Fetch, Raster, band_names, check_size, picked
 from flowtex.io.sources.record import with_record
 from flowtex.io.sources.source import row_bands
 
@@ -36,8 +33,6 @@ logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
 def open_picture(location: Location, options: ReadOptions, kind: str) -> Raster:
     """`kind` is the format as Pillow's plugins spell it."""
     name, size = location.name, location.size()
-    if options.axes:
-        raise FlowtexError(f"{name}: --axes does not apply, as this format fixes its own axes.")
     with location.open() as file:
         picture = _header(file, kind)
         width, height = picture.size
@@ -46,7 +41,7 @@ def open_picture(location: Location, options: ReadOptions, kind: str) -> Raster:
         if width * height > size * MOST_PIXELS_A_BYTE.get(packing, np.inf):
             raise damaged(name, f"{size:,} bytes cannot hold {width:,} x {height:,} pixels")
         frames = getattr(picture, "n_frames", 1)
-    frame = find_axes(name, (frames, height, width), ("frame", "y", "x"), options).plane[0]
+    frame = frame_of(name, frames, options)
 
     # Pillow cuts 16-bit colour to 8 bits and rescales a PPM; libpng loses a palette's indices.
     if kind == "Png" and picture.mode != "P" and frames == 1:
@@ -57,11 +52,12 @@ def open_picture(location: Location, options: ReadOptions, kind: str) -> Raster:
     else:
         raster = _by_pillow(location, picture, kind, frame)
 
+    if location.sidecars():
+        from flowtex.io.sources.gdal import with_place
+
+        raster = with_place(raster, location, kind.upper().replace("PPM", "PNM"))
     raster = with_record(raster, json.loads(picture.info.get("flowtex", "{}")))
-    if sidecars(location):
-        raster = with_gdal_header(location, raster)
-    choose_level(name, [raster.placement], options)
-    return raster if raster.placement.on_a_map else upright(raster, _orientation(picture))
+    return replace(raster, orientation=_orientation(picture))
 
 
 def _header(file: IO[bytes], kind: str) -> Any:

@@ -1,48 +1,57 @@
-"""Choosing a level of a pyramid by `--level` or `--pixel-size`."""
+"""The size of a pixel: stating it, and choosing a level of a pyramid by it."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import replace
 
 from flowtex.errors import FlowtexError
-from flowtex.io.image import Placement, ReadOptions, Transform
+from flowtex.io.image import Placement, ReadOptions
+from flowtex.io.sources.raster import Raster
+from flowtex.io.units import Length
 
 CLOSE = 1.02
 """Pixel sizes within this ratio count as equal: a slide's 0.499 is the 0.5 that was asked for."""
 
 
-def scaled(placement: Placement, down: float, across: float) -> Placement:
-    """The same corner, with pixels that many times taller and wider."""
-
-    def stretched(transform: Transform) -> Transform:
-        a, b, c, d, e, f = transform
-        return a * across, b * down, c, d * across, e * down, f
-
-    return replace(
-        placement, transform=stretched(placement.transform), base=stretched(placement.base)
-    )
-
-
-def choose_level(name: str, levels: Sequence[Placement], options: ReadOptions) -> int:
+def at_level(name: str, full: Raster, options: ReadOptions) -> Raster:
     """The level asked for, or the coarsest that is at least as fine as the size asked for."""
-    assert not isinstance(options.pixel_size, tuple)
-    if options.pixel_size is None:
-        level = options.level or 0
-        if not 0 <= level < len(levels):
-            has = f"levels 0 to {len(levels) - 1}" if len(levels) > 1 else "only level 0"
-            raise FlowtexError(f"{name}: there is no --level {level}. The image has {has}.")
-        return level
-    if options.level is not None:
-        raise FlowtexError(f"{name}: give --level or --pixel-size, not both.")
-    if levels[0].unit is None and not levels[0].on_a_map:
+    finest = full.placement
+    if stated := options.stated_pixel_size:
+        if finest.on_a_map:
+            raise FlowtexError(f"{name} is georeferenced, so --stated-pixel-size cannot apply.")
+        finest = Placement.of_pixels(stated, stated)
+    steps = [
+        each.step or (full.height / each.height, full.width / each.width) for each in full.levels
+    ]
+    levels = [finest, *(finest.scaled(*step) for step in steps)]
+    level = options.level or 0
+    if options.pixel_size is not None:
+        if options.level is not None:
+            raise FlowtexError(f"{name}: give --level or --pixel-size, not both.")
+        size, sizes = wanted_size(name, finest, options), [max(each.pixel_size) for each in levels]
+        if size < sizes[0] / CLOSE:
+            raise FlowtexError(
+                f"{name}: --pixel-size {options.pixel_size} is out of range. The finest is "
+                f"{sizes[0]:g} {finest.unit or 'map units'}."
+            )
+        level = max(n for n, each in enumerate(sizes) if each / CLOSE <= size)
+    elif not 0 <= level < len(levels):
+        has = f"levels 0 to {len(levels) - 1}" if len(levels) > 1 else "only level 0"
+        raise FlowtexError(f"{name}: there is no --level {level}. The image has {has}.")
+    chosen = (full, *full.levels)[level]
+    return replace(full.stored_as(chosen), mask=chosen.mask, placement=levels[level], levels=())
+
+
+def wanted_size(name: str, placement: Placement, options: ReadOptions) -> float:
+    """`--pixel-size` in the image's own unit."""
+    if placement.unit is None and not placement.on_a_map:
         raise FlowtexError(
-            f"{name}: the file states no pixel size, so --pixel-size cannot apply. "
-            "For a pyramid, use --level."
+            f"{name}: the file states no pixel size, so --pixel-size cannot apply. Give its own "
+            "with --stated-pixel-size, such as 0.5um, or for a pyramid use --level."
         )
-    sizes = [max(level.pixel_size) for level in levels]
-    if not sizes[0] / CLOSE <= options.pixel_size < math.inf:
+    asked = options.pixel_size
+    size = asked.to(placement.unit) if isinstance(asked, Length) else asked
+    if size is None:
         raise FlowtexError(
-            f"{name}: --pixel-size {options.pixel_size:g} is out of range. The finest is "
-            f"{sizes[0]:g} {levels[0].unit or 'map units'}."
+            f"{name}: --pixel-size {asked} does not convert to {placement.unit or 'map unit'}s. "
+            f"Warp it, or give a bare number: its pixels are {max(placement.pixel_size):g}."
         )
-    return max(n for n, size in enumerate(sizes) if size / CLOSE <= options.pixel_size)
+    return size

@@ -15,7 +15,11 @@ MAX_PIXELS = 10**11
 MAX_PIXELS_AT_ONCE = 2 * 10**9
 MAX_BANDS = 1024
 LARGEST_WINDOWED_CHUNK = 4096**2
+WIDEST_WINDOWED_STRIP = 2048
+BATCH = 8_000_000
 
+PREVIEWS = "(?i)thumbnail|label image|^label$|macro|overview|preview"
+"""The names of what a scanner stores beside an image."""
 GREY = ("grey",)
 RGB = ("red", "green", "blue")
 
@@ -35,18 +39,30 @@ class Raster:
     """The rows and columns that can only be decoded together."""
     chunk_bytes: int = 0
     windowed: bool = True
+    batch: int = 0
+    """How many bytes are worth one call to `fetch`, where a call costs more than a copy."""
+    levels: tuple["Raster", ...] = ()
+    """The coarser levels of a pyramid, if one is asked for. Only their samples count."""
+    step: tuple[float, float] | None = None
+    """A level's pixel in those of the finest, down and across, if their sizes do not tell."""
 
     model: Literal["plain", "inverted", "cmyk", "ycbcr"] = "plain"
     bits: int | None = None
     """Of a sample, where that is fewer than its type holds."""
     palette: np.ndarray | None = None
     """`(index, 3)` colours, or `(index, 4)` with alpha."""
+    measured: bool = False
+    """Whether the file comes from an instrument or from Fiji, where colours are for display."""
+    scaling: tuple[tuple[float, float], ...] = ()
+    """Each band's declared scale and offset."""
     lossy: bool = False
+    orientation: int = 1
 
     alpha: int | None = None
-    premultiplied: bool = False
+    alpha_kind: Literal["straight", "premultiplied", "doubtful"] = "straight"
+    """In a TIFF it is doubtful, as GDAL and tifffile mark any fourth band so."""
     nodata: tuple[float, ...] = ()
-    """One value for all bands, or one for each."""
+    """One value for all bands, or a colour with one for each."""
     mask: Callable[[Box], np.ndarray] | None = None
     """False at no data."""
 
@@ -57,10 +73,39 @@ class Raster:
     sidecars: tuple[str, ...] = ()
     """Other files that the pixels depend on."""
 
-    def stored_as(self, level: "Raster") -> "Raster":
-        """What is known of this image, with the samples of another level of its pyramid."""
-        storage = "height", "width", "dtype", "fetch", "chunk", "chunk_bytes", "windowed"
-        return replace(self, **{name: getattr(level, name) for name in storage})
+    def stored_as(self, other: "Raster") -> "Raster":
+        """What is known of this image, with the samples of `other`."""
+        storage = "height", "width", "dtype", "fetch", "chunk", "chunk_bytes", "windowed", "batch"
+        return replace(self, model=other.model, **{name: getattr(other, name) for name in storage})
+
+
+def chunked(
+    name: str,
+    shape: tuple[int, int, int],
+    dtype: np.dtype,
+    fetch: Fetch,
+    chunk: tuple[int, int],
+    strips: bool = False,
+    batch: int = BATCH,
+) -> Raster:
+    """Samples of the shape `(band, y, x)` in tiles, strips or chunks."""
+    count, height, width = shape
+    check_size(name, height, width, count, chunk)
+    windowed = math.prod(chunk) <= LARGEST_WINDOWED_CHUNK
+    windowed &= not strips or width <= WIDEST_WINDOWED_STRIP
+    pixels = 3 * math.prod(chunk)  # Encoded, decoded, unpacked.
+    if not windowed:  # A row of chunks, and the row before it.
+        pixels += min(2 * chunk[0], height) * width
+    memory = pixels * count * dtype.itemsize + 2 * min(batch, math.prod(shape) * dtype.itemsize)
+    return Raster(height, width, band_names(count), dtype, fetch, chunk, memory, windowed, batch)
+
+
+def chunks_under(box: Box, rows: int, columns: int) -> list[Box]:
+    return [
+        Box(top, left, top + rows, left + columns)
+        for top in range(box.top - box.top % rows, box.bottom, rows)
+        for left in range(box.left - box.left % columns, box.right, columns)
+    ]
 
 
 def band_names(count: int, given: Sequence[object] = ()) -> tuple[str, ...]:
@@ -98,13 +143,11 @@ def check_size(name: str, height: int, width: int, bands: int, chunk: Sequence[i
         )
 
 
-def upright(raster: Raster, orientation: int) -> Raster:
+def upright(raster: Raster) -> Raster:
     """Turned as the Orientation tag of TIFF and Exif says, which is how viewers show it."""
-    if orientation not in range(2, 9):
-        return raster
-    swap = orientation > 4
-    rows = -1 if orientation in (3, 4, 6, 7) else 1
-    columns = -1 if orientation in (2, 3, 7, 8) else 1
+    swap = raster.orientation > 4
+    rows = -1 if raster.orientation in (3, 4, 6, 7) else 1
+    columns = -1 if raster.orientation in (2, 3, 7, 8) else 1
 
     def stored(box: Box) -> Box:
         if swap:
@@ -119,7 +162,12 @@ def upright(raster: Raster, orientation: int) -> Raster:
         data = data[..., ::rows, ::columns]
         return data.swapaxes(-1, -2) if swap else data
 
-    mask = raster.mask
+    mask, placement = raster.mask, replace(raster.placement, turned=True)
+    if swap:
+        (a, _, c, _, e, f), (across, *_, down, _) = placement.transform, placement.base
+        placement = replace(
+            placement, transform=(e, 0, c, 0, a, f), base=(down, 0, 0, 0, across, 0)
+        )
     return replace(
         raster,
         height=raster.width if swap else raster.height,
@@ -127,4 +175,5 @@ def upright(raster: Raster, orientation: int) -> Raster:
         chunk=(raster.chunk[1], raster.chunk[0]) if swap else raster.chunk,
         fetch=lambda box, bands: turned(raster.fetch(stored(box), bands)),
         mask=None if mask is None else lambda box: turned(mask(stored(box))),
+        placement=placement,
     )

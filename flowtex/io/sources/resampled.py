@@ -10,7 +10,7 @@ import numpy as np
 from flowtex.contract.fingerprint import digest
 from flowtex.contract.window import Box
 from flowtex.io.image import ImageInfo, Patch, Source
-from flowtex.io.sources.pyramid import CLOSE, scaled
+from flowtex.io.sources.pyramid import CLOSE
 from flowtex.io.sources.source import row_bands
 
 READ_AT_ONCE = 512
@@ -28,7 +28,7 @@ def at_pixel_size(fine: Source, size: float) -> Source:
     height = max(1, round(info.height * min(tall / size, 1)))
     width = max(1, round(info.width * min(wide / size, 1)))
     step = info.height / height, info.width / width
-    coarse = replace(info, height=height, width=width, placement=scaled(info.placement, *step))
+    coarse = replace(info, height=height, width=width, placement=info.placement.scaled(*step))
     return Resampled.of(fine, coarse, step)
 
 
@@ -115,13 +115,6 @@ def _downwards(source: Source) -> Read:
             held.append(next(pieces))
         while held[0][0].bottom <= box.top:
             held.popleft()
-        pixels = np.empty((len(source.info.channels), *box.shape), source.info.dtype)
-        valid = np.ones(box.shape, bool)
-        for band, patch in held:
-            if (shared := band & box).area:
-                pixels[:, *shared.within(box)] = patch.pixels[:, *shared.within(band)]
-                if patch.valid is not None:
-                    valid[shared.within(box)] = patch.valid[shared.within(band)]
-        return Patch(pixels, valid)
+        return Patch.joined(box, held)
 
     return read

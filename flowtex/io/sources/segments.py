@@ -1,7 +1,9 @@
 """Windows of a TIFF's samples, from just the tiles or strips they touch."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,26 +12,23 @@ from tifffile import TiffPage, TiffPageSeries
 
 from flowtex.contract.window import Box, cells
 from flowtex.errors import FlowtexError
-from flowtex.io.sources import recent
+from flowtex.io.image import Patch
 from flowtex.io.sources.axes import Axes
 from flowtex.io.sources.location import Location, damaged
 from flowtex.io.sources.mapped import mapped_raster
-from flowtex.io.sources.raster import LARGEST_WINDOWED_CHUNK, Raster, band_names, check_size, picked
-
-WIDEST_WINDOWED_STRIP = 2048
+from flowtex.io.sources.raster import BATCH, Raster, chunked, chunks_under, picked
 
 
-def series_raster(
-    location: Location, series: TiffPageSeries, axes: Axes, which: tuple[int, int]
-) -> Raster:
-    """The stored numbers, by the cheapest way the layout allows. `which` is series and level."""
+def series_raster(location: Location, series: TiffPageSeries, axes: Axes) -> Raster:
+    """The stored numbers, by the cheapest way the layout allows."""
     page, name = series.keyframe, location.name
     if page.dtype is None or page.compression not in tifffile.TIFF.DECOMPRESSORS:
         raise FlowtexError(
             f"{name}: cannot decode {page.bitspersample}-bit samples with compression "
             f"{page.compression!r}. Export the image again with deflate, LZW or none."
         )
-    if location.path and page.is_final and series.dataoffset is not None:
+    in_place = page.is_final and not series.is_multifile
+    if location.path and in_place and series.dataoffset is not None:
         stored = page.dtype.newbyteorder(page.parent.byteorder)
         return mapped_raster(name, location.path, series.dataoffset, stored, axes)
     leading = axes.y - page.axes.index("Y")
@@ -41,54 +40,49 @@ def series_raster(
         and len(series) == math.prod(series.shape[:leading])
     ):
         return _by_segments(location, series, axes)
-    return _whole(location, series, axes, which)
+
+    def fetch(box: Box, bands: Sequence[int]) -> np.ndarray:
+        """Of an array whose rows or columns run across pages, and so are decoded whole."""
+        with location.open() as file, tifffile.TiffFile(file, is_ome=False) as tiff:
+            levels = (level for each in tiff.series for level in each.levels)
+            same = next(each for each in levels if each.keyframe.offset == page.offset)
+            array = same.asarray(maxworkers=1).reshape(series.shape)
+        return picked(axes.arranged(array[axes.index(box)]), bands)
+
+    raster = chunked(name, axes.bands_shape, series.dtype, fetch, axes.bands_shape[1:])
+    return replace(raster, chunk_bytes=3 * series.nbytes, windowed=False)
 
 
 def _by_segments(location: Location, series: TiffPageSeries, axes: Axes) -> Raster:
-    page, dtype, chunk = series.keyframe, series.dtype, _chunk(series.keyframe)
-    check_size(location.name, axes.height, axes.width, axes.count, chunk)
+    page, dtype = series.keyframe, series.dtype
     # Number each page's samples, and pick among the numbers as a window picks among pixels.
     shape = [1 if axis in (axes.y, axes.x) else size for axis, size in enumerate(axes.shape)]
     numbers = np.arange(math.prod(shape)).reshape(shape)[axes.index(Box(0, 0, 1, 1))]
     page_of, sample_of = np.divmod(axes.arranged(numbers).ravel(), page.samplesperpixel)
-    pages = {}
+    pages: dict[int, Segments] = {}
+
+    def fetch(box: Box, bands: Sequence[int]) -> np.ndarray:
+        parts = [
+            pages[number].read(box, [int(sample_of[n]) for n in run])
+            for number, run in itertools.groupby(bands, lambda n: page_of[n])
+        ]
+        return parts[0] if len(parts) == 1 else np.concat(parts)
+
+    batch = 0 if location.path else BATCH
+    layout = _chunk(page), not page.is_tiled, batch
+    raster = chunked(location.name, axes.bands_shape, dtype, fetch, *layout)
     for number in set(page_of.tolist()):
-        if (frame := series[number]) is None or frame.parent is not page.parent:
-            raise FlowtexError(f"{location.name}: this plane is missing, or is in another file.")
-        pages[number] = Segments(location, frame)
-
-    def fetch(box: Box, bands: Sequence[int]) -> np.ndarray:
-        window = np.empty((len(bands), *box.shape), dtype)
-        for number, segments in pages.items():
-            wanted = zip(bands, window, strict=True)
-            segments.read(
-                box, [(int(sample_of[n]), out) for n, out in wanted if page_of[n] == number]
-            )
-        return window
-
-    windowed = math.prod(chunk) <= LARGEST_WINDOWED_CHUNK
-    windowed &= page.is_tiled or axes.width <= WIDEST_WINDOWED_STRIP
-    memory = 3 * math.prod(chunk) * page.shaped[-1] * dtype.itemsize  # Encoded, decoded, unpacked.
-    if not windowed:  # A row of chunks, and the row before it.
-        rows = min(2 * chunk[0], axes.height)
-        memory += rows * axes.width * axes.count * dtype.itemsize
-    names = band_names(axes.count)
-    return Raster(axes.height, axes.width, names, dtype, fetch, chunk, memory, windowed)
-
-
-def _whole(
-    location: Location, series: TiffPageSeries, axes: Axes, which: tuple[int, int]
-) -> Raster:
-    """For an array whose rows or columns run across pages."""
-    check_size(location.name, axes.height, axes.width, axes.count, axes.shape)
-
-    def fetch(box: Box, bands: Sequence[int]) -> np.ndarray:
-        with location.open() as file, tifffile.TiffFile(file, _multifile=False) as tiff:
-            array = tiff.series[which[0]].levels[which[1]].asarray(maxworkers=1)
-        return picked(axes.arranged(array[axes.index(box)]), bands)
-
-    size, names = (axes.height, axes.width), band_names(axes.count)
-    return Raster(*size, names, series.dtype, fetch, size, 3 * series.nbytes, windowed=False)
+        if (frame := series[number]) is None:
+            raise FlowtexError(f"{location.name}: this plane is missing, or its file is.")
+        beside = frame.parent.root is not frame.parent
+        pages[number] = Segments(
+            Location.of(frame.parent.filehandle.path) if beside else location, frame
+        )
+    others = {each.location.address for each in pages.values()} - {location.address}
+    unscanned = (page.is_svs or page.parent.is_philips) and not all(page.databytecounts)
+    return replace(
+        raster, sidecars=tuple(sorted(others)), mask=pages[0].stored if unscanned else None
+    )
 
 
 class Segments:
@@ -96,13 +90,11 @@ class Segments:
 
     def __init__(self, location: Location, page: Any) -> None:
         key: TiffPage = page.keyframe
-        self.location, self.decode, self.token = location, key.decode, object()
-        self.tables = {"jpegtables": page.jpegtables, "jpegheader": key.jpegheader}
+        self.location, self.decode, self.tables = location, key.decode, page.jpegtables
         self.offsets, self.counts = page.dataoffsets, page.databytecounts
         planes, _, height, width, self.interleaved = key.shaped
-        self.chunk = _chunk(key)
+        self.chunk, self.fill = _chunk(key), np.array(key.nodata).astype(key.dtype)
         self.down, self.across = cells(height, self.chunk[0]), cells(width, self.chunk[1])
-        self.fill = np.array(key.nodata).astype(key.dtype)
 
         needed, listed = planes * self.down * self.across, min(len(self.offsets), len(self.counts))
         if listed < needed:
@@ -112,40 +104,46 @@ class Segments:
         if end > size:
             raise damaged(location.name, f"it has {size:,} bytes of {end:,}")
 
-    def read(self, box: Box, wanted: Sequence[tuple[int, np.ndarray]]) -> None:
-        """Fill each `(sample, plane)` with that sample's window."""
+    def _under(self, box: Box, plane: int) -> dict[int, Box]:
         rows, columns = self.chunk
-        parts = {
-            (plane * self.down + row) * self.across + column: (plane, row * rows, column * columns)
-            for plane in {sample // self.interleaved for sample, _ in wanted}
-            for row in range(box.top // rows, cells(box.bottom, rows))
-            for column in range(box.left // columns, cells(box.right, columns))
+        return {
+            (plane * self.down + held.top // rows) * self.across + held.left // columns: held
+            for held in chunks_under(box, rows, columns)
         }
 
-        def paste(index: int, data: np.ndarray) -> None:
-            plane, top, left = parts[index]
-            held = Box(top, left, top + rows, left + columns)
-            shared = held & box
-            part, place = data[0][shared.within(held)], shared.within(box)
-            for sample, target in wanted:
-                if sample // self.interleaved == plane:
-                    target[place] = part[..., sample % self.interleaved]
+    def stored(self, box: Box) -> np.ndarray:
+        """False in the tiles that a slide leaves out, where there is only glass."""
+        valid = np.empty(box.shape, bool)
+        for index, held in self._under(box, 0).items():
+            valid[(held & box).within(box)] = self.counts[index] > 0
+        return valid
 
-        missing = []
-        for index in parts:
-            if not (self.offsets[index] and self.counts[index]):  # Left out of a sparse file.
-                paste(index, np.broadcast_to(self.fill, (1, rows, columns, self.interleaved)))
-            elif (data := recent.recall((self.token, index))) is not None:
-                paste(index, data)
+    def read(self, box: Box, samples: list[int]) -> np.ndarray:
+        planes = []
+        for plane, run in itertools.groupby(samples, lambda sample: sample // self.interleaved):
+            wanted = [sample % self.interleaved for sample in run]
+            parts = [
+                (held, Patch(picked(data, wanted), None))
+                for held, data in self._decoded(box, plane)
+            ]
+            (held, first), *others = parts
+            whole = (
+                Patch.joined(box, parts).pixels if others else first.pixels[:, *box.within(held)]
+            )
+            planes.append(whole)
+        return planes[0] if len(planes) == 1 else np.concat(planes)
+
+    def _decoded(self, box: Box, plane: int) -> Iterator[tuple[Box, np.ndarray]]:
+        """Each block under `box`, as `(sample, y, x)`."""
+        blocks = self._under(box, plane)
+        spans = [(self.offsets[index], self.counts[index]) for index in blocks]
+        encoded = self.location.ranges([span for span in spans if all(span)])
+        for (index, held), span in zip(blocks.items(), spans, strict=True):
+            if all(span):
+                data: Any = self.decode(next(encoded), index, jpegtables=self.tables)[0]
+                yield held, data[0].transpose(2, 0, 1)
             else:
-                missing.append(index)
-        spans = [(self.offsets[index], self.counts[index]) for index in missing]
-        for index, encoded in zip(missing, self.location.ranges(spans), strict=True):
-            data = self.decode(encoded, index, **self.tables)[0]
-            assert data is not None
-            paste(index, data)
-            if data.nbytes <= recent.LARGEST_PART:
-                recent.keep((self.token, index), data)
+                yield held, np.broadcast_to(self.fill, (self.interleaved, *self.chunk))
 
 
 def _chunk(page: TiffPage) -> tuple[int, int]:

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,9 @@ from flowtex.io.image import ImageInfo, Patch
 from flowtex.io.sources import recent
 from flowtex.io.sources.colours import Reading
 from flowtex.io.sources.location import Location
-from flowtex.io.sources.raster import Raster
+from flowtex.io.sources.raster import Raster, chunks_under
+
+SMALLEST_BLOCK = 32
 
 
 @dataclass(frozen=True)
@@ -34,78 +36,82 @@ def follow(recipe: Recipe) -> Any:
 
 
 def row_bands(whole: Box, rows: int) -> Iterator[Box]:
-    for top in range(0, whole.bottom, rows):
-        yield Box(top, 0, min(top + rows, whole.bottom), whole.right)
+    for top in range(whole.top, whole.bottom, rows):
+        yield Box(top, whole.left, min(top + rows, whole.bottom), whole.right)
 
 
 @dataclass(frozen=True, eq=False)
 class RasterSource:
-    name: str
+    info: ImageInfo
     reading: Reading
     location: Location | None
     """None for an array from Python."""
     recipe: Recipe
 
     @property
+    def name(self) -> str:
+        return self.info.name
+
+    @property
     def raster(self) -> Raster:
         return self.reading.raster
-
-    @cached_property
-    def info(self) -> ImageInfo:
-        raster, reading = self.raster, self.reading
-        return ImageInfo(
-            self.name,
-            raster.height,
-            raster.width,
-            reading.channels,
-            reading.dtype,
-            reading.maskable,
-            raster.placement,
-            raster.chunk_bytes,
-            raster.windowed,
-            in_memory=self.location is None,
-        )
 
     def fingerprint(self) -> str:
         if self.location is None:
             info, content = self.info, hashlib.sha256()
-            rows = max(1, 2**22 // info.width)
-            for _, (pixels, valid) in self.pieces(rows):
+            for _, (pixels, valid) in self.pieces(max(1, 2**22 // info.width)):
                 content.update(np.ascontiguousarray(pixels).data)
                 content.update(b"" if valid is None else np.packbits(valid).tobytes())
                 content.update(b"|")
             return digest(info.box, info.channels, info.dtype.str, content.digest())
         files = [self.location, *map(Location.of, self.raster.sidecars)]
         with self._guard():
-            return digest(self.recipe.arguments[1:], [file.version() for file in files])
+            versions = [file.version() for file in files]
+        return digest(self.location.address, self.recipe.arguments[1:], versions)
 
     def read(self, box: Box) -> Patch:
-        whole = self.info.box
-        with self._guard():
-            if self.location is None or self.raster.windowed or self.raster.chunk != whole.shape:
-                return self._patch(box, self._fetch(box))
-            if (samples := recent.recall(self.recipe.token)) is None:
-                samples = recent.keep(self.recipe.token, self._fetch(whole))
-            return self._patch(box, samples[:, *box.slices])
+        if self.location is None or self.raster.chunk == (1, 1):
+            return self.reading.patch(*self._fetch(box))
+        rows, columns = (side * cells(SMALLEST_BLOCK, side) for side in self.raster.chunk)
+        blocks = [block & self.info.box for block in chunks_under(box, rows, columns)]
+        return self.reading.patch(*Patch.joined(box, self._blocks(blocks)))
+
+    def _blocks(self, blocks: list[Box]) -> Iterator[tuple[Box, Patch]]:
+        """Those that are not kept are fetched together, as each call or request has its cost."""
+        missing = []
+        for block in blocks:
+            if stored := recent.recall((self.recipe.token, block)):
+                yield block, stored
+            else:
+                missing.append(block)
+        most = self.raster.batch // (len(self.reading.stored) * self.raster.dtype.itemsize)
+        while missing:
+            held, count = missing[0], 1
+            while count < len(missing) and (held | missing[count]).area <= most:
+                held, count = held | missing[count], count + 1
+            fetched = self._fetch(held)
+            for block in missing[:count]:
+                stored = fetched if block == held else Patch.joined(block, [(held, fetched)])
+                if stored.nbytes <= recent.BUDGET // 4 or not self.info.windowed:
+                    recent.keep((self.recipe.token, block), stored)
+                yield block, stored
+            del missing[:count]
 
     def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
         whole, unit = self.info.box, self.raster.chunk[0]
-        held, samples = Box(0, 0, 0, 0), np.empty((0, 0, 0))
+        held = [(whole, kept)] if (kept := recent.recall((self.recipe.token, whole))) else []
         for box in row_bands(whole, rows):
-            with self._guard():
-                parts = [samples[:, *(box & held).within(held)]] if (box & held).area else []
-                if box.bottom > held.bottom:
-                    held = Box(held.bottom, 0, cells(box.bottom, unit) * unit, whole.right) & whole
-                    samples = self._fetch(held)
-                    parts.append(samples[:, *(box & held).within(held)])
-                patch = self._patch(box, parts[0] if len(parts) == 1 else np.concat(parts, axis=1))
-            yield box, patch
+            if box.bottom > (done := held[-1][0].bottom if held else 0):
+                more = Box(done, 0, cells(box.bottom, unit) * unit, whole.right) & whole
+                held = [*held[-1:], (more, self._fetch(more))]
+            stored = held[-1][1] if held[-1][0] == box and not kept else Patch.joined(box, held)
+            yield box, self.reading.patch(*stored)
 
-    def _fetch(self, box: Box) -> np.ndarray:
-        return self.raster.fetch(box, self.reading.stored)
-
-    def _patch(self, box: Box, samples: np.ndarray) -> Patch:
-        return self.reading.patch(samples, self.raster.mask(box) if self.raster.mask else None)
+    def _fetch(self, box: Box) -> Patch:
+        """The samples as they are stored, and the mask band."""
+        fetch, mask = self.raster.fetch, self.raster.mask
+        with self._guard():
+            return Patch(fetch(box, self.reading.stored), mask(box) if mask else None)
 
     def _guard(self) -> AbstractContextManager[None]:
         return self.location.reading() if self.location else nullcontext()

@@ -1,77 +1,129 @@
-"""TIFF and its kin: GeoTIFF, OME-TIFF, ImageJ stacks and slides."""
+"""TIFF and its kin: which library reads a file, and which of its images is meant."""
 
 import json
 import logging
-from collections.abc import Callable
+import re
 from dataclasses import replace
 from typing import Any
 from xml.etree import ElementTree
-from xml.sax.saxutils import unescape
 
-import numpy as np
-from tifffile import TiffFile, TiffPageSeries
+from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage, TiffPageSeries
 
-from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
-from flowtex.io.image import ReadOptions
+from flowtex.io.image import Placement, ReadOptions
+from flowtex.io.sources import microscopy
 from flowtex.io.sources.axes import Following, find_axes
-from flowtex.io.sources.gdal import sidecars, with_gdal_header
 from flowtex.io.sources.location import Location
-from flowtex.io.sources.microscopy import channel_names, microscope_placement
-from flowtex.io.sources.pyramid import choose_level, scaled
-from flowtex.io.sources.raster import Raster, upright
+from flowtex.io.sources.raster import PREVIEWS, Raster
 from flowtex.io.sources.record import with_record
-from flowtex.io.sources.segments import Segments, series_raster
+from flowtex.io.sources.segments import series_raster
 from flowtex.io.sources.tiff_damage import check_header
 from flowtex.io.sources.tiff_tags import with_tags
 
-GDAL_TAGS = ("ModelTiepointTag", "ModelTransformationTag", "GeoKeyDirectoryTag", "GDAL_METADATA")
+GDAL_TAGS = {33550, 33922, 34264, 34735, 42112, 42113}
+"""Georeferencing, and GDAL's own metadata and no-data value."""
+QUICK = (COMPRESSION.NONE, COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE, COMPRESSION.ZSTD)
 
 # Damage becomes our own error, so tifffile's remarks need not reach the terminal as well.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
 def open_tiff(location: Location, options: ReadOptions) -> Raster:
-    # With `_multifile`, an OME-TIFF could name any other file to be read in its place.
-    with location.open() as file, TiffFile(file, _multifile=False) as tiff:
+    with location.open() as file:
+        tiff = TiffFile(file)
+        first = tiff.pages.first
+        if first.is_ndpi or (location.path and (first.is_philips or first.is_bif)):
+            from flowtex.io.sources.slides import open_slide
+
+            return open_slide(location, options)
         check_header(location.name, tiff)
+        if tiff.is_ome and (ome := microscopy.own_ome(location, tiff)):
+            file.seek(0)
+            tiff = TiffFile(file, omexml=ome)
         main = _main_series(location.name, tiff, options)
         options = replace(options, plane={k: n for k, n in options.plane.items() if k != "series"})
-        levels, page = tiff.series[main].levels, tiff.series[main].keyframe
-        full = _level(location, levels[0], (main, 0), options)
-        names = channel_names(tiff, main, len(full.bands)) or full.bands
-        full = replace(full, bands=names, placement=microscope_placement(tiff, main))
-        if any(tag in page.tags for tag in GDAL_TAGS) or sidecars(location):
-            full = with_gdal_header(location, full)
-        full = with_record(full, _record(tiff))
+        series, page = tiff.series[main], tiff.series[main].keyframe
+        levels = series.levels if options.coarser else [series]
+        mapped = GDAL_TAGS & set(page.tags.keys()) or location.sidecars()
+        masked = any(each.keyframe.is_mask for each in tiff.series[1:])
+        if page is first and len(series) == 1 and (mapped or masked or _needs_libtiff(page)):
+            raster = _by_gdal(location, levels, options)
+        else:
+            full, *coarser = (_by_tifffile(location, level, options) for level in levels)
+            raster = replace(full, levels=tuple(coarser))
+            if mapped:
+                from flowtex.io.sources.gdal import with_place
 
-        sizes = [(level.keyframe.imagelength, level.keyframe.imagewidth) for level in levels]
-        masks = _masks(location, tiff, sizes[0])
-        if masks:  # A level without its mask would show no data as data.
-            sizes = sizes[: next((n for n, size in enumerate(sizes) if size not in masks), None)]
-        placements = [scaled(full.placement, *np.divide(sizes[0], size).tolist()) for size in sizes]
-        level = choose_level(location.name, placements, options)
-        raster = full
-        if level:
-            coarse = _level(location, levels[level], (main, level), options)
-            raster = replace(
-                full.stored_as(coarse), model=coarse.model, placement=placements[level]
-            )
-        if masks:
-            mask = masks[sizes[level]]
-            files = (*raster.sidecars, mask.location.address)
-            raster = replace(raster, mask=_reader(mask), sidecars=files)
-    if raster.placement.on_a_map:  # GDAL ignores the orientation, and so do map coordinates.
-        return raster
-    return upright(raster, page.tags.valueof("Orientation", 1))
+                raster = with_place(raster, location, "GTiff")
+        names = microscopy.channel_names(tiff, main, len(raster.bands))
+        if raster.placement == Placement():
+            raster = replace(raster, placement=microscopy.placement(tiff, main))
+        return replace(
+            with_record(raster, _ome_record(tiff), whole=False),
+            bands=names or raster.bands,
+            measured=tiff.is_imagej or tiff.is_ome or page.is_svs or page.is_fei or page.is_sem,
+            orientation=page.tags.valueof("Orientation", 1),
+        )
+
+
+def _needs_libtiff(page: TiffPage) -> bool:
+    """LERC keeps a mask of its own, and tifffile takes any JPEG of three samples for YCbCr."""
+    unusual = page.photometric == PHOTOMETRIC.MINISBLACK or page.planarconfig == 2
+    jpeg = page.compression == COMPRESSION.JPEG and page.bitspersample == 8
+    return page.compression == COMPRESSION.LERC or (jpeg and unusual and page.samplesperpixel > 1)
+
+
+def _by_gdal(location: Location, levels: list[TiffPageSeries], options: ReadOptions) -> Raster:
+    """GDAL says what the file means. tifffile decodes the common blocks, in half the time."""
+    from flowtex.io.sources.gdal import open_gdal
+
+    raster, page = open_gdal(location, options, "GTiff"), levels[0].keyframe
+    own = {level.keyframe.shaped[2:4]: level for level in levels}
+
+    def quickly(level: Raster) -> Raster:
+        if (series := own.get((level.height, level.width))) is None:
+            return level
+        key = series.keyframe
+        ycbcr = key.compression == COMPRESSION.JPEG and key.photometric == PHOTOMETRIC.YCBCR
+        quick = key.compression in QUICK or ycbcr or key.is_svs
+        if not quick or not all(key.databytecounts) or key.samplesperpixel != len(level.bands):
+            return level
+        quicker = level.stored_as(_by_tifffile(location, series, options))
+        return replace(quicker, batch=level.batch) if level.mask else quicker
+
+    if _axes(location, levels[0], options).count != page.samplesperpixel:
+        return _by_tifffile(location, levels[0], options)  # --axes or --plane reshapes it.
+    if 1 in page.extrasamples:
+        raster = replace(raster, alpha_kind="premultiplied")
+    return replace(quickly(raster), levels=tuple(map(quickly, raster.levels)))
+
+
+def _by_tifffile(location: Location, series: TiffPageSeries, options: ReadOptions) -> Raster:
+    raster = series_raster(location, series, _axes(location, series, options))
+    return with_tags(location, raster, series.keyframe)
+
+
+def _axes(location: Location, series: TiffPageSeries, options: ReadOptions) -> Any:
+    dims = ["page" if axis in "IQ" else axis for axis in series.axes]
+    if dims.count("page") > 1:
+        dims = [f"page{place}" if dim == "page" else dim for place, dim in enumerate(dims, 1)]
+    return find_axes(location.name, series.shape, dims, options)
 
 
 def _main_series(name: str, tiff: TiffFile, options: ReadOptions) -> int:
-    """The largest image, as slides keep a thumbnail and a label beside it."""
+    """The largest image, if the others are previews of it, as a slide's thumbnail and label are."""
     pages = [series.keyframe for series in tiff.series]
     areas = [0 if page.is_mask else page.imagelength * page.imagewidth for page in pages]
-    if "series" not in options.plane and areas.count(max(areas)) == 1:
-        return areas.index(max(areas))
+    least = max(areas) if options.as_shown else min(max(areas) / 4, 2048**2)
+    images = [
+        number
+        for number, series in enumerate(tiff.series)
+        if areas[number] == max(areas)
+        or not (series.keyframe.is_reduced or re.search(PREVIEWS, series.name or ""))
+        if areas[number] >= least
+    ]
+    if "series" not in options.plane and len(images) == 1:
+        return images[0]
     asked = (options.image if isinstance(options, Following) else options).plane.get("series")
     if asked is None or not 0 <= asked < len(areas):
         raise FlowtexError(
@@ -81,42 +133,7 @@ def _main_series(name: str, tiff: TiffFile, options: ReadOptions) -> int:
     return asked
 
 
-def _level(
-    location: Location, series: TiffPageSeries, which: tuple[int, int], options: ReadOptions
-) -> Raster:
-    dims = ["page" if axis in "IQ" else axis for axis in series.axes]
-    if dims.count("page") > 1:
-        dims = [f"page{place}" if dim == "page" else dim for place, dim in enumerate(dims, 1)]
-    axes = find_axes(location.name, series.shape, dims, options)
-    return with_tags(location, series_raster(location, series, axes, which), series.keyframe)
-
-
-def _record(tiff: TiffFile) -> dict[str, Any] | None:
-    tags = tiff.pages.first.tags
-    if "flowtex" in (metadata := tags.valueof("GDAL_METADATA", "")):
-        text = ElementTree.fromstring(metadata).findtext("Item[@name='flowtex']", "{}")
-        return json.loads(unescape(text, {"&quot;": '"'}))  # GDAL escapes an item twice.
-    if tags.valueof("Software") == "flowtex" and tiff.ome_metadata:
-        ome = ElementTree.fromstring(tiff.ome_metadata)
-        return json.loads(ome.findtext(".//{*}Description", "{}"))
-    return None
-
-
-def _masks(location: Location, tiff: TiffFile, size: tuple[int, int]) -> dict[Any, Segments]:
-    """GDAL's mask band at each size: further pages of the file, or a `.msk` file beside it."""
-    pages = [level.keyframe for series in tiff.series for level in series.levels]
-    masks = {page.shape: Segments(location, page) for page in pages if page.is_mask and page.index}
-    beside = Location.of(f"{location.address}.msk")
-    if not masks and beside.path and beside.path.is_file():
-        with beside.reading(), TiffFile(beside.path) as file:
-            masks = {page.shape: Segments(beside, page) for page in file.pages}
-    return masks if size in masks else {}
-
-
-def _reader(mask: Segments) -> Callable[[Box], np.ndarray]:
-    def read(box: Box) -> np.ndarray:
-        valid = np.empty(box.shape, bool)
-        mask.read(box, [(0, valid)])
-        return valid
-
-    return read
+def _ome_record(tiff: TiffFile) -> dict[str, Any] | None:
+    if tiff.pages.first.software != "flowtex" or not tiff.ome_metadata:
+        return None
+    return json.loads(ElementTree.fromstring(tiff.ome_metadata).findtext(".//{*}Description", "{}"))

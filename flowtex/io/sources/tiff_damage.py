@@ -49,6 +49,6 @@ def _check_ends(name: str, tiff: TiffFile) -> None:
         except TiffFileError as error:
             if "offset" in str(error):
                 raise damaged(name, "a tag lies past its end") from error
-    # ImageJ lists no page beyond 4 GB, and NDPI's offsets wrap around there.
+    # ImageJ lists no page beyond 4 GB.
     if file.size < 2**32 and number(tiff.pages.next_page_offset or 0, layout.offsetformat):
         raise damaged(name, f"the page after page {len(tiff.pages)} is missing")

@@ -15,17 +15,17 @@ JPEG = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.J
 
 
 def with_tags(location: Location, raster: Raster, page: TiffPage) -> Raster:
-    count, alpha, premultiplied = len(raster.bands), None, False
+    count, alpha = len(raster.bands), None
     names = list(raster.bands)
     if count == page.samplesperpixel:
         for band, extra in enumerate(page.extrasamples, count - len(page.extrasamples)):
             if extra != EXTRASAMPLE.UNSPECIFIED and alpha is None and band > 0:
-                alpha, premultiplied = band, extra == EXTRASAMPLE.ASSOCALPHA
+                alpha = band
                 names = list(band_names(count - 1))
                 names.insert(band, "alpha")
         if page.photometric == PHOTOMETRIC.RGB and count > 3:
             names[:3] = RGB
-    nodata, bits = page.tags.valueof("GDAL_NODATA"), page.bitspersample
+    bits, premultiplied = page.bitspersample, EXTRASAMPLE.ASSOCALPHA in page.extrasamples
     return replace(
         raster,
         bands=tuple(names),
@@ -34,8 +34,7 @@ def with_tags(location: Location, raster: Raster, page: TiffPage) -> Raster:
         palette=_palette(page),
         lossy=page.compression in JPEG,
         alpha=alpha,
-        premultiplied=premultiplied,
-        nodata=(float(nodata.replace(",", ".")),) if nodata else (),
+        alpha_kind="premultiplied" if premultiplied else "doubtful",
     )
 
 

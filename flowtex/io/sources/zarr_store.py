@@ -1,6 +1,8 @@
 """Finding the image in a zarr store: OME-Zarr, xarray's layout, or a plain array."""
 
 import base64
+import itertools
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,14 +15,15 @@ from flowtex.io.sources.arrays import with_coordinates
 from flowtex.io.sources.axes import find_axes
 from flowtex.io.sources.location import Location
 from flowtex.io.sources.ome_zarr import ome_attributes, open_multiscale
-from flowtex.io.sources.pyramid import choose_level
-from flowtex.io.sources.raster import Raster
+from flowtex.io.sources.raster import PREVIEWS, Raster
 from flowtex.io.sources.record import with_record
 from flowtex.io.sources.zarr_chunks import inert, zarr_raster
 
+MOST_NAMED = 12
+
 
 def open_zarr(location: Location, options: ReadOptions) -> Raster:
-    name, node = location.name, _node(location.address)
+    name, node = location.name, _node(location)
     if node is None and location.path:
         raise FlowtexError(
             f"{name}: this is a folder, not a zarr store. To run on the images in it, list them, "
@@ -30,9 +33,13 @@ def open_zarr(location: Location, options: ReadOptions) -> Raster:
         raise FlowtexError(f"{name}: there is no zarr store there.")
     if isinstance(node, zarr.Array):
         # An array that names its axes has its coordinates beside it.
-        parent = _node(location.address.rstrip("/").rpartition("/")[0]) if _dims(node) else None
+        parent = _node(location, up=True) if _dims(node) else None
         return _open_array(name, node, parent if isinstance(parent, zarr.Group) else None, options)
-    group: Any = node["0"] if "bioformats2raw.layout" in ome_attributes(node) else node
+    group: Any = node
+    if paths := _images_in(node):
+        if (len(paths) > 1 and not options.as_shown) or "plate" in ome_attributes(node):
+            raise _choice(name, paths)
+        group = node[paths[0]]
     if "multiscales" in ome_attributes(group):
         return open_multiscale(name, group, options)
     return _open_array(name, _only_image(name, group), group, options)
@@ -47,19 +54,39 @@ def _open_array(name: str, array: zarr.Array, group: Any, options: ReadOptions) 
     raster = zarr_raster(name, array, axes)
     if dims:
         attrs = dict(array.attrs) | _fill_value(array)
-        wanted = () if group is None else (*dims, attrs.get("grid_mapping", "spatial_ref"))
+        wanted = (
+            () if group is None else (*dims, attrs.get("grid_mapping", "spatial_ref"), "xc", "yc")
+        )
         coords = {key: inert(name, group[key]) for key in wanted if key and key in group}
         raster = with_coordinates(raster, axes, dims, coords, attrs)
-    raster = with_record(raster, record)
-    choose_level(name, [raster.placement], options)
-    return raster
+    return with_record(raster, record)
 
 
-def _node(address: str) -> zarr.Array | zarr.Group | None:
+def _node(location: Location, up: bool = False) -> zarr.Array | zarr.Group | None:
+    address, _, query = location.address.partition("?" if location.on_the_web else "\0")
+    store: Any = address.rstrip("/").rpartition("/")[0] if up else address.rstrip("/")
+    if location.on_the_web:
+        from flowtex.io.sources.web import WebFiles
+
+        store = zarr.storage.FsspecStore(WebFiles(query, asynchronous=True), True, store)
     try:
-        return zarr.open(address, mode="r")
+        return zarr.open(store, mode="r")
     except (zarr.errors.NodeNotFoundError, FileNotFoundError):
         return None
+
+
+def _images_in(group: Any) -> list[str]:
+    """The fields of a plate's wells or of one well, or what bioformats2raw found in a file."""
+    ome = ome_attributes(group)
+    if "plate" in ome:
+        return [f"{well['path']}/0" for well in ome["plate"]["wells"]]
+    if "well" in ome:
+        return [image["path"] for image in ome["well"]["images"]]
+    if "bioformats2raw.layout" not in ome:
+        return []
+    found = itertools.takewhile(group.__contains__, map(str, range(MOST_NAMED + 1)))
+    names = {path: ome_attributes(group[path])["multiscales"][0].get("name") for path in found}
+    return [path for path in names if path == "0" or not re.search(PREVIEWS, names[path] or "")]
 
 
 def _dims(array: Any) -> Sequence[str] | None:
@@ -77,11 +104,17 @@ def _fill_value(array: zarr.Array) -> dict[str, Any]:
 
 def _only_image(name: str, group: zarr.Group) -> zarr.Array:
     images = {key: array for key, array in group.arrays() if array.ndim > 1}
+    images = {key: images[key] for key in images.keys() - {"xc", "yc"}}  # A turned grid's places.
     if len(images) == 1:
         return images.popitem()[1]
     if not (members := sorted(images) or sorted(group.group_keys())):
         raise FlowtexError(f"{name}: this zarr store holds no image.")
-    raise FlowtexError(
-        f"{name}: this zarr store holds {', '.join(members)}. "
+    raise _choice(name, members)
+
+
+def _choice(name: str, members: list[str]) -> FlowtexError:
+    listed = ", ".join(members[:MOST_NAMED]) + (" and more" if members[MOST_NAMED:] else "")
+    return FlowtexError(
+        f"{name}: this zarr store holds {listed}. "
         f"Name one, such as {name.rstrip('/')}/{members[0]}."
     )

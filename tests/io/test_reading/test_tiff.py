@@ -242,6 +242,7 @@ def test_bands_stored_as_blue_green_red_are_reordered(geotiff, read, noise):
 
 def test_a_fourth_band_marked_as_alpha_can_be_asked_for(geotiff, read, noise):
     data = noise(4, 9, 13)
+    data[3] = 255
     data[3, 0] = 0
     assert not read(geotiff(data))[1][0].any()
     pixels, valid, _ = read(geotiff(data), bands=("4", "1", "2"))

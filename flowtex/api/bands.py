@@ -1,0 +1,57 @@
+"""Matching an image's bands to those that a model was trained on, by their names."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from flowtex.errors import FlowtexError
+from flowtex.io.image import ImageInfo
+from flowtex.io.sources.raster import RGB
+
+_BY_POSITION = re.compile(r"(band )?\d{1,2}|grey|alpha|.* \(\d+\)")
+"""The names of bands that have none of their own, or that were chosen twice."""
+
+
+def named_like(wanted: Sequence[str], found: Sequence[str]) -> tuple[str, ...]:
+    """`found` in the order of `wanted`, or nothing unless the names settle it."""
+    by_key = {_key(name): name for name in found}
+    keys = [_key(name) for name in wanted]
+    if all(map(_BY_POSITION.fullmatch, keys)) or not set(keys) <= by_key.keys():
+        return ()
+    return tuple(by_key[key] for key in keys)
+
+
+def check_count(info: ImageInfo, wanted: Sequence[str], other_has: str) -> None:
+    if len(info.channels) != len(wanted):
+        raise FlowtexError(
+            f"{info.name} has {_counted(info.channels)}, but {other_has} {_counted(wanted)}. "
+            "A model's images must have the same channels and type: pick them with --bands."
+        )
+
+
+def check_names(info: ImageInfo, wanted: Sequence[str], other_has: str, by_number: bool) -> None:
+    """Bands go by position only where their names do not speak against it.
+
+    If they were picked `by_number`, names that merely differ, as by a date, do not.
+    """
+    ours, theirs = ([_key(name) for name in names] for names in (info.channels, wanted))
+    for own, other in zip(ours, theirs, strict=True):
+        if own == other:
+            continue
+        named = [key for key in (own, other) if not _BY_POSITION.fullmatch(key)]
+        moved = (own in named and own in theirs) or (other in named and other in ours)
+        # Any three bands are called red, green and blue.
+        if moved or (len(set(named) - set(RGB)) == 2 and not by_number):
+            numbers = ",".join(str(n + 1) for n in range(len(ours)))
+            raise FlowtexError(
+                f"{info.name} has {_counted(info.channels)}, but {other_has} {_counted(wanted)}. "
+                f"Say which bands stand for those, in that order, such as --bands {numbers}."
+            )
+
+
+def _key(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+def _counted(channels: Sequence[str]) -> str:
+    return f"{len(channels)} channel{'s' * (len(channels) > 1)} ({', '.join(channels)})"

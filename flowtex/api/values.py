@@ -1,0 +1,162 @@
+"""Judging an image's values on a small sample: a fill that is not declared, or another range."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from flowtex.errors import FlowtexError
+from flowtex.graph.expects import Expects, Spread
+from flowtex.io.image import ImageInfo, Source, sample_boxes
+
+MOST_VALUES = 2**20
+MOST_SPREADS = 16
+FILLS = (-999, -9999, -99999, -999999, -32767, -32768, -(2**31))
+"""What programs write where they have no data."""
+
+BRIGHTER = 8
+BRIGHTER_THAN_RANGE = 3
+DIMMER = 12
+"""Exposures differ by less than these factors, and bit depths by more. The second is for values
+that also lie beyond the model's range."""
+USUAL_FACTORS = (100, 255, 1000, 4095, 10_000, 65_535)
+
+
+@dataclass(frozen=True)
+class Sample:
+    values: np.ndarray
+    """`(band, pixel)`, valid pixels only."""
+    brightest: float
+    """The largest value, unless it is a lone hot pixel."""
+
+    @classmethod
+    def of(cls, source: Source, *, thorough: bool = False) -> Self:
+        """From 16 small squares or, if `thorough`, from all of an image up to 2,048 px."""
+        info = source.info
+        bands = len(info.channels)
+        side, count = (256 if bands <= 32 else 64, 8) if thorough else (64, 4)
+        boxes = sample_boxes(info.box, side, count)
+        if not thorough and info.box.area * bands <= MOST_VALUES // 4:
+            boxes = [info.box]
+        stride = sum(box.area for box in boxes) * bands // MOST_VALUES | 1
+        parts, peak, lasting = [], 0.0, 0.0
+        for box in boxes:
+            pixels, valid = source.read(box)
+            values = pixels.reshape(bands, -1) if valid is None else pixels[:, valid]
+            parts.append(values[:, ::stride].astype(np.float32))
+            if thorough:
+                lit = pixels if valid is None else np.where(valid, pixels, 0)
+                pairs = np.minimum(lit[:, 1:], lit[:, :-1])
+                squares = np.minimum(pairs[:, :, 1:], pairs[:, :, :-1])
+                peak = max(peak, float(lit.max()))
+                lasting = max(lasting, float(squares.max(initial=0)))
+        return cls(np.concat(parts, axis=1), lasting if peak > 4 * lasting > 0 else peak)
+
+    @property
+    def spread(self) -> Spread:
+        """Zeros are left out, as a margin or a subtracted background would be all there is."""
+        lit = (band[band != 0] for band in self.values)
+        found = [np.percentile(band, [5, 50, 99]) if band.size else np.zeros(3) for band in lit]
+        return tuple((float(low), float(middle), float(high)) for low, middle, high in found)
+
+
+def representative(spreads: Sequence[Spread]) -> tuple[Spread, ...]:
+    ordered = sorted(spreads, key=lambda spread: sum(high for _, _, high in spread))
+    kept = np.linspace(0, len(ordered) - 1, min(len(ordered), MOST_SPREADS)).round()
+    return tuple(ordered[int(n)] for n in kept)
+
+
+def check_can_hold(info: ImageInfo, nodata: float) -> None:
+    if info.dtype.kind in "iu":
+        limits = np.iinfo(info.dtype)
+        if nodata % 1 or not limits.min <= nodata <= limits.max:
+            raise FlowtexError(f"{info.name}: no {info.dtype} pixel can be --nodata {nodata:g}.")
+
+
+def check_fill(name: str, sample: Sample) -> None:
+    """Refuse a customary fill value that lies far below the rest of some band."""
+    for band in sample.values:
+        if band.size and (lowest := band.min()) in FILLS:
+            rest = band[band > lowest]
+            if rest.size and np.percentile(rest, 1) > lowest / 2:
+                raise FlowtexError(
+                    f"{name}: some of its pixels are {lowest:.0f}, far below the rest, and it does "
+                    f"not declare that as no data. Give --nodata {lowest:.0f}, or --nodata none "
+                    "if they are measurements."
+                )
+
+
+def may_lie_outside(info: ImageInfo, expects: Expects) -> bool:
+    """Most models of 8-bit images can meet no image that does, and then no sample is taken."""
+    if not expects.spreads:
+        return False
+    highs = np.array(expects.spreads)[..., 2].max(axis=0)
+    return info.dtype != np.uint8 or expects.range[1] < 255 or BRIGHTER * highs.min() < 255
+
+
+def check_range(info: ImageInfo, sample: Sample, expects: Expects, model: str, main: bool) -> None:
+    """Refuse an image that is far from every training image."""
+    own, trained = np.array(sample.spread), np.array(expects.spreads)
+    if not np.ptp(own, axis=1).any():  # It is empty.
+        return
+    # Far means that the bulk has moved, and not just the highlights, as under a cloud.
+    usual = np.abs(trained).max(axis=0)
+    middle, largest = usual[:, 1], usual.max(axis=1)
+    seen = largest > 0
+    times = np.minimum(
+        np.abs(own[:, 1]) / np.where(middle > 0, np.maximum(middle, largest / 20), np.inf),
+        np.abs(own).max(axis=1) / np.where(seen, largest, np.inf),
+    )
+    beyond = own[:, 2].max() > expects.range[1] and seen.any()
+    everywhere = beyond and times[seen].min() > BRIGHTER_THAN_RANGE
+    if not (everywhere or times.max() > BRIGHTER or _is_shallower(info, own, trained)):
+        return
+    band = int(times.argmax())
+    which = f"its band '{info.channels[band]}'" if len(own) > 1 else "it"
+    low, high = expects.range
+    fitting = matching_range(info, sample, expects)
+    if main and (everywhere or times.max() < 1 or times[seen].min() > BRIGHTER_THAN_RANGE):
+        way_out = f"If it is stored in another range, give --range {fitting}"
+    else:
+        way_out = "Convert it to the unit of the training images"
+    raise FlowtexError(
+        f"{info.name}: {which} mostly holds {own[band, 0]:.4g} to {own[band, 2]:.4g}, but {model} "
+        f"was trained on {trained[:, band, 0].min():.4g} to {trained[:, band, 2].max():.4g}. "
+        f"{way_out}. To take it as it is, give the model's own range, {low:g},{high:g}, as --range."
+    )
+
+
+def _is_shallower(info: ImageInfo, own: np.ndarray, trained: np.ndarray) -> bool:
+    """Whether it is a training image's spread in far fewer bits, which an empty field is not."""
+    if info.dtype == np.uint8 or (own[:, 2] * DIMMER > trained[..., 2].min(axis=0)).any():
+        return False
+    with np.errstate(divide="ignore", invalid="ignore"):
+        gains = own / trained
+        alike = np.median(gains.max(axis=2) / gains.min(axis=2), axis=1)
+    return bool(((alike >= 1) & (alike < 1.5)).any())
+
+
+def matching_range(info: ImageInfo, sample: Sample, expects: Expects) -> str:
+    """The `--range` that would bring the image's values onto those of the training images."""
+    low, high = expects.range
+    own, trained = np.array(sample.spread), np.median(expects.spreads or [[[0] * 3]], axis=0)
+    if info.dtype == np.uint8 != expects.dtype:
+        return "0,255"
+    if not expects.spreads or not (usable := (own[:, 2] > 0) & (trained[:, 2] > 0)).any():
+        return "0,1" if info.dtype.kind == "f" else "0,4095"
+    own, trained = own[usable].mean(axis=0), trained[usable].mean(axis=0)
+    gain = own[2] / trained[2]
+    stretch = np.ptp(own) / np.ptp(trained) if np.ptp(own) and np.ptp(trained) else gain
+    if not 1 / 3 < stretch / gain < 3:  # They differ by an offset.
+        ends = own[1] + (np.array([low, high]) - trained[1]) * stretch
+        return f"{ends[0]:.6g},{ends[1]:.6g}"
+    if info.dtype.kind != "f":
+        tops = [2**bits - 1 for bits in range(8, 8 * info.dtype.itemsize + 1, 2)]
+    else:
+        tops = [high * factor**power for factor in (1, *USUAL_FACTORS) for power in (1, -1)]
+    top = min(tops, key=lambda each: abs(math.log(each / (gain * high))))
+    if not 0.7 < top / (gain * high) < 1.4:
+        top = float(f"{gain * high:.2g}")
+    return f"{low * top / high:.10g},{top:.10g}"

@@ -1,0 +1,69 @@
+"""fsspec's HTTP files, made to retry, to send a signature as it is, and to keep it to itself."""
+
+import asyncio
+import errno
+from typing import Any
+from urllib.parse import quote
+
+import aiohttp
+from fsspec.implementations.http import HTTPFileSystem
+
+PAUSES = (0.2, 0.5, 1.5, 4.0)
+"""Seconds before each further try."""
+PASSING = (408, 429, 500, 502, 503, 504)
+
+
+class Reply(bytes):
+    facts: dict[str, Any]
+    """The size and version of the whole file."""
+
+
+class WebFiles(HTTPFileSystem):
+    """`query` goes with every request, as the files of a signed zarr store need."""
+
+    def __init__(self, query: str = "", **options: Any) -> None:
+        patience = aiohttp.ClientTimeout(sock_connect=30, sock_read=60)
+        super().__init__(encoded=True, client_kwargs={"timeout": patience}, **options)
+        self.query = query
+
+    async def _info(self, url: str, **_: Any) -> dict[str, Any]:
+        # Not by HEAD, for which a signature for GET does not hold.
+        return {"name": url, "type": "file", **(await self._cat_file(url, 0, 1)).facts}
+
+    async def _cat_file(self, url: str, start: Any = None, end: Any = None, **_: Any) -> Reply:
+        for pause in (*PAUSES, 0):
+            try:
+                return await self._request(url, start, end)
+            except ConnectionError as error:
+                cause = error.strerror or str(error)
+            except (aiohttp.ClientError, TimeoutError) as error:  # Their text may quote the URL.
+                cause = getattr(error, "strerror", None) or type(error).__name__
+            await asyncio.sleep(pause)
+        raise OSError(f"{cause}, in {len(PAUSES) + 1} tries")
+
+    async def _request(self, url: str, start: int | None, end: int | None) -> Reply:
+        headers = {"Accept-Encoding": "identity"}
+        if start is not None and start < 0:
+            headers["Range"] = f"bytes={start}"
+        elif start is not None:
+            headers["Range"] = f"bytes={start}-{'' if end is None else end - 1}"
+        url = quote(f"{url}?{self.query}" if self.query else url, safe="%/:?#[]@!$&'()*+,;=~")
+        async with (await self.set_session()).get(self.encode_url(url), headers=headers) as reply:
+            answer = f"the server answers {reply.status} {reply.reason}"
+            if reply.status in PASSING:
+                raise ConnectionError(answer)
+            if reply.status in (401, 403):
+                raise PermissionError(f"{answer}; a signed link may have expired")
+            if reply.status >= 400 and reply.status != 416:
+                raise OSError(errno.ENOENT if reply.status == 404 else errno.EIO, answer)
+            whole = reply.status == 200
+            if whole and start:
+                raise OSError("the server does not send byte ranges; download the file")
+            size = reply.content_length if whole else reply.headers["Content-Range"].split("/")[1]
+            count = end and min(end, int(size or end)) if whole else None
+            data = Reply(await (reply.content.readexactly(count) if count else reply.read()))
+            data.facts = {
+                k: reply.headers[k] for k in ("ETag", "Last-Modified") if k in reply.headers
+            }
+            data.facts["size"] = int(size or 0)
+            return data
