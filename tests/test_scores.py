@@ -14,6 +14,7 @@ from flowtex.cli.evaluate import evaluate
 from flowtex.io import sinks
 from flowtex.io.image import Class
 from flowtex.io.labels import open_labels
+from flowtex.io.legend import for_nodes
 from flowtex.io.result import ResultInfo
 from flowtex.scores import Confusion, confusion
 
@@ -39,6 +40,7 @@ def test_scores_agree_with_scikit_learn(seed):
     ]:
         np.testing.assert_allclose(list(ours.values()), theirs)
     assert table.mean_iou == pytest.approx(metrics.jaccard_score(*pair, **each).mean())
+    assert table.mean_recall == pytest.approx(metrics.recall_score(*pair, **each).mean())
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -77,7 +79,7 @@ def test_a_table_too_large_to_hold_is_refused():
 
 
 def result(path, labels, **legend):
-    classes = {label: Class(name, colour) for name, (label, colour) in legend.items()}
+    classes = for_nodes({n: Class(name, colour) for name, (n, colour) in legend.items()})
     info = ResultInfo("labels", ("y", "x"), labels.shape, labels.dtype, legend=classes)
     sinks.write(path, info, lambda box: labels[box.slices])
     return path
@@ -153,3 +155,65 @@ def test_evaluate_takes_a_plane_of_the_truth(tmp_path):
     files = result(tmp_path / "a.png", HALVES), tmp_path / "t.tif"
     assert "accuracy  100.00%" in run(*files, "--plane", "z=1")
     assert "accuracy  0.00%" in run(*files, "--plane", "z=0")
+
+
+def test_zero_can_be_a_class_of_two_arrays():
+    table = Confusion() + Confusion.of([0, 0, 1, 255, 1], [0, 1, 1, 1, 255], unlabelled=255)
+    assert (table.accuracy, table.mapped().accuracy, table.purity) == (2 / 4, 2 / 3, 2 / 4)
+    assert Confusion.of([1, 1, 0], [0, 0, 1], unlabelled=None).matched().accuracy == 1
+
+
+def saved(path, labels):
+    Image.fromarray(np.uint8(labels)).save(path)
+    return path
+
+
+def test_evaluate_scores_only_what_was_mapped_and_says_what_it_left_out(tmp_path):
+    predicted, truth = HALVES.copy(), HALVES.copy()
+    predicted[:5], truth[:, :2] = 0, 0
+    files = result(tmp_path / "a.tif", predicted, **CLASSES), saved(tmp_path / "t.png", truth)
+    report = json.loads(run(*files, "--json"))
+    assert (report["accuracy"], report["mean_recall"], report["pixels"]) == (1, 1, 270)
+    assert report["left_out"] == {"unlabelled": 40, "no_data": 90}
+    assert "90 pixels (22.50%) that it labels, where the result has no data" in run(*files)
+
+
+def test_another_programs_zero_is_an_answer_and_not_a_gap(tmp_path):
+    files = saved(tmp_path / "a.png", HALVES % 2), saved(tmp_path / "t.png", HALVES)
+    assert json.loads(run(*files, "--json"))["accuracy"] == 0.5
+    assert json.loads(run(*files, "--json", "--match"))["matching"] == {"0": 2, "1": 1}
+
+
+@pytest.mark.parametrize("value", [1, 255])
+def test_calling_everything_foreground_is_no_perfect_score(tmp_path, value):
+    everything = saved(tmp_path / "a.png", HALVES * 0 + value)
+    report = json.loads(run(everything, saved(tmp_path / "t.png", HALVES % 2 * value), "--json"))
+    assert {each["id"]: each["iou"] for each in report["classes"]} == {0: 0, value: 0.5}
+
+
+def test_a_results_classes_say_what_the_truths_zero_and_255_mean(tmp_path):
+    truth = HALVES - 1
+    truth[0] = 255
+    inner = np.uint8([0, 255, 1])[HALVES]
+    predicted = result(tmp_path / "a.png", inner, sea=(0, None), land=(1, None))
+    report = json.loads(run(predicted, saved(tmp_path / "t.png", truth), "--json"))
+    assert (report["accuracy"], report["pixels"]) == (1, 380)
+    assert [(each["id"], each["name"]) for each in report["classes"]] == [(0, "sea"), (1, "land")]
+
+
+def test_evaluate_stops_where_nothing_says_what_is_unlabelled(tmp_path):
+    truth = HALVES.copy()
+    truth[0] = 255
+    files = saved(tmp_path / "a.png", HALVES), saved(tmp_path / "t.png", truth)
+    with pytest.raises(FlowtexError, match="--unlabelled 255"):
+        run(*files)
+    assert "mean IoU  100.00%" in run(*files, "--unlabelled", "255")
+
+
+@pytest.mark.parametrize("value,words", [(1, "--unlabelled none"), (255, "none of its classes")])
+def test_a_binary_truth_is_not_scored_against_classes_one_and_two(tmp_path, value, words):
+    predicted = result(tmp_path / "a.png", HALVES, **CLASSES)
+    truth = saved(tmp_path / "t.png", HALVES % 2 * value)
+    with pytest.raises(FlowtexError, match=words):
+        run(predicted, truth)
+    assert "accuracy  100.00% of 400" in run(predicted, truth, "--match")

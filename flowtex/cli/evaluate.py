@@ -34,7 +34,7 @@ Unlabelled = Annotated[
 
 def evaluate(
     predicted: Annotated[str, typer.Argument(help="A label image, as `run` writes it.")],
-    truth: Annotated[str, typer.Argument(help="A mask or GeoJSON polygons.")],
+    truth: Annotated[str, typer.Argument(help="A mask, or a file of shapes.")],
     as_json: Annotated[
         bool, typer.Option("--json", help="Print JSON, with scores from 0 to 1.")
     ] = False,
@@ -84,7 +84,8 @@ def evaluate(
         print(json.dumps(scores, indent=2))
         return
     _show(scores)
-    if not match and table.matched().accuracy > table.accuracy + 0.2:
+    better = table.accuracy + 0.2
+    if not match and table.purity > better and table.matched().accuracy > better:
         print("\nThe ids agree far better when paired differently. For clusters, add --match.")
 
 

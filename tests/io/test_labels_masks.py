@@ -176,7 +176,7 @@ def test_points_thin_scribbles_many_classes_and_speckle_are_not_blur(save):
         (IDS.astype(int) - 1, "--unlabelled -1"),
         (np.dstack([IDS] * 5), "one band of ids or three"),
         (np.dstack([IDS / 3] * 3), "8 or 16 bits"),
-        ("roads.shp", "GeoJSON"),
+        ("roads.kml", "GeoJSON"),
         ("absent.png", "no such file"),
     ],
 )

@@ -3,6 +3,7 @@ import pickle
 from dataclasses import replace
 
 import numpy as np
+import pyogrio.raw
 import pytest
 import rasterio.warp
 import shapely
@@ -10,8 +11,8 @@ from numpy.testing import assert_array_equal
 from rasterio.crs import CRS
 
 from flowtex.errors import FlowtexError
-from flowtex.io.image import Class, ImageInfo, Placement
-from flowtex.io.labels import open_labels
+from flowtex.io.image import Class, ImageInfo, Placement, ReadOptions
+from flowtex.io.labels import open_labels, open_region
 
 PICTURE = ImageInfo("picture.png", 40, 60, ("grey",), np.dtype("uint8"))
 UTM = Placement((10, 0, 500_000, 0, -10, 4_000_000), CRS.from_epsg(32633).to_wkt(), "meter")
@@ -178,3 +179,122 @@ def test_what_is_not_geojson(tmp_path, text, message):
     (tmp_path / "a.geojson").write_text(text)
     with pytest.raises(FlowtexError, match=message):
         drawn(tmp_path / "a.geojson")
+
+
+def test_fields_and_names_match_in_any_case_and_unicode_form(save):
+    path = save(
+        feature(SQUARE, Class="FORE\u0302T  dense"),
+        feature(shapely.box(0, 0, 5, 5), **{"class": "for\u00eat dense"}),
+        feature(shapely.box(40, 0, 45, 5), CLASS="sea"),
+    )
+    ids, legend = drawn(path)
+    assert np.bincount(ids.ravel())[1:].tolist() == [425, 25]
+    assert legend == {1: Class("FOR\u00caT  dense"), 2: Class("sea")}
+
+
+def qupath(shape, name, **plane):
+    made = feature(shape, objectType="annotation", classification={"name": name})
+    return made | {"geometry": made["geometry"] | ({"plane": plane} if plane else {})}
+
+
+def test_every_shape_that_labels_nothing_is_counted(save, caplog):
+    path = save(
+        qupath(SQUARE, "Tumor"),
+        qupath(shapely.box(0, 0, 60, 40), "Region*"),
+        qupath(shapely.box(70, 0, 80, 9), "Tumor"),
+        qupath(shapely.box(1.1, 1.1, 1.4, 1.4), "Tumor"),
+        *[feature(SQUARE, objectType="annotation")] * 2,
+        feature(None, classification={"name": "Tumor"}),
+    )
+    ids, legend = drawn(path)
+    assert_array_equal(ids, IN_SQUARE)
+    assert legend == {1: Class("Tumor")}
+    assert caplog.messages == [
+        f"{path}: 6 of 7 shapes are skipped: 1 of the class Region*, 1 outside the image, "
+        "1 smaller than a pixel, 2 with no class in 'classification', 1 with no geometry."
+    ]
+
+
+def test_an_ignored_class_is_learned_and_scored_only_by_who_learned_it(save):
+    path = save(qupath(shapely.box(0, 0, 60, 40), "Tumor"), qupath(SQUARE, "Ignore*"))
+    ids, legend = drawn(path, names=["Tumor"])
+    assert_array_equal(ids, 1 + IN_SQUARE)
+    assert_array_equal(drawn(path, legend=legend, scoring=True)[0], ids)
+    assert_array_equal(drawn(path, legend={1: legend[1]}, scoring=True)[0], 1 - IN_SQUARE)
+
+
+def at(**plane):
+    return replace(PICTURE, placement=Placement(plane=tuple(plane.items())))
+
+
+def test_only_the_shapes_of_the_images_plane_are_labels(save, caplog):
+    corner = shapely.box(0, 0, 5, 5)
+    path = save(qupath(SQUARE, "deep", c=-1, z=3, t=0), qupath(corner, "top"))
+    for image in at(z=3), at(z=3, t=0), at(page=3):
+        assert_array_equal(drawn(path, image)[0], IN_SQUARE)
+    assert "1 on other planes" in caplog.text
+    assert drawn(path, at(z=0))[1] == {1: Class("top")}
+    with pytest.raises(FlowtexError, match=r"drawn on z=0, t=0; z=3, t=0.*read at z=1"):
+        drawn(path, at(z=1))
+    assert_array_equal(drawn(save(feature(SQUARE, code=1)), at(z=1))[0], IN_SQUARE)
+
+
+def test_shapes_within_a_qupath_object_count_and_a_cells_nucleus_does_not(save):
+    nucleus = shapely.geometry.mapping(shapely.box(0, 0, 3, 3))
+    cell = qupath(SQUARE, "Tumor") | {"nucleusGeometry": nucleus}
+    assert_array_equal(drawn(save(feature(SQUARE.buffer(3), childObjects=[cell])))[0], IN_SQUARE)
+
+
+def test_a_shape_of_class_zero_is_a_class_unless_the_option_says_no(save):
+    path = save(feature(shapely.box(0, 0, 60, 40), code=1), feature(SQUARE, code=0))
+    ids, legend = drawn(path, names="sea,land")
+    assert legend == {255: Class("sea", zero=True), 1: Class("land")}
+    assert_array_equal(ids, np.where(IN_SQUARE, 255, 1))
+    assert_array_equal(drawn(path, unlabelled=0)[0], 1 - IN_SQUARE)
+
+
+@pytest.mark.parametrize("names,ground", [(None, "0"), (["roof"], "0"), ("other,roof", "other")])
+def test_with_nothing_unlabelled_the_ground_around_shapes_is_class_zero(save, names, ground):
+    ids, legend = drawn(save(feature(SQUARE, kind="roof")), unlabelled="none", names=names)
+    assert_array_equal(ids, np.where(IN_SQUARE, 1, 255))
+    assert legend == {255: Class(ground, zero=True), 1: Class("roof")}
+
+
+@pytest.mark.parametrize("suffix", [".geojson", ".shp", ".gpkg"])
+@pytest.mark.parametrize("shape", [SQUARE, shapely.LineString([(9, 9.2), (40, 30)])])
+def test_every_format_of_shapes_gives_the_same_labels(tmp_path, save, suffix, shape):
+    holed = shapely.box(0, 0, 50, 35).difference(shapely.box(40, 10, 45, 20))
+    other = holed | shapely.box(55, 0, 58, 9) if shape is SQUARE else holed.boundary
+    expected, legend = drawn(save(feature(shape, cover="forêt"), feature(other, cover="town")))
+    placed = [shapely.force_3d(on_the_map(each, "EPSG:3857")) for each in (shape, other)]
+    pyogrio.raw.write(
+        tmp_path / f"a{suffix}",
+        shapely.to_wkb([*placed, None]),
+        [np.array(["forêt", "town", None], object)],
+        ["cover"],
+        geometry_type="Unknown",
+        crs="EPSG:3857",
+    )
+    ids, found = drawn(tmp_path / f"a{suffix}", MAP)
+    assert_array_equal(ids, expected)
+    assert found == legend
+
+
+def test_the_region_of_a_mask_is_any_shape_or_any_value(save):
+    path = save(feature(SQUARE), qupath(shapely.box(12, 9, 20, 20), "Region*"))
+    for mask in path, IN_SQUARE * 0.5, np.where(IN_SQUARE, 7, np.nan):
+        region = open_region(mask, PICTURE, ReadOptions())
+        assert_array_equal(region.read(PICTURE.box).pixels, [IN_SQUARE])
+
+
+@pytest.mark.parametrize("orientation", [3, 6])
+def test_labels_of_a_turned_picture_must_say_which_pixels_they_fit(save, orientation):
+    image = replace(PICTURE, orientation=orientation)
+    stored = IN_SQUARE.T if orientation == 6 else IN_SQUARE
+    for labels in stored, save(feature(SQUARE, code=1)):
+        with pytest.raises(FlowtexError, match=f"Exif orientation {orientation}.*--orientation"):
+            open_labels([(labels, image)])
+    # Turned on its side, a mask's size says which it fits.
+    upright = ReadOptions(orientation="upright" if orientation == 3 else None)
+    (source,), _ = open_labels([(IN_SQUARE, image)], reading=upright, unlabelled=0)
+    assert_array_equal(source.read(image.box).pixels[0], IN_SQUARE)

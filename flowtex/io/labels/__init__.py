@@ -62,17 +62,20 @@ def open_labels(
         masks = with_blanks(masks, drawn, listed, known, expected)
     for mask in masks:
         mask.check_ids(any_ids=scoring)
-    numbering = Numbering(named(masks, drawn, listed, told=choice is not None), known)
+    complete = bool(drawings and choice and choice.as_stored)  # Outside the shapes is class 0.
+    numbering = Numbering(named(masks, drawn, listed, choice is not None, complete), known)
+    numbering.used.update([0] if complete else [])
     colours, ids = _number(numbering, masks, drawings.values(), drawn)
 
     legend = for_nodes(numbering.legend)
     zero = zero_id(legend)
     sources = {n: mask.numbered(colours, zero) for n, mask in zip(places, masks, strict=True)}
+    ground = zero if complete else 0
     for n, drawing in drawings.items():
         own = {label: (ids[label] or zero) if label in ids else 0 for label in drawing.classes}
         labels, image = items[n]
         assert image
-        sources[n] = polygon_source(Location.of(labels), image, class_field, own, drawing)
+        sources[n] = polygon_source(Location.of(labels), image, class_field, own, ground, drawing)
     return [sources[n] for n in range(len(items))], legend
 
 

@@ -19,6 +19,7 @@ from flowtex.io.labels.unlabelled import (
     log,
     unlabelled_values,
 )
+from flowtex.io.legend import folded
 
 
 def with_blanks(
@@ -94,17 +95,26 @@ def _trial_ids(masks: Sequence[Mask], trial: Numbering, white_ground: bool) -> d
     return trial.of_colours(colours)
 
 
-def named(masks: Sequence[Mask], drawn: Collection[Label], listed: ClassList, told: bool) -> Legend:
-    """The class list by id. `told` is whether an option has said what is unlabelled."""
+def named(
+    masks: Sequence[Mask], drawn: Collection[Label], listed: ClassList, told: bool, complete: bool
+) -> Legend:
+    """The class list by id.
+
+    `told` is whether an option has said what is unlabelled, and `complete` whether the ground
+    around the shapes is the class 0.
+    """
     if not listed.classes:
         return {}
     colours = _trial_ids(masks, Numbering(listed.classes, {}), white_ground=False)
     ids = {label for mask in masks for label in mask.ids(colours).values()}
     ids |= {label for label in drawn if isinstance(label, int)}
-    classes = listed.naming(ids)
-    if listed.numbered or not ids or any(isinstance(label, str) for label in drawn):
-        return classes
     first, last = listed.classes[min(listed.classes)].name, listed.classes[listed.length].name
+    names = {folded(label) for label in drawn if isinstance(label, str)}
+    if complete and not listed.numbered and folded(first) not in names:
+        ids.add(0)
+    classes = listed.naming(ids)
+    if listed.numbered or names or not ids:
+        return classes
     if any(min(colour) < max(colour) for colour in colours):
         _check_colours(listed, classes, colours)
         return classes

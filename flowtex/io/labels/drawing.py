@@ -5,13 +5,16 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 
 from flowtex.errors import FlowtexError, suggest
 from flowtex.io.image import Class, Colour, ImageInfo, Legend
-from flowtex.io.labels.geojson import Classification, Features, Row, read_features
+from flowtex.io.labels.features import Classification, Features, Row
+from flowtex.io.labels.geojson import read_geojson
+from flowtex.io.labels.layers import read_layer
 from flowtex.io.labels.numbering import LARGEST_CLASS
 from flowtex.io.labels.placing import in_pixels
 from flowtex.io.labels.shapes import Shapes
@@ -29,7 +32,8 @@ CLASS_FIELDS = (
     "classid",
 )
 """Tried in this order when no field is named."""
-OTHER_VECTORS = (".shp", ".gpkg", ".kml", ".qpdata")
+READERS = {".geojson": read_geojson, ".json": read_geojson, ".shp": read_layer, ".gpkg": read_layer}
+OTHER_VECTORS = (".kml", ".kmz", ".qpdata", ".roi", ".dbf", ".shx")
 _QUPATHS = {"objecttype", "object_type", "islocked"}
 
 Label = int | str
@@ -52,20 +56,35 @@ class Drawing:
 def is_drawing(labels: Any) -> bool:
     if not isinstance(labels, str | os.PathLike):
         return False
-    name = os.fspath(labels).partition("?")[0].lower()
-    if name.endswith(OTHER_VECTORS):
+    suffix = _suffix(Location.of(labels))
+    if suffix in OTHER_VECTORS:
         raise FlowtexError(
-            f"{Location.of(labels).name}: flowtex reads shapes as GeoJSON. Export them in that "
-            "format."
+            f"{Location.of(labels).name}: flowtex reads shapes as GeoJSON, a shapefile's .shp or "
+            "a GeoPackage. Export them as one of those."
         )
-    return name.endswith((".geojson", ".json"))
+    return suffix in READERS
+
+
+def _suffix(location: Location) -> str:
+    return PurePath(location.name).suffix.lower()
+
+
+def _features(location: Location) -> Features:
+    features = READERS[_suffix(location)](location)
+    name, shapes = location.name, features.shapes
+    if not len(shapes.points):
+        raise FlowtexError(f"{name}: it holds no shapes. Save the layer's edits and export again.")
+    if not (finite := np.isfinite(shapes.points).all(1)).all():
+        number = shapes.owners.repeat(shapes.lengths)[finite.argmin()] + 1
+        raise FlowtexError(f"{name}: a corner of feature {number} is not a finite number.")
+    return features
 
 
 def read_drawing(
     location: Location, image: ImageInfo, field: str | None, *, classed: bool = True
 ) -> Drawing:
     """Unless `classed`, every shape is of the class 1."""
-    name, features = location.name, read_features(location)
+    name, features = location.name, _features(location)
     tables = [{folded(key): value for key, value in row.fields} for row in features.rows]
     from_qupath = any(
         table.keys() & _QUPATHS or isinstance(table.get("classification"), Classification)

@@ -6,46 +6,17 @@ Each one is packed as soon as it is parsed, since as Python's lists it takes ten
 import json
 from array import array
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from flowtex.errors import FlowtexError
-from flowtex.io.image import Colour
+from flowtex.io.labels.features import Features, Row
 from flowtex.io.labels.shapes import Shapes
 from flowtex.io.sources.location import Location
 
 _KINDS = {"Point": Shapes.POINT, "LineString": Shapes.LINE, "Polygon": Shapes.SHELL}
-
-
-class Classification(NamedTuple):
-    """QuPath's."""
-
-    name: str
-    colour: Colour | None
-
-
-class Row(NamedTuple):
-    """All that a feature has besides its shape."""
-
-    fields: tuple[tuple[str, Any], ...]
-    """Those that are filled in."""
-    plane: tuple[int, int] | None
-    """QuPath's z and t, if it names them."""
-
-
-@dataclass(frozen=True)
-class Features:
-    shapes: Shapes
-    rows: list[Row]
-    """Each different one."""
-    row_of: np.ndarray
-    """The row of each feature."""
-    crs: str | None
-    record: dict[str, Any]
-    """Of a file that flowtex wrote."""
 
 
 class _Geometry(NamedTuple):
@@ -60,7 +31,8 @@ class _Packer:
         self.name = name
         self.points, self.lengths, self.kinds = array("d"), array("q"), array("b")
         self.owners, self.row_of = array("q"), array("q")
-        self.rows: dict[Row, int] = {}
+        self.rows: list[Row] = []
+        self.known: dict[str, int] = {}
 
     def __call__(self, members: dict[str, Any]) -> Any:
         try:
@@ -97,9 +69,10 @@ class _Packer:
         paths, plane = geometry or (range(0), None)
         for path in paths:
             self.owners[path] = len(self.row_of)
-        fields = [(key, _cell(value)) for key, value in (properties or {}).items()]
-        row = Row(tuple(field for field in fields if field[1] not in (None, "")), plane)
-        self.row_of.append(self.rows.setdefault(row, len(self.rows)))
+        row = self.known.setdefault(repr((properties, plane)), len(self.rows))
+        if row == len(self.rows):
+            self.rows.append(Row.of((properties or {}).items(), plane))
+        self.row_of.append(row)
         return self  # A mark that a feature stood here.
 
 
@@ -123,30 +96,7 @@ def _plane(geometry: dict[str, Any]) -> tuple[int, int] | None:
     return (int(plane.get("z", 0)), int(plane.get("t", 0))) if plane else None
 
 
-def _cell(value: Any) -> Any:
-    """What may be a class: a number, a text, or a classification. Anything else is None."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, str):
-        return value.strip()
-    if isinstance(value, int | float):
-        return value if value == value else None  # pandas writes NaN for an empty cell
-    if not isinstance(value, dict):
-        return None
-    name = value.get("name") or ": ".join(value.get("names", ()))  # a derived class has parts
-    return Classification(str(name).strip(), _colour(value)) if name else None
-
-
-def _colour(classification: dict[str, Any]) -> Colour | None:
-    colour = classification.get("color", classification.get("colorRGB"))
-    if isinstance(colour, int):  # Before 0.4, QuPath packed it into a signed ARGB integer.
-        return colour >> 16 & 255, colour >> 8 & 255, colour & 255
-    if isinstance(colour, list):
-        return int(colour[0]) & 255, int(colour[1]) & 255, int(colour[2]) & 255
-    return None
-
-
-def read_features(location: Location) -> Features:
+def read_geojson(location: Location) -> Features:
     name, packer = location.name, _Packer(location.name)
     with location.reading():
         document = _parsed(location, packer)
@@ -162,21 +112,17 @@ def read_features(location: Location) -> Features:
         *(np.asarray(each) for each in (packer.lengths, packer.kinds, packer.owners)),
     )
     shapes = shapes.only(shapes.owners >= 0)  # Not a cell's nucleus, which QuPath adds.
-    if not len(shapes.points):
-        raise FlowtexError(f"{name}: it holds no shapes. Save the layer's edits and export again.")
-    if not (finite := np.isfinite(shapes.points).all(1)).all():
-        number = shapes.owners.repeat(shapes.lengths)[finite.argmin()] + 1
-        raise FlowtexError(f"{name}: a corner of feature {number} is not a finite number.")
     with location.reading():
         crs = (head.get("crs") or {}).get("properties", {}).get("name")
         record = dict(head.get("flowtex", {}))
-    return Features(shapes, list(packer.rows), np.asarray(packer.row_of), crs, record)
+    return Features(shapes, packer.rows, np.asarray(packer.row_of), crs, record)
 
 
 def _parsed(location: Location, packer: _Packer) -> Any:
     try:
         with location.open() as file:
-            return json.loads(file.read(), object_hook=packer)
+            text = file.read().decode("utf-8-sig")
+        return json.loads(text, object_hook=packer)
     except json.JSONDecodeError as error:
         raise FlowtexError(
             f"{location.name}:{error.lineno}: this is not whole JSON ({error.msg}). "

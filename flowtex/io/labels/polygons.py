@@ -33,18 +33,20 @@ class PolygonSource:
     """Each one's owner is its polygon's place in the order of drawing."""
     ids: np.ndarray
     """Of each polygon, in that order."""
+    ground: int
+    """The id outside them all."""
     recipe: Recipe
 
     def fingerprint(self) -> str:
         content = hashlib.sha256()
         for part in (self.rings.points, self.rings.lengths, self.rings.owners, self.ids):
             content.update(np.ascontiguousarray(part).data)
-        return digest(self.info.box, content.hexdigest())
+        return digest(self.info.box, self.ground, content.hexdigest())
 
     def read(self, box: Box) -> Patch:
         """Between the first crossing of a row by a polygon and the second is inside, and so on."""
         height, width = box.shape
-        canvas = np.zeros(height * (width + 1), self.info.dtype)
+        canvas = np.full(height * (width + 1), self.ground, self.info.dtype)
         polygons, places = np.divmod(np.sort(self._crossings(box)), canvas.size)
         wide = places[::2] < places[1::2]
         spans = places[::2][wide], places[1::2][wide], self.ids[polygons[::2][wide]]
@@ -104,6 +106,7 @@ def polygon_source(
     image: ImageInfo,
     field: str | None,
     ids: dict[Label, int] | None,
+    ground: int = 0,
     drawing: Drawing | None = None,
 ) -> PolygonSource:
     """`ids` numbers the drawing's classes. Without them, every shape is 1."""
@@ -118,7 +121,7 @@ def polygon_source(
         image,
         name=location.name,
         channels=("labels",),
-        dtype=np.min_scalar_type(labels.max()),
+        dtype=np.min_scalar_type(max(labels.max(), ground)),
         maskable=False,
         chunk_bytes=0,
         windowed=True,
@@ -127,8 +130,8 @@ def polygon_source(
     points = rings.points * SUBPIXELS
     np.divide(np.rint(points, out=points), SUBPIXELS, out=points)
     drawn = replace(rings, points=points, owners=np.argsort(order)[polygons])
-    recipe = Recipe(polygon_source, (location, image, field, ids))
-    return PolygonSource(info, drawn, labels[rings.owners[shells]][order], recipe)
+    recipe = Recipe(polygon_source, (location, image, field, ids, ground))
+    return PolygonSource(info, drawn, labels[rings.owners[shells]][order], ground, recipe)
 
 
 def _areas(rings: Shapes) -> np.ndarray:

@@ -26,6 +26,25 @@ class Shapes:
 
     POINT, LINE, SHELL, HOLE = range(4)
 
+    @classmethod
+    def of(cls, geometries: np.ndarray) -> Self:
+        """From an array of Shapely's."""
+        import shapely
+
+        members, feature = shapely.get_parts(geometries, return_index=True)
+        parts, member = shapely.get_parts(members, return_index=True)  # of a collection's members
+        owners, dimensions = feature[member], shapely.get_dimensions(parts)
+        rings, part = shapely.get_rings(parts, return_index=True)
+        thin = (dimensions < 2) & ~shapely.is_empty(parts)
+        paths = np.concat([rings, parts[thin]])
+        kinds = np.where(np.diff(part, prepend=-1), cls.SHELL, cls.HOLE)
+        return cls(
+            shapely.get_coordinates(paths),
+            shapely.get_num_coordinates(paths).astype(np.int64),
+            np.concat([kinds, dimensions[thin]]),
+            np.concat([owners[part], owners[thin]]),
+        )
+
     @property
     def starts(self) -> np.ndarray:
         return np.cumsum(self.lengths) - self.lengths
@@ -57,14 +76,10 @@ class Shapes:
         paths = np.arange(len(lines.lengths)).repeat(lines.lengths)
         twice = 1 + dots  # A line from a point to itself has a disc around it.
         strokes = shapely.linestrings(points.repeat(twice, 0), indices=paths.repeat(twice))
-        parts, stroke = shapely.get_parts(
-            shapely.buffer(strokes, 0.5, quad_segs=2), return_index=True
-        )
-        rings, part = shapely.get_rings(parts, return_index=True)
-        kinds = np.where(np.diff(part, prepend=-1), Shapes.SHELL, Shapes.HOLE)
+        wide = Shapes.of(shapely.buffer(strokes, 0.5, quad_segs=2))
         return Shapes(
-            np.concat([polygons.points, shapely.get_coordinates(rings)]),
-            np.concat([polygons.lengths, shapely.get_num_coordinates(rings)]),
-            np.concat([polygons.kinds, kinds]),
-            np.concat([polygons.owners, lines.owners[stroke[part]]]),
+            np.concat([polygons.points, wide.points]),
+            np.concat([polygons.lengths, wide.lengths]),
+            np.concat([polygons.kinds, wide.kinds]),
+            np.concat([polygons.owners, lines.owners[wide.owners]]),
         )

@@ -1,8 +1,8 @@
 """GeoJSON with a polygon for each region: on the map for QGIS, or in pixels for QuPath."""
 
+import itertools
 import json
 import shutil
-from collections.abc import Callable
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -37,25 +37,26 @@ def _transform(info: ResultInfo) -> Transform:
     return info.placement.transform if info.placement.on_a_map else info.placement.base
 
 
-def _ring_writer(info: ResultInfo) -> Callable[[np.ndarray, bool], bytes]:
-    """From corners of cells, and whether they are a hole's, to text."""
+def _texts(rings: list[np.ndarray], info: ResultInfo, *, holes: bool) -> list[bytes]:
+    """From closed rings of cells' corners, many at a time, since most are tiny."""
     a, b, c, d, e, f = transform = _transform(info)
-    matrix, origin = np.array([[a, d], [b, e]]), np.array([c, f])
-    first, last = np.reshape(info.bounds, (2, 2))
-    overhangs = (first % 1).any() or (last % 1).any()
-    whole = all(float(term).is_integer() for term in transform)
-    whole = whole and not (overhangs and (matrix % info.stride).any())
-
-    def ring(corners: np.ndarray, hole: bool) -> bytes:
-        x, y = corners.T.astype(np.int64)
-        clockwise = int(x[:-1] @ y[1:] - x[1:] @ y[:-1]) * (a * e - b * d) < 0
-        points = (corners.clip(first, last) if overhangs else corners) @ matrix + origin
-        if whole:
-            points = points.round().astype(np.int64)
-        # Anticlockwise around a region and clockwise around a hole, as RFC 7946 asks.
-        return to_json((points if clockwise == hole else points[::-1]).tolist())
-
-    return ring
+    corners, ends = np.concat(rings).astype(np.int64), np.cumsum(list(map(len, rings)))
+    starts = np.append(0, ends[:-1])
+    (x, y), turns = corners.T, np.zeros(len(corners), np.int64)
+    turns[:-1] = x[:-1] * y[1:] - x[1:] * y[:-1]
+    turns[ends - 1] = 0
+    # Anticlockwise around a region and clockwise around a hole, as RFC 7946 asks.
+    backwards = (np.add.reduceat(turns, starts) * (a * e - b * d) < 0) != holes
+    left, top, right, bottom = info.bounds
+    x, y = x.clip(left, right), y.clip(top, bottom)
+    points = np.column_stack([a * x + b * y + c, d * x + e * y + f])
+    if all(float(term).is_integer() for term in transform) and not (points % 1).any():
+        points = points.astype(np.int64)
+    pieces = zip(starts.tolist(), ends.tolist(), backwards.tolist(), strict=True)
+    # `json` is five times slower.
+    return [
+        to_json(points[start:end][:: -1 if back else 1].tolist()) for start, end, back in pieces
+    ]
 
 
 def _crs_name(wkt: str) -> str:
@@ -93,8 +94,7 @@ def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
     head: dict[str, Any] = {"type": "FeatureCollection"}
     if info.placement.crs:
         head["crs"] = {"type": "name", "properties": {"name": _crs_name(info.placement.crs)}}
-    ring, middle = _ring_writer(info), _middle(info)
-    opening = lru_cache(1024)(partial(_opening, info))
+    opening, middle = lru_cache(1024)(partial(_opening, info)), _middle(info)
     ignored = [label for label in info.legend if is_ignored(label, info.legend)]
 
     def outlined(box: Box) -> np.ndarray:
@@ -108,16 +108,18 @@ def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
         spool = Spool(aside)
 
         def keep(holes: list[np.ndarray]) -> tuple[int, int]:
-            return spool.put(b"".join(b"," + ring(corners, True) for corners in holes))
+            return spool.put(b"," + b",".join(_texts(holes, info, holes=True)))
 
         file.write(_text(head).removesuffix(b"}") + b',"features":[')
-        for index, region in enumerate(regions(Box.of(info.shape), outlined, keep, side)):
-            label = 0 if region.label == info.nodata else region.label
-            start = b"," if index else b""
-            file.write(b"%s%s%d%s" % (start, opening(label), region.pixels, middle))
-            file.write(ring(region.shell, False))
-            file.writelines(spool.get(*place) for place in region.holes)
-            file.write(b"]}}")
+        found, comma = regions(Box.of(info.shape), outlined, keep, side), b""
+        while batch := list(itertools.islice(found, 256)):
+            shells = _texts([region.shell for region in batch], info, holes=False)
+            for region, shell in zip(batch, shells, strict=True):
+                label = 0 if region.label == info.nodata else region.label
+                file.write(b"%s%s%d%s%s" % (comma, opening(label), region.pixels, middle, shell))
+                file.writelines(spool.get(*place) for place in region.holes)
+                file.write(b"]}}")
+                comma = b","
         file.write(b'\n],"flowtex":' + _text(fmt.record(info)))
 
 
@@ -142,8 +144,8 @@ def _window_side(path: Path, info: ResultInfo, read: Reader, workers: int) -> in
 def _needs(info: ResultInfo) -> fmt.Needs:
     """For smooth regions, a corner for every 30 pixels. At most, a polygon for each pixel."""
     area = Box.of(info.shape).area
-    far = np.array([[0, 0], [1, 0], [1, 1], [0, 1], [0, 0]]) + info.shape[:-3:-1]
-    square = len(_ring_writer(info)(far, False))
+    far = np.array(info.shape[:-3:-1]) - [[0, 0], [1, 0], [1, 1], [0, 1], [0, 0]]
+    square = len(_texts([far], info, holes=False)[0])
     if not all(float(term).is_integer() for term in _transform(info)):
         square = max(square, _LONGEST_SQUARE)
     labels = info.legend or [np.iinfo(info.dtype).max]
