@@ -15,9 +15,9 @@ from large import FLOWTEX, large_image, measured, model
 from suites import command_line, pairs, print_table
 
 import flowtex
+from flowtex.compute import evaluate as execute
 from flowtex.io import sinks
-from flowtex.plan import execute
-from flowtex.run.inputs import Input
+from flowtex.store.inputs import Input
 
 TARGETS = {"classify": 10, "segment": 5, "som": 4, "chromartex": 2}
 TRAINED = ("classify", "chromartex")
@@ -109,7 +109,7 @@ def shares(graph: str | Path, image: Path, out: Path) -> tuple[float, ...]:
         patches.enter_context(
             patch.object(sinks, "write", timed("files", sinks.write, time.process_time))
         )
-        for name in ("mirrored", "_resampled", "_rearranged"):
+        for name in ("mirrored", "rearranged"):
             patches.enter_context(
                 patch.object(execute, name, timed("arrays", getattr(execute, name)))
             )

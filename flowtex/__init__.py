@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from flowtex.errors import FlowtexError, FlowtexWarning, NodeError, suggest
+from flowtex.errors import BandsError, FlowtexError, FlowtexWarning, NodeError, suggest
 from flowtex.version import VERSION as __version__
 
 if TYPE_CHECKING:
@@ -12,14 +12,19 @@ if TYPE_CHECKING:
     from flowtex.contract.decorators import augment, learner, node, reduce
     from flowtex.contract.plugins import load_plugin
     from flowtex.contract.ports import (
+        FOLDS,
+        MADE_UP,
         Channels,
         Dim,
         Dims,
         Example,
         Features,
         FeatureSamples,
+        Groups,
+        GroupSamples,
         Labels,
         LabelSamples,
+        Objects,
         Oriented,
         Pixels,
         Plane,
@@ -29,12 +34,16 @@ if TYPE_CHECKING:
         Scales,
         Scores,
         Seed,
+        Table,
         Valid,
         Value,
     )
     from flowtex.contract.window import Box, Window
 
 __all__ = [
+    "FOLDS",
+    "MADE_UP",
+    "BandsError",
     "Box",
     "Channels",
     "Dim",
@@ -44,9 +53,12 @@ __all__ = [
     "Features",
     "FlowtexError",
     "FlowtexWarning",
+    "GroupSamples",
+    "Groups",
     "LabelSamples",
     "Labels",
     "NodeError",
+    "Objects",
     "Oriented",
     "Pipeline",
     "Pixels",
@@ -57,6 +69,7 @@ __all__ = [
     "Scales",
     "Scores",
     "Seed",
+    "Table",
     "Valid",
     "Value",
     "Window",

@@ -8,6 +8,10 @@ class FlowtexError(Exception):
     """A mistake the user can mend. The command line prints it and exits 2, with no traceback."""
 
 
+class BandsError(FlowtexError):
+    """A node cannot work on the image's bands, though it could on others."""
+
+
 class FlowtexWarning(UserWarning):
     """A node's doubt about one image, such as a poor fit. The result is made all the same."""
 

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from flowtex.compute.probe import Probe
+from flowtex.compute.seams import check_steps
 from flowtex.contract.node import Node
 from flowtex.contract.ports import Dims
 from flowtex.contract.signature import REQUIRED
@@ -12,8 +14,6 @@ from flowtex.errors import FlowtexError, NodeError, suggest
 from flowtex.graph.graph import Graph, Ref, Use
 from flowtex.graph.params import Setting, validated
 from flowtex.plan.lower import Lowering
-from flowtex.plan.probe import Probe
-from flowtex.plan.seams import check_steps
 
 _SIDE = 64
 _EXAMPLE_DIMS: dict[str, list[Any]] = {

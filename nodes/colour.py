@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 import xarray as xr
 
-from flowtex import Channels, Dims, FlowtexError, Planes, node, rewrap
+from flowtex import BandsError, Channels, Dims, Planes, node, rewrap
 
 from .filters.passes import mix
 
@@ -15,7 +15,7 @@ Colours = Annotated[xr.DataArray, Dims("channel", "y", "x")]
 def _is_grey(image: xr.DataArray) -> bool:
     count = image.sizes["channel"]
     if count not in (1, 3):
-        raise FlowtexError(
+        raise BandsError(
             f"this needs a grey or an RGB image, and got {count} bands. Pick one band, or red, "
             "green and blue, with --bands"
         )

@@ -1,6 +1,5 @@
 import functools
 import os
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -23,15 +22,14 @@ def _keep_out_of_the_users_cache(tmp_path_factory):
 
 
 @pytest.fixture
-def cli(capsys, monkeypatch):
+def cli(capsys):
     """Runs the command line in this process. Gives its exit code and all that it printed."""
-    from flowtex.cli import main
+    from flowtex.cli import run_command
 
     def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["flowtex", *map(str, arguments)])
         capsys.readouterr()
         with pytest.raises(SystemExit) as ended:
-            main()
+            run_command([*map(str, arguments)])
         printed = capsys.readouterr()
         return ended.value.code, printed.out + printed.err
 

@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 import flowtex
+from flowtex.compute.seams import same
 from flowtex.contract import registry
 from flowtex.graph import document
 from flowtex.graph.flatten import flatten
 from flowtex.graph.model import Model
-from flowtex.plan.seams import same
 
 NODES = sorted(name for name, node in registry.available().items() if node.standard)
 POOL = {
@@ -65,9 +65,8 @@ def rasters_from(pipeline, use):
 
 
 def computed(pipeline, image, tile, names):
-    with pipeline.start(image, names, tile=tile, cache=False) as run:
-        results = {name: run.result(name) for name in names}
-        return {name: read(flowtex.Box.of(info.shape)) for name, (info, read) in results.items()}
+    found = pipeline.run(image, names, tile=tile, cache=False).compute()
+    return {name: each.values for name, each in zip(names, found.values(), strict=True)}
 
 
 @pytest.fixture(scope="module")

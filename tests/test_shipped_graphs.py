@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import tifffile
 
+from flowtex.compute.seams import same
 from flowtex.graph import document
-from flowtex.plan.seams import same
 from flowtex.scores import Confusion
 
 pytestmark = pytest.mark.parametrize("graph", list(document.shipped()))

@@ -8,13 +8,13 @@ from collections import defaultdict
 
 import numpy as np
 
+from flowtex.compute.probe import Probe
+from flowtex.compute.seams import trial_images
 from flowtex.errors import FlowtexError
 from flowtex.graph.graph import Ref
 from flowtex.graph.model import Behaviour, Model
-from flowtex.plan.passes import needs
 from flowtex.plan.plan import make_plan
-from flowtex.plan.probe import Probe
-from flowtex.plan.seams import trial_images
+from flowtex.plan.steps import needs
 
 
 def behaviours(model: Model) -> dict[str, Behaviour]:
@@ -24,14 +24,14 @@ def behaviours(model: Model) -> dict[str, Behaviour]:
     if not (sources := {use.name: use.node.fingerprint for use in uses if not use.node.standard}):
         return {}
     channels = {name: each.channels for name, each in model.expects.items()}
-    steps = make_plan(Model(graph), channels, graph.outputs).steps
+    steps = make_plan(Model(graph), Probe.on_noise(channels), graph.outputs).steps
     needed = needs(steps, (Ref(name) for name, step in steps.items() if step.fit == "training"))
     probe = Probe(trial_images(channels, model.expects[graph.inputs[0]].range[1]), {})
     moments: dict[str, list[float]] = defaultdict(list)
     for step in (step for name, step in steps.items() if name in needed):
-        probe.run(step)
+        probe.compute(step)
         for ref in step.outputs if step.slot.node in sources else ():
-            arrays = probe.values[ref].values() if step.makes_value else [probe.held[ref].raster]
+            arrays = probe.values[ref].values() if step.makes_value else [probe.held[ref].raster()]
             for data in (
                 np.nan_to_num(a.data.astype(float)) for a in arrays if a.dtype.kind in "buif"
             ):

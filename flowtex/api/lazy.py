@@ -4,29 +4,33 @@ import sys
 import threading
 import uuid
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from pathlib import Path
 
 import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
 
-from flowtex.api.binding import job_of, result_of
+from flowtex.api.binding import cache_of, job_of
 from flowtex.api.opening import Images
 from flowtex.api.options import Options
-from flowtex.api.run import forecast, vet
-from flowtex.api.session import Session, active_client, cache_for
+from flowtex.api.writing import described
 from flowtex.contract.window import Box
 from flowtex.graph.graph import Ref
-from flowtex.graph.model import Model
 from flowtex.plan.plan import Plan
 from flowtex.plan.steps import extent
 from flowtex.run.job import Job
-from flowtex.run.native import tuned
+from flowtex.run.native import one_blas_thread
+from flowtex.run.passes import passes_of, task_bytes
+from flowtex.run.session import Session, active_client
+from flowtex.run.trials import check_new_nodes
+from flowtex.store.cache import scratch_cache
+
+COSTLY_COPY = 4096**2
+"""The pixels of an image whose copy outlives the cache's limit while its tiles are being made."""
 
 
 class _Keeper:
@@ -42,38 +46,37 @@ class _Keeper:
 
 @dataclass(frozen=True)
 class _Ready:
-    job: Job
+    jobs: Mapping[Ref, Job]
     at_once: int
     token: str
     keeper: _Keeper
 
 
-def dataset(
-    model: Model, plan: Plan, images: Images, options: Options, image: object
-) -> xr.Dataset:
+def dataset(plan: Plan, images: Images, options: Options, image: object) -> xr.Dataset:
     keeper, token = _Keeper(), uuid.uuid4().hex
-    cache = keeper.stack.enter_context(cache_for(options))
-    vet(plan, model, cache, images.info)
-    start: Callable[[], Job] = partial(job_of, images, plan, model, cache)
+    cache = cache_of(options) or keeper.stack.enter_context(scratch_cache())
+    keeper.stack.callback(cache.trim)
+    check_new_nodes(plan, images.info, cache)
+    # A file is what it was when it was opened; an array is what it is when it is computed.
+    arrays_in = {name for name, each in images.sources.items() if each.info.in_memory}
+    identities = {n: each.fingerprint() for n, each in images.sources.items() if n not in arrays_in}
+    start: Callable[[], Job] = partial(job_of, images, plan, cache, identities)
     if client := active_client():
-        with (
-            Session(options.model_copy(update={"scheduler": client})) as session,
-            session.runner(cache, plan, images.files, 0) as runner,
-        ):
-            if any(
-                each.info.in_memory for each in images.sources.values()
-            ) and not dask.is_dask_collection(image):
-                # The array goes through the cache now, so that no task carries it.
-                runner.prepare(job := start())
-                start, options = partial(_given, job), options.model_copy(update={"inputs": {}})
         options = options.model_copy(update={"scheduler": None})
-    task = partial(_prepare, start, images.region, images.files, options, token, keeper)
+        if arrays_in and not dask.is_dask_collection(image):
+            # The array goes through the cache now, so that no task carries it.
+            with Session(cache, options.workers, options.memory, client) as session:
+                session.run(job := start(), passes_of(job, {}))
+            start, options = partial(replace, job), options.model_copy(update={"inputs": {}})
+    plans = [plan.only(names, plan.layout) for names in _computed_together(plan)]
+    task = partial(_prepare, start, plans, options, token, keeper)
     ready = dask.delayed(task, name=f"flowtex-fit-{token}")()
     arrays = {}
     for name, ref in plan.outputs.items():
-        spec, info = plan.specs[ref], result_of(images, name, plan.specs[ref], model)
-        shape = (*spec.sizes, *extent(images.info.box.shape, spec.step).shape)
-        side = plan.stage_of[ref].tile // spec.step
+        spec = plan.specs[ref]
+        info = described(plan, name, spec, images.info, images.region)
+        shape = (*spec.sizes, *extent(images.info.box.shape, spec.stride).shape)
+        side = next(each.stages[ref].tile for each in plans if ref in each.stages) // spec.stride
         array = da.map_blocks(
             partial(_tile, ref, side),
             ready,
@@ -81,20 +84,27 @@ def dataset(
             meta=np.empty((0,) * len(shape), spec.dtype),
             name=f"flowtex-{name}-{token}",
         )
-        cropped = array[..., *images.region.coarsened(spec.step).slices]
+        cropped = array[..., *images.region.coarsened(spec.stride).slices]
         name = f"{name}_values" if name in (*spec.dims, *spec.coords) else name
-        arrays[name] = xr.DataArray(
-            cropped, info.coordinates() | _own_axes(image, images, spec.step), spec.dims
-        )
-        if info.legend:
-            arrays[name].attrs["classes"] = {n: each.name for n, each in info.legend.items()}
+        shown = info.outward()
+        coords = shown.coordinates() | _own_axes(image, images, spec.stride)
+        data = info.outward_values(cropped)
+        arrays[name] = xr.DataArray(data, coords, spec.dims, attrs=shown.attributes())
     crs = images.info.placement.crs
     return xr.Dataset(_with_own_dims(arrays), attrs={"crs": crs} if crs else {})
 
 
-def _own_axes(image: object, images: Images, step: int) -> dict[str, xr.Variable]:
+def _computed_together(plan: Plan) -> list[list[str]]:
+    """The outputs by node, so that taking one does not pay for all."""
+    groups: dict[str, list[str]] = {}
+    for name, ref in plan.outputs.items():
+        groups.setdefault(plan.name_of(ref), []).append(name)
+    return list(groups.values())
+
+
+def _own_axes(image: object, images: Images, stride: int) -> dict[str, xr.Variable]:
     """An xarray input's very own `y` and `x`, so that a result on its grid aligns with it."""
-    if not isinstance(image, xr.DataArray) or step != 1:
+    if not isinstance(image, xr.DataArray) or stride != 1:
         return {}
     axes = zip(("y", "x"), images.info.box.shape, images.region.slices, strict=True)
     return {
@@ -115,36 +125,34 @@ def _with_own_dims(arrays: dict[str, xr.DataArray]) -> dict[str, xr.DataArray]:
     return arrays
 
 
-def _given(job: Job) -> Job:
-    return job
-
-
 def _prepare(
-    start: Callable[[], Job],
-    region: Box,
-    files: tuple[Path, ...],
-    options: Options,
-    token: str,
-    keeper: _Keeper,
+    start: Callable[[], Job], plans: Sequence[Plan], options: Options, token: str, keeper: _Keeper
 ) -> _Ready:
-    job = start()
+    first, jobs, peak = start(), {}, 0
+    first.check_unchanged(thorough=True)
     with ExitStack() as stack:
         scheduler = _worker_client(stack) or options.scheduler or "threads"
-        session = stack.enter_context(Session(options.model_copy(update={"scheduler": scheduler})))
-        ahead = forecast(session, job, region)
-        ahead.check_memory()
-        runner = stack.enter_context(session.runner(job.cache, job.plan, files, ahead.peak))
-        runner.prepare(job)
-        runner.settle(job, job.plan.outputs.values())
-    for ref in job.plan.outputs.values():
-        if job.specs[ref].sizes != job.plan.specs[ref].sizes:
-            raise job.plan.graph.uses[job.plan.name_of(ref)].mistake(
-                "its size depends on what is fitted to the image, so it cannot be lazy. "
-                "Fix the size with a parameter, or use `write`."
-            )
-    return _Ready(
-        job, ahead.budget.at_once(ahead.peak) if not session.remote else 2**16, token, keeper
-    )
+        session = Session(first.cache, options.workers, options.memory, scheduler, options.progress)
+        stack.enter_context(session)
+        for plan in plans:
+            job = replace(first, plan=plan)
+            job.tally = first.tally
+            ahead = session.forecast(job, passes_of(job))
+            session.admit(replace(ahead, passes=[replace(p, disk=0) for p in ahead.passes]))
+            session.run(job, passes_of(job, dict.fromkeys(plan.outputs.values())))
+            for ref in plan.outputs.values():
+                _check_size(job, ref)
+                jobs[ref], stage = job, plan.stages[ref]
+                peak = max(peak, task_bytes(job, stage.program, stage.tile, making=True))
+    return _Ready(jobs, 2**16 if ahead.remote else ahead.budget.at_once(peak), token, keeper)
+
+
+def _check_size(job: Job, ref: Ref) -> None:
+    if job.specs[ref].sizes != job.plan.specs[ref].sizes:
+        raise job.plan.graph.uses[job.plan.name_of(ref)].mistake(
+            "its size depends on what is fitted to the image, so it cannot be lazy. "
+            "Fix the size with a parameter, or use `write`."
+        )
 
 
 def _worker_client(stack: ExitStack) -> object:
@@ -167,5 +175,9 @@ def _gate(token: str, at_once: int) -> threading.Semaphore:
 def _tile(ref: Ref, side: int, ready: _Ready, block_id: tuple[int, ...] = ()) -> np.ndarray:
     row, column = block_id[-2:]
     box = Box(row, column, row + 1, column + 1).refined(side)
-    with _gate(ready.token, ready.at_once), tuned(linger=0.2):
-        return ready.job.read(ref, box & Box.of(ready.job.store(ref).shape))
+    job = ready.jobs[ref]
+    with _gate(ready.token, ready.at_once), one_blas_thread(linger=0.2):
+        tile = job.read(ref, box & Box.of(job.store(ref).shape)).copy()
+    costly = (each for each in job.images if each.info.box.area > COSTLY_COPY)
+    job.cache.trim(spare=[copy.key for each in costly for copy in each.copies])
+    return tile

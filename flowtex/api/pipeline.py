@@ -1,33 +1,42 @@
 """`flowtex.load`, and the object that it gives."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
+import pandas as pd
 import xarray as xr
 
 from flowtex.api import training
-from flowtex.api.binding import excerpt, job_of
+from flowtex.api.binding import excerpt, job_of, session_for
 from flowtex.api.drift import refuse_drift
 from flowtex.api.expectations import opened_for
+from flowtex.api.opening import Images
 from flowtex.api.options import Options
-from flowtex.api.run import Destination, Forecast, Run, forecast, started
-from flowtex.api.session import Session, cache_for
+from flowtex.api.writing import Destinations, table_of
+from flowtex.compute.probe import ChannelNames, Probe
+from flowtex.compute.seams import check_steps
 from flowtex.contract.plugins import load_plugin
-from flowtex.errors import FlowtexError, NodeError
+from flowtex.errors import BandsError, FlowtexError, NodeError
 from flowtex.graph import document, model
 from flowtex.graph.flatten import flatten
 from flowtex.graph.graph import Graph
 from flowtex.graph.model import Model
+from flowtex.io.class_list import Classes
+from flowtex.io.pairs import Pairs, listed
+from flowtex.io.sinks.palette import name_of
 from flowtex.io.sinks.publish import check_place, publishing
+from flowtex.learn.training import Training, passes_at_most
 from flowtex.plan.plan import Plan, make_plan
-from flowtex.plan.probe import Channels, Probe
-from flowtex.plan.seams import check_steps
-from flowtex.run.runner import Tally
-from flowtex.run.training import Training
+from flowtex.plan.stages import Layout
+from flowtex.run.forecast import Forecast
+from flowtex.run.job import Job
+from flowtex.run.passes import passes_of
+from flowtex.run.progress import Tally
+from flowtex.run.session import Session
 
+Outputs = str | Sequence[str] | None
 _TRIAL_CHANNELS = (("red", "green", "blue"), ("grey",), tuple(f"band {n}" for n in range(1, 17)))
 
 
@@ -56,77 +65,105 @@ class Pipeline:
         self.model = loaded
         self.training: Training | None = None
         """What the last `train` found."""
-        self._plans: dict[tuple[Any, ...], Plan] = {}
+        self._plans: dict[tuple[Any, ...], dict[Layout | None, Plan]] = {}
 
     @property
     def graph(self) -> Graph:
         return self.model.graph
 
-    def run(self, image: Any, outputs: Sequence[str] | None = None, **options: Any) -> xr.Dataset:
+    def run(self, image: Any, outputs: Outputs = None, **options: Any) -> xr.Dataset:
         """The outputs, or any inner nodes, as lazy Dask arrays. No pixel is read until then."""
         from flowtex.api import lazy
 
-        chosen = Options.of(**options)
+        chosen, is_table = Options.of(**options), self.graph.is_table
+        names = self.output_names(outputs or [n for n in self.graph.outputs if not is_table(n)])
+        if tables := list(filter(is_table, names)):
+            raise FlowtexError(f"'{tables[0]}' is a table, which cannot be lazy. Use `table`.")
         images = opened_for(self.model, image, chosen)
-        names = [outputs] if isinstance(outputs, str) else outputs or list(self.graph.outputs)
         self.require_trained(names)
-        plan = self._plan(images.channels, chosen.tile, names)
-        return lazy.dataset(self.model, plan, images, chosen, image)
+        return lazy.dataset(self.plan_for(images, names, chosen.tile), images, chosen, image)
+
+    def table(self, image: Any, output: str | None = None, **options: Any) -> pd.DataFrame:
+        """An output that is a table. By default the first output."""
+        chosen, (name,) = Options.of(**options), self.output_names(output)
+        if not self.graph.is_table(name):
+            raise FlowtexError(f"'{name}' is an image, not a table. Use `run`.")
+        self.require_trained([name])
+        with session_for(chosen) as session:
+            job = self.job(image, [name], session, chosen)
+            session.admit(ahead := session.forecast(job, passes_of(job)))
+            session.run(job, ahead.passes)
+        table, legend = table_of(job, name)
+        frame = pd.DataFrame({n: table[n].values for n in (*table.coords, *table.data_vars)})
+        if legend and "class" in frame:
+            frame["class"] = [name_of(label, legend) for label in frame["class"]]
+        return frame
 
     def write(
         self,
         image: Any,
         out: str | Path,
-        output: str | None = None,
-        *,
-        overwrite: bool = False,
-        **options: Any,
-    ) -> Tally:
-        """Stream the first output, or the named one, to a file whose suffix picks the format."""
-        name = output or next(iter(self.graph.outputs))
-        with self.start(image, [name], out, overwrite=overwrite, **options) as run:
-            run.write(name, out, overwrite=overwrite)
-        return run.runner.tally
-
-    @contextmanager
-    def start(
-        self,
-        image: Any,
-        outputs: Sequence[str],
-        out: str | Path | None = None,
+        output: Outputs = None,
         *,
         overwrite: bool = False,
         session: Session | None = None,
+        then: Callable[[Session, Job], None] | None = None,
         **options: Any,
-    ) -> Iterator[Run]:
-        """Open a run, to write and inspect. A `session` shares one scheduler among several."""
-        self.require_trained(outputs)
+    ) -> Tally:
+        """Stream the first output, or those named, to a file whose suffix picks the format.
+
+        `{output}` in the name stands for each output's. A `session` shares its workers among
+        several images, and `then` is called while the job's tiles are still held.
+        """
+        chosen, names = Options.of(**options), self.output_names(output)
+        self.require_trained(names)
         with ExitStack() as stack:
-            session = session or stack.enter_context(Session(Options.of(**options)))
-            images = opened_for(self.model, image, session.options)
-            planner = partial(self._plan, images.channels, session.options.tile)
-            with started(session, self.model, images, planner, outputs, out, overwrite) as run:
-                yield run
+            session = session or stack.enter_context(session_for(chosen))
+            stack.callback(session.release)
+            job = self.job(image, names, session, chosen)
+            files = Destinations.checked(job, out, overwrite=overwrite)
+            session.admit(ahead := files.forecast(session))
+            session.run(job, ahead.passes)
+            files.write(session, ahead)
+            if then:
+                then(session, job)
+        return job.tally
 
     def plan(
-        self, image: Any, out: str | Path | None = None, output: str | None = None, **options: Any
+        self, image: Any, out: str | Path | None = None, output: Outputs = None, **options: Any
     ) -> Forecast:
-        """The passes, memory and disk that `write` would take, and what is cached already."""
-        chosen = Options.of(**options)
-        images = opened_for(self.model, image, chosen)
-        name = output or next(iter(self.graph.outputs))
-        plan = self._plan(images.channels, chosen.tile, [name])
-        place = Destination.checked(out, plan, self.model, images, overwrite=True)
-        with Session(chosen) as session, cache_for(chosen) as cache:
-            return forecast(session, job_of(images, plan, self.model, cache), images.region, place)
+        """The passes, memory and disk that `write` would take, and what is cached already.
 
-    def vouch_for(
-        self, image: Any, out: str | Path, output: str, overwrite: bool, options: Options
-    ) -> None:
-        """Raise now for an image or a destination that would stop a batch later."""
+        For a graph that has yet to be trained, those of training it on this image.
+        """
+        chosen, names = Options.of(**options), self.output_names(output)
+        with session_for(chosen) as session:
+            job = self.job(image, names, session, chosen)
+            if self._untrained(names):
+                return session.forecast(job, passes_at_most(job))
+            return Destinations.checked(job, out, overwrite=True).forecast(session)
+
+    def job(self, image: Any, outputs: Sequence[str], session: Session, options: Options) -> Job:
+        """Open an image and join it to the plan for `outputs`. Nothing is computed yet."""
+        if options.roi and (tables := list(filter(self.graph.is_table, outputs))):
+            raise FlowtexError(f"--roi cannot crop the table '{tables[0]}'. Use --mask.")
         images = opened_for(self.model, image, options)
-        plan = self._plan(images.channels, options.tile, [output])
-        Destination.checked(out, plan, self.model, images, overwrite)
+        return job_of(images, self.plan_for(images, outputs, options.tile), session.cache)
+
+    def plan_for(self, images: Images, outputs: Sequence[str], tile: int | None) -> Plan:
+        key = (*images.channels.items(), *outputs)
+        layouts = self._plans.get(key)
+        # What a notebook's node refers to may have changed since.
+        if not layouts or not all(node.source_digest for node in layouts[None].nodes):
+            probe, refs = Probe.on_noise(images.channels), self.graph.select(outputs)
+            layouts = self._plans[key] = {None: make_plan(self._model_for(outputs), probe, refs)}
+        layout = Layout.of([images.info.box.shape], tile)
+        return layouts.setdefault(layout, layouts[None].only(outputs, layout))
+
+    def output_names(self, outputs: Outputs) -> list[str]:
+        """By default, the first output."""
+        names = [outputs] if isinstance(outputs, str) else outputs
+        return list(dict.fromkeys(names or list(self.graph.outputs)[:1]))
 
     def verify(self, image: Any, **options: Any) -> None:
         """Compare tiled with whole, node by node, on the middle of an image or of its `roi`.
@@ -135,9 +172,8 @@ class Pipeline:
         """
         chosen = Options.of(**options)
         images = opened_for(self.model, image, chosen)
-        plan = make_plan(self.model, images.channels, self.graph.outputs, every_node=True)
-        probe = Probe(excerpt(images), plan.frozen(self.model.learned))
-        check_steps(probe, plan.steps.values(), set(plan.steps))
+        plan = self._plan_of_every_node(images.channels)
+        check_steps(Probe(excerpt(images), plan.trained), plan.steps.values(), set(plan.steps))
 
     def check(self) -> Plan:
         """Check every node's dims with no image at hand: for RGB or, failing that, other bands."""
@@ -148,18 +184,19 @@ class Pipeline:
         errors = []
         for channels in trials:
             try:
-                return make_plan(self.model, channels, self.graph.outputs, every_node=True)
+                return self._plan_of_every_node(channels)
             except (FlowtexError, NodeError) as error:
                 errors.append(error)
         # A node that only objects to the made-up bands is not the mistake.
-        raise next((error for error in errors if "--bands" not in str(error)), errors[0])
+        raise next((error for error in errors if not isinstance(error, BandsError)), errors[0])
 
     def train(
         self,
-        pairs: training.Pairs,
+        pairs: Pairs,
         *,
-        classes: training.Classes = None,
+        classes: Classes = None,
         class_field: str | None = None,
+        unlabelled: Any = None,
         holdout: bool = True,
         **options: Any,
     ) -> Self:
@@ -168,9 +205,9 @@ class Pipeline:
         `classes` names the ids from 1; by default `classes.txt` beside the pairs file does.
         Without `holdout` there is no trial fit, which halves the time.
         """
-        listed, names = training.listed(pairs, classes)
+        found, names = listed(pairs, classes)
         self.model, self.training = training.train(
-            self.model, listed, names, class_field, holdout, Options.of(**options)
+            self.model, found, names, class_field, unlabelled, holdout, Options.of(**options)
         )
         self._plans.clear()
         return self
@@ -183,15 +220,8 @@ class Pipeline:
         with publishing(path, str.encode, overwrite=overwrite) as draft:
             draft.write_bytes(model.to_bytes(self.model))
 
-    def _plan(self, channels: Channels, tile: int | None, outputs: Sequence[str]) -> Plan:
-        key = (*channels.items(), tile, *outputs)
-        plan = self._plans.get(key)
-        # What a notebook's node refers to may have changed since.
-        if not plan or not all(node.source_digest for node in plan.nodes):
-            model = self._model_for(outputs)
-            plan = make_plan(model, channels, self.graph.select(outputs), tile=tile)
-        self._plans[key] = plan
-        return plan
+    def _plan_of_every_node(self, channels: ChannelNames) -> Plan:
+        return make_plan(self.model, Probe.on_noise(channels), self.graph.outputs, every_node=True)
 
     def _model_for(self, outputs: Sequence[str]) -> Model:
         """Outputs that need no labels need no training: their fits are made on the image."""
@@ -200,15 +230,18 @@ class Pipeline:
             return self.model
         return Model(self.graph.fitted_to_image())
 
-    def require_trained(self, outputs: Iterable[str]) -> None:
-        taught = {slot.node for slot in self.model.learned}
-        graph = self._model_for(list(outputs)).graph
-        for use in graph.needed_for(graph.select(list(outputs)).values()):
-            if use.fit == "training" and use.name not in taught:
-                raise FlowtexError(
-                    f"{self.graph.name} is not trained: '{use.name}' has yet to learn from labels. "
-                    "Run the model that `flowtex train GRAPH --pairs FILE.csv -o MODEL.ftx` makes."
-                )
+    def _untrained(self, outputs: Sequence[str]) -> list[str]:
+        """The nodes behind `outputs` that have yet to learn from labels."""
+        taught, graph = {slot.node for slot in self.model.learned}, self._model_for(outputs).graph
+        uses = graph.needed_for(graph.select(outputs).values())
+        return [use.name for use in uses if use.fit == "training" and use.name not in taught]
+
+    def require_trained(self, outputs: Sequence[str]) -> None:
+        if untrained := self._untrained(outputs):
+            raise FlowtexError(
+                f"{self.graph.name} is not trained: '{untrained[0]}' has yet to learn from labels. "
+                "Run the model that `flowtex train GRAPH --pairs FILE.csv -o MODEL.ftx` makes."
+            )
 
     def _repr_svg_(self) -> str:
         from flowtex.view.diagram import diagram, picture

@@ -15,9 +15,10 @@ import typer
 from flowtex.cli import cache, catalogue, inspect, run, train
 from flowtex.cli.demo import demo
 from flowtex.cli.evaluate import evaluate
+from flowtex.cli.options import Command
 from flowtex.cli.show import show
 from flowtex.errors import FlowtexError, NodeError
-from flowtex.run.native import share_one_heap
+from flowtex.run.native import keep_freed_memory
 from flowtex.version import VERSION
 
 app = typer.Typer(
@@ -27,17 +28,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-app.command()(demo)
-app.command()(run.run)
-app.command()(train.train)
-app.command()(evaluate)
-app.command()(inspect.check)
-app.command()(inspect.plan)
-app.command()(inspect.verify)
-app.command()(show)
-app.command()(catalogue.graphs)
-app.command()(catalogue.nodes)
-app.command()(catalogue.schema)
+app.command(cls=Command)(demo)
+app.command(cls=Command)(run.run)
+app.command(cls=Command)(train.train)
+app.command(cls=Command)(evaluate)
+app.command(cls=Command)(inspect.check)
+app.command(cls=Command)(inspect.plan)
+app.command(cls=Command)(inspect.verify)
+app.command(cls=Command)(show)
+app.command(cls=Command)(catalogue.graphs)
+app.command(cls=Command)(catalogue.nodes)
+app.command(cls=Command)(catalogue.schema)
 app.add_typer(cache.app, name="cache")
 
 
@@ -57,19 +58,25 @@ def flowtex(
 
 
 def main() -> None:
+    """The `flowtex` program. Unlike `run_command`, it sets the whole process up for tiles."""
     # Tiles are the parallelism. This must be said before any native library loads.
     for library in ("OMP", "OPENBLAS", "MKL"):
         os.environ[f"{library}_NUM_THREADS"] = "1"
-    share_one_heap()
+    keep_freed_memory()
     # The libraries make a million lasting objects, and sweeping them is a fifth of a short run.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
-    warnings = logging.StreamHandler()
-    warnings.setFormatter(logging.Formatter("warning: %(message)s"))
-    logging.getLogger("flowtex").handlers = [warnings]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    run_command(sys.argv[1:])
+
+
+def run_command(arguments: list[str]) -> None:
+    """Ends by `SystemExit`, having printed any mistake."""
+    log, warnings = logging.getLogger("flowtex"), logging.StreamHandler()
+    warnings.setFormatter(logging.Formatter("warning: %(message)s"))
+    log.addHandler(warnings)
     try:
-        app(prog_name="flowtex")
+        app(arguments, prog_name="flowtex")
     except SystemExit as ended:
         if ended.code == 128 + signal.SIGINT:
             print("stopped; the same command carries on from the cache", file=sys.stderr)
@@ -86,3 +93,5 @@ def main() -> None:
         own = [f for f in frames if engine not in Path(f.filename).parents]
         print(*traceback.format_list(own), f"error: {error}", sep="", file=sys.stderr)
         sys.exit(1)
+    finally:
+        log.removeHandler(warnings)

@@ -8,11 +8,11 @@ from flowtex.errors import size_text
 app = typer.Typer(help="Look at the cache, or make room.", no_args_is_help=True)
 
 
-@app.command()
+@app.command(cls=o.Command)
 def info(cache: o.Cache = None) -> None:
     """Where the cache is, and how much it holds."""
     from flowtex.api.options import Options
-    from flowtex.run.cache import Cache
+    from flowtex.store.cache import Cache
 
     folder = Cache.at(cache)
     entries = folder.entries()
@@ -21,11 +21,11 @@ def info(cache: o.Cache = None) -> None:
     print(f"limit: {size_text(Options.of().cache_limit)}")
 
 
-@app.command()
+@app.command(cls=o.Command)
 def prune(cache: o.Cache = None, cache_limit: o.CacheLimit = None) -> None:
     """Evict the least recently used entries, down to the limit."""
     from flowtex.api.options import Options
-    from flowtex.run.cache import Cache
+    from flowtex.store.cache import Cache
 
     folder = Cache.at(cache)
     evicted = folder.prune(Options.of(cache_limit=cache_limit).cache_limit)
@@ -35,7 +35,7 @@ def prune(cache: o.Cache = None, cache_limit: o.CacheLimit = None) -> None:
     print(f"removed {len(evicted):,} entries, {freed}; {left} left")
 
 
-@app.command()
+@app.command(cls=o.Command)
 def clear(cache: o.Cache = None) -> None:
     """Evict everything that no running job is using."""
     prune(cache, "0")

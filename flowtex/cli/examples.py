@@ -52,7 +52,8 @@ def _by_place(units: xr.DataArray) -> np.ndarray:
 
 
 def _by_share(scores: xr.DataArray) -> np.ndarray:
-    return np.tensordot(scores.data, palette(scores["class"].data, {}), (0, 0)).astype(np.uint8)
+    ids = scores.coords.get("class_id", scores["class"]).data
+    return np.tensordot(scores.data, palette(ids, {}), (0, 0)).astype(np.uint8)
 
 
 _ENERGY = "Gabor energy; hue is orientation", _by_orientation

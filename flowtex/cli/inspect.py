@@ -5,17 +5,24 @@ from typing import Annotated
 import typer
 
 from flowtex.cli import options as o
+from flowtex.cli.run import Outputs
 from flowtex.cli.tables import print_table
 from flowtex.errors import size_text
 
 
 def check(graph: o.Graph, settings: o.Settings = None, plugins: o.Plugins = None) -> None:
     """Check a graph's wiring, parameters and dims, with no image."""
+    from flowtex.graph.graph import Ref
+
     pipeline = o.loaded(graph, settings, plugins)
     plan = pipeline.check()
-    channels = plan.channels[pipeline.graph.inputs[0]]
-    print(f"{pipeline.graph.name}: ok for a {len(channels)}-channel image")
+    main = plan.specs[Ref(pipeline.graph.inputs[0])]
+    kind = "label" if main.labels else f"{main.planes}-channel"
+    print(f"{pipeline.graph.name}: ok for a {kind} image")
     for name, ref in pipeline.graph.outputs.items():
+        if plan.dims[ref] is None:
+            print(f"  {name}: a table")
+            continue
         dims = [f"{dim} {size}" for dim, size in (plan.dims[ref] or {}).items()]
         kind = "labels" if plan.specs[plan.outputs[name]].labels else "float32"
         print(f"  {name}: {kind} ({', '.join([*dims, 'y', 'x'])})")
@@ -31,7 +38,7 @@ def plan(
         str | None, typer.Option("-o", "--out", metavar="OUT", help="Default: a TIFF.")
     ] = None,
     settings: o.Settings = None,
-    output: o.Output = None,
+    outputs: Outputs = None,
     plugins: o.Plugins = None,
     steps: Annotated[bool, typer.Option("--steps", help="List each step's halo and grid.")] = False,
     tile: o.Tile = None,
@@ -45,33 +52,41 @@ def plan(
     bands: o.Bands = None,
     level: o.Level = None,
     pixel_size: o.PixelSize = None,
+    stated_pixel_size: o.StatedPixelSize = None,
+    nodata: o.NoData = None,
+    mask: o.Mask = None,
+    orientation: o.Orientation = None,
     plane: o.Plane = None,
     axes: o.Axes = None,
     range: o.Range = None,
 ) -> None:
     """Show a run's stages, halos, memory, disk and cache use."""
     pipeline = o.loaded(graph, settings, plugins)
-    ahead = pipeline.plan(image, out, output, **o.chosen(context))
+    ahead = pipeline.plan(image, out, outputs, **o.chosen(context))
     info, budget = ahead.image, ahead.budget
     size = (
         f"{info.width:,} x {info.height:,} pixels, {len(info.channels)}-channel {info.dtype.name}"
     )
     print(f"{pipeline.graph.name} on {info.name}: {size}\n")
     rows = []
-    for each in ahead.passes:
-        tiled = (
-            (each.side, each.halo, f"{each.redundancy - 1:.0%}") if each.redundancy else ("",) * 3
-        )
-        at_once = min(budget.at_once(each.peak), each.tasks)
-        counts = (f"{each.tasks:,}", f"{each.cached:,}", size_text(each.peak), at_once)
+    for each in (each for each in ahead.passes if each.tasks and each.peak):
+        tiling = ahead.tiling(each)
+        tiled = (each.side, tiling.halo, f"{tiling.redundancy - 1:.0%}") if tiling else ("",) * 3
+        at_once = min(budget.at_once(each.peak, each.held), each.tasks)
+        counts = (f"{each.tasks:,}", f"{each.cached:,}", size_text(each.peak + each.held), at_once)
         rows.append((each.title, *tiled, *counts, size_text(each.disk) if each.disk else ""))
-        for name, (halo, step) in each.reach.items() if steps else ():
-            rows.append((f"  {name}, on a grid of {step}", "", halo, *[""] * 6))
-    header = "stage|>tile|>halo|>redundant|>tasks|>cached|>memory|>at once|>disk"
+        for step in tiling.steps if tiling and steps else ():
+            name = f"  {step.name}, on a grid of {step.stride}"
+            rows.append((name, "", step.halo * step.grid, *[""] * 6))
+    header = "pass|>tile|>halo|>redundant|>tasks|>cached|>memory|>at once|>disk"
     print_table(header.split("|"), rows)
-    cache_disk, output_disk = ahead.disk.values()
     print(f"\npeak memory: {size_text(ahead.memory)} of {size_text(budget.memory)} allowed")
-    print(f"cache disk: {size_text(cache_disk)}\noutput disk: at most {size_text(output_disk)}")
+    print(f"cache disk: {size_text(ahead.cache_disk)}")
+    usual = sum(needs.disk for needs in ahead.outputs.values())
+    most = sum(needs.most_disk or needs.disk for needs in ahead.outputs.values())
+    smooth = f" (about {size_text(usual)} if the regions are smooth)" if most > usual else ""
+    if most:
+        print(f"output disk: at most {size_text(most)}{smooth}")
     ahead.check()
 
 
@@ -86,6 +101,10 @@ def verify(
     bands: o.Bands = None,
     level: o.Level = None,
     pixel_size: o.PixelSize = None,
+    stated_pixel_size: o.StatedPixelSize = None,
+    nodata: o.NoData = None,
+    mask: o.Mask = None,
+    orientation: o.Orientation = None,
     plane: o.Plane = None,
     axes: o.Axes = None,
     range: o.Range = None,

@@ -6,7 +6,7 @@ from flowtex.cli.tables import print_table
 
 if TYPE_CHECKING:
     from flowtex.io.image import Legend
-    from flowtex.run.training import Training
+    from flowtex.learn.training import Training
 
 
 def summarise(training: "Training", legend: "Legend") -> None:

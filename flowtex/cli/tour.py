@@ -2,7 +2,9 @@
 
 import shlex
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -60,11 +62,10 @@ def _shown(
     page = folder / f"{example.name}.html" if example.truth else None
     _say("run", *words, image, "-o", out, *(["--report", page] if page else []))
     stages = example.stages
-    with pipeline.start(image, ["labels"], out, overwrite=overwrite, cache=False) as run:
-        run.write("labels", out, overwrite=overwrite)
-        if page:
-            report.of_run(run, "labels", page, overwrite=overwrite)
-        rasters = run.peek([*stages, "labels"], run.images.region)
+    with TemporaryDirectory() as cache:
+        reporting = partial(report.of_run, path=page, overwrite=overwrite) if page else None
+        pipeline.write(image, out, "labels", overwrite=overwrite, cache=cache, then=reporting)
+        rasters = {n: pipeline.run(image, n, cache=cache)[n].compute() for n in (*stages, "labels")}
 
     pixels, labels, result = inputs[example.image], rasters["labels"].data, "result"
     if example.truth:

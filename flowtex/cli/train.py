@@ -63,10 +63,10 @@ def train(
     range: o.Range = None,
 ) -> None:
     """Make a model file from labelled images or scribbles."""
-    from flowtex.api.binding import refuse_replacing
     from flowtex.api.opening import local_files
     from flowtex.api.pipeline import check_model_path
-    from flowtex.api.training import listed
+    from flowtex.api.writing import refuse_replacing
+    from flowtex.io.pairs import listed
 
     images, labels = images or [], labels or []
     if len(images) != len(labels) or not (images or pairs):

@@ -13,16 +13,27 @@ def rewrap(
 
     With `dims`, it takes those instead, and keeps the coordinates along the ones that `like` has.
     """
-    variable = xr.Variable(like.dims if dims is None else dims, data)
-    kept = {
-        dim
-        for dim, size in variable.sizes.items()
-        if dim not in ("y", "x") and like.sizes.get(dim) == size
-    }
+    if dims is None and data.shape[:-2] == like.shape[:-2] and like.dims[-2:] == ("y", "x"):
+        return _resized(like, data)
+    dims = like.dims if dims is None else dims
+    sizes = zip(dims, data.shape, strict=True)
+    kept = {dim for dim, size in sizes if dim not in ("y", "x") and like.sizes.get(dim) == size}
     coords = {n: each for n, each in like.coords.variables.items() if kept.issuperset(each.dims)}
     indexes = {name: index for name, index in like.xindexes.items() if name in coords}
-    # The ordinary constructor copies every index, which costs ten times as much.
-    return xr.DataArray(variable, coords, indexes=indexes, fastpath=True)
+    return xr.DataArray(data, xr.Coordinates(coords, indexes), dims)
+
+
+def _resized(like: xr.DataArray, data: np.ndarray) -> xr.DataArray:
+    coords = like.coords
+    if placed := [n for n, each in coords.variables.items() if {"y", "x"} & set(each.dims)]:
+        return _resized(like.drop_vars(placed), data)
+    if not coords:
+        return xr.DataArray(data, dims=like.dims)
+    if data.shape != like.shape:
+        return xr.DataArray(data, coords, like.dims)
+    wrapped = like.copy(deep=False, data=data)  # A third of the constructor's cost.
+    wrapped.name, wrapped.attrs = None, {}
+    return wrapped
 
 
 def as_samples(raster: xr.DataArray, keep: np.ndarray | None = None) -> xr.DataArray:

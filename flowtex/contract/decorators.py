@@ -1,7 +1,7 @@
 """The decorators that turn a function into a registered node."""
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, overload
 
 import xarray as xr
@@ -14,17 +14,19 @@ from flowtex.errors import FlowtexError, suggest
 
 Function = Callable[..., Any]
 Decorator = Callable[[Function], Node]
+_SEE_VALUES = ("sizes", "unused")
+"""The rules that may take a `Value` port as well as parameters."""
 
 
 def _make(function: Function, kind: Kind, signature: Signature, **options: Any) -> Node:
     made = Node(function, kind, signature, **options)
-    for option in ("halo", "coarsen", "grid", "unused", "samples"):
+    for option in ("halo", "coarsen", "grid", "align", "sizes", "unused", "samples"):
         rule = getattr(made, option)
         if isinstance(rule, str):
             raise FlowtexError(
                 f"node '{made.name}': to follow a parameter, write `{option}=lambda {rule}: {rule}`"
             )
-        known = [*signature.parameters, *(made.value_ports if option == "unused" else ())]
+        known = [*signature.parameters, *(made.value_ports if option in _SEE_VALUES else ())]
         for name in asks_for(rule):
             if name not in known:
                 raise FlowtexError(
@@ -55,9 +57,12 @@ def node(
     coarsen: Rule[int] = ...,
     refine: bool = ...,
     grid: Rule[int | None] = ...,
+    align: Rule[int] = ...,
+    sizes: Rule[Mapping[str, Any]] = ...,
     blockwise: bool = ...,
     unused: Rule[Collection[str]] = ...,
     scratch: float = ...,
+    cost: float = ...,
     fit: Function | None = ...,
 ) -> Decorator: ...
 def node(function: Function | None = None, /, **options: Any) -> Node | Decorator:
@@ -67,8 +72,8 @@ def node(function: Function | None = None, /, **options: Any) -> Node | Decorato
     number of named inputs. Return a NamedTuple for several outputs. Inputs are read-only and may
     be strided views. A name that starts with `_` is not registered.
 
-    Each of `halo`, `coarsen`, `grid` and `unused` is a constant, or a function that takes any of
-    the node's parameters by name.
+    Each of `halo`, `coarsen`, `grid`, `align`, `sizes` and `unused` is a constant, or a function
+    that takes any of the node's parameters by name.
 
     halo
         How far an output cell looks, in cells. The engine adds that margin, mirrored beyond the
@@ -85,6 +90,12 @@ def node(function: Function | None = None, /, **options: Any) -> Node | Decorato
         The step, in image pixels, that the engine resamples the inputs to; only this rule sees
         lengths in image pixels. By default it is the finest step among the inputs, or 1 for a node
         with a halo and no `Pixels` parameter.
+    align
+        Its windows start and end on multiples of this many cells, counted from the image's origin,
+        as a network with patches or strides needs. The halo is rounded up to match.
+    sizes
+        The size, or the coordinate, of each dim that its results have ahead of y and x. Planning
+        then never runs the function. The rule may also take a `Value` port by name.
     blockwise
         The function is called on exactly the fixed blocks that a reduce sees.
     unused
@@ -93,6 +104,9 @@ def node(function: Function | None = None, /, **options: Any) -> Node | Decorato
     scratch
         The function's working memory, as a multiple of its result's size or, if that is larger,
         its inputs'.
+    cost
+        Its time for one plane of its inputs or results, whichever are larger, as a multiple of
+        a plain copy's. Above 10, its results are kept sooner than computed again. By default 12.
     fit
         A learner or reduce (a plain function counts as a learner) whose value feeds the last
         `Value` port. It shares ports and parameters with the node by name.
@@ -112,19 +126,20 @@ def node(function: Function | None = None, /, **options: Any) -> Node | Decorato
 @overload
 def learner(function: Function, /) -> Node: ...
 @overload
-def learner(*, samples: Rule[int | None] = ...) -> Decorator: ...
 def learner(
-    function: Function | None = None, /, *, samples: Rule[int | None] = None
-) -> Node | Decorator:
+    *, samples: Rule[int | None] = ..., grid: Rule[int | None] = ..., anywhere: bool = ...
+) -> Decorator: ...
+def learner(function: Function | None = None, /, **options: Any) -> Node | Decorator:
     """Register a function from a bounded sample of pixels to a value.
 
     Its raster ports are `Samples`, in random order, so the first `n` are a fair sample too.
     `samples` is how many it wants: by default 20,000 of an image, or 2,000 a class in training,
-    where the classes take turns.
+    where the classes take turns. With `grid`, finer inputs are first averaged to that step. With
+    `anywhere`, training samples whole images, labelled or not, and the learner gets no labels.
     """
 
     def decorate(function: Function) -> Node:
-        return _make(function, "learner", signature_of(function), samples=samples)
+        return _make(function, "learner", signature_of(function), **options)
 
     return decorate(function) if function else decorate
 

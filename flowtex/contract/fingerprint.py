@@ -96,8 +96,10 @@ def _described(thing: Any, seen: set[int]) -> Any:
 
 def _definition(thing: FunctionType | type, seen: set[int]) -> Any:
     module = sys.modules.get(thing.__module__)
-    if id(thing) in seen or (module and in_library(module)):
+    if id(thing) in seen:
         return thing.__qualname__
+    if module and in_library(module):
+        return thing.__module__, thing.__qualname__
     seen.add(id(thing))
     if isinstance(thing, type):
         members = {k: getattr(v, "__func__", getattr(v, "fget", v)) for k, v in vars(thing).items()}

@@ -4,7 +4,7 @@ import inspect
 import math
 import pkgutil
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias, TypeVar
 
@@ -13,7 +13,7 @@ import xarray as xr
 
 from flowtex.contract.arrays import as_samples, rewrap
 from flowtex.contract.fingerprint import code_digest
-from flowtex.contract.ports import LENGTH
+from flowtex.contract.ports import GROUPING, LENGTH, VALIDITY
 from flowtex.contract.signature import Parameter, Port, Signature
 from flowtex.contract.window import Box, Window, mirrored
 
@@ -52,11 +52,15 @@ class Node:
     coarsen: Rule[int] = 1
     refine: bool = False
     grid: Rule[int | None] = None
+    align: Rule[int] = 1
+    sizes: Rule[Mapping[str, Any] | None] = None
     blockwise: bool = False
     unused: Rule[Any] = ()
     scratch: float = 1.0
+    cost: float | None = None
     fit: "Node | None" = None
     samples: Rule[int | None] = None
+    anywhere: bool = False
     combine: Callable[..., xr.Dataset] = add
     installed: bool = field(default=False, init=False)
     """Whether it came through an entry point, so that every worker has its own copy."""
@@ -82,8 +86,10 @@ class Node:
         """Text that changes whenever the node's code does."""
         if self.source_digest:
             return self.source_digest
-        rules = (self.halo, self.coarsen, self.grid, self.samples, self.combine)
-        return code_digest((self.function, self.crops, self.refine, self.blockwise, *rules))
+        rules = (self.halo, self.coarsen, self.grid, self.align, self.samples, self.combine)
+        return code_digest(
+            (self.function, self.crops, self.refine, self.blockwise, self.anywhere, rules)
+        )
 
     @cached_property
     def learned_port(self) -> str | None:
@@ -107,7 +113,7 @@ class Node:
         for name, port in self.fit.ports.items() if self.fit else ():
             ports.setdefault(name, port)
         return {
-            n: port for n, port in ports.items() if n != self.learned_port and not port.validity
+            n: port for n, port in ports.items() if n != self.learned_port and not port.supplied
         }
 
     @cached_property
@@ -118,13 +124,19 @@ class Node:
     @cached_property
     def outputs(self) -> dict[str, Port]:
         """What a graph can read: the function's results, then what `fit` learned."""
-        learned = {self.learned_port: Port(self.learned_port, None)} if self.learned_port else {}
-        return {**self.signature.outputs, **learned}
+        if not self.learned_port:
+            return self.signature.outputs
+        learned = replace(self.signature.ports[self.learned_port], optional=False)
+        return {**self.signature.outputs, self.learned_port: learned}
 
     @property
     def learns(self) -> bool:
         """Whether `fit: image` or `fit: training` means anything on this node."""
         return self.fit is not None or self.kind in ("learner", "reduce")
+
+    @property
+    def takes_groups(self) -> bool:
+        return any(port.supplied is GROUPING for port in self.signature.ports.values())
 
     @cached_property
     def lengths(self) -> tuple[str, ...]:
@@ -165,8 +177,10 @@ class Node:
             return ports
         whole = box = Box.of(next(iter(rasters.values())).shape)
         for name, port in self.signature.ports.items():
-            if port.validity and name not in ports:
+            if port.supplied is VALIDITY and name not in ports:
                 rasters[name] = xr.DataArray(np.ones(whole.shape, bool), dims=("y", "x"))
+            elif port.supplied and name not in ports and not port.optional:
+                rasters[name] = xr.DataArray(np.zeros(whole.shape, np.uint16), dims=("y", "x"))
         if self.crops or self.refine:
             factor = follow(self.coarsen, params)
             box = whole.aligned(factor).grown(self.reach(params))

@@ -16,15 +16,18 @@ class Dims:
     A leading `...` admits any others, ahead of those named. `"scale?"` takes a dim if it is
     there. A node that does not name `scale` is run once per scale and never sees that dim.
     `labels` marks integer ids, which are never interpolated and where 0 means none; None
-    admits both kinds, and makes a result labels if it is integer.
+    admits both kinds, and makes a result labels if it is integer. `objects` marks labels that
+    number things afresh, so that no class's name is put on them.
     """
 
-    def __init__(self, *dims: str | EllipsisType, labels: bool | None = False) -> None:
+    def __init__(
+        self, *dims: str | EllipsisType, labels: bool | None = False, objects: bool = False
+    ) -> None:
         written = [dim for dim in dims if isinstance(dim, str)]
         self.names = tuple(dim.removesuffix("?") for dim in written)
         self.required = tuple(dim for dim in written if not dim.endswith("?"))
         self.open = ... in dims
-        self.labels = labels
+        self.labels, self.objects = labels, objects
         self._text = ", ".join(["..."] * self.open + written)
 
     def admit(self, dims: Iterable[Hashable]) -> bool:
@@ -46,6 +49,11 @@ LENGTH = Mark("a length in image pixels")
 SCALES = Mark("the list of scales")
 DIM = Mark("the name of a dim")
 VALIDITY = Mark("the image's validity mask")
+GROUPING = Mark("the groups that labels are held out by")
+TABLE = Mark("a value that can be an output")
+FOLDS = 3
+MADE_UP = 30_000
+"""Groups from this id on were made by an `@augment` node."""
 
 Planes = Annotated[xr.DataArray, Dims(..., "y", "x")]
 Plane = Annotated[xr.DataArray, Dims("y", "x")]
@@ -56,6 +64,8 @@ Features = Annotated[xr.DataArray, Dims("feature", "y", "x")]
 Scores = Annotated[xr.DataArray, Dims("class", "y", "x")]
 """One plane a class. The `class` coordinate holds the ids."""
 Labels = Annotated[xr.DataArray, Dims("y", "x", labels=True)]
+Objects = Annotated[xr.DataArray, Dims("y", "x", labels=True, objects=True)]
+"""Labels that number regions, not classes."""
 
 Valid = Annotated[xr.DataArray, Dims("y", "x", labels=True), VALIDITY]
 """True where the image has data. The engine wires this port; few nodes have a use for it."""
@@ -65,8 +75,18 @@ Samples = Annotated[xr.DataArray, Dims(..., "sample")]
 FeatureSamples = Annotated[xr.DataArray, Dims("feature", "sample")]
 LabelSamples = Annotated[xr.DataArray, Dims("sample", labels=True)]
 
+Groups = Annotated[xr.DataArray, Dims("y", "x", labels=True), GROUPING]
+"""In training, which labels are held out together: a whole image, or a stroke and its surroundings.
+
+The engine wires this port, and a trained model leaves an optional one out. Group `g` lies in fold
+`g % FOLDS`, and 0 is no group.
+"""
+GroupSamples = Annotated[xr.DataArray, Dims("sample", labels=True), GROUPING]
+
 Value = xr.Dataset
 """Something small that holds for the whole image: a histogram, a codebook."""
+Table = Annotated[xr.Dataset, TABLE]
+"""A value whose variables are columns along one dim. Unlike other values, it can be an output."""
 
 Pixels = Annotated[float, LENGTH, Field(ge=0)]
 """A length. Graphs give it in image pixels; the node gets it in cells of the grid it runs on."""

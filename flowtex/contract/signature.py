@@ -2,13 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, get_args, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter
 
-from flowtex.contract.ports import VALIDITY, Dims, Mark, Value
+from flowtex.contract.ports import GROUPING, TABLE, VALIDITY, Dims, Mark, Value
 from flowtex.contract.window import Window
 from flowtex.errors import FlowtexError
 
@@ -22,10 +22,12 @@ class Port:
     name: str
     dims: Dims | None
     optional: bool = False
-    validity: bool = False
+    supplied: Mark | None = None
+    """What the engine wires to it, if the graph does not: `VALIDITY` or `GROUPING`."""
+    table: bool = False
 
     def __str__(self) -> str:
-        return f"{self.name}: {self.dims or 'value'}"
+        return f"{self.name}: {self.dims or ('table' if self.table else 'value')}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +74,8 @@ def _port(function: Callable[..., Any], name: str, annotation: Any, optional: bo
             f"node '{function.__name__}': '{name}' needs a port type such as Planes, Labels or "
             "Value. Parameters go after a `*` in the signature."
         )
-    return Port(name, dims, optional, any(part is VALIDITY for part in parts))
+    supplied = next((part for part in parts if part is VALIDITY or part is GROUPING), None)
+    return Port(name, dims, optional, supplied, any(part is TABLE for part in parts))
 
 
 def parameters_of(function: Callable[..., Any]) -> dict[str, Parameter]:
@@ -99,6 +102,6 @@ def signature_of(function: Callable[..., Any]) -> Signature:
         fields = get_type_hints(returned, include_extras=True)
         outputs = {name: _port(function, name, hint) for name, hint in fields.items()}
     else:
-        outputs = {"out": Port("out", _port(function, "the result", returned).dims)}
+        outputs = {"out": replace(_port(function, "the result", returned), name="out")}
     window = next((name for name, hint in hints.items() if hint is Window), None)
     return Signature(ports, any_port, parameters_of(function), outputs, window)

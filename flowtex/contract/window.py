@@ -114,18 +114,18 @@ class Window:
     """The cells of the whole image."""
 
 
-def _reflected(start: int, stop: int, size: int) -> np.ndarray:
-    index = np.arange(start, stop) % (2 * size)
-    return np.minimum(index, 2 * size - 1 - index)
+def _shown(start: int, stop: int, size: int) -> tuple[int, int]:
+    """The span of `0..size` that `start..stop` shows, once it is mirrored at both ends."""
+    if start >= size or stop <= 0:  # Wholly in a mirror, which only a direct call asks for.
+        return 0, size
+    return max(min(start, 2 * size - stop), 0), min(max(stop, -start), size)
 
 
 def mirror_source(box: Box, whole: Box) -> Box:
     """The part of the image that `box` shows, counting what its mirrored margins repeat."""
-    if box & whole == box:
-        return box
-    rows = _reflected(box.top, box.bottom, whole.bottom)
-    columns = _reflected(box.left, box.right, whole.right)
-    return Box(int(rows.min()), int(columns.min()), int(rows.max()) + 1, int(columns.max()) + 1)
+    top, bottom = _shown(box.top, box.bottom, whole.bottom)
+    left, right = _shown(box.left, box.right, whole.right)
+    return Box(top, left, bottom, right)
 
 
 def mirrored(data: np.ndarray, held: Box, box: Box, whole: Box) -> np.ndarray:
@@ -135,8 +135,20 @@ def mirrored(data: np.ndarray, held: Box, box: Box, whole: Box) -> np.ndarray:
     if source == box:
         return data
     padded = source | box
-    margins = [
-        (source.top - padded.top, padded.bottom - source.bottom),
-        (source.left - padded.left, padded.right - source.right),
-    ]
-    return np.pad(data, [(0, 0)] * (data.ndim - 2) + margins, "symmetric")[..., *box.within(padded)]
+    out = np.empty((*data.shape[:-2], *padded.shape), data.dtype)
+    rows, columns = source.within(padded)
+    out[..., rows, columns] = data
+    _reflect(out[..., rows, :], columns.start, columns.stop)
+    _reflect(out.swapaxes(-1, -2), rows.start, rows.stop)
+    return out[..., *box.within(padded)]
+
+
+def _reflect(data: np.ndarray, start: int, stop: int) -> None:
+    """Fill the last axis outwards from `start..stop`. `np.pad` takes ten times as long to begin."""
+    size, period = data.shape[-1], stop - start
+    while start or stop < size:
+        span = (stop - start) // period * period
+        before, after = min(start, span), min(size - stop, span)
+        data[..., start - before : start] = data[..., start : start + before][..., ::-1]
+        data[..., stop : stop + after] = data[..., stop - after : stop][..., ::-1]
+        start, stop = start - before, stop + after

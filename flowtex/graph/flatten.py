@@ -41,6 +41,9 @@ def flatten(top: Document, settings: Mapping[str, Any]) -> Graph:
             hint = suggest(same[0], same) if same else suggest(name, own or state.settable)
             raise FlowtexError(f"{setting.where}: {top.name} has no parameter '{name}'. {hint}")
     params = {name: setting.value for name, setting in state.values.items()}
+    if isinstance(seed := params.get("seed"), int) and not 0 <= seed < 2**32:
+        where = state.values["seed"].where
+        raise FlowtexError(f"{where}: seed cannot be {seed}: it runs from 0 to {2**32 - 1:,}")
     inner = {name: Ref(name) for name in inputs} | state.inner
     return Graph(top.name, top.description, params, inputs, state.uses, outputs, inner)
 
@@ -238,6 +241,8 @@ def _add_node(name: str, entry: Table, node: Node, scope: _Scope, state: _State)
             f"{where}: '{LABELS}' exists only in training, so only a node's `fit: training` part "
             "can read it"
         )
+    if supervised and (node.fit or node).anywhere:
+        raise FlowtexError(f"{where}: {node.name} samples anywhere, so it cannot read '{LABELS}'")
     state.uses[full] = Use(full, node, inputs, params, written, mode, cache.value, where)  # type: ignore[arg-type]
     return {port: Ref(full, port) for port in node.outputs}
 

@@ -8,11 +8,11 @@ from typing import Any, Literal, NamedTuple
 import xarray as xr
 
 from flowtex.contract.node import Node, asks_for, follow
-from flowtex.errors import FlowtexError, NodeError, suggest
+from flowtex.errors import BandsError, FlowtexError, NodeError, suggest
 from flowtex.graph.document import FORMAT, LABELS
 from flowtex.graph.params import PerScale, TimesScale
 
-Fit = Literal["image", "training"]
+FitOn = Literal["image", "training"]
 
 
 class Ref(NamedTuple):
@@ -39,7 +39,7 @@ class Use:
     """Every parameter, validated."""
     written: Mapping[str, Any]
     """The same as JSON data, in which `$name` still stands for a parameter of the graph."""
-    fit: Fit | None
+    fit: FitOn | None
     cache: bool | None
     where: str
     trained: Mapping[str, xr.Dataset] = field(default_factory=dict)
@@ -67,6 +67,8 @@ class Use:
         """Put the node's name, its line in the graph and the `place` to whatever goes wrong."""
         try:
             yield
+        except BandsError as error:
+            raise BandsError(str(self.mistake(str(error)))) from None
         except FlowtexError as error:
             raise self.mistake(str(error)) from None
         except Exception as error:
@@ -106,6 +108,11 @@ class Graph:
                     f"{self.name} has no output or node '{name}'. {suggest(name, known)}"
                 )
         return {name: known[name] for name in names}
+
+    def is_table(self, name: str) -> bool:
+        """Of an output or inner node."""
+        (ref,) = self.select([name]).values()
+        return ref.name in self.uses and self.uses[ref.name].node.outputs[ref.port].table
 
     def given(self, learned: Mapping[Any, xr.Dataset]) -> "Graph":
         """This graph with a model's values, by node and scale, at the ports that take them."""

@@ -15,7 +15,7 @@ from flowtex.errors import FlowtexError
 from flowtex.graph import archive, document
 from flowtex.graph.expects import Expects
 from flowtex.graph.flatten import flatten
-from flowtex.graph.graph import TRAINING_LABELS, Graph
+from flowtex.graph.graph import Graph
 from flowtex.io.image import Class, Legend
 from flowtex.version import VERSION
 
@@ -47,11 +47,6 @@ class Model:
     expects: Mapping[str, Expects] = field(default_factory=dict)
     """By input. Empty until trained."""
     behaviours: Mapping[str, Behaviour] = field(default_factory=dict)
-
-    def gives_classes(self, output: str) -> bool:
-        """Whether an output's ids can be the trained classes, as opposed to clusters."""
-        uses = self.graph.needed_for(self.graph.select([output]).values())
-        return any(TRAINING_LABELS in use.inputs.values() for use in uses)
 
 
 def to_bytes(model: Model) -> bytes:

@@ -3,23 +3,31 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import xarray as xr
 
 from flowtex.contract.node import Node, follow
-from flowtex.contract.ports import DIM, SCALES
+from flowtex.contract.ports import DIM, SCALES, VALIDITY
 from flowtex.contract.signature import Port
 from flowtex.contract.window import cells
 from flowtex.errors import FlowtexError, suggest
 from flowtex.graph.graph import TRAINING_LABELS, Graph, Ref, Use
 from flowtex.graph.model import Slot
 from flowtex.graph.params import PerScale, TimesScale, checked
-from flowtex.plan.probe import Probe
-from flowtex.plan.steps import VALID, Step
+from flowtex.plan.steps import GROUPS, VALID, Spec, Step
 
 MAX_HALO = 2048
-MAX_STEP = 1024
+MAX_STRIDE = 1024
+
+
+class Prober(Protocol):
+    """Tells what each step makes. `compute.probe.Probe` does so by trying it on a tiny image."""
+
+    specs: dict[Ref, Spec]
+    values: dict[Ref, xr.Dataset]
+
+    def run(self, step: Step) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -36,11 +44,11 @@ class Edge:
 class Lowering:
     """Adds steps node by node, running each on the probe to learn what the next one gets."""
 
-    def __init__(self, graph: Graph, probe: Probe, learned: Mapping[Slot, xr.Dataset]) -> None:
+    def __init__(self, graph: Graph, probe: Prober, learned: Mapping[Slot, xr.Dataset]) -> None:
         self.steps: dict[str, Step] = {}
         self.probe, self._graph, self._learned = probe, graph, learned
         self.edges = {ref: Edge((ref,)) for ref in probe.values}
-        for ref in (*map(Ref, graph.inputs), TRAINING_LABELS, VALID):
+        for ref in (*map(Ref, graph.inputs), TRAINING_LABELS, VALID, GROUPS):
             self.edges[ref] = Edge((self._add(Step(ref.name, "input")),))
 
     def add_use(self, use: Use) -> None:
@@ -57,18 +65,20 @@ class Lowering:
         made = self._add_call(use, node, edges)
         self.edges |= {Ref(use.name, port): edge for port, edge in made.items()}
 
-    def add_output(self, name: str, source: Ref) -> Ref:
+    def add_output(self, name: str, source: Ref, *, own_grid: bool = False) -> Ref:
         """At full resolution, unless the node behind it was given a grid; blank at no data."""
         edge, use = self.edges[source], self._graph.uses.get(source.name)
         if edge.refs[0] not in self.probe.specs:
+            if use and use.node.outputs[source.port].table and edge.scales is None:
+                return edge.refs[0]
             raise FlowtexError(f"{self._graph.name}: '{name}' is a learned value, not an image")
         placed = use and any(
             step.use is use and step.op == "map" and follow(use.node.grid, step.params)
             for step in self.steps.values()
         )
-        grid = min(self.probe.specs[ref].step for ref in edge.refs) if placed else 1
+        grid = min(self.probe.specs[ref].stride for ref in edge.refs) if placed or own_grid else 1
         inputs = {"in": self._whole(edge, grid), "valid": self._on_grid(VALID, grid)}
-        return self._add(Step(f"<output {source}>", "mask", inputs, grid=grid, step=grid))
+        return self._add(Step(f"<output {source}@{grid}>", "mask", inputs, grid=grid, stride=grid))
 
     def dims(self, source: Ref) -> dict[str, int] | None:
         """The dims on one of the graph's edges, ahead of y and x. None for a value."""
@@ -152,16 +162,33 @@ class Lowering:
                 if not rasters
                 else "it turns an image into a value, so it must be a @reduce or a @learner"
             )
-        finest = min((specs[r].step for edge in rasters.values() for r in edge.refs), default=1)
+        finest = min((specs[r].stride for edge in rasters.values() for r in edge.refs), default=1)
         with use.blamed("its parameters"):
             grid, factor, halo, params = _geometry(node, params, finest)
-        masks = [name for name, port in node.signature.ports.items() if port.validity]
-        masks += [VALID.name] * (node.kind == "reduce")
-        inputs = {port: self._whole(edge, grid) for port, edge in rasters.items()}
-        inputs |= {port: self._on_grid(VALID, grid) for port in masks}
+        rasters |= {port: Edge((ref,)) for port, ref in self._supplied(use, node).items()}
+        # A sampled pixel keeps its own label and group, where a coarse cell would have another's.
+        exact = (TRAINING_LABELS, GROUPS) if node.kind == "learner" else ()
+        inputs = {
+            port: self._whole(edge, 1 if edge.refs[0] in exact else grid)
+            for port, edge in rasters.items()
+        }
         name = use.name + ("" if index is None else f"[{index}]") + ":fit" * (node is not use.node)
-        step = 1 if node.refine else grid * factor
-        return Step(name, node.kind, inputs, values, params, grid, step, halo, node, use, index)  # type: ignore[arg-type]
+        stride = 1 if node.refine else grid * factor
+        align = follow(node.align, params)
+        align = align * grid if node.refine else math.lcm(align, factor) // factor
+        op: Any = node.kind
+        return Step(name, op, inputs, values, params, grid, stride, halo, node, use, index, align)
+
+    def _supplied(self, use: Use, node: Node) -> dict[str, Ref]:
+        """The ports that the engine wires."""
+        training = not self._learned and use.fit != "image"
+        ports = {VALID.name: VALID} if node.kind == "reduce" else {}
+        for name, port in node.signature.ports.items():
+            if port.supplied is VALIDITY:
+                ports[name] = VALID
+            elif port.supplied and (training or not port.optional):
+                ports[name] = GROUPS
+        return ports
 
     def _joined(self, use: Use, refs: list[Ref], scales: tuple[Any, ...] | None) -> Edge:
         """One edge from a node's results. A scale dim that it made itself is taken off."""
@@ -183,7 +210,9 @@ class Lowering:
         count = spec.sizes[spec.dims.index("scale")]
         scales = spec.coords["scale"].values.tolist() if "scale" in spec.coords else range(count)
         picks = [
-            Step(f"{source}[{i}]", "pick", {"in": source}, {}, {"index": i}, spec.step, spec.step)
+            Step(
+                f"{source}[{i}]", "pick", {"in": source}, {}, {"index": i}, spec.stride, spec.stride
+            )
             for i in range(count)
         ]
         return Edge(tuple(map(self._add, picks)), tuple(scales))
@@ -197,8 +226,8 @@ class Lowering:
 
     def _on_grid(self, ref: Ref, grid: int) -> Ref:
         # Grids that do not divide one another meet on the one that divides both.
-        for target in (math.gcd(self.probe.specs[ref].step, grid), grid):
-            if (own := self.probe.specs[ref].step) != target:
+        for target in (math.gcd(self.probe.specs[ref].stride, grid), grid):
+            if (own := self.probe.specs[ref].stride) != target:
                 name, halo = f"{ref}@{target}", int(target < own)
                 ref = self._add(Step(name, "resample", {"in": ref}, {}, {}, own, target, halo))
         return ref
@@ -253,18 +282,16 @@ def _geometry(
     grid = follow(node.grid, params)
     if not grid:
         knows_grids = node.lengths or node.signature.window or node.refine
-        grid = (
-            finest
-            if knows_grids or (node.reach(params), follow(node.coarsen, params)) == (0, 1)
-            else 1
-        )
+        placed = node.reach(params), follow(node.coarsen, params), follow(node.align, params)
+        grid = finest if knows_grids or placed == (0, 1, 1) else 1
     params = params | {name: _in_cells(params[name], grid) for name in node.lengths}
     factor, halo = follow(node.coarsen, params), node.reach(params)
     if not 0 <= halo <= MAX_HALO:
         raise FlowtexError(f"its halo would be {halo:,} cells; the limit is {MAX_HALO:,}")
-    if not 1 <= grid * factor <= MAX_STEP:
-        raise FlowtexError(f"its grid step would be {grid * factor:,}; the limit is {MAX_STEP:,}")
-    return int(grid), int(factor), halo if node.crops else cells(halo, factor) * factor, params
+    if not 1 <= grid * factor <= MAX_STRIDE:
+        raise FlowtexError(f"its grid step would be {grid * factor:,}; the limit is {MAX_STRIDE:,}")
+    unit = math.lcm(1 if node.crops else factor, follow(node.align, params))
+    return int(grid), int(factor), cells(halo, unit) * unit, params
 
 
 def _in_cells(length: Any, grid: int) -> Any:

@@ -1,66 +1,103 @@
 """The plan: all that is decided about a graph before an image's pixels are read."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import xarray as xr
 
-from flowtex.contract.fingerprint import digest
 from flowtex.contract.node import Node
-from flowtex.graph.graph import Graph, Ref
-from flowtex.graph.model import Model, Slot
-from flowtex.plan import passes, stages
-from flowtex.plan.calls import Values
-from flowtex.plan.lower import Lowering
-from flowtex.plan.passes import Fitting
-from flowtex.plan.probe import Channels, Probe, dummies
-from flowtex.plan.stages import Stage
-from flowtex.plan.steps import Program, Spec, Step, Steps
+from flowtex.graph.graph import TRAINING_LABELS, Graph, Ref
+from flowtex.graph.model import Model
+from flowtex.plan import fits
+from flowtex.plan.fits import Fit, Sampling
+from flowtex.plan.lower import Lowering, Prober
+from flowtex.plan.stages import Layout, Stage, Work, with_stages
+from flowtex.plan.steps import Program, Spec, Steps, needs
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    model: Model
     graph: Graph
-    channels: Channels
+    """The model's, less what its trained values switch off."""
     steps: Steps
     specs: Mapping[Ref, Spec]
-    """As far as dummy fits can tell them: see `specs_given`."""
+    """As far as dummy fits can tell them. A job has those under its real values."""
     outputs: Mapping[str, Ref]
-    stages: tuple[Stage, ...]
-    fittings: tuple[Fitting, ...]
     dims: Mapping[Ref, Mapping[str, int] | None]
     """On the graph's own edges, ahead of y and x. None for a value."""
-    digests: Mapping[str, str]
-    """Of each step by itself, apart from its inputs and its node's code."""
+    trained: Mapping[Ref, xr.Dataset]
+    views: Mapping[str, Ref] = field(default_factory=dict)
+    """Further rasters, each on its own grid, to be looked at on a window."""
+    classes: int = 2
+    """How many there are, in training."""
+    layout: Layout = field(default_factory=Layout)
 
     @cached_property
-    def stage_of(self) -> dict[Ref, Stage]:
-        return {ref: stage for stage in self.stages for ref in stage.program.targets}
+    def passes(self) -> tuple[Work, ...]:
+        """The stages, tables and fits that the outputs need, in running order."""
+        needed = needs(self.steps, [*self.outputs.values(), *self.views.values()], self.trained)
+        values = {n for n in needed if self.steps[n].makes_value and Ref(n) not in self.trained}
+        ordered = fits.in_order(self.steps, self.specs, values, self.classes)
+        rasters = [ref for ref in dict.fromkeys(self.outputs.values()) if ref in self.specs]
+        return with_stages(self.steps, self.specs, ordered, rasters, self.layout)
+
+    @cached_property
+    def stages(self) -> dict[Ref, Stage]:
+        """The stage of each raster that is stored tile by tile."""
+        stages = (each for each in self.passes if isinstance(each, Stage) and each.margin is None)
+        return {ref: stage for stage in stages for ref in stage.program.targets}
+
+    @cached_property
+    def stages_around_blocks(self) -> dict[Ref, Stage]:
+        stages = (e for e in self.passes if isinstance(e, Stage) and e.margin is not None)
+        return {ref: stage for stage in stages for ref in stage.program.targets}
+
+    @cached_property
+    def programs_on_blocks(self) -> set[Program]:
+        """Those that may read `stages_around_blocks`."""
+        passes: list[Work] = [*self.samplings.values(), *self.stages_around_blocks.values()]
+        return {each.program for each in passes}
+
+    @cached_property
+    def fits(self) -> dict[str, Fit]:
+        return {each.step.name: each for each in self.passes if isinstance(each, Fit)}
+
+    @cached_property
+    def samplings(self) -> dict[str, Sampling]:
+        """By learner."""
+        tables = (each for each in self.passes if isinstance(each, Sampling))
+        return {step.name: sampling for sampling in tables for step in sampling.learners}
 
     @cached_property
     def nodes(self) -> set[Node]:
         return {step.node for step in self.steps.values() if step.node}
 
-    def program_for(self, reduce: Step) -> Program:
-        """What feeds a reduce: from the stored rasters, unless it is being trained."""
-        stored = () if reduce.fit == "training" else self.stage_of
-        return Program.of(self.steps, reduce.inputs.values(), stored)
+    @cached_property
+    def classed(self) -> set[Ref]:
+        """Whatever holds the trained classes: as its ids, along its `class` dim, or as a value."""
+        found = {TRAINING_LABELS}
+        for step in self.steps.values():
+            ports = step.node.signature.outputs if step.node else {}
+            for ref in step.outputs if found.intersection(step.needs) else ():
+                spec, dims = self.specs.get(ref), ports[ref.port].dims if ports else None
+                if (
+                    not spec
+                    or "class" in spec.dims
+                    or (spec.labels and not (dims and dims.objects))
+                ):
+                    found.add(ref)
+        return found
 
-    def frozen(self, learned: Mapping[Slot, xr.Dataset]) -> dict[Ref, xr.Dataset]:
-        trained = (step for step in self.steps.values() if step.fit == "training")
-        return {Ref(step.name): learned[step.slot] for step in trained if step.slot in learned}
+    def only(self, outputs: Iterable[str], layout: Layout) -> "Plan":
+        """This plan for some of its outputs, on images of another size."""
+        return replace(self, outputs={name: self.outputs[name] for name in outputs}, layout=layout)
 
-    def specs_given(self, values: Values, refs: Sequence[Ref]) -> dict[Ref, Spec]:
-        """Specs under the real values, which may set a size, such as the number of classes."""
-        needed = passes.needs(self.steps, refs, values)
-        steps = [step for name, step in self.steps.items() if name in needed]
-        if all(step.fit == "training" for step in steps if step.makes_value):
-            return {ref: self.specs[ref] for ref in refs}
-        probe = Probe(dummies(self.channels), values)
-        for step in steps:
-            probe.run(step)
-        return {ref: probe.specs[ref] for ref in refs}
+    def program_for(self, targets: Sequence[Ref]) -> Program:
+        """For a window that is not stored. It reads what the fits have stored."""
+        stored = (ref for ref, stage in self.stages.items() if stage.for_fits)
+        return Program.of(self.steps, targets, stored)
 
     def name_of(self, ref: Ref) -> str:
         """The node or input that a raster comes from."""
@@ -69,44 +106,27 @@ class Plan:
             step = self.steps[next(iter(step.inputs.values())).name]
         return step.slot.node
 
-    def title(self, refs: Sequence[Ref]) -> str:
-        """By the outputs' names where they have one, else by the nodes'."""
-        outputs = {ref: name for name, ref in self.outputs.items()}
-        return passes.in_brief(outputs.get(ref) or self.name_of(ref) for ref in refs)
-
 
 def make_plan(
     model: Model,
-    channels: Channels,
+    probe: Prober,
     outputs: Mapping[str, Ref],
     *,
-    tile: int | None = None,
     every_node: bool = False,
+    views: Mapping[str, Ref] | None = None,
 ) -> Plan:
     """Check and plan what `outputs` need, or with `every_node` also what nothing needs."""
     graph = model.graph.given(model.learned)
-    lowering = Lowering(graph, Probe(dummies(channels), {}), model.learned)
-    for use in graph.uses.values() if every_node else graph.needed_for(outputs.values()):
+    lowering = Lowering(graph, probe, model.learned)
+    wanted = [*outputs.values(), *(views or {}).values()]
+    for use in graph.uses.values() if every_node else graph.needed_for(wanted):
         lowering.add_use(use)
     targets = {name: lowering.add_output(name, ref) for name, ref in outputs.items()}
-    steps, specs = lowering.steps, lowering.probe.specs
-    fittings = passes.schedule(steps)
-    counts = {each.step.name: (each.chain.count, graph.seed) for each in fittings if each.chain}
-    digests = {
-        name: digest(
-            [step.op, step.params, step.grid, step.step, step.halo, counts.get(name)],
-            step.node and step.node.name,
-        )
-        for name, step in steps.items()
+    shown = {n: lowering.add_output(n, ref, own_grid=True) for n, ref in (views or {}).items()}
+    trained = {
+        Ref(name): model.learned[step.slot]
+        for name, step in lowering.steps.items()
+        if step.fit == "training" and step.slot in model.learned
     }
-    return Plan(
-        graph=graph,
-        channels=channels,
-        steps=steps,
-        specs=specs,
-        outputs=targets,
-        stages=stages.cut(steps, specs, list(targets.values()), tile) if targets else (),
-        fittings=tuple(fittings),
-        dims={ref: lowering.dims(ref) for ref in lowering.edges},
-        digests=digests,
-    )
+    dims = {ref: lowering.dims(ref) for ref in lowering.edges}
+    return Plan(model, graph, lowering.steps, probe.specs, targets, dims, trained, shown)

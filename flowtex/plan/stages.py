@@ -1,8 +1,8 @@
-"""Cutting the steps into stages, whose results go through the cache."""
+"""Cutting the steps into stages, by what it costs to keep a raster or to compute it again."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import networkx as nx
@@ -10,105 +10,264 @@ import networkx as nx
 from flowtex.contract.window import BLOCK, Box, cells
 from flowtex.graph.graph import Ref
 from flowtex.plan import cost
-from flowtex.plan.steps import Program, Spec, Steps
+from flowtex.plan.fits import Fit, Sampling
+from flowtex.plan.steps import Program, Shape, Spec, Steps
 
-WIDE_PLANES = 16
-NARROW_BYTES = 8
-"""A pixel's worth of a result that is cheaper to keep than to make again."""
+SMALL_PIXELS = 4 * BLOCK**2
+"""An image up to this size is sampled all over."""
+WIDEST = 16
+WIDEST_IF_SMALL = 128
+"""The most bytes a pixel of a raster that is stored unasked."""
 
 TILES = (512, 1024, 2048)
 TILE_REDUNDANCY = 1.15
 TILE_BYTES = 450e6
+FIT_TILE_BYTES = 300e6
 LIGHT_BYTES = 16e6
 """A task smaller than this spends more on its chunks than on its nodes."""
 
 
+@dataclass(frozen=True)
+class Layout:
+    """All that stages take from the size of the images, and `--tile`."""
+
+    tile: int | None = None
+    small: bool = False
+    stretch: int = 1
+    """How many times longer tiles are made, on a strip that is thinner than one."""
+
+    @classmethod
+    def of(cls, shapes: Sequence[Shape], tile: int | None = None) -> "Layout":
+        areas = [height * width for height, width in shapes]
+        small = max(areas) <= SMALL_PIXELS and sum(areas) <= 4 * SMALL_PIXELS
+        room = BLOCK // (max(map(min, shapes)) + 64) if max(map(max, shapes)) > 2 * BLOCK else 1
+        return cls(tile, small, 2 ** max(room.bit_length() - 1, 0))
+
+
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """A program run tile by tile. Each target is stored in chunks that match the tiles."""
+    """A program that is run tile by tile, and whose targets are stored."""
 
     program: Program
     tile: int
+    for_fits: bool = False
+    """Whether a fit reads it. Fits ignore `--tile`, so such a stage does too."""
+    margin: int | None = None
+    """If it serves only the sampling of a large image: it is made this far around each block."""
 
     def wanted(self, tile: Box, specs: Mapping[Ref, Spec]) -> dict[Ref, Box]:
-        return {ref: tile.coarsened(specs[ref].step) for ref in self.program.targets}
+        return {ref: tile.coarsened(specs[ref].stride) for ref in self.program.targets}
 
 
-def cut(
-    steps: Steps, specs: Mapping[Ref, Spec], outputs: list[Ref], tile: int | None
-) -> tuple[Stage, ...]:
-    """The stages in running order. Those that a reduce reads ignore `tile`."""
-    flow = nx.DiGraph((ref.name, s.name) for s in steps.values() for ref in s.inputs.values())
-    reduces = [name for name, step in steps.items() if step.op == "reduce"]
-    for_reduces = {name for each in reduces for name in nx.ancestors(flow, each)}
-    live = for_reduces.union(
-        reduces, *(nx.ancestors(flow, ref.name) | {ref.name} for ref in outputs)
-    )
-    cuts = _cut_points(steps, specs, flow.subgraph(live))
-    level: dict[str, int] = {}
-    for name, step in steps.items():
-        above = (*step.inputs.values(), *step.values.values())
-        stored_above = cuts if step.op != "learner" else ()  # Samples come from the image itself.
-        level[name] = max((level[r.name] + (r.name in stored_above) for r in above), default=0)
-    read = (ref for name in steps if name in live for ref in steps[name].inputs.values())
-    stored = list(dict.fromkeys([*(ref for ref in read if ref.name in cuts), *outputs]))
-    stages = []
-    for number in sorted({level[ref.name] for ref in stored}):
-        targets = [ref for ref in stored if level[ref.name] == number]
-        program = Program.of(steps, targets, (ref for ref in stored if level[ref.name] < number))
-        fixed = tile is None or any(ref.name in for_reduces for ref in targets)
-        side = tile if tile and not fixed else default_tile(program, specs)
-        unit = math.lcm(*(specs[ref].step for ref in targets))
-        stages.append(Stage(program, cells(side, unit) * unit))
-    return tuple(stages)
+Work = Stage | Sampling | Fit
 
 
-def _cut_points(steps: Steps, specs: Mapping[Ref, Spec], flow: nx.DiGraph) -> set[str]:
-    """The steps whose results are stored for a later stage to read.
-
-    They are those with `cache: true`; blockwise ones that a halo follows, which would make nine
-    blocks for one; and the narrow results that a learned map, or a reduce, gets from a wide stack.
-    """
-
-    def wide(name: str) -> bool:
-        return any(specs[ref].planes >= WIDE_PLANES for ref in steps[name].outputs if ref in specs)
-
-    def widened(name: str) -> bool:
-        return any(steps[each].halo for each in nx.descendants(flow, name))
-
-    asked, narrowing = set(), set()
-    for step in map(steps.__getitem__, flow):
-        if step.op != "map" or not step.use:
-            continue
-        size = sum(specs[ref].cell_bytes for ref in step.outputs) / step.step**2
-        reduced = any(steps[each].op == "reduce" for each in flow.succ[step.name])
-        above = nx.ancestors(flow, step.name) if reduced else flow.pred[step.name]
-        narrows = (step.values or reduced) and size <= NARROW_BYTES and any(map(wide, above))
-        automatic = step.use.cache is None
-        if step.use.cache or (automatic and step.blockwise and widened(step.name)):
-            asked.add(step.name)
-        elif narrows and automatic and not wide(step.name):
-            narrowing.add(step.name)
-    uncut = flow.subgraph(flow.nodes - asked - narrowing)
-
-    def worthwhile(name: str) -> bool:
-        """Whether a node follows it, and none that follows needs the wide stack again."""
-        later = {each for each in nx.descendants(flow, name) if steps[each].node}
-        stack = {each for each in nx.ancestors(flow, name) if each in uncut and wide(each)}
-        fed = stack.union(*(nx.descendants(uncut, each) for each in stack))
-        return bool(later) and not any(each in fed for step in later for each in flow.pred[step])
-
-    return asked | set(filter(worthwhile, narrowing))
+def with_stages(
+    steps: Steps,
+    specs: Mapping[Ref, Spec],
+    fits: Sequence[Sampling | Fit],
+    outputs: Sequence[Ref],
+    layout: Layout,
+) -> tuple[Work, ...]:
+    """The fits and then the outputs, each after the stages that it reads."""
+    cutter = _Cutter(steps, specs, layout)
+    cutter.unknown = {ref for fit in fits if isinstance(fit, Fit) for ref in fit.step.outputs}
+    reading = [each for each in fits if isinstance(each, Sampling) or each.step.op == "reduce"]
+    for each in fits:
+        if each in reading:
+            each = cutter.feed(each, reading[reading.index(each) + 1 :], outputs)
+        cutter.order.append(each)
+        if isinstance(each, Fit):
+            cutter.unknown -= set(each.step.outputs)
+    if outputs:
+        cutter.cut_above(outputs, (), by_cost=True, for_fits=False)
+        cutter.add_stage(outputs, for_fits=False)
+    return _with_margins(cutter.order, specs)
 
 
-def default_tile(program: Program, specs: Mapping[Ref, Spec]) -> int:
-    """The smallest tile that wastes little on halos, short of one that takes much memory."""
+@dataclass
+class _Cutter:
+    steps: Steps
+    specs: Mapping[Ref, Spec]
+    layout: Layout
+    order: list[Work] = field(default_factory=list)
+    stored: set[Ref] = field(default_factory=set)
+    around_blocks: set[Ref] = field(default_factory=set)
+    unknown: set[Ref] = field(default_factory=set)
+    """The values that are yet to be fitted."""
+
+    def feed(
+        self, fit: Sampling | Fit, later: Sequence[Sampling | Fit], outputs: Sequence[Ref]
+    ) -> Sampling | Fit:
+        """Add the stages that a fit reads, and give it the program that reads them."""
+        own, stored = fit.program.targets, self.stored
+        # Only a pass that sees all of the image can store a raster for the others.
+        sees_all = self.layout.small or (isinstance(fit, Fit) and fit.step.fit == "image")
+        wanted = [*(ref for each in later for ref in each.program.targets), *outputs]
+        self.cut_above(own, wanted if sees_all else (), by_cost=sees_all, for_fits=True)
+        if sees_all:
+            self.add_stage(self._shared(own, wanted, stored, self._widest), for_fits=True)
+        elif _samples_image(fit):
+            wanted = [ref for each in later if _samples_image(each) for ref in each.program.targets]
+            stored = stored | self.around_blocks
+            if kept := self._shared(own, wanted, stored, WIDEST_IF_SMALL):
+                self.order.append(Stage(Program.of(self.steps, kept, stored), BLOCK, True, 0))
+                self.around_blocks.update(kept)
+                stored.update(kept)
+        return replace(fit, program=Program.of(self.steps, own, stored))
+
+    def cut_above(
+        self, targets: Sequence[Ref], later: Sequence[Ref], *, by_cost: bool, for_fits: bool
+    ) -> None:
+        """Add the stages that the graph asks for on the way to `targets`, and those that pay."""
+        refused: set[Ref] = set()
+        while True:
+            program = Program.of(self.steps, targets, self.stored)
+            asked = self._asked(program)
+            first = self._first(
+                program, asked | (self._narrow(program) - refused if by_cost else set())
+            )
+            if not first:
+                return
+            kept = [
+                *first,
+                *self._shared(first, [*targets, *later], self.stored, self._widest, first),
+            ]
+            halves = (kept, self.stored), (targets, {*self.stored, *kept})
+            apart = sum(self._work(Program.of(self.steps, *half)) for half in halves)
+            if asked.intersection(first) or apart < self._work(program):
+                self.add_stage(kept, for_fits=for_fits)
+            else:
+                refused.update(first)
+
+    def add_stage(self, targets: Sequence[Ref], *, for_fits: bool) -> None:
+        if not targets:
+            return
+        program = Program.of(self.steps, targets, self.stored)
+        side = default_tile(program, self.specs, FIT_TILE_BYTES if for_fits else TILE_BYTES)
+        side *= self.layout.stretch if side >= TILES[0] else 1
+        side = side if for_fits else self.layout.tile or side
+        unit = math.lcm(*(self.specs[ref].stride for ref in targets))
+        self.order.append(Stage(program, cells(side, unit) * unit, for_fits))
+        self.stored.update(targets)
+
+    @property
+    def _widest(self) -> int:
+        return WIDEST_IF_SMALL if self.layout.small else WIDEST
+
+    def _work(self, program: Program) -> float:
+        return cost.tile_work(program, self.specs, BLOCK)
+
+    def _asked(self, program: Program) -> set[Ref]:
+        """`cache: true`, and blockwise steps under a halo, which would make nine blocks for one."""
+        asked, widened = set[Ref](), set[Ref]()
+        read = {*program.targets, *(ref for step in program.steps for ref in step.inputs.values())}
+        for step in reversed(program.steps):
+            wide = widened.intersection(step.outputs)
+            widened.update(step.inputs.values() if step.halo or wide else ())
+            if step.use and step.op == "map":
+                automatic = step.use.cache is None and step.blockwise and wide
+                asked |= read.intersection(step.outputs) if step.use.cache or automatic else set()
+        return asked
+
+    def _narrow(self, program: Program) -> set[Ref]:
+        """What a learned map makes of a wider stack: past it, halos are cheap."""
+        read = {ref for step in program.steps if step.node for ref in step.inputs.values()}
+        return {
+            ref
+            for step in program.steps
+            for ref in read.intersection(step.outputs if step.values else ())
+            if self._may_store(ref, WIDEST)
+            and 2 * self.specs[ref].pixel_bytes
+            <= sum(self.specs[each].pixel_bytes for each in step.inputs.values())
+        }
+
+    def _first(self, program: Program, cuts: Collection[Ref]) -> list[Ref]:
+        """Those of the `cuts` that have none of the others above them."""
+        first, below = [], set[Ref]()
+        for step in program.steps:
+            if below.intersection(step.inputs.values()):
+                below.update(step.outputs)
+            elif own := [ref for ref in step.outputs if ref in cuts]:
+                first += own
+                below.update(own)
+        return first
+
+    def _may_store(self, ref: Ref, widest: int) -> bool:
+        use = self.steps[ref.name].use
+        return self.specs[ref].pixel_bytes <= widest and not (use and use.cache is False)
+
+    def _shared(
+        self,
+        now: Sequence[Ref],
+        later: Sequence[Ref],
+        stored: Collection[Ref],
+        widest: int,
+        kept: Collection[Ref] = (),
+    ) -> list[Ref]:
+        """What to store, beside what is `kept` anyway, so that `later` repeats little of `now`.
+
+        This is a minimum cut, between the steps that both need and the rasters that are wanted.
+        """
+        once = set(Program.of(self.steps, now, stored).steps)
+        twice = once.intersection(Program.of(self.steps, later, {*stored, *kept}).steps)
+        if not twice:
+            return []
+        program = Program.of(self.steps, [*now, *later], {*stored, *kept})
+        flow, waiting = nx.DiGraph(), {*self.unknown, *kept}
+        flow.add_edges_from((ref, "later") for ref in program.targets)
+        for step in program.steps:
+            flow.add_edges_from((ref, step) for ref in step.inputs.values())
+            work = _whole(cost.work(step, self.specs))
+            if step.op == "mask" or waiting.intersection(step.needs):
+                waiting.update(step.outputs)
+                flow.add_edge(step, "later")
+                continue
+            if step in twice:
+                flow.add_edge("now", step, capacity=work)
+            else:  # Other things being equal, a step stays where it is needed.
+                flow.add_edge(step, "later", capacity=1 + work // 100)
+            for ref in step.outputs:
+                price = {"capacity": _whole(cost.storing(self.specs[ref]))}
+                flow.add_edge(step, ref, **(price if self._may_store(ref, widest) else {}))
+        _, (early, late) = nx.minimum_cut(flow, "now", "later")
+        return [ref for step in program.steps if step in early for ref in late & set(step.outputs)]
+
+
+def _whole(work: float) -> int:
+    """Flows are exact only in whole numbers."""
+    return math.ceil(work * 10_000)
+
+
+def _samples_image(work: Work) -> bool:
+    return isinstance(work, Sampling) and work.source == "image"
+
+
+def _with_margins(order: Iterable[Work], specs: Mapping[Ref, Spec]) -> tuple[Work, ...]:
+    """Widen each stage around sampled blocks to all that its readers need."""
+    done, needed = [], dict[Ref, int]()
+    for work in reversed(list(order)):
+        margin = 0
+        if isinstance(work, Stage) and work.margin is not None:
+            margin = cells(max(needed.get(ref, 0) for ref in work.program.targets), 16) * 16
+            work = replace(work, margin=margin)
+        if margin or _samples_image(work) or getattr(work, "margin", None) == 0:
+            reach = cost.reach(work.program, specs, BLOCK)
+            needed |= {r: max(needed.get(r, 0), margin + reach[r]) for r in work.program.sources}
+        done.append(work)
+    return tuple(reversed(done))
+
+
+def default_tile(program: Program, specs: Mapping[Ref, Spec], limit: float) -> int:
+    """The smallest tile that wastes little on halos, short of one that takes over `limit` bytes."""
     if any(step.blockwise for step in program.steps):
         return BLOCK
     for side, larger in pairwise(TILES):
         light = cost.peak_bytes(program, specs, side) < LIGHT_BYTES and side < BLOCK
         if not light and cost.redundancy(program, specs, side) <= TILE_REDUNDANCY:
-            return side
-        if cost.peak_bytes(program, specs, larger) > TILE_BYTES:
-            return side
-    return TILES[-1]
+            break
+        if cost.peak_bytes(program, specs, larger) > limit:
+            break
+    else:
+        return TILES[-1]
+    return cost.side_within(limit, program, specs, side)

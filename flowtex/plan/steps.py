@@ -1,9 +1,10 @@
 """Steps: what a graph's nodes become once scales are unrolled and grids made explicit."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -11,11 +12,11 @@ import xarray as xr
 
 from flowtex.contract.node import Node
 from flowtex.contract.window import BLOCK, Box, cells, mirror_source
-from flowtex.graph.graph import Fit, Ref, Use
+from flowtex.graph.graph import FitOn, Ref, Use
 from flowtex.graph.model import Slot
 
 Op = Literal[
-    "input",  # An image, the training labels or the validity mask.
+    "input",  # An image, the validity mask, or in training the labels or their groups.
     "map",
     "resample",
     "gather",  # Slices into one raster with a scale dim.
@@ -26,6 +27,7 @@ Op = Literal[
     "reduce",
 ]
 VALID = Ref("<valid>")
+GROUPS = Ref("<groups>")
 Shape = tuple[int, int]
 
 
@@ -40,12 +42,14 @@ class Step:
     """With lengths in cells."""
     grid: int = 1
     """Image pixels to a cell of its inputs."""
-    step: int = 1
+    stride: int = 1
     """Image pixels to a cell of its results."""
     halo: int = 0
     node: Node | None = None
     use: Use | None = None
     scale: int | None = None
+    align: int = 1
+    """Its results start and end on multiples of this many cells."""
 
     @property
     def makes_value(self) -> bool:
@@ -56,7 +60,7 @@ class Step:
         return bool(self.node and self.node.blockwise)
 
     @property
-    def fit(self) -> Fit | None:
+    def fit(self) -> FitOn | None:
         return self.use.fit if self.use and self.op in ("learner", "reduce") else None
 
     @property
@@ -69,12 +73,17 @@ class Step:
         return tuple(Ref(self.name, port) for port in ports)
 
     @cached_property
+    def needs(self) -> tuple[Ref, ...]:
+        return (*self.inputs.values(), *self.values.values())
+
+    @cached_property
     def pointwise(self) -> bool:
         """Whether it gives the same on a table of sampled cells as on the image."""
         if self.op == "map" and self.node:
-            placed = self.node.signature.window or self.blockwise or self.node.refine
-            return not placed and self.halo == 0 and self.step == self.grid
-        return self.op in ("gather", "pick") or (self.op == "resample" and self.step < self.grid)
+            placed = self.node.signature.window or self.node.refine
+            placed = placed or self.blockwise or self.align > 1
+            return not placed and self.halo == 0 and self.stride == self.grid
+        return self.op in ("gather", "pick") or (self.op == "resample" and self.stride < self.grid)
 
     def blamed(self, place: str) -> AbstractContextManager[None]:
         assert self.use
@@ -83,17 +92,15 @@ class Step:
     def computes(self, wanted: Box, shape: Shape) -> Box:
         """The cells that it makes when `wanted` are asked for. They may overhang the image."""
         if self.blockwise:
-            side = block_side(self.step)
-            return wanted.aligned(side) & extent(shape, self.step)
-        if self.node and self.node.refine:
-            return wanted.aligned(self.grid)
-        return wanted
+            side = block_side(self.stride)
+            return wanted.aligned(side) & extent(shape, self.stride)
+        return wanted.aligned(self.align)
 
     def reads(self, made: Box) -> Box:
         """The input cells that it needs for them, mirrored margins included."""
-        if self.step < self.grid:
-            return made.coarsened(self.grid // self.step).grown(self.halo)
-        return made.refined(self.step // self.grid).grown(self.halo)
+        if self.stride < self.grid:
+            return made.coarsened(self.grid // self.stride).grown(self.halo)
+        return made.refined(self.stride // self.grid).grown(self.halo)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,12 +112,12 @@ class Spec:
     """Of the dims ahead of y and x."""
     dtype: np.dtype
     coords: xr.Coordinates
-    step: int
+    stride: int
 
     @classmethod
-    def of(cls, raster: xr.DataArray, step: int) -> "Spec":
+    def of(cls, raster: xr.DataArray, stride: int) -> "Spec":
         dims = tuple(map(str, raster.dims))
-        return cls(dims, raster.shape[:-2], raster.dtype, xr.Coordinates(raster.coords), step)
+        return cls(dims, raster.shape[:-2], raster.dtype, xr.Coordinates(raster.coords), stride)
 
     @property
     def labels(self) -> bool:
@@ -118,27 +125,45 @@ class Spec:
 
     @property
     def planes(self) -> int:
-        return int(np.prod(self.sizes))
+        return math.prod(self.sizes)
 
     @property
     def cell_bytes(self) -> int:
         return self.planes * self.dtype.itemsize
 
-    def wrap(self, data: np.ndarray) -> xr.DataArray:
-        return xr.DataArray(data, self.coords, self.dims)
+    @property
+    def pixel_bytes(self) -> float:
+        return self.cell_bytes / self.stride**2
+
+    def equals(self, other: "Spec") -> bool:
+        return self.dtype == other.dtype and self.like.equals(other.like)
+
+    @cached_property
+    def like(self) -> xr.DataArray:
+        """One cell of such a raster."""
+        return xr.DataArray(np.zeros((*self.sizes, 1, 1), self.dtype), self.coords, self.dims)
 
 
 Steps = Mapping[str, Step]
 """By name, each after those that it reads."""
 
 
-def extent(shape: Shape, step: int) -> Box:
+def extent(shape: Shape, stride: int) -> Box:
     """The whole image, in cells."""
-    return Box(0, 0, cells(shape[0], step), cells(shape[1], step))
+    return Box(0, 0, cells(shape[0], stride), cells(shape[1], stride))
 
 
-def block_side(step: int) -> int:
-    return cells(BLOCK, step)
+def block_side(stride: int) -> int:
+    return cells(BLOCK, stride)
+
+
+def needs(steps: Steps, refs: Iterable[Ref], known: Iterable[Ref] = ()) -> set[str]:
+    """The names of the steps that `refs` depend on, short of the `known` values."""
+    names, known = {ref.name for ref in refs}, set(known)
+    for step in reversed(list(steps.values())):
+        if step.name in names and step.outputs[0] not in known:
+            names |= {ref.name for ref in step.needs}
+    return names
 
 
 def upstream(steps: Steps, targets: Iterable[Ref], through: Callable[[Ref], bool]) -> list[Step]:
@@ -159,7 +184,7 @@ def upstream(steps: Steps, targets: Iterable[Ref], through: Callable[[Ref], bool
     return list(done.values())
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Program:
     """What one task runs: `steps` in order, from the rasters `sources` to the rasters `targets`."""
 
@@ -176,19 +201,13 @@ class Program:
         read = [*targets, *(ref for step in run for ref in step.inputs.values())]
         return cls(tuple(run), tuple(dict.fromkeys(ref for ref in read if ref in given)), targets)
 
-    @property
+    @cached_property
     def values(self) -> set[Ref]:
         return {ref for step in self.steps for ref in step.values.values()}
 
-    def windows(self, wanted: Mapping[Ref, Box], shape: Shape) -> dict[Ref, Box]:
+    def windows(self, wanted: Mapping[Ref, Box], shape: Shape) -> Mapping[Ref, Box]:
         """Walk the halos backwards: the cells of every raster that `wanted` depend on."""
-        boxes = dict(wanted)
-        for step in reversed(self.steps):
-            read = step.reads(step.computes(asked_of(step, boxes), shape))
-            read = mirror_source(read, extent(shape, step.grid))
-            for ref in step.inputs.values():
-                boxes[ref] = boxes.get(ref, read) | read
-        return boxes
+        return _windows(self, tuple(wanted.items()), shape)
 
     @cached_property
     def frees(self) -> dict[str, list[Ref]]:
@@ -198,6 +217,17 @@ class Program:
         for ref in last.keys() - set(self.targets):
             freed[last[ref]].append(ref)
         return freed
+
+
+@lru_cache(maxsize=32)  # The images of a batch are mostly of one size.
+def _windows(program: Program, wanted: tuple[tuple[Ref, Box], ...], shape: Shape) -> dict[Ref, Box]:
+    boxes = dict(wanted)
+    for step in reversed(program.steps):
+        read = step.reads(step.computes(asked_of(step, boxes), shape))
+        read = mirror_source(read, extent(shape, step.grid))
+        for ref in step.inputs.values():
+            boxes[ref] = boxes.get(ref, read) | read
+    return boxes
 
 
 def asked_of(step: Step, boxes: Mapping[Ref, Box]) -> Box:

@@ -1,1 +1,1 @@
-"""Carrying out a plan: Dask tasks, the cache, sampling and training."""
+"""A `Session` runs the passes of a `Job`, which is a plan on one image."""

@@ -9,6 +9,7 @@ PROCESS_BYTES = 380_000_000
 """A process with the libraries loaded and its kernels compiled."""
 SLACK = 1.3
 """For what the allocator keeps of freed arrays."""
+TIER_BYTES = 192_000_000
 _CONTAINER_LIMITS = [
     Path("/sys/fs/cgroup", name) for name in ("memory.max", "memory/memory.limit_in_bytes")
 ]
@@ -25,12 +26,17 @@ class Budget:
     def base(self) -> int:
         return PROCESS_BYTES * (1 + self.processes)
 
-    def at_once(self, peak: int) -> int:
-        return max(1, min(self.workers, int((self.memory - self.base) // max(peak * SLACK, 1))))
+    def at_once(self, peak: int, held: int = 0) -> int:
+        room = self.memory - self.base - held
+        return max(1, min(self.workers, int(room // max(peak * SLACK, 1))))
 
-    def needs(self, peak: int, tasks: int) -> int:
-        """The peak of the whole run during a pass of `tasks` tasks."""
-        return self.base + int(min(tasks, self.at_once(peak)) * peak * SLACK)
+    def needs(self, peak: int, tasks: int, held: int = 0) -> int:
+        """The peak of the whole run during a pass of `tasks` tasks, with no tile in memory."""
+        return self.base + held + int(min(tasks, self.at_once(peak, held)) * peak * SLACK)
+
+    def for_tiles(self, needed: int) -> int:
+        """The size of the store's memory tier, beside a pass that needs so much."""
+        return min(max(self.memory - needed, 0) // 2, TIER_BYTES)
 
 
 def default_memory() -> int:

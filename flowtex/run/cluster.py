@@ -1,7 +1,7 @@
 """Running tasks on `dask.distributed` workers that share the cache folder."""
 
 import logging
-import multiprocessing
+import os
 import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,16 +19,16 @@ import distributed
 from flowtex.contract import registry
 from flowtex.contract.node import Node
 from flowtex.errors import FlowtexError, size_text
+from flowtex.run import native
 from flowtex.run.budget import PROCESS_BYTES, Budget
-from flowtex.run.cache import VALUES, Cache, Hold
-from flowtex.run.job import engine_digest
-from flowtex.run.native import tuned
 from flowtex.run.progress import Progress
-from flowtex.run.threads import Item, Result, Shared
+from flowtex.store.cache import VALUES, Cache, Hold
+from flowtex.store.keys import engine_digest
 
 CONNECT_SECONDS = 10
+_STARTER = "FLOWTEX_STARTED_BY"
 _LOCAL_SETTINGS = {
-    "distributed.nanny.pre-spawn-environ.MALLOC_ARENA_MAX": 1,  # See `share_one_heap`.
+    **{f"distributed.nanny.pre-spawn-environ.{n}": v for n, (_, v) in native.ALLOCATOR.items()},
     # Nobody watches this cluster, and watching it takes the GIL from the tasks.
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.gil.enabled": False,
@@ -91,8 +91,8 @@ def run_task(required: Requirements, payload: bytes, item: Any) -> Any:
     if cause := _unmet(required):
         raise FlowtexError(f"the worker {distributed.get_worker().address} {cause}.")
     function, shared = _unpickled(payload)
-    with tuned(linger=1):
-        return function(shared, item)
+    with native.one_blas_thread(linger=1):
+        return function(*shared, item)
 
 
 @dataclass(frozen=True)
@@ -114,12 +114,12 @@ class Cluster:
 
     def map(
         self,
-        function: Callable[[Shared, Item], Result],
-        shared: Shared,
-        items: Sequence[Item],
+        function: Callable[..., Any],
+        shared: tuple[Any, ...],
+        items: Sequence[Any],
         peak: int,
         done: Callable[[], None],
-    ) -> Iterator[Result]:
+    ) -> Iterator[Any]:
         # A task's result, unlike scattered data, is made again if its worker dies.
         payload = self.client.submit(bytes, cloudpickle.dumps((function, shared)), pure=False)
         running: dict[distributed.Future, int] = {}
@@ -184,13 +184,16 @@ def connected(scheduler: Any, budget: Budget) -> Iterator[distributed.Client]:
         yield scheduler
 
 
-def _local_cluster(processes: int) -> distributed.LocalCluster:
+@contextmanager
+def _local_cluster(processes: int) -> Iterator[distributed.LocalCluster]:
     # A new process imports the program that started it, so an unguarded script arrives here again.
-    if getattr(multiprocessing.current_process(), "_inheriting", False):
+    if os.environ.get(_STARTER) == str(os.getppid()):
         sys.exit(1)
+    before = dict(os.environ)  # Dask sets its workers' variables in this process.
+    os.environ[_STARTER] = str(os.getpid())
     try:
         with dask.config.set(_LOCAL_SETTINGS):
-            return distributed.LocalCluster(
+            cluster = distributed.LocalCluster(
                 n_workers=processes,
                 threads_per_worker=1,
                 memory_limit=0,
@@ -203,3 +206,9 @@ def _local_cluster(processes: int) -> distributed.LocalCluster:
             f"worker processes did not start ({error}). In a script, call flowtex under "
             '`if __name__ == "__main__":`.'
         ) from None
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+    with cluster:
+        yield cluster

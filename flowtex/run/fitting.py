@@ -1,79 +1,170 @@
-"""Fitting learners on a table of samples, and reducing blocks to a value."""
+"""Making values: sampling tables for learners, and reducing blocks. Training uses these too."""
 
+import hashlib
+import time
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
 
-from flowtex.contract.window import Box, Window
+from flowtex.compute.calls import Values
+from flowtex.compute.evaluate import Rasters, Seconds
+from flowtex.compute.values import combined, on_table, partial_of, value_of
+from flowtex.contract.arrays import rewrap
+from flowtex.contract.fingerprint import digest
+from flowtex.contract.window import BLOCK, Box, Window
 from flowtex.errors import FlowtexError
 from flowtex.graph.graph import Ref
-from flowtex.plan.calls import Values, finished
-from flowtex.plan.execute import Seconds, on_table, partial_of, value_of
-from flowtex.plan.passes import Fitting, Wave
-from flowtex.plan.steps import Program, Step, block_side, extent
+from flowtex.plan.fits import Fit, Sampling
+from flowtex.plan.steps import Program, block_side, extent
+from flowtex.run import passes, sampling
 from flowtex.run.job import Job
+from flowtex.run.sampling import Piece
+
+if TYPE_CHECKING:
+    from flowtex.run.session import Session
 
 
-class Table:
-    """The samples of one wave. Pointwise steps add columns once their learners are fitted."""
+class SampleTable:
+    """Rasters at sampled `points`. Pointwise steps add columns once their learners are fitted."""
 
-    def __init__(self, wave: Wave, stored: Sequence[xr.Dataset]) -> None:
-        *columns, self._ranks = (each["column"].rename(None) for each in stored)
-        self._columns = dict(zip(wave.program.targets, columns, strict=True))
+    def __init__(self, columns: Rasters, points: np.ndarray) -> None:
+        self.columns, self.points = columns, points
+        self._ranks = sampling.ranks(points)
 
-    def fit(self, fitting: Fitting, values: Values) -> dict[Ref, xr.Dataset]:
-        assert fitting.chain
-        for step in fitting.chain.steps:
-            if not all(ref in self._columns for ref in step.outputs):
-                self._columns |= on_table(step, self._columns, values)
-        rows = np.count_nonzero(self._ranks.data < fitting.chain.count)
-        wanted = {ref: self._columns[ref][..., :rows] for ref in fitting.step.inputs.values()}
-        return value_of(fitting.step, wanted, values)
-
-
-def blocks_of(job: Job, step: Step) -> list[Box]:
-    return list(extent(job.shape, step.grid).tiles(block_side(step.grid)))
+    def fit(self, fit: Fit, values: Values) -> dict[Ref, xr.Dataset]:
+        for step in fit.chain:
+            if not all(ref in self.columns for ref in step.outputs):
+                self.columns |= on_table(step, self.columns, values)
+        rows = np.count_nonzero(self._ranks < fit.count)
+        wanted = {ref: self.columns[ref][..., :rows] for ref in fit.step.inputs.values()}
+        return value_of(fit.step, wanted, values)
 
 
-def reduce_block(
-    shared: tuple[Sequence[Job], Step, Program], item: tuple[int, Box]
+def sampled(
+    session: "Session",
+    jobs: Sequence[Job],
+    work: Sampling,
+    points: np.ndarray,
+    windows: Sequence[tuple[int, Box]],
+    title: str,
+    place: object = None,
+) -> SampleTable:
+    """The columns of `work` at `points`, whose pieces lie in `windows`: each an image and a box.
+
+    It is stored under `place`, which by default is a digest of the points and the images.
+    """
+    first, program, row = jobs[0], work.program, Box(0, 0, 1, len(points))
+    session.prepare(first, program)
+    if place is None:
+        keys = [job.keys[ref.name] for job in jobs for ref in program.targets]
+        place = digest(keys, windows, hashlib.sha256(points.tobytes()).hexdigest())
+    stores = {ref: first.whole(ref, row.shape, place) for ref in program.targets}
+    session.hold(store.key for store in stores.values())
+    columns = {ref: data for ref, store in stores.items() if (data := store.get(row)) is not None}
+    if len(columns) < len(stores):
+        largest = max(jobs, key=lambda job: job.main.info.box.area)
+        side = passes.piece_side(largest, program, max(max(box.shape) for _, box in windows))
+        pieces = list(sampling.pieces_for(points, windows, side))
+        for image in {piece.image for piece in pieces} - {0}:
+            session.prepare(jobs[image], program)
+        columns = {ref: np.empty(store.shape, store.dtype) for ref, store in stores.items()}
+        peak = passes.task_bytes(largest, program, side, making=True)
+        held = passes.table_bytes(first, work)
+        parts = session.map(title, _sample, (jobs, program), pieces, peak, held)
+        for piece, (part, seconds) in zip(pieces, parts, strict=True):
+            first.tally.seconds.update(seconds)
+            for ref, data in part.items():
+                columns[ref][..., 0, piece.rows] = first.as_specified(ref, data)[..., 0, :]
+        for job in jobs:
+            job.check_unchanged()
+        for ref, store in stores.items():
+            store.put(row, columns[ref])
+    return SampleTable({r: rewrap(first.specs[r].like, c) for r, c in columns.items()}, points)
+
+
+def _sample(
+    jobs: Sequence[Job], program: Program, piece: Piece
+) -> tuple[dict[Ref, np.ndarray], Seconds]:
+    """A task: the program's targets at a piece's points, as rasters of one row."""
+    job, seconds, part = jobs[piece.image], Seconds(), {}
+    for ref, (_, data, box) in job.compute(program, piece.box, seconds).items():
+        stride = job.specs[ref].stride
+        rows, columns = piece.y // stride - box.top, piece.x // stride - box.left
+        part[ref] = data[..., rows[None], columns[None]]
+    return part, seconds
+
+
+def image_table(session: "Session", job: Job, work: Sampling, title: str) -> SampleTable:
+    """A fair sample of one image. All its tables share their first points."""
+    session.hold([key := sampling.points_key(job)])
+    if (found := job.cache.load(key)) is None:
+        count, (strata, side) = sampling.most_samples(job), sampling.strata(job.shape)
+        peak = sampling.PICKING_BYTES * side**2
+        picks = session.map("", sampling.pick_in_stratum, (job, side, count), strata, peak)
+        blocks, candidates = zip(*picks, strict=True)
+        if not len(points := sampling.lowest(candidates, count)):
+            raise no_data(job)
+        corners = [(b.top, b.left, b.bottom, b.right) for b in blocks]
+        found = [xr.Dataset({"points": ("point", points), "blocks": (("block", "side"), corners)})]
+        job.check_unchanged()
+        job.cache.save(key, found)
+    points = found[0]["points"].data[: work.count]
+    windows = [(0, Box(*corners)) for corners in found[0]["blocks"].data.tolist()]
+    return sampled(session, [job], work, points, windows, title, passes.table_place(job, work))
+
+
+def reduced(session: "Session", jobs: Sequence[Job], fit: Fit, title: str) -> dict[Ref, xr.Dataset]:
+    """A reduce's value, over all the blocks of all the images."""
+    grid, blocks = fit.step.grid, []
+    for image, job in enumerate(jobs):
+        session.prepare(job, fit.program, fit.values)
+        blocks += [(image, block) for block in extent(job.shape, grid).tiles(block_side(grid))]
+    making = fit.step.fit == "training"
+    peak = max(passes.task_bytes(job, fit.program, BLOCK, making=making) for job in jobs)
+
+    def partials() -> Iterator[xr.Dataset]:
+        empty = True
+        for partial, seconds in session.map(title, _reduce, (jobs, fit), blocks, peak):
+            jobs[0].tally.seconds.update(seconds)
+            if partial is not None:
+                empty = False
+                yield partial
+        if empty:
+            raise no_data(jobs[0])
+
+    return {Ref(fit.step.name): combined(fit.step, partials())}
+
+
+def _reduce(
+    jobs: Sequence[Job], fit: Fit, item: tuple[int, Box]
 ) -> tuple[xr.Dataset | None, Seconds]:
     """A task: a reduce's partial for one block of one of the images."""
-    (jobs, step, program), (image, block) = shared, item
-    job, seconds = jobs[image], Seconds()
-    pixels = block.refined(step.grid) & extent(job.shape, 1)
+    job, block, grid, seconds = jobs[item[0]], item[1], fit.step.grid, Seconds()
+    pixels = block.refined(grid) & extent(job.shape, 1)
     if job.is_empty(pixels):
         return None, seconds
-    wanted = dict.fromkeys(program.targets, block)
-    rasters = job.compute(program, wanted, seconds, f"the block at {pixels}")
-    window = Window(block, step.grid, extent(job.shape, step.grid))
-    return partial_of(step, rasters, window, job.values), seconds
+    rasters = {
+        ref: each.raster() for ref, each in job.compute(fit.program, pixels, seconds).items()
+    }
+    window = Window(block, grid, extent(job.shape, grid))
+    return partial_of(fit.step, rasters, window, job.values), seconds
 
 
-def combined(step: Step, partials: Iterator[xr.Dataset | None], image: str) -> xr.Dataset:
-    """A reduce's value. A task's failure passes through `combine` without being blamed on it."""
-    assert step.node
-    failures: list[Exception] = []
-
-    def present() -> Iterator[xr.Dataset]:
-        try:
-            found = (partial for partial in partials if partial is not None)
-            if (first := next(found, None)) is None:
-                raise no_data(image)
-            yield first
-            yield from found
-        except Exception as error:
-            failures.append(error)
-            raise
-
-    try:
-        with step.blamed("the blocks' partial results"):
-            return finished(step.node.combined(present(), step.params))
-    finally:
-        if failures:
-            raise failures[0]
+def fitted(
+    session: "Session", job: Job, fit: Fit, table: SampleTable | None
+) -> dict[Ref, xr.Dataset]:
+    """Run a learner on its table, or a step between values."""
+    if table:
+        session.make_room(job.plan.samplings[fit.step.name].peak)
+    started = time.thread_time()
+    made = table.fit(fit, job.values) if table else value_of(fit.step, {}, job.values)
+    job.tally.seconds[fit.step.slot.node] += time.thread_time() - started  # type: ignore[assignment]
+    return made
 
 
-def no_data(image: str) -> FlowtexError:
-    return FlowtexError(f"{image}: every pixel is no data, so there is nothing to fit the graph to")
+def no_data(job: Job) -> FlowtexError:
+    return FlowtexError(
+        f"{job.main.info.name}: every pixel is no data, so there is nothing to fit the graph to"
+    )

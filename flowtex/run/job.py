@@ -1,105 +1,99 @@
-"""A plan bound to one image: its cache keys, and the work of a single task."""
+"""A plan on one image: its keys, its values, and the making and reading of its tiles."""
 
 import threading
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cache, partial, reduce
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
+from pathlib import Path
+from typing import Protocol
 from weakref import WeakValueDictionary
 
 import numpy as np
 import xarray as xr
 
-from flowtex.contract.fingerprint import digest, package_digest
+from flowtex.compute.evaluate import Cells, Seconds, blank, evaluate
+from flowtex.compute.probe import specs_under
+from flowtex.contract.fingerprint import digest
 from flowtex.contract.window import Box
-from flowtex.graph.archive import pack
 from flowtex.graph.graph import TRAINING_LABELS, Ref
-from flowtex.plan.execute import Rasters, Seconds, blank, evaluate
-from flowtex.plan.passes import Wave
 from flowtex.plan.plan import Plan
 from flowtex.plan.stages import Stage
-from flowtex.plan.steps import VALID, Program, Shape, Spec, extent
-from flowtex.run.cache import Cache
-from flowtex.run.inputs import Input
-from flowtex.run.store import Store, chunks_in
+from flowtex.plan.steps import GROUPS, VALID, Program, Shape, extent
+from flowtex.run.progress import Tally
+from flowtex.store.cache import Cache
+from flowtex.store.inputs import Input
+from flowtex.store.keys import step_keys, value_keys
+from flowtex.store.tiles import TileStore
 
 _making: WeakValueDictionary[tuple[str, Box], threading.Lock] = WeakValueDictionary()
 """So that threads which miss the same tile make it once."""
 
 
-@cache
-def engine_digest() -> str:
-    return package_digest("flowtex")
+class Grouping(Protocol):
+    """Which group each pixel of a training image is held out with."""
 
+    @property
+    def key(self) -> str: ...
 
-def frozen_keys(frozen: Mapping[Ref, xr.Dataset]) -> dict[str, str]:
-    """A trained value's key follows its content, not the images that it was trained on."""
-    return {ref.name: digest(pack({}, [value]).hex()) for ref, value in frozen.items()}
+    def read(self, box: Box) -> np.ndarray:
+        """`(y, x)` uint16 ids."""
 
 
 @dataclass(eq=False)
 class Job:
+    """It travels to workers, so it holds paths and windows, and never pixels."""
+
     plan: Plan
     inputs: Mapping[str, Input]
-    cache: Cache
-    trained: Mapping[str, str]
-    """The keys of the trained values, by step."""
-    values: dict[Ref, xr.Dataset]
-    """Those known so far."""
+    region: Box
+    """The part of the result that is wanted."""
+    files: tuple[Path, ...] = ()
     labels: Input | None = None
-    specs: dict[Ref, Spec] = field(default_factory=dict)
-    """Of the stored rasters, once the values that may size them are known."""
-    _stores: dict[Ref, Store] = field(default_factory=dict, init=False)
+    groups: Grouping | None = None
+    """With `labels`: in training."""
+    taught: Mapping[Ref, xr.Dataset] = field(default_factory=dict)
+    """What training has learned so far."""
+    taught_keys: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.values = {**self.plan.trained, **self.taught}
+        self.specs = self.plan.specs
+        self.tally = Tally()
+        inputs = {name: each.key for name, each in self.inputs.items()}
+        given = {TRAINING_LABELS: self.labels, GROUPS: self.groups}
+        training = {ref.name: each.key for ref, each in given.items() if each}
+        self.keys = step_keys(self.plan, inputs, {**training, **self.taught_keys})
 
     @property
     def main(self) -> Input:
         return self.inputs[self.plan.graph.inputs[0]]
 
     @property
+    def images(self) -> list[Input]:
+        return [*self.inputs.values(), *filter(None, [self.labels])]
+
+    @property
+    def cache(self) -> Cache:
+        return self.main.cache
+
+    @property
     def shape(self) -> Shape:
         return self.main.info.box.shape
 
-    def __post_init__(self) -> None:
-        self.keys = self._keys()
+    def key(self, ref: Ref, *more: object) -> str:
+        return digest(self.keys[ref.name], ref.port, more)
 
-    def _keys(self) -> dict[str, str]:
-        """By step: a digest of everything that its results depend on."""
-        code = {node: node.fingerprint for node in self.plan.nodes}
-        keys = {name: digest(engine_digest(), each.key) for name, each in self.inputs.items()}
-        mask = keys[VALID.name] = digest(sorted(keys.items()))
-        keys[TRAINING_LABELS.name] = digest(self.labels and self.labels.key)
-        keys |= self.trained
-        for name, step in self.plan.steps.items():
-            if name not in keys:
-                own = self.plan.digests[name], step.node and code[step.node]
-                read = {**step.inputs, **step.values}
-                above = [(port, keys[ref.name], ref.port) for port, ref in read.items()]
-                keys[name] = digest(own, above, step.op == "learner" and mask)
-        return keys
+    def stored_key(self, ref: Ref) -> str:
+        return self.key(ref, self.plan.stages[ref].tile)
 
-    def key(self, ref: Ref) -> str:
-        stage = self.plan.stage_of.get(ref)
-        return digest(self.keys[ref.name], ref.port, stage and stage.tile)
+    def update_specs(self, refs: Iterable[Ref]) -> None:
+        """Learn the sizes of `refs`, once the values above them are known."""
+        if changed := specs_under(self.plan, self.values, list(refs)):
+            self.specs = {**self.specs, **changed}
 
-    def table_key(self, wave: Wave, *more: object) -> str:
-        columns = [(self.keys[ref.name], ref.port) for ref in wave.program.targets]
-        return digest(columns, self.keys[VALID.name], wave.count, self.plan.graph.seed, more)
-
-    def stored_chunks(self, ref: Ref, region: Box) -> int:
-        """How many tiles that touch `region` are in the cache."""
-        tiles = region.coarsened(self.plan.stage_of[ref].tile)
-        rows, columns = range(tiles.top, tiles.bottom), range(tiles.left, tiles.right)
-        return sum(y in rows and x in columns for y, x in chunks_in(self.cache, self.key(ref)))
-
-    def store(self, ref: Ref) -> Store:
-        if ref not in self._stores:
-            spec = self.specs[ref]
-            shape = (*spec.sizes, *extent(self.shape, spec.step).shape)
-            side = self.plan.stage_of[ref].tile // spec.step
-            self._stores[ref] = Store(self.cache, self.key(ref), shape, spec.dtype, side)
-        return self._stores[ref]
-
-    def has_tile(self, stage: Stage, tile: Box) -> bool:
-        return all(self.store(r).has(box) for r, box in stage.wanted(tile, self.specs).items())
+    def check_unchanged(self, *, thorough: bool = False) -> None:
+        for each in self.images:
+            each.check_unchanged(thorough=thorough)
 
     def valid(self, box: Box) -> np.ndarray:
         masks = [mask for each in self.inputs.values() if (mask := each.valid(box)) is not None]
@@ -112,51 +106,113 @@ class Job:
         corner = Box(box.top, box.left, box.top + 1, box.left + 1)
         return not (self.valid(corner).any() or self.valid(box).any())
 
-    def compute(
-        self, program: Program, wanted: Mapping[Ref, Box], seconds: Seconds, place: str
-    ) -> Rasters:
-        def fetch(ref: Ref, box: Box) -> xr.DataArray:
-            if ref.name in self.inputs:
-                return self.plan.specs[ref].wrap(self.inputs[ref.name].pixels(box))
-            if ref == VALID:
-                return self.plan.specs[ref].wrap(self.valid(box))
-            if ref == TRAINING_LABELS:
-                assert self.labels
-                return self.plan.specs[ref].wrap(self.labels.read(box).pixels[0].astype(np.uint16))
-            return self.specs[ref].wrap(self.read(ref, box))
-
-        return evaluate(program, wanted, self.shape, fetch, self.values, seconds, place)
-
     def make_tile(self, stage: Stage, tile: Box, *, even_empty: bool = False) -> Seconds:
-        """Compute and store one tile of one stage.
+        """A task: compute one tile of one stage, and store it.
 
         A tile of no data is not computed: outputs are blank there, and other rasters are left
         for `read` to make, should a neighbour's halo reach in.
         """
         seconds, wanted = Seconds(), stage.wanted(tile, self.specs)
         if not even_empty and self.is_empty(tile):
-            for ref in wanted.keys() & self.plan.outputs.values():
-                spec = self.specs[ref]
-                nothing = np.full((*spec.sizes, *wanted[ref].shape), blank(spec.dtype))
-                self.store(ref).save(wanted[ref], nothing)
-            return seconds
-        place = f"the tile at {tile}"
-        for ref, raster in self.compute(stage.program, wanted, seconds, place).items():
-            if (spec := self.specs[ref]).sizes != raster.shape[:-2] or spec.dtype != raster.dtype:
-                raise self.plan.graph.uses[self.plan.name_of(ref)].mistake(
-                    f"on {place} it returned {raster.dtype} of sizes {raster.shape[:-2]}, but on a "
-                    f"dummy image {spec.dtype} of sizes {spec.sizes}. Pixels must not decide these."
-                )
-            self.store(ref).save(wanted[ref], raster.data)
+            made = {
+                ref: self._blank(ref, box) for ref, box in wanted.items() if self._is_output(ref)
+            }
+        else:
+            fetch, place = partial(self._fetch, seconds, None), f"the tile at {tile}"
+            made = evaluate(stage.program, wanted, self.shape, fetch, self.values, seconds, place)
+        self.check_unchanged()
+        for ref, cells in made.items():
+            self.store(ref).put(cells.box, self.as_specified(ref, cells.data))
         return seconds
 
-    def read(self, ref: Ref, box: Box) -> np.ndarray:
-        """Cells of a stored raster. A chunk that is absent or damaged is made here and now."""
-        return self.store(ref).read(box, partial(self._make_missing, ref))
+    def compute(
+        self, program: Program, box: Box, seconds: Seconds | None = None
+    ) -> dict[Ref, Cells]:
+        """The program's targets on any window, given in image pixels. They are not stored."""
+        seconds = Seconds() if seconds is None else seconds
+        return self._compute(program, box, seconds, box)
 
-    def _make_missing(self, ref: Ref, chunk: Box) -> None:
-        stage = self.plan.stage_of[ref]
-        tile = chunk.refined(self.specs[ref].step) & extent(self.shape, 1)
-        with _making.setdefault((self.key(stage.program.targets[0]), tile), threading.Lock()):
-            if not self.store(ref).has(chunk):
-                self.make_tile(stage, tile, even_empty=ref not in self.plan.outputs.values())
+    def read(self, ref: Ref, box: Box, seconds: Seconds | None = None) -> np.ndarray:
+        """Cells of a stored raster. A tile that is absent or damaged is made here and now."""
+        stage, store = self.plan.stages[ref], self.store(ref)
+
+        def make(cells: Box) -> None:
+            tile = cells.refined(self.specs[ref].stride) & extent(self.shape, 1)
+            key = self.stored_key(stage.program.targets[0])
+            with _making.setdefault((key, tile), threading.Lock()):
+                if store.get(cells) is None:
+                    took = self.make_tile(stage, tile, even_empty=not self._is_output(ref))
+                    if seconds is not None:
+                        seconds.update(took)
+
+        return store.read(box, make)
+
+    def store(self, ref: Ref) -> TileStore:
+        spec = self.specs[ref]
+        shape = (*spec.sizes, *extent(self.shape, spec.stride).shape)
+        side = self.plan.stages[ref].tile // spec.stride
+        return TileStore(self.cache, self.stored_key(ref), shape, spec.dtype, side)
+
+    def as_specified(self, ref: Ref, data: np.ndarray) -> np.ndarray:
+        spec = self.specs[ref]
+        if (spec.sizes, spec.dtype) != (data.shape[:-2], data.dtype):
+            raise self.plan.graph.uses[self.plan.name_of(ref)].mistake(
+                f"it returned {data.dtype} of sizes {data.shape[:-2]}, but {spec.dtype} of sizes "
+                f"{spec.sizes} were planned. Pixels must not decide these."
+            )
+        return data
+
+    def _is_output(self, ref: Ref) -> bool:
+        return self.plan.steps[ref.name].op == "mask"
+
+    def _blank(self, ref: Ref, box: Box) -> Cells:
+        spec = self.specs[ref]
+        return Cells(spec.like, np.full((*spec.sizes, *box.shape), blank(spec.dtype)), box)
+
+    def _compute(
+        self, program: Program, box: Box, seconds: Seconds, block: Box
+    ) -> dict[Ref, Cells]:
+        wanted = {ref: box.coarsened(self.specs[ref].stride) for ref in program.targets}
+        around = block if program in self.plan.programs_on_blocks else None
+        fetch = partial(self._fetch, seconds, around)
+        place = f"the block at {box} of {self.main.info.name}"
+        return evaluate(program, wanted, self.shape, fetch, self.values, seconds, place)
+
+    def _fetch(self, seconds: Seconds, block: Box | None, ref: Ref, box: Box) -> Cells:
+        spec = self.specs[ref]
+        if ref == VALID:
+            data = self.valid(box)
+        elif ref == GROUPS:
+            data = self.groups.read(box) if self.groups else np.zeros(box.shape, spec.dtype)
+        elif image := self.labels if ref == TRAINING_LABELS else self.inputs.get(ref.name):
+            data = image.labels(box, spec.dtype) if spec.labels else image.pixels(box)
+        elif block and ref in self.plan.stages_around_blocks:
+            return self._around(block, ref, box, seconds).crop(box)
+        else:
+            data = self.read(ref, box, seconds)
+        return Cells(spec.like, data, box)
+
+    def _around(self, block: Box, ref: Ref, box: Box, seconds: Seconds) -> Cells:
+        """A raster around a sampled block, widely enough for every table that samples it."""
+        stage, spec = self.plan.stages_around_blocks[ref], self.specs[ref]
+        window = (block.grown(stage.margin or 0) | box.refined(spec.stride)) & extent(self.shape, 1)
+        cells = window.coarsened(spec.stride)
+        if (data := self.whole(ref, cells.shape, window).get(Box.of(cells.shape))) is not None:
+            return Cells(spec.like, data, cells)
+        made = self._compute(stage.program, window, seconds, block)
+        self.check_unchanged()
+        for each, (_, data, _) in made.items():
+            data = self.as_specified(each, data)
+            self.whole(each, data.shape[-2:], window).put(Box.of(data.shape), data)
+        return made[ref]
+
+    def whole(self, ref: Ref, shape: tuple[int, ...], place: object) -> TileStore:
+        """A store of one tile, for the cells of a raster that `place` stands for."""
+        spec = self.specs[ref]
+        return TileStore(self.cache, self.key(ref, place), (*spec.sizes, *shape), spec.dtype, 2**31)
+
+
+def with_taught(jobs: Iterable[Job], taught: Mapping[Ref, xr.Dataset]) -> list[Job]:
+    """The jobs afresh, with the values that training has learned so far."""
+    keys = value_keys(taught)
+    return [replace(job, taught=dict(taught), taught_keys=keys) for job in jobs]

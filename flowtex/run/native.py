@@ -1,4 +1,4 @@
-"""Setting up the process's native libraries for tiles, and putting them back afterwards."""
+"""Settings of the process's native libraries that suit tiles."""
 
 import ctypes
 import platform
@@ -8,17 +8,36 @@ from contextlib import ExitStack, contextmanager
 
 from threadpoolctl import threadpool_limits
 
-_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
-_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -2, -3, -4, -8
+LARGE_BYTES = 32_000_000
+ALLOCATOR = {
+    "MALLOC_ARENA_MAX": (-8, 1),
+    "MALLOC_MMAP_MAX_": (-4, 0),
+    "MALLOC_TRIM_THRESHOLD_": (-1, 2**31 - 1),
+    "MALLOC_TOP_PAD_": (-2, 2**26),
+}
+"""glibc hands large arrays back to the system, and faulting them in again can double a run. These
+keep them in one heap: by environment variable, with `mallopt`'s number and the value."""
 
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _lock = threading.Lock()
 _users = 0
 _undo = ExitStack()
 
 
+def keep_freed_memory() -> None:
+    """It lasts as long as the process, so it is only for the command line."""
+    for number, value in ALLOCATOR.values() if _GLIBC else ():
+        _GLIBC.mallopt(number, value)  # type: ignore[union-attr]
+
+
+def release_memory() -> None:
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)
+
+
 @contextmanager
-def tuned(linger: float = 0) -> Iterator[None]:
-    """One BLAS thread a task, and freed arrays kept for the next node. The last user undoes it.
+def one_blas_thread(linger: float = 0) -> Iterator[None]:
+    """Tiles are the parallelism, and threads would change BLAS's rounding. The last user undoes it.
 
     A user that expects another soon, as a worker's task does, holds on for `linger` more seconds.
     """
@@ -26,7 +45,6 @@ def tuned(linger: float = 0) -> Iterator[None]:
     with _lock:
         if not _users:
             _undo.enter_context(threadpool_limits(1))
-            _undo.enter_context(_memory_reused())
         _users += 1
     try:
         yield
@@ -45,29 +63,3 @@ def _leave() -> None:
         _users -= 1
         if not _users:
             _undo.close()
-
-
-@contextmanager
-def _memory_reused() -> Iterator[None]:
-    """glibc hands large arrays back to the system, and faulting them in again can double a run."""
-    _allocator({_MMAP_MAX: 0, _TRIM_THRESHOLD: 2**31 - 1, _TOP_PAD: 2**26})
-    yield
-    # The values that glibc settles on by itself in any program that uses large arrays.
-    _allocator({_MMAP_MAX: 2**16, _MMAP_THRESHOLD: 2**25, _TRIM_THRESHOLD: 2**26, _TOP_PAD: 2**17})
-    release_memory()
-
-
-def release_memory() -> None:
-    if _GLIBC:
-        _GLIBC.malloc_trim(0)
-
-
-def share_one_heap() -> None:
-    """So that what one thread frees another can use. It is for good: only for our own programs."""
-    _allocator({_ARENA_MAX: 1})
-
-
-def _allocator(settings: dict[int, int]) -> None:
-    for setting, value in settings.items():
-        if _GLIBC:
-            _GLIBC.mallopt(setting, value)

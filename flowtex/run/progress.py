@@ -1,8 +1,10 @@
-"""Telling the user how a run is going."""
+"""Telling the user how a run is going, and what it did."""
 
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 from flowtex.errors import FlowtexWarning
 
@@ -21,3 +23,23 @@ class Progress:
     def task(self, title: str, total: int) -> Iterator[Callable[[], None]]:
         """A pass of `total` parts. Gives a function to call as each is done."""
         yield lambda: None
+
+
+@dataclass
+class Tally:
+    """What a job did."""
+
+    seconds: Counter[str] = field(default_factory=Counter)
+    """CPU time by node."""
+    reused: set[str] = field(default_factory=set)
+    """The nodes of which something came from the cache."""
+    notices: list[str] = field(default_factory=list)
+    fitted: int = 0
+    fits_reused: int = 0
+    tiles: int = 0
+    tiles_reused: int = 0
+
+    def __str__(self) -> str:
+        counts = [(self.tiles_reused, self.tiles, "tiles"), (self.fits_reused, self.fitted, "fits")]
+        parts = [f"{old} of {old + new} {what}" for old, new, what in counts if old + new]
+        return f"reused {' and '.join(parts)} from the cache"

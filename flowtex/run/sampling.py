@@ -1,21 +1,21 @@
-"""Picking pixels by a hash of their coordinates, and computing features at just those."""
+"""Picking pixels by a hash of their coordinates, so that no cut of the image changes the pick."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import xarray as xr
 
-from flowtex.contract.arrays import rewrap
 from flowtex.contract.window import BLOCK, Box, cells
-from flowtex.plan.execute import Rasters, Seconds
-from flowtex.plan.steps import Program, Shape
+from flowtex.plan.stages import SMALL_PIXELS
+from flowtex.plan.steps import VALID, Shape
 from flowtex.run.job import Job
 
+PICKING_BYTES = 40
+"""A pixel, while a block's hashes are sorted."""
 SPREAD_BLOCKS = 64
 SPREAD_SIDE = 256
-"""An image larger than these blocks put together is sampled through them alone."""
+"""An image that is not small is sampled through them alone."""
 
 POINT = np.dtype([("hash", "u8"), ("piece", "i4"), ("y", "i4"), ("x", "i4"), ("label", "u2")])
 """A picked pixel, and the piece of an image that it will be computed with."""
@@ -26,7 +26,10 @@ class Piece(NamedTuple):
 
     image: int
     box: Box
-    points: np.ndarray
+    y: np.ndarray
+    x: np.ndarray
+    rows: np.ndarray
+    """Their places in the table."""
 
 
 def hashed(seed: int, *coordinates: np.ndarray | int) -> np.ndarray:
@@ -87,7 +90,7 @@ def lowest(candidates: Iterable[np.ndarray], count: int) -> np.ndarray:
 def strata(shape: Shape) -> tuple[list[Box], int]:
     """Parts of the image that give one block each, and the side of those blocks."""
     whole = Box.of(shape)
-    if whole.area <= SPREAD_BLOCKS * SPREAD_SIDE**2:
+    if whole.area <= SMALL_PIXELS:
         return list(whole.tiles(BLOCK)), BLOCK
     rows, columns = whole.coarsened(SPREAD_SIDE).shape
     down = min(max(round(math.sqrt(SPREAD_BLOCKS * rows / columns)), 1), rows, SPREAD_BLOCKS)
@@ -105,9 +108,8 @@ def strata(shape: Shape) -> tuple[list[Box], int]:
     return [part.refined(SPREAD_SIDE) & whole for part in parts], SPREAD_SIDE
 
 
-def pick_in_stratum(shared: tuple[Job, int, int], stratum: Box) -> tuple[Box, np.ndarray]:
+def pick_in_stratum(job: Job, side: int, count: int, stratum: Box) -> tuple[Box, np.ndarray]:
     """A task: candidates from the stratum's first block, by hash, that has any data."""
-    job, side, count = shared
     seed, blocks = job.plan.graph.seed, list(stratum.tiles(side))
     corners = np.array([(block.top, block.left) for block in blocks]).T
     for index in np.argsort(hashed(seed, *corners)):
@@ -117,30 +119,25 @@ def pick_in_stratum(shared: tuple[Job, int, int], stratum: Box) -> tuple[Box, np
     return blocks[index], points_in(blocks[index], valid.astype(np.uint8), count, seed)
 
 
-def pieces_for(points: np.ndarray, places: Sequence[tuple[int, Box]]) -> list[Piece]:
-    return [Piece(*places[i], points[points["piece"] == i]) for i in np.unique(points["piece"])]
+def most_samples(job: Job) -> int:
+    fits = job.plan.fits.values()
+    return max(fit.count for fit in fits if fit.step.fit == "image")
 
 
-def sample(shared: tuple[Sequence[Job], Program], piece: Piece) -> tuple[Rasters, Seconds]:
-    """A task: the program's targets at a piece's points, as rasters of one row."""
-    jobs, program = shared
-    job, seconds = jobs[piece.image], Seconds()
-    steps = {ref: job.plan.specs[ref].step for ref in program.targets}
-    wanted = {ref: piece.box.coarsened(step) for ref, step in steps.items()}
-    place = f"the block at {piece.box} of {job.main.info.name}"
-    columns = {}
-    for ref, raster in job.compute(program, wanted, seconds, place).items():
-        rows = piece.points["y"] // steps[ref] - wanted[ref].top
-        across = piece.points["x"] // steps[ref] - wanted[ref].left
-        columns[ref] = rewrap(raster, raster.data[..., rows[None], across[None]])
-    return columns, seconds
+def points_key(job: Job) -> str:
+    """Of the points that every table of the image takes the first of."""
+    return job.key(VALID, job.plan.graph.seed, most_samples(job))
 
 
-def joined(parts: Sequence[Rasters], points: np.ndarray) -> list[xr.Dataset]:
-    """The pieces' columns as one table in the order of `points`, and then the points' ranks."""
-    order = np.argsort(np.argsort(points["piece"], kind="stable"))
-    table = []
-    for ref, first in parts[0].items():
-        data = np.concatenate([part[ref].data for part in parts], axis=-1).take(order, axis=-1)
-        table.append(rewrap(first, data).to_dataset(name="column"))
-    return [*table, xr.Dataset({"column": ("x", ranks(points))})]
+def pieces_for(
+    points: np.ndarray, windows: Sequence[tuple[int, Box]], side: int
+) -> Iterator[Piece]:
+    """The windows that hold points, cut where they are larger than `side`."""
+    order = np.argsort(points["piece"], kind="stable")
+    pieces, starts = np.unique(points["piece"][order], return_index=True)
+    for piece, rows in zip(pieces, np.split(order, starts[1:]), strict=True):
+        (image, window), y, x = windows[piece], points["y"][rows], points["x"][rows]
+        for box in window.tiles(side) if max(window.shape) > side else [window]:
+            inside = (y >= box.top) & (y < box.bottom) & (x >= box.left) & (x < box.right)
+            if inside.any():
+                yield Piece(image, box, y[inside], x[inside], rows[inside])

@@ -20,14 +20,14 @@ _CLIPPED = 0.3
 """The percent of values at each end that a colour scale leaves out."""
 
 
-def overview(box: Box, read: Callable[[Box], np.ndarray], side: int) -> np.ndarray:
-    """`box` shrunk to at most `side` cells each way, with only one window read at a time."""
+def overview(box: Box, read: Callable[[Box], np.ndarray], side: int, planes: int = 1) -> np.ndarray:
+    """`box` shrunk to at most `side` cells each way. A read, of so many `planes`, is kept small."""
     step = cells(max(box.shape), side)
     # Floats are sampled twice as finely and averaged, so that a fine texture does not shimmer.
     step += step % 2 if step > 1 else 0
     stride = max(1, step // 2)
     sampled = None
-    for window in box.tiles(WINDOW):
+    for window in box.tiles(WINDOW if planes <= 16 else 256):
         top, left = cells(window.top - box.top, stride), cells(window.left - box.left, stride)
         first = box.top + top * stride - window.top, box.left + left * stride - window.left
         part = read(window)[..., first[0] :: stride, first[1] :: stride]

@@ -9,17 +9,21 @@ from typing import Any
 import jinja2
 
 from flowtex.api import Pipeline
-from flowtex.api.run import Run
+from flowtex.api.binding import session_for
+from flowtex.api.options import Options
 from flowtex.graph.graph import Graph
 from flowtex.graph.params import Setting, substitute
 from flowtex.io.sinks.palette import hex_colour, name_of
-from flowtex.run.runner import Tally
-from flowtex.run.training import Training
+from flowtex.learn.training import Training
+from flowtex.run.job import Job
+from flowtex.run.passes import passes_of
+from flowtex.run.progress import Tally
+from flowtex.run.session import Session
 from flowtex.version import VERSION
 from flowtex.view import files, pictures
 from flowtex.view.diagram import diagram, picture
-from flowtex.view.result import around, result_of
-from flowtex.view.stages import Stage, affordable, stages
+from flowtex.view.result import around, overlaid
+from flowtex.view.sections import Section, affordable, sections, viewing
 
 TRIED = 2048
 """How much of a training image the model is tried on, each way."""
@@ -38,41 +42,39 @@ def check(path: str | Path, *, overwrite: bool = False) -> None:
     files.check(path, (".html", ".htm"), overwrite=overwrite)
 
 
-def of_run(run: Run, name: str, path: str | Path, *, overwrite: bool = False) -> None:
-    """Write the page for the output `name`, computing it if the run has not."""
-    files.save(path, _page(run, name, None).encode(), overwrite=overwrite)
+def of_run(session: Session, job: Job, *, path: str | Path, overwrite: bool = False) -> None:
+    """Write the page for the first output of a job that has been run."""
+    files.save(path, _page(session, job, None).encode(), overwrite=overwrite)
 
 
 def of_training(
     pipeline: Pipeline, image: Any, path: str | Path, *, overwrite: bool = False, **options: Any
 ) -> None:
     """Write the page for a pipeline that was just trained, tried on the middle of `image`."""
-    name = next(iter(pipeline.graph.outputs))
-    whole = pipeline.plan(image, **options).image.box
-    box = around(whole.bottom // 2, whole.right // 2, TRIED, whole)
-    options["roi"] = box.left, box.top, *box.shape[::-1]
-    with pipeline.start(image, [name], **options) as run:
-        files.save(path, _page(run, name, pipeline.training).encode(), overwrite=overwrite)
+    chosen = Options.of(**options)
+    with session_for(chosen) as session:
+        job = pipeline.job(image, pipeline.output_names(None), session, chosen)
+        whole = job.main.info.box
+        job = replace(job, region=around(whole.bottom // 2, whole.right // 2, TRIED, whole))
+        session.admit(ahead := session.forecast(job, passes_of(job)))
+        session.run(job, ahead.passes)
+        files.save(path, _page(session, job, pipeline.training).encode(), overwrite=overwrite)
 
 
-def _page(run: Run, name: str, training: Training | None) -> str:
-    graph, info, tally = run.model.graph, run.job.main.info, run.runner.tally
-    if not tally.tiles + tally.tiles_reused:
-        run.result(name)
-    # What the page itself reads and computes is not the run's doing.
-    run = replace(run, runner=replace(run.runner.quietly(), tally=Tally()))
-    result, window, legend = result_of(run, name)
-    outputs = affordable(run, name)
-    plan = run.planner(list(outputs))
-    shown = stages(run, plan, window)
-    names = {**run.model.legend, **legend} if training else legend
-    trained = [part for stage in shown if stage.use.fit == "training" for part in stage.parts]
+def _page(session: Session, ran: Job, training: Training | None) -> str:
+    graph, info, name = ran.plan.graph, ran.main.info, next(iter(ran.plan.outputs))
+    result, window, legend = overlaid(session, ran, name)
+    outputs = affordable(graph, name)
+    job = viewing(session, ran, outputs)
+    shown = sections(session, job, outputs, window)
+    names = {**job.plan.model.legend, **legend} if training else legend
+    trained = [part for each in shown if each.use.fit == "training" for part in each.parts]
     facts = [
         f"{info.width:,} x {info.height:,} pixels, {len(info.channels)}-channel {info.dtype.name}",
         f"flowtex {VERSION}",
     ]
-    if run.images.region != info.box:
-        facts.insert(1, f"cropped to {run.images.region}")
+    if job.region != info.box:
+        facts.insert(1, f"cropped to {job.region}")
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("flowtex.view", "."),
         autoescape=True,
@@ -87,8 +89,8 @@ def _page(run: Run, name: str, training: Training | None) -> str:
         scores=training,
         maps=[[], *(part.lattices for part in trained if part.lattices)][-1],
         result=result,
-        diagram=pictures.data_url(picture(diagram(plan, outputs), "svg"), "image/svg+xml"),
-        times=_times(shown, tally),
+        diagram=pictures.data_url(picture(diagram(job.plan, outputs), "svg"), "image/svg+xml"),
+        times=_times(shown, ran.tally),
         stages=shown,
         settings=lambda written: _settings(written, graph),
         name=lambda label: name_of(label, names),
@@ -101,15 +103,15 @@ def _file_name(name: str) -> str:
     return Path(name.partition("?")[0] if "://" in name else name).name
 
 
-def _times(shown: list[Stage], tally: Tally) -> list[Time]:
+def _times(shown: list[Section], tally: Tally) -> list[Time]:
     times = []
-    for stage in shown:
-        name = stage.use.name
+    for section in shown:
+        name = section.use.name
         reused = "partly reused" if name in tally.seconds else "reused"
-        idle = "in the model" if stage.use.fit == "training" else "not needed"
+        idle = "in the model" if section.use.fit == "training" else "not needed"
         computed = "computed" if name in tally.seconds else idle
         cache = reused if name in tally.reused else computed
-        times.append(Time(name, stage.anchor, tally.seconds[name], cache))
+        times.append(Time(name, section.anchor, tally.seconds[name], cache))
     own = sum(tally.seconds.values()) - sum(time.seconds for time in times)
     return [*times, Time("resampling and masking", "", max(own, 0), "")]
 

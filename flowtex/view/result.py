@@ -1,17 +1,22 @@
 """A run's result laid over its image, and the window of it that is worth a closer look."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from flowtex.api.run import Run
+from flowtex.api.writing import result_of
 from flowtex.contract.window import Box
 from flowtex.io.image import Legend
 from flowtex.io.sinks.format import plane_names
+from flowtex.run.job import Job
+from flowtex.run.session import Session
 from flowtex.view import pictures
 
 OVERVIEW = 1600
 """The longest side at which the image and the result are kept in the page."""
+_OVERVIEW_BYTES = 120
+"""A pixel of it, while it is sampled twice as finely and made into a picture."""
 DETAIL = 512
 """The side of the window that the stages show, unless the image is hardly larger."""
 _MOST_CLASSES = 60
@@ -31,19 +36,21 @@ class Result:
     notes: list[str]
 
 
-def result_of(run: Run, name: str) -> tuple[Result, Box, Legend]:
+def overlaid(session: Session, job: Job, name: str) -> tuple[Result, Box, Legend]:
     """The output `name`, the window for the stages to show, and the output's classes."""
-    info, read = run.result(name)
-    region, main = run.images.region, run.job.main
-    run.runner.prepare(run.job)
+    info, read = result_of(job, name)
+    region, main = job.region, job.main
+    room = session.budget.memory - session.budget.base
+    side = min(OVERVIEW, max(math.isqrt(room // _OVERVIEW_BYTES), DETAIL))
+    session.make_room(side**2 * _OVERVIEW_BYTES)
 
     def pixels(box: Box) -> np.ndarray:
         channels, valid = main.read(box)
         return np.where(True if valid is None else valid, channels[:3], np.float32(np.nan))
 
-    image = pictures.overview(region, pixels, OVERVIEW).astype(np.float32)
-    first = (0,) * (len(info.shape) - 2)
-    plane = pictures.overview(Box.of(info.shape), lambda box: read(box)[first], OVERVIEW)
+    image = pictures.overview(region, pixels, side, len(main.info.channels)).astype(np.float32)
+    first, planes = (0,) * (len(info.shape) - 2), math.prod(info.shape[:-2])
+    plane = pictures.overview(Box.of(info.shape), lambda box: read(box)[first], side, planes)
     notes = [f"Of its planes, this is {plane_names(info)[0]}."] if first else []
     if image.shape[1:] != region.shape:
         notes.append(f"Shown and counted on 1 pixel in {region.area / image[0].size:.0f}.")

@@ -41,15 +41,15 @@ class Sheet:
     shown: int
 
 
-def sheet(raster: xr.DataArray, legend: Legend) -> Sheet:
-    """`raster` has its dims ahead of y and x in any order, and is small enough to hold."""
+def sheet(raster: xr.DataArray, legend: Legend, stride: int = 1) -> Sheet:
+    """`raster` has its dims ahead of y and x in any order, and `stride` pixels to a cell."""
     leading = [str(dim) for dim in raster.dims[:-2] if raster.sizes[dim] > 1]
     raster = raster.squeeze([dim for dim in raster.dims[:-2] if dim not in leading], drop=True)
     planes = raster.size // Box.of(raster.shape).area
     if leading == ["channel"] and raster["channel"].values.tolist() == _RGB:
-        return Sheet([Row([Cell(embedded(photograph(_shrunk(raster.data, 1))))])], [], 3, 3)
+        return Sheet([Row([Cell(embedded(photograph(_sized(raster.data, 1, stride))))])], [], 3, 3)
     if not leading:
-        return Sheet([Row([_cell(_shrunk(raster.data, 1), "", legend)])], [], 1, 1)
+        return Sheet([Row([_cell(_sized(raster.data, 1, stride), "", legend)])], [], 1, 1)
 
     across = "orientation" if "orientation" in leading else leading[-1]
     down = sorted(set(leading) - {across}, key=lambda dim: (dim == "scale", leading.index(dim)))
@@ -60,7 +60,7 @@ def sheet(raster: xr.DataArray, legend: Legend) -> Sheet:
     for place in itertools.islice(places, max(1, MOST_PLANES // len(names))):
         at = dict(zip(down, place, strict=True))
         title = ", ".join(_names(raster, dim)[index] for dim, index in at.items())
-        data = _shrunk(raster.isel(at).data[: len(names)], planes)
+        data = _sized(raster.isel(at).data[: len(names)], planes, stride)
         if across == "orientation" and raster.dtype.kind == "f":
             # One colour scale, so that the strongest orientation looks it.
             limits = value_range(data)
@@ -73,10 +73,12 @@ def sheet(raster: xr.DataArray, legend: Legend) -> Sheet:
     return Sheet(rows, [] if captioned else names, planes, sum(len(row.cells) for row in rows))
 
 
-def _shrunk(data: np.ndarray, planes: int) -> np.ndarray:
+def _sized(data: np.ndarray, planes: int, stride: int) -> np.ndarray:
     """The more planes share the page, the smaller each is shown."""
     data = data.astype(np.float32 if data.dtype.kind == "f" else np.uint32, copy=False)
     side = 512 if planes <= 3 else 256 if planes <= 8 else 160
+    if (zoom := min(stride, side // max(data.shape[-2:]))) > 1:
+        return data.repeat(zoom, -2).repeat(zoom, -1)
     return overview(Box.of(data.shape), lambda box: data[..., *box.slices], side)
 
 

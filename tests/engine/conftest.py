@@ -46,3 +46,17 @@ def noise():
 def image(noise):
     tifffile.imwrite("image.tif", noise, tile=(32, 32))
     return "image.tif"
+
+
+@pytest.fixture
+def fitted_values(tmp_path):
+    """Runs a graph, and gives what each node was fitted to."""
+
+    def run(path, image, params=None, **options):
+        jobs = []
+        pipeline = flowtex.load(path, params)
+        options |= {"cache": False, "then": lambda session, job: jobs.append(job)}
+        pipeline.write(image, tmp_path / "fitted.zarr", **options)
+        return {jobs[0].plan.steps[r.name].slot.node: v for r, v in jobs[0].values.items()}
+
+    return run

@@ -14,8 +14,8 @@ import tifffile
 import zarr
 
 import flowtex
-from flowtex.run.cache import Cache
-from flowtex.run.store import Store
+from flowtex.store.cache import Cache
+from flowtex.store.tiles import TileStore
 
 LOGGED = """
     seen: {use: toy_logged, in: image, with: {log: log.txt, pause: $pause}, cache: true}
@@ -99,7 +99,7 @@ def test_a_cached_raster_is_a_plain_zarr_array(graph, image, noise):
 
 
 def test_a_full_disk_is_a_clear_error_and_the_rerun_resumes(logged, image, monkeypatch):
-    save = zarr.Array.__setitem__
+    save = Path.write_bytes
 
     def until_full(*arguments):
         if len(chunks()) >= 10:
@@ -107,7 +107,7 @@ def test_a_full_disk_is_a_clear_error_and_the_rerun_resumes(logged, image, monke
         save(*arguments)
 
     with monkeypatch.context() as patched:
-        patched.setattr(zarr.Array, "__setitem__", until_full)
+        patched.setattr(Path, "write_bytes", until_full)
         with pytest.raises(flowtex.FlowtexError, match="disk is full"):
             written(logged, image, workers=1)
     assert not Path("out.tif").exists()
@@ -124,10 +124,12 @@ def test_clearing_spares_a_running_job_and_other_peoples_files(logged, image, cl
     ]
     for file in strangers:
         file.write_text("mine")
-    with flowtex.load(logged).start(image, ["out"], tile=32) as run:
-        run.result("out")
+
+    def clear(session, job):
         assert cli("cache", "clear")[0] == 0
         assert len(chunks()) == 50
+
+    flowtex.load(logged).write(image, "out.tif", tile=32, then=clear)
     assert cli("cache", "clear")[0] == 0
     assert not chunks()
     assert all(file.exists() for file in strangers)
@@ -143,9 +145,9 @@ def test_a_lazy_result_survives_the_cache_being_cleared(logged, noise):
 
 def test_the_least_recently_used_goes_first():
     cache = Cache.at()
-    stores = [Store(cache, digit * 32, (4, 4), np.dtype("u1"), 4) for digit in "abc"]
+    stores = [TileStore(cache, digit * 32, (4, 4), np.dtype("u1"), 4) for digit in "abc"]
     for age, store in enumerate(stores):
-        store.save(flowtex.Box(0, 0, 4, 4), np.ones((4, 4)))
+        store.put(flowtex.Box(0, 0, 4, 4), np.ones((4, 4), "u1"))
         os.utime(cache.entry(store.key), (age, age))
     with cache.lease() as hold:
         hold(["a" * 32])

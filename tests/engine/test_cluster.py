@@ -17,7 +17,7 @@ import tifffile
 import flowtex
 from flowtex.graph import document
 from flowtex.run import cluster as cluster_module
-from flowtex.run.cache import Cache
+from flowtex.store.cache import Cache
 
 FITTED = """
     seen: {use: toy_logged, in: image, with: {log: $log, pause: $pause}, cache: true}

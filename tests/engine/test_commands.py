@@ -14,7 +14,7 @@ import zarr
 
 import flowtex
 from flowtex.run.budget import Budget
-from flowtex.run.threads import Threads
+from flowtex.run.session import Session
 
 
 @pytest.fixture
@@ -69,8 +69,9 @@ def test_plan_tells_halos_and_what_is_cached(peak, image, cli):
     def stage():
         return flowtex.load(peak).plan(image, tile=32).passes[0]
 
-    assert (stage().halo, stage().tasks, stage().cached) == (20, 25, 0)
-    assert 1.5 < stage().redundancy < 72**2 / 32**2
+    tiling = flowtex.load(peak).plan(image, tile=32).tiling(stage())
+    assert (tiling.halo, stage().tasks, stage().cached) == (20, 25, 0)
+    assert 1.5 < tiling.redundancy < 72**2 / 32**2
     flowtex.load(peak).write(image, "out.tif", tile=32, roi=(0, 0, 64, 32))
     assert stage().cached == 2
     code, said = cli("plan", peak, image, "--steps")
@@ -101,10 +102,10 @@ def test_a_png_too_large_to_decode_is_refused_with_the_way_out(peak, cli):
 
 
 def test_memory_sets_how_many_tasks_run_at_once():
-    budget, running, most = Budget(Budget(0, 8).base + 400, 8), set(), []
+    running, most = set(), []
     together = threading.Barrier(3, timeout=10)
 
-    def task(shared, item):
+    def task(item):
         running.add(item)
         together.wait()
         most.append(len(running))
@@ -112,7 +113,8 @@ def test_memory_sets_how_many_tasks_run_at_once():
         running.discard(item)
         return item
 
-    assert list(Threads(budget).map(task, None, range(12), 100, lambda: None)) == list(range(12))
+    with Session(None, workers=8, memory=Budget(0, 8).base + 400) as session:
+        assert list(session.map("", task, (), range(12), 100)) == list(range(12))
     assert max(most) == 3
 
 

@@ -135,7 +135,8 @@ def test_a_wrong_argument_stops_before_any_work(graph, cli, image, arguments, wo
         seen: {use: toy_logged, in: image, with: {log: log.txt}}
         peak: {use: toy_max, in: seen, with: {radius: $size}}
     """
-    code, said = cli("run", graph(nodes, "params: {size: 1}"), image, "-o", "o.tif", *arguments)
+    out = [] if "-o" in arguments else ["-o", "o.tif"]
+    code, said = cli("run", graph(nodes, "params: {size: 1}"), image, *arguments, *out)
     assert (code, Path("log.txt").exists()) == (2, False)
     assert words in said
 

@@ -5,7 +5,7 @@ import pytest
 import tifffile
 
 import flowtex
-from flowtex.run import holes
+from flowtex.store import holes
 
 
 def result(path, image, **options):
@@ -22,13 +22,10 @@ def test_a_straight_border_acts_as_the_images_own_edge(graph, noise):
     np.testing.assert_allclose(found[30:-5, 200:-17], result(path, noise)[0], atol=1e-6)
 
 
-def test_no_data_enters_no_sample(graph, noise):
+def test_no_data_enters_no_sample(graph, noise, fitted_values):
     noise[:, 50:] = np.nan
-    pipeline = flowtex.load(
-        graph("at: {use: toy_column, in: image}\nb: {use: toy_less_sample, in: at}")
-    )
-    with pipeline.start(noise, ["out"]) as run:
-        (value,) = run.values().values()
+    path = graph("at: {use: toy_column, in: image}\nb: {use: toy_less_sample, in: at}")
+    (value,) = fitted_values(path, noise).values()
     assert value.sizes["sample"] == 500
     assert 48 < value["seen"].max() < 50
 

@@ -10,18 +10,13 @@ import flowtex
 from flowtex.run import sampling
 
 
-def learned(path, image, params=None, **options):
-    with flowtex.load(path, params).start(image, ["out"], cache=False, **options) as run:
-        return {slot.node: value for slot, value in run.values().items()}
-
-
-def test_a_chain_of_learners_shares_one_pass(graph, noise):
+def test_a_chain_of_learners_shares_one_pass(graph, noise, fitted_values):
     path = graph("""
         seen: {use: toy_logged, in: image, with: {log: log.txt}}
         first: {use: toy_less_sample, in: seen}
         second: {use: toy_less_sample, in: first}
     """)
-    values = learned(path, noise)
+    values = fitted_values(path, noise)
     assert len(Path("log.txt").read_text().splitlines()) == 1
     first = values["first"]["seen"]
     np.testing.assert_allclose(values["second"]["seen"], first - first.mean(), atol=1e-6)
@@ -38,24 +33,24 @@ def test_a_wide_stack_behind_a_reduce_is_computed_once(graph, noise):
     assert len(Path("log.txt").read_text().splitlines()) == 1
 
 
-def test_what_is_learned_follows_the_seed_and_nothing_else(graph, noise):
+def test_what_is_learned_follows_the_seed_and_nothing_else(graph, noise, fitted_values):
     path = graph(
         "a: {use: toy_max, in: image}\nb: {use: toy_less_sample, in: a}", "params: {seed: 0}"
     )
-    first = learned(path, noise)["b"]
-    xr.testing.assert_identical(learned(path, noise, tile=17, workers=1)["b"], first)
-    assert not learned(path, noise, {"seed": 1})["b"].equals(first)
+    first = fitted_values(path, noise)["b"]
+    xr.testing.assert_identical(fitted_values(path, noise, tile=17, workers=1)["b"], first)
+    assert not fitted_values(path, noise, {"seed": 1})["b"].equals(first)
 
 
-def test_a_large_image_is_sampled_through_a_few_blocks_spread_over_it(graph):
+def test_a_large_image_is_sampled_through_a_few_blocks_spread_over_it(graph, fitted_values):
     path = graph("""
         seen: {use: toy_logged, in: image, with: {log: log.txt}}
         at: {use: toy_column, in: seen}
         fitted: {use: toy_less_sample, in: at}
     """)
     np.lib.format.open_memmap("large.npy", "w+", np.uint8, (8192, 8192))
-    columns = learned(path, "large.npy")["fitted"]["seen"]
-    assert len(Path("log.txt").read_text().splitlines()) <= 64
+    columns = fitted_values(path, "large.npy", roi=(0, 0, 9, 9))["fitted"]["seen"]
+    assert len(Path("log.txt").read_text().splitlines()) <= 64 + 1
     assert np.histogram(columns, 8, (0, 8192))[0].min() > 30
 
 

@@ -7,8 +7,8 @@ from scipy import ndimage
 
 import flowtex
 from flowtex import Box
+from flowtex.compute import resample
 from flowtex.contract.window import mirror_source, mirrored
-from flowtex.plan import resample
 
 
 def result(path, image, **options):

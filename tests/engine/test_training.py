@@ -66,7 +66,7 @@ def test_samples_are_balanced_and_the_saved_model_uses_all_labels(nearest, pair)
     image, labels = pair[0], pair[1].copy()
     labels[1:, 192:] = 0
     labels[100, 200:210] = 700
-    pipeline = flowtex.load(nearest).train([(image, labels)])
+    pipeline = flowtex.load(nearest).train([(image, labels)], unlabelled=0)
     (value,) = pipeline.model.learned.values()
     assert value["count"].values.tolist() == [2000, 74]
     assert pipeline.training.too_few == {700: "it has only 74 pixels"}
@@ -86,7 +86,7 @@ def test_only_blocks_that_hold_labels_are_computed(graph):
         seen: {use: toy_logged, in: grey, with: {log: log.txt}}
         classes: {use: toy_nearest, in: {image: seen, labels: labels}}
     """)
-    labels = np.zeros((2000, 2000), np.uint8)
+    labels = np.zeros((2100, 2100), np.uint8)
     labels[10:20, 30:40], labels[1500:1510, 1700:1705] = 1, 2
     flowtex.load(path).train([(labels * 9, labels)], holdout=False)
     boxes = sorted(line.split(";")[0] for line in Path("log.txt").read_text().splitlines())
@@ -191,7 +191,7 @@ def test_mistakes_in_training_are_named(nearest, pair, model, graph):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda header, files: header.update(format=2), "Upgrade flowtex"),
+        (lambda header, files: header.update(format=99), "Upgrade flowtex"),
         (lambda header, files: header.pop("classes"), "damaged"),
         (lambda header, files: files.pop("0.npy"), "damaged"),
         (

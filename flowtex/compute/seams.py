@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from flowtex.contract.arrays import rewrap
+from flowtex.compute.calls import Values
+from flowtex.compute.evaluate import Cells, run_step
+from flowtex.compute.probe import ChannelNames, Probe, dummies
 from flowtex.contract.node import add
 from flowtex.contract.window import Box, cells
 from flowtex.graph.graph import Ref
-from flowtex.plan.calls import Values
-from flowtex.plan.execute import Held, run_step
-from flowtex.plan.probe import Channels, Probe, dummies
 from flowtex.plan.steps import Step, extent
 
 TOLERANCE = 1e-4
@@ -31,14 +30,15 @@ def check_steps(probe: Probe, steps: Iterable[Step], suspects: set[str]) -> None
         judge = _value_fault if step.makes_value else _fault
         if step.name in suspects and step.use and (fault := judge(step, probe)):
             raise step.use.mistake(fault)
-        probe.run(step)
+        probe.compute(step)
 
 
-def trial_images(channels: Channels, brightest: float) -> dict[str, xr.DataArray]:
+def trial_images(channels: ChannelNames, brightest: float) -> dict[str, xr.DataArray]:
     """Noise in bright and dark patches, so that any threshold passes much here and little there."""
     wave = np.sin(np.linspace(0, 5 * np.pi, _SIDE, dtype=np.float32))
     patches = (1.1 + np.outer(wave, wave)) * np.float32(brightest / 1.5)
-    return {name: noise * patches for name, noise in dummies(channels, _SIDE).items()}
+    images = dummies(channels, _SIDE)
+    return images | {name: noise * patches for name, noise in images.items() if channels[name]}
 
 
 def _value_fault(step: Step, probe: Probe) -> str | None:
@@ -83,7 +83,7 @@ def _fault(step: Step, probe: Probe) -> str | None:
 
 def _halo_needed(step: Step, probe: Probe) -> int | None:
     trial = _Trial(step, probe.held, probe.values, margin=2 * (step.halo + SEARCH))
-    unit = max(step.step // step.grid, 1)
+    unit = max(step.stride * step.align // step.grid, 1)
     low, high = step.halo // unit, (step.halo + SEARCH) // unit
     # Faint tails count towards the halo if the node is exact once it has them.
     tolerance = next(
@@ -100,21 +100,19 @@ def _halo_needed(step: Step, probe: Probe) -> int | None:
 class _Trial:
     """One step on its probe inputs, repeated to leave `margin` cells around a middle part."""
 
-    def __init__(self, step: Step, held: Mapping[Ref, Held], values: Values, margin: int) -> None:
+    def __init__(self, step: Step, held: Mapping[Ref, Cells], values: Values, margin: int) -> None:
         self.step, self.values = (
             step,
             {ref: values[ref].copy(deep=True) for ref in step.values.values()},
         )
-        unit = max(step.grid, step.step)
+        unit = max(step.grid, step.stride)
         before, middle = cells(margin * step.grid, unit) * unit, 47 * unit
         self.shape = (2 * before + middle + 1, 2 * before + middle + 2)
-        self.middle = Box(before, before, before + middle, before + middle).coarsened(step.step)
+        self.middle = Box(before, before, before + middle, before + middle).coarsened(step.stride)
         whole = extent(self.shape, step.grid)
-        self.held = {
-            ref: Held(_spread(held[ref].raster, whole), whole) for ref in step.inputs.values()
-        }
+        self.held = {ref: _spread(held[ref], whole) for ref in step.inputs.values()}
         self._before = [each.copy(deep=True) for each in self._inputs()]
-        self.whole = self._run(step, extent(self.shape, step.step))
+        self.whole = self._run(step, extent(self.shape, step.stride))
 
     def changes_inputs(self) -> bool:
         return not all(
@@ -122,8 +120,8 @@ class _Trial:
         )
 
     def repeats(self) -> bool:
-        again = self._run(self.step, extent(self.shape, self.step.step))
-        return all(again[ref].raster.equals(first.raster) for ref, first in self.whole.items())
+        again = self._run(self.step, extent(self.shape, self.step.stride))
+        return all(again[ref].raster().equals(first.raster()) for ref, first in self.whole.items())
 
     def agrees(self, halo: int, tolerance: float) -> bool:
         side = max(self.middle.shape) // 3 + 2
@@ -143,9 +141,9 @@ class _Trial:
         return True
 
     def _inputs(self) -> list[Any]:
-        return [*(each.raster for each in self.held.values()), *self.values.values()]
+        return [*(each.raster() for each in self.held.values()), *self.values.values()]
 
-    def _run(self, step: Step, box: Box) -> dict[Ref, Held]:
+    def _run(self, step: Step, box: Box) -> dict[Ref, Cells]:
         return run_step(step, self.held, box, self.shape, self.values, "a test image")
 
 
@@ -158,7 +156,7 @@ def same(found: np.ndarray, expected: np.ndarray, tolerance: float) -> bool:
     return np.allclose(found, expected, rtol=0, atol=tolerance * spread, equal_nan=True)
 
 
-def _spread(raster: xr.DataArray, whole: Box) -> xr.DataArray:
+def _spread(raster: Cells, whole: Box) -> Cells:
     """A raster repeated to fill `whole`. Floats are roughened and tilted, so no two parts match."""
     data = raster.data[..., : whole.bottom, : whole.right]
     extra = [(0, want - have) for want, have in zip(whole.shape, data.shape[-2:], strict=True)]
@@ -168,4 +166,4 @@ def _spread(raster: xr.DataArray, whole: Box) -> xr.DataArray:
         tilt = 0.5 + (rows / whole.bottom + columns / whole.right) / 4
         rough = np.random.default_rng(0).uniform(0.7, 1, data.shape)
         data = (data * tilt * rough).astype(np.float32)
-    return rewrap(raster, data)
+    return Cells(raster.like, data, whole)

@@ -11,13 +11,14 @@ from flowtex.contract.window import Box, cells
 from flowtex.run import sampling
 from flowtex.run.job import Job
 
-BLOCK = 512
+SIDE = 512
+"""Of the blocks in which labels are looked for."""
 CELL = 64
 """Labels are held out by squares of this side, since neighbouring pixels are nearly copies."""
 HELD_SHARE = 5
 """One in so many of a class's squares."""
 MAX_HELD = 64
-CLASS_PIXELS = 64 * BLOCK**2
+CLASS_PIXELS = 64 * SIDE**2
 """The area of blocks that features are computed on, at most, for each class."""
 
 
@@ -41,7 +42,6 @@ class Region:
     box: Box
     squares: np.ndarray
     """Rows of: the cell's row, its column, a label, and how many pixels of it the cell has."""
-    brightest: float
 
     @property
     def labels(self) -> list[int]:
@@ -79,9 +79,7 @@ def scan(jobs: Sequence[Job], item: tuple[int, Box]) -> Region | None:
     rows, columns = (np.flatnonzero(labels.any(axis)).tolist() for axis in (1, 0))
     top, left = block.top, block.left
     box = Box(top + rows[0], left + columns[0], top + rows[-1] + 1, left + columns[-1] + 1)
-    main = jobs[image].main
-    brightest = 255 if main.info.dtype == np.uint8 else main.pixels(box).max()
-    return Region(image, box, np.array(squares, np.int32), float(brightest))
+    return Region(image, box, np.array(squares, np.int32))
 
 
 def pixel_counts(regions: Sequence[Region]) -> dict[int, int]:
@@ -124,9 +122,9 @@ def hold_out(regions: Sequence[Region], seed: int) -> Held:
     return frozenset(Square(*row) for row in held)
 
 
-def pick(shared: tuple[Sequence[Job], int], item: tuple[Region, list[Square]]) -> np.ndarray:
+def pick(jobs: Sequence[Job], count: int, item: tuple[Region, list[Square]]) -> np.ndarray:
     """A task: a region's candidates for each class's sample."""
-    (jobs, count), (region, without) = shared, item
+    region, without = item
     job = jobs[region.image]
     labels = labels_in(job, region.box, without)
     return sampling.points_in(region.box, labels, count, job.plan.graph.seed, region.image)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from flowtex.contract.arrays import rewrap
 from flowtex.contract.ports import Dims
 from flowtex.contract.window import Window
 from flowtex.errors import FlowtexError
@@ -22,14 +21,26 @@ def call(
 ) -> dict[Ref, Any]:
     """The function's results by output. Run this inside `step.blamed`."""
     assert step.node
+    return checked(step, step.node.function(**arguments(step, rasters, values, window)))
+
+
+def arguments(
+    step: Step, rasters: Mapping[str, xr.DataArray], values: Values, window: Window | None
+) -> dict[str, Any]:
+    assert step.node
     signature = step.node.signature
-    arguments: dict[str, Any] = {port: values[ref] for port, ref in step.values.items()}
+    given: dict[str, Any] = {port: values[ref] for port, ref in step.values.items()}
     for name, raster in rasters.items():
         if port := signature.ports.get(name, signature.any_port):
-            arguments[name] = _presented(raster, port.dims)  # type: ignore[arg-type]
+            given[name] = _presented(raster, port.dims)  # type: ignore[arg-type]
     if signature.window:
-        arguments[signature.window] = window
-    result = step.node.function(**arguments, **step.params)
+        given[signature.window] = window
+    return given | dict(step.params)
+
+
+def checked(step: Step, result: Any) -> dict[Ref, Any]:
+    assert step.node
+    signature = step.node.signature
     results = result if isinstance(result, tuple) else (result,)
     if len(results) != len(step.outputs):
         raise FlowtexError(
@@ -37,7 +48,9 @@ def call(
             "Several outputs take a NamedTuple as the return type."
         )
     return {
-        ref: _checked_raster(each, port.dims) if port.dims else _checked_value(each)
+        ref: _checked_raster(each, port.dims)
+        if port.dims
+        else _checked_value(each, port.table and step.op != "reduce")
         for ref, port, each in zip(step.outputs, signature.outputs.values(), results, strict=True)
     }
 
@@ -57,12 +70,14 @@ def _presented(raster: xr.DataArray, dims: Dims) -> xr.DataArray:
         raster = raster.transpose(..., *named)
     # Other steps read the same memory.
     raster.data.flags.writeable = False
-    return rewrap(raster, raster.data)
+    return raster
 
 
-def _checked_value(value: Any) -> xr.Dataset:
+def _checked_value(value: Any, table: bool = False) -> xr.Dataset:
     if not isinstance(value, xr.Dataset):
         raise FlowtexError(f"it must return an xarray Dataset, not {type(value).__name__}")
+    if table and (len(value.sizes) != 1 or any(each.ndim != 1 for each in value.values())):
+        raise FlowtexError("it must return a table, in which every variable lies along one dim")
     return value
 
 

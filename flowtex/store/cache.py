@@ -2,6 +2,9 @@
 
 An entry is a folder named by its key, holding a zarr array or a file of values. A run lists its
 keys in a lease and holds that lease's lock, which the system frees however the run ends.
+
+Whoever writes adds one byte to a ledger for each 4 kB, so the ledger's length tells how full the
+cache is, with no lock and no look at the entries.
 """
 
 import errno
@@ -10,19 +13,24 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import platformdirs
 import xarray as xr
 from filelock import FileLock, Timeout
 
+from flowtex.contract.window import cells
 from flowtex.errors import FlowtexError
 from flowtex.graph import archive
 
 VALUES = "values.npz"
+_LEDGER_UNIT = 4096
+_LOW_WATER = 0.9
+"""The share of the limit that a full cache is pruned to, so that few runs have to prune."""
 Hold = Callable[[Iterable[str]], None]
 """Marks keys as just used, and keeps them from eviction."""
 
@@ -42,11 +50,12 @@ class Entry:
 @dataclass(frozen=True)
 class Cache:
     root: Path
+    limit: int | None = None
 
     @classmethod
-    def at(cls, folder: str | os.PathLike[str] | None = None) -> "Cache":
+    def at(cls, folder: str | os.PathLike[str] | None = None, limit: int | None = None) -> "Cache":
         folder = folder or os.environ.get("FLOWTEX_CACHE") or platformdirs.user_cache_dir("flowtex")
-        return cls(Path(folder).expanduser().absolute())
+        return cls(Path(folder).expanduser().absolute(), limit)
 
     def entry(self, key: str) -> Path:
         return self.root / "entries" / key
@@ -64,12 +73,28 @@ class Cache:
     def save(self, key: str, values: Sequence[xr.Dataset]) -> None:
         self.put(key, VALUES, archive.pack({}, values))
 
-    def put(self, key: str, name: str, content: bytes) -> None:
+    def put(self, key: str, name: str, content: bytes | np.ndarray) -> None:
         draft = self.entry(key) / f"{name}.{uuid.uuid4().hex}.partial"
         with self.writing():
             draft.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(content)
-            draft.replace(draft.with_name(name))
+            with suppress(FileNotFoundError):  # Evicted at once, or there is no ledger yet.
+                draft.write_bytes(content)  # type: ignore[arg-type]
+                draft.replace(draft.with_name(name))
+                with os.fdopen(os.open(self._ledger, os.O_WRONLY | os.O_APPEND), "wb") as ledger:
+                    ledger.write(bytes(cells(len(content), _LEDGER_UNIT)))
+
+    def trim(self, spare: Collection[str] = ()) -> None:
+        """Prune if the cache may have outgrown its limit."""
+        if self.limit is None:
+            return
+        with suppress(FileNotFoundError):
+            if self._ledger.stat().st_size * _LEDGER_UNIT <= self.limit:
+                return
+        self.prune(int(self.limit * _LOW_WATER), spare)
+
+    @property
+    def _ledger(self) -> Path:
+        return self.root / "leases" / "ledger"
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -105,8 +130,9 @@ class Cache:
             yield hold
         finally:
             lock.release()
-            with suppress(OSError), self._exclusive():
-                self._leased()
+            with suppress(OSError):
+                listing.unlink()
+                listing.with_suffix(".lock").unlink()
 
     def entries(self) -> list[Entry]:
         """Least recently used first. Files that flowtex would not have written are not listed."""
@@ -120,13 +146,13 @@ class Cache:
                     found.append(Entry(folder.name, files, size, folder.stat().st_mtime))
         return sorted(found, key=lambda entry: entry.used)
 
-    def prune(self, limit: int) -> list[Entry]:
+    def prune(self, limit: int, spare: Collection[str] = ()) -> list[Entry]:
         """Evict until at most `limit` bytes are left, sparing what any run is using."""
         evicted: list[Entry] = []
         if not (self.root / "entries").is_dir():
             return evicted
         with self.writing(), self._exclusive():
-            leased, entries = self._leased(), self.entries()
+            leased, entries = self._leased().union(spare), self.entries()
             size = sum(entry.size for entry in entries)
             for entry in entries:
                 if (size > limit or limit == 0) and entry.key not in leased:
@@ -136,6 +162,7 @@ class Cache:
                         self.entry(entry.key).rmdir()
                     size -= entry.size
                     evicted.append(entry)
+            self._ledger.write_bytes(bytes(cells(size, _LEDGER_UNIT)))
         return evicted
 
     def _exclusive(self) -> FileLock:
@@ -143,15 +170,16 @@ class Cache:
         return FileLock(self.root / "leases" / "flowtex.lock")
 
     def _leased(self) -> set[str]:
-        """The keys of live runs. The leases of finished ones are removed."""
+        """The keys of live runs. The leases of killed ones are removed."""
         keys: set[str] = set()
         for listing in (self.root / "leases").glob(f"{'[0-9a-f]' * 32}.keys"):
             try:
                 with FileLock(listing.with_suffix(".lock"), timeout=0):
-                    listing.unlink()
+                    listing.unlink(missing_ok=True)
                 listing.with_suffix(".lock").unlink(missing_ok=True)
             except (Timeout, PermissionError):
-                keys |= set(listing.read_text().split())
+                with suppress(FileNotFoundError):
+                    keys |= set(listing.read_text().split())
         return keys
 
 

@@ -1,0 +1,1 @@
+"""A program on one window: calls to nodes, resampling, edges, and checks for seams."""

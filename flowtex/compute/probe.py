@@ -1,0 +1,147 @@
+"""Running steps on a tiny random image, which tells their dims and sizes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from flowtex.compute.calls import Values
+from flowtex.compute.evaluate import Cells, run_step
+from flowtex.compute.values import combined, partial_of, value_of
+from flowtex.contract.arrays import rewrap
+from flowtex.contract.node import follow
+from flowtex.contract.window import Box, Window, cells
+from flowtex.errors import FlowtexError
+from flowtex.graph.graph import TRAINING_LABELS, Ref
+from flowtex.plan.plan import Plan
+from flowtex.plan.steps import GROUPS, VALID, Shape, Spec, Step, extent, upstream
+
+SIDE = 16
+ChannelNames = Mapping[str, Sequence[str] | None]
+"""Of each input, or None for one that holds labels."""
+
+
+def dummies(channels: ChannelNames, side: int = SIDE) -> dict[str, xr.DataArray]:
+    noise = np.random.default_rng(0).random
+
+    def dummy(names: Sequence[str] | None) -> xr.DataArray:
+        if names is None:
+            return _bands_of([1, 2], (side, side)).astype(np.uint32)
+        data = noise((len(names), side, side), np.float32)
+        return xr.DataArray(data, {"channel": list(names)}, ("channel", "y", "x"))
+
+    return {name: dummy(names) for name, names in channels.items()}
+
+
+def channels_of(plan: Plan) -> ChannelNames:
+    specs = {name: plan.specs[Ref(name)] for name in plan.graph.inputs}
+    return {n: None if s.labels else s.coords["channel"].values.tolist() for n, s in specs.items()}
+
+
+def _bands_of(ids: Sequence[int], shape: Shape) -> xr.DataArray:
+    """Labels that give each id an equal share of the cells, column by column."""
+    places = np.arange(shape[0] * shape[1]).reshape(shape[::-1]).T
+    return xr.DataArray(np.array(ids, np.uint16)[places * len(ids) // places.size], dims=("y", "x"))
+
+
+class Probe:
+    """Takes steps in order. A value that is `known` is used in place of a dummy fit."""
+
+    def __init__(
+        self, images: Mapping[str, xr.DataArray], known: Values, classes: Sequence[int] = (1, 2)
+    ) -> None:
+        self.shape: Shape = Box.of(next(iter(images.values())).shape).shape
+        self.specs: dict[Ref, Spec] = {}
+        self.values = dict(known)
+        self.held: dict[Ref, Cells] = {}
+        self._images = {
+            **images,
+            VALID.name: xr.DataArray(np.ones(self.shape, bool), dims=("y", "x")),
+            TRAINING_LABELS.name: _bands_of(classes, self.shape),
+            GROUPS.name: xr.DataArray(
+                _bands_of(range(1, 7), self.shape[::-1]).data.T, dims=("y", "x")
+            ),
+        }
+
+    @classmethod
+    def on_noise(cls, channels: ChannelNames, classes: Sequence[int] = (1, 2)) -> "Probe":
+        return cls(dummies(channels, SIDE if len(classes) <= 64 else 3 * SIDE), {}, classes)
+
+    def run(self, step: Step) -> None:
+        """Learn what a step makes, without calling a node that declares its sizes."""
+        if step.node and step.node.sizes is not None:
+            with step.blamed("its sizes"):
+                self.assume({ref: self._declared(step, ref) for ref in step.outputs})
+        else:
+            self.compute(step)
+
+    def compute(self, step: Step) -> None:
+        whole = extent(self.shape, step.stride)
+        if step.makes_value:
+            if step.outputs[0] not in self.values:
+                self.values |= self.value(step)
+            return
+        if step.op == "input":
+            image = self._images[step.name]
+            made = {Ref(step.name): Cells(image, image.data, whole)}
+        else:
+            made = run_step(step, self.held, whole, self.shape, self.values, "a small dummy image")
+        self.held |= made
+        self.specs |= {ref: Spec.of(each.like, step.stride) for ref, each in made.items()}
+
+    def assume(self, specs: Mapping[Ref, Spec]) -> None:
+        """Stand noise in for rasters whose specs are known."""
+        noise = np.random.default_rng(0).random
+        for ref, spec in specs.items():
+            whole = extent(self.shape, spec.stride)
+            data = noise((*spec.sizes, *whole.shape), np.float32) + spec.labels
+            self.held[ref], self.specs[ref] = Cells(spec.like, data.astype(spec.dtype), whole), spec
+
+    def _declared(self, step: Step, ref: Ref) -> Spec:
+        assert step.node
+        values = {port: self.values[each] for port, each in step.values.items()}
+        sizes: Any = follow(step.node.sizes, {**step.params, **values})
+        dims = step.node.signature.outputs[ref.port].dims
+        assert dims
+        names = [dim for dim in sizes if dims.open and dim not in dims.names]
+        names += dims.required[:-2]
+        if missing := [dim for dim in names if dim not in sizes]:
+            raise FlowtexError(f"its `sizes` must give the dim '{missing[0]}'")
+        coords = {dim: sizes[dim] for dim in names if np.ndim(sizes[dim])}
+        shape = [len(coords[dim]) if dim in coords else sizes[dim] for dim in names]
+        data = np.zeros((*shape, 1, 1), np.uint32 if dims.labels else np.float32)
+        return Spec.of(xr.DataArray(data, coords, (*names, "y", "x")), step.stride)
+
+    def value(self, step: Step, blocks: int = 1) -> Values:
+        """What a step makes of the probe's pixels, which a reduce gets in `blocks` each way."""
+        if step.op == "reduce":
+            whole, partials = extent(self.shape, step.grid), []
+            for box in whole.tiles(cells(max(whole.shape), blocks)):
+                block = {ref: self.held[ref].crop(box).raster() for ref in step.inputs.values()}
+                partials.append(partial_of(step, block, Window(box, step.grid, whole), self.values))
+            return {Ref(step.name): combined(step, iter(partials))}  # type: ignore[arg-type]
+        rows, columns = np.indices(self.shape).reshape(2, 1, -1)
+        table = {}
+        for ref in step.inputs.values():
+            (like, data, _), stride = self.held[ref], self.specs[ref].stride
+            table[ref] = rewrap(like, data[..., rows // stride, columns // stride])
+        return value_of(step, table, self.values)
+
+
+def specs_under(plan: Plan, values: Values, refs: Sequence[Ref]) -> dict[Ref, Spec]:
+    """The specs above `refs` that real values change, as the number of classes found does."""
+    steps = upstream(plan.steps, refs, lambda ref: True)
+    changed = {ref for step in steps for ref in step.values.values()} - plan.trained.keys()
+    if not changed:
+        return {}
+    probe = Probe(dummies(channels_of(plan)), values)
+    for step in steps:
+        planned = {ref: plan.specs[ref] for ref in step.outputs}
+        # Noise will do for numbers, but not for ids, which a later step may look up in a value.
+        if changed.intersection(step.needs) or any(spec.labels for spec in planned.values()):
+            probe.run(step)
+            changed |= {ref for ref, spec in planned.items() if not spec.equals(probe.specs[ref])}
+        else:
+            probe.assume(planned)
+    return {ref: probe.specs[ref] for ref in changed & probe.specs.keys()}

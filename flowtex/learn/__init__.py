@@ -1,0 +1,1 @@
+"""Training: from labelled images to the values that a model keeps."""

@@ -1,0 +1,124 @@
+"""The order in which values are made, and which learners share a table of samples."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Literal
+
+from flowtex.contract.node import follow
+from flowtex.graph.graph import Ref
+from flowtex.plan.steps import Program, Spec, Step, Steps, needs, upstream
+
+IMAGE_SAMPLES = 20_000
+CLASS_SAMPLES = 2_000
+TABLE_BYTES = 360_000_000
+"""The most that a table and its learner take. Many features or classes make for fewer samples."""
+LEARNER_COPIES = 3
+"""What a learner is taken to need, as a multiple of its samples."""
+
+Source = Literal["image", "labels", "anywhere"]
+"""What a learner samples: the image in hand, each class's labels, or whole training images."""
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """One step that makes a value: a reduce, a learner, or a step from other values."""
+
+    step: Step
+    program: Program
+    """What makes the rasters that a reduce reads, or the columns that a learner needs sampled."""
+    chain: tuple[Step, ...] = ()
+    """The pointwise steps that run on the table, from those columns to the learner."""
+    count: int = 0
+    """The samples that a learner gets: of an image, or of each class in training."""
+
+    @property
+    def source(self) -> Source:
+        assert self.step.node
+        if self.step.fit == "image":
+            return "image"
+        return "anywhere" if self.step.node.anywhere else "labels"
+
+    @property
+    def values(self) -> list[Ref]:
+        """Those that it reads once its pixels are at hand."""
+        return [ref for step in (*self.chain, self.step) for ref in step.values.values()]
+
+
+@dataclass(frozen=True, eq=False)
+class Sampling:
+    """The making of one table of samples, whose columns are the program's targets."""
+
+    program: Program
+    learners: tuple[Step, ...]
+    source: Source
+    count: int
+    rows: int
+    """`count`, times the classes where each gets that many."""
+    peak: int
+    """Bytes, while its learners are at work."""
+
+
+def in_order(
+    steps: Steps, specs: Mapping[Ref, Spec], wanted: Collection[str], classes: int
+) -> list[Sampling | Fit]:
+    """The `wanted` value steps, each as late as it can be, so that the fewest tables serve all."""
+    fits = {name: _fit(steps, step) for name, step in steps.items() if name in wanted}
+    after = dict.fromkeys(fits, 0)
+    for name in reversed(fits):
+        for ref, passes in _waits_for(fits[name]):
+            if ref.name in after:
+                after[ref.name] = max(after[ref.name], after[name] + passes)
+    order: list[Sampling | Fit] = []
+    for _, names in groupby(sorted(after, key=lambda name: -after[name]), after.get):
+        group, tables = [fits[name] for name in names], {}
+        for fit in group:
+            if fit.count and fit.source not in tables:
+                sharing = [each for each in group if each.count and each.source == fit.source]
+                tables[fit.source] = _sampling(steps, specs, sharing, classes)
+                order.append(tables[fit.source])
+            count = fit.count and min(fit.count, tables[fit.source].count)
+            order.append(replace(fit, count=count))
+    return order
+
+
+def _fit(steps: Steps, step: Step) -> Fit:
+    if step.op != "learner":
+        return Fit(step, Program.of(steps, step.inputs.values()))
+    trained = [Ref(name) for name, each in steps.items() if each.fit == "training"]
+
+    def on_table(ref: Ref) -> bool:
+        maker = steps[ref.name]
+        if step.fit != "training" or not maker.values:
+            return maker.pointwise
+        # A training table mixes images, so what is fitted to each image must come before it.
+        above = needs(steps, maker.values.values(), trained)
+        return maker.pointwise and all(steps[name].fit != "image" for name in above)
+
+    assert step.node
+    chain = upstream(steps, filter(on_table, step.inputs.values()), on_table)
+    columns = (ref for each in (*chain, step) for ref in each.inputs.values() if not on_table(ref))
+    fit = Fit(step, Program.of(steps, columns), tuple(chain))
+    default = CLASS_SAMPLES if fit.source == "labels" else IMAGE_SAMPLES
+    return replace(fit, count=follow(step.node.samples, step.params) or default)
+
+
+def _waits_for(fit: Fit) -> Iterator[tuple[Ref, int]]:
+    """The values that a fit needs, each with 1 if a pass over pixels lies between them."""
+    yield from ((ref, 0) for ref in fit.values)
+    yield from ((ref, 1) for ref in fit.program.values)
+
+
+def _sampling(
+    steps: Steps, specs: Mapping[Ref, Spec], fits: Sequence[Fit], classes: int
+) -> Sampling:
+    program = Program.of(steps, (ref for fit in fits for ref in fit.program.targets))
+    # On a table, resampling hands its input on.
+    made = (step for fit in fits for step in fit.chain if step.op != "resample")
+    held = {*program.targets, *(ref for step in made for ref in step.outputs)}
+    given = max(sum(specs[ref].cell_bytes for ref in fit.step.inputs.values()) for fit in fits)
+    row = sum(specs[ref].cell_bytes for ref in held) + LEARNER_COPIES * given
+    shares = classes if fits[0].source == "labels" else 1
+    count = min(max(fit.count for fit in fits), max(TABLE_BYTES // (row * shares), 1))
+    learners, rows = tuple(fit.step for fit in fits), count * shares
+    return Sampling(program, learners, fits[0].source, count, rows, rows * row)

@@ -1,0 +1,226 @@
+"""Workers and a place in the cache, and the running of passes on them."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+import dask.threaded
+
+from flowtex.graph.graph import Ref
+from flowtex.io.sinks import Needs
+from flowtex.plan.fits import Fit, Sampling
+from flowtex.plan.stages import Stage
+from flowtex.plan.steps import Program
+from flowtex.run import fitting, native
+from flowtex.run.budget import PROCESS_BYTES, SLACK, Budget, default_memory
+from flowtex.run.fitting import SampleTable
+from flowtex.run.forecast import Forecast
+from flowtex.run.job import Job
+from flowtex.run.passes import Pass, needs_of, passes_of, task_bytes
+from flowtex.run.progress import Progress
+from flowtex.run.trials import check_new_nodes
+from flowtex.store.cache import Cache, Hold, scratch_cache
+from flowtex.store.inputs import Input
+from flowtex.store.memory import recent
+
+if TYPE_CHECKING:
+    from flowtex.run.cluster import Cluster
+
+Result = TypeVar("Result")
+BATCH = 128
+"""Tasks a worker in one Dask graph, which bounds the results that wait to be handed on."""
+
+
+def active_client() -> Any:
+    if distributed := sys.modules.get("distributed"):
+        try:
+            return distributed.default_client()
+        except ValueError:
+            return None
+    return None
+
+
+class Session(ExitStack):
+    """For any number of jobs. Workers are not sought until there is work."""
+
+    def __init__(
+        self,
+        cache: Cache | None,
+        workers: int,
+        memory: int | None = None,
+        scheduler: Any = None,
+        progress: Progress | None = None,
+    ) -> None:
+        super().__init__()
+        self.cache = cache or self.enter_context(scratch_cache())
+        self.progress = progress or Progress()
+        self.budget = Budget(default_memory() if memory is None else memory, workers)
+        self._scheduler = scheduler or active_client() or "threads"
+        self._client: Any = None
+        self._cluster: Cluster | None = None
+        self._lease = ExitStack()
+        self._hold: Hold | None = None
+        self._held: set[str] = set()
+        self._started = False
+
+    def __enter__(self) -> Self:
+        self.callback(self.release)
+        return self
+
+    def forecast(
+        self, job: Job, passes: Sequence[Pass], outputs: Mapping[Path, Needs] | None = None
+    ) -> Forecast:
+        budget, remote = self.budget, self._scheduler not in ("threads", "processes")
+        if self._scheduler == "processes" and not budget.processes:
+            each = PROCESS_BYTES + SLACK * max((p.peak for p in passes if p.side), default=0)
+            count = max(1, min(budget.workers, int((budget.memory - PROCESS_BYTES) // each)))
+            budget = Budget(budget.memory, count, count)
+        return Forecast(job, passes, budget, remote, outputs or {})
+
+    def admit(self, ahead: Forecast, others: Sequence[Job] = ()) -> None:
+        """Refuse all that can be refused, and then get the workers ready."""
+        ahead.check()
+        check_new_nodes(ahead.job.plan, ahead.image, self.cache)
+        self.budget = ahead.budget
+        if not self._started:
+            self._started = True
+            self.enter_context(native.one_blas_thread())
+        if self._scheduler != "threads":
+            self._connect([ahead.job, *others], ahead.remote)
+
+    def run(self, job: Job, passes: Sequence[Pass], *, quiet: bool = False) -> None:
+        tables: dict[Sampling, SampleTable] = {}
+        self.hold(key for each in passes for key in _keys(job, each))
+        for each in passes:
+            title = "" if quiet else each.title
+            match each.work:
+                case Input() as image if not each.cached:
+                    image.copy()
+                case Stage(program=program) as stage:
+                    job.update_specs(program.targets)
+                    job.tally.tiles_reused += each.cached
+                    job.tally.reused |= {s.use.name for s in program.steps if s.use and each.cached}
+                    peak = task_bytes(job, program, stage.tile) if each.tiles else 0
+                    for seconds in self.map(title, Job.make_tile, (job, stage), each.tiles, peak):
+                        job.tally.seconds.update(seconds)
+                        job.tally.tiles += 1
+                case Fit() as fit:
+                    self._fit(job, fit, tables, title)
+                    self._show_notices(job, fit, quiet)
+
+    def prepare(self, job: Job, program: Program, values: Iterable[Ref] = ()) -> None:
+        """Get a job ready to `compute` a program, by fitting what that needs of its image."""
+        wanted = {**needs_of(program), **dict.fromkeys(values)}
+        self.run(job, passes_of(job, wanted), quiet=True)
+        job.update_specs(program.targets)
+
+    def map(
+        self,
+        title: str,
+        function: Callable[..., Result],
+        shared: tuple[Any, ...],
+        items: Sequence[Any],
+        peak: int,
+        held: int = 0,
+    ) -> Iterator[Result]:
+        """`function(*shared, item)` in order, as many at once as fit at `peak` bytes each."""
+        if not items:
+            return
+        at_once = min(self.budget.at_once(peak, held), len(items))
+        self.make_room(peak, len(items), held)
+        with self.progress.task(title, len(items)) if title else nullcontext(_nothing) as done:
+            if self._cluster:
+                yield from self._cluster.map(function, shared, items, peak, done)
+            elif at_once == 1:
+                for item in items:
+                    yield function(*shared, item)
+                    done()
+            else:
+                callbacks = [(None, None, None, lambda *_: done(), None)]
+                # Leaving the pool waits for running tasks, so none outlives an error or Ctrl-C.
+                with ThreadPoolExecutor(at_once, "flowtex") as pool:
+                    for start in range(0, len(items), BATCH * at_once):
+                        batch = enumerate(items[start : start + BATCH * at_once])
+                        graph = {("task", n): (partial(function, *shared, i),) for n, i in batch}
+                        yield from dask.threaded.get(
+                            graph, [*graph], pool=pool, callbacks=callbacks
+                        )
+        if peak > native.LARGE_BYTES:
+            native.release_memory()  # The next pass has arrays of other sizes.
+
+    def make_room(self, peak: int, tasks: int = 1, held: int = 0) -> None:
+        """Size the store's memory tier to what a pass leaves free."""
+        recent.resize(self.budget.for_tiles(self.budget.needs(peak, tasks, held)))
+
+    def hold(self, keys: Iterable[str]) -> None:
+        """Keep entries from eviction until `release`."""
+        if self.cache.limit is not None and (new := set(keys) - self._held):
+            self._hold = self._hold or self._lease.enter_context(self.cache.lease())
+            self._hold(new)
+            self._held |= new
+
+    def release(self) -> None:
+        """The jobs so far are done with, so the cache may shrink to its limit."""
+        self._lease.close()
+        recent.reset()
+        if self._held:
+            self._hold, self._held = None, set()
+            self.cache.trim()
+
+    def _fit(self, job: Job, fit: Fit, tables: dict[Sampling, SampleTable], title: str) -> None:
+        step, key = fit.step, job.keys[fit.step.name]
+        if (found := self.cache.load(key)) is not None:
+            job.values |= dict(zip(step.outputs, found, strict=True))
+            job.tally.fits_reused += 1
+            job.tally.reused.add(step.slot.node)
+            return
+        if step.op == "reduce":
+            made = fitting.reduced(self, [job], fit, title)
+        elif sampling := job.plan.samplings.get(step.name):
+            if sampling not in tables:
+                tables.clear()  # A table is made when its first learner is not found stored.
+                tables[sampling] = fitting.image_table(self, job, sampling, title)
+            made = fitting.fitted(self, job, fit, tables[sampling])
+        else:
+            made = fitting.fitted(self, job, fit, None)
+        job.check_unchanged()
+        self.cache.save(key, list(made.values()))
+        job.values |= made
+        job.tally.fitted += 1
+
+    def _show_notices(self, job: Job, fit: Fit, quiet: bool) -> None:
+        for ref in () if quiet else fit.step.outputs:
+            if (notice := job.values[ref].attrs.get("notice")) and notice not in job.tally.notices:
+                job.tally.notices.append(notice)
+                self.progress.warn(f"{job.main.info.name}: {notice}")
+
+    def _connect(self, jobs: Sequence[Job], remote: bool) -> None:
+        from flowtex.run.cluster import Cluster, Requirements, connected
+
+        if self._client is None:
+            if not remote:
+                self.progress.note(f"starting worker processes: {self.budget.processes}")
+            self._client = self.enter_context(connected(self._scheduler, self.budget))
+        files = (file for job in jobs for file in job.files)
+        required = Requirements.of(jobs[0].plan.nodes, self.cache, files, self.hold)
+        self._cluster = Cluster(self._client, required, None if remote else self.budget)
+        self._cluster.check(self.progress)
+
+
+def _keys(job: Job, each: Pass) -> list[str]:
+    match each.work:
+        case Input(copies=copies):
+            return [copy.key for copy in copies]
+        case Stage(program=program, margin=None):
+            return [job.stored_key(ref) for ref in program.targets]
+        case Fit(step=step):
+            return [job.keys[step.name]]
+    return []
+
+
+def _nothing() -> None:
+    pass

@@ -1,0 +1,1 @@
+"""Keys, and what is kept under them in memory and on disk."""

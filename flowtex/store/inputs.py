@@ -1,0 +1,134 @@
+"""An image as tasks read it: by window, with its holes filled, under one identity."""
+
+import threading
+import time
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from flowtex.contract.fingerprint import digest
+from flowtex.contract.window import Box
+from flowtex.errors import FlowtexError
+from flowtex.io.image import ImageInfo, Patch, Source
+from flowtex.store import holes
+from flowtex.store.cache import Cache
+from flowtex.store.keys import engine_digest, libraries_digest
+from flowtex.store.tiles import TileStore, tiles_in
+
+SMALL_PIXELS = 512 * 512
+"""A file up to this size is decoded by whoever needs it, sooner than copied into the cache."""
+QUICK_SECONDS = 0.002
+
+
+@dataclass(eq=False)
+class Input:
+    source: Source | None
+    """None for an array that only its copy stands for, as on a worker."""
+    info: ImageInfo
+    cache: Cache
+    identity: str
+    """The source's fingerprint when it was opened. All that is made from it is keyed by this."""
+    gain: float = 1.0
+    offset: float = 0.0
+    """With `gain`, maps the image's range onto the one that a model was trained on."""
+    _next_check: float = field(default=0, init=False)
+    _lock: threading.Lock = field(default_factory=threading.Lock, init=False)
+
+    @classmethod
+    def of(cls, source: Source, cache: Cache, gain: float = 1.0, offset: float = 0.0) -> "Input":
+        return cls(source, source.info, cache, source.fingerprint(), gain, offset)
+
+    @property
+    def key(self) -> str:
+        return digest(self.identity, self.gain, self.offset)
+
+    def check_unchanged(self, *, thorough: bool = False) -> None:
+        """Raise if the file is no longer the one that was opened.
+
+        Unless `thorough`, URLs are left alone, and a store of many files is looked at only so
+        often that this takes a fiftieth of the time.
+        """
+        if self.info.in_memory or self.source is None:
+            return
+        began = time.monotonic()
+        if thorough or (began >= self._next_check and "://" not in self.info.name):
+            self._check_identity(self.source)
+            took = time.monotonic() - began
+            self._next_check = began + 50 * took if took > QUICK_SECONDS else 0
+
+    @cached_property
+    def copies(self) -> list[TileStore]:
+        """The pixels and any mask in the store, for an image that cannot be read by window."""
+        info = self.info
+        if not info.in_memory and (info.windowed or info.box.area <= SMALL_PIXELS):
+            return []
+        parts: list[tuple[tuple[int, ...], np.dtype]]
+        parts = [((len(info.channels), *info.box.shape), info.dtype.newbyteorder("="))]
+        if info.maskable:
+            parts.append((info.box.shape, np.dtype(bool)))
+        side = 512 if len(info.channels) <= 16 else 128
+        key = partial(digest, self.identity, libraries_digest(), engine_digest())
+        return [TileStore(self.cache, key(shape), shape, dtype, side) for shape, dtype in parts]
+
+    def is_copied(self) -> bool:
+        box = self.info.box
+        return all(len(tiles_in(c.cache, c.key)) == box.coarsened(c.side).area for c in self.copies)
+
+    def copy(self) -> None:
+        """Decode the image into the store."""
+        if self.source is None:
+            raise FlowtexError(
+                f"{self.cache.root}: the copy of {self.info.name} is gone. Run again."
+            )
+        for box, (pixels, valid) in self.source.pieces(self.copies[0].side):
+            self.check_unchanged()
+            mask = np.ones(box.shape, bool) if valid is None else valid
+            for copy, data in zip(self.copies, (pixels, mask), strict=False):
+                for tile in copy.tiles(box):
+                    copy.put(tile, data[..., *tile.within(box)].astype(copy.dtype, order="C"))
+
+    def read(self, box: Box) -> Patch:
+        """A window in the file's own type."""
+        if not self.copies:
+            assert self.source
+            return self.source.read(box)
+        parts = [copy.read(box, partial(self._copy_again, copy)) for copy in self.copies]
+        return Patch(parts[0], parts[1] if len(parts) > 1 and not parts[1].all() else None)
+
+    def valid(self, box: Box) -> np.ndarray | None:
+        return self.read(box).valid if self.info.maskable else None
+
+    def pixels(self, box: Box) -> np.ndarray:
+        """A window as nodes get it."""
+        pixels, valid = self.read(box)
+        if valid is not None and not valid.all():
+            around = box.grown(holes.MARGIN) & self.info.box
+            wider = self.read(around)
+            assert wider.valid is not None
+            pixels = holes.filled(wider.pixels, wider.valid)[:, *box.within(around)]
+        if (self.gain, self.offset) == (1, 0):
+            return np.ascontiguousarray(pixels, np.float32)
+        pixels = np.multiply(pixels, np.float32(self.gain), dtype=np.float32, order="C")
+        return np.add(pixels, np.float32(self.offset), out=pixels)
+
+    def labels(self, box: Box, dtype: np.dtype) -> np.ndarray:
+        """A window of an image of ids, with 0 at no data."""
+        pixels, valid = self.read(box)
+        return (pixels[0] if valid is None else np.where(valid, pixels[0], 0)).astype(dtype)
+
+    def _check_identity(self, source: Source) -> None:
+        if source.fingerprint() != self.identity:
+            raise FlowtexError(f"{self.info.name} has changed since it was opened. Run again.")
+
+    def _copy_again(self, copy: TileStore, tile: Box) -> None:
+        with self._lock:
+            if copy.get(tile) is None:
+                if self.source and self.info.in_memory:
+                    self._check_identity(self.source)
+                self.copy()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        source = None if self.info.in_memory else self.source
+        return Input, (source, self.info, self.cache, self.identity, self.gain, self.offset)

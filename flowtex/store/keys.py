@@ -1,0 +1,66 @@
+"""Keys: a digest of everything that a step's results depend on."""
+
+import hashlib
+import sys
+from collections.abc import Mapping
+from functools import cache, lru_cache
+from pathlib import Path
+
+import xarray as xr
+
+from flowtex.contract.fingerprint import digest, package_digest
+from flowtex.graph.archive import pack
+from flowtex.graph.graph import Ref
+from flowtex.plan.plan import Plan
+from flowtex.plan.steps import VALID, Step
+
+
+@cache
+def engine_digest() -> str:
+    return package_digest("flowtex")
+
+
+@cache
+def libraries_digest() -> str:
+    """Of every installed package's version, as any of them may lie behind a node or a reader."""
+    folders = (Path(folder) for folder in sys.path if folder)
+    return digest(sorted({each.name for folder in folders for each in folder.glob("*.*-info")}))
+
+
+def value_keys(values: Mapping[Ref, xr.Dataset]) -> dict[str, str]:
+    """A trained value's key follows its content, not the images that it was trained on."""
+    return {ref.name: hashlib.sha256(pack({}, [each])).hexdigest() for ref, each in values.items()}
+
+
+def step_digest(step: Step) -> str:
+    """Of a step by itself, apart from its inputs and its node's code."""
+    name = step.node and step.node.name
+    return digest(step.op, name, step.params, step.grid, step.stride, step.halo, step.align)
+
+
+@lru_cache(maxsize=8)
+def _of_plan(plan: Plan) -> tuple[dict[str, str], dict[str, str]]:
+    samples = {name: (fit.count, plan.graph.seed) for name, fit in plan.fits.items() if fit.count}
+    own = {name: f"{step_digest(step)} {samples.get(name)}" for name, step in plan.steps.items()}
+    return own, value_keys(plan.trained)
+
+
+def step_keys(plan: Plan, inputs: Mapping[str, str], training: Mapping[str, str]) -> dict[str, str]:
+    """By step. `training` has the keys of labels, groups, and the values learned so far."""
+    own, trained = _of_plan(plan)
+    code = {node: node.fingerprint for node in plan.nodes}
+    keys = {name: digest(engine_digest(), libraries_digest(), key) for name, key in inputs.items()}
+    mask = keys[VALID.name] = digest(sorted(keys.items()))
+    keys |= {**trained, **training}
+    for name, step in plan.steps.items():
+        if name not in keys:
+            read = {**step.inputs, **step.values}
+            above = [(port, keys[ref.name], ref.port) for port, ref in read.items()]
+            sampled = mask if step.op == "learner" else None
+            keys[name] = digest(
+                name if step.op == "input" else own[name],
+                step.node and code[step.node],
+                above,
+                sampled,
+            )
+    return keys

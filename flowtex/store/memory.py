@@ -1,0 +1,43 @@
+"""The store's memory tier: the tiles that this process made or read last."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable
+
+import numpy as np
+
+USUAL_BYTES = 64_000_000
+"""Its size where no session sets one: on workers, and for lazy results."""
+
+
+class Recent:
+    def __init__(self) -> None:
+        self.limit, self._size = USUAL_BYTES, 0
+        self._tiles: OrderedDict[Hashable, np.ndarray] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable) -> np.ndarray | None:
+        with self._lock:
+            if key in self._tiles:
+                self._tiles.move_to_end(key)
+            return self._tiles.get(key)
+
+    def put(self, key: Hashable, tile: np.ndarray) -> None:
+        with self._lock:
+            if key not in self._tiles and tile.nbytes <= self.limit:
+                self._tiles[key] = tile
+                self._size += tile.nbytes
+        self.resize(self.limit)
+
+    def resize(self, limit: int) -> None:
+        with self._lock:
+            self.limit = limit
+            while self._size > limit:
+                self._size -= self._tiles.popitem(last=False)[1].nbytes
+
+    def reset(self) -> None:
+        self.resize(0)
+        self.resize(USUAL_BYTES)
+
+
+recent = Recent()

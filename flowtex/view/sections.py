@@ -1,0 +1,140 @@
+"""What each node of a run made, on a window of the image, ready for a page."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import networkx as nx
+import numpy as np
+import xarray as xr
+
+from flowtex.compute.probe import Probe, channels_of
+from flowtex.contract.window import Box
+from flowtex.graph.graph import Graph, Ref, Use
+from flowtex.plan.plan import make_plan
+from flowtex.plan.steps import Program
+from flowtex.run.budget import SLACK
+from flowtex.run.job import Job
+from flowtex.run.passes import passes_of, task_bytes
+from flowtex.run.session import Session
+from flowtex.view.diagram import dims_text
+from flowtex.view.lattice import Lattice, lattices
+from flowtex.view.sheet import Sheet, sheet
+
+_BATCH_BYTES = 400_000_000
+"""Of the rasters that are computed together. Each batch computes again what lies above it."""
+_DRAWING_BYTES = 60_000_000
+_SHOWN_NUMBERS = 8
+
+
+@dataclass(frozen=True)
+class Part:
+    """One output of a node."""
+
+    title: str
+    sheet: Sheet | None = None
+    lattices: Sequence[Lattice] = ()
+    lines: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Section:
+    use: Use
+    anchor: str
+    parts: list[Part] = field(default_factory=list)
+
+    @property
+    def summary(self) -> str:
+        return (self.use.node.__doc__ or "").partition("\n\n")[0]
+
+
+def affordable(graph: Graph, name: str) -> dict[str, Ref]:
+    """The output `name`, and those others that need no fit beyond the ones that it did."""
+    chosen = graph.select([name])
+    done = {use.name for use in graph.needed_for(chosen.values())}
+    for other, ref in graph.outputs.items():
+        if all(use.name in done or not use.node.learns for use in graph.needed_for([ref])):
+            chosen[other] = ref
+    return chosen
+
+
+def viewing(session: Session, job: Job, outputs: Mapping[str, Ref]) -> Job:
+    """A job like one that has run, whose plan also has a view of every raster behind `outputs`."""
+    ran, graph = job.plan, job.plan.graph
+    views = {
+        str(Ref(use.name, name)): Ref(use.name, name)
+        for use in _branch_by_branch(graph, outputs.values())
+        for name, port in use.node.outputs.items()
+        if port.dims
+    }
+    probe = Probe.on_noise(channels_of(ran))
+    plan = make_plan(ran.model, probe, graph.select(list(ran.outputs)), views=views)
+    job = replace(job, plan=replace(plan, layout=ran.layout))
+    values = (ref for fit in job.plan.fits.values() for ref in fit.step.outputs)
+    session.run(job, passes_of(job, dict.fromkeys([*values, *job.plan.stages])), quiet=True)
+    job.update_specs(plan.views.values())
+    return job
+
+
+def sections(session: Session, job: Job, outputs: Mapping[str, Ref], window: Box) -> list[Section]:
+    """One for each node behind `outputs`, with pictures of `window`."""
+    plan = job.plan
+    uses = _branch_by_branch(plan.graph, outputs.values())
+    found = {use.name: Section(use, f"stage-{number}") for number, use in enumerate(uses)}
+    sources = plan.graph.select(list(plan.views))
+    for name, raster in _rasters(session, job, window):
+        ref, view = sources[name], plan.views[name]
+        sizes = dict(zip(map(str, raster.dims[:-2]), raster.shape, strict=False))
+        title = ("" if ref.port == "out" else f"{ref.port}: ") + dims_text(sizes)
+        legend = plan.model.legend if view in plan.classed else {}
+        found[ref.name].parts.append(Part(title, sheet(raster, legend, job.specs[view].stride)))
+    for step in plan.steps.values():
+        if step.outputs[0] in job.values and step.slot.node in found:
+            value = job.values[step.outputs[0]]
+            title = "value" if step.scale is None else f"value at scale {step.scale + 1}"
+            maps = lattices(value, plan.model.legend)
+            found[step.slot.node].parts.append(Part(title, None, maps, list(_described(value))))
+    return list(found.values())
+
+
+def _branch_by_branch(graph: Graph, ends: Iterable[Ref]) -> list[Use]:
+    """Each node after those that it reads, and next to them where it can be."""
+    reads = {use.name: list(use.live_inputs.values()) for use in graph.uses.values()}
+    links = {name: [ref.name for ref in refs] for name, refs in {**reads, "": ends}.items()}
+    order = nx.dfs_postorder_nodes(nx.DiGraph(links), "")
+    return [graph.uses[name] for name in order if name in graph.uses]
+
+
+def _rasters(session: Session, job: Job, window: Box) -> Iterator[tuple[str, xr.DataArray]]:
+    """Each view, from the store where it is there. One too large is shown on less of the window."""
+    plan, budget = job.plan, session.budget
+    room = min((budget.memory - budget.base - _DRAWING_BYTES) / SLACK, _BATCH_BYTES)
+
+    def program(names: Sequence[str]) -> Program:
+        return Program.of(plan.steps, (plan.views[name] for name in names), plan.stages)
+
+    waiting = list(plan.views)
+    while waiting:
+        count, side = len(waiting), max(window.shape)
+        while (peak := task_bytes(job, program(waiting[:count]), side)) > room and side > 32:
+            count, side = (count // 2, side) if count > 1 else (1, side // 2)
+        batch, waiting = waiting[:count], waiting[count:]
+        session.make_room(peak, held=_DRAWING_BYTES)
+        box = Box(0, 0, side, side).moved(window.top, window.left) & window
+        made = job.compute(program(batch), box)
+        yield from ((name, made[plan.views[name]].raster()) for name in batch)
+        del made
+
+
+def _described(value: xr.Dataset) -> Iterator[str]:
+    for name, variable in value.items():
+        dims = ", ".join(f"{dim} {size}" for dim, size in variable.sizes.items())
+        numbers = variable.values.ravel()
+        if numbers.size <= _SHOWN_NUMBERS:
+            text = ", ".join(
+                f"{n:.4g}" if isinstance(n, float) else str(n) for n in numbers.tolist()
+            )
+        elif numbers.dtype.kind in "iuf":
+            text = f"{np.fmin.reduce(numbers):.4g} to {np.fmax.reduce(numbers):.4g}"
+        else:
+            text = numbers.dtype.name
+        yield f"{name} ({dims}): {text}" if dims else f"{name}: {text}"
