@@ -10,7 +10,7 @@ from flowtex.errors import FlowtexError
 from flowtex.io.image import Class, Legend
 from flowtex.io.legend import folded
 from flowtex.io.sources.record import parse_colour
-from flowtex.io.text import read_text
+from flowtex.io.text import Sheet, find_sheet, read_text
 
 _COLOURED = re.compile(r"(.+?)[\s,;]+#([0-9a-fA-F]{6})")
 _ID_FIRST = re.compile(r"(?P<id>\d{1,5})(?:\s*[,;:=]|\.\s|\s+-\s|\s)\s*(?P<name>\S.*)")
@@ -18,6 +18,9 @@ _ID_LAST = re.compile(r"(?P<name>.+?)\s*[,;:=\t]\s*(?P<id>\d{1,5})(?P<colour>[\s
 _HEADING = re.compile(
     r"sep=.|# .*|.*:|(class[ _]?)?(class|name|label)|.*(classes|names|labels|legend)"
 )
+_ID_COLUMNS = "id", "class_id", "class id", "classid", "value", "pixel value", "code", "index"
+_NAME_COLUMNS = "name", "class_name", "class name", "classname", "class", "label"
+_COLOUR_COLUMNS = "colour", "color", "hex"
 _NO_CLASS = "unlabelled", "unlabeled"
 
 
@@ -99,8 +102,11 @@ def class_list(given: Classes) -> ClassList:
 
 
 def read_classes(path: str | Path) -> ClassList:
-    """A name on each line, alone or with its id, under a heading or none."""
-    lines = [_plain(line) for line in read_text(Path(path)).split("\n")]
+    """A spreadsheet, or a name on each line, alone or with its id, under a heading or none."""
+    text = read_text(Path(path))
+    if (sheet := find_sheet(Path(path), text, _is_header)) and sheet.rows:
+        return _of_sheet(sheet, str(path))
+    lines = [_plain(line) for line in text.split("\n")]
     filled = [(number, line) for number, line in enumerate(lines, 1) if line]
     if not filled:
         raise FlowtexError(f"{path}: the file is empty. Write the name of class n on line n.")
@@ -111,6 +117,43 @@ def read_classes(path: str | Path) -> ClassList:
     first = filled[headings][0] if headings else 1
     entries = [(f"{path}:{n}", n - first + 1, line) for n, line in filled[headings:]]
     return replace(_listed(entries, str(path)), heading=filled[0][1] if headings else None)
+
+
+def _is_header(cells: list[str]) -> bool:
+    others = {*_ID_COLUMNS, *_COLOUR_COLUMNS, "r", "red"}
+    return not set(cells).isdisjoint(_NAME_COLUMNS) and not others.isdisjoint(cells)
+
+
+def _of_sheet(sheet: Sheet, file: str) -> ClassList:
+    ids, names, colours = (
+        next((column for column in columns if column in sheet.header), None)
+        for columns in (_ID_COLUMNS, _NAME_COLUMNS, _COLOUR_COLUMNS)
+    )
+    parts = next(
+        (each for each in ("rgb", ("red", "green", "blue")) if {*each} <= {*sheet.header}), ()
+    )
+    entries = []
+    for place, (line, row) in enumerate(sheet.rows, 1):
+        where = f"{file}:{line}"
+        if not (name := " ".join(row.get(names or "", "").split())):
+            raise FlowtexError(f"{where}: '{names}' is empty. Fill it in, or remove the row.")
+        if parts:
+            name += " #" + bytes(_number(where, row, part, 255) for part in parts).hex()
+        elif colours and (colour := row.get(colours)):
+            name += " #" + colour.removeprefix("#")
+            if not _COLOURED.fullmatch(name):
+                raise FlowtexError(f"{where}: a colour is written like #ff8000, not '{colour}'.")
+        entries.append((where, _number(where, row, ids, 65_535) if ids else place, name))
+    return ClassList(_real(_classes(entries)), True, file)
+
+
+def _number(where: str, row: dict[str, str], column: str, most: int) -> int:
+    found = re.fullmatch(r"(\d{1,5})([.,]0*)?", row.get(column, ""))
+    if not found or int(found[1]) > most:
+        raise FlowtexError(
+            f"{where}: '{column}' is '{row.get(column, '')}', not a whole number from 0 to {most:,}."
+        )
+    return int(found[1])
 
 
 def _plain(line: str) -> str:
@@ -147,11 +190,16 @@ def _listed(entries: list[tuple[str, int, str]], file: str | None) -> ClassList:
         entries = with_ids
     elif entries and folded(entries[0][2].partition("#")[0].strip(" ,;")) in _NO_CLASS:
         entries, numbered = [(where, n - 1, text) for where, n, text in entries], True
-    classes = {
-        n: each for n, each in _classes(entries).items() if folded(each.name) not in _NO_CLASS
-    }
+    elif len(with_ids) > max(1, len(entries) / 2):
+        where, _, text = next(entry for entry in entries if not _with_id(entry[2]))
+        raise FlowtexError(f"{where}: '{text}' has no id, and most of the other names have one.")
+    classes = _real(_classes(entries))
     # A colour ties its line to a mask's pixels, whatever the number.
     return ClassList(classes, numbered or any(each.colour for each in classes.values()), file)
+
+
+def _real(classes: Legend) -> Legend:
+    return {n: each for n, each in classes.items() if folded(each.name) not in _NO_CLASS}
 
 
 def _classes(entries: list[tuple[str, int, str]]) -> dict[int, Class]:

@@ -1,8 +1,36 @@
 """The small text files that users write."""
 
+import csv
+import io
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from flowtex.errors import FlowtexError
+
+
+class Sheet(NamedTuple):
+    line: int
+    header: list[str]
+    """In lower case."""
+    rows: list[tuple[int, dict[str, str]]]
+    """Each one that is not blank, with its line."""
+
+
+def find_sheet(path: Path, text: str, is_header: Callable[[list[str]], bool]) -> Sheet | None:
+    """The rows below the first header, with whichever of a spreadsheet's separators gives one."""
+    for delimiter in ",;\t":
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        try:
+            rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        except csv.Error as error:
+            raise FlowtexError(f"{path}:{reader.line_num}: {error}.") from error
+        for position, (line, row) in enumerate(rows):
+            if is_header(header := [cell.lower() for cell in row]):
+                below = [each for each in rows[position + 1 :] if any(each[1])]
+                cells = [(n, dict(zip(header, each, strict=False))) for n, each in below]
+                return Sheet(line, header, cells)
+    return None
 
 
 def read_text(path: Path) -> str:

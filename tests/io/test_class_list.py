@@ -32,6 +32,9 @@ def read(tmp_path):
         "1. forêt\n2. bare soil\n",
         "Survey of 2019\n\nid,cover\n1,forêt\n2,bare soil\n",
         'sep=;\nid;name\n0;Unlabeled\n"1";"forêt"\n"2";"bare soil"\n',
+        "Notes;Class;Value\nchecked;forêt;1,0\n;;\nno;bare soil;2,0\n",
+        "name,r,g,b\nforêt,0,128,0\nbare soil,90,60,0\n",
+        "id,name,color\n1.0,forêt,#008000\n2.0,bare soil,\n",
         "cover\tcode\nforêt\t1\nbare soil\t2\n",
     ],
 )
@@ -78,6 +81,8 @@ def test_ids_and_colours():
         ("for\u00eat\nfore\u0302t", [1], ":2: .* is already"),
         ("1 a\n1 b", [1], ":2: the id 1 is already 'a'"),
         ("\n", [1], "empty"),
+        ("1 a\n2 b\nc", [1], ":3: 'c' has no id"),
+        ("id,name\n1,a\n,b", [1], ":3: 'id' is '', not a whole number"),
         ("a,b,c", [1], "a line of its own"),
         ("a\n\nb\n\nc", [1, 2, 3], "id 2, and its line is blank"),
         ("\na\nb", [1, 2], "id 1, and its line is blank"),
