@@ -148,11 +148,9 @@ def _of_sheet(sheet: Sheet, file: str) -> ClassList:
 
 
 def _number(where: str, row: dict[str, str], column: str, most: int) -> int:
-    found = re.fullmatch(r"(\d{1,5})([.,]0*)?", row.get(column, ""))
+    found = re.fullmatch(r"(\d{1,5})([.,]0*)?", cell := row.get(column, ""))
     if not found or int(found[1]) > most:
-        raise FlowtexError(
-            f"{where}: '{column}' is '{row.get(column, '')}', not a whole number from 0 to {most:,}."
-        )
+        raise FlowtexError(f"{where}: '{column}' is '{cell}', not a whole number up to {most:,}.")
     return int(found[1])
 
 

@@ -54,7 +54,3 @@ def _resolved(path: Path, line: int, column: str, row: dict[str, str]) -> str:
             "Paths are relative to the pairs file."
         )
     return str(file.resolve())
-
-
-def read_classes(path: str | Path) -> dict[int, str]:
-    return {label: each.name for label, each in class_list(Path(path)).classes.items()}

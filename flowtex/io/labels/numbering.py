@@ -1,6 +1,7 @@
 """One id for each class, whether a file gives it by number, by name or by colour."""
 
 import itertools
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 
@@ -25,9 +26,12 @@ class Numbering:
 
     @property
     def legend(self) -> Legend:
-        return {
-            n: self.classes.get(n) or Class(str(n)) for n in sorted({*self.classes, *self.used})
-        }
+        legend = {n: Class(str(n)) for n in self.used}
+        for label, each in self.classes.items():
+            # XML, which TIFFs keep names in, cannot hold control characters.
+            name = re.sub(r"[\0-\x1f\x7f\ud800-\udfff]", " ", each.name)
+            legend[label] = Class(unicodedata.normalize("NFC", name), each.colour)
+        return dict(sorted(legend.items()))
 
     def describe(self, label: int, new: Class) -> None:
         """Add what is still unknown of `label`. A name that is just the id is no name."""
@@ -62,7 +66,7 @@ class Numbering:
                         f"{suggest(name, listed)}"
                     )
                 known[folded(name)] = label = next(free)
-                self.classes[label] = Class(unicodedata.normalize("NFC", name))
+                self.classes[label] = Class(name)
         return {name: known[folded(name)] for name in names}
 
     def of_greys(self, colours: set[Colour]) -> dict[Colour, int]:
