@@ -8,7 +8,7 @@ from flowtex.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from flowtex.api import Pipeline, load
-    from flowtex.contract.arrays import rewrap
+    from flowtex.contract.arrays import flat_view, rewrap
     from flowtex.contract.decorators import augment, learner, node, reduce
     from flowtex.contract.plugins import load_plugin
     from flowtex.contract.ports import (
@@ -75,6 +75,7 @@ __all__ = [
     "Window",
     "__version__",
     "augment",
+    "flat_view",
     "learner",
     "load",
     "load_plugin",

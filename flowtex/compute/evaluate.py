@@ -70,13 +70,17 @@ def run_step(
     made, whole = step.computes(wanted, shape), extent(shape, step.grid)
     if step.blockwise and len(blocks := list(made.tiles(block_side(step.stride)))) > 1:
         return _joined((run_step(step, held, b, shape, values, place) for b in blocks), wanted)
-    read = step.reads(made)
-    given = {port: held[ref].view(read, whole) for port, ref in step.inputs.items()}
+    given = {
+        port: held[ref].view(step.reads(made, port), extent(shape, step.grid_of(port)))
+        for port, ref in step.inputs.items()
+    }
     if not step.node:
         return {step.outputs[0]: rearranged(step, given, made)}
     with step.blamed(place):
         rasters = {port: cells.raster() for port, cells in given.items()}
-        arguments = calls.arguments(step, rasters, values, Window(read, step.grid, whole))
+        arguments = calls.arguments(
+            step, rasters, values, Window(step.reads(made), step.grid, whole)
+        )
         results = calls.checked(step, step.node.function(**arguments))
         return {ref: _trimmed(step, raster, made) for ref, raster in results.items()}
 
@@ -92,7 +96,12 @@ def rearranged(step: Step, given: Mapping[str, Cells], made: Box) -> Cells:
         data = np.moveaxis(data, like.dims.index("scale"), 0)[step.params["index"]]
         like = rewrap(like, data[..., :1, :1].copy(), [d for d in like.dims if d != "scale"])
     elif step.op == "gather":
-        data = np.stack([each.data for each in given.values()])
+        data = np.empty((len(given), *data.shape[:-2], *made.shape), data.dtype)
+        for out, (port, cells) in zip(data, given.items(), strict=True):
+            if port in step.coarser:
+                resample.refined(cells.data, cells.box, step.coarser[port] // step.grid, made, out)
+            else:
+                out[...] = cells.data
         scales = _scale_coordinate(*step.params["scales"])
         coords = xr.Coordinates(
             {**like.coords.variables, **scales.variables}, {**like.xindexes, **scales.xindexes}

@@ -3,58 +3,56 @@
 import numpy as np
 from numba import njit
 
+from flowtex.contract.arrays import flat_view
 from flowtex.contract.window import Box
+
+kernel = njit(nogil=True, cache=True, error_model="numpy")
 
 
 def coarsened(data: np.ndarray, factor: int) -> np.ndarray:
     """`data`, whose sides are multiples of `factor`, on a grid that much coarser."""
     if data.dtype.kind != "f":
         return data[..., factor // 2 :: factor, factor // 2 :: factor]
-    planes = _planes(data)
-    out = np.empty((len(planes), planes.shape[1] // factor, planes.shape[2] // factor), np.float32)
-    _block_means(planes, factor, out)
-    return out.reshape(*data.shape[:-2], *out.shape[1:])
+    shape = data.shape[-2] // factor, data.shape[-1] // factor
+    out = np.empty((*data.shape[:-2], *shape), np.float32)
+    _block_means(*flat_view(data), factor, out.reshape(-1, *shape))
+    return out
 
 
-def refined(data: np.ndarray, held: Box, factor: int, wanted: Box) -> np.ndarray:
+def refined(
+    data: np.ndarray, held: Box, factor: int, wanted: Box, out: np.ndarray | None = None
+) -> np.ndarray:
     """The fine cells `wanted`, from the coarse cells `held`, which reach one cell beyond them."""
-    rows, columns = np.arange(wanted.top, wanted.bottom), np.arange(wanted.left, wanted.right)
+    out = np.empty((*data.shape[:-2], *wanted.shape), data.dtype) if out is None else out
     if data.dtype.kind != "f":
-        return data.take(columns // factor - held.left, -1).take(rows // factor - held.top, -2)
-    planes = _planes(data)
-    out = np.empty((len(planes), *wanted.shape), np.float32)
-    _bilinear(planes, *_between(rows, factor, held.top), *_between(columns, factor, held.left), out)
-    return out.reshape(*data.shape[:-2], *wanted.shape)
+        rows, columns = np.arange(wanted.top, wanted.bottom), np.arange(wanted.left, wanted.right)
+        wide = data.take(columns // factor - held.left, -1)
+        return wide.take(rows // factor - held.top, -2, out, "clip")
+    # Fine cells are counted from the first one at or beyond the first coarse centre.
+    top, left = wanted.moved(-(factor // 2), -(factor // 2)).within(held.refined(factor))
+    fractions = ((2 * np.arange(factor) + 1 - factor % 2) / (2 * factor)).astype(np.float32)
+    planes = out.reshape(-1, *wanted.shape)
+    _bilinear(*flat_view(data), held.shape[1], fractions, top.start, left.start, planes)
+    return out
 
 
-def _planes(data: np.ndarray) -> np.ndarray:
-    """Always read-only, so that each kernel is compiled once."""
-    planes = np.ascontiguousarray(data).reshape(-1, *data.shape[-2:])
-    planes.flags.writeable = False
-    return planes
-
-
-def _between(fine: np.ndarray, factor: int, first: int) -> tuple[np.ndarray, np.ndarray]:
-    """The coarse centre at or before each fine centre, and how far on the fine one lies."""
-    before, beyond = np.divmod(2 * fine + 1 - factor, 2 * factor)
-    return (before - first).astype(np.uint32), (beyond / (2 * factor)).astype(np.float32)
-
-
-@njit(nogil=True, cache=True)
-def _block_means(planes: np.ndarray, factor: int, out: np.ndarray) -> None:
-    sums = np.empty(planes.shape[2], np.float32)
+@kernel
+def _block_means(
+    source: np.ndarray, starts: np.ndarray, pitch: int, factor: int, out: np.ndarray
+) -> None:
+    sums = np.empty(out.shape[2] * factor, np.float32)
     weight = np.float32(1 / factor**2)
     for p in range(out.shape[0]):
         for y in range(out.shape[1]):
-            means = out[p, y]
+            means, start = out[p, y], starts[p] + y * factor * pitch
             if factor == 2:  # The commonest by far, and a constant stride vectorises.
-                a, b = planes[p, 2 * y], planes[p, 2 * y + 1]
+                a, b = source[start:], source[start + pitch :]
                 for x in range(len(means)):
                     means[x] = ((a[2 * x] + b[2 * x]) + (a[2 * x + 1] + b[2 * x + 1])) * weight
                 continue
             sums[:] = 0
             for dy in range(factor):
-                row = planes[p, y * factor + dy]
+                row = source[start + dy * pitch :]
                 for x in range(len(sums)):
                     sums[x] += row[x]
             means[:] = 0
@@ -63,24 +61,48 @@ def _block_means(planes: np.ndarray, factor: int, out: np.ndarray) -> None:
                     means[x] += sums[np.uint64(x * factor + dx)] * weight
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _bilinear(
-    planes: np.ndarray,
-    rows: np.ndarray,
-    down: np.ndarray,
-    columns: np.ndarray,
-    across: np.ndarray,
+    source: np.ndarray,
+    starts: np.ndarray,
+    pitch: int,
+    width: int,
+    fractions: np.ndarray,
+    top: int,
+    left: int,
     out: np.ndarray,
 ) -> None:
-    # Widening gathers and is slow, so it is done once a coarse row; the blend vectorises.
-    wide = np.empty((planes.shape[1], len(columns)), np.float32)
+    """Each coarse row is widened once, and fine rows are blended from the last two."""
+    factor = len(fractions)
+    wide = np.empty((2, (width - 1) * factor), np.float32)
     for p in range(out.shape[0]):
-        for y in range(planes.shape[1]):
-            row, widened = planes[p, y], wide[y]
-            for x in range(len(columns)):
-                left = row[columns[x]]
-                widened[x] = left + across[x] * (row[columns[x] + np.uint32(1)] - left)
-        for y in range(len(rows)):
-            upper, lower, blended, fraction = wide[rows[y]], wide[rows[y] + 1], out[p, y], down[y]
-            for x in range(len(columns)):
+        widened = top // factor
+        for y in range(out.shape[1]):
+            row, fraction = (top + y) // factor, fractions[(top + y) % factor]
+            while widened <= row + 1:
+                _widen(source[starts[p] + widened * pitch :][:width], fractions, wide[widened % 2])
+                widened += 1
+            upper, lower, blended = wide[row % 2, left:], wide[1 - row % 2, left:], out[p, y]
+            for x in range(len(blended)):
                 blended[x] = upper[x] + fraction * (lower[x] - upper[x])
+
+
+@kernel
+def _widen(row: np.ndarray, fractions: np.ndarray, wide: np.ndarray) -> None:
+    """The usual factors are written out, since only a constant stride vectorises."""
+    if len(fractions) == 2:
+        a, b = fractions[0], fractions[1]
+        for x in range(len(row) - 1):
+            left, rise = row[x], row[x + 1] - row[x]
+            wide[2 * x], wide[2 * x + 1] = left + a * rise, left + b * rise
+    elif len(fractions) == 4:
+        a, b, c, d = fractions[0], fractions[1], fractions[2], fractions[3]
+        for x in range(len(row) - 1):
+            left, rise = row[x], row[x + 1] - row[x]
+            wide[4 * x], wide[4 * x + 1] = left + a * rise, left + b * rise
+            wide[4 * x + 2], wide[4 * x + 3] = left + c * rise, left + d * rise
+    else:
+        for x in range(len(row) - 1):
+            left, rise = row[x], row[x + 1] - row[x]
+            for k in range(len(fractions)):
+                wide[np.uint64(x * len(fractions) + k)] = left + fractions[k] * rise

@@ -1,6 +1,7 @@
 """Running the steps that make values: on a table of sampled cells, or on one block."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import xarray as xr
 
@@ -20,7 +21,7 @@ def on_table(step: Step, table: Rasters, values: Values) -> Rasters:
     if not step.node:
         row = Box.of(next(iter(rasters.values())).shape)
         given = {port: Cells(raster, raster.data, row) for port, raster in rasters.items()}
-        return {Ref(step.name): rearranged(step, given, row).raster()}
+        return {Ref(step.name): rearranged(replace(step, coarser={}), given, row).raster()}
     with step.blamed("the sampled pixels"):
         return call(step, {port: each.copy(deep=False) for port, each in rasters.items()}, values)
 

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 import xarray as xr
+from numpy.lib.stride_tricks import as_strided
 
 
 def rewrap(
@@ -40,3 +41,18 @@ def as_samples(raster: xr.DataArray, keep: np.ndarray | None = None) -> xr.DataA
     """A raster's pixels, or those where `keep` is true, along one `sample` dim."""
     data = raster.data.reshape(*raster.shape[:-2], -1) if keep is None else raster.data[..., keep]
     return rewrap(raster, np.ascontiguousarray(data), (*raster.dims[:-2], "sample"))
+
+
+def flat_view(data: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+    """The float32 memory under `data`, where each plane starts in it, and the distance of rows.
+
+    For compiled kernels: a cropped view is not copied, and every input has one type.
+    """
+    if data.dtype != np.float32 or data.strides[-1] != 4 or min(data.strides) < 0:
+        data = np.ascontiguousarray(data, np.float32)
+    *lead, pitch, _ = (stride // 4 for stride in data.strides)
+    starts = [0]
+    for size, step in zip(data.shape[:-2], lead, strict=True):
+        starts = [start + step * index for start in starts for index in range(size)]
+    length = max(starts, default=0) + (data.shape[-2] - 1) * pitch + data.shape[-1]
+    return as_strided(data, (length,), (4,), writeable=False), np.array(starts, np.intp), pitch

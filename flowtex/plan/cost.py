@@ -76,11 +76,11 @@ def peak_bytes(
     for step in program.steps:
         made = step.computes(asked_of(step, boxes), shape)
         read = step.reads(made)
+        given = sum(specs[r].cell_bytes * step.reads(made, p).area for p, r in step.inputs.items())
         if step.node and not (step.node.crops or step.node.refine):
             made = read.coarsened(step.stride // step.grid)
-        given = sum(specs[ref].cell_bytes for ref in step.inputs.values()) * read.area
         results = {ref: specs[ref].cell_bytes * made.area for ref in step.outputs}
-        padded = given if step.halo or step.stride != step.grid else 0
+        padded = given if step.halo or step.coarser or step.stride != step.grid else 0
         scratch = (step.node.scratch if step.node else 0) * max(given, sum(results.values()))
         peak = max(peak, int(sum(live.values()) + padded + sum(results.values()) + scratch))
         live |= {ref: size for ref, size in results.items() if ref in boxes}

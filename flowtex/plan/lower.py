@@ -218,11 +218,17 @@ class Lowering:
         return Edge(tuple(map(self._add, picks)), tuple(scales))
 
     def _whole(self, edge: Edge, grid: int) -> Ref:
-        slices = {str(index): self._on_grid(ref, grid) for index, ref in enumerate(edge.refs)}
         if edge.scales is None:
-            return slices["0"]
-        name, params = f"{slices['0']}+", {"scales": edge.scales}
-        return self._add(Step(name, "gather", slices, {}, params, grid, grid))
+            return self._on_grid(edge.refs[0], grid)
+        slices, coarser = {}, {}
+        for port, ref in enumerate(edge.refs):
+            stride = self.probe.specs[ref].stride
+            if stride > grid and stride % grid == 0:
+                slices[str(port)], coarser[str(port)] = ref, stride
+            else:
+                slices[str(port)] = self._on_grid(ref, grid)
+        name, params = f"{edge.refs[0]}+@{grid}", {"scales": edge.scales}
+        return self._add(Step(name, "gather", slices, {}, params, grid, grid, coarser=coarser))
 
     def _on_grid(self, ref: Ref, grid: int) -> Ref:
         # Grids that do not divide one another meet on the one that divides both.

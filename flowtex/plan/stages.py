@@ -164,7 +164,7 @@ class _Cutter:
         read = {*program.targets, *(ref for step in program.steps for ref in step.inputs.values())}
         for step in reversed(program.steps):
             wide = widened.intersection(step.outputs)
-            widened.update(step.inputs.values() if step.halo or wide else ())
+            widened.update(step.inputs.values() if step.halo or step.coarser or wide else ())
             if step.use and step.op == "map":
                 automatic = step.use.cache is None and step.blockwise and wide
                 asked |= read.intersection(step.outputs) if step.use.cache or automatic else set()

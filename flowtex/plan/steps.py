@@ -50,6 +50,8 @@ class Step:
     scale: int | None = None
     align: int = 1
     """Its results start and end on multiples of this many cells."""
+    coarser: Mapping[str, int] = field(default_factory=dict)
+    """Of a gather: the strides of the inputs that it brings to its grid as it copies them."""
 
     @property
     def makes_value(self) -> bool:
@@ -96,11 +98,15 @@ class Step:
             return wanted.aligned(side) & extent(shape, self.stride)
         return wanted.aligned(self.align)
 
-    def reads(self, made: Box) -> Box:
+    def grid_of(self, port: str) -> int:
+        return self.coarser.get(port, self.grid)
+
+    def reads(self, made: Box, port: str = "") -> Box:
         """The input cells that it needs for them, mirrored margins included."""
-        if self.stride < self.grid:
-            return made.coarsened(self.grid // self.stride).grown(self.halo)
-        return made.refined(self.stride // self.grid).grown(self.halo)
+        grid, halo = self.grid_of(port), 1 if port in self.coarser else self.halo
+        if self.stride < grid:
+            return made.coarsened(grid // self.stride).grown(halo)
+        return made.refined(self.stride // grid).grown(halo)
 
 
 @dataclass(frozen=True, eq=False)
@@ -223,9 +229,9 @@ class Program:
 def _windows(program: Program, wanted: tuple[tuple[Ref, Box], ...], shape: Shape) -> dict[Ref, Box]:
     boxes = dict(wanted)
     for step in reversed(program.steps):
-        read = step.reads(step.computes(asked_of(step, boxes), shape))
-        read = mirror_source(read, extent(shape, step.grid))
-        for ref in step.inputs.values():
+        made = step.computes(asked_of(step, boxes), shape)
+        for port, ref in step.inputs.items():
+            read = mirror_source(step.reads(made, port), extent(shape, step.grid_of(port)))
             boxes[ref] = boxes.get(ref, read) | read
     return boxes
 

@@ -13,10 +13,13 @@ from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
-from numpy.lib.stride_tricks import as_strided
+
+from flowtex import flat_view
 
 kernel = njit(nogil=True, cache=True, error_model="numpy")
 
+RUN = 256
+"""Cells that `mix` takes through all its rows together, so that their inputs stay in the cache."""
 PAIR, L1, L2 = range(3)
 """What `quadrature` writes: the even and odd responses, or a norm of the two."""
 
@@ -158,6 +161,31 @@ def _sparse(
 
 
 @kernel
+def _mix(
+    source: np.ndarray,
+    starts: np.ndarray,
+    pitch: int,
+    weights: np.ndarray,
+    biases: np.ndarray,
+    least: np.float32,
+    sums: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    count, height, width = out.shape
+    for y in range(height):
+        for left in range(0, width, RUN):
+            run = min(RUN, width - left)
+            for first in range(0, count, 4):
+                four, targets = weights[first : first + 4], (0, RUN, 2 * RUN, 3 * RUN)
+                _weigh(source, y * pitch + left, starts, four, sums, targets, run)
+                for row in range(first, min(first + 4, count)):
+                    target, bias = out[row, y, left : left + run], biases[row]
+                    for x in range(run):
+                        total = sums[row - first, x] + bias
+                        target[x] = least if total < least else total
+
+
+@kernel
 def _quadrature(
     passes: Passes,
     parts: np.ndarray,
@@ -195,21 +223,6 @@ def _quadrature(
                         out[plane, odd, y, x] = parts[2, x] + sign * parts[1, x]
 
 
-def _flat(data: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
-    """The memory under `data`, where each plane starts in it, and the distance between rows.
-
-    A cropped view is not copied, and every input has one type, so a kernel compiles once.
-    """
-    if data.dtype != np.float32 or data.strides[-1] != 4 or min(data.strides) < 0:
-        data = np.ascontiguousarray(data, np.float32)
-    *lead, pitch, _ = (stride // 4 for stride in data.strides)
-    starts = np.zeros(1, np.intp)
-    for size, step in zip(data.shape[:-2], lead, strict=True):
-        starts = (starts[:, None] + step * np.arange(size)).ravel()
-    length = starts.max(initial=0) + (data.shape[-2] - 1) * pitch + data.shape[-1]
-    return as_strided(data, (length,), (4,), writeable=False), starts, pitch
-
-
 def _covered(data: np.ndarray, tall: int, wide: int, stride: int) -> tuple[int, int]:
     height, width = data.shape[-2:]
     if height < tall or width < wide:
@@ -228,7 +241,7 @@ def _laid_out(
     data: np.ndarray, down: np.ndarray, across: np.ndarray, stride: int
 ) -> tuple[Passes, tuple[int, int, int]]:
     """The passes for taps of shape (real parts, length), and the shape of their result."""
-    source, starts, pitch = _flat(data)
+    source, starts, pitch = flat_view(data)
     (count, tall), wide = down.shape, across.shape[1]
     height, width = _covered(data, tall, wide, stride)
     gap = min(max(math.gcd(*np.flatnonzero(down.any(0)).tolist()), 1), height)
@@ -275,7 +288,7 @@ def separable(
 
 def correlate(data: np.ndarray, taps: np.ndarray) -> np.ndarray:
     """Filter each plane with a 2-D array of taps."""
-    source, starts, pitch = _flat(data)
+    source, starts, pitch = flat_view(data)
     shape = _covered(data, taps.shape[0], taps.shape[1], 1)
     out = np.empty((len(starts), *shape), np.float32)
     y, x = np.nonzero(taps)
@@ -283,13 +296,30 @@ def correlate(data: np.ndarray, taps: np.ndarray) -> np.ndarray:
     return out.reshape(*data.shape[:-2], *shape)
 
 
-def mix(data: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Weighted sums of the planes of `(plane, y, x)`, one for each row of `weights`."""
-    source, starts, pitch = _flat(data)
-    out = np.empty((len(weights), *data.shape[1:]), np.float32)
-    for row, total in zip(weights, out, strict=True):
-        used = np.flatnonzero(row)
-        _sparse(source, starts[:1], pitch, starts[used], row[used].astype(np.float32), total[None])
+def mix(
+    data: np.ndarray,
+    weights: np.ndarray,
+    biases: np.ndarray | None = None,
+    least: float = -np.inf,
+    out: np.ndarray | None = None,
+) -> np.ndarray:
+    """Weighted sums of the planes of `(plane, y, x)`, one for each row of `weights`.
+
+    Each gets its bias, and is then raised to `least`. `out` must be contiguous.
+    """
+    count, shape = len(weights), data.shape[1:]
+    out = np.empty((count, *shape), np.float32) if out is None else out
+    if weights.shape != (count, len(data)) or out.shape != (count, *shape):
+        raise ValueError(f"weights of {weights.shape} cannot make {out.shape} of {data.shape}")
+    if data[0].flags.c_contiguous:  # One long row has fewer short runs.
+        data = data.reshape(len(data), 1, -1)
+    source, starts, pitch = flat_view(data)
+    used = np.flatnonzero(weights.any(0))
+    fours = np.zeros((count + -count % 4, len(used)), np.float32)
+    fours[:count] = weights[:, used]
+    added = np.zeros(count, np.float32) if biases is None else np.array(biases, np.float32)
+    rows = out.reshape((count, *data.shape[1:]), copy=False)
+    _mix(source, starts[used], pitch, fours, added, np.float32(least), _aligned(4, RUN), rows)
     return out
 
 

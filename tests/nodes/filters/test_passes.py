@@ -75,3 +75,15 @@ def test_correlate_with_gaps_in_its_taps():
 def test_taps_larger_than_the_data_are_refused():
     with pytest.raises(ValueError, match="cannot hold"):
         passes.separable(np.ones((4, 9), np.float32), np.ones(5), np.ones(5))
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (5, 3, 700), (36, 40, 9)])
+def test_a_dense_layer_is_numpys_and_gives_the_same_bits_on_a_crop(shape):
+    random = np.random.default_rng(0)
+    data, weights = random.random(shape, np.float32), random.normal(size=(7, shape[0]))
+    biases = random.normal(size=7)
+    expected = np.maximum(np.tensordot(weights, data, 1) + biases[:, None, None], 0)
+    found = passes.mix(data, weights, biases, least=0)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    crop = np.s_[:, :, shape[2] // 3 :]
+    np.testing.assert_array_equal(passes.mix(data[crop], weights, biases, 0), found[crop])
