@@ -42,6 +42,8 @@ def inputs_of(
 def job_of(
     images: Images, plan: Plan, cache: Cache, identities: Mapping[str, str] | None = None
 ) -> Job:
+    if images.check:
+        images.check()
     return Job(plan, inputs_of(images, cache, identities), images.region, images.files)
 
 

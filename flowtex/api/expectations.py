@@ -4,9 +4,11 @@ import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+from dask import is_dask_collection
 from psutil import virtual_memory
 
 from flowtex.api import bands, values
@@ -71,8 +73,7 @@ def opened_for(model: Model, image: Any, options: Options) -> Images:
     graph = model.graph
     if not model.expects:
         images = open_images(graph, image, options)
-        _check_values(images, options, {}, graph.name)
-        return _scaled(images, options.range, (0, 1))
+        return _scaled(_checked(images, image, options, model), options.range, (0, 1))
     main, other_has = model.expects[graph.inputs[0]], f"{graph.name} was trained on"
     images = _opened_like(graph, model.expects, image, options, other_has)
     if not _scale_is_stated(options):
@@ -92,7 +93,7 @@ def opened_for(model: Model, image: Any, options: Options) -> Images:
                 f"match those two, such as --range {example}."
             )
     if not main.as_shown:
-        _check_values(images, options, model.expects, graph.name)
+        images = _checked(images, image, options, model)
     return _scaled(images, options.range, main.range)
 
 
@@ -140,6 +141,16 @@ def _opened_like(
     return open_images(graph, image, options.model_copy(update=remembered), opener)
 
 
+def _checked(images: Images, image: Any, options: Options, model: Model) -> Images:
+    """A Dask array is not computed yet, so its check waits until it is."""
+    portable = Options(nodata=options.nodata, range=options.range, memory=options.memory)
+    check = partial(_check_values, images, portable, model.expects, model.graph.name)
+    if any(map(is_dask_collection, (image, options.mask, *options.inputs.values()))):
+        return replace(images, check=check)
+    check()
+    return images
+
+
 def _check_values(
     images: Images, options: Options, like: Mapping[str, Expects], model: str
 ) -> None:
@@ -148,15 +159,13 @@ def _check_values(
     for number, (name, source) in enumerate(images.sources.items()):
         info, expects = source.info, like.get(name)
         nodata = options.nodata or next((each.nodata for each in like.values()), None)
-        fill = info.dtype.kind in "if" and nodata != "none"
-        far = expects and not options.range and values.may_lie_outside(info, expects)
         # What takes more than the memory to decode is refused later, with the way out.
-        if (fill or far) and info.chunk_bytes < (options.memory or virtual_memory().available):
-            sample = Sample.of(source)
-            if fill:
-                values.check_fill(info.name, sample)
-            if far and expects:
-                values.check_range(info, sample, expects, model, main=number == 0)
+        if not info.windowed and info.chunk_bytes > (options.memory or virtual_memory().available):
+            continue
+        if info.dtype.kind in "if" and nodata != "none":
+            values.check_fill(source)
+        if expects and not options.range and values.may_lie_outside(info, expects):
+            values.check_range(source, expects, model, main=number == 0)
 
 
 def _scaled(
@@ -206,12 +215,3 @@ def _check_scale(info: ImageInfo, expected: tuple[float, str] | None, other_has:
             f"{info.name} has pixels of {ours}, but {other_has} pixels of {theirs}, so textures "
             f"will not match. {way_out}, or take the image as it is with --level 0."
         )
-
-
-def check_alike(images: Sequence[Images], options: Options) -> None:
-    for each in images:
-        bands.check_count(each.info, images[0].info.channels, f"{images[0].info.name} has")
-
-
-def expectations(images: Images, brightest: float, options: Options) -> dict[str, Expects]:
-    return expects_of([images], options)

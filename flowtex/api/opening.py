@@ -11,6 +11,7 @@ from flowtex.contract.window import Box, cells
 from flowtex.errors import FlowtexError, suggest
 from flowtex.graph.graph import Graph
 from flowtex.io.image import ImageInfo, ReadOptions, Source
+from flowtex.io.labels import open_region
 from flowtex.io.masked import Masked
 from flowtex.io.sinks.publish import is_store
 from flowtex.io.sources import open_image
@@ -30,6 +31,8 @@ class Images:
     region: Box
     scaling: tuple[float, float] = (1.0, 0.0)
     """The gain and offset that `--range` asks for."""
+    check: Callable[[], None] | None = None
+    """What has yet to be checked of their values, before a job reads them."""
 
     @property
     def info(self) -> ImageInfo:
@@ -79,8 +82,6 @@ def open_images(
             )
     files = local_files([options.mask, *(f for each in sources.values() for f in each.info.files)])
     if options.mask is not None:
-        from flowtex.io.labels import open_region  # type: ignore[attr-defined]
-
         sources[main] = Masked(sources[main], open_region(options.mask, info, options.reading))
     return Images(sources, files, _region(info, options))
 

@@ -48,7 +48,7 @@ def _with_unit(length: Length) -> Length:
 
 def _fill(value: Any) -> Any:
     """NaN is no data in any case."""
-    word = str(value).strip().lower()
+    word = "nan" if value is None else str(value).strip().lower()
     return {"none": "none", "nan": None}.get(word, value)
 
 

@@ -1,5 +1,6 @@
 """Judging an image's values on a small sample: a fill that is not declared, or another range."""
 
+import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import numpy as np
 from flowtex.errors import FlowtexError
 from flowtex.graph.expects import Expects, Spread
 from flowtex.io.image import ImageInfo, Source, sample_boxes
+from flowtex.io.sources import recent
 
 MOST_VALUES = 2**20
 MOST_SPREADS = 16
@@ -23,6 +25,8 @@ DIMMER = 12
 that also lie beyond the model's range."""
 USUAL_FACTORS = (100, 255, 1000, 4095, 10_000, 65_535)
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -32,12 +36,12 @@ class Sample:
     """The largest value, unless it is a lone hot pixel."""
 
     @classmethod
-    def of(cls, source: Source, *, thorough: bool = False) -> Self:
+    def of(cls, source: Source, *, thorough: bool = False, edges: bool = False) -> Self:
         """From 16 small squares or, if `thorough`, from all of an image up to 2,048 px."""
         info = source.info
         bands = len(info.channels)
         side, count = (256 if bands <= 32 else 64, 8) if thorough else (64, 4)
-        boxes = sample_boxes(info.box, side, count)
+        boxes = sample_boxes(info.box, side, count, edges=edges)
         if not thorough and info.box.area * bands <= MOST_VALUES // 4:
             boxes = [info.box]
         stride = sum(box.area for box in boxes) * bands // MOST_VALUES | 1
@@ -52,6 +56,7 @@ class Sample:
                 squares = np.minimum(pairs[:, :, 1:], pairs[:, :, :-1])
                 peak = max(peak, float(lit.max()))
                 lasting = max(lasting, float(squares.max(initial=0)))
+        recent.trim()  # A picture too large to keep was decoded whole.
         return cls(np.concat(parts, axis=1), lasting if peak > 4 * lasting > 0 else peak)
 
     @property
@@ -75,9 +80,10 @@ def check_can_hold(info: ImageInfo, nodata: float) -> None:
             raise FlowtexError(f"{info.name}: no {info.dtype} pixel can be --nodata {nodata:g}.")
 
 
-def check_fill(name: str, sample: Sample) -> None:
+def check_fill(source: Source) -> None:
     """Refuse a customary fill value that lies far below the rest of some band."""
-    for band in sample.values:
+    name = source.info.name
+    for band in Sample.of(source, edges=True).values:
         if band.size and (lowest := band.min()) in FILLS:
             rest = band[band > lowest]
             if rest.size and np.percentile(rest, 1) > lowest / 2:
@@ -96,41 +102,56 @@ def may_lie_outside(info: ImageInfo, expects: Expects) -> bool:
     return info.dtype != np.uint8 or expects.range[1] < 255 or BRIGHTER * highs.min() < 255
 
 
-def check_range(info: ImageInfo, sample: Sample, expects: Expects, model: str, main: bool) -> None:
+def check_range(source: Source, expects: Expects, model: str, main: bool) -> None:
     """Refuse an image that is far from every training image."""
+    info, sample = source.info, Sample.of(source)
     own, trained = np.array(sample.spread), np.array(expects.spreads)
     if not np.ptp(own, axis=1).any():  # It is empty.
         return
-    # Far means that the bulk has moved, and not just the highlights, as under a cloud.
-    usual = np.abs(trained).max(axis=0)
-    middle, largest = usual[:, 1], usual.max(axis=1)
-    seen = largest > 0
-    times = np.minimum(
-        np.abs(own[:, 1]) / np.where(middle > 0, np.maximum(middle, largest / 20), np.inf),
-        np.abs(own).max(axis=1) / np.where(seen, largest, np.inf),
-    )
-    beyond = own[:, 2].max() > expects.range[1] and seen.any()
-    everywhere = beyond and times[seen].min() > BRIGHTER_THAN_RANGE
-    if not (everywhere or times.max() > BRIGHTER or _is_shallower(info, own, trained)):
-        return
-    band = int(times.argmax())
-    which = f"its band '{info.channels[band]}'" if len(own) > 1 else "it"
     low, high = expects.range
-    fitting = matching_range(info, sample, expects)
-    if main and (everywhere or times.max() < 1 or times[seen].min() > BRIGHTER_THAN_RANGE):
+    times = _times(own, np.abs(trained).max(axis=0))
+    # Twice beyond the range, it is enough to outshine the dimmest training image.
+    reference = _times(own, np.abs(trained[0])) if own[:, 2].max() > 2 * high else times
+    deeper = own[:, 2].max() > high and np.fmin.reduce(reference) > BRIGHTER_THAN_RANGE
+    everywhere = np.fmin.reduce(times) > BRIGHTER_THAN_RANGE
+    shallower = _is_shallower(info, own, trained)
+    if not (deeper or shallower or (times > BRIGHTER).any()):
+        if main and _is_far_dimmer(info, own, trained):
+            log.warning(
+                f"{info.name} is over {DIMMER} times dimmer than what {model} was trained on. "
+                "If it is not empty but stored in fewer bits, say so with --range."
+            )
+        return
+    band = int(np.nan_to_num(times).argmax())
+    which = f"its band '{info.channels[band]}'" if len(own) > 1 else "it"
+    way_out = "Convert it to the unit of the training images"
+    if main and (deeper or shallower or everywhere):
+        fitting = matching_range(info, sample, expects)
         way_out = f"If it is stored in another range, give --range {fitting}"
-    else:
-        way_out = "Convert it to the unit of the training images"
     raise FlowtexError(
-        f"{info.name}: {which} mostly holds {own[band, 0]:.4g} to {own[band, 2]:.4g}, but {model} "
-        f"was trained on {trained[:, band, 0].min():.4g} to {trained[:, band, 2].max():.4g}. "
+        f"{info.name}: {which} mostly holds {own[band, 0]:.6g} to {own[band, 2]:.6g}, but {model} "
+        f"was trained on {trained[:, band, 0].min():.6g} to {trained[:, band, 2].max():.6g}. "
         f"{way_out}. To take it as it is, give the model's own range, {low:g},{high:g}, as --range."
     )
 
 
+def _times(own: np.ndarray, usual: np.ndarray) -> np.ndarray:
+    """How much larger each band is, in its bulk and not just in its highlights, as under a cloud.
+
+    NaN for a band that is empty on either side.
+    """
+    largest = np.where(usual.any(axis=1) & own.any(axis=1), usual.max(axis=1), np.nan)
+    middle = np.maximum(usual[:, 1], largest / 20)
+    return np.minimum(np.abs(own[:, 1]) / middle, np.abs(own).max(axis=1) / largest)
+
+
+def _is_far_dimmer(info: ImageInfo, own: np.ndarray, trained: np.ndarray) -> bool:
+    return info.dtype != np.uint8 and (own[:, 2] * DIMMER <= trained[..., 2].min(axis=0)).all()
+
+
 def _is_shallower(info: ImageInfo, own: np.ndarray, trained: np.ndarray) -> bool:
     """Whether it is a training image's spread in far fewer bits, which an empty field is not."""
-    if info.dtype == np.uint8 or (own[:, 2] * DIMMER > trained[..., 2].min(axis=0)).any():
+    if not _is_far_dimmer(info, own, trained):
         return False
     with np.errstate(divide="ignore", invalid="ignore"):
         gains = own / trained
@@ -141,12 +162,13 @@ def _is_shallower(info: ImageInfo, own: np.ndarray, trained: np.ndarray) -> bool
 def matching_range(info: ImageInfo, sample: Sample, expects: Expects) -> str:
     """The `--range` that would bring the image's values onto those of the training images."""
     low, high = expects.range
-    own, trained = np.array(sample.spread), np.median(expects.spreads or [[[0] * 3]], axis=0)
     if info.dtype == np.uint8 != expects.dtype:
         return "0,255"
-    if not expects.spreads or not (usable := (own[:, 2] > 0) & (trained[:, 2] > 0)).any():
+    own = np.mean(sample.spread, axis=0)
+    others = [each for each in np.mean(expects.spreads or [[[0] * 3]], axis=1) if each[2] > 0]
+    if not others or own[2] <= 0:
         return "0,1" if info.dtype.kind == "f" else "0,4095"
-    own, trained = own[usable].mean(axis=0), trained[usable].mean(axis=0)
+    trained = min(others, key=lambda each: np.abs(each / each[2] - own / own[2]).sum())
     gain = own[2] / trained[2]
     stretch = np.ptp(own) / np.ptp(trained) if np.ptp(own) and np.ptp(trained) else gain
     if not 1 / 3 < stretch / gain < 3:  # They differ by an offset.

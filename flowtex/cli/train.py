@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from flowtex.cli import options as o
+from flowtex.cli.evaluate import Unlabelled
 from flowtex.cli.summary import summarise
 from flowtex.errors import FlowtexError
 
@@ -24,18 +25,19 @@ def train(
     ] = None,
     labels: Annotated[
         list[str] | None,
-        typer.Option("--labels", metavar="L", help="Its mask or GeoJSON. 0 is unlabelled."),
+        typer.Option("--labels", metavar="L", help="Its mask or shapes."),
     ] = None,
     classes: Annotated[
         str | None,
         typer.Option(
             metavar="FILE|A,B,C",
-            help="Names for ids from 1. Default: classes.txt beside the pairs.",
+            help="Names for the ids. Default: classes.txt beside the pairs.",
         ),
     ] = None,
     class_field: Annotated[
         str | None, typer.Option(metavar="NAME", help="The polygons' property that is the class.")
     ] = None,
+    unlabelled: Unlabelled = None,
     holdout: Annotated[
         bool, typer.Option(help="Score a trial fit on labels that it did not see.")
     ] = True,
@@ -75,14 +77,21 @@ def train(
     given = list(zip(images, labels, strict=True))
     found, legend = listed(pairs or given, classes)
     found += given if pairs else []
-    read = local_files([graph, pairs, classes, *(each for pair in found for each in pair)])
+    read = local_files([graph, pairs, classes, mask, *(each for pair in found for each in pair)])
     refuse_replacing(read, *filter(None, (out, report)))
     if report:
         from flowtex.view import report as reports
 
         reports.check(report, overwrite=overwrite)
     pipeline, options = o.loaded(graph, settings, plugins), o.chosen(context)
-    pipeline.train(found, classes=legend, class_field=class_field, holdout=holdout, **options)
+    pipeline.train(
+        found,
+        classes=legend,
+        class_field=class_field,
+        unlabelled=unlabelled,
+        holdout=holdout,
+        **options,
+    )
     pipeline.save(out, overwrite=overwrite)
     assert pipeline.training
     summarise(pipeline.training, pipeline.model.legend)

@@ -235,14 +235,18 @@ class Source(Protocol):
         """The whole image from the top, in full-width bands of `rows` rows, decoded once."""
 
 
-def sample_boxes(whole: Box, side: int, count: int) -> list[Box]:
-    """Up to `count` by `count` squares, spread from edge to edge. They cover a small image."""
+def sample_boxes(whole: Box, side: int, count: int, *, edges: bool = False) -> list[Box]:
+    """Up to `count` by `count` squares, evenly spread or from edge to edge, or all of an image."""
 
     def starts(size: int) -> list[int]:
         if size <= side * count:
             return list(range(0, size, side))
-        inner = [size * n // (count - 1) // side * side for n in range(count - 1)]
-        return [*inner, size - side]
+        if edges:
+            return [(size - side) * n // (count - 1) for n in range(count)]
+        # On a lattice, so that few of them straddle a file's tiles.
+        return [
+            min(size * (2 * n + 1) // (2 * count) // side * side, size - side) for n in range(count)
+        ]
 
     return [
         Box(top, left, top + side, left + side) & whole

@@ -180,13 +180,16 @@ def _is_for_display(raster: Raster, palette: np.ndarray) -> bool:
 
 def _is_alpha(raster: Raster, band: int) -> bool:
     """Opacity is 0 or full over much of an image, and a measurement hardly ever is full."""
-    boxes = sample_boxes(Box(0, 0, raster.height, raster.width), 256, 3)
-    whole = raster.chunk == (raster.height, raster.width)
-    boxes = [Box(0, 0, *raster.chunk)] if whole else boxes
-    samples = np.concat([raster.fetch(box, (0, band)).reshape(2, -1) for box in boxes], axis=1)
-    lit = samples[1][samples[1] > 0]
+    whole = Box(0, 0, raster.height, raster.width)
+    boxes = [whole] if raster.chunk == whole.shape else sample_boxes(whole, 128, 5)
+    lit, varied = np.empty(0), False
+    for box in boxes[len(boxes) // 2 :] + boxes[: len(boxes) // 2]:  # From the middle.
+        first, marked = raster.fetch(box, (0, band))
+        lit, varied = np.append(lit, marked[marked > 0]), varied or bool(np.ptp(first))
+        if lit.size >= 3 * 128**2:
+            break
     if not lit.size:  # Either nothing is there, or this stain is dark where the others are not.
-        return not np.ptp(samples[0])
+        return not varied
     top = float(lit.max())
     full = lit.min() == top or top == 1 or (top >= 255 and math.log2(top + 1).is_integer())
     return bool(full and np.mean(lit == top) >= 0.2)

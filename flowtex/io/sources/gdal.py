@@ -50,7 +50,7 @@ def open_gdal(location: Location, options: ReadOptions, driver: str) -> Raster:
     files = _sources(location) if driver == "VRT" else []
     opener = Opener(location, driver)
     with opener.dataset() as dataset:
-        raster = _with_header(_samples(opener, dataset), dataset)
+        raster = _with_header(_samples(opener, dataset), dataset, location)
         files += dataset.files if location.path else []
         # Models from 0.1.0 were trained on averages where a file's overviews lie beside it.
         ignored = options.as_shown and any(file.lower().endswith(".ovr") for file in files)
@@ -104,11 +104,17 @@ def with_place(raster: Raster, location: Location, driver: str) -> Raster:
     """What another library decodes, with the place, bands and record that GDAL finds for it."""
     with Opener(location, driver).dataset() as dataset:
         return replace(
-            _with_header(raster, dataset), sidecars=raster.sidecars + location.sidecars()
+            _with_header(raster, dataset, location), sidecars=raster.sidecars + location.sidecars()
         )
 
 
-def _with_header(raster: Raster, dataset: Any) -> Raster:
+def _with_header(raster: Raster, dataset: Any, location: Location) -> Raster:
+    worlds = [file for file in location.sidecars() if file.lower().endswith(("w", ".wld"))]
+    if worlds and dataset.transform.is_identity and not set(worlds) & set(dataset.files):
+        raise FlowtexError(
+            f"{worlds[0]}: a world file is six lines of one number each, in plain ASCII with no "
+            "byte-order mark. Save it again so, or remove it."
+        )
     if dataset.crs or not dataset.transform.is_identity:
         placement = Placement.on(
             dataset.transform[:6], dataset.crs.to_wkt() if dataset.crs else None

@@ -137,6 +137,9 @@ class Location:
             raise
         except FileNotFoundError as error:
             raise FlowtexError(f"{self.name}: no such file.{self._nearest()}") from error
+        except ModuleNotFoundError as error:
+            cure = "" if self.path else " For URLs: pip install 'flowtex[s3]'."
+            raise FlowtexError(f"{self.name}: cannot be read ({error}).{cure}") from error
         except MemoryError as error:
             raise FlowtexError(f"{self.name}: there is not enough memory to decode it.") from error
         except Exception as error:

@@ -28,5 +28,11 @@ def keep(key: Hashable, patch: Patch) -> None:
         if key not in _kept:
             _kept[key] = patch
             _size += patch.nbytes
-        while _size > BUDGET and len(_kept) > 1:
+    trim(spared=1)
+
+
+def trim(spared: int = 0) -> None:
+    global _size
+    with _lock:
+        while _size > BUDGET and len(_kept) > spared:
             _size -= _kept.popitem(last=False)[1].nbytes

@@ -49,7 +49,7 @@ def _current(recorded: Placement, own: Placement, whole: bool) -> Placement:
         return own
     from affine import Affine
 
-    base = Affine(*recorded.base) * ~Affine(*recorded.transform) * Affine(*own.transform)
+    base = Affine(*recorded.base) @ ~Affine(*recorded.transform) @ Affine(*own.transform)
     return replace(recorded, transform=own.transform, base=base[:6])
 
 

@@ -122,15 +122,13 @@ class Segments:
         planes = []
         for plane, run in itertools.groupby(samples, lambda sample: sample // self.interleaved):
             wanted = [sample % self.interleaved for sample in run]
-            parts = [
-                (held, Patch(picked(data, wanted), None))
-                for held, data in self._decoded(box, plane)
-            ]
-            (held, first), *others = parts
-            whole = (
-                Patch.joined(box, parts).pixels if others else first.pixels[:, *box.within(held)]
-            )
-            planes.append(whole)
+            blocks = self._decoded(box, plane)
+            parts = ((held, Patch(picked(data, wanted), None)) for held, data in blocks)
+            if len(self._under(box, plane)) == 1:
+                held, (data, _) = next(parts)
+                planes.append(data[:, *box.within(held)])
+            else:
+                planes.append(Patch.joined(box, parts).pixels)
         return planes[0] if len(planes) == 1 else np.concat(planes)
 
     def _decoded(self, box: Box, plane: int) -> Iterator[tuple[Box, np.ndarray]]:

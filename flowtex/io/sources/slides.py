@@ -28,7 +28,13 @@ def open_slide(location: Location, options: ReadOptions) -> Raster:
     if not location.path:
         raise FlowtexError(f"{name}: a slide of this kind must be local. Download it.")
     frame_of(name, 1, options)
-    slide = openslide.OpenSlide(location.path)
+    try:
+        slide = openslide.OpenSlide(location.path)
+    except openslide.OpenSlideError as error:
+        raise FlowtexError(
+            f"{name}: OpenSlide cannot read it ({error}). If it is not damaged, Bio-Formats' "
+            "bfconvert makes an OME-TIFF of it."
+        ) from error
     slide.set_cache(_tiles)
     told = slide.properties
     # QuPath shows, and counts pixels in, only the part of the glass that was scanned.

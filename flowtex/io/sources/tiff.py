@@ -7,12 +7,12 @@ from dataclasses import replace
 from typing import Any
 from xml.etree import ElementTree
 
-from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage, TiffPageSeries
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage, TiffPageSeries
 
 from flowtex.errors import FlowtexError
 from flowtex.io.image import Placement, ReadOptions
 from flowtex.io.sources import microscopy
-from flowtex.io.sources.axes import Following, find_axes
+from flowtex.io.sources.axes import Axes, Following, find_axes
 from flowtex.io.sources.location import Location
 from flowtex.io.sources.raster import PREVIEWS, Raster
 from flowtex.io.sources.record import with_record
@@ -22,19 +22,24 @@ from flowtex.io.sources.tiff_tags import with_tags
 
 GDAL_TAGS = {33550, 33922, 34264, 34735, 42112, 42113}
 """Georeferencing, and GDAL's own metadata and no-data value."""
+NDPI_DEPTH = 65424
 QUICK = (COMPRESSION.NONE, COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE, COMPRESSION.ZSTD)
 
 # Damage becomes our own error, so tifffile's remarks need not reach the terminal as well.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
+log = logging.getLogger(__name__)
 
 
 def open_tiff(location: Location, options: ReadOptions) -> Raster:
     with location.open() as file:
         tiff = TiffFile(file)
         first = tiff.pages.first
-        if first.is_ndpi or (location.path and (first.is_philips or first.is_bif)):
+        stitched = (first.is_philips or first.is_bif) and location.path and not options.as_shown
+        if first.is_ndpi or stitched:
             from flowtex.io.sources.slides import open_slide
 
+            if first.is_ndpi and any(page.aspage().tags.valueof(NDPI_DEPTH) for page in tiff.pages):
+                log.warning(f"{location.name}: of its focal planes, only the one at 0 is read")
             return open_slide(location, options)
         check_header(location.name, tiff)
         if tiff.is_ome and (ome := microscopy.own_ome(location, tiff)):
@@ -46,7 +51,9 @@ def open_tiff(location: Location, options: ReadOptions) -> Raster:
         levels = series.levels if options.coarser else [series]
         mapped = GDAL_TAGS & set(page.tags.keys()) or location.sidecars()
         masked = any(each.keyframe.is_mask for each in tiff.series[1:])
-        if page is first and len(series) == 1 and (mapped or masked or _needs_libtiff(page)):
+        flat = page is first and len(series) == 1 and page.imagedepth == 1
+        flat = flat and _axes(location, series, options) == _axes(location, series, ReadOptions())
+        if flat and (mapped or masked or _needs_libtiff(page)):
             raster = _by_gdal(location, levels, options)
         else:
             full, *coarser = (_by_tifffile(location, level, options) for level in levels)
@@ -58,6 +65,9 @@ def open_tiff(location: Location, options: ReadOptions) -> Raster:
         names = microscopy.channel_names(tiff, main, len(raster.bands))
         if raster.placement == Placement():
             raster = replace(raster, placement=microscopy.placement(tiff, main))
+        if (imagej := tiff.imagej_metadata or {}).get("cf") == 0:  # Calibrated by a straight line.
+            line = imagej.get("c1", 1), imagej.get("c0", 0)
+            raster = replace(raster, scaling=(line,) * len(raster.bands))
         return replace(
             with_record(raster, _ome_record(tiff), whole=False),
             bands=names or raster.bands,
@@ -86,14 +96,12 @@ def _by_gdal(location: Location, levels: list[TiffPageSeries], options: ReadOpti
         key = series.keyframe
         ycbcr = key.compression == COMPRESSION.JPEG and key.photometric == PHOTOMETRIC.YCBCR
         quick = key.compression in QUICK or ycbcr or key.is_svs
-        if not quick or not all(key.databytecounts) or key.samplesperpixel != len(level.bands):
+        if not quick or not all(key.databytecounts) or key.photometric == PHOTOMETRIC.SEPARATED:
             return level
         quicker = level.stored_as(_by_tifffile(location, series, options))
         return replace(quicker, batch=level.batch) if level.mask else quicker
 
-    if _axes(location, levels[0], options).count != page.samplesperpixel:
-        return _by_tifffile(location, levels[0], options)  # --axes or --plane reshapes it.
-    if 1 in page.extrasamples:
+    if EXTRASAMPLE.ASSOCALPHA in page.extrasamples:
         raster = replace(raster, alpha_kind="premultiplied")
     return replace(quickly(raster), levels=tuple(map(quickly, raster.levels)))
 
@@ -103,7 +111,7 @@ def _by_tifffile(location: Location, series: TiffPageSeries, options: ReadOption
     return with_tags(location, raster, series.keyframe)
 
 
-def _axes(location: Location, series: TiffPageSeries, options: ReadOptions) -> Any:
+def _axes(location: Location, series: TiffPageSeries, options: ReadOptions) -> Axes:
     dims = ["page" if axis in "IQ" else axis for axis in series.axes]
     if dims.count("page") > 1:
         dims = [f"page{place}" if dim == "page" else dim for place, dim in enumerate(dims, 1)]

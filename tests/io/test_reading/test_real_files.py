@@ -15,7 +15,7 @@ from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io.image import ReadOptions
 from flowtex.io.labels import open_labels
-from flowtex.io.sources import open_image
+from flowtex.io.sources import open_image, open_source
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 
@@ -55,7 +55,7 @@ def test_png_suite(files, read):
 
 @pytest.mark.parametrize("name", ["basn3p01", "basn3p02", "basn3p04", "s09n3p02"])
 def test_a_palette_is_ids_in_labels(files, name):
-    (labels,), _ = open_labels([(files / f"png/{name}.png", None)])
+    labels = open_source(files / f"png/{name}.png", ids=True)
     assert_array_equal(labels.read(labels.info.box).pixels, by_gdal(files / f"png/{name}.png")[0])
 
 

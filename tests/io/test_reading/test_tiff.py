@@ -240,7 +240,7 @@ def test_bands_stored_as_blue_green_red_are_reordered(geotiff, read, noise):
     assert_array_equal(read(path, bands=("1",))[0], data[:1])
 
 
-def test_a_fourth_band_marked_as_alpha_can_be_asked_for(geotiff, read, noise):
+def test_alpha_can_be_asked_for_as_a_band(geotiff, read, noise):
     data = noise(4, 9, 13)
     data[3] = 255
     data[3, 0] = 0
