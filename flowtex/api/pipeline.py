@@ -72,7 +72,7 @@ class Pipeline:
         return self.model.graph
 
     def run(self, image: Any, outputs: Outputs = None, **options: Any) -> xr.Dataset:
-        """The outputs, or any inner nodes, as lazy Dask arrays. No pixel is read until then."""
+        """The outputs, or any inner nodes, as lazy Dask arrays. Nothing is computed yet."""
         from flowtex.api import lazy
 
         chosen, is_table = Options.of(**options), self.graph.is_table

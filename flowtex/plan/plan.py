@@ -90,6 +90,18 @@ class Plan:
                     found.add(ref)
         return found
 
+    def run_with(self, program: Program) -> set[Program]:
+        """A program, and those of the stages around sampled blocks that its task may run."""
+        around = self.stages_around_blocks if program in self.programs_on_blocks else {}
+        inner = {around[ref].program for ref in program.sources if ref in around}
+        return {program}.union(*map(self.run_with, inner))
+
+    def needs_of(self, program: Program) -> set[Ref]:
+        """The values, images and tiled rasters that a program's task reads."""
+        programs = self.run_with(program)
+        made = {ref for each in programs - {program} for ref in each.targets}
+        return {ref for each in programs for ref in (*each.values, *each.sources)} - made
+
     def only(self, outputs: Iterable[str], layout: Layout) -> "Plan":
         """This plan for some of its outputs, on images of another size."""
         return replace(self, outputs={name: self.outputs[name] for name in outputs}, layout=layout)

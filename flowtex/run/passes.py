@@ -61,7 +61,7 @@ def passes_of(job: Job, wanted: Wanted | None = None) -> list[Pass]:
     for work in reversed(plan.passes):
         program = work.program
         if isinstance(work, Stage):
-            if not needed.keys() & program.targets:
+            if work.margin is not None or not needed.keys() & program.targets:
                 continue
             each = _stage(job, work, [(r, b) for r in program.targets if (b := needed.get(r))])
             read = reduce(or_, each.tiles) if each.tiles else None
@@ -82,14 +82,9 @@ def passes_of(job: Job, wanted: Wanted | None = None) -> list[Pass]:
                 continue
             read = None if each.cached else extent(job.shape, 1)
         cells = {ref: read.coarsened(plan.specs[ref].stride) for ref in program.targets if read}
-        need([*program.values, *program.sources], program.windows(cells, job.shape) if read else {})
+        need(plan.needs_of(program), program.windows(cells, job.shape) if read else {})
         found.append(each)
     return [*(copying(each) for each in job.images if each.copies), *reversed(found)]
-
-
-def needs_of(program: Program) -> Wanted:
-    """What must be at hand for `Job.compute` to run a program."""
-    return dict.fromkeys([*program.values, *program.sources])
 
 
 def _outputs(job: Job) -> Wanted:
@@ -116,7 +111,7 @@ def _stage(job: Job, stage: Stage, asked: Sequence[tuple[Ref, Box]]) -> Pass:
     specs, targets, side = job.plan.specs, stage.program.targets, stage.tile
     outputs = [name for name, ref in job.plan.outputs.items() if ref in targets]
     title = f"computing {', '.join(outputs)}" if outputs else "filtering the image"
-    if not asked or stage.margin is not None:
+    if not asked:
         return Pass(title, stage, 0, 0)
     pixels = reduce(or_, (box.refined(specs[ref].stride) for ref, box in asked))
     tiles = list((pixels.aligned(side) & extent(job.shape, 1)).tiles(side))

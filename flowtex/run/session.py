@@ -20,7 +20,7 @@ from flowtex.run.budget import PROCESS_BYTES, SLACK, Budget, default_memory
 from flowtex.run.fitting import SampleTable
 from flowtex.run.forecast import Forecast
 from flowtex.run.job import Job
-from flowtex.run.passes import Pass, needs_of, passes_of, task_bytes
+from flowtex.run.passes import Pass, passes_of, task_bytes
 from flowtex.run.progress import Progress
 from flowtex.run.trials import check_new_nodes
 from flowtex.store.cache import Cache, Hold, scratch_cache
@@ -114,9 +114,9 @@ class Session(ExitStack):
 
     def prepare(self, job: Job, program: Program, values: Iterable[Ref] = ()) -> None:
         """Get a job ready to `compute` a program, by fitting what that needs of its image."""
-        wanted = {**needs_of(program), **dict.fromkeys(values)}
+        wanted = dict.fromkeys([*job.plan.needs_of(program), *values])
         self.run(job, passes_of(job, wanted), quiet=True)
-        job.update_specs(program.targets)
+        job.update_specs(ref for each in job.plan.run_with(program) for ref in each.targets)
 
     def map(
         self,
@@ -215,7 +215,7 @@ def _keys(job: Job, each: Pass) -> list[str]:
     match each.work:
         case Input(copies=copies):
             return [copy.key for copy in copies]
-        case Stage(program=program, margin=None):
+        case Stage(program=program):
             return [job.stored_key(ref) for ref in program.targets]
         case Fit(step=step):
             return [job.keys[step.name]]

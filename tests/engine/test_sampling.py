@@ -75,3 +75,26 @@ def test_a_sample_is_balanced_and_the_same_however_the_image_is_cut():
     np.testing.assert_array_equal(labels[points["y"], points["x"]], points["label"])
     assert np.bincount(points["label"]).tolist() == [0, 100, 100, (labels == 3).sum()]
     assert np.bincount(points["label"][:30]).tolist() == [0, 10, 10, 10]
+
+
+ROUNDS = """
+    grey: {use: toy_grey, in: image}
+    seen: {use: toy_logged, in: grey, with: {log: log.txt}}
+    first: {use: toy_less_sample, in: seen}
+    near: {use: toy_max, in: first, with: {radius: 3}}
+    second: {use: toy_less_sample, in: near}
+    far: {use: toy_max, in: second, with: {radius: 7}}
+    third: {use: toy_less_sample, in: far}
+    both: {use: toy_sum, in: {a: third, b: seen}}
+"""
+
+
+@pytest.mark.parametrize(("side", "calls"), [(300, 1), (2100, 64 + 1)])
+def test_rounds_of_sampling_share_what_is_costly(graph, fitted_values, side, calls):
+    image = np.random.default_rng(0).integers(0, 255, (side, side), np.uint8)
+    values = fitted_values(graph(ROUNDS), image, roi=(0, 0, 9, 9))
+    windows = Path("log.txt").read_text().splitlines()
+    assert len(windows) == len(set(windows)) <= calls
+    unshared = graph(ROUNDS.replace("}\n", ", cache: false}\n"))
+    for name, value in fitted_values(unshared, image, roi=(0, 0, 9, 9)).items():
+        xr.testing.assert_identical(values[name], value)
