@@ -175,7 +175,7 @@ def test_evaluate_scores_only_what_was_mapped_and_says_what_it_left_out(tmp_path
     report = json.loads(run(*files, "--json"))
     assert (report["accuracy"], report["mean_recall"], report["pixels"]) == (1, 1, 270)
     assert report["left_out"] == {"unlabelled": 40, "no_data": 90}
-    assert "90 pixels (22.50%) that it labels, where the result has no data" in run(*files)
+    assert "90 labelled pixels (25.00%) where the result has no data" in run(*files)
 
 
 def test_another_programs_zero_is_an_answer_and_not_a_gap(tmp_path):

@@ -17,10 +17,6 @@ if TYPE_CHECKING:
 
 _BY_CLASS = ("iou", "precision", "recall")
 _WIDEST_MATRIX = 16
-_LEFT_OUT = {
-    "unlabelled": "that the truth does not label",
-    "no_data": "that it labels, where the result has no data",
-}
 
 Unlabelled = Annotated[
     str | None,
@@ -85,7 +81,12 @@ def evaluate(
         return
     _show(scores)
     better = table.accuracy + 0.2
-    if not match and table.purity > better and table.matched().accuracy > better:
+    if (
+        not match
+        and len(table.predicted) > 1
+        and table.purity > better
+        and table.matched().accuracy > better
+    ):
         print("\nThe ids agree far better when paired differently. For clusters, add --match.")
 
 
@@ -149,10 +150,14 @@ def _show(scores: dict[str, Any]) -> None:
     if "matching" in scores:
         print(f"purity    {percent(scores['purity'])}")
         print("matching  " + ", ".join(f"{a} -> {b}" for a, b in scores["matching"].items()))
-    area = scores["pixels"] + sum(scores["left_out"].values())
-    for key, cause in _LEFT_OUT.items():
-        if pixels := scores["left_out"][key]:
-            print(f"left out  {pixels:,} pixels ({percent(pixels / area)}) {cause}")
+    unlabelled, no_data = scores["left_out"]["unlabelled"], scores["left_out"]["no_data"]
+    labelled = scores["pixels"] + no_data
+    if unlabelled:
+        share = percent(unlabelled / (labelled + unlabelled))
+        print(f"left out  {unlabelled:,} pixels ({share}) that the truth does not label")
+    if no_data:
+        share = percent(no_data / labelled)
+        print(f"left out  {no_data:,} labelled pixels ({share}) where the result has no data")
     classes = scores["classes"]
     names = [_title(each["id"], each["name"]) for each in classes]
     print()

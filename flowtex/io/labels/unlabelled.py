@@ -114,8 +114,9 @@ def unlabelled_values(survey: Survey, listed: ClassList, expected: Collection[in
         blank = zero
         if survey.share(0) < STROKES:
             _note(survey, 0, "no label. If it is a class, give --unlabelled none")
-    elif zero and not zero & blank and not (listed.numbered or expected):
-        _note(survey, 0, "a class. If it means no label, give --unlabelled 0")
+    elif zero - blank and not (listed.numbered or expected):
+        if not survey.binary or survey.share(0) >= STROKES:
+            _note(survey, 0, "a class. If it means no label, give --unlabelled 0")
     for value in sorted(blank - {0}):
         _note(survey, value, "no label, since it is none of the classes")
     return blank

@@ -1,0 +1,73 @@
+"""A mask that is numbered from 0, all the way from training to its score."""
+
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from PIL import Image
+
+import flowtex
+
+GRAPH = """
+flowtex: 1
+nodes:
+  features: {use: stack, in: {image: image}}
+  scaled: {use: standardise, in: features, fit: training}
+  likely: {use: perceptron, in: {features: scaled, labels: labels}, with: {steps: 200, samples: 99}}
+  decision: {use: argmax, in: likely}
+outputs: {labels: decision.labels, probabilities: likely}
+"""
+TRUTH = np.repeat(np.uint8([[0, 1, 2]]), 20, 1).repeat(40, 0)
+VALID = np.indices(TRUTH.shape)[0] >= 4
+
+
+@pytest.fixture(autouse=True)
+def _files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("graph.yaml").write_text(GRAPH)
+    Image.fromarray(np.dstack([20 + 100 * TRUTH, VALID * np.uint8(255)])).save("image.png")
+    Image.fromarray(TRUTH).save("truth.png")
+
+
+def header(model):
+    with zipfile.ZipFile(model) as archive:
+        return json.loads(archive.read("flowtex.json"))
+
+
+def test_a_model_writes_the_ids_that_it_was_trained_on(cli):
+    train = "train", "graph.yaml", "--image", "image.png", "--labels", "truth.png", "-o", "m.ftx"
+    code, said = cli(*train)
+    assert code == 2 and "--unlabelled none" in said
+    assert cli(*train, "--unlabelled", "none", "--no-holdout")[0] == 0
+    assert header("m.ftx")["format"] == 2
+
+    assert cli("run", "m.ftx", "image.png", "-o", "out.png")[0] == 0
+    assert_array_equal(Image.open("out.png"), np.where(VALID, TRUTH, 255))
+    scores = json.loads(cli("evaluate", "out.png", "truth.png", "--json")[1])
+    assert (scores["mean_iou"], scores["left_out"]["no_data"]) == (1, 240)
+    assert [each["id"] for each in scores["classes"]] == [0, 1, 2]
+
+
+def test_a_lazy_result_has_those_ids_and_their_names():
+    names = ["dark", "grey", "light"]
+    model = flowtex.load("graph.yaml").train([("image.png", TRUTH)], classes=names, holdout=False)
+    result = model.run("image.png")
+    assert_array_equal(result.labels, np.where(VALID, TRUTH, result.labels.nodata))
+    assert result.labels.classes == dict(enumerate(names))
+    assert result["class"].values.tolist() == names
+    assert_array_equal(result.probabilities.values[:, VALID].argmax(0), TRUTH[VALID])
+
+
+def test_a_model_of_format_one_opens_and_saves_as_the_same_model():
+    old = Path(__file__).parents[1] / "stored/0.1.0/classify.ftx"
+    first = flowtex.load(old)
+    first.save("again.ftx")
+    second = flowtex.load("again.ftx")
+    assert (header(old)["format"], header("again.ftx")["format"]) == (1, 2)
+    assert list(first.model.legend) == [1, 2]
+    assert not any(each.zero for each in first.model.legend.values())
+    assert (second.model.legend, second.model.expects) == (first.model.legend, first.model.expects)
+    assert all(first.model.learned[slot].equals(v) for slot, v in second.model.learned.items())
