@@ -12,11 +12,18 @@ from flowtex.io.legend import folded
 from flowtex.io.sources.record import parse_colour
 from flowtex.io.text import Sheet, find_sheet, read_text
 
+LONGEST_LINE = 1000
+
 _COLOURED = re.compile(r"(.+?)[\s,;]+#([0-9a-fA-F]{6})")
 _ID_FIRST = re.compile(r"(?P<id>\d{1,5})(?:\s*[,;:=]|\.\s|\s+-\s|\s)\s*(?P<name>\S.*)")
 _ID_LAST = re.compile(r"(?P<name>.+?)\s*[,;:=\t]\s*(?P<id>\d{1,5})(?P<colour>[\s,;]+#\w{6})?")
 _HEADING = re.compile(
     r"sep=.|# .*|.*:|(class[ _]?)?(class|name|label)|.*(classes|names|labels|legend)"
+)
+_PERHAPS_NO_CLASS = re.compile(
+    r"(?<![a-z])(class\w*|name|label\w*|categor\w+|type|kind|phase|cover|use|tissue|material|texture"
+    r"|region|id|value|title|header|description|list|back ?ground|bg|none|nothing|void|no ?data"
+    r"|ignore|unknown)s?(?![a-z])"
 )
 _ID_COLUMNS = "id", "class_id", "class id", "classid", "value", "pixel value", "code", "index"
 _NAME_COLUMNS = "name", "class_name", "class name", "classname", "class", "label"
@@ -41,6 +48,13 @@ class ClassList:
     @property
     def length(self) -> int:
         return max(self.classes, default=0)
+
+    @property
+    def starts_oddly(self) -> bool:
+        """Whether the first name could well be a heading, or the name of 0."""
+        first, *rest = (each.name for each in self.classes.values())
+        capitals = [name[0].isupper() for name in rest]
+        return bool(_PERHAPS_NO_CLASS.search(folded(first))) or first[0].isupper() > any(capitals)
 
     def naming(self, ids: Collection[int]) -> Legend:
         """The classes by id, for labels that hold `ids`."""
@@ -104,6 +118,12 @@ def class_list(given: Classes) -> ClassList:
 def read_classes(path: str | Path) -> ClassList:
     """A spreadsheet, or a name on each line, alone or with its id, under a heading or none."""
     text = read_text(Path(path))
+    if found := re.search(rf"(?m)^.{{{LONGEST_LINE + 1}}}", text):
+        number = text.count("\n", 0, found.start()) + 1
+        raise FlowtexError(
+            f"{path}:{number}: this line has over {LONGEST_LINE:,} characters. "
+            "Write the name of class n on line n."
+        )
     if (sheet := find_sheet(Path(path), text, _is_header)) and sheet.rows:
         return _of_sheet(sheet, str(path))
     lines = [_plain(line) for line in text.split("\n")]
@@ -159,7 +179,7 @@ def _plain(line: str) -> str:
     line = line.strip().strip(",;").strip()
     if '"' in line:
         separator = next((each for each in ";\t" if each in line), ",")
-        line = separator.join(next(csv.reader([line[:10_000]], delimiter=separator)))
+        line = separator.join(next(csv.reader([line], delimiter=separator)))
     return line
 
 

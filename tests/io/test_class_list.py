@@ -81,6 +81,7 @@ def test_ids_and_colours():
         ("for\u00eat\nfore\u0302t", [1], ":2: .* is already"),
         ("1 a\n1 b", [1], ":2: the id 1 is already 'a'"),
         ("\n", [1], "empty"),
+        pytest.param("a\nb" + " " * 10**6 + "c", [1], ":2: this line has over", id="long"),
         ("1 a\n2 b\nc", [1], ":3: 'c' has no id"),
         ("id,name\n1,a\n,b", [1], ":3: 'id' is '', not a whole number"),
         ("a,b,c", [1], "a line of its own"),

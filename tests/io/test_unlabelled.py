@@ -99,6 +99,9 @@ def test_a_class_list_that_fits_one_reading_settles_it(mask, names, expected, cl
         (np.uint8([WHITE, *INKS])[STROKES], None, "white covers 96%.*--unlabelled white"),
         (np.uint8([BLACK, *INKS])[FULL], None, "black covers 33%"),
         (STROKES, "title,a,b,c", "'title' is a heading"),
+        (STROKES, "background,a,b,c", "If it is 'background', give --unlabelled none"),
+        (FULL + 1, "Rocks,a,b,c", "'Rocks' is a heading"),
+        (np.pad(FULL, (0, 50)), "a,b,c", "If it is 'a', give --unlabelled none"),
         (on(255), "title,a,b,c", "'title' is a heading"),
         (np.uint8([BLACK, *INKS])[STROKES], "a,b,c,d,e", "colour after it"),
     ],
@@ -129,8 +132,10 @@ def test_the_option_settles_it(mask, option, expected):
     assert_array_equal(read(mask, unlabelled=option)[0], expected)
 
 
-def test_the_option_lets_the_last_class_go_without_labels():
-    assert read(STROKES, names="a,b,c,d", unlabelled=0)[1] == dict(enumerate("abcd", 1))
+def test_the_last_class_may_have_no_strokes_yet(caplog):
+    assert read(STROKES, names="a,b,c,d")[1] == dict(enumerate("abcd", 1))
+    assert "'a' is id 1 and 'd' has no labels" in caplog.text
+    assert read(STROKES, names="background,b,c,d", unlabelled=0)[1][1] == "background"
 
 
 @pytest.mark.parametrize("option", ["nothing", "0,none", "1.5", ""])

@@ -273,3 +273,9 @@ def test_a_table_has_its_columns_in_order_with_names_for_classes(tmp_path):
         "1,água & <b>,0.1,'=1+1",
         "2,crop,2.0,b",
     ]
+
+
+def test_areas_that_cannot_be_known_are_refused_before_any_work(tmp_path):
+    in_space = Placement((1e3, 0, 9e6, 0, -1e3, 9e6), CRS.from_string(GEOSTATIONARY).to_wkt())
+    with pytest.raises(FlowtexError, match="cannot be placed on the ground"):
+        sinks.check(tmp_path / "a.csv", info_of(INNER, placement=in_space), overwrite=False)

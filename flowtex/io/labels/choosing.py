@@ -118,14 +118,16 @@ def named(
     if any(min(colour) < max(colour) for colour in colours):
         _check_colours(listed, classes, colours)
         return classes
-    # Typed names have no heading, and leave no doubt where the masks have no ground either.
-    may_shift = listed.file or any(mask.blank or mask.has_holes for mask in masks)
-    if may_shift and not told and 0 not in ids and max(ids) == listed.length - 1:
-        raise FlowtexError(
-            f"{listed.where}: it has {listed.length} names, and the labels' ids end at {max(ids)}. "
-            f"If '{first}' is a heading, or the name of 0, remove it. If '{last}' just has no "
-            "labels, give --unlabelled 0."
+    if not told and 0 not in ids and max(ids) == listed.length - 1:
+        surplus = (
+            f"{listed.where}: it has {listed.length} names, and the labels' ids end at {max(ids)}"
         )
+        if listed.starts_oddly:
+            raise FlowtexError(
+                f"{surplus}. If '{first}' is a heading, or the name of 0, remove it. If '{last}' "
+                "just has no labels, give --unlabelled 0."
+            )
+        log.warning(f"{surplus}, so '{first}' is id 1 and '{last}' has no labels.")
     return classes
 
 

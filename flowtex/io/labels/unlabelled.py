@@ -17,8 +17,10 @@ TOPS = 255, 65_535, 2**32 - 1
 """What -1 becomes in each unsigned type, and so the usual marks of a void."""
 SMALL_ID = 32
 """Greys that were chosen to be seen start above this."""
-GROUND, BARE_GROUND, STROKES = 0.5, 0.75, 0.9
-"""Shares above which 0 is the ground by default; may be so whatever a list says; plainly is."""
+GROUND, STROKES = 0.5, 0.9
+"""The shares above which 0 is the ground, and plainly so."""
+DOUBTFUL = 0.75, 0.95
+"""The shares of 0 that are as usual in a full mask as around strokes."""
 
 log = logging.getLogger("flowtex")
 
@@ -114,9 +116,9 @@ def unlabelled_values(survey: Survey, listed: ClassList, expected: Collection[in
         blank = zero
         if survey.share(0) < STROKES:
             _note(survey, 0, "no label. If it is a class, give --unlabelled none")
-    elif zero - blank and not (listed.numbered or expected):
-        if not survey.binary or survey.share(0) >= STROKES:
-            _note(survey, 0, "a class. If it means no label, give --unlabelled 0")
+    plain = listed.numbered or expected or (survey.binary and survey.share(0) < STROKES)
+    if zero - blank and not plain:
+        _note(survey, 0, "a class. If it means no label, give --unlabelled 0")
     for value in sorted(blank - {0}):
         _note(survey, value, "no label, since it is none of the classes")
     return blank
@@ -146,7 +148,9 @@ def _by_length(survey: Survey, listed: ClassList) -> set[int] | None:
         return voids | {0}
     if len(ids) != count:
         return None
-    if survey.share(0) > BARE_GROUND:
+    if survey.share(0) > DOUBTFUL[1] and not listed.starts_oddly:
+        return voids | {0}
+    if survey.share(0) > DOUBTFUL[0]:
         first, last = listed.classes[min(listed.classes)].name, listed.classes[count].name
         raise FlowtexError(
             f"{survey.name}: {survey.called(0)} covers {survey.share(0):.0%}, as it does around "

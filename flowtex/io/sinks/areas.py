@@ -74,6 +74,7 @@ def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
 
 
 def _needs(info: ResultInfo) -> fmt.Needs:
+    Ground(info.placement, Box.of(info.shape))  # It raises before any work if it would later.
     rows = min(Box.of(info.shape).area, 256 if info.dtype.itemsize < 4 else 1_000_000)
     return fmt.Needs(2 * walk_memory(info) + 600 * rows, 100_000 + 100 * rows)
 

@@ -150,7 +150,7 @@ def _needs(info: ResultInfo) -> fmt.Needs:
         square = max(square, _LONGEST_SQUARE)
     labels = info.legend or [np.iinfo(info.dtype).max]
     feature = max(len(_opening(info, n)) for n in labels) + len(_middle(info)) + square + 10
-    memory = 100_000_000 + 2_000 * sum(info.shape[-2:])
+    memory = 60_000_000 + 2_000 * sum(info.shape[-2:])
     return fmt.Needs(memory, 1_000_000 + area * square // 150, 1_000_000 + area * feature)
 
 

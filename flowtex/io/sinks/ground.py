@@ -5,12 +5,17 @@ import math
 import numpy as np
 
 from flowtex.contract.window import Box
+from flowtex.errors import FlowtexError
 from flowtex.io.image import Placement
 
 _PATCH_METRES, _PATCH_PIXELS = 10_000, 64
 """The longest side of a square within which a pixel's area on the ground is taken as constant."""
 _TOLERATED = 0.02
 """A projection that distorts areas by less than this, such as UTM, is taken at its word."""
+_UNPLACED = (
+    "the image's pixels cannot be placed on the ground with its CRS ({}), so their areas are "
+    "unknown. Check the CRS, or write a .tif."
+)
 
 
 class Ground:
@@ -36,9 +41,14 @@ class Ground:
         self._axes = crs.ellipsoid.semi_major_metre, crs.ellipsoid.semi_minor_metre
         self._nominal *= (scale * self._axes[0] if crs.is_geographic else scale) ** 2
         self._radians = crs.geodetic_crs.axis_info[0].unit_conversion_factor
-        self._inverse = None if crs.is_geographic else pyproj.Proj(crs)
+        try:
+            self._inverse = None if crs.is_geographic else pyproj.Proj(crs)
+        except pyproj.exceptions.ProjError as error:
+            raise FlowtexError(_UNPLACED.format(crs.name)) from error
         tops, lefts = (np.linspace(0, size - 1, 5) for size in whole.shape)
         sample = self._between(np.ravel([tops, tops + 1], "F"), np.ravel([lefts, lefts + 1], "F"))
+        if np.isnan(sample).all():
+            raise FlowtexError(_UNPLACED.format(crs.name))
         faithful = np.abs(sample[::2, ::2] / self._nominal - 1) <= _TOLERATED
         self._varies = crs.is_geographic or not faithful.all()
 
