@@ -85,8 +85,12 @@ def test_qupath_counts_full_resolution_pixels(save, colour):
     assert legend == {1: Class("Tumor", (200, 0, 0))}
 
 
-def test_a_bare_list_and_derived_classes(tmp_path):
-    derived = feature(SQUARE, classification={"names": ["Tumor", "Positive"]})
+@pytest.mark.parametrize(
+    "parts",
+    [{"names": ["Tumor", "Positive"]}, {"name": "Positive", "parentClass": {"name": "Tumor"}}],
+)
+def test_a_bare_list_and_derived_classes(tmp_path, parts):
+    derived = feature(SQUARE, classification=parts)
     (tmp_path / "a.json").write_text(json.dumps([derived]))
     assert drawn(tmp_path / "a.json")[1] == {1: Class("Tumor: Positive")}
 

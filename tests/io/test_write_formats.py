@@ -216,7 +216,11 @@ def assert_is_pyramid(levels, data):
     assert max(levels[-1].shape[-2:]) <= 512 < max(levels[-2].shape[-2:])
 
 
-@pytest.mark.parametrize("data", [blobs(2077, 2201), floats(2, 30, 1100)], ids=["labels", "floats"])
+@pytest.mark.parametrize(
+    "data",
+    [blobs(2077, 2201), floats(2, 30, 1100), blobs(9001, 300)],
+    ids=["labels", "floats", "strip"],
+)
 def test_ome_zarr_is_a_valid_pyramid(tmp_path, models, data):
     placement = SLIDE.of(Box(10, 20, 30, 40), 4)
     path = written(tmp_path / "a.ome.zarr", data, 2, placement=placement, legend=LEGEND)

@@ -19,7 +19,7 @@ from flowtex.io.result import ResultInfo
 
 FILES = [".png", ".tif", ".ome.tif", ".geojson", ".csv"]
 STORES = [".zarr", ".ome.zarr"]
-INFO = ResultInfo("labels", ("y", "x"), (20, 1100), np.dtype("uint16"))
+INFO = ResultInfo("labels", ("y", "x"), (600, 1100), np.dtype("uint16"))
 
 
 def write(path, label=1, **options):
@@ -200,7 +200,7 @@ def read(box):
         os.kill(os.getpid(), 9)
     return np.full(box.shape, 2, np.uint16)
 
-sinks.write(sys.argv[1], ResultInfo("labels", ("y", "x"), (20, 1100), np.dtype("uint16")), read)
+sinks.write(sys.argv[1], ResultInfo("labels", ("y", "x"), (600, 1100), np.dtype("uint16")), read)
 """
 
 

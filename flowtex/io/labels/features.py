@@ -52,6 +52,8 @@ def _cell(value: Any) -> Any:
     if not isinstance(value, dict):
         return None
     name = value.get("name") or ": ".join(value.get("names", ()))  # A derived class has parts.
+    if parent := _cell(value.get("parentClass")):  # and had a parent before QuPath 0.4
+        name = f"{parent.name}: {name}"
     return Classification(str(name).strip(), _colour(value)) if name else None
 
 

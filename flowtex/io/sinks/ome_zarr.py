@@ -10,7 +10,7 @@ from flowtex.io.result import Reader, ResultInfo
 from flowtex.io.sinks import format as fmt
 from flowtex.io.sinks.palette import colour_of, name_of
 from flowtex.io.sinks.seal import BLANK
-from flowtex.io.sinks.windows import TILE, WINDOW, pyramid, survey, walk, walk_memory
+from flowtex.io.sinks.windows import pyramid, survey, walk, walk_memory, window_side
 from flowtex.io.sinks.zarr_store import chunks
 from flowtex.io.units import METRES
 
@@ -77,14 +77,14 @@ def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
     from numcodecs import Blosc
 
     group = zarr.create_group(path, zarr_format=2)
-    levels = pyramid(info)
+    levels, side = pyramid(info), window_side(info)
     channels = (fmt.planes(info),) if fmt.planes(info) > 1 else ()
     arrays = [
         group.create_array(
             str(index),
             shape=channels + level.shape,
             dtype=info.dtype,
-            chunks=chunks(channels + level.shape, TILE if index else WINDOW),
+            chunks=chunks(channels + level.shape, side // 2 if index else side),
             compressors=Blosc("zstd" if info.labels else "lz4", clevel=1),
             fill_value=info.nodata if info.labels else np.nan,
             chunk_key_encoding={"name": "v2", "separator": "/"},

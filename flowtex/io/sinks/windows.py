@@ -21,8 +21,15 @@ _IN_FLIGHT = 12_000_000
 T = TypeVar("T")
 
 
+def window_side(info: ResultInfo) -> int:
+    """`WINDOW`, or for a thin strip so much longer that a window still holds about as much."""
+    times = max(1, WINDOW // min(info.shape[-2:]))
+    return WINDOW * min(16, 1 << times.bit_length() - 1)
+
+
 def _window_bytes(info: ResultInfo) -> int:
-    return planes(info) * (Box.of(info.shape) & Box(0, 0, WINDOW, WINDOW)).area * 4
+    side = window_side(info)
+    return planes(info) * (Box.of(info.shape) & Box(0, 0, side, side)).area * 4
 
 
 def walk_memory(info: ResultInfo, depth: int = 1) -> int:
@@ -54,7 +61,8 @@ def survey(
     summary: Callable[[np.ndarray], T], info: ResultInfo, read: Reader, workers: int
 ) -> Iterator[T]:
     """A summary of each window."""
-    return each(lambda box: summary(read(box)), Box.of(info.shape).tiles(WINDOW), info, workers)
+    boxes = Box.of(info.shape).tiles(window_side(info))
+    return each(lambda box: summary(read(box)), boxes, info, workers)
 
 
 def largest_label(info: ResultInfo, read: Reader, workers: int) -> int:
@@ -82,13 +90,14 @@ def walk(
 
     The order is a quadtree's, so each level has one window unfinished at a time.
     """
+    side = window_side(info)
 
     def below(level: int, box: Box) -> Iterator[Box]:
-        return (box.refined(2) & levels[level - 1]).tiles(TILE if level > 1 else WINDOW)
+        return (box.refined(2) & levels[level - 1]).tiles(side // 2 if level > 1 else side)
 
     def leaves(level: int, box: Box) -> Iterator[Box]:
         if level == 0:
-            yield from box.tiles(WINDOW)
+            yield from box.tiles(side)
         else:
             for part in below(level, box):
                 yield from leaves(level - 1, part)

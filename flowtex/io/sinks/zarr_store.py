@@ -12,7 +12,7 @@ from flowtex.contract.window import Box
 from flowtex.io.result import Reader, ResultInfo
 from flowtex.io.sinks import format as fmt
 from flowtex.io.sinks.seal import BLANK
-from flowtex.io.sinks.windows import WINDOW, walk, walk_memory
+from flowtex.io.sinks.windows import walk, walk_memory, window_side
 
 
 def chunks(shape: tuple[int, ...], side: int) -> tuple[int, ...]:
@@ -88,7 +88,7 @@ def _variable(group: Any, info: ResultInfo, names: dict[str, str]) -> Any:
         f"{name}_values" if name in group else name,
         shape=info.shape,
         dtype=info.dtype,
-        chunks=chunks(info.shape, WINDOW),
+        chunks=chunks(info.shape, window_side(info)),
         compressors=BloscCodec(cname="zstd" if info.labels else "lz4", clevel=1, shuffle="shuffle"),
         fill_value=info.nodata if info.labels else np.nan,
         dimension_names=[names[dim] for dim in info.dims],
