@@ -157,8 +157,8 @@ def _needs(info: ResultInfo) -> fmt.Needs:
 def _refusal(info: ResultInfo) -> str | None:
     if info.placement.turned:
         return (
-            "the image was turned upright, and QuPath shows its pixels as they are stored, so the "
-            "shapes would not fit. Give --orientation stored"
+            "the image was turned upright, and QuPath shows it as it is stored, so the shapes fit "
+            "only with --orientation stored"
         )
     return fmt.unless_one_label_plane(info)
 

@@ -6,6 +6,7 @@ which the system releases however the writer ends, so a folder with a free lock 
 
 import contextlib
 import errno
+import functools
 import os
 import shutil
 import stat
@@ -29,9 +30,7 @@ def check_place(path: str | os.PathLike[str], tail: Tail | None, *, overwrite: b
         folder = next(parent for parent in target.parents if parent.exists())
         if not folder.is_dir():
             raise FlowtexError(f"{path}: {folder} is a file, not a folder. Choose another place.")
-        # Permission bits do not tell of read-only mounts or network shares; trying does.
-        tempfile.TemporaryFile(dir=folder).close()
-        _sweep(folder)
+        _prepare(folder, int(time.monotonic()) // 60)
         _check_replaceable(path, tail, overwrite)
 
 
@@ -143,6 +142,14 @@ def _move(draft: Path, target: Path) -> None:
         except OSError as error:
             if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):  # another run came between
                 raise
+
+
+@functools.lru_cache(maxsize=64)
+def _prepare(folder: Path, minute: int) -> None:
+    """Once a minute at most, or each image of a batch would list all the outputs before it."""
+    # Permission bits do not tell of read-only mounts or network shares; trying does.
+    tempfile.TemporaryFile(dir=folder).close()
+    _sweep(folder)
 
 
 def _sweep(folder: Path) -> None:
