@@ -7,7 +7,7 @@ from flowtex.errors import BandsError, FlowtexError, FlowtexWarning, NodeError, 
 from flowtex.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from flowtex.api import Pipeline, load
+    from flowtex.api.pipeline import Pipeline, load
     from flowtex.contract.arrays import flat_view, rewrap
     from flowtex.contract.decorators import augment, learner, node, reduce
     from flowtex.contract.plugins import load_plugin
@@ -87,7 +87,7 @@ __all__ = [
 
 _HOMES = (
     *(f"contract.{m}" for m in ("window", "ports", "arrays", "decorators", "plugins")),
-    "api",
+    "api.pipeline",
 )
 
 

@@ -1,6 +1,7 @@
 """Bringing planes together on one grid."""
 
 import itertools
+import math
 from functools import lru_cache
 from typing import Annotated
 
@@ -8,7 +9,7 @@ import numpy as np
 import xarray as xr
 from pydantic import AfterValidator, Field
 
-from flowtex import Dims, Features, FlowtexError, node, suggest
+from flowtex import Dims, Features, FlowtexError, node, rewrap, suggest
 
 
 def _power_of_two(step: int) -> int:
@@ -67,24 +68,32 @@ def stack(*, weights: Weights | None = None, step: Step | None = None, **parts: 
     coords = _coordinates(
         tuple((n, weights.get(n, 1.0), _axes(p), _inherited(p)) for n, p in kept.items())
     )
-    data = np.empty((coords.sizes["feature"], *next(iter(kept.values())).shape[-2:]), np.float32)
+    first = next(iter(kept.values()))
+    data = np.empty((coords.sizes["feature"], *first.shape[-2:]), np.float32)
     start = 0
     for name, part in kept.items():
-        stop = start + int(np.prod(part.shape[:-2]))
-        np.multiply(part.data, weights.get(name, 1), out=data[start:stop].reshape(part.shape))
+        stop = start + math.prod(part.shape[:-2])
+        planes = data[start:stop].reshape(part.shape)
+        planes[...] = part.data
+        if (weight := weights.get(name, 1)) != 1:
+            planes *= weight
         start = stop
-    return xr.DataArray(data, coords, ("feature", "y", "x"))
+    return rewrap(first, data, ("feature", "y", "x"), coords)
 
 
 def _axes(part: xr.DataArray) -> Axes:
-    return tuple((str(dim), tuple(part.get_index(dim).tolist())) for dim in part.dims[:-2])
+    coords, sizes = part.coords.variables, list(part.sizes.items())[:-2]
+    return tuple(
+        (str(dim), tuple(coords[dim].values.tolist() if dim in coords else range(size)))
+        for dim, size in sizes
+    )
 
 
 def _inherited(part: xr.DataArray) -> Inherited:
-    names = ("weight", "group", "turn")
-    if not all(name in part.coords for name in names):
+    names, coords = ("weight", "group", "turn"), part.coords.variables
+    if not all(name in coords for name in names):
         return ()
-    return tuple(zip(*(part[name].data.tolist() for name in names), strict=True))
+    return tuple(zip(*(coords[name].data.tolist() for name in names), strict=True))
 
 
 @lru_cache(64)

@@ -11,7 +11,7 @@ from typer.core import TyperCommand
 from flowtex.errors import FlowtexError
 
 if TYPE_CHECKING:
-    from flowtex.api import Pipeline
+    from flowtex.api.pipeline import Pipeline
 
 
 class Command(TyperCommand):
@@ -90,7 +90,7 @@ Range = Annotated[
 
 
 def loaded(graph: str, settings: list[str] | None, plugins: list[Path] | None) -> "Pipeline":
-    from flowtex.api import load
+    from flowtex.api.pipeline import load
     from flowtex.graph.syntax import parse
 
     texts = _assignments(settings, "--set", "NAME=VALUE")

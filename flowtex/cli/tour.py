@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from flowtex.api import Pipeline, load
+from flowtex.api.pipeline import Pipeline, load
 from flowtex.cli import samples
 from flowtex.cli.examples import EXAMPLES, Example
 from flowtex.scores import Confusion

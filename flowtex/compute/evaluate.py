@@ -3,8 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -94,7 +93,7 @@ def rearranged(step: Step, given: Mapping[str, Cells], made: Box) -> Cells:
         data = resample.refined(data, read, step.grid // step.stride, made)
     elif step.op == "pick":
         data = np.moveaxis(data, like.dims.index("scale"), 0)[step.params["index"]]
-        like = rewrap(like, data[..., :1, :1].copy(), [d for d in like.dims if d != "scale"])
+        like = rewrap(like, data, [d for d in like.dims if d != "scale"])
     elif step.op == "gather":
         data = np.empty((len(given), *data.shape[:-2], *made.shape), data.dtype)
         for out, (port, cells) in zip(data, given.items(), strict=True):
@@ -102,11 +101,7 @@ def rearranged(step: Step, given: Mapping[str, Cells], made: Box) -> Cells:
                 resample.refined(cells.data, cells.box, step.coarser[port] // step.grid, made, out)
             else:
                 out[...] = cells.data
-        scales = _scale_coordinate(*step.params["scales"])
-        coords = xr.Coordinates(
-            {**like.coords.variables, **scales.variables}, {**like.xindexes, **scales.xindexes}
-        )
-        like = xr.DataArray(data, coords, ("scale", *like.dims))
+        like = rewrap(like, data, ("scale", *like.dims), {"scale": step.params["scales"]})
     elif not given["valid"].data.all():
         data = np.where(given["valid"].data, data, blank(data.dtype))
     return Cells(like, data, made)
@@ -115,11 +110,6 @@ def rearranged(step: Step, given: Mapping[str, Cells], made: Box) -> Cells:
 def blank(dtype: np.dtype) -> np.generic:
     """What stands for no data in an output."""
     return dtype.type(np.nan if dtype.kind == "f" else 0)
-
-
-@lru_cache(maxsize=64, typed=True)
-def _scale_coordinate(*scales: Any) -> xr.Coordinates:
-    return xr.Coordinates({"scale": list(scales)})
 
 
 def _trimmed(step: Step, raster: xr.DataArray, made: Box) -> Cells:

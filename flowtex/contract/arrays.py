@@ -1,6 +1,8 @@
 """Wrapping arrays as DataArrays, at a cost that can be paid for every node on every tile."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -8,33 +10,44 @@ from numpy.lib.stride_tricks import as_strided
 
 
 def rewrap(
-    like: xr.DataArray, data: np.ndarray, dims: Sequence[Hashable] | None = None
+    like: xr.DataArray,
+    data: np.ndarray,
+    dims: Sequence[Hashable] | None = None,
+    coords: Mapping[str, Any] | None = None,
 ) -> xr.DataArray:
     """`data` under the dims and coordinates of `like`, though its height and width may differ.
 
     With `dims`, it takes those instead, and keeps the coordinates along the ones that `like` has.
+    `coords` gives the coordinates of new dims, as sequences or as `xarray.Coordinates`.
     """
-    if dims is None and data.shape[:-2] == like.shape[:-2] and like.dims[-2:] == ("y", "x"):
-        return _resized(like, data)
-    dims = like.dims if dims is None else dims
-    sizes = zip(dims, data.shape, strict=True)
-    kept = {dim for dim, size in sizes if dim not in ("y", "x") and like.sizes.get(dim) == size}
-    coords = {n: each for n, each in like.coords.variables.items() if kept.issuperset(each.dims)}
-    indexes = {name: index for name, index in like.xindexes.items() if name in coords}
-    return xr.DataArray(data, xr.Coordinates(coords, indexes), dims)
+    variable = xr.Variable(like.dims if dims is None else dims, data)
+    old, new = like.variable.sizes, variable.sizes
+    kept = {dim for dim in new if dim not in ("y", "x") and old.get(dim) == new[dim]}
+    kept.difference_update(() if coords is None else coords)
+    variables = {n: each for n, each in like.coords.variables.items() if kept >= set(each.dims)}
+    indexes = (
+        {n: index for n, index in like.xindexes.items() if n in variables} if variables else {}
+    )
+    for added in () if coords is None else _as_coordinates(coords):
+        if any(new.get(dim) != size for dim, size in added.sizes.items()):
+            raise ValueError(f"coordinates of sizes {dict(added.sizes)} do not fit {dict(new)}")
+        variables |= added.variables
+        indexes |= added.xindexes
+    # xarray calls `fastpath` internal, so its version is pinned. The ordinary constructor copies
+    # every index, which costs ten times as much, and half of all the time on a small image.
+    return xr.DataArray(variable, variables, indexes=indexes, fastpath=True)
 
 
-def _resized(like: xr.DataArray, data: np.ndarray) -> xr.DataArray:
-    coords = like.coords
-    if placed := [n for n, each in coords.variables.items() if {"y", "x"} & set(each.dims)]:
-        return _resized(like.drop_vars(placed), data)
-    if not coords:
-        return xr.DataArray(data, dims=like.dims)
-    if data.shape != like.shape:
-        return xr.DataArray(data, coords, like.dims)
-    wrapped = like.copy(deep=False, data=data)  # A third of the constructor's cost.
-    wrapped.name, wrapped.attrs = None, {}
-    return wrapped
+def _as_coordinates(coords: Mapping[str, Any]) -> list[xr.Coordinates]:
+    if isinstance(coords, xr.Coordinates):
+        return [coords]
+    arrays = {dim: np.asarray(values) for dim, values in coords.items()}
+    return [_coordinate(dim, each.dtype, tuple(each.tolist())) for dim, each in arrays.items()]
+
+
+@lru_cache(maxsize=1024)
+def _coordinate(dim: str, dtype: np.dtype, values: tuple[Any, ...]) -> xr.Coordinates:
+    return xr.Coordinates({dim: np.array(values, dtype)})
 
 
 def as_samples(raster: xr.DataArray, keep: np.ndarray | None = None) -> xr.DataArray:

@@ -8,11 +8,12 @@ from typing import Any
 
 import jinja2
 
-from flowtex.api import Pipeline
 from flowtex.api.binding import session_for
 from flowtex.api.options import Options
+from flowtex.api.pipeline import Pipeline
 from flowtex.graph.graph import Graph
 from flowtex.graph.params import Setting, substitute
+from flowtex.io.legend import file_id
 from flowtex.io.sinks.palette import hex_colour, name_of
 from flowtex.learn.training import Training
 from flowtex.run.job import Job
@@ -94,6 +95,7 @@ def _page(session: Session, ran: Job, training: Training | None) -> str:
         stages=shown,
         settings=lambda written: _settings(written, graph),
         name=lambda label: name_of(label, names),
+        number=lambda label: file_id(label, names),
         colour=lambda label: hex_colour(label, names),
     )
 

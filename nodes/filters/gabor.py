@@ -20,6 +20,7 @@ Aspect = Annotated[float, Field(ge=0.2, le=1)]
 Truncate = Annotated[float, Field(ge=2, le=8)]
 Phases = Annotated[tuple[Literal["even", "odd", "envelope"], ...], Field(min_length=1)]
 Norm = Literal["l2", "l1"]
+_bank = lru_cache(256)(Bank)
 
 
 @node(
@@ -28,6 +29,7 @@ Norm = Literal["l2", "l1"]
     ),
     crops=True,
     scratch=0.5,
+    cost=12,
 )
 def gabor(
     image: Planes,
@@ -66,7 +68,9 @@ def gabor(
     """
     if len(set(phases)) < len(phases):
         raise FlowtexError(f"`phases` names one twice: {', '.join(phases)}")
-    data = Bank(wavelengths, orientations, width, aspect, truncate).apply(image.data, phases)
+    data = _bank(tuple(wavelengths), orientations, width, aspect, truncate).apply(
+        image.data, phases
+    )
     return _labelled(data, image, _axes(tuple(wavelengths), window.step, orientations, *phases))
 
 
@@ -77,6 +81,7 @@ def gabor(
     crops=True,
     coarsen=lambda stride: stride,
     scratch=0.5,
+    cost=12,
 )
 def gabor_energy(
     image: Planes,
@@ -100,7 +105,7 @@ def gabor_energy(
         Take the energy only at the centres of a grid this many times coarser than the input's.
         Energy varies about as slowly as the envelope, so a stride of up to sigma loses little.
     """
-    bank = Bank(wavelengths, orientations, width, aspect, truncate, stride)
+    bank = _bank(tuple(wavelengths), orientations, width, aspect, truncate, stride)
     data = bank.apply(image.data, (norm,))
     return _labelled(data, image, _axes(tuple(wavelengths), window.step, orientations))
 
@@ -135,5 +140,4 @@ def _axes(
 
 def _labelled(data: np.ndarray, image: xr.DataArray, axes: xr.Coordinates) -> xr.DataArray:
     shape = (*image.shape[:-2], *axes.sizes.values(), *data.shape[-2:])
-    coords = axes.assign(image.coords) if image.coords else axes
-    return xr.DataArray(data.reshape(shape), coords, (*image.dims[:-2], *axes, "y", "x"))
+    return rewrap(image, data.reshape(shape), (*image.dims[:-2], *axes, "y", "x"), axes)

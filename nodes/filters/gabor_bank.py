@@ -1,7 +1,7 @@
 """Running a bank of Gabor filters on plain arrays, sharing passes between orientations."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -44,21 +44,27 @@ class Bank:
                 "Put `pyramid` ahead of it, which runs long wavelengths on coarse grids"
             )
 
-    def filters(self, wavelength: float) -> list[Gabor]:
-        shape = self.width * wavelength, self.aspect, self.truncate, self.stride
-        angles = (math.pi * turn / self.orientations for turn in range(self.orientations))
-        return [Gabor(wavelength, angle, *shape) for angle in angles]
+    @cached_property
+    def filters(self) -> list[list[Gabor]]:
+        """By scale, then by orientation."""
+        angles = [math.pi * turn / self.orientations for turn in range(self.orientations)]
+        shape = self.aspect, self.truncate, self.stride
+        return [[Gabor(w, a, self.width * w, *shape) for a in angles] for w in self.wavelengths]
 
     @cached_property
+    def sides(self) -> list[int]:
+        """Of the square that each scale's filters read."""
+
+        def side(each: Gabor) -> int:
+            if found := factors(each):
+                return max(found.shape) + 2 * reach(each.blur)
+            return max(kernels(each)["envelope"].shape)
+
+        return [max(map(side, scale)) for scale in self.filters]
+
+    @property
     def halo(self) -> int:
-        sides = (
-            max(found.shape) + 2 * reach(each.blur)
-            if (found := factors(each))
-            else max(kernels(each)["envelope"].shape)
-            for wavelength in self.wavelengths
-            for each in self.filters(wavelength)
-        )
-        return (max(sides) - self.stride) // 2
+        return (max(self.sides) - self.stride) // 2
 
     def apply(self, data: np.ndarray, wanted: tuple[str, ...]) -> np.ndarray:
         """(plane, scale, orientation, wanted, y, x) inside the halo, of some phases or one norm."""
@@ -73,9 +79,9 @@ class Bank:
     def _apply_scale(
         self, data: np.ndarray, scale: int, wanted: tuple[str, ...], out: np.ndarray
     ) -> None:
-        filters, cells = self.filters(self.wavelengths[scale]), out.shape[-2:]
+        filters, cells = self.filters[scale], out.shape[-2:]
         # A short wavelength needs less than the whole bank's halo.
-        side = 2 * replace(self, wavelengths=(self.wavelengths[scale],)).halo + self.stride
+        side = (self.sides[scale] - self.stride) // 2 * 2 + self.stride
         blurred = blur(self._middle(data, (side, side), cells), filters[0].blur)
         form, is_round = NORMS.get(wanted[0], PAIR), self.aspect == 1
         planes = out.reshape(len(out), -1, *cells)

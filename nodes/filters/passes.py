@@ -6,6 +6,7 @@ zero cost nothing.
 """
 
 import math
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -223,8 +224,8 @@ def _quadrature(
                         out[plane, odd, y, x] = parts[2, x] + sign * parts[1, x]
 
 
-def _covered(data: np.ndarray, tall: int, wide: int, stride: int) -> tuple[int, int]:
-    height, width = data.shape[-2:]
+def _covered(shape: tuple[int, ...], tall: int, wide: int, stride: int) -> tuple[int, int]:
+    height, width = shape[-2:]
     if height < tall or width < wide:
         raise ValueError(f"{height} x {width} cells cannot hold {tall} x {wide} taps")
     return (height - tall) // stride + 1, (width - wide) // stride + 1
@@ -237,13 +238,40 @@ def _aligned(*shape: int) -> np.ndarray:
     return memory[-memory.ctypes.data % 64 // 4 :][:size].reshape(shape)
 
 
+class Taps(NamedTuple):
+    """A filter's real parts, as float32 rows in bytes, so that its layouts can be remembered."""
+
+    content: bytes
+    parts: int
+
+    @classmethod
+    def of(cls, *parts: np.ndarray) -> "Taps":
+        return cls(np.array(parts, np.float32).tobytes(), len(parts))
+
+    @property
+    def rows(self) -> np.ndarray:
+        return np.frombuffer(self.content, np.float32).reshape(self.parts, -1)
+
+
 def _laid_out(
-    data: np.ndarray, down: np.ndarray, across: np.ndarray, stride: int
+    data: np.ndarray, down: Taps, across: Taps, stride: int
 ) -> tuple[Passes, tuple[int, int, int]]:
-    """The passes for taps of shape (real parts, length), and the shape of their result."""
+    """The passes for a filter, and the shape of their result."""
     source, starts, pitch = flat_view(data)
+    layout, length, shape = _layout(data.shape[-2:], pitch, down, across, stride)
+    rows = _aligned(4, length)
+    dealt = rows if stride == 1 else _aligned(4, length)
+    return Passes(source, starts, pitch, stride, *layout, rows, dealt), (len(starts), *shape)
+
+
+@lru_cache(maxsize=2048)
+def _layout(
+    shape: tuple[int, ...], pitch: int, down_taps: Taps, across_taps: Taps, stride: int
+) -> tuple[Any, int, tuple[int, int]]:
+    """The fields of `Passes` from `band` to `span`, a scratch row's length, and the result's shape."""
+    down, across = down_taps.rows, across_taps.rows
     (count, tall), wide = down.shape, across.shape[1]
-    height, width = _covered(data, tall, wide, stride)
+    height, width = _covered(shape, tall, wide, stride)
     gap = min(max(math.gcd(*np.flatnonzero(down.any(0)).tolist()), 1), height)
     band = min(4 // count, height // gap)
     banded = np.zeros((4, tall + (band - 1) * gap * stride), np.float32)
@@ -254,33 +282,17 @@ def _laid_out(
     tops = np.concatenate([np.minimum(comb[::band], comb[-band]) for comb in combs])
     span = (width - 1) * stride + wide
     run = -(-span // (16 * stride)) * 16
-    rows = _aligned(4, stride * run)
     y, x = np.flatnonzero(banded.any(0)), np.flatnonzero(across.any(0))
-    passes = Passes(
-        source=source,
-        starts=starts,
-        pitch=pitch,
-        stride=stride,
-        band=band,
-        gap=gap,
-        tops=tops,
-        down_offsets=y * pitch,
-        down=banded.take(y, 1),
-        across_offsets=x % stride * run + x // stride,
-        across=across.take(x, 1),
-        span=span,
-        rows=rows,
-        dealt=rows if stride == 1 else _aligned(*rows.shape),
-    )
-    return passes, (len(starts), height, width)
+    downwards = y * pitch, banded.take(y, 1)
+    sideways = x % stride * run + x // stride, across.take(x, 1)
+    return (band, gap, tops, *downwards, *sideways, span), stride * run, (height, width)
 
 
 def separable(
     data: np.ndarray, down: np.ndarray, across: np.ndarray, stride: int = 1
 ) -> np.ndarray:
     """Filter each plane down its columns and across its rows, keeping one result in `stride`."""
-    down, across = (np.array([taps], np.float32) for taps in (down, across))
-    passes, shape = _laid_out(data, down, across, stride)
+    passes, shape = _laid_out(data, Taps.of(down), Taps.of(across), stride)
     out = np.empty(shape, np.float32)
     _separable(passes, out)
     return out.reshape(*data.shape[:-2], *shape[1:])
@@ -289,7 +301,7 @@ def separable(
 def correlate(data: np.ndarray, taps: np.ndarray) -> np.ndarray:
     """Filter each plane with a 2-D array of taps."""
     source, starts, pitch = flat_view(data)
-    shape = _covered(data, taps.shape[0], taps.shape[1], 1)
+    shape = _covered(data.shape, taps.shape[0], taps.shape[1], 1)
     out = np.empty((len(starts), *shape), np.float32)
     y, x = np.nonzero(taps)
     _sparse(source, starts, pitch, y * pitch + x, taps[y, x].astype(np.float32), out)
@@ -341,8 +353,8 @@ def quadrature(
     which is made of the same four real products and so comes almost free.
     """
     leak = np.float32((down.sum() * across.sum()).real)
-    down, across = (np.array([taps.real, taps.imag], np.float32) for taps in (down, across))
-    passes, shape = _laid_out(data, down, across, stride)
+    parts = Taps.of(down.real, down.imag), Taps.of(across.real, across.imag)
+    passes, shape = _laid_out(data, *parts, stride)
     if shape != mean.shape or shape != out[:, slots.max()].shape:
         raise ValueError(f"the result is {shape}, unlike {mean.shape} or {out.shape}")
     _quadrature(passes, _aligned(4, -(-shape[2] // 16) * 16), mean, leak, form, slots, out)

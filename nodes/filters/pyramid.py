@@ -3,10 +3,9 @@
 from typing import Annotated
 
 import numpy as np
-import xarray as xr
 from pydantic import Field
 
-from flowtex import Pixels, Planes, Scaled, Scales, Window, node
+from flowtex import Pixels, Planes, Scaled, Scales, Window, node, rewrap
 
 from .passes import separable
 from .smoothing import offsets, power_of_two_up_to
@@ -53,8 +52,6 @@ def pyramid(
         taps /= taps.sum()
         data = separable(data, taps, taps, stride)
     shape = (*data.shape[:-2], len(wavelengths), *data.shape[-2:])
-    return xr.DataArray(
-        np.broadcast_to(data[..., None, :, :], shape),
-        {**image.coords, "scale": np.multiply(wavelengths, window.step)},
-        (*image.dims[:-2], "scale", "y", "x"),
-    )
+    planes = np.broadcast_to(data[..., None, :, :], shape)
+    scales = {"scale": np.multiply(wavelengths, window.step)}
+    return rewrap(image, planes, (*image.dims[:-2], "scale", "y", "x"), scales)

@@ -1,6 +1,7 @@
 """The Gaussian blur, and the coarser grid that it allows."""
 
 import math
+from functools import lru_cache
 from typing import Annotated
 
 import numpy as np
@@ -37,8 +38,13 @@ def blur(data: np.ndarray, sigma: float, truncate: float = 4.0, stride: int = 1)
     halo = reach(sigma, truncate)
     if halo == 0 and stride == 1:
         return data
-    taps = bell(offsets(halo, stride), sigma)
+    taps = _taps(halo, stride, sigma)
     return separable(data, taps, taps, stride)
+
+
+@lru_cache(maxsize=256)
+def _taps(halo: int, stride: int, sigma: float) -> np.ndarray:
+    return bell(offsets(halo, stride), sigma)
 
 
 def _gaussian_stride(sigma: float, coarsen: bool, spacing: float, max_step: float) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from numba import njit
 
-from flowtex import Dims, FlowtexError, Pixels, Planes, Scales, Window, node
+from flowtex import Dims, FlowtexError, Pixels, Planes, Scales, Window, node, rewrap
 
 from .smoothing import blur, reach
 
@@ -24,7 +24,7 @@ def _stride(step: float) -> int:
     return max(int(step), 1)
 
 
-@node(halo=_halo, crops=True, coarsen=_stride)
+@node(halo=_halo, crops=True, coarsen=_stride, cost=12)
 def spot_energy(
     image: Planes,
     *,
@@ -65,7 +65,7 @@ def spot_energy(
         for surround, out in zip(surrounds, data[index], strict=True):
             _pool(np.subtract(middle, blurred(plane, surround), out=difference), stride, sums, out)
     new = {"scale": np.multiply(surrounds, window.step), "polarity": POLARITIES}
-    return xr.DataArray(data, {**image.coords, **new}, (*image.dims[:-2], *new, "y", "x"))
+    return rewrap(image, data, (*image.dims[:-2], *new, "y", "x"), new)
 
 
 @njit(nogil=True, cache=True, error_model="numpy")
