@@ -82,9 +82,12 @@ def stack(*, weights: Weights | None = None, step: Step | None = None, **parts: 
 
 
 def _axes(part: xr.DataArray) -> Axes:
-    coords, sizes = part.coords.variables, list(part.sizes.items())[:-2]
+    indexes, sizes = part.xindexes, list(part.sizes.items())[:-2]
     return tuple(
-        (str(dim), tuple(coords[dim].values.tolist() if dim in coords else range(size)))
+        (
+            str(dim),
+            tuple(indexes[dim].to_pandas_index().tolist() if dim in indexes else range(size)),
+        )
         for dim, size in sizes
     )
 

@@ -65,7 +65,7 @@ def main() -> None:
         os.environ[f"{library}_NUM_THREADS"] = "1"
     keep_freed_memory()
     # The libraries make a million lasting objects, and sweeping them is a fifth of a short run.
-    gc.set_threshold(50_000)
+    gc.set_threshold(50_000, 100)
     atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A class's name may not fit its encoding.

@@ -53,6 +53,8 @@ class Box:
         )
 
     def grown(self, margin: int) -> "Box":
+        if not margin:  # Here and below: each step of each tile asks, and mostly for nothing.
+            return self
         return Box(self.top - margin, self.left - margin, self.bottom + margin, self.right + margin)
 
     def moved(self, down: int, right: int) -> "Box":
@@ -60,10 +62,14 @@ class Box:
 
     def refined(self, factor: int) -> "Box":
         """The same area on a grid `factor` times finer."""
+        if factor == 1:
+            return self
         return Box(self.top * factor, self.left * factor, self.bottom * factor, self.right * factor)
 
     def coarsened(self, factor: int) -> "Box":
         """The cells that cover this box on a grid `factor` times coarser."""
+        if factor == 1:
+            return self
         return Box(
             self.top // factor,
             self.left // factor,
@@ -123,6 +129,8 @@ def _shown(start: int, stop: int, size: int) -> tuple[int, int]:
 
 def mirror_source(box: Box, whole: Box) -> Box:
     """The part of the image that `box` shows, counting what its mirrored margins repeat."""
+    if box.top >= 0 and box.left >= 0 and box.bottom <= whole.bottom and box.right <= whole.right:
+        return box
     top, bottom = _shown(box.top, box.bottom, whole.bottom)
     left, right = _shown(box.left, box.right, whole.right)
     return Box(top, left, bottom, right)
@@ -132,7 +140,7 @@ def mirrored(data: np.ndarray, held: Box, box: Box, whole: Box) -> np.ndarray:
     """`box` out of `data`, which holds `held`; beyond `whole`, a symmetric mirror of any depth."""
     source = mirror_source(box, whole)
     data = data[..., *source.within(held)]
-    if source == box:
+    if source is box:
         return data
     padded = source | box
     out = np.empty((*data.shape[:-2], *padded.shape), data.dtype)

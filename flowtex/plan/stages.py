@@ -5,11 +5,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
-import networkx as nx
-
 from flowtex.contract.window import BLOCK, Box, cells
 from flowtex.graph.graph import Ref
 from flowtex.plan import cost
+from flowtex.plan.cuts import Link, side_of_least_cut
 from flowtex.plan.fits import Fit, Sampling
 from flowtex.plan.steps import Program, Shape, Spec, Steps
 
@@ -35,13 +34,16 @@ class Layout:
     small: bool = False
     stretch: int = 1
     """How many times longer tiles are made, on a strip that is thinner than one."""
+    one_tile: bool = False
+    """Whether the least tile holds the image, so that halos repeat nothing."""
 
     @classmethod
     def of(cls, shapes: Sequence[Shape], tile: int | None = None) -> "Layout":
         areas = [height * width for height, width in shapes]
         small = max(areas) <= SMALL_PIXELS and sum(areas) <= 4 * SMALL_PIXELS
         room = BLOCK // (max(map(min, shapes)) + 64) if max(map(max, shapes)) > 2 * BLOCK else 1
-        return cls(tile, small, 2 ** max(room.bit_length() - 1, 0))
+        one_tile = max(map(max, shapes)) <= (tile or TILES[0])
+        return cls(tile, small, 2 ** max(room.bit_length() - 1, 0), one_tile)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +82,7 @@ def with_stages(
         if isinstance(each, Fit):
             cutter.unknown -= set(each.step.outputs)
     if outputs:
-        cutter.cut_above(outputs, (), by_cost=True, for_fits=False)
+        cutter.cut_above(outputs, (), by_cost=not layout.one_tile, for_fits=False)
         cutter.add_stage(outputs, for_fits=False)
     return _with_margins(cutter.order, specs)
 
@@ -214,29 +216,22 @@ class _Cutter:
         if not twice:
             return []
         program = Program.of(self.steps, [*now, *later], {*stored, *kept})
-        flow, waiting = nx.DiGraph(), {*self.unknown, *kept}
-        flow.add_edges_from((ref, "later") for ref in program.targets)
+        links: list[Link] = [(ref, "later", math.inf) for ref in program.targets]
+        waiting = {*self.unknown, *kept}
         for step in program.steps:
-            flow.add_edges_from((ref, step) for ref in step.inputs.values())
-            work = _whole(cost.work(step, self.specs))
+            links += [(ref, step, math.inf) for ref in step.inputs.values()]
+            work = cost.work(step, self.specs)
             if step.op == "mask" or waiting.intersection(step.needs):
                 waiting.update(step.outputs)
-                flow.add_edge(step, "later")
+                links.append((step, "later", math.inf))
                 continue
-            if step in twice:
-                flow.add_edge("now", step, capacity=work)
-            else:  # Other things being equal, a step stays where it is needed.
-                flow.add_edge(step, "later", capacity=1 + work // 100)
+            # Other things being equal, a step stays where it is needed.
+            links.append(("now", step, work) if step in twice else (step, "later", work / 100))
             for ref in step.outputs:
-                price = {"capacity": _whole(cost.storing(self.specs[ref]))}
-                flow.add_edge(step, ref, **(price if self._may_store(ref, widest) else {}))
-        _, (early, late) = nx.minimum_cut(flow, "now", "later")
-        return [ref for step in program.steps if step in early for ref in late & set(step.outputs)]
-
-
-def _whole(work: float) -> int:
-    """Flows are exact only in whole numbers."""
-    return math.ceil(work * 10_000)
+                storable = self._may_store(ref, widest)
+                links.append((step, ref, cost.storing(self.specs[ref]) if storable else math.inf))
+        early = side_of_least_cut(links, "now", "later")
+        return [ref for s in program.steps if s in early for ref in s.outputs if ref not in early]
 
 
 def _samples_image(work: Work) -> bool:

@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
+from operator import or_
 from typing import Any, Literal
 
 import numpy as np
@@ -154,6 +155,7 @@ Steps = Mapping[str, Step]
 """By name, each after those that it reads."""
 
 
+@lru_cache(maxsize=256)
 def extent(shape: Shape, stride: int) -> Box:
     """The whole image, in cells."""
     return Box(0, 0, cells(shape[0], stride), cells(shape[1], stride))
@@ -237,7 +239,4 @@ def _windows(program: Program, wanted: tuple[tuple[Ref, Box], ...], shape: Shape
 
 
 def asked_of(step: Step, boxes: Mapping[Ref, Box]) -> Box:
-    first, *others = (boxes[ref] for ref in step.outputs if ref in boxes)
-    for box in others:
-        first |= box
-    return first
+    return reduce(or_, [boxes[ref] for ref in step.outputs if ref in boxes])

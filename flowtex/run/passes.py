@@ -6,7 +6,7 @@ This one list is what `flowtex plan` prints, what a job is refused by, and what 
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import or_
 from pathlib import Path
 
@@ -14,8 +14,9 @@ from flowtex.contract.window import BLOCK, Box
 from flowtex.graph.graph import Ref
 from flowtex.plan import cost
 from flowtex.plan.fits import Fit, Sampling
+from flowtex.plan.plan import Plan
 from flowtex.plan.stages import FIT_TILE_BYTES, Stage, Work
-from flowtex.plan.steps import VALID, Program, extent
+from flowtex.plan.steps import VALID, Program, Shape, extent
 from flowtex.run import sampling
 from flowtex.run.job import Job
 from flowtex.store import holes
@@ -186,4 +187,11 @@ def task_bytes(job: Job, program: Program, side: int, *, making: bool = False) -
         tile = stage.tile if stage.margin is None else side + 2 * stage.margin
         fetched = sum(specs[ref].cell_bytes * boxes[ref].area for ref in program.sources)
         reading = max(reading, fetched + task_bytes(job, stage.program, tile, making=True))
+    if specs is job.plan.specs:
+        return max(_planned_peak(job.plan, program, side, job.shape), reading)
     return max(cost.peak_bytes(program, specs, side, job.shape), reading)
+
+
+@lru_cache(maxsize=32)  # The images of a batch are mostly of one size.
+def _planned_peak(plan: Plan, program: Program, side: int, shape: Shape) -> int:
+    return cost.peak_bytes(program, plan.specs, side, shape)

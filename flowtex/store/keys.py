@@ -41,7 +41,12 @@ def step_digest(step: Step) -> str:
 @lru_cache(maxsize=8)
 def _of_plan(plan: Plan) -> tuple[dict[str, str], dict[str, str]]:
     samples = {name: (fit.count, plan.graph.seed) for name, fit in plan.fits.items() if fit.count}
-    own = {name: f"{step_digest(step)} {samples.get(name)}" for name, step in plan.steps.items()}
+    own = {}
+    for name, step in plan.steps.items():
+        ports = [(port, ref.port) for port, ref in (*step.inputs.items(), *step.values.items())]
+        own[name] = digest(
+            name if step.op == "input" else step_digest(step), ports, samples.get(name)
+        )
     return own, value_keys(plan.trained)
 
 
@@ -54,13 +59,8 @@ def step_keys(plan: Plan, inputs: Mapping[str, str], training: Mapping[str, str]
     keys |= {**trained, **training}
     for name, step in plan.steps.items():
         if name not in keys:
-            read = {**step.inputs, **step.values}
-            above = [(port, keys[ref.name], ref.port) for port, ref in read.items()]
+            above = [keys[ref.name] for ref in step.needs]
             sampled = mask if step.op == "learner" else None
-            keys[name] = digest(
-                name if step.op == "input" else own[name],
-                step.node and code[step.node],
-                above,
-                sampled,
-            )
+            text = f"{own[name]} {step.node and code[step.node]} {above} {sampled}"
+            keys[name] = hashlib.sha256(text.encode()).hexdigest()[:32]
     return keys

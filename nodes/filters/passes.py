@@ -268,7 +268,7 @@ def _laid_out(
 def _layout(
     shape: tuple[int, ...], pitch: int, down_taps: Taps, across_taps: Taps, stride: int
 ) -> tuple[Any, int, tuple[int, int]]:
-    """The fields of `Passes` from `band` to `span`, a scratch row's length, and the result's shape."""
+    """`Passes` from `band` to `span`, the length of a scratch row, and the shape of the result."""
     down, across = down_taps.rows, across_taps.rows
     (count, tall), wide = down.shape, across.shape[1]
     height, width = _covered(shape, tall, wide, stride)

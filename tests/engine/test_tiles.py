@@ -1,5 +1,6 @@
 """Tiles, halos, grids and scales, against plain NumPy on the whole image."""
 
+import networkx as nx
 import numpy as np
 import pytest
 import xarray as xr
@@ -9,6 +10,7 @@ import flowtex
 from flowtex import Box
 from flowtex.compute import resample
 from flowtex.contract.window import mirror_source, mirrored
+from flowtex.plan.cuts import side_of_least_cut
 
 
 def result(path, image, **options):
@@ -189,3 +191,16 @@ def test_nothing_is_read_until_it_is_computed(graph, noise):
     assert dataset["out"].shape == (1, 131, 157)
     assert not reads
     np.testing.assert_allclose(dataset["out"][0], noise - noise.mean(), atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_least_cut_is_networkxs(seed):
+    random = np.random.default_rng(seed)
+    pairs = [
+        (a, b) for a in range(9) for b in range(a + 1, 9) if b == a + 1 or random.random() < 0.4
+    ]
+    links = [(a, b, np.inf if a and random.random() < 0.3 else random.random()) for a, b in pairs]
+    network = nx.DiGraph((a, b, {"capacity": price}) for a, b, price in links)
+    side = side_of_least_cut(links, 0, 8)
+    price = sum(price for a, b, price in links if a in side and b not in side)
+    assert price == pytest.approx(nx.maximum_flow_value(network, 0, 8), rel=1e-5)
