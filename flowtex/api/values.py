@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.graph.expects import Expects, Spread
 from flowtex.io.image import ImageInfo, Source, sample_boxes
@@ -37,13 +38,23 @@ class Sample:
 
     @classmethod
     def of(cls, source: Source, *, thorough: bool = False, edges: bool = False) -> Self:
-        """From 16 small squares or, if `thorough`, from all of an image up to 2,048 px."""
-        info = source.info
-        bands = len(info.channels)
-        side, count = (256 if bands <= 32 else 64, 8) if thorough else (64, 4)
-        boxes = sample_boxes(info.box, side, count, edges=edges)
-        if not thorough and info.box.area * bands <= MOST_VALUES // 4:
-            boxes = [info.box]
+        """From 16 small squares or, if `thorough`, from up to 64 larger ones."""
+        info, side, count = source.info, 64, 4
+        if thorough:
+            side, count = 256 if len(info.channels) <= 32 else 64, 4 if info.dtype == "u1" else 8
+        if info.finest and max(info.finest) > side * count * 4:  # Each pixel may average many.
+            side = max(16, side * info.height // info.finest[0])
+        small = info.box.area * len(info.channels) <= MOST_VALUES // 4
+        boxes = [info.box] if small else sample_boxes(info.box, side, count, edges=edges)
+        sample = cls._within(source, boxes, thorough)
+        if thorough and not small and np.count_nonzero(sample.values[0]) < side**2 // 16:
+            # What there is to see is a small part of it.
+            return cls._within(source, sample_boxes(info.box, side, 4 * count), thorough)
+        return sample
+
+    @classmethod
+    def _within(cls, source: Source, boxes: list[Box], thorough: bool) -> Self:
+        bands = len(source.info.channels)
         stride = sum(box.area for box in boxes) * bands // MOST_VALUES | 1
         parts, peak, lasting = [], 0.0, 0.0
         for box in boxes:

@@ -47,7 +47,7 @@ def driver_for(path: Path) -> str | None:
 
 
 def open_gdal(location: Location, options: ReadOptions, driver: str) -> Raster:
-    files = _sources(location) if driver == "VRT" else []
+    files = _sources(location, {}) if driver == "VRT" else []
     opener = Opener(location, driver)
     with opener.dataset() as dataset:
         raster = _with_header(_samples(opener, dataset), dataset, location)
@@ -103,9 +103,8 @@ def _samples(opener: "Opener", dataset: Any, **level: int) -> Raster:
 def with_place(raster: Raster, location: Location, driver: str) -> Raster:
     """What another library decodes, with the place, bands and record that GDAL finds for it."""
     with Opener(location, driver).dataset() as dataset:
-        return replace(
-            _with_header(raster, dataset, location), sidecars=raster.sidecars + location.sidecars()
-        )
+        raster = _with_header(raster, dataset, location)
+    return replace(raster, sidecars=raster.sidecars + location.sidecars())
 
 
 def _with_header(raster: Raster, dataset: Any, location: Location) -> Raster:
@@ -116,10 +115,8 @@ def _with_header(raster: Raster, dataset: Any, location: Location) -> Raster:
             "byte-order mark. Save it again so, or remove it."
         )
     if dataset.crs or not dataset.transform.is_identity:
-        placement = Placement.on(
-            dataset.transform[:6], dataset.crs.to_wkt() if dataset.crs else None
-        )
-        raster = replace(raster, placement=placement)
+        crs = dataset.crs.to_wkt() if dataset.crs else None
+        raster = replace(raster, placement=Placement.on(dataset.transform[:6], crs))
     if dataset.nodata is not None and len(set(map(str, dataset.nodatavals))) == 1:
         raster = replace(raster, nodata=raster.nodata or (dataset.nodata,))
     if dataset.count == len(raster.bands) and raster.model == "plain":
@@ -144,24 +141,25 @@ def _with_bands(raster: Raster, dataset: Any) -> Raster:
     return replace(raster, bands=tuple(names), alpha=alpha, alpha_kind=kind, scaling=scaling)
 
 
-def _sources(vrt: Location, depth: int = 0) -> list[str]:
+def _sources(vrt: Location, found: dict[str, None]) -> list[str]:
     """Every file that a VRT draws on. Opening a file must not be a way to fetch from elsewhere."""
-    found = []
     if not vrt.path:
         raise FlowtexError(f"{vrt.name}: a VRT must be local, with its sources.")
-    for element in ElementTree.parse(vrt.address).iter():
-        if element.tag.lower() in ("sourcefilename", "sourcedataset"):
-            beside = "1" in element.attrib.values()  # relativeToVRT, which is spelt in two ways.
-            path = Path(Path(vrt.address).parent if beside else "", element.text or "").absolute()
-            if not path.is_file() or depth > 16:
-                raise FlowtexError(
-                    f"{vrt.name}: its source {Location.of(element.text or '').name} is not a file "
-                    "on this machine. Fetch it, or convert the VRT with gdal_translate."
-                )
-            with path.open("rb") as file:
-                nested = b"<VRTDataset" in file.read(1024)
-            found += [str(path), *(_sources(Location.of(path), depth + 1) if nested else ())]
-    return list(dict.fromkeys(found))
+    for element in ElementTree.parse(vrt.path).iter():
+        if element.tag.lower() not in ("sourcefilename", "sourcedataset"):
+            continue
+        beside = any(key.lower() == "relativetovrt" and on == "1" for key, on in element.items())
+        source = Location.of(Path(vrt.path.parent if beside else "", element.text or "").resolve())
+        if not Path(source.address).is_file():
+            raise FlowtexError(
+                f"{vrt.name}: its source {Location.of(element.text or '').name} is not a file on "
+                "this machine. Fetch it, or convert the VRT with gdal_translate."
+            )
+        if source.address not in found:
+            found[source.address] = None
+            if b"<VRTDataset" in next(source.ranges([(0, 1024)])):
+                _sources(source, found)
+    return list(found)
 
 
 class Opener(MultiByteRangeResourceContainer):
@@ -172,7 +170,7 @@ class Opener(MultiByteRangeResourceContainer):
 
     def __init__(self, location: Location, driver: str) -> None:
         self.location, self.driver = location, driver
-        self.header: dict[int, bytes] = {}
+        self.header = None if location.path else RemoteFile(location).block
         self.thread = threading.local()
 
     @contextmanager

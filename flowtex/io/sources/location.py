@@ -4,10 +4,10 @@ import io
 import os
 import re
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -159,9 +159,9 @@ class Location:
 class RemoteFile(io.RawIOBase):
     """A URL as a file. Parsers ask for a header in many small reads, which share one request."""
 
-    def __init__(self, location: Location, blocks: dict[int, bytes] | None = None) -> None:
+    def __init__(self, location: Location, block: Callable[[int], bytes] | None = None) -> None:
         self.location, self.size, self.position = location, location.size(), 0
-        self.blocks = {} if blocks is None else blocks
+        self.block = block or lru_cache(maxsize=64)(self._fetch)
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         self.position = offset + (0, self.position, self.size)[whence]
@@ -174,17 +174,13 @@ class RemoteFile(io.RawIOBase):
             (data,) = self.location.ranges([(start, end - start)])
         else:
             first = start - start % HEADER_BLOCK
-            data = b"".join(map(self._block, range(first, end, HEADER_BLOCK)))
+            data = b"".join(map(self.block, range(first, end, HEADER_BLOCK)))
             data = data[start - first : end - first]
         self.position += len(data)
         return data
 
-    def _block(self, start: int) -> bytes:
-        if (data := self.blocks.get(start)) is None:
-            (data,) = self.location.ranges([(start, min(HEADER_BLOCK, self.size - start))])
-            if len(self.blocks) < 64:
-                self.blocks[start] = data
-        return data
+    def _fetch(self, start: int) -> bytes:
+        return next(self.location.ranges([(start, min(HEADER_BLOCK, self.size - start))]))
 
     def readinto(self, buffer: Any) -> int:
         target = memoryview(buffer).cast("B")

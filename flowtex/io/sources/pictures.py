@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import io
 import json
 import logging
 import struct
@@ -92,7 +93,7 @@ def _by_pillow(location: Location, picture: Any, kind: str, frame: int) -> Raste
     def fetch(box: Box, bands: Sequence[int]) -> np.ndarray:
         samples = np.empty((picture.height, picture.width, count), dtype)
         with location.open() as file:
-            decoded = _header(file, kind)
+            decoded = _header(file if location.path else io.BytesIO(file.read()), kind)
             decoded.seek(frame)
             # Converting the whole picture in one call would hold two more copies of it.
             for part in row_bands(Box(0, 0, *samples.shape[:2]), 2**19 // picture.width + 1):

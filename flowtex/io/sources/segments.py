@@ -75,14 +75,12 @@ def _by_segments(location: Location, series: TiffPageSeries, axes: Axes) -> Rast
         if (frame := series[number]) is None:
             raise FlowtexError(f"{location.name}: this plane is missing, or its file is.")
         beside = frame.parent.root is not frame.parent
-        pages[number] = Segments(
-            Location.of(frame.parent.filehandle.path) if beside else location, frame
-        )
+        file = Location.of(frame.parent.filehandle.path) if beside else location
+        pages[number] = Segments(file, frame)
     others = {each.location.address for each in pages.values()} - {location.address}
     unscanned = (page.is_svs or page.parent.is_philips) and not all(page.databytecounts)
-    return replace(
-        raster, sidecars=tuple(sorted(others)), mask=pages[0].stored if unscanned else None
-    )
+    mask = pages[0].stored if unscanned else None
+    return replace(raster, sidecars=tuple(sorted(others)), mask=mask)
 
 
 class Segments:

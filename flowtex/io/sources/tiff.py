@@ -47,21 +47,7 @@ def open_tiff(location: Location, options: ReadOptions) -> Raster:
             tiff = TiffFile(file, omexml=ome)
         main = _main_series(location.name, tiff, options)
         options = replace(options, plane={k: n for k, n in options.plane.items() if k != "series"})
-        series, page = tiff.series[main], tiff.series[main].keyframe
-        levels = series.levels if options.coarser else [series]
-        mapped = GDAL_TAGS & set(page.tags.keys()) or location.sidecars()
-        masked = any(each.keyframe.is_mask for each in tiff.series[1:])
-        flat = page is first and len(series) == 1 and page.imagedepth == 1
-        flat = flat and _axes(location, series, options) == _axes(location, series, ReadOptions())
-        if flat and (mapped or masked or _needs_libtiff(page)):
-            raster = _by_gdal(location, levels, options)
-        else:
-            full, *coarser = (_by_tifffile(location, level, options) for level in levels)
-            raster = replace(full, levels=tuple(coarser))
-            if mapped:
-                from flowtex.io.sources.gdal import with_place
-
-                raster = with_place(raster, location, "GTiff")
+        raster, page = _samples(location, tiff, main, options), tiff.series[main].keyframe
         names = microscopy.channel_names(tiff, main, len(raster.bands))
         if raster.placement == Placement():
             raster = replace(raster, placement=microscopy.placement(tiff, main))
@@ -74,6 +60,27 @@ def open_tiff(location: Location, options: ReadOptions) -> Raster:
             measured=tiff.is_imagej or tiff.is_ome or page.is_svs or page.is_fei or page.is_sem,
             orientation=page.tags.valueof("Orientation", 1),
         )
+
+
+def _samples(location: Location, tiff: TiffFile, main: int, options: ReadOptions) -> Raster:
+    """By GDAL if it is a map or needs libtiff, unless it has axes that GDAL knows nothing of."""
+    series, page = tiff.series[main], tiff.series[main].keyframe
+    levels = series.levels if options.coarser else [series]
+    mapped = not page.is_svs and (GDAL_TAGS & set(page.tags.keys()) or location.sidecars())
+    masked = any(each.keyframe.is_mask for each in tiff.series[1:])
+    one_page = page is tiff.pages.first and series.shape == page.shape and page.imagedepth == 1
+    if (
+        one_page
+        and (mapped or masked or _needs_libtiff(page))
+        and _axes(location, series, options) == _axes(location, series, ReadOptions())
+    ):
+        return _by_gdal(location, levels, options)
+    full, *coarser = (_by_tifffile(location, level, options) for level in levels)
+    if mapped:
+        from flowtex.io.sources.gdal import with_place
+
+        full = with_place(full, location, "GTiff")
+    return replace(full, levels=tuple(coarser))
 
 
 def _needs_libtiff(page: TiffPage) -> bool:
@@ -95,7 +102,7 @@ def _by_gdal(location: Location, levels: list[TiffPageSeries], options: ReadOpti
             return level
         key = series.keyframe
         ycbcr = key.compression == COMPRESSION.JPEG and key.photometric == PHOTOMETRIC.YCBCR
-        quick = key.compression in QUICK or ycbcr or key.is_svs
+        quick = key.compression in QUICK or ycbcr
         if not quick or not all(key.databytecounts) or key.photometric == PHOTOMETRIC.SEPARATED:
             return level
         quicker = level.stored_as(_by_tifffile(location, series, options))
@@ -123,13 +130,8 @@ def _main_series(name: str, tiff: TiffFile, options: ReadOptions) -> int:
     pages = [series.keyframe for series in tiff.series]
     areas = [0 if page.is_mask else page.imagelength * page.imagewidth for page in pages]
     least = max(areas) if options.as_shown else min(max(areas) / 4, 2048**2)
-    images = [
-        number
-        for number, series in enumerate(tiff.series)
-        if areas[number] == max(areas)
-        or not (series.keyframe.is_reduced or re.search(PREVIEWS, series.name or ""))
-        if areas[number] >= least
-    ]
+    previews = [each.keyframe.is_reduced or re.search(PREVIEWS, each.name) for each in tiff.series]
+    images = [n for n, area in enumerate(areas) if area >= (max(areas) if previews[n] else least)]
     if "series" not in options.plane and len(images) == 1:
         return images[0]
     asked = (options.image if isinstance(options, Following) else options).plane.get("series")

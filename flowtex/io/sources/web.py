@@ -1,6 +1,7 @@
 """fsspec's HTTP files, made to retry, to send a signature as it is, and to keep it to itself."""
 
 import asyncio
+import atexit
 import errno
 from typing import Any
 from urllib.parse import quote
@@ -10,6 +11,7 @@ from fsspec.implementations.http import HTTPFileSystem
 
 PAUSES = (0.2, 0.5, 1.5, 4.0)
 """Seconds before each further try."""
+VERSIONS = ("ETag", "Last-Modified")
 PASSING = (408, 429, 500, 502, 503, 504)
 
 
@@ -18,12 +20,18 @@ class Reply(bytes):
     """The size and version of the whole file."""
 
 
+async def _client(**options: Any) -> aiohttp.ClientSession:
+    patience = aiohttp.ClientTimeout(sock_connect=30, sock_read=60)
+    session = aiohttp.ClientSession(timeout=patience, **options)
+    atexit.register(HTTPFileSystem.close_session, None, session)  # zarr would leave it open.
+    return session
+
+
 class WebFiles(HTTPFileSystem):
     """`query` goes with every request, as the files of a signed zarr store need."""
 
     def __init__(self, query: str = "", **options: Any) -> None:
-        patience = aiohttp.ClientTimeout(sock_connect=30, sock_read=60)
-        super().__init__(encoded=True, client_kwargs={"timeout": patience}, **options)
+        super().__init__(encoded=True, get_client=_client, **options)
         self.query = query
 
     async def _info(self, url: str, **_: Any) -> dict[str, Any]:
@@ -57,13 +65,11 @@ class WebFiles(HTTPFileSystem):
             if reply.status >= 400 and reply.status != 416:
                 raise OSError(errno.ENOENT if reply.status == 404 else errno.EIO, answer)
             whole = reply.status == 200
-            if whole and start:
+            if whole and (start or (end and reply.content_length is None)):
                 raise OSError("the server does not send byte ranges; download the file")
             size = reply.content_length if whole else reply.headers["Content-Range"].split("/")[1]
             count = end and min(end, int(size or end)) if whole else None
             data = Reply(await (reply.content.readexactly(count) if count else reply.read()))
-            data.facts = {
-                k: reply.headers[k] for k in ("ETag", "Last-Modified") if k in reply.headers
-            }
-            data.facts["size"] = int(size or 0)
+            told = {key: reply.headers[key] for key in VERSIONS if key in reply.headers}
+            data.facts = told | {"size": int(size or 0)}
             return data

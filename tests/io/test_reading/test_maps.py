@@ -11,6 +11,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from rasterio import Affine
+from rasterio.vrt import WarpedVRT
 
 from flowtex.errors import FlowtexError
 from flowtex.io.image import ReadOptions
@@ -102,7 +103,19 @@ def test_a_vrt_of_unlike_bands_follows_its_sources(tmp_path, geotiff, read):
     assert open_image(path).fingerprint() != before
 
 
-@pytest.mark.parametrize("source", ["gone.tif", "/vsicurl/http://127.0.0.1/a.tif", "a.vrt"])
+def test_a_warped_vrt_and_one_that_names_itself(tmp_path, geotiff, read, noise):
+    with (
+        rasterio.open(geotiff(noise(1, 70, 90))) as dataset,
+        WarpedVRT(dataset, crs=32634) as warped,
+    ):
+        rasterio.shutil.copy(warped, tmp_path / "a.vrt", driver="VRT")
+        pixels, _, info = read(tmp_path / "a.vrt")
+        assert (pixels == warped.read()).mean() > 0.99 and epsg(info) == 32634
+    with pytest.raises(FlowtexError, match=r"a\.vrt"):
+        read(vrt(tmp_path / "a.vrt", ("Byte", 0, "a.vrt")))
+
+
+@pytest.mark.parametrize("source", ["gone.tif", "/vsicurl/http://127.0.0.1/a.tif"])
 def test_a_vrt_draws_only_on_files_that_are_here(tmp_path, source):
     with pytest.raises(FlowtexError, match="is not a file on this machine"):
         open_image(vrt(tmp_path / "a.vrt", ("Byte", 0, source)))

@@ -150,6 +150,12 @@ def test_the_range_is_that_of_the_whole_images_without_hot_pixels(model):
     assert model(hot).expects["image"].range == (0, 4095)
 
 
+def test_a_specimen_between_the_first_samples_is_found(model):
+    image = np.zeros((4096, 4096), "u2")
+    image[20:148, 20:180] = GRASS * 16
+    assert model(image).expects["image"].range == (0, 4095)
+
+
 def test_judging_a_large_image_reads_little_of_it(model):
     class Counted:
         shape, dtype, pixels = (40_000, 60_000), np.dtype("u2"), 0

@@ -99,7 +99,7 @@ def test_a_signed_url_is_read_through_passing_failures(server, put, read, noise,
 def test_a_lasting_failure_is_named_without_the_signature(server, put, noise, kind, status, cause):
     url = put(kind, noise(384, 512))
     source, server.mishaps = open_image(url), [status] * 1000
-    for attempt in (lambda: source.read(source.info.box)), (lambda: open_image(url)):
+    for attempt in (lambda: source.read(Box(370, 500, 380, 510))), (lambda: open_image(url)):
         with pytest.raises(FlowtexError, match=cause) as failure:
             attempt()
         assert "secret" not in "".join(traceback.format_exception(failure.value))
