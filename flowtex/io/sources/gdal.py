@@ -1,6 +1,7 @@
 """Maps, by rasterio: GeoTIFF, JPEG 2000, VRT, ENVI and the like, with what lies beside them."""
 
 import json
+import logging
 import os
 import threading
 import warnings
@@ -32,6 +33,7 @@ SETTINGS = {
     "GDAL_ERROR_ON_LIBJPEG_WARNING": True,
 }
 _opening = threading.Lock()
+log = logging.getLogger(__name__)
 
 
 def driver_for(path: Path) -> str | None:
@@ -117,6 +119,8 @@ def _with_header(raster: Raster, dataset: Any, location: Location) -> Raster:
     if dataset.crs or not dataset.transform.is_identity:
         crs = dataset.crs.to_wkt() if dataset.crs else None
         raster = replace(raster, placement=Placement.on(dataset.transform[:6], crs))
+    elif dataset.gcps[0] or dataset.rpcs:
+        log.warning(f"{location.name}: control points and RPCs are not used; gdalwarp applies them")
     if dataset.nodata is not None and len(set(map(str, dataset.nodatavals))) == 1:
         raster = replace(raster, nodata=raster.nodata or (dataset.nodata,))
     if dataset.count == len(raster.bands) and raster.model == "plain":

@@ -33,7 +33,7 @@ class Location:
             return cls(re.sub(r"(?<=://)[^/]*@", "", given.partition("?")[0]), given)
         return cls(given, str(Path(local).expanduser().absolute()))
 
-    @property
+    @cached_property
     def path(self) -> Path | None:
         return None if "://" in self.address else Path(self.address)
 

@@ -26,8 +26,9 @@ def with_record(raster: Raster, record: Mapping[str, Any] | None, whole: bool = 
     if given := record.get("placement"):
         plane = tuple((axis, position) for axis, position in given.get("plane", ()))
         transform, base = tuple(given["transform"]), tuple(given["base"])
-        recorded = Placement(transform, given["crs"], given["unit"], base, plane)
-        raster = replace(raster, placement=_current(recorded, raster.placement, whole))
+        recorded = Placement(transform, given["crs"], given["unit"], base)
+        placement = replace(_current(recorded, raster.placement, whole), plane=plane)
+        raster = replace(raster, placement=placement)
     nodata = raster.nodata or ((record["nodata"],) if "nodata" in record else ())
     return replace(raster, legend=legend, nodata=nodata, ours=True)
 

@@ -50,7 +50,8 @@ def open_tiff(location: Location, options: ReadOptions) -> Raster:
         raster, page = _samples(location, tiff, main, options), tiff.series[main].keyframe
         names = microscopy.channel_names(tiff, main, len(raster.bands))
         if raster.placement == Placement():
-            raster = replace(raster, placement=microscopy.placement(tiff, main))
+            placement = replace(microscopy.placement(tiff, main), plane=raster.placement.plane)
+            raster = replace(raster, placement=placement)
         if (imagej := tiff.imagej_metadata or {}).get("cf") == 0:  # Calibrated by a straight line.
             line = imagej.get("c1", 1), imagej.get("c0", 0)
             raster = replace(raster, scaling=(line,) * len(raster.bands))
@@ -91,7 +92,7 @@ def _needs_libtiff(page: TiffPage) -> bool:
 
 
 def _by_gdal(location: Location, levels: list[TiffPageSeries], options: ReadOptions) -> Raster:
-    """GDAL says what the file means. tifffile decodes the common blocks, in half the time."""
+    """GDAL says what the file means. tifffile decodes the common blocks, and opens no dataset."""
     from flowtex.io.sources.gdal import open_gdal
 
     raster, page = open_gdal(location, options, "GTiff"), levels[0].keyframe

@@ -11,6 +11,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from rasterio import Affine
+from rasterio.control import GroundControlPoint
 from rasterio.vrt import WarpedVRT
 
 from flowtex.errors import FlowtexError
@@ -174,6 +175,12 @@ def test_a_world_file_that_gdal_passes_over_is_refused(tmp_path, read, noise):
     (tmp_path / "a.pgw").write_text("10\n0\n0\n-10\n5\n5\n", encoding="utf-8-sig")
     with pytest.raises(FlowtexError, match=r"a\.pgw: a world file is six lines"):
         read(tmp_path / "a.png")
+
+
+def test_control_points_are_not_passed_over_unsaid(geotiff, read, noise, caplog):
+    points = [GroundControlPoint(*each) for each in [(0, 0, 5, 5), (0, 9, 95, 5), (9, 0, 5, -85)]]
+    assert not read(geotiff(noise(1, 9, 9), transform=None, gcps=points))[2].placement.on_a_map
+    assert "gdalwarp" in caplog.text
 
 
 def test_statistics_beside_a_micrograph_do_not_cost_it_its_pixel_size(tmp_path, read, noise):

@@ -1,5 +1,7 @@
 """What flowtex writes, it reads back: as an image, and as labels with their classes and place."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -60,3 +62,11 @@ def test_many_speckled_clusters_are_not_taken_for_blur(tmp_path, noise):
     path = write(tmp_path / "a.png", noise(40, 40).astype("u2"), ("y", "x"))
     (labels,), _ = open_labels([(path, None)])
     assert_array_equal(labels.read(labels.info.box).pixels[0], noise(40, 40))
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("suffix", ["png", "tif", "ome.tif", "zarr", "ome.zarr"])
+def test_an_output_tells_its_plane(tmp_path, read, noise, suffix, place):
+    placement = replace(PLACES[place], plane=(("z", 3),))
+    path = write(tmp_path / f"a.{suffix}", noise(9, 9) % 3, ("y", "x"), placement=placement)
+    assert read(path)[2].placement.plane == (("z", 3),)
