@@ -9,6 +9,7 @@ from flowtex.version import VERSION as __version__
 if TYPE_CHECKING:
     from flowtex.api.pipeline import Pipeline, load
     from flowtex.contract.arrays import flat_view, rewrap
+    from flowtex.contract.assets import Asset
     from flowtex.contract.decorators import augment, learner, node, reduce
     from flowtex.contract.plugins import load_plugin
     from flowtex.contract.ports import (
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
 __all__ = [
     "FOLDS",
     "MADE_UP",
+    "Asset",
     "BandsError",
     "Box",
     "Channels",
@@ -86,7 +88,7 @@ __all__ = [
 ]
 
 _HOMES = (
-    *(f"contract.{m}" for m in ("window", "ports", "arrays", "decorators", "plugins")),
+    *(f"contract.{m}" for m in ("window", "ports", "arrays", "assets", "decorators", "plugins")),
     "api.pipeline",
 )
 

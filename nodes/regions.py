@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
-from flowtex import FlowtexError, Labels, Plane, Valid, Value, Window, node, reduce
+from flowtex import FlowtexError, Labels, Objects, Plane, Valid, Value, Window, node, reduce
 
 Neighbours = Literal[4, 8]
 
@@ -83,7 +83,7 @@ def _borders(labels: Labels, valid: Valid, *, neighbours: Neighbours = 4, window
 @node(blockwise=True, fit=_borders, scratch=6)
 def connected_regions(
     labels: Labels, valid: Valid, borders: Value, *, neighbours: Neighbours = 4, window: Window
-) -> Labels:
+) -> Objects:
     """A number of its own, from 1 with no gaps, for each connected region of one label.
 
     Label 0 and no data belong to no region, and keep regions apart.

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import xarray as xr
 
 from flowtex.api.opening import Images
@@ -35,7 +36,8 @@ def inputs_of(
     for index, (name, source) in enumerate(images.sources.items()):
         identity = (identities or {}).get(name) or source.fingerprint()
         gain, offset = (1.0, 0.0) if index else images.scaling
-        inputs[name] = Input(source, source.info, cache, identity, gain, offset)
+        legend = images.legends.get(name, {})
+        inputs[name] = Input(source, source.info, cache, identity, gain, offset, legend)
     return inputs
 
 
@@ -52,10 +54,12 @@ def excerpt(images: Images) -> dict[str, xr.DataArray]:
     height, width = images.region.shape
     top, left = images.region.top + height // 2, images.region.left + width // 2
     box = Box(top, left, top, left).grown(EXCERPT // 2) & images.region
+
+    def read(name: str, image: Input) -> xr.DataArray:
+        if name in images.legends:
+            return xr.DataArray(image.labels(box, np.dtype(np.uint32)), dims=("y", "x"))
+        names = {"channel": list(image.info.channels)}
+        return xr.DataArray(image.pixels(box), names, ("channel", "y", "x"))
+
     with scratch_cache() as cache:
-        return {
-            name: xr.DataArray(
-                each.pixels(box), {"channel": list(each.info.channels)}, ("channel", "y", "x")
-            )
-            for name, each in inputs_of(images, cache).items()
-        }
+        return {name: read(name, each) for name, each in inputs_of(images, cache).items()}

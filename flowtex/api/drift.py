@@ -8,22 +8,22 @@ from collections import defaultdict
 
 import numpy as np
 
-from flowtex.compute.probe import Probe
+from flowtex.compute.probe import Probe, channels_for
 from flowtex.compute.seams import trial_images
 from flowtex.errors import FlowtexError
-from flowtex.graph.graph import Ref
+from flowtex.graph.graph import Ref, Use
 from flowtex.graph.model import Behaviour, Model
 from flowtex.plan.plan import make_plan
 from flowtex.plan.steps import needs
 
 
 def behaviours(model: Model) -> dict[str, Behaviour]:
-    """Of each node that is not flowtex's own and has a part in what is learned."""
+    """Of each node that has a part in what is learned, and has other people's code or an asset."""
     graph = model.graph
     uses = graph.needed_for(Ref(use.name) for use in graph.trainable)
-    if not (sources := {use.name: use.node.fingerprint for use in uses if not use.node.standard}):
+    if not (sources := {u.name: _source(u) for u in uses if u.assets or not u.node.standard}):
         return {}
-    channels = {name: each.channels for name, each in model.expects.items()}
+    channels = channels_for(graph, {name: each.channels for name, each in model.expects.items()})
     steps = make_plan(Model(graph), Probe.on_noise(channels), graph.outputs).steps
     needed = needs(steps, (Ref(name) for name, step in steps.items() if step.fit == "training"))
     probe = Probe(trial_images(channels, model.expects[graph.inputs[0]].range[1]), {})
@@ -41,7 +41,7 @@ def behaviours(model: Model) -> dict[str, Behaviour]:
 
 def refuse_drift(model: Model) -> None:
     uses = model.graph.uses
-    if all(uses[name].node.fingerprint == was.source for name, was in model.behaviours.items()):
+    if all(_source(uses[name]) == was.source for name, was in model.behaviours.items()):
         return
     now = behaviours(model)
     for name, was in model.behaviours.items():
@@ -50,5 +50,11 @@ def refuse_drift(model: Model) -> None:
         if found.shape != expected.shape or not np.allclose(found, expected, rtol=0, atol=slack):
             raise FlowtexError(
                 f"{model.graph.name}: the node '{uses[name].node.name}' no longer computes what it "
-                "did when this model was trained. Train again, or use the plugin as it was."
+                "did when this model was trained. Train again, or use its plugin and files "
+                "as they were."
             )
+
+
+def _source(use: Use) -> str:
+    code = "" if use.node.standard else use.node.fingerprint
+    return code + "".join(asset.content for asset in use.assets)

@@ -83,6 +83,8 @@ def opened_for(model: Model, image: Any, options: Options) -> Images:
             images = _opened_like(graph, model.expects, image, scaled, other_has)
         _check_scale(images.info, main.pixel, other_has)
     for name, expects in model.expects.items():
+        if name in images.legends:
+            continue
         source = images.sources[name]
         if not _same_type(source.info, expects.dtype) and not (options.range and expects is main):
             low, high = expects.range
@@ -159,6 +161,8 @@ def _check_values(
     for number, (name, source) in enumerate(images.sources.items()):
         info, expects = source.info, like.get(name)
         nodata = options.nodata or next((each.nodata for each in like.values()), None)
+        if name in images.legends:
+            continue
         # What takes more than the memory to decode is refused later, with the way out.
         if not info.windowed and info.chunk_bytes > (options.memory or virtual_memory().available):
             continue

@@ -74,7 +74,9 @@ def dataset(plan: Plan, images: Images, options: Options, image: object) -> xr.D
     arrays = {}
     for name, ref in plan.outputs.items():
         spec = plan.specs[ref]
-        info = described(plan, name, spec, images.info, images.region)
+        info = described(
+            plan, name, spec, plan.legend_of(ref, images.legends), images.info, images.region
+        )
         shape = (*spec.sizes, *extent(images.info.box.shape, spec.stride).shape)
         side = next(each.stages[ref].tile for each in plans if ref in each.stages) // spec.stride
         array = da.map_blocks(

@@ -1,7 +1,7 @@
 """Opening the images for a graph, and checking that they suit it and each other."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +10,12 @@ from flowtex.api.values import FILLS
 from flowtex.contract.window import Box, cells
 from flowtex.errors import FlowtexError, suggest
 from flowtex.graph.graph import Graph
-from flowtex.io.image import ImageInfo, ReadOptions, Source
-from flowtex.io.labels import open_region
+from flowtex.io.image import ImageInfo, Legend, ReadOptions, Source
+from flowtex.io.labels import open_labels, open_region
+from flowtex.io.labels.drawing import is_drawing
 from flowtex.io.masked import Masked
 from flowtex.io.sinks.publish import is_store
-from flowtex.io.sources import open_image
+from flowtex.io.sources import open_image, open_source
 from flowtex.io.sources.axes import Following
 
 Opener = Callable[[str, Any, ReadOptions], Source]
@@ -33,14 +34,18 @@ class Images:
     """The gain and offset that `--range` asks for."""
     check: Callable[[], None] | None = None
     """What has yet to be checked of their values, before a job reads them."""
+    legends: Mapping[str, Legend] = field(default_factory=dict)
+    """Of each input that holds labels. Empty where its ids have no names."""
 
     @property
     def info(self) -> ImageInfo:
         return next(iter(self.sources.values())).info
 
     @property
-    def channels(self) -> dict[str, tuple[str, ...]]:
-        return {name: source.info.channels for name, source in self.sources.items()}
+    def channels(self) -> dict[str, tuple[str, ...] | None]:
+        """None for an input that holds labels."""
+        channels = {name: source.info.channels for name, source in self.sources.items()}
+        return {**channels, **dict.fromkeys(self.legends)}
 
 
 def open_images(
@@ -58,9 +63,14 @@ def open_images(
         raise FlowtexError(
             f"{graph.name} needs the input '{name}'. Give it with --input {name}=PATH."
         )
-    sources = {main: opener(main, image, options.reading)}
+    given, ids = {main: image, **options.inputs}, graph.label_inputs
+    sources = {
+        main: open_image(image, options.reading)
+        if main in ids
+        else opener(main, image, options.reading)
+    }
     info = sources[main].info
-    for name in further:
+    for name in (name for name in further if name not in ids):
         same_grid = Following(
             level=options.level,
             pixel_size=options.pixel_size,
@@ -81,9 +91,25 @@ def open_images(
                 "Warp it onto that image's grid."
             )
     files = local_files([options.mask, *(f for each in sources.values() for f in each.info.files)])
+    legends = {}
+    for name in ids:
+        sources[name], legends[name] = _label_input(given[name], info, options.reading)
+    files += local_files([given[name] for name in ids])
     if options.mask is not None:
         sources[main] = Masked(sources[main], open_region(options.mask, info, options.reading))
-    return Images(sources, files, _region(info, options))
+    return Images(sources, files, _region(info, options), legends=legends)
+
+
+def _label_input(given: Any, image: ImageInfo, reading: ReadOptions) -> tuple[Source, Legend]:
+    """0 is no label, unless the file's own record names a class 0."""
+    on_record = (
+        not is_drawing(given)
+        and 0 in open_source(given, Following(image=reading), ids=True).raster.legend
+    )
+    (source,), legend = open_labels(
+        [(given, image)], unlabelled=None if on_record else 0, reading=reading, scoring=True
+    )
+    return source, legend if any(each.name != str(n) for n, each in legend.items()) else {}
 
 
 def local_files(given: list[Any]) -> tuple[Path, ...]:

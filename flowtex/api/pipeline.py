@@ -15,7 +15,7 @@ from flowtex.api.expectations import opened_for
 from flowtex.api.opening import Images
 from flowtex.api.options import Options
 from flowtex.api.writing import Destinations, table_of
-from flowtex.compute.probe import ChannelNames, Probe
+from flowtex.compute.probe import ChannelNames, Probe, channels_for
 from flowtex.compute.seams import check_steps
 from flowtex.contract.plugins import load_plugin
 from flowtex.errors import BandsError, FlowtexError, NodeError
@@ -221,7 +221,8 @@ class Pipeline:
             draft.write_bytes(model.to_bytes(self.model))
 
     def _plan_of_every_node(self, channels: ChannelNames) -> Plan:
-        return make_plan(self.model, Probe.on_noise(channels), self.graph.outputs, every_node=True)
+        probe = Probe.on_noise(channels_for(self.graph, channels))
+        return make_plan(self.model, probe, self.graph.outputs, every_node=True)
 
     def _model_for(self, outputs: Sequence[str]) -> Model:
         """Outputs that need no labels need no training: their fits are made on the image."""

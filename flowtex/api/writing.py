@@ -25,9 +25,10 @@ from flowtex.version import VERSION
 OUTPUT = "{output}"
 
 
-def described(plan: Plan, name: str, spec: Spec, image: ImageInfo, region: Box) -> ResultInfo:
+def described(
+    plan: Plan, name: str, spec: Spec, legend: Legend, image: ImageInfo, region: Box
+) -> ResultInfo:
     box = region.coarsened(spec.stride)
-    is_named = spec.labels != ("class" in spec.dims)  # A mask for each class holds no class's id.
     return ResultInfo(
         name=name,
         dims=spec.dims,
@@ -36,7 +37,7 @@ def described(plan: Plan, name: str, spec: Spec, image: ImageInfo, region: Box) 
         coords={str(n): (str(c.dims[0]), c.values) for n, c in spec.coords.variables.items()},
         placement=image.placement.of(box, spec.stride),
         cut_from=(image.placement.of(image.box, spec.stride), box),
-        legend=plan.model.legend if plan.outputs[name] in plan.classed and is_named else {},
+        legend=legend,
         region=region,
         stride=spec.stride,
         provenance=_provenance(plan),
@@ -53,7 +54,7 @@ def _provenance(plan: Plan) -> dict[str, Any]:
 def result_of(job: Job, name: str) -> tuple[ResultInfo, Reader]:
     """An output's region, and the means to read it once the job's passes have run."""
     ref = job.plan.outputs[name]
-    info = described(job.plan, name, job.specs[ref], job.main.info, job.region)
+    info = described(job.plan, name, job.specs[ref], job.legend_of(ref), job.main.info, job.region)
     corner = job.region.coarsened(job.specs[ref].stride)
 
     def read(box: Box) -> np.ndarray:
@@ -65,7 +66,7 @@ def result_of(job: Job, name: str) -> tuple[ResultInfo, Reader]:
 def table_of(job: Job, name: str) -> tuple[xr.Dataset, Legend]:
     """An output that is a table, and the names for its `class` column."""
     ref = job.plan.outputs[name]
-    return job.values[ref], job.plan.model.legend if ref in job.plan.classed else {}
+    return job.values[ref], job.legend_of(ref)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from flowtex.contract.arrays import rewrap
 from flowtex.contract.node import follow
 from flowtex.contract.window import Box, Window, cells
 from flowtex.errors import FlowtexError
-from flowtex.graph.graph import TRAINING_LABELS, Ref
+from flowtex.graph.graph import TRAINING_LABELS, Graph, Ref
 from flowtex.plan.plan import Plan
 from flowtex.plan.steps import GROUPS, VALID, Shape, Spec, Step, extent, upstream
 
@@ -32,6 +32,10 @@ def dummies(channels: ChannelNames, side: int = SIDE) -> dict[str, xr.DataArray]
         return xr.DataArray(data, {"channel": list(names)}, ("channel", "y", "x"))
 
     return {name: dummy(names) for name, names in channels.items()}
+
+
+def channels_for(graph: Graph, channels: ChannelNames) -> ChannelNames:
+    return {**channels, **dict.fromkeys(graph.label_inputs)}
 
 
 def channels_of(plan: Plan) -> ChannelNames:

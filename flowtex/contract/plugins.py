@@ -30,7 +30,7 @@ def load_plugin(path: str | Path) -> None:
     _unload(path, named | _files.get(path, set()))
     before = set(sys.modules)
     sys.modules[module.__name__] = module
-    with _importing_from(path.parent), registry.surviving(str(path)):
+    with _importing_from(path.parent), registry.skipping_if_broken(str(path)):
         try:
             exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
         except BaseException:

@@ -66,7 +66,7 @@ def defined_in(module: ModuleType) -> Iterator[Node]:
 
 
 @contextmanager
-def surviving(plugin: str) -> Iterator[None]:
+def skipping_if_broken(plugin: str) -> Iterator[None]:
     """Report an import that fails, and go on without it."""
     _failures.pop(plugin, None)
     try:
@@ -97,12 +97,12 @@ def _clash(name: str) -> str:
 @cache
 def _load_installed() -> None:
     for entry in entry_points(group=ENTRY_POINT):
-        with surviving(entry.module):
+        with skipping_if_broken(entry.module):
             modules = [package := importlib.import_module(entry.module)]
             for inner in pkgutil.walk_packages(
                 getattr(package, "__path__", []), f"{entry.module}."
             ):
-                with surviving(inner.name):
+                with skipping_if_broken(inner.name):
                     modules.append(importlib.import_module(inner.name))
             source, standard = (
                 package_digest(entry.module),

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from flowtex.errors import FlowtexError, suggest
-from flowtex.graph.syntax import MAX_BYTES, Table, parse
+from flowtex.graph.syntax import MAX_BYTES, Located, parse
 
 log = logging.getLogger("flowtex")
 
@@ -28,10 +28,10 @@ class Document:
     name: str
     path: Path | None
     description: str
-    params: Table
+    params: Located
     inputs: tuple[str, ...]
-    nodes: Table
-    outputs: Table
+    nodes: Located
+    outputs: Located
 
 
 def shipped_folder() -> Path:
@@ -78,7 +78,7 @@ def checked(data: Any, name: str, path: Path | None = None, *, flat: bool = Fals
     """A document from parsed data. The names in a `flat` one, as models hold, may have dots."""
     if not isinstance(data, dict):
         raise FlowtexError(f"{name}:1: not a graph, which starts with `flowtex: {FORMAT}`")
-    top = data if isinstance(data, Table) else Table(data, name)
+    top = data if isinstance(data, Located) else Located(data, name)
     version = top.get("flowtex")
     if isinstance(version, int) and version > FORMAT:
         raise FlowtexError(
@@ -94,29 +94,29 @@ def checked(data: Any, name: str, path: Path | None = None, *, flat: bool = Fals
         raise FlowtexError(f"{top.at('inputs')}: 'inputs' is a list of names, such as [image]")
     if len(set(inputs)) < len(inputs) or not set(inputs) - {LABELS}:
         raise FlowtexError(f"{top.at('inputs')}: 'inputs' names each input once, and an image too")
-    params, nodes, outputs = top.table("params"), top.table("nodes"), top.table("outputs")
+    params, nodes, outputs = top.mapping("params"), top.mapping("nodes"), top.mapping("outputs")
     if not outputs:
         raise FlowtexError(
             f"{top.at('outputs')}: a graph needs 'outputs', a mapping from names to nodes"
         )
-    for table in (Table(dict.fromkeys(inputs), top.at("inputs")), params, nodes, outputs):
+    for table in (Located(dict.fromkeys(inputs), top.at("inputs")), params, nodes, outputs):
         for key in table:
             if not re.fullmatch(r"\w[\w.-]*" if flat else r"\w[\w-]*", key):
                 raise FlowtexError(
                     f"{table.at(key)}: the name '{key}' may have only letters, digits, _ and -"
                 )
     for key in nodes:
-        nodes.table(key).allow(
+        nodes.mapping(key).allow(
             *NODE_KEYS, otherwise="A parameter goes under `with:`, and a port under `in:`."
         )
-        if key in inputs or (key == LABELS and _reads_labels(nodes.table(key))):
+        if key in inputs or (key == LABELS and _reads_labels(nodes.mapping(key))):
             raise FlowtexError(f"{nodes.at(key)}: '{key}' is an input's name. Rename the node.")
-        if not isinstance(nodes.table(key).get("use"), str):
+        if not isinstance(nodes.mapping(key).get("use"), str):
             raise FlowtexError(f"{nodes.at(key)}: '{key}' needs `use:` and a node or graph file")
     description = str(top.get("description") or "").strip()
     return Document(name, path, description, params, tuple(inputs), nodes, outputs)
 
 
-def _reads_labels(entry: Table) -> bool:
+def _reads_labels(entry: Located) -> bool:
     wired = entry.get("in")
     return LABELS in (wired.values() if isinstance(wired, dict) else [wired])

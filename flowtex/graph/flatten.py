@@ -16,7 +16,7 @@ from flowtex.graph import document
 from flowtex.graph.document import LABELS, Document
 from flowtex.graph.graph import TRAINING_LABELS, Graph, Ref, Use
 from flowtex.graph.params import Setting, default_of, substitute, validated
-from flowtex.graph.syntax import Table
+from flowtex.graph.syntax import Located
 
 MAX_NODES = 2000
 MAX_NESTING = 16
@@ -107,7 +107,7 @@ def _expand(scope: _Scope, state: _State) -> Outputs:
         if (count := state.expanded + 1) > MAX_NODES:
             raise FlowtexError(f"{nodes.at(name)}: over {MAX_NODES:,} nodes, with loops unrolled")
         state.expanded = count
-        entry = nodes.table(name)
+        entry = nodes.mapping(name)
         used = _used(entry, scope, state)
         add = _add_node if isinstance(used, Node) else _add_graph
         outputs = scope.sources[name] = add(name, entry, used, scope, state)  # type: ignore[arg-type]
@@ -123,7 +123,7 @@ def _in_order(scope: _Scope) -> list[str]:
     nodes = scope.document.nodes
     sorter: TopologicalSorter[str] = TopologicalSorter()
     for name in nodes:
-        wired = _wired(nodes.table(name), "")
+        wired = _wired(nodes.mapping(name), "")
         sorter.add(name, *(scope.owner(source, wired.at(port)) for port, source in wired.items()))
     try:
         return [name for name in sorter.static_order() if name in nodes]
@@ -135,15 +135,15 @@ def _in_order(scope: _Scope) -> list[str]:
         ) from None
 
 
-def _wired(entry: Table, first_port: str) -> Table:
+def _wired(entry: Located, first_port: str) -> Located:
     if isinstance(entry.get("in"), list):
         raise FlowtexError(f"{entry.at('in')}: 'in' is one source, or a mapping {{port: source}}")
     if isinstance(entry.get("in"), dict | None):
-        return entry.table("in")
-    return Table({first_port: entry["in"]}, entry.at("in"))
+        return entry.mapping("in")
+    return Located({first_port: entry["in"]}, entry.at("in"))
 
 
-def _used(entry: Table, scope: _Scope, state: _State) -> Node | Document:
+def _used(entry: Located, scope: _Scope, state: _State) -> Node | Document:
     name, where, here = entry["use"], entry.at("use"), scope.document.path
     is_file = name.lower().endswith(document.SUFFIXES)
     # A plugin that takes a standard node's name must not break what was written for that node.
@@ -171,7 +171,7 @@ def _used(entry: Table, scope: _Scope, state: _State) -> Node | Document:
         raise FlowtexError(f"{where}: {error}") from None
 
 
-def _inputs(entry: Table, ports: Mapping[str, bool], scope: _Scope, is_open: bool) -> Outputs:
+def _inputs(entry: Located, ports: Mapping[str, bool], scope: _Scope, is_open: bool) -> Outputs:
     """Resolve `in` against `ports`, which says of each whether it is required."""
     wired = _wired(entry, next(iter(ports), "in"))
     for port in wired:
@@ -190,9 +190,9 @@ def _inputs(entry: Table, ports: Mapping[str, bool], scope: _Scope, is_open: boo
 
 
 def _settings(
-    name: str, entry: Table, known: Iterable[str], scope: _Scope, state: _State
+    name: str, entry: Located, known: Iterable[str], scope: _Scope, state: _State
 ) -> dict[str, Setting]:
-    given, known = entry.table("with"), list(known)
+    given, known = entry.mapping("with"), list(known)
     for key in given:
         if key not in known:
             raise FlowtexError(
@@ -202,13 +202,13 @@ def _settings(
     return own | state.overrides(scope.inside(name), known)
 
 
-def _option(entry: Table, key: str, scope: _Scope, state: _State) -> Setting:
+def _option(entry: Located, key: str, scope: _Scope, state: _State) -> Setting:
     return substitute(
         substitute(Setting(entry.get(key), entry.at(key)), scope.params), state.values
     )
 
 
-def _add_node(name: str, entry: Table, node: Node, scope: _Scope, state: _State) -> Outputs:
+def _add_node(name: str, entry: Located, node: Node, scope: _Scope, state: _State) -> Outputs:
     full, where = scope.prefixes[-1] + name, scope.document.nodes.at(name)
     if looping := sorted({"repeat", "carry"} & entry.keys()):
         raise FlowtexError(f"{entry.at(looping[0])}: only a sub-graph takes `{looping[0]}`")
@@ -247,7 +247,7 @@ def _add_node(name: str, entry: Table, node: Node, scope: _Scope, state: _State)
     return {port: Ref(full, port) for port in node.outputs}
 
 
-def _add_graph(name: str, entry: Table, inner: Document, scope: _Scope, state: _State) -> Outputs:
+def _add_graph(name: str, entry: Located, inner: Document, scope: _Scope, state: _State) -> Outputs:
     if misplaced := sorted({"fit", "cache"} & entry.keys()):
         raise FlowtexError(
             f"{entry.at(misplaced[0])}: `{misplaced[0]}` belongs on a node inside {inner.name}"
@@ -255,7 +255,7 @@ def _add_graph(name: str, entry: Table, inner: Document, scope: _Scope, state: _
     inputs = _inputs(entry, {port: port != LABELS for port in inner.inputs}, scope, is_open=False)
     params = {key: Setting(value, inner.params.at(key)) for key, value in inner.params.items()}
     params |= _settings(name, entry, inner.params, scope, state)
-    repeat, carry = _option(entry, "repeat", scope, state), entry.table("carry")
+    repeat, carry = _option(entry, "repeat", scope, state), entry.mapping("carry")
     if (repeat.value is None) != (not carry):
         raise FlowtexError(
             f"{entry.where}: a loop needs `repeat: N` and `carry: {{input: output}}`"

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import xarray as xr
 
+from flowtex.contract.assets import Asset
 from flowtex.contract.node import Node, asks_for, follow
 from flowtex.errors import BandsError, FlowtexError, NodeError, suggest
 from flowtex.graph.document import FORMAT, LABELS
@@ -44,6 +45,10 @@ class Use:
     where: str
     trained: Mapping[str, xr.Dataset] = field(default_factory=dict)
     """What a model has learned for its `Value` ports."""
+
+    @property
+    def assets(self) -> list[Asset]:
+        return [value for value in self.params.values() if isinstance(value, Asset)]
 
     @property
     def reads_labels(self) -> bool:
@@ -98,6 +103,19 @@ class Graph:
     def seed(self) -> int:
         seed = self.params.get("seed")
         return seed if isinstance(seed, int) else 0
+
+    @property
+    def label_inputs(self) -> set[str]:
+        """The inputs that are read as integer ids, because a port that takes labels reads them."""
+        return {
+            ref.name
+            for use in self.uses.values()
+            for name, ref in use.inputs.items()
+            if ref.name in self.inputs
+            and (port := use.node.ports.get(name, use.node.signature.any_port))
+            and port.dims
+            and port.dims.labels
+        }
 
     def select(self, names: Iterable[str]) -> dict[str, Ref]:
         """Outputs or inner nodes by name."""

@@ -15,7 +15,7 @@ MAX_DEPTH = 32
 MAX_ITEMS = 50_000
 
 
-class Table(dict[str, Any]):
+class Located(dict[str, Any]):
     """A mapping that can say where each of its keys was written."""
 
     def __init__(self, items: Any = (), where: str = "", lines: dict[str, str] | None = None):
@@ -26,12 +26,12 @@ class Table(dict[str, Any]):
     def at(self, key: str) -> str:
         return self._lines.get(key, self.where)
 
-    def table(self, key: str) -> "Table":
+    def mapping(self, key: str) -> "Located":
         """The mapping under `key`, which may be absent or empty."""
         value = self.get(key)
         if not isinstance(value, dict | None):
             raise FlowtexError(f"{self.at(key)}: '{key}' must be a mapping, not {value!r}")
-        return value if isinstance(value, Table) else Table(value or {}, self.at(key))
+        return value if isinstance(value, Located) else Located(value or {}, self.at(key))
 
     def allow(self, *keys: str, otherwise: str = "") -> None:
         for key in self:
@@ -42,7 +42,7 @@ class Table(dict[str, Any]):
 
 
 def parse(text: bytes | str, name: str) -> Any:
-    """YAML 1.2 with every mapping a `Table`. `name` starts each message."""
+    """YAML 1.2 with every mapping a `Located`. `name` starts each message."""
     if len(text) > MAX_BYTES:
         raise FlowtexError(f"{name}: a graph file may hold at most {MAX_BYTES:,} bytes")
     try:
@@ -100,7 +100,7 @@ def _plain(item: Any, name: str) -> Any:
     if isinstance(item, dict):
         lines = {str(k): f"{name}:{at[0] + 1}" for k, at in (item.lc.data or {}).items()}  # type: ignore[attr-defined]
         where = f"{name}:{item.lc.line + 1}"  # type: ignore[attr-defined]
-        return Table({str(key): _plain(value, name) for key, value in item.items()}, where, lines)
+        return Located({str(key): _plain(value, name) for key, value in item.items()}, where, lines)
     if isinstance(item, list):
         return [_plain(value, name) for value in item]
     if isinstance(item, bool | ScalarBoolean):

@@ -16,6 +16,7 @@ from flowtex.compute.probe import specs_under
 from flowtex.contract.fingerprint import digest
 from flowtex.contract.window import Box
 from flowtex.graph.graph import TRAINING_LABELS, Ref
+from flowtex.io.image import Legend
 from flowtex.plan.plan import Plan
 from flowtex.plan.stages import Stage
 from flowtex.plan.steps import GROUPS, VALID, Program, Shape, extent
@@ -79,6 +80,9 @@ class Job:
     @property
     def shape(self) -> Shape:
         return self.main.info.box.shape
+
+    def legend_of(self, ref: Ref) -> Legend:
+        return self.plan.legend_of(ref, {name: each.legend for name, each in self.inputs.items()})
 
     def key(self, ref: Ref, *more: object) -> str:
         return digest(self.keys[ref.name], ref.port, more)

@@ -205,7 +205,8 @@ class Session(ExitStack):
             if not remote:
                 self.progress.note(f"starting worker processes: {self.budget.processes}")
             self._client = self.enter_context(connected(self._scheduler, self.budget))
-        files = (file for job in jobs for file in job.files)
+        assets = (asset.path for use in jobs[0].plan.graph.uses.values() for asset in use.assets)
+        files = [*assets, *(file for job in jobs for file in job.files)]
         required = Requirements.of(jobs[0].plan.nodes, self.cache, files, self.hold)
         self._cluster = Cluster(self._client, required, None if remote else self.budget)
         self._cluster.check(self.progress)

@@ -11,7 +11,7 @@ import numpy as np
 from flowtex.contract.fingerprint import digest
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
-from flowtex.io.image import ImageInfo, Patch, Source
+from flowtex.io.image import ImageInfo, Legend, Patch, Source
 from flowtex.store import holes
 from flowtex.store.cache import Cache
 from flowtex.store.keys import engine_digest, libraries_digest
@@ -33,6 +33,8 @@ class Input:
     gain: float = 1.0
     offset: float = 0.0
     """With `gain`, maps the image's range onto the one that a model was trained on."""
+    legend: Legend = field(default_factory=dict)
+    """For an input that holds labels."""
     _next_check: float = field(default=0, init=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, init=False)
 
@@ -131,4 +133,5 @@ class Input:
 
     def __reduce__(self) -> tuple[Any, ...]:
         source = None if self.info.in_memory else self.source
-        return Input, (source, self.info, self.cache, self.identity, self.gain, self.offset)
+        fields = self.info, self.cache, self.identity, self.gain, self.offset, self.legend
+        return Input, (source, *fields)

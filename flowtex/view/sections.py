@@ -85,7 +85,7 @@ def sections(session: Session, job: Job, outputs: Mapping[str, Ref], window: Box
         ref, view = sources[name], plan.views[name]
         sizes = dict(zip(map(str, raster.dims[:-2]), raster.shape, strict=False))
         title = ("" if ref.port == "out" else f"{ref.port}: ") + dims_text(sizes)
-        legend = plan.model.legend if view in plan.classed else {}
+        legend = job.legend_of(view)
         found[ref.name].parts.append(Part(title, sheet(raster, legend, job.specs[view].stride)))
     for step in plan.steps.values():
         if step.outputs[0] in job.values and step.slot.node in found:
