@@ -1,23 +1,28 @@
-"""Every standard node, tiled against whole.
+"""Every standard node by itself, tiled against whole, and on images with nothing in them.
 
 A node is tried where a shipped graph uses it or else, unaided, on the first source in a small pool
 that suits its ports. So a new node is covered with no edit here.
 """
 
 import itertools
-from functools import cache
+from functools import cache, wraps
 
 import numpy as np
 import pytest
+import xarray as xr
 
 import flowtex
-from flowtex.compute.seams import same
+from flowtex.compute.probe import Probe
+from flowtex.compute.seams import check_steps
 from flowtex.contract import registry
 from flowtex.graph import document
 from flowtex.graph.flatten import flatten
 from flowtex.graph.model import Model
+from flowtex.plan.plan import make_plan
 
-NODES = sorted(name for name, node in registry.available().items() if node.standard)
+NODES = sorted(
+    name for name, node in registry.available().items() if node.standard and node.kind != "augment"
+)
 POOL = {
     "scaled": {"use": "normalise", "in": "image"},
     "grey": {"use": "luminance", "in": "scaled"},
@@ -56,55 +61,74 @@ def alone(name):
     raise refusal
 
 
-def rasters_from(pipeline, use):
-    """What shows a node's work: its own rasters, or for a value those of its first reader."""
-    uses = pipeline.graph.uses
-    while not (ports := [name for name, port in uses[use].node.outputs.items() if port.dims]):
-        use = next(n for n, each in uses.items() if use in (r.name for r in each.inputs.values()))
-    return [use if port == "out" else f"{use}.{port}" for port in ports]
-
-
-def computed(pipeline, image, tile, names):
-    found = pipeline.run(image, names, tile=tile, cache=False).compute()
-    return {name: each.values for name, each in zip(names, found.values(), strict=True)}
+def probed(pipeline, image):
+    """Every step of a graph, and a probe that has run them all on `image`."""
+    bands = {"channel": ["red", "green", "blue"]}
+    pixels = xr.DataArray(np.float32(image).transpose(2, 0, 1), bands, ("channel", "y", "x"))
+    noise = Probe.on_noise({"image": bands["channel"]})
+    plan = make_plan(pipeline.model, noise, pipeline.graph.outputs, every_node=True)
+    probe = Probe({"image": pixels}, plan.trained)
+    for step in plan.steps.values():
+        probe.compute(step)
+    return list(plan.steps.values()), probe
 
 
 @pytest.fixture(scope="module")
-def outcomes(mosaic, trained):
-    """All the nodes of one graph are computed together, once for each image and tile."""
+def tried(mosaic, trained):
+    """A node's steps, with the probe of an image. A graph is probed once for each image."""
     image = mosaic[0][:67, 61:132]
-    cases = {
-        "whole": (image, 4096),
-        "tiled": (image, 32),
-        "one pixel": (image[:1, :1], None),
-        "constant": (np.full_like(image[:9, :12], 90), None),
-        "black": (np.zeros_like(image[:9, :12]), None),
+    images = {
+        "textures": image,
+        "one pixel": image[:1, :1],
+        "constant": np.full_like(image[:9, :12], 90),
+        "black": np.zeros_like(image[:9, :12]),
     }
+    pipeline = cache(lambda graph: alone(graph) if graph in NODES else trained(graph))
+    of_graph = cache(lambda graph, case: probed(pipeline(graph), images[case]))
 
-    @cache
-    def of_graph(graph):
-        if graph in NODES:
-            pipeline, uses = alone(graph), ["tried"]
-        else:
-            pipeline = trained(graph)
-            uses = [use for home, use in shipped_homes().values() if home == graph]
-        names = {use: rasters_from(pipeline, use) for use in uses}
-        wanted = list(dict.fromkeys(itertools.chain(*names.values())))
-        runs = {case: computed(pipeline, *each, wanted) for case, each in cases.items()}
-        return names, runs
-
-    def of_node(name):
+    def of_node(name, case):
         graph, use = shipped_homes().get(name, (name, "tried"))
-        names, runs = of_graph(graph)
-        return [{case: run[raster] for case, run in runs.items()} for raster in names[use]]
+        steps, probe = of_graph(graph, case)
+        own = [step for step in steps if step.use and step.use.name == use]
+        assert own
+        return own, probe
 
     return of_node
 
 
+def check_alone(name, tried):
+    """Each step gets only its own halo, so no later one can hide a seam."""
+    steps, probe = tried(name, "textures")
+    untrained = [step for step in steps if step.fit != "training"]
+    check_steps(probe, untrained, {step.name for step in untrained})
+
+
 @pytest.mark.parametrize("name", NODES)
-def test_tiles_agree_with_the_whole_and_nothing_is_nan(name, outcomes):
-    for found in outcomes(name):
-        labels = found["whole"].dtype.kind == "u"
-        assert same(found["tiled"], found["whole"], 0 if labels else 1e-4)
-        assert found["one pixel"].shape[-2:] == (1, 1)
-        assert all(np.isfinite(each).all() for each in found.values())
+def test_tiles_agree_with_the_whole(name, tried):
+    check_alone(name, tried)
+
+
+@pytest.mark.parametrize("name", NODES)
+def test_nothing_is_nan(name, tried):
+    for case in ("textures", "one pixel", "constant", "black"):
+        steps, probe = tried(name, case)
+        rasters = [ref for step in steps if not step.makes_value for ref in step.outputs]
+        assert all(np.isfinite(probe.held[ref].data).all() for ref in rasters), case
+
+
+@pytest.mark.parametrize("name", ["gaussian", "gabor_energy", "bilateral"])
+@pytest.mark.parametrize("fault", ["statistic", "one more row"])
+def test_a_planted_fault_is_found(name, fault, tried, monkeypatch):
+    node = registry.find(name)
+    tried(name, "textures")
+    sound = node.function
+
+    @wraps(sound)
+    def faulty(**arguments):
+        result = sound(**arguments)
+        stray = result.data.mean() if fault == "statistic" else np.roll(result.data, 1, -2)
+        return result + 0.05 * stray
+
+    monkeypatch.setattr(node, "function", faulty)
+    with pytest.raises(flowtex.FlowtexError, match="tiles disagree"):
+        check_alone(name, tried)

@@ -2,13 +2,16 @@
 
 import subprocess
 import sys
+from collections import Counter
 
 import numpy as np
 import pytest
 import tifffile
 
+from flowtex.compute import evaluate
 from flowtex.compute.seams import same
 from flowtex.graph import document
+from flowtex.plan import cost, stages
 from flowtex.scores import Confusion
 
 pytestmark = pytest.mark.parametrize("graph", list(document.shipped()))
@@ -20,12 +23,43 @@ def test_it_tells_two_textures_apart(graph, trained, mosaic):
     assert (table if trained(graph).model.learned else table.matched()).accuracy > 0.9
 
 
-def test_no_seams_on_an_image_wider_than_its_halos(graph, trained, mosaic):
-    strip = np.concatenate([np.roll(mosaic[0], 17 * n, (0, 1))[:45] for n in range(11)], axis=1)
-    whole, tiled = (trained(graph).run(strip, tile=tile).compute() for tile in (4096, 300))
-    for name in whole:
-        labels = whole[name].dtype.kind == "u"
-        assert same(tiled[name].values, whole[name].values, 0 if labels else 1e-4), name
+def agree_across_tiles(pipeline, image, monkeypatch):
+    """Fits ignore the tile, so a small image's features would too, were it not taken for large."""
+    with monkeypatch.context() as patched:
+        patched.setattr(stages, "SMALL_PIXELS", 0)
+        tiled = pipeline.run(image, tile=300, cache=False).compute()
+    whole = pipeline.run(image, tile=4096, cache=False).compute()
+    tolerances = {name: 0 if whole[name].dtype.kind == "u" else 1e-4 for name in whole}
+    return all(same(tiled[n].values, whole[n].values, each) for n, each in tolerances.items())
+
+
+@pytest.fixture(params=["wide", "tall"])
+def strip(request, mosaic):
+    """Longer than any graph's halos."""
+    wide = np.concatenate([np.roll(mosaic[0], 17 * n, (0, 1))[:45] for n in range(11)], axis=1)
+    return wide if request.param == "wide" else wide.swapaxes(0, 1)
+
+
+def test_no_seams(graph, trained, strip, monkeypatch):
+    assert agree_across_tiles(trained(graph), strip, monkeypatch)
+
+
+def test_no_costly_step_runs_twice_for_a_tile(graph, trained, mosaic, monkeypatch, tmp_path):
+    pipeline, calls = trained(graph), Counter()
+    job = pipeline.plan(mosaic[0], tile=100).job
+    costly = {s for s in job.plan.steps.values() if s.node and (s.node.cost or 0) > cost.STORING}
+    run_step = evaluate.run_step
+    monkeypatch.setattr(
+        evaluate, "run_step", lambda step, *rest: calls.update([step]) or run_step(step, *rest)
+    )
+    pipeline.write(mosaic[0], tmp_path / "out.tif", tile=100, workers=1, cache=False)
+    assert costly
+    assert max(calls[step] for step in costly) in (1, 4)  # A stage for fits has one tile.
+    large = job.plan.only(job.plan.outputs, stages.Layout()).stages.values()
+    assert (
+        max(Counter(s for stage in set(large) for s in stage.program.steps if s in costly).values())
+        == 1
+    )
 
 
 def test_the_same_bits_cold_or_warm_on_any_workers_and_in_a_fresh_process(

@@ -22,4 +22,4 @@ def test_it_still_gives_the_labels_that_it_gave(path, mosaic, tmp_path):
     now = shutil.copy(then, tmp_path)  # Writing over it shows that it is still known as our own.
     flowtex.load(path).write(mosaic[0], now)
     (found, expected), _ = open_labels([(now, None), (then, None)])
-    assert confusion(found, expected).matched().accuracy > 0.99
+    assert confusion(found, expected).accuracy > 0.99

@@ -7,13 +7,18 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import tifffile
 import zarr
+from PIL import Image
+from scipy import ndimage
 
 import flowtex
+from flowtex.contract.fingerprint import code_digest
+from flowtex.store import keys
 from flowtex.store.cache import Cache
 from flowtex.store.tiles import TileStore
 
@@ -202,3 +207,70 @@ def test_only_flowtexs_own_files_are_replaced_unasked(logged, image, cli):
     assert (Path("out.tif").read_text(), tiles_run()) == ("mine", 0)
     assert cli("run", logged, image, "-o", "out.tif", "--overwrite")[0] == 0
     assert cli("run", logged, image, "-o", "out.tif")[0] == 0
+
+
+def test_a_lazy_result_never_stores_old_pixels_under_a_new_files_key(graph, noise):
+    path, old = graph("same: {use: toy_sum, in: {a: image}}"), np.uint8(noise * 255)
+    Image.fromarray(old).save("scene.png")
+    lazy = flowtex.load(path).run("scene.png")["out"]
+    np.testing.assert_array_equal(lazy[0], old)
+    Image.fromarray(old[::-1]).save("scene.png")
+    with pytest.raises(flowtex.FlowtexError, match="has changed since it was opened"):
+        lazy.compute()
+    np.testing.assert_array_equal(flowtex.load(path).run("scene.png")["out"][0], old[::-1])
+
+
+def test_nothing_is_stored_once_a_file_has_changed_under_a_run(logged, image, noise, monkeypatch):
+    put = TileStore.put
+
+    def put_and_edit(*arguments):
+        put(*arguments)
+        Path(image).touch()
+
+    monkeypatch.setattr(TileStore, "put", put_and_edit)
+    with pytest.raises(flowtex.FlowtexError, match="has changed"):
+        written(logged, image, workers=1)
+    assert len(chunks()) == 1
+    assert not Path("out.tif").exists()
+
+
+def test_a_lazy_result_keeps_the_cache_within_its_limit(logged, image, noise):
+    lazy = flowtex.load(logged).run(image, tile=32, cache_limit="30kB")["out"]
+    np.testing.assert_array_equal(lazy[0], ndimage.maximum_filter(noise, 5))
+    assert sum(entry.size for entry in Cache.at().entries()) <= 30_000
+
+
+def test_a_cache_with_room_is_not_scanned_for_each_image(logged, noise, monkeypatch):
+    written(logged, noise)
+    monkeypatch.setattr(Cache, "entries", scan := Mock(wraps=Cache.at().entries))
+    for gain in (2, 3):
+        written(logged, noise * gain)
+    assert not scan.called
+
+
+def test_a_new_library_version_recomputes(logged, image, monkeypatch):
+    written(logged, image)
+    Path("site/scipy-99.0.dist-info").mkdir(parents=True)
+    monkeypatch.syspath_prepend("site")
+    monkeypatch.setattr(keys, "libraries_digest", keys.libraries_digest.__wrapped__)
+    written(logged, image)
+    assert tiles_run() == 50
+
+
+def test_two_libraries_functions_of_one_name_are_told_apart():
+    from skimage import filters
+
+    assert code_digest(ndimage.sobel) != code_digest(filters.sobel)
+
+
+def test_training_honours_cache_true_so_a_new_stroke_recomputes_nothing(graph):
+    path = graph("""
+        grey: {use: toy_grey, in: image}
+        seen: {use: toy_logged, in: grey, with: {log: log.txt}, cache: true}
+        classes: {use: toy_nearest, in: {image: seen, labels: labels}}
+    """)
+    image, labels = np.eye(2100, dtype=np.uint8), np.zeros((2100, 2100), np.uint8)
+    for label in (2, 3):
+        labels[10, :200], labels[100 * label, :200] = 1, label
+        flowtex.load(path).train([(image, labels)])
+        assert tiles_run() == 1

@@ -1,18 +1,28 @@
 """Batches, `plan`, and the refusal of jobs that cannot fit."""
 
+import gc
+import logging
+import os
 import shutil
+import signal
 import subprocess
 import sys
 import threading
+import traceback
 import tracemalloc
+from functools import wraps
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import tifffile
 import zarr
+from threadpoolctl import threadpool_info
 
 import flowtex
+from flowtex.contract import registry
+from flowtex.run import native
 from flowtex.run.budget import Budget
 from flowtex.run.session import Session
 
@@ -134,3 +144,58 @@ def test_help_imports_no_heavy_library():
         "import sys, flowtex.cli; print({'numpy', 'dask', 'xarray', 'pydantic'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+def test_a_command_called_from_python_leaves_the_process_alone(peak, image, cli, monkeypatch):
+    def settings():
+        log = logging.getLogger("flowtex")
+        pools = [pool["num_threads"] for pool in threadpool_info()]
+        return (
+            gc.get_threshold(),
+            dict(os.environ),
+            signal.getsignal(signal.SIGTERM),
+            log.handlers[:],
+            pools,
+        )
+
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr(native, "_GLIBC", allocator := Mock())
+    cli("run", peak, image, "-o", "first.tif")  # It may load a library with threads of its own.
+    before = settings()
+    assert cli("run", peak, image, "-o", "out.tif")[0] == 0
+    assert settings() == before
+    assert "OMP_NUM_THREADS" not in os.environ
+    assert not allocator.mallopt.called
+
+
+def test_a_tile_reaches_its_node_in_seven_calls(graph, noise, monkeypatch):
+    node, stacks = registry.find("toy_grey"), []
+    grey = node.function
+
+    @wraps(grey)
+    def watched(image):
+        stacks.append(
+            [
+                f.name
+                for f in traceback.extract_stack()
+                if f.filename.startswith(flowtex.__path__[0])
+            ]
+        )
+        return grey(image)
+
+    monkeypatch.setattr(node, "function", watched)
+    flowtex.load(graph("grey: {use: toy_grey, in: image}")).write(noise, "out.tif", workers=1)
+    assert stacks[-1] == ["write", "run", "map", "make_tile", "evaluate", "run_step"]
+
+
+def test_a_thin_strip_gets_long_tiles(peak):
+    strip, square = (
+        flowtex.load(peak).plan(np.zeros(s, "u1")) for s in ((50, 200_000), (3162, 3162))
+    )
+    assert strip.passes[1].tasks < 2 * square.passes[1].tasks
+
+
+def test_a_negative_seed_is_named(graph):
+    path = graph("a: {use: toy_less_sample, in: image}", "params: {seed: -1}")
+    with pytest.raises(flowtex.FlowtexError, match=r"graph.yaml:4: seed cannot be -1"):
+        flowtex.load(path)
