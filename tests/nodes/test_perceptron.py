@@ -7,6 +7,7 @@ from scipy.special import softmax
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from flowtex import FlowtexError
+from flowtex_nodes.learners.descent import backpropagate
 from flowtex_nodes.learners.discriminant import discriminant
 from flowtex_nodes.learners.layers import probabilities, stored
 from flowtex_nodes.learners.perceptron import perceptron
@@ -80,14 +81,24 @@ def test_perceptron_follows_its_seed():
     assert not first.equals(other)
 
 
-@pytest.mark.filterwarnings("ignore:Training interrupted")
-def test_ctrl_c_stops_the_fit_instead_of_leaving_half_a_network(monkeypatch):
-    def interrupt(*_):
-        raise KeyboardInterrupt
+def test_backpropagation_matches_finite_differences():
+    random = np.random.default_rng(0)
+    layers, slopes = random_layers((5, 7, 6, 3), random), random_layers((5, 7, 6, 3), random)
+    inputs, index = random.normal(size=(5, 20)), random.integers(3, size=20)
 
-    monkeypatch.setattr("sklearn.neural_network.MLPClassifier._backprop", interrupt)
-    with pytest.raises(KeyboardInterrupt):
-        perceptron(stack(np.eye(2)[None]), labels=mask(1 + np.eye(2)))
+    def loss():
+        data = inputs
+        for weights, biases in layers:
+            logits = weights @ data + biases[:, None]
+            data = logits.clip(0)
+        return -np.log(softmax(logits, axis=0)[index, np.arange(20)]).mean()
+
+    backpropagate(layers, inputs, index, slopes)
+    for array, slope in zip(itertools.chain(*layers), itertools.chain(*slopes), strict=True):
+        for place in np.ndindex(array.shape):
+            before = loss()
+            array[place] += 1e-7
+            assert (loss() - before) / 1e-7 == pytest.approx(slope[place], abs=1e-5)
 
 
 def test_discriminant_matches_scikit_learn():
