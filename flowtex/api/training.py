@@ -15,8 +15,9 @@ from flowtex.graph.model import Model
 from flowtex.io.class_list import Classes
 from flowtex.io.image import Class
 from flowtex.io.labels import open_labels
+from flowtex.io.legend import file_id
 from flowtex.learn import training
-from flowtex.learn.training import Training
+from flowtex.learn.findings import Training
 from flowtex.plan.plan import make_plan
 from flowtex.plan.stages import Layout
 from flowtex.run.job import Job
@@ -60,6 +61,7 @@ def train(
         ]
         learned, found = training.train(session, jobs, legend, holdout=holdout)
     expects = expects_of(images, options)
-    legend = {n: legend.get(n, Class(str(n))) for n in sorted({*legend, *found.pixels})}
+    ids = sorted({*legend, *found.pixels}, key=lambda label: file_id(label, legend))
+    legend = {label: legend.get(label, Class(str(label))) for label in ids}
     trained = Model(graph, learned, legend, expects)
     return replace(trained, behaviours=behaviours(trained)), found

@@ -6,18 +6,23 @@ from flowtex.cli.tables import print_table
 
 if TYPE_CHECKING:
     from flowtex.io.image import Legend
-    from flowtex.learn.training import Training
+    from flowtex.learn.findings import Training
 
 
 def summarise(training: "Training", legend: "Legend") -> None:
+    from flowtex.io.legend import file_id
+
     scores = training.held_out
-    recall = scores.recall if scores else {}
+    recall = {n: f"{each:.1%}" for n, each in scores.recall.items()} if scores else {}
     rows = [
-        (n, each.name, f"{training.pixels.get(n, 0):,}", f"{recall[n]:.1%}" if n in recall else "")
+        (file_id(n, legend), each.name, f"{training.pixels.get(n, 0):,}", recall.get(n, ""))
         for n, each in legend.items()
     ]
     print_table((">id", "class", ">labelled pixels", ">held-out recall"), rows)
     if scores:
-        print(f"\nheld-out accuracy: {scores.accuracy:.1%} on {scores.total:,} pixels")
-    for number, cause in training.too_few.items():
-        print(f"too few labels for class {number} ({legend[number].name}): {cause}")
+        print(f"\nheld-out mean recall: {scores.mean_recall:.1%}, holding out {training.held_as}")
+        print(f"held-out accuracy: {scores.accuracy:.1%} on {scores.total:,} pixels")
+    if training.calibration_error is not None:
+        print(f"calibration error of `confidence`: {100 * training.calibration_error:.1f} points")
+    for line in training.advice(legend):
+        print(line)

@@ -1,37 +1,23 @@
-"""Where the labels of a training set lie, and which of them are held out."""
+"""Where the labels of a training set lie."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from flowtex.contract.window import Box, cells
-from flowtex.run import sampling
+from flowtex.contract.ports import FOLDS
+from flowtex.contract.window import Box
+from flowtex.learn.folds import CELL, LABELLED_CELL
+from flowtex.plan.steps import extent
+from flowtex.run import passes, sampling
 from flowtex.run.job import Job
+from flowtex.run.session import Session
 
 SIDE = 512
 """Of the blocks in which labels are looked for."""
-CELL = 64
-"""Labels are held out by squares of this side, since neighbouring pixels are nearly copies."""
-HELD_SHARE = 5
-"""One in so many of a class's squares."""
-MAX_HELD = 64
 CLASS_PIXELS = 64 * SIDE**2
 """The area of blocks that features are computed on, at most, for each class."""
-
-
-class Square(NamedTuple):
-    """One class's labels within one cell."""
-
-    image: int
-    row: int
-    column: int
-    label: int
-
-
-Held = frozenset[Square]
 
 
 @dataclass(frozen=True)
@@ -40,97 +26,101 @@ class Region:
 
     image: int
     box: Box
-    squares: np.ndarray
-    """Rows of: the cell's row, its column, a label, and how many pixels of it the cell has."""
-
-    @property
-    def labels(self) -> list[int]:
-        return np.unique(self.squares[:, 2]).tolist()
-
-    def held(self, held: Held) -> list[Square]:
-        own = (Square(self.image, *each[:3]) for each in self.squares.tolist())
-        return [square for square in own if square in held]
+    pixels: Mapping[int, int]
+    """By class."""
 
 
-def labels_in(job: Job, box: Box, without: Sequence[Square] = ()) -> np.ndarray:
-    """A window's labels, 0 at no data and in the squares `without`."""
+@dataclass(frozen=True)
+class Selection:
+    """The labels of some classes, in one fold or in all."""
+
+    classes: frozenset[int] = frozenset()
+    fold: int | None = None
+
+    def mask(self, job: Job, box: Box, labels: np.ndarray) -> np.ndarray:
+        chosen = np.isin(labels, list(self.classes))
+        if self.fold is not None and job.groups:
+            chosen &= job.groups.read(box) % FOLDS == self.fold
+        return chosen
+
+
+NOTHING = Selection()
+
+
+def labels_in(job: Job, box: Box, without: Selection = NOTHING) -> np.ndarray:
+    """A window's labels, with 0 at no data and in place of those selected."""
     assert job.labels
     labels = job.labels.read(box).pixels[0].astype(np.uint16)
     if labels.any():
         labels *= job.valid(box)
-    for square in without:
-        cell = Box(square.row, square.column, square.row + 1, square.column + 1).refined(CELL)
-        if (cell & box).area:
-            view = labels[(cell & box).within(box)]
-            view[view == square.label] = 0
+    if without.classes:
+        labels[without.mask(job, box, labels)] = 0
     return labels
 
 
-def scan(jobs: Sequence[Job], item: tuple[int, Box]) -> Region | None:
-    """A task: what one block holds."""
+def find_regions(session: Session, jobs: Sequence[Job], first: int = 0) -> list[Region]:
+    """Read through the labels of the jobs from `first` on."""
+    blocks = []
+    for image, job in list(enumerate(jobs))[first:]:
+        session.run(job, passes.passes_of(job, {}))
+        blocks += [(image, block) for block in extent(job.shape, 1).tiles(SIDE)]
+    found = session.map("finding labels", _region, (jobs,), blocks, reading_bytes(jobs[0]))
+    return list(filter(None, found))
+
+
+def find_cells(session: Session, jobs: Sequence[Job], regions: Sequence[Region]) -> np.ndarray:
+    """The regions' labels, square by square."""
+    return np.concatenate(list(session.map("", _cells, (jobs,), regions, reading_bytes(jobs[0]))))
+
+
+def reading_bytes(job: Job) -> int:
+    return SIDE**2 * (sampling.PICKING_BYTES + len(job.main.info.channels) * 4)
+
+
+def _region(jobs: Sequence[Job], item: tuple[int, Box]) -> Region | None:
     image, block = item
     labels = labels_in(jobs[image], block)
     if not labels.any():
         return None
-    squares = []
-    for cell in block.tiles(CELL):
-        found = zip(*np.unique(labels[cell.within(block)], return_counts=True), strict=True)
-        squares += [(cell.top // CELL, cell.left // CELL, *each) for each in found if each[0]]
+    counts = np.bincount(labels[labels > 0])
+    pixels = {label: int(counts[label]) for label in np.flatnonzero(counts).tolist()}
     rows, columns = (np.flatnonzero(labels.any(axis)).tolist() for axis in (1, 0))
-    top, left = block.top, block.left
-    box = Box(top + rows[0], left + columns[0], top + rows[-1] + 1, left + columns[-1] + 1)
-    return Region(image, box, np.array(squares, np.int32))
+    box = Box(rows[0], columns[0], rows[-1] + 1, columns[-1] + 1).moved(block.top, block.left)
+    return Region(image, box, pixels)
+
+
+def _cells(jobs: Sequence[Job], region: Region) -> np.ndarray:
+    labels = labels_in(jobs[region.image], region.box)
+    y, x = np.nonzero(labels)
+    around = region.box.coarsened(CELL)
+    rows, columns = (y + region.box.top % CELL) // CELL, (x + region.box.left % CELL) // CELL
+    shape = (*around.shape, 2**16)
+    keys, pixels = np.unique(
+        np.ravel_multi_index((rows, columns, labels[y, x]), shape), return_counts=True
+    )
+    cells = np.empty(len(keys), LABELLED_CELL)
+    rows, columns, cells["label"] = np.unravel_index(keys, shape)
+    cells["row"], cells["column"] = rows + around.top, columns + around.left
+    cells["image"], cells["pixels"] = region.image, pixels
+    return cells
 
 
 def pixel_counts(regions: Sequence[Region]) -> dict[int, int]:
     counts: Counter[int] = Counter()
     for region in regions:
-        for *_, label, pixels in region.squares.tolist():
-            counts[label] += pixels
+        counts.update(region.pixels)
     return dict(sorted(counts.items()))
 
 
-def by_class(regions: Sequence[Region], seed: int) -> dict[int, list[Region]]:
-    """For each class, the regions that hold it, shuffled by hash."""
-    corners = np.array([(each.image, each.box.top, each.box.left) for each in regions]).T
-    holding = defaultdict(list)
-    for index in np.argsort(sampling.hashed(seed, *corners)):
-        for label in regions[index].labels:
-            holding[label].append(regions[index])
-    return dict(sorted(holding.items()))
-
-
 def bounded(regions: Sequence[Region], seed: int) -> list[Region]:
-    """A part of the regions that is enough for every class, however much is labelled."""
-    kept: set[int] = set()
-    for holding in by_class(regions, seed).values():
-        before = np.cumsum([0, *(region.box.area for region in holding)])
-        kept |= {
-            id(each) for each, area in zip(holding, before, strict=False) if area < CLASS_PIXELS
-        }
-    return [region for region in regions if id(region) in kept]
-
-
-def hold_out(regions: Sequence[Region], seed: int) -> Held:
-    """A fifth of each class's squares. A class that lies in a single one keeps it."""
-    rows = np.concatenate([np.insert(r.squares[:, :3], 0, r.image, axis=1) for r in regions])
-    rows = rows[np.argsort(sampling.hashed(seed, *rows[:, :3].T), kind="stable")]
-    held = []
-    for label in np.unique(rows[:, 3]):
-        own = rows[rows[:, 3] == label]
-        held += own[: min(cells(len(own), HELD_SHARE), len(own) - 1, MAX_HELD)].tolist()
-    return frozenset(Square(*row) for row in held)
-
-
-def pick(jobs: Sequence[Job], count: int, item: tuple[Region, list[Square]]) -> np.ndarray:
-    """A task: a region's candidates for each class's sample."""
-    region, without = item
-    job = jobs[region.image]
-    labels = labels_in(job, region.box, without)
-    return sampling.points_in(region.box, labels, count, job.plan.graph.seed, region.image)
-
-
-def in_turns(holding: Mapping[int, Sequence[Region]]) -> Iterator[tuple[int, Region]]:
-    """The first region of every class, then the second, and so on."""
-    for turn in range(max(map(len, holding.values()))):
-        yield from ((label, each[turn]) for label, each in holding.items() if turn < len(each))
+    """A random part of the regions that is enough for every class, however much is labelled."""
+    corners = np.array([(each.image, each.box.top, each.box.left) for each in regions]).T
+    area: dict[int, int] = defaultdict(int)
+    kept = []
+    for index in np.argsort(sampling.hashed(seed, *corners)):
+        region = regions[index]
+        if any(area[label] < CLASS_PIXELS for label in region.pixels):
+            kept.append(index)
+            for label in region.pixels:
+                area[label] += region.box.area
+    return [regions[index] for index in sorted(kept)]

@@ -1,0 +1,114 @@
+"""Further training images, which a graph's `@augment` nodes make up from labelled windows."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from flowtex.contract.ports import MADE_UP, Example
+from flowtex.contract.window import Box
+from flowtex.graph.graph import Use
+from flowtex.io.image import ReadOptions
+from flowtex.io.sources import open_image
+from flowtex.learn import labelled
+from flowtex.learn.folds import CELL, Folds, GroupMap, group_id
+from flowtex.learn.labelled import Selection
+from flowtex.plan.steps import extent
+from flowtex.run import sampling
+from flowtex.run.job import Job
+from flowtex.run.session import Session
+from flowtex.store.inputs import Input
+
+EXAMPLES = 256
+EXAMPLE_SIDE = 256
+EXAMPLE_BYTES = 100_000_000
+"""Of all the examples that a node is given at once. Many bands make for smaller ones."""
+MADE_UP_BYTES = 300_000_000
+"""Once a node has made up this much, it is not asked for more."""
+
+
+def augmenters(job: Job) -> list[Use]:
+    graph = job.plan.graph
+    above = graph.needed_for(ref for each in graph.trainable for ref in each.inputs.values())
+    return [use for use in above if use.node.kind == "augment"]
+
+
+def band_count(job: Job) -> int:
+    return sum(len(each.info.channels) for each in job.inputs.values())
+
+
+def made_up(session: Session, jobs: Sequence[Job], folds: Folds, held: Selection) -> Iterator[Job]:
+    """For a graph that cross-validates, each fold's are made of that fold's labels alone."""
+    by_fold = any(node.takes_groups for node in jobs[0].plan.nodes)
+    batches = np.unique(folds.of_cells).tolist() if by_fold else [None]
+    for use in augmenters(jobs[0]):
+        for fold in batches:
+            cells = folds.cells if fold is None else folds.cells[folds.of_cells == fold]
+            if not (examples := list(_examples(jobs, cells, fold, held))):
+                continue
+            size = 0
+            for number, made in enumerate(_called(use, examples)):
+                group = MADE_UP + group_id(number % 1000, fold or 0)
+                yield _job_of(session, jobs[0], made, GroupMap.uniform(group))
+                if (size := size + made.image.nbytes) > MADE_UP_BYTES / len(batches):
+                    break
+                del made
+            del examples
+
+
+def _called(use: Use, examples: list[Example]) -> Iterator[Example]:
+    with use.blamed("the training examples"):
+        yield from use.node.function(examples, **use.params)
+
+
+def _job_of(session: Session, like: Job, made: Example, groups: GroupMap) -> Job:
+    ends = np.cumsum([len(each.info.channels) for each in like.inputs.values()])
+    parts = np.split(np.asarray(made.image, np.float32), ends[:-1])
+    inputs = {name: _stored(session, part) for name, part in zip(like.inputs, parts, strict=True)}
+    labels = _stored(session, np.asarray(made.labels, np.uint16)[None])
+    return Job(like.plan, inputs, labels.info.box, labels=labels, groups=groups)
+
+
+def _stored(session: Session, array: np.ndarray) -> Input:
+    """An array as an input that lies in the cache alone."""
+    image = Input.of(open_image(array, ReadOptions(axes="cyx")), session.cache)
+    session.hold(copy.key for copy in image.copies)
+    image.copy()
+    return replace(image, source=None)
+
+
+def _examples(
+    jobs: Sequence[Job], cells: np.ndarray, fold: int | None, held: Selection
+) -> Iterator[Example]:
+    """Windows around some of the `cells`, with the bands of every input."""
+    classes = frozenset(np.unique(cells["label"]).tolist())
+    pixels = EXAMPLE_BYTES // (4 * band_count(jobs[0]) + 2)
+    side = max(min(math.isqrt(pixels // len(classes)), EXAMPLE_SIDE), CELL)
+    most = max(min(pixels // side**2, EXAMPLES), len(classes))
+    seen: set[tuple[int, Box]] = set()
+    for image, row, column, *_ in _in_turns(cells, side // CELL, jobs[0].plan.graph.seed).tolist():
+        job = jobs[image]
+        top, left = (
+            max(min(cell * CELL - (side - CELL) // 2, size - side), 0)
+            for cell, size in zip((row, column), job.shape, strict=True)
+        )
+        box = Box(top, left, top + side, left + side) & extent(job.shape, 1)
+        if len(seen) < most and (image, box) not in seen:
+            seen.add((image, box))
+            labels = labelled.labels_in(job, box, held)
+            labels *= Selection(classes, fold).mask(job, box, labels)
+            if labels.any():
+                bands = [each.pixels(box) for each in job.inputs.values()]
+                yield Example(np.concatenate(bands), labels)
+
+
+def _in_turns(cells: np.ndarray, spacing: int, seed: int) -> np.ndarray:
+    """One cell of each class in each square of `spacing` cells, shuffled, the classes in turns."""
+    hashes = sampling.hashed(seed, cells["image"], cells["row"], cells["column"])
+    cells = cells[np.argsort(hashes, kind="stable")]
+    keys = [cells["label"], cells["image"], cells["row"] // spacing, cells["column"] // spacing]
+    _, first = np.unique(np.column_stack(keys), axis=0, return_index=True)
+    points = np.zeros(len(first), sampling.POINT)
+    points["hash"], points["label"] = first, cells["label"][first]
+    return cells[first[np.lexsort((first, sampling.ranks(points)))]]

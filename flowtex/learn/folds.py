@@ -1,0 +1,155 @@
+"""Which labels are held out together, and in which fold.
+
+Neighbouring pixels are nearly copies, so labels are held out in groups: whole images where every
+class is also labelled elsewhere, and otherwise whole strokes and polygons.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from flowtex.contract.fingerprint import digest
+from flowtex.contract.ports import FOLDS, MADE_UP
+from flowtex.contract.window import Box
+
+CELL = 16
+"""Labels of one class in touching squares of this side, in pixels, are one stroke."""
+MOST_HELD = 0.85
+"""An image or a stroke with more of a class than this cannot be held out whole."""
+MOST_GROUPS = MADE_UP // FOLDS - 1
+"""Ids repeat beyond it, within their folds."""
+
+LABELLED_CELL = np.dtype(
+    [("image", "i4"), ("row", "i4"), ("column", "i4"), ("label", "u2"), ("pixels", "i4")]
+)
+"""One class's labels within one square."""
+
+
+@dataclass(frozen=True, eq=False)
+class GroupMap:
+    """An image's groups. Each place belongs to that of the nearest labelled square."""
+
+    squares: np.ndarray
+    """`(square, 2)`: rows and columns."""
+    ids: np.ndarray
+
+    @classmethod
+    def uniform(cls, group: int) -> "GroupMap":
+        return cls(np.zeros((1, 2), np.int32), np.array([group], np.uint16))
+
+    @property
+    def key(self) -> str:
+        return digest(self.squares.tobytes(), self.ids.tobytes())
+
+    def read(self, box: Box) -> np.ndarray:
+        if len(self.ids) == 1:
+            return np.full(box.shape, self.ids[0], np.uint16)
+        from scipy.spatial import KDTree
+
+        around = box.coarsened(CELL)
+        _, nearest = KDTree(self.squares).query(np.stack(np.mgrid[around.slices], axis=-1))
+        ids = self.ids[nearest].repeat(CELL, axis=0).repeat(CELL, axis=1)
+        return ids[box.within(around.refined(CELL))]
+
+
+class Folds(NamedTuple):
+    maps: list[GroupMap]
+    """One for each image."""
+    cells: np.ndarray
+    of_cells: np.ndarray
+    """The fold of each of the labelled `cells`."""
+    whole_images: bool
+    cut: frozenset[int]
+    """The classes that lie in one stroke or polygon, which is held out in parts."""
+
+    def spread_classes(self) -> frozenset[int]:
+        """Those that lie in more than one fold, so that they can be held out."""
+        pairs = np.unique(self.cells["label"].astype(int) * FOLDS + self.of_cells)
+        labels, counts = np.unique(pairs // FOLDS, return_counts=True)
+        return frozenset(labels[counts > 1].tolist())
+
+    def fullest(self) -> int:
+        """The fold with the most classes; of several, the last, whose groups are the smallest."""
+        counts = [len(np.unique(self.cells["label"][self.of_cells == n])) for n in range(FOLDS)]
+        return max(reversed(range(FOLDS)), key=counts.__getitem__)
+
+
+def group_id(number: Any, fold: Any) -> Any:
+    return (1 + number % MOST_GROUPS) * FOLDS + fold
+
+
+def make_folds(cells: np.ndarray, images: int) -> Folds:
+    """Deal the groups into folds, such that each fold has a like share of every class."""
+    classes, index = np.unique(cells["label"], return_inverse=True)
+    totals = np.bincount(index, cells["pixels"])
+    shares = cells["pixels"] / totals[index]
+    groups = cells["image"].astype(np.int64)
+    split = np.isin(groups, groups[_holds_most(groups, index, shares)])
+    cut = np.zeros(len(cells), bool)
+    if split.any():
+        groups[split] = images + _strokes(cells[split])
+        cut = _holds_most(groups, index, shares)
+        for stroke in np.unique(groups[cut]):
+            own = groups == stroke
+            groups[own] = groups.max() + 1 + _parts(cells[own])
+
+    # A square has one group: that of its rarest class.
+    order = np.argsort(totals[index], kind="stable")
+    places = np.column_stack([cells[name] for name in ("image", "row", "column")])
+    squares, first, square = np.unique(
+        places[order], axis=0, return_index=True, return_inverse=True
+    )
+    _, numbers = np.unique(groups[order][first], return_inverse=True)
+    groups[order] = numbers[square.ravel()]
+
+    folds = _dealt(groups, index, shares)
+    ids = np.asarray(group_id(numbers, folds[numbers]), np.uint16)
+    bounds = np.searchsorted(squares[:, 0], np.arange(images + 1))
+    maps = [_map(squares[a:b, 1:], ids[a:b]) for a, b in pairwise(bounds)]
+    return Folds(
+        maps, cells, folds[groups], not split.any(), frozenset(classes[index[cut]].tolist())
+    )
+
+
+def _holds_most(groups: np.ndarray, index: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """For each cell, whether its group holds most of its class."""
+    _, pair = np.unique(groups * (index.max() + 1) + index, return_inverse=True)
+    return np.bincount(pair, shares)[pair] > MOST_HELD
+
+
+def _strokes(cells: np.ndarray) -> np.ndarray:
+    """A number for each connected set of cells of one class."""
+    from scipy.sparse import coo_array, csgraph
+    from scipy.spatial import KDTree
+
+    apart = 2.0 * cells["image"], 2.0 * cells["label"]
+    places = np.column_stack([*apart, cells["row"], cells["column"]])
+    pairs = KDTree(places).query_pairs(1.5, output_type="ndarray")
+    touching = coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), (len(cells), len(cells)))
+    return csgraph.connected_components(touching, directed=False)[1]
+
+
+def _parts(cells: np.ndarray) -> np.ndarray:
+    """Numbers that cut one stroke across its length, into a part for each fold."""
+    along = max(cells["row"], cells["column"], key=np.ptp)
+    return np.searchsorted(np.sort(along), along) * FOLDS // len(cells)
+
+
+def _dealt(groups: np.ndarray, index: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Each group's fold. The largest go first, each to the fold with least of its classes."""
+    order = np.argsort(groups, kind="stable")
+    members = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
+    held, folds = np.zeros((FOLDS, index.max() + 1)), np.zeros(len(members), np.int64)
+    for group in np.argsort(-np.bincount(groups, shares), kind="stable"):
+        own = np.bincount(index[members[group]], shares[members[group]], held.shape[1])
+        folds[group] = np.argmin(held @ own)
+        held[folds[group]] += own
+    return folds
+
+
+def _map(squares: np.ndarray, ids: np.ndarray) -> GroupMap:
+    if len(np.unique(ids)) > 1:
+        return GroupMap(squares, ids)
+    return GroupMap.uniform(ids.max(initial=0))

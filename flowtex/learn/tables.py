@@ -1,0 +1,76 @@
+"""The tables of samples that training's learners get."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from flowtex.contract.window import Box
+from flowtex.learn import labelled
+from flowtex.learn.labelled import Region, Selection
+from flowtex.plan.fits import Sampling
+from flowtex.run import fitting, sampling
+from flowtex.run.fitting import SampleTable
+from flowtex.run.job import Job
+from flowtex.run.session import Session
+
+ANYWHERE_PIXELS = 16_000_000
+"""The area of the blocks that stand for whole training images."""
+
+
+def of_labels(
+    session: Session,
+    jobs: Sequence[Job],
+    work: Sampling,
+    real: Sequence[Region],
+    made_up: Sequence[Region],
+    held: Selection,
+) -> SampleTable:
+    """Each class's pixels, real and made-up ones in turns, so that neither crowds the other out."""
+    kinds, peak = [], labelled.reading_bytes(jobs[0])
+    for turn, regions in enumerate((real, made_up)):
+        picks = session.map("", _pick, (jobs, work.count, held), regions, peak)
+        points = sampling.lowest(picks, work.count)
+        points["hash"] = 2 * sampling.ranks(points) + turn
+        points["piece"] += turn * len(real)
+        kinds.append(points)
+    points = np.concatenate(kinds)
+    places = sampling.ranks(points)
+    points = points[np.argsort(places, kind="stable")[: np.count_nonzero(places < work.count)]]
+    windows = [(each.image, each.box) for each in (*real, *made_up)]
+    return fitting.sampled(session, jobs, work, points, windows, "sampling the labels")
+
+
+def _pick(jobs: Sequence[Job], count: int, held: Selection, region: Region) -> np.ndarray:
+    job = jobs[region.image]
+    labels = labelled.labels_in(job, region.box, held)
+    return sampling.points_in(region.box, labels, count, job.plan.graph.seed, region.image)
+
+
+def of_anywhere(session: Session, jobs: Sequence[Job], work: Sampling) -> SampleTable:
+    """Pixels from all over the images, labelled or not."""
+    strata = []
+    for image, job in enumerate(jobs):
+        parts, side = sampling.strata(job.shape)
+        strata += [(image, part, side) for part in parts]
+    order = np.argsort(sampling.hashed(jobs[0].plan.graph.seed, np.arange(len(strata))))
+    areas = np.array([min(part.area, side**2) for _, part, side in strata])[order]
+    chosen = [strata[index] for index in sorted(order[np.cumsum(areas) <= ANYWHERE_PIXELS])]
+    peak = sampling.PICKING_BYTES * int(areas.max())
+    windows: list[tuple[int, Box]] = []
+
+    def candidates() -> Iterator[np.ndarray]:
+        picks = session.map("", _pick_anywhere, (jobs, work.count), chosen, peak)
+        for (image, *_), (block, points) in zip(chosen, picks, strict=True):
+            windows.append((image, block))
+            yield points
+
+    if not len(points := sampling.lowest(candidates(), work.count)):
+        raise fitting.no_data(jobs[0])
+    return fitting.sampled(session, jobs, work, points, windows, "sampling the images")
+
+
+def _pick_anywhere(
+    jobs: Sequence[Job], count: int, stratum: tuple[int, Box, int]
+) -> tuple[Box, np.ndarray]:
+    image, part, side = stratum
+    return sampling.pick_in_stratum(jobs[image], side, count, part)
