@@ -15,7 +15,7 @@ SIDE = 512
 def collages(
     examples: list[Example],
     *,
-    count: Annotated[int, Field(ge=0, le=256)] = 16,
+    count: Annotated[int, Field(ge=0, le=256)] | None = 16,
     piece: Annotated[int, Field(ge=16, le=SIDE // 2)] = 52,
     turned: Annotated[float, Field(ge=0, le=1)] = 0.3,
     seed: Seed = 0,
@@ -28,7 +28,8 @@ def collages(
     polygon shows the surroundings of a labelled pixel, and every class is picked equally often.
 
     count
-        How many collages; 0 for none.
+        How many collages; 0 for none. `null` makes one for every two classes, from 1 to 8. A graph
+        that cross-validates makes this many of each fold.
     piece
         The typical width of a polygon, in pixels.
     turned
@@ -43,6 +44,8 @@ def collages(
     for example in examples:
         for label in np.unique(example.labels[example.labels > 0]):
             holding.setdefault(label, []).append(example)
+    if count is None:
+        count = min(max(len(holding) // 2, 1), 8)
     for _ in range(count if holding else 0):
         image = np.empty((len(examples[0].image), SIDE, SIDE), np.float32)
         labels = np.empty((SIDE, SIDE), examples[0].labels.dtype)

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from pydantic import Field
 
-from flowtex import Planes, Samples, Value, node, rewrap
+from flowtex import Planes, Samples, Value, learner, node, rewrap
 
 
 def _value_range(
@@ -41,6 +41,7 @@ def normalise(image: Planes, levels: Value) -> Planes:
     return rewrap(image, data)
 
 
+@learner(anywhere=True)
 def _band_ranges(
     image: Samples, *, percentile: Annotated[float, Field(gt=50, le=100)] = 99.5
 ) -> Value:

@@ -6,9 +6,10 @@ import numpy as np
 import xarray as xr
 from numba import njit
 
-from flowtex import Labels, Plane, Scores, Window, node
+from flowtex import Labels, Plane, Scores, Window, node, rewrap
 
 from .kernels import read_only
+from .learners.layers import exponentiated
 
 
 class Decision(NamedTuple):
@@ -92,3 +93,9 @@ def _refine(
                         if first or score > fine_best[row, column]:
                             fine_winner[row, column], fine_best[row, column] = rival, score
                 first = False
+
+
+@node(scratch=0.1)
+def softmax(evidence: Scores) -> Scores:
+    """From log odds to probabilities that sum to 1 over the classes."""
+    return rewrap(evidence, exponentiated(evidence.data - evidence.data.max(axis=0)))

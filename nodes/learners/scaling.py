@@ -13,13 +13,18 @@ FLAT = 1e-5
 """A plane that varies by less than this share of its level holds only rounding noise."""
 
 
-def _line(features: xr.DataArray, origin: np.ndarray, spread: np.ndarray) -> xr.Dataset:
-    """The map (x - origin) * gain, under which a flat plane is 0."""
+def gains(origin: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """1 / spread, or 0 for a flat plane."""
     # A filter's response to a flat image is noise about 0, so the level is never taken under 0.01.
     varies = spread > FLAT * np.maximum(abs(origin), 0.01)
-    gain = np.divide(1, spread, np.zeros(np.shape(spread)), where=varies)
+    return np.divide(1, spread, np.zeros(np.shape(spread)), where=varies).astype(np.float32)
+
+
+def _line(features: xr.DataArray, origin: np.ndarray, spread: np.ndarray) -> xr.Dataset:
+    """The map (x - origin) * gain, under which a flat plane is 0."""
+    gain = gains(origin, spread)
     dims = features.dims[:-1]
-    return xr.Dataset({"origin": (dims, np.float32(origin)), "gain": (dims, np.float32(gain))})
+    return xr.Dataset({"origin": (dims, np.float32(origin)), "gain": (dims, gain)})
 
 
 def _scaled(

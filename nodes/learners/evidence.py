@@ -1,0 +1,171 @@
+"""A small network on one view of an image, which can also answer as if it had not seen a place."""
+
+from typing import Annotated
+
+import numpy as np
+import xarray as xr
+from pydantic import Field
+
+from flowtex import (
+    FOLDS,
+    MADE_UP,
+    Dims,
+    Groups,
+    GroupSamples,
+    LabelSamples,
+    Scores,
+    Seed,
+    Value,
+    learner,
+    node,
+)
+
+from ..features import Part, Step
+from .descent import descend
+from .layers import Layer, log_odds
+from .scaling import gains
+
+PartSamples = Annotated[xr.DataArray, Dims(..., "scale?", "sample")]
+
+RATE = 0.01
+FEWEST_STEPS, MOST_STEPS = 400, 6000
+MOST_DRIFTS = 16
+SURE = 7.0
+"""Log odds stop at minus this, so that one view's blunder can be outvoted."""
+
+
+@learner(samples=lambda samples: samples, grid=lambda step: step)
+def _fit_networks(
+    labels: LabelSamples,
+    groups: GroupSamples,
+    *,
+    hidden: Annotated[int, Field(ge=1, le=1024)] = 16,
+    steps: Annotated[int, Field(ge=1, le=MOST_STEPS)] = 40,
+    noise: Annotated[float, Field(ge=0)] = 0.35,
+    drift: Annotated[float, Field(ge=0)] = 1.0,
+    made_up: bool = False,
+    samples: Annotated[int, Field(ge=1, le=1_000_000)] = 6000,
+    step: Step | None = None,
+    seed: Seed = 0,
+    **parts: PartSamples,
+) -> Value:
+    classes, index = np.unique(labels.data, return_inverse=True)
+    used = (groups.data < MADE_UP) | made_up
+    planes = [part.data.reshape(-1, len(index)).T for part in parts.values()]
+    table = np.concatenate(
+        planes, axis=1, out=np.empty((len(index), sum(p.shape[1] for p in planes)), np.float32)
+    )
+    origin = table.mean(axis=0, dtype=np.float64).astype(np.float32)
+    table -= origin
+    gain = gains(
+        origin, np.sqrt(np.einsum("sf,sf->f", table, table, dtype=np.float64) / len(table))
+    )
+    table *= gain
+    random = np.random.default_rng(seed)
+
+    def fitted(rows: np.ndarray) -> list[Layer]:
+        return descend(
+            table,
+            index,
+            [hidden, len(classes)],
+            random,
+            steps=int(np.clip(steps * len(classes), FEWEST_STEPS, MOST_STEPS)),
+            rate=RATE,
+            noise=noise,
+            drifts=np.float32(drift) * _drifts(table, index, groups.data, rows),
+            rows=rows,
+        )
+
+    whole = fitted(np.flatnonzero(used))
+    networks = []
+    for fold in range(FOLDS):
+        held = used & (groups.data > 0) & (groups.data % FOLDS == fold)
+        # A class that lies in one fold cannot be held out.
+        held &= np.isin(index, index[used & ~held])
+        networks.append(fitted(np.flatnonzero(used & ~held)) if held.any() else whole)
+    networks.append(whole)
+    first, biases = (np.array([each[0][n] for each in networks]) for n in range(2))
+    last, offsets = (np.array([each[1][n] for each in networks]) for n in range(2))
+    first *= gain
+    return xr.Dataset(
+        {
+            "origin": ("feature", origin),
+            "first": (("network", "unit", "feature"), first),
+            "biases": (("network", "unit"), biases),
+            "last": (("network", "class", "unit"), last),
+            "offsets": (("network", "class"), offsets),
+        },
+        {"class": classes},
+    )
+
+
+def _drifts(
+    table: np.ndarray, index: np.ndarray, groups: np.ndarray, rows: np.ndarray
+) -> np.ndarray:
+    """The main directions in which groups differ from one another within the same classes."""
+    from scipy import sparse
+
+    def means(keys: np.ndarray) -> sparse.csr_array:
+        """The matrix that takes each key's mean over `rows`."""
+        _, place, counts = np.unique(keys[rows], return_inverse=True, return_counts=True)
+        return sparse.csr_array(
+            (np.float32(1 / counts[place]), (place, rows)), (len(counts), len(keys))
+        )
+
+    of_classes, of_groups = means(index), means(groups)
+    mixes = of_groups @ (of_classes > 0).T.astype(np.float32)
+    offsets = of_groups @ table - mixes @ (of_classes @ table)
+    _, lengths, directions = np.linalg.svd(
+        offsets / np.float32(len(offsets) ** 0.5), full_matrices=False
+    )
+    return (lengths[:, None] * directions)[:MOST_DRIFTS]
+
+
+@node(fit=_fit_networks, grid=lambda step: step, scratch=0.2)
+def class_evidence(
+    networks: Value, groups: Groups | None = None, *, step: Step | None = None, **parts: Part
+) -> Scores:
+    """Each class's log odds against the likeliest, from a small network on every plane given.
+
+    This is one view for `learned_vote`. Wire `labels`, and any number of inputs, named as you like;
+    it standardises them itself. Every class weighs the same, and the odds stop at -7.
+
+    It is cross-validated. Beside the network that a model applies, it fits one without each fold of
+    the labels. While training goes on, a place gets the answer of the one that did not see it.
+
+    step
+        The grid that the inputs meet on, in pixels; by default the finest among them.
+    hidden
+        The number of rectified units.
+    steps
+        How many batches of 256 samples to learn from, for each class: from 400 to 6,000 in all.
+    noise
+        Added to every feature in training, in standard deviations of that feature. Wide features
+        need more of it, or the network learns the strokes by heart.
+    drift
+        Also added in training: this many times the shifts that are seen between images, or between
+        strokes, of the same classes. It makes exposure and stain matter less.
+    made_up
+        Learn also from what an `@augment` node, such as `collages`, made up.
+    samples
+        How many pixels of each class to learn from.
+    seed
+        Picks the starting weights, the batches and the noise.
+    """
+    arrays = {name: variable.data for name, variable in networks.variables.items()}
+    planes = [part.data for part in parts.values()]
+
+    def answer(network: int) -> np.ndarray:
+        first, last = arrays["first"][network], arrays["last"][network]
+        biases = arrays["biases"][network] - first.astype(np.float64) @ arrays["origin"]
+        return log_odds(planes, [(first, biases), (last, arrays["offsets"][network])], -SURE)
+
+    if groups is None:
+        data = answer(FOLDS)
+    else:
+        chosen = np.where(groups.data > 0, groups.data % FOLDS, FOLDS)
+        leading, *others = np.flatnonzero(np.bincount(chosen.ravel()))
+        data = answer(leading)
+        for network in others:
+            np.copyto(data, answer(network), where=chosen == network)
+    return xr.DataArray(data, {"class": arrays["class"]}, ("class", "y", "x"))

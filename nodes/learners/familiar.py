@@ -1,0 +1,74 @@
+"""Noticing an image that looks like nothing in training."""
+
+from typing import Annotated
+
+import numpy as np
+import xarray as xr
+from pydantic import Field
+
+from flowtex import FeatureSamples, Value, learner, node
+
+from ..features import Raster
+from .scaling import gains
+
+KEPT = 256
+"""How many of the training images' places a model remembers."""
+USUAL = 99
+"""The percentile of their own distances from those places that is still usual."""
+
+
+def _distances(points: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """From each row of `points` to the nearest row of `known`."""
+    squares = (known**2).sum(axis=1) - 2 * points @ known.T
+    return np.sqrt(np.maximum(squares.min(axis=1) + (points**2).sum(axis=1), 0))
+
+
+@learner(samples=4000, anywhere=True)
+def known_looks(look: FeatureSamples) -> Value:
+    """Remember what the training images look like, for `check_familiar`. Give it `fit: training`.
+
+    It keeps 256 places from anywhere in them, and how far the others lie from the nearest of those.
+    """
+    table = look.data.T.astype(np.float64)
+    origin = table.mean(axis=0)
+    gain = gains(origin, table.std(axis=0))
+    points = (table - origin) * gain
+    kept = min(KEPT, (len(points) + 1) // 2)
+    reach = np.percentile(_distances(points[kept - 1 :], points[:kept]), USUAL)
+    arrays = {"origin": ("feature", origin), "gain": ("feature", gain), "reach": reach}
+    return xr.Dataset(arrays | {"places": (("place", "feature"), np.float32(points[:kept]))})
+
+
+@learner(samples=500)
+def _share_unlike(
+    look: FeatureSamples,
+    known: Value,
+    *,
+    tolerance: Annotated[float, Field(gt=0)] = 1.5,
+    share: Annotated[float, Field(gt=0, le=1)] = 0.5,
+) -> Value:
+    arrays = {name: each.data for name, each in known.variables.items()}
+    points = (look.data.T - arrays["origin"]) * arrays["gain"]
+    unlike = np.mean(_distances(points, arrays["places"]) > tolerance * arrays["reach"])
+    verdict = xr.Dataset({"unlike": unlike})
+    if unlike > share:
+        verdict.attrs["notice"] = (
+            f"{unlike:.0%} of it is unlike the training images, so its labels and their confidence "
+            "may be wrong. Check its exposure and pixel size, or label some of it and train again."
+        )
+    return verdict
+
+
+@node(fit=_share_unlike, scratch=0)
+def check_familiar(result: Raster, verdict: Value) -> Raster:
+    """Pass a result on unchanged, and warn if most of the image is unlike the training images.
+
+    `look` is a few planes that describe a place, and `known` is their `known_looks`.
+
+    tolerance
+        A place is unlike them if it lies this many times as far from what is known as 99% of the
+        training images' places do.
+    share
+        It warns when more than this share of the image is unlike them.
+    """
+    return result

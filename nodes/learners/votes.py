@@ -1,0 +1,149 @@
+"""Weighing views against one another, on answers that were held out."""
+
+from collections.abc import Sequence
+from typing import Annotated, NamedTuple
+
+import numpy as np
+import xarray as xr
+from pydantic import Field
+
+from flowtex import (
+    MADE_UP,
+    Dims,
+    FlowtexError,
+    GroupSamples,
+    LabelSamples,
+    Scores,
+    Value,
+    learner,
+    node,
+)
+
+ScoreSamples = Annotated[xr.DataArray, Dims("class", "sample")]
+
+MOST_SCORES = 400_000
+"""Samples times classes that the vote is fitted on. It has only a few numbers to learn."""
+FEWEST_A_CLASS = 20
+SLIGHT = 1e-4
+"""A ridge that only keeps the weights finite where the views make no mistakes."""
+
+
+class _Vote(NamedTuple):
+    weights: np.ndarray
+    biases: np.ndarray
+    loss: float
+    """The mean cross-entropy, with the ridge."""
+
+
+def _best(views: Sequence[np.ndarray], index: np.ndarray, share: np.ndarray, ridge: float) -> _Vote:
+    """The weights of 0 or more and the biases whose softmax fits best, by each sample's `share`."""
+    from scipy.optimize import minimize
+
+    count, classes, own = len(views), len(views[0]), (index, np.arange(len(index)))
+
+    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
+        weights, biases = np.split(values.astype(np.float32), [count])
+        total = (
+            sum(weight * view for weight, view in zip(weights, views, strict=True))
+            + biases[:, None]
+        )
+        total -= total.max(axis=0)
+        error = np.exp(np.maximum(total, -30))
+        sums = error.sum(axis=0)
+        entropy = np.dot(share, np.log(sums) - total[own].astype(np.float64))
+        error /= sums
+        error[own] -= 1
+        error *= share
+        slopes = [np.vdot(view, error) for view in views] + 2 * ridge * weights
+        return entropy + ridge * weights @ weights, np.r_[slopes, error.sum(axis=1)].astype(float)
+
+    start = np.r_[np.full(count, 1 / count), np.zeros(classes)]
+    bounds = [(0, None)] * count + [(None, None)] * classes
+    found = minimize(loss, start, jac=True, bounds=bounds, options={"ftol": 1e-6, "maxiter": 100})
+    return _Vote(found.x[:count], found.x[count:], found.fun)
+
+
+@learner(samples=lambda samples: samples)
+def _fit_vote(
+    labels: LabelSamples,
+    groups: GroupSamples,
+    *,
+    ridge: Annotated[float, Field(ge=0)] = 0.15,
+    worth: Annotated[float, Field(ge=0)] = 0.01,
+    made_up: Annotated[float, Field(gt=0, lt=1)] = 0.1,
+    samples: Annotated[int, Field(ge=1, le=1_000_000)] = 4000,
+    **views: ScoreSamples,
+) -> Value:
+    classes = _classes(views)
+    rows = np.flatnonzero(np.isin(labels.data, classes))
+    rows = rows[: max(MOST_SCORES // len(classes), FEWEST_A_CLASS * len(classes))]
+    index = np.searchsorted(classes, labels.data[rows])
+    # Every class weighs the same, however many samples it has of either kind.
+    invented = groups.data[rows] >= MADE_UP
+    kinds = 2 * index + invented
+    share = np.where(invented, made_up, 1 - made_up) / np.bincount(kinds)[kinds]
+    share = np.float32(share / np.bincount(index, share)[index] / len(classes))
+    kept = {name: view.data.take(rows, axis=1) for name, view in views.items()}
+
+    vote = _best(list(kept.values()), index, share, SLIGHT)
+    penalty = SLIGHT + ridge * vote.loss
+    for _, name in sorted(zip(vote.weights, kept, strict=True)):
+        rest = {other: view for other, view in kept.items() if other != name}
+        if rest and worth:
+            without = _best(list(rest.values()), index, share, SLIGHT)
+            if without.loss < vote.loss * (1 + worth) + SLIGHT:
+                kept, vote = rest, without
+
+    # The ridge shares the weight among like views, but also lowers it: fit its level again.
+    shared = dict(zip(kept, _best(list(kept.values()), index, share, penalty).weights, strict=True))
+    if not any(shared.values()):  # No view knows anything, but the node needs one for its shape.
+        shared[next(iter(kept))] = 1
+    level = _best(
+        [sum(np.float32(shared[name]) * kept[name] for name in kept)], index, share, SLIGHT
+    )
+    weights = [max(level.weights[0], SLIGHT) * shared.get(name, 0) for name in views]
+    return xr.Dataset(
+        {"weight": ("view", np.float32(weights)), "bias": ("class", np.float32(level.biases))},
+        {"view": list(views), "class": classes},
+    )
+
+
+def _classes(views: dict[str, xr.DataArray]) -> np.ndarray:
+    found = {tuple(view["class"].data.tolist()) for view in views.values()}
+    if len(found) != 1:
+        raise FlowtexError("it needs one view or more, all with the same classes")
+    return np.array(found.pop())
+
+
+def _without_weight(vote: Value) -> list[str]:
+    return vote["view"].data[vote["weight"].data == 0].tolist()
+
+
+@node(fit=_fit_vote, unused=_without_weight, scratch=0.1)
+def learned_vote(vote: Value, **views: Scores) -> Scores:
+    """A weighted sum of several views' log odds, with the weights that fit held-out labels best.
+
+    Wire `labels`, and any number of views from `class_evidence`, smoothed or not. Each gets a
+    weight of 0 or more, and each class a bias, such that the `softmax` of the sum is a calibrated
+    probability for classes that are equally common. A trained model never computes a view with no
+    weight, nor what feeds only that view.
+
+    ridge
+        How strongly to prefer sharing the weight among views that do about as well.
+    worth
+        A view that lowers the held-out cross-entropy by less than this share of it gets no weight.
+    made_up
+        The weight of what an `@augment` node made up. It is small, so that collages decide only
+        where the real labels cannot, as when every view gets them right.
+    samples
+        How many pixels of each class to learn from.
+    """
+    arrays = vote.variables
+    weights = dict(zip(arrays["view"].data.tolist(), arrays["weight"].data, strict=True))
+    used = [(weights[name], view.data) for name, view in views.items() if weights[name]]
+    total = np.empty(used[0][1].shape, np.float32)
+    for number, bias in enumerate(arrays["bias"].data):
+        total[number] = bias
+        for weight, data in used:
+            total[number] += weight * data[number]
+    return xr.DataArray(total, {"class": arrays["class"].data}, ("class", "y", "x"))

@@ -1,0 +1,115 @@
+"""Cross-validated views, their vote, the class shares, and the check on unfamiliar images."""
+
+import numpy as np
+import pytest
+import xarray as xr
+from scipy.special import softmax as scipy_softmax
+
+from flowtex import FOLDS, MADE_UP
+from flowtex_nodes.learners.evidence import class_evidence
+from flowtex_nodes.learners.familiar import check_familiar, known_looks
+from flowtex_nodes.learners.shares import class_shares
+from flowtex_nodes.learners.votes import learned_vote
+from flowtex_nodes.scores import softmax
+
+SHAPE = (60, 100)
+
+
+def stack(data):
+    return xr.DataArray(np.float32(data), dims=("feature", "y", "x"))
+
+
+def ids(data):
+    return xr.DataArray(np.uint16(np.broadcast_to(data, SHAPE)), dims=("y", "x"))
+
+
+def odds(second):
+    """The log odds of classes 1 and 2."""
+    return xr.DataArray(np.float32([0 * second, second]), {"class": [1, 2]}, ("class", "y", "x"))
+
+
+def measured(truth, separation, random):
+    """The exact log odds from a Gaussian measurement, whose two means lie `separation` apart."""
+    return separation * (random.normal(size=SHAPE) + separation * (truth - 1.5))
+
+
+def winners(scores):
+    return scores.idxmax("class").data
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
+
+
+def test_a_view_learns_across_its_inputs_in_any_unit(random):
+    data = random.normal(size=(2, 1, *SHAPE))
+    truth = np.where(data[0, 0] * data[1, 0] > 0, 4, 9)
+    parts = {"a": stack(data[0] * 1e-2), "b": stack(data[1] * 300 + 5000)}
+    found = class_evidence(labels=ids(truth), groups=ids(0), noise=0.05, **parts)
+    assert np.mean(winners(found) == truth) > 0.93
+    assert (found.max("class") == 0).all()
+    assert found.min() == -7
+
+
+def test_in_training_each_group_gets_the_answer_of_a_network_that_did_not_see_it(random):
+    """Each group has a feature and a class of its own, which only leaking could connect."""
+    group = np.arange(SHAPE[1]) // 5
+    features, truth = stack(np.eye(20)[:, None, group].repeat(SHAPE[0], 1)), ids(1 + group % 2)
+    groups = ids(FOLDS + group)
+    networks = class_evidence.fit(labels=truth, groups=groups, features=features, drift=0)
+    assert np.mean(winners(class_evidence(networks, features=features)) == truth) == 1
+    assert np.mean(winners(class_evidence(networks, groups, features=features)) == truth) < 0.8
+
+
+@pytest.mark.parametrize("made_up", [False, True])
+def test_made_up_samples_teach_only_a_view_that_asks_for_them(made_up, random):
+    """They lie beyond the real samples of class 2, and are of class 1."""
+    level = np.arange(SHAPE[1]) * 3 // SHAPE[1]
+    features = stack([level + random.normal(0, 0.1, SHAPE)])
+    given = {"labels": ids(1 + level % 2), "groups": ids((level == 2) * MADE_UP)}
+    networks = class_evidence.fit(features=features, made_up=made_up, drift=0, **given)
+    found = winners(class_evidence(networks, features=features))[:, level == 2]
+    assert np.mean(found == (1 if made_up else 2)) > 0.99
+
+
+def test_the_vote_finds_the_weights_of_bayes_and_drops_a_useless_view(random):
+    truth = random.integers(1, 3, SHAPE)
+    views = {
+        "sound": odds(measured(truth, 1.5, random)),
+        "brash": odds(4 * measured(truth, 1.5, random) + 2),
+        "useless": odds(random.normal(size=SHAPE)),
+    }
+    vote = learned_vote.fit(labels=ids(truth), groups=ids(0), ridge=0, **views)
+    np.testing.assert_allclose(vote["weight"], [1, 0.25, 0], rtol=0.12)
+    assert np.diff(vote["bias"]).item() == pytest.approx(-0.5, abs=0.12)
+    assert learned_vote.unused(vote) == ["useless"]
+    without = learned_vote(vote, sound=views["sound"], brash=views["brash"])
+    assert without.equals(learned_vote(vote, **views))
+
+
+def test_a_vote_among_views_that_know_nothing_keeps_one(random):
+    flat, truth = odds(np.zeros(SHAPE)), ids(random.integers(1, 3, SHAPE))
+    vote = learned_vote.fit(labels=truth, groups=ids(0), a=flat, b=flat)
+    assert len(learned_vote.unused(vote)) == 1
+
+
+@pytest.mark.parametrize("share", [0.05, 0.3, 0.9])
+def test_shares_are_found_without_labels(share, random):
+    truth = 1 + (random.random(SHAPE) < share)
+    evidence = odds(measured(truth, 2, random))
+    assert class_shares.fit(evidence)["share"][1] == pytest.approx(share, abs=0.02)
+    before, after = (np.mean(winners(each) == truth) for each in (evidence, class_shares(evidence)))
+    assert after > before
+
+
+def test_softmax_matches_scipy(random):
+    evidence = odds(random.normal(0, 300, SHAPE))
+    np.testing.assert_allclose(softmax(evidence), scipy_softmax(evidence, axis=0), atol=1e-6)
+
+
+@pytest.mark.parametrize(("shift", "unlike"), [(0, False), (0.5, False), (6, True)])
+def test_an_image_unlike_the_training_images_gets_a_notice(shift, unlike, random):
+    known = known_looks(stack(random.normal(size=(4, *SHAPE))))
+    verdict = check_familiar.fit(stack(random.normal(shift, size=(4, *SHAPE))), known)
+    assert ("notice" in verdict.attrs) == unlike
