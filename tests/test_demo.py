@@ -14,7 +14,7 @@ def test_the_demo_leaves_pictures_and_commands_that_repeat_it(cli, tmp_path, mon
     # Half the demo's time goes to the reports' stages and the cup's fit. CI also runs it in full.
     monkeypatch.setattr(result, "DETAIL", 32)
     *others, cup = tour.EXAMPLES
-    brief = replace(cup, params={"likely.steps": 100, "likely.samples": 500, "collages.count": 1})
+    brief = replace(cup, params={"collages.count": 0})
     monkeypatch.setattr(tour, "EXAMPLES", (*others, brief))
     code, printed = cli("demo")
     assert code == 0, printed

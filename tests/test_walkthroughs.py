@@ -22,7 +22,7 @@ PAGES = Path(__file__).parents[1] / "docs/walkthroughs"
 HEIGHT, BAND = 192, 128
 TRUTH = np.tile(np.repeat([1, 2, 3], BAND), (HEIGHT, 1)).astype(np.uint8)
 """Three upright bands."""
-BRIEFLY = "--set", "likely.steps=300", "--set", "likely.samples=1500", "--set", "collages.count=2"
+BRIEFLY = "--set", "collages.count=1"
 """These textures are easy, and a full fit would be most of the tests' time."""
 
 

@@ -101,9 +101,9 @@ EXAMPLES = (
         "cup.png",
         "trained on the scribbles at the left",
         {
-            "seen.waves": _ENERGY,
-            "likely": ("each place's class probabilities", _by_share),
-            "confidence": ("confidence, after smoothing", _by_size),
+            "views.seen.waves": _ENERGY,
+            "probabilities": ("each place's class probabilities", _by_share),
+            "confidence": ("confidence", _by_size),
         },
         pair=("cup.png", "cup-scribbles.png"),
         classes=tuple(samples.STROKES),

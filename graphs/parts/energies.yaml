@@ -33,3 +33,5 @@ outputs:
   look: look
   colour: colour
   detail: detail
+  channels: opponents.channels
+  brightness: opponents.brightness

@@ -11,7 +11,7 @@ from skimage import data
 import flowtex
 from flowtex.scores import Confusion
 
-QUICK = {"collages.count": 1, "likely.steps": 400, "likely.samples": 2000}
+QUICK = {"collages.count": 1}
 
 
 def mosaic(top=0):
