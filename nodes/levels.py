@@ -41,9 +41,12 @@ def normalise(image: Planes, levels: Value) -> Planes:
     return rewrap(image, data)
 
 
-@learner(anywhere=True)
+@learner(samples=lambda samples: samples, anywhere=True)
 def _band_ranges(
-    image: Samples, *, percentile: Annotated[float, Field(gt=50, le=100)] = 99.5
+    image: Samples,
+    *,
+    percentile: Annotated[float, Field(gt=50, le=100)] = 99.5,
+    samples: Annotated[int, Field(ge=100, le=2**22)] = 20_000,
 ) -> Value:
     lows, spans = np.zeros(image.shape[:-1], np.float32), np.ones(image.shape[:-1], np.float32)
     for band in np.ndindex(lows.shape):
@@ -70,6 +73,8 @@ def stretch_bands(image: Planes, ranges: Value) -> Planes:
 
     percentile
         What becomes 1, in percent; 100 less this becomes 0.
+    samples
+        How many pixels the ranges are taken from.
     """
     low, span = (ranges.variables[name].data[..., None, None] for name in ("low", "span"))
     data = np.empty(image.shape, np.float32)
