@@ -29,7 +29,7 @@ def class_shares(
     evidence: Scores,
     shares: Value,
     *,
-    power: Annotated[float, Field(ge=0, le=1)] = 0.8,
+    power: Annotated[float, Field(ge=0, le=1)] = 0.75,
     floor: Annotated[float, Field(gt=0, le=1)] = 0.015,
 ) -> Scores:
     """Log odds for equally common classes, corrected by how common each one really is.

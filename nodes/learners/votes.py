@@ -1,6 +1,6 @@
 """Weighing views against one another, on answers that were held out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -26,6 +26,8 @@ MOST_SCORES = 400_000
 FEWEST_A_CLASS = 20
 SLIGHT = 1e-4
 """A ridge that only keeps the weights finite where the views make no mistakes."""
+BIAS_TRUST = 0.5
+"""The biases follow the quirks of a few images and strokes. About half carries over."""
 
 
 class _Vote(NamedTuple):
@@ -33,6 +35,14 @@ class _Vote(NamedTuple):
     biases: np.ndarray
     loss: float
     """The mean cross-entropy, with the ridge."""
+    winners: np.ndarray
+
+
+def _sum(views: Sequence[np.ndarray], weights: Iterable[float]) -> np.ndarray:
+    total = np.zeros(views[0].shape, np.float32)
+    for view, weight in zip(views, weights, strict=True):
+        total += np.float32(weight) * view
+    return total
 
 
 def _best(views: Sequence[np.ndarray], index: np.ndarray, share: np.ndarray, ridge: float) -> _Vote:
@@ -42,11 +52,8 @@ def _best(views: Sequence[np.ndarray], index: np.ndarray, share: np.ndarray, rid
     count, classes, own = len(views), len(views[0]), (index, np.arange(len(index)))
 
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
-        weights, biases = np.split(values.astype(np.float32), [count])
-        total = (
-            sum(weight * view for weight, view in zip(weights, views, strict=True))
-            + biases[:, None]
-        )
+        weights, biases = np.split(values, [count])
+        total = _sum(views, weights) + np.float32(biases)[:, None]
         total -= total.max(axis=0)
         error = np.exp(np.maximum(total, -30))
         sums = error.sum(axis=0)
@@ -60,7 +67,8 @@ def _best(views: Sequence[np.ndarray], index: np.ndarray, share: np.ndarray, rid
     start = np.r_[np.full(count, 1 / count), np.zeros(classes)]
     bounds = [(0, None)] * count + [(None, None)] * classes
     found = minimize(loss, start, jac=True, bounds=bounds, options={"ftol": 1e-6, "maxiter": 100})
-    return _Vote(found.x[:count], found.x[count:], found.fun)
+    weights, biases = np.split(found.x, [count])
+    return _Vote(weights, biases, found.fun, (_sum(views, weights) + biases[:, None]).argmax(0))
 
 
 @learner(samples=lambda samples: samples)
@@ -68,8 +76,8 @@ def _fit_vote(
     labels: LabelSamples,
     groups: GroupSamples,
     *,
-    ridge: Annotated[float, Field(ge=0)] = 0.15,
-    worth: Annotated[float, Field(ge=0)] = 0.01,
+    ridge: Annotated[float, Field(ge=0)] = 0.3,
+    worth: Annotated[float, Field(ge=0, le=1)] = 0.006,
     made_up: Annotated[float, Field(gt=0, lt=1)] = 0.1,
     samples: Annotated[int, Field(ge=1, le=1_000_000)] = 4000,
     **views: ScoreSamples,
@@ -83,27 +91,26 @@ def _fit_vote(
     kinds = 2 * index + invented
     share = np.where(invented, made_up, 1 - made_up) / np.bincount(kinds)[kinds]
     share = np.float32(share / np.bincount(index, share)[index] / len(classes))
-    kept = {name: view.data.take(rows, axis=1) for name, view in views.items()}
+    odds = {name: view.data.take(rows, axis=1) for name, view in views.items()}
 
-    vote = _best(list(kept.values()), index, share, SLIGHT)
-    penalty = SLIGHT + ridge * vote.loss
-    for _, name in sorted(zip(vote.weights, kept, strict=True)):
-        rest = {other: view for other, view in kept.items() if other != name}
-        if rest and worth:
-            without = _best(list(rest.values()), index, share, SLIGHT)
-            if without.loss < vote.loss * (1 + worth) + SLIGHT:
+    kept = list(odds)
+    penalty = SLIGHT + ridge * _best(list(odds.values()), index, share, SLIGHT).loss
+    vote = full = _best(list(odds.values()), index, share, penalty)
+    for _, name in sorted(zip(full.weights, odds, strict=True)):
+        if worth and (rest := [other for other in kept if other != name]):
+            without = _best([odds[other] for other in rest], index, share, penalty)
+            if share @ (without.winners != full.winners) < worth:
                 kept, vote = rest, without
 
+    shared = dict(zip(kept, vote.weights, strict=True))
+    if not vote.weights.any():  # No view knows anything, but the node needs one for its shape.
+        shared[kept[0]] = 1
     # The ridge shares the weight among like views, but also lowers it: fit its level again.
-    shared = dict(zip(kept, _best(list(kept.values()), index, share, penalty).weights, strict=True))
-    if not any(shared.values()):  # No view knows anything, but the node needs one for its shape.
-        shared[next(iter(kept))] = 1
-    level = _best(
-        [sum(np.float32(shared[name]) * kept[name] for name in kept)], index, share, SLIGHT
-    )
+    level = _best([_sum([odds[name] for name in kept], [*shared.values()])], index, share, SLIGHT)
     weights = [max(level.weights[0], SLIGHT) * shared.get(name, 0) for name in views]
+    biases = BIAS_TRUST * level.biases
     return xr.Dataset(
-        {"weight": ("view", np.float32(weights)), "bias": ("class", np.float32(level.biases))},
+        {"weight": ("view", np.float32(weights)), "bias": ("class", np.float32(biases))},
         {"view": list(views), "class": classes},
     )
 
@@ -131,7 +138,8 @@ def learned_vote(vote: Value, **views: Scores) -> Scores:
     ridge
         How strongly to prefer sharing the weight among views that do about as well.
     worth
-        A view that lowers the held-out cross-entropy by less than this share of it gets no weight.
+        Views are dropped, the lightest first, while that changes less than this share of the
+        held-out labels that all of them give.
     made_up
         The weight of what an `@augment` node made up. It is small, so that collages decide only
         where the real labels cannot, as when every view gets them right.
@@ -140,10 +148,9 @@ def learned_vote(vote: Value, **views: Scores) -> Scores:
     """
     arrays = vote.variables
     weights = dict(zip(arrays["view"].data.tolist(), arrays["weight"].data, strict=True))
-    used = [(weights[name], view.data) for name, view in views.items() if weights[name]]
-    total = np.empty(used[0][1].shape, np.float32)
-    for number, bias in enumerate(arrays["bias"].data):
-        total[number] = bias
-        for weight, data in used:
-            total[number] += weight * data[number]
+    used = [name for name in views if weights[name]]
+    total = np.empty(views[used[0]].shape, np.float32)
+    for number, bias in enumerate(arrays["bias"].data):  # A plane at a time stays in the cache.
+        planes = [views[name].data[number] for name in used]
+        np.add(_sum(planes, [weights[name] for name in used]), bias, out=total[number])
     return xr.DataArray(total, {"class": arrays["class"].data}, ("class", "y", "x"))

@@ -9,7 +9,7 @@ from flowtex import FOLDS, MADE_UP
 from flowtex_nodes.learners.evidence import class_evidence
 from flowtex_nodes.learners.familiar import check_familiar, known_looks
 from flowtex_nodes.learners.shares import class_shares
-from flowtex_nodes.learners.votes import learned_vote
+from flowtex_nodes.learners.votes import BIAS_TRUST, learned_vote
 from flowtex_nodes.scores import softmax
 
 SHAPE = (60, 100)
@@ -80,9 +80,9 @@ def test_the_vote_finds_the_weights_of_bayes_and_drops_a_useless_view(random):
         "brash": odds(4 * measured(truth, 1.5, random) + 2),
         "useless": odds(random.normal(size=SHAPE)),
     }
-    vote = learned_vote.fit(labels=ids(truth), groups=ids(0), ridge=0, **views)
+    vote = learned_vote.fit(labels=ids(truth), groups=ids(0), ridge=0, worth=0.02, **views)
     np.testing.assert_allclose(vote["weight"], [1, 0.25, 0], rtol=0.12)
-    assert np.diff(vote["bias"]).item() == pytest.approx(-0.5, abs=0.12)
+    assert np.diff(vote["bias"]).item() == pytest.approx(-0.5 * BIAS_TRUST, abs=0.06)
     assert learned_vote.unused(vote) == ["useless"]
     without = learned_vote(vote, sound=views["sound"], brash=views["brash"])
     assert without.equals(learned_vote(vote, **views))
