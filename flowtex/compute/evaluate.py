@@ -30,10 +30,14 @@ class Cells(NamedTuple):
     box: Box
 
     def crop(self, box: Box) -> "Cells":
+        if box == self.box:
+            return self
         return Cells(self.like, self.data[..., *box.within(self.box)], box)
 
     def view(self, box: Box, whole: Box) -> "Cells":
         """Like `crop`, for a box that may reach beyond the image."""
+        if box & self.box == box:
+            return self.crop(box)
         return Cells(self.like, mirrored(self.data, self.box, box, whole), box)
 
     def raster(self) -> xr.DataArray:
@@ -50,10 +54,13 @@ def evaluate(
     place: str,
 ) -> dict[Ref, Cells]:
     """The `wanted` cells of the targets. Nothing is held longer or wider than it is needed."""
-    boxes = program.windows(wanted, shape)
+    boxes, padded = program.windows(wanted, shape), program.padded_windows(wanted, shape)
     held = {ref: fetch(ref, boxes[ref]) for ref in program.sources}
     for step in program.steps:
         started = time.thread_time()
+        for port, ref in step.inputs.items():
+            if padded[ref] is not boxes[ref]:  # Mirrored once, for all that read it.
+                held[ref] = held[ref].view(padded[ref], extent(shape, step.grid_of(port)))
         made = run_step(step, held, asked_of(step, boxes), shape, values, place)
         held |= {ref: each for ref, each in made.items() if ref in boxes}
         del made
@@ -81,7 +88,8 @@ def run_step(
             step, rasters, values, Window(step.reads(made), step.grid, whole)
         )
         results = calls.checked(step, step.node.function(**arguments))
-        return {ref: _trimmed(step, raster, made) for ref, raster in results.items()}
+        inside = made & extent(shape, step.stride)  # Beyond it, readers must see a mirror.
+        return {ref: _trimmed(step, each, made).crop(inside) for ref, each in results.items()}
 
 
 def rearranged(step: Step, given: Mapping[str, Cells], made: Box) -> Cells:

@@ -1,6 +1,7 @@
 """Running steps on a tiny random image, which tells their dims and sizes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,11 @@ from flowtex.contract.window import Box, Window, cells
 from flowtex.errors import FlowtexError
 from flowtex.graph.graph import TRAINING_LABELS, Graph, Ref
 from flowtex.plan.plan import Plan
-from flowtex.plan.steps import GROUPS, VALID, Shape, Spec, Step, extent, upstream
+from flowtex.plan.steps import GROUPS, VALID, Shape, Spec, Step, extent
 
 SIDE = 16
+_BARE = xr.DataArray()
+_NOISE = np.random.default_rng(0).random(1009, np.float32)
 ChannelNames = Mapping[str, Sequence[str] | None]
 """Of each input, or None for one that holds labels."""
 
@@ -29,7 +32,7 @@ def dummies(channels: ChannelNames, side: int = SIDE) -> dict[str, xr.DataArray]
         if names is None:
             return _bands_of([1, 2], (side, side)).astype(np.uint32)
         data = noise((len(names), side, side), np.float32)
-        return xr.DataArray(data, {"channel": list(names)}, ("channel", "y", "x"))
+        return rewrap(_BARE, data, ("channel", "y", "x"), {"channel": names})
 
     return {name: dummy(names) for name, names in channels.items()}
 
@@ -59,14 +62,7 @@ class Probe:
         self.specs: dict[Ref, Spec] = {}
         self.values = dict(known)
         self.held: dict[Ref, Cells] = {}
-        self._images = {
-            **images,
-            VALID.name: xr.DataArray(np.ones(self.shape, bool), dims=("y", "x")),
-            TRAINING_LABELS.name: _bands_of(classes, self.shape),
-            GROUPS.name: xr.DataArray(
-                _bands_of(range(1, 7), self.shape[::-1]).data.T, dims=("y", "x")
-            ),
-        }
+        self._images, self._classes = images, classes
 
     @classmethod
     def on_noise(cls, channels: ChannelNames, classes: Sequence[int] = (1, 2)) -> "Probe":
@@ -77,6 +73,8 @@ class Probe:
         if step.node and step.node.sizes is not None:
             with step.blamed("its sizes"):
                 self.assume({ref: self._declared(step, ref) for ref in step.outputs})
+        elif step.node and step.node.trial:
+            self.compute(replace(step, params={**step.params, **step.node.trial}))
         else:
             self.compute(step)
 
@@ -87,7 +85,7 @@ class Probe:
                 self.values |= self.value(step)
             return
         if step.op == "input":
-            image = self._images[step.name]
+            image = self._input(Ref(step.name))
             made = {Ref(step.name): Cells(image, image.data, whole)}
         else:
             made = run_step(step, self.held, whole, self.shape, self.values, "a small dummy image")
@@ -96,11 +94,19 @@ class Probe:
 
     def assume(self, specs: Mapping[Ref, Spec]) -> None:
         """Stand noise in for rasters whose specs are known."""
-        noise = np.random.default_rng(0).random
         for ref, spec in specs.items():
             whole = extent(self.shape, spec.stride)
-            data = noise((*spec.sizes, *whole.shape), np.float32) + spec.labels
+            data = np.resize(_NOISE, (*spec.sizes, *whole.shape)) + spec.labels
             self.held[ref], self.specs[ref] = Cells(spec.like, data.astype(spec.dtype), whole), spec
+
+    def _input(self, ref: Ref) -> xr.DataArray:
+        if ref == VALID:
+            return xr.DataArray(np.ones(self.shape, bool), dims=("y", "x"))
+        if ref == GROUPS:  # Across the classes' bands, so that each class is in every fold.
+            return xr.DataArray(_bands_of(range(1, 7), self.shape[::-1]).data.T, dims=("y", "x"))
+        if ref == TRAINING_LABELS:
+            return _bands_of(self._classes, self.shape)
+        return self._images[ref.name]
 
     def _declared(self, step: Step, ref: Ref) -> Spec:
         assert step.node
@@ -133,19 +139,24 @@ class Probe:
         return value_of(step, table, self.values)
 
 
-def specs_under(plan: Plan, values: Values, refs: Sequence[Ref]) -> dict[Ref, Spec]:
-    """The specs above `refs` that real values change, as the number of classes found does."""
-    steps = upstream(plan.steps, refs, lambda ref: True)
-    changed = {ref for step in steps for ref in step.values.values()} - plan.trained.keys()
-    if not changed:
-        return {}
+def specs_under(
+    plan: Plan, values: Values, steps: Sequence[Step], fitted: Collection[Ref]
+) -> dict[Ref, Spec]:
+    """The specs of `steps` that the `fitted` values change, as the number of classes found does."""
+    changed = set(fitted)
     probe = Probe(dummies(channels_of(plan)), values)
+
+    def run(step: Step) -> None:
+        for ref in (ref for ref in step.inputs.values() if ref not in probe.held):
+            # Noise will do for numbers, but not for ids, which a step may look up in a value.
+            if plan.specs[ref].labels:
+                run(plan.steps[ref.name])
+            else:
+                probe.assume({ref: plan.specs[ref]})
+        probe.run(step)
+
     for step in steps:
-        planned = {ref: plan.specs[ref] for ref in step.outputs}
-        # Noise will do for numbers, but not for ids, which a later step may look up in a value.
-        if changed.intersection(step.needs) or any(spec.labels for spec in planned.values()):
-            probe.run(step)
-            changed |= {ref for ref, spec in planned.items() if not spec.equals(probe.specs[ref])}
-        else:
-            probe.assume(planned)
+        if changed.intersection(step.needs):
+            run(step)
+            changed |= {ref for ref in step.outputs if not plan.specs[ref].equals(probe.specs[ref])}
     return {ref: probe.specs[ref] for ref in changed & probe.specs.keys()}

@@ -127,7 +127,11 @@ def node(function: Function | None = None, /, **options: Any) -> Node | Decorato
 def learner(function: Function, /) -> Node: ...
 @overload
 def learner(
-    *, samples: Rule[int | None] = ..., grid: Rule[int | None] = ..., anywhere: bool = ...
+    *,
+    samples: Rule[int | None] = ...,
+    grid: Rule[int | None] = ...,
+    anywhere: bool = ...,
+    trial: Mapping[str, Any] = ...,
 ) -> Decorator: ...
 def learner(function: Function | None = None, /, **options: Any) -> Node | Decorator:
     """Register a function from a bounded sample of pixels to a value.
@@ -136,6 +140,7 @@ def learner(function: Function | None = None, /, **options: Any) -> Node | Decor
     `samples` is how many it wants: by default 20,000 of an image, or 2,000 a class in training,
     where the classes take turns. With `grid`, finer inputs are first averaged to that step. With
     `anywhere`, training samples whole images, labelled or not, and the learner gets no labels.
+    `trial` holds parameters, such as no iterations, for the dummy fit that only tells sizes.
     """
 
     def decorate(function: Function) -> Node:

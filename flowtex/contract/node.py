@@ -61,6 +61,7 @@ class Node:
     fit: "Node | None" = None
     samples: Rule[int | None] = None
     anywhere: bool = False
+    trial: Mapping[str, Any] = field(default_factory=dict)
     combine: Callable[..., xr.Dataset] = add
     installed: bool = field(default=False, init=False)
     """Whether it came through an entry point, so that every worker has its own copy."""

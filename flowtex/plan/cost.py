@@ -17,13 +17,19 @@ def _middle_tile(side: int, shape: Shape) -> Box:
     return Box(row, column, row + 1, column + 1).refined(side) & extent(shape, 1)
 
 
-def tile_windows(
+def _tile_cells(
     program: Program, specs: Mapping[Ref, Spec], side: int, shape: Shape
-) -> Mapping[Ref, Box]:
+) -> dict[Ref, Box]:
     tile = _middle_tile(side, shape)
     if shape[0] < 2 * side or shape[1] < 2 * side:  # The middle one is partial; the first is not.
         tile = Box(0, 0, side, side) & extent(shape, 1)
-    return program.windows({r: tile.coarsened(specs[r].stride) for r in program.targets}, shape)
+    return {ref: tile.coarsened(specs[ref].stride) for ref in program.targets}
+
+
+def tile_windows(
+    program: Program, specs: Mapping[Ref, Spec], side: int, shape: Shape
+) -> Mapping[Ref, Box]:
+    return program.windows(_tile_cells(program, specs, side, shape), shape)
 
 
 def reach(program: Program, specs: Mapping[Ref, Spec], side: int) -> dict[Ref, int]:
@@ -71,9 +77,12 @@ def peak_bytes(
 ) -> int:
     """The most that a task holds at once: live rasters, padded copies, results and scratch."""
     boxes = tile_windows(program, specs, side, shape)
+    mirrored = program.padded_windows(_tile_cells(program, specs, side, shape), shape)
     live = {ref: specs[ref].cell_bytes * boxes[ref].area for ref in program.sources}
     peak = 2 * sum(live.values())
     for step in program.steps:
+        for ref in step.inputs.values():
+            live[ref] = max(live[ref], specs[ref].cell_bytes * mirrored[ref].area)
         made = step.computes(asked_of(step, boxes), shape)
         read = step.reads(made)
         given = sum(specs[r].cell_bytes * step.reads(made, p).area for p, r in step.inputs.items())

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
+from flowtex.contract.arrays import rewrap
 from flowtex.contract.node import Node
 from flowtex.contract.window import BLOCK, Box, cells, mirror_source
 from flowtex.graph.graph import FitOn, Ref, Use
@@ -118,13 +119,20 @@ class Spec:
     sizes: tuple[int, ...]
     """Of the dims ahead of y and x."""
     dtype: np.dtype
-    coords: xr.Coordinates
+    like: xr.DataArray
+    """One cell of such a raster."""
     stride: int
 
     @classmethod
     def of(cls, raster: xr.DataArray, stride: int) -> "Spec":
         dims = tuple(map(str, raster.dims))
-        return cls(dims, raster.shape[:-2], raster.dtype, xr.Coordinates(raster.coords), stride)
+        return cls(
+            dims,
+            raster.shape[:-2],
+            raster.dtype,
+            rewrap(raster, np.zeros((*raster.shape[:-2], 1, 1), raster.dtype)),
+            stride,
+        )
 
     @property
     def labels(self) -> bool:
@@ -143,12 +151,15 @@ class Spec:
         return self.cell_bytes / self.stride**2
 
     def equals(self, other: "Spec") -> bool:
-        return self.dtype == other.dtype and self.like.equals(other.like)
+        def facts(spec: Spec) -> object:
+            coords = {name: each.values.tolist() for name, each in spec.coords.variables.items()}
+            return spec.dims, spec.sizes, spec.dtype, coords
 
-    @cached_property
-    def like(self) -> xr.DataArray:
-        """One cell of such a raster."""
-        return xr.DataArray(np.zeros((*self.sizes, 1, 1), self.dtype), self.coords, self.dims)
+        return facts(self) == facts(other)
+
+    @property
+    def coords(self) -> xr.Coordinates:
+        return self.like.coords
 
 
 Steps = Mapping[str, Step]
@@ -215,7 +226,11 @@ class Program:
 
     def windows(self, wanted: Mapping[Ref, Box], shape: Shape) -> Mapping[Ref, Box]:
         """Walk the halos backwards: the cells of every raster that `wanted` depend on."""
-        return _windows(self, tuple(wanted.items()), shape)
+        return _windows(self, tuple(wanted.items()), shape)[0]
+
+    def padded_windows(self, wanted: Mapping[Ref, Box], shape: Shape) -> Mapping[Ref, Box]:
+        """The same, with the margins beyond the image's edge that its readers see mirrored."""
+        return _windows(self, tuple(wanted.items()), shape)[1]
 
     @cached_property
     def frees(self) -> dict[str, list[Ref]]:
@@ -228,14 +243,17 @@ class Program:
 
 
 @lru_cache(maxsize=32)  # The images of a batch are mostly of one size.
-def _windows(program: Program, wanted: tuple[tuple[Ref, Box], ...], shape: Shape) -> dict[Ref, Box]:
-    boxes = dict(wanted)
+def _windows(
+    program: Program, wanted: tuple[tuple[Ref, Box], ...], shape: Shape
+) -> tuple[dict[Ref, Box], dict[Ref, Box]]:
+    boxes, padded = dict(wanted), dict(wanted)
     for step in reversed(program.steps):
         made = step.computes(asked_of(step, boxes), shape)
         for port, ref in step.inputs.items():
-            read = mirror_source(step.reads(made, port), extent(shape, step.grid_of(port)))
-            boxes[ref] = boxes.get(ref, read) | read
-    return boxes
+            read = step.reads(made, port)
+            padded[ref] = padded[ref] | read if ref in padded else read
+            boxes[ref] = mirror_source(padded[ref], extent(shape, step.grid_of(port)))
+    return boxes, padded
 
 
 def asked_of(step: Step, boxes: Mapping[Ref, Box]) -> Box:

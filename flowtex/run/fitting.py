@@ -4,6 +4,7 @@ import hashlib
 import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import xarray as xr
@@ -24,6 +25,9 @@ from flowtex.run.sampling import Piece
 
 if TYPE_CHECKING:
     from flowtex.run.session import Session
+
+_picked: WeakKeyDictionary[Job, tuple[np.ndarray, list[tuple[int, Box]]]] = WeakKeyDictionary()
+"""The points of each image, and their blocks."""
 
 
 class SampleTable:
@@ -53,7 +57,8 @@ def sampled(
 ) -> SampleTable:
     """The columns of `work` at `points`, whose pieces lie in `windows`: each an image and a box.
 
-    It is stored under `place`, which by default is a digest of the points and the images.
+    It is stored under `place`, by default a digest of the points and the images, unless it is
+    quickly made again or nothing is kept.
     """
     first, program, row = jobs[0], work.program, Box(0, 0, 1, len(points))
     session.prepare(first, program)
@@ -61,8 +66,12 @@ def sampled(
         keys = [job.keys[ref.name] for job in jobs for ref in program.targets]
         place = digest(keys, windows, hashlib.sha256(points.tobytes()).hexdigest())
     stores = {ref: first.whole(ref, row.shape, place) for ref in program.targets}
-    session.hold(store.key for store in stores.values())
-    columns = {ref: data for ref, store in stores.items() if (data := store.get(row)) is not None}
+    kept = session.cache.limit is not None and not (
+        work.source == "image" and first.plan.layout.small
+    )
+    session.hold(store.key for store in stores.values() if kept)
+    found = {ref: store.get(row) for ref, store in stores.items() if kept}
+    columns = {ref: data for ref, data in found.items() if data is not None}
     if len(columns) < len(stores):
         largest = max(jobs, key=lambda job: job.main.info.box.area)
         side = passes.piece_side(largest, program, max(max(box.shape) for _, box in windows))
@@ -79,7 +88,7 @@ def sampled(
                 columns[ref][..., 0, piece.rows] = first.as_specified(ref, data)[..., 0, :]
         for job in jobs:
             job.check_unchanged()
-        for ref, store in stores.items():
+        for ref, store in stores.items() if kept else ():
             store.put(row, columns[ref])
     return SampleTable({r: rewrap(first.specs[r].like, c) for r, c in columns.items()}, points)
 
@@ -98,20 +107,15 @@ def _sample(
 
 def image_table(session: "Session", job: Job, work: Sampling, title: str) -> SampleTable:
     """A fair sample of one image. All its tables share their first points."""
-    session.hold([key := sampling.points_key(job)])
-    if (found := job.cache.load(key)) is None:
+    if job not in _picked:
         count, (strata, side) = sampling.most_samples(job), sampling.strata(job.shape)
         peak = sampling.PICKING_BYTES * side**2
         picks = session.map("", sampling.pick_in_stratum, (job, side, count), strata, peak)
         blocks, candidates = zip(*picks, strict=True)
-        if not len(points := sampling.lowest(candidates, count)):
-            raise no_data(job)
-        corners = [(b.top, b.left, b.bottom, b.right) for b in blocks]
-        found = [xr.Dataset({"points": ("point", points), "blocks": (("block", "side"), corners)})]
-        job.check_unchanged()
-        job.cache.save(key, found)
-    points = found[0]["points"].data[: work.count]
-    windows = [(0, Box(*corners)) for corners in found[0]["blocks"].data.tolist()]
+        _picked[job] = sampling.lowest(candidates, count), [(0, block) for block in blocks]
+    points, windows = _picked[job]
+    if not len(points := points[: work.count]):
+        raise no_data(job)
     return sampled(session, [job], work, points, windows, title, passes.table_place(job, work))
 
 

@@ -19,7 +19,7 @@ from flowtex.graph.graph import TRAINING_LABELS, Ref
 from flowtex.io.image import Legend
 from flowtex.plan.plan import Plan
 from flowtex.plan.stages import Stage
-from flowtex.plan.steps import GROUPS, VALID, Program, Shape, extent
+from flowtex.plan.steps import GROUPS, VALID, Program, Shape, Spec, extent, upstream
 from flowtex.run.progress import Tally
 from flowtex.store.cache import Cache
 from flowtex.store.inputs import Input
@@ -28,6 +28,7 @@ from flowtex.store.tiles import TileStore
 
 _making: WeakValueDictionary[tuple[str, Box], threading.Lock] = WeakValueDictionary()
 """So that threads which miss the same tile make it once."""
+_specs: dict[object, dict[Ref, Spec]] = {}
 
 
 class Grouping(Protocol):
@@ -60,6 +61,7 @@ class Job:
         self.values = {**self.plan.trained, **self.taught}
         self.specs = self.plan.specs
         self.tally = Tally()
+        self._specified: set[Ref] = set()
         inputs = {name: each.key for name, each in self.inputs.items()}
         given = {TRAINING_LABELS: self.labels, GROUPS: self.groups}
         training = {ref.name: each.key for ref, each in given.items() if each}
@@ -92,7 +94,19 @@ class Job:
 
     def update_specs(self, refs: Iterable[Ref]) -> None:
         """Learn the sizes of `refs`, once the values above them are known."""
-        if changed := specs_under(self.plan, self.values, list(refs)):
+        refs = tuple(ref for ref in refs if ref not in self._specified)
+        self._specified.update(refs)
+        steps = upstream(self.plan.steps, refs, lambda ref: True)
+        fitted = {ref for step in steps for ref in step.values.values()} - self.plan.trained.keys()
+        if not fitted:
+            return
+        # Training's images share their values, and so their specs.
+        key = self.plan, refs, frozenset(self.keys[ref.name] for ref in fitted)
+        if (changed := _specs.get(key)) is None:
+            changed = _specs[key] = specs_under(self.plan, self.values, steps, fitted)
+            for old in list(_specs)[:-16]:
+                _specs.pop(old, None)
+        if changed:
             self.specs = {**self.specs, **changed}
 
     def check_unchanged(self, *, thorough: bool = False) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from flowtex.contract.window import BLOCK, Box, cells
 from flowtex.plan.stages import SMALL_PIXELS
-from flowtex.plan.steps import VALID, Shape
+from flowtex.plan.steps import Shape
 from flowtex.run.job import Job
 
 PICKING_BYTES = 40
@@ -82,7 +82,7 @@ def lowest(candidates: Iterable[np.ndarray], count: int) -> np.ndarray:
     for piece, points in enumerate(candidates):
         points["piece"] = piece
         kept.append(points[points["hash"] <= cutoffs[points["label"]]])
-        if sum(map(len, kept)) > 2 * len(kept[0]):
+        if sum(map(len, kept)) > 2 * max(len(kept[0]), count):
             kept = [best()]
     return best()
 
@@ -122,11 +122,6 @@ def pick_in_stratum(job: Job, side: int, count: int, stratum: Box) -> tuple[Box,
 def most_samples(job: Job) -> int:
     fits = job.plan.fits.values()
     return max(fit.count for fit in fits if fit.step.fit == "image")
-
-
-def points_key(job: Job) -> str:
-    """Of the points that every table of the image takes the first of."""
-    return job.key(VALID, job.plan.graph.seed, most_samples(job))
 
 
 def pieces_for(

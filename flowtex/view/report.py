@@ -88,6 +88,7 @@ def _page(session: Session, ran: Job, training: Training | None) -> str:
         graph=graph,
         facts=facts,
         scores=training,
+        advice=training.advice(names) if training else [],
         maps=[[], *(part.lattices for part in trained if part.lattices)][-1],
         result=result,
         diagram=pictures.data_url(picture(diagram(job.plan, outputs), "svg"), "image/svg+xml"),

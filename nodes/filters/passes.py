@@ -6,6 +6,7 @@ zero cost nothing.
 """
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ kernel = njit(nogil=True, cache=True, error_model="numpy")
 
 RUN = 256
 """Cells that `mix` takes through all its rows together, so that their inputs stay in the cache."""
+MOST_PARTS = 8
 PAIR, L1, L2 = range(3)
 """What `quadrature` writes: the even and odd responses, or a norm of the two."""
 
@@ -187,6 +189,54 @@ def _mix(
 
 
 @kernel
+def _network(
+    sources: tuple[np.ndarray, ...],
+    planes: np.ndarray,
+    width: int,
+    layers: tuple[np.ndarray, ...],
+    least: np.float32,
+    runs: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """`planes` has each input's source, start and pitch, and `layers` are `_by_fours`."""
+    offsets, best = np.arange(runs.shape[1]) * RUN, np.empty(RUN, np.float32)
+    for first in range(0, out.shape[1], RUN):
+        count = min(RUN, out.shape[1] - first)
+        done = 0
+        while done < count:  # A run goes on into the next row.
+            y, left = divmod(first + done, width)
+            length = min(count - done, width - left)
+            for plane in range(len(planes)):
+                row = sources[planes[plane, 0]][planes[plane, 1] + y * planes[plane, 2] + left :]
+                run = runs[0, plane, done:]
+                for x in range(length):
+                    run[x] = row[x]
+            done += length
+        for depth in range(len(layers)):
+            given, made, layer = runs[depth % 2], runs[1 - depth % 2], layers[depth]
+            floor = np.float32(0 if depth + 1 < len(layers) else -np.inf)
+            inputs = offsets[: (layer.shape[1] - 4) // 4]
+            for four in range(len(layer)):
+                at = 4 * four * RUN
+                targets = (at, at + RUN, at + 2 * RUN, at + 3 * RUN)
+                _weigh(given, 0, inputs, layer[four, 4:], made, targets, count)
+                for unit in range(4):
+                    run, bias = made[4 * four + unit], layer[four, unit]
+                    for x in range(count):
+                        run[x] = floor if run[x] + bias < floor else run[x] + bias
+        odds = runs[len(layers) % 2]
+        for x in range(count):
+            best[x] = odds[0, x]
+        for unit in range(1, len(out)):
+            for x in range(count):
+                best[x] = odds[unit, x] if odds[unit, x] > best[x] else best[x]
+        for unit in range(len(out)):
+            target = out[unit, first:]
+            for x in range(count):
+                target[x] = least if odds[unit, x] - best[x] < least else odds[unit, x] - best[x]
+
+
+@kernel
 def _quadrature(
     passes: Passes,
     parts: np.ndarray,
@@ -333,6 +383,41 @@ def mix(
     rows = out.reshape((count, *data.shape[1:]), copy=False)
     _mix(source, starts[used], pitch, fours, added, np.float32(least), _aligned(4, RUN), rows)
     return out
+
+
+def network(
+    parts: Sequence[np.ndarray], layers: Sequence[tuple[np.ndarray, np.ndarray]], least: float
+) -> np.ndarray:
+    """Rectified layers of `(weights, biases)` on all the planes of `parts`, cell by cell.
+
+    The result is the last layer's units less their maximum, down to `least`. It has the bits that
+    `mix` would give, but nothing between the inputs and it leaves the cache.
+    """
+    shape = parts[0].shape[-2:]
+    if len(parts) > MOST_PARTS:
+        parts = [np.concatenate([part.reshape(-1, *shape) for part in parts])]
+    views = [flat_view(part) for part in parts]
+    planes = [
+        (n, start, pitch) for n, (_, starts, pitch) in enumerate(views) for start in starts.tolist()
+    ]
+    sizes = [len(planes), *(len(weights) for weights, _ in layers)]
+    if [weights.shape for weights, _ in layers] != list(zip(sizes[1:], sizes, strict=False)):
+        raise ValueError(f"the layers do not fit {len(planes)} planes")
+    # A tuple of one length is one type to numba.
+    sources = tuple(views[min(n, len(views) - 1)][0] for n in range(MOST_PARTS))
+    out = np.empty((sizes[-1], math.prod(shape)), np.float32)
+    fours = tuple(_by_fours(*layer) for layer in layers)
+    runs = _aligned(2, max(sizes) + 3, RUN)
+    _network(sources, np.array(planes), shape[1], fours, np.float32(least), runs, out)
+    return out.reshape(-1, *shape)
+
+
+def _by_fours(weights: np.ndarray, biases: np.ndarray) -> np.ndarray:
+    """A row for each four units: their biases, and then their weights."""
+    padded = np.zeros((len(weights) + -len(weights) % 4, 1 + weights.shape[1]), np.float32)
+    padded[: len(weights), 0], padded[: len(weights), 1:] = biases, weights
+    groups = len(padded) // 4
+    return np.hstack([padded[:, 0].reshape(groups, 4), padded[:, 1:].reshape(groups, -1)])
 
 
 def quadrature(

@@ -10,6 +10,8 @@ from flowtex import Pixels, Planes, node, rewrap
 from .smoothing import blur, reach
 
 TRUNCATE = 2.5
+CACHED_CELLS = 100_000
+"""Taken through the three operations together."""
 
 
 @node(halo=lambda sigma: reach(sigma, TRUNCATE), crops=True, scratch=0.1)
@@ -29,8 +31,10 @@ def log_energy(
     """
     pooled = blur(energy.data, sigma, TRUNCATE)
     data = np.empty(pooled.shape, np.float32) if pooled is energy.data else pooled
-    for index in np.ndindex(data.shape[:-2]):  # A plane at a time stays in the cache.
-        plane = np.abs(pooled[index], out=data[index])
-        plane += np.float32(floor)
-        np.log(plane, out=plane)
+    planes, cells = (each.reshape(-1, *each.shape[-2:]) for each in (pooled, data))
+    together = max(CACHED_CELLS // cells[0].size, 1)
+    for first in range(0, len(cells), together):
+        some = np.abs(planes[first : first + together], out=cells[first : first + together])
+        some += np.float32(floor)
+        np.log(some, out=some)
     return rewrap(energy, data)

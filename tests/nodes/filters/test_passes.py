@@ -87,3 +87,17 @@ def test_a_dense_layer_is_numpys_and_gives_the_same_bits_on_a_crop(shape):
     np.testing.assert_allclose(found, expected, atol=1e-5)
     crop = np.s_[:, :, shape[2] // 3 :]
     np.testing.assert_array_equal(passes.mix(data[crop], weights, biases, 0), found[crop])
+
+
+@pytest.mark.parametrize(("shape", "parts"), [((1, 1), 1), ((3, 700), 3), ((40, 9), 11)])
+def test_a_network_has_the_bits_of_its_layers_one_by_one(shape, parts):
+    random = np.random.default_rng(0)
+    given = [
+        random.random((2, 50, 800), np.float32)[:, : shape[0], : shape[1]] for _ in range(parts)
+    ]
+    sizes = [(7, 2 * parts), (9, 7), (3, 9)]
+    layers = [(random.normal(size=size), random.normal(size=size[0])) for size in sizes]
+    data = np.concatenate(given)
+    for layer, least in zip(layers, (0, 0, -np.inf), strict=True):
+        data = passes.mix(data, *layer, least)
+    assert_array_equal(passes.network(given, layers, -2), np.maximum(data - data.max(0), -2))
