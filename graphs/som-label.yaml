@@ -45,5 +45,6 @@ nodes:
   unsegmented: {use: argmax, in: probabilities}
 outputs:
   labels: merged
+  probabilities: probabilities
   segments: segments
   unsegmented: unsegmented.labels

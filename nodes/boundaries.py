@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 from pydantic import Field
 
-from flowtex import Dims, FlowtexError, Pixels, node, rewrap
+from flowtex import Dims, FlowtexError, Pixels, Window, node, rewrap
 
 from .filters.passes import correlate, mix
 from .filters.smoothing import blur, reach
@@ -29,21 +29,24 @@ THINNING = 4.0
 """A completed contour fades to nothing where it is 1 / (1 + THINNING) below a cell beside it."""
 
 
-def _inside(data: np.ndarray, margin: int, down: int = 0, right: int = 0) -> np.ndarray:
+def inside(data: np.ndarray, margin: int, down: int = 0, right: int = 0) -> np.ndarray:
+    """Planes trimmed by `margin`, seen from `down` and `right` of each cell."""
     height, width = data.shape[-2:]
     return data[
         ..., margin + down : height - margin + down, margin + right : width - margin + right
     ]
 
 
-def _flanks(plane: np.ndarray, degrees: float, cells: int) -> tuple[np.ndarray, np.ndarray]:
-    """What lies `cells` to either side of a contour, on a plane trimmed by as much."""
-    angle = math.radians(degrees)
+def flanks(
+    plane: np.ndarray, degrees: float, cells: int, margin: int | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """What lies `cells` to either side of a contour, on a plane trimmed by that or by `margin`."""
+    angle, margin = math.radians(degrees), cells if margin is None else margin
     down, right = round(cells * math.sin(angle)), round(cells * math.cos(angle))
-    return _inside(plane, cells, down, right), _inside(plane, cells, -down, -right)
+    return inside(plane, margin, down, right), inside(plane, margin, -down, -right)
 
 
-def _crossed(contours: xr.DataArray) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
+def crossed(contours: xr.DataArray) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
     """Each orientation's plane, that of the perpendicular, and its angle."""
     count = contours.sizes["orientation"]
     if count % 2:
@@ -69,9 +72,11 @@ def end_cuts(
         Its weight against the real contours.
     """
     cells = math.ceil(distance)
+    if not gain:
+        return rewrap(contours, inside(contours.data, cells))
     planes = [
-        _inside(along, cells) + gain * abs(np.subtract(*_flanks(crossing, degrees, cells)))
-        for along, crossing, degrees in _crossed(contours)
+        inside(along, cells) + gain * abs(np.subtract(*flanks(crossing, degrees, cells)))
+        for along, crossing, degrees in crossed(contours)
     ]
     return rewrap(contours, np.stack(planes))
 
@@ -111,7 +116,7 @@ def competition(
     angles = contours["orientation"].values
     rivalry = np.exp(-0.5 * (((angles[:, None] - angles + 90) % 180 - 90) / tuning) ** 2)
     surround = mix(pooled, rivalry / rivalry.sum(1, keepdims=True))
-    for u, plane in zip(_inside(drive, reach(sigma, TRUNCATE)), surround, strict=True):
+    for u, plane in zip(inside(drive, reach(sigma, TRUNCATE)), surround, strict=True):
         np.divide(np.maximum(u - plane, 0), decay + abs(u + plane), out=plane)
     return rewrap(contours, surround)
 
@@ -137,11 +142,15 @@ def _lobe(length: float, flare: float, degrees: float) -> np.ndarray:
 @node(halo=lambda length: _lobe_reach(length) + 1, crops=True, scratch=1.5)
 def bipole(
     boundaries: Contours,
+    ends: Contours | None = None,
     *,
     length: Annotated[Pixels, Field(gt=0)] = 16.0,
     flare: Annotated[float, Field(ge=0, le=1)] = 0.12,
     saturation: Positive = 0.05,
     impermeability: Gain = 0.3,
+    ceiling: Gain | None = None,
+    end_gain: Gain = 1.0,
+    window: Window,
 ) -> Contours:
     """Bipole cells: fire where a contour lies on both sides, and so complete it inwards only.
 
@@ -159,10 +168,19 @@ def bipole(
         The input at which a lobe gives half its most.
     impermeability
         How much a perpendicular contour counts against a lobe, where a collinear one counts 1.
+    ceiling
+        The most that a collinear contour counts for. Near `saturation`, only one that runs the
+        length of both lobes fires the cell, and the tangents of two curves do not.
+    end_gain
+        The weight of `ends`, from `line_ends`, which count on top of the ceiling. Those beyond
+        the image's edge do not, or a figure would be joined to its own mirror image.
     """
-    planes = []
-    for along, crossing, degrees in _crossed(boundaries):
-        support = along - impermeability * crossing
+    planes, in_image = [], (window.box & window.whole).within(window.box)
+    for index, (along, crossing, degrees) in enumerate(crossed(boundaries)):
+        support = along if ceiling is None else np.minimum(along, ceiling)
+        support = support - impermeability * crossing
+        if ends is not None and end_gain:
+            support[in_image] += end_gain * ends.data[index][in_image]
         taps = _lobe(length, flare, degrees)
         left, right = (np.maximum(correlate(support, z), 0) for z in (taps, taps[::-1, ::-1]))
         fired = np.maximum(left / (saturation + left) + right / (saturation + right) - 1, 0)
@@ -171,5 +189,5 @@ def bipole(
 
 
 def _thinned(plane: np.ndarray, degrees: float) -> np.ndarray:
-    middle, beside = _inside(plane, 1), np.maximum(*_flanks(plane, degrees, 1))
+    middle, beside = inside(plane, 1), np.maximum(*flanks(plane, degrees, 1))
     return np.maximum(middle - THINNING * np.maximum(beside - middle, 0), 0)

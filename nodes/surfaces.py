@@ -66,6 +66,7 @@ def fill_in(
     blocking: Strength = 100.0,
     threshold: Strength = 0.2,
     tolerance: Annotated[float, Field(gt=0, lt=1)] = 0.01,
+    discount: bool = False,
 ) -> Planes:
     """Diffuse each plane to its steady state, but not across boundaries.
 
@@ -82,6 +83,9 @@ def fill_in(
     tolerance
         The share of the starting error, X less the steady state, that may remain, as a root mean
         square weighted by 1 + sum P. The halo is about 1.4 ln(2 / tolerance) spreads.
+    discount
+        Take a weighted mean, in which a cell's own signal counts 1 / (1 + blocking Y). A filter
+        that lies across a border answers to the border, and so describes neither side.
     """
     sweeps = _sweeps(spread, tolerance)
     momenta = np.ones(sweeps, np.float32)
@@ -93,10 +97,20 @@ def fill_in(
     south[:-1] = spread**2 / (1 + walls[:-1] + walls[1:])
     share = 1 / (1 + east + south + np.roll(east, 1, 1) + np.roll(south, 1, 0))
     height, width = (size - 2 * sweeps for size in walls.shape)
+    inner = np.s_[sweeps : sweeps + height, sweeps : sweeps + width]
+    states = np.empty((2, *walls.shape), np.float32)
+
+    def settled(source: np.ndarray) -> np.ndarray:
+        states[:] = source
+        _relax(source, east, south, share, momenta, states)
+        return states[sweeps % 2][inner]
+
+    weights, totals = np.ones(walls.shape, np.float32), np.float32(1)
+    if discount:
+        weights /= 1 + walls
+        # The steady state is at least a cell's own share. The floor keeps the error from 0.
+        totals = np.maximum(settled(weights), (weights * share)[inner])
     out = np.empty((*signal.shape[:-2], height, width), np.float32)
     for index in np.ndindex(signal.shape[:-2]):
-        source = np.array(signal.data[index], np.float32, order="C")
-        states = np.stack([source, source])
-        _relax(source, east, south, share, momenta, states)
-        out[index] = states[sweeps % 2, sweeps : sweeps + height, sweeps : sweeps + width]
+        np.divide(settled(np.multiply(signal.data[index], weights, order="C")), totals, out[index])
     return rewrap(signal, out)

@@ -1,4 +1,5 @@
-# The colour BCS of ChromARTex's Figure 3. Each node runs once a scale.
+# The colour BCS of ChromARTex's Figure 3, with only the cells that the paper names. Each node runs
+# once a scale. chromartex-completion.yaml adds the cells that illusory contours need.
 flowtex: 1
 description: The colour boundary contour system, from type 1 cells to completed boundaries
 params:
@@ -6,6 +7,7 @@ params:
   width: 0.2
   orientations: 4
   passes: 2
+  channels: [1, 1, 0.25]    # the weights of L-M, S-Y and I
 inputs: [on, off]
 nodes:
   # Simple cells, eqs 7 and 8. A response's sign stands for the pair of opposite polarity.
@@ -23,7 +25,7 @@ nodes:
     in: levels
     with: {wavelengths: $wavelengths, width: $width, orientations: $orientations, norm: l1, stride: 2}
   # The second layer joins the channels L-M, S-Y and I. End-stopped cells then mark line ends.
-  complex2: {use: fuse, in: complex1, with: {dim: channel, weights: [1, 1, 0.25]}}
+  complex2: {use: fuse, in: complex1, with: {dim: channel, weights: $channels}}
   real: {use: end_cuts, in: complex2}
 
   # The loop starts from the real contours' own competition.

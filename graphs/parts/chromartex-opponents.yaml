@@ -1,6 +1,9 @@
 # ChromARTex's Figure 2. Everything after the cones exists at three scales.
 flowtex: 1
 description: The colour opponent system, from RGB to type 1 and type 2 ON and OFF cells
+params:
+  decay: 0.2                # A and D of the type 2 cells
+  baseline: 0.25
 inputs: [rgb]
 nodes:
   cones: {use: cones, in: rgb}
@@ -23,8 +26,8 @@ nodes:
       pairs: [[L, M], [S, Y]]
       centre_sigma: {per_scale: [0.3, 0.8, 1.6]}
       surround_sigma: {per_scale: [0.3, 0.8, 1.6]}
-      decay: 0.2
-      baseline: 0.25
+      decay: $decay
+      baseline: $baseline
 outputs:
   type1_on: type1.on
   type1_off: type1.off

@@ -11,7 +11,7 @@ import xarray as xr
 from numba import njit
 from pydantic import Field
 
-from flowtex import Features, Labels, Pixels, Plane, Value, Window, node
+from flowtex import Features, Labels, Pixels, Plane, Scores, Value, Window, node
 
 from .artmap_learning import Fraction, artmap_categories
 
@@ -36,6 +36,8 @@ class Network(NamedTuple):
     """`(block, member)`: |w|."""
     tops: np.ndarray
     """Each block's largest |w|."""
+    classes: np.ndarray
+    """Each category's class, as an index into the sorted labels."""
     choice: np.float32
     group: np.ndarray
     shifts: np.ndarray
@@ -51,24 +53,26 @@ def _in_blocks(points: np.ndarray, index: np.ndarray) -> np.ndarray:
 
 
 def _network(categories: xr.Dataset) -> tuple[Network, np.ndarray]:
-    """The network, and the label of each category in its order."""
+    """The network, and the label of each of its classes."""
     group, shifts = (categories[name].values.astype(np.int32) for name in ("group", "shifts"))
     boxes = np.stack([categories["low"].values, categories["high"].values], 1)
     sums = np.stack([boxes[..., group == g].sum(-1) for g in range(group.max() + 1)], 1)
     order = _in_blocks(sums.sum(-1), np.arange(len(boxes)))
     boxes, sums = boxes[order], np.moveaxis(sums[order.reshape(-1, BLOCK)], 1, -1).copy()
     norms = categories["span"].values.sum() - np.diff(boxes, axis=1).sum(-1).reshape(-1, BLOCK)
+    labels, classes = np.unique(categories["label"].values[order], return_inverse=True)
     network = Network(
         boxes=np.pad(boxes, ((0, 0), (0, 0), (0, -len(group) % LANES))),
         sums=sums,
         hulls=np.stack([sums[:, :, 0].min(-1), sums[:, :, 1].max(-1)], -1),
         norms=norms,
         tops=norms.max(1),
+        classes=classes,
         choice=np.float32(categories["choice"].item()),
         group=group,
         shifts=shifts,
     )
-    return network, categories["label"].values[order]
+    return network, labels
 
 
 @njit(inline="always")
@@ -81,18 +85,21 @@ def _choose(
     net: Network,
     pattern: np.ndarray,
     hint: int,
+    margin: np.float32,
     shifted: np.ndarray,
     totals: np.ndarray,
     bounds: np.ndarray,
+    activities: np.ndarray,
 ) -> tuple[int, np.float32]:
     """The winning category (eqs 13 to 15) and its |I ^ w|; of equals, the first.
 
     No shift changes a group's total, and that is no farther from a box's than its members are
     together. This bounds the activity of a block, and then of each category in it, and only those
     that may beat the best so far are worked out. The `hint` is tried first: it changes the time
-    and never the result.
+    and never the result. `activities` is raised to each class's highest, if that is within
+    `margin` of the winner's.
     """
-    boxes, sums, hulls, norms, tops, choice, group, shifts = net
+    boxes, sums, hulls, norms, tops, classes, choice, group, shifts = net
     for g in range(len(totals)):
         totals[g] = 0
     for j in range(len(pattern)):
@@ -108,7 +115,7 @@ def _choose(
             block, first, last, most = turn, 0, BLOCK, tops[turn]
             for g in range(len(totals)):
                 most -= _outside(totals[g], hulls[block, g, 0], hulls[block, g, 1])
-            if most / (choice + tops[block]) + SLACK < best:
+            if most / (choice + tops[block]) + SLACK < best - margin:
                 continue
             for m in range(len(bounds)):
                 bounds[m] = norms[block, m]
@@ -118,7 +125,7 @@ def _choose(
             for m in range(len(bounds)):
                 bounds[m] = bounds[m] / (choice + norms[block, m]) + SLACK
         for m in range(first, last):
-            if bounds[m] < best:
+            if bounds[m] < best - margin:
                 continue
             c, norm = block * BLOCK + m, norms[block, m]
             for shift in range(len(shifted)):
@@ -126,15 +133,26 @@ def _choose(
                 for j in range(shifted.shape[1]):
                     shared -= _outside(shifted[shift, j], boxes[c, 0, j], boxes[c, 1, j])
                 activity = shared / (choice + norm)
+                activities[classes[c]] = max(activities[classes[c]], activity)
                 if activity > best or (activity == best and c < winner):
                     winner, best, overlap = c, activity, shared
     return winner, overlap
 
 
+@njit(inline="always")
+def _scratch(net: Network) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The last four arguments of `_choose`."""
+    return (
+        np.zeros((len(net.shifts), net.boxes.shape[2]), np.float32),
+        np.empty(net.sums.shape[1], np.float32),
+        np.empty(BLOCK, np.float32),
+        np.zeros(net.classes.max() + 1, np.float32),
+    )
+
+
 @njit(nogil=True, cache=True)
 def _classify(
     net: Network,
-    label: np.ndarray,
     span: np.ndarray,
     cells: np.ndarray,
     top: float,
@@ -146,9 +164,7 @@ def _classify(
 ) -> None:
     """Fill `winners` on ever finer lattices. Its first pixel lies at `(top, left)` of `cells`."""
     height, width = winners.shape
-    pattern = np.empty(len(cells), np.float32)
-    shifted = np.zeros((len(net.shifts), net.boxes.shape[2]), np.float32)
-    totals, bounds = np.empty(net.sums.shape[1], np.float32), np.empty(BLOCK, np.float32)
+    pattern, scratch, label = np.empty(len(cells), np.float32), _scratch(net), net.classes
     gap, hint = spacing, 0
     while gap:
         for y in range(0, height, gap):
@@ -177,7 +193,7 @@ def _classify(
                     upper = cells[f, i, j] + u * (cells[f, i, j + 1] - cells[f, i, j])
                     lower = cells[f, i + 1, j] + u * (cells[f, i + 1, j + 1] - cells[f, i + 1, j])
                     pattern[f] = min(max(ZERO, upper + v * (lower - upper)), span[f])
-                hint, overlaps[y, x] = _choose(net, pattern, hint, shifted, totals, bounds)
+                hint, overlaps[y, x] = _choose(net, pattern, hint, ZERO, *scratch)
                 winners[y, x] = hint
         gap //= 2
 
@@ -213,7 +229,7 @@ def artmap(
     reject
         The vigilance in testing: a pixel whose confidence is below it gets the label 0.
     """
-    (net, label), step = _network(categories), window.step
+    (net, ids), step = _network(categories), window.step
     span = np.array(categories["span"].values)
     spacing = 2 ** int(math.log2(max(lattice * step, 1)))
     wanted = window.box.grown(-_halo(lattice)).refined(step)
@@ -223,10 +239,50 @@ def artmap(
     top = (covered.top + 0.5) / step - 0.5 - window.box.top
     left = (covered.left + 0.5) / step - 0.5 - window.box.left
     cells = np.array(features.data, np.float32, order="C")
-    _classify(net, label.astype(np.intp), span, cells, top, left, step, spacing, winners, overlaps)
+    _classify(net, span, cells, top, left, step, spacing, winners, overlaps)
     confidence = (overlaps[wanted.within(covered)] / span.sum()).clip(0, 1)
-    labels = label[winners[wanted.within(covered)]]
+    labels = ids[net.classes][winners[wanted.within(covered)]]
     labels[confidence < reject] = 0
     return Prediction(
         xr.DataArray(labels, dims=("y", "x")), xr.DataArray(confidence, dims=("y", "x"))
+    )
+
+
+@njit(nogil=True, cache=True)
+def _class_activities(
+    net: Network, patterns: np.ndarray, margin: np.float32, out: np.ndarray
+) -> None:
+    scratch, hint = _scratch(net), 0
+    activities = scratch[3]
+    for cell in range(len(patterns)):
+        activities[:] = 0
+        hint, _ = _choose(net, patterns[cell], hint, margin, *scratch)
+        out[:, cell] = activities
+
+
+@node(scratch=2)
+def artmap_probabilities(
+    features: Features, categories: Value, *, margin: Annotated[float, Field(gt=0, le=1)] = 0.02
+) -> Scores:
+    """Each class's probability, by how near its best category comes to the winner of `artmap`.
+
+    Wire that node's `categories` to it. The paper's network keeps only the winner, so the rule is
+    ours: a class whose activity (eq 13) falls short by d weighs (1 - d / margin)^4, and the
+    weights are scaled to sum to 1.
+
+    margin
+        The shortfall at which a class has no chance. Larger is less sure, and slower.
+    """
+    net, ids = _network(categories)
+    table = features.data.reshape(len(features), -1)
+    patterns = np.ascontiguousarray(table.T.clip(0, categories["span"].values), np.float32)
+    weights = np.empty((len(ids), len(patterns)), np.float32)
+    _class_activities(net, patterns, np.float32(margin), weights)
+    weights -= weights.max(0) - margin
+    np.maximum(weights, 0, out=weights)
+    weights /= margin
+    weights **= 4
+    weights /= weights.sum(0)
+    return xr.DataArray(
+        weights.reshape(-1, *features.shape[1:]), {"class": ids}, ("class", "y", "x")
     )

@@ -1,0 +1,143 @@
+"""What induces a contour where there is no edge: the ends of lines, and a change of texture.
+
+ChromARTex's paper names neither cell. Without them its bipoles cannot tell the straight edges of a
+Kanizsa figure from the tangents of whole discs, nor find a border between textures of one colour.
+"""
+
+import math
+from functools import lru_cache
+from typing import Annotated
+
+import numpy as np
+import xarray as xr
+from pydantic import Field
+from scipy import ndimage
+
+from flowtex import Dims, Pixels, node, rewrap
+
+from .boundaries import TRUNCATE, Contours, Gain, Positive, crossed, flanks, inside
+from .filters.passes import correlate, mix
+from .filters.smoothing import blur, reach
+
+Length = Annotated[Pixels, Field(gt=0)]
+Energies = Annotated[xr.DataArray, Dims("scale", "orientation", "y", "x")]
+
+LINE_TRUNCATE = 2.5
+"""Where the pooling along a border ends, in sigmas."""
+FLOOR = 0.002
+"""The energy that counts as none, so that noise in a plain region makes no contrast."""
+
+
+@node(
+    halo=lambda sigma, distance: reach(sigma, TRUNCATE) + math.ceil(distance),
+    crops=True,
+    scratch=3,
+)
+def line_ends(
+    contours: Contours,
+    *,
+    sigma: Pixels = 1.8,
+    distance: Length = 8.0,
+    coherence: Positive = 0.4,
+    straightness: Gain = 4.0,
+    inhibition: Gain = 2.0,
+    decay: Positive = 0.02,
+) -> Contours:
+    """Where a straight contour stops, at a corner or a line's end, with nothing ahead of it.
+
+    These are what `bipole` joins across a wide gap. A smooth curve has none, and a dense texture
+    hardly any. With E the pooled squares of `contours`, T is their sum over the orientations, and z
+    their sum as vectors at twice each angle. A corner is [T - |z| / coherence]+. An arm is the part
+    of z along an orientation `distance` behind, less its oblique part and less T as far ahead. The
+    result is the geometric mean of the two, over decay^2 and T at all three places.
+
+    sigma
+        Of the pooling, in pixels.
+    distance
+        In pixels, rounded up to whole cells. A shorter contour, or a narrower gap, has no ends.
+    coherence
+        The |z| / T above which there is no corner. A straight edge gives about 0.6.
+    straightness
+        How much the oblique part counts against an arm.
+    inhibition
+        How much a contour ahead does.
+    decay
+        The contour strength below which the response fades.
+    """
+    cells, doubled = math.ceil(distance), 2 * np.radians(contours["orientation"].values)
+    # Scaled to four orientations, so that `decay` means the same with any number.
+    harmonics = np.stack([np.ones(len(doubled)), np.cos(doubled), np.sin(doubled)]) * 4
+    pooled = blur(mix(np.square(contours.data), harmonics / len(doubled)), sigma, TRUNCATE)
+    total, real, imaginary = pooled
+    length = np.sqrt(np.square(real) + np.square(imaginary))
+    corner = np.maximum(inside(total - length / coherence, cells), 0)
+    here, blocked = decay**2 + inside(total, cells), inhibition * total
+    out = np.empty((len(doubled), *corner.shape), np.float32)
+    for plane, angle in zip(out, doubled.tolist(), strict=True):
+        cos, sin, along = math.cos(angle), math.sin(angle), math.degrees(angle / 2) + 90
+        straight = cos * real + sin * imaginary - straightness * abs(cos * imaginary - sin * real)
+        back, forth = flanks(straight, along, cells)
+        behind, ahead = flanks(blocked, along, cells)
+        arm = np.maximum(np.maximum(back - ahead, forth - behind), 0)
+        np.divide(np.sqrt(corner * arm), here + np.add(*flanks(total, along, cells)), out=plane)
+    return rewrap(contours, out)
+
+
+@lru_cache(64)
+def _line(sigma: float, degrees: float) -> np.ndarray:
+    """A Gaussian along a contour, one cell wide."""
+    radius = reach(sigma, LINE_TRUNCATE)
+    y, x = np.mgrid[-radius : radius + 1, -radius : radius + 1]
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    along, across = y * cos - x * sin, x * cos + y * sin
+    on_line = (abs(across) < 0.5) & (abs(along) <= LINE_TRUNCATE * sigma)
+    taps = np.exp(-0.5 * (along / sigma) ** 2) * on_line
+    return taps / taps.sum()
+
+
+def _borders_halo(sigma: float, length: float, depth: float) -> int:
+    return reach(sigma, TRUNCATE) + reach(length, LINE_TRUNCATE) + math.ceil(depth)
+
+
+@node(halo=_borders_halo, crops=True, scratch=3)
+def texture_borders(
+    energy: Energies,
+    *,
+    scales: Annotated[int, Field(ge=1)] = 2,
+    sigma: Pixels = 2.8,
+    length: Length = 12.0,
+    depth: Length = 12.0,
+) -> Contours:
+    """Second-order cells: a contour where one texture gives way to another.
+
+    Each plane of `energy` is pooled along the contour, and its two sides a and b are compared as
+    (a - b) / (a + b), both one cell away and at `depth`. The smaller contrast counts, and none if
+    they disagree, so a step answers and a lone line does not. The mean over the planes, less that
+    across the contour, is weighed by the least energy within two thirds of `depth`. So it has a real
+    contour's unit, and needs texture on both sides.
+
+    scales
+        How many scales to read, from the first.
+    sigma
+        Of a round pooling, in pixels.
+    length
+        The sigma of the pooling along the contour.
+    depth
+        How far to either side a texture must reach, rounded up to whole cells.
+    """
+    far, plain = math.ceil(depth), energy.isel(scale=0, drop=True)
+    pooled = blur(energy.data[:scales].reshape(-1, *energy.shape[-2:]), sigma, TRUNCATE)
+    contrasts = []
+    for degrees in energy["orientation"].values.tolist():
+        lines = correlate(pooled, _line(length, degrees))
+        sides = (flanks(lines, degrees, cells, far) for cells in (1, far))
+        close, deep = ((a - b) / (a + b + FLOOR) for a, b in sides)
+        agreed = np.maximum(np.minimum(close, deep), -np.maximum(close, deep))
+        contrasts.append(np.maximum(agreed, 0).mean(0))
+    least = ndimage.minimum_filter(pooled.mean(0), 2 * round(2 * far / 3) + 1)
+    least = inside(least, reach(length, LINE_TRUNCATE) + far)
+    planes = [
+        least * np.maximum(along - crossing, 0)
+        for along, crossing, _ in crossed(rewrap(plain, np.stack(contrasts)))
+    ]
+    return rewrap(plain, np.stack(planes))
