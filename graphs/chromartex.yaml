@@ -30,7 +30,7 @@ nodes:
   diffusion:
     use: parts/chromartex-diffusion.yaml
     in: {on: cos.type2_on, off: cos.type2_off, boundaries: bcs.boundaries}
-    with: {spread: 8, threshold: {per_scale: [0.1, 0.1, 0.25]}}
+    with: {blocking: 300, threshold: {per_scale: [0.05, 0.05, 0.25]}}
 
   # What Figures 6 and 10 show: the large scale's contours, and each opponency filled in.
   contours: {use: fuse, in: bcs.boundaries, with: {dim: scale, weights: [0, 0, 1]}}
@@ -44,10 +44,11 @@ nodes:
     use: gaussian
     in: rectified
     with: {sigma: {per_scale: [1.5, 2.5, 6]}, coarsen: true, spacing: 1.5, max_step: 2}
+  compressed: {use: pointwise, in: smoothed, with: {function: sqrt}}
   patches:
     use: fill_in
-    in: {signal: smoothed, boundaries: contours}
-    with: {spread: $resolution, blocking: 70, threshold: 0.25, tolerance: 0.03, discount: true}
+    in: {signal: compressed, boundaries: contours}
+    with: {spread: $resolution, blocking: 30, threshold: 0.33, discount: 300}
 
   # The pattern. All orientations share one range, or shifting them would mean nothing.
   texture: {use: rescale, in: patches, with: {percentile: 98}, fit: training}

@@ -66,7 +66,7 @@ def fill_in(
     blocking: Strength = 100.0,
     threshold: Strength = 0.2,
     tolerance: Annotated[float, Field(gt=0, lt=1)] = 0.01,
-    discount: bool = False,
+    discount: Strength = 0.0,
 ) -> Planes:
     """Diffuse each plane to its steady state, but not across boundaries.
 
@@ -84,14 +84,15 @@ def fill_in(
         The share of the starting error, X less the steady state, that may remain, as a root mean
         square weighted by 1 + sum P. The halo is about 1.4 ln(2 / tolerance) spreads.
     discount
-        Take a weighted mean, in which a cell's own signal counts 1 / (1 + blocking Y). A filter
+        Take a weighted mean, in which a cell's own signal counts 1 / (1 + discount Y). A filter
         that lies across a border answers to the border, and so describes neither side.
     """
     sweeps = _sweeps(spread, tolerance)
     momenta = np.ones(sweeps, np.float32)
     for k in range(1, sweeps):
         momenta[k] = 1 / (1 - _contraction(spread) ** 2 * momenta[k - 1] / (2 if k == 1 else 4))
-    walls = blocking * np.maximum(boundaries.data - threshold, 0)
+    excess = np.maximum(boundaries.data - threshold, 0)
+    walls = blocking * excess
     east, south = np.zeros((2, *walls.shape), np.float32)
     east[:, :-1] = spread**2 / (1 + walls[:, :-1] + walls[:, 1:])
     south[:-1] = spread**2 / (1 + walls[:-1] + walls[1:])
@@ -107,7 +108,7 @@ def fill_in(
 
     weights, totals = np.ones(walls.shape, np.float32), np.float32(1)
     if discount:
-        weights /= 1 + walls
+        weights /= 1 + discount * excess
         # The steady state is at least a cell's own share. The floor keeps the error from 0.
         totals = np.maximum(settled(weights), (weights * share)[inner])
     out = np.empty((*signal.shape[:-2], height, width), np.float32)

@@ -3,7 +3,8 @@ flowtex: 1
 description: Double opponent cells, filling-in between boundaries, and scale fusion
 params:
   spread: 16.0              # how far colour diffuses where nothing stops it, in pixels
-  threshold: 0.2            # boundaries up to this strength do not stop it
+  blocking: 100.0           # how strongly boundaries resist it
+  threshold: 0.2            # up to this strength they do not
   tolerance: 0.01           # how near to the steady state it gets
   inhibition: 0.25          # C and D of the double opponent cells
   baseline: 0
@@ -24,7 +25,7 @@ nodes:
   filled:
     use: fill_in
     in: {signal: colour, boundaries: boundaries}
-    with: {spread: $spread, threshold: $threshold, tolerance: $tolerance}
+    with: {spread: $spread, blocking: $blocking, threshold: $threshold, tolerance: $tolerance}
   fused: {use: fuse, in: filled, with: {dim: scale}}
 outputs:
   colour: fused
