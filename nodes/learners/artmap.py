@@ -31,7 +31,7 @@ class Network(NamedTuple):
     sums: np.ndarray
     """`(block, group, low and high, member)`: boxes summed over orientations."""
     hulls: np.ndarray
-    """`(block, group, low and high)`: the box around each block's `sums`."""
+    """`(group, low and high, block)`: the box around each block's `sums`."""
     norms: np.ndarray
     """`(block, member)`: |w|."""
     tops: np.ndarray
@@ -64,7 +64,7 @@ def _network(categories: xr.Dataset) -> tuple[Network, np.ndarray]:
     network = Network(
         boxes=np.pad(boxes, ((0, 0), (0, 0), (0, -len(group) % LANES))),
         sums=sums,
-        hulls=np.stack([sums[:, :, 0].min(-1), sums[:, :, 1].max(-1)], -1),
+        hulls=np.stack([sums[:, :, 0].min(-1).T, sums[:, :, 1].max(-1).T], 1).copy(),
         norms=norms,
         tops=norms.max(1),
         classes=classes,
@@ -88,6 +88,7 @@ def _choose(
     margin: np.float32,
     shifted: np.ndarray,
     totals: np.ndarray,
+    limits: np.ndarray,
     bounds: np.ndarray,
     activities: np.ndarray,
 ) -> tuple[int, np.float32]:
@@ -106,16 +107,21 @@ def _choose(
         totals[group[j]] += pattern[j]
         for shift in range(len(shifted)):
             shifted[shift, j] = pattern[shifts[shift, j]]
+    for block in range(len(limits)):
+        limits[block] = tops[block]
+    for g in range(len(totals)):
+        for block in range(len(limits)):
+            limits[block] -= _outside(totals[g], hulls[g, 0, block], hulls[g, 1, block])
+    for block in range(len(limits)):
+        limits[block] = limits[block] / (choice + tops[block]) + SLACK
     winner, best, overlap = hint, np.float32(-1), ZERO
     for turn in range(-1, len(sums)):
         if turn < 0:
             block, first, last = hint // BLOCK, hint % BLOCK, hint % BLOCK + 1
             bounds[first] = 1
         else:
-            block, first, last, most = turn, 0, BLOCK, tops[turn]
-            for g in range(len(totals)):
-                most -= _outside(totals[g], hulls[block, g, 0], hulls[block, g, 1])
-            if most / (choice + tops[block]) + SLACK < best - margin:
+            block, first, last, hopeful = turn, 0, BLOCK, 0
+            if limits[block] < best - margin:
                 continue
             for m in range(len(bounds)):
                 bounds[m] = norms[block, m]
@@ -124,6 +130,9 @@ def _choose(
                     bounds[m] -= _outside(totals[g], sums[block, g, 0, m], sums[block, g, 1, m])
             for m in range(len(bounds)):
                 bounds[m] = bounds[m] / (choice + norms[block, m]) + SLACK
+                hopeful += bounds[m] >= best - margin
+            if not hopeful:
+                continue
         for m in range(first, last):
             if bounds[m] < best - margin:
                 continue
@@ -140,11 +149,12 @@ def _choose(
 
 
 @njit(inline="always")
-def _scratch(net: Network) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The last four arguments of `_choose`."""
+def _scratch(net: Network) -> tuple:
+    """The last five arguments of `_choose`."""
     return (
         np.zeros((len(net.shifts), net.boxes.shape[2]), np.float32),
         np.empty(net.sums.shape[1], np.float32),
+        np.empty(len(net.tops), np.float32),
         np.empty(BLOCK, np.float32),
         np.zeros(net.classes.max() + 1, np.float32),
     )
@@ -253,7 +263,7 @@ def _class_activities(
     net: Network, patterns: np.ndarray, margin: np.float32, out: np.ndarray
 ) -> None:
     scratch, hint = _scratch(net), 0
-    activities = scratch[3]
+    activities = scratch[-1]
     for cell in range(len(patterns)):
         activities[:] = 0
         hint, _ = _choose(net, patterns[cell], hint, margin, *scratch)
