@@ -54,7 +54,7 @@ def _in_blocks(points: np.ndarray, index: np.ndarray) -> np.ndarray:
 
 def _network(categories: xr.Dataset) -> tuple[Network, np.ndarray]:
     """The network, and the label of each of its classes."""
-    group, shifts = (categories[name].values.astype(np.int32) for name in ("group", "shifts"))
+    group, shifts = (categories[name].values.astype(np.uint32) for name in ("group", "shifts"))
     boxes = np.stack([categories["low"].values, categories["high"].values], 1)
     sums = np.stack([boxes[..., group == g].sum(-1) for g in range(group.max() + 1)], 1)
     order = _in_blocks(sums.sum(-1), np.arange(len(boxes)))
@@ -105,7 +105,8 @@ def _choose(
         totals[g] = 0
     for j in range(len(pattern)):
         totals[group[j]] += pattern[j]
-        for shift in range(len(shifted)):
+    for shift in range(len(shifted)):
+        for j in range(len(pattern)):
             shifted[shift, j] = pattern[shifts[shift, j]]
     for block in range(len(limits)):
         limits[block] = tops[block]
@@ -174,7 +175,7 @@ def _classify(
 ) -> None:
     """Fill `winners` on ever finer lattices. Its first pixel lies at `(top, left)` of `cells`."""
     height, width = winners.shape
-    pattern, scratch, label = np.empty(len(cells), np.float32), _scratch(net), net.classes
+    pattern, scratch, label = np.empty(len(span), np.float32), _scratch(net), net.classes
     gap, hint = spacing, 0
     while gap:
         for y in range(0, height, gap):
@@ -200,8 +201,8 @@ def _classify(
                 i, j = int(row), int(column)
                 v, u = np.float32(row - i), np.float32(column - j)
                 for f in range(len(pattern)):
-                    upper = cells[f, i, j] + u * (cells[f, i, j + 1] - cells[f, i, j])
-                    lower = cells[f, i + 1, j] + u * (cells[f, i + 1, j + 1] - cells[f, i + 1, j])
+                    upper = cells[i, j, f] + u * (cells[i, j + 1, f] - cells[i, j, f])
+                    lower = cells[i + 1, j, f] + u * (cells[i + 1, j + 1, f] - cells[i + 1, j, f])
                     pattern[f] = min(max(ZERO, upper + v * (lower - upper)), span[f])
                 hint, overlaps[y, x] = _choose(net, pattern, hint, ZERO, *scratch)
                 winners[y, x] = hint
@@ -248,7 +249,7 @@ def artmap(
     winners, overlaps = np.empty(shape, np.int32), np.empty(shape, np.float32)
     top = (covered.top + 0.5) / step - 0.5 - window.box.top
     left = (covered.left + 0.5) / step - 0.5 - window.box.left
-    cells = np.array(features.data, np.float32, order="C")
+    cells = np.array(np.moveaxis(features.data, 0, -1), np.float32, order="C")
     _classify(net, span, cells, top, left, step, spacing, winners, overlaps)
     confidence = (overlaps[wanted.within(covered)] / span.sum()).clip(0, 1)
     labels = ids[net.classes][winners[wanted.within(covered)]]
