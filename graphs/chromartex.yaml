@@ -43,11 +43,12 @@ nodes:
   smoothed:
     use: gaussian
     in: rectified
-    with: {sigma: {per_scale: [1.5, 2.5, 6]}, coarsen: true, spacing: 1.5, max_step: 2}
+    with: {sigma: {per_scale: [1.5, 2.5, 6]}, coarsen: true, spacing: 1.5, max_step: {per_scale: [2, 2, 4]}}
   compressed: {use: pointwise, in: smoothed, with: {function: sqrt}}
+  walls: {use: resample, in: contours, with: {step: {per_scale: [2, 2, 4]}}}
   patches:
     use: fill_in
-    in: {signal: compressed, boundaries: contours}
+    in: {signal: compressed, boundaries: walls}
     with: {spread: $resolution, blocking: 30, threshold: 0.33, discount: 300}
 
   # The pattern. All orientations share one range, or shifting them would mean nothing.
@@ -62,7 +63,7 @@ nodes:
   artmap:
     use: artmap
     in: {features: pattern, labels: labels}
-    with: {samples: $samples, epochs: $epochs, vigilance: $vigilance}
+    with: {samples: $samples, epochs: $epochs, vigilance: $vigilance, lattice: 8}
   probabilities: {use: artmap_probabilities, in: {features: pattern, categories: artmap.categories}}
 outputs:
   labels: artmap.labels

@@ -10,12 +10,14 @@ from typing import Annotated
 
 import numpy as np
 import xarray as xr
+from numba import njit
 from pydantic import Field
 
 from flowtex import Dims, FlowtexError, Pixels, Window, node, rewrap
 
 from .filters.passes import correlate, mix
 from .filters.smoothing import blur, reach
+from .kernels import read_only
 
 Contours = Annotated[xr.DataArray, Dims("orientation", "y", "x")]
 Positive = Annotated[float, Field(gt=0)]
@@ -25,8 +27,9 @@ TRUNCATE = 3.0
 """Where the competition's surround ends, in sigmas."""
 FAINT = 0.02
 """A bipole's taps below this share of its largest are dropped."""
-THINNING = 4.0
+THINNING = np.float32(4)
 """A completed contour fades to nothing where it is 1 / (1 + THINNING) below a cell beside it."""
+ZERO, ONE = np.float32(0), np.float32(1)
 
 
 def inside(data: np.ndarray, margin: int, down: int = 0, right: int = 0) -> np.ndarray:
@@ -37,13 +40,16 @@ def inside(data: np.ndarray, margin: int, down: int = 0, right: int = 0) -> np.n
     ]
 
 
-def flanks(
-    plane: np.ndarray, degrees: float, cells: int, margin: int | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """What lies `cells` to either side of a contour, on a plane trimmed by that or by `margin`."""
-    angle, margin = math.radians(degrees), cells if margin is None else margin
-    down, right = round(cells * math.sin(angle)), round(cells * math.cos(angle))
-    return inside(plane, margin, down, right), inside(plane, margin, -down, -right)
+def across(degrees: float, cells: int) -> tuple[int, int]:
+    """The rows and columns that lead `cells` away from a contour."""
+    angle = math.radians(degrees)
+    return round(cells * math.sin(angle)), round(cells * math.cos(angle))
+
+
+def flanks(plane: np.ndarray, degrees: float, cells: int) -> tuple[np.ndarray, np.ndarray]:
+    """What lies `cells` to either side of a contour, on a plane trimmed by as much."""
+    down, right = across(degrees, cells)
+    return inside(plane, cells, down, right), inside(plane, cells, -down, -right)
 
 
 def crossed(contours: xr.DataArray) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
@@ -111,14 +117,24 @@ def competition(
     gain
         The weight of `feedback`, from `bipole`. With 0 that is never computed.
     """
-    drive = contours.data if feedback is None else contours.data + gain * feedback.data
+    drive = contours.data
+    if feedback is not None:
+        drive = gain * feedback.data
+        drive += contours.data
     pooled = blur(drive, sigma, TRUNCATE)
     angles = contours["orientation"].values
     rivalry = np.exp(-0.5 * (((angles[:, None] - angles + 90) % 180 - 90) / tuning) ** 2)
     surround = mix(pooled, rivalry / rivalry.sum(1, keepdims=True))
-    for u, plane in zip(inside(drive, reach(sigma, TRUNCATE)), surround, strict=True):
-        np.divide(np.maximum(u - plane, 0), decay + abs(u + plane), out=plane)
+    _compete(read_only(drive), reach(sigma, TRUNCATE), np.float32(decay), surround)
     return rewrap(contours, surround)
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def _compete(drive: np.ndarray, halo: int, decay: np.float32, surround: np.ndarray) -> None:
+    for k, y in np.ndindex(surround.shape[:2]):
+        u, rivals = drive[k, y + halo, halo:], surround[k, y]
+        for x in range(len(rivals)):
+            rivals[x] = max(u[x] - rivals[x], ZERO) / (decay + abs(u[x] + rivals[x]))
 
 
 def _lobe_reach(length: float) -> int:
@@ -131,15 +147,15 @@ def _lobe(length: float, flare: float, degrees: float) -> np.ndarray:
     radius = _lobe_reach(length)
     y, x = np.mgrid[-radius : radius + 1, -radius : radius + 1]
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    along, across = y * cos - x * sin, x * cos + y * sin
-    exponent = 2 * (along / length) ** 2 + 0.5 * (across / (0.5 + flare * abs(along))) ** 2
+    along, aside = y * cos - x * sin, x * cos + y * sin
+    exponent = 2 * (along / length) ** 2 + 0.5 * (aside / (0.5 + flare * abs(along))) ** 2
     exponent[along < 1e-6] = np.inf
     taps = np.exp(exponent.min() - exponent)
     taps[taps < FAINT] = 0
     return taps / taps.sum()
 
 
-@node(halo=lambda length: _lobe_reach(length) + 1, crops=True, scratch=1.5)
+@node(halo=lambda length: _lobe_reach(length) + 1, crops=True, scratch=1.5, cost=30)
 def bipole(
     boundaries: Contours,
     ends: Contours | None = None,
@@ -175,19 +191,33 @@ def bipole(
         The weight of `ends`, from `line_ends`, which count on top of the ceiling. Those beyond
         the image's edge do not, or a figure would be joined to its own mirror image.
     """
-    planes, in_image = [], (window.box & window.whole).within(window.box)
-    for index, (along, crossing, degrees) in enumerate(crossed(boundaries)):
-        support = along if ceiling is None else np.minimum(along, ceiling)
-        support = support - impermeability * crossing
+    in_image, halo = (window.box & window.whole).within(window.box), _lobe_reach(length) + 1
+    out = np.empty(inside(boundaries.data, halo).shape, np.float32)
+    for k, (along, crossing, degrees) in enumerate(crossed(boundaries)):
+        support = -impermeability * crossing
+        support += along if ceiling is None else np.minimum(along, ceiling)
         if ends is not None and end_gain:
-            support[in_image] += end_gain * ends.data[index][in_image]
+            support[in_image] += end_gain * ends.data[k][in_image]
         taps = _lobe(length, flare, degrees)
-        left, right = (np.maximum(correlate(support, z), 0) for z in (taps, taps[::-1, ::-1]))
-        fired = np.maximum(left / (saturation + left) + right / (saturation + right) - 1, 0)
-        planes.append(_thinned(fired, degrees))
-    return rewrap(boundaries, np.stack(planes))
+        left, right = correlate(support, taps), correlate(support, taps[::-1, ::-1])
+        _fire(left.reshape(-1), right.reshape(-1), np.float32(saturation))
+        _thin(left, *across(degrees, 1), out[k])
+    return rewrap(boundaries, out)
 
 
-def _thinned(plane: np.ndarray, degrees: float) -> np.ndarray:
-    middle, beside = inside(plane, 1), np.maximum(*flanks(plane, degrees, 1))
-    return np.maximum(middle - THINNING * np.maximum(beside - middle, 0), 0)
+@njit(nogil=True, cache=True, error_model="numpy")
+def _fire(left: np.ndarray, right: np.ndarray, saturation: np.float32) -> None:
+    """Leave the cells' output in `left`."""
+    for cell in range(len(left)):
+        a, b = max(left[cell], ZERO), max(right[cell], ZERO)
+        left[cell] = max(a / (saturation + a) + b / (saturation + b) - ONE, ZERO)
+
+
+@njit(nogil=True, cache=True)
+def _thin(fired: np.ndarray, down: int, right: int, out: np.ndarray) -> None:
+    for y in range(len(out)):
+        row, middle = out[y], fired[y + 1, 1:]
+        one, other = fired[y + 1 + down, 1 + right :], fired[y + 1 - down, 1 - right :]
+        for x in range(len(row)):
+            excess = max(max(one[x], other[x]) - middle[x], ZERO)
+            row[x] = max(middle[x] - THINNING * excess, ZERO)

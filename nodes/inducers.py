@@ -10,12 +10,13 @@ from typing import Annotated
 
 import numpy as np
 import xarray as xr
+from numba import njit
 from pydantic import Field
 from scipy import ndimage
 
 from flowtex import Dims, Pixels, node, rewrap
 
-from .boundaries import TRUNCATE, Contours, Gain, Positive, crossed, flanks, inside
+from .boundaries import TRUNCATE, Contours, Gain, Positive, across, crossed, flanks, inside
 from .filters.passes import correlate, mix
 from .filters.smoothing import blur, reach
 
@@ -24,8 +25,9 @@ Energies = Annotated[xr.DataArray, Dims("scale", "orientation", "y", "x")]
 
 LINE_TRUNCATE = 2.5
 """Where the pooling along a border ends, in sigmas."""
-FLOOR = 0.002
+FLOOR = np.float32(0.002)
 """The energy that counts as none, so that noise in a plain region makes no contrast."""
+ZERO = np.float32(0)
 
 
 @node(
@@ -89,8 +91,8 @@ def _line(sigma: float, degrees: float) -> np.ndarray:
     radius = reach(sigma, LINE_TRUNCATE)
     y, x = np.mgrid[-radius : radius + 1, -radius : radius + 1]
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    along, across = y * cos - x * sin, x * cos + y * sin
-    on_line = (abs(across) < 0.5) & (abs(along) <= LINE_TRUNCATE * sigma)
+    along, aside = y * cos - x * sin, x * cos + y * sin
+    on_line = (abs(aside) < 0.5) & (abs(along) <= LINE_TRUNCATE * sigma)
     taps = np.exp(-0.5 * (along / sigma) ** 2) * on_line
     return taps / taps.sum()
 
@@ -127,17 +129,31 @@ def texture_borders(
     """
     far, plain = math.ceil(depth), energy.isel(scale=0, drop=True)
     pooled = blur(energy.data[:scales].reshape(-1, *energy.shape[-2:]), sigma, TRUNCATE)
-    contrasts = []
-    for degrees in energy["orientation"].values.tolist():
-        lines = correlate(pooled, _line(length, degrees))
-        sides = (flanks(lines, degrees, cells, far) for cells in (1, far))
-        close, deep = ((a - b) / (a + b + FLOOR) for a, b in sides)
-        agreed = np.maximum(np.minimum(close, deep), -np.maximum(close, deep))
-        contrasts.append(np.maximum(agreed, 0).mean(0))
+    halo = reach(length, LINE_TRUNCATE) + far
+    contrasts = np.zeros((len(plain), *inside(pooled[0], halo).shape), np.float32)
+    for total, degrees in zip(contrasts, energy["orientation"].values.tolist(), strict=True):
+        for plane in pooled:
+            lines = correlate(plane, _line(length, degrees))
+            _add_steps(lines, across(degrees, 1), across(degrees, far), total)
     least = ndimage.minimum_filter(pooled.mean(0), 2 * round(2 * far / 3) + 1)
-    least = inside(least, reach(length, LINE_TRUNCATE) + far)
+    least = inside(least, halo) / len(pooled)
     planes = [
         least * np.maximum(along - crossing, 0)
-        for along, crossing, _ in crossed(rewrap(plain, np.stack(contrasts)))
+        for along, crossing, _ in crossed(rewrap(plain, contrasts))
     ]
     return rewrap(plain, np.stack(planes))
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def _add_steps(
+    lines: np.ndarray, near: tuple[int, int], far: tuple[int, int], total: np.ndarray
+) -> None:
+    halo = (len(lines) - len(total)) // 2
+    for y in range(halo, halo + len(total)):
+        a, b = lines[y + near[0], halo + near[1] :], lines[y - near[0], halo - near[1] :]
+        c, d = lines[y + far[0], halo + far[1] :], lines[y - far[0], halo - far[1] :]
+        row = total[y - halo]
+        for x in range(len(row)):
+            close = (a[x] - b[x]) / (a[x] + b[x] + FLOOR)
+            deep = (c[x] - d[x]) / (c[x] + d[x] + FLOOR)
+            row[x] += max(min(close, deep), -max(close, deep), ZERO)

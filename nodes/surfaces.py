@@ -57,7 +57,7 @@ def _relax(
                 result[x] += momentum * ((given[x] + inflow) * scale[x] - result[x])
 
 
-@node(halo=_sweeps, crops=True, scratch=4)
+@node(halo=_sweeps, crops=True, scratch=4, cost=60)
 def fill_in(
     signal: Planes,
     boundaries: Plane,

@@ -25,12 +25,13 @@ nodes:
     with: {wavelengths: $wavelengths, width: $width, orientations: $orientations}
 
   # Complex cells. The first layer adds every channel's rectified simple cells, at every second
-  # cell. The second joins the channels L-M, S-Y and I.
+  # cell. The second joins the channels L-M, S-Y and I. It and the loop's result are kept, or the
+  # loop's halo and filling-in's would add up, and all above be computed four times over.
   complex1:
     use: gabor_energy
     in: levels
     with: {wavelengths: $wavelengths, width: $width, orientations: $orientations, norm: l1, stride: 2}
-  complex2: {use: fuse, in: complex1, with: {dim: channel, weights: [1, 1, 0.25]}}
+  complex2: {use: fuse, in: complex1, with: {dim: channel, weights: [1, 1, 0.25]}, cache: true}
 
   # The real contours, with end cuts at the small scale and texture borders at the large.
   cuts: {use: end_cuts, in: complex2, with: {gain: {per_scale: [1.5, 0, 0]}}}
@@ -58,7 +59,7 @@ nodes:
     with: *rivalry
     repeat: $passes
     carry: {boundaries: boundaries}
-  web: {use: collapse, in: loop.boundaries, with: {dim: orientation, how: sum}}
+  web: {use: collapse, in: loop.boundaries, with: {dim: orientation, how: sum}, cache: true}
 outputs:
   simple: simple
   oriented: loop.boundaries
