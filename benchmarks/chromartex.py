@@ -1,15 +1,18 @@
-"""ChromARTex beside its paper: Tables 1 to 3, Figure 9, ablations, turned images and artlib.
+"""ChromARTex beside its paper: illusory contours, Tables 1 to 3, Figure 9, ablations, and more.
 
 python benchmarks/chromartex.py SUITES [--only defaults table1 ...]
 """
 
+import itertools
 import time
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 
+import illusions
 import numpy as np
 import xarray as xr
+from PIL import Image
 from scipy import ndimage
 from suites import command_line, pairs, predict, print_table
 
@@ -30,18 +33,24 @@ ABLATIONS = {
     "defaults": {},
     "no colour features": {"colour_weight": 0},
     "colour at weight 1": {"colour_weight": 1},
-    "no boundary loop": {"passes": 0},
-    "no boundaries in filling-in": {"diffusion.filled.blocking": 0},
+    "no filling-in of colour": {"diffusion.spread": 0},
+    "colour diffuses through boundaries": {"diffusion.blocking": 0},
+    "texture is pooled through boundaries": {"patches.blocking": 0, "patches.discount": 0},
+    "no loop": {"passes": 0},
+    "no texture borders": {"bcs.weighted.gain": 0},
     "printed Gabor sigmas": {"width": 0.375, "wavelengths": (21.3, 32, 40)},
     "no shortcuts": {
         "cos.coarse.step": 1,
         "bcs.levels.max_step": 1,
         "bcs.complex1.stride": 1,
-        "diffusion.filled.tolerance": 1e-3,
+        "diffusion.tolerance": 1e-3,
+        "patches.tolerance": 1e-3,
         "smoothed.coarsen": False,
         "artmap.lattice": 1,
     },
 }
+PRINTED = {"graph": "chromartex-paper"}
+"""Among the parameters, it picks the graph."""
 BORDER = 5
 """Pixels this near another texture count as its border."""
 
@@ -53,8 +62,9 @@ def examples(suite: Path, split: str, classes: int | None) -> list[Pair]:
 
 @cache
 def _model(suite: Path, classes: int | None, params: frozenset) -> flowtex.Pipeline:
-    pipe = flowtex.load("chromartex", params=dict(params))
-    return pipe.train(examples(suite, "train", classes), holdout=False, workers=1)
+    settings = dict(params)
+    pipe = flowtex.load(settings.pop("graph", "chromartex"), settings)
+    return pipe.train(examples(suite, "train", classes), unlabelled=0, holdout=False, workers=1)
 
 
 def model(suite: Path, params: dict, classes: int | None = None) -> flowtex.Pipeline:
@@ -96,11 +106,45 @@ def turned_middle(image: np.ndarray, truth: np.ndarray, degrees: float) -> Pair:
     return image[middle], turn(truth, order=0)[middle]
 
 
+def contours(suites: Path) -> None:
+    def kanizsa(gap: int) -> tuple:
+        kinds = itertools.product((16, 24, 32), (True, False), (0, 45))
+        scores = [illusions.kanizsa_scores(illusions.Kanizsa(gap, *kind)) for kind in kinds]
+        closed, inside, discs = np.transpose(scores)
+        return gap, *(f"{x:.2f}" for x in (closed.min(), inside.max(), discs.max()))
+
+    def gratings(period: int) -> tuple:
+        image = illusions.abutting_gratings(period)
+        planes = (illusions.boundaries(image, n)[illusions.SMALL, 24:-24] for n in (0, None))
+        lines = [illusions.along_middle(plane) for plane in planes]
+        return period, *(f"{how(line):.2f}" for how in (np.min, np.mean) for line in lines)
+
+    def border(name: str, image: np.ndarray, passes: int | None) -> tuple:
+        plane = illusions.boundaries(illusions.with_equal_means(image), passes)[illusions.LARGE]
+        line = illusions.along_middle(plane)
+        figures = line.min(), line.mean(), illusions.elsewhere(plane), illusions.leak(plane)
+        return name, "without" if passes == 0 else "with", *(f"{x:.2f}" for x in figures)
+
+    header = ["Gap, px", "Weakest in the gaps", "Strongest inside", "Between whole discs"]
+    print_table("Kanizsa figures", header, map(kanizsa, (16, 32, 48)))
+    header = ["Period, px", "Weakest, no loop", "with it", "Mean, no loop", "with it"]
+    print_table("Abutting gratings", header, map(gratings, range(8, 25, 4)))
+    images = {
+        "two-texture": np.array(Image.open(suites / "two-texture" / "test" / "pair.png")),
+        "drawn weave and brick": illusions.weave_and_brick(),
+    }
+    print_table(
+        "Two textures with equal mean colours",
+        ["Image", "Loop", "Weakest on the border", "Mean", "95% elsewhere", "Leak"],
+        (border(*each, passes) for each in images.items() for passes in (0, None)),
+    )
+
+
 def defaults(suites: Path) -> None:
     paper = {"two-texture": 96.8, "vistex-10": 98.0, "vistex-30": 97.5, "multitex-seen": 95.9}
     names = [*paper, "multitex", "scenes"]
-    rows = ((name, paper.get(name), score(suites / name, {})) for name in names)
-    print_table("With the defaults", ["Suite", "Paper", "Ours"], rows)
+    rows = ((n, paper.get(n), score(suites / n, {}), score(suites / n, PRINTED)) for n in names)
+    print_table("With the defaults", ["Suite", "Paper", "`chromartex`", "`chromartex-paper`"], rows)
 
 
 def _library(title: str, suite: Path, paper: list[float]) -> None:
@@ -150,7 +194,7 @@ def figure9(suites: Path) -> None:
 
 
 def ablations(suites: Path) -> None:
-    names = ["vistex-10", "vistex-30", "multitex"]
+    names = ["vistex-30", "multitex-seen", "multitex"]
     rows = (
         (title, *(score(suites / n, params) for n in names)) for title, params in ABLATIONS.items()
     )
@@ -239,17 +283,15 @@ def speed(suites: Path) -> None:
         [
             ("artlib, C++", plain.sizes["category"], f"{slow:.2f}", 1.0, None),
             ours("ours, every pixel", plain, 1),
-            ours("ours, on the lattice", plain, 4),
+            ours("ours, on the lattice", plain, 8),
             ours("ours, four shifts, every pixel", invariant, 1),
-            ours("ours, four shifts, on the lattice", invariant, 4),
+            ours("ours, four shifts, on the lattice", invariant, 8),
         ],
     )
 
 
-SECTIONS = {
-    section.__name__: section
-    for section in (defaults, table1, table2, table3, figure9, ablations, shortcuts, turns, speed)
-}
+ALL = contours, defaults, table1, table2, table3, figure9, ablations, shortcuts, turns, speed
+SECTIONS = {section.__name__: section for section in ALL}
 
 if __name__ == "__main__":
     parser = command_line(__doc__.splitlines()[0])

@@ -31,7 +31,9 @@ SIDE = 128
 
 def save(rows: list[list[Panel]], path: Path) -> None:
     figure = Figure((1.7 * len(rows[0]), 1.9 * len(rows)), layout="constrained")
-    for row, axes in zip(rows, figure.subplots(len(rows), len(rows[0]), squeeze=False), strict=True):
+    for row, axes in zip(
+        rows, figure.subplots(len(rows), len(rows[0]), squeeze=False), strict=True
+    ):
         for (title, picture, style), axis in zip(row, axes, strict=True):
             axis.imshow(picture, interpolation="antialiased", **style)
             axis.set(xticks=[], yticks=[])

@@ -22,15 +22,13 @@ ASIDE = 3
 
 
 @cache
-def _pipeline(graph: str, passes: int | None) -> flowtex.Pipeline:
-    return flowtex.load(graph, {} if passes is None else {"passes": passes})
+def _pipeline(passes: int | None) -> flowtex.Pipeline:
+    return flowtex.load("chromartex", {} if passes is None else {"passes": passes})
 
 
-def boundaries(
-    image: np.ndarray, passes: int | None = None, graph: str = "chromartex"
-) -> np.ndarray:
+def boundaries(image: np.ndarray, passes: int | None = None) -> np.ndarray:
     """What `--output boundaries` gives: `(scale, y, x)`."""
-    result = _pipeline(graph, passes).run(image, ["boundaries"], cache=False, workers=1)
+    result = _pipeline(passes).run(image, ["boundaries"], cache=False, workers=1)
     return result["boundaries"].to_numpy()
 
 
@@ -94,9 +92,9 @@ class Kanizsa:
         return x * cos - y * sin, x * sin + y * cos
 
 
-def kanizsa_scores(figure: Kanizsa, graph: str = "chromartex") -> tuple[float, float, float]:
+def kanizsa_scores(figure: Kanizsa) -> tuple[float, float, float]:
     """At the medium scale, as shares of a real edge: the gaps, the inside, and whole discs."""
-    cut, whole = (boundaries(figure.image(whole=each), graph=graph)[MEDIUM] for each in (0, 1))
+    cut, whole = (boundaries(figure.image(whole=each))[MEDIUM] for each in (False, True))
     found = figure.weakest_in_gaps(cut), figure.strongest_inside(cut)
     return tuple(np.array([*found, figure.strongest_off_discs(whole)]) / figure.real_edge(cut))
 

@@ -1,7 +1,8 @@
 """The SOM paper's results beside ours: `python benchmarks/som.py SUITES`."""
 
+import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,10 @@ import flowtex
 from flowtex.scores import Confusion
 from flowtex_nodes.learners.som import batch_som
 
+Pair = tuple[np.ndarray, np.ndarray]
+
+PIECE = 64
+"""The side of the squares that a mosaic is scattered in."""
 FEATURE_SETS = ("gabor", "gratings", "colour", "hsi", "real_gabor")
 
 TABLE_1 = {
@@ -49,21 +54,55 @@ def only(kept: tuple[str, ...]) -> dict[str, object]:
     return {f"features.{name}": value for name, value in weights.items()}
 
 
+def scattered(image: np.ndarray, truth: np.ndarray) -> Pair:
+    """A mosaic cut into squares and shuffled, so that no texture lies in one piece."""
+    count = len(truth) // PIECE
+    order = np.random.default_rng(0).permutation(count**2).reshape(count, count)
+
+    def shuffled(array: np.ndarray) -> np.ndarray:
+        pieces = [piece for row in np.vsplit(array, count) for piece in np.hsplit(row, count)]
+        return np.vstack([np.hstack([pieces[index] for index in row]) for row in order])
+
+    return shuffled(image), shuffled(truth)
+
+
+def purities(pipe: flowtex.Pipeline, suite: Path) -> list[tuple[float, float]]:
+    """For the mosaics and then for them scattered: the purity, and that which white noise gets.
+
+    Wide blurs make a map's units patches of space, and those are pure wherever regions are large.
+    """
+    mosaics = list(suites.pairs(suite))
+    noise = np.random.default_rng(0).integers(0, 256, mosaics[0][0].shape, np.uint8)
+    blind = suites.predict(pipe, noise, "units")
+    return [
+        (
+            suites.purity(Confusion.of(suites.predict(pipe, i, "units"), t) for i, t in layout),
+            suites.purity(Confusion.of(blind, truth) for _, truth in layout),
+        )
+        for layout in (mosaics, [scattered(*pair) for pair in mosaics])
+    ]
+
+
 def purity_table(title: str, folder: Path, columns: dict, paper: dict) -> None:
-    def row(suite: str) -> list[str]:
+    def rows(suite: str) -> list[list[str]]:
         (wide, high), theirs = paper[suite]
         size = {"columns": wide, "rows": high}
-        runs = (
-            suites.segmented("som", folder / suite, size | only(kept), "units")
-            for kept in columns.values()
-        )
-        cells = (
-            f"{suites.purity(run):.1f} ({figure})" for run, figure in zip(runs, theirs, strict=True)
-        )
-        return [suite, f"{wide} x {high}", *cells]
+        pipes = [flowtex.load("som", size | only(kept)) for kept in columns.values()]
+        # The last column's features, with none of our weights and blurs.
+        last = {name: 0 for name, weight in only([*columns.values()][-1]).items() if not weight}
+        pipes.append(flowtex.load("som-paper", size | last))
+        layouts = zip(*(purities(pipe, folder / suite) for pipe in pipes), strict=True)
+        cells = ([f"{ours:.1f} ({noise:.0f})" for ours, noise in layout] for layout in layouts)
+        return [
+            [f"{suite}, {wide} x {high}", "paper", *theirs, None],
+            ["", "mosaics", *next(cells)],
+            ["", "scattered", *next(cells)],
+        ]
 
     suites.print_table(
-        f"{title}: purity, ours (paper)", ["Suite", "Map", *columns], map(row, paper)
+        f"{title}: purity (of white noise)",
+        ["Suite and map", "", *columns, "`som-paper`"],
+        (row for suite in paper for row in rows(suite)),
     )
 
 
@@ -76,41 +115,58 @@ def table_2(folder: Path) -> None:
 
 
 def defaults(folder: Path) -> None:
-    def row(suite: str) -> list:
-        told = suites.segmented("som", folder / suite)
-        untold = list(suites.segmented("som", folder / suite, {"classes": None}))
+    def mixed_up(suite: Path) -> Iterator[Confusion]:
+        for image, truth in itertools.starmap(scattered, suites.pairs(suite)):
+            pipe = flowtex.load("som", {"classes": suites.class_count(truth)})
+            yield Confusion.of(suites.predict(pipe, image), truth)
+
+    def row(name: str) -> list:
+        suite = folder / name
+        untold = list(suites.segmented("som", suite, {"classes": None}))
         right = np.mean([len(table.predicted) == len(table.truth) for table in untold])
-        return [suite, suites.matched_accuracy(told), suites.matched_accuracy(untold), 100 * right]
+        runs = suites.segmented("som", suite), suites.segmented("som-paper", suite)
+        return [name, *map(suites.matched_accuracy, (*runs, mixed_up(suite), untold)), 100 * right]
 
     rows = [row(suite) for suite in suites.MOSAICS]
     rows += [["mean of the seven", *np.mean([each[1:] for each in rows], axis=0)], row("outex-5")]
-    header = ["Suite", "`classes` given", "not given", "count chosen rightly"]
-    suites.print_table("`som` with its defaults: matched accuracy", header, rows)
+    header = ["Suite", "`som`", "`som-paper`", "`som`, scattered", "`classes` not given"]
+    suites.print_table("Matched accuracy", [*header, "count chosen rightly"], rows)
+
+
+def class_means(table: Confusion) -> list[float]:
+    """Precision and recall, over the classes in the truth; precision over those ever predicted."""
+    scores = ([each[k] for k in table.support] for each in (table.precision, table.recall))
+    return [100 * float(np.nanmean(each)) if np.isfinite(each).any() else 0.0 for each in scores]
 
 
 def scenes(folder: Path) -> None:
-    def row(name: str, table: Confusion) -> list:
-        means = (np.mean(list(scores.values())) for scores in (table.precision, table.recall))
-        return [name, 100 * table.accuracy, *(100 * mean for mean in means)]
+    def row(name: str, tables: list[Confusion]) -> list:
+        whole, by_image = sum(tables, Confusion()), np.array([*map(class_means, tables)])
+        random = np.random.default_rng(0)
+        draws = [random.choice(by_image, 10, replace=False).mean(0) for _ in range(10_000)]
+        spreads = np.percentile(draws, [5, 95], axis=0).T
+        cells = (
+            f"{mean:.1f} ({low:.0f} to {high:.0f})"
+            for mean, (low, high) in zip(by_image.mean(0), spreads, strict=True)
+        )
+        return [name, 100 * whole.accuracy, *class_means(whole), *cells]
 
-    suite = folder / "scenes"
-    stages = {
-        "labels": "ours",
-        "voted": "without merging blobs",
-        "unsegmented": "without segmentation",
-    }
-    pipe, tables = suites.trained("som-label", suite), dict.fromkeys(stages, Confusion())
-    for image, truth in suites.pairs(suite):
-        result = pipe.run(image, outputs=list(stages), cache=False).compute()
-        tables = {name: t + Confusion.of(result[name].data, truth) for name, t in tables.items()}
-    childless = suites.trained("som-label", suite, {"probabilities.purity": 0})
+    def tables(params: dict, *outputs: str) -> list[list[Confusion]]:
+        pipe, found = suites.trained("som-label", folder / "scenes", params), []
+        for image, truth in suites.pairs(folder / "scenes"):
+            result = pipe.run(image, outputs=outputs, cache=False).compute()
+            found.append([Confusion.of(result[name].data, truth) for name in outputs])
+        return [list(each) for each in zip(*found, strict=True)]
+
+    names = "ours", "without merging blobs", "without segmentation", "without child maps"
+    runs = tables({}, "labels", "voted", "unsegmented")
+    runs += tables({"probabilities.purity": 0}, "labels")
     rows = [
-        *(row(stages[name], table) for name, table in tables.items()),
-        row("without child maps", suites.pooled(childless, suite)),
-        ["paper", None, 89, 86],
-        ["paper, without segmentation", None, 72, None],
+        *map(row, names, runs),
+        ["paper", None, None, None, 89, 86],
+        ["paper, without segmentation", None, None, None, 72, None],
     ]
-    header = ["", "Pixel accuracy", "Precision, mean of classes", "Recall, mean of classes"]
+    header = ["", "Pixel accuracy", "Precision", "Recall", "Precision by image", "Recall by image"]
     suites.print_table("`som-label` on scenes", header, rows)
 
 

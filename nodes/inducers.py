@@ -115,8 +115,8 @@ def texture_borders(
     Each plane of `energy` is pooled along the contour, and its two sides a and b are compared as
     (a - b) / (a + b), both one cell away and at `depth`. The smaller contrast counts, and none if
     they disagree, so a step answers and a lone line does not. The mean over the planes, less that
-    across the contour, is weighed by the least energy within two thirds of `depth`. So it has a real
-    contour's unit, and needs texture on both sides.
+    across the contour, is weighed by the least energy within two thirds of `depth`. So it has a
+    real contour's unit, and needs texture on both sides.
 
     scales
         How many scales to read, from the first.

@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from flowtex import Box, FlowtexError, Window
 from flowtex_nodes.features import stack
-from flowtex_nodes.learners.artmap import artmap
+from flowtex_nodes.learners.artmap import artmap, artmap_probabilities
 from flowtex_nodes.learners.artmap_learning import artmap_categories
 
 ORIENTATIONS, TEXTURES = 4, 3
@@ -161,3 +161,16 @@ def test_unequal_numbers_of_orientations_are_refused():
     four, six = (xr.DataArray(np.zeros((n, 5, 5)), dims=("orientation", "y", "x")) for n in (4, 6))
     with pytest.raises(FlowtexError, match="4 and 6 orientations"):
         artmap_categories(stack(four=four, six=six), scene(1, (5, 5))[1])
+
+
+@pytest.mark.parametrize("margin", [0.02, 0.3])
+def test_the_probabilities_follow_each_classes_highest_activity(categories, margin):
+    span, low, high = (categories[name].values for name in ("span", "low", "high"))
+    literal = Literal(span, 0.9, weights=np.hstack([low, span - high]))
+    unseen = scene(3, (20, 25))[0]
+    activity = np.array([literal.choice(literal.inputs(row)).max(0) for row in rows(unseen)])
+    best = np.array([activity[:, categories["label"] == each].max(1) for each in (2, 5, 700)])
+    weights = np.maximum(1 - (best.max(0) - best) / margin, 0) ** 4
+    found = artmap_probabilities(unseen, categories, margin=margin)
+    assert found["class"].values.tolist() == [2, 5, 700]
+    np.testing.assert_allclose(found.data.reshape(3, -1), weights / weights.sum(0), atol=1e-3)

@@ -1,4 +1,4 @@
-"""The loop's behaviour is tested on drawings, through the parts that `chromartex` ships with."""
+"""The loop's nodes, and the plain loop on drawings. `chromartex`'s has its own tests."""
 
 import numpy as np
 import pytest
@@ -133,6 +133,14 @@ def test_perpendicular_contours_inhibit_a_bipole():
     scene[0, :, 35:46] = 0.5
     assert free > 0.3
     assert bipole(oriented(scene)).data[2, 20, 40] == 0
+
+
+def test_under_a_low_ceiling_only_ends_bridge_a_gap():
+    strokes, ends = np.zeros((2, 4, 21, 80))
+    strokes[2, 10, np.r_[20:36, 45:60]] = ends[2, 10, [35, 45]] = 1
+    assert bipole(oriented(strokes)).data[2, 10, 40] > 0.3
+    assert bipole(oriented(strokes), ceiling=0.05).max() == 0
+    assert bipole(oriented(strokes), oriented(ends), ceiling=0.05, end_gain=5).data[2, 10, 40] > 0.3
 
 
 @pytest.mark.parametrize("stage", [end_cuts, bipole])

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -11,6 +13,7 @@ PLAIN = {
     "bcs.complex1.stride": 1,
     "diffusion.filled.tolerance": 1e-3,
     "smoothed.coarsen": False,
+    "patches.tolerance": 1e-3,
     "artmap.lattice": 1,
 }
 """Every shortcut switched off."""
@@ -42,7 +45,6 @@ def result():
 
 
 def test_it_labels_unseen_texture(result):
-    assert list(result) == ["labels", "confidence", "contours", "red_green", "blue_yellow"]
     assert (result["labels"] == strips(300)[1]).mean() > 0.97
 
 
@@ -73,14 +75,68 @@ def test_the_papers_variants_are_a_parameter_away(params, features):
     assert outputs(trained(params), strips(300)[0], "pattern").sizes["feature"] == features
 
 
-def test_the_border_between_two_textures_stands_out(shared):
-    suite = shared / "suites" / "two-texture"
-    pipe = flowtex.load("chromartex").train(suite / "train.csv", holdout=False, workers=1)
-    maps = outputs(pipe, np.array(Image.open(suite / "test" / "pair.png")))
-    contours = maps["contours"].values
-    assert contours[:, 60:68].max(1).min() > np.percentile(
-        np.c_[contours[:, :56], contours[:, 72:]], 95
+def test_the_probabilities_sum_to_one_and_favour_the_label(result):
+    probabilities = result["probabilities"]
+    assert probabilities.dims == ("class", "y", "x")
+    np.testing.assert_allclose(probabilities.sum("class"), 1, atol=1e-5)
+    assert (probabilities.argmax("class") + 1 == result["labels"]).mean() > 0.99
+
+
+def test_filling_in_the_loop_and_bounded_pooling_each_gain_on_mosaics(shared):
+    suite = shared / "suites" / "multitex"
+
+    def accuracy(params):
+        pipe = flowtex.load("chromartex", params).train(suite / "train.csv", holdout=False)
+        right = (
+            outputs(pipe, path, "labels")["labels"].data
+            == np.array(Image.open(suite / "test-labels" / path.name))
+            for path in (suite / "test").glob("*.png")
+        )
+        return np.mean(list(right))
+
+    whole = accuracy({})
+    assert whole > 0.95
+    for less in ({"diffusion.spread": 0}, {"passes": 0}, {"patches.threshold": 9}):
+        assert whole > accuracy(less), less
+
+
+@pytest.mark.parametrize("graph", ["chromartex", "chromartex-paper"])
+def test_what_needs_no_labels_runs_untrained(graph):
+    names = "boundaries", "contours", "red_green", "blue_yellow"
+    found = outputs(flowtex.load(graph), strips(0)[0], *names)
+    assert found["boundaries"].dims == ("scale", "y", "x")
+    np.testing.assert_allclose(found["contours"], found["boundaries"][2], atol=0.15)
+    red, green = found["red_green"].data[:, :60], found["red_green"].data[:, 70:120]
+    assert abs(red.mean() - green.mean()) > 3 * max(red.std(), green.std())
+
+
+def test_the_paper_graph_has_the_printed_constants():
+    uses = flowtex.load("chromartex-paper").graph.uses
+    simple = uses["bcs.simple"].params
+    np.testing.assert_allclose(
+        np.multiply(simple["wavelengths"], simple["width"]), [8, 12, 15], 1e-4
     )
-    for colour in (maps["red_green"].values, maps["blue_yellow"].values):
-        jump = abs(colour[:, 60].mean() - colour[:, 67].mean())
-        assert jump > 5 * max(colour[:, :60].std(), colour[:, 68:].std())
+    assert uses["pattern"].params["weights"] is None
+    assert uses["patches"].node.name == "lower_resolution"
+    assert not {"line_ends", "texture_borders"} & {use.node.name for use in uses.values()}
+
+
+RELEASED_PARTS = """
+flowtex: 1
+nodes:
+  rgb: {use: normalise, in: image}
+  cos: {use: parts/chromartex-opponents.yaml, in: rgb}
+  bcs: {use: parts/chromartex-boundaries.yaml, in: {on: cos.type1_on, off: cos.type1_off}}
+  diffusion:
+    use: parts/chromartex-diffusion.yaml
+    in: {on: cos.type2_on, off: cos.type2_off, boundaries: bcs.boundaries}
+outputs: {colour: diffusion}
+"""
+
+
+def test_a_users_graph_gets_from_the_parts_what_the_first_release_gave_it(tmp_path):
+    (tmp_path / "mine.yaml").write_text(RELEASED_PARTS)
+    then = flowtex.load(Path(__file__).parents[1] / "stored/0.1.0/chromartex.ftx").graph.uses
+    for name, use in flowtex.load(tmp_path / "mine.yaml").graph.uses.items():
+        assert (use.node, use.inputs) == (then[name].node, then[name].inputs)
+        assert use.params == then[name].params

@@ -68,6 +68,8 @@ def test_som_label_names_the_segments_of_another_image():
     assert (result["labels"].data == ids[truth]).mean() > (
         result["unsegmented"] == ids[truth]
     ).mean()
+    assert result["probabilities"].shape == (3, *truth.shape)
+    np.testing.assert_allclose(result["probabilities"].sum("class"), 1, atol=1e-5)
 
 
 REGIONS = """

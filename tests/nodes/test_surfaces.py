@@ -53,3 +53,18 @@ def test_filling_in_stops_at_a_boundary():
 def test_no_spread_changes_nothing():
     signal = plane(np.random.default_rng(0).random((5, 6)))
     np.testing.assert_array_equal(fill_in(signal, signal, spread=0), signal)
+
+
+def test_a_discount_gives_the_weighted_mean_and_so_keeps_a_boundarys_own_signal_out():
+    signal, boundaries = np.random.default_rng(0).random((2, 30, 40))
+    boundaries **= 6
+    excess = np.maximum(boundaries - 0.2, 0)
+    weights = 1 / (1 + 300 * excess)
+    sums, totals = (solved(each, excess, 16, 100)[0] for each in (signal * weights, weights))
+    found = fill_in(plane(signal), plane(boundaries), spread=4, discount=300, tolerance=1e-4)
+    np.testing.assert_allclose(found.data.ravel(), sums / totals, atol=2e-3)
+
+    wall = np.zeros((20, 40))
+    wall[:, 20] = 1
+    tainted, clean = (fill_in(plane(wall), plane(wall), spread=4, discount=n) for n in (0, 300))
+    assert clean.max() < 0.05 * tainted.max()
