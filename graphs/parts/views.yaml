@@ -54,7 +54,7 @@ nodes:
       large_shapes: large.relative
       large_structure: large.structure
       tint: broad_tint
-    with: {step: 4, noise: 0.6, seed: $seed}
+    with: {step: 4, hidden: 32, steps: 120, noise: 0.5, seed: $seed}
 
   # Texture: narrow pools of energy place a border, and wide ones know a texture.
   here: {use: log_energy, in: seen.energy, with: {sigma: 0}}
@@ -64,12 +64,12 @@ nodes:
   texture:
     use: class_evidence
     in: &textures {labels: labels, here: here, near: near, far: far, colour: colour, around: around}
-    with: {hidden: 32, noise: 0.8, seed: $seed}
+    with: {hidden: 32, steps: 80, noise: 0.7, seed: $seed}
   # The same again for regions that are broad, whose borders it learns from the collages.
   regions:
     use: class_evidence
     in: *textures
-    with: {made_up: true, hidden: 96, steps: 100, noise: 0.35, seed: $seed}
+    with: {made_up: true, hidden: 96, steps: 140, noise: 0.25, seed: $seed}
 
   # Places that look alike share their odds. A last pass on a finer grid draws the borders onto the
   # image's edges.

@@ -28,7 +28,7 @@ from .scaling import gains
 PartSamples = Annotated[xr.DataArray, Dims(..., "scale?", "sample")]
 
 RATE = 0.01
-FEWEST_STEPS, MOST_STEPS = 400, 6000
+FEWEST_STEPS, MOST_STEPS = 400, 3000
 MOST_DRIFTS = 16
 SURE = 7.0
 """Log odds stop at minus this, so that one view's blunder can be outvoted."""
@@ -44,7 +44,7 @@ def _fit_networks(
     noise: Annotated[float, Field(ge=0)] = 0.35,
     drift: Annotated[float, Field(ge=0)] = 1.0,
     made_up: bool = False,
-    samples: Annotated[int, Field(ge=1, le=1_000_000)] = 6000,
+    samples: Annotated[int, Field(ge=1, le=1_000_000)] = 10_000,
     step: Step | None = None,
     seed: Seed = 0,
     **parts: PartSamples,
@@ -138,7 +138,7 @@ def class_evidence(
     hidden
         The number of rectified units.
     steps
-        How many batches of 256 samples to learn from, for each class: from 400 to 6,000 in all.
+        How many batches of 256 samples to learn from, for each class: from 400 to 3,000 in all.
     noise
         Added to every feature in training, in standard deviations of that feature. Wide features
         need more of it, or the network learns the strokes by heart.
