@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-import xarray as xr
 
-from flowtex import Plane, node
+from flowtex import Plane, node, rewrap
 
 from .colour import Colours
 from .filters.passes import mix
@@ -28,7 +27,9 @@ def band_opponents(image: Colours) -> Opponents:
     weights = np.eye(count) - np.tri(count, k=-1) / np.arange(count).clip(1)[:, None]
     weights[0] = 1 / count
     data = mix(image.data, weights)
-    names = ["brightness", *(f"{band} contrast" for band in image.get_index("channel")[1:])]
-    return Opponents(
-        xr.DataArray(data, {"channel": names}, image.dims), xr.DataArray(data[0], dims=("y", "x"))
-    )
+    names = [
+        "brightness",
+        *(f"{band} contrast" for band in image.get_index("channel").tolist()[1:]),
+    ]
+    channels = rewrap(image, data, coords={"channel": names})
+    return Opponents(channels, rewrap(image, data[0], ("y", "x")))

@@ -8,7 +8,7 @@ import xarray as xr
 from numba import njit
 from pydantic import Field
 
-from flowtex import Dims, Pixels, Plane, node
+from flowtex import Dims, Pixels, Plane, node, rewrap
 
 from ..kernels import read_only
 
@@ -34,7 +34,7 @@ def derivatives(blurred: Plane, *, sigma: Pixels = 1.0) -> Derivatives:
     """
     out = np.empty((3, blurred.shape[0] - 2, blurred.shape[1] - 2), np.float32)
     _derivatives(read_only(blurred.data), np.float32(sigma), out)
-    return xr.DataArray(out, DERIVATIVES, ("derivative", "y", "x"))
+    return rewrap(blurred, out, ("derivative", "y", "x"), DERIVATIVES)
 
 
 def _stride(step: float) -> int:
@@ -57,7 +57,7 @@ def edge_moments(blurred: Plane, *, sigma: Pixels = 1.0, step: Pixels = 2.0) -> 
     height, width = (size - 2 for size in blurred.shape)
     out = np.empty((6, height // stride, width // stride), np.float32)
     _moments(read_only(blurred.data), np.float32(sigma), np.empty((6, width), np.float32), out)
-    return xr.DataArray(out, MOMENTS, ("moment", "y", "x"))
+    return rewrap(blurred, out, ("moment", "y", "x"), MOMENTS)
 
 
 @node
@@ -79,7 +79,7 @@ def edge_structure(
     amounts += np.float32(floor)
     np.log(amounts, out=amounts)
     np.divide(np.sqrt((xx - yy) ** 2 + 4 * xy**2), xx + yy + np.float32(1e-6), out=out[3])
-    return xr.DataArray(out, STRUCTURE, ("structure", "y", "x"))
+    return rewrap(moments, out, ("structure", "y", "x"), STRUCTURE)
 
 
 @njit(forceinline=True, error_model="numpy")

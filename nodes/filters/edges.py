@@ -7,9 +7,8 @@ import xarray as xr
 from numba import njit
 from pydantic import Field
 
-from flowtex import Pixels, Plane, Planes, Window, node, rewrap
+from flowtex import Pixels, Plane, Planes, Window, flat_view, node, rewrap
 
-from ..kernels import read_only
 from .smoothing import bell, offsets, reach
 
 TRUNCATE = 2.0
@@ -65,44 +64,57 @@ def _along(
 ) -> np.ndarray:
     planes, height, width = data.shape
     lost = len(taps) - 1
-    out = np.zeros((planes, height - lost * down, width - lost * across), np.float32)
-    scratch = np.empty((2, out.shape[2]), np.float32)
-    _average(read_only(data), guide, taps, down, across, scratch, out)
+    out = np.empty((planes, height - lost * down, width - lost * across), np.float32)
+    source, starts, pitch = flat_view(data)
+    weights = np.empty((len(taps) + 1, out.shape[2]), np.float32)
+    _average(source, starts, pitch, guide, taps, down, across, weights, out)
     return out
 
 
 @njit(nogil=True, cache=True, error_model="numpy", fastmath={"contract"})
 def _average(
-    data: np.ndarray,
+    source: np.ndarray,
+    starts: np.ndarray,
+    pitch: int,
     guide: np.ndarray,
     taps: np.ndarray,
     down: int,
     across: int,
-    scratch: np.ndarray,
+    weights: np.ndarray,
     out: np.ndarray,
 ) -> None:
+    """A row's weights come first, so that each plane can then add four taps for one store."""
     planes, height, width = out.shape
-    weight, total, middle = scratch[0], scratch[1], len(taps) // 2
+    total, middle, step = weights[-1], len(taps) // 2, down * pitch + across
     for y in range(height):
         for x in range(width):
             total[x] = 0
         for tap in range(len(taps)):
-            row, left = y + tap * down, tap * across
+            weight, nearness = weights[tap], taps[tap]
             for x in range(width):
                 weight[x] = 1
             for plane in range(len(guide)):
                 here = guide[plane, y + middle * down, middle * across :]
-                there = guide[plane, row, left:]
+                there = guide[plane, y + tap * down, tap * across :]
                 for x in range(width):
                     weight[x] += (there[x] - here[x]) * (there[x] - here[x])
-            nearness = taps[tap]
             for x in range(width):
                 weight[x] = nearness / weight[x]
                 total[x] += weight[x]
-            for plane in range(planes):
-                there, sums = data[plane, row, left:], out[plane, y]
-                for x in range(width):
-                    sums[x] += weight[x] * there[x]
         for plane in range(planes):
+            sums, start = out[plane, y], starts[plane] + y * pitch
             for x in range(width):
-                out[plane, y, x] /= total[x]
+                sums[x] = 0
+            for tap in range(0, len(taps) - 3, 4):
+                at = start + tap * step
+                a, b = source[at:], source[at + step :]
+                c, d = source[at + 2 * step :], source[at + 3 * step :]
+                p, q, r, s = weights[tap], weights[tap + 1], weights[tap + 2], weights[tap + 3]
+                for x in range(width):
+                    sums[x] = sums[x] + p[x] * a[x] + q[x] * b[x] + r[x] * c[x] + s[x] * d[x]
+            for tap in range(len(taps) - len(taps) % 4, len(taps)):
+                a, p = source[start + tap * step :], weights[tap]
+                for x in range(width):
+                    sums[x] += p[x] * a[x]
+            for x in range(width):
+                sums[x] /= total[x]

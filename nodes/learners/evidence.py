@@ -18,6 +18,7 @@ from flowtex import (
     Value,
     learner,
     node,
+    rewrap,
 )
 
 from ..features import Part, Step
@@ -34,7 +35,7 @@ SURE = 7.0
 """Log odds stop at minus this, so that one view's blunder can be outvoted."""
 
 
-@learner(samples=lambda samples: samples, grid=lambda step: step)
+@learner(samples=lambda samples: samples, grid=lambda step: step, trial={"steps": 0})
 def _fit_networks(
     labels: LabelSamples,
     groups: GroupSamples,
@@ -69,7 +70,7 @@ def _fit_networks(
             index,
             [hidden, len(classes)],
             random,
-            steps=int(np.clip(steps * len(classes), FEWEST_STEPS, MOST_STEPS)),
+            steps=int(np.clip(steps * len(classes), FEWEST_STEPS, MOST_STEPS)) if steps else 1,
             rate=RATE,
             noise=noise,
             drifts=np.float32(drift) * _drifts(table, index, groups.data, rows),
@@ -168,4 +169,4 @@ def class_evidence(
         data = answer(leading)
         for network in others:
             np.copyto(data, answer(network), where=chosen == network)
-    return xr.DataArray(data, {"class": arrays["class"]}, ("class", "y", "x"))
+    return rewrap(next(iter(parts.values())), data, ("class", "y", "x"), {"class": arrays["class"]})

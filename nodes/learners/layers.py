@@ -1,21 +1,20 @@
 """Dense layers as plain arrays, and the class probabilities that they give."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 import xarray as xr
 
-from flowtex import FlowtexError
+from flowtex import FlowtexError, rewrap
 
-from ..filters.passes import mix
+from ..filters import passes
 
 Layer = tuple[np.ndarray, np.ndarray]
 """Weights `(unit, input)` and biases `(unit,)`."""
 
 LEAST = -40.0
 """Of log odds. Smaller probabilities would soon be subnormal numbers, which slow every filter."""
-STRIP = 8192
-"""Cells taken through the layers together: few enough that they stay in the cache."""
 
 
 def stored(layers: Iterable[Layer], classes: np.ndarray) -> xr.Dataset:
@@ -32,24 +31,15 @@ def probabilities(features: xr.DataArray, network: xr.Dataset) -> xr.DataArray:
     arrays, depth = network.variables, len(network.data_vars) // 2
     layers = [(arrays[f"weights_{n}"].data, arrays[f"biases_{n}"].data) for n in range(depth)]
     data = exponentiated(log_odds([features.data], layers, LEAST))
-    return xr.DataArray(data, {"class": arrays["class"].data}, ("class", "y", "x"))
+    return rewrap(features, data, ("class", "y", "x"), {"class": arrays["class"].data})
 
 
 def log_odds(parts: Sequence[np.ndarray], layers: Sequence[Layer], least: float) -> np.ndarray:
     """The last layer's units less their maximum, down to `least`, from every plane of `parts`."""
-    height, width = parts[0].shape[-2:]
-    parts = [part.reshape(-1, height, width) for part in parts]
-    if (given := sum(map(len, parts))) != (inputs := layers[0][0].shape[1]):
+    given = sum(math.prod(part.shape[:-2]) for part in parts)
+    if given != (inputs := layers[0][0].shape[1]):
         raise FlowtexError(f"it was fitted on {inputs} features, but is given {given}")
-    out = np.empty((len(layers[-1][0]), height, width), np.float32)
-    rows = max(STRIP // width, 1)
-    for top in range(0, height, rows):
-        data = np.concatenate([part[:, top : top + rows] for part in parts])
-        for depth, (weights, biases) in enumerate(layers, 1):
-            data = mix(data, weights, biases, 0 if depth < len(layers) else -np.inf)
-        data -= data.max(axis=0)
-        np.maximum(data, least, out=out[:, top : top + rows])
-    return out
+    return passes.network(parts, layers, least)
 
 
 def exponentiated(odds: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 import xarray as xr
+from numba import njit
 from pydantic import Field
 
 from flowtex import (
@@ -15,8 +16,10 @@ from flowtex import (
     LabelSamples,
     Scores,
     Value,
+    flat_view,
     learner,
     node,
+    rewrap,
 )
 
 ScoreSamples = Annotated[xr.DataArray, Dims("class", "sample")]
@@ -71,7 +74,7 @@ def _best(views: Sequence[np.ndarray], index: np.ndarray, share: np.ndarray, rid
     return _Vote(weights, biases, found.fun, (_sum(views, weights) + biases[:, None]).argmax(0))
 
 
-@learner(samples=lambda samples: samples)
+@learner(samples=lambda samples: samples, trial={"worth": 0})
 def _fit_vote(
     labels: LabelSamples,
     groups: GroupSamples,
@@ -150,7 +153,24 @@ def learned_vote(vote: Value, **views: Scores) -> Scores:
     weights = dict(zip(arrays["view"].data.tolist(), arrays["weight"].data, strict=True))
     used = [name for name in views if weights[name]]
     total = np.empty(views[used[0]].shape, np.float32)
-    for number, bias in enumerate(arrays["bias"].data):  # A plane at a time stays in the cache.
-        planes = [views[name].data[number] for name in used]
-        np.add(_sum(planes, [weights[name] for name in used]), bias, out=total[number])
-    return xr.DataArray(total, {"class": arrays["class"].data}, ("class", "y", "x"))
+    for name in used:
+        biases = np.float32(arrays["bias"].data) * np.float32(name == used[-1])
+        _add(*flat_view(views[name].data), weights[name], biases, name == used[0], total)
+    return rewrap(next(iter(views.values())), total)
+
+
+@njit(nogil=True, cache=True)
+def _add(
+    source: np.ndarray,
+    starts: np.ndarray,
+    pitch: int,
+    weight: np.float32,
+    biases: np.ndarray,
+    first: bool,
+    total: np.ndarray,
+) -> None:
+    for plane in range(len(total)):
+        for y in range(total.shape[1]):
+            row, sums, bias = source[starts[plane] + y * pitch :], total[plane, y], biases[plane]
+            for x in range(len(sums)):
+                sums[x] = (np.float32(0) if first else sums[x]) + weight * row[x] + bias
