@@ -16,6 +16,8 @@ from flowtex.contract.window import Box
 
 CELL = 16
 """Labels of one class in touching squares of this side, in pixels, are one stroke."""
+STROKE_FOLDS = 3
+"""Of the FOLDS, where an image is split. Each one in a window costs a further answer there."""
 MOST_HELD = 0.85
 """An image or a stroke with more of a class than this cannot be held out whole."""
 MOST_GROUPS = MADE_UP // FOLDS - 1
@@ -104,7 +106,7 @@ def make_folds(cells: np.ndarray, images: int) -> Folds:
     _, numbers = np.unique(groups[order][first], return_inverse=True)
     groups[order] = numbers[square.ravel()]
 
-    folds = _dealt(groups, index, shares)
+    folds = _dealt(groups, index, shares, STROKE_FOLDS if split.any() else FOLDS)
     ids = np.asarray(group_id(numbers, folds[numbers]), np.uint16)
     bounds = np.searchsorted(squares[:, 0], np.arange(images + 1))
     maps = [_map(squares[a:b, 1:], ids[a:b]) for a, b in pairwise(bounds)]
@@ -134,14 +136,14 @@ def _strokes(cells: np.ndarray) -> np.ndarray:
 def _parts(cells: np.ndarray) -> np.ndarray:
     """Numbers that cut one stroke across its length, into a part for each fold."""
     along = max(cells["row"], cells["column"], key=np.ptp)
-    return np.searchsorted(np.sort(along), along) * FOLDS // len(cells)
+    return np.searchsorted(np.sort(along), along) * STROKE_FOLDS // len(cells)
 
 
-def _dealt(groups: np.ndarray, index: np.ndarray, shares: np.ndarray) -> np.ndarray:
+def _dealt(groups: np.ndarray, index: np.ndarray, shares: np.ndarray, count: int) -> np.ndarray:
     """Each group's fold. The largest go first, each to the fold with least of its classes."""
     order = np.argsort(groups, kind="stable")
     members = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
-    held, folds = np.zeros((FOLDS, index.max() + 1)), np.zeros(len(members), np.int64)
+    held, folds = np.zeros((count, index.max() + 1)), np.zeros(len(members), np.int64)
     for group in np.argsort(-np.bincount(groups, shares), kind="stable"):
         own = np.bincount(index[members[group]], shares[members[group]], held.shape[1])
         folds[group] = np.argmin(held @ own)

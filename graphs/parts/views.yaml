@@ -54,7 +54,7 @@ nodes:
       large_shapes: large.relative
       large_structure: large.structure
       tint: broad_tint
-    with: {step: 4, hidden: 32, steps: 120, noise: 0.5, seed: $seed}
+    with: {step: 4, hidden: 32, steps: 120, noise: 0.7, seed: $seed}
 
   # Texture: narrow pools of energy place a border, and wide ones know a texture.
   here: {use: log_energy, in: seen.energy, with: {sigma: 0}}

@@ -8,7 +8,7 @@ from PIL import Image
 
 import flowtex
 from flowtex import FOLDS, Box
-from flowtex.learn.folds import CELL, LABELLED_CELL, make_folds
+from flowtex.learn.folds import CELL, LABELLED_CELL, STROKE_FOLDS, make_folds
 
 NEAREST = """
     grey: {use: toy_grey, in: image}
@@ -31,11 +31,11 @@ def groups_at(folds, image, shape):
 
 
 def test_whole_images_are_held_out_when_every_class_is_in_several():
-    folds = make_folds(cells_of(*[[[1, 0, 2, 0, 1]]] * 6), 6)
-    ids = [np.unique(groups_at(folds, image, (4, 9))).item() for image in range(6)]
+    folds = make_folds(cells_of(*[[[1, 0, 2, 0, 1]]] * 12), 12)
+    ids = [np.unique(groups_at(folds, image, (4, 9))).item() for image in range(12)]
     assert folds.whole_images
-    assert len(set(ids)) == 6
-    assert np.bincount(np.mod(ids, FOLDS)).tolist() == [2, 2, 2]
+    assert len(set(ids)) == 12
+    assert np.bincount(np.mod(ids, FOLDS)).tolist() == [12 // FOLDS] * FOLDS
 
 
 def test_only_the_image_that_holds_all_of_a_class_is_split():
@@ -57,7 +57,7 @@ def test_a_stroke_stays_whole_and_every_class_is_in_every_fold(seed):
         strokes, count = ndimage.label(mask == label, np.ones((3, 3)))
         assert all(np.ptp(groups[strokes == n]) == 0 for n in range(1, count + 1))
         shares = np.bincount(groups[mask == label] % FOLDS) / np.sum(mask == label)
-        np.testing.assert_allclose(shares, 1 / FOLDS, atol=0.03)
+        np.testing.assert_allclose(shares, 1 / STROKE_FOLDS, atol=0.03)
     window = Box(37, 101, 250, 333)
     whole = folds.maps[0].read(Box(0, 0, 480, 640))
     np.testing.assert_array_equal(folds.maps[0].read(window), whole[window.slices])
