@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from flowtex.api.pipeline import Pipeline, load
     from flowtex.contract.arrays import flat_view, rewrap
     from flowtex.contract.assets import Asset
+    from flowtex.contract.context import Area, Context, DroppedClasses, KeptClasses, Ruler
     from flowtex.contract.decorators import augment, learner, node, reduce
     from flowtex.contract.plugins import load_plugin
     from flowtex.contract.ports import (
@@ -44,12 +45,15 @@ if TYPE_CHECKING:
 __all__ = [
     "FOLDS",
     "MADE_UP",
+    "Area",
     "Asset",
     "BandsError",
     "Box",
     "Channels",
+    "Context",
     "Dim",
     "Dims",
+    "DroppedClasses",
     "Example",
     "FeatureSamples",
     "Features",
@@ -57,6 +61,7 @@ __all__ = [
     "FlowtexWarning",
     "GroupSamples",
     "Groups",
+    "KeptClasses",
     "LabelSamples",
     "Labels",
     "NodeError",
@@ -66,6 +71,7 @@ __all__ = [
     "Pixels",
     "Plane",
     "Planes",
+    "Ruler",
     "Samples",
     "Scaled",
     "Scales",
@@ -88,7 +94,8 @@ __all__ = [
 ]
 
 _HOMES = (
-    *(f"contract.{m}" for m in ("window", "ports", "arrays", "assets", "decorators", "plugins")),
+    *(f"contract.{m}" for m in ("window", "ports", "context", "arrays", "assets")),
+    *(f"contract.{m}" for m in ("decorators", "plugins")),
     "api.pipeline",
 )
 

@@ -6,16 +6,15 @@ block by block. Only pieces on a block's border can join others, so only those a
 
 from collections.abc import Iterator
 from itertools import groupby, pairwise
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import xarray as xr
 
 from flowtex import FlowtexError, Labels, Objects, Plane, Valid, Value, Window, node, reduce
+from flowtex_nodes.objects.pieces import FROM_ABOVE, FROM_LEFT, SIDES, components, pieces_of
 
 Neighbours = Literal[4, 8]
-
-_SIDES: dict[str, Any] = {"north": 0, "south": -1, "west": np.s_[:, 0], "east": np.s_[:, -1]}
 
 
 def _join(partials: Iterator[xr.Dataset], neighbours: Neighbours) -> xr.Dataset:
@@ -31,10 +30,10 @@ def _join(partials: Iterator[xr.Dataset], neighbours: Neighbours) -> xr.Dataset:
                 links.append(_touching(one["east"].data, other["west"].data, neighbours))
         if above and above[0].attrs["bottom"] == top:
             links.append(_touching(_line(above, "south"), _line(row, "north"), neighbours))
-        blocks += [block.drop_vars(_SIDES) for block in row]
+        blocks += [block.drop_vars(SIDES) for block in row]
         above = row
     piece, cells = (np.concatenate([b[name].data for b in blocks]) for name in ("piece", "cells"))
-    region = _components(len(piece), piece.searchsorted(np.concatenate(links, axis=1)))
+    region = components(len(piece), piece.searchsorted(np.concatenate(links, axis=1)))
     first = piece[np.unique(region, return_index=True)[1]][region]
     return xr.Dataset(
         {
@@ -52,7 +51,7 @@ def _numbered(partials: Iterator[xr.Dataset]) -> Iterator[xr.Dataset]:
     """The blocks, each with its pieces counted on from those before it."""
     before = np.int64(0)
     for block in partials:
-        sides = {s: (block[s].dims, block[s].data + np.array([[before], [0]])) for s in _SIDES}
+        sides = {s: (block[s].dims, block[s].data + np.array([[before], [0]])) for s in SIDES}
         yield block.assign(sides | {"piece": block["piece"] + before}).assign_attrs(before=before)
         before += block.attrs["pieces"]
 
@@ -67,12 +66,33 @@ def _line(row: list[xr.Dataset], side: str) -> np.ndarray:
 
 @reduce(combine=_join)
 def _borders(labels: Labels, valid: Valid, *, neighbours: Neighbours = 4, window: Window) -> Value:
-    ids, pieces = _pieces(labels, valid, neighbours)
-    cells = np.bincount(pieces.ravel())
-    outer = np.setdiff1d(np.concatenate([pieces[at] for at in _SIDES.values()]), [0])
+    return _sides(labels, valid, None, neighbours, window)
+
+
+@reduce(combine=_join)
+def _cut_borders(
+    labels: Labels,
+    valid: Valid,
+    cuts: Labels | None = None,
+    *,
+    neighbours: Neighbours = 4,
+    window: Window,
+) -> Value:
+    return _sides(labels, valid, cuts, neighbours, window)
+
+
+def _sides(
+    labels: Labels, valid: Valid, cuts: Labels | None, neighbours: Neighbours, window: Window
+) -> xr.Dataset:
+    pieces, cells = _pieces(labels, valid, cuts, neighbours)
+    ids = {side: labels.data[at] * (pieces[at] > 0) for side, at in SIDES.items()}
+    if cuts is not None:  # No label, so that it joins nothing in the next block.
+        ids["north"][cuts.data[0] & FROM_ABOVE > 0] = 0
+        ids["west"][cuts.data[:, 0] & FROM_LEFT > 0] = 0
+    outer = np.setdiff1d(np.concatenate([pieces[at] for at in SIDES.values()]), [0])
     sides = {
-        side: (("piece_and_label", f"along_{side}"), np.stack([pieces[at], ids[at]]))
-        for side, at in _SIDES.items()
+        side: (("piece_and_label", f"along_{side}"), np.stack([pieces[at], ids[side]]))
+        for side, at in SIDES.items()
     }
     return xr.Dataset(
         {"piece": ("border", outer), "cells": ("border", cells[outer]), **sides},
@@ -80,9 +100,16 @@ def _borders(labels: Labels, valid: Valid, *, neighbours: Neighbours = 4, window
     )
 
 
-@node(blockwise=True, fit=_borders, scratch=6)
+@node(blockwise=True, fit=_cut_borders, unused=lambda split: () if split else ["cuts"], scratch=6)
 def connected_regions(
-    labels: Labels, valid: Valid, borders: Value, *, neighbours: Neighbours = 4, window: Window
+    labels: Labels,
+    valid: Valid,
+    borders: Value,
+    cuts: Labels | None = None,
+    *,
+    neighbours: Neighbours = 4,
+    split: bool = True,
+    window: Window,
 ) -> Objects:
     """A number of its own, from 1 with no gaps, for each connected region of one label.
 
@@ -90,16 +117,18 @@ def connected_regions(
 
     neighbours
         4 joins pixels that share a side; 8 also those that share a corner.
+    split
+        Whether the `cuts` that `necks` gives, if they are wired, keep pixels apart too.
     """
-    _, pieces = _pieces(labels, valid, neighbours)
-    before, outer, rows = _block(borders, window, pieces.max())
-    first = np.arange(pieces.max() + 1) + before
+    pieces, cells = _pieces(labels, valid, cuts, neighbours)
+    before, outer, rows = _block(borders, window, len(cells) - 1)
+    first = np.arange(len(cells)) + before
     first[outer] = borders["first_piece"].data[rows]
     number = first - borders["absorbed"].data.searchsorted(first)
     number[0] = 0
     if number.max() >= 2**32:
         raise FlowtexError("more than 4,294,967,295 regions. Smooth the labels first.")
-    return xr.DataArray(number.astype(np.uint32)[pieces], dims=("y", "x"))
+    return xr.DataArray(number.astype(np.uint32).take(pieces), dims=("y", "x"))
 
 
 @node(blockwise=True, fit=_borders, scratch=6)
@@ -113,20 +142,21 @@ def region_area(
     neighbours
         4 joins pixels that share a side; 8 also those that share a corner.
     """
-    _, pieces = _pieces(labels, valid, neighbours)
-    cells = np.bincount(pieces.ravel())
+    pieces, cells = _pieces(labels, valid, None, neighbours)
     _, outer, rows = _block(borders, window, len(cells) - 1)
     cells[outer] = borders["cells"].data[rows]
     cells[0] = 0
     return xr.DataArray((cells * window.step**2).astype(np.float32)[pieces], dims=("y", "x"))
 
 
-def _pieces(labels: Labels, valid: Valid, neighbours: Neighbours) -> tuple[np.ndarray, np.ndarray]:
-    """A block's labels, 0 at no data, and its connected pieces."""
-    from skimage.measure import label
-
-    ids = np.where(valid.data, labels.data, 0)
-    return ids, label(ids, background=0, connectivity=neighbours // 4)
+def _pieces(
+    labels: Labels, valid: Valid, cuts: Labels | None, neighbours: Neighbours
+) -> tuple[np.ndarray, np.ndarray]:
+    if cuts is not None and neighbours == 8:
+        raise FlowtexError("a cut parts pixels that share a side, so it needs `neighbours: 4`")
+    inside = np.logical_and(labels.data, valid.data)
+    given = None if cuts is None else cuts.data
+    return pieces_of(labels.data, inside, given, corners=neighbours == 8)
 
 
 def _block(borders: xr.Dataset, window: Window, count: int) -> tuple[int, np.ndarray, slice]:
@@ -145,11 +175,3 @@ def _touching(one: np.ndarray, other: np.ndarray, neighbours: Neighbours) -> np.
         facing += [(one[:, 1:], other[:, :-1]), (one[:, :-1], other[:, 1:])]
     pairs = [np.stack([a[0], b[0]])[:, (a[1] == b[1]) & (a[1] > 0)] for a, b in facing]
     return np.unique(np.concatenate(pairs, axis=1), axis=1)
-
-
-def _components(count: int, links: np.ndarray) -> np.ndarray:
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    graph = coo_array((np.ones(links.shape[1], bool), tuple(links)), shape=(count, count))
-    return connected_components(graph, directed=False)[1]

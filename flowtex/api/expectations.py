@@ -83,7 +83,7 @@ def opened_for(model: Model, image: Any, options: Options) -> Images:
             images = _opened_like(graph, model.expects, image, scaled, other_has)
         _check_scale(images.info, main.pixel, other_has)
     for name, expects in model.expects.items():
-        if name in images.legends:
+        if name in images.legends or name not in images.sources:
             continue
         source = images.sources[name]
         if not _same_type(source.info, expects.dtype) and not (options.range and expects is main):
@@ -119,7 +119,8 @@ def _opened_like(
     main = like[graph.inputs[0]]
 
     def opener(name: str, image: Any, reading: ReadOptions) -> Source:
-        expects = like[name]
+        if (expects := like.get(name)) is None:  # An input of a graph that no model in it reads.
+            return open_image(image, reading)
         reading = replace(reading, usual_axes=expects.axes, as_shown=expects.as_shown)
         source = open_image(image, reading)
         if not reading.bands:

@@ -13,6 +13,7 @@ from flowtex.graph.graph import Graph
 from flowtex.io.image import ImageInfo, Legend, ReadOptions, Source
 from flowtex.io.labels import open_labels, open_region
 from flowtex.io.labels.drawing import is_drawing
+from flowtex.io.labels.zones import open_zones
 from flowtex.io.masked import Masked
 from flowtex.io.sinks.publish import is_store
 from flowtex.io.sources import open_image, open_source
@@ -93,7 +94,9 @@ def open_images(
     files = local_files([options.mask, *(f for each in sources.values() for f in each.info.files)])
     legends = {}
     for name in ids:
-        sources[name], legends[name] = _label_input(given[name], info, options.reading)
+        apart = name in graph.object_inputs and is_drawing(given[name])
+        open_ids = open_zones if apart else _label_input
+        sources[name], legends[name] = open_ids(given[name], info, options.reading)
     files += local_files([given[name] for name in ids])
     if options.mask is not None:
         sources[main] = Masked(sources[main], open_region(options.mask, info, options.reading))

@@ -10,9 +10,10 @@ import dask.system
 from dask.utils import parse_bytes
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from flowtex.contract.context import listed_classes
 from flowtex.errors import FlowtexError, suggest
 from flowtex.io.image import ReadOptions
-from flowtex.io.units import Length
+from flowtex.io.units import Area, Length
 from flowtex.run.progress import Progress
 
 CACHE_LIMIT = "20GB"
@@ -46,6 +47,11 @@ def _with_unit(length: Length) -> Length:
     return length
 
 
+def _an_area(value: Any) -> Any:
+    Area.parse(value)
+    return value
+
+
 def _fill(value: Any) -> Any:
     """NaN is no data in any case."""
     word = "nan" if value is None else str(value).strip().lower()
@@ -65,6 +71,7 @@ _FORMS = {
     "range": "LOW,HIGH such as 0,4095",
     "pixel_size": "a length such as 2um or 10m, or a number in the file's own unit",
     "stated_pixel_size": "a length with its unit, such as 5.8nm",
+    "min_area": "a number of pixels, or an area such as 50um2, 400m2 or 2ha",
     "nodata": "a number, or none",
     "orientation": "upright or stored",
     "plane": "AXIS=INDEX such as z=3,t=0",
@@ -100,6 +107,8 @@ class Options(BaseModel):
     nodata: Annotated[Literal["none"] | float | None, BeforeValidator(_fill)] = None
     mask: Any = None
     orientation: Literal["upright", "stored"] | None = None
+    min_area: Annotated[str | None, BeforeValidator(_an_area)] = None
+    leave_out: Annotated[tuple[int | str, ...], BeforeValidator(listed_classes)] = ()
     progress: Progress = Progress()
 
     @classmethod

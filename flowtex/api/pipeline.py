@@ -2,31 +2,33 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
 import xarray as xr
 
-from flowtex.api import training
+from flowtex.api import adapting, training
 from flowtex.api.binding import excerpt, job_of, session_for
 from flowtex.api.drift import refuse_drift
 from flowtex.api.expectations import opened_for
 from flowtex.api.opening import Images
 from flowtex.api.options import Options
-from flowtex.api.writing import Destinations, table_of
+from flowtex.api.tables import table_of
+from flowtex.api.writing import Destinations
 from flowtex.compute.probe import ChannelNames, Probe, channels_for
 from flowtex.compute.seams import check_steps
 from flowtex.contract.plugins import load_plugin
 from flowtex.errors import BandsError, FlowtexError, NodeError
 from flowtex.graph import document, model
-from flowtex.graph.flatten import flatten
+from flowtex.graph.composite import composed
 from flowtex.graph.graph import Graph
 from flowtex.graph.model import Model
 from flowtex.io.class_list import Classes
 from flowtex.io.pairs import Pairs, listed
-from flowtex.io.sinks.palette import name_of
 from flowtex.io.sinks.publish import check_place, publishing
+from flowtex.io.sinks.rows import Rows
 from flowtex.learn.training import Training, passes_at_most
 from flowtex.plan.plan import Plan, make_plan
 from flowtex.plan.stages import Layout
@@ -55,7 +57,8 @@ def load(
     if Path(graph_or_model).suffix.lower() == model.SUFFIX:
         refuse_drift(trained := model.read(Path(graph_or_model), params or {}))
         return Pipeline(trained)
-    return Pipeline(Model(flatten(document.read(document.find(graph_or_model)), params or {})))
+    top = document.read(document.find(graph_or_model))
+    return Pipeline(composed(top, params or {}, refuse_drift))
 
 
 class Pipeline:
@@ -66,10 +69,24 @@ class Pipeline:
         self.training: Training | None = None
         """What the last `train` found."""
         self._plans: dict[tuple[Any, ...], dict[Layout | None, Plan]] = {}
+        self._adapted: dict[tuple[Any, ...], Pipeline] | None = {}
 
     @property
     def graph(self) -> Graph:
         return self.model.graph
+
+    def adapted(self, outputs: Outputs, options: Options) -> "Pipeline":
+        """As the options leave it: without the inputs that are not given, and with any clean-up."""
+        changes = self.graph.optional or options.min_area or options.leave_out
+        if self._adapted is None or not changes:
+            return self
+        names = self.output_names(outputs) if outputs else []
+        key = tuple(names), tuple(options.inputs), options.min_area, options.leave_out
+        if key not in self._adapted:
+            graph = adapting.adapted(self.graph, names, options)
+            self._adapted[key] = Pipeline(replace(self.model, graph=graph))
+            self._adapted[key]._adapted = None
+        return self._adapted[key]
 
     def run(self, image: Any, outputs: Outputs = None, **options: Any) -> xr.Dataset:
         """The outputs, or any inner nodes, as lazy Dask arrays. Nothing is computed yet."""
@@ -77,6 +94,7 @@ class Pipeline:
 
         chosen, is_table = Options.of(**options), self.graph.is_table
         names = self.output_names(outputs or [n for n in self.graph.outputs if not is_table(n)])
+        self = self.adapted(names, chosen)
         if tables := list(filter(is_table, names)):
             raise FlowtexError(f"'{tables[0]}' is a table, which cannot be lazy. Use `table`.")
         images = opened_for(self.model, image, chosen)
@@ -85,7 +103,8 @@ class Pipeline:
 
     def table(self, image: Any, output: str | None = None, **options: Any) -> pd.DataFrame:
         """An output that is a table. By default the first output."""
-        chosen, (name,) = Options.of(**options), self.output_names(output)
+        self = self.adapted(output, chosen := Options.of(**options))
+        (name,) = self.output_names(output)
         if not self.graph.is_table(name):
             raise FlowtexError(f"'{name}' is an image, not a table. Use `run`.")
         self.require_trained([name])
@@ -93,11 +112,7 @@ class Pipeline:
             job = self.job(image, [name], session, chosen)
             session.admit(ahead := session.forecast(job, passes_of(job)))
             session.run(job, ahead.passes)
-        table, legend = table_of(job, name)
-        frame = pd.DataFrame({n: table[n].values for n in (*table.coords, *table.data_vars)})
-        if legend and "class" in frame:
-            frame["class"] = [name_of(label, legend) for label in frame["class"]]
-        return frame
+        return pd.DataFrame(Rows.of(*table_of(job, name)).columns)
 
     def write(
         self,
@@ -115,7 +130,8 @@ class Pipeline:
         `{output}` in the name stands for each output's. A `session` shares its workers among
         several images, and `then` is called while the job's tiles are still held.
         """
-        chosen, names = Options.of(**options), self.output_names(output)
+        self = self.adapted(output, chosen := Options.of(**options))
+        names = self.output_names(output)
         self.require_trained(names)
         with ExitStack() as stack:
             session = session or stack.enter_context(session_for(chosen))
@@ -136,7 +152,8 @@ class Pipeline:
 
         For a graph that has yet to be trained, those of training it on this image.
         """
-        chosen, names = Options.of(**options), self.output_names(output)
+        self = self.adapted(output, chosen := Options.of(**options))
+        names = self.output_names(output)
         with session_for(chosen) as session:
             job = self.job(image, names, session, chosen)
             if self._untrained(names):
@@ -170,7 +187,7 @@ class Pipeline:
 
         Raises for the first node at fault.
         """
-        chosen = Options.of(**options)
+        self = self.adapted(None, chosen := Options.of(**options))
         images = opened_for(self.model, image, chosen)
         plan = self._plan_of_every_node(images.channels)
         check_steps(Probe(excerpt(images), plan.trained), plan.steps.values(), set(plan.steps))
@@ -178,9 +195,7 @@ class Pipeline:
     def check(self) -> Plan:
         """Check every node's dims with no image at hand: for RGB or, failing that, other bands."""
         known = {name: each.channels for name, each in self.model.expects.items()}
-        trials = (
-            [known] if known else [dict.fromkeys(self.graph.inputs, c) for c in _TRIAL_CHANNELS]
-        )
+        trials = [dict.fromkeys(self.graph.inputs, each) | known for each in _TRIAL_CHANNELS]
         errors = []
         for channels in trials:
             try:
@@ -206,10 +221,11 @@ class Pipeline:
         Without `holdout` there is no trial fit, which halves the time.
         """
         found, names = listed(pairs, classes)
+        model = self.adapted(None, chosen := Options.of(**options)).model
         self.model, self.training = training.train(
-            self.model, found, names, class_field, unlabelled, holdout, Options.of(**options)
+            model, found, names, class_field, unlabelled, holdout, chosen
         )
-        self._plans.clear()
+        self._plans, self._adapted = {}, {}
         return self
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:

@@ -47,7 +47,8 @@ def train(
         items, class_field=class_field, names=names, unlabelled=unlabelled, reading=options.reading
     )
     layout = Layout.of([each.info.box.shape for each in images])
-    plan = make_plan(Model(graph), Probe.on_noise(images[0].channels), {}).only([], layout)
+    untaught = Model(graph, legend=legend)
+    plan = make_plan(untaught, Probe.on_noise(images[0].channels), {}).only([], layout)
     with session_for(options) as session:
         jobs = [
             Job(

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import xarray as xr
 
+from flowtex.api.tables import objects_of, reader_of, table_of
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io import sinks
@@ -63,10 +63,12 @@ def result_of(job: Job, name: str) -> tuple[ResultInfo, Reader]:
     return info, read
 
 
-def table_of(job: Job, name: str) -> tuple[xr.Dataset, Legend]:
-    """An output that is a table, and the names for its `class` column."""
-    ref = job.plan.outputs[name]
-    return job.values[ref], job.legend_of(ref)
+def outlines_of(job: Job, name: str) -> tuple[ResultInfo, Reader] | None:
+    """The numbered objects that a table's rows stand for, if there are any."""
+    if not (ref := objects_of(job, name)):
+        return None
+    info = described(job.plan, name, job.specs[ref], {}, job.main.info, job.region)
+    return info, reader_of(job, ref)
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ class Destinations:
                         f"{path}: '{tables[0]}' is a table. Put {OUTPUT} in the name."
                     )
                 if out:
-                    sinks.check_table(path, overwrite=overwrite)
+                    sinks.check_table(path, outlines_of(job, *names), overwrite=overwrite)
                 continue
             infos = [result_of(job, name)[0] for name in names]
             if not out:
@@ -115,7 +117,8 @@ class Destinations:
             with session.progress.task(f"writing {path}", 1) as done:
                 if Path(path) not in self.needs:
                     table, facts = table_of(job, *names), _provenance(job.plan)
-                    sinks.write_table(path, *table, overwrite=overwrite, provenance=facts)
+                    outlines = outlines_of(job, *names)
+                    sinks.write_table(path, *table, outlines, overwrite=overwrite, provenance=facts)
                 elif len(results := [result_of(job, name) for name in names]) == 1:
                     session.make_room(self._writing(Path(path)).peak)
                     sinks.write(path, *results[0], overwrite=overwrite, workers=workers)

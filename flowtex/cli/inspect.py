@@ -59,6 +59,8 @@ def plan(
     plane: o.Plane = None,
     axes: o.Axes = None,
     range: o.Range = None,
+    min_area: o.MinArea = None,
+    leave_out: o.LeaveOut = None,
 ) -> None:
     """Show a run's stages, halos, memory, disk and cache use."""
     pipeline = o.loaded(graph, settings, plugins)

@@ -87,6 +87,13 @@ Range = Annotated[
     str | None,
     _option("--range", "LOW,HIGH", "The image's full range, to match a model's."),
 ]
+MinArea = Annotated[
+    str | None,
+    _option("--min-area", "50um2", "Merge smaller regions away. A bare number is in pixels."),
+]
+LeaveOut = Annotated[
+    str | None, _option("--leave-out", "glass,3", "Classes that become no label: names or ids.")
+]
 
 
 def loaded(graph: str, settings: list[str] | None, plugins: list[Path] | None) -> "Pipeline":

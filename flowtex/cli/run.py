@@ -38,7 +38,7 @@ def run(
             "-o",
             "--out",
             metavar="OUT",
-            help="Ends in .png, .tif, .zarr, .ome.tif, .ome.zarr, .geojson or .csv. "
+            help="Ends in .png, .tif, .zarr, .ome.tif, .ome.zarr, .geojson, .gpkg or .csv. "
             "{stem} stands for each image's name, and {output} for each output's.",
         ),
     ],
@@ -69,6 +69,8 @@ def run(
     plane: o.Plane = None,
     axes: o.Axes = None,
     range: o.Range = None,
+    min_area: o.MinArea = None,
+    leave_out: o.LeaveOut = None,
 ) -> None:
     """Run a graph or a trained model on images of any size."""
     from flowtex.api.binding import session_for
@@ -80,7 +82,7 @@ def run(
     pages = _named(str(report), images) if report else {}
     chosen = o.chosen(context)
     options = Options.of(**chosen)
-    pipeline = o.loaded(graph, settings, plugins)
+    pipeline = o.loaded(graph, settings, plugins).adapted(outputs, options)
     names = pipeline.output_names(outputs)
     written = {image: list(files_for(target, names)) for image, target in outs.items()}
     read = local_files([*images, graph, options.mask, *options.inputs.values()])

@@ -33,10 +33,8 @@ def _make(function: Function, kind: Kind, signature: Signature, **options: Any) 
                     f"node '{made.name}': `{option}` asks for '{name}', which is not one of its "
                     f"parameters. {suggest(name, known)}"
                 )
-    if (
-        unknown := list(inspect.signature(made.combine).parameters)[1:]
-        - signature.parameters.keys()
-    ):
+    wanted = list(inspect.signature(made.combine).parameters)[1:]
+    if unknown := set(wanted) - {*signature.parameters, signature.context}:
         raise FlowtexError(
             f"node '{made.name}': `combine` takes one iterator of all the partials, and then only "
             f"the node's own parameters, of which '{min(unknown)}' is not one"
@@ -153,14 +151,15 @@ def learner(function: Function | None = None, /, **options: Any) -> Node | Decor
 def reduce(function: Function, /) -> Node: ...
 @overload
 def reduce(
-    *, combine: Callable[..., xr.Dataset] = ..., grid: Rule[int | None] = ...
+    *, combine: Callable[..., xr.Dataset] = ..., grid: Rule[int | None] = ..., keeps: float = ...
 ) -> Decorator: ...
 def reduce(function: Function | None = None, /, **options: Any) -> Node | Decorator:
     """Register a function from one block of the image to a small partial result.
 
     With `Samples` ports it gets the block's valid pixels, and with raster ports the block itself.
     Blocks with no valid pixel are skipped. `combine` turns an iterator of the partials, row by
-    row, into the value, and may take parameters by name; by default it adds them.
+    row, into the value, and may take parameters by name; by default it adds them. If it holds
+    them all, `keeps` is its memory as a multiple of theirs, and a run stops short of `--memory`.
     """
 
     def decorate(function: Function) -> Node:

@@ -13,7 +13,7 @@ import xarray as xr
 
 from flowtex.contract.arrays import as_samples, rewrap
 from flowtex.contract.fingerprint import code_digest
-from flowtex.contract.ports import GROUPING, LENGTH, VALIDITY
+from flowtex.contract.ports import GROUPING, LENGTH, VALIDITY, Mark
 from flowtex.contract.signature import Parameter, Port, Signature
 from flowtex.contract.window import Box, Window, mirrored
 
@@ -63,6 +63,7 @@ class Node:
     anywhere: bool = False
     trial: Mapping[str, Any] = field(default_factory=dict)
     combine: Callable[..., xr.Dataset] = add
+    keeps: float = 0
     installed: bool = field(default=False, init=False)
     """Whether it came through an entry point, so that every worker has its own copy."""
     standard: bool = field(default=False, init=False)
@@ -142,7 +143,11 @@ class Node:
     @cached_property
     def lengths(self) -> tuple[str, ...]:
         """The parameters typed `Pixels`."""
-        return tuple(n for n, each in self.signature.parameters.items() if each.marked(LENGTH))
+        return self.marked(LENGTH)
+
+    def marked(self, mark: Mark) -> tuple[str, ...]:
+        """The function's parameters whose type has this mark."""
+        return tuple(n for n, each in self.signature.parameters.items() if each.marked(mark))
 
     def reach(self, params: Mapping[str, Any]) -> int:
         """The halo in cells, for `params` whose lengths are in cells."""
@@ -170,7 +175,7 @@ class Node:
     def combined(self, partials: Iterator[xr.Dataset], params: Mapping[str, Any]) -> xr.Dataset:
         """A reduce's value, from its partials."""
         wanted = list(inspect.signature(self.combine).parameters)[1:]
-        return self.combine(partials, **{name: params[name] for name in wanted})
+        return self.combine(partials, **{name: params[name] for name in wanted if name in params})
 
     def _framed(self, ports: dict[str, Any], params: Mapping[str, Any]) -> dict[str, Any]:
         rasters = {n: p for n, p in ports.items() if isinstance(p, xr.DataArray) and "y" in p.dims}

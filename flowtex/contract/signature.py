@@ -8,6 +8,7 @@ from typing import Any, get_args, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter
 
+from flowtex.contract.context import Context
 from flowtex.contract.ports import GROUPING, TABLE, VALIDITY, Dims, Mark, Value
 from flowtex.contract.window import Window
 from flowtex.errors import FlowtexError
@@ -53,6 +54,7 @@ class Signature:
     outputs: dict[str, Port]
     window: str | None
     """The argument that wants the `Window`."""
+    context: str | None = None
 
 
 @cache
@@ -79,12 +81,12 @@ def _port(function: Callable[..., Any], name: str, annotation: Any, optional: bo
 
 
 def parameters_of(function: Callable[..., Any]) -> dict[str, Parameter]:
-    """The keyword-only arguments, but for the window."""
+    """The keyword-only arguments, but for the window and the context."""
     hints = get_type_hints(function, include_extras=True)
     return {
         name: Parameter(name, hints.get(name, Any), argument.default)
         for name, argument in inspect.signature(function).parameters.items()
-        if argument.kind is argument.KEYWORD_ONLY and hints.get(name) is not Window
+        if argument.kind is argument.KEYWORD_ONLY and hints.get(name) not in (Window, Context)
     }
 
 
@@ -104,4 +106,7 @@ def signature_of(function: Callable[..., Any]) -> Signature:
     else:
         outputs = {"out": replace(_port(function, "the result", returned), name="out")}
     window = next((name for name, hint in hints.items() if hint is Window), None)
-    return Signature(ports, any_port, parameters_of(function), outputs, window)
+    context = next((name for name, hint in hints.items() if hint is Context), None)
+    if context and inspect.signature(function).parameters[context].default is REQUIRED:
+        raise FlowtexError(f"node '{function.__name__}': write `{context}: Context = Context()`")
+    return Signature(ports, any_port, parameters_of(function), outputs, window, context)

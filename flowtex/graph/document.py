@@ -16,6 +16,7 @@ FORMAT = 1
 SUFFIXES = (".yaml", ".yml")
 LABELS = "labels"
 """The input that only training binds."""
+MODEL_SUFFIX = ".ftx"
 
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".svs", ".zarr")
 
@@ -32,6 +33,8 @@ class Document:
     inputs: tuple[str, ...]
     nodes: Located
     outputs: Located
+    optional: tuple[str, ...]
+    """The inputs that are written `name?`."""
 
 
 def shipped_folder() -> Path:
@@ -92,6 +95,10 @@ def checked(data: Any, name: str, path: Path | None = None, *, flat: bool = Fals
     inputs = [inputs] if isinstance(inputs, str) else inputs
     if not isinstance(inputs, list) or not all(isinstance(each, str) for each in inputs):
         raise FlowtexError(f"{top.at('inputs')}: 'inputs' is a list of names, such as [image]")
+    optional = tuple(name.removesuffix("?") for name in inputs if name.endswith("?"))
+    inputs = [name.removesuffix("?") for name in inputs]
+    if optional and next((name for name in inputs if name != LABELS), LABELS) in optional:
+        raise FlowtexError(f"{top.at('inputs')}: the first input cannot be optional")
     if len(set(inputs)) < len(inputs) or not set(inputs) - {LABELS}:
         raise FlowtexError(f"{top.at('inputs')}: 'inputs' names each input once, and an image too")
     params, nodes, outputs = top.mapping("params"), top.mapping("nodes"), top.mapping("outputs")
@@ -114,7 +121,7 @@ def checked(data: Any, name: str, path: Path | None = None, *, flat: bool = Fals
         if not isinstance(nodes.mapping(key).get("use"), str):
             raise FlowtexError(f"{nodes.at(key)}: '{key}' needs `use:` and a node or graph file")
     description = str(top.get("description") or "").strip()
-    return Document(name, path, description, params, tuple(inputs), nodes, outputs)
+    return Document(name, path, description, params, tuple(inputs), nodes, outputs, optional)
 
 
 def _reads_labels(entry: Located) -> bool:

@@ -1,10 +1,10 @@
 """From a document to a flat graph: wiring, sub-graphs, loops and `--set`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import to_jsonable_python
 
@@ -12,8 +12,8 @@ from flowtex.contract import registry
 from flowtex.contract.node import Node
 from flowtex.contract.signature import REQUIRED
 from flowtex.errors import FlowtexError, suggest
-from flowtex.graph import document
-from flowtex.graph.document import LABELS, Document
+from flowtex.graph import document, edits
+from flowtex.graph.document import LABELS, MODEL_SUFFIX, Document
 from flowtex.graph.graph import TRAINING_LABELS, Graph, Ref, Use
 from flowtex.graph.params import Setting, default_of, substitute, validated
 from flowtex.graph.syntax import Located
@@ -21,14 +21,35 @@ from flowtex.graph.syntax import Located
 MAX_NODES = 2000
 MAX_NESTING = 16
 
+ABSENT = Ref("<absent>")
+"""What feeds an optional input of a sub-graph that is given none."""
+
 Outputs = dict[str, Ref]
 
 
-def flatten(top: Document, settings: Mapping[str, Any]) -> Graph:
-    """Check a document and write it out. `settings` are keyed `param` or `node.param`."""
+class UsedModel(NamedTuple):
+    """A `use: model.ftx`."""
+
+    path: Path
+    prefix: str
+    """What its nodes' names start with."""
+    settings: Mapping[str, Any]
+    wire: Callable[[Iterable[str]], Outputs]
+    """The sources for its inputs, given their names."""
+    where: str
+
+
+def flatten(
+    top: Document, settings: Mapping[str, Any], embed: Callable[[UsedModel], Graph] | None = None
+) -> Graph:
+    """Check a document and write it out. `settings` are keyed `param` or `node.param`.
+
+    `embed` gives the nodes of each model that it uses.
+    """
     settings = to_jsonable_python(dict(settings), fallback=lambda value: value.tolist())
     values = {name: Setting(value, top.params.at(name)) for name, value in top.params.items()}
     state = _State({name: Setting(value, f"--set {name}") for name, value in settings.items()})
+    state.embed = embed
     state.values = values | state.overrides([""], top.params)
     inputs = tuple(name for name in top.inputs if name != LABELS)
     references = {name: Setting(f"${name}", top.params.at(name)) for name in values}
@@ -44,8 +65,10 @@ def flatten(top: Document, settings: Mapping[str, Any]) -> Graph:
     if isinstance(seed := params.get("seed"), int) and not 0 <= seed < 2**32:
         where = state.values["seed"].where
         raise FlowtexError(f"{where}: seed cannot be {seed}: it runs from 0 to {2**32 - 1:,}")
-    inner = {name: Ref(name) for name in inputs} | state.inner
-    return Graph(top.name, top.description, params, inputs, state.uses, outputs, inner)
+    inner = {name: Ref(name) for name in inputs} | _present(state.inner, state)
+    return Graph(
+        top.name, top.description, params, inputs, state.uses, outputs, inner, top.optional
+    )
 
 
 @dataclass
@@ -58,6 +81,8 @@ class _State:
     inner: dict[str, Ref] = field(default_factory=dict)
     documents: dict[Path, Document] = field(default_factory=dict)
     expanded: int = 0
+    absent: set[str] = field(default_factory=lambda: {ABSENT.name})
+    embed: Callable[[UsedModel], Graph] | None = None
 
     def overrides(self, prefixes: Iterable[str], names: Iterable[str]) -> dict[str, Setting]:
         keys = {prefix + name: name for prefix in prefixes for name in names}
@@ -108,9 +133,13 @@ def _expand(scope: _Scope, state: _State) -> Outputs:
             raise FlowtexError(f"{nodes.at(name)}: over {MAX_NODES:,} nodes, with loops unrolled")
         state.expanded = count
         entry = nodes.mapping(name)
-        used = _used(entry, scope, state)
-        add = _add_node if isinstance(used, Node) else _add_graph
-        outputs = scope.sources[name] = add(name, entry, used, scope, state)  # type: ignore[arg-type]
+        if entry["use"].lower().endswith(MODEL_SUFFIX):
+            outputs = _add_model(name, entry, scope, state)
+        elif isinstance(used := _used(entry, scope, state), Node):
+            outputs = _add_node(name, entry, used, scope, state)
+        else:
+            outputs = _add_graph(name, entry, used, scope, state)
+        scope.sources[name] = outputs
         full = scope.prefixes[-1] + name
         state.inner |= {f"{full}.{port}": ref for port, ref in outputs.items() if port != "out"}
         state.inner |= dict(zip([full], outputs.values(), strict=False))
@@ -252,7 +281,8 @@ def _add_graph(name: str, entry: Located, inner: Document, scope: _Scope, state:
         raise FlowtexError(
             f"{entry.at(misplaced[0])}: `{misplaced[0]}` belongs on a node inside {inner.name}"
         )
-    inputs = _inputs(entry, {port: port != LABELS for port in inner.inputs}, scope, is_open=False)
+    ports = {port: port not in (LABELS, *inner.optional) for port in inner.inputs}
+    inputs = dict.fromkeys(inner.optional, ABSENT) | _inputs(entry, ports, scope, is_open=False)
     params = {key: Setting(value, inner.params.at(key)) for key, value in inner.params.items()}
     params |= _settings(name, entry, inner.params, scope, state)
     repeat, carry = _option(entry, "repeat", scope, state), entry.mapping("carry")
@@ -276,4 +306,36 @@ def _add_graph(name: str, entry: Located, inner: Document, scope: _Scope, state:
             _Scope(inner, scope.inside(name, number), params, sources, parents), state
         )
         inputs |= {port: outputs[output] for port, output in carry.items()}
-    return outputs
+    if inner.optional:
+        left = edits.uses_without(state.uses, state.absent)
+        state.absent |= state.uses.keys() - left.keys()
+        state.uses = left
+    return _present(outputs, state)
+
+
+def _present(refs: Outputs, state: _State) -> Outputs:
+    return {name: ref for name, ref in refs.items() if ref.name not in state.absent}
+
+
+def _add_model(name: str, entry: Located, scope: _Scope, state: _State) -> Outputs:
+    here, where, prefix = scope.document.path, entry.at("use"), scope.inside(name)[-1]
+    if not (here and state.embed):
+        raise FlowtexError(f"{where}: only a graph file can use a model")
+    if misplaced := sorted({"fit", "cache", "repeat", "carry"} & entry.keys()):
+        raise FlowtexError(f"{entry.at(misplaced[0])}: a model takes no `{misplaced[0]}`")
+    path = here.parent / Path(entry["use"].replace("\\", "/")).expanduser()
+    if not path.is_file():
+        known = [each.name for each in here.parent.glob(f"*{MODEL_SUFFIX}")]
+        raise FlowtexError(f"{where}: there is no model {path}. {suggest(entry['use'], known)}")
+    # The model itself knows which parameters it has, and which of them training has fixed.
+    asked = [key.removeprefix(prefix) for key in state.settings if key.startswith(prefix)]
+    given = _settings(name, entry, [*entry.mapping("with"), *asked], scope, state)
+    settings = {key: substitute(each, state.values).value for key, each in given.items()}
+
+    def wire(ports: Iterable[str]) -> Outputs:
+        return _inputs(entry, dict.fromkeys(ports, True), scope, is_open=False)
+
+    inner = state.embed(UsedModel(path, prefix, settings, wire, where))
+    state.uses |= inner.uses
+    state.inner |= inner.inner
+    return dict(inner.outputs)

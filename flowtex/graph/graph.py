@@ -9,9 +9,11 @@ import xarray as xr
 
 from flowtex.contract.assets import Asset
 from flowtex.contract.node import Node, asks_for, follow
+from flowtex.contract.ports import Dims
 from flowtex.errors import BandsError, FlowtexError, NodeError, suggest
 from flowtex.graph.document import FORMAT, LABELS
 from flowtex.graph.params import PerScale, TimesScale
+from flowtex.io.image import Legend
 
 FitOn = Literal["image", "training"]
 
@@ -45,6 +47,8 @@ class Use:
     where: str
     trained: Mapping[str, xr.Dataset] = field(default_factory=dict)
     """What a model has learned for its `Value` ports."""
+    legend: Legend | None = None
+    """If it is part of a trained model that the graph uses: that model's classes."""
 
     @property
     def assets(self) -> list[Asset]:
@@ -98,6 +102,8 @@ class Graph:
     outputs: Mapping[str, Ref]
     inner: Mapping[str, Ref]
     """Everything else that can be asked for by name."""
+    optional: tuple[str, ...] = ()
+    """The inputs that it can do without."""
 
     @property
     def seed(self) -> int:
@@ -107,15 +113,19 @@ class Graph:
     @property
     def label_inputs(self) -> set[str]:
         """The inputs that are read as integer ids, because a port that takes labels reads them."""
-        return {
-            ref.name
-            for use in self.uses.values()
-            for name, ref in use.inputs.items()
-            if ref.name in self.inputs
-            and (port := use.node.ports.get(name, use.node.signature.any_port))
-            and port.dims
-            and port.dims.labels
-        }
+        return {name for name, dims in self._input_ports() if dims.labels}
+
+    @property
+    def object_inputs(self) -> set[str]:
+        """Those of them whose ids number things, so that each shape of a file gets its own."""
+        return {name for name, dims in self._input_ports() if dims.objects}
+
+    def _input_ports(self) -> Iterator[tuple[str, Dims]]:
+        for use in self.uses.values():
+            for name, ref in use.inputs.items():
+                port = use.node.ports.get(name, use.node.signature.any_port)
+                if ref.name in self.inputs and port and port.dims:
+                    yield ref.name, port.dims
 
     def select(self, names: Iterable[str]) -> dict[str, Ref]:
         """Outputs or inner nodes by name."""
@@ -162,7 +172,8 @@ class Graph:
     @property
     def trainable(self) -> list[Use]:
         """The nodes that `train` fits."""
-        return [use for use in self.needed_for(self.outputs.values()) if use.fit == "training"]
+        uses = self.needed_for(self.outputs.values())
+        return [use for use in uses if use.fit == "training" and use.legend is None]
 
     def as_data(self) -> dict[str, Any]:
         """The flat graph in the graph language, as JSON data."""
@@ -170,7 +181,7 @@ class Graph:
             "flowtex": FORMAT,
             "description": self.description,
             "params": dict(self.params),
-            "inputs": list(self.inputs),
+            "inputs": [name + "?" * (name in self.optional) for name in self.inputs],
             "nodes": {name: _entry(use) for name, use in self.uses.items()},
             "outputs": {name: str(ref) for name, ref in self.outputs.items()},
         }

@@ -21,7 +21,7 @@ from flowtex.version import VERSION
 
 FORMAT = 2
 """Format 1 lacks a class's `zero` and some of `Expects`, whose defaults mean what it meant."""
-SUFFIX = ".ftx"
+SUFFIX = document.MODEL_SUFFIX
 
 
 class Slot(NamedTuple):
@@ -50,6 +50,8 @@ class Model:
 
 
 def to_bytes(model: Model) -> bytes:
+    if any(use.legend is not None for use in model.graph.uses.values()):
+        raise FlowtexError(f"{model.graph.name} uses models. Keep the graph file beside them.")
     graph = model.graph.as_data()
     # What only shaped the graph, such as a loop's count, is spent now that it is written out.
     text = json.dumps(graph["nodes"])

@@ -20,10 +20,10 @@ def graph_schema(nodes: Iterable[Node]) -> Schema:
     uses: list[Schema] = [
         {"const": node.name, "description": manual.summary(node)} for node in nodes
     ]
-    uses += [{"enum": list(shipped())}, {"type": "string", "pattern": r"\.ya?ml$"}]
+    uses += [{"enum": list(shipped())}, {"type": "string", "pattern": r"\.(ya?ml|ftx)$"}]
     entry = _object(
         {
-            "use": {"anyOf": uses, "description": "A node, or a graph file"},
+            "use": {"anyOf": uses, "description": "A node, a graph file or a model"},
             "in": {
                 "anyOf": [_TEXT, _mapping(_TEXT)],
                 "description": "A source, or one for each port",

@@ -79,3 +79,28 @@ class Length(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.value:.15g}{SYMBOLS.get(self.unit or '', self.unit or '')}"
+
+
+class Area(NamedTuple):
+    value: float
+    unit: str | None = None
+    """Of a square's side. None for pixels."""
+
+    @classmethod
+    def parse(cls, given: str | float) -> Self:
+        """From `50`, `50px`, `50um2`, `50 µm²` or `2ha`. Raises ValueError for anything else."""
+        text = unicodedata.normalize("NFKC", str(given)).strip().lower()
+        found = re.fullmatch(r"(\d*\.?\d+(?:e[-+]?\d+)?)\s*(?:(px|pixels?|ha)|(\D+?)\^?2)?", text)
+        if not found or float(found[1]) == float("inf"):
+            raise ValueError(f"not an area: {given}")
+        if found[2] == "ha":
+            return cls(float(found[1]) * 10_000, "meter")
+        unit = unit_named(found[3]) if found[3] else None
+        if found[3] and not unit:
+            raise ValueError(f"not a unit of length: {found[3]}")
+        return cls(float(found[1]), unit)
+
+    def to(self, unit: str | None) -> float | None:
+        """The value in squares of `unit`. None if they do not convert."""
+        side = Length(1, self.unit).to(unit)
+        return None if side is None else self.value * side**2

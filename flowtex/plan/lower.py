@@ -15,6 +15,7 @@ from flowtex.errors import FlowtexError, suggest
 from flowtex.graph.graph import TRAINING_LABELS, Graph, Ref, Use
 from flowtex.graph.model import Slot
 from flowtex.graph.params import PerScale, TimesScale, checked
+from flowtex.plan.local import stand_ins
 from flowtex.plan.steps import GROUPS, VALID, Spec, Step
 
 MAX_HALO = 2048
@@ -164,7 +165,7 @@ class Lowering:
             )
         finest = min((specs[r].stride for edge in rasters.values() for r in edge.refs), default=1)
         with use.blamed("its parameters"):
-            grid, factor, halo, params = _geometry(node, params, finest)
+            grid, factor, halo, params = _geometry(node, params | stand_ins(node, params), finest)
         rasters |= {port: Edge((ref,)) for port, ref in self._supplied(use, node).items()}
         # A sampled pixel keeps its own label and group, where a coarse cell would have another's.
         exact = (TRAINING_LABELS, GROUPS) if node.kind == "learner" else ()

@@ -7,11 +7,12 @@ from functools import cached_property
 import xarray as xr
 
 from flowtex.contract.node import Node
-from flowtex.graph.graph import TRAINING_LABELS, Graph, Ref
+from flowtex.graph.graph import Graph, Ref
 from flowtex.graph.model import Model
 from flowtex.io.image import Legend
 from flowtex.plan import fits
 from flowtex.plan.fits import Fit, Sampling
+from flowtex.plan.legends import legends_of
 from flowtex.plan.lower import Lowering, Prober
 from flowtex.plan.stages import Layout, Stage, Work, with_stages
 from flowtex.plan.steps import Program, Spec, Steps, needs
@@ -75,30 +76,12 @@ class Plan:
     def nodes(self) -> set[Node]:
         return {step.node for step in self.steps.values() if step.node}
 
-    @cached_property
-    def class_sources(self) -> dict[Ref, Ref]:
-        """For whatever holds classes, the labels that they come from.
-
-        Labels hold them as ids, other rasters along a `class` dim, and values in any way.
-        """
-        found = {ref: ref for ref in (TRAINING_LABELS, *map(Ref, self.graph.label_inputs))}
-        for step in self.steps.values():
-            source = next((found[ref] for ref in step.needs if ref in found), None)
-            for ref in step.outputs:
-                spec, node = self.specs.get(ref), step.node
-                dims = node.signature.outputs[ref.port].dims if node else None
-                has_ids = spec and spec.labels and not (dims and dims.objects)
-                if source and (not spec or has_ids or "class" in spec.dims):
-                    found[ref] = source
-        return found
-
     def legend_of(self, ref: Ref, of_inputs: Mapping[str, Legend]) -> Legend:
         """The names of the classes that a raster or a table holds, if any."""
-        source, spec = self.class_sources.get(ref), self.specs.get(ref)
-        # A mask for each class holds no class's id.
-        if source is None or (spec and spec.labels and "class" in spec.dims):
+        spec = self.specs.get(ref)
+        if spec and spec.labels and "class" in spec.dims:  # A mask for each class holds no id.
             return {}
-        return self.model.legend if source == TRAINING_LABELS else of_inputs[source.name]
+        return legends_of(self, of_inputs).get(ref, {})
 
     def run_with(self, program: Program) -> set[Program]:
         """A program, and those of the stages around sampled blocks that its task may run."""

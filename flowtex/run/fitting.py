@@ -15,7 +15,7 @@ from flowtex.compute.values import combined, on_table, partial_of, value_of
 from flowtex.contract.arrays import rewrap
 from flowtex.contract.fingerprint import digest
 from flowtex.contract.window import BLOCK, Box, Window
-from flowtex.errors import FlowtexError
+from flowtex.errors import FlowtexError, size_text
 from flowtex.graph.graph import Ref
 from flowtex.plan.fits import Fit, Sampling
 from flowtex.plan.steps import Program, block_side, extent
@@ -127,13 +127,17 @@ def reduced(session: "Session", jobs: Sequence[Job], fit: Fit, title: str) -> di
         blocks += [(image, block) for block in extent(job.shape, grid).tiles(block_side(grid))]
     making = fit.step.fit == "training"
     peak = max(passes.task_bytes(job, fit.program, BLOCK, making=making) for job in jobs)
+    keeps = fit.step.node.keeps if fit.step.node else 0
+    room = session.budget.memory - session.budget.needs(peak, 1)
 
     def partials() -> Iterator[xr.Dataset]:
-        empty = True
+        empty, kept = True, 0.0
         for partial, seconds in session.map(title, _reduce, (jobs, fit), blocks, peak):
             jobs[0].tally.seconds.update(seconds)
             if partial is not None:
                 empty = False
+                if keeps and (kept := kept + keeps * partial.nbytes) > room:
+                    raise _too_many(jobs[0], session.budget.memory)
                 yield partial
         if empty:
             raise no_data(jobs[0])
@@ -166,6 +170,13 @@ def fitted(
     made = table.fit(fit, job.values) if table else value_of(fit.step, {}, job.values)
     job.tally.seconds[fit.step.slot.node] += time.thread_time() - started  # type: ignore[assignment]
     return made
+
+
+def _too_many(job: Job, memory: int) -> FlowtexError:
+    return FlowtexError(
+        f"{job.main.info.name} has more regions than fit in the {size_text(memory)} that this job "
+        "may use. Raise --memory, keep fewer classes, or take a part with --mask."
+    )
 
 
 def no_data(job: Job) -> FlowtexError:

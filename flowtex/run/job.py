@@ -17,6 +17,7 @@ from flowtex.contract.fingerprint import digest
 from flowtex.contract.window import Box
 from flowtex.graph.graph import TRAINING_LABELS, Ref
 from flowtex.io.image import Legend
+from flowtex.plan.local import for_image
 from flowtex.plan.plan import Plan
 from flowtex.plan.stages import Stage
 from flowtex.plan.steps import GROUPS, VALID, Program, Shape, Spec, extent, upstream
@@ -58,6 +59,7 @@ class Job:
     taught_keys: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self.plan = for_image(self.plan, self.main.info, self._legends)
         self.values = {**self.plan.trained, **self.taught}
         self.specs = self.plan.specs
         self.tally = Tally()
@@ -84,7 +86,11 @@ class Job:
         return self.main.info.box.shape
 
     def legend_of(self, ref: Ref) -> Legend:
-        return self.plan.legend_of(ref, {name: each.legend for name, each in self.inputs.items()})
+        return self.plan.legend_of(ref, self._legends)
+
+    @property
+    def _legends(self) -> dict[str, Legend]:
+        return {name: each.legend for name, each in self.inputs.items()}
 
     def key(self, ref: Ref, *more: object) -> str:
         return digest(self.keys[ref.name], ref.port, more)

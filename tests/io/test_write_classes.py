@@ -25,7 +25,7 @@ from flowtex.io.image import Class, ImageInfo, Placement, ReadOptions
 from flowtex.io.labels import open_labels, open_prediction
 from flowtex.io.legend import for_nodes
 from flowtex.io.result import ResultInfo
-from flowtex.io.sinks import geojson
+from flowtex.io.sinks import polygons
 from flowtex.io.sinks.seal import seal_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
@@ -208,8 +208,8 @@ def test_no_speckle_outgrows_the_forecast_or_fills_the_disk(tmp_path, monkeypatc
     )
     size = written(tmp_path / "a.geojson", board, placement=placement).stat().st_size
     assert needs.disk < size < needs.most_disk < 2 * size
-    usage = geojson.shutil.disk_usage(tmp_path)._replace(free=50_000)
-    monkeypatch.setattr(geojson.shutil, "disk_usage", lambda path: usage)
+    usage = polygons.shutil.disk_usage(tmp_path)._replace(free=50_000)
+    monkeypatch.setattr(polygons.shutil, "disk_usage", lambda path: usage)
     with pytest.raises(FlowtexError, match="so speckled"):
         written(tmp_path / "a.geojson", board)
 

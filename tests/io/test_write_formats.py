@@ -24,7 +24,7 @@ from flowtex.contract.window import Box
 from flowtex.io import sinks
 from flowtex.io.image import Class, Placement
 from flowtex.io.result import ResultInfo
-from flowtex.io.sinks import geojson, png, tiff_tiles
+from flowtex.io.sinks import png, polygons, tiff_tiles
 from flowtex.io.sinks.palette import palette
 from flowtex.io.sinks.windows import halved
 
@@ -250,7 +250,7 @@ def test_ome_tiff_is_a_pyramid_with_its_pixel_size(tmp_path, data):
 
 @pytest.mark.parametrize(("seed", "side"), [(0, 7), (1, 16), (2, 5), (3, 100)])
 def test_polygons_are_the_regions_whatever_the_windows(tmp_path, monkeypatch, seed, side):
-    monkeypatch.setattr(geojson, "_SIDE", side)
+    monkeypatch.setattr(polygons, "_SIDE", side)
     labels = np.random.default_rng(seed).choice(np.uint16([0, 1, 2]), (31, 36), p=[0.1, 0.65, 0.25])
     features = json.loads(written(tmp_path / "a.geojson", labels).read_text())["features"]
     regions = measure.label(labels, connectivity=1)

@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any
 
@@ -51,6 +51,8 @@ class Drawing:
     """Of a file that flowtex wrote."""
     skipped: str
     """A sentence on the features that label nothing, if there are any."""
+    rows: dict[int, Row]
+    """Of features that are read apart, by their number."""
 
 
 def is_drawing(labels: Any) -> bool:
@@ -81,10 +83,18 @@ def _features(location: Location) -> Features:
 
 
 def read_drawing(
-    location: Location, image: ImageInfo, field: str | None, *, classed: bool = True
+    location: Location,
+    image: ImageInfo,
+    field: str | None,
+    *,
+    classed: bool = True,
+    apart: bool = False,
 ) -> Drawing:
-    """Unless `classed`, every shape is of the class 1."""
+    """Unless `classed`, every shape is of the class 1 or, if `apart`, of its feature's number."""
     name, features = location.name, _features(location)
+    if apart:
+        own_rows = [features.rows[row] for row in features.row_of]
+        features = replace(features, rows=own_rows, row_of=np.arange(len(own_rows)))
     tables = [{folded(key): value for key, value in row.fields} for row in features.rows]
     from_qupath = any(
         table.keys() & _QUPATHS or isinstance(table.get("classification"), Classification)
@@ -96,6 +106,8 @@ def read_drawing(
         field = "class_id" if ours else _field(name, features.rows, field)
         cells = [table.get(folded(field)) for table in tables]
     labels = [_label(name, features, row, cell) for row, cell in enumerate(cells)]
+    if apart:
+        labels = list(range(1, len(cells) + 1))
 
     causes = np.array(_other_planes(name, features.rows, image, from_qupath), object)
     for row, label in enumerate(labels):
@@ -131,6 +143,7 @@ def read_drawing(
         colours,
         _recorded(location, features.record) if ours else {},
         f"{lost:,} of {len(causes):,} shapes are skipped: {_counted(causes)}" if lost else "",
+        {row + 1: features.rows[row] for row in rows} if apart else {},
     )
 
 

@@ -6,7 +6,16 @@ from pathlib import Path
 
 from flowtex.errors import FlowtexError, suggest
 from flowtex.io.result import Reader, ResultInfo
-from flowtex.io.sinks import areas, class_table, geojson, ome_zarr, png, tiff, zarr_store
+from flowtex.io.sinks import (
+    areas,
+    class_table,
+    geojson,
+    geopackage,
+    ome_zarr,
+    png,
+    tiff,
+    zarr_store,
+)
 from flowtex.io.sinks.format import Format, Needs, record
 from flowtex.io.sinks.publish import check_place, publishing
 from flowtex.io.sinks.table import check_table, write_table
@@ -31,6 +40,7 @@ FORMATS: dict[str, Format] = {
     ".tiff": tiff.TIFF,
     ".zarr": zarr_store.ZARR,
     ".geojson": geojson.GEOJSON,
+    ".gpkg": geopackage.GEOPACKAGE,
     ".csv": areas.CSV,
 }
 """By suffix, the longer before any that it ends in."""
@@ -57,7 +67,7 @@ def write(
     """Stream a result to `path`, where it appears only when whole."""
     shown, read = _outward(info, read)
     chosen = _format(path, shown)
-    note = record(shown) if chosen is areas.CSV else None
+    note = record(shown) if chosen.noted else None
     with publishing(path, chosen.tail, overwrite=overwrite, note=note) as draft:
         chosen.write(draft, shown, read, workers)
         if chosen is tiff.TIFF:

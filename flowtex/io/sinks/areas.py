@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from flowtex.contract.window import Box
+from flowtex.io.ground import Ground
 from flowtex.io.legend import is_ignored
 from flowtex.io.result import Reader, ResultInfo
 from flowtex.io.runs import runs
 from flowtex.io.sinks import format as fmt
 from flowtex.io.sinks import table
-from flowtex.io.sinks.ground import Ground
 from flowtex.io.sinks.palette import name_of
 from flowtex.io.sinks.windows import WINDOW, each, walk_memory
 
@@ -60,7 +60,7 @@ def _rows(info: ResultInfo, read: Reader, workers: int) -> list[list[object]]:
             table.as_text(name),
             pixels[label],
             f"{areas[label]:.12g}",
-            ground.unit,
+            f"square {ground.unit}",
             share,
         ]
 
@@ -79,4 +79,4 @@ def _needs(info: ResultInfo) -> fmt.Needs:
     return fmt.Needs(2 * walk_memory(info) + 600 * rows, 100_000 + 100 * rows)
 
 
-CSV = fmt.Format(fmt.unless_one_label_plane, _needs, _write, table.tail)
+CSV = fmt.Format(fmt.unless_one_label_plane, _needs, _write, table.tail, noted=True)

@@ -33,6 +33,8 @@ class Format:
     """Takes a draft's path and a number of workers. The draft's folder is its to litter."""
     tail: Tail | None
     """The bytes that end a file and carry its checksum. None for a zarr store."""
+    noted: bool = False
+    """Whether the file has no place for them, so that they go into a hidden note beside it."""
 
 
 def planes(info: ResultInfo) -> int:

@@ -1,8 +1,8 @@
 """A checksum inside each output, by which flowtex knows its own work while it is unchanged.
 
 It travels with the output and needs no list kept elsewhere. A file ends in it, wrapped in whatever
-its format allows there. A zarr store has it among its root attributes. Only a table has no such
-place, and gets a hidden note beside it.
+its format allows there. A zarr store has it among its root attributes. A CSV or GeoPackage has no
+such place, and gets a hidden note beside it.
 """
 
 import hashlib

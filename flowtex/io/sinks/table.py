@@ -1,18 +1,32 @@
-"""CSV files that a spreadsheet opens: a header, rows and nothing else."""
+"""Tables: as CSV, a header and rows and nothing else, or as shapes with a row each."""
 
 import csv
+import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from flowtex.errors import FlowtexError
 from flowtex.io.image import Legend
-from flowtex.io.sinks.palette import name_of
+from flowtex.io.result import Reader, ResultInfo
+from flowtex.io.sinks import geojson, geopackage, polygons
 from flowtex.io.sinks.publish import check_place, publishing
+from flowtex.io.sinks.rows import Rows
 
 if TYPE_CHECKING:
     import xarray as xr
+
+Outlines = tuple[ResultInfo, Reader]
+"""Labels that are the `id`s of a table's rows."""
+_WITH_OUTLINES = {
+    ".geojson": (geojson.GEOJSON, geojson.write),
+    ".gpkg": (geopackage.GEOPACKAGE, geopackage.write),
+}
+_AT_ONCE = 2**14
 
 
 def tail(seal: str) -> bytes:
@@ -36,34 +50,58 @@ def write_rows(
         writer.writerows(rows)
 
 
-def check_table(path: str | os.PathLike[str], *, overwrite: bool) -> None:
-    if Path(path).suffix.lower() != ".csv":
-        raise FlowtexError(f"{path}: this output is a table. Write .csv instead.")
-    check_place(path, tail, overwrite=overwrite)
+def check_table(
+    path: str | os.PathLike[str], outlines: Outlines | None, *, overwrite: bool
+) -> None:
+    suffix = Path(path).suffix.lower()
+    if suffix == ".csv":
+        check_place(path, tail, overwrite=overwrite)
+    elif not outlines or suffix not in _WITH_OUTLINES:
+        able = ".csv, .geojson or .gpkg" if outlines else ".csv"
+        raise FlowtexError(f"{path}: this output is a table. Write {able} instead.")
+    elif reason := polygons.refusal(outlines[0]):
+        raise FlowtexError(f"{path}: {reason}. Write .csv instead.")
+    else:
+        check_place(path, _WITH_OUTLINES[suffix][0].tail, overwrite=overwrite)
 
 
 def write_table(
     path: str | os.PathLike[str],
     table: "xr.Dataset",
     legend: Legend,
+    outlines: Outlines | None = None,
     *,
     overwrite: bool = False,
     provenance: Mapping[str, Any] | None = None,
 ) -> None:
     """A column for each coordinate and variable along the one dim. `class` has ids of `legend`."""
-    check_table(path, overwrite=overwrite)
-    columns: dict[str, Iterable[object]] = {}
-    texts: set[str] = set()
-    for name in map(str, (*table.coords, *table.data_vars)):
-        values = table[name].to_numpy()
-        if name == "class" and legend and values.dtype.kind in "iu":
-            words = [name_of(label, legend) for label in values.tolist()]
-        elif values.dtype.kind in "OSTU":
-            words = list(map(str, values.tolist()))
-        else:
-            columns[name] = values  # NumPy prints each float with no more digits than it has.
-            continue
-        texts.update(words)
-        columns[name] = map(as_text, words)
-    with publishing(path, tail, overwrite=overwrite, note=provenance or {}) as draft:
-        write_rows(draft, list(columns), zip(*columns.values(), strict=True), texts)
+    check_table(path, outlines, overwrite=overwrite)
+    rows, note, suffix = Rows.of(table, legend), provenance or {}, Path(path).suffix.lower()
+    if outlines and suffix in _WITH_OUTLINES:
+        form, write = _WITH_OUTLINES[suffix]
+        with publishing(
+            path, form.tail, overwrite=overwrite, note=note if form.noted else None
+        ) as draft:
+            write(draft, *outlines, 1, rows)
+        return
+    words = (column for column in rows.columns.values() if column.dtype.kind in "OSTU")
+    texts = {
+        str(cell) for column in words for some in _chunks(column) for cell in set(some.tolist())
+    }
+    chunks = zip(*(map(_cells, _chunks(column)) for column in rows.columns.values()), strict=True)
+    lines = chain.from_iterable(zip(*chunk, strict=True) for chunk in chunks)
+    with publishing(path, tail, overwrite=overwrite, note=note) as draft:
+        write_rows(draft, list(rows.columns), lines, texts)
+
+
+def _chunks(column: np.ndarray) -> Iterator[np.ndarray]:
+    return (column[start : start + _AT_ONCE] for start in range(0, len(column), _AT_ONCE))
+
+
+def _cells(values: np.ndarray) -> Iterable[object]:
+    if values.dtype == np.float64:  # Twelve digits place a millimetre on any map.
+        return ["" if math.isnan(each) else f"{each:.12g}" for each in values.tolist()]
+    if values.dtype.kind in "OSTU":
+        return [as_text(each) if isinstance(each, str) else each for each in values.tolist()]
+    # NumPy prints a shorter float with no more digits than it has.
+    return values.tolist() if values.dtype.kind in "biu" else values

@@ -1,9 +1,11 @@
 """How much ground, or how much of a specimen, lies under a pixel."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
+from flowtex.contract.context import Ruler
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io.image import Placement
@@ -18,17 +20,39 @@ _UNPLACED = (
 )
 
 
-class Ground:
-    """The areas of the pixels of `whole`: on a map, on the ellipsoid of its own planet."""
+@dataclass
+class Ground(Ruler):
+    """The sizes of the pixels of `whole`: on a map, on the ellipsoid of its own planet."""
 
-    def __init__(self, placement: Placement, whole: Box) -> None:
-        a, b, _, d, e, _ = self._transform = placement.transform
+    placement: Placement
+    whole: Box
+
+    def __post_init__(self) -> None:
+        a, b, _, d, e, _ = self._transform = self.placement.transform
         self._nominal, self._varies = abs(a * e - b * d), False
-        unnamed = "map unit" if placement.on_a_map else "pixel"
-        self.unit = f"square {placement.unit or unnamed}"
-        if placement.crs:
-            self.unit = "square meter"
-            self._place(placement.crs, whole)
+        if self.placement.crs:
+            self._place(self.placement.crs, self.whole)
+
+    @property
+    def unit(self) -> str:
+        if self.placement.crs:
+            return "meter"
+        return self.placement.unit or ("map unit" if self.placement.on_a_map else "pixel")
+
+    def steps(self, row: np.ndarray, column: np.ndarray) -> np.ndarray:
+        if not self._varies:
+            a, b, _, d, e, _ = self._transform
+            return np.array([[e, d], [b, a]]) * math.sqrt(self._nominal / abs(a * e - b * d))
+        down = self._in_space(column + 0.5, row + 1) - self._in_space(column + 0.5, row)
+        across = self._in_space(column + 1, row + 0.5) - self._in_space(column, row + 0.5)
+        return np.nan_to_num(np.stack([down, across], -1))
+
+    def places(self, row: np.ndarray, column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """On a map, in its CRS. Elsewhere from the first pixel's centre, as scikit-image counts."""
+        a, b, c, d, e, f = self._transform
+        if self.placement.on_a_map:
+            row, column = row + 0.5, column + 0.5
+        return d * column + e * row + f, a * column + b * row + c
 
     def _place(self, wkt: str, whole: Box) -> None:
         import pyproj
@@ -53,7 +77,7 @@ class Ground:
         self._varies = crs.is_geographic or not faithful.all()
 
     def areas(self, box: Box) -> np.ndarray | float:
-        """In `unit`: of each pixel of `box`, or of any. One that is off the planet has none."""
+        """A pixel that is off the planet has none."""
         if not self._varies:
             return self._nominal
         side = int(np.clip(_PATCH_METRES / math.sqrt(self._nominal), 1, _PATCH_PIXELS))
@@ -93,6 +117,6 @@ class Ground:
         equatorial, polar = self._axes
         reduced = np.arctan2(polar * np.sin(latitude), equatorial * np.cos(latitude))
         radius = equatorial * np.cos(reduced)
-        return np.dstack(
-            [radius * np.cos(longitude), radius * np.sin(longitude), polar * np.sin(reduced)]
+        return np.stack(
+            [radius * np.cos(longitude), radius * np.sin(longitude), polar * np.sin(reduced)], -1
         )

@@ -1,0 +1,53 @@
+"""The options that change a graph: optional inputs, `--min-area` and `--leave-out`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from flowtex.api.options import Options
+from flowtex.errors import FlowtexError
+from flowtex.graph import document, edits
+from flowtex.graph.flatten import flatten
+from flowtex.graph.graph import Graph
+
+
+def adapted(graph: Graph, names: Sequence[str], options: Options) -> Graph:
+    """For the outputs `names`, or else for the first that the given inputs allow."""
+    graph = _with_given_inputs(graph, names, options)
+    refs = graph.select(names or list(graph.outputs)[:1])
+    # Each goes straight after the labels, so the last one here is the first to run.
+    steps = {
+        "--leave-out": ("select_classes", "leave_out", list(options.leave_out)),
+        "--min-area": ("merge_small", "min_area", options.min_area),
+    }
+    sources = dict.fromkeys(filter(None, (edits.classes_behind(graph, r) for r in refs.values())))
+    for option, (node, parameter, value) in steps.items():
+        if value and not sources:
+            raise FlowtexError(
+                f"{option} cleans up labels, and '{next(iter(refs))}' of {graph.name} neither is "
+                "nor measures any. Leave the option out, or choose another --output."
+            )
+        for source in sources if value else ():
+            prefix = f"{source.name}.{source.port}."
+            graph = edits.followed_by(graph, source, _one(node, {parameter: value}, option), prefix)
+    return graph
+
+
+def _with_given_inputs(graph: Graph, names: Sequence[str], options: Options) -> Graph:
+    absent = [name for name in graph.optional if name not in options.inputs]
+    if options.inputs.keys() - set(graph.inputs):  # Opening says so, and lists them all.
+        return graph
+    wanted = graph.select(names)
+    for name in absent:
+        left = edits.without_inputs(graph, [name])
+        if not left.outputs or wanted.keys() - {*left.outputs, *left.inner}:
+            raise FlowtexError(
+                f"{graph.name} needs the input '{name}' for that. Give it with --input {name}=PATH."
+            )
+    return edits.without_inputs(graph, absent)
+
+
+def _one(node: str, params: dict[str, Any], where: str) -> Graph:
+    """A graph of one standard node."""
+    nodes = {node: {"use": node, "in": "map", "with": params}}
+    data = {"flowtex": document.FORMAT, "inputs": ["map"], "nodes": nodes, "outputs": {"out": node}}
+    return flatten(document.checked(data, where), {})

@@ -1,0 +1,80 @@
+"""What differs from image to image: how large its pixels are, and what its classes are called."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import PlainValidator, WithJsonSchema
+
+from flowtex.contract.ports import Mark
+from flowtex.contract.window import Box
+
+AREA = Mark("an area, in pixels or with a unit")
+KEPT = Mark("the only classes that a node's result holds")
+DROPPED = Mark("classes that a node's result lacks")
+
+
+def _number_or_text(value: Any) -> float | str:
+    if type(value) not in (int, float, str):
+        raise ValueError("should be a number of pixels, or an area such as 50um2")
+    return value
+
+
+def listed_classes(value: Any) -> tuple[int | str, ...]:
+    """From one name or id, a list of them, or a text of them with commas."""
+    several = isinstance(value, list | tuple)
+    items = value if several else value.split(",") if isinstance(value, str) else [value]
+    if not all(isinstance(each, str | int | np.integer) for each in items):
+        raise ValueError("should be a class's name or id, or a list of them")
+    texts = (str(each).strip() for each in items)
+    return tuple(int(text) if text.isdecimal() else text for text in texts)
+
+
+_CLASS = [{"type": "integer"}, {"type": "string"}]
+_CLASSES = (
+    PlainValidator(listed_classes),
+    WithJsonSchema({"anyOf": [*_CLASS, {"type": "array"}]}),
+)
+
+Area = Annotated[
+    float,
+    AREA,
+    PlainValidator(_number_or_text),
+    WithJsonSchema({"anyOf": [{"type": "number"}, {"type": "string"}]}),
+]
+"""Graphs give it in image pixels, or as `50um2`; the node gets it in cells of its grid."""
+KeptClasses = Annotated[tuple[int, ...], KEPT, *_CLASSES]
+"""Classes of the node's first input, by name or id; the node gets ids. Its result has no others."""
+DroppedClasses = Annotated[tuple[int, ...], DROPPED, *_CLASSES]
+"""Likewise, those that its result lacks, unless it has `KeptClasses` and some are given."""
+
+
+@dataclass
+class Ruler:
+    """From image pixels to the units of the image. This one is of an image that has none."""
+
+    @property
+    def unit(self) -> str:
+        """Of lengths."""
+        return "pixel"
+
+    def areas(self, box: Box) -> np.ndarray | float:
+        """In `unit` squared: of each pixel of `box`, or of any."""
+        return 1.0
+
+    def steps(self, row: np.ndarray, column: np.ndarray) -> np.ndarray:
+        """`(..., axis in space, 2)`: where one pixel down, and one across, lead from each place."""
+        return np.eye(2)
+
+    def places(self, row: np.ndarray, column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The y and x of places, which are given with the first pixel's centre at 0, 0."""
+        return row, column
+
+
+@dataclass(frozen=True)
+class Context:
+    """A node gets one by a keyword argument of this type, whose default serves with no image."""
+
+    ruler: Ruler = field(default_factory=Ruler)
+    classes: tuple[int, ...] = ()
+    """The ids of the named classes that its first input may hold."""

@@ -1,0 +1,51 @@
+"""A table as users see it: columns of plain values, with classes by name."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from flowtex.io.image import Legend
+from flowtex.io.legend import file_id, for_files
+from flowtex.io.sinks.palette import name_of
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+@dataclass(frozen=True)
+class Rows:
+    columns: Mapping[str, np.ndarray]
+    legend: Legend
+    """By the ids that nodes see, as `labels` are."""
+    labels: np.ndarray | None
+    """The `class` column as ids, if it was one of ids."""
+
+    @classmethod
+    def of(cls, table: "xr.Dataset", legend: Legend) -> "Rows":
+        """A column for each coordinate and variable along the table's one dim."""
+        columns = {str(name): table[name].to_numpy() for name in (*table.coords, *table.data_vars)}
+        labels = columns.get("class")
+        if labels is None or labels.dtype.kind not in "iu":
+            return cls(columns, legend, None)
+        if legend:
+            ids, rows = np.unique(labels, return_inverse=True)
+            columns["class"] = np.array([name_of(n, legend) for n in ids.tolist()], object)[rows]
+        return cls(columns, legend, labels)
+
+    def __len__(self) -> int:
+        return max(map(len, self.columns.values()), default=0)
+
+    def of_objects(self, numbers: list[int]) -> dict[str, np.ndarray]:
+        """The rows with these `id`s, which rise down the table, and their `class_id`."""
+        rows = self.columns["id"].searchsorted(np.array(numbers, self.columns["id"].dtype))
+        found = {name: column[rows] for name, column in self.columns.items()}
+        if self.labels is not None:
+            ids = [file_id(label, self.legend) for label in self.labels[rows].tolist()]
+            found["class_id"] = np.array(ids, np.int64)
+        return found
+
+    @property
+    def shown_legend(self) -> Legend:
+        return for_files(self.legend)

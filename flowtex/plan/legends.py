@@ -1,0 +1,77 @@
+"""Which classes each raster and value holds, and what users mean when they name one."""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from flowtex.contract.context import DROPPED, KEPT
+from flowtex.errors import FlowtexError, suggest
+from flowtex.graph.graph import TRAINING_LABELS, Ref
+from flowtex.io.image import Legend
+from flowtex.io.legend import file_id, folded, is_ignored
+from flowtex.plan.steps import Step
+
+if TYPE_CHECKING:
+    from flowtex.plan.plan import Plan
+
+STARRED = "*"
+"""Stands for the classes whose names end in a star."""
+
+
+def legends_of(plan: "Plan", of_inputs: Mapping[str, Legend]) -> dict[Ref, Legend]:
+    """For whatever holds classes: labels as ids, other rasters along `class`, values in any way.
+
+    A step's results have those of its first input that has any.
+    """
+    found = {Ref(name): of_inputs[name] for name in plan.graph.label_inputs}
+    for step in plan.steps.values():
+        own = step.use.legend if step.use else None
+        found[TRAINING_LABELS] = plan.model.legend if own is None else own
+        legend = next((found[ref] for ref in step.needs if ref in found), None)
+        if legend is None:
+            continue
+        for ref in step.outputs:
+            spec = plan.specs.get(ref)
+            dims = step.node.signature.outputs[ref.port].dims if step.node else None
+            if spec and spec.labels and dims and dims.objects:
+                found[ref] = {}
+            elif not spec or spec.labels or "class" in spec.dims:
+                found[ref] = _selected(step, legend)
+    found[TRAINING_LABELS] = plan.model.legend
+    return found
+
+
+def chosen_classes(step: Step, legend: Legend) -> dict[str, tuple[int, ...]]:
+    """The step's parameters that name classes, as the ids that nodes see."""
+    if not (step.node and step.use):
+        return {}
+    names = (*step.node.marked(KEPT), *step.node.marked(DROPPED))
+    with step.blamed("its parameters"):
+        return {name: _ids(step.use.params[name], legend) for name in names}
+
+
+def _selected(step: Step, legend: Legend) -> Legend:
+    if not (step.node and (chosen := chosen_classes(step, legend))):
+        return legend
+    if kept := {label for name in step.node.marked(KEPT) for label in chosen[name]}:
+        return {label: each for label, each in legend.items() if label in kept}
+    dropped = {label for labels in chosen.values() for label in labels}
+    return {label: each for label, each in legend.items() if label not in dropped}
+
+
+def _ids(classes: Iterable[int | str], legend: Legend) -> tuple[int, ...]:
+    known: dict[int | str, int] = {folded(each.name): label for label, each in legend.items()}
+    known |= {file_id(label, legend): label for label in legend}
+    ids = []
+    for each in classes:
+        if each == STARRED:
+            ids += [label for label in legend if is_ignored(label, legend)]
+        elif (label := known.get(each, known.get(folded(str(each))))) is not None:
+            ids.append(label)
+        elif isinstance(each, int) and (each == 0 or not legend) and each < 2**32:
+            ids.append(each)
+        elif legend:
+            names = [one.name for one in legend.values()]
+            raise FlowtexError(f"there is no class '{each}'. {suggest(str(each), names)}")
+        else:
+            raise FlowtexError(f"these labels have no names. Give the id of '{each}'.")
+    return tuple(ids)

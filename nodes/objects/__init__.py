@@ -1,0 +1,1 @@
+"""From labels to objects: choosing classes, cleaning up, splitting and measuring."""

@@ -1,0 +1,28 @@
+"""Keeping some labels, and making the others 0."""
+
+import numpy as np
+
+from flowtex import DroppedClasses, KeptClasses, Labels, node
+
+
+@node(grid=1)
+def select_classes(
+    labels: Labels, *, keep: KeptClasses = (), leave_out: DroppedClasses = ()
+) -> Labels:
+    """The labels of some classes, and 0 in place of the others. Classes go by name or by id.
+
+    keep
+        Only these. If there are none, all but those in `leave_out`.
+    leave_out
+        `*` stands for the classes whose names end in a star, such as QuPath's `Ignore*`.
+    """
+    if not keep and not any(leave_out):
+        return labels
+    listed = np.isin(labels.data, keep or leave_out, invert=not keep, kind="sort")
+    return labels.copy(data=labels.data * listed)
+
+
+@node(grid=1)
+def inside(labels: Labels, region: Labels) -> Labels:
+    """The labels where `region` is not 0, and 0 elsewhere."""
+    return labels.copy(data=labels.data * (region.data > 0))

@@ -1,0 +1,257 @@
+"""The graph `measure`, against scikit-image, pyproj and the polygons that it writes."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyogrio
+import pyproj
+import pytest
+import rasterio
+import shapely
+import tifffile
+from PIL import Image
+from skimage import draw, measure
+
+import flowtex
+
+THEIRS = {
+    "pixels": "num_pixels",
+    "area": "area",
+    "diameter": "equivalent_diameter_area",
+    "y": "centroid-0",
+    "x": "centroid-1",
+    "major_axis": "axis_major_length",
+    "minor_axis": "axis_minor_length",
+    "eccentricity": "eccentricity",
+    "perimeter": "perimeter",
+}
+HEADER = "id,class,pixels,area,diameter,perimeter,y,x,major_axis,minor_axis,eccentricity,on_edge"
+
+
+def table(labels, params=None, **options):
+    return flowtex.load("measure", params).table(labels, **options)
+
+
+def assert_agrees(found, labels, image=None, spacing=(1, 1)):
+    columns = {n: c for n, c in THEIRS.items() if n != "perimeter" or spacing[0] == spacing[1]}
+    asked = {column.partition("-")[0] for column in columns.values()}
+    if image is not None:
+        asked.add("intensity_mean")
+        columns["mean_grey"] = "intensity_mean"
+    regions = measure.label(labels, connectivity=1)
+    expected = pd.DataFrame(measure.regionprops_table(regions, image, asked, spacing=spacing))
+    expected = expected.rename(columns={theirs: ours for ours, theirs in columns.items()})
+    boxes = measure.regionprops(regions)
+    expected["class"] = [labels[tuple(each.coords[0])] for each in boxes]
+    expected["on_edge"] = [
+        0 in b.bbox[:2] or any(np.equal(b.bbox[2:], labels.shape)) for b in boxes
+    ]
+    found, expected = (
+        each.loc[each.round(5).sort_values(["y", "x", "pixels"]).index]
+        for each in (found, expected)
+    )
+    for name in expected:
+        np.testing.assert_allclose(found[name], expected[name], 1e-6, 1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize(("seed", "side"), [(0, 1024), (1, 16), (2, 23)])
+def test_objects_are_whole_across_blocks(blobs, blocks, seed, side):
+    blocks(side)
+    labels, image = blobs(seed), np.random.default_rng(seed).integers(0, 4096, (70, 90), np.uint16)
+    found = table(labels, inputs={"image": image})
+    assert found["id"].tolist() == list(range(1, len(found) + 1))
+    assert_agrees(found, labels, image)
+    numbers = flowtex.load("measure").run(labels, tile=31)["numbers"].values
+    np.testing.assert_array_equal(np.bincount(numbers.ravel())[1:], found["pixels"])
+
+
+def test_the_nuclei_suite_at_any_tile(shared):
+    for path in sorted((shared / "suites/nuclei/labels").iterdir())[:3]:
+        found = table(path, {"classes": 2})
+        assert_agrees(found, np.where(np.array(Image.open(path)) == 2, 2, 0))
+        pd.testing.assert_frame_equal(table(path, {"classes": 2}, tile=50, cache=False), found)
+
+
+@pytest.mark.parametrize("spacing", [(0.25, 0.25), (0.5, 0.2)])
+def test_physical_units(blobs, spacing):
+    size = {"resolution": (1 / spacing[1], 1 / spacing[0]), "metadata": {"unit": "um"}}
+    tifffile.imwrite("a.tif", blobs(3), imagej=True, **size)
+    found = table("a.tif")
+    assert set(found["unit"]) == {"micrometer"}
+    assert_agrees(found, blobs(3), spacing=spacing)
+
+
+@pytest.mark.parametrize(
+    ("crs", "transform"),
+    [
+        ("EPSG:4326", (2e-4, 0, 10, 0, -1e-4, 60)),
+        ("EPSG:3857", (20, 0, 1e6, 0, -20, 8e6)),
+        ("EPSG:2264", (30, 0, 2e6, 0, -30, 7e5)),
+    ],
+)
+def test_a_round_pond_is_round_on_any_map(crs, transform):
+    transform = rasterio.Affine(*transform)
+    x, y = transform * (np.indices((150, 150))[::-1] + 0.5)
+    to_degrees = pyproj.Transformer.from_crs(crs, "EPSG:4326", always_xy=True).transform
+    middle = (np.full_like(x, each) for each in to_degrees(x[75, 75], y[75, 75]))
+    pond = pyproj.Geod(ellps="WGS84").inv(*middle, *to_degrees(x, y))[2] < 500
+    with rasterio.open("a.tif", "w", "GTiff", 150, 150, 1, crs, transform, "uint8") as file:
+        file.write(pond.astype(np.uint8), 1)
+    row = table("a.tif").iloc[0]
+    assert row["unit"] == "meter"
+    assert [row.diameter, row.major_axis, row.minor_axis] == pytest.approx([1000] * 3, rel=0.01)
+    assert row.perimeter == pytest.approx(1000 * np.pi, rel=0.05)
+    assert (row.x, row.y) == pytest.approx((x[75, 75], y[75, 75]), abs=transform.a / 10)
+
+
+def test_no_objects_give_a_header_and_empty_layers(cli):
+    tifffile.imwrite("a.tif", np.zeros((20, 30), np.uint8))
+    for name in ("a.csv", "a.geojson", "a.gpkg"):
+        code, said = cli("run", "measure", "a.tif", "-o", name)
+        assert code == 0, said
+    assert Path("a.csv").read_text().split() == [f"{HEADER},unit"]
+    assert (
+        pyogrio.read_info("a.geojson")["features"] == pyogrio.read_info("a.gpkg")["features"] == 0
+    )
+
+
+def test_a_mask_cuts_objects_and_marks_them():
+    labels, mask = np.zeros((20, 30), np.uint8), np.ones((20, 30), np.uint8)
+    labels[2:6, 2:6] = labels[10:14, 20:28] = labels[2:4, 26:28] = 7
+    mask[:, 25:] = 0
+    found = table(labels, mask=mask)
+    assert found[["pixels", "on_edge"]].values.tolist() == [[16, False], [20, True]]
+
+
+def test_an_image_of_numbered_objects_keeps_their_numbers():
+    labels = (np.arange(1, 601).reshape(20, 30) * 1000).repeat(2, 0).repeat(2, 1)
+    tifffile.imwrite("a.tif", labels.astype(np.int32))
+    assert table("a.tif")["class"].tolist() == list(range(1000, 600_001, 1000))
+    tifffile.imwrite("b.tif", (labels - 2000).astype(np.int32))
+    with pytest.raises(flowtex.FlowtexError, match="below 0"):
+        table("b.tif")
+
+
+@pytest.mark.parametrize("suffix", ["geojson", "gpkg"])
+def test_outlines_carry_their_rows(blobs, blocks, cli, suffix):
+    blocks(32)
+    tifffile.imwrite("a.tif", blobs(4))
+    for name in ("a.csv", f"a.{suffix}", f"b.{suffix}", f"b.{suffix}"):
+        code, said = cli("run", "measure", "a.tif", "-o", name)
+        assert code == 0, said
+    assert Path(f"a.{suffix}").read_bytes() == Path(f"b.{suffix}").read_bytes()
+    about, _, geometries, fields = pyogrio.raw.read(f"a.{suffix}")
+    found, shapes = dict(zip(about["fields"], fields, strict=True)), shapely.from_wkb(geometries)
+    rows = pd.read_csv("a.csv").set_index("id", drop=False).loc[found["id"]]
+    assert len(rows) == rows["id"].max() and shapely.is_valid(shapes).all()
+    for name in HEADER.split(","):
+        np.testing.assert_allclose(found[name].astype(float), rows[name], atol=1e-9, err_msg=name)
+    np.testing.assert_array_equal(shapely.area(shapes), rows["pixels"])
+    centres = shapely.get_coordinates(shapely.centroid(shapes))
+    np.testing.assert_allclose(centres - 0.5, rows[["x", "y"]], atol=1e-6)
+    if suffix == "geojson":
+        first = json.loads(Path("a.geojson").read_text())["features"][0]["properties"]
+        assert (first["objectType"], first["measurements"]["area"]) == ("detection", first["area"])
+
+
+def save_zones(name, shapes, **fields):
+    columns = [np.array(values) for values in fields.values()]
+    columns = [each.astype(object) if each.dtype.kind == "U" else each for each in columns]
+    kind = {"geometry_type": "Polygon", "crs": "EPSG:32633"}
+    pyogrio.raw.write(name, shapely.to_wkb(shapes), columns, list(fields), **kind)
+
+
+@pytest.fixture
+def farm():
+    """Class 1 in the left 30 columns, a patch of class 2, and pixels of 10 m."""
+    labels = np.zeros((40, 60), np.uint8)
+    labels[:, :30], labels[10:20, 36:46] = 1, 2
+    transform = rasterio.Affine(10, 0, 500_000, 0, -10, 400)
+    with rasterio.open("a.tif", "w", "GTiff", 60, 40, 1, "EPSG:32633", transform, "uint8") as file:
+        file.write(labels, 1)
+    return [shapely.box(500_000 + 200 * n, 0, 500_200 + 200 * n, 400) for n in range(3)]
+
+
+@pytest.mark.parametrize("zones", ["zones.gpkg", "zones.shp", "zones.geojson"])
+def test_each_class_in_each_zone(farm, blocks, cli, zones):
+    blocks(16)
+    save_zones(zones, farm, name=["=west", "mid", "mid"], area=[1.5, 2, 3], plot=[90001, 5, 5])
+    code, said = cli("run", "measure", "a.tif", "--input", f"zones={zones}", "-o", "a.csv")
+    assert (code, "overlap" in said) == (0, False), said
+    found = pd.read_csv("a.csv")
+    assert found["zone"].tolist() == ["'=west"] * 2 + ["mid"] * 4
+    assert found["zone_plot"].tolist() == [90001] * 2 + [5] * 4
+    assert found["area"].tolist() == [80_000, 0, 40_000, 4_000, 0, 6_000]
+    assert found["share"].tolist() == [1, 0, 0.5, 0.05, 0, 0.075]
+    objects = table("a.tif", output="objects", inputs={"zones": zones})
+    assert objects["zone_area"].tolist() == [1.5, 3]
+
+
+def test_zones_from_a_raster_with_the_bands_means(blobs):
+    labels, zones, image = blobs(5), blobs(6, sigma=9) * 3, blobs(7).astype(np.float32)
+    found = table(labels, inputs={"zones": zones, "image": image})
+    assert len(found) == 4
+    for row in found.to_dict("records"):
+        chosen = (zones == row["zone"]) & (labels == row["class"])
+        assert row["pixels"] == chosen.sum()
+        assert row["share"] == pytest.approx(chosen.sum() / (zones == row["zone"]).sum())
+        assert row["mean_grey"] == pytest.approx(image[chosen].mean())
+
+
+def test_zones_that_overlap_or_miss_the_image_are_told(farm, cli):
+    far = shapely.box(0, 0, 100, 100)
+    save_zones("z.gpkg", [*farm, farm[1].buffer(-50), far], name=list("abcde"))
+    code, said = cli("run", "measure", "a.tif", "--input", "zones=z.gpkg", "-o", "a.csv")
+    assert code == 0 and "'b' and 'd'" in said and "1 outside the image" in said
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("-o b.tif", ".csv, .geojson or .gpkg"),
+        ("--output areas -o b.csv", "--input zones="),
+        ("--input zone=a.tif -o b.csv", "zones"),
+        ("--input zones=a.tif -o b.gpkg", "Write .csv"),
+        ("--set classes=wood -o b.csv", "no names"),
+        ("--set classes=1.5 -o b.csv", "name or id"),
+    ],
+)
+def test_mistakes(farm, cli, arguments, words):
+    code, said = cli("run", "measure", "a.tif", *arguments.split())
+    assert code == 2 and words in said, said
+
+
+def test_too_many_objects_stop_short_of_the_memory():
+    speckle = np.indices((1024, 1024), np.uint16).sum(0, np.uint16) % 2 + 1
+    with pytest.raises(flowtex.FlowtexError, match="more regions than fit.*--memory"):
+        table(speckle, memory="600MB")
+
+
+def discs(shape, *circles):
+    labels = np.zeros(shape, np.uint8)
+    for y, x, radius in circles:
+        labels[draw.disk((y, x), radius, shape=shape)] = 1
+    return labels
+
+
+@pytest.mark.parametrize("angle", np.linspace(0, np.pi, 7)[:-1])
+def test_two_discs_are_cut_at_their_neck_and_an_ellipse_is_not(angle):
+    down, across = 11 * np.sin(angle), 11 * np.cos(angle)
+    labels = discs((70, 140), (35 - down, 35 - across, 14), (35 + down, 35 + across, 14))
+    labels[draw.ellipse(35, 105, 8, 30, rotation=angle)] = 1
+    found = table(labels, {"split": True}).sort_values("x")
+    assert (len(table(labels)), len(found), found["pixels"].sum()) == (2, 3, labels.sum())
+    assert found["pixels"].iloc[0] == pytest.approx(found["pixels"].iloc[1], rel=0.08)
+
+
+def test_the_watershed_has_no_seams(blocks):
+    circles = np.random.default_rng(0).uniform([0, 0, 5], [150, 200, 11], (90, 3))
+    labels = discs((150, 200), *circles)
+    pipeline = flowtex.load("measure", {"split": True, "cuts.reach": 40})
+    whole = pipeline.run(labels, cache=False)["numbers"].values
+    blocks(37)
+    tiled = pipeline.run(labels, tile=50, cache=False)["numbers"].values
+    assert whole.max() == tiled.max() > 1.5 * measure.label(labels).max()
+    assert len(set(zip(whole.flat, tiled.flat, strict=True))) == whole.max() + 1
