@@ -145,6 +145,8 @@ def merge_small(
     here = (borders["corner"].data == (window.box.top, window.box.left)).all(axis=1)
     for block in np.flatnonzero(here):  # A block of no data is not listed.
         rows = slice(*borders["start"].data[block : block + 2])
-        settled[borders["piece"].data[rows]] = borders["label"].data[rows]
+        piece, label = (borders[name].data[rows] for name in ("piece", "label"))
+        own = piece < len(settled)  # All are, but on the dummy image that planning tries.
+        settled[piece[own]] = label[own]
     settled[0] = 0
     return labels.copy(data=settled[pieces])

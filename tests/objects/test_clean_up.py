@@ -189,9 +189,9 @@ def test_mistakes_with_models(slide, nodes, words):
         flowtex.load(graph(f"nodes: {{{nodes}}}\noutputs: {{labels: a}}"))
 
 
-def test_a_model_from_the_first_release_is_a_node():
-    model = next((Path(__file__).parents[1] / "stored/0.1.0").glob("classify*.ftx"))
+def test_a_model_from_the_first_release_is_a_node(mosaic):
+    model = Path(__file__).parents[1] / "stored/0.1.0/classify.ftx"
     path = graph(f"nodes: {{a: {{use: '{model}', in: image}}}}\noutputs: {{labels: a}}")
-    image = next(model.parent.glob("image.*"))
+    image = mosaic[0][:64, 60:124]
     expected = flowtex.load(model).run(image)["labels"]
     np.testing.assert_array_equal(flowtex.load(path).run(image)["labels"], expected)

@@ -93,7 +93,7 @@ def test_physical_units(blobs, spacing):
 )
 def test_a_round_pond_is_round_on_any_map(crs, transform):
     transform = rasterio.Affine(*transform)
-    x, y = transform * (np.indices((150, 150))[::-1] + 0.5)
+    x, y = transform @ tuple(np.indices((150, 150))[::-1] + 0.5)
     to_degrees = pyproj.Transformer.from_crs(crs, "EPSG:4326", always_xy=True).transform
     middle = (np.full_like(x, each) for each in to_degrees(x[75, 75], y[75, 75]))
     pond = pyproj.Geod(ellps="WGS84").inv(*middle, *to_degrees(x, y))[2] < 500
@@ -156,11 +156,11 @@ def test_outlines_carry_their_rows(blobs, blocks, cli, suffix):
         assert (first["objectType"], first["measurements"]["area"]) == ("detection", first["area"])
 
 
-def save_zones(name, shapes, **fields):
+def save_zones(path, shapes, **fields):
     columns = [np.array(values) for values in fields.values()]
     columns = [each.astype(object) if each.dtype.kind == "U" else each for each in columns]
     kind = {"geometry_type": "Polygon", "crs": "EPSG:32633"}
-    pyogrio.raw.write(name, shapely.to_wkb(shapes), columns, list(fields), **kind)
+    pyogrio.raw.write(path, shapely.to_wkb(shapes), columns, list(fields), **kind)
 
 
 @pytest.fixture
