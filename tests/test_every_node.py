@@ -39,6 +39,8 @@ def shipped_homes():
     homes = {}
     for graph in document.shipped():
         loaded = flowtex.load(graph).graph
+        if loaded.label_inputs:
+            continue
         for use in loaded.needed_for(loaded.outputs.values()):
             for node in filter(None, (use.node, use.node.fit)):
                 homes.setdefault(node.name, (graph, use.name))
@@ -48,12 +50,13 @@ def shipped_homes():
 def alone(name):
     node = registry.find(name)
     ports = [port.name for port in node.ports.values() if not port.optional] or ["first"]
-    for sources in itertools.product(POOL, repeat=len(ports)):
+    of_labels = {name for name, port in node.ports.items() if port.dims and port.dims.labels}
+    for sources in itertools.product(*(["mask"] if port in of_labels else POOL for port in ports)):
         entry = {"use": name, "in": dict(zip(ports, sources, strict=True))}
         data = {"flowtex": 1, "nodes": POOL | {"tried": entry}, "outputs": {"out": "tried"}}
         pipeline = flowtex.Pipeline(Model(flatten(document.checked(data, name), {})))
         try:
-            pipeline.run(np.zeros((9, 9, 3)))
+            pipeline.check()
         except flowtex.FlowtexError as error:
             refusal = error
         else:

@@ -1,4 +1,4 @@
-"""The promises, kept by each shipped graph."""
+"""The promises, kept by each shipped graph that labels an image."""
 
 import subprocess
 import sys
@@ -14,7 +14,8 @@ from flowtex.graph import document
 from flowtex.plan import cost, stages
 from flowtex.scores import Confusion
 
-pytestmark = pytest.mark.parametrize("graph", list(document.shipped()))
+ON_IMAGES = [name for name in document.shipped() if name != "measure"]
+pytestmark = pytest.mark.parametrize("graph", ON_IMAGES)
 
 
 def test_it_tells_two_textures_apart(graph, trained, mosaic):

@@ -225,7 +225,7 @@ def test_mistakes(farm, cli, arguments, words):
 
 def test_too_many_objects_stop_short_of_the_memory():
     speckle = np.indices((1024, 1024), np.uint16).sum(0, np.uint16) % 2 + 1
-    with pytest.raises(flowtex.FlowtexError, match="more regions than fit.*--memory"):
+    with pytest.raises(flowtex.FlowtexError, match=r"more regions than fit.*--memory"):
         table(speckle, memory="600MB")
 
 
