@@ -40,14 +40,14 @@ def line_ends(
     *,
     sigma: Pixels = 1.8,
     distance: Length = 8.0,
-    coherence: Positive = 0.4,
-    straightness: Gain = 4.0,
+    coherence: Positive = 0.47,
+    straightness: Gain = 7.0,
     inhibition: Gain = 2.0,
     decay: Positive = 0.02,
 ) -> Contours:
     """Where a straight contour stops, at a corner or a line's end, with nothing ahead of it.
 
-    These are what `bipole` joins across a wide gap. A smooth curve has none, and a dense texture
+    These are what `bipole` joins across a wide gap. A smooth curve or a dense texture has
     hardly any. With E the pooled squares of `contours`, T is their sum over the orientations, and z
     their sum as vectors at twice each angle. A corner is [T - |z| / coherence]+. An arm is the part
     of z along an orientation `distance` behind, less its oblique part and less T as far ahead. The

@@ -11,7 +11,7 @@ nodes:
       length: {per_scale: [8, 42, 52]}
       flare: {per_scale: [0.15, 0.08, 0.05]}
       saturation: {per_scale: [0.04, 0.075, 0.1]}
-      impermeability: {per_scale: [0.2, 0.9, 0.25]}
+      impermeability: {per_scale: [0.2, 1.2, 0.25]}
       ceiling: {per_scale: [1, 0.06, 0.18]}
       end_gain: {per_scale: [0, 10, 8]}
   competition:
