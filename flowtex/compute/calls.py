@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from flowtex.contract.arrays import rewrap
 from flowtex.contract.ports import Dims
 from flowtex.contract.window import Window
 from flowtex.errors import FlowtexError
@@ -67,7 +68,8 @@ def finished(value: Any) -> xr.Dataset:
 def _presented(raster: xr.DataArray, dims: Dims) -> xr.DataArray:
     named = tuple(dim for dim in dims.names if dim in raster.dims)
     if raster.dims[-len(named) :] != named:
-        raster = raster.transpose(..., *named)
+        order = [*(dim for dim in raster.dims if dim not in named), *named]
+        raster = rewrap(raster, raster.data.transpose(raster.get_axis_num(order)), order)
     # Other steps read the same memory.
     raster.data.flags.writeable = False
     return raster

@@ -7,6 +7,8 @@ from flowtex.graph.graph import Ref
 from flowtex.plan.steps import Program, Shape, Spec, Step, asked_of, extent
 
 _ENDLESS = (2**24, 2**24)
+CALL = 300_000
+"""What a step takes before any arithmetic, in plain copies of one number. A chunk takes ten."""
 STORING = 10
 """Writing a float32 plane to the store and reading it back, in plain copies of one."""
 
@@ -58,7 +60,8 @@ def tile_work(program: Program, specs: Mapping[Ref, Spec], side: int) -> float:
     """The time for one tile, with its halos, and for storing its targets."""
     boxes = tile_windows(program, specs, side, _ENDLESS)
     steps = (work(s, specs) * asked_of(s, boxes).area * s.stride**2 for s in program.steps)
-    return sum(steps) + side**2 * sum(storing(specs[ref]) for ref in program.targets)
+    stored = side**2 * sum(storing(specs[ref]) for ref in program.targets)
+    return sum(steps) + stored + CALL * (len(program.steps) + 10 * len(program.targets))
 
 
 def redundancy(

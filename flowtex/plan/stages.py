@@ -3,7 +3,6 @@
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
 
 from flowtex.contract.window import BLOCK, Box, cells
 from flowtex.graph.graph import Ref
@@ -18,12 +17,10 @@ WIDEST = 16
 WIDEST_IF_SMALL = 128
 """The most bytes a pixel of a raster that is stored unasked."""
 
-TILES = (512, 1024, 2048)
-TILE_REDUNDANCY = 1.15
+TILES = {512: 1.0, 1024: 1.12, 2048: 1.5}
+"""The sides to choose from, and how much slower each works for fitting the CPU's cache worse."""
 TILE_BYTES = 450e6
 FIT_TILE_BYTES = 300e6
-LIGHT_BYTES = 16e6
-"""A task smaller than this spends more on its chunks than on its nodes."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +39,7 @@ class Layout:
         areas = [height * width for height, width in shapes]
         small = max(areas) <= SMALL_PIXELS and sum(areas) <= 4 * SMALL_PIXELS
         room = BLOCK // (max(map(min, shapes)) + 64) if max(map(max, shapes)) > 2 * BLOCK else 1
-        one_tile = max(map(max, shapes)) <= (tile or TILES[0])
+        one_tile = max(map(max, shapes)) <= (tile or min(TILES))
         return cls(tile, small, 2 ** max(room.bit_length() - 1, 0), one_tile)
 
 
@@ -147,7 +144,7 @@ class _Cutter:
             return
         program = Program.of(self.steps, targets, self.stored)
         side = default_tile(program, self.specs, FIT_TILE_BYTES if for_fits else TILE_BYTES)
-        side *= self.layout.stretch if side >= TILES[0] else 1
+        side *= self.layout.stretch if side >= min(TILES) else 1
         side = side if for_fits else self.layout.tile or side
         unit = math.lcm(*(self.specs[ref].stride for ref in targets))
         self.order.append(Stage(program, cells(side, unit) * unit, for_fits))
@@ -254,15 +251,11 @@ def _with_margins(order: Iterable[Work], specs: Mapping[Ref, Spec]) -> tuple[Wor
 
 
 def default_tile(program: Program, specs: Mapping[Ref, Spec], limit: float) -> int:
-    """The smallest tile that wastes little on halos, short of one that takes over `limit` bytes."""
+    """The quickest tile, short of one that takes over `limit` bytes."""
     if any(step.blockwise for step in program.steps):
         return BLOCK
-    for side, larger in pairwise(TILES):
-        light = cost.peak_bytes(program, specs, side) < LIGHT_BYTES and side < BLOCK
-        if not light and cost.redundancy(program, specs, side) <= TILE_REDUNDANCY:
-            break
-        if cost.peak_bytes(program, specs, larger) > limit:
-            break
-    else:
-        return TILES[-1]
-    return cost.side_within(limit, program, specs, side)
+    fitting = [side for side in TILES if cost.peak_bytes(program, specs, side) <= limit]
+    times = {side: TILES[side] * cost.tile_work(program, specs, side) / side**2 for side in fitting}
+    if times:
+        return min(times, key=times.__getitem__)
+    return cost.side_within(limit, program, specs, min(TILES))

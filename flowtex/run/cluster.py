@@ -22,7 +22,7 @@ from flowtex.errors import FlowtexError, size_text
 from flowtex.run import native
 from flowtex.run.budget import PROCESS_BYTES, Budget
 from flowtex.run.progress import Progress
-from flowtex.store.cache import VALUES, Cache, Hold
+from flowtex.store.cache import VALUES, Cache
 from flowtex.store.keys import engine_digest
 
 CONNECT_SECONDS = 10
@@ -49,7 +49,11 @@ class Requirements:
 
     @classmethod
     def of(
-        cls, nodes: Iterable[Node], cache: Cache, files: Iterable[Path], hold: Hold
+        cls,
+        nodes: Iterable[Node],
+        cache: Cache,
+        files: Iterable[Path],
+        hold: Callable[[list[str]], None],
     ) -> "Requirements":
         """Leaves a new file in the cache, which a folder that only has the same name will lack."""
         key, nodes = uuid.uuid4().hex, set(nodes)

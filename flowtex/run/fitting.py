@@ -109,7 +109,7 @@ def image_table(session: "Session", job: Job, work: Sampling, title: str) -> Sam
     """A fair sample of one image. All its tables share their first points."""
     if job not in _picked:
         count, (strata, side) = sampling.most_samples(job), sampling.strata(job.shape)
-        peak = sampling.PICKING_BYTES * side**2
+        peak = sampling.PICKING_BYTES * min(side**2, job.main.info.box.area)
         picks = session.map("", sampling.pick_in_stratum, (job, side, count), strata, peak)
         blocks, candidates = zip(*picks, strict=True)
         _picked[job] = sampling.lowest(candidates, count), [(0, block) for block in blocks]

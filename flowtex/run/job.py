@@ -27,6 +27,8 @@ from flowtex.store.inputs import Input
 from flowtex.store.keys import step_keys, value_keys
 from flowtex.store.tiles import TileStore
 
+TINY_PIXELS = 150**2
+"""On an image up to this size, files cost more than the steps between them."""
 _making: WeakValueDictionary[tuple[str, Box], threading.Lock] = WeakValueDictionary()
 """So that threads which miss the same tile make it once."""
 _specs: dict[object, dict[Ref, Spec]] = {}
@@ -175,7 +177,10 @@ class Job:
         spec = self.specs[ref]
         shape = (*spec.sizes, *extent(self.shape, spec.stride).shape)
         side = self.plan.stages[ref].tile // spec.stride
-        return TileStore(self.cache, self.stored_key(ref), shape, spec.dtype, side)
+        use = self.plan.steps[ref.name].use
+        asked = self._is_output(ref) or (use and use.cache)
+        fleeting = not asked and self.main.info.box.area <= TINY_PIXELS
+        return TileStore(self.cache, self.stored_key(ref), shape, spec.dtype, side, fleeting)
 
     def as_specified(self, ref: Ref, data: np.ndarray) -> np.ndarray:
         spec = self.specs[ref]

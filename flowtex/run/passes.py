@@ -167,6 +167,8 @@ def table_bytes(job: Job, work: Sampling) -> int:
 
 def piece_side(job: Job, program: Program, side: int) -> int:
     """The side of the windows that samples are computed on. It never follows `--memory`."""
+    if _peak(job, program, side) <= FIT_TILE_BYTES:
+        return side
     return cost.side_within(FIT_TILE_BYTES, program, job.specs, side, job.shape)
 
 
@@ -187,9 +189,13 @@ def task_bytes(job: Job, program: Program, side: int, *, making: bool = False) -
         tile = stage.tile if stage.margin is None else side + 2 * stage.margin
         fetched = sum(specs[ref].cell_bytes * boxes[ref].area for ref in program.sources)
         reading = max(reading, fetched + task_bytes(job, stage.program, tile, making=True))
-    if specs is job.plan.specs:
-        return max(_planned_peak(job.plan, program, side, job.shape), reading)
-    return max(cost.peak_bytes(program, specs, side, job.shape), reading)
+    return max(_peak(job, program, side), reading)
+
+
+def _peak(job: Job, program: Program, side: int) -> int:
+    if job.specs is job.plan.specs:
+        return _planned_peak(job.plan, program, side, job.shape)
+    return cost.peak_bytes(program, job.specs, side, job.shape)
 
 
 @lru_cache(maxsize=32)  # The images of a batch are mostly of one size.

@@ -23,7 +23,7 @@ from flowtex.run.job import Job
 from flowtex.run.passes import Pass, passes_of, task_bytes
 from flowtex.run.progress import Progress
 from flowtex.run.trials import check_new_nodes
-from flowtex.store.cache import Cache, Hold, scratch_cache
+from flowtex.store.cache import Cache, Lease, scratch_cache
 from flowtex.store.inputs import Input
 from flowtex.store.memory import recent
 
@@ -62,14 +62,15 @@ class Session(ExitStack):
         self._scheduler = scheduler or active_client() or "threads"
         self._client: Any = None
         self._cluster: Cluster | None = None
-        self._lease = ExitStack()
-        self._hold: Hold | None = None
-        self._held: set[str] = set()
+        self._lease: Lease | None = None
         self._started = False
 
     def __enter__(self) -> Self:
-        self.callback(self.release)
         return self
+
+    def __exit__(self, *failure: Any) -> Any:
+        self.callback(self.release)
+        return super().__exit__(*failure)
 
     def forecast(
         self, job: Job, passes: Sequence[Pass], outputs: Mapping[Path, Needs] | None = None
@@ -158,17 +159,15 @@ class Session(ExitStack):
 
     def hold(self, keys: Iterable[str]) -> None:
         """Keep entries from eviction until `release`."""
-        if self.cache.limit is not None and (new := set(keys) - self._held):
-            self._hold = self._hold or self._lease.enter_context(self.cache.lease())
-            self._hold(new)
-            self._held |= new
+        if self.cache.limit is not None:
+            self._lease = self._lease or self.enter_context(self.cache.lease())
+            self._lease.hold(keys)
 
     def release(self) -> None:
         """The jobs so far are done with, so the cache may shrink to its limit."""
-        self._lease.close()
         recent.reset()
-        if self._held:
-            self._hold, self._held = None, set()
+        if self._lease and self._lease.keys:
+            self._lease.clear()
             self.cache.trim()
 
     def _fit(self, job: Job, fit: Fit, tables: dict[Sampling, SampleTable], title: str) -> None:

@@ -13,9 +13,9 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -31,8 +31,6 @@ VALUES = "values.npz"
 _LEDGER_UNIT = 4096
 _LOW_WATER = 0.9
 """The share of the limit that a full cache is pruned to, so that few runs have to prune."""
-Hold = Callable[[Iterable[str]], None]
-"""Marks keys as just used, and keeps them from eviction."""
 
 _KEY = re.compile(r"[0-9a-f]{32}")
 _OWN_FILE = re.compile(r"zarr\.json|values\.npz|c(\.\d+)+|.*\.[0-9a-f]{32}\.partial")
@@ -112,22 +110,14 @@ class Cache:
             ) from None
 
     @contextmanager
-    def lease(self) -> Iterator[Hold]:
+    def lease(self) -> Iterator["Lease"]:
         listing = self.root / "leases" / f"{uuid.uuid4().hex}.keys"
         lock = FileLock(listing.with_suffix(".lock"), thread_local=False)
-
-        def hold(keys: Iterable[str]) -> None:
-            with self.writing(), self._exclusive(), listing.open("a") as file:
-                for key in keys:
-                    print(key, file=file)
-                    with suppress(FileNotFoundError):
-                        os.utime(self.entry(key))
-
-        with self.writing(), self._exclusive():
+        with self.writing(), self.exclusive():
             listing.touch()
             lock.acquire()
         try:
-            yield hold
+            yield Lease(self, listing)
         finally:
             lock.release()
             with suppress(OSError):
@@ -151,7 +141,7 @@ class Cache:
         evicted: list[Entry] = []
         if not (self.root / "entries").is_dir():
             return evicted
-        with self.writing(), self._exclusive():
+        with self.writing(), self.exclusive():
             leased, entries = self._leased().union(spare), self.entries()
             size = sum(entry.size for entry in entries)
             for entry in entries:
@@ -165,7 +155,7 @@ class Cache:
             self._ledger.write_bytes(bytes(cells(size, _LEDGER_UNIT)))
         return evicted
 
-    def _exclusive(self) -> FileLock:
+    def exclusive(self) -> FileLock:
         (self.root / "leases").mkdir(parents=True, exist_ok=True)
         return FileLock(self.root / "leases" / "flowtex.lock")
 
@@ -181,6 +171,28 @@ class Cache:
                 with suppress(FileNotFoundError):
                     keys |= set(listing.read_text().split())
         return keys
+
+
+@dataclass(frozen=True)
+class Lease:
+    cache: Cache
+    listing: Path
+    keys: set[str] = field(default_factory=set)
+
+    def hold(self, keys: Iterable[str]) -> None:
+        """Mark keys as just used, and keep them from eviction."""
+        if new := set(keys) - self.keys:
+            self.keys.update(new)
+            with self.cache.writing(), self.cache.exclusive(), self.listing.open("a") as file:
+                for key in new:
+                    print(key, file=file)
+                    with suppress(FileNotFoundError):
+                        os.utime(self.cache.entry(key))
+
+    def clear(self) -> None:
+        self.keys.clear()
+        with suppress(FileNotFoundError):
+            os.truncate(self.listing, 0)
 
 
 @contextmanager

@@ -22,12 +22,14 @@ class Recent:
                 self._tiles.move_to_end(key)
             return self._tiles.get(key)
 
-    def put(self, key: Hashable, tile: np.ndarray) -> None:
+    def put(self, key: Hashable, tile: np.ndarray) -> bool:
+        """Whether there was room for it."""
         with self._lock:
             if key not in self._tiles and tile.nbytes <= self.limit:
                 self._tiles[key] = tile
                 self._size += tile.nbytes
         self.resize(self.limit)
+        return key in self._tiles
 
     def resize(self, limit: int) -> None:
         with self._lock:

@@ -39,6 +39,8 @@ class TileStore:
     shape: tuple[int, ...]
     dtype: np.dtype
     side: int
+    fleeting: bool = False
+    """Whether it is kept in memory alone if it fits there, being quicker to make than to write."""
 
     def tiles(self, box: Box) -> Iterator[Box]:
         """The whole tiles that `box` touches."""
@@ -73,6 +75,8 @@ class TileStore:
         """Store one whole tile. `data` must not be changed afterwards."""
         if not (data.flags.c_contiguous and _size_of_owner(data) == data.nbytes):
             data = data.copy()  # A view would keep all its halo alive.
+        if recent.put((self.cache.root, self.key, tile), _frozen(data)) and self.fleeting:
+            return
         chunk = data
         if data.shape != self._chunk:
             chunk = np.zeros(self._chunk, self.dtype)
@@ -81,7 +85,6 @@ class TileStore:
             self.cache.put(self.key, "zarr.json", json.dumps(self._metadata()).encode())
         packed = Blosc("lz4", 1, Blosc.NOSHUFFLE).encode(chunk)
         self.cache.put(self.key, self._name(tile), _CHECKSUM.encode(packed))
-        recent.put((self.cache.root, self.key, tile), _frozen(data))
 
     def _get_or_make(self, tile: Box, make: Callable[[Box], object]) -> np.ndarray:
         for _ in range(ATTEMPTS):

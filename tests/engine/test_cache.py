@@ -154,8 +154,8 @@ def test_the_least_recently_used_goes_first():
     for age, store in enumerate(stores):
         store.put(flowtex.Box(0, 0, 4, 4), np.ones((4, 4), "u1"))
         os.utime(cache.entry(store.key), (age, age))
-    with cache.lease() as hold:
-        hold(["a" * 32])
+    with cache.lease() as lease:
+        lease.hold(["a" * 32])
     cache.prune(sum(entry.size for entry in cache.entries()) - 1)
     assert [entry.key[0] for entry in cache.entries()] == ["c", "a"]
 
