@@ -51,7 +51,7 @@ DIM = Mark("the name of a dim")
 VALIDITY = Mark("the image's validity mask")
 GROUPING = Mark("the groups that labels are held out by")
 TABLE = Mark("a value that can be an output")
-FOLDS = 3
+FOLDS = 6
 MADE_UP = 30_000
 """Groups from this id on were made by an `@augment` node."""
 
