@@ -32,16 +32,17 @@ def check_count(info: ImageInfo, wanted: Sequence[str], other_has: str) -> None:
 def check_names(info: ImageInfo, wanted: Sequence[str], other_has: str, by_number: bool) -> None:
     """Bands go by position only where their names do not speak against it.
 
-    If they were picked `by_number`, names that merely differ, as by a date, do not.
+    If they were picked `by_number` or named after files, names that merely differ do not.
     """
     ours, theirs = ([_key(name) for name in names] for names in (info.channels, wanted))
+    guessed = set(map(_key, info.guessed))
     for own, other in zip(ours, theirs, strict=True):
         if own == other:
             continue
         named = [key for key in (own, other) if not _BY_POSITION.fullmatch(key)]
         moved = (own in named and own in theirs) or (other in named and other in ours)
         # Any three bands are called red, green and blue.
-        if moved or (len(set(named) - set(RGB)) == 2 and not by_number):
+        if moved or (len(set(named) - set(RGB)) == 2 and not by_number and own not in guessed):
             numbers = ",".join(str(n + 1) for n in range(len(ours)))
             raise FlowtexError(
                 f"{info.name} has {_counted(info.channels)}, but {other_has} {_counted(wanted)}. "

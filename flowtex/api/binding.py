@@ -1,6 +1,7 @@
 """Joining opened images to a plan."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 
 import numpy as np
 import xarray as xr
@@ -47,6 +48,16 @@ def job_of(
     if images.check:
         images.check()
     return Job(plan, inputs_of(images, cache, identities), images.region, images.files)
+
+
+def jobs_of(
+    planes: Sequence[Images], plan: Plan, cache: Cache, identities: Sequence[Mapping[str, str]] = ()
+) -> list[Job]:
+    """For the planes of a stack, or for the one of a plain image."""
+    jobs: list[Job] = []
+    for images, known in zip_longest(planes, identities):
+        jobs.append(job_of(images, jobs[0].plan if jobs else plan, cache, known))
+    return jobs
 
 
 def excerpt(images: Images) -> dict[str, xr.DataArray]:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from psutil import virtual_memory
 from flowtex.api import bands, values
 from flowtex.api.opening import Images, open_images
 from flowtex.api.options import Options
+from flowtex.api.planes import each_plane
 from flowtex.api.values import Sample
 from flowtex.errors import FlowtexError
 from flowtex.graph.expects import Expects
@@ -30,15 +32,20 @@ METRES_A_DEGREE = 111_000
 log = logging.getLogger(__name__)
 
 
-def opened_for_training(graph: Graph, images: Sequence[Any], options: Options) -> list[Images]:
-    """The training images, all read as the first is."""
+def opened_for_training(
+    graph: Graph, images: Sequence[tuple[Any, Options]], options: Options
+) -> list[list[Images]]:
+    """The planes of the training images, each with its options, all read as the first is."""
     if options.roi:
         raise FlowtexError("training takes no roi. To train on a part of an image, give a mask.")
-    first = open_images(graph, images[0], options)
+    (image, own), *others = images
+    opened = [each_plane(partial(open_images, graph, image), own)]
+    first = opened[0][0]
     like = _headers(first, options)
     other_has = f"{first.info.name} has"
-    opened = [first, *(_opened_like(graph, like, each, options, other_has) for each in images[1:])]
-    for each in opened:
+    for image, own in others:
+        opened += [each_plane(partial(_opened_like, graph, like, image, other_has=other_has), own)]
+    for each in chain(*opened):
         if not _same_type(each.info, first.info.dtype.name):
             raise FlowtexError(
                 f"{each.info.name} is {each.info.dtype.name}, but {first.info.name} is "

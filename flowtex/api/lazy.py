@@ -14,7 +14,7 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from flowtex.api.binding import cache_of, job_of
+from flowtex.api.binding import cache_of, jobs_of
 from flowtex.api.opening import Images
 from flowtex.api.options import Options
 from flowtex.api.writing import described
@@ -22,6 +22,7 @@ from flowtex.contract.window import Box
 from flowtex.graph.graph import Ref
 from flowtex.plan.plan import Plan
 from flowtex.plan.steps import extent
+from flowtex.run import stack
 from flowtex.run.job import Job
 from flowtex.run.native import one_blas_thread
 from flowtex.run.passes import passes_of, task_bytes
@@ -46,28 +47,31 @@ class _Keeper:
 
 @dataclass(frozen=True)
 class _Ready:
-    jobs: Mapping[Ref, Job]
+    jobs: Mapping[Ref, Sequence[Job]]
     at_once: int
     token: str
     keeper: _Keeper
 
 
-def dataset(plan: Plan, images: Images, options: Options, image: object) -> xr.Dataset:
+def dataset(plan: Plan, planes: Sequence[Images], options: Options, image: object) -> xr.Dataset:
+    images, axes = planes[0], planes[0].info.stack
     keeper, token = _Keeper(), uuid.uuid4().hex
     cache = cache_of(options) or keeper.stack.enter_context(scratch_cache())
     keeper.stack.callback(cache.trim)
     check_new_nodes(plan, images.info, cache)
     # A file is what it was when it was opened; an array is what it is when it is computed.
     arrays_in = {name for name, each in images.sources.items() if each.info.in_memory}
-    identities = {n: each.fingerprint() for n, each in images.sources.items() if n not in arrays_in}
-    start: Callable[[], Job] = partial(job_of, images, plan, cache, identities)
+    files = images.sources.keys() - arrays_in
+    identities = [{name: each.sources[name].fingerprint() for name in files} for each in planes]
+    start: Callable[[], Sequence[Job]] = partial(jobs_of, planes, plan, cache, identities)
     if client := active_client():
         options = options.model_copy(update={"scheduler": None})
         if arrays_in and not dask.is_dask_collection(image):
             # The array goes through the cache now, so that no task carries it.
             with Session(cache, options.workers, options.memory, client) as session:
-                session.run(job := start(), passes_of(job, {}))
-            start, options = partial(replace, job), options.model_copy(update={"inputs": {}})
+                for job in (jobs := start()):
+                    session.run(job, passes_of(job, {}))
+            start, options = partial(list, jobs), options.model_copy(update={"inputs": {}})
     plans = [plan.only(names, plan.layout) for names in _computed_together(plan)]
     task = partial(_prepare, start, plans, options, token, keeper)
     ready = dask.delayed(task, name=f"flowtex-fit-{token}")()
@@ -77,12 +81,13 @@ def dataset(plan: Plan, images: Images, options: Options, image: object) -> xr.D
         info = described(
             plan, name, spec, plan.legend_of(ref, images.legends), images.info, images.region
         )
-        shape = (*spec.sizes, *extent(images.info.box.shape, spec.stride).shape)
+        info, sizes = replace(info, stack=axes), tuple(axis.size for axis in axes)
+        shape = (*sizes, *spec.sizes, *extent(images.info.box.shape, spec.stride).shape)
         side = next(each.stages[ref].tile for each in plans if ref in each.stages) // spec.stride
         array = da.map_blocks(
-            partial(_tile, ref, side),
+            partial(_tile, ref, side, sizes),
             ready,
-            chunks=da.core.normalize_chunks((*spec.sizes, side, side), shape),
+            chunks=da.core.normalize_chunks((*[1] * len(axes), *spec.sizes, side, side), shape),
             meta=np.empty((0,) * len(shape), spec.dtype),
             name=f"flowtex-{name}-{token}",
         )
@@ -90,8 +95,9 @@ def dataset(plan: Plan, images: Images, options: Options, image: object) -> xr.D
         name = f"{name}_values" if name in (*spec.dims, *spec.coords) else name
         shown = info.outward()
         coords = shown.coordinates() | _own_axes(image, images, spec.stride)
+        dims = (*(axis.name for axis in axes), *spec.dims)
         data = info.outward_values(cropped)
-        arrays[name] = xr.DataArray(data, coords, spec.dims, attrs=shown.attributes())
+        arrays[name] = xr.DataArray(data, coords, dims, attrs=shown.attributes())
     crs = images.info.placement.crs
     return xr.Dataset(_with_own_dims(arrays), attrs={"crs": crs} if crs else {})
 
@@ -105,10 +111,12 @@ def _computed_together(plan: Plan) -> list[list[str]]:
 
 
 def _own_axes(image: object, images: Images, stride: int) -> dict[str, xr.Variable]:
-    """An xarray input's very own `y` and `x`, so that a result on its grid aligns with it."""
-    if not isinstance(image, xr.DataArray) or stride != 1:
+    """An xarray input's very own coordinates, so that a result on its grid aligns with it."""
+    if not isinstance(image, xr.DataArray):
         return {}
-    axes = zip(("y", "x"), images.info.box.shape, images.region.slices, strict=True)
+    axes = [(axis.name, axis.size, slice(None)) for axis in images.info.stack]
+    if stride == 1:
+        axes += zip(("y", "x"), images.info.box.shape, images.region.slices, strict=True)
     return {
         dim: image[dim].variable[part]
         for dim, size, part in axes
@@ -128,23 +136,33 @@ def _with_own_dims(arrays: dict[str, xr.DataArray]) -> dict[str, xr.DataArray]:
 
 
 def _prepare(
-    start: Callable[[], Job], plans: Sequence[Plan], options: Options, token: str, keeper: _Keeper
+    start: Callable[[], Sequence[Job]],
+    plans: Sequence[Plan],
+    options: Options,
+    token: str,
+    keeper: _Keeper,
 ) -> _Ready:
-    first, jobs, peak = start(), {}, 0
-    first.check_unchanged(thorough=True)
-    with ExitStack() as stack:
-        scheduler = _worker_client(stack) or options.scheduler or "threads"
-        session = Session(first.cache, options.workers, options.memory, scheduler, options.progress)
-        stack.enter_context(session)
+    planes, jobs, peak = start(), {}, 0
+    stack.check_unchanged(planes)
+    with ExitStack() as opened:
+        scheduler = _worker_client(opened) or options.scheduler or "threads"
+        session = Session(
+            planes[0].cache, options.workers, options.memory, scheduler, options.progress
+        )
+        opened.enter_context(session)
         for plan in plans:
-            job = replace(first, plan=plan)
-            job.tally = first.tally
-            ahead = session.forecast(job, passes_of(job))
+            plan = planes[0].plan.only(plan.outputs, plan.layout)
+            (first := replace(planes[0], plan=plan)).tally = planes[0].tally
+            own = stack.as_stack([first, *(replace(plane, plan=plan) for plane in planes[1:])])
+            job = own[0]
+            ahead = session.forecast(job, stack.summed(own, stack.passes_by_plane(own)))
             session.admit(replace(ahead, passes=[replace(p, disk=0) for p in ahead.passes]))
-            session.run(job, passes_of(job, dict.fromkeys(plan.outputs.values())))
+            stack.run(
+                session, own, stack.passes_by_plane(own, dict.fromkeys(plan.outputs.values()))
+            )
             for ref in plan.outputs.values():
                 _check_size(job, ref)
-                jobs[ref], stage = job, plan.stages[ref]
+                jobs[ref], stage = own, plan.stages[ref]
                 peak = max(peak, task_bytes(job, stage.program, stage.tile, making=True))
     return _Ready(jobs, 2**16 if ahead.remote else ahead.budget.at_once(peak), token, keeper)
 
@@ -157,7 +175,7 @@ def _check_size(job: Job, ref: Ref) -> None:
         )
 
 
-def _worker_client(stack: ExitStack) -> object:
+def _worker_client(opened: ExitStack) -> object:
     """On a cluster's worker, a client through which the fits spread over the other workers."""
     if (distributed := sys.modules.get("distributed")) is None:
         return None
@@ -165,7 +183,7 @@ def _worker_client(stack: ExitStack) -> object:
         distributed.get_worker()
     except ValueError:
         return None
-    return stack.enter_context(distributed.worker_client())
+    return opened.enter_context(distributed.worker_client())
 
 
 @lru_cache(maxsize=64)
@@ -174,12 +192,14 @@ def _gate(token: str, at_once: int) -> threading.Semaphore:
     return threading.Semaphore(at_once)
 
 
-def _tile(ref: Ref, side: int, ready: _Ready, block_id: tuple[int, ...] = ()) -> np.ndarray:
+def _tile(
+    ref: Ref, side: int, sizes: tuple[int, ...], ready: _Ready, block_id: tuple[int, ...] = ()
+) -> np.ndarray:
     row, column = block_id[-2:]
     box = Box(row, column, row + 1, column + 1).refined(side)
-    job = ready.jobs[ref]
+    job = ready.jobs[ref][int(np.ravel_multi_index(block_id[: len(sizes)], sizes)) if sizes else 0]
     with _gate(ready.token, ready.at_once), one_blas_thread(linger=0.2):
         tile = job.read(ref, box & Box.of(job.store(ref).shape)).copy()
     costly = (each for each in job.images if each.info.box.area > COSTLY_COPY)
     job.cache.trim(spare=[copy.key for each in costly for copy in each.copies])
-    return tile
+    return tile.reshape((1,) * len(sizes) + tile.shape)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,16 @@ from flowtex.api.values import FILLS
 from flowtex.contract.window import Box, cells
 from flowtex.errors import FlowtexError, suggest
 from flowtex.graph.graph import Graph
-from flowtex.io.image import ImageInfo, Legend, ReadOptions, Source
+from flowtex.io.image import Class, ImageInfo, Legend, ReadOptions, Source
 from flowtex.io.labels import open_labels, open_region
 from flowtex.io.labels.drawing import is_drawing
 from flowtex.io.labels.zones import open_zones
 from flowtex.io.masked import Masked
 from flowtex.io.sinks.publish import is_store
 from flowtex.io.sources import open_image, open_source
+from flowtex.io.sources.aligned import open_aligned
 from flowtex.io.sources.axes import Following
+from flowtex.io.sources.joined import files_in
 
 Opener = Callable[[str, Any, ReadOptions], Source]
 """Opens the image that is given for the input of that name."""
@@ -55,7 +58,7 @@ def open_images(
     options: Options,
     opener: Opener = lambda _, image, reading: open_image(image, reading),
 ) -> Images:
-    main, *further = graph.inputs
+    (main, *further), options = graph.inputs, options.for_image(image)
     for name in options.inputs.keys() - set(further):
         raise FlowtexError(
             f"--input: {graph.name} has no further input '{name}'. {suggest(name, further)}"
@@ -80,17 +83,7 @@ def open_images(
             nodata=options.nodata if options.nodata in FILLS else None,
             image=options.reading,
         )
-        sources[name] = opener(name, options.inputs[name], same_grid)
-        if (other := sources[name].info).box != info.box:
-            raise FlowtexError(
-                f"{other.name} is {other.width} x {other.height} pixels, but {info.name} is "
-                f"{info.width} x {info.height}. All inputs must be the same size."
-            )
-        if other.lies_apart_from(info):
-            raise FlowtexError(
-                f"{other.name} lies elsewhere on the map than {info.name}, or has another CRS. "
-                "Warp it onto that image's grid."
-            )
+        sources[name] = open_aligned(partial(opener, name, options.inputs[name]), same_grid, info)
     files = local_files([options.mask, *(f for each in sources.values() for f in each.info.files)])
     legends = {}
     for name in ids:
@@ -109,15 +102,24 @@ def _label_input(given: Any, image: ImageInfo, reading: ReadOptions) -> tuple[So
         not is_drawing(given)
         and 0 in open_source(given, Following(image=reading), ids=True).raster.legend
     )
+    name = str(given) if isinstance(given, str | Path) else id(given)
+    # A colour or a name keeps its id from plane to plane.
+    known: dict[int, Class] = reading.shared.get(("legend", name), dict) if reading.shared else {}
     (source,), legend = open_labels(
-        [(given, image)], unlabelled=None if on_record else 0, reading=reading, scoring=True
+        [(given, image)],
+        unlabelled=None if on_record else 0,
+        legend=known,
+        reading=reading,
+        scoring=True,
     )
+    known |= legend
     return source, legend if any(each.name != str(n) for n, each in legend.items()) else {}
 
 
 def local_files(given: list[Any]) -> tuple[Path, ...]:
     """Those that name a file or a zarr store on a disk."""
-    paths = (Path(each).expanduser() for each in given if isinstance(each, str | Path))
+    named = (file for each in given if isinstance(each, str | Path) for file in files_in(each))
+    paths = (Path(each).expanduser() for each in named)
     return tuple(path.absolute() for path in paths if path.is_file() or is_store(path))
 
 

@@ -13,10 +13,14 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from flowtex.contract.context import listed_classes
 from flowtex.errors import FlowtexError, suggest
 from flowtex.io.image import ReadOptions
+from flowtex.io.sources.joined import stem_of
 from flowtex.io.units import Area, Length
 from flowtex.run.progress import Progress
 
 CACHE_LIMIT = "20GB"
+STEM = "{stem}"
+MASK = "--mask"
+"""Among inputs, one of which may itself be named `mask`."""
 
 
 def _listed(value: Any) -> Any:
@@ -133,6 +137,23 @@ class Options(BaseModel):
             hint = suggest(name, [*named, "tcp://HOST:PORT"])
             raise FlowtexError(f"--scheduler cannot be {name}. {hint}")
         return options
+
+    def for_image(self, image: Any, own: Mapping[str, Any] | None = None) -> Self:
+        """With `{stem}` filled in, and with the inputs or the mask that are this image's `own`."""
+        given = {**self.inputs, MASK: self.mask}
+        for name, value in (own or {}).items():
+            if given.get(name) is not None:
+                raise FlowtexError(f"{name} is given in the pairs, and as an option. Give it once.")
+            given[name] = value
+        named = {
+            n: str(v) for n, v in given.items() if isinstance(v, str | Path) and STEM in str(v)
+        }
+        if not (own or named):
+            return self
+        if named and not isinstance(image, str | os.PathLike):
+            raise FlowtexError(f"{next(iter(named.values()))}: an array has no name for {STEM}.")
+        given |= {name: text.replace(STEM, stem_of(image)) for name, text in named.items()}
+        return self.model_copy(update={"mask": given.pop(MASK), "inputs": given})
 
     @property
     def reading(self) -> ReadOptions:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,13 +11,14 @@ import pandas as pd
 import xarray as xr
 
 from flowtex.api import adapting, training
-from flowtex.api.binding import excerpt, job_of, session_for
+from flowtex.api.binding import excerpt, job_of, jobs_of, session_for
 from flowtex.api.drift import refuse_drift
 from flowtex.api.expectations import opened_for
 from flowtex.api.opening import Images
 from flowtex.api.options import Options
+from flowtex.api.planes import each_plane, middle_plane
 from flowtex.api.tables import table_of
-from flowtex.api.writing import Destinations
+from flowtex.api.writing import Destinations, Files, Out, files_for, tables_by_plane
 from flowtex.compute.probe import ChannelNames, Probe, channels_for
 from flowtex.compute.seams import check_steps
 from flowtex.contract.plugins import load_plugin
@@ -27,14 +29,15 @@ from flowtex.graph.graph import Graph
 from flowtex.graph.model import Model
 from flowtex.io.class_list import Classes
 from flowtex.io.pairs import Pairs, listed
+from flowtex.io.sinks.gathered import Gathered
 from flowtex.io.sinks.publish import check_place, publishing
 from flowtex.io.sinks.rows import Rows
 from flowtex.learn.training import Training, passes_at_most
 from flowtex.plan.plan import Plan, make_plan
 from flowtex.plan.stages import Layout
+from flowtex.run import stack
 from flowtex.run.forecast import Forecast
 from flowtex.run.job import Job
-from flowtex.run.passes import passes_of
 from flowtex.run.progress import Tally
 from flowtex.run.session import Session
 
@@ -97,53 +100,68 @@ class Pipeline:
         self = self.adapted(names, chosen)
         if tables := list(filter(is_table, names)):
             raise FlowtexError(f"'{tables[0]}' is a table, which cannot be lazy. Use `table`.")
-        images = opened_for(self.model, image, chosen)
+        planes = self._planes(image, chosen)
         self.require_trained(names)
-        return lazy.dataset(self.plan_for(images, names, chosen.tile), images, chosen, image)
+        plan = self.plan_for(planes[0], names, chosen.tile, len(planes))
+        return lazy.dataset(plan, planes, chosen, image)
 
     def table(self, image: Any, output: str | None = None, **options: Any) -> pd.DataFrame:
-        """An output that is a table. By default the first output."""
+        """An output that is a table. By default the first. A stack's axes become columns."""
         self = self.adapted(output, chosen := Options.of(**options))
         (name,) = self.output_names(output)
         if not self.graph.is_table(name):
             raise FlowtexError(f"'{name}' is an image, not a table. Use `run`.")
         self.require_trained([name])
         with session_for(chosen) as session:
-            job = self.job(image, [name], session, chosen)
-            session.admit(ahead := session.forecast(job, passes_of(job)))
-            session.run(job, ahead.passes)
-        return pd.DataFrame(Rows.of(*table_of(job, name)).columns)
+            jobs = self.jobs(image, [name], session, chosen)
+            passes = stack.passes_by_plane(jobs)
+            session.admit(session.forecast(jobs[0], stack.summed(jobs, passes)), jobs[1:])
+            stack.run(session, jobs, passes)
+            frames = [
+                pd.DataFrame({**place, **Rows.of(*table_of(job, name)).columns})
+                for place, job in tables_by_plane(jobs, name)
+            ]
+        return pd.concat(frames, ignore_index=True)
 
     def write(
         self,
         image: Any,
-        out: str | Path,
+        out: Out,
         output: Outputs = None,
         *,
         overwrite: bool = False,
         session: Session | None = None,
         then: Callable[[Session, Job], None] | None = None,
+        batch: Mapping[str, Gathered] | None = None,
         **options: Any,
     ) -> Tally:
         """Stream the first output, or those named, to a file whose suffix picks the format.
 
-        `{output}` in the name stands for each output's. A `session` shares its workers among
-        several images, and `then` is called while the job's tiles are still held.
+        `{output}` in the name stands for each output's. Several names take one output, or the
+        outputs in turn. A `session` shares its workers among several images, a `batch` has the
+        tables that they share, and `then` is called while the job's tiles are still held.
         """
         self = self.adapted(output, chosen := Options.of(**options))
         names = self.output_names(output)
         self.require_trained(names)
-        with ExitStack() as stack:
-            session = session or stack.enter_context(session_for(chosen))
-            stack.callback(session.release)
-            job = self.job(image, names, session, chosen)
-            files = Destinations.checked(job, out, overwrite=overwrite)
-            session.admit(ahead := files.forecast(session))
-            session.run(job, ahead.passes)
-            files.write(session, ahead)
+        with ExitStack() as opened:
+            session = session or opened.enter_context(session_for(chosen))
+            opened.callback(session.release)
+            jobs = self.jobs(image, names, session, chosen)
+            files = Destinations.checked(jobs, self.files_for(out, output), overwrite=overwrite)
+            session.admit(ahead := files.forecast(session), jobs[1:])
+            if jobs[1:]:
+                stack.run(session, jobs, files.passes)
+            else:
+                session.run(jobs[0], ahead.passes)
+            files.write(session, ahead, batch or {})
             if then:
-                then(session, job)
-        return job.tally
+                then(session, jobs[len(jobs) // 2])
+        return jobs[0].tally
+
+    def files_for(self, out: Out, outputs: Outputs) -> Files:
+        in_turn = outputs and not isinstance(outputs, str) and not isinstance(out, str | Path)
+        return files_for(out, list(outputs or ()) if in_turn else self.output_names(outputs))
 
     def plan(
         self, image: Any, out: str | Path | None = None, output: Outputs = None, **options: Any
@@ -155,26 +173,43 @@ class Pipeline:
         self = self.adapted(output, chosen := Options.of(**options))
         names = self.output_names(output)
         with session_for(chosen) as session:
-            job = self.job(image, names, session, chosen)
+            jobs = self.jobs(image, names, session, chosen)
             if self._untrained(names):
-                return session.forecast(job, passes_at_most(job))
-            return Destinations.checked(job, out, overwrite=True).forecast(session)
+                return session.forecast(jobs[0], passes_at_most(jobs[0]))
+            files = self.files_for(out, output) if out else None
+            return Destinations.checked(jobs, files, overwrite=True).forecast(session)
 
     def job(self, image: Any, outputs: Sequence[str], session: Session, options: Options) -> Job:
-        """Open an image and join it to the plan for `outputs`. Nothing is computed yet."""
-        if options.roi and (tables := list(filter(self.graph.is_table, outputs))):
-            raise FlowtexError(f"--roi cannot crop the table '{tables[0]}'. Use --mask.")
-        images = opened_for(self.model, image, options)
+        """For a plain image, or for the middle plane of a stack on its own."""
+        images = self._middle(image, options)
         return job_of(images, self.plan_for(images, outputs, options.tile), session.cache)
 
-    def plan_for(self, images: Images, outputs: Sequence[str], tile: int | None) -> Plan:
+    def jobs(
+        self, image: Any, outputs: Sequence[str], session: Session, options: Options
+    ) -> list[Job]:
+        """Open an image and join each plane to the plan for `outputs`. Nothing is computed yet."""
+        if options.roi and (tables := list(filter(self.graph.is_table, outputs))):
+            raise FlowtexError(f"--roi cannot crop the table '{tables[0]}'. Use --mask.")
+        planes = self._planes(image, options)
+        plan = self.plan_for(planes[0], outputs, options.tile, len(planes))
+        return stack.as_stack(jobs_of(planes, plan, session.cache))
+
+    def _planes(self, image: Any, options: Options) -> list[Images]:
+        return each_plane(partial(opened_for, self.model, image), options)
+
+    def _middle(self, image: Any, options: Options) -> Images:
+        return middle_plane(partial(opened_for, self.model, image), options)
+
+    def plan_for(
+        self, images: Images, outputs: Sequence[str], tile: int | None, planes: int = 1
+    ) -> Plan:
         key = (*images.channels.items(), *outputs)
         layouts = self._plans.get(key)
         # What a notebook's node refers to may have changed since.
         if not layouts or not all(node.source_digest for node in layouts[None].nodes):
             probe, refs = Probe.on_noise(images.channels), self.graph.select(outputs)
             layouts = self._plans[key] = {None: make_plan(self._model_for(outputs), probe, refs)}
-        layout = Layout.of([images.info.box.shape], tile)
+        layout = Layout.of([images.info.box.shape] * planes, tile)
         return layouts.setdefault(layout, layouts[None].only(outputs, layout))
 
     def output_names(self, outputs: Outputs) -> list[str]:
@@ -188,7 +223,7 @@ class Pipeline:
         Raises for the first node at fault.
         """
         self = self.adapted(None, chosen := Options.of(**options))
-        images = opened_for(self.model, image, chosen)
+        images = self._middle(image, chosen)
         plan = self._plan_of_every_node(images.channels)
         check_steps(Probe(excerpt(images), plan.trained), plan.steps.values(), set(plan.steps))
 
@@ -217,11 +252,13 @@ class Pipeline:
     ) -> Self:
         """Fit on a pairs file or a list of `(image, labels)`. `self.training` tells how it went.
 
+        A pair may have a third item: its own further inputs, or `mask`, by name.
         `classes` names the ids from 1; by default `classes.txt` beside the pairs file does.
         Without `holdout` there is no trial fit, which halves the time.
         """
-        found, names = listed(pairs, classes)
-        model = self.adapted(None, chosen := Options.of(**options)).model
+        found, names = listed(pairs, classes, self.graph.inputs[1:])
+        chosen = Options.of(**options)
+        model = self.adapted(None, training.options_of(found[0], self.graph, chosen)).model
         self.model, self.training = training.train(
             model, found, names, class_field, unlabelled, holdout, chosen
         )

@@ -77,6 +77,15 @@ def run_command(arguments: list[str]) -> None:
     """Ends by `SystemExit`, having printed any mistake."""
     log, warnings = logging.getLogger("flowtex"), logging.StreamHandler()
     warnings.setFormatter(logging.Formatter("warning: %(message)s"))
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        """Each plane of a stack would say the same."""
+        new = record.getMessage() not in said
+        said.add(record.getMessage())
+        return new
+
+    warnings.addFilter(is_new)
     log.addHandler(warnings)
     try:
         app(arguments, prog_name="flowtex")

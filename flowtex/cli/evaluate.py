@@ -2,7 +2,6 @@
 
 import json
 import math
-from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -12,7 +11,7 @@ from flowtex.cli.tables import print_table
 from flowtex.errors import FlowtexError
 
 if TYPE_CHECKING:
-    from flowtex.io.image import ImageInfo, Legend, ReadOptions
+    from flowtex.io.image import Legend
     from flowtex.scores import Confusion
 
 _BY_CLASS = ("iou", "precision", "recall")
@@ -29,7 +28,7 @@ Unlabelled = Annotated[
 
 
 def evaluate(
-    predicted: Annotated[str, typer.Argument(help="A label image, as `run` writes it.")],
+    predicted: Annotated[str, typer.Argument(help="A label image or stack, as `run` writes it.")],
     truth: Annotated[str, typer.Argument(help="A mask, or a file of shapes.")],
     as_json: Annotated[
         bool, typer.Option("--json", help="Print JSON, with scores from 0 to 1.")
@@ -46,16 +45,18 @@ def evaluate(
 ) -> None:
     """Score labels against the truth: accuracy, IoU, recall and the confusion matrix."""
     from flowtex.api.options import Options
-    from flowtex.io.labels import open_labels, open_prediction
+    from flowtex.io.labels import check_by_plane, open_labels, open_prediction
     from flowtex.io.legend import for_files
-    from flowtex.scores import confusion
+    from flowtex.scores import Confusion, confusion
 
     reading = Options.of(plane=plane, axes=axes).reading
     ours, known, on_record = open_prediction(predicted, reading, unlabelled)
     # A cluster's number or colour says nothing of which class it is.
     classes = {} if match else known
-    (theirs,), legend = open_labels(
-        [(truth, _at_plane(ours.info, reading))],
+    if ours[1:]:
+        check_by_plane(truth, ours[0].info, reading)
+    theirs, legend = open_labels(
+        [(truth, plane.info) for plane in ours],
         class_field=class_field,
         unlabelled=unlabelled,
         legend=classes,
@@ -63,7 +64,7 @@ def evaluate(
         reading=reading,
         scoring=True,
     )
-    labelled = confusion(ours, theirs).with_file_ids(legend, known)
+    labelled = sum(map(confusion, ours, theirs), Confusion()).with_file_ids(legend, known)
     table, legend = labelled.mapped(), for_files(legend)
     if not labelled.total:
         raise FlowtexError(f"{truth}: no pixel is labelled, so there is nothing to score.")
@@ -72,7 +73,7 @@ def evaluate(
     if on_record and not match:
         _check_shared(table, for_files(known), legend, truth)
     left_out = {
-        "unlabelled": ours.info.box.area - labelled.total,
+        "unlabelled": ours[0].info.box.area * len(ours) - labelled.total,
         "no_data": labelled.total - table.total,
     }
     scores = _scores(table, legend, match) | {"left_out": left_out}
@@ -88,12 +89,6 @@ def evaluate(
         and table.matched().accuracy > better
     ):
         print("\nThe ids agree far better when paired differently. For clusters, add --match.")
-
-
-def _at_plane(result: "ImageInfo", reading: "ReadOptions") -> "ImageInfo":
-    """A result is one plane. `--plane` says which, where its record does not."""
-    plane = tuple((axis.lower(), n) for axis, n in reading.plane.items()) or result.placement.plane
-    return replace(result, placement=replace(result.placement, plane=plane))
 
 
 def _check_shared(table: "Confusion", known: "Legend", legend: "Legend", truth: str) -> None:

@@ -69,6 +69,7 @@ def plan(
     size = (
         f"{info.width:,} x {info.height:,} pixels, {len(info.channels)}-channel {info.dtype.name}"
     )
+    size += "".join(f", {axis.size:,} planes along {axis.name}" for axis in info.stack)
     print(f"{pipeline.graph.name} on {info.name}: {size}\n")
     rows = []
     for each in (each for each in ahead.passes if each.tasks and each.peak):

@@ -62,7 +62,8 @@ CacheLimit = Annotated[
 ]
 
 Inputs = Annotated[
-    list[str] | None, _option("--input", "NAME=PATH", "A further input of the graph.")
+    list[str] | None,
+    _option("--input", "NAME=PATH", "A further input of the graph. PATH may hold {stem}."),
 ]
 Roi = Annotated[
     str | None, _option("--roi", "X,Y,W,H", "Only this crop, in the file's finest pixels.")
@@ -81,7 +82,9 @@ Mask = Annotated[str | None, _option("--mask", "FILE", "A raster or polygons. Ou
 Orientation = Annotated[
     str | None, _option("--orientation", "upright|stored", "Whether an Exif turn is applied.")
 ]
-Plane = Annotated[str | None, _option("--plane", "z=3,t=0", "One plane of a stack.")]
+Plane = Annotated[
+    str | None, _option("--plane", "z=3,t=0", "Only this plane of a stack. Default: all.")
+]
 Axes = Annotated[str | None, _option("--axes", "yxc", "For an array with no names.")]
 Range = Annotated[
     str | None,

@@ -3,8 +3,8 @@
 import re
 import sys
 import time
+from contextlib import ExitStack
 from itertools import chain
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -31,15 +31,18 @@ Outputs = Annotated[
 def run(
     context: typer.Context,
     graph: o.Graph,
-    images: Annotated[list[str], typer.Argument(metavar="IMAGE...", help="Paths or URLs.")],
+    images: Annotated[
+        list[str], typer.Argument(metavar="IMAGE...", help="Paths or URLs. A+B joins band files.")
+    ],
     out: Annotated[
-        str,
+        list[str],
         typer.Option(
             "-o",
             "--out",
             metavar="OUT",
             help="Ends in .png, .tif, .zarr, .ome.tif, .ome.zarr, .geojson, .gpkg or .csv. "
-            "{stem} stands for each image's name, and {output} for each output's.",
+            "{stem} stands for each image's name, and {output} for each output's. Repeatable: "
+            "once for each --output, or for several formats of one.",
         ),
     ],
     settings: o.Settings = None,
@@ -76,16 +79,24 @@ def run(
     from flowtex.api.binding import session_for
     from flowtex.api.opening import local_files
     from flowtex.api.options import Options
-    from flowtex.api.writing import Destinations, files_for, refuse_replacing
+    from flowtex.api.writing import Destinations, is_csv, refuse_replacing
+    from flowtex.io.sinks.gathered import gathering
+    from flowtex.io.sources.joined import name_of
 
-    outs = _named(out, images, "{output}")
+    # With no {stem}, a batch's images share a table.
+    shared = [each for each in out if images[1:] and is_csv(each) and STEM not in each]
+    named = {each: _named(each, images, "{output}", shared=each in shared) for each in out}
+    outs = {image: [named[each][image] for each in out] for image in images}
     pages = _named(str(report), images) if report else {}
     chosen = o.chosen(context)
     options = Options.of(**chosen)
     pipeline = o.loaded(graph, settings, plugins).adapted(outputs, options)
     names = pipeline.output_names(outputs)
-    written = {image: list(files_for(target, names)) for image, target in outs.items()}
-    read = local_files([*images, graph, options.mask, *options.inputs.values()])
+    written = {image: pipeline.files_for(targets, outputs) for image, targets in outs.items()}
+    tables = [path for path in written[images[0]] if images[1:] and path in written[images[1]]]
+    given = (options.for_image(image) for image in images)
+    further = (file for each in given for file in (each.mask, *each.inputs.values()))
+    read = local_files([*images, graph, *further])
     refuse_replacing(read, *chain(*written.values()), *pages.values())
     if pages:
         from flowtex.view import report as reports
@@ -97,27 +108,33 @@ def run(
         raise FlowtexError(f"--report shows an image, and '{names[0]}' is a table")
 
     def finished(session: "Session", job: "Job") -> None:
-        summary = f"wrote {', '.join(written[image])} in {time.monotonic() - began:.1f} s"
+        own = ", ".join(path for path in written[image] if path not in tables)
+        what = f"wrote {own}" if own else f"measured {name_of(image)}"
+        summary = f"{what} in {time.monotonic() - began:.1f} s"
         print(f"{summary}; {job.tally}" if options.cache else summary, flush=True)
         if pages:
             reports.of_run(session, job, path=pages[image], overwrite=overwrite)
             print(f"wrote {pages[image]}")
 
     failures: dict[str, Exception] = {}
-    with session_for(options) as session:
+    with session_for(options) as session, ExitStack() as opened:
         for image in images if len(images) > 1 and not keep_going else ():
-            job = pipeline.job(image, names, session, options)
-            Destinations.checked(job, outs[image], overwrite=overwrite)
+            jobs = pipeline.jobs(image, names, session, options)
+            Destinations.checked(jobs, written[image], overwrite=overwrite)
+        batch = {
+            path: opened.enter_context(gathering(path, overwrite=overwrite)) for path in tables
+        }
         for image, target in outs.items():
             began = time.monotonic()
             try:
                 pipeline.write(
                     image,
                     target,
-                    names,
+                    outputs,
                     overwrite=overwrite,
                     session=session,
                     then=finished,
+                    batch=batch,
                     **chosen,
                 )
             except (FlowtexError, NodeError) as error:
@@ -125,37 +142,39 @@ def run(
                     raise
                 failures[image] = error
                 print(f"error: {error}", file=sys.stderr)
+                for table in batch.values():
+                    table.discard(image=name_of(image))
+        if batch and len(failures) == len(images):
+            raise FlowtexError(f"all {len(images)} images failed, so {tables[0]} is not written")
+    for path in tables:
+        print(f"wrote {path}")
     if len(images) > 1 or failures:
         print(f"{len(images) - len(failures)} of {len(images)} images done, {len(failures)} failed")
     for image in failures:
-        print(f"failed: {_shown(image)}")
+        print(f"failed: {name_of(image)}")
     if failures:
         raise typer.Exit(1 if any(isinstance(e, NodeError) for e in failures.values()) else 2)
 
 
-def _named(pattern: str, images: list[str], *fields: str) -> dict[str, str]:
+def _named(pattern: str, images: list[str], *fields: str, shared: bool = False) -> dict[str, str]:
     """Each image's own file name. Names that differ only in case are one name on many disks."""
+    from flowtex.io.sources.joined import name_of, stem_of
+
     if unknown := [each for each in re.findall(r"\{\w*\}", pattern) if each not in (STEM, *fields)]:
         allowed = " and ".join((STEM, *fields))
         raise FlowtexError(f"{pattern}: a name may hold only {allowed}, not {unknown[0]}")
     names: dict[str, str] = {}
     owners: dict[str, str] = {}
     for image in images:
-        stem = Path(image.partition("?")[0] if "://" in image else image).stem.removesuffix(".ome")
-        name = names[image] = pattern.replace(STEM, stem)
-        if (other := owners.get(name.casefold())) is not None:
+        if image in names:
+            raise FlowtexError(f"{name_of(image)} is given twice. Give it once.")
+        name = names[image] = pattern.replace(STEM, stem_of(image))
+        if (other := owners.get(name.casefold())) is not None and not shared:
             way_out = (
                 "Rename one, or run them apart" if STEM in pattern else f"Put {STEM} in the name"
             )
             raise FlowtexError(
-                f"{_shown(other)} and {_shown(image)} would both be written to {name}. {way_out}."
+                f"{name_of(other)} and {name_of(image)} would both be written to {name}. {way_out}."
             )
         owners[name.casefold()] = image
     return names
-
-
-def _shown(image: str) -> str:
-    """Without a URL's signature."""
-    from flowtex.io.sources.location import Location
-
-    return Location.of(image).name

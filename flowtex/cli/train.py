@@ -18,7 +18,8 @@ def train(
         Path, typer.Option("-o", "--out", metavar="MODEL.ftx", help="The model to write.")
     ],
     pairs: Annotated[
-        Path | None, typer.Option(metavar="FILE.csv", help="With the columns image,labels.")
+        Path | None,
+        typer.Option(metavar="FILE.csv", help="With the columns image,labels, and any for inputs."),
     ] = None,
     images: Annotated[
         list[str] | None, typer.Option("--image", metavar="I", help="A training image. Repeatable.")
@@ -66,7 +67,9 @@ def train(
 ) -> None:
     """Make a model file from labelled images or scribbles."""
     from flowtex.api.opening import local_files
+    from flowtex.api.options import Options
     from flowtex.api.pipeline import check_model_path
+    from flowtex.api.training import options_of
     from flowtex.api.writing import refuse_replacing
     from flowtex.io.pairs import listed
 
@@ -75,15 +78,17 @@ def train(
         raise FlowtexError("give --pairs FILE.csv, or one --labels for each --image")
     check_model_path(out, overwrite)
     given = list(zip(images, labels, strict=True))
-    found, legend = listed(pairs or given, classes)
+    pipeline, options = o.loaded(graph, settings, plugins), o.chosen(context)
+    found, legend = listed(pairs or given, classes, pipeline.graph.inputs[1:])
     found += given if pairs else []
-    read = local_files([graph, pairs, classes, mask, *(each for pair in found for each in pair)])
+    each = [options_of(pair, pipeline.graph, Options.of(**options)) for pair in found]
+    further = (file for own in each for file in (own.mask, *own.inputs.values()))
+    read = local_files([graph, pairs, classes, *further, *(n for pair in found for n in pair[:2])])
     refuse_replacing(read, *filter(None, (out, report)))
     if report:
         from flowtex.view import report as reports
 
         reports.check(report, overwrite=overwrite)
-    pipeline, options = o.loaded(graph, settings, plugins), o.chosen(context)
     pipeline.train(
         found,
         classes=legend,
@@ -97,5 +102,6 @@ def train(
     summarise(pipeline.training, pipeline.model.legend)
     print(f"wrote {out}")
     if report:
+        options |= {"inputs": each[0].inputs, "mask": each[0].mask}
         reports.of_training(pipeline, found[0][0], report, overwrite=overwrite, **options)
         print(f"wrote {report}")

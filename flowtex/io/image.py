@@ -8,10 +8,41 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 
 from flowtex.contract.window import Box
+from flowtex.io.shared import Shared
 from flowtex.io.units import Length, unit_named
 
 Transform = tuple[float, float, float, float, float, float]
 Colour = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One along which the planes of a stack lie."""
+
+    name: str
+    size: int
+    step: float | None = None
+    """From one plane to the next, if the file tells."""
+    unit: str | None = None
+    """As OME-Zarr names it: `micrometer`, `second`."""
+    listed: tuple[np.ndarray, dict[str, str]] | None = field(
+        default=None, compare=False, repr=False
+    )
+    """Each plane's coordinate and their attributes, where the file has them."""
+
+    @property
+    def role(self) -> str | None:
+        """`z` or `t`. None for one that may be either, as a plain TIFF's pages may."""
+        return {"z": "z", "depth": "z", "t": "t", "time": "t"}.get(self.name)
+
+
+Stack = tuple[Axis, ...]
+
+
+def planes_of(stack: Stack) -> list[dict[str, int]]:
+    """Each plane's position, the last axis varying fastest. A plain image is one plane."""
+    places = np.ndindex(*(axis.size for axis in stack))
+    return [{axis.name: n for axis, n in zip(stack, place, strict=True)} for place in places]
 
 
 @dataclass(frozen=True)
@@ -112,6 +143,10 @@ class ReadOptions:
     """`--pixel-size`: a bare number is in the file's own unit."""
     plane: Mapping[str, int] = field(default_factory=dict)
     """`--plane z=3,t=0`."""
+    stack: Stack = ()
+    """The axes of `plane` along which every plane is being read in turn."""
+    shared: Shared | None = field(default=None, compare=False, repr=False)
+    """With `stack`."""
     axes: str | None = None
     """`--axes yxc`: for an array that does not name its own."""
     stated_pixel_size: Length | None = None
@@ -157,6 +192,11 @@ class ImageInfo:
     """The paths on this machine that it is read from, sidecars included."""
     orientation: int = 1
     """The Exif orientation, 1 to 8, by which the stored pixels were turned upright."""
+    guessed: frozenset[str] = frozenset()
+    """Those of `channels` that are only words from the names of files."""
+    stack: Stack = ()
+    """The axes along which it is one of many planes that are read in turn."""
+    shared: Shared | None = field(default=None, compare=False, repr=False)
 
     @property
     def box(self) -> Box:

@@ -1,13 +1,13 @@
 """What the engine knows of a result on its way out, whatever the format."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
 from flowtex.contract.window import Box
-from flowtex.io.image import Legend, Placement
+from flowtex.io.image import Axis, Legend, Placement, Stack, planes_of
 from flowtex.io.legend import file_id, for_files, traded, zero_id
 
 
@@ -36,6 +36,8 @@ class ResultInfo:
     """Image pixels to a cell."""
     nodata: int = 0
     """Of labels. It is 0 until `outward` gives that id back to a class."""
+    stack: Stack = ()
+    """The axes of a stack. All the rest is said of each of its planes."""
 
     @property
     def labels(self) -> bool:
@@ -65,7 +67,7 @@ class ResultInfo:
     def outward_values(self, data: Any) -> Any:
         """A NumPy or Dask array of this result, changed to go with `outward`."""
         if (order := self._class_order()) != sorted(order):
-            data = data[(slice(None),) * self.dims.index("class") + (order,)]
+            data = data[..., order, *[slice(None)] * self.dims[::-1].index("class")]
         return traded(data, zero_id(self.legend)) if self.labels else data
 
     def _class_order(self) -> list[int]:
@@ -91,11 +93,31 @@ class ResultInfo:
         if b or d:  # A turned grid has no coordinate along one axis.
             a, c, e, f, units = 1, 0, 1, 0, {}
         return {
+            **{axis.name: (axis.name, *_coordinate(axis)) for axis in self.stack},
             **{name: (dim, np.asarray(values), {}) for name, (dim, values) in self.coords.items()},
             "y": ("y", f + e * (np.arange(box.top, box.bottom) + 0.5), {"axis": "Y", **units}),
             "x": ("x", c + a * (np.arange(box.left, box.right) + 0.5), {"axis": "X", **units}),
         }
 
 
+def _coordinate(axis: Axis) -> tuple[np.ndarray, dict[str, str]]:
+    if axis.listed:
+        return axis.listed
+    return np.arange(axis.size) * (axis.step or 1), {"units": axis.unit} if axis.unit else {}
+
+
 Reader = Callable[[Box], np.ndarray]
-"""Any window of a finished result, with all its planes."""
+"""Any window of a finished result, with all its bands. A stack's planes lie below one another."""
+
+
+def one_below_another(planes: Sequence[Reader], height: int) -> Reader:
+    return lambda box: planes[box.top // height](box.moved(-(box.top // height) * height, 0))
+
+
+def by_plane(info: ResultInfo, read: Reader) -> list[tuple[dict[str, int], Reader]]:
+    """Each plane's position in the stack, and its own reader."""
+
+    def reader(top: int) -> Reader:
+        return lambda box: read(box.moved(top, 0))
+
+    return [(place, reader(n * info.shape[-2])) for n, place in enumerate(planes_of(info.stack))]

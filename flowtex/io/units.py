@@ -18,6 +18,8 @@ METRES = {
 }
 """The length of each unit, under the name that OME-Zarr gives it."""
 
+SECONDS = {"microsecond": 1e-6, "millisecond": 1e-3, "second": 1, "minute": 60, "hour": 3600}
+
 SYMBOLS = {
     "picometer": "pm",
     "angstrom": "\N{LATIN CAPITAL LETTER A WITH RING ABOVE}",
@@ -50,6 +52,15 @@ def unit_named(text: object) -> str | None:
     plain = re.sub(r"\\u([0-9A-Fa-f]{4})", lambda found: chr(int(found[1], 16)), str(text))
     plain = unicodedata.normalize("NFKC", plain).strip().lower().replace("metre", "meter")
     return _SPELLINGS.get(plain) or _SPELLINGS.get(plain.removesuffix("s") if plain[3:] else "")
+
+
+def time_unit_named(text: object) -> str | None:
+    """The name in `SECONDS` for a word, or for a symbol of OME's or ImageJ's."""
+    word = unicodedata.normalize("NFKC", str(text)).lower()
+    word = word.replace("\N{GREEK SMALL LETTER MU}", "u")
+    symbols = dict(zip(("us", "ms", "s", "min", "h"), SECONDS, strict=True))
+    word = symbols.get(re.sub(r"ec$|(?<=h)r$", "", word), word.removesuffix("s"))
+    return word if word in SECONDS else None
 
 
 class Length(NamedTuple):

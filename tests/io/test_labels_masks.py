@@ -199,7 +199,7 @@ def test_full_resolution_labels_fit_a_coarser_level(save, name):
         "slide", 300, 54, ("grey",), ids.dtype, placement=Placement(halved, base=halved)
     )
     assert_array_equal(opened(save(ids, name), image=image)[0], ids[1::2, 1::2])
-    with pytest.raises(FlowtexError, match="must be the size"):
+    with pytest.raises(FlowtexError, match="must be the same size"):
         opened(save(ids[:-9], name), image=image)
 
 
@@ -211,6 +211,8 @@ def test_labels_elsewhere_on_the_map(tmp_path):
     image = open_image(tmp_path / "a.tif").info
     assert_array_equal(opened(tmp_path / "a.tif", image=image)[0], IDS)
     moved = replace(image, placement=image.placement.of(Box(0, 1, 20, 37), 1))
+    assert_array_equal(opened(tmp_path / "a.tif", image=moved)[0], np.pad(IDS, (0, 1))[:-1, 1:])
+    moved = replace(image, placement=image.placement.of(Box(0, 36, 20, 72), 1))
     with pytest.raises(FlowtexError, match="elsewhere on the map"):
         opened(tmp_path / "a.tif", image=moved)
 

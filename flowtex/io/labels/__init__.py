@@ -6,9 +6,9 @@ from typing import Any
 
 from flowtex.errors import FlowtexError
 from flowtex.io.class_list import Classes, class_list
-from flowtex.io.image import Class, Colour, ImageInfo, Legend, ReadOptions, Source
+from flowtex.io.image import Class, Colour, ImageInfo, Legend, ReadOptions, Source, Stack, planes_of
 from flowtex.io.labels.choosing import check_palettes, named, with_blanks
-from flowtex.io.labels.drawing import Drawing, Label, is_drawing, read_drawing
+from flowtex.io.labels.drawing import Drawing, Label, is_drawing, names_planes, read_drawing
 from flowtex.io.labels.fit import check_orientation
 from flowtex.io.labels.masks import Mask, open_mask
 from flowtex.io.labels.numbering import Numbering
@@ -16,10 +16,12 @@ from flowtex.io.labels.polygons import polygon_source
 from flowtex.io.labels.region import open_region
 from flowtex.io.labels.unlabelled import Unlabelled, log
 from flowtex.io.legend import folded, for_files, for_nodes, zero_id
-from flowtex.io.sources import WHOLE_IMAGE
+from flowtex.io.shared import Shared
+from flowtex.io.sources import WHOLE_IMAGE, open_source
+from flowtex.io.sources.axes import ROLES, Following, StackError
 from flowtex.io.sources.location import Location
 
-__all__ = ["open_labels", "open_prediction", "open_region"]
+__all__ = ["check_by_plane", "open_labels", "open_prediction", "open_region"]
 
 
 def open_labels(
@@ -52,7 +54,7 @@ def open_labels(
     if class_field and not drawings:
         raise FlowtexError("--class-field names a field of shapes, and these labels are masks.")
     places = [n for n in range(len(items)) if n not in drawings]
-    masks = [open_mask(*items[n], reading, choice) for n in places]
+    masks = [open_mask(*items[n], _at_plane(items[n][1], reading), choice) for n in places]
     drawn = _drawn(drawings.values(), choice, known if scoring else None)
 
     check_palettes(masks)
@@ -81,8 +83,8 @@ def open_labels(
 
 def open_prediction(
     labels: Any, reading: ReadOptions, unlabelled: Any = None
-) -> tuple[Source, Legend, bool]:
-    """A result to be scored, its classes, and whether they are a model's on record.
+) -> tuple[list[Source], Legend, bool]:
+    """The planes of a result to be scored, its classes, and whether they are a model's on record.
 
     It is 0 only where it declares no data or is negative. Any other program's 0 is a class.
     """
@@ -92,14 +94,58 @@ def open_prediction(
             "first, as a label image, and the truth second."
         )
     as_stored = unlabelled is not None and Unlabelled.of(unlabelled).as_stored
-    mask = open_mask(labels, None, reading, Unlabelled(as_stored=as_stored))
-    mask = replace(mask, blank=mask.blank | {value for value in mask.areas if value < 0})
-    mask.check_ids(any_ids=True)
+    stack, choice = _open_axes(labels, reading), Unlabelled(as_stored=as_stored)
+    reading, masks = replace(reading, stack=stack, shared=Shared() if stack else None), []
+    for place in planes_of(stack):
+        plane = {**reading.plane, **place}
+        mask = open_mask(labels, None, replace(reading, plane=plane), choice)
+        # Its record says which plane a result is of, unless --plane does.
+        placement = mask.image.placement
+        named = {**dict(placement.plane), **{axis.lower(): n for axis, n in plane.items()}}
+        placement = replace(placement, plane=tuple(named.items()))
+        image = replace(mask.image, placement=placement, stack=stack, shared=reading.shared)
+        negative = {value for value in mask.areas if value < 0}
+        masks.append(replace(mask, image=image, blank=mask.blank | negative))
+        masks[-1].check_ids(any_ids=True)
     numbering = Numbering({}, {})
-    colours, _ = _number(numbering, [mask], [], {})
+    colours, _ = _number(numbering, masks, [], {})
     legend = for_nodes(numbering.legend)
-    on_record = mask.is_result and bool(mask.source.raster.legend)
-    return mask.numbered(colours, zero_id(legend)), legend, on_record
+    on_record = masks[0].is_result and bool(masks[0].source.raster.legend)
+    return [mask.numbered(colours, zero_id(legend)) for mask in masks], legend, on_record
+
+
+def _open_axes(labels: Any, reading: ReadOptions) -> Stack:
+    """Those of a stack that `--plane` does not pick along."""
+    try:
+        open_source(labels, ReadOptions(axes=reading.axes), ids=True)
+    except StackError as error:
+        picked = {dim.lower() for dim in reading.plane} - {*ROLES, "series"}
+        if len(error.stack) == len(picked) == 1 and picked & {"page", "frame"}:
+            return ()
+        return tuple(axis for axis in error.stack if not picked & {axis.name, axis.role})
+    except FlowtexError:  # The options may be for the truth. Any other fault shows again.
+        pass
+    return ()
+
+
+def check_by_plane(labels: Any, image: ImageInfo, reading: ReadOptions) -> None:
+    """Labels for a stack must say which plane they label. `image` is one of its planes."""
+    if not is_drawing(labels):
+        following = Following(image=_at_plane(image, reading), every_axis=True)
+        open_source(labels, following, ids=True)
+    elif not names_planes(location := Location.of(labels), image):
+        example = ",".join(f"{axis.name}=0" for axis in image.stack)
+        raise FlowtexError(
+            f"{location.name}: {image.name} is a stack, and not every shape says which plane it "
+            f"lies on. Pick one, such as --plane {example}."
+        )
+
+
+def _at_plane(image: ImageInfo | None, reading: ReadOptions) -> ReadOptions:
+    if not (image and image.stack):
+        return reading
+    plane = {**reading.plane, **dict(image.placement.plane)}
+    return replace(reading, plane=plane, stack=image.stack, shared=image.shared)
 
 
 def _drawing(

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import PurePath
 from typing import Any
 
@@ -13,10 +14,12 @@ import numpy as np
 from flowtex.errors import FlowtexError, suggest
 from flowtex.io.image import Class, Colour, ImageInfo, Legend
 from flowtex.io.labels.features import Classification, Features, Row
+from flowtex.io.labels.fiji import read_rois
 from flowtex.io.labels.geojson import read_geojson
 from flowtex.io.labels.layers import read_layer
 from flowtex.io.labels.numbering import LARGEST_CLASS
 from flowtex.io.labels.placing import in_pixels
+from flowtex.io.labels.planes import on_other_planes
 from flowtex.io.labels.shapes import Shapes
 from flowtex.io.legend import folded
 from flowtex.io.sources.location import Location
@@ -32,8 +35,12 @@ CLASS_FIELDS = (
     "classid",
 )
 """Tried in this order when no field is named."""
-READERS = {".geojson": read_geojson, ".json": read_geojson, ".shp": read_layer, ".gpkg": read_layer}
-OTHER_VECTORS = (".kml", ".kmz", ".qpdata", ".roi", ".dbf", ".shx")
+READERS = {
+    **dict.fromkeys((".geojson", ".json"), read_geojson),
+    **dict.fromkeys((".shp", ".gpkg"), read_layer),
+    **dict.fromkeys((".roi", ".zip"), read_rois),
+}
+OTHER_VECTORS = (".kml", ".kmz", ".qpdata", ".dbf", ".shx")
 _QUPATHS = {"objecttype", "object_type", "islocked"}
 
 Label = int | str
@@ -61,8 +68,8 @@ def is_drawing(labels: Any) -> bool:
     suffix = _suffix(Location.of(labels))
     if suffix in OTHER_VECTORS:
         raise FlowtexError(
-            f"{Location.of(labels).name}: flowtex reads shapes as GeoJSON, a shapefile's .shp or "
-            "a GeoPackage. Export them as one of those."
+            f"{Location.of(labels).name}: flowtex reads shapes as GeoJSON, a shapefile's .shp, "
+            "a GeoPackage, Fiji's ROIs or LabelMe's JSON. Export them as one of those."
         )
     return suffix in READERS
 
@@ -82,6 +89,27 @@ def _features(location: Location) -> Features:
     return features
 
 
+def _features_for(location: Location, image: ImageInfo) -> Features:
+    if image.shared:
+        return image.shared.get(("shapes", location), partial(_features, location))
+    return _features(location)
+
+
+def _is_from_qupath(features: Features) -> bool:
+    cells = (cell for row in features.rows for cell in row.fields)
+    return any(folded(key) in _QUPATHS or _is_classification(key, cell) for key, cell in cells)
+
+
+def _is_classification(key: str, cell: Any) -> bool:
+    return isinstance(cell, Classification) and folded(key) == "classification"
+
+
+def names_planes(location: Location, image: ImageInfo) -> bool:
+    """Whether each shape says which plane of a stack it lies on."""
+    features = _features_for(location, image)
+    return _is_from_qupath(features) or all(row.plane for row in features.rows)
+
+
 def read_drawing(
     location: Location,
     image: ImageInfo,
@@ -91,15 +119,12 @@ def read_drawing(
     apart: bool = False,
 ) -> Drawing:
     """Unless `classed`, every shape is of the class 1 or, if `apart`, of its feature's number."""
-    name, features = location.name, _features(location)
+    name, features = location.name, _features_for(location, image)
     if apart:
         own_rows = [features.rows[row] for row in features.row_of]
         features = replace(features, rows=own_rows, row_of=np.arange(len(own_rows)))
     tables = [{folded(key): value for key, value in row.fields} for row in features.rows]
-    from_qupath = any(
-        table.keys() & _QUPATHS or isinstance(table.get("classification"), Classification)
-        for table in tables
-    )
+    from_qupath = _is_from_qupath(features)
     ours = bool(features.record) and field is None
     cells: list[Any] = [1] * len(tables)
     if classed:
@@ -109,7 +134,8 @@ def read_drawing(
     if apart:
         labels = list(range(1, len(cells) + 1))
 
-    causes = np.array(_other_planes(name, features.rows, image, from_qupath), object)
+    elsewhere = np.array(on_other_planes(name, features.rows, image, from_qupath))
+    causes = np.where(elsewhere, "on other planes", "").astype(object)
     for row, label in enumerate(labels):
         if label is None:
             causes[row] = f"with no class in '{field}'"
@@ -119,11 +145,21 @@ def read_drawing(
     drawn = np.isin(np.arange(len(causes)), features.shapes.owners)
     causes[~drawn] = "with no geometry"
     shapes = features.shapes.only((causes == "")[features.shapes.owners])
+    if image.stack:  # They have their turn.
+        causes[elsewhere[features.row_of]] = ""
+    if image.stack and elsewhere.any() and not len(shapes.points):
+        return Drawing(name, shapes, [], {}, {}, _skipped(causes), {})
     if not len(shapes.points):
         raise FlowtexError(
             f"{name}: no shape is a label: {_counted(causes)}. Check the classes, or --class-field."
         )
-    shapes = in_pixels(name, shapes, features.crs, image, from_qupath)
+    if features.drawn_on not in (None, finest := image.finest or image.box.shape):
+        tall, wide = features.drawn_on or finest
+        raise FlowtexError(
+            f"{name} was drawn on an image of {wide} x {tall} pixels, but {image.name} is "
+            f"{finest[1]} x {finest[0]}. Check that they belong together."
+        )
+    shapes = in_pixels(name, shapes, features.crs, image, from_qupath or features.in_pixels)
     _mark_lost(causes, shapes, image)
 
     rows = np.unique(features.row_of[shapes.owners]).tolist()
@@ -135,16 +171,20 @@ def read_drawing(
         for label, cell in zip(labels, cells, strict=True)
         if label is not None and isinstance(cell, Classification) and cell.colour
     }
-    lost = np.count_nonzero(causes != "")
     return Drawing(
         name,
         Shapes(shapes.points, shapes.lengths, shapes.kinds, owners),
         classes,
         colours,
         _recorded(location, features.record) if ours else {},
-        f"{lost:,} of {len(causes):,} shapes are skipped: {_counted(causes)}" if lost else "",
+        _skipped(causes),
         {row + 1: features.rows[row] for row in rows} if apart else {},
     )
+
+
+def _skipped(causes: np.ndarray) -> str:
+    lost = np.count_nonzero(causes != "")
+    return f"{lost:,} of {len(causes):,} shapes are skipped: {_counted(causes)}" if lost else ""
 
 
 def _recorded(location: Location, record: dict[str, Any]) -> Legend:
@@ -166,32 +206,6 @@ def _mark_lost(causes: np.ndarray, shapes: Shapes, image: ImageInfo) -> None:
     causes[shapes.owners] = "outside the image"
     causes[shapes.owners[near]] = "smaller than a pixel"
     causes[shapes.owners[seen]] = ""
-
-
-def _other_planes(name: str, rows: list[Row], image: ImageInfo, from_qupath: bool) -> list[str]:
-    """For each row, a cause if it is on another plane. QuPath does not name the first."""
-    planes = [row.plane or ((0, 0) if from_qupath else None) for row in rows]
-    drawn = sorted(set(filter(None, planes)))
-    axes = dict(image.placement.plane)
-    where = "; ".join(f"z={z}, t={t}" for z, t in drawn[:8])
-    if pages := [axes[axis] for axis in ("page", "frame") if axis in axes]:
-        wanted = {(pages[0], 0), (0, pages[0])}  # Programs differ on what a plain stack runs along.
-    elif axes.keys() & {"z", "t"}:
-        wanted = {(axes.get("z", 0), axes.get("t", 0))}
-    elif len({row.plane for row in rows}) > 1:
-        raise FlowtexError(
-            f"{name}: its shapes lie on several planes of a stack ({where}). Export just one, or "
-            "give the stack and --plane."
-        )
-    else:
-        return [""] * len(rows)
-    if None not in planes and not wanted.intersection(drawn):
-        picked = ",".join(f"{axis}={position}" for axis, position in axes.items())
-        raise FlowtexError(
-            f"{name}: its shapes were drawn on {where}, and {image.name} is read at {picked}. "
-            "Pick their plane with --plane."
-        )
-    return ["" if plane is None or plane in wanted else "on other planes" for plane in planes]
 
 
 def _field(name: str, rows: list[Row], wanted: str | None) -> str:

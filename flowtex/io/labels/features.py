@@ -23,7 +23,7 @@ class Row(NamedTuple):
     fields: tuple[tuple[str, Any], ...]
     """Those that are filled in with what may be a class: a number, a text or a classification."""
     plane: tuple[int, int] | None
-    """QuPath's z and t, if it names them."""
+    """Its z and t, if the file names them. A t of -1 leaves open which axis the first is."""
 
     @classmethod
     def of(cls, fields: Iterable[tuple[str, Any]], plane: tuple[int, int] | None = None) -> Self:
@@ -40,6 +40,10 @@ class Features:
     crs: str | None
     record: dict[str, Any] = field(default_factory=dict)
     """Of a file that flowtex wrote."""
+    in_pixels: bool = False
+    """Whether the format counts in pixels, even on a map."""
+    drawn_on: tuple[int, int] | None = None
+    """The height and width of the image, if the file tells."""
 
 
 def _cell(value: Any) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 
 from flowtex.errors import FlowtexError
 from flowtex.io.image import ImageInfo, ReadOptions, Source
+from flowtex.io.sources.aligned import Aligned, check_alignable
 from flowtex.io.sources.resampled import Nearest
 
 
@@ -12,16 +13,8 @@ def check_fit(labels: ImageInfo, image: ImageInfo, reading: ReadOptions) -> None
     stored_shape = labels.box.shape[::-1] if image.orientation > 4 else labels.box.shape
     if labels.orientation == 1 and _has_its_size(stored_shape, image):
         check_orientation(labels.name, image, reading)
-    if not _has_its_size(labels.box.shape, image):
-        raise FlowtexError(
-            f"{labels.name} is {labels.width} x {labels.height} pixels, but {image.name} is "
-            f"{image.width} x {image.height}. Labels must be the size of their image."
-        )
-    if labels.lies_apart_from(image):
-        raise FlowtexError(
-            f"{labels.name} lies elsewhere on the map than {image.name}, or has another CRS. "
-            "Warp it onto the image's grid by nearest neighbour."
-        )
+    if not _lies_on(labels, image):
+        check_alignable(labels, image)
 
 
 def check_orientation(name: str, image: ImageInfo, reading: ReadOptions) -> None:
@@ -34,6 +27,10 @@ def check_orientation(name: str, image: ImageInfo, reading: ReadOptions) -> None
         )
 
 
+def _lies_on(labels: ImageInfo, image: ImageInfo) -> bool:
+    return _has_its_size(labels.box.shape, image) and not labels.lies_apart_from(image)
+
+
 def _has_its_size(shape: tuple[int, ...], image: ImageInfo) -> bool:
     """Labels drawn at full resolution also fit any coarser level of the image."""
     across, _, left, _, down, top = image.placement.base
@@ -44,8 +41,11 @@ def _has_its_size(shape: tuple[int, ...], image: ImageInfo) -> bool:
 
 def on_grid(fine: Any, image: ImageInfo) -> Source:
     """`fine` is a dataclass that is a `Source`, and has passed `check_fit`."""
+    if not _lies_on(fine.info, image):
+        return Aligned.onto(fine, image, ids=True)
     placement = image.placement
     coarse = replace(fine.info, height=image.height, width=image.width, placement=placement)
+    coarse = replace(coarse, stack=image.stack, shared=image.shared)
     if coarse.box == fine.info.box:
         return replace(fine, info=coarse)
     return Nearest.of(fine, coarse, (placement.base[4], placement.base[0]))

@@ -13,6 +13,7 @@ import numpy as np
 
 from flowtex.errors import FlowtexError
 from flowtex.io.labels.features import Features, Row
+from flowtex.io.labels.labelme import labelme_features
 from flowtex.io.labels.shapes import Shapes
 from flowtex.io.sources.location import Location
 
@@ -103,6 +104,9 @@ def read_geojson(location: Location) -> Features:
     if isinstance(document, _Geometry):
         document = packer.feature(document, None)
     head = document if isinstance(document, dict) else {}
+    if "shapes" in head and "features" not in head:
+        with location.reading():
+            return labelme_features(head)
     # QuPath can also write a bare list of features, or a single one.
     features = [document] if document is packer else head.get("features", document)
     if not isinstance(features, list) or any(each is not packer for each in features):

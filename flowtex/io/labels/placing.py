@@ -13,16 +13,16 @@ LONGITUDE_LATITUDE = "OGC:CRS84"
 
 
 def in_pixels(
-    name: str, shapes: Shapes, crs: str | None, image: ImageInfo, from_qupath: bool
+    name: str, shapes: Shapes, crs: str | None, image: ImageInfo, of_pixels: bool
 ) -> Shapes:
     placement, points = image.placement, shapes.points
     (left, right), (top, bottom) = ((axis.min(), axis.max()) for axis in points.T)
-    if placement.crs and not from_qupath:
+    if placement.crs and not of_pixels:
         # RFC 7946 knows only longitude and latitude; other numbers can only mean the image's CRS.
         degrees = max(-left, right) <= 180 and max(-top, bottom) <= 90
         source = crs or (LONGITUDE_LATITUDE if degrees else placement.crs)
         points, transform = _reprojected(name, points, source, placement.crs), placement.transform
-    elif not from_qupath and placement.on_a_map:
+    elif not of_pixels and placement.on_a_map:
         transform = placement.transform  # From a world file, which names no CRS.
     else:
         transform = placement.base

@@ -111,7 +111,7 @@ def polygon_source(
 ) -> PolygonSource:
     """`ids` numbers the drawing's classes. Without them, every shape is 1."""
     drawing = drawing or read_drawing(location, image, field, classed=ids is not None)
-    labels = np.array([1 if ids is None else ids[label] for label in drawing.classes])
+    labels = np.array([1 if ids is None else ids[label] for label in drawing.classes], int)
     rings = drawing.shapes.with_insides()
     shells = rings.kinds == Shapes.SHELL
     polygons = np.cumsum(shells) - 1
@@ -121,7 +121,7 @@ def polygon_source(
         image,
         name=location.name,
         channels=("labels",),
-        dtype=np.min_scalar_type(max(labels.max(), ground)),
+        dtype=np.min_scalar_type(labels.max(initial=ground)),
         maskable=False,
         chunk_bytes=0,
         windowed=True,

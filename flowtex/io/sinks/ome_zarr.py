@@ -1,27 +1,41 @@
 """An OME-Zarr pyramid."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from flowtex.contract.window import Box
-from flowtex.io.result import Reader, ResultInfo
+from flowtex.io.image import Axis
+from flowtex.io.result import Reader, ResultInfo, by_plane
 from flowtex.io.sinks import format as fmt
 from flowtex.io.sinks.palette import colour_of, name_of
 from flowtex.io.sinks.seal import BLANK
+from flowtex.io.sinks.stacks import time_and_depth, unless_time_and_depth
 from flowtex.io.sinks.windows import pyramid, survey, walk, walk_memory, window_side
 from flowtex.io.sinks.zarr_store import chunks
 from flowtex.io.units import METRES
 
+_TYPES = {"t": "time", "c": "channel", "z": "space"}
 _LISTED_LABELS = 4096
 """More ids than this are regions rather than classes, and get no table of colours."""
+
+
+def _leading(info: ResultInfo) -> dict[str, Axis]:
+    """The axes ahead of y and x, in NGFF's order."""
+    axes = time_and_depth(info) | {"c": Axis("", fmt.planes(info))}
+    return {name: axes[name] for name in _TYPES if name in axes and axes[name].size > 1}
 
 
 def _multiscales(info: ResultInfo, depth: int) -> dict[str, Any]:
     unit = {"unit": info.placement.unit} if info.placement.unit in METRES else {}
     axes = [{"name": name, "type": "space", **unit} for name in "yx"]
-    channel = fmt.planes(info) > 1
+    leading = [
+        {"name": name, "type": _TYPES[name], **({"unit": axis.unit} if axis.unit else {})}
+        for name, axis in _leading(info).items()
+    ]
+    steps = [axis.step or 1.0 for axis in _leading(info).values()]
     size = np.array(info.placement.pixel_size)
     corner = np.array([info.placement.transform[5], info.placement.transform[2]])
     if info.placement.on_a_map:  # NGFF has no axis that runs north; the record has the place
@@ -33,15 +47,15 @@ def _multiscales(info: ResultInfo, depth: int) -> dict[str, Any]:
         return {
             "path": str(level),
             "coordinateTransformations": [
-                {"type": "scale", "scale": [1.0] * channel + (size * 2**level).tolist()},
-                {"type": "translation", "translation": [0.0] * channel + shift.tolist()},
+                {"type": "scale", "scale": steps + (size * 2**level).tolist()},
+                {"type": "translation", "translation": [0.0] * len(steps) + shift.tolist()},
             ],
         }
 
     return {
         "version": "0.4",
         "name": info.name,
-        "axes": [{"name": "c", "type": "channel"}] * channel + axes,
+        "axes": leading + axes,
         "datasets": [dataset(level) for level in range(depth)],
         "type": "mode" if info.labels else "mean",
     }
@@ -78,13 +92,14 @@ def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
 
     group = zarr.create_group(path, zarr_format=2)
     levels, side = pyramid(info), window_side(info)
-    channels = (fmt.planes(info),) if fmt.planes(info) > 1 else ()
+    leading = _leading(info).values()
+    sizes = tuple(axis.size for axis in leading)
     arrays = [
         group.create_array(
             str(index),
-            shape=channels + level.shape,
+            shape=sizes + level.shape,
             dtype=info.dtype,
-            chunks=chunks(channels + level.shape, side // 2 if index else side),
+            chunks=chunks(sizes + level.shape, side // 2 if index else side),
             compressors=Blosc("zstd" if info.labels else "lz4", clevel=1),
             fill_value=info.nodata if info.labels else np.nan,
             chunk_key_encoding={"name": "v2", "separator": "/"},
@@ -92,15 +107,21 @@ def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
         for index, level in enumerate(levels)
     ]
 
-    def store(level: int, box: Box, data: np.ndarray) -> None:
-        arrays[level][(..., *box.slices)] = data.reshape(channels + box.shape)
+    def index(place: dict[str, int]) -> tuple[int | slice, ...]:
+        return tuple(place.get(axis.name, slice(None)) for axis in leading)
 
-    walk(levels, store, info, read, workers)
+    def store(place: dict[str, int], level: int, box: Box, data: np.ndarray) -> None:
+        bands = data.reshape(-1, *box.shape)
+        arrays[level][(*index(place), *box.slices)] = bands if len(bands) > 1 else bands[0]
+
+    for place, plane in by_plane(info, read):
+        walk(levels, partial(store, place), info, plane, workers)
     attributes: dict[str, Any] = {"multiscales": [_multiscales(info, len(levels))]}
     if info.labels:
         attributes["image-label"] = _image_label(info, read, workers)
     else:
-        attributes["omero"] = _omero(info, np.asarray(arrays[-1][:]))
+        middle = {axis.name: axis.size // 2 for axis in info.stack}
+        attributes["omero"] = _omero(info, np.asarray(arrays[-1][(*index(middle), ...)]))
     group.attrs.update(attributes, flowtex=fmt.record(info), checksum=BLANK)
 
 
@@ -108,4 +129,4 @@ def _needs(info: ResultInfo) -> fmt.Needs:
     return fmt.Needs(walk_memory(info, len(pyramid(info))), 4 * fmt.stored_bytes(info) // 3)
 
 
-OME_ZARR = fmt.Format(lambda info: None, _needs, _write, None)
+OME_ZARR = fmt.Format(unless_time_and_depth, _needs, _write, None)

@@ -9,13 +9,15 @@ from xml.etree import ElementTree
 import numpy as np
 
 from flowtex.contract.window import Box
+from flowtex.io.image import planes_of
 from flowtex.io.result import Reader, ResultInfo
 from flowtex.io.sinks import class_table, cog
 from flowtex.io.sinks import format as fmt
 from flowtex.io.sinks.palette import palette
+from flowtex.io.sinks.stacks import time_and_depth, unless_time_and_depth
 from flowtex.io.sinks.tiff_tiles import Tiles, compressed
 from flowtex.io.sinks.windows import TILE, pyramid, walk_memory
-from flowtex.io.units import METRES
+from flowtex.io.units import METRES, SECONDS, SYMBOLS, Length
 
 _GDAL_METADATA, _GDAL_NODATA = 42112, 42113
 _GDAL_MEMORY = 60_000_000
@@ -57,6 +59,9 @@ def _gdal_tags(info: ResultInfo) -> list[tuple[int, str, int, str, bool]]:
 
 
 def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
+    if info.stack:
+        _write_hyperstack(path, info, read, workers)
+        return
     mapped = info.placement.on_a_map
     levels = pyramid(info) if mapped else [Box.of(info.shape)]
     plain = path.with_name("plain.tif") if mapped else path
@@ -74,10 +79,44 @@ def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
         class_table.embed(path, info.legend)
 
 
+def _axes(info: ResultInfo) -> str:
+    return "".join(time_and_depth(info)).upper() + ("CYX" if fmt.planes(info) > 1 else "YX")
+
+
+def _write_hyperstack(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
+    """As ImageJ describes one. tifffile's own mode for that has no 32-bit labels."""
+    import tifffile
+
+    axes, page = time_and_depth(info), dict[str, Any]()
+    told: dict[str, Any] = {}
+    if info.placement.unit in METRES:
+        told["unit"], times = _imagej_unit(info.placement.unit)
+        down, across = (1 / (size * times) for size in info.placement.pixel_size)
+        page = {"resolution": (across, down), "resolutionunit": "none"}
+    if (z := axes.get("z")) and z.step:
+        unit, times = _imagej_unit(z.unit)
+        told |= {"spacing": z.step * times} | ({} if unit == told.get("unit") else {"zunit": unit})
+    elif z and told:
+        told["zunit"] = "pixel"
+    if (t := axes.get("t")) and t.step and t.unit in SECONDS:
+        told["finterval"] = t.step * SECONDS[t.unit]
+    with compressed(path.parent, info, [Box.of(info.shape)], read, workers) as tiles:
+        shape, facts = (*tiles.leading, *info.shape[-2:]), {"Info": json.dumps(fmt.record(info))}
+        page["description"] = tifffile.imagej_description(shape, _axes(info), **told)
+        page["extratags"] = tifffile.imagej_metadata_tag(facts, "<")
+        colours = _colours(tiles) if tiles.dtype.itemsize == 1 else {}
+        tiles.write(path, [page | colours], byteorder="<")
+
+
+def _imagej_unit(unit: str | None) -> tuple[str, float]:
+    """A symbol in ASCII, and how many of those a `unit` is."""
+    return ("nm", 0.1) if unit == "angstrom" else (SYMBOLS.get(unit or "", "pixel"), 1)
+
+
 def _write_ome(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
-    facts = json.dumps(fmt.record(info))
+    facts, count = json.dumps(fmt.record(info)), fmt.planes(info) * len(planes_of(info.stack))
     metadata: dict[str, Any] = {
-        "axes": "CYX" if fmt.planes(info) > 1 else "YX",
+        "axes": _axes(info),
         "Name": info.name,
         "Description": facts,
         "Channel": {"Name": fmt.plane_names(info)},
@@ -91,7 +130,12 @@ def _write_ome(path: Path, info: ResultInfo, read: Reader, workers: int) -> None
             "PositionY": info.placement.transform[5],
         }
         plane = {name: value * microns for name, value in corner.items()}
-        metadata["Plane"] = [plane | {f"{name}Unit": "µm" for name in corner}] * fmt.planes(info)
+        metadata["Plane"] = [plane | {f"{name}Unit": "µm" for name in corner}] * count
+    axes = time_and_depth(info)
+    if (z := axes.get("z")) and z.step and z.unit in METRES:
+        metadata["PhysicalSizeZ"] = Length(z.step, z.unit).to("micrometer")
+    if (t := axes.get("t")) and t.step and t.unit in SECONDS:
+        metadata["TimeIncrement"] = t.step * SECONDS[t.unit]
     levels = pyramid(info)
     pages = [{"subfiletype": 1, **_resolution(info, level)} for level in range(len(levels))]
     pages[0] |= {"subfiletype": 0, "subifds": len(levels) - 1, "metadata": metadata}
@@ -105,7 +149,9 @@ def _write_ome(path: Path, info: ResultInfo, read: Reader, workers: int) -> None
 def _refusal_ome(info: ResultInfo) -> str | None:
     if fmt.planes(info) > 65_535:
         return f"a TIFF holds 65,535 planes, and {fmt.described(info)}"
-    return None
+    if info.stack and info.placement.on_a_map:
+        return "a TIFF holds no stack of maps"
+    return unless_time_and_depth(info)
 
 
 def _refusal(info: ResultInfo) -> str | None:

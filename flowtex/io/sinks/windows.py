@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from flowtex.contract.window import Box
+from flowtex.io.image import planes_of
 from flowtex.io.result import Reader, ResultInfo
 from flowtex.io.sinks.format import planes
 
@@ -60,8 +61,9 @@ def each(
 def survey(
     summary: Callable[[np.ndarray], T], info: ResultInfo, read: Reader, workers: int
 ) -> Iterator[T]:
-    """A summary of each window."""
-    boxes = Box.of(info.shape).tiles(window_side(info))
+    """A summary of each window of each plane."""
+    windows, height = list(Box.of(info.shape).tiles(window_side(info))), info.shape[-2]
+    boxes = (box.moved(n * height, 0) for n in range(len(planes_of(info.stack))) for box in windows)
     return each(lambda box: summary(read(box)), boxes, info, workers)
 
 

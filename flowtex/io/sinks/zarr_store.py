@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from flowtex.contract.window import Box
-from flowtex.io.result import Reader, ResultInfo
+from flowtex.io.result import Reader, ResultInfo, by_plane
 from flowtex.io.sinks import format as fmt
 from flowtex.io.sinks.seal import BLANK
 from flowtex.io.sinks.windows import walk, walk_memory, window_side
@@ -30,14 +30,15 @@ def write_all(path: Path, results: Sequence[tuple[ResultInfo, Reader]], workers:
         array = _variable(group, info, _own_names(info, axes))
         if len(results) > 1:
             array.attrs["flowtex"] = fmt.record(info)
-        walk([Box.of(info.shape)], partial(_store, array), info, read, workers)
+        for place, plane in by_plane(info, read):
+            walk([Box.of(info.shape)], partial(_store, array, place), info, plane, workers)
     # xarray warns without consolidated metadata, and zarr warns that it is not yet specified.
     warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
     zarr.consolidate_metadata(path)
 
 
-def _store(array: Any, level: int, box: Box, data: np.ndarray) -> None:
-    array[(..., *box.slices)] = data
+def _store(array: Any, place: dict[str, int], level: int, box: Box, data: np.ndarray) -> None:
+    array[(*place.values(), ..., *box.slices)] = data
 
 
 def _own_names(info: ResultInfo, axes: dict[str, np.ndarray]) -> dict[str, str]:
@@ -73,7 +74,9 @@ def _variable(group: Any, info: ResultInfo, names: dict[str, str]) -> Any:
             attributes=dict(notes),
         )
         stored[:] = values.astype(str) if text else values
-    auxiliary = [names[name] for name in coordinates if name not in info.dims]
+    dims = (*(axis.name for axis in info.stack), *info.dims)
+    shape = (*(axis.size for axis in info.stack), *info.shape)
+    auxiliary = [names[name] for name in coordinates if name not in dims]
     # Not `_FillValue`, for which xarray would turn the ids into floats.
     attributes: dict[str, Any] = {"nodata": info.nodata} if info.labels else {}
     if info.placement.on_a_map:
@@ -86,12 +89,12 @@ def _variable(group: Any, info: ResultInfo, names: dict[str, str]) -> Any:
     name = info.name.replace("/", ".")
     return group.create_array(
         f"{name}_values" if name in group else name,
-        shape=info.shape,
+        shape=shape,
         dtype=info.dtype,
-        chunks=chunks(info.shape, window_side(info)),
+        chunks=chunks(shape, window_side(info)),
         compressors=BloscCodec(cname="zstd" if info.labels else "lz4", clevel=1, shuffle="shuffle"),
         fill_value=info.nodata if info.labels else np.nan,
-        dimension_names=[names[dim] for dim in info.dims],
+        dimension_names=[names[dim] for dim in dims],
         attributes=attributes,
     )
 

@@ -8,8 +8,9 @@ from typing import Any
 from flowtex.errors import FlowtexError
 from flowtex.io.image import ImageInfo, ReadOptions, Source
 from flowtex.io.sources.arrays import check_type, open_array, open_npy
-from flowtex.io.sources.axes import frame_of
+from flowtex.io.sources.axes import frame_of, shared_by
 from flowtex.io.sources.colours import Reading, as_measured
+from flowtex.io.sources.joined import files_in, open_joined
 from flowtex.io.sources.location import Location
 from flowtex.io.sources.pyramid import at_level, wanted_size
 from flowtex.io.sources.raster import Raster, upright
@@ -45,6 +46,8 @@ WHOLE_IMAGE = ReadOptions()
 
 def open_image(image: Any, options: ReadOptions = WHOLE_IMAGE) -> Source:
     """Open a path, a URL, or a NumPy, Dask or xarray array. Only a doubtful alpha is sampled."""
+    if len(files := files_in(image)) > 1:
+        return open_joined(files, options, open_image)
     source = open_source(image, options)
     if options.pixel_size is None:
         return source
@@ -90,8 +93,11 @@ def open_source(image: Any, options: ReadOptions = WHOLE_IMAGE, ids: bool = Fals
         finest=finest,
         files=(location.address, *raster.sidecars) if location and location.path else (),
         orientation=orientation,
+        stack=options.stack,
+        shared=options.shared,
     )
-    return RasterSource(info, reading, location, Recipe(open_source, (image, options, ids)))
+    recipe = Recipe(open_source, (image, options, ids))
+    return RasterSource(info, reading, location, recipe, shared_by(options))
 
 
 def _orientation(raster: Raster, options: ReadOptions) -> int:

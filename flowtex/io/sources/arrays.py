@@ -3,18 +3,19 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
-from flowtex.io.image import Placement, ReadOptions
-from flowtex.io.sources.axes import Axes, find_axes
+from flowtex.io.image import Axis, Placement, ReadOptions
+from flowtex.io.sources.axes import Axes, find_axes, spaced
 from flowtex.io.sources.location import Location
 from flowtex.io.sources.mapped import mapped_raster
 from flowtex.io.sources.raster import Raster, band_names, check_size, picked
-from flowtex.io.units import unit_named
+from flowtex.io.units import time_unit_named, unit_named
 
 LONGEST_COORDINATE = 10**7
 
@@ -22,7 +23,8 @@ LONGEST_COORDINATE = 10**7
 def open_array(name: str, image: Any, options: ReadOptions) -> Raster:
     dims = getattr(image, "dims", None)
     array = image.data if dims is not None and image.chunks else image
-    axes = find_axes(name, image.shape, dims, options)
+    with spaced(partial(with_coordinate, getattr(image, "coords", {}))):
+        axes = find_axes(name, image.shape, dims, options)
     check_size(name, axes.height, axes.width, axes.count)
 
     def fetch(box: Box, bands: Sequence[int]) -> np.ndarray:
@@ -105,6 +107,25 @@ def with_coordinates(
     if not transform or not (crs or told or unit):
         return raster
     return replace(raster, placement=Placement.on(transform, crs, unit))
+
+
+def with_coordinate(coords: Mapping[Any, Any], axis: Axis) -> Axis:
+    """A stack's axis with its coordinate, in which dates are numbers as CF has them."""
+    found = next((coords[key] for key in coords if str(key).lower() == axis.name), None)
+    if found is None or found.shape != (axis.size,):
+        return axis
+    values = np.asarray(found[...])
+    notes = {key: found.attrs[key] for key in ("units", "calendar") if key in found.attrs}
+    if values.dtype.kind == "M":
+        from xarray.coding.times import encode_cf_datetime
+
+        values, notes["units"], notes["calendar"] = encode_cf_datetime(values)
+    elif values.dtype.kind not in "uif":
+        values = np.array(list(map(str, values)))
+    unit = unit_named(notes.get("units")) or time_unit_named(notes.get("units"))
+    if unit and (even := _spacing(values)) and np.allclose(np.diff(values), even[0], rtol=1e-3):
+        axis = replace(axis, step=abs(even[0]), unit=unit)
+    return replace(axis, listed=(values, notes))
 
 
 def _spacing(centres: np.ndarray) -> tuple[float, float] | None:

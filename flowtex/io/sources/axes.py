@@ -1,13 +1,15 @@
 """Which axes of an array are rows, columns and channels, and which plane of the rest is meant."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError, suggest
-from flowtex.io.image import ReadOptions
+from flowtex.io.image import Axis, ReadOptions, Stack
+from flowtex.io.shared import Shared
 
 ROLES = {
     **dict.fromkeys(("y", "row", "rows", "lat", "latitude", "height"), "y"),
@@ -15,6 +17,22 @@ ROLES = {
     **dict.fromkeys(("c", "s", "channel", "channels", "band", "bands", "rgb", "rgba"), "c"),
 }
 MOST_UNNAMED_CHANNELS = 32
+
+
+class StackError(FlowtexError):
+    """An image has planes, and none was picked. Those who can read them all catch this."""
+
+    stack: Stack = ()
+
+
+@contextmanager
+def spaced(describe: Callable[[Axis], Axis]) -> Iterator[None]:
+    """Add what a format knows of the axes of a stack, should there be one."""
+    try:
+        yield
+    except StackError as error:
+        error.stack = tuple(map(describe, error.stack))
+        raise
 
 
 @dataclass(frozen=True)
@@ -62,19 +80,40 @@ class Following(ReadOptions):
     """
 
     image: ReadOptions = field(default_factory=ReadOptions)
+    every_axis: bool = False
+    """Whether it must have each axis of the image's `stack`, as strokes must."""
 
-    def plane_of(self, name: str, stack: list[str]) -> dict[str, int]:
+    def plane_of(self, name: str, sizes: dict[str, int]) -> dict[str, int]:
+        """Its own position along each of its axes."""
         given = {dim.lower(): position for dim, position in self.image.plane.items()}
-        depths = [given[dim] for dim in given if dim not in (*ROLES, "series")]
-        if stack == ["page"] and len(depths) == 1:  # napari saves a stack with no axis names.
-            given = {"page": depths[0]}
-        if unpicked := [dim for dim in stack if dim not in given]:
+        theirs = [Axis(dim, 0) for dim in given if dim not in (*ROLES, "series")]
+        expected, plane = {axis.name: axis.size for axis in self.image.stack}, {}
+        for own in (Axis(dim, size) for dim, size in sizes.items()):
+            same = [a.name for a in theirs if (a.role or a.name) == (own.role or own.name)]
+            # napari saves a stack with no axis names.
+            if len(sizes) == len(theirs) == 1 and not (own.role and theirs[0].role):
+                same = [theirs[0].name]
+            if not same:
+                raise FlowtexError(
+                    f"{name}: this is a stack along {own.name}, and its image is not. --plane "
+                    "picks the same plane of an image and of what goes with it; if they differ in "
+                    "their axes, save the one plane as a file of its own."
+                )
+            if (size := expected.pop(same[0], own.size)) != own.size:
+                raise FlowtexError(
+                    f"{name} has {own.size} planes along {own.name}, but its image has {size}."
+                )
+            plane[own.name] = given[same[0]]
+        if self.every_axis and expected:
             raise FlowtexError(
-                f"{name}: this is a stack along {' and '.join(unpicked)}. --plane picks the same "
-                "plane of an image and of what goes with it; if they differ in their axes, save "
-                "the one plane as a file of its own."
+                f"{name}: its image is a stack along {' and '.join(expected)}, and this is not. "
+                f"Say which plane it labels, such as --plane {'=0,'.join(expected)}=0."
             )
-        return {dim: given[dim] for dim in stack}
+        return plane
+
+
+def shared_by(options: ReadOptions) -> Shared | None:
+    return (options.image if isinstance(options, Following) else options).shared
 
 
 def find_axes(
@@ -88,8 +127,8 @@ def find_axes(
     roles = [ROLES.get(dim) for dim in names]
     wanted = options.plane
     if isinstance(options, Following):
-        deep = [dim for dim, size in zip(names, shape, strict=True) if size > 1]
-        wanted = options.plane_of(name, [dim for dim in deep if dim not in ROLES])
+        deep = [(dim, size) for dim, size in zip(names, shape, strict=True) if size > 1]
+        wanted = options.plane_of(name, {d: size for d, size in deep if d not in ROLES})
 
     others = {dim: axis for axis, dim in enumerate(names) if roles[axis] not in ("y", "x")}
     plane = {}
@@ -105,14 +144,17 @@ def find_axes(
 
     stack = [axis for axis, role in enumerate(roles) if role is None and axis not in plane]
     if unpicked := [axis for axis in stack if shape[axis] > 1]:
+        if len({names[axis] for axis in unpicked}) < len(unpicked):
+            raise FlowtexError(f"{name}: two axes have one name. Give --axes a letter for each.")
         sizes = " and ".join(f"{names[axis]} ({shape[axis]})" for axis in unpicked)
         example = ",".join(f"{names[axis]}=0" for axis in unpicked)
         letters = "".join(role or ("c" if n in unpicked else "z") for n, role in enumerate(roles))
         other = f", or if those are channels, say --axes {letters}" if len(unpicked) == 1 else ""
-        raise FlowtexError(
-            f"{name}: this is a stack along {sizes}, and flowtex reads 2-D images. Pick a plane "
-            f"with --plane {example}{other}."
+        error = StackError(
+            f"{name}: this is a stack along {sizes}. Pick a plane with --plane {example}{other}."
         )
+        error.stack = tuple(Axis(names[axis], shape[axis]) for axis in unpicked)
+        raise error
     channels = tuple(axis for axis, role in enumerate(roles) if role == "c" and axis not in plane)
     return Axes(
         shape, roles.index("y"), roles.index("x"), channels, plane | dict.fromkeys(stack, 0)

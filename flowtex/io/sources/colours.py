@@ -47,17 +47,17 @@ class Reading:
                 names = RGB if np.ptp(raster.palette[:, :3], axis=1).any() else GREY
             elif raster.model in ("cmyk", "ycbcr"):
                 names = RGB
-            chosen = _choose(name, names, bands) or tuple(range(len(names)))
+            chosen = chosen_bands(name, names, bands) or tuple(range(len(names)))
             raster = replace(raster, scaling=())
-            return cls(raster, colours + alpha, _named(names, chosen), chosen, fill)
+            return cls(raster, colours + alpha, chosen_names(names, chosen), chosen, fill)
         if bands:
-            colours = _choose(name, raster.bands, bands)
+            colours = chosen_bands(name, raster.bands, bands)
             if raster.alpha in colours:
                 raster, alpha = replace(raster, alpha=None), ()
         elif sorted(raster.bands[n].lower() for n in colours) == sorted(RGB):
             colours = tuple(sorted(colours, key=lambda n: RGB.index(raster.bands[n].lower())))
             return cls(raster, colours + alpha, RGB, fill=fill)
-        return cls(raster, colours + alpha, _named(raster.bands, colours), fill=fill)
+        return cls(raster, colours + alpha, chosen_names(raster.bands, colours), fill=fill)
 
     @property
     def dtype(self) -> np.dtype:
@@ -202,7 +202,7 @@ def _differs(samples: np.ndarray, nodata: float) -> np.ndarray:
     return other.any(axis=0) if nodata in (0, 255) else other.all(axis=0)
 
 
-def _choose(name: str, names: tuple[str, ...], bands: tuple[str, ...]) -> tuple[int, ...]:
+def chosen_bands(name: str, names: tuple[str, ...], bands: tuple[str, ...]) -> tuple[int, ...]:
     known = {band.lower(): n for n, band in enumerate(names)}
     known |= {str(n + 1): n for n in range(len(names))}
     wanted = [str(band).strip().lower() for band in bands]
@@ -215,7 +215,7 @@ def _choose(name: str, names: tuple[str, ...], bands: tuple[str, ...]) -> tuple[
     return tuple(known[band] for band in wanted)
 
 
-def _named(names: tuple[str, ...], chosen: tuple[int, ...]) -> tuple[str, ...]:
+def chosen_names(names: tuple[str, ...], chosen: tuple[int, ...]) -> tuple[str, ...]:
     """A band chosen twice gets a second name, since channel names are coordinates."""
     return tuple(
         f"{names[n]} ({place + 1})" if n in chosen[:place] else names[n]

@@ -1,15 +1,17 @@
 """What microscopes and slide scanners write into a TIFF: pixel size, channels, other files."""
 
 import re
+from dataclasses import replace
+from functools import lru_cache
 from pathlib import PurePath
 from xml.etree import ElementTree
 
 from tifffile import TiffFile
 
-from flowtex.io.image import Placement
+from flowtex.io.image import Axis, Placement
 from flowtex.io.sources.location import Location
 from flowtex.io.sources.raster import band_names
-from flowtex.io.units import Length, unit_named
+from flowtex.io.units import Length, time_unit_named, unit_named
 
 COARSEST_MICROGRAPH = 20.0
 """Micrometres. Coarser resolution tags, such as 72 or 300 dpi, describe a print, not a specimen."""
@@ -46,8 +48,26 @@ def channel_names(tiff: TiffFile, series: int, count: int) -> tuple[str, ...]:
 def _ome_pixels(tiff: TiffFile, series: int) -> ElementTree.Element | None:
     if tiff.series[series].kind != "ome" or not tiff.ome_metadata:
         return None
-    stored = ElementTree.fromstring(tiff.ome_metadata).findall("{*}Image/{*}Pixels[{*}TiffData]")
-    return stored[series]
+    return parsed(tiff.ome_metadata).findall("{*}Image/{*}Pixels[{*}TiffData]")[series]
+
+
+parsed = lru_cache(maxsize=4)(ElementTree.fromstring)
+
+
+def with_spacing(tiff: TiffFile, series: int, axis: Axis) -> Axis:
+    pixels, imagej = _ome_pixels(tiff, series), tiff.imagej_metadata or {}
+    if pixels is not None:
+        key, usual = ("PhysicalSizeZ", "um") if axis.name == "z" else ("TimeIncrement", "s")
+        step, unit = pixels.get(key), pixels.get(f"{key}Unit", usual)
+    elif axis.name == "t":
+        step, unit = imagej.get("finterval"), imagej.get("tunit", "s")
+    else:  # ImageJ leaves out a spacing of 1.
+        unit = imagej.get("zunit", imagej.get("unit", ""))
+        step = imagej.get("spacing", unit and 1)
+    if not step or float(step) <= 0:
+        return axis
+    named = time_unit_named if axis.name == "t" else unit_named
+    return replace(axis, step=float(step), unit=named(unit))
 
 
 def placement(tiff: TiffFile, series: int) -> Placement:

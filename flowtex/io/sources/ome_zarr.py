@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import zarr
 
-from flowtex.io.image import Class, Legend, Placement, ReadOptions
-from flowtex.io.sources.axes import Axes, find_axes
+from flowtex.io.image import Axis, Class, Legend, Placement, ReadOptions
+from flowtex.io.sources.axes import find_axes, spaced
 from flowtex.io.sources.raster import Raster, band_names
 from flowtex.io.sources.record import with_record
 from flowtex.io.sources.zarr_chunks import zarr_raster
@@ -29,9 +29,18 @@ def open_multiscale(name: str, group: Any, options: ReadOptions) -> Raster:
         axis if isinstance(axis, dict) else {"name": axis} for axis in image.get("axes", "tczyx")
     ]
     dims = ["c" if axis.get("type") == "channel" else axis["name"] for axis in described]
-    axes = find_axes(name, group[datasets[0]["path"]].shape, dims, options)
 
-    grids = [_grid(axes, dataset, image) for dataset in datasets]
+    def with_spacing(axis: Axis) -> Axis:
+        if axis.name not in (names := [dim.lower() for dim in dims]):  # --axes has renamed it.
+            return axis
+        step = _grid([place := names.index(axis.name)], len(dims), datasets[0], image)[0][0]
+        unit = described[place].get("unit")
+        return replace(axis, step=step, unit=unit) if unit or step != 1 else axis
+
+    with spaced(with_spacing):
+        axes = find_axes(name, group[datasets[0]["path"]].shape, dims, options)
+
+    grids = [_grid([axes.y, axes.x], len(axes.shape), dataset, image) for dataset in datasets]
     (tall, wide), (top, left) = grids[0]
     finest = Placement()
     if unit := described[axes.x].get("unit"):
@@ -65,11 +74,13 @@ def _legend(described: Mapping[str, Any]) -> Legend:
     }
 
 
-def _grid(axes: Axes, *owners: Mapping[str, Any]) -> tuple[list[float], list[float]]:
-    """The pixel size and the first pixel's position, as y and x, after each owner's transforms."""
-    size, origin = np.ones(len(axes.shape)), np.zeros(len(axes.shape))
+def _grid(
+    along: list[int], count: int, *owners: Mapping[str, Any]
+) -> tuple[list[float], list[float]]:
+    """The step and the first position along some axes, after each owner's transforms."""
+    size, origin = np.ones(count), np.zeros(count)
     for owner in owners:
         for step in owner.get("coordinateTransformations", ()):
             size = size * step.get("scale", 1)
             origin = origin * step.get("scale", 1) + step.get("translation", 0)
-    return size[[axes.y, axes.x]].tolist(), origin[[axes.y, axes.x]].tolist()
+    return size[along].tolist(), origin[along].tolist()

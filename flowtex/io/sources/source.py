@@ -13,6 +13,7 @@ import numpy as np
 from flowtex.contract.fingerprint import digest
 from flowtex.contract.window import Box, cells
 from flowtex.io.image import ImageInfo, Patch
+from flowtex.io.shared import Shared
 from flowtex.io.sources import recent
 from flowtex.io.sources.colours import Reading
 from flowtex.io.sources.location import Location
@@ -47,6 +48,7 @@ class RasterSource:
     location: Location | None
     """None for an array from Python."""
     recipe: Recipe
+    shared: Shared | None = None
 
     @property
     def name(self) -> str:
@@ -66,8 +68,14 @@ class RasterSource:
             return digest(info.box, info.channels, info.dtype.str, content.digest())
         files = [self.location, *map(Location.of, self.raster.sidecars)]
         with self._guard():
-            versions = [file.version() for file in files]
+            versions = [self._version(file) for file in files]
         return digest(self.location.address, self.recipe.arguments[1:], versions)
+
+    def _version(self, file: Location) -> str:
+        """A zarr store has a file or more for each plane, and all of them count."""
+        if self.shared and file.is_folder():
+            return self.shared.get(file, lambda: digest(file.version()), changes=True)
+        return digest(file.version())
 
     def read(self, box: Box) -> Patch:
         if self.location is None or self.raster.chunk == (1, 1):

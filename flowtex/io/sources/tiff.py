@@ -4,16 +4,16 @@ import json
 import logging
 import re
 from dataclasses import replace
+from functools import partial
 from typing import Any
-from xml.etree import ElementTree
 
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage, TiffPageSeries
 
 from flowtex.errors import FlowtexError
 from flowtex.io.image import Placement, ReadOptions
 from flowtex.io.sources import microscopy
-from flowtex.io.sources.axes import Axes, Following, find_axes
-from flowtex.io.sources.location import Location
+from flowtex.io.sources.axes import Axes, Following, find_axes, shared_by, spaced
+from flowtex.io.sources.location import Location, RemoteFile
 from flowtex.io.sources.raster import PREVIEWS, Raster
 from flowtex.io.sources.record import with_record
 from flowtex.io.sources.segments import series_raster
@@ -31,36 +31,52 @@ log = logging.getLogger(__name__)
 
 
 def open_tiff(location: Location, options: ReadOptions) -> Raster:
-    with location.open() as file:
-        tiff = TiffFile(file)
-        first = tiff.pages.first
-        stitched = (first.is_philips or first.is_bif) and location.path and not options.as_shown
-        if first.is_ndpi or stitched:
-            from flowtex.io.sources.slides import open_slide
+    if not (shared := shared_by(options)):
+        with location.open() as file:
+            return _raster(location, *_parsed(location, file, options), options)
+    with shared.lock:  # Through a file that holds nothing open, as it is kept.
+        parse = partial(_parsed, location, RemoteFile(location), options)
+        return _raster(location, *shared.get(tuple(location.version()), parse), options)
 
-            if first.is_ndpi and any(page.aspage().tags.valueof(NDPI_DEPTH) for page in tiff.pages):
-                log.warning(f"{location.name}: of its focal planes, only the one at 0 is read")
-            return open_slide(location, options)
-        check_header(location.name, tiff)
-        if tiff.is_ome and (ome := microscopy.own_ome(location, tiff)):
-            file.seek(0)
-            tiff = TiffFile(file, omexml=ome)
-        main = _main_series(location.name, tiff, options)
-        options = replace(options, plane={k: n for k, n in options.plane.items() if k != "series"})
+
+def _parsed(location: Location, file: Any, options: ReadOptions) -> tuple[TiffFile, bool]:
+    """Also whether it is a slide that only OpenSlide can put together."""
+    tiff = TiffFile(file)
+    first = tiff.pages.first
+    stitched = (first.is_philips or first.is_bif) and location.path and not options.as_shown
+    if first.is_ndpi or stitched:
+        if first.is_ndpi and any(page.aspage().tags.valueof(NDPI_DEPTH) for page in tiff.pages):
+            log.warning(f"{location.name}: of its focal planes, only the one at 0 is read")
+        return tiff, True
+    check_header(location.name, tiff)
+    if tiff.is_ome and (ome := microscopy.own_ome(location, tiff)):
+        file.seek(0)
+        tiff = TiffFile(file, omexml=ome)
+    return tiff, False
+
+
+def _raster(location: Location, tiff: TiffFile, slide: bool, options: ReadOptions) -> Raster:
+    if slide:
+        from flowtex.io.sources.slides import open_slide
+
+        return open_slide(location, options)
+    main = _main_series(location.name, tiff, options)
+    options = replace(options, plane={k: n for k, n in options.plane.items() if k != "series"})
+    with spaced(partial(microscopy.with_spacing, tiff, main)):
         raster, page = _samples(location, tiff, main, options), tiff.series[main].keyframe
-        names = microscopy.channel_names(tiff, main, len(raster.bands))
-        if raster.placement == Placement():
-            placement = replace(microscopy.placement(tiff, main), plane=raster.placement.plane)
-            raster = replace(raster, placement=placement)
-        if (imagej := tiff.imagej_metadata or {}).get("cf") == 0:  # Calibrated by a straight line.
-            line = imagej.get("c1", 1), imagej.get("c0", 0)
-            raster = replace(raster, scaling=(line,) * len(raster.bands))
-        return replace(
-            with_record(raster, _ome_record(tiff), whole=False),
-            bands=names or raster.bands,
-            measured=tiff.is_imagej or tiff.is_ome or page.is_svs or page.is_fei or page.is_sem,
-            orientation=page.tags.valueof("Orientation", 1),
-        )
+    names = microscopy.channel_names(tiff, main, len(raster.bands))
+    if raster.placement == Placement():
+        placement = replace(microscopy.placement(tiff, main), plane=raster.placement.plane)
+        raster = replace(raster, placement=placement)
+    if (imagej := tiff.imagej_metadata or {}).get("cf") == 0:  # Calibrated by a straight line.
+        line = imagej.get("c1", 1), imagej.get("c0", 0)
+        raster = replace(raster, scaling=(line,) * len(raster.bands))
+    return replace(
+        with_record(raster, _record(tiff), whole=False),
+        bands=names or raster.bands,
+        measured=tiff.is_imagej or tiff.is_ome or page.is_svs or page.is_fei or page.is_sem,
+        orientation=page.tags.valueof("Orientation", 1),
+    )
 
 
 def _samples(location: Location, tiff: TiffFile, main: int, options: ReadOptions) -> Raster:
@@ -144,7 +160,9 @@ def _main_series(name: str, tiff: TiffFile, options: ReadOptions) -> int:
     return asked
 
 
-def _ome_record(tiff: TiffFile) -> dict[str, Any] | None:
-    if tiff.pages.first.software != "flowtex" or not tiff.ome_metadata:
+def _record(tiff: TiffFile) -> dict[str, Any] | None:
+    if tiff.pages.first.software != "flowtex":
         return None
-    return json.loads(ElementTree.fromstring(tiff.ome_metadata).findtext(".//{*}Description", "{}"))
+    if tiff.ome_metadata:
+        return json.loads(microscopy.parsed(tiff.ome_metadata).findtext("*/{*}Description", "{}"))
+    return json.loads((tiff.imagej_metadata or {}).get("Info", "{}"))

@@ -4,6 +4,7 @@ import base64
 import itertools
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,8 @@ import zarr
 
 from flowtex.errors import FlowtexError
 from flowtex.io.image import ReadOptions
-from flowtex.io.sources.arrays import with_coordinates
-from flowtex.io.sources.axes import find_axes
+from flowtex.io.sources.arrays import with_coordinate, with_coordinates
+from flowtex.io.sources.axes import find_axes, spaced
 from flowtex.io.sources.location import Location
 from flowtex.io.sources.ome_zarr import ome_attributes, open_multiscale
 from flowtex.io.sources.raster import PREVIEWS, Raster
@@ -49,15 +50,16 @@ def _open_array(name: str, array: zarr.Array, group: Any, options: ReadOptions) 
     roles = dims = _dims(array)
     record = None if group is None else group.attrs.get("flowtex")
     if record and dims:  # The planes of a result are channels, as they are in its TIFF.
-        roles = [dim if dim in ("y", "x", *options.plane) else "c" for dim in dims]
-    axes = find_axes(name, array.shape, roles, options)
+        kept = ("y", "x", *options.plane, *record.get("stack", ()))
+        roles = [dim if dim in kept else "c" for dim in dims]
+    wanted = (*(dims or ()), array.attrs.get("grid_mapping", "spatial_ref"), "xc", "yc")
+    known = [key for key in wanted if key and key in group] if dims and group is not None else []
+    coords = {key: inert(name, group[key]) for key in known}
+    with spaced(partial(with_coordinate, coords)):
+        axes = find_axes(name, array.shape, roles, options)
     raster = zarr_raster(name, array, axes)
     if dims:
         attrs = dict(array.attrs) | _fill_value(array)
-        wanted = (
-            () if group is None else (*dims, attrs.get("grid_mapping", "spatial_ref"), "xc", "yc")
-        )
-        coords = {key: inert(name, group[key]) for key in wanted if key and key in group}
         raster = with_coordinates(raster, axes, dims, coords, attrs)
     return with_record(raster, record)
 

@@ -143,7 +143,7 @@ def test_ome_zarr(tmp_path, read, noise, version):
     }
     group.attrs.update({"ome": {"version": "0.5", **attrs}} if version == "0.5" else attrs)
 
-    with pytest.raises(FlowtexError, match=r"along z \(3\), .*--plane z=0"):
+    with pytest.raises(FlowtexError, match=r"along z \(3\)\. .*--plane z=0"):
         read(tmp_path / "a.zarr")
     pixels, _, info = read(tmp_path / "a.zarr", plane={"z": 2}, pixel_size=6)
     assert_array_equal(pixels, levels[1][0, :, 2])

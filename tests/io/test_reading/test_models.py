@@ -29,9 +29,8 @@ def model(blur):
 
     def model(*images, **given):
         options = Options.of(**given)
-        return Model(
-            graph, expects=expects_of(opened_for_training(graph, images, options), options)
-        )
+        opened = opened_for_training(graph, [(image, options) for image in images], options)
+        return Model(graph, expects=expects_of([plane for (plane,) in opened], options))
 
     return model
 
@@ -75,7 +74,8 @@ def test_names_outrank_the_numbers_that_picked_them(model, ome):
 
 def test_training_images_are_matched_to_the_first(blur, ome):
     images = ome("a", DAPI=GRASS, GFP=GRAVEL), ome("b", GFP=GRAVEL, DAPI=GRASS)
-    opened = opened_for_training(flowtex.load(blur).graph, images, Options())
+    given = [(image, Options()) for image in images]
+    opened = [plane for (plane,) in opened_for_training(flowtex.load(blur).graph, given, Options())]
     assert [each.info.channels for each in opened] == [("DAPI", "GFP")] * 2
 
 
@@ -245,7 +245,6 @@ def test_an_option_that_cannot_be_honoured_is_refused(model, options, message):
     "arguments,message",
     [
         (["--bands", "1", "--bands=2"], "--bands is given 2 times"),
-        (["--out", "other.tif"], "is given 2 times"),
         (["--set", "soft.sigma=1", "--set", "soft.sigma=2"], "soft.sigma twice"),
         (["--cache", "here", "--no-cache"], "not both"),
     ],

@@ -1,0 +1,40 @@
+"""What the planes of one stack find out once, where each on its own would take quadratic time."""
+
+import math
+import threading
+import time
+import uuid
+from collections.abc import Callable, Hashable
+from functools import lru_cache
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Shared:
+    """Each process has its own copy."""
+
+    def __init__(self, token: str = "") -> None:
+        self.token = token or uuid.uuid4().hex
+        self.lock = threading.RLock()
+        self._found: dict[Hashable, tuple[float, Any]] = {}
+
+    def get(self, key: Hashable, find: Callable[[], T], *, changes: bool = False) -> T:
+        """What `changes` is found anew so often that this takes a fiftieth of the time."""
+        with self.lock:
+            if (began := time.monotonic()) >= self._found.get(key, (-math.inf,))[0]:
+                found = find()
+                lasts = 50 * (time.monotonic() - began) if changes else math.inf
+                self._found[key] = began + lasts, found
+            return self._found[key][1]
+
+    def forget(self) -> None:
+        self._found.clear()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _in_this_process, (self.token,)
+
+
+@lru_cache(maxsize=2)
+def _in_this_process(token: str) -> Shared:
+    return Shared(token)

@@ -1,0 +1,74 @@
+"""One CSV of many tables: those of a stack's planes, and of a batch's images."""
+
+import csv
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from flowtex.errors import FlowtexError
+from flowtex.io.sinks import table
+from flowtex.io.sinks.publish import publishing
+from flowtex.io.sinks.seal import note_beside
+
+
+@contextmanager
+def gathering(path: str, *, overwrite: bool) -> Iterator["Gathered"]:
+    """The table appears on leaving, with all the parts that were added."""
+    record: dict[str, Any] = {}
+    with publishing(path, table.tail, overwrite=overwrite, note=record) as draft:
+        yield (gathered := Gathered(path, draft.parent))
+        gathered.write(draft)
+        # What made the first part made them all, but each lay in a place of its own.
+        record |= json.loads(note_beside(gathered.parts[0][1]).read_text())["flowtex"]
+        record.pop("placement", None)
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """The parts wait on disk, since any of them may bring another column."""
+
+    name: str
+    folder: Path
+    parts: list[tuple[Mapping[str, object], Path]] = field(default_factory=list)
+
+    @contextmanager
+    def part(self, leading: Mapping[str, object]) -> Iterator[Path]:
+        """Gives a path to write a CSV at. Its rows will start with the `leading` cells."""
+        path = self.folder / f"{len(self.parts)}.csv"
+        yield path
+        self.parts.append((leading, path))
+
+    def discard(self, image: str) -> None:
+        self.parts[:] = [part for part in self.parts if part[0].get("image") != image]
+
+    def write(self, draft: Path) -> None:
+        leading = list(dict.fromkeys(name for cells, _ in self.parts for name in cells))
+        own = list(dict.fromkeys(name for _, path in self.parts for name in next(_rows(path))))
+        if both := set(leading) & set(own):
+            raise FlowtexError(f"{self.name}: the table has a column '{both.pop()}' of its own.")
+
+        def rows() -> Iterator[list[object]]:
+            for cells, path in self.parts:
+                start = [table.as_text(str(cells.get(name, ""))) for name in leading]
+                header = next(lines := _rows(path))
+                places = [header.index(name) if name in header else None for name in own]
+                for line in lines:
+                    yield [*start, *("" if place is None else line[place] for place in places)]
+
+        texts = [str(cell) for cells, _ in self.parts for cell in cells.values()]
+        texts += [_first_letter(path) for _, path in self.parts]
+        table.write_rows(draft, [*leading, *own], rows(), texts)
+
+
+def _rows(path: Path) -> Iterator[list[str]]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        yield from csv.reader(file)
+
+
+def _first_letter(path: Path) -> str:
+    """A byte-order mark, if the part needs one."""
+    with path.open(encoding="utf-8") as file:
+        return file.read(1)

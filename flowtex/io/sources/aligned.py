@@ -1,0 +1,213 @@
+"""One image on the grid of another, whatever its own pixel size, extent and CRS.
+
+GDAL's warper approximates anew for each window, so its results would depend on the tile.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from flowtex.contract.fingerprint import digest
+from flowtex.contract.window import Box
+from flowtex.errors import FlowtexError
+from flowtex.io.image import ImageInfo, Patch, ReadOptions, Source
+from flowtex.io.sources.pyramid import CLOSE
+from flowtex.io.sources.resampled import READ_AT_ONCE, Read, Resampled, at_pixel_size
+from flowtex.io.sources.source import row_bands
+from flowtex.io.units import METRES
+
+LATTICE = 16
+"""Pixels between the points that are reprojected. Those in between are interpolated."""
+
+Places = tuple[np.ndarray, np.ndarray]
+"""Rows and columns, in pixels from an image's corner. They broadcast."""
+
+
+def open_aligned(
+    opened: Callable[[ReadOptions], Source], reading: ReadOptions, image: ImageInfo
+) -> Source:
+    """What `opened` gives, on the image's grid: averaged where it is finer, then bilinear."""
+    if reading.coarser:
+        with suppress(FlowtexError):  # It need not have the image's levels.
+            if _is_on_grid((source := opened(reading)).info, image):
+                return source
+    source = opened(reading := replace(reading, level=None, pixel_size=None))
+    if _is_on_grid(own := source.info, image):
+        return source
+    check_alignable(own, image)
+    if (step := min(_steps(own, image))) > CLOSE:
+        size = step * max(own.placement.pixel_size)
+        if own.placement.unit or own.placement.on_a_map:
+            source = opened(replace(reading, pixel_size=size))
+        else:
+            source = at_pixel_size(source, size)
+    return source if _is_on_grid(source.info, image) else Aligned.onto(source, image)
+
+
+def check_alignable(own: ImageInfo, image: ImageInfo) -> None:
+    if not _on_maps(own, image):
+        if not _same_extent(own, image):
+            raise FlowtexError(
+                f"{own.name} is {own.width} x {own.height} pixels, but {image.name} is "
+                f"{image.width} x {image.height}. They must be the same size, unless both are "
+                "georeferenced or their pixel sizes show that they cover the same area."
+            )
+    elif not (_reaches(own, image) or _reaches(image, own)):
+        raise FlowtexError(
+            f"{own.name} lies elsewhere on the map than {image.name}: they do not overlap. "
+            "Check that they belong together, and their CRS."
+        )
+
+
+@dataclass(frozen=True)
+class Aligned(Resampled):
+    """`fine` at the centre of each pixel. Beyond its bounds is no data, or for ids 0."""
+
+    ids: bool = False
+
+    @classmethod
+    def onto(cls, source: Source, image: ImageInfo, *, ids: bool = False) -> Source:
+        own = source.info
+        info = replace(
+            own,
+            height=image.height,
+            width=image.width,
+            placement=image.placement,
+            finest=None,
+            maskable=not ids,
+            chunk_bytes=own.chunk_bytes + READ_AT_ONCE**2 * (80 + 32 * len(own.channels)),
+        )
+        return cls(source, info, (max(1.0, *_steps(own, image)),) * 2, ids)
+
+    def fingerprint(self) -> str:
+        return digest(super().fingerprint(), self.info.placement, self.ids)
+
+    def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
+        return ((box, self.read(box)) for box in row_bands(self.info.box, rows))
+
+    def _part(self, box: Box, read: Read) -> tuple[np.ndarray, np.ndarray | bool]:
+        own = self.fine.info
+        rows, columns = _centres(box, own, self.info)
+        if not (inside := _lie_in(own, rows, columns)).any():
+            return np.zeros((1, 1, 1), own.dtype), self.ids
+        (top, bottom), (left, right) = (
+            (int(each.min()), int(each.max()) + 1)
+            for each in (np.broadcast_to(axis, box.shape)[inside] for axis in (rows, columns))
+        )
+        held = Box(top, left, bottom, right).grown(1) & own.box
+        pixels, valid = read(held)
+
+        def at(data: np.ndarray, y: np.ndarray, x: np.ndarray) -> np.ndarray:
+            y = y.clip(held.top, held.bottom - 1).astype(np.intp) - held.top
+            x = x.clip(held.left, held.right - 1).astype(np.intp) - held.left
+            return data.reshape(len(data), -1).take(y * held.shape[1] + x, axis=1)
+
+        if self.ids:
+            return at(pixels, rows, columns) * inside, True
+        if valid is not None:  # The weight of what is valid goes along as a last band.
+            inside = inside & at(valid[None], rows, columns)[0]
+            pixels = np.concat([np.where(valid, pixels, 0), valid[None]])
+        total = np.zeros((len(pixels), *box.shape), np.float32)
+        for (y, down), (x, across) in product(_neighbours(rows), _neighbours(columns)):
+            total += at(pixels, y, x) * (down * across)
+        mean = total if valid is None else total[:-1] / np.maximum(total[-1], 0.2)
+        mean *= inside
+        return mean if own.dtype.kind == "f" else np.rint(mean), inside
+
+
+def _neighbours(places: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The pixels whose centres lie on either side, with their weights."""
+    before = np.floor(places - 0.5)
+    beyond = (places - 0.5 - before).astype(np.float32)
+    return [(before, 1 - beyond), (before + 1, beyond)]
+
+
+def _centres(box: Box, own: ImageInfo, image: ImageInfo) -> Places:
+    """Where in `own` the centres of the image's pixels lie."""
+    rows, columns = np.ogrid[box.slices]
+    if own.placement.crs == image.placement.crs:
+        y, x = _located(rows + 0.5, columns + 0.5, own, image)
+    else:
+        cells = box.coarsened(LATTICE)
+        knots = np.mgrid[cells.top : cells.bottom + 1, cells.left : cells.right + 1] * LATTICE
+        both = np.array(_located(knots[0] + 0.5, knots[1] + 0.5, own, image))
+        for axis, places, first in (1, rows, cells.top), (2, columns, cells.left):
+            knot, share = places.ravel() // LATTICE - first, places % LATTICE / LATTICE
+            both = both.take(knot, axis) + np.diff(both, axis=axis).take(knot, axis) * share
+        y, x = np.nan_to_num(both, copy=False, nan=-1)
+    # Snapped, so that grids which share their corners give their pixels unchanged.
+    return np.rint(y * 1024) / 1024, np.rint(x * 1024) / 1024
+
+
+def _located(rows: np.ndarray, columns: np.ndarray, own: ImageInfo, image: ImageInfo) -> Places:
+    """Places of the image as places of `own`. NaN where a projection has none."""
+    if not _on_maps(own, image):
+        return rows * own.height / image.height, columns * own.width / image.width
+    from affine import Affine
+
+    x, y = _moved(image.placement.transform, columns, rows)
+    systems = image.placement.crs, own.placement.crs
+    if all(systems) and systems[0] != systems[1]:
+        if not (transformer := _transformer(*systems)):
+            raise FlowtexError(f"{own.name}: its CRS does not convert to that of {image.name}.")
+        moved = np.array(transformer.transform(*np.broadcast_arrays(x, y)))
+        x, y = np.where(np.isfinite(moved), moved, np.nan)
+    x, y = _moved((~Affine(*own.placement.transform))[:6], x, y)
+    return y, x
+
+
+def _moved(transform: Any, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    a, b, c, d, e, f = transform
+    return (a * x + b * y + c, d * x + e * y + f) if b or d else (a * x + c, e * y + f)
+
+
+@lru_cache(maxsize=16)
+def _transformer(source: str, target: str) -> Any:
+    from pyproj import Transformer
+    from pyproj.exceptions import ProjError
+
+    with suppress(ProjError):
+        return Transformer.from_crs(source, target, always_xy=True)
+    return None
+
+
+def _steps(own: ImageInfo, image: ImageInfo) -> tuple[float, float]:
+    """The pixels of `own` to one of the image's, down and across, at the image's centre."""
+    rows, columns = image.height / 2 + np.array([0, 1, 0]), image.width / 2 + np.array([0, 0, 1])
+    y, x = _located(rows, columns, own, image)
+    down, across = np.nan_to_num(np.hypot(y[1:] - y[0], x[1:] - x[0]), nan=1).round(6).tolist()
+    return down, across
+
+
+def _reaches(own: ImageInfo, image: ImageInfo) -> bool:
+    shares = np.linspace(0.001, 0.999, 33)
+    places = _located(shares[:, None] * image.height, shares * image.width, own, image)
+    return bool(_lie_in(own, *places).any())
+
+
+def _lie_in(own: ImageInfo, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    return ((rows >= 0) & (rows < own.height)) & ((columns >= 0) & (columns < own.width))
+
+
+def _on_maps(*images: ImageInfo) -> bool:
+    return all(each.placement.on_a_map for each in images)
+
+
+def _is_on_grid(own: ImageInfo, image: ImageInfo) -> bool:
+    return own.box == image.box and not own.lies_apart_from(image)
+
+
+def _same_extent(*images: ImageInfo) -> bool:
+    """Within a pixel: by the files' finest levels, or by the sizes of their pixels."""
+    shapes = np.array([each.box.shape for each in images])
+    places = [each.placement for each in images]
+    if any(each.base[2] or each.base[5] for each in places):  # A crop.
+        return False
+    finest = np.array([(each.base[4], each.base[0]) for each in places])
+    metres = np.array([np.multiply(p.pixel_size, METRES.get(p.unit or "", np.nan)) for p in places])
+    return any((np.ptp(shapes * size, 0) < 0.99 * size.max(0)).all() for size in (finest, metres))

@@ -1,0 +1,132 @@
+"""`B2.tif+B3.tif+dem.tif`: several files as the bands of one image, on the first one's grid."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from flowtex.contract.fingerprint import digest
+from flowtex.contract.window import Box
+from flowtex.io.image import ImageInfo, Patch, ReadOptions, Source
+from flowtex.io.sources.aligned import open_aligned
+from flowtex.io.sources.axes import Following
+from flowtex.io.sources.colours import chosen_bands, chosen_names
+from flowtex.io.sources.location import Location
+
+_SATELLITE_BAND = re.compile(r"(?i)(?<![a-z0-9])B\d{1,2}A?(?![a-z0-9])")
+
+
+def files_in(image: Any, folder: str | os.PathLike[str] = "") -> list[Any]:
+    """The files that a name joins, relative to `folder`. A file's own name may hold a `+` too."""
+    if not isinstance(image, str | os.PathLike):
+        return [image]
+    name = os.fspath(image)
+    if "+" not in name or os.path.exists(PurePath(folder, name)):  # noqa: PTH110
+        return [image]
+    files, rest = name.split("+")[:1], name.split("+")[1:]
+    for text in rest:
+        last = files[-1].strip()
+        in_query = "://" in last and "?" in last
+        if "://" in text or (not in_query and re.search(r"\.[A-Za-z]\w{1,3}(/[\w/]*)?$", last)):
+            files.append(text)
+        else:
+            files[-1] += f"+{text}"
+    return [each.strip() for each in files]
+
+
+def stem_of(image: Any) -> str:
+    """What `{stem}` stands for: the first file's name without its folder and suffix."""
+    return PurePath(Location.of(files_in(image)[0]).name).stem.removesuffix(".ome")
+
+
+def name_of(image: Any) -> str:
+    """Without a URL's signature."""
+    return "+".join(Location.of(file).name for file in files_in(image))
+
+
+def open_joined(
+    files: Sequence[str], options: ReadOptions, opener: Callable[[Any, ReadOptions], Source]
+) -> Source:
+    # One band of a real pixel may be 0 or 255, so such a fill is judged on the bands together.
+    fill = options.nodata if options.nodata in (0, 255) else None
+    each = replace(options, bands=(), nodata=options.nodata if fill is None else None)
+    first = opener(files[0], each)
+    image = options.image if isinstance(options, Following) else options
+    axes = options.axes or options.usual_axes
+    following = replace(Following(**vars(each)), image=image, plane={}, axes=None, usual_axes=axes)
+    parts = [first, *(open_aligned(partial(opener, f), following, first.info) for f in files[1:])]
+
+    name, (names, guessed) = "+".join(part.info.name for part in parts), _names(parts, files)
+    chosen = chosen_bands(name, names, options.bands) or tuple(range(len(names)))
+    bands = [(part, band) for part in parts for band in range(len(part.info.channels))]
+    infos = [bands[n][0].info for n in chosen]
+    dtype = np.result_type(*(info.dtype for info in infos))
+    info = replace(
+        first.info,
+        name=name,
+        channels=chosen_names(names, chosen),
+        guessed=guessed,
+        dtype=np.dtype("float32") if dtype.kind == "f" else dtype,
+        maskable=fill is not None or any(info.maskable for info in infos),
+        chunk_bytes=sum(part.info.chunk_bytes for part in parts),
+        windowed=all(info.windowed for info in infos),
+        files=tuple(file for part in parts for file in part.info.files),
+    )
+    used = list({id(bands[n][0]): bands[n][0] for n in chosen}.values())
+    return Joined(info, used, [(used.index(bands[n][0]), bands[n][1]) for n in chosen], fill)
+
+
+def _names(parts: Sequence[Source], files: Sequence[str]) -> tuple[tuple[str, ...], frozenset[str]]:
+    """Each band's name, and those of them that are only words from a file's name."""
+    words = [re.findall(r"[^\W_]+", stem_of(file)) for file in files]
+    uses = Counter(word for own in words for word in set(own))
+    names, guessed = list[str](), set()
+    for part, file, own in zip(parts, files, words, strict=True):
+        if len(part.info.channels) > 1:
+            names += part.info.channels
+        elif band := _SATELLITE_BAND.findall(stem_of(file)):
+            names.append(band[-1].upper())
+        else:
+            names.append("_".join(word for word in own if uses[word] == 1))
+            guessed.add(names[-1])
+    vague = {name for name in names if names.count(name) > 1 or re.fullmatch(r"(band )?\d*", name)}
+    numbered = (f"band {n}" if name in vague else name for n, name in enumerate(names, 1))
+    return tuple(numbered), frozenset(guessed)
+
+
+@dataclass(frozen=True, eq=False)
+class Joined:
+    """A pixel is no data where it is so in any of the files."""
+
+    info: ImageInfo
+    parts: Sequence[Source]
+    bands: Sequence[tuple[int, int]]
+    """Each channel's part, and its place there."""
+    fill: Any
+    """No data where all the bands of the first one's type have it, which leaves out a DEM."""
+
+    def fingerprint(self) -> str:
+        parts = [part.fingerprint() for part in self.parts]
+        return digest(parts, self.bands, self.info.channels, self.fill)
+
+    def read(self, box: Box) -> Patch:
+        return self._stacked([part.read(box) for part in self.parts])
+
+    def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
+        for row in zip(*(part.pieces(rows) for part in self.parts), strict=True):
+            yield row[0][0], self._stacked([patch for _, patch in row])
+
+    def _stacked(self, patches: Sequence[Patch]) -> Patch:
+        planes = [patches[part].pixels[band] for part, band in self.bands]
+        tests = [patch.valid for patch in patches if patch.valid is not None]
+        if self.fill is not None:
+            alike = [each != self.fill for each in planes if each.dtype == planes[0].dtype]
+            tests.append(np.logical_or.reduce(alike))
+        valid = np.logical_and.reduce(tests)
+        return Patch(np.stack(planes, dtype=self.info.dtype), None if valid.all() else valid)
