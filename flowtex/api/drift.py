@@ -21,7 +21,7 @@ def behaviours(model: Model) -> dict[str, Behaviour]:
     """Of each node that has a part in what is learned, and has other people's code or an asset."""
     graph = model.graph
     uses = graph.needed_for(Ref(use.name) for use in graph.trainable)
-    if not (sources := {u.name: _source(u) for u in uses if u.assets or not u.node.standard}):
+    if not (sources := {use.name: _source(use) for use in uses if _may_drift(use)}):
         return {}
     channels = channels_for(graph, {name: each.channels for name, each in model.expects.items()})
     steps = make_plan(Model(graph), Probe.on_noise(channels), graph.outputs).steps
@@ -53,6 +53,10 @@ def refuse_drift(model: Model) -> None:
                 "did when this model was trained. Train again, or use its plugin and files "
                 "as they were."
             )
+
+
+def _may_drift(use: Use) -> bool:
+    return not (use.node.standard and all(asset.pinned() for asset in use.assets))
 
 
 def _source(use: Use) -> str:

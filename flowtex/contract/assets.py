@@ -21,14 +21,40 @@ _loading = threading.Lock()
 class Asset:
     """The type of a parameter that names a file or a folder. Keys follow its content, not its path.
 
-    Only the path travels to workers, so it must lie on a disk that they share.
+    Only the path travels to workers, so it must lie on a disk that they share. A subclass may find
+    its `path` and `content` when they are first asked for, as one that is downloaded does.
     """
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser().absolute()
         if not self.path.exists():
             raise ValueError("should name a file or a folder that exists")
-        self.content = _content(self.path)
+        self.content = self.hash_files()
+
+    def files(self) -> list[Path]:
+        """Those that count as its content."""
+        if self.path.is_dir():
+            return sorted(filter(Path.is_file, self.path.rglob("*")))
+        return [self.path]
+
+    def hash_files(self) -> str:
+        hashes = []
+        for file in self.files():
+            stat = file.stat()
+            version = stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+            hashes.append((file.relative_to(self.path).as_posix(), _hashed(file, *version)))
+        return digest(hashes)
+
+    def memory(self) -> int:
+        """The bytes that a process holds once it has loaded it."""
+        return sum(file.stat().st_size for file in self.files())
+
+    def pinned(self) -> str | None:
+        """A value for the parameter that admits only this content, if there is such a value.
+
+        A model stores that. Otherwise it keeps the path, and tests what other content computes.
+        """
+        return None
 
     def load(self, loader: Callable[..., T], *arguments: Hashable) -> T:
         """`loader(path, *arguments)`, called once a process. Threads share what it gives.
@@ -38,7 +64,7 @@ class Asset:
         key = self.content, getattr(loader, "__code__", loader), arguments
         with _loading:
             if key not in _loaded:
-                if not self.path.exists() or _content(self.path) != self.content:
+                if not self.path.exists() or self.hash_files() != self.content:
                     raise FlowtexError(f"{self.path} has changed since the graph was loaded")
                 _loaded[key] = loader(self.path, *arguments)
                 if len(_loaded) > MOST_LOADED:
@@ -57,20 +83,6 @@ class Asset:
     @classmethod
     def __get_pydantic_core_schema__(cls, *_: Any) -> CoreSchema:
         return core_schema.no_info_after_validator_function(cls, core_schema.str_schema())
-
-
-def _content(path: Path) -> str:
-    files = sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
-    stats = ((file, file.stat()) for file in files)
-    return digest(
-        [
-            (
-                file.relative_to(path).as_posix(),
-                _hashed(file, s.st_size, s.st_mtime_ns, s.st_ctime_ns),
-            )
-            for file, s in stats
-        ]
-    )
 
 
 @lru_cache(maxsize=1024)

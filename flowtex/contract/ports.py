@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from types import EllipsisType
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -48,6 +48,7 @@ class Mark:
 LENGTH = Mark("a length in image pixels")
 SCALES = Mark("the list of scales")
 DIM = Mark("the name of a dim")
+DEVICE = Mark("the processor that a node runs on")
 VALIDITY = Mark("the image's validity mask")
 GROUPING = Mark("the groups that labels are held out by")
 TABLE = Mark("a value that can be an output")
@@ -95,6 +96,8 @@ Scales = Annotated[tuple[Annotated[float, LENGTH, Field(gt=0)], ...], SCALES, Fi
 Dim = Annotated[str, DIM]
 """The name of a dim, which the node's first input must have and gets whole."""
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Device = Annotated[Literal["cpu", "cuda"], DEVICE]
+"""Unlike other parameters ahead of a learner, it may be changed in a trained model."""
 
 
 class Example(NamedTuple):

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import xarray as xr
 
+from flowtex.contract.assets import Asset
 from flowtex.contract.node import Node
 from flowtex.graph.graph import Graph, Ref
 from flowtex.graph.model import Model
@@ -75,6 +76,13 @@ class Plan:
     @cached_property
     def nodes(self) -> set[Node]:
         return {step.node for step in self.steps.values() if step.node}
+
+    @cached_property
+    def assets(self) -> set[Asset]:
+        """Those that its outputs need. Training begins with no outputs, and will need them all."""
+        uses = [step.use for step in self.steps.values() if step.use]
+        uses = uses if self.outputs else self.graph.needed_for(self.graph.outputs.values())
+        return {asset for use in uses for asset in use.assets}
 
     def legend_of(self, ref: Ref, of_inputs: Mapping[str, Legend]) -> Legend:
         """The names of the classes that a raster or a table holds, if any."""

@@ -21,10 +21,16 @@ class Budget:
     workers: int
     processes: int = 0
     """Worker processes on this machine, each with its own copy of the libraries."""
+    assets: int = 0
+    """The bytes of the assets that each process loads."""
+
+    @property
+    def process(self) -> int:
+        return PROCESS_BYTES + self.assets
 
     @property
     def base(self) -> int:
-        return PROCESS_BYTES * (1 + self.processes)
+        return self.process * (1 + self.processes)
 
     def at_once(self, peak: int, held: int = 0) -> int:
         room = self.memory - self.base - held

@@ -20,7 +20,7 @@ from flowtex.contract import registry
 from flowtex.contract.node import Node
 from flowtex.errors import FlowtexError, size_text
 from flowtex.run import native
-from flowtex.run.budget import PROCESS_BYTES, Budget
+from flowtex.run.budget import Budget
 from flowtex.run.progress import Progress
 from flowtex.store.cache import VALUES, Cache
 from flowtex.store.keys import engine_digest
@@ -103,8 +103,9 @@ def run_task(required: Requirements, payload: bytes, item: Any) -> Any:
 class Cluster:
     client: distributed.Client
     required: Requirements
-    budget: Budget | None
-    """For workers on this machine. Others are held to their own memory limits."""
+    budget: Budget
+    remote: bool
+    """Workers on other machines are held to their own memory limits, and not to the budget's."""
 
     def check(self, progress: Progress) -> None:
         if not self._workers():
@@ -158,14 +159,15 @@ class Cluster:
         """Tasks to keep in flight. Where memory allows, one waits behind each that runs."""
         workers = self._workers()
         threads = sum(worker["nthreads"] for worker in workers)
-        if self.budget:
+        process = self.budget.process
+        if not self.remote:
             fitting = self.budget.at_once(peak)
         else:
             limits = [(worker["nthreads"], worker["memory_limit"] or 2**60) for worker in workers]
-            fitting = sum(min(n, max(limit - PROCESS_BYTES, 0) // peak) for n, limit in limits)
+            fitting = sum(min(n, max(limit - process, 0) // peak) for n, limit in limits)
         if workers and not fitting:
             raise FlowtexError(
-                f"a task needs a worker with {size_text(peak + PROCESS_BYTES)} of memory. "
+                f"a task needs a worker with {size_text(peak + process)} of memory. "
                 "Raise the workers' limit, or lower --tile."
             )
         return max(2 * threads if fitting >= threads else fitting, 1)

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -16,7 +17,7 @@ from flowtex.plan.fits import Fit, Sampling
 from flowtex.plan.stages import Stage
 from flowtex.plan.steps import Program
 from flowtex.run import fitting, native
-from flowtex.run.budget import PROCESS_BYTES, SLACK, Budget, default_memory
+from flowtex.run.budget import SLACK, Budget, default_memory
 from flowtex.run.fitting import SampleTable
 from flowtex.run.forecast import Forecast
 from flowtex.run.job import Job
@@ -75,11 +76,12 @@ class Session(ExitStack):
     def forecast(
         self, job: Job, passes: Sequence[Pass], outputs: Mapping[Path, Needs] | None = None
     ) -> Forecast:
-        budget, remote = self.budget, self._scheduler not in ("threads", "processes")
+        remote = self._scheduler not in ("threads", "processes")
+        budget = replace(self.budget, assets=sum(asset.memory() for asset in job.plan.assets))
         if self._scheduler == "processes" and not budget.processes:
-            each = PROCESS_BYTES + SLACK * max((p.peak for p in passes if p.side), default=0)
-            count = max(1, min(budget.workers, int((budget.memory - PROCESS_BYTES) // each)))
-            budget = Budget(budget.memory, count, count)
+            each = budget.process + SLACK * max((p.peak for p in passes if p.side), default=0)
+            count = max(1, min(budget.workers, int((budget.memory - budget.process) // each)))
+            budget = replace(budget, workers=count, processes=count)
         return Forecast(job, passes, budget, remote, outputs or {})
 
     def admit(self, ahead: Forecast, others: Sequence[Job] = ()) -> None:
@@ -204,10 +206,10 @@ class Session(ExitStack):
             if not remote:
                 self.progress.note(f"starting worker processes: {self.budget.processes}")
             self._client = self.enter_context(connected(self._scheduler, self.budget))
-        assets = (asset.path for use in jobs[0].plan.graph.uses.values() for asset in use.assets)
+        assets = (asset.path for asset in jobs[0].plan.assets)
         files = [*assets, *(file for job in jobs for file in job.files)]
         required = Requirements.of(jobs[0].plan.nodes, self.cache, files, self.hold)
-        self._cluster = Cluster(self._client, required, None if remote else self.budget)
+        self._cluster = Cluster(self._client, required, self.budget, remote)
         self._cluster.check(self.progress)
 
 

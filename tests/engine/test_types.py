@@ -183,3 +183,14 @@ def test_rewrap_gives_what_xarrays_own_constructor_does():
     assert found.sel(scale=2, channel="b").weight == 2
     with pytest.raises(ValueError, match="do not fit"):
         rewrap(like, data, dims, {"scale": [1, 2]})
+
+
+@pytest.mark.parametrize("scheduler, processes", [("threads", 1), ("processes", 3)])
+def test_an_asset_counts_in_the_memory_of_each_process(graph, noise, scheduler, processes):
+    path = graph("a: {use: types_gained, in: image, with: {gain: gain.txt}}")
+    needs = []
+    for spaces in (0, 1_000_000):
+        Path("gain.txt").write_text("2" + " " * spaces)
+        options = {"scheduler": scheduler, "workers": 2, "memory": "4GB"}
+        needs.append(flowtex.load(path).plan(noise, **options).memory)
+    assert needs[1] - needs[0] == processes * 1_000_000
