@@ -1,25 +1,26 @@
 import re
 import shlex
-from dataclasses import replace
 
 import numpy as np
 from PIL import Image
 
-from flowtex.cli import tour
 from flowtex.view import result
 
 
 def test_the_demo_leaves_pictures_and_commands_that_repeat_it(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    # Half the demo's time goes to the reports' stages and the cup's fit. CI also runs it in full.
+    # Half the demo's time goes to the reports' stages. CI also runs it in full.
     monkeypatch.setattr(result, "DETAIL", 32)
-    *others, cup = tour.EXAMPLES
-    brief = replace(cup, params={"collages.count": 0})
-    monkeypatch.setattr(tour, "EXAMPLES", (*others, brief))
     code, printed = cli("demo")
     assert code == 0, printed
     folder = tmp_path / "flowtex-demo"
-    for name in ("som-mosaic", "som-tissue", "chromartex-mosaic", "classify-cup"):
+    for name in (
+        "som-mosaic",
+        "som-tissue",
+        "chromartex-mosaic",
+        "classify-cup",
+        "classify-retina",
+    ):
         assert np.ptp(Image.open(folder / f"{name}.png")) > 200
         assert len(np.unique(Image.open(folder / f"{name}-labels.png"))) > 1
     assert (folder / "overview.png").is_file()

@@ -19,7 +19,8 @@ from flowtex.contract import manual, registry
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 WITH_EXAMPLES = ["README.md"] + [
-    f"docs/{name}.md" for name in ("graphs", "custom-nodes", "training", "python", "large-images")
+    f"docs/{name}.md"
+    for name in ("graphs", "custom-nodes", "training", "classify", "python", "large-images")
 ]
 
 

@@ -14,7 +14,7 @@ def demo(
     ] = Path("flowtex-demo"),
     overwrite: o.Overwrite = False,
 ) -> None:
-    """Run both papers' graphs and classify on real photographs, and picture every step."""
+    """Run classify and both papers' graphs on real photographs, and picture every step."""
     from flowtex.cli.tour import tour
 
     tour(out, overwrite=overwrite)

@@ -44,6 +44,10 @@ def _by_size(raster: xr.DataArray) -> np.ndarray:
     return pictures.shaded(raster.data, pictures.value_range(raster.data))
 
 
+def _by_dark_lines(derivatives: xr.DataArray) -> np.ndarray:
+    return _by_size(derivatives.sel(derivative="upper").mean("scale").clip(0))
+
+
 def _by_place(units: xr.DataArray) -> np.ndarray:
     """Neighbours on the map get like colours, which shows that they stand for like textures."""
     row, column = np.divmod(units.data - 1, _MAP_COLUMNS)
@@ -60,6 +64,30 @@ _ENERGY = "Gabor energy; hue is orientation", _by_orientation
 _UNITS = "place on the self-organising map", _by_place
 
 EXAMPLES = (
+    Example(
+        "classify",
+        "retina.png",
+        "thin vessels, from the scribbles at the left",
+        {
+            "views.small.relative": ("dark lines, against their surroundings", _by_dark_lines),
+            "probabilities": ("each pixel's class probabilities", _by_share),
+            "confidence": ("confidence", _by_size),
+        },
+        pair=("retina.png", "retina-scribbles.png"),
+        classes=tuple(samples.RETINA_STROKES),
+    ),
+    Example(
+        "classify",
+        "cup.png",
+        "the same graph and defaults, on broad regions",
+        {
+            "views.seen.waves": _ENERGY,
+            "probabilities": ("each place's class probabilities", _by_share),
+            "confidence": ("confidence", _by_size),
+        },
+        pair=("cup.png", "cup-scribbles.png"),
+        classes=tuple(samples.CUP_STROKES),
+    ),
     Example(
         "som",
         "mosaic.png",
@@ -95,17 +123,5 @@ EXAMPLES = (
         pair=("training.png", "training-labels.png"),
         classes=tuple(samples.MATERIALS),
         truth="mosaic-truth.png",
-    ),
-    Example(
-        "classify",
-        "cup.png",
-        "trained on the scribbles at the left",
-        {
-            "views.seen.waves": _ENERGY,
-            "probabilities": ("each place's class probabilities", _by_share),
-            "confidence": ("confidence", _by_size),
-        },
-        pair=("cup.png", "cup-scribbles.png"),
-        classes=tuple(samples.STROKES),
     ),
 )

@@ -4,6 +4,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 from skimage import data
 
+Strokes = dict[str, list[list[tuple[int, int]]]]
+
 SIDE = 512
 _RED, _GREEN, _GREY = (1.3, 0.72, 0.55), (0.7, 1.1, 0.5), (1.0, 1.0, 1.0)
 MATERIALS = {
@@ -15,7 +17,7 @@ MATERIALS = {
 }
 """Grey photographs, tinted so that neither colour nor texture alone tells them all apart."""
 
-STROKES = {
+CUP_STROKES = {
     "table": [
         [(15, 125), (100, 72), (175, 18)],
         [(400, 20), (480, 110), (585, 15)],
@@ -36,6 +38,37 @@ STROKES = {
 }
 """The x and y of model-labelled scribbles on the photograph of a cup."""
 
+RETINA_STROKES = {
+    "retina": [
+        [(180, 95), (235, 125)],
+        [(280, 45), (360, 70)],
+        [(325, 215), (415, 275), (465, 290)],
+        [(90, 222), (107, 225), (130, 245)],
+        [(180, 240), (280, 280)],
+        [(190, 405), (260, 430)],
+        [(325, 520), (450, 495)],
+        [(7, 7), (18, 100)],
+        [(140, 200), (149, 250)],
+        [(120, 300), (135, 290)],
+        [(7, 538), (35, 480)],
+        [(60, 60), (100, 95)],
+    ],
+    "vessel": [
+        [(75, 160), (92, 132), (120, 95)],
+        [(160, 72), (190, 50), (220, 22)],
+        [(320, 21), (380, 28), (410, 36), (450, 67)],
+        [(145, 182), (185, 156), (215, 145), (260, 142)],
+        [(310, 106), (340, 91), (365, 89)],
+        [(100, 397), (145, 406), (185, 434), (220, 453), (300, 455)],
+        [(170, 482), (250, 490), (310, 495)],
+        [(329, 350), (328, 380), (300, 412)],
+        [(281, 146), (291, 165), (294, 210)],
+        [(201, 67), (240, 87), (280, 120)],
+        [(34, 50), (38, 125), (44, 170)],
+    ],
+}
+"""Likewise, on the photograph of a retina."""
+
 
 def mosaic(*, training: bool) -> tuple[np.ndarray, np.ndarray]:
     """A disc amid four wavy quadrants, and its true labels.
@@ -54,14 +87,17 @@ def mosaic(*, training: bool) -> tuple[np.ndarray, np.ndarray]:
     return image, truth
 
 
-def cup() -> tuple[np.ndarray, np.ndarray]:
-    """A photograph, and a few scribbles of each class on it."""
-    image = data.coffee()
+def retina() -> np.ndarray:
+    """The optic disc, the fovea and the vessels around them."""
+    return np.asarray(Image.fromarray(data.retina()[300:1100, 100:900]).resize((546, 546)))
+
+
+def scribbled(image: np.ndarray, strokes: Strokes, width: int) -> np.ndarray:
     labels = Image.new("L", image.shape[1::-1])
-    for label, strokes in enumerate(STROKES.values(), 1):
-        for points in strokes:
-            ImageDraw.Draw(labels).line(points, label, width=9, joint="curve")
-    return image, np.asarray(labels)
+    for label, lines in enumerate(strokes.values(), 1):
+        for points in lines:
+            ImageDraw.Draw(labels).line(points, label, width=width, joint="curve")
+    return np.asarray(labels)
 
 
 def tissue() -> np.ndarray:
@@ -71,8 +107,9 @@ def tissue() -> np.ndarray:
 
 def files() -> dict[str, np.ndarray]:
     """All of them, by the names that they are saved under."""
-    found = {"tissue.png": tissue()}
+    found = {"tissue.png": tissue(), "cup.png": data.coffee(), "retina.png": retina()}
     found["mosaic.png"], found["mosaic-truth.png"] = mosaic(training=False)
     found["training.png"], found["training-labels.png"] = mosaic(training=True)
-    found["cup.png"], found["cup-scribbles.png"] = cup()
+    found["cup-scribbles.png"] = scribbled(found["cup.png"], CUP_STROKES, 9)
+    found["retina-scribbles.png"] = scribbled(found["retina.png"], RETINA_STROKES, 2)
     return found

@@ -162,7 +162,7 @@ def class_evidence(
         return log_odds(planes, [(first, biases), (last, arrays["offsets"][network])], -SURE)
 
     if groups is None:
-        data = answer(FOLDS)
+        data = answer(-1)
     else:
         chosen = np.where(groups.data > 0, groups.data % FOLDS, FOLDS)
         leading, *others = np.flatnonzero(np.bincount(chosen.ravel()))
