@@ -1,7 +1,7 @@
 flowtex: 1
-description: Our best unsupervised graph, merged clusters of texture energies, then refined
+description: Our best unsupervised graph, which finds an image's textures and how many there are
 params:
-  classes: null                           # how many; null chooses from 2 to 16
+  classes: null                           # how many; null chooses from 1 to 16
   wavelengths: [2.83, 5.66, 11.3, 22.6]   # of the Gabor filters, in pixels
   pooling: 11.0                           # in pixels; about the size of the textures' elements
   smoothing: 12.0                         # in pixels; lower it to keep thin or small regions
@@ -9,31 +9,33 @@ params:
   seed: 0
 inputs: [image]
 nodes:
-  normalised: {use: normalise, in: image}
-  seen: {use: parts/energies.yaml, in: normalised, with: {wavelengths: $wavelengths}}
+  levelled: {use: parts/levelled.yaml, in: image, with: {samples: 262144}}
+  seen: {use: parts/energies.yaml, in: levelled, with: {wavelengths: $wavelengths}}
 
-  # Taking the logarithm before pooling widely keeps a strong texture from swelling at its border.
-  energy: {use: log_energy, in: seen.energy, with: {sigma: 2}}
-  features: {use: stack, in: {energy: energy, colour: seen.colour}, with: {weights: {colour: 2}}}
-  scaled: {use: standardise, in: features}
+  # Taking the logarithm before pooling keeps a strong texture from swelling at its border.
+  energy: {use: log_energy, in: seen.energy, with: {sigma: 2, floor: 0.004}}
+  features:
+    use: stack
+    in: {energy: energy, colour: seen.colour}
+    with: {weights: {colour: 6}, step: 8}
 
-  # The start: which textures there are, from widely pooled features away from the borders.
-  broad: {use: gaussian, in: scaled, with: {sigma: $pooling, truncate: 2.5}}
-  slope: {use: gradient_magnitude, in: broad}
-  start: {use: cluster, in: {features: broad, slope: slope}, with: {classes: $classes, seed: $seed}}
+  # Which textures there are.
+  surveyed: {use: survey, in: features, with: {seed: $seed}}
+  found:
+    use: find_textures
+    in: surveyed
+    with: {classes: $classes, pooling: $pooling, rounds: $rounds}
 
-  # The rounds: where exactly they lie, from narrowly pooled ones.
-  sharp: {use: gaussian, in: scaled, with: {sigma: 3, truncate: 2.5}}
-  refined:
-    use: parts/refine.yaml
-    in: {features: sharp, look: seen.look, scores: start}
-    with: {smoothing: $smoothing}
-    repeat: $rounds
-    carry: {scores: scores}
-
-  # A last vote on a finer grid draws the borders onto the image's edges.
-  snapped: {use: bilateral, in: {image: refined, guide: seen.detail}, with: {sigma: 3}}
+  # Where they lie. The last vote, on a finer grid, draws the borders onto the image's edges.
+  likely: {use: resemblance, in: {features: features, rule: found.rule}}
+  voted: {use: parts/neighbours.yaml, in: {scores: likely, look: seen.look}, with: {sigma: $smoothing}}
+  snapped: {use: bilateral, in: {image: voted, guide: seen.detail}, with: {sigma: 3}}
   decision: {use: argmax, in: snapped}
+
+  # A pixel is as sure as its vote, and as the texture that it was given to.
+  trusted: {use: trust, in: {features: features, pieces: found.pieces}}
+  settled: {use: gaussian, in: trusted, with: {sigma: $smoothing, truncate: 2.5}}
+  confidence: {use: arithmetic, in: {a: decision.confidence, b: settled}, with: {op: multiply}}
 outputs:
   labels: decision.labels
-  confidence: decision.confidence
+  confidence: confidence

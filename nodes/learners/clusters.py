@@ -1,4 +1,4 @@
-"""Finding the textures of an image, and how many there are, with no labels."""
+"""Clusters of a sample of pixels, by their features alone."""
 
 from dataclasses import dataclass
 from itertools import combinations
@@ -62,11 +62,19 @@ def _fit_clusters(
     most: Annotated[int, Field(ge=2, le=64)] = 16,
     seed: Seed = 0,
 ) -> Value:
-    random, table = np.random.default_rng(seed), features.data.T.astype(np.float64)
+    steepness = None if slope is None else slope.data
+    return clustering(features.data.T, steepness, classes, most, seed)
+
+
+def clustering(
+    table: np.ndarray, slope: np.ndarray | None, classes: int | None, most: int, seed: int
+) -> xr.Dataset:
+    """The rule that `cluster` learns from a `(sample, feature)` table."""
+    random, table = np.random.default_rng(seed), table.astype(np.float64)
     if slope is not None:
-        table = table[_away_from_borders(slope.data, random)]
+        table = table[_away_from_borders(slope, random)]
     points = _leading_components(table)
-    pieces = _k_means(points, (classes or most) + SPARE, random)
+    pieces = k_means(points, (classes or most) + SPARE, random)
     groupings, costs = merges(points, pieces)
     count = min(classes or _count_from(costs[:most]), len(groupings))
     _, groups, sizes = np.unique(groupings[count - 1], return_inverse=True, return_counts=True)
@@ -111,7 +119,7 @@ def _leading_components(table: np.ndarray) -> np.ndarray:
     return centred @ np.linalg.eigh(centred.T @ centred).eigenvectors[:, -COMPONENTS:]
 
 
-def _k_means(points: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+def k_means(points: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
     """Each point's cluster, of at most `count`, from a k-means++ start."""
     table = np.ascontiguousarray(points.T, np.float32)
     starts: list[int] = []

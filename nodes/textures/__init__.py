@@ -1,0 +1,1 @@
+"""Finding the textures of an image, and how many there are, with no labels."""

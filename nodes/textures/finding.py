@@ -1,0 +1,100 @@
+"""The nodes that find the textures in an image's survey, and say how far to trust them."""
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+import xarray as xr
+from pydantic import Field
+
+from flowtex import Features, FlowtexError, Plane, Scores, Value, node
+
+from ..learners.layers import probabilities, stored
+from .cells import Cells, discriminant, means
+from .counting import chosen, given
+from .doubt import Doubt
+
+POOLING = 11.0
+
+
+class Found(NamedTuple):
+    rule: Value
+    pieces: Value
+
+
+@node
+def find_textures(
+    survey: Value,
+    *,
+    classes: Annotated[int, Field(ge=1, le=64)] | None = None,
+    most: Annotated[int, Field(ge=1, le=64)] = 16,
+    pooling: Annotated[float, Field(ge=0, le=64)] = POOLING,
+    rounds: Annotated[int, Field(ge=0, le=20)] = 2,
+    colour: str = "colour",
+) -> Found:
+    """Which textures a `survey` holds: a `rule` for `resemblance`, and `pieces` for `trust`.
+
+    The cells are cut into pieces, which are joined for as long as a small network takes two of them
+    for one texture. It weighs how far apart they lie against how much they vary, whether their
+    border is a step or a slope, and whether they interlock as a texture's elements do. After each
+    round the borders move to fit, and groups as thin as an edge are shared out. Classes count from
+    1, largest first. A doubtful result comes with a warning that names the segments.
+
+    The network was fitted to the features of `segment`: a `stack` of logarithmic energies and of
+    colour with weight 6, on a grid of step 8.
+
+    classes
+        How many. If not given, it is chosen, and may be 1. If it is clearly more than there are
+        textures, the classes are their elements, such as dark and bright. An image with too
+        few distinct cells gets fewer.
+    most
+        The largest number to choose when `classes` is not given.
+    pooling
+        The sigma, in pixels, at which a texture's elements blur together. Segments narrower than
+        about twice this are not kept apart.
+    rounds
+        How many more times the borders move once the textures are known.
+    colour
+        The input of the `stack` that holds brightness and then any colour contrasts.
+    """
+    cells = cells_of(survey, colour, pooling / int(survey["step"]))
+    result = chosen(cells, most, rounds) if classes is None else given(cells, classes, rounds)
+    groups = result.groups
+    ranks = np.argsort(np.argsort(-np.bincount(groups, survey["weight"].data), kind="stable"))
+    rule, doubt = _rule(cells, ranks[groups]), Doubt.of(result, told=classes is not None)
+    if notice := doubt.notice(ids=ranks + 1):
+        rule.attrs["notice"] = notice
+    sure = means(doubt.trust()[:, None], result.pieces)[:, 0]
+    return Found(rule, _rule(cells, result.pieces).assign_coords(trust=("class", sure)))
+
+
+@node(scratch=0.5)
+def resemblance(features: Features, rule: Value) -> Scores:
+    """The probability of each texture that `find_textures` found, by a linear discriminant."""
+    return probabilities(features, rule)
+
+
+@node
+def trust(features: Features, pieces: Value) -> Plane:
+    """The probability that `find_textures` was right about the texture at each cell.
+
+    It is low where a segment may be part of another, and on a part of a segment that may be a
+    texture of its own. It says nothing of where exactly the borders lie.
+    """
+    likely = probabilities(features, pieces).data
+    weighed = (plane * each for plane, each in zip(likely, pieces["trust"].data, strict=True))
+    return xr.DataArray(np.minimum(sum(weighed), 1), dims=("y", "x"))
+
+
+def cells_of(survey: xr.Dataset, colour: str, pooling: float) -> Cells:
+    """`pooling` is in cells."""
+    parts = [str(name).partition("[")[0] for name in survey["feature"].data]
+    if colour not in parts or "group" not in survey.coords:
+        raise FlowtexError(f"the survey must be of a `stack` that has an input named '{colour}'")
+    return Cells.of(survey, np.equal(parts, colour), pooling)
+
+
+def _rule(cells: Cells, groups: np.ndarray) -> xr.Dataset:
+    weights, biases = discriminant(cells.table, groups)
+    weights = weights @ cells.basis.T
+    ids = np.arange(1, len(biases) + 1, dtype=np.uint16)
+    return stored([(weights, biases - weights @ cells.centre)], ids)

@@ -1,0 +1,74 @@
+"""Joining pieces into textures, for as long as a judge takes two of them for one."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from .cells import Cells, compacted
+from .evidence import pairs
+from .pieces import SMALLEST, cut, halved, relaxed
+
+Judge = Callable[[Cells, np.ndarray], np.ndarray]
+"""From cells and their groups to each pair's log odds of being two textures."""
+
+SPARE = 32
+"""How many more pieces than classes merging starts from."""
+SURE = -1.5
+"""Pairs with log odds under this are joined several at a time."""
+
+
+class Merged(NamedTuple):
+    pieces: np.ndarray
+    groups: np.ndarray
+    odds: np.ndarray
+    """For each pair of the groups, the log odds that they differ."""
+    strain: np.ndarray
+    """For each cell, the highest log odds against a merge in which it was on the smaller side."""
+
+    @classmethod
+    def of(cls, groups: np.ndarray, odds: np.ndarray) -> "Merged":
+        """Groups that came of no merging."""
+        return cls(groups, groups, odds, np.full(len(groups), -np.inf))
+
+
+def merged(cells: Cells, judge: Judge, least: int, most: int) -> Merged:
+    """From `least` to `most` groups, or fewer if there are not enough cells.
+
+    The first merges are between small pieces, on little evidence. So the result is cut in halves
+    and merged again, which judges the same borders between whole regions.
+    """
+    if most == 1 or not cells.energy.size:
+        return Merged.of(np.zeros(len(cells), int), np.empty(0))
+    count = max(least, min(least + SPARE + len(cells) // 2000, len(cells) // SMALLEST))
+    first = _joined(cells, cut(cells, count), judge, least, most)
+    return _joined(cells, halved(cells, first.groups), judge, least, most)
+
+
+def _joined(cells: Cells, groups: np.ndarray, judge: Judge, least: int, most: int) -> Merged:
+    for dissolve in (False, True, True):
+        groups = relaxed(cells, groups, least, dissolve)
+    pieces, strain = groups, np.full(len(cells), -np.inf)
+    while (count := groups.max() + 1) > 1:
+        odds = judge(cells, groups)
+        if count <= least or (count <= most and odds.min() > 0):
+            return Merged(pieces, groups, odds, strain)
+        (a, b), sizes = pairs(groups), np.bincount(groups)
+        into, against = np.arange(count), np.full(count, -np.inf)
+        for pair in _next_merges(a, b, odds, count - least):
+            smaller, larger = sorted((a[pair], b[pair]), key=sizes.__getitem__)
+            into[smaller], against[smaller] = larger, odds[pair]
+        strain = np.maximum(strain, against[groups])
+        groups = relaxed(cells, compacted(into[groups]), least)
+    return Merged(pieces, groups, np.empty(0), strain)
+
+
+def _next_merges(a: np.ndarray, b: np.ndarray, odds: np.ndarray, allowed: int) -> list[int]:
+    """The likeliest pair, and sure ones among the next few that share no group with another."""
+    first, *others = np.argsort(odds, kind="stable")[: b.max() // 3 + 1]
+    chosen, taken = [first], {a[first], b[first]}
+    for pair in others:
+        if odds[pair] < SURE and taken.isdisjoint((a[pair], b[pair])):
+            chosen.append(pair)
+            taken |= {a[pair], b[pair]}
+    return chosen[:allowed]

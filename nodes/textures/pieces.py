@@ -1,0 +1,159 @@
+"""Cutting cells into pieces of one texture each, and moving the borders between groups."""
+
+import numpy as np
+
+from .cells import Cells, compacted, discriminant, means, sums, whitening
+
+COMPONENTS = 16
+"""How many directions in feature space the pieces are cut by."""
+SMALLEST = 20
+"""The fewest cells that a piece is meant to have."""
+PIECE = 100
+"""Until groups have about this many cells, only neighbours are joined."""
+TEMPER, VETO, PULL = 0.15, 3.0, 4.0
+"""A cell's log likelihoods are scaled by the first and go no lower than minus the second. The
+agreement of all its neighbours adds the third."""
+THIN = 0.7
+"""A group whose thickness is under this many poolings is an edge or an element, not a texture."""
+
+
+def cut(cells: Cells, count: int) -> np.ndarray:
+    """About `count` groups, each unlikely to hold two textures. Nothing here is random."""
+    groups = np.arange(len(cells))
+    if not cells.links.size:
+        return _ward(cells.table, groups, None, count)
+
+    # What varies between cells close together is noise, unless they lie across a border.
+    smooth = cells.averaging @ cells.table
+    steps = smooth[cells.beyond[0, ::3]] - smooth[cells.beyond[1, ::3]]
+    lengths = np.square(steps @ whitening(steps)).sum(axis=1)
+    points = _steady_components(cells, steps[lengths <= np.quantile(lengths, 0.6)])
+    groups = _ward(points, groups, cells.links, max(len(cells) // 14, count))
+
+    points = _steady_components(cells, cells.table - means(cells.table, groups)[groups])
+    groups = _ward(points, groups, cells.links, max(len(cells) // PIECE, count))
+    return _ward(points, groups, None, count)
+
+
+def halved(cells: Cells, groups: np.ndarray) -> np.ndarray:
+    """Each group cut in two, along the direction in which it drifts most against its scatter."""
+    residuals = cells.table - means(cells.table, groups)[groups]
+    drifts = cells.pooled(residuals, 1.5, within=groups)
+    sides = np.zeros(len(cells), int)
+    for members in (np.flatnonzero(groups == each) for each in range(groups.max() + 1)):
+        if len(members) < 4 * SMALLEST:
+            continue
+        drift = drifts[members] @ whitening(residuals[members] - drifts[members])
+        along = drift @ np.linalg.eigh(drift.T @ drift).eigenvectors[:, -1]
+        # Where the two sides' means lie furthest apart for their sizes, as in Otsu's method.
+        order, below = np.argsort(along, kind="stable"), np.arange(1, len(along))
+        between = np.square(along[order].cumsum()[:-1]) / (below * (len(along) - below))
+        first = SMALLEST + between[SMALLEST:-SMALLEST].argmax() + 1
+        sides[members[order[first:]]] = 1
+    return compacted(2 * groups + sides)
+
+
+def relaxed(cells: Cells, groups: np.ndarray, least: int, dissolve: bool = True) -> np.ndarray:
+    """Each cell moves to the group that it resembles and its neighbours are in.
+
+    With `dissolve`, thin groups are shared out among the others. If fewer than `least` groups
+    would be left, nothing moves.
+    """
+    thickness = cells.thickness(groups)
+    thin = min(THIN * cells.pooling, np.sort(thickness)[-least:][0]) if dissolve else 0
+    kept = np.flatnonzero(thickness >= thin)
+    weights, biases = discriminant(cells.table, groups)
+    moved = _voted(cells, groups[:, None] == kept, weights[kept], biases[kept])
+    return moved if moved.max() + 1 >= least else groups
+
+
+def settled(cells: Cells, groups: np.ndarray, rounds: int) -> np.ndarray:
+    """The same groups with better borders.
+
+    The first rounds learn each group from its inside alone. Otherwise a flat region that has taken
+    both sides of an edge would know itself by the edge's energy, and keep them.
+    """
+    count = groups.max() + 1
+    for _ in range(rounds):
+        rim = np.zeros(len(cells), np.float32)
+        rim[cells.links[:, cells.on_border(groups)]] = 1
+        inside = cells.averaging @ rim == 0
+        inside |= (np.bincount(groups, inside) < SMALLEST)[groups]
+        rule = discriminant(cells.table[inside], groups[inside])
+        moved = _voted(cells, groups[:, None] == np.arange(count), *rule)
+        groups = moved if moved.max() + 1 == count else groups
+    for _ in range(rounds):
+        groups = relaxed(cells, groups, count, dissolve=False)
+    return groups
+
+
+def _voted(
+    cells: Cells, members: np.ndarray, weights: np.ndarray, biases: np.ndarray
+) -> np.ndarray:
+    """Two mean-field steps of a Potts model, starting from `members`, `(cell, group)`."""
+    scores = cells.table @ (TEMPER * weights.T) + TEMPER * biases
+    scores = np.maximum(scores - scores.max(axis=1, keepdims=True), -VETO)
+    beliefs = members.astype(np.float32)
+    for _ in range(2):
+        beliefs = np.exp(scores + PULL * cells.pooled(beliefs, 0.8))
+        beliefs /= beliefs.sum(axis=1, keepdims=True)
+    return compacted((cells.averaging @ beliefs).argmax(axis=1))
+
+
+def _steady_components(cells: Cells, noise: np.ndarray) -> np.ndarray:
+    """The directions that stand out most from `noise`, each weighed by how much pooling leaves."""
+    points = cells.table @ whitening(noise)
+    pooled = cells.pooled(points)
+    left, axes = np.linalg.eigh(pooled.T @ pooled)
+    points = points @ axes[:, -COMPONENTS:]
+    return points * left[-COMPONENTS:] / (np.square(points).sum(axis=0) + 1e-6)
+
+
+def _ward(
+    points: np.ndarray, groups: np.ndarray, links: np.ndarray | None, count: int
+) -> np.ndarray:
+    """Ward's merging down to `count` groups, along `links` or between any two.
+
+    Each round joins the cheapest of the pairs that are each other's best, which NumPy can do.
+    """
+    totals, sizes = sums(points, groups), np.bincount(groups).astype(np.float32)
+    ends = None if links is None else groups[links]
+    renamed = np.arange(len(sizes))
+    while (present := len(sizes)) > count:
+        centres = totals / sizes[:, None]
+        a, b = _nearest_pairs(centres, sizes) if ends is None else _distinct_pairs(ends, present)
+        if not len(a):
+            break
+        gaps = centres[a] - centres[b]
+        costs = np.einsum("pf,pf->p", gaps, gaps) * sizes[a] * sizes[b] / (sizes[a] + sizes[b])
+        # Ties, as in a blank area, go in a scrambled order: in rows, one pair a round would join.
+        order = np.lexsort((np.arange(len(a)) * 2654435761 % 2**32, costs))
+        a, b, ranks = a[order], b[order], np.arange(len(a))
+        best = np.full(present, len(a))
+        np.minimum.at(best, a, ranks)
+        np.minimum.at(best, b, ranks)
+        mutual = np.flatnonzero((best[a] == ranks) & (best[b] == ranks))
+        joined = mutual[: min(present - count, max(present // 6, 1))]
+
+        into = np.arange(present)
+        into[b[joined]] = a[joined]
+        into = compacted(into)
+        totals, sizes, renamed = sums(totals, into), sums(sizes, into), into[renamed]
+        ends = None if ends is None else into[np.array([a, b])]
+    return renamed[groups]
+
+
+def _distinct_pairs(ends: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    low, high = np.minimum(*ends), np.maximum(*ends)
+    keys = np.sort((low * count + high)[low != high])
+    return np.divmod(keys[np.diff(keys, prepend=-1) > 0], count)
+
+
+def _nearest_pairs(centres: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each group with the one that it is cheapest to join."""
+    lengths = np.square(centres).sum(axis=1)
+    costs = (lengths[:, None] + lengths - 2 * centres @ centres.T) / (
+        1 / sizes[:, None] + 1 / sizes
+    )
+    np.fill_diagonal(costs, np.inf)
+    return _distinct_pairs(np.array([np.arange(len(sizes)), costs.argmin(axis=1)]), len(sizes))

@@ -1,0 +1,137 @@
+"""`segment` from end to end, on scikit-image's photographs."""
+
+import warnings
+
+import numpy as np
+import pytest
+from skimage import data
+
+import flowtex
+from flowtex.scores import Confusion
+
+PHOTOS = np.array([data.brick(), data.grass(), data.gravel()])
+
+
+@pytest.fixture(scope="module")
+def walls():
+    """Three textures, each in two places. The brick wall recedes, so its two differ."""
+    y, x = np.indices((512, 512))
+    truth = (1 + (x // 171 + y // 256) % 3).astype(np.uint8)
+    return np.choose(truth - 1, PHOTOS), truth
+
+
+def segmented(image, **params):
+    """The result, with the texts of its warnings as `notices`."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", flowtex.FlowtexWarning)
+        result = flowtex.load("segment", params).run(image, cache=False, workers=1).compute()
+    notices = [str(each.message) for each in caught if each.category is flowtex.FlowtexWarning]
+    return result.assign_attrs(notices=notices)
+
+
+def score(result, truth):
+    return 100 * Confusion.of(result.labels.data, truth).matched().accuracy
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_finds_three_textures_with_any_seed(walls, seed):
+    image, truth = walls
+    assert score(segmented(image, classes=3, seed=seed), truth) > 93
+
+
+def test_hot_pixels_cost_little(walls):
+    image, truth = walls
+    clean = image.astype(np.uint16) * 16
+    hot = np.where(np.random.default_rng(0).random(clean.shape) < 1e-3, 65535, clean)
+    assert score(segmented(hot, classes=3), truth) > score(segmented(clean, classes=3), truth) - 2
+
+
+def test_the_unit_of_a_band_does_not_matter(walls):
+    image, _ = walls
+    y, x = np.indices(image.shape)
+    metres = 800 + 50 * np.sin(y / 90) * np.cos(x / 70)
+    results = [
+        segmented(np.dstack([image / 255, height]).astype(np.float32), classes=3)
+        for height in (metres, metres / 850)
+    ]
+    assert score(results[0], results[1].labels.data) > 99.5
+
+
+def test_grey_in_three_bands_is_grey(walls):
+    image = walls[0][:256, :340]
+    assert score(segmented(np.dstack([image] * 3)), segmented(image).labels.data) > 99.5
+
+
+def test_counts_by_a_band_beyond_the_third_and_numbers_by_size():
+    truth = np.digitize(np.indices((200, 360))[1], [160, 280]).astype(np.uint8) + 1
+    image = np.repeat(PHOTOS[1, :200, :360, None] // 2, 5, axis=2)
+    image[..., 4] += 40 * truth
+    assert (segmented(image).labels.data == truth).mean() > 0.97
+
+
+@pytest.mark.parametrize("image", [*PHOTOS, np.random.default_rng(0).random((300, 300, 3))])
+def test_one_texture_stays_whole(image):
+    assert (segmented(image).labels == 1).all()
+
+
+@pytest.mark.parametrize("noise", [0, 2])
+@pytest.mark.parametrize("classes", [None, 3])
+def test_the_edge_between_flat_regions_is_no_class(noise, classes):
+    y, x = np.indices((300, 360))
+    truth = np.where(np.hypot(y - 150, x - 180) < 80, 3, 1 + (x > y)).astype(np.uint8)
+    image = np.array([0, 40, 200, 120])[truth] + np.random.default_rng(0).normal(0, noise, y.shape)
+    result = segmented(image.astype(np.float32), classes=classes)
+    assert result.labels.max() == 3
+    assert score(result, truth) > 98.5
+
+
+def test_says_when_it_was_made_to_split_or_to_join():
+    image = np.hstack([PHOTOS[0, :256, :200], PHOTOS[1, :256, :200]])
+    right = segmented(image, classes=2)
+    assert not right.notices
+    assert right.confidence.median() > 0.9
+
+    split = segmented(PHOTOS[1, :256, :400], classes=2)
+    assert "segments 1 and 2 may be one texture" in split.notices[0]
+    assert split.confidence.median() < 0.5
+
+    stripes = np.tile(np.uint8([60, 60, 190, 190]), (256, 30))
+    joined = segmented(np.hstack([image, stripes]), classes=2)
+    assert "segment 1 may hold more than one texture" in joined.notices[0]
+    assert joined.confidence.quantile(0.2) < 0.5 < joined.confidence.quantile(0.8)
+
+
+def test_more_classes_than_textures_give_the_elements():
+    y, x = np.indices((320, 320))
+    truth = 1 + (np.hypot(y % 64 - 32, x % 64 - 32) < 22).astype(np.uint8)
+    assert score(segmented(PHOTOS[1, :320, :320] // 2 + 50 * truth, classes=2), truth) > 80
+
+
+def test_a_rare_texture_is_found_though_little_is_surveyed():
+    image = np.pad(PHOTOS[1], [(0, 1024), (0, 1024)], "symmetric")
+    image[900:1050, 300:450] = PHOTOS[0, :150, :150]
+    labels = segmented(image, **{"surveyed.cells": 4096}).labels.data
+    assert (labels[915:1035, 315:435] == 2).mean() > 0.95
+    assert (labels == 1).mean() > 0.985
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 300), (9, 17), (40, 40), (300, 7)])
+@pytest.mark.parametrize("params", [{}, {"classes": 5}, {"classes": 2, "pooling": 0, "rounds": 0}])
+def test_takes_any_small_image(shape, params):
+    result = segmented(PHOTOS[0, : shape[0], : shape[1]], **params)
+    assert 1 <= result.labels.min() <= result.labels.max() <= params.get("classes", 16)
+    assert 0 <= result.confidence.min() <= result.confidence.max() <= 1 + 1e-5
+
+
+@pytest.mark.parametrize("classes", [None, 4])
+def test_a_constant_image_is_one_class(classes):
+    assert (segmented(np.full((100, 120), 7, np.uint8), classes=classes).labels == 1).all()
+
+
+def test_no_data_makes_no_class(walls):
+    image, truth = walls
+    y, x = np.indices(image.shape)
+    hole = (x + y < 200) | (abs(y - 380) < 20)
+    result = segmented(np.where(hole, np.nan, image).astype(np.float32), classes=3)
+    np.testing.assert_array_equal(result.labels == 0, hole)
+    assert score(result, truth * ~hole) > 92

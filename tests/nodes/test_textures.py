@@ -1,0 +1,127 @@
+"""The parts of `find_textures`, against slow and obvious versions."""
+
+import numpy as np
+import pytest
+import xarray as xr
+from scipy import ndimage
+from scipy.cluster import hierarchy
+
+import flowtex
+from flowtex.scores import Confusion
+from flowtex_nodes.features import stack
+from flowtex_nodes.textures import judge_weights, pieces
+from flowtex_nodes.textures.evidence import evidence
+from flowtex_nodes.textures.finding import cells_of, find_textures, resemblance
+from flowtex_nodes.textures.merging import merged
+from flowtex_nodes.textures.survey import survey
+
+
+def features_of(levels, count=6, seed=0):
+    """Noise about `levels`, as a stack of energies and brightness."""
+    random = np.random.default_rng(seed)
+    planes = levels * random.choice([-1, 1], (count + 1, 1, 1))
+    planes = np.float32(planes + random.normal(0, 0.3, planes.shape))
+    parts = {"energy": planes[1:], "colour": planes[:1]}
+    return stack(**{n: xr.DataArray(part, dims=("channel", "y", "x")) for n, part in parts.items()})
+
+
+def cells_for(levels, valid=None):
+    masks = {} if valid is None else {"valid": xr.DataArray(valid, dims=("y", "x"))}
+    kept = survey(features_of(levels), **masks)
+    return cells_of(kept, "colour", 1.4), tuple(kept["place"].data.T)
+
+
+def test_a_small_image_is_surveyed_whole_but_for_its_holes():
+    features = features_of(np.zeros((50, 70)))
+    valid = np.random.default_rng(0).random((50, 70)) < 0.8
+    kept = survey(features, xr.DataArray(valid, dims=("y", "x")))
+    rows, columns = kept["place"].data.T
+    assert kept.sizes["cell"] == valid.sum()
+    assert valid[rows, columns].all()
+    np.testing.assert_array_equal(kept["features"].T, features.data[:, rows, columns])
+    assert (kept["weight"] == 1).all()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_survey_is_bounded_keeps_what_is_rare_and_weighs_it_rightly(seed):
+    levels = np.zeros((320, 320))
+    levels[:, 200:] = 2
+    top, left = np.random.default_rng(seed).integers(300, size=2)
+    levels[top : top + 20, left : left + 20] = -2
+    kept = survey(features_of(levels), cells=8 * 32**2, seed=seed)
+    found, weights = levels[tuple(kept["place"].data.T)], kept["weight"].data
+    assert len(found) <= 8 * 32**2
+    assert (found == -2).sum() >= 150
+    assert weights.sum() == pytest.approx(levels.size)
+    assert weights[found == 2].sum() == pytest.approx((levels == 2).sum(), rel=0.05)
+
+
+def test_pooling_is_a_repeated_mean_of_five_cells():
+    cells, places = cells_for(np.zeros((40, 45)))
+    plane = np.random.default_rng(0).random((40, 45))
+    found = cells.pooled(plane[places])
+    for _ in range(5):
+        plane = ndimage.convolve(plane, ndimage.generate_binary_structure(2, 1) / 5)
+    np.testing.assert_allclose(found, plane[places], rtol=1e-5)
+
+
+def test_nothing_is_pooled_across_a_hole_or_a_border():
+    side = np.indices((20, 21))[1] > 10
+    cells, places = cells_for(np.zeros((20, 21)), np.indices((20, 21))[1] != 10)
+    np.testing.assert_allclose(cells.pooled(1.0 * side[places]), side[places], atol=1e-6)
+    cells, places = cells_for(np.zeros((20, 21)))
+    groups = side[places].astype(int)
+    np.testing.assert_allclose(cells.pooled(1.0 * groups, within=groups), groups, atol=1e-6)
+
+
+def test_merging_in_rounds_gives_the_clusters_of_wards_method():
+    points = np.random.default_rng(0).normal(size=(200, 5)).astype(np.float32)
+    found = pieces._ward(points, np.arange(200), None, 4)
+    expected = hierarchy.fcluster(hierarchy.ward(points), 4, "maxclust")
+    assert Confusion.of(found + 1, expected).matched().accuracy == 1
+
+
+def test_the_evidence_tells_a_step_from_a_slope_and_is_what_the_judge_weighs():
+    x = np.indices((40, 60))[1]
+
+    def measures(levels):
+        cells, places = cells_for(levels)
+        return evidence(cells, (x >= 30)[places].astype(int))
+
+    step, slope = measures(2.0 * (x >= 30)), measures(x / 15)
+    assert list(step) == list(judge_weights.HIDDEN)
+    for name in ("slope, narrowly", "slope, broadly"):
+        assert abs(step[name][0]) < 0.15
+        assert slope[name][0] > 0.7
+    assert step["length of the border"][0] == pytest.approx(40 / np.sqrt(1200))
+
+
+def test_the_evidence_ignores_which_group_comes_first():
+    cells, places = cells_for(np.indices((40, 60))[1] / 20)
+    groups = (np.indices((40, 60))[1] // 25)[places]
+    forwards, backwards = evidence(cells, groups), evidence(cells, 2 - groups)
+    for name in forwards:
+        np.testing.assert_allclose(forwards[name], backwards[name][::-1], atol=1e-3, err_msg=name)
+
+
+@pytest.mark.parametrize(("odds", "count"), [(-9, 3), (9, 7)])
+def test_the_count_stays_within_its_bounds_whatever_the_judge_says(odds, count):
+    cells, _ = cells_for(np.indices((64, 64))[1] // 8)
+
+    def judge(cells, groups):
+        return np.full(groups.max() * (groups.max() + 1) // 2, odds)
+
+    assert merged(cells, judge, least=3, most=7).groups.max() + 1 == count
+
+
+@pytest.mark.parametrize("count", [6, 200])
+def test_the_rule_labels_the_cells_largest_class_first(count):
+    truth = np.digitize(np.indices((40, 64))[1], [30, 50])
+    features = features_of(2.0 * truth, count)
+    rule = find_textures(survey(features).assign(step=8), classes=3).rule
+    assert (resemblance(features, rule).idxmax("class") == truth + 1).mean() > 0.99
+
+
+def test_a_stack_without_colour_is_refused():
+    with pytest.raises(flowtex.FlowtexError, match="an input named 'tint'"):
+        find_textures(survey(features_of(np.zeros((9, 9)))), colour="tint")
