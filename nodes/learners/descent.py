@@ -1,6 +1,6 @@
 """Fitting dense layers to labelled samples, by Adam on the cross-entropy."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -23,14 +23,14 @@ def descend(
     steps: int,
     rate: float,
     noise: float | np.ndarray,
-    drifts: np.ndarray | None = None,
+    vary: Callable[[np.ndarray], np.ndarray] | None = None,
     rows: np.ndarray | None = None,
 ) -> list[Layer]:
     """Rectified layers of `sizes` units, the last with one for each class, which weigh the same.
 
     `table` is `(sample, feature)`, of which only `rows` are used, and `index` counts the classes
-    from 0. Each sample that is drawn gets Gaussian `noise` in every feature, and a Gaussian mix of
-    the rows of `drifts`. The rate falls to 0 in a straight line.
+    from 0. Each batch goes through `vary`, and gets Gaussian `noise` in every feature.
+    The rate falls to 0 in a straight line.
     """
     rows = np.arange(len(table)) if rows is None else rows
     features = table.shape[1]
@@ -48,9 +48,8 @@ def descend(
         zip(batches, random.integers(4096, size=steps), strict=True)
     ):
         drawn = rows[batch]
-        shaken = table[drawn] + pool[start : start + BATCH]
-        if drifts is not None:
-            shaken += random.standard_normal((BATCH, len(drifts)), np.float32) @ drifts
+        shaken = vary(table[drawn]) if vary else table[drawn]
+        shaken += pool[start : start + BATCH]
         backpropagate(layers, shaken.T, index[drawn], slopes)
         mean += (1 - MEMORY[0]) * (gradient - mean)
         square += (1 - MEMORY[1]) * (gradient * gradient - square)

@@ -1,5 +1,6 @@
 """A small network on one view of an image, which can also answer as if it had not seen a place."""
 
+from collections.abc import Iterable
 from typing import Annotated
 
 import numpy as np
@@ -44,6 +45,7 @@ def _fit_networks(
     steps: Annotated[int, Field(ge=1, le=MOST_STEPS)] = 40,
     noise: Annotated[float, Field(ge=0)] = 0.35,
     drift: Annotated[float, Field(ge=0)] = 1.0,
+    exposure: Annotated[float, Field(ge=0, le=1)] = 0.0,
     made_up: bool = False,
     samples: Annotated[int, Field(ge=1, le=1_000_000)] = 10_000,
     step: Step | None = None,
@@ -52,19 +54,18 @@ def _fit_networks(
 ) -> Value:
     classes, index = np.unique(labels.data, return_inverse=True)
     used = (groups.data < MADE_UP) | made_up
-    planes = [part.data.reshape(-1, len(index)).T for part in parts.values()]
-    table = np.concatenate(
-        planes, axis=1, out=np.empty((len(index), sum(p.shape[1] for p in planes)), np.float32)
-    )
-    origin = table.mean(axis=0, dtype=np.float64).astype(np.float32)
-    table -= origin
-    gain = gains(
-        origin, np.sqrt(np.einsum("sf,sf->f", table, table, dtype=np.float64) / len(table))
-    )
-    table *= gain
+    table, origin, gain = _standardised(parts.values())
     random = np.random.default_rng(seed)
 
     def fitted(rows: np.ndarray) -> list[Layer]:
+        drifts = np.float32(drift) * _drifts(table, index, groups.data, rows)
+
+        def vary(batch: np.ndarray) -> np.ndarray:
+            if exposure:  # A factor on the features as they were before they were standardised.
+                change = np.expm1(exposure * random.standard_normal((len(batch), 1), np.float32))
+                batch += change * (batch + origin * gain)
+            return batch + random.standard_normal((len(batch), len(drifts)), np.float32) @ drifts
+
         return descend(
             table,
             index,
@@ -73,7 +74,7 @@ def _fit_networks(
             steps=int(np.clip(steps * len(classes), FEWEST_STEPS, MOST_STEPS)) if steps else 1,
             rate=RATE,
             noise=noise,
-            drifts=np.float32(drift) * _drifts(table, index, groups.data, rows),
+            vary=vary,
             rows=rows,
         )
 
@@ -98,6 +99,19 @@ def _fit_networks(
         },
         {"class": classes},
     )
+
+
+def _standardised(parts: Iterable[xr.DataArray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Every plane in one `(sample, feature)` table, and the origins and gains that it was given."""
+    planes = [part.data.reshape(-1, part.shape[-1]).T for part in parts]
+    table = np.empty((len(planes[0]), sum(each.shape[1] for each in planes)), np.float32)
+    np.concatenate(planes, axis=1, out=table)
+    origin = table.mean(axis=0, dtype=np.float64).astype(np.float32)
+    table -= origin
+    variance = np.einsum("sf,sf->f", table, table, dtype=np.float64) / len(table)
+    gain = gains(origin, np.sqrt(variance))
+    table *= gain
+    return table, origin, gain
 
 
 def _drifts(
@@ -146,6 +160,9 @@ def class_evidence(
     drift
         Also added in training: this many times the shifts that are seen between images, or between
         strokes, of the same classes. It makes exposure and stain matter less.
+    exposure
+        In training, each sample's features are multiplied by one factor, whose logarithm has this
+        standard deviation. It suits features that grow with the image's contrast.
     made_up
         Learn also from what an `@augment` node, such as `collages`, made up.
     samples
