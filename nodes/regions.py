@@ -128,7 +128,7 @@ def connected_regions(
     number[0] = 0
     if number.max() >= 2**32:
         raise FlowtexError("more than 4,294,967,295 regions. Smooth the labels first.")
-    return xr.DataArray(number.astype(np.uint32).take(pieces), dims=("y", "x"))
+    return xr.DataArray(number.astype(np.uint32)[pieces], dims=("y", "x"))
 
 
 @node(blockwise=True, fit=_borders, scratch=6)

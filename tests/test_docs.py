@@ -20,7 +20,15 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 WITH_EXAMPLES = ["README.md"] + [
     f"docs/{name}.md"
-    for name in ("graphs", "custom-nodes", "training", "classify", "python", "large-images")
+    for name in (
+        "graphs",
+        "objects",
+        "custom-nodes",
+        "training",
+        "classify",
+        "python",
+        "large-images",
+    )
 ]
 
 

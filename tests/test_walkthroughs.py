@@ -7,6 +7,8 @@ import shlex
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import pyogrio
 import pytest
 import rasterio
 import rasterio.warp
@@ -52,18 +54,20 @@ def column(name, key):
 
 @pytest.fixture
 def follow(cli, tmp_path, monkeypatch):
-    """Runs every command of a page in an empty folder, and gives what the last one printed."""
+    """Runs every command of a page in an empty folder, and gives what they printed."""
     monkeypatch.chdir(tmp_path)
 
     def follow(page, holdout=True):
         blocks = re.findall(r"```sh\n(.*?)```", (PAGES / page).read_text("utf-8"), re.DOTALL)
+        said = ""
         for line in "".join(blocks).splitlines():
             program, *arguments = shlex.split(line)
             if arguments[0] == "train":
                 arguments += [*BRIEFLY, *["--no-holdout"] * (not holdout)]
             code, printed = cli(*arguments)
             assert (program, code) == ("flowtex", 0), f"{line}\n{printed}"
-        return printed
+            said += printed
+        return said
 
     return follow
 
@@ -86,6 +90,11 @@ def test_land_cover(follow):
     for name, top in ("examples", 10), ("checks", 100):
         tables = [{"fid": 1, "cover": name} for name in names]
         save_shapes(f"{name}.geojson", shapely.transform(patches(top), degrees), tables)
+    halves = [shapely.box(0, 0, 1.5 * BAND, 150), shapely.box(1.5 * BAND, 0, 3 * BAND, 150)]
+    parcels, layer = shapely.to_wkb(shapely.transform(halves, degrees)), {"crs": "EPSG:4326"}
+    pyogrio.raw.write(
+        "parcels.gpkg", parcels, [np.array([70, 71])], ["plot"], geometry_type="Polygon", **layer
+    )
 
     printed = follow("land-cover.md")
 
@@ -96,6 +105,8 @@ def test_land_cover(follow):
         assert not cover.read(1)[-20:].any() and np.isnan(confidence.read(1)[-20:]).all()
     each = BAND * (HEIGHT - 20) * 100
     assert column("areas.csv", "area") == pytest.approx(dict.fromkeys(names, each), rel=0.15)
+    shares = pd.read_csv("parcels.csv").pivot(index="zone_plot", columns="class", values="share")
+    np.testing.assert_allclose(shares.loc[[70, 71]] * 3, [[2, 1, 0], [0, 1, 2]], atol=0.25)
 
 
 def test_tissue(follow):
@@ -113,18 +124,25 @@ def test_tissue(follow):
         for name, colour in colours.items()
     ]
     save_shapes("annotations.geojson", shapely.transform(patches(30), lambda xy: 4 * xy), tables)
+    cores = [shapely.Point(4 * x, 4 * 96).buffer(4 * 60) for x in (64, 256)]
+    save_shapes("cores.geojson", cores, [{"objectType": "annotation", "name": n} for n in "AB"])
 
     follow("tissue.md", holdout=False)
 
     regions = json.loads(Path("regions.geojson").read_text())["features"]
-    for band, table in enumerate(tables):
+    for band, table in enumerate(tables[:2]):
         point = shapely.Point(4 * (band + 0.5) * BAND, 4 * 150)
         (under,) = [
             each for each in regions if shapely.geometry.shape(each["geometry"]).contains(point)
         ]
         assert under["properties"]["classification"] == table["classification"]
     each = BAND * HEIGHT * 4
-    assert column("areas.csv", "area") == pytest.approx(dict.fromkeys(colours, each), rel=0.15)
+    assert column("areas.csv", "area") == pytest.approx({"Tumor": each, "Stroma": each}, rel=0.15)
+    shares = pd.read_csv("cores.csv").pivot(index="zone", columns="class", values="share")
+    np.testing.assert_allclose(shares[["Tumor", "Stroma"]], [[1, 0], [0, 0.5]], atol=0.1)
+    (nest,) = json.loads(Path("nests.geojson").read_text())["features"]
+    assert shapely.geometry.shape(nest["geometry"]).area == pytest.approx(4 * each, rel=0.15)
+    assert nest["properties"]["measurements"]["area"] == pytest.approx(each, rel=0.15)
     assert tifffile.imread("tissue.ome.tif").shape == TRUTH.shape
 
 
@@ -149,3 +167,6 @@ def test_micrograph(follow):
     assert (np.array(Image.open("export-phases.png")) == phases).mean() > 0.995
     assert sum(column("fractions.csv", "area").values()) == pytest.approx(TRUTH.size * 0.2**2)
     assert list(column("fractions.csv", "share")) == names.split()
+    islands = pd.read_csv("islands.csv")
+    assert islands["area"].max() == pytest.approx(BAND * HEIGHT * 0.2**2, rel=0.15)
+    assert islands["pixels"].min() >= 30 and set(islands["class"]) == {"martensite"}

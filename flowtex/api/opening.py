@@ -1,7 +1,7 @@
 """Opening the images for a graph, and checking that they suit it and each other."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from flowtex.graph.graph import Graph
 from flowtex.io.image import Class, ImageInfo, Legend, ReadOptions, Source
 from flowtex.io.labels import open_labels, open_region
 from flowtex.io.labels.drawing import is_drawing
+from flowtex.io.labels.ids import holds_plain_ids, plain_ids
 from flowtex.io.labels.zones import open_zones
 from flowtex.io.masked import Masked
 from flowtex.io.sinks.publish import is_store
@@ -89,7 +90,8 @@ def open_images(
     for name in ids:
         apart = name in graph.object_inputs and is_drawing(given[name])
         open_ids = open_zones if apart else _label_input
-        sources[name], legends[name] = open_ids(given[name], info, options.reading)
+        reading = options.reading if name == main else replace(options.reading, nodata=None)
+        sources[name], legends[name] = open_ids(given[name], info, reading)
     files += local_files([given[name] for name in ids])
     if options.mask is not None:
         sources[main] = Masked(sources[main], open_region(options.mask, info, options.reading))
@@ -97,17 +99,19 @@ def open_images(
 
 
 def _label_input(given: Any, image: ImageInfo, reading: ReadOptions) -> tuple[Source, Legend]:
-    """0 is no label, unless the file's own record names a class 0."""
-    on_record = (
-        not is_drawing(given)
-        and 0 in open_source(given, Following(image=reading), ids=True).raster.legend
-    )
+    """0 is no label, unless the file's own record names a class 0. Nor is `--nodata`."""
+    following = Following(image=reading, nodata=reading.nodata)
+    raster = None if is_drawing(given) else open_source(given, following, ids=True)
+    if raster and holds_plain_ids(raster):
+        return plain_ids(raster, image, reading), {}
+    on_record = raster and 0 in raster.raster.legend
+    blank = [0, f"{reading.nodata:.0f}"] if isinstance(reading.nodata, float) else 0
     name = str(given) if isinstance(given, str | Path) else id(given)
     # A colour or a name keeps its id from plane to plane.
     known: dict[int, Class] = reading.shared.get(("legend", name), dict) if reading.shared else {}
     (source,), legend = open_labels(
         [(given, image)],
-        unlabelled=None if on_record else 0,
+        unlabelled=None if on_record else blank,
         legend=known,
         reading=reading,
         scoring=True,

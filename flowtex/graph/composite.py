@@ -1,5 +1,6 @@
 """A graph file as a model: one that holds what the models that it uses have learned."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,6 +15,7 @@ from flowtex.graph.flatten import UsedModel, flatten
 from flowtex.graph.graph import Graph, Ref
 from flowtex.graph.model import Model, Slot
 from flowtex.graph.params import Setting, substitute
+from flowtex.io.units import Length
 
 _READ_BY = ("channels", "dtype", "bands", "level", "pixel_size", "axes", "nodata", "orientation")
 """What two models must agree on to share an image."""
@@ -74,11 +76,14 @@ class _Parts:
                 "keep its result within some labels, put `inside` after it."
             )
         earlier = self.expects.setdefault(source.name, expects)
-        for key in _READ_BY:
-            if getattr(earlier, key) != getattr(expects, key):
-                raise FlowtexError(
-                    f"{used.where}: {used.path.name} was trained with {key} = "
-                    f"{getattr(expects, key)}, and another model here with "
-                    f"{getattr(earlier, key)}. Train them alike, or run one first and give its "
-                    "labels to the other with --mask."
-                )
+        differing = [key for key in _READ_BY if getattr(earlier, key) != getattr(expects, key)]
+        if earlier.pixel and expects.pixel:
+            side = Length(*expects.pixel).to(earlier.pixel[1]) or 0
+            differing += [] if math.isclose(side, earlier.pixel[0], rel_tol=0.1) else ["pixel"]
+        if differing:
+            key = differing[0]
+            raise FlowtexError(
+                f"{used.where}: {used.path.name} was trained with {key} = {getattr(expects, key)}, "
+                f"and another model here with {getattr(earlier, key)}. Train them alike, or run "
+                "one first and give its labels to the other with --mask."
+            )

@@ -38,48 +38,59 @@ def _root(parent: np.ndarray, piece: int) -> int:
 
 
 @numba.njit(nogil=True, cache=True)
+def _runs(ids: np.ndarray, inside: np.ndarray, cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The start and stop of each stretch of one id along a row, from 1, and each row's first."""
+    height, width = ids.shape
+    runs, firsts = np.empty((ids.size + 1, 2), np.int32), np.ones(height + 1, np.int64)
+    flags = np.zeros((width + 7) // 8 + 1, np.uint64)
+    ends, count = flags.view(np.uint8), 1
+    ends[width - 1] = 1
+    for y in range(height):
+        own, next_own, known, next_known = ids[y], ids[y, 1:], inside[y], inside[y, 1:]
+        next_cut, start = cuts[y, 1:], 0
+        for x in range(width - 1):
+            differs = (own[x] != next_own[x]) | (known[x] != next_known[x])
+            ends[x] = differs | (next_cut[x] & FROM_LEFT)
+        for word in range(len(flags)):  # Eight pixels at a time, as most end nothing.
+            for x in range(8 * word, 8 * word + 8 if flags[word] else 0):
+                if ends[x]:
+                    runs[count, 0], runs[count, 1], start = start, x + 1, x + 1
+                    count += known[x]
+        firsts[y + 1] = count
+    return runs[:count], firsts
+
+
+@numba.njit(nogil=True, cache=True)
 def _label(
     ids: np.ndarray, inside: np.ndarray, cuts: np.ndarray, corners: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each run along a row starts as a piece, and is united with those above that it touches."""
-    height, width = ids.shape
-    pieces = np.empty((height, width), np.int32)
-    parent, lengths = np.zeros(ids.size + 1, np.int32), np.zeros(ids.size + 1, np.int32)
-    runs, reach = 0, int(corners)
-    for y in range(height):
-        start = 0
-        while start < width:
-            label, stop = ids[y, start], start + 1
-            if not inside[y, start]:
-                pieces[y, start] = 0
-                start = stop
-                continue
-            while stop < width and ids[y, stop] == label and inside[y, stop]:
-                if cuts[y, stop] & FROM_LEFT:
+    """Each run starts as a piece, and is united with those in the row above that it touches."""
+    runs, firsts = _runs(ids, inside, cuts)
+    parent, reach = np.arange(len(runs)), int(corners)
+    for y in range(1, len(ids)):
+        nearest = firsts[y - 1]
+        for run in range(firsts[y], firsts[y + 1]):
+            start, stop = runs[run, 0] - reach, runs[run, 1] + reach
+            while nearest < firsts[y] and runs[nearest, 1] <= start:
+                nearest += 1
+            for above in range(nearest, firsts[y]):
+                if runs[above, 0] >= stop:
                     break
-                stop += 1
-            runs += 1
-            parent[runs], lengths[runs], met = runs, stop - start, 0
-            for x in range(start, stop):
-                pieces[y, x] = runs
-            for x in range(max(start - reach, 0), min(stop + reach, width) if y else 0):
-                above = pieces[y - 1, x]
-                if above == met or not above or ids[y - 1, x] != label or cuts[y, x] & FROM_ABOVE:
+                if ids[y - 1, runs[above, 0]] != ids[y, runs[run, 0]]:
                     continue
-                one, other, met = _root(parent, above), _root(parent, runs), above
-                parent[max(one, other)] = min(one, other)
-            start = stop
-    cells, count = np.zeros(runs + 1, np.int64), 0
-    for run in range(1, runs + 1):  # A parent comes before its child, so it has its number.
-        if parent[run] == run:
-            count += 1
-            parent[run] = count
-        else:
-            parent[run] = parent[parent[run]]
-        cells[parent[run]] += lengths[run]
-    for y in range(height):
-        for x in range(width):
-            pieces[y, x] = parent[pieces[y, x]]
+                for x in range(max(start, runs[above, 0]), min(stop, runs[above, 1])):
+                    if not cuts[y, x] & FROM_ABOVE:
+                        one, other = _root(parent, above), _root(parent, run)
+                        parent[max(one, other)] = min(one, other)
+                        break
+    pieces, cells, count = np.zeros(ids.shape, np.int32), np.zeros(len(runs), np.int64), 0
+    for y in range(len(ids)):
+        for run in range(firsts[y], firsts[y + 1]):
+            count += parent[run] == run
+            # A parent comes before its child, and has been given its number by now.
+            parent[run] = count if parent[run] == run else parent[parent[run]]
+            pieces[y, runs[run, 0] : runs[run, 1]] = parent[run]
+            cells[parent[run]] += runs[run, 1] - runs[run, 0]
     return pieces, cells[: count + 1].copy()
 
 

@@ -132,6 +132,9 @@ def test_an_image_of_numbered_objects_keeps_their_numbers():
     tifffile.imwrite("b.tif", (labels - 2000).astype(np.int32))
     with pytest.raises(flowtex.FlowtexError, match="below 0"):
         table("b.tif")
+    assert len(table("b.tif", nodata=-1000)) == 598
+    tifffile.imwrite("c.tif", np.uint8([[1, 255, 2]]))
+    assert table("c.tif", nodata=255)["class"].tolist() == [1, 2]
 
 
 @pytest.mark.parametrize("suffix", ["geojson", "gpkg"])

@@ -1,7 +1,6 @@
 """Tables: as CSV, a header and rows and nothing else, or as shapes with a row each."""
 
 import csv
-import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
@@ -100,8 +99,10 @@ def _chunks(column: np.ndarray) -> Iterator[np.ndarray]:
 
 def _cells(values: np.ndarray) -> Iterable[object]:
     if values.dtype == np.float64:  # Twelve digits place a millimetre on any map.
-        return ["" if math.isnan(each) else f"{each:.12g}" for each in values.tolist()]
+        return ("%.12g," * len(values) % tuple(values.tolist())).replace("nan", "").split(",")[:-1]
     if values.dtype.kind in "OSTU":
-        return [as_text(each) if isinstance(each, str) else each for each in values.tolist()]
+        cells = values.tolist()
+        texts = {cell: as_text(cell) for cell in set(cells) if isinstance(cell, str)}
+        return map(texts.get, cells, cells)
     # NumPy prints a shorter float with no more digits than it has.
     return values.tolist() if values.dtype.kind in "biu" else values
