@@ -164,7 +164,7 @@ def _checked(images: Images, image: Any, options: Options, model: Model) -> Imag
 def _check_values(
     images: Images, options: Options, like: Mapping[str, Expects], model: str
 ) -> None:
-    if isinstance(options.nodata, float):
+    if isinstance(options.nodata, float) and next(iter(images.sources)) not in images.legends:
         values.check_can_hold(images.info, options.nodata)
     for number, (name, source) in enumerate(images.sources.items()):
         info, expects = source.info, like.get(name)
