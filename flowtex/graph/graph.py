@@ -175,6 +175,20 @@ class Graph:
         uses = self.needed_for(self.outputs.values())
         return [use for use in uses if use.fit == "training" and use.legend is None]
 
+    def pinned(self) -> "Graph":
+        """This graph with each asset that can be pinned written so that no other will do."""
+        params, uses = dict(self.params), {}
+        for name, use in self.uses.items():
+            written = dict(use.written)
+            for key, value in use.params.items():
+                if isinstance(value, Asset) and (pin := value.pinned()):
+                    if written[key].startswith("$"):
+                        params[written[key][1:]] = pin
+                    else:
+                        written[key] = pin
+            uses[name] = replace(use, written=written)
+        return replace(self, params=params, uses=uses)
+
     def as_data(self) -> dict[str, Any]:
         """The flat graph in the graph language, as JSON data."""
         return {

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 
 from flowtex.contract import registry
 from flowtex.contract.node import Node
+from flowtex.contract.ports import DEVICE
 from flowtex.errors import FlowtexError
 from flowtex.graph import archive, document
 from flowtex.graph.expects import Expects
@@ -52,7 +53,7 @@ class Model:
 def to_bytes(model: Model) -> bytes:
     if any(use.legend is not None for use in model.graph.uses.values()):
         raise FlowtexError(f"{model.graph.name} uses models. Keep the graph file beside them.")
-    graph = model.graph.as_data()
+    graph = model.graph.pinned().as_data()
     # What only shaped the graph, such as a loop's count, is spent now that it is written out.
     text = json.dumps(graph["nodes"])
     graph["params"] = {k: v for k, v in graph["params"].items() if f'"${k}"' in text or k == "seed"}
@@ -123,6 +124,8 @@ def _refuse_stale(trained: Graph, changed: Graph, path: Path) -> None:
         fixed.setdefault(use.name, (use.node.fit or use.node).signature.parameters.keys())
     for name, keys in fixed.items():
         for key in keys:
+            if trained.uses[name].node.parameters[key].marked(DEVICE):
+                continue
             if trained.uses[name].params[key] != changed.uses[name].params[key]:
                 raise FlowtexError(
                     f"{path}: it was trained with {name}.{key} = {trained.uses[name].params[key]}. "
