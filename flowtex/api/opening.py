@@ -100,8 +100,7 @@ def open_images(
 
 def _label_input(given: Any, image: ImageInfo, reading: ReadOptions) -> tuple[Source, Legend]:
     """0 is no label, unless the file's own record names a class 0. Nor is `--nodata`."""
-    following = Following(image=reading, nodata=reading.nodata)
-    raster = None if is_drawing(given) else open_source(given, following, ids=True)
+    raster = None if is_drawing(given) else open_source(given, Following(image=reading), ids=True)
     if raster and holds_plain_ids(raster):
         return plain_ids(raster, image, reading), {}
     on_record = raster and 0 in raster.raster.legend

@@ -25,16 +25,18 @@ def plain_ids(source: RasterSource, image: ImageInfo, reading: ReadOptions) -> S
     check_fit(source.info, image, reading)
     dtype = np.dtype(f"u{min(source.info.dtype.itemsize, 4)}")
     info = replace(source.info, channels=("labels",), dtype=dtype, maskable=False)
-    return on_grid(_Ids(source, info), image)
+    fill = reading.nodata if isinstance(reading.nodata, float) else None
+    return on_grid(_Ids(source, info, fill), image)
 
 
 @dataclass(frozen=True, eq=False)
 class _Ids:
     mask: RasterSource
     info: ImageInfo
+    fill: float | None
 
     def fingerprint(self) -> str:
-        return digest(self.mask.fingerprint(), "ids")
+        return digest(self.mask.fingerprint(), "ids", self.fill)
 
     def read(self, box: Box) -> Patch:
         return self._ids(self.mask.read(box))
@@ -44,6 +46,7 @@ class _Ids:
 
     def _ids(self, patch: Patch) -> Patch:
         ids = patch.pixels if patch.valid is None else patch.pixels * patch.valid
+        ids = ids if self.fill is None else ids * (ids != self.fill)
         if ids.dtype != self.info.dtype and (lowest := ids.min(initial=0)) < 0:
             raise FlowtexError(
                 f"{self.info.name}: it holds {lowest}, and no label has an id below 0. If that "
