@@ -190,6 +190,9 @@ def matching_range(info: ImageInfo, sample: Sample, expects: Expects) -> str:
     else:
         tops = [high * factor**power for factor in (1, *USUAL_FACTORS) for power in (1, -1)]
     top = min(tops, key=lambda each: abs(math.log(each / (gain * high))))
-    if not 0.7 < top / (gain * high) < 1.4:
+    # Scenes differ in brightness, so the same numbers in another type most likely mean the same.
+    if info.dtype != expects.dtype and 0.5 < gain < 2 and low <= own[0] and own[2] <= high:
+        top = high
+    elif not 0.7 < top / (gain * high) < 1.4:
         top = float(f"{gain * high:.2g}")
     return f"{low * top / high:.10g},{top:.10g}"

@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -68,6 +69,31 @@ def test_rois_without_names_are_classed_by_their_groups(tmp_path):
     ]
     roiwrite(tmp_path / "RoiSet.zip", rois)
     assert (drawn(tmp_path / "RoiSet.zip")["5"] == box(5, 0, 6, 9)).all()
+
+
+@pytest.mark.parametrize(
+    "names,classes",
+    [
+        ("cell-1 cell-2 glass-1 glass-2", "cell glass"),
+        ("type-1 type-2 type-2-1 glass", "glass type-1 type-2"),
+    ],
+)
+def test_numbered_names(tmp_path, names, classes):
+    rois = [roi(ROI_TYPE.RECT, name, n, 0, n + 1, 9) for n, name in enumerate(names.split())]
+    roiwrite(tmp_path / "RoiSet.zip", rois)
+    assert list(drawn(tmp_path / "RoiSet.zip")) == classes.split()
+
+
+def test_each_point_lies_on_its_own_plane(tmp_path):
+    dots = ImagejRoi.frompoints([[70, 3], [75, 8]], name="dots")
+    dots.roitype, dots.counters, dots.counter_positions = (
+        ROI_TYPE.POINT,
+        *np.uint32([[0, 0], [1, 3]]),
+    )
+    dots.tofile(tmp_path / "dots.roi")
+    image = replace(IMAGE, placement=replace(IMAGE.placement, plane=(("z", 2),)))
+    (source,), _ = open_labels([(tmp_path / "dots.roi", image)])
+    assert np.argwhere(source.read(IMAGE.box).pixels[0]).tolist() == [[8, 75]]
 
 
 def test_another_archive_or_a_broken_roi_is_refused(tmp_path):

@@ -2,7 +2,9 @@
 
 import re
 import zipfile
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -24,9 +26,14 @@ def read_rois(location: Location) -> Features:
 
     with location.reading():
         rois = [ImagejRoi.frombytes(content) for content in _contents(location)]
+        rois = [part for roi in rois for part in _by_plane(roi)]
         shapes = Shapes.of(np.array([_geometry(roi) for roi in rois], object))
-    names = {roi.name for roi in rois}
-    rows = [Row.of(_fields(roi, names), _plane(roi)) for roi in rois]
+    classes = _classes({roi.name for roi in rois})
+    rows = []
+    for roi in rois:
+        group = roi.group or None
+        label = classes.get(roi.name) if classes else group
+        rows.append(Row.of([("class", label), ("name", roi.name), ("group", group)], _plane(roi)))
     return Features(shapes, rows, np.arange(len(rows)), None, in_pixels=True)
 
 
@@ -44,20 +51,37 @@ def _contents(location: Location) -> Iterator[bytes]:
             yield from map(archive.read, members)
 
 
-def _fields(roi: Any, names: set[str]) -> list[tuple[str, Any]]:
-    """The class is the name that the user gave. With no names, the group is the only field."""
-    name = "" if _GIVEN_BY_FIJI.fullmatch(roi.name) else roi.name
-    # Fiji numbers a name's repeats as it saves them.
-    if (plain := re.sub(r"(-\d+)+$", "", name)) in names:
-        name = plain
-    return [("class", name), ("group", roi.group or None)]
+def _by_plane(roi: Any) -> list[Any]:
+    """The multi-point tool keeps a plane for each point."""
+    if roi.counter_positions is None or not roi.counter_positions.any():
+        return [roi]
+    points, places = roi.coordinates(), roi.counter_positions
+    return [
+        replace(
+            roi, subpixel_coordinates=points[places == n], position=n, z_position=0, t_position=0
+        )
+        for n in np.unique(places).tolist()
+    ]
+
+
+def _classes(names: set[str]) -> dict[str, str]:
+    """Of each name that the user gave. Fiji numbers a name's repeats, and so do people."""
+    given = {name for name in names if name and not _GIVEN_BY_FIJI.fullmatch(name)}
+    stems = {name: re.sub(r"-\d+$", "", name) for name in given}
+    repeated = given.intersection(stems[name] for name in given if stems[name] != name)
+    numbered = Counter(stems[name] for name in given - repeated if stems[name] != name)
+    # With just one, `type-1` and `type-2` may well be two classes.
+    plain = repeated | (numbered.keys() if sum(n > 1 for n in numbered.values()) > 1 else set())
+    return {n: stems[n] if stems[n] in plain and n not in repeated else n for n in given}
 
 
 def _plane(roi: Any) -> tuple[int, int] | None:
     """Fiji counts from 1. A lone `position` runs along a plain stack, whatever its axis is."""
     if roi.z_position or roi.t_position:
         return max(roi.z_position - 1, 0), max(roi.t_position - 1, 0)
-    return (roi.position - 1, -1) if roi.position else None
+    named = re.fullmatch(r"(\d{4,})-\d{4,}-\d{4,}(-\d+)?", roi.name)  # Slice, y and x.
+    position = roi.position or (int(named[1]) if named else 0)
+    return (position - 1, -1) if position else None
 
 
 def _geometry(roi: Any) -> Any:

@@ -19,7 +19,7 @@ from flowtex.io.sources.axes import Following
 from flowtex.io.sources.colours import chosen_bands, chosen_names
 from flowtex.io.sources.location import Location
 
-_SATELLITE_BAND = re.compile(r"(?i)(?<![a-z0-9])B\d{1,2}A?(?![a-z0-9])")
+_SATELLITE_BAND = re.compile(r"(?i)B\d{1,2}A?")
 
 
 def files_in(image: Any, folder: str | os.PathLike[str] = "") -> list[Any]:
@@ -87,13 +87,14 @@ def _names(parts: Sequence[Source], files: Sequence[str]) -> tuple[tuple[str, ..
     words = [re.findall(r"[^\W_]+", stem_of(file)) for file in files]
     uses = Counter(word for own in words for word in set(own))
     names, guessed = list[str](), set()
-    for part, file, own in zip(parts, files, words, strict=True):
+    for part, all_words in zip(parts, words, strict=True):
+        own = [word for word in all_words if uses[word] == 1]
         if len(part.info.channels) > 1:
             names += part.info.channels
-        elif band := _SATELLITE_BAND.findall(stem_of(file)):
+        elif band := list(filter(_SATELLITE_BAND.fullmatch, own)):
             names.append(band[-1].upper())
         else:
-            names.append("_".join(word for word in own if uses[word] == 1))
+            names.append("_".join(own))
             guessed.add(names[-1])
     vague = {name for name in names if names.count(name) > 1 or re.fullmatch(r"(band )?\d*", name)}
     numbered = (f"band {n}" if name in vague else name for n, name in enumerate(names, 1))

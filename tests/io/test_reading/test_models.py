@@ -110,8 +110,9 @@ def test_axes_are_remembered_where_they_fit(model, ome):
         (GRASS * 16, GRAVEL.astype("u1"), "0,255"),
         (GRASS.astype("u1"), GRAVEL * 257, "0,65535"),
         (GRASS * 16, GRASS * 16 + 32768, "32768,36863"),
+        ((GRASS // 3 * 2).astype("u1"), GRAVEL.astype("f4"), "0,255"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_another_range_is_refused_with_the_one_that_works(model, trained_on, stored, suggested):
     trained = model(trained_on)
