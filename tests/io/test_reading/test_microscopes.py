@@ -11,6 +11,7 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
+import flowtex
 from flowtex.errors import FlowtexError
 from flowtex.io.sources import open_image
 from flowtex.io.units import Length, unit_named
@@ -281,6 +282,18 @@ def test_an_ome_tiff_in_several_files(tmp_path, read, noise, companion):
     (tmp_path / "a1.tif").unlink()
     with pytest.raises(FlowtexError, match="missing"):
         read(tmp_path / "a0.tif")
+
+
+def test_an_ome_stack_in_several_files(tmp_path, blur, noise):
+    images = ome_image(0, 0.5, "a0.tif", "a1.tif").replace("FirstC", "FirstZ")
+    images = re.sub("<Channel.*?>", "", images.replace('C="2" SizeZ="1"', 'C="1" SizeZ="2"'))
+    for name, plane in zip(["a0.tif", "a1.tif"], planes := noise(2, 9, 13), strict=True):
+        text = OME.format(name, images)
+        tifffile.imwrite(tmp_path / name, plane, description=text, metadata=None)
+    pipeline = flowtex.load(blur)
+    assert_array_equal(
+        pipeline.run(tmp_path / "a0.tif").soft, pipeline.run(planes, axes="zyx").soft
+    )
 
 
 def test_an_ome_tiff_reads_nothing_outside_its_folder(tmp_path, read, noise):

@@ -110,9 +110,8 @@ def test_axes_are_remembered_where_they_fit(model, ome):
         (GRASS * 16, GRAVEL.astype("u1"), "0,255"),
         (GRASS.astype("u1"), GRAVEL * 257, "0,65535"),
         (GRASS * 16, GRASS * 16 + 32768, "32768,36863"),
-        ((GRASS // 3 * 2).astype("u1"), GRAVEL.astype("f4"), "0,255"),
     ],
-    ids=range(9),
+    ids=range(8),
 )
 def test_another_range_is_refused_with_the_one_that_works(model, trained_on, stored, suggested):
     trained = model(trained_on)
@@ -121,6 +120,11 @@ def test_another_range_is_refused_with_the_one_that_works(model, trained_on, sto
     assert seen(trained, stored, range=suggested).mean() == pytest.approx(
         trained_on.mean(), rel=0.1
     )
+
+
+def test_a_brighter_scene_in_another_type_keeps_the_models_range(model):
+    with pytest.raises(FlowtexError, match=r"--range 0,255\."):
+        seen(model((GRASS // 3 * 2).astype("u1")), GRAVEL.astype("f4"))
 
 
 def test_a_dask_array_is_judged_when_it_is_computed(model):
