@@ -47,3 +47,9 @@ def test_follows_its_seed():
     first, again, other = (next(collages(examples, seed=n)).labels for n in (1, 1, 2))
     assert np.array_equal(first, again)
     assert not np.array_equal(first, other)
+
+
+@pytest.mark.parametrize(("classes", "count"), [(1, 1), (6, 3), (20, 8)])
+def test_without_a_count_more_classes_get_more_collages(classes, count):
+    examples = [telling_example(np.full((9, 9), n + 1)) for n in range(classes)]
+    assert len(list(collages(examples, count=None, piece=256))) == count
