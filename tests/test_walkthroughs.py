@@ -138,7 +138,7 @@ def test_tissue(follow):
         assert under["properties"]["classification"] == table["classification"]
     each = BAND * HEIGHT * 4
     assert column("areas.csv", "area") == pytest.approx({"Tumor": each, "Stroma": each}, rel=0.15)
-    shares = pd.read_csv("cores.csv").pivot(index="zone", columns="class", values="share")
+    shares = pd.read_csv("cores.csv").pivot(index="zone", columns="class", values="coverage")
     np.testing.assert_allclose(shares[["Tumor", "Stroma"]], [[1, 0], [0, 0.5]], atol=0.1)
     (nest,) = json.loads(Path("nests.geojson").read_text())["features"]
     assert shapely.geometry.shape(nest["geometry"]).area == pytest.approx(4 * each, rel=0.15)

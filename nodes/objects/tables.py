@@ -137,14 +137,15 @@ def _zone_table(partials: Iterator[xr.Dataset], context: Context = _NO_IMAGE) ->
     group, (zone, label) = keys.searchsorted(rows["key"]), split_keys(keys)
     pixels, area = (np.bincount(group, rows[name], len(keys)) for name in ("pixels", "area"))
     place = zones.searchsorted(zone)
-    whole = np.bincount(place, area)[place]
+    labelled, whole = (np.bincount(place, each)[place] for each in (area * (label > 0), area))
     columns = {
         "zone": zone,
         "class": label,
         "pixels": pixels.astype(np.int64),
         "area": area,
         "unit": np.full(len(keys), f"square {context.ruler.unit}"),
-        "share": area / np.where(whole > 0, whole, np.nan),
+        "share": area / np.where(labelled > 0, labelled, np.nan),
+        "coverage": area / np.where(whole > 0, whole, np.nan),
         **band_means(rows, group, pixels),
     }
     table = as_partial(columns).isel(row=label > 0)
@@ -161,9 +162,10 @@ def zone_areas(
     window: Window,
     context: Context = _NO_IMAGE,
 ) -> Table:
-    """A row for each class in each zone, with its area and its share of the zone.
+    """A row for each class in each zone, with its area.
 
-    A class that a zone lacks has a row of zeros. With `image`, the table also has each band's mean.
+    `share` is of the zone's labelled area, and `coverage` of all of it. A class that a zone lacks
+    has a row of zeros. With `image`, the table also has each band's mean.
     """
     runs = Runs(zones.data * valid.data, labels.data)
     return as_partial({"key": runs.keys, **runs.amounts(image, window, context)})

@@ -187,7 +187,8 @@ def test_each_class_in_each_zone(farm, blocks, cli, zones):
     assert found["zone"].tolist() == ["'=west"] * 2 + ["mid"] * 4
     assert found["zone_plot"].tolist() == [90001] * 2 + [5] * 4
     assert found["area"].tolist() == [80_000, 0, 40_000, 4_000, 0, 6_000]
-    assert found["share"].tolist() == [1, 0, 0.5, 0.05, 0, 0.075]
+    assert found["share"].tolist() == pytest.approx([1, 0, 10 / 11, 1 / 11, 0, 1])
+    assert found["coverage"].tolist() == [1, 0, 0.5, 0.05, 0, 0.075]
     objects = table("a.tif", output="objects", inputs={"zones": zones})
     assert objects["zone_area"].tolist() == [1.5, 3]
 
@@ -199,7 +200,7 @@ def test_zones_from_a_raster_with_the_bands_means(blobs):
     for row in found.to_dict("records"):
         chosen = (zones == row["zone"]) & (labels == row["class"])
         assert row["pixels"] == chosen.sum()
-        assert row["share"] == pytest.approx(chosen.sum() / (zones == row["zone"]).sum())
+        assert row["coverage"] == pytest.approx(chosen.sum() / (zones == row["zone"]).sum())
         assert row["mean_grey"] == pytest.approx(image[chosen].mean())
 
 
