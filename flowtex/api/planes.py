@@ -33,6 +33,12 @@ def each_plane(opened: Callable[[Options], Images], options: Options) -> list[Im
     first = _AtPlane.model_construct(**fields)
     places = (options.plane | place for place in planes_of(first.stack))
     planes = [opened(first.model_copy(update={"plane": place})) for place in places]
+    for plane, place in zip(planes, planes_of(first.stack), strict=True):
+        if plane.channels != planes[0].channels:
+            raise FlowtexError(
+                f"{plane.info.name}: the plane at {place} reads as other bands than the first. "
+                "Name those that count with --bands."
+            )
     legends = {
         name: {label: each for plane in planes for label, each in plane.legends[name].items()}
         for name in planes[0].legends

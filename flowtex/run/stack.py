@@ -40,27 +40,41 @@ class PlaneJob(Job):
 
 def shared_fits(plan: Plan) -> list[Fit]:
     """All fits to the image but those that describe one plane: its places, objects or table."""
-    counted = {ref.name for ref in plan.outputs.values() if ref not in plan.specs}
-    for name, fit in reversed(plan.fits.items()):
-        if name in counted and not fit.step.inputs:
-            counted.update(ref.name for ref in fit.values)
+    steps, tables = plan.steps, [ref for ref in plan.outputs.values() if ref not in plan.specs]
+    placed = (step for step in steps.values() if _takes_window(step) and not step.makes_value)
+    counted = _made_from(plan, tables)
+    looked_up = _made_from(plan, [ref for step in placed for ref in step.values.values()])
+    above = {name: needs(steps, fit.step.outputs, plan.trained) for name, fit in plan.fits.items()}
     own = {
         name
         for name, fit in plan.fits.items()
-        if fit.step.op == "reduce" and (name in counted or _is_local(plan, fit.step))
+        if fit.step.op == "reduce"
+        and (
+            name in counted
+            or (name in looked_up and _takes_window(fit.step))
+            or any(_numbers_objects(steps[each]) for each in above[name])
+        )
     }
-    fits = (fit for fit in plan.fits.values() if fit.step.fit == "image" and fit.step.inputs)
-    return [
-        fit for fit in fits if own.isdisjoint(needs(plan.steps, fit.step.outputs, plan.trained))
-    ]
+    fits = (fit for fit in plan.fits.values() if fit.step.fit != "training")
+    return [fit for fit in fits if own.isdisjoint(above[fit.step.name])]
 
 
-def _is_local(plan: Plan, step: Step) -> bool:
-    """Whether it asks where its block lies, or reads objects, which each plane numbers anew."""
-    above = (plan.steps[name].node for name in needs(plan.steps, step.outputs, plan.trained))
-    ports = (port for node in filter(None, above) for port in node.signature.outputs.values())
-    assert step.node
-    return bool(step.node.signature.window) or any(p.dims and p.dims.objects for p in ports)
+def _made_from(plan: Plan, values: Iterable[Ref]) -> set[str]:
+    """The steps that give `values`, and those whose values these only pass through."""
+    names = {ref.name for ref in values}
+    for name, fit in reversed(plan.fits.items()):
+        if name in names and not fit.step.inputs:
+            names.update(ref.name for ref in fit.values)
+    return names
+
+
+def _takes_window(step: Step) -> bool:
+    return bool(step.node and step.node.signature.window)
+
+
+def _numbers_objects(step: Step) -> bool:
+    ports = step.node.signature.outputs.values() if step.node else ()
+    return any(port.dims and port.dims.objects for port in ports)
 
 
 def as_stack(jobs: Sequence[Job], fits: Iterable[Fit] | None = None) -> list[Job]:
@@ -210,11 +224,13 @@ def _share(
     else:
         if step.op == "reduce":
             made = fitting.reduced(session, jobs, fit, title)
-        else:
-            if (work := first.plan.samplings[step.name]) not in tables:
+        elif work := first.plan.samplings.get(step.name):
+            if work not in tables:
                 tables.clear()
                 tables[work] = _table(session, jobs, work)
             made = fitting.fitted(session, first, fit, tables[work])
+        else:
+            made = fitting.fitted(session, first, fit, None)
         for job in jobs:
             job.check_unchanged()
         first.cache.save(key, list(made.values()))

@@ -8,10 +8,12 @@ import roifile
 import tifffile
 import xarray as xr
 import zarr
+from PIL import Image
 
 import flowtex
 from flowtex.io.sources import open_image
 from flowtex.io.sources.axes import StackError
+from flowtex.scores import Confusion
 
 TWO_CLASSES = """
     grey: {use: toy_grey, in: image}
@@ -121,6 +123,22 @@ def test_a_learner_samples_all_the_planes_however_it_is_run(graph, side):
     assert (tally.fitted, tally.fits_reused) == (0, 1)
     np.testing.assert_allclose(data - results[0], (data - results[0]).mean(), atol=1e-5)
     assert abs(results[0].mean()) < 0.3
+
+
+def test_a_segment_keeps_its_id_from_plane_to_plane(mosaic):
+    image, labels = mosaic
+    planes = np.stack([image[:, :120], image[:, 53:]])  # Mostly brick, then mostly grass.
+    found = flowtex.load("segment", {"classes": 2}).run(planes, axes="zyxc").labels.values
+    truth = np.stack([labels[:, :120], labels[:, 53:]])
+    assert Confusion.of(found, truth).matched().accuracy > 0.9
+
+
+def test_an_animation_is_a_stack(peak, truth):
+    first, *others = (Image.fromarray(plane * 90).convert("P") for plane in truth)
+    first.save("movie.gif", save_all=True, append_images=others)
+    pipeline = flowtex.load(peak)
+    found = pipeline.run("movie.gif").out.isel(channel=0)
+    np.testing.assert_array_equal(found, pipeline.run("stack.tif").out[:, 0])
 
 
 def test_each_plane_has_its_own_objects_even_beside_an_empty_one(graph):

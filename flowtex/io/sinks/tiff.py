@@ -101,7 +101,8 @@ def _write_hyperstack(path: Path, info: ResultInfo, read: Reader, workers: int) 
     if (t := axes.get("t")) and t.step and t.unit in SECONDS:
         told["finterval"] = t.step * SECONDS[t.unit]
     with compressed(path.parent, info, [Box.of(info.shape)], read, workers) as tiles:
-        shape, facts = (*tiles.leading, *info.shape[-2:]), {"Info": json.dumps(fmt.record(info))}
+        shape, names = (*tiles.leading, *info.shape[-2:]), fmt.plane_names(info)
+        facts = {"Info": json.dumps(fmt.record(info)), "Labels": names * len(planes_of(info.stack))}
         page["description"] = tifffile.imagej_description(shape, _axes(info), **told)
         page["extratags"] = tifffile.imagej_metadata_tag(facts, "<")
         colours = _colours(tiles) if tiles.dtype.itemsize == 1 else {}

@@ -161,7 +161,6 @@ class RemoteFile(io.RawIOBase):
 
     def __init__(self, location: Location, block: Callable[[int], bytes] | None = None) -> None:
         self.location, self.size, self.position = location, location.size(), 0
-        self.name = location.address if location.path else location.name
         self.block = block or lru_cache(maxsize=64)(self._fetch)
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:

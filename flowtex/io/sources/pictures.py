@@ -15,7 +15,7 @@ from PIL import ExifTags, Image
 
 from flowtex.contract.window import Box
 from flowtex.io.image import ReadOptions
-from flowtex.io.sources.axes import find_axes, frame_of
+from flowtex.io.sources.axes import find_axes, frame_of, shared_by
 from flowtex.io.sources.location import Location, damaged
 from flowtex.io.sources.mapped import mapped_raster
 from flowtex.io.sources.raster import Fetch, Raster, band_names, check_size, picked
@@ -51,7 +51,7 @@ def open_picture(location: Location, options: ReadOptions, kind: str) -> Raster:
         axes = find_axes(name, (height, width, len(picture.getbands())), "yxc", ReadOptions())
         raster = mapped_raster(name, location.path, picture.tile[0].offset, dtype, axes)
     else:
-        raster = _by_pillow(location, picture, kind, frame)
+        raster = _by_pillow(location, picture, kind, frame, frames > 1 and bool(shared_by(options)))
 
     if location.sidecars():
         from flowtex.io.sources.gdal import with_place
@@ -85,9 +85,9 @@ def _by_libpng(location: Location, picture: Any) -> Raster:
     return _raster(location, picture, fetch, count, dtype, depth, pixel_bytes)
 
 
-def _by_pillow(location: Location, picture: Any, kind: str, frame: int) -> Raster:
-    # An animation's later frames are composed of several palettes.
-    count = 4 if frame and picture.mode == "P" else len(picture.getbands())
+def _by_pillow(location: Location, picture: Any, kind: str, frame: int, among_all: bool) -> Raster:
+    # An animation's later frames are composed of several palettes, and its first must match them.
+    count = 4 if (frame or among_all) and picture.mode == "P" else len(picture.getbands())
     dtype = np.dtype(TYPES.get(picture.mode, "uint8"))
 
     def fetch(box: Box, bands: Sequence[int]) -> np.ndarray:

@@ -13,7 +13,7 @@ from flowtex.errors import FlowtexError
 from flowtex.io.image import Placement, ReadOptions
 from flowtex.io.sources import microscopy
 from flowtex.io.sources.axes import Axes, Following, find_axes, shared_by, spaced
-from flowtex.io.sources.location import Location, RemoteFile
+from flowtex.io.sources.location import Location
 from flowtex.io.sources.raster import PREVIEWS, Raster
 from flowtex.io.sources.record import with_record
 from flowtex.io.sources.segments import series_raster
@@ -34,9 +34,12 @@ def open_tiff(location: Location, options: ReadOptions) -> Raster:
     if not (shared := shared_by(options)):
         with location.open() as file:
             return _raster(location, *_parsed(location, file, options), options)
-    with shared.lock:  # Through a file that holds nothing open, as it is kept.
-        parse = partial(_parsed, location, RemoteFile(location), options)
-        return _raster(location, *shared.get(tuple(location.version()), parse), options)
+    with shared.lock:
+        parse = partial(_parsed, location, location.path or location.open(), options)
+        tiff, slide = shared.get(tuple(location.version()), parse)
+        tiff.filehandle.open()
+        with tiff:
+            return _raster(location, tiff, slide, options)
 
 
 def _parsed(location: Location, file: Any, options: ReadOptions) -> tuple[TiffFile, bool]:
@@ -50,8 +53,8 @@ def _parsed(location: Location, file: Any, options: ReadOptions) -> tuple[TiffFi
         return tiff, True
     check_header(location.name, tiff)
     if tiff.is_ome and (ome := microscopy.own_ome(location, tiff)):
-        file.seek(0)
-        tiff = TiffFile(file, omexml=ome)
+        tiff.close()
+        tiff = TiffFile(file, offset=0, omexml=ome)
     return tiff, False
 
 
