@@ -182,10 +182,13 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE")
     parser.add_argument("--validate", action="store_true", help="use no test image")
     parser.add_argument("--quick", action="store_true", help="leave out the forest and dense.csv")
+    parser.add_argument("--no-forest", action="store_true", help="leave out only the forest")
     given = parser.parse_args()
     settings = (setting.split("=", 1) for setting in given.set)
     params = {name: YAML(typ="safe").load(value) for name, value in settings}
-    bench = Bench(given.suites, given.graph, params, given.validate, not given.quick)
+    bench = Bench(
+        given.suites, given.graph, params, given.validate, not (given.quick or given.no_forest)
+    )
     warnings.simplefilter("ignore", flowtex.FlowtexWarning)
     if real := [name for name in given.only if name not in TEXTURES]:
         header = [

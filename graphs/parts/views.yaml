@@ -24,14 +24,14 @@ nodes:
   fine:
     use: class_evidence
     in: {labels: labels, shapes: small.derivatives, tone: tone}
-    with: {noise: 0.15, exposure: 0.25, seed: $seed}
+    with: {noise: 0.15, exposure: 0.3, seed: $seed}
 
   # Relative: the same against the surroundings, so that exposure and stain matter less.
   tint: {use: local_contrast, in: {image: tone, mean: ground, spread: spread}, with: {gain: 2}}
   relative:
     use: class_evidence
     in: {labels: labels, shapes: small.relative, structure: small.structure, tint: tint}
-    with: {noise: 0.45, exposure: 0.25, seed: $seed}
+    with: {noise: 0.45, exposure: 0.3, seed: $seed}
 
   # Context: the patterns around a place, in any direction and exposure, on a grid of step 4.
   large:

@@ -55,15 +55,16 @@ def _fit_networks(
     classes, index = np.unique(labels.data, return_inverse=True)
     used = (groups.data < MADE_UP) | made_up
     table, origin, gain = _standardised(parts.values())
+    widths = [part.size // len(index) for part in parts.values()]
     random = np.random.default_rng(seed)
 
     def fitted(rows: np.ndarray) -> list[Layer]:
         drifts = np.float32(drift) * _drifts(table, index, groups.data, rows)
 
         def vary(batch: np.ndarray) -> np.ndarray:
-            if exposure:  # A factor on the features as they were before they were standardised.
-                change = np.expm1(exposure * random.standard_normal((len(batch), 1), np.float32))
-                batch += change * (batch + origin * gain)
+            if exposure:  # Factors on the inputs as they were before they were standardised.
+                logs = exposure * random.standard_normal((len(batch), len(parts)), np.float32)
+                batch += np.expm1(logs).repeat(widths, axis=1) * (batch + origin * gain)
             return batch + random.standard_normal((len(batch), len(drifts)), np.float32) @ drifts
 
         return descend(
@@ -161,7 +162,7 @@ def class_evidence(
         Also added in training: this many times the shifts that are seen between images, or between
         strokes, of the same classes. It makes exposure and stain matter less.
     exposure
-        In training, each sample's features are multiplied by one factor, whose logarithm has this
+        In training, each input of a sample is multiplied by a factor, whose logarithm has this
         standard deviation. It suits features that grow with the image's contrast.
     made_up
         Learn also from what an `@augment` node, such as `collages`, made up.

@@ -29,8 +29,8 @@ def class_shares(
     evidence: Scores,
     shares: Value,
     *,
-    power: Annotated[float, Field(ge=0, le=1)] = 0.7,
-    floor: Annotated[float, Field(gt=0, le=1)] = 0.01,
+    power: Annotated[float, Field(ge=0, le=1)] = 0.65,
+    floor: Annotated[float, Field(gt=0, le=1)] = 0.005,
 ) -> Scores:
     """Log odds for equally common classes, corrected by how common each one really is.
 
