@@ -14,7 +14,7 @@ from flowtex.contract.arrays import rewrap
 from flowtex.contract.window import Box, Window, mirrored
 from flowtex.errors import FlowtexError
 from flowtex.graph.graph import Ref
-from flowtex.plan.steps import Program, Shape, Step, asked_of, block_side, extent
+from flowtex.plan.steps import Program, Shape, Step, block_side, extent
 
 Rasters = dict[Ref, xr.DataArray]
 Seconds = Counter[str]
@@ -61,8 +61,8 @@ def evaluate(
         for port, ref in step.inputs.items():
             if padded[ref] is not boxes[ref]:  # Mirrored once, for all that read it.
                 held[ref] = held[ref].view(padded[ref], extent(shape, step.grid_of(port)))
-        made = run_step(step, held, asked_of(step, boxes), shape, values, place)
-        held |= {ref: each for ref, each in made.items() if ref in boxes}
+        made = run_step(step, held, program.asked_of(step, boxes), shape, values, place)
+        held |= {ref: made[ref] for ref in program.makes[step]}
         del made
         for ref in program.frees[step.name]:
             del held[ref]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from flowtex.contract.window import Box
 from flowtex.graph.graph import Ref
-from flowtex.plan.steps import Program, Shape, Spec, Step, asked_of, extent
+from flowtex.plan.steps import Program, Shape, Spec, Step, extent
 
 _ENDLESS = (2**24, 2**24)
 CALL = 300_000
@@ -59,7 +59,7 @@ def storing(spec: Spec) -> float:
 def tile_work(program: Program, specs: Mapping[Ref, Spec], side: int) -> float:
     """The time for one tile, with its halos, and for storing its targets."""
     boxes = tile_windows(program, specs, side, _ENDLESS)
-    steps = (work(s, specs) * asked_of(s, boxes).area * s.stride**2 for s in program.steps)
+    steps = (work(s, specs) * program.asked_of(s, boxes).area * s.stride**2 for s in program.steps)
     stored = side**2 * sum(storing(specs[ref]) for ref in program.targets)
     return sum(steps) + stored + CALL * (len(program.steps) + 10 * len(program.targets))
 
@@ -86,7 +86,7 @@ def peak_bytes(
     for step in program.steps:
         for ref in step.inputs.values():
             live[ref] = max(live[ref], specs[ref].cell_bytes * mirrored[ref].area)
-        made = step.computes(asked_of(step, boxes), shape)
+        made = step.computes(program.asked_of(step, boxes), shape)
         read = step.reads(made)
         given = sum(specs[r].cell_bytes * step.reads(made, p).area for p, r in step.inputs.items())
         if step.node and not (step.node.crops or step.node.refine):
@@ -95,7 +95,7 @@ def peak_bytes(
         padded = given if step.halo or step.coarser or step.stride != step.grid else 0
         scratch = (step.node.scratch if step.node else 0) * max(given, sum(results.values()))
         peak = max(peak, int(sum(live.values()) + padded + sum(results.values()) + scratch))
-        live |= {ref: size for ref, size in results.items() if ref in boxes}
+        live |= {ref: results[ref] for ref in program.makes[step]}
         for ref in program.frees[step.name]:
             del live[ref]
     # Storing a target takes a whole chunk and its compressed copy.

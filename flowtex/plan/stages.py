@@ -79,7 +79,7 @@ def with_stages(
         if isinstance(each, Fit):
             cutter.unknown -= set(each.step.outputs)
     if outputs:
-        cutter.cut_above(outputs, (), by_cost=not layout.one_tile, for_fits=False)
+        cutter.cut_above(outputs, (), by_cost=True, for_fits=False)
         cutter.add_stage(outputs, for_fits=False)
     return _with_margins(cutter.order, specs)
 
@@ -105,7 +105,9 @@ class _Cutter:
         wanted = [*(ref for each in later for ref in each.program.targets), *outputs]
         self.cut_above(own, wanted if sees_all else (), by_cost=sees_all, for_fits=True)
         if sees_all:
-            self.add_stage(self._shared(own, wanted, stored, self._widest), for_fits=True)
+            kept = self._shared(own, wanted, stored, self._widest)
+            self.cut_above(kept, [*own, *wanted], by_cost=True, for_fits=True)
+            self.add_stage([ref for ref in kept if ref not in stored], for_fits=True)
         elif _samples_image(fit):
             wanted = [ref for each in later if _samples_image(each) for ref in each.program.targets]
             stored = stored | self.around_blocks
@@ -121,18 +123,22 @@ class _Cutter:
         """Add the stages that the graph asks for on the way to `targets`, and those that pay."""
         refused: set[Ref] = set()
         while True:
+            targets = [ref for ref in targets if ref not in self.stored]
             program = Program.of(self.steps, targets, self.stored)
             asked = self._asked(program)
-            first = self._first(
-                program, asked | (self._narrow(program) - refused if by_cost else set())
-            )
-            if not first:
+            narrow = set() if self.layout.one_tile else self._narrow(program)
+            widest = self._widest
+            if cost.peak_bytes(program, self.specs, min(TILES)) > TILE_BYTES:
+                # Many bands: tiles must be small, so nothing pays like ending the halos early.
+                widest = max(widest, sum(self.specs[r].pixel_bytes for r in self._images) / 2)
+                narrow |= self._after_wide(program, widest)
+            if not (
+                first := self._first(program, asked | (narrow - refused if by_cost else set()))
+            ):
                 return
-            kept = [
-                *first,
-                *self._shared(first, [*targets, *later], self.stored, self._widest, first),
-            ]
-            halves = (kept, self.stored), (targets, {*self.stored, *kept})
+            kept = [*first, *self._shared(first, [*targets, *later], self.stored, widest, first)]
+            rest = [ref for ref in targets if ref not in kept]
+            halves = (kept, self.stored), (rest, {*self.stored, *kept})
             apart = sum(self._work(Program.of(self.steps, *half)) for half in halves)
             if asked.intersection(first) or apart < self._work(program):
                 self.add_stage(kept, for_fits=for_fits)
@@ -151,11 +157,28 @@ class _Cutter:
         self.stored.update(targets)
 
     @property
-    def _widest(self) -> int:
+    def _widest(self) -> float:
         return WIDEST_IF_SMALL if self.layout.small else WIDEST
 
     def _work(self, program: Program) -> float:
-        return cost.tile_work(program, self.specs, BLOCK)
+        """For one pixel, on a usual tile or the largest that fits."""
+        side = cost.side_within(TILE_BYTES, program, self.specs, BLOCK)
+        return cost.tile_work(program, self.specs, side) / side**2
+
+    @property
+    def _images(self) -> list[Ref]:
+        return [step.outputs[0] for step in self.steps.values() if step.op == "input"]
+
+    def _after_wide(self, program: Program, widest: float) -> set[Ref]:
+        """The rasters that can be stored, and are made from one that is too wide for that."""
+        read = {ref for step in program.steps for ref in step.inputs.values()}
+        return {
+            ref
+            for step in program.steps
+            for ref in read.intersection(program.makes[step])
+            if self._may_store(ref, widest)
+            and any(self.specs[each].pixel_bytes > widest for each in step.inputs.values())
+        }
 
     def _asked(self, program: Program) -> set[Ref]:
         """`cache: true`, and blockwise steps under a halo, which would make nine blocks for one."""
@@ -187,12 +210,12 @@ class _Cutter:
         for step in program.steps:
             if below.intersection(step.inputs.values()):
                 below.update(step.outputs)
-            elif own := [ref for ref in step.outputs if ref in cuts]:
+            elif own := [ref for ref in program.makes[step] if ref in cuts]:
                 first += own
                 below.update(own)
         return first
 
-    def _may_store(self, ref: Ref, widest: int) -> bool:
+    def _may_store(self, ref: Ref, widest: float) -> bool:
         use = self.steps[ref.name].use
         return self.specs[ref].pixel_bytes <= widest and not (use and use.cache is False)
 
@@ -201,7 +224,7 @@ class _Cutter:
         now: Sequence[Ref],
         later: Sequence[Ref],
         stored: Collection[Ref],
-        widest: int,
+        widest: float,
         kept: Collection[Ref] = (),
     ) -> list[Ref]:
         """What to store, beside what is `kept` anyway, so that `later` repeats little of `now`.
@@ -224,11 +247,12 @@ class _Cutter:
                 continue
             # Other things being equal, a step stays where it is needed.
             links.append(("now", step, work) if step in twice else (step, "later", work / 100))
-            for ref in step.outputs:
+            for ref in program.makes[step]:
                 storable = self._may_store(ref, widest)
                 links.append((step, ref, cost.storing(self.specs[ref]) if storable else math.inf))
         early = side_of_least_cut(links, "now", "later")
-        return [ref for s in program.steps if s in early for ref in s.outputs if ref not in early]
+        made = (ref for step in program.steps if step in early for ref in program.makes[step])
+        return [ref for ref in made if ref not in early]
 
 
 def _samples_image(work: Work) -> bool:

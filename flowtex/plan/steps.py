@@ -232,6 +232,16 @@ class Program:
         """The same, with the margins beyond the image's edge that its readers see mirrored."""
         return _windows(self, tuple(wanted.items()), shape)[1]
 
+    def asked_of(self, step: Step, boxes: Mapping[Ref, Box]) -> Box:
+        return reduce(or_, [boxes[ref] for ref in self.makes[step]])
+
+    @cached_property
+    def makes(self) -> dict[Step, list[Ref]]:
+        """The results of each step that are wanted, and are not read from the store."""
+        read = {*self.targets, *(ref for step in self.steps for ref in step.inputs.values())}
+        wanted = read.difference(self.sources)
+        return {step: [ref for ref in step.outputs if ref in wanted] for step in self.steps}
+
     @cached_property
     def frees(self) -> dict[str, list[Ref]]:
         """The rasters that each step is the last to read."""
@@ -248,13 +258,9 @@ def _windows(
 ) -> tuple[dict[Ref, Box], dict[Ref, Box]]:
     boxes, padded = dict(wanted), dict(wanted)
     for step in reversed(program.steps):
-        made = step.computes(asked_of(step, boxes), shape)
+        made = step.computes(program.asked_of(step, boxes), shape)
         for port, ref in step.inputs.items():
             read = step.reads(made, port)
             padded[ref] = padded[ref] | read if ref in padded else read
             boxes[ref] = mirror_source(padded[ref], extent(shape, step.grid_of(port)))
     return boxes, padded
-
-
-def asked_of(step: Step, boxes: Mapping[Ref, Box]) -> Box:
-    return reduce(or_, [boxes[ref] for ref in step.outputs if ref in boxes])
