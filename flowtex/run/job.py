@@ -1,7 +1,7 @@
 """A plan on one image: its keys, its values, and the making and reading of its tiles."""
 
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from pathlib import Path
@@ -144,7 +144,10 @@ class Job:
                 ref: self._blank(ref, box) for ref, box in wanted.items() if self._is_output(ref)
             }
         else:
-            fetch, place = partial(self._fetch, seconds, None), f"the tile at {tile}"
+            fetch, place = (
+                self._fetcher(stage.program, wanted, seconds, None),
+                f"the tile at {tile}",
+            )
             made = evaluate(stage.program, wanted, self.shape, fetch, self.values, seconds, place)
         self.check_unchanged()
         for ref, cells in made.items():
@@ -160,18 +163,32 @@ class Job:
 
     def read(self, ref: Ref, box: Box, seconds: Seconds | None = None) -> np.ndarray:
         """Cells of a stored raster. A tile that is absent or damaged is made here and now."""
-        stage, store = self.plan.stages[ref], self.store(ref)
+        return self.store(ref).read(box, partial(self._make_missing, ref, seconds))
 
-        def make(cells: Box) -> None:
-            tile = cells.refined(self.specs[ref].stride) & extent(self.shape, 1)
-            key = self.stored_key(stage.program.targets[0])
-            with _making.setdefault((key, tile), threading.Lock()):
-                if store.get(cells) is None:
-                    took = self.make_tile(stage, tile, even_empty=not self._is_output(ref))
-                    if seconds is not None:
-                        seconds.update(took)
+    def _make_missing(self, ref: Ref, seconds: Seconds | None, cells: Box) -> None:
+        stage = self.plan.stages[ref]
+        tile = cells.refined(self.specs[ref].stride) & extent(self.shape, 1)
+        with _making.setdefault(
+            (self.stored_key(stage.program.targets[0]), tile), threading.Lock()
+        ):
+            if self.store(ref).get(cells) is None:
+                took = self.make_tile(stage, tile, even_empty=not self._is_output(ref))
+                if seconds is not None:
+                    seconds.update(took)
 
-        return store.read(box, make)
+    def _fetcher(
+        self, program: Program, wanted: Mapping[Ref, Box], seconds: Seconds, block: Box | None
+    ) -> Callable[[Ref, Box], Cells]:
+        """Missing tiles are made first, while the task holds nothing else."""
+        around = self.plan.stages_around_blocks if block else {}
+        for ref in (
+            ref for ref in program.sources if ref in self.plan.stages and ref not in around
+        ):
+            store = self.store(ref)
+            for tile in store.tiles(program.windows(wanted, self.shape)[ref]):
+                if not store.has(tile):
+                    self._make_missing(ref, seconds, tile)
+        return partial(self._fetch, seconds, block)
 
     def store(self, ref: Ref) -> TileStore:
         spec = self.specs[ref]
@@ -203,7 +220,7 @@ class Job:
     ) -> dict[Ref, Cells]:
         wanted = {ref: box.coarsened(self.specs[ref].stride) for ref in program.targets}
         around = block if program in self.plan.programs_on_blocks else None
-        fetch = partial(self._fetch, seconds, around)
+        fetch = self._fetcher(program, wanted, seconds, around)
         place = f"the block at {box} of {self.main.info.name}"
         return evaluate(program, wanted, self.shape, fetch, self.values, seconds, place)
 

@@ -186,9 +186,12 @@ def task_bytes(job: Job, program: Program, side: int, *, making: bool = False) -
         reading += box.area * len(info.channels) * (info.dtype.itemsize + 4)
     stages = job.plan.stages | job.plan.stages_around_blocks if making else {}
     for stage in {stages[ref] for ref in program.sources if ref in stages}:
-        tile = stage.tile if stage.margin is None else side + 2 * stage.margin
-        fetched = sum(specs[ref].cell_bytes * boxes[ref].area for ref in program.sources)
-        reading = max(reading, fetched + task_bytes(job, stage.program, tile, making=True))
+        if stage.margin is None:
+            reading = max(reading, task_bytes(job, stage.program, stage.tile, making=True))
+        else:
+            fetched = sum(specs[ref].cell_bytes * boxes[ref].area for ref in program.sources)
+            around = task_bytes(job, stage.program, side + 2 * stage.margin, making=True)
+            reading = max(reading, fetched + around)
     return max(_peak(job, program, side), reading)
 
 

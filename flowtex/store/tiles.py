@@ -57,6 +57,11 @@ class TileStore:
             cells[..., *(tile & box).within(box)] = data[..., *(tile & box).within(tile)]
         return cells
 
+    def has(self, tile: Box) -> bool:
+        if recent.get((self.cache.root, self.key, tile)) is not None:
+            return True
+        return (self.cache.entry(self.key) / self._name(tile)).exists()
+
     def get(self, tile: Box) -> np.ndarray | None:
         """A tile, or None if it is absent or damaged."""
         if (data := recent.get(place := (self.cache.root, self.key, tile))) is not None:
