@@ -13,6 +13,8 @@ IMAGE_SAMPLES = 20_000
 CLASS_SAMPLES = 2_000
 TABLE_BYTES = 360_000_000
 """The most that a table and its learner take. Many features or classes make for fewer samples."""
+COLUMN_BYTES = 110_000_000
+"""The most of that for the sampled columns, which are held beside the tasks that fill them."""
 LEARNER_COPIES = 3
 """What a learner is taken to need, as a multiple of its samples."""
 
@@ -119,6 +121,9 @@ def _sampling(
     given = max(sum(specs[ref].cell_bytes for ref in fit.step.inputs.values()) for fit in fits)
     row = sum(specs[ref].cell_bytes for ref in held) + LEARNER_COPIES * given
     shares = classes if fits[0].source == "labels" else 1
-    count = min(max(fit.count for fit in fits), max(TABLE_BYTES // (row * shares), 1))
+    room = min(
+        TABLE_BYTES // row, COLUMN_BYTES // sum(specs[r].cell_bytes for r in program.targets)
+    )
+    count = min(max(fit.count for fit in fits), max(room // shares, 1))
     learners, rows = tuple(fit.step for fit in fits), count * shares
     return Sampling(program, learners, fits[0].source, count, rows, rows * row)

@@ -152,12 +152,12 @@ class Session(ExitStack):
                         yield from dask.threaded.get(
                             graph, [*graph], pool=pool, callbacks=callbacks
                         )
-        if peak > native.LARGE_BYTES:
-            native.release_memory()  # The next pass has arrays of other sizes.
 
     def make_room(self, peak: int, tasks: int = 1, held: int = 0) -> None:
         """Size the store's memory tier to what a pass leaves free."""
         recent.resize(self.budget.for_tiles(self.budget.needs(peak, tasks, held)))
+        if peak + held > native.LARGE_BYTES:
+            native.release_memory()  # The last pass had arrays of other sizes.
 
     def hold(self, keys: Iterable[str]) -> None:
         """Keep entries from eviction until `release`."""

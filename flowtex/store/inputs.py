@@ -100,7 +100,11 @@ class Input:
         return Patch(parts[0], parts[1] if len(parts) > 1 and not parts[1].all() else None)
 
     def valid(self, box: Box) -> np.ndarray | None:
-        return self.read(box).valid if self.info.maskable else None
+        if not self.info.maskable:
+            return None
+        if self.copies:
+            return self.copies[1].read(box, partial(self._copy_again, self.copies[1]))
+        return self.read(box).valid
 
     def pixels(self, box: Box) -> np.ndarray:
         """A window as nodes get it."""
