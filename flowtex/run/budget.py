@@ -49,3 +49,7 @@ def default_memory() -> int:
     """Half of what is free, within a container's limit."""
     limits = (path.read_text().strip() for path in _CONTAINER_LIMITS if path.exists())
     return min([psutil.virtual_memory().available, *map(int, filter(str.isdigit, limits))]) // 2
+
+
+def resident_bytes() -> int:
+    return psutil.Process().memory_info().rss

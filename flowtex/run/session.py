@@ -17,7 +17,7 @@ from flowtex.plan.fits import Fit, Sampling
 from flowtex.plan.stages import Stage
 from flowtex.plan.steps import Program
 from flowtex.run import fitting, native
-from flowtex.run.budget import SLACK, Budget, default_memory
+from flowtex.run.budget import SLACK, Budget, default_memory, resident_bytes
 from flowtex.run.fitting import SampleTable
 from flowtex.run.forecast import Forecast
 from flowtex.run.job import Job
@@ -65,6 +65,7 @@ class Session(ExitStack):
         self._cluster: Cluster | None = None
         self._lease: Lease | None = None
         self._started = False
+        self._resident = resident_bytes()
 
     def __enter__(self) -> Self:
         return self
@@ -133,8 +134,8 @@ class Session(ExitStack):
         """`function(*shared, item)` in order, as many at once as fit at `peak` bytes each."""
         if not items:
             return
+        held = self.make_room(peak, len(items), held)
         at_once = min(self.budget.at_once(peak, held), len(items))
-        self.make_room(peak, len(items), held)
         with self.progress.task(title, len(items)) if title else nullcontext(_nothing) as done:
             if self._cluster:
                 yield from self._cluster.map(function, shared, items, peak, done)
@@ -153,11 +154,17 @@ class Session(ExitStack):
                             graph, [*graph], pool=pool, callbacks=callbacks
                         )
 
-    def make_room(self, peak: int, tasks: int = 1, held: int = 0) -> None:
-        """Size the store's memory tier to what a pass leaves free."""
-        recent.resize(self.budget.for_tiles(self.budget.needs(peak, tasks, held)))
+    def make_room(self, peak: int, tasks: int = 1, held: int = 0) -> int:
+        """Size the store's memory tier to what a pass leaves free.
+
+        Returns `held` with all that the process has kept beyond the budget's base, such as values.
+        """
         if peak + held > native.LARGE_BYTES:
             native.release_memory()  # The last pass had arrays of other sizes.
+            foreseen = max(self._resident, self.budget.process - native.LARGE_BYTES)
+            held += max(resident_bytes() - recent.size - foreseen, 0)
+        recent.resize(self.budget.for_tiles(self.budget.needs(peak, tasks, held)))
+        return held
 
     def hold(self, keys: Iterable[str]) -> None:
         """Keep entries from eviction until `release`."""

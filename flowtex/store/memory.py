@@ -12,7 +12,7 @@ USUAL_BYTES = 64_000_000
 
 class Recent:
     def __init__(self) -> None:
-        self.limit, self._size = USUAL_BYTES, 0
+        self.limit, self.size = USUAL_BYTES, 0
         self._tiles: OrderedDict[Hashable, np.ndarray] = OrderedDict()
         self._lock = threading.Lock()
 
@@ -27,15 +27,15 @@ class Recent:
         with self._lock:
             if key not in self._tiles and tile.nbytes <= self.limit:
                 self._tiles[key] = tile
-                self._size += tile.nbytes
+                self.size += tile.nbytes
         self.resize(self.limit)
         return key in self._tiles
 
     def resize(self, limit: int) -> None:
         with self._lock:
             self.limit = limit
-            while self._size > limit:
-                self._size -= self._tiles.popitem(last=False)[1].nbytes
+            while self.size > limit:
+                self.size -= self._tiles.popitem(last=False)[1].nbytes
 
     def reset(self) -> None:
         self.resize(0)

@@ -20,9 +20,10 @@ from flowtex.view.diagram import dims_text
 from flowtex.view.lattice import Lattice, lattices
 from flowtex.view.sheet import Sheet, sheet
 
-_BATCH_BYTES = 400_000_000
+_BATCH_BYTES = 250_000_000
 """Of the rasters that are computed together. Each batch computes again what lies above it."""
-_DRAWING_BYTES = 60_000_000
+_LEAST_BYTES = 30_000_000
+_DRAWING_BYTES = 100_000_000
 _SHOWN_NUMBERS = 8
 
 
@@ -87,6 +88,7 @@ def sections(session: Session, job: Job, outputs: Mapping[str, Ref], window: Box
         title = ("" if ref.port == "out" else f"{ref.port}: ") + dims_text(sizes)
         legend = job.legend_of(view)
         found[ref.name].parts.append(Part(title, sheet(raster, legend, job.specs[view].stride)))
+        del raster  # Or it would be held while the next are computed.
     for step in plan.steps.values():
         if step.outputs[0] in job.values and step.slot.node in found:
             value = job.values[step.outputs[0]]
@@ -107,7 +109,8 @@ def _branch_by_branch(graph: Graph, ends: Iterable[Ref]) -> list[Use]:
 def _rasters(session: Session, job: Job, window: Box) -> Iterator[tuple[str, xr.DataArray]]:
     """Each view, from the store where it is there. One too large is shown on less of the window."""
     plan, budget = job.plan, session.budget
-    room = min((budget.memory - budget.base - _DRAWING_BYTES) / SLACK, _BATCH_BYTES)
+    held = session.make_room(_BATCH_BYTES, held=_DRAWING_BYTES)
+    room = min(max((budget.memory - budget.base - held) / SLACK, _LEAST_BYTES), _BATCH_BYTES)
 
     def program(names: Sequence[str]) -> Program:
         return Program.of(plan.steps, (plan.views[name] for name in names), plan.stages)
