@@ -36,6 +36,7 @@ class Bucket:
 
 @pytest.fixture(scope="module")
 def bucket(tmp_path_factory):
+    pytest.importorskip("moto", reason="needs the dev extra, which has a server for S3")
     import s3fs
     from moto.moto_server.werkzeug_app import create_backend_app
     from werkzeug.serving import make_server
