@@ -20,24 +20,30 @@ STARRED = "*"
 def legends_of(plan: "Plan", of_inputs: Mapping[str, Legend]) -> dict[Ref, Legend]:
     """For whatever holds classes: labels as ids, other rasters along `class`, values in any way.
 
-    A step's results have those of its first input that has any.
+    A step's results have those of its first input that has any, but for one of `Objects`.
     """
     found = {Ref(name): of_inputs[name] for name in plan.graph.label_inputs}
     for step in plan.steps.values():
         own = step.use.legend if step.use else None
         found[TRAINING_LABELS] = plan.model.legend if own is None else own
-        legend = next((found[ref] for ref in step.needs if ref in found), None)
-        if legend is None:
+        if (legend := legend_into(step, found)) is None:
             continue
         for ref in step.outputs:
             spec = plan.specs.get(ref)
             dims = step.node.signature.outputs[ref.port].dims if step.node else None
-            if spec and spec.labels and dims and dims.objects:
-                found[ref] = {}
-            elif not spec or spec.labels or "class" in spec.dims:
+            has_ids = spec and spec.labels and not (dims and dims.objects)
+            if not spec or has_ids or "class" in spec.dims:
                 found[ref] = _selected(step, legend)
     found[TRAINING_LABELS] = plan.model.legend
     return found
+
+
+def legend_into(step: Step, legends: Mapping[Ref, Legend]) -> Legend | None:
+    """In the order of the node's ports, however the graph lists them."""
+    wired, ports = {**step.inputs, **step.values}, step.node.signature.ports if step.node else {}
+    numbered = {name for name, port in ports.items() if port.dims and port.dims.objects}
+    refs = (wired[name] for name in (*ports, *wired) if name in wired and name not in numbered)
+    return next((legends[ref] for ref in refs if ref in legends), None)
 
 
 def chosen_classes(step: Step, legend: Legend) -> dict[str, tuple[int, ...]]:

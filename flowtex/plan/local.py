@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from flowtex.contract.context import AREA, DROPPED, KEPT, Context, Ruler
+from flowtex.contract.context import AREA, DROPPED, KEPT, Context
 from flowtex.contract.node import Node
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io.ground import Ground
 from flowtex.io.image import ImageInfo, Legend
 from flowtex.io.units import Area
-from flowtex.plan.legends import chosen_classes, legends_of
+from flowtex.plan.legends import chosen_classes, legend_into, legends_of
 from flowtex.plan.steps import Step
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def for_image(plan: "Plan", image: ImageInfo, of_inputs: Mapping[str, Legend]) -
         return plan
     legends, changed = legends_of(plan, of_inputs), {}
     for step in asking:
-        legend = next((legends[ref] for ref in step.needs if ref in legends), {})
+        legend = legend_into(step, legends) or {}
         params = {**step.params, **chosen_classes(step, legend), **_measures(step, image, legend)}
         if params != step.params:
             changed[step.name] = replace(step, params=params)
@@ -50,13 +50,9 @@ def _measures(step: Step, image: ImageInfo, legend: Legend) -> dict[str, Any]:
     with step.blamed("its parameters"):
         for name in step.node.marked(AREA):
             found[name] = _in_pixels(_parsed(step.use.params[name]), image) / step.grid**2
-        if name := step.node.signature.context or "":
-            found[name] = Context(_ruler(image), tuple(legend))
+        if context := step.node.signature.context:
+            found[context] = Context(Ground(image.placement, image.box), tuple(legend))
     return found
-
-
-def _ruler(image: ImageInfo) -> Ruler:
-    return Ground(image.placement, image.box)
 
 
 def _parsed(given: Any) -> Area:
@@ -72,7 +68,7 @@ def _in_pixels(area: Area, image: ImageInfo) -> float:
     """On a map whose pixels vary in area, those at its middle."""
     if not area.unit:
         return area.value
-    ruler, (row, column) = _ruler(image), (size // 2 for size in image.box.shape)
+    ruler, row, column = Ground(image.placement, image.box), image.height // 2, image.width // 2
     pixel = float(np.mean(ruler.areas(Box(row, column, row + 1, column + 1))))
     if (value := area.to(ruler.unit)) is None or not pixel:
         raise FlowtexError(

@@ -69,9 +69,8 @@ def _settle_borders(partials: Iterator[xr.Dataset], min_area: float) -> xr.Datas
     facing: dict[tuple[str, int, int], np.ndarray] = {}
     for block in partials:
         top, left, bottom, right = (block.attrs[n] for n in ("top", "left", "bottom", "right"))
-        sides = {
-            side: np.where(block[side].data < 0, -1, block[side].data + count) for side in SIDES
-        }
+        lines = {side: np.repeat(*block[side].data) for side in SIDES}
+        sides = {side: np.where(line < 0, -1, line + count) for side, line in lines.items()}
         pairs.append(block["touching"].data + np.array([[count], [count], [0]]))
         for side in ("north", "west"):
             if (beyond := facing.pop((side, top, left), None)) is not None:
@@ -101,6 +100,12 @@ def _settle_borders(partials: Iterator[xr.Dataset], min_area: float) -> xr.Datas
     )
 
 
+def _in_runs(side: str, line: np.ndarray) -> xr.Variable:
+    starts = np.flatnonzero(np.diff(line, prepend=line[0] - 1))
+    runs = line[starts], np.diff(starts, append=len(line))
+    return xr.Variable(("piece_and_length", f"along_{side}"), np.stack(runs))
+
+
 @reduce(combine=_settle_borders, grid=1, keeps=8)
 def _small_at_borders(
     labels: Labels, valid: Valid, *, min_area: Area = 16, window: Window
@@ -120,7 +125,7 @@ def _small_at_borders(
             "label": ("shared", label_of[shared].astype(np.int64)),
             "cells": ("shared", cells[shared]),
             "touching": (("part", "pair"), np.vstack([place[touching[:2]], touching[2:]])),
-            **{side: (f"along_{side}", place[pieces[at]]) for side, at in SIDES.items()},
+            **{side: _in_runs(side, place[pieces[at]]) for side, at in SIDES.items()},
         },
         attrs=vars(window.box),
     )

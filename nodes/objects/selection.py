@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from flowtex import DroppedClasses, KeptClasses, Labels, node
+from flowtex import DroppedClasses, KeptClasses, Labels, Objects, node
 
 
 @node(grid=1)
@@ -23,6 +23,6 @@ def select_classes(
 
 
 @node(grid=1)
-def inside(labels: Labels, region: Labels) -> Labels:
-    """The labels where `region` is not 0, and 0 elsewhere."""
+def inside(labels: Labels, region: Objects) -> Labels:
+    """The labels where `region` is not 0, and 0 elsewhere. It may be any labels, or shapes."""
     return labels.copy(data=labels.data * (region.data > 0))

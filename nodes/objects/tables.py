@@ -87,7 +87,7 @@ def _main_zones(rows: dict[str, np.ndarray]) -> np.ndarray:
     return zones[np.unique(objects, return_index=True)[1]]
 
 
-@reduce(combine=_object_table, grid=1, keeps=5)
+@reduce(combine=_object_table, grid=1, keeps=7)
 def measure_objects(
     labels: Labels,
     objects: Objects,

@@ -159,13 +159,16 @@ nodes:
   tissue: {use: tissue.ftx, in: image}
   solid:  {use: select_classes, in: tissue, with: {leave_out: glass}}
   kinds:  {use: second.ftx, in: image}
-  within: {use: inside, in: {labels: kinds, region: solid}}
-outputs: {labels: within, tissue: tissue}
+  within: {use: inside, in: {region: solid, labels: kinds}}
+  bright: {use: otsu, in: image}
+  plain:  {use: inside, in: {labels: bright, region: solid}}
+outputs: {labels: within, tissue: tissue, plain: plain}
 """)
     found = flowtex.load(path).run("slide.tif")
     np.testing.assert_array_equal(found["labels"], second.run("slide.tif")["labels"] * (slide > 1))
     assert found["labels"].attrs["classes"] == {1: "other", 2: "mid"}
     assert found["tissue"].attrs["classes"][1] == "glass"
+    assert "classes" not in found["plain"].attrs
 
 
 @pytest.mark.parametrize(

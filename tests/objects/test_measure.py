@@ -204,6 +204,20 @@ def test_zones_from_a_raster_with_the_bands_means(blobs):
         assert row["mean_grey"] == pytest.approx(image[chosen].mean())
 
 
+def test_worker_processes_give_the_same_table(farm):
+    save_zones("zones.gpkg", farm, name=list("abc"))
+    options = {"inputs": {"zones": "zones.gpkg"}, "min_area": "0.5ha", "cache": False}
+    there = table("a.tif", output="objects", scheduler="processes", workers=1, **options)
+    pd.testing.assert_frame_equal(there, table("a.tif", output="objects", **options))
+
+
+def test_a_stack_is_cleaned_and_measured_plane_by_plane(blobs):
+    planes = np.stack([blobs(8), blobs(9)])
+    tifffile.imwrite("a.tif", planes, imagej=True, metadata={"axes": "ZYX"})
+    for z, found in table("a.tif", min_area=20).groupby("z"):
+        assert found["pixels"].tolist() == table(planes[z], min_area=20)["pixels"].tolist()
+
+
 def test_zones_that_overlap_or_miss_the_image_are_told(farm, cli):
     far = shapely.box(0, 0, 100, 100)
     save_zones("z.gpkg", [*farm, farm[1].buffer(-50), far], name=list("abcde"))
