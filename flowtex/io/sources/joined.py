@@ -19,6 +19,8 @@ from flowtex.io.sources.axes import Following
 from flowtex.io.sources.colours import chosen_bands, chosen_names
 from flowtex.io.sources.location import Location
 
+_ENDS_A_FILE = re.compile(r"\.[A-Za-z]\w{1,3}(/[\w/]*)?$")
+"""A suffix, and any path within a zarr store."""
 _SATELLITE_BAND = re.compile(r"(?i)B\d{1,2}A?")
 
 
@@ -33,7 +35,7 @@ def files_in(image: Any, folder: str | os.PathLike[str] = "") -> list[Any]:
     for text in rest:
         last = files[-1].strip()
         in_query = "://" in last and "?" in last
-        if "://" in text or (not in_query and re.search(r"\.[A-Za-z]\w{1,3}(/[\w/]*)?$", last)):
+        if "://" in text or (text.strip() and not in_query and _ENDS_A_FILE.search(last)):
             files.append(text)
         else:
             files[-1] += f"+{text}"

@@ -95,6 +95,7 @@ def test_a_plus_in_a_name_joins_nothing(tmp_path):
     (tmp_path / "a.tif+b.tif").touch()
     assert files_in("a.tif+b.tif", tmp_path) == ["a.tif+b.tif"]
     assert files_in("CD3+ 0.5+.tif + s.zarr/0+x.jp2") == ["CD3+ 0.5+.tif", "s.zarr/0", "x.jp2"]
+    assert files_in("a.tif+") == ["a.tif+"]
     signed = "https://example.org/a.tif?key=b.cd+ef"
     assert files_in(f"{signed}+{signed}") == [signed, signed]
 
