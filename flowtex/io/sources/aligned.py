@@ -102,19 +102,27 @@ class Aligned(Resampled):
         held = Box(top, left, bottom, right).grown(1) & own.box
         pixels, valid = read(held)
 
-        def at(data: np.ndarray, y: np.ndarray, x: np.ndarray) -> np.ndarray:
-            y = y.clip(held.top, held.bottom - 1).astype(np.intp) - held.top
-            x = x.clip(held.left, held.right - 1).astype(np.intp) - held.left
-            return data.reshape(len(data), -1).take(y * held.shape[1] + x, axis=1)
+        def steps(places: np.ndarray, axis: int) -> np.ndarray:
+            """Into the flattened window."""
+            first, size = (held.top, held.left)[axis], held.shape[axis]
+            inward = (places - first).clip(0, size - 1).astype(np.int32)
+            return inward if axis else inward * held.shape[1]
+
+        def at(data: np.ndarray, index: np.ndarray) -> np.ndarray:
+            return data.reshape(len(data), -1).take(index, axis=1)
 
         if self.ids:
-            return at(pixels, rows, columns) * inside, True
+            return at(pixels, steps(rows, 0) + steps(columns, 1)) * inside, True
         if valid is not None:  # The weight of what is valid goes along as a last band.
-            inside = inside & at(valid[None], rows, columns)[0]
+            inside = inside & at(valid[None], steps(rows, 0) + steps(columns, 1))[0]
             pixels = np.concat([np.where(valid, pixels, 0), valid[None]])
         total = np.zeros((len(pixels), *box.shape), np.float32)
-        for (y, down), (x, across) in product(_neighbours(rows), _neighbours(columns)):
-            total += at(pixels, y, x) * (down * across)
+        sides = (
+            [(steps(place, axis), weight) for place, weight in _neighbours(places)]
+            for axis, places in enumerate((rows, columns))
+        )
+        for (y, down), (x, across) in product(*sides):
+            total += at(pixels, y + x) * (down * across)
         mean = total if valid is None else total[:-1] / np.maximum(total[-1], 0.2)
         mean *= inside
         return mean if own.dtype.kind == "f" else np.rint(mean), inside
@@ -124,6 +132,7 @@ def _neighbours(places: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     """The pixels whose centres lie on either side, with their weights."""
     before = np.floor(places - 0.5)
     beyond = (places - 0.5 - before).astype(np.float32)
+    before = before.clip(-2, 2**31 - 2).astype(np.int32)
     return [(before, 1 - beyond), (before + 1, beyond)]
 
 
@@ -136,10 +145,10 @@ def _centres(box: Box, own: ImageInfo, image: ImageInfo) -> Places:
         cells = box.coarsened(LATTICE)
         knots = np.mgrid[cells.top : cells.bottom + 1, cells.left : cells.right + 1] * LATTICE
         both = np.array(_located(knots[0] + 0.5, knots[1] + 0.5, own, image))
-        for axis, places, first in (1, rows, cells.top), (2, columns, cells.left):
+        for axis, places, first in (2, columns, cells.left), (1, rows, cells.top):
             knot, share = places.ravel() // LATTICE - first, places % LATTICE / LATTICE
             both = both.take(knot, axis) + np.diff(both, axis=axis).take(knot, axis) * share
-        y, x = np.nan_to_num(both, copy=False, nan=-1)
+        y, x = np.fmax(both, -1, out=both)  # NaN lies outside too.
     # Snapped, so that grids which share their corners give their pixels unchanged.
     return np.rint(y * 1024) / 1024, np.rint(x * 1024) / 1024
 
