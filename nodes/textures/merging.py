@@ -14,6 +14,8 @@ Judge = Callable[[Cells, np.ndarray], np.ndarray]
 
 SPARE = 32
 """How many more pieces than classes merging starts from."""
+HARM = 2.0
+"""When a merge must be made against the odds, how much the smaller group's log area adds."""
 SURE = -1.5
 """Pairs with log odds under this are joined several at a time."""
 
@@ -41,11 +43,12 @@ def merged(cells: Cells, judge: Judge, least: int, most: int) -> Merged:
     if most == 1 or not cells.energy.size:
         return Merged.of(np.zeros(len(cells), int), np.empty(0))
     count = max(least, min(least + SPARE + len(cells) // 2000, len(cells) // SMALLEST))
-    first = _joined(cells, cut(cells, count), judge, least, most)
-    return _joined(cells, halved(cells, first.groups), judge, least, most)
+    first = joined(cells, cut(cells, count), judge, least, most)
+    return joined(cells, halved(cells, first.groups), judge, least, most)
 
 
-def _joined(cells: Cells, groups: np.ndarray, judge: Judge, least: int, most: int) -> Merged:
+def joined(cells: Cells, groups: np.ndarray, judge: Judge, least: int, most: int) -> Merged:
+    """Merge `groups` in rounds, between which the borders move."""
     for dissolve in (False, True, True):
         groups = relaxed(cells, groups, least, dissolve)
     pieces, strain = groups, np.full(len(cells), -np.inf)
@@ -55,7 +58,12 @@ def _joined(cells: Cells, groups: np.ndarray, judge: Judge, least: int, most: in
             return Merged(pieces, groups, odds, strain)
         (a, b), sizes = pairs(groups), np.bincount(groups)
         into, against = np.arange(count), np.full(count, -np.inf)
-        for pair in _next_merges(a, b, odds, count - least):
+        if odds.min() > 0:  # All differ, but there are too many.
+            harm = odds + HARM * np.log(np.minimum(sizes[a], sizes[b]))
+            merges = _next_merges(a, b, harm, np.inf)[: max((count - most) // 3, 1)]
+        else:
+            merges = _next_merges(a, b, odds, SURE)[: count - least]
+        for pair in merges:
             smaller, larger = sorted((a[pair], b[pair]), key=sizes.__getitem__)
             into[smaller], against[smaller] = larger, odds[pair]
         strain = np.maximum(strain, against[groups])
@@ -63,12 +71,12 @@ def _joined(cells: Cells, groups: np.ndarray, judge: Judge, least: int, most: in
     return Merged(pieces, groups, np.empty(0), strain)
 
 
-def _next_merges(a: np.ndarray, b: np.ndarray, odds: np.ndarray, allowed: int) -> list[int]:
-    """The likeliest pair, and sure ones among the next few that share no group with another."""
-    first, *others = np.argsort(odds, kind="stable")[: b.max() // 3 + 1]
+def _next_merges(a: np.ndarray, b: np.ndarray, costs: np.ndarray, limit: float) -> list[int]:
+    """The cheapest pair, and of the next few those under `limit` that share no group."""
+    first, *others = np.argsort(costs, kind="stable")[: b.max() // 3 + 1]
     chosen, taken = [first], {a[first], b[first]}
     for pair in others:
-        if odds[pair] < SURE and taken.isdisjoint((a[pair], b[pair])):
+        if costs[pair] < limit and taken.isdisjoint((a[pair], b[pair])):
             chosen.append(pair)
             taken |= {a[pair], b[pair]}
-    return chosen[:allowed]
+    return chosen
