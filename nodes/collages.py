@@ -9,6 +9,7 @@ from pydantic import Field
 from flowtex import Example, Seed, augment
 
 SIDE = 512
+MANY_BANDS = 32
 
 
 @augment
@@ -24,8 +25,9 @@ def collages(
 
     Training images seldom show each class beside each other one, and labels seldom reach up to a
     border. A classifier that has only seen the inside of regions puts borders in the wrong place,
-    or a third class along them. Each collage is 512 pixels square and made of random polygons. Each
-    polygon shows the surroundings of a labelled pixel, and every class is picked equally often.
+    or a third class along them. Each collage is 512 pixels square, or 256 with over 32 bands, and
+    made of random polygons. Each polygon shows the surroundings of a labelled pixel, and every
+    class is picked equally often.
 
     count
         How many collages; 0 for none. `null` makes one for every two classes, from 1 to 8. A graph
@@ -47,9 +49,11 @@ def collages(
     if count is None:
         count = min(max(len(holding) // 2, 1), 8)
     for _ in range(count if holding else 0):
-        image = np.empty((len(examples[0].image), SIDE, SIDE), np.float32)
-        labels = np.empty((SIDE, SIDE), examples[0].labels.dtype)
-        for centre, (rows, columns) in _polygons(round(SIDE / piece) ** 2, random):
+        bands = len(examples[0].image)
+        side = SIDE if bands <= MANY_BANDS else SIDE // 2
+        image = np.empty((bands, side, side), np.float32)
+        labels = np.empty((side, side), examples[0].labels.dtype)
+        for centre, (rows, columns) in _polygons(round(side / piece) ** 2, side, random):
             label = random.choice(sorted(holding))
             source = holding[label][random.integers(len(holding[label]))]
             offsets = np.array([rows, columns]) - centre[:, None]
@@ -63,17 +67,19 @@ def collages(
         yield Example(image, labels)
 
 
-def _polygons(count: int, random: np.random.Generator) -> Iterator[tuple[np.ndarray, tuple]]:
+def _polygons(
+    count: int, side: int, random: np.random.Generator
+) -> Iterator[tuple[np.ndarray, tuple]]:
     """Random centres, each with the rows and columns of the pixels that are nearest to it."""
     from scipy import ndimage
 
-    far = np.ones(SIDE**2, bool)
-    far[random.choice(SIDE**2, count, replace=False)] = False
+    far = np.ones(side**2, bool)
+    far[random.choice(side**2, count, replace=False)] = False
     y, x = ndimage.distance_transform_edt(
-        far.reshape(SIDE, SIDE), return_distances=False, return_indices=True
+        far.reshape(side, side), return_distances=False, return_indices=True
     )
-    for centre, pixels in ndimage.value_indices(y * SIDE + x).items():
-        yield np.array(divmod(centre, SIDE)), pixels
+    for centre, pixels in ndimage.value_indices(y * side + x).items():
+        yield np.array(divmod(centre, side)), pixels
 
 
 def _around(mask: np.ndarray, offsets: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -38,11 +38,17 @@ def band_count(job: Job) -> int:
     return sum(len(each.info.channels) for each in job.inputs.values())
 
 
+def held_bytes(job: Job) -> int:
+    """The examples, and two images that were made up of them."""
+    return EXAMPLE_BYTES + 2 * labelled.SIDE**2 * 4 * band_count(job)
+
+
 def made_up(session: Session, jobs: Sequence[Job], folds: Folds, held: Selection) -> Iterator[Job]:
     """For a graph that cross-validates, each fold's are made of that fold's labels alone."""
     by_fold = any(node.takes_groups for node in jobs[0].plan.nodes)
     batches = np.unique(folds.of_cells).tolist() if by_fold else [None]
     for use in augmenters(jobs[0]):
+        session.make_room(0, held=held_bytes(jobs[0]))
         for fold in batches:
             cells = folds.cells if fold is None else folds.cells[folds.of_cells == fold]
             if not (examples := list(_examples(jobs, cells, fold, held))):

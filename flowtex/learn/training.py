@@ -113,8 +113,7 @@ def passes_of(job: Job, blocks: int) -> list[Pass]:
     """What training takes, by the largest image and the number of `blocks` that hold labels."""
     found = [passes.copying(each) for each in job.images if each.copies]
     if examples.augmenters(job):
-        made = 2 * labelled.SIDE**2 * 4 * examples.band_count(job)
-        found.append(Pass("making up examples", None, 1, 0, held=examples.EXAMPLE_BYTES + made))
+        found.append(Pass("making up examples", None, 1, 0, held=examples.held_bytes(job)))
     for work in job.plan.passes:
         if isinstance(work, Sampling):
             side = passes.piece_side(job, work.program, labelled.SIDE)
