@@ -21,7 +21,10 @@ from flowtex.graph.model import Model
 from flowtex.plan.plan import make_plan
 
 NODES = sorted(
-    name for name, node in registry.available().items() if node.standard and node.kind != "augment"
+    name
+    for name, node in registry.available().items()
+    # `pretrained` needs an extra, and has tests of its own.
+    if node.standard and node.kind != "augment" and name != "pretrained"
 )
 POOL = {
     "scaled": {"use": "normalise", "in": "image"},
@@ -39,7 +42,7 @@ def shipped_homes():
     homes = {}
     for graph in document.shipped():
         loaded = flowtex.load(graph).graph
-        if loaded.label_inputs:
+        if loaded.label_inputs or graph == "classify-deep":
             continue
         for use in loaded.needed_for(loaded.outputs.values()):
             for node in filter(None, (use.node, use.node.fit)):

@@ -1,0 +1,59 @@
+flowtex: 1
+description: classify with a pretrained network among its views, for larger patterns (extra `deep`)
+params:
+  backbone: facebook/dinov2-small         # a name on the Hugging Face Hub, or a folder
+  bands: null                             # the three that the network sees, such as [4, 3, 2]
+  step: 32                                # of the network's features, in pixels
+  device: cpu                             # or cuda
+  wavelengths: [2.83, 5.66, 11.3, 22.6]   # of the Gabor filters, in pixels
+  smoothing: 16.0                         # of the smoothed views, in pixels
+  seed: 0
+inputs: [image]
+nodes:
+  collages: {use: collages, in: image, with: {count: null, seed: $seed}}
+  views:
+    use: parts/views.yaml
+    in: {image: collages, labels: labels}
+    with: {wavelengths: $wavelengths, smoothing: $smoothing, seed: $seed}
+
+  # The network runs once on each place: every pass of training, and every rerun, reads the cache.
+  network:
+    use: pretrained
+    in: views.levelled
+    with: {backbone: $backbone, bands: $bands, step: $step, device: $device}
+    cache: true
+  deep:
+    use: class_evidence
+    in: {labels: labels, features: network.features}
+    with: &learning {hidden: 32, noise: 1.5, seed: $seed}
+  halfway:
+    use: class_evidence
+    in: {labels: labels, features: network.halfway}
+    with: *learning
+
+  # The network's cells are coarse. Sharing the odds among places that look alike finds the borders.
+  finer_deep: {use: resample, in: deep, with: {step: 4}}
+  smooth_deep:
+    use: parts/neighbours.yaml
+    in: {scores: finer_deep, look: views.look}
+    with: {sigma: $smoothing}
+
+  vote:
+    use: learned_vote
+    in:
+      labels: labels
+      fine: views.fine
+      relative: views.relative
+      context: views.context
+      texture: views.texture
+      regions: views.regions
+      smooth_context: views.smooth_context
+      smooth_regions: views.smooth_regions
+      deep: deep
+      halfway: halfway
+      smooth_deep: smooth_deep
+  decided: {use: parts/decide.yaml, in: {evidence: vote, look: views.outline}}
+outputs:
+  labels: decided.labels
+  confidence: decided.confidence
+  probabilities: decided.probabilities

@@ -1,0 +1,1 @@
+"""Features from pretrained networks. PyTorch is imported only once one of them is used."""

@@ -1,0 +1,129 @@
+"""A network's files: in a folder, or from the Hugging Face Hub."""
+
+import re
+from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
+
+from flowtex import Asset, FlowtexError
+
+PACKAGES = ("torch", "transformers", "safetensors", "huggingface_hub")
+CONFIG, PREPROCESSING = "config.json", "preprocessor_config.json"
+WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors")
+"""With the two above, all that is ever downloaded or read. None of them can hold code."""
+LIBRARY_BYTES = 550_000_000
+"""PyTorch and transformers once imported, with the windows that are kept for neighbouring tiles."""
+
+_PINNED = re.compile(r"(.+)#([0-9a-f]{32})")
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@\w[\w./-]*)?")
+
+
+class Backbone(Asset):
+    """A folder, or `NAME` or `NAME@REVISION` on the Hub. With `#HASH` after it, no other will do.
+
+    Nothing is sought until it is needed, so a graph can be read and drawn without the network.
+    """
+
+    def __init__(self, text: str) -> None:
+        pinned = _PINNED.fullmatch(text)
+        self.source, self.pinned_hash = pinned.groups() if pinned else (text, None)
+        folder = Path(self.source).expanduser()
+        self.on_hub = bool(_HUB_NAME.fullmatch(self.source)) and not folder.exists()
+        if not self.on_hub:
+            self.source = str(folder.absolute())
+
+    @cached_property
+    def path(self) -> Path:  # type: ignore[override]
+        if not all(map(find_spec, PACKAGES)):
+            raise FlowtexError(
+                "a pretrained network needs PyTorch and transformers. In flowtex's folder, run: "
+                "pip install '.[deep]'"
+            )
+        folder = _downloaded(self.source) if self.on_hub else Path(self.source)
+        if not folder.is_dir():
+            raise FlowtexError(
+                f"there is no folder {folder}. Say where the network is with --set backbone=FOLDER"
+            )
+        if not _is_whole(folder):
+            raise FlowtexError(
+                f"{self.source} must hold a {CONFIG} and a {WEIGHTS[0]}, as `save_pretrained` "
+                "writes them. Weights in other formats can run code, so they are not read."
+            )
+        return folder
+
+    @cached_property
+    def content(self) -> str:  # type: ignore[override]
+        return self.pinned_hash or self.hash_files()
+
+    def files(self) -> list[Path]:
+        return _matching(self.path, CONFIG, PREPROCESSING, *WEIGHTS)
+
+    def memory(self) -> int:
+        return LIBRARY_BYTES + 2 * super().memory()  # The file's weights, and their converted copy.
+
+    def pinned(self) -> str:
+        if self.on_hub and not self.pinned_hash:
+            return f"{self.source.partition('@')[0]}@{self.path.name}#{self.content}"
+        return f"{self.source}#{self.content}"
+
+    def check_pin(self) -> None:
+        if self.pinned_hash and self.hash_files() != self.pinned_hash:
+            raise FlowtexError(
+                f"{self.source} does not hold the weights that the model was trained with. "
+                "Name a copy of those with --set backbone=FOLDER, or train again."
+            )
+
+    def __str__(self) -> str:
+        return self.source
+
+
+def weights_in(folder: Path) -> list[Path]:
+    return _matching(folder, *WEIGHTS)
+
+
+def _matching(folder: Path, *patterns: str) -> list[Path]:
+    return sorted(file for pattern in patterns for file in folder.glob(pattern))
+
+
+def _is_whole(folder: Path) -> bool:
+    """Whether it has the config and every part of the weights."""
+    weights = weights_in(folder)
+    parts = {file.stem.partition("-of-")[2].lstrip("0") or "1" for file in weights}
+    return (folder / CONFIG).is_file() and parts == {str(len(weights))}
+
+
+def _downloaded(source: str) -> Path:
+    """The Hub's own cache is tried first, so that only the first use needs a connection."""
+    from huggingface_hub import errors, snapshot_download
+
+    name, _, revision = source.partition("@")
+
+    def snapshot(*, offline: bool) -> Path:
+        patterns = [CONFIG, PREPROCESSING, *WEIGHTS]
+        return Path(
+            snapshot_download(
+                name, revision=revision or None, allow_patterns=patterns, local_files_only=offline
+            )
+        )
+
+    try:
+        if _is_whole(folder := snapshot(offline=True)):
+            return folder
+    except (OSError, ValueError):
+        pass
+    try:
+        return snapshot(offline=False)
+    except errors.GatedRepoError:
+        raise FlowtexError(
+            f"{name} is gated. Accept its terms on the Hugging Face Hub, and run: hf auth login"
+        ) from None
+    except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, ValueError):
+        raise FlowtexError(
+            f"'{source}' is neither a folder here nor a model on the Hugging Face Hub"
+        ) from None
+    except Exception as error:  # The client passes on the errors of its own HTTP library.
+        raise FlowtexError(
+            f"{source} is not on this machine yet, and could not be downloaded from the Hugging "
+            f"Face Hub ({error.__cause__ or error}). Connect once, or copy its folder here and "
+            "name that with --set backbone=FOLDER"
+        ) from None

@@ -1,0 +1,120 @@
+"""A pretrained network's feature maps, on an image of any size."""
+
+import hashlib
+import threading
+from collections import OrderedDict
+from typing import Annotated, NamedTuple
+
+import numpy as np
+import xarray as xr
+from pydantic import Field
+
+from flowtex import Box, Device, Features, FlowtexError, Window, node
+
+from ..bands import Band
+from ..bands import bands as pick_bands
+from ..colour import Colours
+from ..features import Step
+from .backbone import Backbone
+from .network import Network
+from .windows import blended
+
+CELL = 16
+"""The most input cells to the side of an output cell. Beyond that, the input comes coarser."""
+KEPT_BYTES = 100_000_000
+RGB = ("red", "green", "blue")
+
+_kept: OrderedDict[object, np.ndarray] = OrderedDict()
+"""The latest windows' results. Those on a tile's border are wanted by the next tile too."""
+_keeping = threading.Lock()
+
+
+class Maps(NamedTuple):
+    features: Features
+    halfway: Features
+
+
+def _factor(step: int) -> int:
+    return min(step, CELL)
+
+
+@node(
+    grid=lambda step: step // _factor(step),
+    coarsen=_factor,
+    halo=lambda step, side: (side - 1) * _factor(step),
+    crops=True,
+    cost=1000,
+)
+def pretrained(
+    image: Colours,
+    *,
+    backbone: Backbone = "facebook/dinov2-small",  # type: ignore[assignment]
+    bands: tuple[Band, Band, Band] | None = None,
+    step: Annotated[Step, Field(ge=2)] = 32,
+    stage: Annotated[int, Field(ge=1)] | None = None,
+    side: Annotated[int, Field(ge=2, le=36)] = 18,
+    overlap: Annotated[int, Field(ge=0)] = 2,
+    device: Device = "cpu",
+    window: Window,
+) -> Maps:
+    """The feature maps of a pretrained network, on a coarse grid. It needs the extra `deep`.
+
+    The image should run from about 0 to 1, as `stretch_bands` leaves it. A transformer sees all of
+    what it is given, so the network runs on overlapping windows that are anchored at the image's
+    origin, and these are blended. The result does not depend on the tiles.
+
+    `features` are those of `stage`, and know more of what things are. `halfway` are those of the
+    stage halfway to it, on the same grid, and know more of how they look.
+
+    backbone
+        A model on the Hugging Face Hub, as `NAME` or `NAME@REVISION`, or a folder with its
+        `config.json` and `model.safetensors`. A trained model admits only the same weights.
+    bands
+        The three that the network sees as red, green and blue, by name or by number from 1. By
+        default, those with these names; or else the bands in order, each third of them averaged.
+    step
+        The side of a cell, in pixels: a power of two. The image is resized so that a cell is one of
+        the network's patches. Halving it takes four times as long.
+    stage
+        The transformer's block or the ConvNet's stage that the features come from, counted from 1.
+        By default, the last whose stride is at most 16.
+    side, overlap
+        Of the windows, in cells.
+    device
+        `cuda` runs the network on a GPU.
+    """
+    if 2 * overlap > side:
+        raise FlowtexError(f"an overlap of {overlap} cells is more than half of the side, {side}")
+    backbone = Backbone(backbone) if isinstance(backbone, str) else backbone  # In a direct call.
+    groups, factor = _colour_bands(image, bands), _factor(step)
+    backbone.check_pin()
+    network = backbone.load(Network, stage, device)
+
+    def features_of(cells: Box) -> np.ndarray:
+        rows, columns = cells.refined(factor).within(window.box)
+        colours = np.stack([sum(group[:, rows, columns]) / len(group) for group in groups])
+        # Far beyond the range that it was trained on, one value would upset a whole window.
+        np.clip(colours, -0.25, 1.25, out=colours)
+        key = backbone.content, stage, device, cells.shape, hashlib.sha256(colours).digest()
+        with _keeping:
+            found = _kept.pop(key, None)
+        found = network(colours, cells.shape) if found is None else found
+        with _keeping:
+            _kept[key] = found
+            while sum(each.nbytes for each in _kept.values()) > KEPT_BYTES:
+                _kept.popitem(last=False)
+        return found
+
+    wanted = window.box.coarsened(factor).grown(1 - side)
+    data = blended(features_of, wanted, window.whole.coarsened(factor), side, overlap)
+    parts = np.split(data, [network.features])
+    return Maps(*(xr.DataArray(part, dims=("feature", "y", "x")) for part in parts))
+
+
+def _colour_bands(image: xr.DataArray, bands: tuple[Band, ...] | None) -> list[np.ndarray]:
+    """The planes whose mean is shown as each of red, green and blue."""
+    if bands or set(RGB) <= set(image.get_index("channel")):
+        return [pick_bands(image, keep=(band,)).data for band in bands or RGB]
+    if len(image) < 3:
+        return [image.data[:1], image.data[-1:], image.data]
+    return np.array_split(image.data, 3)

@@ -1,0 +1,307 @@
+"""`pretrained` and `classify-deep`, with the real weights, which the first run downloads."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+from PIL import Image
+from skimage import data
+
+import flowtex
+from flowtex.graph import archive
+from flowtex.run.budget import PROCESS_BYTES
+from flowtex.scores import Confusion
+from flowtex_nodes.pretrained import features, network
+from flowtex_nodes.pretrained.backbone import PACKAGES, Backbone
+
+pytestmark = pytest.mark.skipif(
+    not all(map(find_spec, PACKAGES)), reason="needs the extra `deep`: pip install '.[deep]'"
+)
+DINO, RESNET = "facebook/dinov2-small", "microsoft/resnet-50"
+GRAPH = """
+flowtex: 1
+nodes:
+  net: {use: pretrained, in: image, with: {step: 16, stage: 2, side: 6}}
+outputs: {out: net}
+"""
+PHOTO = np.float32(data.astronaut()[:200, 130:403] / 255)
+SMALL = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "patch_size": 8}
+STAGES = {"depths": [1, 1, 1, 1]}
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_with_the_graph(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("graph.yaml").write_text(GRAPH)
+    features._kept.clear()
+
+
+@pytest.fixture
+def windows(monkeypatch):
+    """What the network is given, call by call."""
+    given, call = [], network.Network.__call__
+
+    def noted(self, colours, shape):
+        given.append(colours)
+        return call(self, colours, shape)
+
+    monkeypatch.setattr(network.Network, "__call__", noted)
+    return given
+
+
+def loaded(**params):
+    return flowtex.load("graph.yaml", {f"net.{name}": value for name, value in params.items()})
+
+
+def features_of(image, tile=None, **params):
+    return loaded(**params).run(image, tile=tile, cache=False)["out"].values
+
+
+def untrained(folder, kind="dinov2", shard="1GB", **sizes):
+    """Saves a tiny network with random weights."""
+    from transformers import AutoConfig, AutoModel
+
+    model = AutoModel.from_config(AutoConfig.for_model(kind, **sizes or SMALL))
+    model.save_pretrained(folder, max_shard_size=shard)
+    return str(folder)
+
+
+@pytest.mark.parametrize("name, patch", [(DINO, 14), (RESNET, 16)])
+def test_one_window_gives_what_transformers_does_in_float32(name, patch):
+    import torch
+    from transformers import AutoModel
+
+    image = PHOTO[:96, :160]
+
+    def found(port):
+        return loaded(backbone=name, stage=None, side=18).run(image, [port])[port]
+
+    resized = [
+        Image.fromarray(band).resize((10 * patch, 6 * patch), Image.Resampling.BILINEAR)
+        for band in image.transpose(2, 0, 1)
+    ]
+    pixels = (np.dstack(resized) - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    with torch.inference_mode():
+        batch = torch.tensor(pixels, dtype=torch.float32).permute(2, 0, 1)[None]
+        whole = AutoModel.from_pretrained(Backbone(name).path)
+        states = whole(batch, output_hidden_states=True).hidden_states
+        if name == DINO:
+            last, halfway = (whole.layernorm(states[n][0, 1:]).T.view(-1, 6, 10) for n in (12, 6))
+        else:
+            last, halfway = states[3][0], torch.nn.functional.avg_pool2d(states[2][0], 2)
+    for port, maps in {"net.features": last, "net.halfway": halfway}.items():
+        assert found(port).shape == maps.shape
+        assert np.linalg.norm(found(port).values - maps.numpy()) < 0.08 * np.linalg.norm(maps)
+
+
+@pytest.mark.parametrize("params", [{}, {"step": 32, "side": 4}, {"step": 8, "side": 20}])
+def test_any_tile_gives_the_same_bits(params, monkeypatch):
+    monkeypatch.setattr(features, "KEPT_BYTES", 0)
+    whole = features_of(PHOTO, **params)
+    step = params.get("step", 16)
+    assert whole.shape == (384, -(-200 // step), -(-273 // step))
+    np.testing.assert_array_equal(features_of(PHOTO, tile=100, **params), whole)
+
+
+def test_tiles_share_the_windows_on_their_borders(windows):
+    loaded().write(PHOTO, "out.zarr", tile=48, workers=1, cache=False)
+    assert sum(each.shape == (3, 96, 96) for each in windows) == 3 * 4
+
+
+def test_the_windows_show_no_grid():
+    """Features change no more across the first window's edge than between other cells."""
+    strip = np.float32(np.pad(data.gravel()[:288], ((0, 0), (0, 288)), "symmetric") / 255)
+
+    def step_at_the_edge(overlap):
+        found = features_of(strip, stage=None, side=18, overlap=overlap)
+        steps = np.linalg.norm(np.diff(found), axis=0).mean(axis=0)
+        return steps[15:18].max() / np.median(steps)
+
+    assert step_at_the_edge(2) < 1.08 < step_at_the_edge(0)
+
+
+@pytest.mark.parametrize(
+    "names, bands, expected",
+    [
+        ("a", None, [1, 1, 1]),
+        ("a b", None, [1, 2, 1.5]),
+        ("a b c", None, [1, 2, 3]),
+        ("a b c d e f g", None, [2, 4.5, 6.5]),
+        ("blue green red nir", None, [3, 2, 1]),
+        ("blue green red nir", ["nir", "red", 2], [4, 3, 2]),
+    ],
+)
+def test_which_bands_it_sees(names, bands, expected, windows):
+    names = names.split()
+    levels = np.arange(1, len(names) + 1, dtype=np.float32)[:, None, None] / 10
+    image = xr.DataArray(np.tile(levels, (20, 20)), {"channel": names}, ("channel", "y", "x"))
+    features_of(image, bands=bands)
+    np.testing.assert_allclose(10 * windows[-1][:, 0, 0], expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (9, 300)])
+def test_an_image_of_next_to_nothing_gives_numbers(shape):
+    assert np.isfinite(features_of(np.zeros(shape, np.float32))).all()
+
+
+@pytest.mark.parametrize(
+    "kind, sizes, count",
+    [
+        ("vit", SMALL | {"intermediate_size": 8}, 8),
+        ("dinov2_with_registers", SMALL, 8),
+        ("dinov3_vit", SMALL | {"intermediate_size": 8}, 8),
+        ("convnext", STAGES | {"hidden_sizes": [4, 6, 10, 12]}, 10),
+        ("swin", STAGES | {"embed_dim": 4, "num_heads": [1, 1, 1, 1]}, 16),
+    ],
+)
+def test_other_kinds_of_network_load_from_a_folder(kind, sizes, count):
+    folder = untrained("network", kind, "20KB", **sizes)
+    found = features_of(PHOTO[:70], backbone=folder, stage=None)
+    assert found.shape == (count, 5, 18)
+    assert found.std(axis=(1, 2)).all()
+
+
+def edit_config(**changes):
+    config = Path("network/config.json")
+    config.write_text(json.dumps(json.loads(config.read_text()) | changes))
+
+
+@pytest.mark.parametrize(
+    "fault, message",
+    [
+        (lambda weights: weights.rename("network/pytorch_model.bin"), "other formats can run code"),
+        (lambda weights: weights.rename("network/model-00001-of-00002.safetensors"), "must hold"),
+        (lambda weights: weights.write_bytes(weights.read_bytes()[:-9]), "safetensors is damaged"),
+        (lambda _: Path("network/config.json").write_text("{"), "config.json is damaged"),
+        (lambda _: edit_config(hidden_size=16), "do not fit its config.json"),
+        (lambda _: edit_config(num_hidden_layers=1), "no stage 2"),
+        (lambda _: edit_config(num_channels=4), "for 4 channels"),
+        (lambda _: edit_config(model_type="mine", auto_map={"AutoModel": "a.B"}), "never run"),
+    ],
+)
+def test_a_bad_folder_is_refused_before_any_pixel_is_read(fault, message):
+    fault(Path(untrained("network"), "model.safetensors"))
+    with pytest.raises(flowtex.FlowtexError, match=message):
+        loaded(backbone="network").check()
+
+
+@pytest.mark.parametrize(
+    "params, message",
+    [
+        ({"backbone": "./nowhere"}, "there is no folder"),
+        ({"bands": [1, 2, 4]}, "no band 4"),
+        ({"overlap": 4}, "more than half"),
+    ],
+)
+def test_a_bad_parameter_is_refused_before_any_pixel_is_read(params, message):
+    with pytest.raises(flowtex.FlowtexError, match=message):
+        loaded(**params).plan(PHOTO)
+
+
+def test_a_gpu_that_is_not_there_is_refused(monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    with pytest.raises(flowtex.FlowtexError, match="--set device=cpu"):
+        loaded(device="cuda").check()
+
+
+def test_offline_it_uses_what_it_has_and_otherwise_says_so(monkeypatch, tmp_path):
+    folder = Backbone(DINO).path
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert Backbone(DINO).path == Backbone(f"{DINO}@{folder.name}").path == folder
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))
+    with pytest.raises(flowtex.FlowtexError, match=r"not on this machine yet.*backbone=FOLDER"):
+        loaded().check()
+
+
+def test_the_network_counts_in_the_memory():
+    needs = loaded().plan(PHOTO).memory
+    assert needs > PROCESS_BYTES + 600e6
+    with pytest.raises(flowtex.FlowtexError, match="--memory"):
+        loaded().write(PHOTO, "out.zarr", memory="900MB")
+
+
+def test_worker_processes_give_the_same_bits():
+    np.save("photo.npy", PHOTO)
+    command = [sys.executable, "-m", "flowtex", "run", "graph.yaml", "photo.npy", "--no-cache"]
+    options = ["--scheduler", "processes", "--workers", "1", "--tile", "100", "-o", "there.zarr"]
+    subprocess.run([*command, *options], check=True, env=os.environ | {"OMP_NUM_THREADS": "2"})
+    there = xr.open_zarr("there.zarr", consolidated=False)["out"].values
+    np.testing.assert_array_equal(there, features_of(PHOTO))
+
+
+def test_nothing_else_imports_pytorch():
+    program = (
+        "import sys, flowtex; flowtex.load('classify-deep'); "
+        f"sys.exit(any(name in sys.modules for name in {PACKAGES}))"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def ground(number):
+    """Gravel beside grass, from one of four parts of each photograph, and the labels."""
+    part = np.s_[number // 2 * 256 :, number % 2 * 256 :]
+    pieces = [each()[part][:256, :160] for each in (data.gravel, data.grass)]
+    labels = np.broadcast_to(np.uint8([1, 2]).repeat(160), (256, 320))
+    return np.rot90(np.hstack(pieces), number), np.rot90(labels, number)
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """The file of a `classify-deep` model, and how many windows the network saw in training."""
+    folder, calls, call = tmp_path_factory.mktemp("deep"), [], network.Network.__call__
+
+    def noted(self, colours, shape):
+        calls.append(shape)
+        return call(self, colours, shape)
+
+    with pytest.MonkeyPatch.context() as patched:
+        patched.setattr(features, "KEPT_BYTES", 0)
+        patched.setattr(network.Network, "__call__", noted)
+        pipeline = flowtex.load("classify-deep", {"vote.worth": 0})
+        pipeline.train([ground(n) for n in range(3)], unlabelled=0, cache=folder / "cache")
+    pipeline.save(folder / "model.ftx")
+    return folder / "model.ftx", len(calls) - calls.count((1, 1))  # Less the dummy images.
+
+
+def test_training_runs_the_network_once_on_each_image_and_collage(model):
+    assert model[1] == 3 + 3
+
+
+def test_the_deep_view_knows_the_classes_and_the_result_has_no_seams(model):
+    image, truth = ground(3)
+    pipeline = flowtex.load(model[0])
+    assert pipeline.plan(image).job.plan.assets
+    view = pipeline.run(image, ["deep"])["deep"].compute().idxmax("class").values
+    assert Confusion.of(np.uint8(view), truth).accuracy > 0.95
+    whole = pipeline.run(image, cache=False).compute()
+    assert Confusion.of(whole["labels"].values, truth).accuracy > 0.95
+    tiled = pipeline.run(image, tile=200, workers=2, cache=False).compute()
+    xr.testing.assert_allclose(tiled, whole, atol=1e-4)
+
+
+def test_a_model_records_its_weights_and_refuses_others(model):
+    real = Backbone(DINO)
+    recorded = archive.header_of(model[0])["graph"]["params"]["backbone"]
+    assert recorded == f"{DINO}@{real.path.name}#{real.content}"
+    assert len(real.path.name) == 40
+
+    shutil.copytree(real.path, "copy")
+    Path("copy/README.md").write_text("Other files do not count.")
+    flowtex.load(model[0], {"backbone": "copy", "device": "cuda"})
+    with pytest.raises(flowtex.FlowtexError, match=f"was trained with .*{DINO}"):
+        flowtex.load(model[0], {"backbone": RESNET})
+
+
+def test_a_folder_whose_weights_were_replaced_is_refused():
+    pin = Backbone(untrained("network")).pinned()
+    loaded(backbone=pin).check()
+    untrained("network")
+    with pytest.raises(flowtex.FlowtexError, match="not hold the weights"):
+        loaded(backbone=pin).check()
