@@ -194,7 +194,7 @@ def figure9(suites: Path) -> None:
 
 
 def ablations(suites: Path) -> None:
-    names = ["vistex-30", "multitex-seen", "multitex"]
+    names = ["multitex-seen", "multitex"]
     rows = (
         (title, *(score(suites / n, params) for n in names)) for title, params in ABLATIONS.items()
     )
