@@ -19,7 +19,7 @@ def table_of(job: Job, name: str) -> tuple[xr.Dataset, Legend]:
     ref = job.plan.outputs[name]
     table, inputs = job.values[ref], job.plan.steps[ref.name].inputs
     for column in list(table.data_vars):
-        port = table[column].attrs.get(IDS_OF)
+        port = table[column].attrs.get(IDS_OF, "")
         if port in inputs and (legend := job.legend_of(inputs[port])):
             table = table.assign(_named(table, str(column), legend))
     return table, job.legend_of(ref)

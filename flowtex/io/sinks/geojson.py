@@ -110,7 +110,7 @@ def _needs(info: ResultInfo) -> fmt.Needs:
     """For smooth regions, a corner for every 30 pixels. At most, a polygon for each pixel."""
     area = Box.of(info.shape).area
     far = np.array(info.shape[:-3:-1]) - [[0, 0], [1, 0], [1, 1], [0, 1], [0, 0]]
-    square = len(_ring(*polygons.placed([far], info, holes=False), hole=False))
+    square = len(_ring(polygons.placed([far], info, holes=False)[0], hole=False))
     if not all(float(term).is_integer() for term in polygons.transform_of(info)):
         square = max(square, _LONGEST_SQUARE)
     labels = info.legend or [np.iinfo(info.dtype).max]
