@@ -1,6 +1,7 @@
 """The options that change a graph: optional inputs, `--min-area` and `--leave-out`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from flowtex.api.options import Options
@@ -14,6 +15,7 @@ def adapted(graph: Graph, names: Sequence[str], options: Options) -> Graph:
     """For the outputs `names`, or else for the first that the given inputs allow."""
     graph = _with_given_inputs(graph, names, options)
     refs = graph.select(names or list(graph.outputs)[:1])
+    graph = replace(graph, outputs={**graph.outputs, **refs})
     # Each goes straight after the labels, so the last one here is the first to run.
     steps = {
         "--leave-out": ("select_classes", "leave_out", list(options.leave_out)),

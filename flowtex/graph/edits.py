@@ -72,7 +72,7 @@ def classes_behind(graph: Graph, ref: Ref) -> Ref | None:
 
 
 def followed_by(graph: Graph, ref: Ref, inner: Graph, prefix: str) -> Graph:
-    """With `inner`, of one input and one output, between `ref` and all that reads it."""
+    """With `inner`, of one input and output, between `ref` and the nodes and outputs it feeds."""
     added = set_in(inner, prefix, {inner.inputs[0]: ref})
     (result,) = added.outputs.values()
 
@@ -84,4 +84,6 @@ def followed_by(graph: Graph, ref: Ref, inner: Graph, prefix: str) -> Graph:
         uses[name] = replace(use, inputs=rewired(use.inputs))
         if name == ref.name:
             uses |= added.uses
-    return replace(graph, uses=uses, outputs=rewired(graph.outputs), inner=rewired(graph.inner))
+    return replace(
+        graph, uses=uses, outputs=rewired(graph.outputs), inner={**graph.inner, **added.inner}
+    )

@@ -13,6 +13,7 @@ _ZONE = {"ids_of": "zones"}
 """So that the column is written with the zones' names."""
 _MOST_CLASSES = 255
 """More ids than this, with no names, number objects."""
+_MOST_SPECKLED_CLASSES = 32
 _AT_ONCE = 2**16
 
 
@@ -49,6 +50,11 @@ def _object_table(partials: Iterator[xr.Dataset], context: Context = _NO_IMAGE) 
         "unit": np.full(len(ids), ruler.unit),
     }
     table = as_partial(columns)
+    if pixels.sum() < 3 * len(ids) and len(np.unique(columns["class"])) > _MOST_SPECKLED_CLASSES:
+        table.attrs["notice"] = (
+            "its objects have under three pixels each, so this seems to be a picture and not "
+            "labels. Give labels to measure, and the picture as --input image=FILE."
+        )
     return table.assign(zone=("row", _main_zones(rows), _ZONE)) if "zoned" in rows else table
 
 

@@ -98,6 +98,13 @@ def test_a_class_that_is_left_out_has_no_row_share_or_outline(slide, cli):
     assert [each["properties"]["class"] for each in features] == ["tumour"] * 2
 
 
+def test_an_inner_node_is_cleaned_and_reported(slide, cli):
+    ran(cli, "tissue.ftx slide.tif --output decision --min-area 25 --report a.html -o a.tif")
+    slide[5:9, 5:11] = 1
+    np.testing.assert_array_equal(tifffile.imread("a.tif"), slide)
+    assert "merge_small" in Path("a.html").read_text("utf-8")
+
+
 def test_measure_cleans_up_first(slide, cli):
     ran(cli, "tissue.ftx slide.tif -o labels.tif")
     found = ran(cli, "measure labels.tif --set classes=tumour --min-area 30 -o a.csv")
@@ -144,6 +151,7 @@ outputs: {table: found, labels: tissue, sure: tissue.confidence}
         together = ran(cli, f"graph.yaml slide.tif {more} -o b.csv")
         pd.testing.assert_frame_equal(together, ran(cli, apart))
     ran(cli, "graph.yaml slide.tif -o a.gpkg")
+    ran(cli, "graph.yaml slide.tif --output labels --report a.html -o a.tif")
     for command in ("check graph.yaml", "show graph.yaml", "verify graph.yaml slide.tif"):
         assert cli(*command.split())[0] == 0
     tifffile.imwrite("deep.tif", tifffile.imread("slide.tif").astype(np.uint16))

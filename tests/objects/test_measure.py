@@ -241,6 +241,11 @@ def test_mistakes(farm, cli, arguments, words):
     assert code == 2 and words in said, said
 
 
+def test_a_picture_in_place_of_labels_is_told(cli):
+    tifffile.imwrite("a.tif", np.random.default_rng(0).integers(0, 4096, (30, 30), np.uint16))
+    assert "a picture and not labels" in cli("run", "measure", "a.tif", "-o", "a.csv")[1]
+
+
 def test_too_many_objects_stop_short_of_the_memory():
     speckle = np.indices((1024, 1024), np.uint16).sum(0, np.uint16) % 2 + 1
     with pytest.raises(flowtex.FlowtexError, match=r"more regions than fit.*--memory"):
