@@ -14,7 +14,7 @@ def _make_room_for_kernels() -> None:
         numba.njit(cache=True)(_make_room_for_kernels)
     except RuntimeError:
         # A folder of our own, since numba runs what it finds there. Workers inherit it.
-        folder = numba.config.CACHE_DIR = tempfile.mkdtemp(prefix="flowtex-kernels-")
+        folder = numba.config.CACHE_DIR = tempfile.mkdtemp(prefix="flowtex-kernels-")  # type: ignore[attr-defined]
         os.environ["NUMBA_CACHE_DIR"] = folder
         atexit.register(shutil.rmtree, folder, ignore_errors=True)
 

@@ -51,7 +51,7 @@ class GroupMap:
         from scipy.spatial import KDTree
 
         around = box.coarsened(CELL)
-        _, nearest = KDTree(self.squares).query(np.stack(np.mgrid[around.slices], axis=-1))
+        _, nearest = KDTree(self.squares).query(np.moveaxis(np.mgrid[around.slices], 0, -1))
         ids = self.ids[nearest].repeat(CELL, axis=0).repeat(CELL, axis=1)
         return ids[box.within(around.refined(CELL))]
 

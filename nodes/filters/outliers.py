@@ -1,6 +1,6 @@
 """Taking out a sensor's hot and dead pixels."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from numba import njit
@@ -36,7 +36,7 @@ def mend_hot_pixels(
 
 
 @njit(forceinline=True)
-def _ordered(a: float, b: float) -> tuple[float, float]:
+def _ordered(a: Any, b: Any) -> tuple:
     return (a if a < b else b), (b if a < b else a)
 
 

@@ -183,7 +183,7 @@ def class_evidence(
         data = answer(-1)
     else:
         chosen = np.where(groups.data > 0, groups.data % FOLDS, FOLDS)
-        leading, *others = np.flatnonzero(np.bincount(chosen.ravel()))
+        leading, *others = np.flatnonzero(np.bincount(chosen.ravel())).tolist()
         data = answer(leading)
         for network in others:
             np.copyto(data, answer(network), where=chosen == network)

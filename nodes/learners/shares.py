@@ -45,4 +45,4 @@ def class_shares(
         The smallest share that is believed.
     """
     prior = power * np.log(np.maximum(shares.variables["share"].data, floor))
-    return rewrap(evidence, evidence.data + np.float32(prior)[:, None, None])
+    return rewrap(evidence, evidence.data + prior.astype(np.float32)[:, None, None])

@@ -56,7 +56,7 @@ def _best(views: Sequence[np.ndarray], index: np.ndarray, share: np.ndarray, rid
 
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
         weights, biases = np.split(values, [count])
-        total = _sum(views, weights) + np.float32(biases)[:, None]
+        total = _sum(views, weights) + biases.astype(np.float32)[:, None]
         total -= total.max(axis=0)
         error = np.exp(np.maximum(total, -30))
         sums = error.sum(axis=0)
@@ -93,7 +93,7 @@ def _fit_vote(
     invented = groups.data[rows] >= MADE_UP
     kinds = 2 * index + invented
     share = np.where(invented, made_up, 1 - made_up) / np.bincount(kinds)[kinds]
-    share = np.float32(share / np.bincount(index, share)[index] / len(classes))
+    share = (share / np.bincount(index, share)[index] / len(classes)).astype(np.float32)
     odds = {name: view.data.take(rows, axis=1) for name, view in views.items()}
 
     kept = list(odds)
@@ -113,7 +113,7 @@ def _fit_vote(
     weights = [max(level.weights[0], SLIGHT) * shared.get(name, 0) for name in views]
     biases = BIAS_TRUST * level.biases
     return xr.Dataset(
-        {"weight": ("view", np.float32(weights)), "bias": ("class", np.float32(biases))},
+        {"weight": ("view", np.array(weights, np.float32)), "bias": ("class", np.float32(biases))},
         {"view": list(views), "class": classes},
     )
 
@@ -154,7 +154,7 @@ def learned_vote(vote: Value, **views: Scores) -> Scores:
     used = [name for name in views if weights[name]]
     total = np.empty(views[used[0]].shape, np.float32)
     for name in used:
-        biases = np.float32(arrays["bias"].data) * np.float32(name == used[-1])
+        biases = arrays["bias"].data * np.float32(name == used[-1])
         _add(*flat_view(views[name].data), weights[name], biases, name == used[0], total)
     return rewrap(next(iter(views.values())), total)
 
