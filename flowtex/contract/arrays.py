@@ -13,7 +13,7 @@ def rewrap(
     like: xr.DataArray,
     data: np.ndarray,
     dims: Sequence[Hashable] | None = None,
-    coords: Mapping[str, Any] | None = None,
+    coords: Mapping[Any, Any] | None = None,
 ) -> xr.DataArray:
     """`data` under the dims and coordinates of `like`, though its height and width may differ.
 
@@ -38,7 +38,7 @@ def rewrap(
     return xr.DataArray(variable, variables, indexes=indexes, fastpath=True)
 
 
-def _as_coordinates(coords: Mapping[str, Any]) -> list[xr.Coordinates]:
+def _as_coordinates(coords: Mapping[Any, Any]) -> list[xr.Coordinates]:
     if isinstance(coords, xr.Coordinates):
         return [coords]
     arrays = {dim: np.asarray(values) for dim, values in coords.items()}

@@ -311,7 +311,8 @@ def _laid_out(
     layout, length, shape = _layout(data.shape[-2:], pitch, down, across, stride)
     rows = _aligned(4, length)
     dealt = rows if stride == 1 else _aligned(4, length)
-    return Passes(source, starts, pitch, stride, *layout, rows, dealt), (len(starts), *shape)
+    fields = source, starts, pitch, stride, *layout, rows, dealt
+    return Passes._make(fields), (len(starts), *shape)
 
 
 @lru_cache(maxsize=2048)
