@@ -26,7 +26,8 @@ class Backbone(Asset):
 
     def __init__(self, text: str) -> None:
         pinned = _PINNED.fullmatch(text)
-        self.source, self.pinned_hash = pinned.groups() if pinned else (text, None)
+        self.source: str = pinned[1] if pinned else text
+        self.pinned_hash: str | None = pinned[2] if pinned else None
         folder = Path(self.source).expanduser()
         self.on_hub = bool(_HUB_NAME.fullmatch(self.source)) and not folder.exists()
         if not self.on_hub:

@@ -95,7 +95,7 @@ def pretrained(
         colours = np.stack([sum(group[:, rows, columns]) / len(group) for group in groups])
         # Far beyond the range that it was trained on, one value would upset a whole window.
         np.clip(colours, -0.25, 1.25, out=colours)
-        key = backbone.content, stage, device, cells.shape, hashlib.sha256(colours).digest()
+        key = backbone.content, stage, device, cells.shape, hashlib.sha256(colours.data).digest()
         with _keeping:
             found = _kept.pop(key, None)
         found = network(colours, cells.shape) if found is None else found

@@ -148,7 +148,7 @@ def _model(folder: Path, config: Any, dtype: Any) -> Any:
     from safetensors.torch import load_file
     from transformers import MODEL_FOR_BACKBONE_MAPPING, MODEL_MAPPING
 
-    weights = {}
+    weights: dict[str, Any] = {}
     for file in weights_in(folder):
         try:
             weights |= load_file(file)
