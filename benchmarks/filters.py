@@ -1,6 +1,6 @@
 """Time the Gabor bank against OpenCV and SciPy, and the hot kernels against this machine's peaks.
 
-    python benchmarks/kernels.py
+    python benchmarks/filters.py
 
 Everything runs on one thread, on 1024 x 1024 float32 planes, and is the best of several runs in
 CPU time. Allocating the result counts for every contender; preparing the filters does not.
