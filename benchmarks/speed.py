@@ -16,7 +16,10 @@ from large import FLOWTEX, TILE, Cost, large_image, measured, model
 from PIL import Image
 from suites import command_line, pairs, print_table
 
-GRAPHS = ("classify", "segment", "som", "chromartex")
+import flowtex
+
+EVERY_VIEW = "classify, every view"
+GRAPHS = ("classify", EVERY_VIEW, "segment", "som", "chromartex")
 TRAINED = ("classify", "chromartex")
 FORMATS = (".tif", ".ome.tif", ".png", ".zarr", ".ome.zarr", ".geojson", ".csv")
 BATCH = 300
@@ -34,7 +37,13 @@ class Bench:
     scratch: Path
 
     def graph(self, name: str) -> str | Path:
-        return model(self.suites, self.folder, name) if name in TRAINED else name
+        if name != EVERY_VIEW:
+            return model(self.suites, self.folder, name) if name in TRAINED else name
+        pipeline, path = flowtex.load(self.graph("classify")), self.scratch / "every-view.ftx"
+        vote = pipeline.model.learned["vote", None]
+        vote["weight"] = vote["weight"].clip(0.1)
+        pipeline.save(path)
+        return path
 
     def run(self, name: str, *arguments: object, out: str = "out.tif") -> Cost:
         cache = () if "--cache" in arguments else ("--no-cache",)
