@@ -5,6 +5,7 @@
 
 import sys
 import tempfile
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -69,10 +70,10 @@ def main() -> None:
         print_table(
             "RGB tissue, file to file, with two threads",
             ("", "side", "seconds", "CPU s a megapixel", "times the forest's speed", "peak GB"),
-            [
-                row("forest", SIDES[16], forest, forest),
-                *(row("classify-deep", side, ours(side), forest) for side in sides),
-            ],
+            chain(
+                [row("forest", SIDES[16], forest, forest)],
+                (row("classify-deep", side, ours(side), forest) for side in sides),
+            ),
         )
 
 
