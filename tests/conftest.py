@@ -57,6 +57,10 @@ def trained(mosaic):
         if not flowtex.load(graph).graph.trainable:
             return flowtex.load(graph, {"classes": 2})
         image = mosaic[0][..., 1] if grey else mosaic[0]
-        return flowtex.load(graph).train([(image, mosaic[1])], holdout=False)
+        pipeline = flowtex.load(graph).train([(image, mosaic[1])], holdout=False)
+        # A vote needs few of its views for so easy an image, and the rest would go untested.
+        if (vote := pipeline.model.learned.get(("vote", None))) is not None and "view" in vote.dims:
+            vote["weight"] = vote["weight"].clip(0.1)
+        return pipeline
 
     return ready

@@ -26,6 +26,7 @@ NODES = sorted(
     # `pretrained` needs an extra, and has tests of its own.
     if node.standard and node.kind != "augment" and name != "pretrained"
 )
+BANDS = ["red", "green", "blue"]
 POOL = {
     "scaled": {"use": "normalise", "in": "image"},
     "grey": {"use": "luminance", "in": "scaled"},
@@ -50,6 +51,11 @@ def shipped_homes():
     return homes
 
 
+def planned(pipeline):
+    noise = Probe.on_noise({"image": BANDS})
+    return make_plan(pipeline.model, noise, pipeline.graph.outputs, every_node=True)
+
+
 def alone(name):
     node = registry.find(name)
     ports = [port.name for port in node.ports.values() if not port.optional] or ["first"]
@@ -59,7 +65,7 @@ def alone(name):
         data = {"flowtex": 1, "nodes": POOL | {"tried": entry}, "outputs": {"out": "tried"}}
         pipeline = flowtex.Pipeline(Model(flatten(document.checked(data, name), {})))
         try:
-            pipeline.check()
+            planned(pipeline)
         except flowtex.FlowtexError as error:
             refusal = error
         else:
@@ -69,10 +75,9 @@ def alone(name):
 
 def probed(pipeline, image):
     """Every step of a graph, and a probe that has run them all on `image`."""
-    bands = {"channel": ["red", "green", "blue"]}
+    bands = {"channel": BANDS}
     pixels = xr.DataArray(np.float32(image).transpose(2, 0, 1), bands, ("channel", "y", "x"))
-    noise = Probe.on_noise({"image": bands["channel"]})
-    plan = make_plan(pipeline.model, noise, pipeline.graph.outputs, every_node=True)
+    plan = planned(pipeline)
     probe = Probe({"image": pixels}, plan.trained)
     for step in plan.steps.values():
         probe.compute(step)
