@@ -29,6 +29,8 @@ MOST_SCORES = 400_000
 FEWEST_A_CLASS = 20
 SLIGHT = 1e-4
 """A ridge that only keeps the weights finite where the views make no mistakes."""
+STRIP = 2**17
+"""Scores that are summed together: few enough that they stay in the cache."""
 BIAS_TRUST = 0.5
 """The biases follow the quirks of a few images and strokes. About half carries over."""
 
@@ -151,12 +153,15 @@ def learned_vote(vote: Value, **views: Scores) -> Scores:
     """
     arrays = vote.variables
     weights = dict(zip(arrays["view"].data.tolist(), arrays["weight"].data, strict=True))
-    used = [name for name in views if weights[name]]
-    total = np.empty(views[used[0]].shape, np.float32)
-    for name in used:
-        biases = arrays["bias"].data * np.float32(name == used[-1])
-        _add(*flat_view(views[name].data), weights[name], biases, name == used[0], total)
-    return rewrap(next(iter(views.values())), total)
+    used = [(flat_view(view.data), weights[name]) for name, view in views.items() if weights[name]]
+    like = next(iter(views.values()))
+    total = np.empty(like.shape, np.float32)
+    rows = max(STRIP // (len(total) * total.shape[2]), 1)
+    for top in range(0, total.shape[1], rows):
+        total[:, top : top + rows] = arrays["bias"].data[:, None, None]
+        for view, weight in used:
+            _add(*view, weight, top, min(top + rows, total.shape[1]), total)
+    return rewrap(like, total)
 
 
 @njit(nogil=True, cache=True)
@@ -165,12 +170,12 @@ def _add(
     starts: np.ndarray,
     pitch: int,
     weight: np.float32,
-    biases: np.ndarray,
-    first: bool,
+    top: int,
+    bottom: int,
     total: np.ndarray,
 ) -> None:
     for plane in range(len(total)):
-        for y in range(total.shape[1]):
-            row, sums, bias = source[starts[plane] + y * pitch :], total[plane, y], biases[plane]
+        for y in range(top, bottom):
+            row, sums = source[starts[plane] + y * pitch :], total[plane, y]
             for x in range(len(sums)):
-                sums[x] = (np.float32(0) if first else sums[x]) + weight * row[x] + bias
+                sums[x] += weight * row[x]
