@@ -1,6 +1,6 @@
 """Two studies, from their files as shipped: a stack of sections, and a Landsat scene.
 
-python benchmarks/studies.py ../shared
+python benchmarks/studies.py DATA
 """
 
 import argparse
