@@ -9,7 +9,7 @@ params:
   seed: 0
 inputs: [image]
 nodes:
-  levelled: {use: parts/levelled.yaml, in: image, with: {samples: 262144}}
+  levelled: {use: parts/levelled.yaml, in: image, with: {least_span: 0.5, samples: 262144}}
   seen: {use: parts/energies.yaml, in: levelled, with: {wavelengths: $wavelengths}}
 
   # Taking the logarithm before pooling keeps a strong texture from swelling at its border.

@@ -46,6 +46,7 @@ def _band_ranges(
     image: Samples,
     *,
     percentile: Annotated[float, Field(gt=50, le=100)] = 99.5,
+    least_span: Annotated[float, Field(ge=0, le=1)] = 0.0,
     samples: Annotated[int, Field(ge=100, le=2**22)] = 20_000,
 ) -> Value:
     lows, spans = np.zeros(image.shape[:-1], np.float32), np.ones(image.shape[:-1], np.float32)
@@ -56,7 +57,7 @@ def _band_ranges(
         lows[band] = low = np.percentile(values, 100 - percentile, method="lower")
         high = np.percentile(values, percentile, method="higher")
         if high > low:
-            spans[band] = high - low
+            spans[band] = max(high - low, least_span * high)
         elif (values != low).any():  # Nearly all ground: the few other values give the scale.
             spans[band] = np.median(abs(values[values != low] - low))
         elif low:
@@ -73,6 +74,9 @@ def stretch_bands(image: Planes, ranges: Value) -> Planes:
 
     percentile
         What becomes 1, in percent; 100 less this becomes 0.
+    least_span
+        A band's range counts as at least this share of its high value. It keeps a band that varies
+        little about its level, such as the height of a plateau, from being blown up.
     samples
         How many pixels the ranges are taken from.
     """

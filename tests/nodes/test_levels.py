@@ -17,6 +17,13 @@ def test_a_bands_unit_and_offset_do_not_matter():
     np.testing.assert_allclose(stretch_bands(planes(other)), stretch_bands(planes(data)), atol=1e-4)
 
 
+def test_a_band_that_varies_little_can_be_kept_small_in_any_unit():
+    plateau = np.linspace(750, 850, 400).reshape(1, 20, 20)
+    for unit in (1, 1e-3):
+        found = stretch_bands(planes(plateau * unit), percentile=100, least_span=0.5)
+        np.testing.assert_allclose(found, (plateau - 750) / 425, atol=1e-5)
+
+
 def test_empty_and_nearly_empty_bands_keep_a_scale():
     data = np.zeros((3, 50, 50))
     data[1], data[2, 0, :3] = 7, 900

@@ -47,7 +47,7 @@ def test_hot_pixels_cost_little(walls):
 
 
 def test_the_unit_of_a_band_does_not_matter(walls):
-    image, _ = walls
+    image, truth = walls
     y, x = np.indices(image.shape)
     metres = 800 + 50 * np.sin(y / 90) * np.cos(x / 70)
     results = [
@@ -55,6 +55,7 @@ def test_the_unit_of_a_band_does_not_matter(walls):
         for height in (metres, metres / 850)
     ]
     assert score(results[0], results[1].labels.data) > 99.5
+    assert score(results[0], truth) > 93
 
 
 def test_grey_in_three_bands_is_grey(walls):
