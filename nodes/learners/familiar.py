@@ -15,6 +15,8 @@ KEPT = 256
 """How many of the training images' places a model remembers."""
 USUAL = 99
 """The percentile of their own distances from those places that is still usual."""
+LEAST_REACH = 0.25
+"""In standard deviations. Flat images have few looks, from which only rounding sets them apart."""
 
 
 def _distances(points: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -34,7 +36,7 @@ def known_looks(look: FeatureSamples) -> Value:
     gain = gains(origin, table.std(axis=0))
     points = (table - origin) * gain
     kept = min(KEPT, (len(points) + 1) // 2)
-    reach = np.percentile(_distances(points[kept - 1 :], points[:kept]), USUAL)
+    reach = max(np.percentile(_distances(points[kept - 1 :], points[:kept]), USUAL), LEAST_REACH)
     arrays = {"origin": ("feature", origin), "gain": ("feature", gain), "reach": reach}
     return xr.Dataset(arrays | {"places": (("place", "feature"), np.float32(points[:kept]))})
 

@@ -113,3 +113,8 @@ def test_an_image_unlike_the_training_images_gets_a_notice(shift, unlike, random
     known = known_looks(stack(random.normal(size=(4, *SHAPE))))
     verdict = check_familiar.fit(stack(random.normal(shift, size=(4, *SHAPE))), known)
     assert ("notice" in verdict.attrs) == unlike
+
+
+def test_a_flat_image_is_like_itself():
+    look = stack(np.reshape([0.1, 0.3, 0.7], (3, 1, 1)) * (1 + np.indices(SHAPE)[1] % 3))
+    assert check_familiar.fit(look + 1e-6, known_looks(look))["unlike"] == 0
