@@ -145,7 +145,7 @@ def hot_kernels() -> Iterator[tuple[str, Callable[[], np.ndarray], np.ndarray, f
         yield name, lambda s=sigma, n=stride: blur(planes, s, 4, n), planes, 2 * taps * (stride + 1)
     for wavelength in (4, 10):
         bank = Bank((wavelength,), ORIENTATIONS, WIDTH, 1, TRUNCATE)
-        assert bank.filters(wavelength)[0].skip == 1, "the count below takes every tap"
+        assert bank.filters[0][0].skip == 1, "the count below takes every tap"
         # Two passes for the envelope, and six for each orientation up to 90 degrees.
         flops = 2 * (2 * bank.halo + 1) * (2 + 6 * (ORIENTATIONS // 2 + 1)) / ORIENTATIONS
         name = f"`gabor_energy`, round, wavelength {wavelength}"
