@@ -364,15 +364,14 @@ def mix(
     weights: np.ndarray,
     biases: np.ndarray | None = None,
     least: float = -np.inf,
-    out: np.ndarray | None = None,
 ) -> np.ndarray:
     """Weighted sums of the planes of `(plane, y, x)`, one for each row of `weights`.
 
-    Each gets its bias, and is then raised to `least`. `out` must be contiguous.
+    Each gets its bias, and is then raised to `least`.
     """
     count, shape = len(weights), data.shape[1:]
-    out = np.empty((count, *shape), np.float32) if out is None else out
-    if weights.shape != (count, len(data)) or out.shape != (count, *shape):
+    out = np.empty((count, *shape), np.float32)
+    if weights.shape != (count, len(data)):
         raise ValueError(f"weights of {weights.shape} cannot make {out.shape} of {data.shape}")
     if data[0].flags.c_contiguous:  # One long row has fewer short runs.
         data = data.reshape(len(data), 1, -1)
