@@ -10,7 +10,7 @@ from flowtex.learn import labelled
 from flowtex.learn.labelled import Region, Selection
 from flowtex.plan.steps import Program
 from flowtex.run import passes
-from flowtex.run.job import Job
+from flowtex.run.job import Job, largest_of
 from flowtex.run.session import Session
 from flowtex.scores import Confusion
 
@@ -59,7 +59,7 @@ def program_of(job: Job) -> tuple[Program, int]:
 
 
 def score(session: Session, jobs: Sequence[Job], regions: Sequence[Region], on: Selection) -> Score:
-    largest = max(jobs, key=lambda job: job.main.info.box.area)
+    largest = largest_of(jobs)
     program, side = program_of(largest)
     regions = [region for region in regions if on.classes & region.pixels.keys()]
     for image in sorted({region.image for region in regions}):

@@ -21,7 +21,7 @@ from flowtex.plan.stages import FIT_TILE_BYTES
 from flowtex.plan.steps import Step, extent, needs
 from flowtex.run import fitting, passes
 from flowtex.run.fitting import SampleTable
-from flowtex.run.job import Job, with_taught
+from flowtex.run.job import Job, largest_of, with_taught
 from flowtex.run.passes import Pass
 from flowtex.run.session import Session
 
@@ -50,7 +50,7 @@ def train(
     jobs = [
         replace(job, plan=plan, groups=each) for job, each in zip(jobs, folds.maps, strict=True)
     ]
-    largest = max(jobs, key=lambda job: job.main.info.box.area)
+    largest = largest_of(jobs)
     session.admit(session.forecast(largest, passes_of(largest, len(regions))), jobs)
 
     taught = _fit(session, jobs, regions, folds, NOTHING)

@@ -20,7 +20,7 @@ from flowtex.graph.graph import Ref
 from flowtex.plan.fits import Fit, Sampling
 from flowtex.plan.steps import Program, block_side, extent
 from flowtex.run import passes, sampling
-from flowtex.run.job import Job
+from flowtex.run.job import Job, largest_of
 from flowtex.run.sampling import Piece
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ def sampled(
     found = {ref: store.get(row) for ref, store in stores.items() if kept}
     columns = {ref: data for ref, data in found.items() if data is not None}
     if len(columns) < len(stores):
-        largest = max(jobs, key=lambda job: job.main.info.box.area)
+        largest = largest_of(jobs)
         side = passes.piece_side(largest, program, max(max(box.shape) for _, box in windows))
         pieces = list(sampling.pieces_for(points, windows, side))
         for image in {piece.image for piece in pieces} - {0}:

@@ -258,6 +258,11 @@ class Job:
         return TileStore(self.cache, self.key(ref, place), (*spec.sizes, *shape), spec.dtype, 2**31)
 
 
+def largest_of(jobs: Iterable[Job]) -> Job:
+    """The job with most pixels, by which the tasks of all of them are sized."""
+    return max(jobs, key=lambda job: job.main.info.box.area)
+
+
 def with_taught(jobs: Iterable[Job], taught: Mapping[Ref, xr.Dataset]) -> list[Job]:
     """The jobs afresh, with the values that training has learned so far."""
     keys = value_keys(taught)
