@@ -14,6 +14,7 @@ from flowtex.api import adapting, training
 from flowtex.api.binding import excerpt, job_of, jobs_of, session_for
 from flowtex.api.drift import refuse_drift
 from flowtex.api.expectations import opened_for
+from flowtex.api.interactive import Interactive
 from flowtex.api.opening import Images
 from flowtex.api.options import Options
 from flowtex.api.planes import each_plane, middle_plane
@@ -264,6 +265,10 @@ class Pipeline:
         )
         self._plans, self._adapted = {}, {}
         return self
+
+    def interactive(self, images: Any, **options: Any) -> Interactive:
+        """Open an image, or a list of them, to fit and look again as fast as labels are painted."""
+        return Interactive(self, images if isinstance(images, list | tuple) else [images], options)
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Write the model to one file, `*.ftx`."""
