@@ -274,6 +274,9 @@ class Source(Protocol):
     def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
         """The whole image from the top, in full-width bands of `rows` rows, decoded once."""
 
+    def occupied(self) -> list[Box] | None:
+        """For labels: boxes, which may overlap, outside of which all is 0. None if not known."""
+
 
 def sample_boxes(whole: Box, side: int, count: int, *, edges: bool = False) -> list[Box]:
     """Up to `count` by `count` squares, evenly spread or from edge to edge, or all of an image."""

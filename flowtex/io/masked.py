@@ -33,6 +33,9 @@ class Masked:
     def read(self, box: Box) -> Patch:
         return _within(self.image.read(box), self.region.read(box))
 
+    def occupied(self) -> list[Box] | None:
+        return None
+
     def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
         pairs = zip(self.image.pieces(rows), self.region.pieces(rows), strict=True)
         return ((box, _within(patch, region)) for (box, patch), (_, region) in pairs)

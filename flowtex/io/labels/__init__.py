@@ -1,4 +1,4 @@
-"""Opening labels: masks and polygons, numbered alike across a whole set of files."""
+"""Opening labels: masks, polygons and strokes, numbered alike across a whole set of files."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -14,6 +14,8 @@ from flowtex.io.labels.masks import Mask, open_mask
 from flowtex.io.labels.numbering import Numbering
 from flowtex.io.labels.polygons import polygon_source
 from flowtex.io.labels.region import open_region
+from flowtex.io.labels.stroke_store import is_strokes, read_strokes
+from flowtex.io.labels.strokes import Strokes
 from flowtex.io.labels.unlabelled import Unlabelled, log
 from flowtex.io.legend import folded, for_files, for_nodes, zero_id
 from flowtex.io.shared import Shared
@@ -46,13 +48,14 @@ def open_labels(
     """
     listed, known = class_list(names), for_files(legend or {})
     choice = None if unlabelled is None else Unlabelled.of(unlabelled)
-    drawings = {
+    drawings: dict[int, Drawing | Strokes] = {
         n: _drawing(*item, class_field, reading)
         for n, item in enumerate(items)
         if is_drawing(item[0])
     }
     if class_field and not drawings:
         raise FlowtexError("--class-field names a field of shapes, and these labels are masks.")
+    drawings |= _strokes([labels for labels, _ in items])
     places = [n for n in range(len(items)) if n not in drawings]
     masks = [open_mask(*items[n], _at_plane(items[n][1], reading), choice) for n in places]
     drawn = _drawn(drawings.values(), choice, known if scoring else None)
@@ -76,8 +79,12 @@ def open_labels(
     for n, drawing in drawings.items():
         own = {label: (ids[label] or zero) if label in ids else 0 for label in drawing.classes}
         labels, image = items[n]
-        assert image
-        sources[n] = polygon_source(Location.of(labels), image, class_field, own, ground, drawing)
+        if isinstance(drawing, Strokes):
+            sources[n] = drawing.source(image, reading, own, ground)
+        else:
+            assert image
+            location = Location.of(labels)
+            sources[n] = polygon_source(location, image, class_field, own, ground, drawing)
     return [sources[n] for n in range(len(items))], legend
 
 
@@ -130,7 +137,9 @@ def _open_axes(labels: Any, reading: ReadOptions) -> Stack:
 
 def check_by_plane(labels: Any, image: ImageInfo, reading: ReadOptions) -> None:
     """Labels for a stack must say which plane they label. `image` is one of its planes."""
-    if not is_drawing(labels):
+    if is_strokes(labels):
+        read_strokes(labels).check_by_plane(image)
+    elif not is_drawing(labels):
         following = Following(image=_at_plane(image, reading), every_axis=True)
         open_source(labels, following, ids=True)
     elif not names_planes(location := Location.of(labels), image):
@@ -163,8 +172,15 @@ def _drawing(
     return drawing
 
 
+def _strokes(given: Sequence[Any]) -> dict[int, Strokes]:
+    """Those of them that are strokes. The planes of a stack share one reading of a folder."""
+    distinct = {id(labels): labels for labels in given}
+    read = {key: read_strokes(labels) for key, labels in distinct.items() if is_strokes(labels)}
+    return {n: read[id(labels)] for n, labels in enumerate(given) if id(labels) in read}
+
+
 def _drawn(
-    drawings: Collection[Drawing], choice: Unlabelled | None, scored: Legend | None
+    drawings: Collection[Drawing | Strokes], choice: Unlabelled | None, scored: Legend | None
 ) -> dict[Label, str]:
     """The shapes' classes, each with a file that has it. `scored` are a result's classes."""
     files = {label: drawing.name for drawing in drawings for label in drawing.classes}
@@ -192,7 +208,7 @@ def _drawn(
 def _number(
     numbering: Numbering,
     masks: Sequence[Mask],
-    drawings: Collection[Drawing],
+    drawings: Collection[Drawing | Strokes],
     drawn: Mapping[Label, str],
 ) -> tuple[dict[Colour, int], dict[Label, int]]:
     """The id of each colour of the masks, and of each class of the shapes."""

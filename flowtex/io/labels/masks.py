@@ -173,6 +173,9 @@ class MaskSource:
     def read(self, box: Box) -> Patch:
         return self._ids(self.mask.read(box))
 
+    def occupied(self) -> list[Box] | None:
+        return None
+
     def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
         return ((box, self._ids(patch)) for box, patch in self.mask.pieces(rows))
 

@@ -22,6 +22,7 @@ from flowtex.io.sources.source import Recipe, follow, row_bands
 SUBPIXELS = 1024
 """Corners snap to this fraction of a pixel, so that rounding in a reprojection moves no edge."""
 EDGES_AT_ONCE = 2**18
+LATTICE = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +87,14 @@ class PolygonSource:
     @cached_property
     def _index(self) -> tuple[np.ndarray, np.ndarray]:
         return self.rings.starts, self.rings.bounds
+
+    def occupied(self) -> list[Box] | None:
+        if self.ground:
+            return None
+        # On a lattice, so that a hundred thousand cells make few boxes.
+        squares = np.unique(self._index[1] // LATTICE, axis=0).clip(-1, 2**31).astype(int).tolist()
+        boxes = (Box(top, left, bottom + 1, right + 1) for left, top, right, bottom in squares)
+        return [box for each in boxes if (box := each.refined(LATTICE) & self.info.box).area]
 
     def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
         return ((box, self.read(box)) for box in row_bands(self.info.box, rows))

@@ -45,6 +45,9 @@ class _Inside:
     def read(self, box: Box) -> Patch:
         return _inside(self.mask.read(box))
 
+    def occupied(self) -> list[Box] | None:
+        return None
+
     def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
         return ((box, _inside(patch)) for box, patch in self.mask.pieces(rows))
 

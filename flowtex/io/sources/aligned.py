@@ -17,7 +17,7 @@ from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io.image import ImageInfo, Patch, ReadOptions, Source
 from flowtex.io.sources.pyramid import CLOSE
-from flowtex.io.sources.resampled import READ_AT_ONCE, Read, Resampled, at_pixel_size
+from flowtex.io.sources.resampled import READ_AT_ONCE, Read, Resampled, around, at_pixel_size
 from flowtex.io.sources.source import row_bands
 from flowtex.io.units import METRES
 
@@ -86,6 +86,18 @@ class Aligned(Resampled):
 
     def fingerprint(self) -> str:
         return digest(super().fingerprint(), self.info.placement, self.ids)
+
+    def occupied(self) -> list[Box] | None:
+        if (boxes := self.fine.occupied()) is None:
+            return None
+        found = []
+        for box in boxes:
+            rows, columns = np.linspace(box.top, box.bottom, 9), np.linspace(box.left, box.right, 9)
+            places = _located(rows[:, None], columns, self.info, self.fine.info)
+            if not all(np.isfinite(each).all() for each in places):
+                return None
+            found.append(around(*places) & self.info.box)
+        return [box for box in found if box.area]
 
     def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
         return ((box, self.read(box)) for box in row_bands(self.info.box, rows))

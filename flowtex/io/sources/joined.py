@@ -121,6 +121,9 @@ class Joined:
     def read(self, box: Box) -> Patch:
         return self._stacked([part.read(box) for part in self.parts])
 
+    def occupied(self) -> list[Box] | None:
+        return None
+
     def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
         for row in zip(*(part.pieces(rows) for part in self.parts), strict=True):
             yield row[0][0], self._stacked([patch for _, patch in row])

@@ -105,6 +105,9 @@ class RasterSource:
                 yield block, stored
             del missing[:count]
 
+    def occupied(self) -> list[Box] | None:
+        return None
+
     def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
         whole, unit = self.info.box, self.raster.chunk[0]
         held = [(whole, kept)] if (kept := recent.recall((self.recipe.token, whole))) else []

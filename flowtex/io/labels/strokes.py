@@ -1,0 +1,259 @@
+"""Painted labels, of which only the painted squares exist."""
+
+import hashlib
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from typing import Self
+
+import numpy as np
+
+from flowtex.contract.fingerprint import digest
+from flowtex.contract.window import Box
+from flowtex.errors import FlowtexError
+from flowtex.io.image import Colour, ImageInfo, Legend, Patch, Placement, ReadOptions, Source, Stack
+from flowtex.io.labels.drawing import Label
+from flowtex.io.labels.fit import check_fit, on_grid
+from flowtex.io.legend import file_id, for_files
+from flowtex.io.sources.axes import ROLES
+from flowtex.io.sources.source import row_bands
+
+SIDE = 256
+DTYPE = np.dtype("<u2")
+
+Plane = tuple[int, ...]
+"""A position along each axis of a stack. `()` for a plain image."""
+Squares = Mapping[tuple[int, int], "Square"]
+"""By row and column."""
+
+
+@dataclass(frozen=True)
+class Square:
+    """`SIDE` by `SIDE` ids. They are held compressed, so even a full mask of a slide fits."""
+
+    packed: bytes
+
+    @classmethod
+    def of(cls, ids: np.ndarray) -> Self:
+        return cls(zlib.compress(ids.astype(DTYPE).tobytes(), 1))
+
+    @property
+    def ids(self) -> np.ndarray:
+        return _unpacked(self.packed)
+
+    @cached_property
+    def pixels(self) -> Counter[int]:
+        """By id, leaving out 0."""
+        ids = self.ids
+        counts = np.bincount(ids[ids > 0])
+        return Counter({label: int(counts[label]) for label in np.flatnonzero(counts).tolist()})
+
+    @cached_property
+    def painted(self) -> Box:
+        """The bounds of its labels, from its own corner."""
+        rows, columns = (np.flatnonzero(self.ids.any(axis)).tolist() for axis in (1, 0))
+        return Box(rows[0], columns[0], rows[-1] + 1, columns[-1] + 1)
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.packed).hexdigest()[:32]
+
+
+@lru_cache(maxsize=256)
+def _unpacked(packed: bytes) -> np.ndarray:
+    ids = zlib.decompressobj().decompress(packed, SIDE**2 * DTYPE.itemsize + 1)
+    return np.frombuffer(ids, DTYPE).reshape(SIDE, SIDE)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The pixels that strokes were painted on."""
+
+    height: int
+    width: int
+    placement: Placement = field(default_factory=Placement)
+    stack: Stack = ()
+    picked: Mapping[str, int] = field(default_factory=dict)
+    """The position along any further axes, which `--plane` fixed."""
+    orientation: int = 1
+
+    @classmethod
+    def of(cls, image: ImageInfo, reading: ReadOptions) -> Self:
+        """`image` is a plain image, or any plane of a stack."""
+        along = {axis.name for axis in image.stack}
+        picked = {axis: n for axis, n in _position(image, reading).items() if axis not in along}
+        placement = replace(image.placement, plane=())
+        return cls(image.height, image.width, placement, image.stack, picked, image.orientation)
+
+    @property
+    def box(self) -> Box:
+        return Box(0, 0, self.height, self.width)
+
+
+@dataclass(frozen=True, eq=False)
+class Strokes:
+    """Class ids on an image or a stack, with 0 where nothing is painted. It never changes.
+
+    Each edit gives a new one, which shares the squares that the edit left alone.
+    """
+
+    name: str
+    grid: Grid
+    known: Legend = field(default_factory=dict)
+    """The classes by the ids that are painted, which are those that nodes see."""
+    planes: Mapping[Plane, Squares] = field(default_factory=dict)
+
+    @cached_property
+    def pixels(self) -> Counter[int]:
+        """How many are painted with each id."""
+        total: Counter[int] = Counter()
+        for squares in self.planes.values():
+            for square in squares.values():
+                total.update(square.pixels)
+        return total
+
+    def read(self, plane: Plane, box: Box) -> np.ndarray:
+        return _read(self.planes.get(plane, {}), box)
+
+    def occupied(self, plane: Plane) -> list[Box]:
+        return _occupied(self.planes.get(plane, {}))
+
+    def painted(self, plane: Plane, box: Box, ids: np.ndarray) -> Self:
+        """With `ids` in place of all that `box` held. 0 erases."""
+        squares = dict(self.planes.get(plane, {}))
+        for part in (box & self.grid.box).tiles(SIDE):
+            place, whole = (part.top // SIDE, part.left // SIDE), part.aligned(SIDE)
+            before = _read(squares, whole)
+            after = before.copy()
+            after[part.within(whole)] = ids[part.within(box)]
+            if not after.any():
+                squares.pop(place, None)
+            elif not np.array_equal(before, after):
+                squares[place] = Square.of(after)
+        planes = {**self.planes, plane: squares}
+        return replace(self, planes={key: each for key, each in planes.items() if each})
+
+    def renumbered(self, changes: Mapping[int, int]) -> Self:
+        """With other ids for some. 0 erases them."""
+        lookup, strokes = _lookup(changes), self
+        for plane, squares in self.planes.items():
+            for (row, column), square in squares.items():
+                if square.pixels.keys() & changes.keys():
+                    box = Box(row, column, row + 1, column + 1).refined(SIDE)
+                    strokes = strokes.painted(plane, box, lookup[square.ids])
+        return strokes
+
+    # `open_labels` numbers strokes as it does shapes, by these three.
+
+    @cached_property
+    def classes(self) -> list[Label]:
+        return sorted(file_id(label, self.known) for label in self.pixels)
+
+    @property
+    def legend(self) -> Legend:
+        return for_files(self.known)
+
+    @property
+    def colours(self) -> dict[Label, Colour]:
+        return {}
+
+    def source(
+        self, image: ImageInfo | None, reading: ReadOptions, ids: Mapping[Label, int], ground: int
+    ) -> Source:
+        """At the image's plane and on its grid. `ids` numbers `classes`."""
+        grid = self.grid
+        info = ImageInfo(self.name, grid.height, grid.width, ("labels",), DTYPE)
+        info = replace(info, placement=grid.placement, orientation=grid.orientation)
+        if image and image.orientation != grid.orientation:
+            was = "stored" if grid.orientation == 1 else "upright"
+            raise FlowtexError(
+                f"{self.name} was painted on the {was} pixels of its image, and {image.name} is "
+                f"turned otherwise. Give --orientation {was}."
+            )
+        if image:
+            check_fit(info, image, reading)
+        plane = self._plane(image or info, reading)
+        changes = {label: ids[file_id(label, self.known)] for label in self.pixels} | {0: ground}
+        changes = {old: new for old, new in sorted(changes.items()) if old != new}
+        squares = {} if plane is None else self.planes.get(plane, {})
+        source = StrokeSource(info, squares, changes)
+        return on_grid(source, image) if image else source
+
+    def check_by_plane(self, image: ImageInfo) -> None:
+        own = {*(axis.name for axis in self.grid.stack), *self.grid.picked}
+        if lacking := [axis.name for axis in image.stack if axis.name not in own]:
+            raise FlowtexError(
+                f"{self.name}: its image is a stack along {' and '.join(lacking)}, and this is "
+                f"not. Say which plane it labels, such as --plane {'=0,'.join(lacking)}=0."
+            )
+
+    def _plane(self, image: ImageInfo, reading: ReadOptions) -> Plane | None:
+        """None for a plane of a stack that lies beside those that were open for painting."""
+        position, sizes = _position(image, reading), {a.name: a.size for a in image.stack}
+        for axis in self.grid.stack:
+            fits = position.get(axis.name, axis.size) < axis.size
+            if not fits or sizes.get(axis.name, axis.size) != axis.size:
+                raise FlowtexError(
+                    f"{self.name} was painted on a stack of {axis.size} planes along {axis.name}, "
+                    f"and {image.name} is not read as one. Check that they belong together."
+                )
+        others = {axis for axis, n in self.grid.picked.items() if position.get(axis, n) != n}
+        if others - sizes.keys():
+            picked = ",".join(f"{axis}={n}" for axis, n in self.grid.picked.items())
+            raise FlowtexError(f"{self.name} was painted on another plane. Give --plane {picked}.")
+        return None if others else tuple(position[axis.name] for axis in self.grid.stack)
+
+
+@dataclass(frozen=True, eq=False)
+class StrokeSource:
+    """One plane. It pickles with its squares, so painting may go on while others read it."""
+
+    info: ImageInfo
+    squares: Squares
+    changes: Mapping[int, int]
+    """The id of each value that is not its own id."""
+
+    def fingerprint(self) -> str:
+        return self._fingerprint
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        squares = sorted((place, square.digest) for place, square in self.squares.items())
+        return digest(self.info.box, squares, list(self.changes.items()))
+
+    def read(self, box: Box) -> Patch:
+        ids = _read(self.squares, box)
+        return Patch((_lookup(self.changes)[ids] if self.changes else ids)[None], None)
+
+    def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
+        return ((box, self.read(box)) for box in row_bands(self.info.box, rows))
+
+    def occupied(self) -> list[Box] | None:
+        return None if 0 in self.changes else _occupied(self.squares)
+
+
+def _position(image: ImageInfo, reading: ReadOptions) -> dict[str, int]:
+    """Along the axes of a stack. One channel or another lies in the same place."""
+    given = {axis.lower(): n for axis, n in reading.plane.items()} | dict(image.placement.plane)
+    return {axis: n for axis, n in given.items() if axis not in ROLES}
+
+
+def _read(squares: Squares, box: Box) -> np.ndarray:
+    ids = np.zeros(box.shape, DTYPE)
+    for part in box.tiles(SIDE):
+        if square := squares.get((part.top // SIDE, part.left // SIDE)):
+            ids[part.within(box)] = square.ids[part.within(part.aligned(SIDE))]
+    return ids
+
+
+def _occupied(squares: Squares) -> list[Box]:
+    places = sorted(squares)
+    return [squares[row, column].painted.moved(row * SIDE, column * SIDE) for row, column in places]
+
+
+def _lookup(changes: Mapping[int, int]) -> np.ndarray:
+    lookup = np.arange(2**16, dtype=DTYPE)
+    lookup[list(changes)] = list(changes.values())
+    return lookup
