@@ -1,17 +1,22 @@
 """Fitting dense layers to labelled samples, by Adam on the cross-entropy."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
+from numba import njit
 
 from .layers import Layer
 
 BATCH = 256
+POOL = BATCH + 4096
+"""Fresh random numbers would cost more than the network, so batches cut theirs from this many."""
 DECAY = 0.01
 """Each step shrinks every weight by this times the rate."""
 MEMORY = 0.9, 0.99
 """How much of its means of the gradient, and of its square, Adam keeps at each step."""
+AT_ONCE = 1000
+"""Batches that are drawn together. Between them, Ctrl-C is heard."""
 
 
 def descend(
@@ -22,76 +27,146 @@ def descend(
     *,
     steps: int,
     rate: float,
-    noise: float | np.ndarray,
-    vary: Callable[[np.ndarray], np.ndarray] | None = None,
+    shifts: np.ndarray,
+    factors: np.ndarray | None = None,
     rows: np.ndarray | None = None,
 ) -> list[Layer]:
     """Rectified layers of `sizes` units, the last with one for each class, which weigh the same.
 
     `table` is `(sample, feature)`, of which only `rows` are used, and `index` counts the classes
-    from 0. Each batch goes through `vary`, and gets Gaussian `noise` in every feature.
-    The rate falls to 0 in a straight line.
+    from 0. Each sample of a batch is multiplied by a row of `factors`, and then gets that row of
+    `shifts` added. Both are `(POOL, feature)`. The rate falls to 0 in a straight line.
     """
     rows = np.arange(len(table)) if rows is None else rows
-    features = table.shape[1]
-    shapes = list(pairwise([features, *sizes]))
-    # One vector holds every weight, so that a step of Adam is a few calls in all.
-    values = np.zeros(sum((inputs + 1) * units for inputs, units in shapes), np.float32)
-    gradient, mean, square = np.zeros((3, len(values)), np.float32)
-    layers, slopes = _views(values, shapes), _views(gradient, shapes)
+    factors = shifts[:0] if factors is None else factors
+    widths = np.array([table.shape[1], *sizes])
+    # One vector holds every weight. Adam's two means lie beside it.
+    state = np.zeros((3, sum((a + 1) * b for a, b in pairwise(widths))), np.float32)
+    layers = list(_layers(state[0], widths))
     for weights, _ in layers:
         weights[:] = random.normal(0, weights.shape[1] ** -0.5, weights.shape)
-    # Fresh random numbers would cost more than the network, so batches cut theirs from one pool.
-    pool = random.standard_normal((BATCH + 4096, features), np.float32) * np.float32(noise)
-    batches = _balanced(index[rows], steps, random)
-    for step, (batch, start) in enumerate(
-        zip(batches, random.integers(4096, size=steps), strict=True)
-    ):
-        drawn = rows[batch]
-        shaken = vary(table[drawn]) if vary else table[drawn]
-        shaken += pool[start : start + BATCH]
-        backpropagate(layers, shaken.T, index[drawn], slopes)
-        mean += (1 - MEMORY[0]) * (gradient - mean)
-        square += (1 - MEMORY[1]) * (gradient * gradient - square)
-        warmth = (1 - MEMORY[1] ** (step + 1)) ** 0.5 / (1 - MEMORY[0] ** (step + 1))
-        direction = warmth * mean / (np.sqrt(square) + 1e-8) + DECAY * values
-        values -= rate * (1 - step / steps) * direction
+    done = 0
+    for batches in _balanced(index[rows], steps, random):
+        starts = random.integers(POOL - BATCH, size=len(batches))
+        _take_steps(
+            table, index, rows[batches], starts, shifts, factors, state, widths, done, steps, rate
+        )
+        done += len(batches)
     return layers
 
 
-def backpropagate(
-    layers: Sequence[Layer], inputs: np.ndarray, index: np.ndarray, slopes: Sequence[Layer]
-) -> None:
-    """Write the gradient of the mean cross-entropy of `(feature, sample)` into `slopes`."""
-    seen = [inputs]
-    for weights, biases in layers[:-1]:
-        seen.append(np.maximum(weights @ seen[-1] + biases[:, None], 0))
-    error = layers[-1][0] @ seen[-1] + layers[-1][1][:, None]
-    # Smaller probabilities would soon be subnormal numbers, which are slow.
-    np.exp(np.maximum(error - error.max(axis=0), -20), out=error)
-    error /= error.sum(axis=0)
-    error[index, np.arange(len(index))] -= 1
-    error /= len(index)
-    for depth in reversed(range(len(layers))):
-        np.matmul(error, seen[depth].T, out=slopes[depth][0])
-        error.sum(axis=1, out=slopes[depth][1])
-        if depth:
-            error = (layers[depth][0].T @ error) * (seen[depth] > 0)
+def _balanced(index: np.ndarray, steps: int, random: np.random.Generator) -> Iterator[np.ndarray]:
+    """`(batch, BATCH)` positions in `index`, among which every class is as likely."""
+    order = np.argsort(index, kind="stable")
+    _, starts, counts = np.unique(index[order], return_index=True, return_counts=True)
+    for done in range(0, steps, AT_ONCE):
+        classes = random.integers(len(counts), size=(min(steps - done, AT_ONCE), BATCH))
+        places = random.random(classes.shape) * counts[classes]
+        yield order[starts[classes] + places.astype(np.intp)]
 
 
-def _views(vector: np.ndarray, shapes: Sequence[tuple[int, int]]) -> list[Layer]:
+@njit(nogil=True, cache=True)
+def _layers(vector: np.ndarray, widths: np.ndarray) -> list[Layer]:
     layers, start = [], 0
-    for inputs, units in shapes:
+    for depth in range(len(widths) - 1):
+        inputs, units = widths[depth], widths[depth + 1]
         middle = start + inputs * units
         layers.append((vector[start:middle].reshape(units, inputs), vector[middle:][:units]))
         start = middle + units
     return layers
 
 
-def _balanced(index: np.ndarray, steps: int, random: np.random.Generator) -> Iterator[np.ndarray]:
-    """Batches of positions in `index`, in which every class is as likely."""
-    order = np.argsort(index, kind="stable")
-    _, starts, counts = np.unique(index[order], return_index=True, return_counts=True)
-    for done in range(0, steps, 1000):
-        classes = random.integers(len(counts), size=(min(steps - done, 1000), BATCH))
-        yield from order[starts[classes] + random.integers(counts[classes])]
+@njit(nogil=True, cache=True)
+def _take_steps(
+    table: np.ndarray,
+    index: np.ndarray,
+    batches: np.ndarray,
+    starts: np.ndarray,
+    shifts: np.ndarray,
+    factors: np.ndarray,
+    state: np.ndarray,
+    widths: np.ndarray,
+    done: int,
+    steps: int,
+    rate: float,
+) -> None:
+    inputs, classes = np.empty((BATCH, widths[0]), np.float32), np.empty(BATCH, np.intp)
+    gradient = np.empty(state.shape[1], np.float32)
+    for batch in range(len(batches)):
+        for sample in range(BATCH):
+            row, place = batches[batch, sample], starts[batch] + sample
+            classes[sample] = index[row]
+            if len(factors):
+                for n in range(widths[0]):
+                    inputs[sample, n] = table[row, n] * factors[place, n] + shifts[place, n]
+            else:
+                for n in range(widths[0]):
+                    inputs[sample, n] = table[row, n] + shifts[place, n]
+        backpropagate(state[0], widths, inputs, classes, gradient)
+        step = done + batch
+        _adam(state, gradient, step + 1, rate * (1 - step / steps))
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def _adam(state: np.ndarray, gradient: np.ndarray, step: int, rate: float) -> None:
+    values, mean, square = state[0], state[1], state[2]
+    warmth = (1 - MEMORY[1] ** step) ** 0.5 / (1 - MEMORY[0] ** step)
+    stride, shrink = np.float32(rate * warmth), np.float32(rate * DECAY)
+    # A dead unit's means would decay into subnormal numbers, which are slow.
+    least = np.float32(1e-15)
+    for n in range(len(values)):
+        slope = gradient[n] + least
+        mean[n] += np.float32(1 - MEMORY[0]) * (slope - mean[n])
+        square[n] += np.float32(1 - MEMORY[1]) * (slope * slope - square[n])
+        direction = mean[n] / (np.sqrt(square[n]) + np.float32(1e-8))
+        values[n] -= stride * direction + shrink * values[n]
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def backpropagate(
+    values: np.ndarray,
+    widths: np.ndarray,
+    inputs: np.ndarray,
+    classes: np.ndarray,
+    gradient: np.ndarray,
+) -> None:
+    """Write the gradient of the mean cross-entropy of `(sample, feature)` into `gradient`."""
+    layers, slopes, seen = _layers(values, widths), _layers(gradient, widths), [inputs]
+    for weights, biases in layers:
+        floor = np.float32(0 if len(seen) < len(layers) else -np.inf)
+        units = seen[-1] @ weights.T
+        for sample in range(len(units)):
+            for n in range(len(biases)):
+                units[sample, n] = max(units[sample, n] + biases[n], floor)
+        seen.append(units)
+    error = seen.pop()
+    _softmax_error(error, classes)
+    for depth in range(len(layers) - 1, -1, -1):
+        below, (of_weights, of_biases) = seen[depth], slopes[depth]
+        np.dot(error.T, below, of_weights)
+        of_biases[:] = 0
+        for sample in range(len(error)):
+            for n in range(len(of_biases)):
+                of_biases[n] += error[sample, n]
+        if depth:
+            error = error @ layers[depth][0]
+            for sample in range(len(error)):
+                for n in range(error.shape[1]):
+                    error[sample, n] *= np.float32(below[sample, n] > 0)
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def _softmax_error(scores: np.ndarray, classes: np.ndarray) -> None:
+    """In place: the probabilities, less 1 at each sample's class, over the number of samples."""
+    samples, count = scores.shape
+    for sample in range(samples):
+        highest, total = scores[sample, 0], np.float32(0)
+        for n in range(count):
+            highest = max(highest, scores[sample, n])
+        for n in range(count):
+            # Smaller probabilities would soon be subnormal numbers.
+            scores[sample, n] = np.exp(max(scores[sample, n] - highest, np.float32(-20)))
+            total += scores[sample, n]
+        scores[sample, classes[sample]] -= total
+        for n in range(count):
+            scores[sample, n] /= total * np.float32(samples)

@@ -23,7 +23,7 @@ from flowtex import (
 )
 
 from ..features import Part, Step
-from .descent import descend
+from .descent import POOL, descend
 from .layers import Layer, log_odds
 from .scaling import gains
 
@@ -57,16 +57,15 @@ def _fit_networks(
     table, origin, gain = _standardised(parts.values())
     widths = [part.size // len(index) for part in parts.values()]
     random = np.random.default_rng(seed)
+    noises = np.float32(noise) * random.standard_normal((POOL, table.shape[1]), np.float32)
+    factors = None
+    if exposure:  # Factors on the inputs as they were before they were standardised.
+        logs = np.float32(exposure) * random.standard_normal((POOL, len(parts)), np.float32)
+        factors = np.exp(logs).repeat(widths, axis=1)
+        noises += (factors - 1) * (origin * gain)
 
     def fitted(rows: np.ndarray) -> list[Layer]:
         drifts = np.float32(drift) * _drifts(table, index, groups.data, rows)
-
-        def vary(batch: np.ndarray) -> np.ndarray:
-            if exposure:  # Factors on the inputs as they were before they were standardised.
-                logs = exposure * random.standard_normal((len(batch), len(parts)), np.float32)
-                batch += np.expm1(logs).repeat(widths, axis=1) * (batch + origin * gain)
-            return batch + random.standard_normal((len(batch), len(drifts)), np.float32) @ drifts
-
         return descend(
             table,
             index,
@@ -74,8 +73,8 @@ def _fit_networks(
             random,
             steps=int(np.clip(steps * len(classes), FEWEST_STEPS, MOST_STEPS)) if steps else 1,
             rate=RATE,
-            noise=noise,
-            vary=vary,
+            shifts=noises + random.standard_normal((POOL, len(drifts)), np.float32) @ drifts,
+            factors=factors,
             rows=rows,
         )
 

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from flowtex import Features, FeatureSamples, LabelSamples, Scores, Seed, Value, learner, node
 
-from .descent import descend
+from .descent import POOL, descend
 from .layers import probabilities, stored
 
 RATE = 3e-3
@@ -25,15 +25,17 @@ def _fit_perceptron(
     seed: Seed = 0,
 ) -> Value:
     classes, index = np.unique(labels.data, return_inverse=True)
-    table = np.ascontiguousarray(features.data.T, np.float32)
+    table = np.array(features.data.T, np.float32, order="C")
+    random = np.random.default_rng(seed)
+    noises = random.standard_normal((POOL, table.shape[1]), np.float32)
     layers = descend(
         table,
         index,
         [*hidden, len(classes)],
-        np.random.default_rng(seed),
+        random,
         steps=min(steps, len(table)),
         rate=RATE,
-        noise=noise * table.std(axis=0),
+        shifts=noises * np.float32(noise) * table.std(axis=0),
     )
     return stored(layers, classes)
 

@@ -82,23 +82,26 @@ def test_perceptron_follows_its_seed():
 
 
 def test_backpropagation_matches_finite_differences():
-    random = np.random.default_rng(0)
-    layers, slopes = random_layers((5, 7, 6, 3), random), random_layers((5, 7, 6, 3), random)
-    inputs, index = random.normal(size=(5, 20)), random.integers(3, size=20)
+    random, widths = np.random.default_rng(0), np.array([5, 7, 6, 3])
+    layers = random_layers(widths, random)
+    inputs, index = random.normal(size=(20, 5)).astype(np.float32), random.integers(3, size=20)
 
     def loss():
-        data = inputs
+        data = inputs.T
         for weights, biases in layers:
             logits = weights @ data + biases[:, None]
             data = logits.clip(0)
         return -np.log(softmax(logits, axis=0)[index, np.arange(20)]).mean()
 
-    backpropagate(layers, inputs, index, slopes)
-    for array, slope in zip(itertools.chain(*layers), itertools.chain(*slopes), strict=True):
+    values = np.concatenate([each.ravel() for each in itertools.chain(*layers)], dtype=np.float32)
+    gradient, expected = np.empty_like(values), []
+    backpropagate(values, widths, inputs, index, gradient)
+    for array in itertools.chain(*layers):
         for place in np.ndindex(array.shape):
             before = loss()
             array[place] += 1e-7
-            assert (loss() - before) / 1e-7 == pytest.approx(slope[place], abs=1e-5)
+            expected.append((loss() - before) / 1e-7)
+    np.testing.assert_allclose(gradient, expected, atol=1e-5)
 
 
 def test_discriminant_matches_scikit_learn():
