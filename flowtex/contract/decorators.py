@@ -33,6 +33,11 @@ def _make(function: Function, kind: Kind, signature: Signature, **options: Any) 
                     f"node '{made.name}': `{option}` asks for '{name}', which is not one of its "
                     f"parameters. {suggest(name, known)}"
                 )
+    for name in made.preview.keys() - signature.parameters.keys():
+        raise FlowtexError(
+            f"node '{made.name}': `preview` limits '{name}', which is not one of its "
+            f"parameters. {suggest(name, signature.parameters)}"
+        )
     wanted = list(inspect.signature(made.combine).parameters)[1:]
     if unknown := set(wanted) - {*signature.parameters, signature.context}:
         raise FlowtexError(
@@ -130,6 +135,7 @@ def learner(
     grid: Rule[int | None] = ...,
     anywhere: bool = ...,
     trial: Mapping[str, Any] = ...,
+    preview: Mapping[str, float] = ...,
 ) -> Decorator: ...
 def learner(function: Function | None = None, /, **options: Any) -> Node | Decorator:
     """Register a function from a bounded sample of pixels to a value.
@@ -139,6 +145,7 @@ def learner(function: Function | None = None, /, **options: Any) -> Node | Decor
     where the classes take turns. With `grid`, finer inputs are first averaged to that step. With
     `anywhere`, training samples whole images, labelled or not, and the learner gets no labels.
     `trial` holds parameters, such as no iterations, for the dummy fit that only tells sizes.
+    `preview` holds the most that some parameters are while a user paints and waits for the fit.
     """
 
     def decorate(function: Function) -> Node:
@@ -168,14 +175,21 @@ def reduce(function: Function | None = None, /, **options: Any) -> Node | Decora
     return decorate(function) if function else decorate
 
 
-def augment(function: Function, /) -> Node:
+@overload
+def augment(function: Function, /) -> Node: ...
+@overload
+def augment(*, preview: Mapping[str, float] = ...) -> Decorator: ...
+def augment(function: Function | None = None, /, **options: Any) -> Node | Decorator:
     """Register a function from a list of `Example`s, cut from the training set, to further ones.
 
     In a graph it reads the image and passes it on unchanged. In training, the examples that it
-    yields join the training images.
+    yields join the training images. `preview` is as for a learner.
     """
     image = Dims("channel", "y", "x")
     ports, outputs = {"image": Port("image", image)}, {"out": Port("out", image)}
-    return _make(
-        function, "augment", Signature(ports, None, parameters_of(function), outputs, None)
-    )
+
+    def decorate(function: Function) -> Node:
+        signature = Signature(ports, None, parameters_of(function), outputs, None)
+        return _make(function, "augment", signature, **options)
+
+    return decorate(function) if function else decorate

@@ -62,6 +62,7 @@ class Node:
     samples: Rule[int | None] = None
     anywhere: bool = False
     trial: Mapping[str, Any] = field(default_factory=dict)
+    preview: Mapping[str, float] = field(default_factory=dict)
     combine: Callable[..., xr.Dataset] = add
     keeps: float = 0
     installed: bool = field(default=False, init=False)

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, get_args, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter
@@ -42,7 +42,11 @@ class Parameter:
         return _adapter(self)
 
     def marked(self, mark: Mark) -> bool:
-        return any(part is mark for part in _parts(self.annotation))
+        return mark in self._marks
+
+    @cached_property
+    def _marks(self) -> list[Mark]:
+        return [part for part in _parts(self.annotation) if isinstance(part, Mark)]
 
 
 @dataclass(frozen=True)

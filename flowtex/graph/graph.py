@@ -161,6 +161,18 @@ class Graph:
         }
         return replace(self, uses=uses)
 
+    def previewed(self) -> "Graph":
+        """This graph within the limits that its learners set for a quick fit."""
+
+        def limited(use: Use) -> Use:
+            params = dict(use.params)
+            for name, most in (use.node.fit or use.node).preview.items():
+                if params[name] is None or isinstance(params[name], int | float):
+                    params[name] = most if params[name] is None else min(params[name], most)
+            return replace(use, params=params)
+
+        return replace(self, uses={name: limited(use) for name, use in self.uses.items()})
+
     def needed_for(self, refs: Iterable[Ref]) -> list[Use]:
         """The nodes that `refs` depend on, in order."""
         needed = {ref.name for ref in refs}
