@@ -15,7 +15,7 @@ from flowtex.graph.graph import Graph
 from flowtex.graph.params import Setting, substitute
 from flowtex.io.legend import file_id
 from flowtex.io.sinks.palette import hex_colour, name_of
-from flowtex.learn.training import Training
+from flowtex.learn.findings import Training
 from flowtex.run.job import Job
 from flowtex.run.passes import passes_of
 from flowtex.run.progress import Tally
