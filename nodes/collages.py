@@ -12,11 +12,12 @@ SIDE = 512
 MANY_BANDS = 32
 
 
-@augment
+@augment(preview={"count": 1, "side": 256})
 def collages(
     examples: list[Example],
     *,
     count: Annotated[int, Field(ge=0, le=256)] | None = 16,
+    side: Annotated[int, Field(ge=SIDE // 2, le=SIDE)] = SIDE,
     piece: Annotated[int, Field(ge=16, le=SIDE // 2)] = 52,
     turned: Annotated[float, Field(ge=0, le=1)] = 0.3,
     seed: Seed = 0,
@@ -25,13 +26,14 @@ def collages(
 
     Training images seldom show each class beside each other one, and labels seldom reach up to a
     border. A classifier that has only seen the inside of regions puts borders in the wrong place,
-    or a third class along them. Each collage is 512 pixels square, or 256 with over 32 bands, and
-    made of random polygons. Each polygon shows the surroundings of a labelled pixel, and every
-    class is picked equally often.
+    or a third class along them. Each collage is a square of random polygons. Each polygon shows
+    the surroundings of a labelled pixel, and every class is picked equally often.
 
     count
         How many collages; 0 for none. `null` makes one for every two classes, from 1 to 8. A graph
         that cross-validates makes this many of each fold.
+    side
+        Of a collage, in pixels. With over 32 bands it is 256.
     piece
         The typical width of a polygon, in pixels.
     turned
@@ -50,7 +52,7 @@ def collages(
         count = min(max(len(holding) // 2, 1), 8)
     for _ in range(count if holding else 0):
         bands = len(examples[0].image)
-        side = SIDE if bands <= MANY_BANDS else SIDE // 2
+        side = side if bands <= MANY_BANDS else SIDE // 2
         image = np.empty((bands, side, side), np.float32)
         labels = np.empty((side, side), examples[0].labels.dtype)
         for centre, (rows, columns) in _polygons(round(side / piece) ** 2, side, random):

@@ -82,7 +82,7 @@ def group_id(number: Any, fold: Any) -> Any:
     return (1 + number % MOST_GROUPS) * FOLDS + fold
 
 
-def make_folds(cells: np.ndarray, images: int) -> Folds:
+def make_folds(cells: np.ndarray, images: int, most: int = FOLDS) -> Folds:
     """Deal the groups into folds, such that each fold has a like share of every class."""
     classes, index = np.unique(cells["label"], return_inverse=True)
     totals = np.bincount(index, cells["pixels"])
@@ -106,7 +106,7 @@ def make_folds(cells: np.ndarray, images: int) -> Folds:
     _, numbers = np.unique(groups[order][first], return_inverse=True)
     groups[order] = numbers[square.ravel()]
 
-    folds = _dealt(groups, index, shares, STROKE_FOLDS if split.any() else FOLDS)
+    folds = _dealt(groups, index, shares, min(STROKE_FOLDS if split.any() else FOLDS, most))
     ids = np.asarray(group_id(numbers, folds[numbers]), np.uint16)
     bounds = np.searchsorted(squares[:, 0], np.arange(images + 1))
     maps = [_map(squares[a:b, 1:], ids[a:b]) for a, b in pairwise(bounds)]

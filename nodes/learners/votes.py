@@ -76,7 +76,7 @@ def _best(views: Sequence[np.ndarray], index: np.ndarray, share: np.ndarray, rid
     return _Vote(weights, biases, found.fun, (_sum(views, weights) + biases[:, None]).argmax(0))
 
 
-@learner(samples=lambda samples: samples, trial={"worth": 0})
+@learner(samples=lambda samples: samples, trial={"worth": 0}, preview={"samples": 1500})
 def _fit_vote(
     labels: LabelSamples,
     groups: GroupSamples,
