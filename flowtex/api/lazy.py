@@ -15,6 +15,7 @@ import numpy as np
 import xarray as xr
 
 from flowtex.api.binding import cache_of, jobs_of
+from flowtex.api.datasets import as_array, as_dataset
 from flowtex.api.opening import Images
 from flowtex.api.options import Options
 from flowtex.api.writing import described
@@ -75,7 +76,7 @@ def dataset(plan: Plan, planes: Sequence[Images], options: Options, image: objec
     plans = [plan.only(names, plan.layout) for names in _computed_together(plan)]
     task = partial(_prepare, start, plans, options, token, keeper)
     ready = dask.delayed(task, name=f"flowtex-fit-{token}")()
-    arrays = {}
+    arrays = []
     for name, ref in plan.outputs.items():
         spec = plan.specs[ref]
         info = described(
@@ -92,14 +93,8 @@ def dataset(plan: Plan, planes: Sequence[Images], options: Options, image: objec
             name=f"flowtex-{name}-{token}",
         )
         cropped = array[..., *images.region.coarsened(spec.stride).slices]
-        name = f"{name}_values" if name in (*spec.dims, *spec.coords) else name
-        shown = info.outward()
-        coords = shown.coordinates() | _own_axes(image, images, spec.stride)
-        dims = (*(axis.name for axis in axes), *spec.dims)
-        data = info.outward_values(cropped)
-        arrays[name] = xr.DataArray(data, coords, dims, attrs=shown.attributes())
-    crs = images.info.placement.crs
-    return xr.Dataset(_with_own_dims(arrays), attrs={"crs": crs} if crs else {})
+        arrays.append(as_array(info, cropped, _own_axes(image, images, spec.stride)))
+    return as_dataset(arrays, images.info)
 
 
 def _computed_together(plan: Plan) -> list[list[str]]:
@@ -122,17 +117,6 @@ def _own_axes(image: object, images: Images, stride: int) -> dict[str, xr.Variab
         for dim, size, part in axes
         if dim in image.coords and image[dim].shape == (size,)
     }
-
-
-def _with_own_dims(arrays: dict[str, xr.DataArray]) -> dict[str, xr.DataArray]:
-    """A Dataset has one meaning for a dim, so a later output's differing one is `name_dim`."""
-    seen: dict[str, xr.DataArray] = {}
-    for name, array in arrays.items():
-        for dim in map(str, array.dims):
-            if not seen.setdefault(dim, array[dim]).equals(array[dim]):
-                along = {dim, *(str(each) for each in array[dim].coords)}
-                arrays[name] = arrays[name].rename({each: f"{name}_{each}" for each in along})
-    return arrays
 
 
 def _prepare(

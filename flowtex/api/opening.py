@@ -95,7 +95,7 @@ def open_images(
     files += local_files([given[name] for name in ids])
     if options.mask is not None:
         sources[main] = Masked(sources[main], open_region(options.mask, info, options.reading))
-    return Images(sources, files, _region(info, options), legends=legends)
+    return Images(sources, files, region_of(info, options.roi), legends=legends)
 
 
 def _label_input(given: Any, image: ImageInfo, reading: ReadOptions) -> tuple[Source, Legend]:
@@ -126,11 +126,11 @@ def local_files(given: list[Any]) -> tuple[Path, ...]:
     return tuple(path.absolute() for path in paths if path.is_file() or is_store(path))
 
 
-def _region(info: ImageInfo, options: Options) -> Box:
+def region_of(info: ImageInfo, roi: tuple[int, int, int, int] | None) -> Box:
     """`--roi` counts the file's finest pixels, as annotations do, at whatever size it is read."""
-    if not options.roi:
+    if not roi:
         return info.box
-    x, y, width, height = options.roi
+    x, y, width, height = roi
     tall, wide = info.finest or info.box.shape
     if x + width > wide or y + height > tall:
         raise FlowtexError(

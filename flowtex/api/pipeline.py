@@ -19,6 +19,7 @@ from flowtex.api.opening import Images
 from flowtex.api.options import Options
 from flowtex.api.planes import each_plane, middle_plane
 from flowtex.api.tables import table_of
+from flowtex.api.training import check_model_path
 from flowtex.api.writing import Destinations, Files, Out, files_for, tables_by_plane
 from flowtex.compute.probe import ChannelNames, Probe, channels_for
 from flowtex.compute.seams import check_steps
@@ -31,9 +32,10 @@ from flowtex.graph.model import Model
 from flowtex.io.class_list import Classes
 from flowtex.io.pairs import Pairs, listed
 from flowtex.io.sinks.gathered import Gathered
-from flowtex.io.sinks.publish import check_place, publishing
+from flowtex.io.sinks.publish import publishing
 from flowtex.io.sinks.rows import Rows
-from flowtex.learn.training import Training, passes_at_most
+from flowtex.learn.findings import Training
+from flowtex.learn.training import passes_at_most
 from flowtex.plan.plan import Plan, make_plan
 from flowtex.plan.stages import Layout
 from flowtex.run import stack
@@ -175,7 +177,7 @@ class Pipeline:
         names = self.output_names(output)
         with session_for(chosen) as session:
             jobs = self.jobs(image, names, session, chosen)
-            if self._untrained(names):
+            if self.untrained(names):
                 return session.forecast(jobs[0], passes_at_most(jobs[0]))
             files = self.files_for(out, output) if out else None
             return Destinations.checked(jobs, files, overwrite=True).forecast(session)
@@ -289,14 +291,14 @@ class Pipeline:
             return self.model
         return Model(self.graph.fitted_to_image())
 
-    def _untrained(self, outputs: Sequence[str]) -> list[str]:
+    def untrained(self, outputs: Sequence[str]) -> list[str]:
         """The nodes behind `outputs` that have yet to learn from labels."""
         taught, graph = {slot.node for slot in self.model.learned}, self._model_for(outputs).graph
         uses = graph.needed_for(graph.select(outputs).values())
         return [use.name for use in uses if use.fit == "training" and use.name not in taught]
 
     def require_trained(self, outputs: Sequence[str]) -> None:
-        if untrained := self._untrained(outputs):
+        if untrained := self.untrained(outputs):
             raise FlowtexError(
                 f"{self.graph.name} is not trained: '{untrained[0]}' has yet to learn from labels. "
                 "Run the model that `flowtex train GRAPH --pairs FILE.csv -o MODEL.ftx` makes."
@@ -310,9 +312,3 @@ class Pipeline:
     def __repr__(self) -> str:
         state = "model" if self.model.learned else "graph"
         return f"<flowtex {state} {self.graph.name}: {', '.join(self.graph.outputs)}>"
-
-
-def check_model_path(path: str | Path, overwrite: bool) -> None:
-    if Path(path).suffix.lower() != model.SUFFIX:
-        raise FlowtexError(f"{path}: a model's name ends in {model.SUFFIX}")
-    check_place(path, str.encode, overwrite=overwrite)

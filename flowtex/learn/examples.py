@@ -71,14 +71,18 @@ def _called(use: Use, examples: list[Example]) -> Iterator[Example]:
 def _job_of(session: Session, like: Job, made: Example, groups: GroupMap) -> Job:
     ends = np.cumsum([len(each.info.channels) for each in like.inputs.values()])
     parts = np.split(np.asarray(made.image, np.float32), ends[:-1])
-    inputs = {name: _stored(session, part) for name, part in zip(like.inputs, parts, strict=True)}
-    labels = _stored(session, np.asarray(made.labels, np.uint16)[None])
-    return Job(like.plan, inputs, labels.info.box, labels=labels, groups=groups)
+    arrays: list[np.ndarray] = [*parts, np.asarray(made.labels, np.uint16)[None]]
+    *images, labels = (_input(session, array, bool(like.features)) for array in arrays)
+    inputs = dict(zip(like.inputs, images, strict=True))
+    box, features = labels.info.box, like.features
+    return Job(like.plan, inputs, box, labels=labels, groups=groups, features=features)
 
 
-def _stored(session: Session, array: np.ndarray) -> Input:
-    """An array as an input that lies in the cache alone."""
+def _input(session: Session, array: np.ndarray, stays: bool) -> Input:
+    """An array as an input that lies in the cache alone, unless it `stays` in this process."""
     image = Input.of(open_image(array, ReadOptions(axes="cyx")), session.cache)
+    if stays:
+        return replace(image, stays=True)
     session.hold(copy.key for copy in image.copies)
     image.copy()
     return replace(image, source=None)

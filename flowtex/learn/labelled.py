@@ -63,9 +63,18 @@ def find_regions(session: Session, jobs: Sequence[Job], first: int = 0) -> list[
     blocks = []
     for image, job in list(enumerate(jobs))[first:]:
         session.run(job, passes.passes_of(job, {}))
-        blocks += [(image, block) for block in extent(job.shape, 1).tiles(SIDE)]
+        blocks += [(image, block) for block in _blocks(job)]
     found = session.map("finding labels", _region, (jobs,), blocks, reading_bytes(jobs[0]))
     return list(filter(None, found))
+
+
+def _blocks(job: Job) -> list[Box]:
+    """Those in which labels may lie."""
+    assert job.labels
+    whole = extent(job.shape, 1)
+    occupied = job.labels.source.occupied() if job.labels.source else None
+    boxes = [whole] if occupied is None else [box.aligned(SIDE) & whole for box in occupied]
+    return sorted({block for box in boxes for block in box.tiles(SIDE)})
 
 
 def find_cells(session: Session, jobs: Sequence[Job], regions: Sequence[Region]) -> np.ndarray:
@@ -112,15 +121,18 @@ def pixel_counts(regions: Sequence[Region]) -> dict[int, int]:
     return dict(sorted(counts.items()))
 
 
-def bounded(regions: Sequence[Region], seed: int) -> list[Region]:
-    """A random part of the regions that is enough for every class, however much is labelled."""
+def bounded(
+    regions: Sequence[Region], seed: int, class_pixels: int = CLASS_PIXELS, least: int = 0
+) -> list[Region]:
+    """A random part of the regions, with `class_pixels` of area a class, and `least` in all."""
     corners = np.array([(each.image, each.box.top, each.box.left) for each in regions]).T
     area: dict[int, int] = defaultdict(int)
-    kept = []
+    kept, total = [], 0
     for index in np.argsort(sampling.hashed(seed, *corners)):
         region = regions[index]
-        if any(area[label] < CLASS_PIXELS for label in region.pixels):
+        if total < least or any(area[label] < class_pixels for label in region.pixels):
             kept.append(index)
+            total += region.box.area
             for label in region.pixels:
                 area[label] += region.box.area
     return [regions[index] for index in sorted(kept)]

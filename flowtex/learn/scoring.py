@@ -44,8 +44,8 @@ class Score:
 
 
 def can_score(job: Job) -> bool:
-    output = job.plan.specs[next(iter(job.plan.outputs.values()))]
-    return output.labels and output.stride == 1
+    output = job.plan.specs.get(next(iter(job.plan.outputs.values())))
+    return bool(output and output.labels and output.stride == 1)
 
 
 def program_of(job: Job) -> tuple[Program, int]:

@@ -13,9 +13,6 @@ from flowtex.run.fitting import SampleTable
 from flowtex.run.job import Job
 from flowtex.run.session import Session
 
-ANYWHERE_PIXELS = 16_000_000
-"""The area of the blocks that stand for whole training images."""
-
 
 def of_labels(
     session: Session,
@@ -46,15 +43,15 @@ def _pick(jobs: Sequence[Job], count: int, held: Selection, region: Region) -> n
     return sampling.points_in(region.box, labels, count, job.plan.graph.seed, region.image)
 
 
-def of_anywhere(session: Session, jobs: Sequence[Job], work: Sampling) -> SampleTable:
-    """Pixels from all over the images, labelled or not."""
+def of_anywhere(session: Session, jobs: Sequence[Job], work: Sampling, area: int) -> SampleTable:
+    """Pixels from all over the images, labelled or not, in blocks of about `area` in all."""
     strata = []
     for image, job in enumerate(jobs):
         parts, side = sampling.strata(job.shape)
         strata += [(image, part, side) for part in parts]
     order = np.argsort(sampling.hashed(jobs[0].plan.graph.seed, np.arange(len(strata))))
     areas = np.array([min(part.area, side**2) for _, part, side in strata])[order]
-    chosen = [strata[index] for index in sorted(order[np.cumsum(areas) <= ANYWHERE_PIXELS])]
+    chosen = [strata[index] for index in sorted(order[np.cumsum(areas) <= area])]
     peak = sampling.PICKING_BYTES * int(areas.max())
     windows: list[tuple[int, Box]] = []
 

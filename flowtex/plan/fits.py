@@ -36,10 +36,7 @@ class Fit:
 
     @property
     def source(self) -> Source:
-        assert self.step.node
-        if self.step.fit == "image":
-            return "image"
-        return "anywhere" if self.step.node.anywhere else "labels"
+        return source_of(self.step)
 
     @property
     def values(self) -> list[Ref]:
@@ -59,6 +56,13 @@ class Sampling:
     """`count`, times the classes where each gets that many."""
     peak: int
     """Bytes, while its learners are at work."""
+
+
+def source_of(learner: Step) -> Source:
+    assert learner.node
+    if learner.fit == "image":
+        return "image"
+    return "anywhere" if learner.node.anywhere else "labels"
 
 
 def in_order(

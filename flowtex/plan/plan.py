@@ -8,7 +8,7 @@ import xarray as xr
 
 from flowtex.contract.assets import Asset
 from flowtex.contract.node import Node
-from flowtex.graph.graph import Graph, Ref
+from flowtex.graph.graph import TRAINING_LABELS, Graph, Ref
 from flowtex.graph.model import Model
 from flowtex.io.image import Legend
 from flowtex.plan import fits
@@ -16,7 +16,7 @@ from flowtex.plan.fits import Fit, Sampling
 from flowtex.plan.legends import legends_of
 from flowtex.plan.lower import Lowering, Prober
 from flowtex.plan.stages import Layout, Stage, Work, with_stages
-from flowtex.plan.steps import Program, Spec, Steps, needs
+from flowtex.plan.steps import GROUPS, Program, Spec, Steps, needs
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +76,16 @@ class Plan:
     @cached_property
     def nodes(self) -> set[Node]:
         return {step.node for step in self.steps.values() if step.node}
+
+    @cached_property
+    def following_labels(self) -> set[str]:
+        """The steps whose results may change with the training labels."""
+        found = {TRAINING_LABELS.name, GROUPS.name}
+        for name, step in self.steps.items():
+            samples_labels = step.op == "learner" and fits.source_of(step) == "labels"
+            if samples_labels or found.intersection(ref.name for ref in step.needs):
+                found.add(name)
+        return found
 
     @cached_property
     def assets(self) -> set[Asset]:

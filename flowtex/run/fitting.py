@@ -18,7 +18,7 @@ from flowtex.contract.window import BLOCK, Box, Window
 from flowtex.errors import FlowtexError, size_text
 from flowtex.graph.graph import Ref
 from flowtex.plan.fits import Fit, Sampling
-from flowtex.plan.steps import Program, block_side, extent
+from flowtex.plan.steps import Program, Step, block_side, extent
 from flowtex.run import passes, sampling
 from flowtex.run.job import Job, largest_of
 from flowtex.run.sampling import Piece
@@ -37,13 +37,13 @@ class SampleTable:
         self.columns, self.points = columns, points
         self._ranks = sampling.ranks(points)
 
-    def fit(self, fit: Fit, values: Values) -> dict[Ref, xr.Dataset]:
+    def samples_for(self, fit: Fit, values: Values) -> Rasters:
         for step in fit.chain:
             if not all(ref in self.columns for ref in step.outputs):
                 self.columns |= on_table(step, self.columns, values)
         rows = np.count_nonzero(self._ranks < fit.count)
-        wanted = {ref: self.columns[ref][..., :rows] for ref in fit.step.inputs.values()}
-        return value_of(fit.step, wanted, values)
+        columns = {ref: self.columns[ref] for ref in fit.step.inputs.values()}
+        return {ref: rewrap(each, each.data[..., :rows]) for ref, each in columns.items()}
 
 
 def sampled(
@@ -66,9 +66,8 @@ def sampled(
         keys = [job.keys[ref.name] for job in jobs for ref in program.targets]
         place = digest(keys, windows, hashlib.sha256(points.tobytes()).hexdigest())
     stores = {ref: first.whole(ref, row.shape, place) for ref in program.targets}
-    kept = session.cache.limit is not None and not (
-        work.source == "image" and first.plan.layout.small
-    )
+    quick = first.features or (work.source == "image" and first.plan.layout.small)
+    kept = session.cache.limit is not None and not quick
     session.hold(store.key for store in stores.values() if kept)
     found = {ref: store.get(row) for ref, store in stores.items() if kept}
     columns = {ref: data for ref, data in found.items() if data is not None}
@@ -161,15 +160,24 @@ def _reduce(
 
 
 def fitted(
-    session: "Session", job: Job, fit: Fit, table: SampleTable | None
+    session: "Session", job: Job, fits: Sequence[Fit], table: SampleTable | None, title: str = ""
 ) -> dict[Ref, xr.Dataset]:
-    """Run a learner on its table, or a step between values."""
-    if table:
-        session.make_room(job.plan.samplings[fit.step.name].peak)
-    started = time.thread_time()
-    made = table.fit(fit, job.values) if table else value_of(fit.step, {}, job.values)
-    job.tally.seconds[fit.step.slot.node] += time.thread_time() - started  # type: ignore[assignment]
+    """Run learners on their table, or steps between values. None may need another's value."""
+    peak = job.plan.samplings[fits[0].step.name].peak if table else 0
+    tasks = [(fit.step, table.samples_for(fit, job.values) if table else {}) for fit in fits]
+    # The widest mostly take longest, so they start first.
+    tasks.sort(key=lambda task: -sum(each.nbytes for each in task[1].values()))
+    made: dict[Ref, xr.Dataset] = {}
+    for values, seconds in session.map(title, _fit, (job.values,), tasks, peak, here=True):
+        made |= values
+        job.tally.seconds.update(seconds)
     return made
+
+
+def _fit(values: Values, task: tuple[Step, Rasters]) -> tuple[dict[Ref, xr.Dataset], Seconds]:
+    (step, samples), started = task, time.thread_time()
+    made = value_of(step, samples, values)
+    return made, Seconds({step.slot.node: time.thread_time() - started})
 
 
 def _too_many(job: Job, memory: int) -> FlowtexError:

@@ -21,6 +21,7 @@ from flowtex.plan.local import for_image
 from flowtex.plan.plan import Plan
 from flowtex.plan.stages import Stage
 from flowtex.plan.steps import GROUPS, VALID, Program, Shape, Spec, extent, upstream
+from flowtex.run.features import KeptFeatures, after_features
 from flowtex.run.progress import Tally
 from flowtex.store.cache import Cache
 from flowtex.store.inputs import Input
@@ -59,6 +60,8 @@ class Job:
     taught: Mapping[Ref, xr.Dataset] = field(default_factory=dict)
     """What training has learned so far."""
     taught_keys: Mapping[str, str] = field(default_factory=dict)
+    features: KeptFeatures | None = None
+    """In a preview, whose jobs stay in this process."""
 
     def __post_init__(self) -> None:
         self.plan = for_image(self.plan, self.main.info, self._legends)
@@ -144,10 +147,8 @@ class Job:
                 ref: self._blank(ref, box) for ref, box in wanted.items() if self._is_output(ref)
             }
         else:
-            fetch, place = (
-                self._fetcher(stage.program, wanted, seconds, None),
-                f"the tile at {tile}",
-            )
+            fetch = self._fetcher(stage.program, wanted, seconds, None, {})
+            place = f"the tile at {tile}"
             made = evaluate(stage.program, wanted, self.shape, fetch, self.values, seconds, place)
         self.check_unchanged()
         for ref, cells in made.items():
@@ -160,6 +161,12 @@ class Job:
         """The program's targets on any window, given in image pixels. They are not stored."""
         seconds = Seconds() if seconds is None else seconds
         return self._compute(program, box, seconds, box)
+
+    def keep_features(self, program: Program, box: Box) -> None:
+        """The part of `compute` that follows no labels."""
+        assert self.features
+        run = partial(self._run, Seconds(), None, box)
+        self.features.read(self, program, self._wanted(program, box), run)
 
     def read(self, ref: Ref, box: Box, seconds: Seconds | None = None) -> np.ndarray:
         """Cells of a stored raster. A tile that is absent or damaged is made here and now."""
@@ -177,18 +184,24 @@ class Job:
                     seconds.update(took)
 
     def _fetcher(
-        self, program: Program, wanted: Mapping[Ref, Box], seconds: Seconds, block: Box | None
+        self,
+        program: Program,
+        wanted: Mapping[Ref, Box],
+        seconds: Seconds,
+        block: Box | None,
+        given: Mapping[Ref, Cells],
     ) -> Callable[[Ref, Box], Cells]:
         """Missing tiles are made first, while the task holds nothing else."""
         around = self.plan.stages_around_blocks if block else {}
-        for ref in (
-            ref for ref in program.sources if ref in self.plan.stages and ref not in around
-        ):
+        stored = self.plan.stages.keys() - around.keys() - given.keys()
+        for ref in (ref for ref in program.sources if ref in stored):
             store = self.store(ref)
             for tile in store.tiles(program.windows(wanted, self.shape)[ref]):
                 if not store.has(tile):
                     self._make_missing(ref, seconds, tile)
-        return partial(self._fetch, seconds, block)
+        return lambda ref, box: (
+            given[ref] if ref in given else self._fetch(seconds, block, ref, box)
+        )
 
     def store(self, ref: Ref) -> TileStore:
         spec = self.specs[ref]
@@ -218,9 +231,27 @@ class Job:
     def _compute(
         self, program: Program, box: Box, seconds: Seconds, block: Box
     ) -> dict[Ref, Cells]:
-        wanted = {ref: box.coarsened(self.specs[ref].stride) for ref in program.targets}
+        wanted = self._wanted(program, box)
         around = block if program in self.plan.programs_on_blocks else None
-        fetch = self._fetcher(program, wanted, seconds, around)
+        run = partial(self._run, seconds, around, box)
+        if not self.features:
+            return run(program, wanted)
+        given = self.features.read(self, program, wanted, run)
+        return run(after_features(self.plan, program), wanted, given)
+
+    def _wanted(self, program: Program, box: Box) -> dict[Ref, Box]:
+        return {ref: box.coarsened(self.specs[ref].stride) for ref in program.targets}
+
+    def _run(
+        self,
+        seconds: Seconds,
+        block: Box | None,
+        box: Box,
+        program: Program,
+        wanted: Mapping[Ref, Box],
+        given: Mapping[Ref, Cells] | None = None,
+    ) -> dict[Ref, Cells]:
+        fetch = self._fetcher(program, wanted, seconds, block, given or {})
         place = f"the block at {box} of {self.main.info.name}"
         return evaluate(program, wanted, self.shape, fetch, self.values, seconds, place)
 

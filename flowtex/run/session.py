@@ -130,14 +130,19 @@ class Session(ExitStack):
         items: Sequence[Any],
         peak: int,
         held: int = 0,
+        *,
+        here: bool = False,
     ) -> Iterator[Result]:
-        """`function(*shared, item)` in order, as many at once as fit at `peak` bytes each."""
+        """`function(*shared, item)` in order, as many at once as fit at `peak` bytes each.
+
+        With `here`, on this process's threads even if there is a cluster.
+        """
         if not items:
             return
         held = self.make_room(peak, len(items), held)
         at_once = min(self.budget.at_once(peak, held), len(items))
         with self.progress.task(title, len(items)) if title else nullcontext(_nothing) as done:
-            if self._cluster:
+            if self._cluster and not here:
                 yield from self._cluster.map(function, shared, items, peak, done)
             elif at_once == 1:
                 for item in items:
@@ -192,9 +197,9 @@ class Session(ExitStack):
             if sampling not in tables:
                 tables.clear()  # A table is made when its first learner is not found stored.
                 tables[sampling] = fitting.image_table(self, job, sampling, title)
-            made = fitting.fitted(self, job, fit, tables[sampling])
+            made = fitting.fitted(self, job, [fit], tables[sampling])
         else:
-            made = fitting.fitted(self, job, fit, None)
+            made = fitting.fitted(self, job, [fit], None)
         job.check_unchanged()
         self.cache.save(key, list(made.values()))
         job.values |= made

@@ -142,6 +142,12 @@ def run(session: Session, jobs: Sequence[Job], passes: Sequence[tuple[Pass, ...]
                 _share(session, jobs, work, tables, planes[0].title.replace("image", "stack"))
 
 
+def fit_shared(session: Session, jobs: Sequence[Job], fits: Iterable[Fit]) -> None:
+    passes = passes_by_plane(jobs, {ref: None for fit in fits for ref in fit.step.outputs})
+    session.admit(session.forecast(jobs[0], summed(jobs, passes)), jobs)
+    run(session, jobs, passes)
+
+
 def check_unchanged(jobs: Sequence[Job]) -> None:
     if shared := jobs[0].main.info.shared:
         shared.forget()
@@ -228,9 +234,9 @@ def _share(
             if work not in tables:
                 tables.clear()
                 tables[work] = _table(session, jobs, work)
-            made = fitting.fitted(session, first, fit, tables[work])
+            made = fitting.fitted(session, first, [fit], tables[work])
         else:
-            made = fitting.fitted(session, first, fit, None)
+            made = fitting.fitted(session, first, [fit], None)
         for job in jobs:
             job.check_unchanged()
         first.cache.save(key, list(made.values()))

@@ -35,6 +35,8 @@ class Input:
     """With `gain`, maps the image's range onto the one that a model was trained on."""
     legend: Legend = field(default_factory=dict)
     """For an input that holds labels."""
+    stays: bool = False
+    """Whether no other process will read it, so that an array needs no copy."""
     _next_check: float = field(default=0, init=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, init=False)
 
@@ -64,7 +66,7 @@ class Input:
     def copies(self) -> list[TileStore]:
         """The pixels and any mask in the store, for an image that cannot be read by window."""
         info = self.info
-        if not info.in_memory and (info.windowed or info.box.area <= SMALL_PIXELS):
+        if self.stays or (not info.in_memory and (info.windowed or info.box.area <= SMALL_PIXELS)):
             return []
         parts: list[tuple[tuple[int, ...], np.dtype]]
         parts = [((len(info.channels), *info.box.shape), info.dtype.newbyteorder("="))]

@@ -11,8 +11,8 @@ USUAL_BYTES = 64_000_000
 
 
 class Recent:
-    def __init__(self) -> None:
-        self.limit, self.size = USUAL_BYTES, 0
+    def __init__(self, limit: int = USUAL_BYTES) -> None:
+        self.limit, self.size = limit, 0
         self._tiles: OrderedDict[Hashable, np.ndarray] = OrderedDict()
         self._lock = threading.Lock()
 

@@ -36,13 +36,19 @@ SURE = 7.0
 """Log odds stop at minus this, so that one view's blunder can be outvoted."""
 
 
-@learner(samples=lambda samples: samples, grid=lambda step: step, trial={"steps": 0})
+@learner(
+    samples=lambda samples: samples,
+    grid=lambda step: step,
+    trial={"most_steps": 1},
+    preview={"most_steps": 200},
+)
 def _fit_networks(
     labels: LabelSamples,
     groups: GroupSamples,
     *,
     hidden: Annotated[int, Field(ge=1, le=1024)] = 16,
     steps: Annotated[int, Field(ge=1, le=MOST_STEPS)] = 40,
+    most_steps: Annotated[int, Field(ge=1, le=MOST_STEPS)] = MOST_STEPS,
     noise: Annotated[float, Field(ge=0)] = 0.35,
     drift: Annotated[float, Field(ge=0)] = 1.0,
     exposure: Annotated[float, Field(ge=0, le=1)] = 0.0,
@@ -71,7 +77,7 @@ def _fit_networks(
             index,
             [hidden, len(classes)],
             random,
-            steps=int(np.clip(steps * len(classes), FEWEST_STEPS, MOST_STEPS)) if steps else 1,
+            steps=min(max(steps * len(classes), FEWEST_STEPS), most_steps),
             rate=RATE,
             shifts=noises + random.standard_normal((POOL, len(drifts)), np.float32) @ drifts,
             factors=factors,
@@ -152,8 +158,9 @@ def class_evidence(
         The grid that the inputs meet on, in pixels; by default the finest among them.
     hidden
         The number of rectified units.
-    steps
-        How many batches of 256 samples to learn from, for each class: from 400 to 3,000 in all.
+    steps, most_steps
+        How many batches of 256 samples to learn from for each class, though 400 or more in all;
+        and the most in all.
     noise
         Added to every feature in training, in standard deviations of that feature. Wide features
         need more of it, or the network learns the strokes by heart.

@@ -1,0 +1,65 @@
+"""Judging what training learned: on labels that were held out, and class by class."""
+
+from dataclasses import replace
+
+from flowtex.learn import scoring, training
+from flowtex.learn.findings import Training, misses
+from flowtex.learn.labelled import Selection
+from flowtex.learn.training import Taught
+from flowtex.learn.training_set import TrainingSet
+from flowtex.plan.plan import Plan
+from flowtex.run.job import with_taught
+from flowtex.run.session import Session
+
+FEW_PIXELS = 100
+
+
+def review(session: Session, given: TrainingSet, taught: Taught, *, holdout: bool) -> Training:
+    found = Training(given.pixels, _too_few(given))
+    if holdout and scoring.can_score(given.jobs[0]):
+        return _scored(session, given, taught, found)
+    return found
+
+
+def _too_few(given: TrainingSet) -> dict[int, str]:
+    pixels, legend, folds = given.pixels, given.legend, given.folds
+    causes = {label: "it has no labels" for label in legend if label not in pixels}
+    causes |= dict.fromkeys(pixels.keys() - folds.spread_classes(), "its labels lie in one place")
+    causes |= {
+        n: f"it has only {count} pixels" for n, count in pixels.items() if count < FEW_PIXELS
+    }
+    return dict(sorted(causes.items()))
+
+
+def _scored(session: Session, given: TrainingSet, taught: Taught, found: Training) -> Training:
+    """`found`, with the held-out score and the classes that are mostly missed."""
+    jobs, regions, folds = given.jobs, given.regions, given.folds
+    if classes := folds.spread_classes():
+        held, answering = Selection(classes), taught
+        if not _cross_validates(given.plan):
+            session.progress.note("a second fit, with some labels held out")
+            held = Selection(classes, folds.fullest())
+            answering = training.fit(session, given, held)
+        score = scoring.score(session, with_taught(jobs, answering), regions, held)
+        found = replace(
+            found,
+            held_out=score.table,
+            held_as="whole images" if folds.whole_images else "whole strokes and polygons",
+            cut=folds.cut,
+            calibration_error=score.calibration_error,
+            missed=misses(score.table, own=False),
+        )
+    recall = found.held_out.recall if found.held_out else {}
+    if doubtful := frozenset(found.pixels.keys() - recall.keys() | found.missed.keys()):
+        applied = with_taught([replace(job, groups=None) for job in jobs], taught)
+        own = scoring.score(session, applied, regions, Selection(doubtful)).table
+        found = replace(
+            found, missed=dict(sorted({**found.missed, **misses(own, own=True)}.items()))
+        )
+    return found
+
+
+def _cross_validates(plan: Plan) -> bool:
+    """Whether the graph answers for each fold without its labels, so that one fit will do."""
+    learners = (use.node.fit or use.node for use in plan.graph.trainable if use.reads_labels)
+    return all(learner.takes_groups for learner in learners)
