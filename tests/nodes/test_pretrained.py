@@ -56,6 +56,22 @@ def windows(monkeypatch):
     return given
 
 
+@pytest.fixture(params=["as it is", "no bfloat16", "cuda"])
+def processor(request, monkeypatch):
+    """The `device`, and how far off its features may be."""
+    import torch
+
+    if request.param == "cuda":
+        if not torch.cuda.is_available():
+            pytest.skip("needs a GPU")
+        return "cuda", 0.08
+    if request.param == "as it is":
+        return "cpu", 0.08
+    monkeypatch.setattr("torch.cpu.get_capabilities", dict)
+    monkeypatch.setattr("flowtex.contract.assets._loaded", {})
+    return "cpu", 0.001
+
+
 def loaded(**params):
     return flowtex.load("graph.yaml", {f"net.{name}": value for name, value in params.items()})
 
@@ -74,14 +90,15 @@ def untrained(folder, kind="dinov2", shard="1GB", **sizes):
 
 
 @pytest.mark.parametrize("name, patch", [(DINO, 14), (RESNET, 16)])
-def test_one_window_gives_what_transformers_does_in_float32(name, patch):
+def test_one_window_gives_what_transformers_does_in_float32(name, patch, processor):
     import torch
     from transformers import AutoModel
 
-    image = PHOTO[:96, :160]
+    image, (device, tolerance) = PHOTO[:96, :160], processor
+    pipeline = loaded(backbone=name, stage=None, side=18, device=device)
 
     def found(port):
-        return loaded(backbone=name, stage=None, side=18).run(image, [port])[port]
+        return pipeline.run(image, [port], cache=False)[port]
 
     resized = [
         Image.fromarray(band).resize((10 * patch, 6 * patch), Image.Resampling.BILINEAR)
@@ -98,11 +115,12 @@ def test_one_window_gives_what_transformers_does_in_float32(name, patch):
             last, halfway = states[3][0], torch.nn.functional.avg_pool2d(states[2][0], 2)
     for port, maps in {"net.features": last, "net.halfway": halfway}.items():
         assert found(port).shape == maps.shape
-        assert np.linalg.norm(found(port).values - maps.numpy()) < 0.08 * np.linalg.norm(maps)
+        assert np.linalg.norm(found(port).values - maps.numpy()) < tolerance * np.linalg.norm(maps)
 
 
 @pytest.mark.parametrize("params", [{}, {"step": 32, "side": 4}, {"step": 8, "side": 20}])
-def test_any_tile_gives_the_same_bits(params, monkeypatch):
+def test_any_tile_gives_the_same_bits(params, processor, monkeypatch):
+    params = params | {"device": processor[0]}
     monkeypatch.setattr(features, "KEPT_BYTES", 0)
     whole = features_of(PHOTO, **params)
     step = params.get("step", 16)
@@ -155,6 +173,7 @@ def test_an_image_of_next_to_nothing_gives_numbers(shape):
     "kind, sizes, count",
     [
         ("vit", SMALL | {"intermediate_size": 8}, 8),
+        ("dinov2", SMALL | {"use_swiglu_ffn": True}, 8),
         ("dinov2_with_registers", SMALL, 8),
         ("dinov3_vit", SMALL | {"intermediate_size": 8}, 8),
         ("convnext", STAGES | {"hidden_sizes": [4, 6, 10, 12]}, 10),
@@ -240,6 +259,14 @@ def test_nothing_else_imports_pytorch():
     program = (
         "import sys, flowtex; flowtex.load('classify-deep'); "
         f"sys.exit(any(name in sys.modules for name in {PACKAGES}))"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_the_default_network_does_not_wait_for_transformers():
+    program = (
+        "import sys, flowtex; flowtex.load('graph.yaml').check(); "
+        "sys.exit('torch' not in sys.modules or 'transformers' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
 
