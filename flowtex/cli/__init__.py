@@ -17,6 +17,7 @@ from flowtex.cli import cache, catalogue, inspect, run, train
 from flowtex.cli.demo import demo
 from flowtex.cli.evaluate import evaluate
 from flowtex.cli.options import Command
+from flowtex.cli.paint import paint
 from flowtex.cli.show import show
 from flowtex.errors import FlowtexError, NodeError
 from flowtex.run.native import keep_freed_memory
@@ -32,6 +33,7 @@ app = typer.Typer(
 app.command(cls=Command)(demo)
 app.command(cls=Command)(run.run)
 app.command(cls=Command)(train.train)
+app.command(cls=Command)(paint)
 app.command(cls=Command)(evaluate)
 app.command(cls=Command)(inspect.check)
 app.command(cls=Command)(inspect.plan)

@@ -101,11 +101,15 @@ LeaveOut = Annotated[
 
 def loaded(graph: str, settings: list[str] | None, plugins: list[Path] | None) -> "Pipeline":
     from flowtex.api.pipeline import load
+
+    return load(graph, parsed(settings), plugins=plugins or ())
+
+
+def parsed(settings: list[str] | None) -> dict[str, Any]:
     from flowtex.graph.syntax import parse
 
     texts = _assignments(settings, "--set", "NAME=VALUE")
-    params = {name: parse(text, f"--set {name}") for name, text in texts.items()}
-    return load(graph, params, plugins=plugins or ())
+    return {name: parse(text, f"--set {name}") for name, text in texts.items()}
 
 
 def chosen(context: typer.Context) -> dict[str, Any]:

@@ -73,12 +73,14 @@ class StrokeStore:
             except Timeout:
                 raise FlowtexError(f"{path}: another window is painting these strokes.") from None
         self.strokes = read_strokes(path)
-        """What is on disk."""
+        """What is on disk, unless a full disk has interrupted a save."""
+        self._interrupted = False
 
     def save(self, strokes: Strokes) -> None:
         """Write what differs. Each file is renamed into place, so a kill damages none."""
-        before = self.strokes
         with self._writing():
+            before = read_strokes(self.path) if self._interrupted else self.strokes
+            self._interrupted = True
             if strokes.known != before.known:
                 _replace(self.path / ".zattrs", json.dumps(_attributes(strokes)).encode())
             for plane in {*before.planes, *strokes.planes}:
@@ -86,9 +88,9 @@ class StrokeStore:
                 for place in () if old is new else {*old, *new}:
                     if place not in new:
                         self._file(plane, place).unlink(missing_ok=True)
-                    elif new[place] is not old.get(place):
+                    elif new[place] != old.get(place):
                         _replace(self._file(plane, place), new[place].packed)
-        self.strokes = strokes
+        self.strokes, self._interrupted = strokes, False
 
     def close(self, *, keep_empty: bool = True) -> None:
         self._lock.release()

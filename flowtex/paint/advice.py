@@ -1,0 +1,45 @@
+"""What to tell someone who is painting."""
+
+from collections.abc import Mapping
+
+from flowtex.io.image import Legend
+from flowtex.learn.findings import Training
+
+GOOD_RECALL = 0.9
+
+
+def next_step(classes: Legend, pixels: Mapping[int, int]) -> str:
+    """Before there is anything to learn from."""
+    bare = [each.name for label, each in classes.items() if not pixels.get(label)]
+    if not bare:
+        return "Add another class, and paint a stroke of it."
+    if not any(pixels.values()):
+        return "Choose a class, and paint a stroke of it. Hold Space to pan; scroll to zoom."
+    return f"Now choose '{bare[0]}', and paint a stroke of it."
+
+
+def verdict(found: Training, classes: Legend) -> str:
+    """The held-out score, and the class that would gain most from another stroke."""
+    scores = found.held_out
+    score = f"Held-out score: {scores.mean_recall:.1%}." if scores else "No held-out score yet."
+    return f"{score} {_need(found, classes)}"
+
+
+def _need(found: Training, classes: Legend) -> str:
+    for label, each in classes.items():
+        if not found.pixels.get(label):
+            return f"'{each.name}' has no strokes."
+    for label, each in classes.items():
+        if label in found.too_few:
+            return f"Paint more of '{each.name}': {found.too_few[label]}."
+    recall = found.held_out.recall if found.held_out else {}
+    worst = min(recall.keys() & classes.keys(), key=recall.__getitem__, default=None)
+    if worst and recall[worst] < GOOD_RECALL:
+        miss, more = found.missed.get(worst), f"Paint more of '{classes[worst].name}'"
+        if miss and miss.taken_for in classes:
+            return f"{more}: it is mostly taken for '{classes[miss.taken_for].name}'."
+        return f"{more}: {recall[worst]:.0%} of it is found."
+    for label, each in classes.items():
+        if label in found.cut:
+            return f"Paint '{each.name}' in another place too: one stroke flatters the score."
+    return "Look for mistakes, and paint over them."

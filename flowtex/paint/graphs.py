@@ -1,0 +1,162 @@
+"""The graph in use: its files, the parameters that can be set, and the commands that run it."""
+
+import json
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Self
+
+from pydantic import PydanticUserError
+
+from flowtex.api.pipeline import Pipeline, load
+from flowtex.contract.fingerprint import files_imported_by
+from flowtex.contract.signature import Parameter
+from flowtex.errors import FlowtexError
+from flowtex.graph import document
+from flowtex.graph.graph import Graph
+from flowtex.graph.params import Setting, substitute
+
+Kind = Literal["flag", "choice", "whole", "number", "text"]
+_KINDS: dict[str, Kind] = {"boolean": "flag", "integer": "whole", "number": "number"}
+_BY_VALUE: dict[type, Kind] = {bool: "flag", int: "whole", float: "number"}
+
+
+@dataclass(frozen=True)
+class GraphChoice:
+    """All that decides which graph is loaded. It differs once any of its files is saved."""
+
+    name: str
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    plugins: tuple[Path, ...] = ()
+    saved: Mapping[Path, tuple[int, int] | None] = field(default_factory=dict)
+    """The time and size of each file."""
+
+    def load(self) -> Pipeline:
+        return load(self.name, self.settings, plugins=self.plugins)
+
+    def current(self) -> Self:
+        """With its files as they are now. Only if one has changed are they read."""
+        if self.saved and all(_saved(file) == known for file, known in self.saved.items()):
+            return self
+        files = {*self.saved, *self.plugins}
+        with suppress(FlowtexError):
+            _find_graphs(document.find(self.name), files)
+        for plugin in self.plugins:
+            with suppress(OSError, SyntaxError, ValueError):
+                files |= files_imported_by(plugin.resolve())
+        return replace(self, saved={file: _saved(file) for file in files or [Path(self.name)]})
+
+    def set(self, name: str, value: Any) -> Self:
+        return replace(self, settings={**self.settings, name: value})
+
+
+def _saved(file: Path) -> tuple[int, int] | None:
+    try:
+        return (facts := file.stat()).st_mtime_ns, facts.st_size
+    except OSError:
+        return None
+
+
+def _find_graphs(file: Path, found: set[Path], seen: frozenset[Path] = frozenset()) -> None:
+    """Add a graph's file and those that it uses, as far as they can be read."""
+    found.add(file := file.resolve())
+    if file in seen or file.suffix.lower() not in document.SUFFIXES:
+        return
+    with suppress(FlowtexError):
+        for used in {entry["use"] for entry in document.read(file).nodes.values()}:
+            named = used.lower().endswith((*document.SUFFIXES, document.MODEL_SUFFIX))
+            if path := document.locate(used, file.parent) or (named and file.parent / used):
+                _find_graphs(path, found, seen | {file})
+
+
+class Field(NamedTuple):
+    """A parameter, and the kind of control that its type asks for. Text is YAML, as in `--set`."""
+
+    name: str
+    value: Any
+    kind: Kind = "text"
+    choices: tuple[Any, ...] = ()
+    low: float | None = None
+    high: float | None = None
+
+
+def graph_fields(graph: Graph) -> list[Field]:
+    """The graph's own parameters. Each has the type of a node's parameter that it feeds."""
+    fed = {
+        written[1:]: use.node.parameters[key]
+        for use in graph.uses.values()
+        for key, written in use.written.items()
+        if isinstance(written, str) and written.startswith("$")
+    }
+    return [_field(name, value, fed.get(name)) for name, value in graph.params.items()]
+
+
+def node_fields(graph: Graph, name: str) -> list[Field]:
+    """Those of the node behind an output or inner name."""
+    (ref,) = graph.select([name]).values()
+    if not (use := graph.uses.get(ref.name)):
+        return []
+    scope = {key: Setting(value, "") for key, value in graph.params.items()}
+    values = substitute(Setting(dict(use.written), ""), scope).value
+    return [_field(f"{use.name}.{k}", v, use.node.parameters[k]) for k, v in values.items()]
+
+
+def _field(name: str, value: Any, parameter: Parameter | None) -> Field:
+    schema: dict[str, Any] = {}
+    with suppress(PydanticUserError):  # A type that JSON has no word for is typed as text.
+        schema = parameter.adapter.json_schema() if parameter else {}
+    if value in schema.get("enum", ()):
+        return Field(name, value, "choice", tuple(schema["enum"]))
+    # A number may be written as `{per_scale: ...}`, and one that may be null needs text as well.
+    if type(value) not in _BY_VALUE:
+        return Field(name, value)
+    kind = _KINDS.get(str(schema.get("type")), "text") if schema else _BY_VALUE[type(value)]
+    margin = 1 if kind == "whole" else 0
+    low = schema["exclusiveMinimum"] + margin if "exclusiveMinimum" in schema else None
+    high = schema["exclusiveMaximum"] - margin if "exclusiveMaximum" in schema else None
+    return Field(name, value, kind, (), schema.get("minimum", low), schema.get("maximum", high))
+
+
+def showable(graph: Graph) -> list[str]:
+    """The outputs, and then the inner nodes, that are images."""
+
+    def is_image(name: str) -> bool:
+        (ref,) = graph.select([name]).values()
+        return ref.name in graph.uses and bool(graph.uses[ref.name].node.outputs[ref.port].dims)
+
+    return list(filter(is_image, dict.fromkeys([*graph.outputs, *graph.inner])))
+
+
+def as_typed(value: Any) -> str:
+    """Text that `--set` reads as this value."""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def train_command(
+    choice: GraphChoice, pairs: Sequence[tuple[str, Path]], model: Path, options: Mapping[str, Any]
+) -> str:
+    words: list[Any] = ["flowtex", "train", choice.name]
+    for image, strokes in pairs:
+        words += ["--image", image, "--labels", strokes]
+    return shlex.join(map(str, [*words, *_flags(choice, options), "-o", model]))
+
+
+def run_command(choice: GraphChoice, image: str, out: Path, options: Mapping[str, Any]) -> str:
+    words = ["flowtex", "run", choice.name, image, *_flags(choice, options), "-o", out]
+    return shlex.join(map(str, words))
+
+
+def _flags(choice: GraphChoice, options: Mapping[str, Any]) -> Iterator[Any]:
+    for name, value in choice.settings.items():
+        yield from ("--set", f"{name}={as_typed(value)}")
+    for plugin in choice.plugins:
+        yield from ("--plugin", plugin)
+    for name, value in options.items():
+        if name == "inputs":
+            yield from (word for pair in value.items() for word in ("--input", "=".join(pair)))
+        elif value is False:
+            yield f"--no-{name}"
+        elif value is not None:
+            yield from (f"--{name.replace('_', '-')}", value)

@@ -1,0 +1,1 @@
+"""The napari plugin: layers, controls and workers around the rest of `flowtex.paint`."""

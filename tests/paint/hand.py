@@ -1,0 +1,159 @@
+"""Works the real window with Qt's mouse and key events, in a process of its own.
+
+python hand.py SCRIPT.py:FUNCTION ARGUMENT... runs `flowtex ARGUMENT...`, or napari if there are
+none, and gives the function a `Hand` once the window is up. If that fails, it leaves `failure.png`.
+"""
+
+import os
+import runpy
+import sys
+import time
+import traceback
+
+import napari
+import numpy as np
+from qtpy.QtCore import QEvent, QEventLoop, QPointF, Qt, QTimer
+from qtpy.QtGui import QMouseEvent
+from qtpy.QtTest import QTest
+from qtpy.QtWidgets import QApplication, QFileDialog
+
+from flowtex.paint.window.panel import Panel
+
+PATIENCE = 300
+LEFT = Qt.MouseButton.LeftButton
+
+
+class Hand:
+    def __init__(self):
+        self.viewer = napari.current_viewer()
+        self.window = self.viewer.window._qt_window
+        self.canvas = self.viewer.window._qt_viewer.canvas.native
+        self.faults = []
+        napari.utils.notifications.notification_manager.notification_ready.connect(
+            self.faults.append
+        )
+
+    @property
+    def panel(self):
+        return self.window.findChild(Panel)
+
+    @property
+    def message(self):
+        return self.panel.status.message.text()
+
+    def pause(self, seconds=0.2):
+        QTimer.singleShot(round(seconds * 1000), (loop := QEventLoop()).quit)
+        loop.exec()
+
+    def until(self, condition, every=0.02):
+        deadline = time.monotonic() + PATIENCE
+        while not condition():
+            assert time.monotonic() < deadline, f"waited in vain: {self.message}"
+            assert not self.faults, self.faults
+            self.pause(every)
+
+    def wait(self):
+        self.pause()
+        self.until(lambda: self.panel.idle)
+        assert not self.faults, self.faults
+
+    def world(self, x, y):
+        image = self.panel.stage.picture.layers[0]
+        return np.multiply([y, x], image.scale[-2:])
+
+    def look_at(self, x, y, side):
+        """So that `side` pixels fill the shorter side of the canvas."""
+        camera = self.viewer.scene.camera
+        camera.center = tuple(self.world(x, y))
+        camera.zoom = min(self.viewer.canvas.size) / self.world(side, side)[0]
+        self.pause()
+
+    def drag(self, *points):
+        """Through the image's pixels, as x and y."""
+        kinds = QEvent.Type
+        self._mouse(kinds.MouseButtonPress, points[0], LEFT, LEFT)
+        for point in points[1:]:
+            self.pause(0.03)  # napari passes over moves that come faster.
+            self._mouse(kinds.MouseMove, point, Qt.MouseButton.NoButton, LEFT)
+        self.pause(0.03)
+        self._mouse(kinds.MouseButtonRelease, points[-1], LEFT, Qt.MouseButton.NoButton)
+
+    def double_click(self, x, y):
+        self._mouse(QEvent.Type.MouseButtonDblClick, (x, y), LEFT, LEFT)
+        self._mouse(QEvent.Type.MouseButtonRelease, (x, y), LEFT, Qt.MouseButton.NoButton)
+        self.pause()
+
+    def _mouse(self, kind, point, button, held):
+        camera, middle = self.viewer.scene.camera, np.divide(self.viewer.canvas.size, 2)
+        place = (self.world(*point) - camera.center[-2:]) * camera.zoom + middle
+        at, keys = QPointF(*place[::-1]), Qt.KeyboardModifier.NoModifier
+        event = QMouseEvent(kind, at, self.canvas.mapToGlobal(at), button, held, keys)
+        QApplication.sendEvent(self.canvas, event)
+
+    def click(self, button):
+        assert button.isEnabled() and button.isVisible()
+        QTest.mouseClick(button, LEFT)
+
+    def choose(self, row):
+        table = self.panel.classes.table
+        place = table.visualItemRect(table.item(row, 0)).center()
+        QTest.mouseClick(table.viewport(), LEFT, pos=place)
+
+    def type_name(self, name):
+        editor = self.panel.classes.table.viewport().focusWidget()
+        QTest.keyClicks(editor, name)
+        QTest.keyClick(editor, Qt.Key.Key_Return)
+        self.pause()
+
+    def undo(self):
+        self.window.activateWindow()
+        self.canvas.setFocus()
+        self.pause()
+        QTest.keyClick(self.canvas, Qt.Key.Key_Z, Qt.KeyboardModifier.ControlModifier)
+
+    def answer_dialogs(self, *names):
+        waiting = list(names)
+        QFileDialog.getSaveFileName = lambda *_: (waiting.pop(0), "")
+
+    def value(self, role, x, y):
+        """What a layer shows at a pixel of the image."""
+        stage = self.panel.stage
+        layer = stage.brush.layer if role == "strokes" else stage.results[role].layer
+        return layer.get_value(self.world(x, y), world=True)
+
+    def screenshot(self, path):
+        self.pause()
+        self.viewer.screenshot(str(path), canvas_only=False, flash=False)
+
+
+def main(script, *arguments):
+    file, _, name = script.rpartition(":")
+    run = napari.run
+
+    def play():
+        try:
+            runpy.run_path(file)[name](hand := Hand())
+            assert not hand.faults, hand.faults
+        except BaseException:
+            traceback.print_exc()
+            napari.current_viewer().screenshot("failure.png", canvas_only=False, flash=False)
+            os._exit(1)
+        print("played", flush=True)
+        QApplication.quit()
+
+    def run_and_play():
+        QTimer.singleShot(0, play)
+        run()
+
+    if arguments:
+        from flowtex.cli import main as flowtex
+
+        napari.run, sys.argv = run_and_play, ["flowtex", *arguments]
+        flowtex()
+    else:
+        napari.Viewer()
+        run_and_play()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

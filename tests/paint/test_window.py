@@ -1,0 +1,140 @@
+"""The real window under Xvfb. What is done at it is in `sittings.py`."""
+
+import importlib.util
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+import zarr
+from PIL import Image
+from skimage import data
+
+import flowtex
+
+pytestmark = [
+    pytest.mark.skipif(not importlib.util.find_spec("napari"), reason="needs the extra `napari`"),
+    pytest.mark.skipif(not shutil.which("xvfb-run"), reason="needs xvfb-run for a display"),
+]
+
+HERE = Path(__file__).parent
+QUICK = """\
+flowtex: 1
+nodes:
+  smooth: {use: gaussian, in: image, with: {sigma: 2}}
+  features: {use: stack, in: {colour: smooth}}
+  odds: {use: discriminant, in: {features: features, labels: labels}}
+  decision: {use: argmax, in: odds}
+outputs: {labels: decision.labels}
+"""
+MINE = """\
+flowtex: 1
+params: {gain: 1.0}
+outputs: {out: louder}
+nodes:
+  grey: {use: luminance, in: image}
+  bank: {use: gabor, in: grey, with: {wavelengths: [4, 8], orientations: 4}}
+  energy: {use: magnitude, in: bank}
+  louder: {use: amplified, in: energy, with: {gain: $gain}}
+"""
+PLUGIN = '''\
+import flowtex
+
+@flowtex.node
+def amplified(planes: flowtex.Planes, *, gain: float) -> flowtex.Planes:
+    """Multiplies."""
+    return planes * gain
+'''
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch, mosaic):
+    monkeypatch.chdir(tmp_path)
+    photo = mosaic[0].copy()
+    photo[105:, 105:] = data.gravel()[:45, :68, None] * [0.5, 0.6, 1]
+    Image.fromarray(photo).save("photo.png")
+    Path("quick.yaml").write_text(QUICK)
+
+
+def play(sitting, *arguments, killed=False):
+    """napari keeps its settings in the test's folder, and not the user's."""
+    own = {"XDG_CONFIG_HOME": str(Path("config").absolute()), "XDG_CACHE_HOME": str(Path.cwd())}
+    hand = [sys.executable, HERE / "hand.py", f"{HERE / 'sittings.py'}:{sitting}", *arguments]
+    ended = subprocess.run(
+        ["xvfb-run", "-a", "-s", "-screen 0 1440x900x24", *hand],
+        env=os.environ | own | {"QT_QPA_PLATFORM": "xcb"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    assert ended.returncode == (128 + signal.SIGKILL if killed else 0), ended.stdout
+    assert "Traceback" not in ended.stdout and (killed or "played" in ended.stdout), ended.stdout
+
+
+def test_paint_correct_kill_reopen_save_and_run(cli):
+    play("first_sitting", "paint", "photo.png", "-o", "model.ftx", killed=True)
+    play("second_sitting", "paint", "photo.png", "-o", "model.ftx")
+    assert cli("run", "model.ftx", "photo.png", "-o", "line.tif")[0] == 0
+    labels = tifffile.imread("line.tif")
+    assert (labels == tifffile.imread("window.tif")).all()
+    assert (labels == np.load("preview.npy")).mean() > 0.9
+    assert labels[125, 140] == int(Path("patch.txt").read_text())
+
+    saved = Path("model.ftx").read_bytes()
+    for name in ("model.ftx", "window.tif"):
+        Path(name).unlink()
+    for line in Path("commands.txt").read_text().split("\n\n"):
+        assert cli(*shlex.split(line)[1:])[0] == 0
+    assert Path("model.ftx").read_bytes() == saved
+    assert (labels == tifffile.imread("window.tif")).all()
+
+
+def test_a_gigapixel_slide(mosaic):
+    group, datasets = zarr.create_group("slide.zarr", zarr_format=2), []
+    for step in (1, 8, 32):
+        shape = 3, 32_000 // step, 40_000 // step
+        level = group.create_array(str(step), shape=shape, dtype="u1", chunks=(3, 512, 512))
+        part = np.moveaxis(mosaic[0][::step, ::step], -1, 0)
+        top, left = 20_480 // step, 30_208 // step
+        level[:, top : top + part.shape[1], left : left + part.shape[2]] = part
+        scale = {"type": "scale", "scale": [1, step / 2, step / 2]}
+        datasets.append({"path": str(step), "coordinateTransformations": [scale]})
+    axes = [{"name": "c", "type": "channel"}, *({"name": n, "unit": "micrometer"} for n in "yx")]
+    group.attrs["multiscales"] = [{"version": "0.4", "axes": axes, "datasets": datasets}]
+    play("on_a_slide", "paint", "slide.zarr", "--graph", "quick.yaml")
+
+
+def test_two_stacks_train_one_model(mosaic):
+    plane = np.moveaxis(mosaic[0][..., :2], -1, 0).astype("u2") * 16
+    for name in ("a.tif", "b.tif"):
+        notes = {"axes": "ZCYX", "spacing": 3, "unit": "um"}
+        planes = np.stack([plane[..., ::-1], plane, plane])
+        tifffile.imwrite(name, planes, imagej=True, resolution=(2, 2), metadata=notes)
+    play("on_two_stacks", "paint", "a.tif", "b.tif", "--graph", "quick.yaml")
+
+
+def test_a_graph_is_seen_as_it_is_written():
+    Path("mine.yaml").write_text(MINE)
+    Path("mine.py").write_text(PLUGIN)
+    play("writing_a_graph", "paint", "photo.png", "--graph", "mine.yaml", "--plugin", "mine.py")
+    Path("plain.yaml").write_text(MINE.replace("out: louder", "out: energy").split("  louder")[0])
+    energy = flowtex.load("plain.yaml").run("photo.png").out
+    assert np.isclose(np.load("shown.npy"), energy.isel(scale=1, orientation=2)[100, 100])
+
+
+def test_from_naparis_menu():
+    play("from_the_menu")
+
+
+def test_a_display_that_does_not_answer_is_named(cli, monkeypatch):
+    monkeypatch.delenv("WAYLAND_DISPLAY", raising=False)
+    monkeypatch.setenv("QT_QPA_PLATFORM", "xcb")
+    monkeypatch.setenv("DISPLAY", "malformed")
+    code, said = cli("paint", "photo.png")
+    assert code == 2 and "the display malformed does not answer" in said
