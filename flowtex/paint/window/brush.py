@@ -121,7 +121,11 @@ class Brush:
     def _painted(self, _: Any) -> None:
         """napari announces a stroke after it has changed the array, but a polygon before."""
         self._commit()
-        QTimer.singleShot(0, self._commit)
+        QTimer.singleShot(0, self._commit_unless_in_use)
+
+    def _commit_unless_in_use(self) -> None:
+        if not self._in_use:
+            self._commit()
 
     def _commit(self) -> None:
         if not (work := self._work) or not (changed := work.changed()):
