@@ -52,7 +52,7 @@ nodes:
       deep: deep
       halfway: halfway
       smooth_deep: smooth_deep
-  decided: {use: parts/decide.yaml, in: {evidence: vote, look: views.outline}}
+  decided: {use: parts/decide.yaml, in: {evidence: vote, look: views.outline, labels: labels}}
 outputs:
   labels: decided.labels
   confidence: decided.confidence

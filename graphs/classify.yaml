@@ -25,7 +25,7 @@ nodes:
       regions: views.regions
       smooth_context: views.smooth_context
       smooth_regions: views.smooth_regions
-  decided: {use: parts/decide.yaml, in: {evidence: vote, look: views.outline}}
+  decided: {use: parts/decide.yaml, in: {evidence: vote, look: views.outline, labels: labels}}
 outputs:
   labels: decided.labels
   confidence: decided.confidence

@@ -1,7 +1,9 @@
 """Which labels are held out together, and in which fold.
 
 Neighbouring pixels are nearly copies, so labels are held out in groups: whole images where every
-class is also labelled elsewhere, and otherwise whole strokes and polygons.
+class is also labelled elsewhere, and otherwise whole strokes and polygons. A class that lies in one
+stroke is held out in parts. The ids of a short one's parts differ only in their fold, so that a
+learner can tell that it has seen one place.
 """
 
 from dataclasses import dataclass
@@ -20,6 +22,8 @@ STROKE_FOLDS = 3
 """Of the FOLDS, where an image is split. Each one in a window costs a further answer there."""
 MOST_HELD = 0.85
 """An image or a stroke with more of a class than this cannot be held out whole."""
+SHORT = 48
+"""The most squares of a stroke whose parts still count as one place."""
 MOST_GROUPS = MADE_UP // FOLDS - 1
 """Ids repeat beyond it, within their folds."""
 
@@ -93,21 +97,25 @@ def make_folds(cells: np.ndarray, images: int, most: int = FOLDS) -> Folds:
     if split.any():
         groups[split] = images + _strokes(cells[split])
         cut = _holds_most(groups, index, shares)
-        for stroke in np.unique(groups[cut]):
-            own = groups == stroke
-            groups[own] = groups.max() + 1 + _parts(cells[own])
+    places = groups.copy()
+    for stroke in np.unique(groups[cut]):
+        own = groups == stroke
+        groups[own] = groups.max() + 1 + _parts(cells[own])
+        if own.sum() > SHORT:
+            places[own] = groups[own]
 
     # A square has one group: that of its rarest class.
     order = np.argsort(totals[index], kind="stable")
-    places = np.column_stack([cells[name] for name in ("image", "row", "column")])
+    corners = np.column_stack([cells[name] for name in ("image", "row", "column")])
     squares, first, square = np.unique(
-        places[order], axis=0, return_index=True, return_inverse=True
+        corners[order], axis=0, return_index=True, return_inverse=True
     )
     _, numbers = np.unique(groups[order][first], return_inverse=True)
+    _, of_places = np.unique(places[order][first], return_inverse=True)
     groups[order] = numbers[square.ravel()]
 
     folds = _dealt(groups, index, shares, min(STROKE_FOLDS if split.any() else FOLDS, most))
-    ids = np.asarray(group_id(numbers, folds[numbers]), np.uint16)
+    ids = np.asarray(group_id(of_places, folds[numbers]), np.uint16)
     bounds = np.searchsorted(squares[:, 0], np.arange(images + 1))
     maps = [_map(squares[a:b, 1:], ids[a:b]) for a, b in pairwise(bounds)]
     return Folds(

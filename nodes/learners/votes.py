@@ -31,13 +31,10 @@ SLIGHT = 1e-4
 """A ridge that only keeps the weights finite where the views make no mistakes."""
 STRIP = 2**17
 """Scores that are summed together: few enough that they stay in the cache."""
-BIAS_TRUST = 0.5
-"""The biases follow the quirks of a few images and strokes. About half carries over."""
 
 
 class _Vote(NamedTuple):
     weights: np.ndarray
-    biases: np.ndarray
     loss: float
     """The mean cross-entropy, with the ridge."""
     winners: np.ndarray
@@ -51,7 +48,11 @@ def _sum(views: Sequence[np.ndarray], weights: Iterable[float]) -> np.ndarray:
 
 
 def _best(views: Sequence[np.ndarray], index: np.ndarray, share: np.ndarray, ridge: float) -> _Vote:
-    """The weights of 0 or more and the biases whose softmax fits best, by each sample's `share`."""
+    """The weights of 0 or more whose softmax fits best, by each sample's `share`.
+
+    A bias for each class is fitted beside them, and thrown away. It takes up the quirks of a few
+    strokes, and if it were kept, a class with an odd stroke would spread over the whole map.
+    """
     from scipy.optimize import minimize
 
     count, classes, own = len(views), len(views[0]), (index, np.arange(len(index)))
@@ -73,7 +74,7 @@ def _best(views: Sequence[np.ndarray], index: np.ndarray, share: np.ndarray, rid
     bounds = [(0, None)] * count + [(None, None)] * classes
     found = minimize(loss, start, jac=True, bounds=bounds, options={"ftol": 1e-6, "maxiter": 100})
     weights, biases = np.split(found.x, [count])
-    return _Vote(weights, biases, found.fun, (_sum(views, weights) + biases[:, None]).argmax(0))
+    return _Vote(weights, found.fun, (_sum(views, weights) + biases[:, None]).argmax(0))
 
 
 @learner(samples=lambda samples: samples, trial={"worth": 0}, preview={"samples": 1500})
@@ -81,7 +82,7 @@ def _fit_vote(
     labels: LabelSamples,
     groups: GroupSamples,
     *,
-    ridge: Annotated[float, Field(ge=0)] = 0.3,
+    ridge: Annotated[float, Field(ge=0)] = 0.2,
     worth: Annotated[float, Field(ge=0, le=1)] = 0.006,
     made_up: Annotated[float, Field(gt=0, lt=1)] = 0.1,
     samples: Annotated[int, Field(ge=1, le=1_000_000)] = 4000,
@@ -113,11 +114,7 @@ def _fit_vote(
     # The ridge shares the weight among like views, but also lowers it: fit its level again.
     level = _best([_sum([odds[name] for name in kept], [*shared.values()])], index, share, SLIGHT)
     weights = [max(level.weights[0], SLIGHT) * shared.get(name, 0) for name in views]
-    biases = BIAS_TRUST * level.biases
-    return xr.Dataset(
-        {"weight": ("view", np.array(weights, np.float32)), "bias": ("class", np.float32(biases))},
-        {"view": list(views), "class": classes},
-    )
+    return xr.Dataset({"weight": ("view", np.array(weights, np.float32))}, {"view": list(views)})
 
 
 def _classes(views: dict[str, xr.DataArray]) -> np.ndarray:
@@ -136,9 +133,9 @@ def learned_vote(vote: Value, **views: Scores) -> Scores:
     """A weighted sum of several views' log odds, with the weights that fit held-out labels best.
 
     Wire `labels`, and any number of views from `class_evidence`, smoothed or not. Each gets a
-    weight of 0 or more, and each class a bias, such that the `softmax` of the sum is a calibrated
-    probability for classes that are equally common. A trained model never computes a view with no
-    weight, nor what feeds only that view.
+    weight of 0 or more, such that the `softmax` of the sum is a calibrated probability for classes
+    that are equally common. A trained model never computes a view with no weight, nor what feeds
+    only that view.
 
     ridge
         How strongly to prefer sharing the weight among views that do about as well.
@@ -158,7 +155,7 @@ def learned_vote(vote: Value, **views: Scores) -> Scores:
     total = np.empty(like.shape, np.float32)
     rows = max(STRIP // (len(total) * total.shape[2]), 1)
     for top in range(0, total.shape[1], rows):
-        total[:, top : top + rows] = arrays["bias"].data[:, None, None]
+        total[:, top : top + rows] = 0
         for view, weight in used:
             _add(*view, weight, top, min(top + rows, total.shape[1]), total)
     return rewrap(like, total)

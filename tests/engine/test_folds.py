@@ -8,7 +8,7 @@ from PIL import Image
 
 import flowtex
 from flowtex import FOLDS, Box
-from flowtex.learn.folds import CELL, LABELLED_CELL, STROKE_FOLDS, make_folds
+from flowtex.learn.folds import CELL, LABELLED_CELL, SHORT, STROKE_FOLDS, make_folds
 
 NEAREST = """
     grey: {use: toy_grey, in: image}
@@ -68,6 +68,14 @@ def test_a_lone_polygon_is_cut_and_a_lone_dab_is_not_held_out():
     assert sorted(groups_at(folds, 0, (1, 9))[0] % FOLDS) == [0, 0, 0, 1, 1, 1, 2, 2, 2]
     assert 1 in folds.cut
     assert folds.spread_classes() == {1}
+
+
+@pytest.mark.parametrize(("length", "places"), [(SHORT, 1), (SHORT + 1, STROKE_FOLDS)])
+def test_the_parts_of_a_short_stroke_are_one_place(length, places):
+    groups = groups_at(make_folds(cells_of([[2, 0, 2, *[1] * length]]), 1), 0, (1, 3 + length))[0]
+    assert len(set(groups[3:])) == STROKE_FOLDS
+    assert len(set(groups[3:] // FOLDS)) == places
+    assert len(set(groups[[0, 2, 3]] // FOLDS)) == 3
 
 
 def test_a_long_stroke_cannot_vouch_for_itself(graph):

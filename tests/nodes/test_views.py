@@ -8,11 +8,12 @@ from scipy.special import softmax as scipy_softmax
 from flowtex import FOLDS, MADE_UP
 from flowtex_nodes.learners.evidence import class_evidence
 from flowtex_nodes.learners.familiar import check_familiar, known_looks
-from flowtex_nodes.learners.shares import class_shares
-from flowtex_nodes.learners.votes import BIAS_TRUST, learned_vote
+from flowtex_nodes.learners.shares import class_shares, typical_leads
+from flowtex_nodes.learners.votes import learned_vote
 from flowtex_nodes.scores import softmax
 
 SHAPE = (60, 100)
+STROKES = FOLDS * (1 + np.arange(SHAPE[1]))
 
 
 def stack(data):
@@ -82,7 +83,6 @@ def test_the_vote_finds_the_weights_of_bayes_and_drops_a_useless_view(random):
     }
     vote = learned_vote.fit(labels=ids(truth), groups=ids(0), ridge=0, worth=0.02, **views)
     np.testing.assert_allclose(vote["weight"], [1, 0.25, 0], rtol=0.12)
-    assert np.diff(vote["bias"]).item() == pytest.approx(-0.5 * BIAS_TRUST, abs=0.06)
     assert learned_vote.unused(vote) == ["useless"]
     without = learned_vote(vote, sound=views["sound"], brash=views["brash"])
     assert without.equals(learned_vote(vote, **views))
@@ -94,13 +94,59 @@ def test_a_vote_among_views_that_know_nothing_keeps_one(random):
     assert len(learned_vote.unused(vote)) == 1
 
 
+def shares_of(anywhere, held_out, truth, groups=STROKES):
+    return class_shares.fit(anywhere, typical_leads(held_out, ids(truth), ids(groups)))
+
+
 @pytest.mark.parametrize("share", [0.05, 0.3, 0.9])
-def test_shares_are_found_without_labels(share, random):
-    truth = 1 + (random.random(SHAPE) < share)
-    evidence = odds(measured(truth, 2, random))
-    assert class_shares.fit(evidence)["share"][1] == pytest.approx(share, abs=0.02)
-    before, after = (np.mean(winners(each) == truth) for each in (evidence, class_shares(evidence)))
-    assert after > before
+def test_shares_are_found_from_unlabelled_pixels(share, random):
+    truth, labelled = 1 + (random.random(SHAPE) < share), random.integers(1, 3, SHAPE)
+    evidence = odds(measured(truth, 2.5, random))
+    shares = shares_of(evidence, odds(measured(labelled, 2.5, random)), labelled)
+    assert shares["share"][1] == pytest.approx(share, abs=0.03)
+    assert shares["covered"] > 0.9
+    assert "notice" not in shares.attrs
+    corrected = class_shares(evidence, shares)
+    assert np.mean(winners(corrected) == truth) > np.mean(winners(evidence) == truth)
+
+
+def test_mixed_ground_counts_for_no_class_and_lowers_the_odds(random):
+    """Class 2 lies between the others. It has a tenth of the pure ground, and wins all mixtures."""
+    centres = np.array([[-2, 0], [0, 1.2], [2, 0]])
+
+    def evidence(place):
+        planes = [-2 * np.hypot(*(place - at)) ** 2 for at in centres[..., None, None]]
+        return xr.DataArray(np.float32(planes), {"class": [1, 2, 3]}, ("class", "y", "x"))
+
+    def pure(truth):
+        return np.moveaxis(centres[truth - 1], -1, 0) + random.normal(0, 0.15, (2, *SHAPE))
+
+    labelled, truth = random.integers(1, 4, SHAPE), random.choice(3, SHAPE, p=[0.3, 0.1, 0.6]) + 1
+    mixed = random.random(SHAPE) < 0.6
+    mixture = (pure(np.full(SHAPE, 1)) + pure(np.full(SHAPE, 3))) / 2
+    anywhere = evidence(np.where(mixed, mixture, pure(truth)))
+    assert np.mean(winners(anywhere) == 2) > 0.6
+    shares = shares_of(anywhere, evidence(pure(labelled)), labelled)
+    np.testing.assert_allclose(shares["share"], [0.3, 0.1, 0.6], atol=0.05)
+    assert shares["covered"] == pytest.approx(0.4, abs=0.04)
+    assert "stand for only" in shares.attrs["notice"]
+    lowered = class_shares(anywhere, shares, power=0)
+    np.testing.assert_allclose(lowered, float(shares["covered"]) * anywhere, rtol=1e-5)
+
+
+def test_a_class_in_one_stroke_gains_on_one_in_many(random):
+    truth = random.integers(1, 3, SHAPE)
+    evidence = odds(measured(truth, 3, random))
+    parts = 200 * FOLDS + random.integers(3, size=SHAPE)
+    shares = shares_of(evidence, evidence, truth, np.where(truth == 2, parts, STROKES))
+    gain = class_shares(evidence, shares) - class_shares(evidence, shares, lone=0)
+    np.testing.assert_allclose(gain.mean(["y", "x"]), [0, 2], atol=1e-5)
+
+
+def test_evidence_that_tells_nothing_gives_equal_shares(random):
+    flat = odds(np.zeros(SHAPE))
+    shares = shares_of(flat, flat, random.integers(1, 3, SHAPE))
+    assert shares["share"].values.tolist() == [0.5, 0.5]
 
 
 def test_softmax_matches_scipy(random):
