@@ -217,3 +217,17 @@ def test_a_binary_truth_is_not_scored_against_classes_one_and_two(tmp_path, valu
     with pytest.raises(FlowtexError, match=words):
         run(predicted, truth)
     assert "accuracy  100.00% of 400" in run(predicted, truth, "--match")
+
+
+def test_named_shapes_against_a_result_without_names(tmp_path, cli):
+    def square(name, x):
+        ring = [[x, 0], [x + 5, 0], [x + 5, 5], [x, 5], [x, 0]]
+        shape = {"type": "Polygon", "coordinates": [ring]}
+        return {"type": "Feature", "properties": {"class": name}, "geometry": shape}
+
+    shapes = {"type": "FeatureCollection", "features": [square("stone", 15), square("moss", 0)]}
+    (truth := tmp_path / "t.geojson").write_text(json.dumps(shapes))
+    code, said = cli("evaluate", saved(tmp_path / "a.png", HALVES), truth)
+    assert code == 0 and "accuracy  100.00%" in said and "order: 1 moss, 2 stone" in said
+    code, said = cli("evaluate", saved(tmp_path / "b.png", HALVES * 50), truth)
+    assert code == 2 and "none of its classes (moss, stone)" in said and "--match" in said

@@ -1,6 +1,7 @@
 """`flowtex evaluate`: score a result against the truth."""
 
 import json
+import logging
 import math
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -46,13 +47,15 @@ def evaluate(
     """Score labels against the truth: accuracy, IoU, recall and the confusion matrix."""
     from flowtex.api.options import Options
     from flowtex.io.labels import check_by_plane, open_labels, open_prediction
+    from flowtex.io.labels.drawing import is_drawing
     from flowtex.io.legend import for_files
     from flowtex.scores import Confusion, confusion
 
     reading = Options.of(plane=plane, axes=axes).reading
     ours, known, on_record = open_prediction(predicted, reading, unlabelled)
     # A cluster's number or colour says nothing of which class it is.
-    classes = {} if match else known
+    by_order = not match and is_drawing(truth) and not _names(for_files(known))
+    classes = {} if match or by_order else known
     if ours[1:]:
         check_by_plane(truth, ours[0].info, reading)
     theirs, legend = open_labels(
@@ -70,8 +73,13 @@ def evaluate(
         raise FlowtexError(f"{truth}: no pixel is labelled, so there is nothing to score.")
     if not table.total:
         raise FlowtexError(f"{predicted}: it has no data wherever {truth} has a label.")
-    if on_record and not match:
+    if known and not match and (on_record or _names(legend)):
         _check_shared(table, for_files(known), legend, truth)
+    if by_order and (names := _names(legend)):
+        logging.getLogger("flowtex").warning(
+            f"{predicted} names no classes, so those of {truth} are taken in alphabetical order: "
+            f"{', '.join(names[:8])}. If its ids mean otherwise, add --match."
+        )
     left_out = {
         "unlabelled": ours[0].info.box.area * len(ours) - labelled.total,
         "no_data": labelled.total - table.total,
@@ -89,6 +97,11 @@ def evaluate(
         and table.matched().accuracy > better
     ):
         print("\nThe ids agree far better when paired differently. For clusters, add --match.")
+
+
+def _names(legend: "Legend") -> list[str]:
+    """Of the classes that have one, each after its id."""
+    return [_title(label, each.name) for label, each in legend.items() if each.name != str(label)]
 
 
 def _check_shared(table: "Confusion", known: "Legend", legend: "Legend", truth: str) -> None:
