@@ -102,6 +102,10 @@ class Project:
     def pixels(self) -> Counter[int]:
         return sum((strokes.pixels for strokes in self.strokes), Counter())
 
+    @property
+    def saved(self) -> bool:
+        return all(a.store.strokes is b for a, b in zip(self.sheets, self.strokes, strict=True))
+
     def paint(self, sheet: int, plane: Plane, edit: Callable[[Strokes], Strokes]) -> None:
         """An id that is painted for the first time becomes a class."""
         strokes = list(self.strokes)

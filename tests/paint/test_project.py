@@ -148,7 +148,11 @@ def test_a_stroke_that_the_disk_refused_is_written_with_the_next(monkeypatch):
         with monkeypatch.context() as patch, pytest.raises(FlowtexError, match="No space"):
             patch.setattr(stroke_store, "_replace", full)
             dab(project, Box(0, 0, 2, 2), 1)
+        assert not project.saved
         project.rename(1, "moss")
+        assert project.saved and read_strokes("a.png.strokes.zarr").pixels == {1: 4}
+        shutil.rmtree("a.png.strokes.zarr")
+        project.rename(1, "lichen")
     assert read_strokes("a.png.strokes.zarr").pixels == {1: 4}
 
 

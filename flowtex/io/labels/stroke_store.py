@@ -79,6 +79,9 @@ class StrokeStore:
     def save(self, strokes: Strokes) -> None:
         """Write what differs. Each file is renamed into place, so a kill damages none."""
         with self._writing():
+            if not (self.path / ".zattrs").exists():  # The folder was moved or deleted.
+                _create(self.path, strokes)
+                self._interrupted = True
             before = read_strokes(self.path) if self._interrupted else self.strokes
             self._interrupted = True
             if strokes.known != before.known:
@@ -94,7 +97,7 @@ class StrokeStore:
 
     def close(self, *, keep_empty: bool = True) -> None:
         self._lock.release()
-        if not (keep_empty or self.strokes.planes):
+        if not (keep_empty or self.strokes.planes or self._interrupted):
             shutil.rmtree(self.path, ignore_errors=True)
 
     def __enter__(self) -> Self:

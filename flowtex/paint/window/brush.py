@@ -18,8 +18,8 @@ from flowtex.paint.brushwork import Brushwork
 from flowtex.paint.project import Project
 from flowtex.paint.window.picture import Picture, View
 
-BRUSH_SHARE = 1 / 70
-"""Of the view's side: the brush's size at first."""
+BRUSH_SHARE, BRUSH_SIZES = 1 / 70, (3, 15)
+"""The brush at first: a share of the view's side, within these limits."""
 
 
 def class_colours(labels: Iterable[int], classes: Legend) -> DirectLabelColormap:
@@ -61,7 +61,7 @@ class Brush:
         self.layer = Labels(np.zeros((1, 1), DTYPE), name="strokes", opacity=1)
         self.layer.step = self._step
         self.show()
-        self.layer.brush_size = max(3, round(max(self.layer.data.shape) * BRUSH_SHARE))
+        self.layer.brush_size = np.clip(max(self.layer.data.shape) * BRUSH_SHARE, *BRUSH_SIZES)
         self.layer.events.paint.connect(self._painted)
         self.layer.mouse_drag_callbacks.append(self._drag)
         viewer.add_layer(self.layer)

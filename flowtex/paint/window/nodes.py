@@ -26,19 +26,12 @@ from flowtex.graph.graph import Graph
 from flowtex.graph.syntax import parse
 from flowtex.paint.graphs import Field, as_typed, graph_fields, node_fields, showable
 from flowtex.paint.preview import Shown
+from flowtex.paint.window.texts import narrow_list, plain_label
 
 NO_NODE = "(none)"
 LARGEST_WHOLE = 2**31 - 1
 SHORTEST = -128
 """`QLocale.FloatingPointShortest`, which the bindings of Qt spell differently."""
-
-
-def plain_label(text: str = "") -> QLabel:
-    """Names and messages are the user's text, which Qt would take for HTML."""
-    label = QLabel(text, textFormat=Qt.TextFormat.PlainText, wordWrap=True)
-    label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
-    label.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-    return label
 
 
 class NodeTab(QScrollArea):
@@ -56,15 +49,12 @@ class NodeTab(QScrollArea):
         self.sliders: dict[str, QSlider] = {}
         self.controls: dict[str, QWidget] = {}
         self._title = plain_label()
-        self.node = QComboBox(maxVisibleItems=30, minimumContentsLength=12)
-        self.node.setSizeAdjustPolicy(
-            QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon
-        )
+        self.node = narrow_list()
         self.node.currentTextChanged.connect(self._choose)
-        self._about = plain_label()
+        self._about, self._changes = plain_label(), plain_label()
         self._along, self._parameters, top = QFormLayout(), QFormLayout(), QFormLayout()
         top.addRow("Show", self.node)
-        self.reset_button = QPushButton("Reset the parameters")
+        self.reset_button = QPushButton("Reset", enabled=False)
         self.reset_button.clicked.connect(self._reset)
         layout = QVBoxLayout(inner := QWidget())
         layout.addWidget(self._title)
@@ -72,6 +62,7 @@ class NodeTab(QScrollArea):
         layout.addWidget(self._about)
         layout.addLayout(self._along)
         layout.addLayout(self._parameters)
+        layout.addWidget(self._changes)
         layout.addWidget(self.reset_button)
         layout.addStretch()
         self.setWidget(inner)
@@ -95,6 +86,11 @@ class NodeTab(QScrollArea):
         self.node.setCurrentText(was)
         self.node.blockSignals(False)
         self._describe()
+
+    def offer_reset(self, changed: Sequence[str]) -> None:
+        self.reset_button.setEnabled(bool(changed))
+        said = f"Set here, whatever the files say: {', '.join(changed)}"
+        self._changes.setText(said if changed else "")
 
     def slide_along(self, dims: Mapping[str, Sequence[str]]) -> None:
         """A slider keeps its place from node to node."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import napari
 from qtpy.QtCore import Qt, QTimer
-from qtpy.QtWidgets import QApplication, QComboBox, QTabWidget, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QApplication, QTabWidget, QVBoxLayout, QWidget
 
 from flowtex.contract.window import Box
 from flowtex.graph.graph import Graph
@@ -31,10 +31,11 @@ from flowtex.paint.project import Project
 from flowtex.paint.window.classes import ClassTable
 from flowtex.paint.window.errands import Errand, Errands
 from flowtex.paint.window.exports import Exports
-from flowtex.paint.window.nodes import NodeTab, plain_label
+from flowtex.paint.window.nodes import NodeTab
 from flowtex.paint.window.picture import View
 from flowtex.paint.window.stage import NODE, Stage
 from flowtex.paint.window.status import Status
+from flowtex.paint.window.texts import narrow_list, plain_label
 
 LOOK_MS, FILES_MS = 60, 400
 WIDTH = 330
@@ -62,7 +63,7 @@ class Panel(QWidget):
         self._step, self._exporting, self._broken = Step(""), False, False
         self.score: Training | None = None
         """Of the strokes as they are."""
-        self.images = QComboBox(focusPolicy=Qt.FocusPolicy.NoFocus, minimumContentsLength=12)
+        self.images = narrow_list(focusPolicy=Qt.FocusPolicy.NoFocus)
         self.classes, self.nodes, self.status = ClassTable(project), NodeTab(), Status()
         self.exports = Exports(project, previewer, model, overwrite)
         self.advice, self.tabs = plain_label(), QTabWidget()
@@ -89,9 +90,6 @@ class Panel(QWidget):
 
     def _arrange(self) -> None:
         self.images.addItems([name_of(sheet.name) for sheet in self.project.sheets])
-        self.images.setSizeAdjustPolicy(
-            QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon
-        )
         painting = QVBoxLayout(page := QWidget())
         painting.addWidget(self.classes, stretch=1)
         painting.addWidget(self.advice)
@@ -175,6 +173,10 @@ class Panel(QWidget):
     def _choose(self, choice: GraphChoice) -> None:
         if choice != self._choice:
             self._choice, self.score = choice, None
+            first = self._first_settings.items()
+            self.nodes.offer_reset(
+                [each[0] for each in choice.settings.items() if each not in first]
+            )
             self.status.say("")
             self._errands.hurry()
             self._show_classes()
@@ -201,6 +203,7 @@ class Panel(QWidget):
         stage.brush.follow(view)
         if self._seen and view.plane != self._seen.plane:
             stage.clear()
+            self._asked = None
         if view == self._seen:  # Not for each place that a pan passes through.
             self._ask()
         self._seen = view
@@ -297,6 +300,8 @@ class Panel(QWidget):
         self.exports.suit(self._choice, self.stage.sheet, learns=learns, ready=ready)
 
     def _at_rest(self) -> str:
+        if not self.project.saved:
+            return "The last edit is NOT saved. Mend the disk, and the next edit saves both."
         if not self.stage.picture.idle:
             return "Reading the image"
         if self._seen and self._seen.box.area > LARGEST_VIEW:

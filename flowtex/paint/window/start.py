@@ -14,9 +14,9 @@ from flowtex.paint.graphs import GraphChoice
 from flowtex.paint.preview import Previewer, Step
 from flowtex.paint.project import Project
 from flowtex.paint.window.errands import Errand, Errands
-from flowtex.paint.window.nodes import plain_label
 from flowtex.paint.window.panel import Panel
 from flowtex.paint.window.status import Status
+from flowtex.paint.window.texts import plain_label
 
 USUAL_GRAPH = "classify"
 WINDOW = 1400, 860

@@ -5,7 +5,7 @@ from qtpy.QtWidgets import QGridLayout, QProgressBar, QPushButton, QWidget
 
 from flowtex.errors import FlowtexError, NodeError
 from flowtex.paint.preview import Cancelled, Step
-from flowtex.paint.window.nodes import plain_label
+from flowtex.paint.window.texts import plain_label
 
 WARNING = "color: #e8a33d"
 
