@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -40,6 +41,7 @@ def for_image(plan: "Plan", image: ImageInfo, of_inputs: Mapping[str, Legend]) -
     return replace(plan, steps={**plan.steps, **changed}) if changed else plan
 
 
+@lru_cache(maxsize=1024)
 def _asks(node: Node) -> bool:
     return bool(node.signature.context or any(map(node.marked, (AREA, KEPT, DROPPED))))
 

@@ -3,35 +3,70 @@
 from collections.abc import Callable, Mapping
 from functools import lru_cache, reduce
 from operator import or_
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from flowtex.compute.evaluate import Cells
 from flowtex.contract.window import Box
 from flowtex.graph.graph import Ref
+from flowtex.plan.fits import Sampling
 from flowtex.plan.plan import Plan
 from flowtex.plan.steps import Program, extent
 from flowtex.store.memory import Recent
 
 if TYPE_CHECKING:
     from flowtex.run.job import Job
+    from flowtex.run.sampling import Piece
 
 SIDE = 128
 """Of the tiles, in pixels. They can be small, as all that a window lacks are made together."""
 
 Make = Callable[[Program, Mapping[Ref, Box]], dict[Ref, Cells]]
 Tiles = dict[Box, np.ndarray]
+Columns = dict[Ref, np.ndarray]
+Take = Callable[[Program], Columns]
+
+
+class _Samples(NamedTuple):
+    places: np.ndarray
+    """In rising order: each pixel's number, counted row by row."""
+    columns: Columns
+
+    @property
+    def nbytes(self) -> int:
+        return self.places.nbytes + sum(each.nbytes for each in self.columns.values())
 
 
 class KeptFeatures:
     """In memory alone: they take longer to write than to make, unless they say `cache: true`."""
 
     def __init__(self, limit: int) -> None:
-        self._recent = Recent(limit)
+        self._tiles = Recent[np.ndarray](limit - limit // 4)
+        self._samples = Recent[_Samples](limit // 4)
 
     def clear(self) -> None:
-        self._recent = Recent(self._recent.limit)
+        self._tiles.resize(0)
+        self._samples.resize(0)
+
+    def sample(self, job: "Job", work: Sampling, piece: "Piece", take: Take) -> Columns:
+        """What `take` would give. Its features are looked up, if the points were among the last.
+
+        As labels grow, an old stroke's points only get fewer, so they mostly are.
+        """
+        fixed, changing = _parted(job.plan, work.program)
+        key = tuple(map(job.key, fixed)), piece.box, work.source, work.count
+        places = piece.y.astype(np.int64) * job.shape[1] + piece.x
+        kept = self._samples.get(key)
+        if kept is None or not np.isin(places, kept.places).all():
+            columns, order = take(work.program), np.argsort(places)
+            ordered = {ref: columns[ref].take(order, axis=-1) for ref in fixed}
+            self._samples.put(key, _Samples(places[order], ordered))
+            return columns
+        rows = np.searchsorted(kept.places, places)
+        return take(changing) | {
+            ref: each.take(rows, axis=-1) for ref, each in kept.columns.items()
+        }
 
     def read(
         self, job: "Job", program: Program, wanted: Mapping[Ref, Box], make: Make
@@ -48,11 +83,11 @@ class KeptFeatures:
                 cells, key = made.pop(ref), job.key(ref)
                 for tile in absent[ref]:
                     tiles[ref][tile] = job.as_specified(ref, cells.crop(tile).data).copy()
-                    self._recent.put((key, tile), tiles[ref][tile])
+                    self._tiles.put((key, tile), tiles[ref][tile])
         return {ref: _joined(job, ref, tiles.pop(ref), windows[ref]) for ref in needed}
 
     def _kept(self, key: str, boxes: list[Box]) -> Tiles:
-        found = {box: self._recent.get((key, box)) for box in boxes}
+        found = {box: self._tiles.get((key, box)) for box in boxes}
         return {box: data for box, data in found.items() if data is not None}
 
 
@@ -71,6 +106,14 @@ def _after_features(plan: Plan, targets: tuple[Ref, ...], sources: tuple[Ref, ..
     free = (step for name, step in plan.steps.items() if name not in plan.following_labels)
     features = (ref for step in free if not step.pointwise for ref in step.outputs)
     return Program.of(plan.steps, targets, [*sources, *features])
+
+
+@lru_cache(maxsize=16)
+def _parted(plan: Plan, program: Program) -> tuple[list[Ref], Program]:
+    """The targets that follow no labels, and a program for the others."""
+    changing = [ref for ref in program.targets if ref.name in plan.following_labels]
+    fixed = [ref for ref in program.targets if ref not in changing]
+    return fixed, Program.of(plan.steps, changing, program.sources)
 
 
 def _tiles(job: "Job", ref: Ref, window: Box) -> list[Box]:

@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
@@ -20,6 +21,7 @@ from flowtex.graph.graph import Ref
 from flowtex.plan.fits import Fit, Sampling
 from flowtex.plan.steps import Program, Step, block_side, extent
 from flowtex.run import passes, sampling
+from flowtex.run.features import Columns
 from flowtex.run.job import Job, largest_of
 from flowtex.run.sampling import Piece
 
@@ -80,7 +82,7 @@ def sampled(
         columns = {ref: np.empty(store.shape, store.dtype) for ref, store in stores.items()}
         peak = passes.task_bytes(largest, program, side, making=True)
         held = passes.table_bytes(first, work)
-        parts = session.map(title, _sample, (jobs, program), pieces, peak, held)
+        parts = session.map(title, _sample, (jobs, work), pieces, peak, held)
         for piece, (part, seconds) in zip(pieces, parts, strict=True):
             first.tally.seconds.update(seconds)
             for ref, data in part.items():
@@ -92,16 +94,22 @@ def sampled(
     return SampleTable({r: rewrap(first.specs[r].like, c) for r, c in columns.items()}, points)
 
 
-def _sample(
-    jobs: Sequence[Job], program: Program, piece: Piece
-) -> tuple[dict[Ref, np.ndarray], Seconds]:
-    """A task: the program's targets at a piece's points, as rasters of one row."""
-    job, seconds, part = jobs[piece.image], Seconds(), {}
+def _sample(jobs: Sequence[Job], work: Sampling, piece: Piece) -> tuple[Columns, Seconds]:
+    """A task: a table's columns at a piece's points, as rasters of one row."""
+    job, seconds = jobs[piece.image], Seconds()
+    take = partial(_at_points, job, piece, seconds)
+    if job.features and work.source != "image":
+        return job.features.sample(job, work, piece, take), seconds
+    return take(work.program), seconds
+
+
+def _at_points(job: Job, piece: Piece, seconds: Seconds, program: Program) -> Columns:
+    part = {}
     for ref, (_, data, box) in job.compute(program, piece.box, seconds).items():
         stride = job.specs[ref].stride
         rows, columns = piece.y // stride - box.top, piece.x // stride - box.left
         part[ref] = data[..., rows[None], columns[None]]
-    return part, seconds
+    return part
 
 
 def image_table(session: "Session", job: Job, work: Sampling, title: str) -> SampleTable:
@@ -131,13 +139,13 @@ def reduced(session: "Session", jobs: Sequence[Job], fit: Fit, title: str) -> di
 
     def partials() -> Iterator[xr.Dataset]:
         empty, kept = True, 0.0
-        for partial, seconds in session.map(title, _reduce, (jobs, fit), blocks, peak):
+        for made, seconds in session.map(title, _reduce, (jobs, fit), blocks, peak):
             jobs[0].tally.seconds.update(seconds)
-            if partial is not None:
+            if made is not None:
                 empty = False
-                if keeps and (kept := kept + keeps * partial.nbytes) > room:
+                if keeps and (kept := kept + keeps * made.nbytes) > room:
                     raise _too_many(jobs[0], session.budget.memory)
-                yield partial
+                yield made
         if empty:
             raise no_data(jobs[0])
 

@@ -3,6 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
@@ -10,22 +11,32 @@ USUAL_BYTES = 64_000_000
 """Its size where no session sets one: on workers, and for lazy results."""
 
 
-class Recent:
+class Sized(Protocol):
+    @property
+    def nbytes(self) -> int: ...
+
+
+Kept = TypeVar("Kept", bound=Sized)
+
+
+class Recent(Generic[Kept]):
     def __init__(self, limit: int = USUAL_BYTES) -> None:
         self.limit, self.size = limit, 0
-        self._tiles: OrderedDict[Hashable, np.ndarray] = OrderedDict()
+        self._tiles: OrderedDict[Hashable, Kept] = OrderedDict()
         self._lock = threading.Lock()
 
-    def get(self, key: Hashable) -> np.ndarray | None:
+    def get(self, key: Hashable) -> Kept | None:
         with self._lock:
             if key in self._tiles:
                 self._tiles.move_to_end(key)
             return self._tiles.get(key)
 
-    def put(self, key: Hashable, tile: np.ndarray) -> bool:
+    def put(self, key: Hashable, tile: Kept) -> bool:
         """Whether there was room for it."""
         with self._lock:
-            if key not in self._tiles and tile.nbytes <= self.limit:
+            if key in self._tiles:
+                self.size -= self._tiles.pop(key).nbytes
+            if tile.nbytes <= self.limit:
                 self._tiles[key] = tile
                 self.size += tile.nbytes
         self.resize(self.limit)
@@ -42,4 +53,4 @@ class Recent:
         self.resize(USUAL_BYTES)
 
 
-recent = Recent()
+recent = Recent[np.ndarray]()
