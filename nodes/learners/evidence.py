@@ -23,13 +23,15 @@ from flowtex import (
 )
 
 from ..features import Part, Step
-from .descent import POOL, descend
+from .descent import BATCH, POOL, descend
 from .layers import Layer, log_odds
 from .scaling import gains
 
 PartSamples = Annotated[xr.DataArray, Dims(..., "scale?", "sample")]
 
 RATE = 0.01
+MOST_HASTE = 2
+"""Where `most_steps` cuts a fit short, the rate makes up for it, by up to this factor."""
 FEWEST_STEPS, MOST_STEPS = 400, 3000
 MOST_DRIFTS = 16
 SURE = 7.0
@@ -49,6 +51,7 @@ def _fit_networks(
     hidden: Annotated[int, Field(ge=1, le=1024)] = 16,
     steps: Annotated[int, Field(ge=1, le=MOST_STEPS)] = 40,
     most_steps: Annotated[int, Field(ge=1, le=MOST_STEPS)] = MOST_STEPS,
+    batch: Annotated[int, Field(ge=1, le=BATCH)] = BATCH,
     noise: Annotated[float, Field(ge=0)] = 0.35,
     drift: Annotated[float, Field(ge=0)] = 1.0,
     exposure: Annotated[float, Field(ge=0, le=1)] = 0.0,
@@ -70,6 +73,8 @@ def _fit_networks(
         factors = np.exp(logs).repeat(widths, axis=1)
         noises += (factors - 1) * (origin * gain)
 
+    usual = min(max(steps * len(classes), FEWEST_STEPS), MOST_STEPS)
+
     def fitted(rows: np.ndarray) -> list[Layer]:
         drifts = np.float32(drift) * _drifts(table, index, groups.data, rows)
         return descend(
@@ -77,8 +82,9 @@ def _fit_networks(
             index,
             [hidden, len(classes)],
             random,
-            steps=min(max(steps * len(classes), FEWEST_STEPS), most_steps),
-            rate=RATE,
+            steps=min(usual, most_steps),
+            rate=RATE * min(max(usual / most_steps, 1), MOST_HASTE),
+            batch=batch,
             shifts=noises + random.standard_normal((POOL, len(drifts)), np.float32) @ drifts,
             factors=factors,
             rows=rows,
@@ -159,8 +165,10 @@ def class_evidence(
     hidden
         The number of rectified units.
     steps, most_steps
-        How many batches of 256 samples to learn from for each class, though 400 or more in all;
+        How many batches to learn from for each class, though 400 or more in all;
         and the most in all.
+    batch
+        The samples in a batch.
     noise
         Added to every feature in training, in standard deviations of that feature. Wide features
         need more of it, or the network learns the strokes by heart.
