@@ -134,6 +134,7 @@ def learner(
     samples: Rule[int | None] = ...,
     grid: Rule[int | None] = ...,
     anywhere: bool = ...,
+    unlabelled: int = ...,
     trial: Mapping[str, Any] = ...,
     preview: Mapping[str, float] = ...,
 ) -> Decorator: ...
@@ -144,6 +145,8 @@ def learner(function: Function | None = None, /, **options: Any) -> Node | Decor
     `samples` is how many it wants: by default 20,000 of an image, or 2,000 a class in training,
     where the classes take turns. With `grid`, finer inputs are first averaged to that step. With
     `anywhere`, training samples whole images, labelled or not, and the learner gets no labels.
+    One that reads labels gets up to `unlabelled` further samples at the end: pixels of label 0
+    from among the labelled ones.
     `trial` holds parameters, such as no iterations, for the dummy fit that only tells sizes.
     `preview` holds the most that some parameters are while a user paints and waits for the fit.
     """

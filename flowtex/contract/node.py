@@ -61,6 +61,7 @@ class Node:
     fit: "Node | None" = None
     samples: Rule[int | None] = None
     anywhere: bool = False
+    unlabelled: int = 0
     trial: Mapping[str, Any] = field(default_factory=dict)
     preview: Mapping[str, float] = field(default_factory=dict)
     combine: Callable[..., xr.Dataset] = add
@@ -90,9 +91,8 @@ class Node:
         if self.source_digest:
             return self.source_digest
         rules = (self.halo, self.coarsen, self.grid, self.align, self.samples, self.combine)
-        return code_digest(
-            (self.function, self.crops, self.refine, self.blockwise, self.anywhere, rules)
-        )
+        flags = (self.crops, self.refine, self.blockwise, self.anywhere, self.unlabelled)
+        return code_digest((self.function, flags, rules))
 
     @cached_property
     def learned_port(self) -> str | None:

@@ -33,6 +33,9 @@ def of_labels(
     points = np.concatenate(kinds)
     places = sampling.ranks(points)
     points = points[np.argsort(places, kind="stable")[: np.count_nonzero(places < work.count)]]
+    if work.unlabelled:
+        picks = session.map("", _pick_unlabelled, (jobs, work.unlabelled), real, peak)
+        points = np.concatenate([points, sampling.lowest(picks, work.unlabelled)])
     windows = [(each.image, each.box) for each in (*real, *made_up)]
     return fitting.sampled(session, jobs, work, points, windows, "sampling the labels")
 
@@ -41,6 +44,15 @@ def _pick(jobs: Sequence[Job], count: int, held: Selection, region: Region) -> n
     job = jobs[region.image]
     labels = labelled.labels_in(job, region.box, held)
     return sampling.points_in(region.box, labels, count, job.plan.graph.seed, region.image)
+
+
+def _pick_unlabelled(jobs: Sequence[Job], count: int, region: Region) -> np.ndarray:
+    job = jobs[region.image]
+    free = job.valid(region.box) & (labelled.labels_in(job, region.box) == 0)
+    seed = job.plan.graph.seed
+    points = sampling.points_in(region.box, free.astype(np.uint8), count, seed, region.image)
+    points["label"] = 0
+    return points
 
 
 def of_anywhere(session: Session, jobs: Sequence[Job], work: Sampling, area: int) -> SampleTable:

@@ -39,6 +39,10 @@ class Fit:
         return source_of(self.step)
 
     @property
+    def unlabelled(self) -> int:
+        return self.step.node.unlabelled if self.step.node and self.source == "labels" else 0
+
+    @property
     def values(self) -> list[Ref]:
         """Those that it reads once its pixels are at hand."""
         return [ref for step in (*self.chain, self.step) for ref in step.values.values()]
@@ -52,8 +56,10 @@ class Sampling:
     learners: tuple[Step, ...]
     source: Source
     count: int
+    unlabelled: int
+    """Further samples of label 0, which follow the classes' own."""
     rows: int
-    """`count`, times the classes where each gets that many."""
+    """`count`, times the classes where each gets that many, and the `unlabelled`."""
     peak: int
     """Bytes, while its learners are at work."""
 
@@ -129,5 +135,6 @@ def _sampling(
         TABLE_BYTES // row, COLUMN_BYTES // sum(specs[r].cell_bytes for r in program.targets)
     )
     count = min(max(fit.count for fit in fits), max(room // shares, 1))
-    learners, rows = tuple(fit.step for fit in fits), count * shares
-    return Sampling(program, learners, fits[0].source, count, rows, rows * row)
+    unlabelled = min(max(fit.unlabelled for fit in fits), count)
+    learners, rows = tuple(fit.step for fit in fits), count * shares + unlabelled
+    return Sampling(program, learners, fits[0].source, count, unlabelled, rows, rows * row)

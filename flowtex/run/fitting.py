@@ -43,9 +43,12 @@ class SampleTable:
         for step in fit.chain:
             if not all(ref in self.columns for ref in step.outputs):
                 self.columns |= on_table(step, self.columns, values)
-        rows = np.count_nonzero(self._ranks < fit.count)
+        labelled = self.points["label"] > 0
+        rows: slice | np.ndarray = slice(np.count_nonzero(labelled & (self._ranks < fit.count)))
+        if fit.unlabelled:
+            rows = np.r_[rows, np.flatnonzero(~labelled)[: fit.unlabelled]]
         columns = {ref: self.columns[ref] for ref in fit.step.inputs.values()}
-        return {ref: rewrap(each, each.data[..., :rows]) for ref, each in columns.items()}
+        return {ref: rewrap(each, each.data[..., rows]) for ref, each in columns.items()}
 
 
 def sampled(

@@ -29,6 +29,8 @@ MOST_SCORES = 400_000
 FEWEST_A_CLASS = 20
 SLIGHT = 1e-4
 """A ridge that only keeps the weights finite where the views make no mistakes."""
+LOOSER = 2.5
+"""How much more may change among unlabelled pixels, many of which are toss-ups on a border."""
 STRIP = 2**17
 """Scores that are summed together: few enough that they stay in the cache."""
 
@@ -77,7 +79,9 @@ def _best(views: Sequence[np.ndarray], index: np.ndarray, share: np.ndarray, rid
     return _Vote(weights, found.fun, (_sum(views, weights) + biases[:, None]).argmax(0))
 
 
-@learner(samples=lambda samples: samples, trial={"worth": 0}, preview={"samples": 1500})
+@learner(
+    samples=lambda samples: samples, unlabelled=3000, trial={"worth": 0}, preview={"samples": 1500}
+)
 def _fit_vote(
     labels: LabelSamples,
     groups: GroupSamples,
@@ -98,6 +102,10 @@ def _fit_vote(
     share = np.where(invented, made_up, 1 - made_up) / np.bincount(kinds)[kinds]
     share = (share / np.bincount(index, share)[index] / len(classes)).astype(np.float32)
     odds = {name: view.data.take(rows, axis=1) for name, view in views.items()}
+    free = {name: view.data.compress(labels.data == 0, axis=1) for name, view in views.items()}
+
+    def unlabelled_winners(names: Iterable[str], vote: _Vote) -> np.ndarray:
+        return _sum([free[name] for name in names], vote.weights).argmax(axis=0)
 
     kept = list(odds)
     penalty = SLIGHT + ridge * _best(list(odds.values()), index, share, SLIGHT).loss
@@ -105,7 +113,9 @@ def _fit_vote(
     for _, name in sorted(zip(full.weights, odds, strict=True)):
         if worth and (rest := [other for other in kept if other != name]):
             without = _best([odds[other] for other in rest], index, share, penalty)
-            if share @ (without.winners != full.winners) < worth:
+            moved = unlabelled_winners(rest, without) != unlabelled_winners(odds, full)
+            on_labels = share @ (without.winners != full.winners)
+            if on_labels < worth and moved.sum() <= LOOSER * worth * len(moved):
                 kept, vote = rest, without
 
     shared = dict(zip(kept, vote.weights, strict=True))
@@ -141,7 +151,8 @@ def learned_vote(vote: Value, **views: Scores) -> Scores:
         How strongly to prefer sharing the weight among views that do about as well.
     worth
         Views are dropped, the lightest first, while that changes less than this share of the
-        held-out labels that all of them give.
+        held-out labels that all of them give, and 2.5 times that share of the unlabelled pixels
+        among them. Labels in the middle of regions are so easy that one view gets them all.
     made_up
         The weight of what an `@augment` node made up. It is small, so that collages decide only
         where the real labels cannot, as when every view gets them right.

@@ -72,6 +72,21 @@ def test_samples_are_balanced_and_the_saved_model_uses_all_labels(nearest, pair)
     assert pipeline.training.too_few == {700: "it has only 74 pixels"}
 
 
+def test_only_a_learner_that_asks_gets_unlabelled_samples(graph, pair):
+    path = graph("""
+        grey: {use: toy_grey, in: image}
+        asks: {use: toy_remember, in: {image: grey, labels: labels}}
+        classes: {use: toy_nearest, in: {image: asks, labels: labels}}
+    """)
+    image, labels = pair[0].copy(), pair[1].copy()
+    image[50:60], labels[50:60] = 0, 0
+    learned = flowtex.load(path).train([(image, labels)], unlabelled=0).model.learned
+    asked = learned["asks", None]
+    assert sorted(asked["labels"].values[:100]) == [3] * 50 + [700] * 50
+    assert asked["labels"].values[100:].tolist() == asked["seen"].values[100:].tolist() == [0] * 30
+    assert learned["classes", None]["class"].values.tolist() == [3, 700]
+
+
 def test_held_out_labels_are_unseen(nearest):
     """Each square has a brightness and a class of its own, which only leaking could predict."""
     squares = np.kron(np.arange(64).reshape(8, 8), np.ones((64, 64), np.uint8)).astype(np.uint8)

@@ -122,6 +122,16 @@ def toy_nearest(image: Plane, means: Value, *, margin: float = 0) -> Decision:
     return Decision(image.copy(data=labels), image.copy(data=distances.min(0) + margin))
 
 
+@learner(samples=50, unlabelled=30)
+def _with_unlabelled(image: Samples, labels: LabelSamples) -> Value:
+    return xr.Dataset({"seen": image, "labels": labels})
+
+
+@node(fit=_with_unlabelled)
+def toy_remember(image: Plane, samples: Value) -> Plane:
+    return image
+
+
 def _closest_view(labels: LabelSamples, **views: Samples) -> Value:
     errors = {name: np.abs(view.data - labels.data).mean() for name, view in views.items()}
     return xr.Dataset(attrs={"best": min(errors, key=errors.get), "views": list(views)})

@@ -88,6 +88,18 @@ def test_the_vote_finds_the_weights_of_bayes_and_drops_a_useless_view(random):
     assert without.equals(learned_vote(vote, **views))
 
 
+@pytest.mark.parametrize("alike", [True, False])
+def test_a_view_stays_if_it_matters_only_where_nothing_is_labelled(alike, random):
+    truth = random.integers(3, size=SHAPE)
+    first, second = random.normal(size=(2, *SHAPE))
+    views = {
+        name: odds(np.where(truth > 0, 10 * (truth - 1.5), guess))
+        for name, guess in (("a", first), ("b", first if alike else second))
+    }
+    vote = learned_vote.fit(labels=ids(truth), groups=ids(0), **views)
+    assert len(learned_vote.unused(vote)) == alike
+
+
 def test_a_vote_among_views_that_know_nothing_keeps_one(random):
     flat, truth = odds(np.zeros(SHAPE)), ids(random.integers(1, 3, SHAPE))
     vote = learned_vote.fit(labels=truth, groups=ids(0), a=flat, b=flat)
