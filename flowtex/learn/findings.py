@@ -41,6 +41,8 @@ class Training:
     calibration_error: float | None = None
     """The mean gap between `confidence` and the share of held-out pixels that are right."""
     missed: Mapping[int, Miss] = field(default_factory=dict)
+    notices: tuple[str, ...] = ()
+    """What the learners themselves have to say."""
 
     def advice(self, legend: Legend) -> list[str]:
         """A sentence for each thing that the user should know or do."""
@@ -69,7 +71,7 @@ class Training:
                     f"{named(label)} is mostly missed on held-out labels: {found} {other}. "
                     "Label more of both, in other places and images, above all where they meet."
                 )
-        return lines
+        return [*lines, *self.notices]
 
 
 def misses(table: Confusion, *, own: bool) -> dict[int, Miss]:

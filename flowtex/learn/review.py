@@ -15,7 +15,8 @@ FEW_PIXELS = 100
 
 
 def review(session: Session, given: TrainingSet, taught: Taught, *, holdout: bool) -> Training:
-    found = Training(given.pixels, _too_few(given))
+    notices = tuple(each.attrs["notice"] for each in taught.values() if "notice" in each.attrs)
+    found = Training(given.pixels, _too_few(given), notices=notices)
     if holdout and scoring.can_score(given.jobs[0]):
         return _scored(session, given, taught, found)
     return found
