@@ -32,6 +32,7 @@ TEXTURES = [
     "aerial",
 ]
 BINS = 10
+READING = {"axes": "yxc", "cache": False, "workers": 1}
 
 Pair = tuple[np.ndarray, np.ndarray]
 """An image `(y, x, channel)` and its labels."""
@@ -81,6 +82,18 @@ class Result:
         return float(np.mean(np.abs(np.log(ratios))))
 
 
+def trained(graph: str, params: dict[str, object], pairs: list[Pair]) -> flowtex.Pipeline:
+    return flowtex.load(graph, params).train(pairs, unlabelled=0, **READING)
+
+
+def classifier_of(pipe: flowtex.Pipeline) -> Classifier:
+    def classify(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        found = pipe.run(image, ["labels", "confidence"], **READING).compute()
+        return found.labels.to_numpy(), found.confidence.to_numpy()
+
+    return classify
+
+
 def forest(pairs: list[Pair], vote: float) -> Classifier:
     """50 trees on 3,000 pixels a class, and then a Gaussian vote among the labels."""
 
@@ -122,16 +135,11 @@ class Bench:
             yield [pair for n, pair in enumerate(training) if n % 3 != fold], dense[fold::3]
 
     def ours(self, name: str, labels: str = "train") -> Result:
-        result, reading = Result(), {"axes": "yxc", "cache": False, "workers": 1}
+        result = Result()
         for training, tests in self.splits(name, labels):
-            pipe = flowtex.load(self.graph, self.params).train(training, unlabelled=0, **reading)
+            pipe = trained(self.graph, self.params, training)
             result.printed.append(100 * pipe.training.held_out.mean_recall)
-
-            def classify(image: np.ndarray, pipe: flowtex.Pipeline = pipe) -> tuple:
-                found = pipe.run(image, ["labels", "confidence"], **reading).compute()
-                return found.labels.to_numpy(), found.confidence.to_numpy()
-
-            result.add(classify, tests)
+            result.add(classifier_of(pipe), tests)
         return result
 
     def peer(self, name: str, vote: float) -> Result | None:
