@@ -15,6 +15,8 @@ from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 _LIBRARIES = tuple(sysconfig.get_paths()[name] for name in ("stdlib", "purelib", "platlib"))
+_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+"""Libraries may also lie outside the environment: the user's own, the system's or a cluster's."""
 
 
 def digest(*parts: Any) -> str:
@@ -83,7 +85,11 @@ def _described(thing: Any, seen: set[int]) -> Any:
     if isinstance(thing, partial):
         return _described((thing.func, thing.args, thing.keywords), seen)
     if isinstance(thing, ModuleType):
-        return thing.__name__ if in_library(thing) else package_digest(thing.__name__)
+        top = sys.modules.get(thing.__name__.partition(".")[0], thing)
+        if id(top) in seen or in_library(thing):
+            return thing.__name__
+        seen.add(id(top))
+        return thing.__name__, package_digest(thing.__name__)
     if isinstance(thing, FunctionType | type):
         return _definition(thing, seen)
     if wrapped := getattr(thing, "__wrapped__", None):  # A numba kernel, or another node.
@@ -127,4 +133,5 @@ def _names(code: CodeType) -> Iterator[str]:
 def in_library(module: ModuleType) -> bool:
     if module.__name__.partition(".")[0] in (*sys.stdlib_module_names, "flowtex"):
         return True
-    return str(vars(module).get("__file__")).startswith(_LIBRARIES)
+    file = str(vars(module).get("__file__"))
+    return file.startswith(_LIBRARIES) or not _LIBRARY_FOLDERS.isdisjoint(Path(file).parts)

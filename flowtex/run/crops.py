@@ -32,6 +32,7 @@ def compute(session: Session, job: Job, refs: Sequence[Ref], box: Box) -> dict[R
     for part in session.map("predicting", Job.compute, (job, program), pieces, peak, held):
         for ref, cells in part.items():
             made[ref][..., *cells.box.within(windows[ref])] = job.as_specified(ref, cells.data)
+    job.check_unchanged()
     return made
 
 

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from scipy import ndimage
 import flowtex
 from flowtex import Plane, Planes, node
 from flowtex.contract import registry
+from flowtex.contract.fingerprint import code_digest, digest
 from flowtex.testing import check_node
 
 HEAD = "from flowtex import Planes, node\n"
@@ -257,3 +259,11 @@ def test_a_signature_that_cannot_be_read_is_explained():
 
         @node(halo=lambda radus: radus)
         def misspelt(image: Planes, *, radius: int = 2) -> Planes: ...
+
+
+@pytest.mark.parametrize("folder", ["site-packages", "dist-packages"])
+def test_a_library_outside_the_environment_is_not_searched_for_edits(folder):
+    """Following a notebook's node through all of pandas would take hours."""
+    module = types.ModuleType("elsewhere")
+    module.__file__ = f"/opt/cluster/{folder}/elsewhere/__init__.py"
+    assert code_digest(module) == digest("elsewhere")
