@@ -31,8 +31,13 @@ nodes:
     in: {labels: labels, features: network.halfway}
     with: *learning
 
+  # One cell's answer is noisy, so the two are averaged, and then over the cells that are like it.
+  both: {use: arithmetic, in: {a: deep, b: halfway}}
+  mean: {use: arithmetic, in: both, with: {op: divide, value: 2}}
+  pooled: {use: pool_alike, in: {image: mean, features: network.features}, with: {step: $step}}
+
   # The network's cells are coarse. Sharing the odds among places that look alike finds the borders.
-  finer_deep: {use: resample, in: deep, with: {step: 4}}
+  finer_deep: {use: resample, in: pooled, with: {step: 4}}
   smooth_deep:
     use: parts/neighbours.yaml
     in: {scores: finer_deep, look: views.look}
@@ -49,8 +54,7 @@ nodes:
       regions: views.regions
       smooth_context: views.smooth_context
       smooth_regions: views.smooth_regions
-      deep: deep
-      halfway: halfway
+      deep: pooled
       smooth_deep: smooth_deep
   decided: {use: parts/decide.yaml, in: {evidence: vote, look: views.outline, labels: labels}}
 outputs:
