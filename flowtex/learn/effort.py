@@ -3,16 +3,37 @@
 from dataclasses import dataclass
 
 from flowtex.contract.ports import FOLDS
+from flowtex.contract.window import Box
+from flowtex.run.sampling import SPREAD_SIDE
 
 
 @dataclass(frozen=True)
 class Effort:
     folds: int
+    examples: int
+    """The windows that an `@augment` node is given at once."""
     anywhere_pixels: int
     """The area of the blocks that stand for whole training images."""
-    answered_pixels: int | None
+    anywhere_side: int
+    """Of those blocks, in an image that is too large to take whole."""
+    answered_pixels: int | None = None
     """About the labelled area on which learners' answers are computed for later learners."""
+    samples: int | None = None
+    """The most that are taken from anywhere."""
+    margin: int = 0
+    """In both areas, a window counts with this much around it, for its halo."""
+
+    def area(self, window: Box, image: Box) -> int:
+        return (window.grown(self.margin) & image).area
 
 
-FULL = Effort(FOLDS, 16_000_000, None)
-PREVIEW = Effort(3, 1_100_000, 1_500_000)
+FULL = Effort(folds=FOLDS, examples=256, anywhere_pixels=16_000_000, anywhere_side=SPREAD_SIDE)
+PREVIEW = Effort(
+    folds=3,
+    examples=12,
+    anywhere_pixels=1_100_000,
+    anywhere_side=128,
+    answered_pixels=1_200_000,
+    samples=6000,
+    margin=96,
+)

@@ -12,6 +12,7 @@ from flowtex.graph.graph import Use
 from flowtex.io.image import ReadOptions
 from flowtex.io.sources import open_image
 from flowtex.learn import labelled
+from flowtex.learn.effort import Effort
 from flowtex.learn.folds import CELL, Folds, GroupMap, group_id
 from flowtex.learn.labelled import Selection
 from flowtex.plan.steps import extent
@@ -20,7 +21,6 @@ from flowtex.run.job import Job
 from flowtex.run.session import Session
 from flowtex.store.inputs import Input
 
-EXAMPLES = 256
 EXAMPLE_SIDE = 256
 EXAMPLE_BYTES = 100_000_000
 """Of all the examples that a node is given at once. Many bands make for smaller ones."""
@@ -43,7 +43,9 @@ def held_bytes(job: Job) -> int:
     return EXAMPLE_BYTES + 2 * labelled.SIDE**2 * 4 * band_count(job)
 
 
-def made_up(session: Session, jobs: Sequence[Job], folds: Folds, held: Selection) -> Iterator[Job]:
+def made_up(
+    session: Session, jobs: Sequence[Job], folds: Folds, held: Selection, effort: Effort
+) -> Iterator[Job]:
     """For a graph that cross-validates, each fold's are made of that fold's labels alone."""
     by_fold = any(node.takes_groups for node in jobs[0].plan.nodes)
     batches = np.unique(folds.of_cells).tolist() if by_fold else [None]
@@ -51,7 +53,7 @@ def made_up(session: Session, jobs: Sequence[Job], folds: Folds, held: Selection
         session.make_room(0, held=held_bytes(jobs[0]))
         for fold in batches:
             cells = folds.cells if fold is None else folds.cells[folds.of_cells == fold]
-            if not (examples := list(_examples(jobs, cells, fold, held))):
+            if not (examples := list(_examples(jobs, cells, fold, held, effort.examples))):
                 continue
             size = 0
             for number, made in enumerate(_called(use, examples)):
@@ -89,13 +91,13 @@ def _input(session: Session, array: np.ndarray, stays: bool) -> Input:
 
 
 def _examples(
-    jobs: Sequence[Job], cells: np.ndarray, fold: int | None, held: Selection
+    jobs: Sequence[Job], cells: np.ndarray, fold: int | None, held: Selection, wanted: int
 ) -> Iterator[Example]:
     """Windows around some of the `cells`, with the bands of every input."""
     classes = frozenset(np.unique(cells["label"]).tolist())
     pixels = EXAMPLE_BYTES // (4 * band_count(jobs[0]) + 2)
     side = max(min(math.isqrt(pixels // len(classes)), EXAMPLE_SIDE), CELL)
-    most = max(min(pixels // side**2, EXAMPLES), len(classes))
+    most = max(min(pixels // side**2, wanted), len(classes))
     seen: set[tuple[int, Box]] = set()
     for image, row, column, *_ in _in_turns(cells, side // CELL, jobs[0].plan.graph.seed).tolist():
         job = jobs[image]
@@ -104,7 +106,9 @@ def _examples(
             for cell, size in zip((row, column), job.shape, strict=True)
         )
         box = Box(top, left, top + side, left + side) & extent(job.shape, 1)
-        if len(seen) < most and (image, box) not in seen:
+        if len(seen) == most:
+            return
+        if (image, box) not in seen:
             seen.add((image, box))
             labels = labelled.labels_in(job, box, held)
             labels *= Selection(classes, fold).mask(job, box, labels)

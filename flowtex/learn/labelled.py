@@ -122,17 +122,21 @@ def pixel_counts(regions: Sequence[Region]) -> dict[int, int]:
 
 
 def bounded(
-    regions: Sequence[Region], seed: int, class_pixels: int = CLASS_PIXELS, least: int = 0
+    regions: Sequence[Region],
+    seed: int,
+    areas: Sequence[int],
+    class_pixels: int = CLASS_PIXELS,
+    least: int = 0,
 ) -> list[Region]:
-    """A random part of the regions, with `class_pixels` of area a class, and `least` in all."""
-    corners = np.array([(each.image, each.box.top, each.box.left) for each in regions]).T
+    """A random part of the regions, with `class_pixels` of `areas` a class, `least` in all."""
+    corners = np.array([(e.image, e.box.top // SIDE, e.box.left // SIDE) for e in regions]).T
     area: dict[int, int] = defaultdict(int)
     kept, total = [], 0
     for index in np.argsort(sampling.hashed(seed, *corners)):
         region = regions[index]
         if total < least or any(area[label] < class_pixels for label in region.pixels):
             kept.append(index)
-            total += region.box.area
+            total += areas[index]
             for label in region.pixels:
-                area[label] += region.box.area
+                area[label] += areas[index]
     return [regions[index] for index in sorted(kept)]

@@ -6,12 +6,17 @@ import numpy as np
 
 from flowtex.contract.window import Box
 from flowtex.learn import labelled
+from flowtex.learn.effort import Effort
 from flowtex.learn.labelled import Region, Selection
 from flowtex.plan.fits import Sampling
+from flowtex.plan.stages import SMALL_PIXELS
 from flowtex.run import fitting, sampling
 from flowtex.run.fitting import SampleTable
 from flowtex.run.job import Job
 from flowtex.run.session import Session
+
+FEWEST_IMAGES = 3
+"""Images are sampled whole only if that leaves room for this many, or for all."""
 
 
 def of_labels(
@@ -55,25 +60,33 @@ def _pick_unlabelled(jobs: Sequence[Job], count: int, region: Region) -> np.ndar
     return points
 
 
-def of_anywhere(session: Session, jobs: Sequence[Job], work: Sampling, area: int) -> SampleTable:
-    """Pixels from all over the images, labelled or not, in blocks of about `area` in all."""
-    strata = []
+def of_anywhere(
+    session: Session, jobs: Sequence[Job], work: Sampling, effort: Effort
+) -> SampleTable:
+    """Pixels from all over the images, labelled or not."""
+    small = min(SMALL_PIXELS, effort.anywhere_pixels // min(len(jobs), FEWEST_IMAGES))
+    strata, costs = [], []
     for image, job in enumerate(jobs):
-        parts, side = sampling.strata(job.shape)
+        parts, side = sampling.strata(job.shape, small, effort.anywhere_side)
         strata += [(image, part, side) for part in parts]
+        blocks = (part & Box(0, 0, side, side).moved(part.top, part.left) for part in parts)
+        costs += [effort.area(block, Box.of(job.shape)) for block in blocks]
     order = np.argsort(sampling.hashed(jobs[0].plan.graph.seed, np.arange(len(strata))))
-    areas = np.array([min(part.area, side**2) for _, part, side in strata])[order]
-    chosen = [strata[index] for index in sorted(order[np.cumsum(areas) <= area])]
-    peak = sampling.PICKING_BYTES * int(areas.max())
+    areas = np.array(costs)[order]
+    chosen = [strata[index] for index in sorted(order[np.cumsum(areas) <= effort.anywhere_pixels])]
+    peak, count = (
+        sampling.PICKING_BYTES * int(areas.max()),
+        min(effort.samples or work.count, work.count),
+    )
     windows: list[tuple[int, Box]] = []
 
     def candidates() -> Iterator[np.ndarray]:
-        picks = session.map("", _pick_anywhere, (jobs, work.count), chosen, peak)
+        picks = session.map("", _pick_anywhere, (jobs, count), chosen, peak)
         for (image, *_), (block, points) in zip(chosen, picks, strict=True):
             windows.append((image, block))
             yield points
 
-    if not len(points := sampling.lowest(candidates(), work.count)):
+    if not len(points := sampling.lowest(candidates(), count)):
         raise fitting.no_data(jobs[0])
     return fitting.sampled(session, jobs, work, points, windows, "sampling the images")
 

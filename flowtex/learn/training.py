@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import xarray as xr
 
-from flowtex.contract.window import BLOCK
+from flowtex.contract.window import BLOCK, Box
 from flowtex.graph.graph import Ref
 from flowtex.learn import examples, labelled, scoring, tables
 from flowtex.learn.effort import FULL
@@ -29,13 +29,12 @@ def fit(session: Session, given: TrainingSet, held: Selection = NOTHING) -> Taug
     """What is learned from the labels, less those that are `held` out."""
     real, largest = given.jobs, largest_of(given.jobs)
     session.admit(session.forecast(largest, passes_of(largest, len(given.regions))), real)
-    jobs = [*real, *examples.made_up(session, real, given.folds, held)]
+    jobs = [*real, *examples.made_up(session, real, given.folds, held, given.effort)]
     made_up = labelled.find_regions(session, jobs, len(real))
 
     def table(work: Sampling, taught: Taught) -> SampleTable:
         if work.source == "anywhere":
-            area = given.effort.anywhere_pixels
-            return tables.of_anywhere(session, with_taught(real, taught), work, area)
+            return tables.of_anywhere(session, with_taught(real, taught), work, given.effort)
         regions = _regions_for(given, work)
         return tables.of_labels(session, with_taught(jobs, taught), work, regions, made_up, held)
 
@@ -51,7 +50,7 @@ def fit_unlabelled(session: Session, jobs: Sequence[Job]) -> Taught:
         session.run(job, passes.passes_of(job, {}))
 
     def table(work: Sampling, taught: Taught) -> SampleTable:
-        return tables.of_anywhere(session, with_taught(jobs, taught), work, FULL.anywhere_pixels)
+        return tables.of_anywhere(session, with_taught(jobs, taught), work, FULL)
 
     return _fit_in_turn(session, jobs, table)
 
@@ -63,7 +62,10 @@ def _regions_for(given: TrainingSet, work: Sampling) -> Sequence[Region]:
         ref.name in given.plan.following_labels for ref in work.program.values
     ):
         return given.regions
-    return labelled.bounded(given.regions, given.plan.graph.seed, most // len(given.pixels), most)
+    images = [Box.of(job.shape) for job in given.jobs]
+    areas = [given.effort.area(each.box, images[each.image]) for each in given.regions]
+    seed, each_class = given.plan.graph.seed, most // len(given.pixels)
+    return labelled.bounded(given.regions, seed, areas, each_class, most)
 
 
 def _fit_in_turn(session: Session, jobs: Sequence[Job], table: TableMaker) -> Taught:

@@ -47,7 +47,7 @@ def training_set(
     pixels = labelled.pixel_counts(regions)
     _check_classes(pixels, legend, jobs)
     plan = plan_for(tuple(pixels))
-    regions = labelled.bounded(regions, plan.graph.seed)
+    regions = labelled.bounded(regions, plan.graph.seed, [each.box.area for each in regions])
     folds = make_folds(labelled.find_cells(session, jobs, regions), len(jobs), effort.folds)
     jobs = [
         replace(job, plan=plan, groups=each) for job, each in zip(jobs, folds.maps, strict=True)

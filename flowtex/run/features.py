@@ -12,7 +12,7 @@ from flowtex.contract.window import Box
 from flowtex.graph.graph import Ref
 from flowtex.plan.fits import Sampling
 from flowtex.plan.plan import Plan
-from flowtex.plan.steps import Program, extent
+from flowtex.plan.steps import Program, Spec, extent
 from flowtex.store.memory import Recent
 
 if TYPE_CHECKING:
@@ -73,18 +73,27 @@ class KeptFeatures:
     ) -> dict[Ref, Cells]:
         """The features that `program` needs for `wanted`. Those that are missing are made."""
         windows = after_features(job.plan, program).windows(wanted, job.shape)
-        needed = {ref: _tiles(job, ref, windows[ref]) for ref in features_of(job.plan, program)}
-        tiles = {ref: self._kept(job.key(ref), boxes) for ref, boxes in needed.items()}
+        keys = {ref: job.key(ref) for ref in features_of(job.plan, program)}
+        # Most windows are asked for at every fit, so they are kept as they are too.
+        found = {ref: self._tiles.get((key, windows[ref])) for ref, key in keys.items()}
+        needed = {ref: _tiles(job, ref, windows[ref]) for ref in keys if found[ref] is None}
+        tiles = {ref: self._kept(keys[ref], boxes) for ref, boxes in needed.items()}
         absent = {ref: set(boxes) - tiles[ref].keys() for ref, boxes in needed.items()}
         if missing := {ref: reduce(or_, boxes) for ref, boxes in absent.items() if boxes}:
             made = make(Program.of(job.plan.steps, missing, program.sources), missing)
             job.check_unchanged()
             for ref in missing:
-                cells, key = made.pop(ref), job.key(ref)
+                cells = made.pop(ref)
                 for tile in absent[ref]:
                     tiles[ref][tile] = job.as_specified(ref, cells.crop(tile).data).copy()
-                    self._tiles.put((key, tile), tiles[ref][tile])
-        return {ref: _joined(job, ref, tiles.pop(ref), windows[ref]) for ref in needed}
+                    self._tiles.put((keys[ref], tile), tiles[ref][tile])
+        given = {}
+        for ref, data in found.items():
+            if data is None:
+                data = _joined(job.specs[ref], tiles.pop(ref), windows[ref])
+                self._tiles.put((keys[ref], windows[ref]), data)
+            given[ref] = Cells(job.specs[ref].like, data, windows[ref])
+        return given
 
     def _kept(self, key: str, boxes: list[Box]) -> Tiles:
         found = {box: self._tiles.get((key, box)) for box in boxes}
@@ -122,10 +131,9 @@ def _tiles(job: "Job", ref: Ref, window: Box) -> list[Box]:
     return list((window.aligned(side) & extent(job.shape, stride)).tiles(side))
 
 
-def _joined(job: "Job", ref: Ref, tiles: Tiles, window: Box) -> Cells:
-    spec = job.specs[ref]
+def _joined(spec: Spec, tiles: Tiles, window: Box) -> np.ndarray:
     data = np.empty((*spec.sizes, *window.shape), spec.dtype)
     for tile, cells in tiles.items():
         shared = tile & window
         data[..., *shared.within(window)] = cells[..., *shared.within(tile)]
-    return Cells(spec.like, data, window)
+    return data

@@ -45,16 +45,20 @@ def hashed(seed: int, *coordinates: np.ndarray | int) -> np.ndarray:
 
 def points_in(box: Box, labels: np.ndarray, count: int, seed: int, image: int = 0) -> np.ndarray:
     """For each label but 0, its `count` pixels of lowest hash."""
-    rows, columns = np.ogrid[box.slices]
-    hashes, flat = hashed(seed, image, rows, columns).ravel(), labels.ravel()
+    places = np.flatnonzero(labels != 0)
+    flat, width = labels.ravel()[places], box.shape[1]
+    if len(places) < labels.size // 4:  # Strokes: most pixels need no hash.
+        hashes = hashed(seed, image, box.top + places // width, box.left + places % width)
+    else:
+        hashes = hashed(seed, image, *np.ogrid[box.slices]).ravel()[places]
     picked = [np.empty(0, np.intp)]
-    for label in np.flatnonzero(np.bincount(flat)[1:]) + 1:
-        where = np.flatnonzero(flat == label)
-        picked.append(where[np.argpartition(hashes[where], min(count, len(where) - 1))[:count]])
-    where = np.concatenate(picked)
-    points = np.zeros(len(where), POINT)
-    points["hash"], points["label"] = hashes[where], flat[where]
-    points["y"], points["x"] = box.top + where // box.shape[1], box.left + where % box.shape[1]
+    for label in np.flatnonzero(np.bincount(flat)):
+        own = np.flatnonzero(flat == label)
+        picked.append(own[np.argpartition(hashes[own], min(count, len(own) - 1))[:count]])
+    chosen = np.concatenate(picked)
+    points, where = np.zeros(len(chosen), POINT), places[chosen]
+    points["hash"], points["label"] = hashes[chosen], flat[chosen]
+    points["y"], points["x"] = box.top + where // width, box.left + where % width
     return points
 
 
@@ -90,12 +94,14 @@ def lowest(candidates: Iterable[np.ndarray], count: int) -> np.ndarray:
     return best()
 
 
-def strata(shape: Shape) -> tuple[list[Box], int]:
+def strata(
+    shape: Shape, small: int = SMALL_PIXELS, side: int = SPREAD_SIDE
+) -> tuple[list[Box], int]:
     """Parts of the image that give one block each, and the side of those blocks."""
     whole = Box.of(shape)
-    if whole.area <= SMALL_PIXELS:
+    if whole.area <= small:
         return list(whole.tiles(BLOCK)), BLOCK
-    rows, columns = whole.coarsened(SPREAD_SIDE).shape
+    rows, columns = whole.coarsened(side).shape
     down = min(max(round(math.sqrt(SPREAD_BLOCKS * rows / columns)), 1), rows, SPREAD_BLOCKS)
     across = min(cells(SPREAD_BLOCKS, down), columns)
     parts = [
@@ -108,18 +114,18 @@ def strata(shape: Shape) -> tuple[list[Box], int]:
         for i in range(down)
         for j in range(across)
     ]
-    return [part.refined(SPREAD_SIDE) & whole for part in parts], SPREAD_SIDE
+    return [part.refined(side) & whole for part in parts], side
 
 
 def pick_in_stratum(job: Job, side: int, count: int, stratum: Box) -> tuple[Box, np.ndarray]:
     """A task: candidates from the stratum's first block, by hash, that has any data."""
-    seed, blocks = job.plan.graph.seed, list(stratum.tiles(side))
-    corners = np.array([(block.top, block.left) for block in blocks]).T
+    seed, lattice = job.plan.graph.seed, stratum.coarsened(side)
+    corners = side * np.mgrid[lattice.slices].reshape(2, -1)
     for index in np.argsort(hashed(seed, *corners)):
-        valid = job.valid(blocks[index])
-        if valid.any():
+        block = Box(0, 0, side, side).moved(*corners[:, index].tolist()) & stratum
+        if (valid := job.valid(block)).any():
             break
-    return blocks[index], points_in(blocks[index], valid.astype(np.uint8), count, seed)
+    return block, points_in(block, valid.astype(np.uint8), count, seed)
 
 
 def most_samples(job: Job) -> int:
