@@ -47,6 +47,15 @@ def stroke_by_stroke(labels: np.ndarray) -> list[np.ndarray]:
     return [np.where(order <= n, labels, 0) for n in range(count - TIMED, count + 1)]
 
 
+def without_some(labels: np.ndarray) -> np.ndarray:
+    """Less the lowest fifth of each class, so that the next fit keeps values from fewer labels."""
+    fewer = labels.copy()
+    for label in np.unique(labels[labels > 0]):
+        places = np.flatnonzero(labels == label)
+        fewer.flat[places[len(places) * 4 // 5 :]] = 0
+    return fewer
+
+
 def delays(loop: Loop, stages: list[np.ndarray]) -> list[str]:
     """The median and the longest, after a first round that is not timed."""
     seconds = []
@@ -122,6 +131,7 @@ def agreement_rows(suites: Path, graph: str) -> Iterator[list[object]]:
         for count in (1, None):
             images, labels = (each[:count] for each in labelled(suites / name))
             with flowtex.load(graph).interactive(images) as live:
+                live.fit([without_some(each) for each in labels])
                 preview = live.fit(labels).predict().to_numpy()
                 saved = live.train().run(images[0], "labels").labels.to_numpy()
             row.append(100 * float(np.mean(preview == saved)))

@@ -23,7 +23,6 @@ from flowtex.io.class_list import Classes, class_list
 from flowtex.io.image import ImageInfo, Source, planes_of
 from flowtex.learn.findings import Training
 from flowtex.learn.preview import Fitted, Preview
-from flowtex.learn.review import review
 from flowtex.plan.stages import Layout
 from flowtex.run import crops, stack
 from flowtex.run.budget import PROCESS_BYTES, default_memory
@@ -142,7 +141,7 @@ class Interactive(ExitStack):
         last = self._last()
         if last.found is None:
             with self._session() as session:
-                last.found = review(session, last.fitted.given, last.fitted.taught, holdout=True)
+                last.found = self._opened(session).review(session, last.fitted)
         return last.found
 
     def train(self) -> "Pipeline":
@@ -169,7 +168,9 @@ class Interactive(ExitStack):
             graph = self._pipeline.adapted(None, given[0][1]).graph
             training.check_trainable(graph)
             self._stacks = opened_for_training(graph, given, self._options)
-            empty = training.empty_plan(Model(graph.previewed()), self._stacks[0][0], Layout())
+            empty = training.empty_plan(
+                Model(graph.previewed()), self._stacks[0][0], Layout(early=True)
+            )
             fitted = (training.fitted_as_one(session, empty, planes) for planes in self._stacks)
             self._planes = [
                 [replace(job, plan=empty, features=self._features) for job in jobs]

@@ -137,6 +137,7 @@ def learner(
     unlabelled: int = ...,
     trial: Mapping[str, Any] = ...,
     preview: Mapping[str, float] = ...,
+    steady: bool = ...,
 ) -> Decorator: ...
 def learner(function: Function | None = None, /, **options: Any) -> Node | Decorator:
     """Register a function from a bounded sample of pixels to a value.
@@ -149,6 +150,8 @@ def learner(function: Function | None = None, /, **options: Any) -> Node | Decor
     from among the labelled ones.
     `trial` holds parameters, such as no iterations, for the dummy fit that only tells sizes.
     `preview` holds the most that some parameters are while a user paints and waits for the fit.
+    `steady` says that its value is a few numbers which one more stroke barely moves, so that a
+    preview may keep them.
     """
 
     def decorate(function: Function) -> Node:

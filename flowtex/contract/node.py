@@ -64,6 +64,7 @@ class Node:
     unlabelled: int = 0
     trial: Mapping[str, Any] = field(default_factory=dict)
     preview: Mapping[str, float] = field(default_factory=dict)
+    steady: bool = False
     combine: Callable[..., xr.Dataset] = add
     keeps: float = 0
     installed: bool = field(default=False, init=False)

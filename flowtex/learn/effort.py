@@ -16,8 +16,8 @@ class Effort:
     """The area of the blocks that stand for whole training images."""
     anywhere_side: int
     """Of those blocks, in an image that is too large to take whole."""
-    answered_pixels: int | None = None
-    """About the labelled area on which learners' answers are computed for later learners."""
+    steady_pixels: int | None = None
+    """About the labelled area that steady learners are fitted on."""
     samples: int | None = None
     """The most that are taken from anywhere."""
     margin: int = 0
@@ -33,7 +33,7 @@ PREVIEW = Effort(
     examples=12,
     anywhere_pixels=1_100_000,
     anywhere_side=128,
-    answered_pixels=1_200_000,
+    steady_pixels=1_200_000,
     samples=6000,
     margin=96,
 )

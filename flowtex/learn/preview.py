@@ -1,21 +1,27 @@
 """Training as quickly as a user paints: the same steps, with less effort and the features kept."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
 from flowtex.compute.probe import Probe, channels_of
 from flowtex.graph.graph import Ref
-from flowtex.io.image import Legend
+from flowtex.io.image import Class, Legend
 from flowtex.learn import training
 from flowtex.learn.effort import PREVIEW
+from flowtex.learn.findings import Training
+from flowtex.learn.review import review
 from flowtex.learn.training import Taught
 from flowtex.learn.training_set import TrainingSet, training_set
 from flowtex.plan.plan import Plan, make_plan
+from flowtex.plan.steps import needs
 from flowtex.run.job import Job, with_taught
 from flowtex.run.session import Session
 
 ANY_CLASSES = (1, 2)
+STEADY_SHARE = 0.5
+"""Steady values are kept until a class has gained and lost this share of the labels that it had."""
 
 
 @dataclass(frozen=True)
@@ -31,18 +37,32 @@ class Preview:
         """`jobs` stand for all the images, and have a plan of no outputs."""
         self._empty = jobs[0].plan
         self._unlabelled: Taught = {}
+        self._complete: Fitted | None = None
+        """The last fit that kept nothing."""
         self._plan = lru_cache(maxsize=8)(self._new_plan)
         plan = self._new_plan((), (), ANY_CLASSES)
-        fits = (name for name, fit in plan.fits.items() if fit.step.fit == "training")
-        if wanted := {name: Ref(name) for name in fits if name not in plan.following_labels}:
-            plan = replace(plan, outputs=wanted)
-            jobs = [replace(job, plan=plan) for job in jobs]
-            self._unlabelled = training.fit_unlabelled(session, jobs)
+        if names := [name for name in _trained(plan) if name not in plan.following_labels]:
+            plan = _for_fits(plan, names)
+            self._unlabelled = training.fit_unlabelled(
+                session, [replace(j, plan=plan) for j in jobs]
+            )
 
     def fit(self, session: Session, jobs: Sequence[Job], legend: Legend) -> Fitted:
         plan_for = partial(self._plan, (), tuple(legend.items()))
-        given = training_set(session, jobs, legend, plan_for, PREVIEW)
-        return Fitted(given, training.fit(session, given))
+        given, last = training_set(session, jobs, legend, plan_for, PREVIEW), self._complete
+        plan = _without_steady(given.plan)
+        if not (plan and last and _are_alike(given, last.given)):
+            return self._fit_completely(session, given)
+        # Folds are only for learners that read other learners' answers.
+        folds = PREVIEW.folds if _reads_answers(plan) else 1
+        return Fitted(given, last.taught | training.fit(session, given.planned(plan, folds)))
+
+    def review(self, session: Session, fitted: Fitted) -> Training:
+        """It takes a complete fit, from which later ones then keep their steady values."""
+        last = self._complete
+        if not last or last.given is not fitted.given:
+            last = self._fit_completely(session, fitted.given)
+        return review(session, last.given, last.taught, holdout=True)
 
     def job_for(self, job: Job, outputs: Iterable[str], fitted: Fitted | None) -> Job:
         """Planned for `outputs`. Before a fit, only what follows no labels can be computed."""
@@ -53,9 +73,52 @@ class Preview:
         plan = self._plan(names, legend, classes)
         return with_taught([replace(job, plan=plan)], fitted.taught)[0]
 
-    def _new_plan(self, outputs: tuple[str, ...], legend: tuple, classes: tuple[int, ...]) -> Plan:
+    def _fit_completely(self, session: Session, given: TrainingSet) -> Fitted:
+        self._complete = Fitted(given, training.fit(session, given))
+        return self._complete
+
+    def _new_plan(
+        self,
+        outputs: tuple[str, ...],
+        legend: tuple[tuple[int, Class], ...],
+        classes: tuple[int, ...],
+    ) -> Plan:
         """For the graph's own outputs, and any further `outputs`."""
-        model = replace(self._empty.model, legend=dict(legend))
+        model, layout = replace(self._empty.model, legend=dict(legend)), self._empty.layout
         refs = {**model.graph.outputs, **model.graph.select(outputs)}
         plan = make_plan(model, Probe.on_noise(channels_of(self._empty), classes), refs)
-        return replace(plan, classes=len(classes), trained=self._unlabelled)
+        return replace(plan, classes=len(classes), layout=layout, trained=self._unlabelled)
+
+
+def _trained(plan: Plan) -> list[str]:
+    return [name for name, fit in plan.fits.items() if fit.step.fit == "training"]
+
+
+def _for_fits(plan: Plan, names: Iterable[str]) -> Plan:
+    return replace(plan, outputs={name: Ref(name) for name in names})
+
+
+@lru_cache(maxsize=4)
+def _without_steady(plan: Plan) -> Plan | None:
+    """For the fits that must follow every stroke. None unless some must, and others need not."""
+    trained = _trained(plan)
+    names = [name for name in trained if not (node := plan.steps[name].node) or not node.steady]
+    return _for_fits(plan, names) if 0 < len(names) < len(trained) else None
+
+
+def _reads_answers(plan: Plan) -> bool:
+    above = (ref for name in _trained(plan) for ref in plan.steps[name].needs)
+    return not needs(plan.steps, above).isdisjoint(_trained(plan))
+
+
+def _are_alike(new: TrainingSet, old: TrainingSet) -> bool:
+    if new.pixels.keys() != old.pixels.keys():
+        return False
+    gained: Counter[tuple[int, ...]] = Counter()
+    for sign, given in (1, new), (-1, old):
+        for *place, pixels in given.folds.cells.tolist():
+            gained[tuple(place)] += sign * pixels
+    changed: Counter[int] = Counter()
+    for (*_, label), pixels in gained.items():
+        changed[label] += abs(pixels)
+    return all(changed[label] < STEADY_SHARE * pixels for label, pixels in old.pixels.items())

@@ -56,11 +56,9 @@ def fit_unlabelled(session: Session, jobs: Sequence[Job]) -> Taught:
 
 
 def _regions_for(given: TrainingSet, work: Sampling) -> Sequence[Region]:
-    """Features are computed for every label. Learners' answers, which change, may be for fewer."""
-    most = given.effort.answered_pixels
-    if most is None or not any(
-        ref.name in given.plan.following_labels for ref in work.program.values
-    ):
+    """Steady learners may do with a part of them."""
+    most = given.effort.steady_pixels
+    if most is None or not all(step.node and step.node.steady for step in work.learners):
         return given.regions
     images = [Box.of(job.shape) for job in given.jobs]
     areas = [given.effort.area(each.box, images[each.image]) for each in given.regions]

@@ -32,6 +32,11 @@ class TrainingSet:
     def plan(self) -> Plan:
         return self.jobs[0].plan
 
+    def planned(self, plan: Plan, folds: int) -> "TrainingSet":
+        """For another plan of the same classes, in another number of folds."""
+        dealt = make_folds(self.folds.cells, len(self.jobs), folds)
+        return replace(self, jobs=_grouped(self.jobs, plan, dealt), folds=dealt)
+
 
 def training_set(
     session: Session,
@@ -49,10 +54,13 @@ def training_set(
     plan = plan_for(tuple(pixels))
     regions = labelled.bounded(regions, plan.graph.seed, [each.box.area for each in regions])
     folds = make_folds(labelled.find_cells(session, jobs, regions), len(jobs), effort.folds)
-    jobs = [
+    return TrainingSet(_grouped(jobs, plan, folds), regions, folds, pixels, legend, effort)
+
+
+def _grouped(jobs: Sequence[Job], plan: Plan, folds: Folds) -> list[Job]:
+    return [
         replace(job, plan=plan, groups=each) for job, each in zip(jobs, folds.maps, strict=True)
     ]
-    return TrainingSet(jobs, regions, folds, pixels, legend, effort)
 
 
 def plan_for_classes(empty: Plan, classes: tuple[int, ...]) -> Plan:

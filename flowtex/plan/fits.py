@@ -72,17 +72,25 @@ def source_of(learner: Step) -> Source:
 
 
 def in_order(
-    steps: Steps, specs: Mapping[Ref, Spec], wanted: Collection[str], classes: int
+    steps: Steps, specs: Mapping[Ref, Spec], wanted: Collection[str], classes: int, early: bool
 ) -> list[Sampling | Fit]:
-    """The `wanted` value steps, each as late as it can be, so that the fewest tables serve all."""
+    """The `wanted` value steps. Unless `early`, each is put off, so that more share a table."""
     fits = {name: _fit(steps, step) for name, step in steps.items() if name in wanted}
-    after = dict.fromkeys(fits, 0)
-    for name in reversed(fits):
-        for ref, passes in _waits_for(fits[name]):
-            if ref.name in after:
-                after[ref.name] = max(after[ref.name], after[name] + passes)
+    waits = [
+        (name, ref.name, passes)
+        for name, fit in fits.items()
+        for ref, passes in _waits_for(fit)
+        if ref.name in fits
+    ]
+    turn = dict.fromkeys(fits, 0)
+    if early:
+        for name, needed, passes in waits:
+            turn[name] = max(turn[name], turn[needed] + passes)
+    else:
+        for name, needed, passes in reversed(waits):
+            turn[needed] = min(turn[needed], turn[name] - passes)
     order: list[Sampling | Fit] = []
-    for _, names in groupby(sorted(after, key=lambda name: -after[name]), after.get):
+    for _, names in groupby(sorted(turn, key=turn.__getitem__), turn.get):
         group, tables = [fits[name] for name in names], {}
         for fit in group:
             if fit.count and fit.source not in tables:

@@ -42,7 +42,7 @@ class Plan:
         """The stages, tables and fits that the outputs need, in running order."""
         needed = needs(self.steps, [*self.outputs.values(), *self.views.values()], self.trained)
         values = {n for n in needed if self.steps[n].makes_value and Ref(n) not in self.trained}
-        ordered = fits.in_order(self.steps, self.specs, values, self.classes)
+        ordered = fits.in_order(self.steps, self.specs, values, self.classes, self.layout.early)
         rasters = [ref for ref in dict.fromkeys(self.outputs.values()) if ref in self.specs]
         return with_stages(self.steps, self.specs, ordered, rasters, self.layout)
 

@@ -33,6 +33,8 @@ class Layout:
     """How many times longer tiles are made, on a strip that is thinner than one."""
     one_tile: bool = False
     """Whether the least tile holds the image, so that halos repeat nothing."""
+    early: bool = False
+    """Whether fits are made as early as they can be. Where features are kept, tables are cheap."""
 
     @classmethod
     def of(cls, shapes: Sequence[Shape], tile: int | None = None) -> "Layout":

@@ -27,7 +27,6 @@ def descend(
     *,
     steps: int,
     rate: float,
-    batch: int = BATCH,
     shifts: np.ndarray,
     factors: np.ndarray | None = None,
     rows: np.ndarray | None = None,
@@ -47,7 +46,7 @@ def descend(
     for weights, _ in layers:
         weights[:] = random.normal(0, weights.shape[1] ** -0.5, weights.shape)
     done = 0
-    for batches in _balanced(index[rows], steps, batch, random):
+    for batches in _balanced(index[rows], steps, random):
         starts = random.integers(POOL - BATCH, size=len(batches))
         _take_steps(
             table, index, rows[batches], starts, shifts, factors, state, widths, done, steps, rate
@@ -56,14 +55,12 @@ def descend(
     return layers
 
 
-def _balanced(
-    index: np.ndarray, steps: int, batch: int, random: np.random.Generator
-) -> Iterator[np.ndarray]:
-    """`(step, batch)` positions in `index`, among which every class is as likely."""
+def _balanced(index: np.ndarray, steps: int, random: np.random.Generator) -> Iterator[np.ndarray]:
+    """`(step, BATCH)` positions in `index`, among which every class is as likely."""
     order = np.argsort(index, kind="stable")
     _, starts, counts = np.unique(index[order], return_index=True, return_counts=True)
     for done in range(0, steps, AT_ONCE):
-        classes = random.integers(len(counts), size=(min(steps - done, AT_ONCE), batch))
+        classes = random.integers(len(counts), size=(min(steps - done, AT_ONCE), BATCH))
         places = random.random(classes.shape) * counts[classes]
         yield order[starts[classes] + places.astype(np.intp)]
 
@@ -93,11 +90,10 @@ def _take_steps(
     steps: int,
     rate: float,
 ) -> None:
-    size = batches.shape[1]
-    inputs, classes = np.empty((size, widths[0]), np.float32), np.empty(size, np.intp)
+    inputs, classes = np.empty((BATCH, widths[0]), np.float32), np.empty(BATCH, np.intp)
     gradient = np.empty(state.shape[1], np.float32)
     for batch in range(len(batches)):
-        for sample in range(size):
+        for sample in range(BATCH):
             row, place = batches[batch, sample], starts[batch] + sample
             classes[sample] = index[row]
             if len(factors):

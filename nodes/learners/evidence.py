@@ -23,7 +23,7 @@ from flowtex import (
 )
 
 from ..features import Part, Step
-from .descent import BATCH, POOL, descend
+from .descent import POOL, descend
 from .layers import Layer, log_odds
 from .scaling import gains
 
@@ -51,7 +51,6 @@ def _fit_networks(
     hidden: Annotated[int, Field(ge=1, le=1024)] = 16,
     steps: Annotated[int, Field(ge=1, le=MOST_STEPS)] = 40,
     most_steps: Annotated[int, Field(ge=1, le=MOST_STEPS)] = MOST_STEPS,
-    batch: Annotated[int, Field(ge=1, le=BATCH)] = BATCH,
     noise: Annotated[float, Field(ge=0)] = 0.35,
     drift: Annotated[float, Field(ge=0)] = 1.0,
     exposure: Annotated[float, Field(ge=0, le=1)] = 0.0,
@@ -84,7 +83,6 @@ def _fit_networks(
             random,
             steps=min(usual, most_steps),
             rate=RATE * min(max(usual / most_steps, 1), MOST_HASTE),
-            batch=batch,
             shifts=noises + random.standard_normal((POOL, len(drifts)), np.float32) @ drifts,
             factors=factors,
             rows=rows,
@@ -165,10 +163,8 @@ def class_evidence(
     hidden
         The number of rectified units.
     steps, most_steps
-        How many batches to learn from for each class, though 400 or more in all;
+        How many batches of 256 samples to learn from for each class, though 400 or more in all;
         and the most in all.
-    batch
-        The samples in a batch.
     noise
         Added to every feature in training, in standard deviations of that feature. Wide features
         need more of it, or the network learns the strokes by heart.

@@ -232,6 +232,35 @@ def test_a_preview_keeps_to_a_learners_limits(graph, ramp):
         flowtex.learner(preview={"round": 3})(_counting.function)
 
 
+def test_a_steady_value_is_kept_until_a_class_has_changed_by_half(graph, ramp):
+    @flowtex.learner(steady=True)
+    def _labelled(distance: flowtex.Samples, labels: flowtex.LabelSamples) -> flowtex.Value:
+        return xr.Dataset({"count": labels.size})
+
+    @flowtex.node(fit=_labelled)
+    def toy_count(distance: flowtex.Plane, seen: flowtex.Value) -> flowtex.Plane:
+        return xr.full_like(distance, seen["count"])
+
+    path = graph(
+        """
+        grey: {use: toy_grey, in: image}
+        classes: {use: toy_nearest, in: {image: grey, labels: labels}}
+        count: {use: toy_count, in: {distance: classes.distance, labels: labels}}
+    """,
+        "outputs: {labels: classes.labels, distance: classes.distance, count: count}",
+    )
+    first = [(1, 20 * n, 20) for n in range(5)] + [(2, 20 * n, 380) for n in range(5)]
+    more, moved = [*first, (1, 200, 150)], [(3 - label, y, x) for label, y, x in first]
+    with flowtex.load(path).interactive(ramp) as live:
+        before = live.fit(dabs(ramp.shape, *first)).predict(output=["distance", "count"])
+        after = live.fit(dabs(ramp.shape, *more)).predict(output=["distance", "count"])
+        assert after["count"].max() == before["count"].max() == 10 * 144
+        np.testing.assert_array_equal(after.distance, live.train().run(ramp).distance)
+        live.score()
+        assert live.fit(dabs(ramp.shape, *first)).predict(output="count").max() == 11 * 144
+        assert live.fit(dabs(ramp.shape, *moved)).predict(output="count").max() == 10 * 144
+
+
 @pytest.mark.parametrize("name", ["classify", "som-label", "chromartex"])
 def test_shipped_graphs_preview_what_they_save(name, mosaic):
     image, truth = mosaic
