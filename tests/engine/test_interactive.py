@@ -187,7 +187,8 @@ def test_a_failed_or_cancelled_fit_leaves_the_last_one(pipeline, ramp):
         xr.testing.assert_equal(live.predict(), first)
 
 
-def test_a_changed_file_is_refused(pipeline, ramp):
+def test_a_changed_file_is_refused(pipeline, ramp, monkeypatch):
+    monkeypatch.setattr("flowtex.store.inputs.QUICK_SECONDS", 60)  # Or a slow look is put off.
     tifffile.imwrite("ramp.tif", ramp)
     with pipeline.interactive("ramp.tif") as live:
         live.fit(dabs(ramp.shape, *TWO)).predict()

@@ -12,7 +12,7 @@ import flowtex
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io.image import Axis, Class, ImageInfo, Placement, ReadOptions
-from flowtex.io.labels import check_by_plane, open_labels
+from flowtex.io.labels import check_by_plane, open_labels, stroke_store
 from flowtex.io.labels.stroke_store import StrokeStore, read_strokes
 from flowtex.io.labels.strokes import Grid, Strokes
 from flowtex.io.sources import open_image
@@ -195,3 +195,28 @@ def test_training_on_strokes_gives_the_model_of_the_same_mask(tmp_path):
     ]
     assert (results[0].values == results[1].values).all()
     assert (results[0][:, 40:] == 2).all()
+
+
+@pytest.mark.parametrize("written", range(5))
+def test_a_kill_leaves_an_edit_whole_or_undone(tmp_path, monkeypatch, written):
+    """Half of this one would give some strokes the other class's name."""
+    with StrokeStore(tmp_path / "s.zarr", Grid(600, 600)) as store:
+        first = dab(dab(store.strokes, Box(0, 0, 5, 300), 1), Box(590, 0, 600, 5), 2)
+        store.save(first := replace(first, known=CLASSES))
+        swapped = replace(first.renumbered({1: 2, 2: 1}), known={1: CLASSES[2], 2: CLASSES[1]})
+        left, write = iter(range(written)), stroke_store._replace
+
+        def until_killed(file, content):
+            if next(left, None) is None:
+                raise KeyboardInterrupt
+            write(file, content)
+
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(stroke_store, "_replace", until_killed)
+            store.save(swapped)
+    expected = swapped if written else first
+    with StrokeStore(tmp_path / "s.zarr", Grid(600, 600)) as store:
+        assert (store.strokes.known, store.strokes.planes) == (expected.known, expected.planes)
+        store.save(store.strokes)
+    stored = zarr.open_array(store.path / "0", mode="r")[:]
+    np.testing.assert_array_equal(stored, expected.read((), expected.grid.box))

@@ -6,10 +6,12 @@ zarr would ask for every square of a slide to find the few that exist.
 
 import json
 import os
+import re
 import shutil
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from base64 import b64decode, b64encode
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
@@ -25,6 +27,9 @@ from flowtex.io.units import METRES
 
 KEY = "flowtex_strokes"
 VERSION = 1
+PENDING = ".pending"
+"""Lists an edit's files until all are written, so that a kill never leaves half of an edit."""
+_OWN_FILE = re.compile(r"\.zattrs|0(/[0-9]+)+")
 
 
 def is_strokes(labels: Any) -> bool:
@@ -44,11 +49,12 @@ def read_strokes(labels: Strokes | str | os.PathLike[str]) -> Strokes:
     location = Location.of(labels)
     assert location.path
     with location.reading():
-        attributes = json.loads((location.path / ".zattrs").read_bytes())
+        files = _files(location.path)
+        attributes = json.loads(files.pop(".zattrs"))
         if attributes[KEY]["version"] > VERSION:
             raise FlowtexError(f"{location.name}: a later flowtex painted these. Upgrade it.")
         planes: dict[Plane, dict[tuple[int, int], Square]] = {}
-        for place, square in _squares(location.path / "0"):
+        for place, square in _squares(location.path, files):
             planes.setdefault(place[:-2], {})[place[-2], place[-1]] = square
         return Strokes(location.name, _grid(attributes[KEY]), _classes(attributes), planes)
 
@@ -77,22 +83,18 @@ class StrokeStore:
         self._interrupted = False
 
     def save(self, strokes: Strokes) -> None:
-        """Write what differs. Each file is renamed into place, so a kill damages none."""
+        """Write what differs."""
         with self._writing():
             if not (self.path / ".zattrs").exists():  # The folder was moved or deleted.
                 _create(self.path, strokes)
                 self._interrupted = True
+            _finish(self.path)
             before = read_strokes(self.path) if self._interrupted else self.strokes
             self._interrupted = True
-            if strokes.known != before.known:
-                _replace(self.path / ".zattrs", json.dumps(_attributes(strokes)).encode())
-            for plane in {*before.planes, *strokes.planes}:
-                old, new = before.planes.get(plane, {}), strokes.planes.get(plane, {})
-                for place in () if old is new else {*old, *new}:
-                    if place not in new:
-                        self._file(plane, place).unlink(missing_ok=True)
-                    elif new[place] != old.get(place):
-                        _replace(self._file(plane, place), new[place].packed)
+            if changes := _changes(before, strokes):
+                listed = {name: b64encode(content).decode() for name, content in changes.items()}
+                _replace(self.path / PENDING, json.dumps(listed).encode())
+                _finish(self.path)
         self.strokes, self._interrupted = strokes, False
 
     def close(self, *, keep_empty: bool = True) -> None:
@@ -105,9 +107,6 @@ class StrokeStore:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _file(self, plane: Plane, place: tuple[int, int]) -> Path:
-        return self.path.joinpath("0", *map(str, (*plane, *place)))
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -125,20 +124,59 @@ def _replace(file: Path, content: bytes) -> None:
     draft.replace(file)
 
 
-def _squares(array: Path) -> Iterator[tuple[tuple[int, ...], Square]]:
-    for folder, _, names in os.walk(array):
+def _changes(before: Strokes, after: Strokes) -> dict[str, bytes]:
+    """The new content of each file that differs. A square that is gone has none."""
+    changes = {}
+    if after.known != before.known:
+        changes[".zattrs"] = json.dumps(_attributes(after)).encode()
+    for plane in {*before.planes, *after.planes}:
+        old, new = before.planes.get(plane, {}), after.planes.get(plane, {})
+        for place in () if old is new else {*old, *new}:
+            if new.get(place) != old.get(place):
+                name = "/".join(map(str, (0, *plane, *place)))
+                changes[name] = new[place].packed if place in new else b""
+    return changes
+
+
+def _pending(path: Path) -> dict[str, bytes]:
+    try:
+        listed = json.loads((path / PENDING).read_bytes())
+    except FileNotFoundError:
+        return {}
+    return {name: b64decode(text) for name, text in listed.items() if _OWN_FILE.fullmatch(name)}
+
+
+def _finish(path: Path) -> None:
+    for name, content in _pending(path).items():
+        if content:
+            _replace(path / name, content)
+        else:
+            (path / name).unlink(missing_ok=True)
+    (path / PENDING).unlink(missing_ok=True)
+
+
+def _files(path: Path) -> dict[str, bytes]:
+    """The attributes and the squares by name, as they will be once an edit is finished."""
+    files = {".zattrs": (path / ".zattrs").read_bytes()}
+    for folder, _, names in os.walk(path / "0"):
         for file in (Path(folder, name) for name in names if name.isdigit()):
-            try:
-                square = Square(file.read_bytes())
-                painted = bool(square.pixels)
-            except FileNotFoundError:  # Erased just now.
-                continue
-            except (zlib.error, ValueError) as error:
-                raise FlowtexError(
-                    f"{file}: this square of the strokes is damaged. Delete it to keep the rest."
-                ) from error
-            if painted:
-                yield tuple(map(int, file.relative_to(array).parts)), square
+            with suppress(FileNotFoundError):  # Erased just now.
+                files[file.relative_to(path).as_posix()] = file.read_bytes()
+    pending = _pending(path)
+    return {name: each for name, each in (files | pending).items() if each or name not in pending}
+
+
+def _squares(path: Path, files: Mapping[str, bytes]) -> Iterator[tuple[tuple[int, ...], Square]]:
+    for name, content in files.items():
+        try:
+            square = Square(content)
+            painted = bool(square.pixels)
+        except (zlib.error, ValueError) as error:
+            raise FlowtexError(
+                f"{path / name}: this square of the strokes is damaged. Delete it to keep the rest."
+            ) from error
+        if painted:
+            yield tuple(map(int, name.split("/")[1:])), square
 
 
 def _create(path: Path, strokes: Strokes) -> None:
