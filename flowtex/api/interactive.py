@@ -19,8 +19,10 @@ from flowtex.api.writing import described
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.graph.model import Model
-from flowtex.io.class_list import Classes, class_list
+from flowtex.io.class_list import Classes, ClassList, class_list
 from flowtex.io.image import ImageInfo, Source, planes_of
+from flowtex.io.labels.sparse import from_large
+from flowtex.io.labels.stroke_store import is_strokes, read_strokes
 from flowtex.learn.findings import Training
 from flowtex.learn.preview import Fitted, Preview
 from flowtex.plan.stages import Layout
@@ -99,7 +101,9 @@ class Interactive(ExitStack):
 
         They and the keywords are as for `train`. If this fails, the last fit still holds.
         """
-        by_image, names = self._by_image(labels), class_list(classes)
+        names = class_list(classes)
+        usual = unlabelled in (None, 0) and self._options.orientation is None
+        by_image = {n: _as_now(each, names, usual) for n, each in self._by_image(labels).items()}
         with self._session() as session:
             preview = self._opened(session)
             sources, legend = training.labelled_planes(
@@ -193,18 +197,13 @@ class Interactive(ExitStack):
         return self._as_loaded[key]
 
     def _by_image(self, labels: Any) -> dict[int, Any]:
-        """Arrays are copied, as their owner will paint on."""
         given = labels if isinstance(labels, list | tuple) else [labels]
         if len(given) != len(self._images) or all(each is None for each in given):
             raise FlowtexError(
                 f"fit takes labels for each of the {len(self._images)} images, in a list if there "
                 "are several. Give None for one that has none, but not for all."
             )
-        return {
-            n: each.copy() if isinstance(each, np.ndarray | xr.DataArray) else each
-            for n, each in enumerate(given)
-            if each is not None
-        }
+        return {n: each for n, each in enumerate(given) if each is not None}
 
     def _input(self, source: Source, labels: Any) -> Input:
         return replace(Input.of(source, self._cache), stays=isinstance(labels, np.ndarray))
@@ -220,6 +219,15 @@ class Interactive(ExitStack):
         if self._labels is None:
             raise FlowtexError("there are no labels yet. Call `fit` first.")
         return self._labels
+
+
+def _as_now(labels: Any, names: ClassList, usual: bool) -> Any:
+    """Labels that their owner can paint on no more. `usual` is whether no option bears on them."""
+    if is_strokes(labels):
+        return read_strokes(labels)
+    if usual and isinstance(labels, np.ndarray) and (strokes := from_large(labels, names)):
+        return strokes
+    return labels.copy() if isinstance(labels, np.ndarray | xr.DataArray) else labels
 
 
 def _at(planes: Sequence[Job], plane: Plane) -> Job:

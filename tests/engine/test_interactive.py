@@ -8,11 +8,10 @@ import numpy as np
 import pytest
 import tifffile
 import xarray as xr
+from scipy import sparse
 
 import flowtex
 from flowtex import Box, FlowtexError
-from flowtex.io.image import Class
-from flowtex.io.labels.strokes import Grid, Strokes
 from flowtex.run.progress import Progress
 
 LOGGED = """
@@ -111,7 +110,8 @@ def test_erased_labels_are_forgotten(pipeline, ramp):
         xr.testing.assert_equal(live.fit(fewer).predict(), expected)
 
 
-def test_only_what_is_painted_or_seen_of_a_huge_image_is_computed(graph):
+@pytest.mark.parametrize("kind", [sparse.lil_array, np.zeros])
+def test_only_what_is_painted_or_seen_of_a_huge_image_is_computed(graph, kind):
     path = graph(
         """
         grey: {use: toy_grey, in: image}
@@ -124,10 +124,8 @@ def test_only_what_is_painted_or_seen_of_a_huge_image_is_computed(graph):
     tiles = iter(([dark] * 40 + [light] * 39) * 79)
     options = {"shape": (side, side), "dtype": "uint8", "tile": (512, 512), "compression": "zlib"}
     tifffile.imwrite("slide.tif", tiles, **options)
-    strokes = Strokes("strokes", Grid(side, side), {1: Class("dark"), 2: Class("light")})
-    for label, corner in (1, 3000), (2, 35_000):
-        box = Box(0, 0, 20, 20).moved(corner, corner)
-        strokes = strokes.painted((), box, np.full(box.shape, label))
+    strokes = kind((side, side), dtype=np.uint8)
+    strokes[3000:3020, 3000:3020], strokes[35_000:35_020, 35_000:35_020] = 1, 2
     with flowtex.load(path).interactive("slide.tif", memory="1GB") as live:
         crop = live.fit(strokes).predict((20_400, 100, 200, 50))
         with pytest.raises(FlowtexError, match="smaller roi"):

@@ -18,6 +18,7 @@ from typing import Any, Self
 
 from flowtex.errors import FlowtexError
 from flowtex.io.image import Axis, Class, Placement
+from flowtex.io.labels.sparse import from_sparse, is_sparse
 from flowtex.io.labels.strokes import DTYPE, SIDE, Grid, Plane, Square, Strokes
 from flowtex.io.legend import zero_id
 from flowtex.io.sinks.palette import colour_of
@@ -34,7 +35,7 @@ _OWN_FILE = re.compile(r"\.zattrs|0(/[0-9]+)+")
 
 def is_strokes(labels: Any) -> bool:
     if not isinstance(labels, str | os.PathLike):
-        return isinstance(labels, Strokes)
+        return isinstance(labels, Strokes) or is_sparse(labels)
     path = Location.of(labels).path
     try:
         return path is not None and KEY.encode() in (path / ".zattrs").read_bytes()
@@ -42,10 +43,12 @@ def is_strokes(labels: Any) -> bool:
         return False
 
 
-def read_strokes(labels: Strokes | str | os.PathLike[str]) -> Strokes:
+def read_strokes(labels: Any) -> Strokes:
     """As they are now. What is painted afterwards does not change the result."""
     if isinstance(labels, Strokes):
         return labels
+    if is_sparse(labels):
+        return from_sparse(labels)
     location = Location.of(labels)
     assert location.path
     with location.reading():
