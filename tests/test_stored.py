@@ -1,19 +1,22 @@
 """What users stored with a release must open, and mean the same, in every later one.
 
 Each folder of `stored/` was made by that release and is never edited: its graphs, its models
-trained on the `mosaic` fixture, and the labels that each of them gave for that image.
+trained on the `mosaic` fixture, the labels that each of them gave for that image, and strokes.
 """
 
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import flowtex
 from flowtex.io.labels import open_labels
 from flowtex.scores import confusion
 
-STORED = sorted(p for p in Path(__file__).with_name("stored").glob("*/*") if p.suffix != ".png")
+FILES = sorted(Path(__file__).with_name("stored").glob("*/*"))
+STORED = [path for path in FILES if path.suffix in (".ftx", ".yaml")]
+STROKES = [path for path in FILES if path.suffix == ".zarr"]
 
 
 @pytest.mark.parametrize("path", STORED, ids=lambda path: f"{path.parent.name}/{path.name}")
@@ -23,3 +26,13 @@ def test_it_still_gives_the_labels_that_it_gave(path, mosaic, tmp_path):
     flowtex.load(path).write(mosaic[0], now)
     (found, expected), _ = open_labels([(now, None), (then, None)])
     assert confusion(found, expected).accuracy > 0.99
+
+
+@pytest.mark.parametrize("path", STROKES, ids=lambda path: path.parent.name)
+def test_strokes_keep_their_pixels_and_classes(path):
+    (source,), legend = open_labels([(path, None)])
+    expected = np.zeros((1, 150, 173))
+    expected[0, 20:24, 10:75], expected[0, 70:74, 105:165] = 1, 2
+    np.testing.assert_array_equal(source.read(source.info.box).pixels, expected)
+    classes = [(label, each.name, each.colour) for label, each in legend.items()]
+    assert classes == [(1, "brick", (200, 80, 40)), (2, "grass", (60, 160, 60))]

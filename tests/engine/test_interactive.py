@@ -2,13 +2,14 @@
 
 import zlib
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tifffile
 import xarray as xr
-from scipy import sparse
+from scipy import ndimage, sparse
 
 import flowtex
 from flowtex import Box, FlowtexError
@@ -45,6 +46,10 @@ def dabs(shape, *places):
     return labels
 
 
+DEEP = pytest.param(
+    "classify-deep",
+    marks=pytest.mark.skipif(not find_spec("torch"), reason="needs the extra `deep`"),
+)
 TWO = (1, 20, 20), (2, 200, 380)
 
 
@@ -260,7 +265,7 @@ def test_a_steady_value_is_kept_until_a_class_has_changed_by_half(graph, ramp):
         assert live.fit(dabs(ramp.shape, *moved)).predict(output="count").max() == 10 * 144
 
 
-@pytest.mark.parametrize("name", ["classify", "som-label", "chromartex"])
+@pytest.mark.parametrize("name", ["classify", "som-label", "chromartex", DEEP])
 def test_shipped_graphs_preview_what_they_save(name, mosaic):
     image, truth = mosaic
     strokes = np.zeros_like(truth)
@@ -271,3 +276,32 @@ def test_shipped_graphs_preview_what_they_save(name, mosaic):
         assert live.score().held_out.accuracy > 0.9
         assert (preview == live.train().run(image).labels).mean() > 0.97
     assert (preview == truth).mean() > 0.9
+
+
+def test_masks_further_inputs_and_clean_up_are_as_in_training(graph, ramp):
+    path = graph(
+        """
+        both: {use: toy_sum, in: {image: image, height: height}}
+        grey: {use: toy_grey, in: both}
+        classes: {use: toy_nearest, in: {image: grey, labels: labels}}
+    """,
+        "inputs: [image, height]\noutputs: {labels: classes.labels}",
+    )
+    mask = np.ones(ramp.shape, np.uint8)
+    mask[100:150] = 0
+    reading = {"inputs": {"height": ramp / 2}, "mask": mask}
+    with flowtex.load(path).interactive(ramp, min_area=30, **reading) as live:
+        found = live.fit(dabs(ramp.shape, *TWO)).predict()
+        expected = live.train().run(ramp, **reading).labels
+    np.testing.assert_array_equal(found, expected)
+    assert not found[100:150].any()
+    assert ndimage.label(found == 1)[1] == 2
+
+
+def test_a_model_answers_as_it_is_until_it_is_fitted_anew(pipeline, ramp):
+    pipeline.train([(ramp, dabs(ramp.shape, *TWO))]).save("model.ftx")
+    swapped = dabs(ramp.shape, *[(3 - label, y, x) for label, y, x in TWO])
+    with flowtex.load("model.ftx").interactive(ramp) as live:
+        before = live.predict()
+        np.testing.assert_array_equal(before, pipeline.run(ramp).labels)
+        np.testing.assert_array_equal(live.fit(swapped).predict(), 3 - before)
