@@ -26,11 +26,13 @@ SLACK = 0.01
 """In log odds. Where every view is sure, leads differ by nothing but rounding."""
 LEAST_PLAIN = 0.25
 """A count is multiplied by at most the inverse of this."""
-LONE = 0.85
-"""A class with more of its labels than this in one stroke is known from that stroke alone."""
+LONE = 0.95
+"""A class with more of its samples than this in one place is known from one short stroke. Images
+and long strokes are split well below it."""
 LEAST_TRUST = 0.35
 """The odds keep this much of their strength, so that a rare class survives where it is plain."""
 POOR_COVER = 0.5
+"""The user is told when the labels stand for less of the images than this."""
 
 
 def _leads(evidence: np.ndarray) -> np.ndarray:
@@ -95,8 +97,8 @@ def class_shares(
 
     The shares come from pixels anywhere in the images, labelled or not; `typical` is the
     `typical_leads` of the same evidence. Only pixels that a class wins as clearly as half of its
-    labels are counted, twice each. Mixed ground therefore counts for no class, where expectation
-    maximisation would give it all to the one that lies between the others.
+    labels are counted, twice each. So doubtful ground, such as a mixture, counts for no class,
+    not even the one between the others that wins it.
 
     The counts add up to the part of the images that the labels stand for. Labels in the pure middle
     of regions stand for little, and make a vote too sure of the rest. So the log odds are first
@@ -113,10 +115,8 @@ def class_shares(
     """
     arrays = {name: variable.data for name, variable in shares.variables.items()}
     prior = power * np.log(np.maximum(arrays["share"], floor)) + lone * arrays["lone"]
-    trust, data = (
-        np.float32(max(arrays["covered"], LEAST_TRUST)),
-        np.empty(evidence.shape, np.float32),
-    )
+    trust = np.float32(max(arrays["covered"], LEAST_TRUST))
+    data = np.empty(evidence.shape, np.float32)
     for n, offset in enumerate(prior.astype(np.float32)):  # A plane at a time stays in the cache.
         np.multiply(evidence.data[n], trust, out=data[n])
         data[n] += offset

@@ -110,10 +110,11 @@ def _fit_vote(
     kept = list(odds)
     penalty = SLIGHT + ridge * _best(list(odds.values()), index, share, SLIGHT).loss
     vote = full = _best(list(odds.values()), index, share, penalty)
+    by_all = unlabelled_winners(odds, full)
     for _, name in sorted(zip(full.weights, odds, strict=True)):
         if worth and (rest := [other for other in kept if other != name]):
             without = _best([odds[other] for other in rest], index, share, penalty)
-            moved = unlabelled_winners(rest, without) != unlabelled_winners(odds, full)
+            moved = unlabelled_winners(rest, without) != by_all
             on_labels = share @ (without.winners != full.winners)
             if on_labels < worth and moved.sum() <= LOOSER * worth * len(moved):
                 kept, vote = rest, without
