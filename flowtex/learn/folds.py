@@ -7,14 +7,18 @@ learner can tell that it has seen one place.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from flowtex.contract.fingerprint import digest
 from flowtex.contract.ports import FOLDS, MADE_UP
 from flowtex.contract.window import Box
+
+if TYPE_CHECKING:
+    from scipy.spatial import KDTree
 
 CELL = 16
 """Labels of one class in touching squares of this side, in pixels, are one stroke."""
@@ -49,13 +53,17 @@ class GroupMap:
     def key(self) -> str:
         return digest(self.squares.tobytes(), self.ids.tobytes())
 
+    @cached_property
+    def _tree(self) -> "KDTree":
+        from scipy.spatial import KDTree
+
+        return KDTree(self.squares)
+
     def read(self, box: Box) -> np.ndarray:
         if len(self.ids) == 1:
             return np.full(box.shape, self.ids[0], np.uint16)
-        from scipy.spatial import KDTree
-
         around = box.coarsened(CELL)
-        _, nearest = KDTree(self.squares).query(np.moveaxis(np.mgrid[around.slices], 0, -1))
+        _, nearest = self._tree.query(np.moveaxis(np.mgrid[around.slices], 0, -1))
         ids = self.ids[nearest].repeat(CELL, axis=0).repeat(CELL, axis=1)
         return ids[box.within(around.refined(CELL))]
 

@@ -41,7 +41,7 @@ def _leads(evidence: np.ndarray) -> np.ndarray:
     return evidence - np.where(evidence == first, second, first)
 
 
-@learner(samples=1500)
+@learner(samples=1500, steady=True)
 def typical_leads(evidence: ScoreSamples, labels: LabelSamples, groups: GroupSamples) -> Value:
     """How clearly each class wins on its own held-out labels, for `class_shares`.
 
@@ -60,7 +60,7 @@ def typical_leads(evidence: ScoreSamples, labels: LabelSamples, groups: GroupSam
     return xr.Dataset({name: ("class", each) for name, each in arrays.items()}, {"class": classes})
 
 
-@learner(anywhere=True)
+@learner(anywhere=True, steady=True)
 def _estimate_shares(evidence: ScoreSamples, typical: Value) -> Value:
     lead, plain, lone = (typical.variables[name].data for name in ("lead", "plain", "lone"))
     leads = _leads(evidence.data)

@@ -80,7 +80,11 @@ def _best(views: Sequence[np.ndarray], index: np.ndarray, share: np.ndarray, rid
 
 
 @learner(
-    samples=lambda samples: samples, unlabelled=3000, trial={"worth": 0}, preview={"samples": 1500}
+    samples=lambda samples: samples,
+    unlabelled=3000,
+    trial={"worth": 0},
+    preview={"samples": 1500},
+    steady=True,
 )
 def _fit_vote(
     labels: LabelSamples,
