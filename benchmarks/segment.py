@@ -5,6 +5,7 @@ The mosaics are of the half of the textures that it was not tuned on. Scores are
 
 import warnings
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ import flowtex
 from flowtex.scores import Confusion
 
 RELEASED = Path(__file__).parents[1] / "tests/stored/0.1.0/segment.yaml"
-REAL = ("superalloy", "uhcs", "nuclei")
+REAL = ("superalloy", "uhcs", "nuclei", "glas")
 
 
 class Outcome(NamedTuple):
@@ -125,12 +126,14 @@ def tidy_suites(suites: Path, textures: Textures, number: int) -> None:
     print_table("The suites: matched accuracy, %", header, rows())
 
 
-def seeds(suites: Path, textures: Textures, number: int) -> None:
+def walls() -> Mosaic:
+    """scikit-image's brick, grass and gravel, each in two places."""
     y, x = np.indices((512, 512))
     truth = (1 + (x // 171 + y // 256) % 3).astype(np.uint8)
-    example = Mosaic(np.choose(truth - 1, [data.brick(), data.grass(), data.gravel()]), truth)
-    cases = [mosaics.mosaic(textures, 100 + n, count=3 + n) for n in range(10)]
+    return Mosaic(np.choose(truth - 1, [data.brick(), data.grass(), data.gravel()]), truth)
 
+
+def seeds(suites: Path, textures: Textures, number: int) -> None:
     def by_seed(case: Mosaic, given: bool) -> list[float]:
         return [segmented(case, given, seed=seed).score for seed in range(10)]
 
@@ -138,14 +141,13 @@ def seeds(suites: Path, textures: Textures, number: int) -> None:
         return [segmented(Mosaic(*(a[n:, n:] for a in case)), given).score for n in (0, 3, 5)]
 
     def rows() -> Iterator[list[object]]:
-        scores = by_seed(example, True)
-        yield ["Brick, grass and gravel: worst of ten seeds, %", min(scores)]
-        for name, scored in (
-            ("Ten seeds", by_seed),
-            ("Three crops, a few pixels apart,", by_shift),
-        ):
+        yield ["Brick, grass and gravel: worst of ten seeds, %", min(by_seed(walls(), True))]
+        # The seed only picks the patches of an image that is too large to be surveyed whole.
+        for name, scored, side in (("Ten seeds", by_seed, 2048), ("Three crops", by_shift, 512)):
+            cases = (mosaics.mosaic(textures, 100 + n, 3 + n, side=side) for n in range(10))
             spans = [np.ptp(scored(case, given=n % 4 < 2)) for n, case in enumerate(cases)]
-            yield [f"{name} lie within 2 points, mosaics", count_of(span <= 2 for span in spans)]
+            close = count_of(span <= 2 for span in spans)
+            yield [f"{name} lie within 2 points, {side} px", f"{close}; at most {max(spans):.1f}"]
 
     print_table("Chance", ["Measure", "Result"], rows())
 
@@ -169,6 +171,10 @@ def odd_images(suites: Path, textures: Textures, number: int) -> None:
         outcomes = [segmented(case, given=False) for case in flats]
         yield ["Mosaics of flat regions, count chosen, %", mean_score(outcomes)]
         yield ["Of those, with the right count", count_of(each.right_count for each in outcomes)]
+        (image, truth), (y, x) = walls(), np.indices((512, 512))
+        coast = np.maximum(50 * np.sin(y / 90) * np.cos(x / 70), 0)
+        case = Mosaic(np.dstack([image / 255, coast]).astype(np.float32), truth)
+        yield ["Brick, grass and gravel beside a band of height, %", segmented(case, True).score]
 
     print_table("One texture, or none", ["Measure", "Result"], rows())
 
@@ -193,23 +199,25 @@ def rare_texture(suites: Path, textures: Textures, number: int) -> None:
 
 def real_images(suites: Path, textures: Textures, number: int) -> None:
     def k_means(image: np.ndarray, count: int) -> np.ndarray:
-        stack = feature.multiscale_basic_features(image, sigma_min=1, sigma_max=8, workers=1)
-        table = stack.reshape(image.size, -1)
+        stack = feature.multiscale_basic_features(
+            np.atleast_3d(image), sigma_min=1, sigma_max=8, workers=1, channel_axis=2
+        )
+        table = stack.reshape(-1, stack.shape[2])
         table = (table - table.mean(axis=0)) / table.std(axis=0)
         model = KMeans(count, n_init=3, random_state=0).fit(table[::23])
-        return 1 + model.predict(table).reshape(image.shape)
+        return 1 + model.predict(table).reshape(image.shape[:2])
 
     def multi_otsu(image: np.ndarray, count: int) -> np.ndarray:
-        smooth = filters.gaussian(image, 1)
+        smooth = filters.gaussian(np.atleast_3d(image).mean(axis=2), 1)
         return 1 + np.digitize(smooth, filters.threshold_multiotsu(smooth, count, nbins=128))
 
-    def ours(image: np.ndarray, count: int) -> np.ndarray:
-        pipeline = flowtex.load("segment", {"classes": count})
+    def ours(image: np.ndarray, count: int, graph: str | Path = "segment") -> np.ndarray:
+        pipeline = flowtex.load(graph, {"classes": count})
         return pipeline.run(image, ["labels"], cache=False, workers=1).labels.to_numpy()
 
     def row(name: str) -> list[object]:
         figures: list[object] = [name]
-        for method in (ours, k_means, multi_otsu):
+        for method in (ours, partial(ours, graph=RELEASED), k_means, multi_otsu):
             tables = [
                 Confusion.of(method(image, class_count(truth)), truth).matched()
                 for image, truth in pairs(suites / name)
@@ -220,7 +228,7 @@ def real_images(suites: Path, textures: Textures, number: int) -> None:
 
     print_table(
         "Real images, count given: matched accuracy (and mean IoU), %",
-        ["Suite", "segment", "k-means", "multi-Otsu"],
+        ["Suite", "segment", "0.1.0's graph", "k-means", "multi-Otsu"],
         map(row, REAL),
     )
 

@@ -1,10 +1,12 @@
 """Fit the network with which `segment` judges two groups of cells, and write its weights.
 
-It sees only the tuning half of the mosaics' textures. Each mosaic is cut and merged as `segment`
-would, except that a wrong merge is never made, and every pair on the way is an example. Run this
-after changing `segment`'s features or the judge's evidence.
+It sees only mosaics of procedural textures. Each is cut and merged as `segment` would, except that
+a wrong merge is never made, and every pair on the way is an example. Run this after changing
+`segment`'s features or the judge's evidence. It takes some ten minutes, and on one machine it
+always writes the same weights.
 """
 
+import argparse
 import itertools
 import warnings
 from collections.abc import Iterator
@@ -13,24 +15,28 @@ from typing import NamedTuple
 
 import mosaics
 import numpy as np
+import procedural
 import xarray as xr
 from PIL import Image
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
-from suites import command_line
+from threadpoolctl import threadpool_limits
 
 import flowtex
 from flowtex_nodes.textures import judge_weights
-from flowtex_nodes.textures.cells import Cells, sums
-from flowtex_nodes.textures.evidence import Evidence, evidence, pairs
+from flowtex_nodes.textures.cells import Cells, means
+from flowtex_nodes.textures.evidence import evidence
 from flowtex_nodes.textures.finding import POOLING, cells_of
 from flowtex_nodes.textures.merging import merged
-from flowtex_nodes.textures.survey import survey
+from flowtex_nodes.textures.pairs import Evidence, pairs
+from flowtex_nodes.textures.survey import PATCH, survey
 
+TEXTURES, MOSAICS = 900, 1150
 STEP = 8
-NETWORKS, UNITS = 3, 12
+NETWORKS, UNITS = 3, 21
 """The judge is the mean of several small networks, which is one with all their units."""
-EPOCHS = 80
+RATES = 0.01, 0.01, 0.005, 0.002, 0.0005
+"""Of learning, each for a million examples."""
 
 
 class Examples(NamedTuple):
@@ -42,62 +48,83 @@ class Examples(NamedTuple):
 
 
 def main() -> None:
-    textures = mosaics.Textures.of(command_line(__doc__).parse_args().suites, "tuning")
-    rounds = []
-    for image, truth in lessons(textures):
-        rounds += examples(*surveyed(features_of(image), truth))
-    Path(judge_weights.__file__).write_text(source_of(*fitted(rounds)))
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    segment, rounds = flowtex.load("segment"), []
+    with threadpool_limits(1):  # The order of a sum would follow the number of threads.
+        for image, truth in lessons():
+            features = segment.run(image, ["features"], cache=False, workers=1)["features"]
+            rounds += examples(*surveyed(features.drop_vars(["y", "x"]).compute(), truth))
+        Path(judge_weights.__file__).write_text(source_of(*fitted(rounds)))
 
 
-def lessons(textures: mosaics.Textures) -> Iterator[mosaics.Mosaic]:
-    """The usual mosaics; then single, flat, small, large, related and winding ones."""
-    for seed in range(240):
-        yield mosaics.mosaic(textures, seed)
-    for seed in range(1000, 1024):
-        yield mosaics.mosaic(textures, seed, count=1, plain=0.2)
-    for seed in range(2000, 2040):
-        yield mosaics.mosaic(textures, seed, count=2 + seed // 2 % 5, plain=0.9)
-    for seed in range(3000, 3060):
-        yield mosaics.mosaic(textures, seed, count=1 + seed // 2 % 5, side=256)
-    for seed in range(4000, 4036):
-        side = 1024 if seed % 3 else 1280
-        yield mosaics.mosaic(textures, seed, count=1 + seed // 2 % 9, side=side)
-    for seed in range(5000, 5200):
-        yield mosaics.mosaic(relatives(textures, seed), seed, count=2 + seed // 2 % 6, plain=0)
-    for seed in range(6000, 6080):
-        yield mosaics.mosaic(textures, seed, count=2 + seed // 2 % 3, plain=0.15, winding=True)
+def lessons() -> Iterator[mosaics.Mosaic]:
+    """Mostly the usual mosaics; also single, flat, small, large and winding ones."""
+    tiles = [procedural.texture(seed) for seed in range(TEXTURES)]
+    for seed in range(MOSAICS):
+        random = np.random.default_rng(seed)
+        picked = [np.float32(tiles[n]) for n in random.permutation(TEXTURES)[:12]]
+        few = random.integers(2, 7)
+        chances, layouts = zip(
+            (0.47, {"count": random.integers(3, 13)}),
+            (0.12, {"count": few}),
+            (0.10, {"count": 1}),
+            (0.07, {"count": few, "plain": random.choice([0.7, 1, 1])}),
+            (0.10, {"count": few - 1, "side": 256}),
+            (0.02, {"count": random.integers(1, 10), "side": 1024}),
+            (0.04, {"count": few - 1, "side": 1280}),
+            (0.08, {"count": 1 + few // 2, "plain": 0.15, "winding": True}),
+            strict=True,
+        )
+        layout = layouts[random.choice(len(layouts), p=chances)]
+        if layout["count"] <= 6 and random.random() < 0.2:
+            picked = relatives(picked[:3], random)
+        if random.random() < 0.5:
+            picked = toned_alike(picked, random)
+        textures = mosaics.Textures("tuning", [], picked)
+        image, truth = mosaics.mosaic(textures, seed, **layout)
+        yield mosaics.Mosaic(in_other_bands(image, random), truth)
 
 
-def relatives(textures: mosaics.Textures, seed: int) -> mosaics.Textures:
-    """Textures that are more alike than the suites': a few, each stretched and toned in turn."""
-    random = textures.random(seed)
-
-    def varied(tiles: list[np.ndarray]) -> list[np.ndarray]:
-        found = []
-        for pick in random.permutation(len(tiles))[:4]:
-            scale, stretch = 2 ** random.uniform(-1.2, -0.2), 2 ** random.uniform(0.25, 0.5)
-            for sides in ((scale * stretch, scale / stretch), (scale / stretch, scale * stretch)):
-                bands = np.moveaxis(tiles[pick], 2, 0)
-                size = [round(n * side) for n, side in zip(bands.shape[:0:-1], sides, strict=True)]
-                tile = np.dstack([Image.fromarray(band).resize(size) for band in np.float32(bands)])
-                mean = tile.mean(axis=(0, 1))
-                gain = random.choice([-1, 1]) * random.uniform(0.5, 1)
-                found.append(mean + random.normal(0, 5, mean.shape) + gain * (tile - mean))
-        return found
-
-    if seed % 2:
-        return mosaics.Textures("tuning", varied(textures.choices(in_colour=False)), [])
-    return mosaics.Textures("tuning", [], varied(textures.colour))
+def in_other_bands(image: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Now and then with two bands, or grey and noise in several: bands need not mean colour."""
+    chance = random.random()
+    if image.ndim == 3:
+        return image[..., :2] if chance < 0.06 else image
+    if chance < 0.1:
+        tinted = image[..., None] * random.uniform(0.6, 1, random.integers(2, 4))
+        return np.float32(tinted + random.normal(0, 1, tinted.shape))
+    return image
 
 
-def features_of(image: np.ndarray) -> xr.DataArray:
-    result = flowtex.load("segment").run(image, outputs=["features"], cache=False, workers=1)
-    return result["features"].drop_vars(["y", "x"]).compute()
+def relatives(tiles: list[np.ndarray], random: np.random.Generator) -> list[np.ndarray]:
+    """Textures that are hard to tell apart: each tile, stretched one way and then the other."""
+    found = []
+    for tile in tiles:
+        scale, stretch = 2 ** random.uniform(-1.2, -0.2), 2 ** random.uniform(0.25, 0.5)
+        for factors in ((stretch, 1 / stretch), (1 / stretch, stretch)):
+            size = np.round(np.multiply(tile.shape[:2], factors) * scale).astype(int).tolist()
+            other = np.dstack([Image.fromarray(band).resize(size) for band in tile.T])
+            mean = other.mean(axis=(0, 1))
+            gain = random.choice([-1, 1]) * random.uniform(0.5, 1)
+            found.append(mean + random.normal(0, 5, 3) + gain * (other - mean))
+    return found
+
+
+def toned_alike(tiles: list[np.ndarray], random: np.random.Generator) -> list[np.ndarray]:
+    """With about one contrast and paler colours, as photographs of one kind of thing have."""
+    contrast, saturation = random.uniform(15, 55), random.uniform(0.3, 1)
+    found = []
+    for tile in tiles:
+        grey = tile.mean(axis=2, keepdims=True)
+        gain = (contrast / grey.std()) ** 0.8
+        found.append(grey.mean() + gain * (grey - grey.mean()) + saturation * (tile - grey))
+    return found
 
 
 def surveyed(features: xr.DataArray, truth: np.ndarray) -> tuple[Cells, np.ndarray]:
     """The cells and their textures. Of the largest mosaics, only scattered patches are kept."""
-    kept = survey(features, cells=12 * 32**2 if len(truth) > 1024 else 2**15)
+    patches = 3 + 2 * int(truth.max()) if len(truth) > 1024 else 32
+    kept = survey(features, cells=patches * PATCH**2)
     rows, columns = (kept["place"].data * STEP + STEP // 2).T
     return cells_of(kept, "colour", POOLING / STEP), truth[rows, columns]
 
@@ -107,7 +134,7 @@ def examples(cells: Cells, truth: np.ndarray) -> list[Examples]:
 
     def infallible(cells: Cells, groups: np.ndarray) -> np.ndarray:
         measures, (a, b), sizes = evidence(cells, groups), pairs(groups), np.bincount(groups)
-        shares = sums(np.eye(truth.max() + 1)[truth], groups) / sizes[:, None]
+        shares = means(np.eye(truth.max() + 1)[truth], groups)
         differ = shares[a].argmax(axis=1) != shares[b].argmax(axis=1)
         # Each round counts about alike, the last more, and a pair by what is at stake.
         weights = np.sqrt(np.minimum(sizes[a], sizes[b]).clip(max=300)) / len(sizes)
@@ -128,20 +155,17 @@ def fitted(rounds: list[Examples]) -> tuple[dict[str, np.ndarray], np.ndarray, n
     differ = np.concatenate([each.differ for each in rounds])
     weights = np.concatenate([each.weights for each in rounds])
     centre, spread = table.mean(axis=0), table.std(axis=0)
-    models = []
+    table, models = np.float32((table - centre) / spread), []
     for seed in range(NETWORKS):
-        picks = np.random.default_rng(seed).choice(len(table), 200_000, p=weights / weights.sum())
+        random = np.random.default_rng(seed)
         model = MLPClassifier(
-            (UNITS,),
-            alpha=0.3,
-            batch_size=4000,
-            learning_rate_init=0.01,
-            max_iter=EPOCHS,
-            n_iter_no_change=EPOCHS,
-            random_state=seed,
+            (UNITS,), alpha=0.1, batch_size=1000, max_iter=1, warm_start=True, random_state=seed
         )
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            models.append(model.fit(np.float32((table[picks] - centre) / spread), differ[picks]))
+        for rate in RATES:
+            picks = random.choice(len(table), 1_000_000, p=weights / weights.sum())
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                model.set_params(learning_rate_init=rate).fit(table[picks], differ[picks])
+        models.append(model)
     hidden = np.hstack([model.coefs_[0] for model in models]) / spread[:, None]
     return (
         dict(zip(names, hidden, strict=True)),

@@ -62,17 +62,9 @@ def _fit_clusters(
     most: Annotated[int, Field(ge=2, le=64)] = 16,
     seed: Seed = 0,
 ) -> Value:
-    steepness = None if slope is None else slope.data
-    return clustering(features.data.T, steepness, classes, most, seed)
-
-
-def clustering(
-    table: np.ndarray, slope: np.ndarray | None, classes: int | None, most: int, seed: int
-) -> xr.Dataset:
-    """The rule that `cluster` learns from a `(sample, feature)` table."""
-    random, table = np.random.default_rng(seed), table.astype(np.float64)
+    random, table = np.random.default_rng(seed), features.data.T.astype(np.float64)
     if slope is not None:
-        table = table[_away_from_borders(slope, random)]
+        table = table[_away_from_borders(slope.data, random)]
     points = _leading_components(table)
     pieces = k_means(points, (classes or most) + SPARE, random)
     groupings, costs = merges(points, pieces)

@@ -5,11 +5,14 @@ A grouping is an array with each cell's group, counted from 0 with none left out
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 import xarray as xr
 from scipy import sparse
+
+from .slopes import without_slopes
 
 RIDGE = 0.003
 """A variance that every feature is taken to have, so that none is trusted without limit."""
@@ -30,7 +33,9 @@ class Cells:
     directions: np.ndarray
     """For each energy, a number that it shares with those that differ only in orientation."""
     colour: np.ndarray
-    """`(cell, channel)`: brightness, then the colour contrasts that vary."""
+    """`(cell, channel)`: brightness, then the colour contrasts that add to it."""
+    places: np.ndarray
+    """`(cell, 2)`: row and column."""
     links: np.ndarray
     """`(2, link)`: every pair of cells side by side."""
     beyond: np.ndarray
@@ -44,19 +49,25 @@ class Cells:
         features = survey["features"].data
         centre = features.mean(axis=0, dtype=np.float64).astype(np.float32)
         centred = features - centre
-        varies = np.ptp(features, axis=0) > 1e-3
-        basis = np.eye(len(centre), dtype=np.float32)[:, varies]
-        if varies.sum() > COMPONENTS:
-            basis = np.linalg.eigh(centred.T @ centred).eigenvectors[:, -COMPONENTS:]
-        varies[is_colour.argmax()] = True
         links, beyond = _links(survey["place"].data)
+        level = np.eye(len(centre), dtype=np.float32)
+        runs = centred[:, is_colour][np.array([beyond[0], *links, beyond[1]])]
+        level[np.ix_(is_colour, is_colour)] = without_slopes(runs)
+        centred = centred @ level
+        varies = np.ptp(centred, axis=0) > 1e-3
+        varies[is_colour] &= _independent(centred[:, is_colour])
+        axes = np.eye(len(centre), dtype=np.float32)[:, varies]
+        if varies.sum() > COMPONENTS:
+            axes = np.linalg.eigh(centred.T @ centred).eigenvectors[:, -COMPONENTS:]
+        varies[is_colour.argmax()] = True
         return cls(
-            table=centred @ basis,
+            table=centred @ axes,
             centre=centre,
-            basis=basis,
+            basis=level @ axes,
             energy=centred[:, varies & ~is_colour],
             directions=compacted(survey["group"].data[varies & ~is_colour]),
             colour=centred[:, varies & is_colour],
+            places=survey["place"].data,
             links=links,
             beyond=beyond,
             averaging=averaging(links, len(features)),
@@ -65,6 +76,13 @@ class Cells:
 
     def __len__(self) -> int:
         return len(self.table)
+
+    @cached_property
+    def unturned(self) -> np.ndarray:
+        """`(cell, feature)`: what does not change when a texture is turned."""
+        levels = means(self.energy.T, self.directions)
+        grain = np.sqrt(means(np.square(self.energy.T - levels[self.directions]), self.directions))
+        return np.hstack([levels.T, grain[np.bincount(self.directions) > 1].T, self.colour])
 
     def pooled(
         self, values: np.ndarray, sigmas: float = 1.0, within: np.ndarray | None = None
@@ -86,6 +104,12 @@ class Cells:
         sizes = np.bincount(groups)
         ends = groups[self.links[:, self.on_border(groups)]]
         return sizes / (np.bincount(ends.ravel(), minlength=len(sizes)) + 1)
+
+
+def _independent(channels: np.ndarray) -> np.ndarray:
+    """Which channels add to those before them. Grey in several bands is grey to the judge."""
+    tall = np.pad(channels.astype(float), [(0, channels.shape[1]), (0, 0)])
+    return abs(np.linalg.qr(tall, mode="r").diagonal()) > 1e-3 * np.sqrt(len(channels))
 
 
 def _links(places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 from scipy.special import expit
 
-from .evidence import pairs
 from .merging import Merged
+from .pairs import pairs
 
 DOUBTFUL = 0.2
 """A segment that is this likely to be wrong is named in a notice."""

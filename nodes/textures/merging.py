@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .cells import Cells, compacted
-from .evidence import pairs
+from .pairs import pairs
 from .pieces import SMALLEST, cut, halved, relaxed
 
 Judge = Callable[[Cells, np.ndarray], np.ndarray]
@@ -14,6 +14,8 @@ Judge = Callable[[Cells, np.ndarray], np.ndarray]
 
 SPARE = 32
 """How many more pieces than classes merging starts from."""
+APART = 2.0
+"""The log odds that keep a pair apart. At 0, some pair among the many would stay so by chance."""
 HARM = 2.0
 """When a merge must be made against the odds, how much the smaller group's log area adds."""
 SURE = -1.5
@@ -54,11 +56,11 @@ def joined(cells: Cells, groups: np.ndarray, judge: Judge, least: int, most: int
     pieces, strain = groups, np.full(len(cells), -np.inf)
     while (count := groups.max() + 1) > 1:
         odds = judge(cells, groups)
-        if count <= least or (count <= most and odds.min() > 0):
+        if count <= least or (count <= most and odds.min() > APART):
             return Merged(pieces, groups, odds, strain)
         (a, b), sizes = pairs(groups), np.bincount(groups)
         into, against = np.arange(count), np.full(count, -np.inf)
-        if odds.min() > 0:  # All differ, but there are too many.
+        if count > most and odds.min() > 0:  # All differ, but there are too many.
             harm = odds + HARM * np.log(np.minimum(sizes[a], sizes[b]))
             merges = _next_merges(a, b, harm, np.inf)[: max((count - most) // 3, 1)]
         else:

@@ -58,6 +58,16 @@ def test_the_unit_of_a_band_does_not_matter(walls):
     assert score(results[0], truth) > 93
 
 
+@pytest.mark.parametrize("classes", [None, 3])
+@pytest.mark.parametrize("sea_level", [-50, 0])
+def test_a_smooth_band_draws_no_borders(walls, sea_level, classes):
+    image, truth = walls
+    y, x = np.indices(image.shape)
+    height = np.maximum(50 * np.sin(y / 90) * np.cos(x / 70) - sea_level, 0)
+    result = segmented(np.dstack([image / 255, height]).astype(np.float32), classes=classes)
+    assert score(result, truth) > 93
+
+
 def test_grey_in_three_bands_is_grey(walls):
     image = walls[0][:256, :340]
     assert score(segmented(np.dstack([image] * 3)), segmented(image).labels.data) > 99.5

@@ -5,14 +5,17 @@ import pytest
 import xarray as xr
 from scipy import ndimage
 from scipy.cluster import hierarchy
+from scipy.special import softmax
 
 import flowtex
 from flowtex.scores import Confusion
 from flowtex_nodes.features import stack
 from flowtex_nodes.textures import judge_weights, pieces
+from flowtex_nodes.textures.consensus import consensus
 from flowtex_nodes.textures.evidence import evidence
 from flowtex_nodes.textures.finding import cells_of, find_textures, resemblance
 from flowtex_nodes.textures.merging import merged
+from flowtex_nodes.textures.slopes import without_slopes
 from flowtex_nodes.textures.survey import survey
 
 
@@ -90,9 +93,8 @@ def test_the_evidence_tells_a_step_from_a_slope_and_is_what_the_judge_weighs():
 
     step, slope = measures(2.0 * (x >= 30)), measures(x / 15)
     assert list(step) == list(judge_weights.HIDDEN)
-    for name in ("slope, narrowly", "slope, broadly"):
-        assert abs(step[name][0]) < 0.15
-        assert slope[name][0] > 0.7
+    assert abs(step["slope"][0]) < 0.15 < 0.7 < slope["slope"][0]
+    assert slope["jump"][0] < 0.5 < step["jump"][0]
     assert step["length of the border"][0] == pytest.approx(40 / np.sqrt(1200))
 
 
@@ -102,6 +104,44 @@ def test_the_evidence_ignores_which_group_comes_first():
     forwards, backwards = evidence(cells, groups), evidence(cells, 2 - groups)
     for name in forwards:
         np.testing.assert_allclose(forwards[name], backwards[name][::-1], atol=1e-3, err_msg=name)
+
+
+def test_the_evidence_of_areas_does_not_grow_with_the_image():
+    def areas(repeats):
+        stripes = np.indices((20, 30 * repeats))[1] % 30 // 20
+        cells, places = cells_for(1.0 * stripes)
+        measures = evidence(cells, stripes[places])
+        return np.exp([measures["lesser area"][0], measures["greater area"][0]])
+
+    np.testing.assert_allclose([areas(1), areas(4)], [[200, 400]] * 2)
+
+
+def runs_of(*signals):
+    return np.lib.stride_tricks.sliding_window_view(np.transpose(signals), 4, 0).transpose(2, 0, 1)
+
+
+def test_a_slope_is_taken_out_of_the_channels_that_mix_it_with_noise():
+    noise, hills = np.random.default_rng(0).normal(size=4000), 3 * np.sin(np.arange(4000) / 10)
+    channels = [(noise + hills) / 2, hills - noise]
+    found = np.transpose(channels) @ without_slopes(runs_of(*channels))
+    np.testing.assert_allclose(found, np.transpose([noise / 2, -noise]), atol=0.05)
+
+
+def test_steps_are_no_slope_and_a_slope_stays_if_it_is_all_there_is():
+    noise, hills = np.random.default_rng(0).normal(size=4000), np.sin(np.arange(4000) / 10)
+    for signals in ([noise, np.arange(4000) // 30 % 3], [hills], [hills, 0 * hills]):
+        np.testing.assert_allclose(without_slopes(runs_of(*signals)), np.eye(len(signals)))
+
+
+def test_consensus_is_repeated_blurring_and_softmax():
+    odds = np.random.default_rng(0).normal(0, 4, (3, 50, 60))
+    expected = softmax(0.3 * odds, axis=0)
+    for _ in range(3):
+        around = ndimage.gaussian_filter(expected, 2, truncate=2, axes=(1, 2))
+        expected = softmax(0.3 * odds + 5 * around, axis=0)
+    scores = xr.DataArray(np.float32(softmax(odds, axis=0)), dims=("class", "y", "x"))
+    inside = np.s_[:, 12:-12, 12:-12]
+    np.testing.assert_allclose(consensus(scores, sigma=2)[inside], expected[inside], atol=1e-3)
 
 
 @pytest.mark.parametrize(("odds", "count"), [(-9, 3), (9, 7)])

@@ -1,0 +1,59 @@
+"""How two groups lie. A texture's elements are small, thin and interlocked; regions are not."""
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from .cells import Cells, sums
+from .pairs import Borders, Evidence, of_both, pairs
+
+
+def layout(cells: Cells, groups: np.ndarray, borders: Borders) -> Evidence:
+    """Sizes are those of a group's connected parts, so a larger image gives the same measures."""
+    (a, b), sizes = pairs(groups), np.bincount(groups)
+    parts = _part_sizes(cells, groups, borders)
+    outlines = np.bincount(borders.sides.ravel(), minlength=len(sizes)) + 1
+    widths = sizes / np.sqrt(parts)
+    return {
+        "touching": 1.0 * (borders.lengths > 0),
+        "share of the border": borders.lengths / np.minimum(outlines[a], outlines[b]),
+        "length of the border": np.minimum(borders.lengths / np.minimum(widths[a], widths[b]), 5),
+        "straightness": borders.mean(_straightness(cells, groups, borders) - 0.35),
+        **of_both("area", np.log(parts.clip(10, 1000))),
+        **of_both("thickness", np.log(cells.thickness(groups).clip(0.3, 8))),
+        **_sprawl(cells, groups),
+    }
+
+
+def _part_sizes(cells: Cells, groups: np.ndarray, borders: Borders) -> np.ndarray:
+    """For each group, the size of the connected part that a cell of it is in, on average."""
+    first, second = cells.links[:, ~borders.crossing]
+    joins = sparse.coo_array((np.ones(len(first)), (first, second)), (len(cells), len(cells)))
+    _, part = connected_components(joins, directed=False)
+    return np.bincount(groups, np.bincount(part)[part]) / np.bincount(groups)
+
+
+def _straightness(cells: Cells, groups: np.ndarray, borders: Borders) -> np.ndarray:
+    """How much of the step across each link outlasts a blur, which wears a winding border down."""
+    blurred = cells.pooled(np.eye(groups.max() + 1, dtype=np.float32)[groups], 1.5)
+    (here, there), (own, other) = cells.links[:, borders.crossing], borders.sides
+    return blurred[here, own] - blurred[there, own] + blurred[there, other] - blurred[here, other]
+
+
+def _sprawl(cells: Cells, groups: np.ndarray) -> Evidence:
+    """The log of the area of the ellipse with a group's moments, over its own: 0 for a disc."""
+    (a, b), (y, x) = pairs(groups), cells.places.T.astype(float)
+    moments = sums(np.transpose([np.ones_like(y), y, x, y * y, x * x, y * x]), groups)
+
+    def sprawl(moments: np.ndarray) -> np.ndarray:
+        _, y, x, yy, xx, yx = moments.T / moments[:, 0]
+        determinant = (yy - y * y + 0.1) * (xx - x * x + 0.1) - (yx - y * x) ** 2
+        return np.log(4 * np.pi * np.sqrt(determinant.clip(0.01)) / moments[:, 0]).clip(0, 2)
+
+    apart, together, sizes = sprawl(moments), sprawl(moments[a] + moments[b]), moments[:, 0]
+    before = (sizes[a] * apart[a] + sizes[b] * apart[b]) / (sizes[a] + sizes[b])
+    return {
+        **of_both("sprawl", np.sqrt(apart)),
+        "sprawl together": np.sqrt(together),
+        "sprawl added": together - before,
+    }

@@ -1,0 +1,47 @@
+"""Every pair of groups, and the border between the two."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from .cells import Cells
+
+Evidence = dict[str, np.ndarray]
+"""Named measures, each with one number for every pair of groups in the order of `pairs`."""
+
+
+def pairs(groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    first, second = np.triu_indices(groups.max() + 1, 1)
+    return first, second
+
+
+def of_both(name: str, values: np.ndarray) -> Evidence:
+    """A measure of each group as two of each pair, whichever of them comes first."""
+    lesser, greater = np.sort(values[np.array(np.triu_indices(len(values), 1))], axis=0)
+    return {f"lesser {name}": lesser, f"greater {name}": greater}
+
+
+@dataclass(frozen=True)
+class Borders:
+    crossing: np.ndarray
+    """Which of the cells' links join two groups."""
+    sides: np.ndarray
+    """`(2, crossing link)`: the group at each end."""
+    pair: np.ndarray
+    """For each crossing link, the index of its pair."""
+    lengths: np.ndarray
+    """For each pair, how many links join it."""
+
+    @classmethod
+    def of(cls, cells: Cells, groups: np.ndarray) -> Self:
+        (a, b), crossing = pairs(groups), cells.on_border(groups)
+        index = np.zeros((groups.max() + 1,) * 2, int)
+        index[a, b] = index[b, a] = np.arange(len(a))
+        sides = groups[cells.links[:, crossing]]
+        pair = index[sides[0], sides[1]]
+        return cls(crossing, sides, pair, np.bincount(pair, minlength=len(a)))
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        """For each pair, of a value for each crossing link. A short border's is drawn towards 0."""
+        return np.bincount(self.pair, values, len(self.lengths)) / (self.lengths + 2)

@@ -1,0 +1,35 @@
+"""Leaving out the level of a band that only rises and falls, such as height.
+
+It has no borders to show. But it hardly scatters, so it would pass for the surest of all features.
+"""
+
+import numpy as np
+from scipy import linalg
+
+SLOPING = 0.15
+"""The share of a signal's change that lies on slopes is 0.03 in noise and seldom over 0.1 in a
+photograph. In terrain it is from about this to 0.9."""
+LEAST = 1e-6
+"""A variance that every channel is taken to have."""
+
+
+def without_slopes(runs: np.ndarray) -> np.ndarray:
+    """The matrix that takes such signals out of the channels, unless there are no others.
+
+    `runs` has the colours of four cells in a row: `(4, run, channel)`. The channels mix the bands,
+    so they are first unmixed into signals, by how much each bends for its rise.
+    """
+    steps, identity = np.diff(runs.astype(float), axis=0), np.eye(runs.shape[2])
+    bends, rises = (
+        each.T @ each / max(len(each), 1) + LEAST * identity
+        for each in (steps[2] - steps[0], steps.sum(axis=0))
+    )
+    unmixing = linalg.eigh(bends, rises)[1]
+    steps = steps @ unmixing
+    # A slope is what three steps have in common. An edge is over within two.
+    slopes = steps.min(axis=0).clip(min=0) - steps.max(axis=0).clip(max=0)
+    change = abs(steps).mean(axis=0).sum(axis=0)
+    sloping = slopes.sum(axis=0) > SLOPING * change
+    if not (~sloping & (change > 0.01 * steps.shape[1])).any():
+        return identity
+    return identity - unmixing[:, sloping] @ np.linalg.inv(unmixing)[sloping]
