@@ -132,9 +132,11 @@ def agreement_rows(suites: Path, graph: str) -> Iterator[list[object]]:
             images, labels = (each[:count] for each in labelled(suites / name))
             with flowtex.load(graph).interactive(images) as live:
                 live.fit([without_some(each) for each in labels])
-                preview = live.fit(labels).predict().to_numpy()
+                previews = [live.fit(labels).predict().to_numpy()]
+                live.score()
+                previews.append(live.predict().to_numpy())
                 saved = live.train().run(images[0], "labels").labels.to_numpy()
-            row.append(100 * float(np.mean(preview == saved)))
+            row += [100 * float(np.mean(preview == saved)) for preview in previews]
         rows.append(row)
         yield [name, *row]
     yield ["Mean", *np.mean(rows, axis=0).tolist()]
@@ -164,7 +166,7 @@ def main() -> None:
         rows = delay_rows(given.suites, given.folder, given.graph)
         print_table("From a stroke to new labels", header, rows)
     for graph in given.graph if "agreement" in given.only else ():
-        header = ["Suite", "One image labelled", "All labelled"]
+        header = ["Suite", "One image: at once", "completed", "All images: at once", "completed"]
         print_table(f"{graph}: preview like saved, %", header, agreement_rows(given.suites, graph))
     for graph in given.graph if "correction" in given.only else ():
         rows = correction_rows(given.suites / "superalloy", graph)

@@ -25,6 +25,7 @@ from flowtex.io.labels.sparse import from_large
 from flowtex.io.labels.stroke_store import is_strokes, read_strokes
 from flowtex.learn.findings import Training
 from flowtex.learn.preview import Fitted, Preview
+from flowtex.learn.review import review
 from flowtex.plan.stages import Layout
 from flowtex.run import crops, stack
 from flowtex.run.budget import PROCESS_BYTES, default_memory
@@ -141,11 +142,12 @@ class Interactive(ExitStack):
         return as_dataset(arrays, job.main.info) if several else arrays[0]
 
     def score(self) -> Training:
-        """The last fit's held-out score, and the classes that need more labels."""
+        """The held-out score, and the classes that need more labels. It completes a quick fit."""
         last = self._last()
         if last.found is None:
             with self._session() as session:
-                last.found = self._opened(session).review(session, last.fitted)
+                last.fitted = fitted = self._opened(session).completed(session, last.fitted)
+                last.found = review(session, fitted.given, fitted.taught, holdout=True)
         return last.found
 
     def train(self) -> "Pipeline":

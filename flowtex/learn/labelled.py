@@ -64,7 +64,8 @@ def find_regions(session: Session, jobs: Sequence[Job], first: int = 0) -> list[
     for image, job in list(enumerate(jobs))[first:]:
         session.run(job, passes.passes_of(job, {}))
         blocks += [(image, block) for block in _blocks(job)]
-    found = session.map("finding labels", _region, (jobs,), blocks, reading_bytes(jobs[0]))
+    title = "" if first else "finding labels"
+    found = session.map(title, _region, (jobs,), blocks, reading_bytes(jobs[0]))
     return list(filter(None, found))
 
 

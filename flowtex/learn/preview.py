@@ -10,8 +10,6 @@ from flowtex.graph.graph import Ref
 from flowtex.io.image import Class, Legend
 from flowtex.learn import training
 from flowtex.learn.effort import PREVIEW
-from flowtex.learn.findings import Training
-from flowtex.learn.review import review
 from flowtex.learn.training import Taught
 from flowtex.learn.training_set import TrainingSet, training_set
 from flowtex.plan.plan import Plan, make_plan
@@ -57,12 +55,9 @@ class Preview:
         folds = PREVIEW.folds if _reads_answers(plan) else 1
         return Fitted(given, last.taught | training.fit(session, given.planned(plan, folds)))
 
-    def review(self, session: Session, fitted: Fitted) -> Training:
-        """It takes a complete fit, from which later ones then keep their steady values."""
-        last = self._complete
-        if not last or last.given is not fitted.given:
-            last = self._fit_completely(session, fitted.given)
-        return review(session, last.given, last.taught, holdout=True)
+    def completed(self, session: Session, fitted: Fitted) -> Fitted:
+        """With no value kept from other labels."""
+        return fitted if fitted is self._complete else self._fit_completely(session, fitted.given)
 
     def job_for(self, job: Job, outputs: Iterable[str], fitted: Fitted | None) -> Job:
         """Planned for `outputs`. Before a fit, only what follows no labels can be computed."""
@@ -102,7 +97,7 @@ def _for_fits(plan: Plan, names: Iterable[str]) -> Plan:
 def _without_steady(plan: Plan) -> Plan | None:
     """For the fits that must follow every stroke. None unless some must, and others need not."""
     trained = _trained(plan)
-    names = [name for name in trained if not (node := plan.steps[name].node) or not node.steady]
+    names = [name for name in trained if not plan.steps[name].steady]
     return _for_fits(plan, names) if 0 < len(names) < len(trained) else None
 
 

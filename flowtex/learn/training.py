@@ -58,7 +58,7 @@ def fit_unlabelled(session: Session, jobs: Sequence[Job]) -> Taught:
 def _regions_for(given: TrainingSet, work: Sampling) -> Sequence[Region]:
     """Steady learners may do with a part of them."""
     most = given.effort.steady_pixels
-    if most is None or not all(step.node and step.node.steady for step in work.learners):
+    if most is None or not all(step.steady for step in work.learners):
         return given.regions
     images = [Box.of(job.shape) for job in given.jobs]
     areas = [given.effort.area(each.box, images[each.image]) for each in given.regions]
@@ -83,7 +83,7 @@ def _fit_in_turn(session: Session, jobs: Sequence[Job], table: TableMaker) -> Ta
             _refuse_per_image(job, each.step, each.values)
         values = dict.fromkeys(ref for each in fits for ref in each.values)
         session.run(job, passes.passes_of(job, values), quiet=True)
-        title = "learning the classes" if work.source == "labels" else ""
+        title = "" if work.source != "labels" or fits[0].step.steady else "learning the classes"
         taught |= fitting.fitted(session, job, fits, sampled[work], title)
     return taught
 

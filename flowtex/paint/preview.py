@@ -186,7 +186,7 @@ class Previewer:
         return self._pipeline.graph
 
     def follow(self, request: Request) -> Iterator[News]:
-        """Bring the layers up to date, and then the score."""
+        """Bring the layers and the score up to date."""
         if self._fitted and self._pipeline.model.learned and classes_painted(request.strokes) < 2:
             self.close()  # A model that was opened as the graph has its own answer again.
         yield (graph := self.load(request.graph))
@@ -201,14 +201,17 @@ class Previewer:
         yield Untaught(waiting)
         layers = {key: each for key, each in layers.items() if key not in waiting}
         boxes = pieces_of(request.region, request.focus) if request.region.area else []
+        if taught and self._score is None:  # Scoring completes the fit, so these are made again.
+            for box in boxes[:PIECES_BEFORE_SCORE] if layers else ():
+                yield Step("Predicting")
+                yield from self._pieces(request, box, layers)
+            yield Step("")
+            yield from self._scoring()
+        yield self._score if taught else None
         for count, box in enumerate(boxes if layers else ()):
-            if taught and count == PIECES_BEFORE_SCORE:
-                yield from self._scored()
             yield Step("Predicting" if taught else "Computing", count, len(boxes))
             yield from self._pieces(request, box, layers)
         yield Step("")
-        if taught:
-            yield from self._scored()
         for box in boxes[:PIECES_BEFORE_SCORE] if graph.trainable and not taught else ():
             self._live.prepare(box, image=request.image, plane=request.plane or None)
             yield None
@@ -251,17 +254,15 @@ class Previewer:
             frame = Frame(box.coarsened(stride), stride)
             yield Piece(layer, frame, _plane(array, shown), dims, classes)
 
-    def _scored(self) -> Iterator[News]:
-        if self._score is None:
-            for _ in range(round(PAUSE / 0.02)):
-                time.sleep(0.02)
-                yield None
-            self.watch.expendable = True
-            try:
-                self._score = self._live.score()
-            finally:
-                self.watch.expendable = False
-        yield self._score
+    def _scoring(self) -> Iterator[None]:
+        for _ in range(round(PAUSE / 0.02)):
+            time.sleep(0.02)
+            yield None
+        self.watch.expendable, self._made = True, {}
+        try:
+            self._score = self._live.score()
+        finally:
+            self.watch.expendable = False
 
 
 def _tick(value: Any) -> str:

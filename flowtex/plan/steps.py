@@ -64,6 +64,10 @@ class Step:
         return bool(self.node and self.node.blockwise)
 
     @property
+    def steady(self) -> bool:
+        return bool(self.node and self.node.steady)
+
+    @property
     def fit(self) -> FitOn | None:
         return self.use.fit if self.use and self.op in ("learner", "reduce") else None
 

@@ -261,6 +261,7 @@ def test_a_steady_value_is_kept_until_a_class_has_changed_by_half(graph, ramp):
         assert after["count"].max() == before["count"].max() == 10 * 144
         np.testing.assert_array_equal(after.distance, live.train().run(ramp).distance)
         live.score()
+        assert live.predict(output="count").max() == 11 * 144
         assert live.fit(dabs(ramp.shape, *first)).predict(output="count").max() == 11 * 144
         assert live.fit(dabs(ramp.shape, *moved)).predict(output="count").max() == 10 * 144
 

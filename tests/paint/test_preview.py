@@ -64,7 +64,12 @@ def test_layers_follow_the_strokes_and_empty_when_a_class_is_gone(follow):
     assert found["brick"].values[30, 10] > 0.9 and not found["sky"].values.any()
     assert found["green"].values.shape == found["green"].frame.cells.shape == (75, 87)
     assert "green" in found["green"].dims["feature"][1]
-    assert "'sky' has no strokes" in verdict(news[-1], CLASSES)
+    (score,) = (each for each in news if isinstance(each, Training))
+    assert "'sky' has no strokes" in verdict(score, CLASSES)
+    turn = [each is score for each in news].index(True)
+    # The labels come before the score, and again from the fit that scoring completed.
+    assert "labels" in pieces(news[:turn])
+    assert "labels" in pieces(news[turn:])
     swapped = pieces(follow(painted(brick=150, grass=20)))
     assert swapped["labels"].values[30, [10, -10]].tolist() == [1, 255]
     news = list(follow(painted(brick=20)))
