@@ -71,7 +71,8 @@ def pretrained(
         `config.json` and `model.safetensors`. A trained model admits only the same weights.
     bands
         The three that the network sees as red, green and blue, by name or by number from 1. By
-        default, those with these names; or else the bands in order, each third of them averaged.
+        default, those with these names; or the first three of four; or else the bands in order,
+        each third of them averaged.
     step
         The side of a cell, in pixels: a power of two. The image is resized so that a cell is one of
         the network's patches. Halving it takes four times as long.
@@ -117,4 +118,5 @@ def _colour_bands(image: xr.DataArray, bands: tuple[Band, ...] | None) -> list[n
         return [pick_bands(image, keep=(band,)).data for band in bands or RGB]
     if len(image) < 3:
         return [image.data[:1], image.data[-1:], image.data]
-    return np.array_split(image.data, 3)
+    # Of four, the last is mostly near infrared, and the network knows true colours best.
+    return np.array_split(image.data[:3] if len(image) == 4 else image.data, 3)

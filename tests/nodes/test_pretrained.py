@@ -151,6 +151,7 @@ def test_the_windows_show_no_grid():
         ("a", None, [1, 1, 1]),
         ("a b", None, [1, 2, 1.5]),
         ("a b c", None, [1, 2, 3]),
+        ("a b c d", None, [1, 2, 3]),
         ("a b c d e f g", None, [2, 4.5, 6.5]),
         ("blue green red nir", None, [3, 2, 1]),
         ("blue green red nir", ["nir", "red", 2], [4, 3, 2]),
