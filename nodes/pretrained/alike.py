@@ -3,7 +3,6 @@
 from typing import Annotated
 
 import numpy as np
-import xarray as xr
 from numba import njit
 from pydantic import Field
 
@@ -35,43 +34,35 @@ def pool_alike(
         0 is a plain blur. The higher it is, the more each cell keeps to its own answer.
     """
     bell = np.exp(-2 * np.linspace(-1, 1, 2 * reach + 1, dtype=np.float32) ** 2)
-    pooled = _pooled(_planes(image), _planes(features), np.outer(bell, bell), strictness)
+    planes = np.ascontiguousarray(image.data.reshape(-1, *image.shape[-2:]))
+    vectors = features.data.reshape(-1, *features.shape[-2:]).transpose(1, 2, 0).copy()
+    pooled = _pooled(planes, vectors, np.outer(bell, bell), strictness)
     return rewrap(image, pooled.reshape(*image.shape[:-2], *pooled.shape[1:]))
-
-
-def _planes(raster: xr.DataArray) -> np.ndarray:
-    return np.ascontiguousarray(raster.data.reshape(-1, *raster.shape[-2:]))
 
 
 @njit(nogil=True, cache=True, error_model="numpy")
 def _pooled(
-    planes: np.ndarray, features: np.ndarray, nearness: np.ndarray, strictness: float
+    planes: np.ndarray, vectors: np.ndarray, nearness: np.ndarray, strictness: float
 ) -> np.ndarray:
     side = len(nearness)
     height, width = planes.shape[1] - side + 1, planes.shape[2] - side + 1
-    pooled = np.zeros((len(planes), height, width), np.float32)
-    for y in range(height):
-        distances = _distances(features, y, side)
-        for x in range(width):
-            own = distances[:, :, x]
-            typical = max((nearness * own).sum() / nearness.sum(), 1e-30)
-            weights = nearness * np.exp(-strictness / typical * own)
-            weights /= weights.sum()
-            for n in range(len(planes)):
-                pooled[n, y, x] = (weights * planes[n, y : y + side, x : x + side]).sum()
+    pooled = np.empty((len(planes), height, width), np.float32)
+    distances = np.empty_like(nearness)
+    for y, x in np.ndindex(height, width):
+        here = vectors[y + side // 2, x + side // 2]
+        for down, across in np.ndindex(side, side):
+            distances[down, across] = _squared_distance(here, vectors[y + down, x + across])
+        typical = max((nearness * distances).sum() / nearness.sum(), 1e-30)
+        weights = nearness * np.exp(-strictness / typical * distances)
+        weights /= weights.sum()
+        for n in range(len(planes)):
+            pooled[n, y, x] = (weights * planes[n, y : y + side, x : x + side]).sum()
     return pooled
 
 
-@njit(nogil=True, cache=True)
-def _distances(features: np.ndarray, top: int, side: int) -> np.ndarray:
-    """`(side, side, x)`: squared, from the middle of each square along a row to its other cells."""
-    middle, width = side // 2, features.shape[2] - side + 1
-    distances = np.zeros((side, side, width), np.float32)
-    for plane in features:
-        here = plane[top + middle, middle:]
-        for down in range(side):
-            for across in range(side):
-                there, sums = plane[top + down, across:], distances[down, across]
-                for x in range(width):
-                    sums[x] += (there[x] - here[x]) * (there[x] - here[x])
-    return distances
+@njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
+def _squared_distance(a: np.ndarray, b: np.ndarray) -> np.float32:
+    total = np.float32(0)
+    for n in range(len(a)):
+        total += (a[n] - b[n]) * (a[n] - b[n])
+    return total
