@@ -109,7 +109,7 @@ class Cells:
 def _independent(channels: np.ndarray) -> np.ndarray:
     """Which channels add to those before them. Grey in several bands is grey to the judge."""
     tall = np.pad(channels.astype(float), [(0, channels.shape[1]), (0, 0)])
-    return abs(np.linalg.qr(tall, mode="r").diagonal()) > 1e-3 * np.sqrt(len(channels))
+    return abs(np.diagonal(np.linalg.qr(tall, mode="r"))) > 1e-3 * np.sqrt(len(channels))
 
 
 def _links(places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
