@@ -169,7 +169,8 @@ class Graph:
             for name, most in (use.node.fit or use.node).preview.items():
                 if params[name] is None or isinstance(params[name], int | float):
                     params[name] = most if params[name] is None else min(params[name], most)
-            return replace(use, params=params)
+            # A stored stage is made in whole tiles, which are many times what a stroke needs.
+            return replace(use, params=params, cache=None if use.cache else use.cache)
 
         return replace(self, uses={name: limited(use) for name, use in self.uses.items()})
 

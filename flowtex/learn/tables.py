@@ -37,7 +37,10 @@ def of_labels(
         kinds.append(points)
     points = np.concatenate(kinds)
     places = sampling.ranks(points)
-    points = points[np.argsort(places, kind="stable")[: np.count_nonzero(places < work.count)]]
+    wanted = places < work.count
+    if jobs[0].features:  # The next fit may make up fewer pixels, and find these among those kept.
+        wanted |= points["piece"] < len(real)
+    points = points[wanted][np.argsort(places[wanted], kind="stable")]
     if work.unlabelled:
         picks = session.map("", _pick_unlabelled, (jobs, work.unlabelled), real, peak)
         points = np.concatenate([points, sampling.lowest(picks, work.unlabelled)])

@@ -39,7 +39,7 @@ class _Samples(NamedTuple):
 
 
 class KeptFeatures:
-    """In memory alone: they take longer to write than to make, unless they say `cache: true`."""
+    """In memory alone: most take longer to write than to make."""
 
     def __init__(self, limit: int) -> None:
         self._tiles = Recent[np.ndarray](limit - limit // 4)

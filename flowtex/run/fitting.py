@@ -101,7 +101,8 @@ def _sample(jobs: Sequence[Job], work: Sampling, piece: Piece) -> tuple[Columns,
     """A task: a table's columns at a piece's points, as rasters of one row."""
     job, seconds = jobs[piece.image], Seconds()
     take = partial(_at_points, job, piece, seconds)
-    if job.features and work.source != "image":
+    made_up = job.main.stays  # No later fit will ask for it.
+    if job.features and work.source != "image" and not made_up:
         return job.features.sample(job, work, piece, take), seconds
     return take(work.program), seconds
 
