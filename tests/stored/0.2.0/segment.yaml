@@ -9,7 +9,7 @@ params:
   seed: 0
 inputs: [image]
 nodes:
-  levelled: {use: parts/levelled.yaml, in: image, with: {samples: 262144}}
+  levelled: {use: parts/levelled.yaml, in: image, with: {least_span: 0.5, samples: 262144}}
   seen: {use: parts/energies.yaml, in: levelled, with: {wavelengths: $wavelengths}}
 
   # Taking the logarithm before pooling keeps a strong texture from swelling at its border.
@@ -28,8 +28,9 @@ nodes:
 
   # Where they lie. The last vote, on a finer grid, draws the borders onto the image's edges.
   likely: {use: resemblance, in: {features: features, rule: found.rule}}
-  voted: {use: parts/neighbours.yaml, in: {scores: likely, look: seen.look}, with: {sigma: $smoothing}}
-  snapped: {use: bilateral, in: {image: voted, guide: seen.detail}, with: {sigma: 3}}
+  agreed: {use: consensus, in: likely, with: {sigma: $smoothing}}
+  voted: {use: parts/neighbours.yaml, in: {scores: agreed, look: seen.look}, with: {sigma: $smoothing}}
+  snapped: {use: bilateral, in: {image: voted, guide: seen.detail}, with: {sigma: 5}}
   decision: {use: argmax, in: snapped}
 
   # A pixel is as sure as its vote, and as the texture that it was given to.
