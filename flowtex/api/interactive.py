@@ -22,7 +22,7 @@ from flowtex.graph.model import Model
 from flowtex.io.class_list import Classes, ClassList, class_list
 from flowtex.io.image import ImageInfo, Source, planes_of
 from flowtex.io.labels.sparse import from_large
-from flowtex.io.labels.stroke_store import is_strokes, read_strokes
+from flowtex.io.labels.stroke_files import is_strokes, read_strokes
 from flowtex.learn.findings import Training
 from flowtex.learn.preview import Fitted, Preview
 from flowtex.learn.review import review

@@ -1,6 +1,6 @@
 """From pairs of images and labels to a trained model."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -34,7 +34,7 @@ from flowtex.run.job import Job
 from flowtex.run.session import Session
 from flowtex.store.inputs import Input
 
-Plane = TypeVar("Plane")
+T = TypeVar("T")
 Place = tuple[int, int]
 """One of the images, and one of its planes."""
 
@@ -72,8 +72,11 @@ def train(
         taught = training.fit(session, ready)
         found = review(session, ready, taught, holdout=holdout)
     learned = {ready.plan.steps[ref.name].slot: value for ref, value in taught.items()}
-    expects = expects_of([*images, *(p for s in stacks if s[1:] for p in spread(s))], options)
-    trained = Model(graph, learned, completed(legend, found.pixels), expects)
+    further = (each for planes in stacks if planes[1:] for each in spread(planes))
+    expects = expects_of([*images, *further], options)
+    ids = sorted({*legend, *found.pixels}, key=lambda label: file_id(label, legend))
+    legend = {label: legend.get(label, Class(str(label))) for label in ids}
+    trained = Model(graph, learned, legend, expects)
     return replace(trained, behaviours=behaviours(trained)), found
 
 
@@ -128,15 +131,9 @@ def empty_plan(model: Model, images: Images, layout: Layout) -> Plan:
     return make_plan(model, Probe.on_noise(images.channels), {}).only([], layout)
 
 
-def spread(planes: Sequence[Plane]) -> Sequence[Plane]:
+def spread(planes: Sequence[T]) -> Sequence[T]:
     """Up to eight that stand for a stack."""
     return planes[:: len(planes) // 8 + 1]
-
-
-def completed(legend: Legend, labels: Iterable[int]) -> Legend:
-    """In the order of the files' ids, and with a class that has no name called by its id."""
-    ids = sorted({*legend, *labels}, key=lambda label: file_id(label, legend))
-    return {label: legend.get(label, Class(str(label))) for label in ids}
 
 
 def options_of(pair: tuple[Any, ...], graph: Graph, options: Options) -> Options:

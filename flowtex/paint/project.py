@@ -15,7 +15,8 @@ from flowtex.errors import FlowtexError
 from flowtex.io.class_list import Classes, class_list
 from flowtex.io.image import Colour, Legend, Source
 from flowtex.io.labels import check_by_plane, open_labels
-from flowtex.io.labels.stroke_store import StrokeStore, is_strokes, read_strokes
+from flowtex.io.labels.stroke_files import is_strokes, read_strokes
+from flowtex.io.labels.stroke_store import StrokeStore
 from flowtex.io.labels.strokes import Grid, Plane, Strokes
 from flowtex.io.legend import folded, for_files, for_nodes, zero_id
 from flowtex.io.sinks.palette import colour_of

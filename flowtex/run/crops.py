@@ -54,6 +54,6 @@ def _admitted(
     side = passes.piece_side(job, program, min(max(box.shape), BLOCK))
     pieces = [each.moved(box.top, box.left) for each in Box.of(box.shape).tiles(side)]
     peak = passes.task_bytes(job, program, side, making=True)
-    ahead = [Pass("predicting", None, len(pieces), peak, held=held, side=side)]
-    session.admit(session.forecast(job, ahead))
+    own = Pass("predicting", None, len(pieces), peak, held=held, side=side)
+    session.admit(session.forecast(job, [*passes.passes_of(job, {}), own]))
     return pieces, peak

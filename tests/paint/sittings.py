@@ -10,7 +10,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtTest import QTest
 
 from flowtex.contract.window import Box
-from flowtex.io.labels.stroke_store import read_strokes
+from flowtex.io.labels.stroke_files import read_strokes
 
 PATCH = 140, 125
 """The middle of the third texture."""

@@ -14,7 +14,7 @@ from flowtex.io.labels.masks import Mask, open_mask
 from flowtex.io.labels.numbering import Numbering
 from flowtex.io.labels.polygons import polygon_source
 from flowtex.io.labels.region import open_region
-from flowtex.io.labels.stroke_store import is_strokes, read_strokes
+from flowtex.io.labels.stroke_files import is_strokes, read_strokes
 from flowtex.io.labels.strokes import Strokes
 from flowtex.io.labels.unlabelled import Unlabelled, log
 from flowtex.io.legend import folded, for_files, for_nodes, zero_id

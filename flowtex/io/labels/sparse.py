@@ -28,7 +28,7 @@ def from_sparse(labels: Any) -> Strokes:
     cells = labels.tocoo(copy=True)
     cells.sum_duplicates()
     ids = cells.data
-    if cells.ndim != 2 or not np.array_equal(ids, ids.clip(0, LARGEST_CLASS).astype(int)):
+    if cells.ndim != 2 or not np.array_equal(ids, ids.clip(0, LARGEST_CLASS) // 1):
         raise FlowtexError(
             f"{NAME}: a sparse one is (y, x), and holds whole numbers from 0 to {LARGEST_CLASS:,}."
         )
