@@ -77,10 +77,8 @@ def of_anywhere(
     order = np.argsort(sampling.hashed(jobs[0].plan.graph.seed, np.arange(len(strata))))
     areas = np.array(costs)[order]
     chosen = [strata[index] for index in sorted(order[np.cumsum(areas) <= effort.anywhere_pixels])]
-    peak, count = (
-        sampling.PICKING_BYTES * int(areas.max()),
-        min(effort.samples or work.count, work.count),
-    )
+    peak = sampling.PICKING_BYTES * int(areas.max())
+    count = min(effort.samples or work.count, work.count)
     windows: list[tuple[int, Box]] = []
 
     def candidates() -> Iterator[np.ndarray]:
