@@ -33,6 +33,12 @@ class Box:
         """The whole of an array whose last two axes are y and x."""
         return cls(0, 0, shape[-2], shape[-1])
 
+    @classmethod
+    def around(cls, cells: np.ndarray) -> Self:
+        """The bounds of the nonzero cells of a `(y, x)` array, which must have some."""
+        rows, columns = (np.flatnonzero(cells.any(axis)).tolist() for axis in (1, 0))
+        return cls(rows[0], columns[0], rows[-1] + 1, columns[-1] + 1)
+
     @property
     def shape(self) -> tuple[int, int]:
         return self.bottom - self.top, self.right - self.left

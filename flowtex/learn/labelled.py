@@ -94,9 +94,7 @@ def _region(jobs: Sequence[Job], item: tuple[int, Box]) -> Region | None:
         return None
     counts = np.bincount(labels[labels > 0])
     pixels = {label: int(counts[label]) for label in np.flatnonzero(counts).tolist()}
-    rows, columns = (np.flatnonzero(labels.any(axis)).tolist() for axis in (1, 0))
-    box = Box(rows[0], columns[0], rows[-1] + 1, columns[-1] + 1).moved(block.top, block.left)
-    return Region(image, box, pixels)
+    return Region(image, Box.around(labels).moved(block.top, block.left), pixels)
 
 
 def _cells(jobs: Sequence[Job], region: Region) -> np.ndarray:

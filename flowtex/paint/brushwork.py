@@ -46,11 +46,9 @@ class Brushwork:
     def changed(self) -> Box | None:
         """The cells around all that the brush has changed."""
         differs = self.ids != self.known
-        rows, columns = (np.flatnonzero(differs.any(axis)).tolist() for axis in (1, 0))
-        if not rows:
+        if not differs.any():
             return None
-        box = Box(rows[0], columns[0], rows[-1] + 1, columns[-1] + 1)
-        return box.moved(self.frame.cells.top, self.frame.cells.left)
+        return Box.around(differs).moved(self.frame.cells.top, self.frame.cells.left)
 
     def check(self, changed: Box, *, filled: bool) -> None:
         """Refuse what was surely not meant."""

@@ -53,8 +53,7 @@ class Square:
     @cached_property
     def painted(self) -> Box:
         """The bounds of its labels, from its own corner."""
-        rows, columns = (np.flatnonzero(self.ids.any(axis)).tolist() for axis in (1, 0))
-        return Box(rows[0], columns[0], rows[-1] + 1, columns[-1] + 1)
+        return Box.around(self.ids)
 
     @cached_property
     def digest(self) -> str:
