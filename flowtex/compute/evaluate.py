@@ -2,7 +2,8 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,11 @@ from flowtex.plan.steps import Program, Shape, Step, block_side, extent
 Rasters = dict[Ref, xr.DataArray]
 Seconds = Counter[str]
 """CPU time by node."""
+Gather = tuple[Step, Mapping[Ref, "Cells"]]
+"""One that is put off until it is read, with its inputs."""
+
+STRIP = 2**17
+"""In cells. Fewer would cost more in calls than they save."""
 
 
 class Cells(NamedTuple):
@@ -56,18 +62,49 @@ def evaluate(
     """The `wanted` cells of the targets. Nothing is held longer or wider than it is needed."""
     boxes, padded = program.windows(wanted, shape), program.padded_windows(wanted, shape)
     held = {ref: fetch(ref, boxes[ref]) for ref in program.sources}
+    put_off: dict[Ref, Gather] = {}
     for step in program.steps:
         started = time.thread_time()
         for port, ref in step.inputs.items():
             if padded[ref] is not boxes[ref]:  # Mirrored once, for all that read it.
                 held[ref] = held[ref].view(padded[ref], extent(shape, step.grid_of(port)))
-        made = run_step(step, held, program.asked_of(step, boxes), shape, values, place)
-        held |= {ref: made[ref] for ref in program.makes[step]}
-        del made
+        if step in program.in_strips:
+            put_off[step.outputs[0]] = step, {ref: held[ref] for ref in step.inputs.values()}
+        else:
+            gathers = [put_off.pop(ref) for ref in step.inputs.values() if ref in put_off]
+            run = partial(_in_strips, gathers) if gathers else run_step
+            made = run(step, held, program.asked_of(step, boxes), shape, values, place)
+            held |= {ref: made[ref] for ref in program.makes[step]}
+            del made, gathers, run
         for ref in program.frees[step.name]:
-            del held[ref]
+            held.pop(ref, None)
         seconds[step.use.name if step.use else step.op] += time.thread_time() - started  # type: ignore[assignment]
     return {ref: held[ref].crop(box) for ref, box in wanted.items()}
+
+
+def _in_strips(
+    gathers: Sequence[Gather],
+    step: Step,
+    held: Mapping[Ref, Cells],
+    wanted: Box,
+    shape: Shape,
+    values: Values,
+    place: str,
+) -> dict[Ref, Cells]:
+    """A step and the gathers that it alone reads, on strips that fit the CPU's cache."""
+
+    def on(box: Box) -> dict[Ref, Cells]:
+        inputs = dict(held)
+        for gather, slices in gathers:
+            inputs |= run_step(gather, slices, box, shape, values, place)
+        return run_step(step, inputs, box, shape, values, place)
+
+    rows = max(STRIP // wanted.shape[1], 1)
+    if wanted.shape[0] < 2 * rows:
+        return on(wanted)
+    tops = range(wanted.top, wanted.bottom, rows)
+    strips = (Box(top, wanted.left, top + rows, wanted.right) & wanted for top in tops)
+    return _joined(map(on, strips), wanted)
 
 
 def run_step(

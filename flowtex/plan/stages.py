@@ -16,6 +16,8 @@ SMALL_PIXELS = 4 * BLOCK**2
 WIDEST = 16
 WIDEST_IF_SMALL = 128
 """The most bytes a pixel of a raster that is stored unasked."""
+WORTH_A_STAGE = 0.9
+"""An unasked stage must cut the estimated work to this share, as disks vary more than CPUs."""
 
 TILES = {512: 1.0, 1024: 1.12, 2048: 1.5}
 """The sides to choose from, and how much slower each works for fitting the CPU's cache worse."""
@@ -128,7 +130,8 @@ class _Cutter:
             targets = [ref for ref in targets if ref not in self.stored]
             program = Program.of(self.steps, targets, self.stored)
             asked = self._asked(program)
-            narrow = set() if self.layout.one_tile else self._narrow(program)
+            # What is asked for comes first, lest a narrow raster be stored with it unjudged.
+            narrow = set() if self.layout.one_tile or asked else self._narrow(program)
             widest = self._widest
             if cost.peak_bytes(program, self.specs, min(TILES)) > TILE_BYTES:
                 # Many bands: tiles must be small, so nothing pays like ending the halos early.
@@ -142,7 +145,7 @@ class _Cutter:
             rest = [ref for ref in targets if ref not in kept]
             halves = (kept, self.stored), (rest, {*self.stored, *kept})
             apart = sum(self._work(Program.of(self.steps, *half)) for half in halves)
-            if asked.intersection(first) or apart < self._work(program):
+            if asked.intersection(first) or apart < WORTH_A_STAGE * self._work(program):
                 self.add_stage(kept, for_fits=for_fits)
             else:
                 refused.update(first)

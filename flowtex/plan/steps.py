@@ -1,6 +1,7 @@
 """Steps: what a graph's nodes become once scales are unrolled and grids made explicit."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -245,6 +246,14 @@ class Program:
         read = {*self.targets, *(ref for step in self.steps for ref in step.inputs.values())}
         wanted = read.difference(self.sources)
         return {step: [ref for ref in step.outputs if ref in wanted] for step in self.steps}
+
+    @cached_property
+    def in_strips(self) -> frozenset[Step]:
+        """The gathers that only one pointwise node reads, and that so need never be held whole."""
+        reads = [(ref, step) for step in self.steps for ref in step.inputs.values()]
+        counts = Counter([*self.targets, *(ref for ref, _ in reads)])
+        lone = {ref for ref, step in reads if counts[ref] == 1 and step.node and step.pointwise}
+        return frozenset(s for s in self.steps if s.op == "gather" and s.outputs[0] in lone)
 
     @cached_property
     def frees(self) -> dict[str, list[Ref]]:

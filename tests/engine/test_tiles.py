@@ -116,6 +116,18 @@ def test_scales_are_unrolled_with_their_own_halos(graph, noise):
     assert [steps[f"moved[{index}]"].halo for index in range(3)] == [2, 6, 18]
 
 
+def test_scales_that_are_gathered_in_strips_give_the_same_bits(graph, noise, monkeypatch):
+    path = graph("""
+        blurred: {use: gaussian, in: image, with: {sigma: {per_scale: [1, 4, 9]}, coarsen: true}}
+        contrast: {use: toy_across_scales, in: blurred}
+        peaks: {use: toy_max, in: contrast}
+    """)
+    assert flowtex.load(path).plan(noise).job.plan.passes[-1].program.in_strips
+    whole = result(path, noise).values
+    monkeypatch.setattr("flowtex.compute.evaluate.STRIP", 500)
+    np.testing.assert_array_equal(result(path, noise, tile=70), whole)
+
+
 def test_an_output_stays_coarse_only_when_asked_to(graph, noise):
     path = graph("small: {use: resample, in: image, with: {step: 4}}")
     found = result(path, noise)
