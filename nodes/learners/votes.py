@@ -22,6 +22,8 @@ from flowtex import (
     rewrap,
 )
 
+from .layers import exponentiated
+
 ScoreSamples = Annotated[xr.DataArray, Dims("class", "sample")]
 
 MOST_SCORES = 400_000
@@ -31,6 +33,8 @@ SLIGHT = 1e-4
 """A ridge that only keeps the weights finite where the views make no mistakes."""
 LOOSER = 2.5
 """How much more may change among unlabelled pixels, many of which are toss-ups on a border."""
+ROUNDS = 2
+"""How often a lenient vote weighs the samples anew."""
 STRIP = 2**17
 """Scores that are summed together: few enough that they stay in the cache."""
 
@@ -79,6 +83,20 @@ def _best(views: Sequence[np.ndarray], index: np.ndarray, share: np.ndarray, rid
     return _Vote(weights, found.fun, (_sum(views, weights) + biases[:, None]).argmax(0))
 
 
+def _with_ridge(
+    views: Sequence[np.ndarray], index: np.ndarray, share: np.ndarray, ridge: float
+) -> tuple[_Vote, float]:
+    """The best vote under a ridge that is in proportion to the least loss, and that ridge."""
+    penalty = SLIGHT + ridge * _best(views, index, share, SLIGHT).loss
+    return _best(views, index, share, penalty), penalty
+
+
+def _balanced(share: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """`share`, scaled so that every class weighs the same and all of them 1."""
+    share = share / np.bincount(index, share)[index]
+    return (share / share.sum()).astype(np.float32)
+
+
 @learner(
     samples=lambda samples: samples,
     unlabelled=3000,
@@ -93,6 +111,7 @@ def _fit_vote(
     ridge: Annotated[float, Field(ge=0)] = 0.2,
     worth: Annotated[float, Field(ge=0, le=1)] = 0.006,
     made_up: Annotated[float, Field(gt=0, lt=1)] = 0.1,
+    lenience: Annotated[float, Field(ge=0, le=1)] = 0.0,
     samples: Annotated[int, Field(ge=1, le=1_000_000)] = 4000,
     **views: ScoreSamples,
 ) -> Value:
@@ -103,21 +122,26 @@ def _fit_vote(
     # Every class weighs the same, however many samples it has of either kind.
     invented = groups.data[rows] >= MADE_UP
     kinds = 2 * index + invented
-    share = np.where(invented, made_up, 1 - made_up) / np.bincount(kinds)[kinds]
-    share = (share / np.bincount(index, share)[index] / len(classes)).astype(np.float32)
+    share = _balanced(np.where(invented, made_up, 1 - made_up) / np.bincount(kinds)[kinds], index)
     odds = {name: view.data.take(rows, axis=1) for name, view in views.items()}
     free = {name: view.data.compress(labels.data == 0, axis=1) for name, view in views.items()}
 
     def unlabelled_winners(names: Iterable[str], vote: _Vote) -> np.ndarray:
         return _sum([free[name] for name in names], vote.weights).argmax(axis=0)
 
-    kept = list(odds)
-    penalty = SLIGHT + ridge * _best(list(odds.values()), index, share, SLIGHT).loss
-    vote = full = _best(list(odds.values()), index, share, penalty)
+    heed = share
+    full, penalty = _with_ridge(list(odds.values()), index, heed, ridge)
+    for _ in range(ROUNDS if lenience else 0):
+        total = _sum(list(odds.values()), full.weights)
+        right = exponentiated(total - total.max(axis=0))[index, np.arange(len(index))]
+        heed = _balanced(share * right**lenience, index)
+        full, penalty = _with_ridge(list(odds.values()), index, heed, ridge)
+
+    kept, vote = list(odds), full
     by_all = unlabelled_winners(odds, full)
     for _, name in sorted(zip(full.weights, odds, strict=True)):
         if worth and (rest := [other for other in kept if other != name]):
-            without = _best([odds[other] for other in rest], index, share, penalty)
+            without = _best([odds[other] for other in rest], index, heed, penalty)
             moved = unlabelled_winners(rest, without) != by_all
             on_labels = share @ (without.winners != full.winners)
             if on_labels < worth and moved.sum() <= LOOSER * worth * len(moved):
@@ -161,6 +185,10 @@ def learned_vote(vote: Value, **views: Scores) -> Scores:
     made_up
         The weight of what an `@augment` node made up. It is small, so that collages decide only
         where the real labels cannot, as when every view gets them right.
+    lenience
+        In sharing out the weight, each sample counts by this power of the probability that the
+        vote gives its class. So a stroke that every view gets wrong does not decide among them.
+        The calibration still counts every sample.
     samples
         How many pixels of each class to learn from.
     """

@@ -100,6 +100,20 @@ def test_a_view_stays_if_it_matters_only_where_nothing_is_labelled(alike, random
     assert len(learned_vote.unused(vote)) == alike
 
 
+def test_a_lenient_vote_is_not_swayed_by_labels_that_every_view_gets_wrong(random):
+    truth = random.integers(1, 3, SHAPE)
+    sharp, dull = measured(truth, 2.5, random), measured(truth, 1, random)
+    sharp[:3], dull[:3] = 40 * (1.5 - truth[:3]), 1.5 - truth[:3]
+
+    def share_of_the_sharp(lenience):
+        views = {"sharp": odds(sharp), "dull": odds(dull)}
+        vote = learned_vote.fit(labels=ids(truth), groups=ids(0), lenience=lenience, **views)
+        return float(vote["weight"][0] / vote["weight"].sum())
+
+    assert share_of_the_sharp(0) < 0.3
+    assert share_of_the_sharp(0.5) == pytest.approx(0.5, abs=0.15)
+
+
 def test_a_vote_among_views_that_know_nothing_keeps_one(random):
     flat, truth = odds(np.zeros(SHAPE)), ids(random.integers(1, 3, SHAPE))
     vote = learned_vote.fit(labels=truth, groups=ids(0), a=flat, b=flat)
