@@ -3,7 +3,7 @@ description: classify with a pretrained network among its views, for larger patt
 params:
   backbone: facebook/dinov2-small         # a name on the Hugging Face Hub, or a folder
   bands: null                             # the three that the network sees, such as [4, 3, 2]
-  step: 32                                # of the network's features, in pixels
+  step: 24                                # of the network's features, in pixels
   device: cpu                             # or cuda
   wavelengths: [2.83, 5.66, 11.3, 22.6]   # of the Gabor filters, in pixels
   smoothing: 16.0                         # of the smoothed views, in pixels
@@ -17,9 +17,10 @@ nodes:
     with: {wavelengths: $wavelengths, smoothing: $smoothing, seed: $seed}
 
   # The network runs once on each place: every pass of training, and every rerun, reads the cache.
+  stretched: {use: stretch_bands, in: collages, fit: training}
   network:
     use: pretrained
-    in: views.levelled
+    in: stretched
     with: {backbone: $backbone, bands: $bands, step: $step, device: $device}
     cache: true
   deep:
@@ -56,7 +57,14 @@ nodes:
       smooth_regions: views.smooth_regions
       deep: pooled
       smooth_deep: smooth_deep
-  decided: {use: parts/decide.yaml, in: {evidence: vote, look: views.outline, labels: labels}}
+    with: {lenience: 0.5}
+  typical: {use: typical_leads, in: {evidence: vote, labels: labels}}
+  weighted: {use: class_shares, in: {evidence: vote, typical: typical}, fit: training}
+
+  # Wide views blur the borders. Each is drawn towards the brightness halfway between its sides.
+  likeness: {use: local_likeness, in: {evidence: weighted, image: views.brightness}}
+  sharpened: {use: arithmetic, in: {a: weighted, b: likeness}}
+  decided: {use: parts/decide.yaml, in: {evidence: sharpened, look: views.outline}}
 outputs:
   labels: decided.labels
   confidence: decided.confidence

@@ -25,7 +25,9 @@ nodes:
       regions: views.regions
       smooth_context: views.smooth_context
       smooth_regions: views.smooth_regions
-  decided: {use: parts/decide.yaml, in: {evidence: vote, look: views.outline, labels: labels}}
+  typical: {use: typical_leads, in: {evidence: vote, labels: labels}}
+  weighted: {use: class_shares, in: {evidence: vote, typical: typical}, fit: training}
+  decided: {use: parts/decide.yaml, in: {evidence: weighted, look: views.outline}}
 outputs:
   labels: decided.labels
   confidence: decided.confidence

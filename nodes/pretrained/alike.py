@@ -8,7 +8,7 @@ from pydantic import Field
 
 from flowtex import Planes, node, rewrap
 
-from ..features import Step
+from .features import CellStep
 
 
 @node(grid=lambda step: step, halo=lambda reach: reach, crops=True)
@@ -16,9 +16,9 @@ def pool_alike(
     image: Planes,
     features: Planes,
     *,
-    step: Step = 32,
+    step: CellStep = 24,
     reach: Annotated[int, Field(ge=1, le=16)] = 6,
-    strictness: Annotated[float, Field(ge=0)] = 5.0,
+    strictness: Annotated[float, Field(ge=0)] = 4.0,
 ) -> Planes:
     """Average each plane, such as a class's log odds, over the cells nearby with like features.
 

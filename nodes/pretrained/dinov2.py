@@ -1,10 +1,11 @@
 """DINOv2 in PyTorch alone. Importing transformers takes as long as a run on ten megapixels."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
-Tensor = Any
+from .quantised import QuantisedBlock, Tensor
+
 Affine = tuple[Tensor, Tensor]
 """A layer's weights and biases."""
 
@@ -43,6 +44,25 @@ def is_plain(config: Mapping[str, Any], weights: Mapping[str, Tensor], stage: in
     )
 
 
+class Block:
+    """Attention and then a perceptron, each added in place to `(token, feature)`."""
+
+    def __init__(self, layers: Sequence[Affine], heads: int, epsilon: float) -> None:
+        self._layers, self._heads, self._epsilon = layers, heads, epsilon
+
+    def __call__(self, tokens: Tensor) -> None:
+        from torch.nn.functional import gelu, layer_norm, linear
+
+        asking, answering, widening, narrowing = self._layers
+        normalised = partial(layer_norm, normalized_shape=tokens.shape[1:], eps=self._epsilon)
+        asked = linear(normalised(tokens), *asking)
+        queries, keys, values = asked.view(len(tokens), 3, self._heads, -1).permute(1, 2, 0, 3)
+        # On a CPU this takes half the time of the fused kernel.
+        attended = (queries @ keys.mT).softmax(-1) @ values
+        tokens += linear(attended.transpose(0, 1).flatten(1), *answering)
+        tokens += linear(gelu(linear(normalised(tokens), *widening)), *narrowing)
+
+
 class Dinov2:
     """From `(3, y, x)` pixels to the feature maps of `stages`, by number."""
 
@@ -51,55 +71,51 @@ class Dinov2:
         config: Mapping[str, Any],
         weights: Mapping[str, Tensor],
         stages: list[int],
-        placed: Callable[[Tensor], Tensor],
+        device: str,
+        dtype: Any,
     ) -> None:
-        """`placed` gives a tensor the device and the type that the network runs in."""
-        from torch.nn import functional
+        import torch
 
-        self._stages, self._placed = stages, placed
-        self._patch, self._heads = config["patch_size"], config["num_attention_heads"]
-        self._normalised = partial(
-            functional.layer_norm,
-            normalized_shape=[config["hidden_size"]],
-            eps=config["layer_norm_eps"],
-        )
-        self._embedding = [placed(each) for each in _affine(weights, PATCHES)]
-        self._last = [placed(each) for each in _affine(weights, "layernorm")]
+        quantised = device == "cpu" and dtype == torch.bfloat16
+        self._stages, self._dtype = stages, torch.float32 if quantised else dtype
+        self._patch, self._epsilon = config["patch_size"], config["layer_norm_eps"]
+        heads = config["num_attention_heads"]
+
+        def placed(layer: Affine) -> Affine:
+            return layer[0].to(device, self._dtype), layer[1].to(device, self._dtype)
+
+        kind = QuantisedBlock if quantised else Block
         self._blocks = [
-            [[placed(each) for each in layer] for layer in _block(weights, n, self._heads)]
+            kind([placed(layer) for layer in _block(weights, n, heads)], heads, self._epsilon)
             for n in range(max(stages))
         ]
-        positions = weights["embeddings.position_embeddings"][0].float()
-        self._summary = placed(weights["embeddings.cls_token"][0] + positions[:1])
+        self._embedding = [each.to(device, dtype) for each in _affine(weights, PATCHES)]
+        self._last = placed(_affine(weights, "layernorm"))
+        positions = weights["embeddings.position_embeddings"][0].float().to(device)
+        self._summary = weights["embeddings.cls_token"][0].to(device) + positions[:1]
         self._positions = positions[1:].T.unflatten(1, (round(len(positions) ** 0.5), -1)).clone()
         self._positions_on = cache(self._resized_positions)
 
     def __call__(self, pixels: Tensor) -> dict[int, Tensor]:
         import torch
-        from torch.nn import functional
+        from torch.nn.functional import conv2d, layer_norm
 
-        patches = functional.conv2d(pixels, *self._embedding, stride=self._patch)
+        patches = conv2d(pixels, *self._embedding, stride=self._patch)
         shape = patches.shape[1:]
-        tokens = torch.cat([self._summary, (patches + self._positions_on(shape)).flatten(1).T])
+        cells = (patches + self._positions_on(shape)).flatten(1).T
+        tokens = torch.cat([self._summary, cells]).to(self._dtype)
         maps = {}
-        for stage, (asking, answering, widening, narrowing) in enumerate(self._blocks, 1):
-            asked = functional.linear(self._normalised(tokens), *asking)
-            queries, keys, values = asked.view(len(tokens), 3, self._heads, -1).permute(1, 2, 0, 3)
-            # On a CPU this takes half the time of the fused kernel.
-            attended = (queries @ keys.mT).softmax(-1) @ values
-            tokens += functional.linear(attended.transpose(0, 1).flatten(1), *answering)
-            wide = functional.gelu(functional.linear(self._normalised(tokens), *widening))
-            tokens += functional.linear(wide, *narrowing)
+        for stage, block in enumerate(self._blocks, 1):
+            block(tokens)
             if stage in self._stages:
-                gains, offsets = self._last
-                features = self._normalised(tokens[1:], weight=gains, bias=offsets)
+                features = layer_norm(tokens[1:], tokens.shape[1:], *self._last, self._epsilon)
                 maps[stage] = features.T.unflatten(1, shape)
         return maps
 
     def _resized_positions(self, shape: tuple[int, int]) -> Tensor:
         from torch.nn.functional import interpolate
 
-        return self._placed(interpolate(self._positions[None], shape, mode="bicubic")[0])
+        return interpolate(self._positions[None], shape, mode="bicubic")[0]
 
 
 def _affine(weights: Mapping[str, Tensor], name: str) -> Affine:

@@ -7,14 +7,13 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 import xarray as xr
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from flowtex import Box, Device, Features, FlowtexError, Window, node
 
 from ..bands import Band
 from ..bands import bands as pick_bands
 from ..colour import Colours
-from ..features import Step
 from .backbone import Backbone
 from .network import Network
 from .windows import blended
@@ -35,7 +34,18 @@ class Maps(NamedTuple):
 
 
 def _factor(step: int) -> int:
-    return min(step, CELL)
+    while step > CELL:
+        step //= 2
+    return step
+
+
+def _halves_evenly(step: int) -> int:
+    if step // (step & -step) not in (1, 3):
+        raise ValueError("should be a power of two, or three times one")
+    return step
+
+
+CellStep = Annotated[int, Field(ge=2, le=256), AfterValidator(_halves_evenly)]
 
 
 @node(
@@ -43,17 +53,17 @@ def _factor(step: int) -> int:
     coarsen=_factor,
     halo=lambda step, side: (side - 1) * _factor(step),
     crops=True,
-    cost=1000,
+    cost=100,
 )
 def pretrained(
     image: Colours,
     *,
     backbone: Backbone = "facebook/dinov2-small",  # type: ignore[assignment]
     bands: tuple[Band, Band, Band] | None = None,
-    step: Annotated[Step, Field(ge=2)] = 32,
+    step: CellStep = 24,
     stage: Annotated[int, Field(ge=1)] | None = None,
     side: Annotated[int, Field(ge=2, le=36)] = 18,
-    overlap: Annotated[int, Field(ge=0)] = 2,
+    overlap: Annotated[int, Field(ge=0)] = 1,
     device: Device = "cpu",
     window: Window,
 ) -> Maps:
@@ -74,8 +84,8 @@ def pretrained(
         default, those with these names; or the first three of four; or else the bands in order,
         each third of them averaged.
     step
-        The side of a cell, in pixels: a power of two. The image is resized so that a cell is one of
-        the network's patches. Halving it takes four times as long.
+        The side of a cell, in pixels: a power of two, or three times one. The image is resized so
+        that a cell is one of the network's patches. Halving it takes four times as long.
     stage
         The transformer's block or the ConvNet's stage that the features come from, counted from 1.
         By default, the last whose stride is at most 16.

@@ -55,10 +55,12 @@ class Network:
         rows, columns = ((a - b) * self._stride for a, b in zip(padded, shape, strict=True))
         with self._one_thread():
             size = [side * self._stride for side in shape]
-            pixels = interpolate(torch.tensor(colours)[None], size, mode="bilinear", antialias=True)
+            pixels = interpolate(torch.tensor(colours)[None], size, mode="bicubic", antialias=True)
             pixels = pad(pixels, (0, columns, 0, rows), mode="replicate")[0]
             maps = self._maps((pixels - self._mean) / self._deviation)
-            earlier = adaptive_avg_pool2d(maps[halfway(self._stage)].float(), padded)
+            earlier = maps[halfway(self._stage)].float()
+            if list(earlier.shape[1:]) != padded:
+                earlier = adaptive_avg_pool2d(earlier, padded)
             both = torch.cat([maps[self._stage].float(), earlier])
             return both[:, : shape[0], : shape[1]].cpu().numpy()
 
@@ -117,4 +119,4 @@ def _loaded(
     if not is_plain(config, weights, stage):
         return Model(folder, config, weights, stage, device, dtype)
     last = stage or config["num_hidden_layers"]
-    return Dinov2(config, weights, [halfway(last), last], lambda each: each.to(device, dtype))
+    return Dinov2(config, weights, [halfway(last), last], device, dtype)
