@@ -34,6 +34,7 @@ POOL = {
     "energy": {"use": "magnitude", "in": "bank"},
     "mask": {"use": "otsu", "in": "grey"},
     "features": {"use": "stack", "in": {"energy": "energy", "colour": "scaled"}},
+    "scores": {"use": "cluster", "in": "features"},
 }
 
 
