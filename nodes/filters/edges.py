@@ -7,11 +7,14 @@ import xarray as xr
 from numba import njit
 from pydantic import Field
 
-from flowtex import Pixels, Plane, Planes, Window, flat_view, node, rewrap
+from flowtex import Dims, Pixels, Plane, Planes, Window, flat_view, node, rewrap
 
 from .smoothing import bell, offsets, reach
 
 TRUNCATE = 2.0
+
+Borders = Annotated[xr.DataArray, Dims("direction", "y", "x")]
+"""The chance of a border between each cell and the one below it, and the one to its right."""
 
 
 @node(halo=1, crops=True)
@@ -32,6 +35,7 @@ def gradient_magnitude(image: Planes, *, window: Window) -> Plane:
 def bilateral(
     image: Planes,
     guide: Planes,
+    borders: Borders | None = None,
     *,
     sigma: Pixels = 8.0,
     contrast: Annotated[float, Field(ge=1e-6)] = 0.05,
@@ -42,6 +46,9 @@ def bilateral(
     exp(-r^2 / (2 sigma^2)) / (1 + |d|^2 / contrast^2). The average runs down the columns and then
     along the rows, so the work grows with sigma and not with its square. All planes get the same
     weights, so class probabilities still sum to 1. It runs on the finer of its inputs' grids.
+
+    `borders`, as `texture_network` gives them on the same grid, keep neighbours apart too: their
+    sum along the way counts as one more component of d.
 
     sigma
         In pixels. The average ends at 2 sigma. 0 changes nothing.
@@ -54,20 +61,23 @@ def bilateral(
     taps = bell(offsets(halo, 1), sigma).astype(np.float32)
     data = image.data.reshape(-1, *image.shape[-2:])
     look = np.divide(guide.data.reshape(-1, *guide.shape[-2:]), np.float32(contrast), order="C")
-    data = _along(data, look, taps, 1, 0)
-    data = _along(data, look[:, halo:-halo].copy(), taps, 0, 1)
+    walls = (
+        look[:0] if borders is None else np.divide(borders.data, np.float32(contrast), order="C")
+    )
+    data = _along(data, look, walls[:1], taps, 1, 0)
+    data = _along(data, look[:, halo:-halo].copy(), walls[1:, halo:-halo], taps, 0, 1)
     return rewrap(image, data.reshape(*image.shape[:-2], *data.shape[1:]))
 
 
 def _along(
-    data: np.ndarray, guide: np.ndarray, taps: np.ndarray, down: int, across: int
+    data: np.ndarray, guide: np.ndarray, walls: np.ndarray, taps: np.ndarray, down: int, across: int
 ) -> np.ndarray:
     planes, height, width = data.shape
     lost = len(taps) - 1
     out = np.empty((planes, height - lost * down, width - lost * across), np.float32)
     source, starts, pitch = flat_view(data)
     weights = np.empty((len(taps) + 1, out.shape[2]), np.float32)
-    _average(source, starts, pitch, guide, taps, down, across, weights, out)
+    _average(source, starts, pitch, guide, walls, taps, down, across, weights, out)
     return out
 
 
@@ -77,6 +87,7 @@ def _average(
     starts: np.ndarray,
     pitch: int,
     guide: np.ndarray,
+    walls: np.ndarray,
     taps: np.ndarray,
     down: int,
     across: int,
@@ -89,10 +100,12 @@ def _average(
     for y in range(height):
         for x in range(width):
             total[x] = 0
+        if len(walls):
+            _crossed(walls[0], y, down, across, weights[:-1])
         for tap in range(len(taps)):
             weight, nearness = weights[tap], taps[tap]
             for x in range(width):
-                weight[x] = 1
+                weight[x] = np.float32(1) + weight[x] * weight[x] if len(walls) else np.float32(1)
             for plane in range(len(guide)):
                 here = guide[plane, y + middle * down, middle * across :]
                 there = guide[plane, y + tap * down, tap * across :]
@@ -118,3 +131,17 @@ def _average(
                     sums[x] += p[x] * a[x]
             for x in range(width):
                 sums[x] /= total[x]
+
+
+@njit(nogil=True, cache=True)
+def _crossed(walls: np.ndarray, y: int, down: int, across: int, sums: np.ndarray) -> None:
+    """For each tap of a row, add up the walls between it and the middle one."""
+    middle = len(sums) // 2
+    sums[middle] = 0
+    for distance in range(1, middle + 1):
+        for side in (-1, 1):
+            tap = middle + side * distance
+            own, nearer, first = sums[tap], sums[tap - side], min(tap, tap - side)
+            wall = walls[y + first * down, first * across :]
+            for x in range(len(own)):
+                own[x] = nearer[x] + wall[x]

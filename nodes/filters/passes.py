@@ -385,6 +385,25 @@ def mix(
     return out
 
 
+def convolved(
+    data: np.ndarray, kernels: np.ndarray, biases: np.ndarray, least: float = -np.inf
+) -> np.ndarray:
+    """A layer of a convolutional network: `mix`, with `kernels` of `(unit, plane, y, x)`."""
+    count, planes, tall, wide = kernels.shape
+    height, width = _covered(data.shape, tall, wide, 1)
+    if planes != len(data):
+        raise ValueError(f"kernels of {kernels.shape} cannot filter {data.shape}")
+    source, starts, pitch = flat_view(data)
+    offsets = starts[:, None, None] + np.arange(tall)[:, None] * pitch + np.arange(wide)
+    # One long row has no short runs. What it makes between the true rows is cut off.
+    out = np.empty((count, height * pitch), np.float32)
+    row = out[:, None, : (height - 1) * pitch + width]
+    fours = np.zeros((count + -count % 4, offsets.size), np.float32)
+    fours[:count] = kernels.reshape(count, -1)
+    _mix(source, offsets.ravel(), pitch, fours, biases, np.float32(least), _aligned(4, RUN), row)
+    return out.reshape(count, height, pitch)[:, :, :width]
+
+
 def network(
     parts: Sequence[np.ndarray], layers: Sequence[tuple[np.ndarray, np.ndarray]], least: float
 ) -> np.ndarray:

@@ -48,3 +48,19 @@ def test_gradient_magnitude_adds_the_planes_slopes():
     rows, columns = np.indices((9, 9))
     slope = gradient_magnitude(planes([3 * rows, -4 * columns]))
     np.testing.assert_allclose(slope[1:-1, 1:-1], 5)
+
+
+def test_bilateral_adds_up_the_borders_between_two_cells():
+    random = np.random.default_rng(0)
+    data, guide = random.random((2, 19, 23)), random.random((1, 19, 23))
+    borders = random.random((2, 19, 23)) ** 4
+
+    def down_columns(data, guide, borders):
+        passed = np.cumsum(borders, axis=0) - borders
+        return slow_down_columns(data, np.array([*guide, passed]), 2, 0.3)
+
+    down = down_columns(data, guide, borders[0])
+    expected = down_columns(down.mT, guide.mT, borders[1].T).mT
+    given = xr.DataArray(np.float32(borders), dims=("direction", "y", "x"))
+    found = bilateral(planes(data), planes(guide), given, sigma=2, contrast=0.3)
+    np.testing.assert_allclose(found[:, 4:-4, 4:-4], expected[:, 4:-4, 4:-4], atol=1e-5)
