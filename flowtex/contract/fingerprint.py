@@ -29,10 +29,11 @@ def files_digest(files: Iterable[Path]) -> str:
 
 
 def package_digest(module: str) -> str:
-    """Of every source file in the top-level package around an imported module."""
+    """Of every source file and `.npz` file of weights in the top-level package around a module."""
     top = importlib.import_module(module.partition(".")[0])
     if folders := getattr(top, "__path__", None):
-        return files_digest(file for folder in folders for file in Path(folder).rglob("*.py"))
+        files = (file for folder in folders for file in Path(folder).rglob("*"))
+        return files_digest(file for file in files if file.suffix in (".py", ".npz"))
     return files_digest(files_imported_by(Path(top.__file__ or "")))
 
 
