@@ -5,6 +5,7 @@ texture is magnified, turned, tilted and unevenly lit. Half of the textures are 
 and half for reporting on it, and the two halves also draw different layouts from one seed.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -15,6 +16,8 @@ from scipy import ndimage
 from suites import pairs
 
 Half = Literal["tuning", "report"]
+Layout = Callable[[np.random.Generator, int, int], np.ndarray]
+"""From a count of textures and a side to the map of their ids."""
 
 SIDE = 512
 SMALLEST = 3000
@@ -61,59 +64,76 @@ def mosaic(
     count: int | None = None,
     plain: float = 0.04,
     side: int = SIDE,
-    winding: bool = False,
+    layout: Layout | None = None,
+    fade: int = 0,
 ) -> Mosaic:
     """Even seeds are in colour. Without `count`, the seeds go through 1 to 12 textures in turn.
 
     `plain` is the chance that a texture is replaced by a flat colour. In a third of the mosaics,
-    the textures' mean colours are drawn most of the way together. `winding` gives islands and
-    bands in place of Voronoi cells.
+    the textures' mean colours are drawn most of the way together. Each texture turns into the
+    next over `fade` pixels.
     """
     count = count or 1 + seed // 2 % 12
     random = textures.random(seed, count)
     choices = textures.choices(in_colour=seed % 2 == 0)
-    truth = (_winding if winding else _voronoi)(random, count, side)
-    image = np.empty((side, side, choices[0].shape[2]))
+    truth = (layout or voronoi_regions)(random, count, side)
+    image = np.zeros((side, side, choices[0].shape[2]))
     shades = random.permutation(np.linspace(30, 225, max(count, 6)))
     together = random.uniform(0.6, 1) if random.random() < 1 / 3 else 0
     for label, pick in enumerate(random.permutation(len(choices))[:count], 1):
-        where = truth == label
+        share = ndimage.uniform_filter(np.float32(truth == label), fade)
+        where = share > 1e-4
         across = np.argwhere(where) / side - 0.5
         if random.random() < plain:
             tint = random.uniform(-25, 25, image.shape[2])
             noise = random.normal(0, random.uniform(0, 2), image[where].shape)
             light = 1 + across @ random.uniform(-0.1, 0.1, (2, 1)) * random.integers(2)
-            image[where] = (shades[label - 1] + tint - tint.mean()) * light + noise
+            pixels = (shades[label - 1] + tint - tint.mean()) * light + noise
         else:
             tile = choices[pick]
             tile = tile + together * (120 - tile.mean(axis=(0, 1)))
-            image[where] = _photographed(tile, across, side, random)
+            pixels = _photographed(tile, across, side, random)
+        image[where] += share[where, None] * pixels
     return Mosaic(image.round().clip(0, 255).astype(np.uint8).squeeze(), truth)
 
 
-def _voronoi(random: np.random.Generator, count: int, side: int) -> np.ndarray:
+def voronoi_regions(random: np.random.Generator, count: int, side: int) -> np.ndarray:
     """Ids from 1 to `count`. In half of the layouts, some have more regions than one."""
     regions = count + random.integers(2) * random.integers(1, 2 + 3 * side**2 // SIDE**2)
+    places = _bent_places(random, side)
+    while True:
+        centres = random.uniform(0, side, (regions, 2)).astype(np.float32)
+        coarse = _nearest(places[:, ::8, ::8], centres)
+        if np.bincount(coarse.ravel(), minlength=regions).min() * 8**2 >= SMALLEST:
+            break
+    ids = np.append(np.arange(count), random.integers(count, size=regions - count))
+    return (1 + ids[_nearest(places, centres)]).astype(np.uint8)
+
+
+def patchwork_regions(random: np.random.Generator, count: int, side: int) -> np.ndarray:
+    """Many small regions, as of fields, some 60 to 100 pixels wide."""
+    regions = round(side / random.uniform(60, 100)) ** 2
+    centres = random.uniform(0, side, (regions, 2)).astype(np.float32)
+    ids = 1 + np.arange(regions) % count
+    return ids[_nearest(_bent_places(random, side), centres)].astype(np.uint8)
+
+
+def _bent_places(random: np.random.Generator, side: int) -> np.ndarray:
     places = np.indices((side, side), np.float32)
     for chance, spacing, depth in ((0.5, 85, 22), (0.2, 20, 6)):  # Curves, and ragged edges.
         if random.random() < chance:
             knots = side // spacing
             bends = random.normal(0, depth, (2, knots, knots)).astype(np.float32)
             places += [Image.fromarray(bend).resize((side, side)) for bend in bends]
-
-    def nearest(centres: np.ndarray, stride: int) -> np.ndarray:
-        y, x = places[:, ::stride, ::stride]
-        return np.argmin([(y - row) ** 2 + (x - column) ** 2 for row, column in centres], axis=0)
-
-    while True:
-        centres = random.uniform(0, side, (regions, 2)).astype(np.float32)
-        if np.bincount(nearest(centres, 8).ravel(), minlength=regions).min() * 8**2 >= SMALLEST:
-            break
-    ids = np.append(np.arange(count), random.integers(count, size=regions - count))
-    return (1 + ids[nearest(centres, 1)]).astype(np.uint8)
+    return places
 
 
-def _winding(random: np.random.Generator, count: int, side: int) -> np.ndarray:
+def _nearest(places: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    y, x = places
+    return np.argmin([(y - row) ** 2 + (x - column) ** 2 for row, column in centres], axis=0)
+
+
+def winding_regions(random: np.random.Generator, count: int, side: int) -> np.ndarray:
     """Each place goes to the highest of `count` random landscapes, or to a band where one is 0."""
     knots = round(side / random.uniform(60, 130))
     while True:

@@ -100,6 +100,28 @@ def hard_mosaics(suites: Path, textures: Textures, number: int) -> None:
     )
 
 
+def other_borders(suites: Path, textures: Textures, number: int) -> None:
+    """The hard mosaics' borders are long, clean cuts, which real regions seldom have."""
+
+    def row(name: str, **kind: object) -> list[object]:
+        cases = [mosaics.mosaic(textures, 400 + n, 2 + n // 2 % 6, **kind) for n in range(24)]
+        scores = (
+            mean_score(segmented(case, given, graph) for case in cases)
+            for graph in ("segment", RELEASED)
+            for given in (True, False)
+        )
+        return [name, *scores]
+
+    print_table(
+        "24 mosaics of 2 to 7 textures: matched accuracy, %",
+        ["Regions", "Count given", "Chosen", "0.1.0's graph: given", "Chosen"],
+        [
+            row("Fading into each other over 16 px", fade=16),
+            row("Many, 60 to 100 px wide", layout=mosaics.patchwork_regions),
+        ],
+    )
+
+
 def tidy_suites(suites: Path, textures: Textures, number: int) -> None:
     def row(name: str, given: list[Outcome], chosen: list[Outcome]) -> list[object]:
         return [
@@ -143,7 +165,11 @@ def seeds(suites: Path, textures: Textures, number: int) -> None:
     def rows() -> Iterator[list[object]]:
         yield ["Brick, grass and gravel: worst of ten seeds, %", min(by_seed(walls(), True))]
         # The seed only picks the patches of an image that is too large to be surveyed whole.
-        for name, scored, side in (("Ten seeds", by_seed, 2048), ("Three crops", by_shift, 512)):
+        for name, scored, side in (
+            ("Ten seeds", by_seed, 512),
+            ("Ten seeds", by_seed, 2048),
+            ("Three crops", by_shift, 512),
+        ):
             cases = (mosaics.mosaic(textures, 100 + n, 3 + n, side=side) for n in range(10))
             spans = [np.ptp(scored(case, given=n % 4 < 2)) for n, case in enumerate(cases)]
             close = count_of(span <= 2 for span in spans)
@@ -235,6 +261,7 @@ def real_images(suites: Path, textures: Textures, number: int) -> None:
 
 PARTS = {
     "mosaics": hard_mosaics,
+    "borders": other_borders,
     "suites": tidy_suites,
     "seeds": seeds,
     "odd": odd_images,

@@ -7,10 +7,9 @@ always writes the same weights.
 """
 
 import argparse
-import itertools
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
+from dataclasses import replace
 from typing import NamedTuple
 
 import mosaics
@@ -23,15 +22,15 @@ from sklearn.neural_network import MLPClassifier
 from threadpoolctl import threadpool_limits
 
 import flowtex
-from flowtex_nodes.textures import judge_weights
 from flowtex_nodes.textures.cells import Cells, means
 from flowtex_nodes.textures.evidence import evidence
-from flowtex_nodes.textures.finding import POOLING, cells_of
+from flowtex_nodes.textures.finding import POOLING
+from flowtex_nodes.textures.judge import WEIGHTS
 from flowtex_nodes.textures.merging import merged
 from flowtex_nodes.textures.pairs import Evidence, pairs
 from flowtex_nodes.textures.survey import PATCH, survey
 
-TEXTURES, MOSAICS = 900, 1150
+TEXTURES, MOSAICS = 900, 1400
 STEP = 8
 NETWORKS, UNITS = 3, 21
 """The judge is the mean of several small networks, which is one with all their units."""
@@ -49,40 +48,56 @@ class Examples(NamedTuple):
 
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
-    segment, rounds = flowtex.load("segment"), []
+    segment, rounds, random = flowtex.load("segment"), [], np.random.default_rng(0)
     with threadpool_limits(1):  # The order of a sum would follow the number of threads.
         for image, truth in lessons():
             features = segment.run(image, ["features"], cache=False, workers=1)["features"]
-            rounds += examples(*surveyed(features.drop_vars(["y", "x"]).compute(), truth))
-        Path(judge_weights.__file__).write_text(source_of(*fitted(rounds)))
+            cells, textures = surveyed(features.drop_vars(["y", "x"]).compute(), truth)
+            rounds += examples(with_faint_borders(cells, textures, random), textures)
+        np.savez(WEIGHTS, **fitted(rounds))
 
 
 def lessons() -> Iterator[mosaics.Mosaic]:
-    """Mostly the usual mosaics; also single, flat, small, large and winding ones."""
+    """Mostly the usual mosaics; also single, flat, small, large, winding and patchy ones."""
     tiles = [procedural.texture(seed) for seed in range(TEXTURES)]
     for seed in range(MOSAICS):
         random = np.random.default_rng(seed)
         picked = [np.float32(tiles[n]) for n in random.permutation(TEXTURES)[:12]]
         few = random.integers(2, 7)
         chances, layouts = zip(
-            (0.47, {"count": random.integers(3, 13)}),
-            (0.12, {"count": few}),
-            (0.10, {"count": 1}),
-            (0.07, {"count": few, "plain": random.choice([0.7, 1, 1])}),
+            (0.35, {"count": random.integers(3, 13)}),
+            (0.16, {"count": few}),
+            (0.09, {"count": 1}),
+            (0.06, {"count": few, "plain": random.choice([0.7, 1, 1])}),
             (0.10, {"count": few - 1, "side": 256}),
-            (0.02, {"count": random.integers(1, 10), "side": 1024}),
-            (0.04, {"count": few - 1, "side": 1280}),
-            (0.08, {"count": 1 + few // 2, "plain": 0.15, "winding": True}),
+            (0.02, {"count": random.integers(1, 5), "side": 1024}),
+            (0.08, {"count": random.integers(1, 10), "side": 1280}),
+            (0.06, {"count": 1 + few // 2, "plain": 0.15, "layout": mosaics.winding_regions}),
+            (0.08, {"count": few, "plain": 0.1, "layout": mosaics.patchwork_regions}),
             strict=True,
         )
         layout = layouts[random.choice(len(layouts), p=chances)]
-        if layout["count"] <= 6 and random.random() < 0.2:
+        if layout["count"] <= 6 and random.random() < 0.25:
             picked = relatives(picked[:3], random)
         if random.random() < 0.5:
             picked = toned_alike(picked, random)
+        if layout["count"] <= 3 and random.random() < 0.15:
+            picked = [0.3 * picked[0], 0.5 * picked[0] + 60, 0.4 * picked[0] + 150]
         textures = mosaics.Textures("tuning", [], picked)
-        image, truth = mosaics.mosaic(textures, seed, **layout)
+        fade = random.integers(3, 33) if random.random() < 0.2 else 0
+        image, truth = mosaics.mosaic(textures, seed, fade=fade, **layout)
+        if random.random() < 0.08:
+            image, truth = stitched(image, truth, random)
         yield mosaics.Mosaic(in_other_bands(image, random), truth)
+
+
+def stitched(image: np.ndarray, truth: np.ndarray, random: np.random.Generator) -> mosaics.Mosaic:
+    """With a seam from side to side, as between two exposures, which is no border."""
+    row, shift = random.integers(len(truth) // 5, 4 * len(truth) // 5), random.integers(10, 40)
+    lower = (image[row + shift :] * random.normal(1, 0.03)).clip(0, 255).astype(np.uint8)
+    return mosaics.Mosaic(
+        np.concatenate([image[:row], lower]), np.concatenate([truth[:row], truth[row + shift :]])
+    )
 
 
 def in_other_bands(image: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -125,8 +140,18 @@ def surveyed(features: xr.DataArray, truth: np.ndarray) -> tuple[Cells, np.ndarr
     """The cells and their textures. Of the largest mosaics, only scattered patches are kept."""
     patches = 3 + 2 * int(truth.max()) if len(truth) > 1024 else 32
     kept = survey(features, cells=patches * PATCH**2)
-    rows, columns = (kept["place"].data * STEP + STEP // 2).T
-    return cells_of(kept, "colour", POOLING / STEP), truth[rows, columns]
+    rows, columns = np.minimum(kept["place"].data * STEP + STEP // 2, np.subtract(truth.shape, 1)).T
+    return Cells.of(kept, POOLING / STEP), truth[rows, columns]
+
+
+def with_faint_borders(cells: Cells, truth: np.ndarray, random: np.random.Generator) -> Cells:
+    """Now and then. In a real image, a border may look just like the edge of an element."""
+    if random.random() > 0.3:
+        return cells
+    ends = cells.links[:, cells.on_border(truth)]
+    near = cells.pooled(np.bincount(ends.ravel(), minlength=len(cells))) > 0.1
+    factors = 0.02 ** random.uniform(0.2, 1, truth.max() + 1)
+    return replace(cells, crossed=cells.crossed * np.where(near, factors[truth], 1))
 
 
 def examples(cells: Cells, truth: np.ndarray) -> list[Examples]:
@@ -140,6 +165,7 @@ def examples(cells: Cells, truth: np.ndarray) -> list[Examples]:
         weights = np.sqrt(np.minimum(sizes[a], sizes[b]).clip(max=300)) / len(sizes)
         weights *= 4 if differ.all() else 1
         weights[differ & ((shares[a] * shares[b]).sum(axis=1) > 0.2)] = 0  # Neither is pure.
+        weights[differ & unfair(measures)] = 0
         found.append(Examples(measures, differ, weights))
         nearness = measures["gap against their drift"] - measures["length of the border"] - 5
         return np.where(differ, 100, np.minimum(nearness, 0))
@@ -148,8 +174,16 @@ def examples(cells: Cells, truth: np.ndarray) -> list[Examples]:
     return found
 
 
-def fitted(rounds: list[Examples]) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray, float]:
-    """The hidden units' weights by measure and their biases, and the output's weights and bias."""
+def unfair(measures: Evidence) -> np.ndarray:
+    """Pairs with no border in sight, and much the same traits and colour.
+
+    To learn that such may differ would be to split every texture that is a little uneven.
+    """
+    limits = {"greater borders around": 0.35, "gap in traits": 1.2, "brightness": 0.7, "chroma": 0}
+    return np.all([measures[name] < limit for name, limit in limits.items()], axis=0)
+
+
+def fitted(rounds: list[Examples]) -> dict[str, np.ndarray]:
     names = list(rounds[0].measures)
     table = np.transpose([np.concatenate([each.measures[n] for each in rounds]) for n in names])
     differ = np.concatenate([each.differ for each in rounds])
@@ -167,34 +201,13 @@ def fitted(rounds: list[Examples]) -> tuple[dict[str, np.ndarray], np.ndarray, n
                 model.set_params(learning_rate_init=rate).fit(table[picks], differ[picks])
         models.append(model)
     hidden = np.hstack([model.coefs_[0] for model in models]) / spread[:, None]
-    return (
-        dict(zip(names, hidden, strict=True)),
-        np.hstack([model.intercepts_[0] for model in models]) - centre @ hidden,
-        np.hstack([model.coefs_[1][:, 0] for model in models]) / NETWORKS,
-        float(np.mean([model.intercepts_[1] for model in models])),
-    )
-
-
-def source_of(
-    hidden: dict[str, np.ndarray], biases: np.ndarray, output: np.ndarray, bias: float
-) -> str:
-    def written(opening: str, numbers: np.ndarray, closing: str) -> list[str]:
-        indent = " " * (len(opening) - len(opening.lstrip()))
-        rows = (", ".join(f"{n:.3f}" for n in row) for row in numbers.reshape(-1, 9))
-        return [opening, *(f"{indent}    {row}," for row in rows), indent + closing]
-
-    lines = [
-        '"""The weights of the judge, as `benchmarks/segment_judge.py` writes them."""',
-        "",
-        "# fmt: off",
-        "HIDDEN = {",
-        *itertools.chain(*(written(f'    "{name}": (', row, "),") for name, row in hidden.items())),
-        "}",
-        *written("HIDDEN_BIASES = (", biases, ")"),
-        *written("OUTPUT = (", output, ")"),
-        f"OUTPUT_BIAS = {bias:.3f}",
-    ]
-    return "\n".join(lines) + "\n"
+    return {
+        "measures": np.array(names),
+        "hidden": hidden,
+        "hidden_biases": np.hstack([model.intercepts_[0] for model in models]) - centre @ hidden,
+        "output": np.hstack([model.coefs_[1][:, 0] for model in models]) / NETWORKS,
+        "output_bias": np.mean([model.intercepts_[1] for model in models]),
+    }
 
 
 if __name__ == "__main__":

@@ -5,21 +5,24 @@ A grouping is an array with each cell's group, counted from 0 with none left out
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 import xarray as xr
-from scipy import sparse
+from numba import njit
+
+from flowtex import FlowtexError
 
 from .slopes import without_slopes
 
+PARTS = "colour", "traits", "borders"
+"""Inputs of the surveyed `stack`. All others are taken for logarithmic energies."""
 RIDGE = 0.003
 """A variance that every feature is taken to have, so that none is trusted without limit."""
-COMPONENTS = 64
+COMPONENTS = 72
 """More features than this are replaced by as many principal components."""
 PASS_VARIANCE = 0.4
-"""Of one pass of `averaging`, along each axis, in cells squared."""
+"""Of one pass of `averaged`, along each axis, in cells squared."""
 
 
 @dataclass(frozen=True)
@@ -34,19 +37,24 @@ class Cells:
     """For each energy, a number that it shares with those that differ only in orientation."""
     colour: np.ndarray
     """`(cell, channel)`: brightness, then the colour contrasts that add to it."""
+    traits: np.ndarray
+    """`(cell, trait)`, by `texture_network`."""
+    crossed: np.ndarray
+    """For each cell, the chance that a border runs through it, by `texture_network`."""
     places: np.ndarray
     """`(cell, 2)`: row and column."""
     links: np.ndarray
     """`(2, link)`: every pair of cells side by side."""
     beyond: np.ndarray
     """For each link, the next cells outwards, or its own where there are none."""
-    averaging: sparse.csr_array
     pooling: float
     """The sigma, in cells, at which a texture's elements blur together."""
 
     @classmethod
-    def of(cls, survey: xr.Dataset, is_colour: np.ndarray, pooling: float) -> Self:
+    def of(cls, survey: xr.Dataset, pooling: float) -> Self:
+        """`pooling` is in cells."""
         features = survey["features"].data
+        is_colour, is_trait, is_border = (_planes_of(survey, name) for name in PARTS)
         centre = features.mean(axis=0, dtype=np.float64).astype(np.float32)
         centred = features - centre
         links, beyond = _links(survey["place"].data)
@@ -54,46 +62,46 @@ class Cells:
         runs = centred[:, is_colour][np.array([beyond[0], *links, beyond[1]])]
         level[np.ix_(is_colour, is_colour)] = without_slopes(runs)
         centred = centred @ level
-        varies = np.ptp(centred, axis=0) > 1e-3
+        varies = (np.ptp(centred, axis=0) > 1e-3) & ~is_border
         varies[is_colour] &= _independent(centred[:, is_colour])
         axes = np.eye(len(centre), dtype=np.float32)[:, varies]
         if varies.sum() > COMPONENTS:
-            axes = np.linalg.eigh(centred.T @ centred).eigenvectors[:, -COMPONENTS:]
+            axes = (
+                axes
+                @ np.linalg.eigh(axes.T @ (centred.T @ centred) @ axes).eigenvectors[
+                    :, -COMPONENTS:
+                ]
+            )
         varies[is_colour.argmax()] = True
+        is_energy = varies & ~is_colour & ~is_trait
         return cls(
             table=centred @ axes,
             centre=centre,
             basis=level @ axes,
-            energy=centred[:, varies & ~is_colour],
-            directions=compacted(survey["group"].data[varies & ~is_colour]),
+            energy=centred[:, is_energy],
+            directions=compacted(survey["group"].data[is_energy]),
             colour=centred[:, varies & is_colour],
+            traits=centred[:, is_trait],
+            crossed=2 * np.hypot(*features[:, is_border].T),
             places=survey["place"].data,
             links=links,
             beyond=beyond,
-            averaging=averaging(links, len(features)),
             pooling=pooling,
         )
 
     def __len__(self) -> int:
         return len(self.table)
 
-    @cached_property
-    def unturned(self) -> np.ndarray:
-        """`(cell, feature)`: what does not change when a texture is turned."""
-        levels = means(self.energy.T, self.directions)
-        grain = np.sqrt(means(np.square(self.energy.T - levels[self.directions]), self.directions))
-        return np.hstack([levels.T, grain[np.bincount(self.directions) > 1].T, self.colour])
+    def averaged(self, values: np.ndarray) -> np.ndarray:
+        """The mean of each cell and its four neighbours. It stands in for any that it lacks."""
+        return _averaged(values, self.links, 1)
 
     def pooled(
         self, values: np.ndarray, sigmas: float = 1.0, within: np.ndarray | None = None
     ) -> np.ndarray:
         """Blurred by `sigmas` times the pooling, and never across the borders of `within`."""
-        one_pass = self.averaging
-        if within is not None:
-            one_pass = averaging(self.links[:, ~self.on_border(within)], len(self))
-        for _ in range(round((sigmas * self.pooling) ** 2 / PASS_VARIANCE)):
-            values = one_pass @ values
-        return values
+        links = self.links if within is None else self.links.compress(~self.on_border(within), 1)
+        return _averaged(values, links, round((sigmas * self.pooling) ** 2 / PASS_VARIANCE))
 
     def on_border(self, groups: np.ndarray) -> np.ndarray:
         """Which links join two groups."""
@@ -104,6 +112,13 @@ class Cells:
         sizes = np.bincount(groups)
         ends = groups[self.links[:, self.on_border(groups)]]
         return sizes / (np.bincount(ends.ravel(), minlength=len(sizes)) + 1)
+
+
+def _planes_of(survey: xr.Dataset, part: str) -> np.ndarray:
+    found = np.equal([str(name).partition("[")[0] for name in survey["feature"].data], part)
+    if not found.any() or "group" not in survey.coords:
+        raise FlowtexError(f"the survey must be of a `stack` that has an input named '{part}'")
+    return found
 
 
 def _independent(channels: np.ndarray) -> np.ndarray:
@@ -130,12 +145,35 @@ def _links(places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.hstack(links), np.hstack(beyond)
 
 
-def averaging(links: np.ndarray, count: int) -> sparse.csr_array:
-    """The mean of a cell and its four neighbours, where it stands in for any that it lacks."""
-    own = np.arange(count)
-    kept = 1 - 0.2 * np.bincount(links.ravel(), minlength=count)
-    weights = np.append(np.full(links.size, 0.2), kept).astype(np.float32)
-    return sparse.csr_array((weights, (np.append(links, own), np.append(links[::-1], own))))
+def _averaged(values: np.ndarray, links: np.ndarray, passes: int) -> np.ndarray:
+    table = np.array(values, np.float32, order="C").reshape(len(values), -1)
+    return _passed(table, _neighbours(links, len(table)), passes).reshape(values.shape)
+
+
+@njit(nogil=True, cache=True)
+def _neighbours(links: np.ndarray, count: int) -> np.ndarray:
+    neighbours = np.arange(count).repeat(4).reshape(count, 4)
+    found = np.zeros(count, np.intp)
+    for link in range(links.shape[1]):
+        for end in range(2):
+            cell = links[end, link]
+            neighbours[cell, found[cell]] = links[1 - end, link]
+            found[cell] += 1
+    return neighbours
+
+
+@njit(nogil=True, cache=True)
+def _passed(table: np.ndarray, neighbours: np.ndarray, passes: int) -> np.ndarray:
+    spare = np.empty_like(table)
+    for _ in range(passes):
+        for cell in range(len(table)):
+            a, b = np.uintp(neighbours[cell, 0]), np.uintp(neighbours[cell, 1])
+            c, d = np.uintp(neighbours[cell, 2]), np.uintp(neighbours[cell, 3])
+            for n in range(table.shape[1]):
+                total = table[cell, n] + table[a, n] + table[b, n] + table[c, n] + table[d, n]
+                spare[cell, n] = np.float32(0.2) * total
+        table, spare = spare, table
+    return table
 
 
 def compacted(groups: np.ndarray) -> np.ndarray:
@@ -143,10 +181,19 @@ def compacted(groups: np.ndarray) -> np.ndarray:
     return (np.cumsum(np.bincount(groups) > 0) - 1)[groups]
 
 
-def sums(values: np.ndarray, groups: np.ndarray, count: int | None = None) -> np.ndarray:
+def sums(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """The rows of `values` added up by group."""
-    entries = np.ones(len(groups), np.float32), groups, np.arange(len(groups) + 1)
-    return sparse.csc_array(entries, (count or groups.max() + 1, len(groups))) @ values
+    table = np.ascontiguousarray(values, np.float32).reshape(len(values), -1)
+    return _sums(table, groups.astype(np.uintp)).reshape(groups.max() + 1, *values.shape[1:])
+
+
+@njit(nogil=True, cache=True)
+def _sums(table: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    totals = np.zeros((np.intp(groups.max()) + 1, table.shape[1]), np.float32)
+    for row, group in enumerate(groups):
+        for n in range(table.shape[1]):
+            totals[group, n] += table[row, n]
+    return totals
 
 
 def means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -11,8 +11,8 @@ from .pieces import settled
 
 ALIKE = 0.7
 """If groups are this likely on average to have a twin, there are fewer textures than classes."""
-COLOUR = 4.0
-"""How many times as much as an energy a colour counts in telling elements apart."""
+COLOUR = 3.0
+"""How many times as much as a trait a colour counts in telling elements apart."""
 STARTS = 3
 
 
@@ -32,9 +32,10 @@ def given(cells: Cells, classes: int, rounds: int) -> Merged:
 
 
 def _elements(cells: Cells, classes: int) -> np.ndarray:
-    """The parts that textures are made of: k-means on lightly pooled features, mostly colour."""
-    energy, colour = (a / np.sqrt(a.var(axis=0) + RIDGE) for a in (cells.energy, cells.colour))
-    points = cells.pooled(np.hstack([energy, COLOUR * colour]), 0.8)
+    """The parts that textures are made of: k-means on lightly pooled colours and traits."""
+    colour = cells.colour / np.sqrt(cells.colour.var(axis=0) + RIDGE)
+    traits = cells.traits / np.sqrt(cells.traits.var() + RIDGE)
+    points = cells.pooled(np.hstack([traits, COLOUR * colour]), 0.8)
     random = np.random.default_rng(0)
     tries = (compacted(k_means(points, classes, random).astype(int)) for _ in range(STARTS))
     return min(tries, key=lambda groups: np.square(points - means(points, groups)[groups]).sum())

@@ -11,7 +11,9 @@ from .pairs import pairs
 
 DOUBTFUL = 0.2
 """A segment that is this likely to be wrong is named in a notice."""
-TOLD = 1.5
+EVEN = 1.0
+"""The judge's log odds at which two parts of a photograph are as often one texture as two."""
+TOLD = 0.7
 """How far a given number of classes outweighs the judge, in log odds."""
 
 
@@ -26,7 +28,8 @@ class Doubt:
     @classmethod
     def of(cls, result: Merged, told: bool) -> Self:
         allowance = TOLD if told else 0.0
-        return cls(result.groups, expit(-result.odds - allowance), expit(result.strain - allowance))
+        same, stray = expit(EVEN - result.odds - allowance), expit(result.strain - EVEN - allowance)
+        return cls(result.groups, same, stray)
 
     def twinned(self) -> np.ndarray:
         """For each group, the chance that it is one texture with the likeliest other."""

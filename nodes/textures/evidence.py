@@ -4,6 +4,7 @@ import numpy as np
 
 from .cells import Cells, means, whitening
 from .layout import layout
+from .learned import borders_seen, traits_apart
 from .pairs import Borders, Evidence, of_both, pairs
 
 COMPONENTS = 24
@@ -22,6 +23,8 @@ def evidence(cells: Cells, groups: np.ndarray) -> Evidence:
         | _pattern(cells, groups)
         | _colour(cells, groups)
         | layout(cells, groups, borders)
+        | traits_apart(cells, groups)
+        | borders_seen(cells, groups, borders)
     )
 
 
@@ -100,17 +103,10 @@ def _pattern(cells: Cells, groups: np.ndarray) -> Evidence:
     a, b = pairs(groups)
     energy = means(cells.energy, groups)
     undirected = means(energy.T, cells.directions).T
-    variances = means(np.square(cells.energy - energy[groups]), groups)
-    unrest, deviations = np.log(variances.mean(axis=1) + 0.01), np.log(np.sqrt(variances) + 0.03)
-    unturned = means(cells.unturned, groups)
-    unturned = unturned @ whitening(cells.unturned - unturned[groups])
     return {
         "pattern": np.log((energy[a] - energy[b]).std(axis=1) + 0.03),
         "pattern in any direction": np.log((undirected[a] - undirected[b]).std(axis=1) + 0.03),
-        "gap in any direction": np.log(np.square(unturned[a] - unturned[b]).sum(axis=1) + 0.3),
         "contrast": np.log(abs((energy[a] - energy[b]).mean(axis=1)) + 0.1),
-        "pattern of unrest": np.log((deviations[a] - deviations[b]).std(axis=1) + 0.02),
-        **of_both("unrest", unrest),
     }
 
 

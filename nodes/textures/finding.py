@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from pydantic import Field
 
-from flowtex import Features, FlowtexError, Plane, Scores, Value, node
+from flowtex import Features, Plane, Scores, Value, node
 
 from ..learners.layers import probabilities, stored
 from .cells import Cells, discriminant, means
@@ -29,18 +29,18 @@ def find_textures(
     most: Annotated[int, Field(ge=1, le=64)] = 16,
     pooling: Annotated[float, Field(ge=0, le=64)] = POOLING,
     rounds: Annotated[int, Field(ge=0, le=20)] = 2,
-    colour: str = "colour",
 ) -> Found:
     """Which textures a `survey` holds: a `rule` for `resemblance`, and `pieces` for `trust`.
 
     The cells are cut into pieces, which are joined for as long as a small network takes two of them
-    for one texture. It weighs how far apart they lie against how much they vary, whether their
-    border is a step or a slope, and whether they interlock as a texture's elements do. After each
+    for one texture. This judge weighs how far apart they lie against how much they vary, whether
+    a border is seen between them, and whether they interlock as a texture's elements do. After each
     round the borders move to fit, and groups as thin as an edge are shared out. Classes count from
     1, largest first. A doubtful result comes with a warning that names the segments.
 
-    The network was fitted to the features of `segment`: a `stack` of logarithmic energies and of
-    colour with weight 6, on a grid of step 8.
+    The judge was fitted to the features of `segment`: a `stack` on a grid of step 8. Its inputs
+    must be named `colour`, with weight 6, and `traits` and `borders`, from `texture_network`. Any
+    others are taken for logarithmic energies.
 
     classes
         How many. If not given, it is chosen, and may be 1. If it is clearly more than there are
@@ -53,10 +53,8 @@ def find_textures(
         about twice this are not kept apart.
     rounds
         How many more times the borders move once the textures are known.
-    colour
-        The input of the `stack` that holds brightness and then any colour contrasts.
     """
-    cells = cells_of(survey, colour, pooling / int(survey["step"]))
+    cells = Cells.of(survey, pooling / int(survey["step"]))
     result = chosen(cells, most, rounds) if classes is None else given(cells, classes, rounds)
     groups = result.groups
     ranks = np.argsort(np.argsort(-np.bincount(groups, survey["weight"].data), kind="stable"))
@@ -83,14 +81,6 @@ def trust(features: Features, pieces: Value) -> Plane:
     likely = probabilities(features, pieces).data
     weighed = (plane * each for plane, each in zip(likely, pieces["trust"].data, strict=True))
     return xr.DataArray(np.minimum(sum(weighed), 1), dims=("y", "x"))
-
-
-def cells_of(survey: xr.Dataset, colour: str, pooling: float) -> Cells:
-    """`pooling` is in cells."""
-    parts = [str(name).partition("[")[0] for name in survey["feature"].data]
-    if colour not in parts or "group" not in survey.coords:
-        raise FlowtexError(f"the survey must be of a `stack` that has an input named '{colour}'")
-    return Cells.of(survey, np.equal(parts, colour), pooling)
 
 
 def _rule(cells: Cells, groups: np.ndarray) -> xr.Dataset:

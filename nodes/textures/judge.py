@@ -1,10 +1,15 @@
 """The odds that two groups of cells are different textures."""
 
+from functools import cache
+from pathlib import Path
+
 import numpy as np
 
 from .cells import Cells
 from .evidence import evidence
-from .judge_weights import HIDDEN, HIDDEN_BIASES, OUTPUT, OUTPUT_BIAS
+
+WEIGHTS = Path(__file__).with_name("judge.npz")
+"""`benchmarks/segment_judge.py` writes them."""
 
 
 def judge(cells: Cells, groups: np.ndarray) -> np.ndarray:
@@ -14,7 +19,13 @@ def judge(cells: Cells, groups: np.ndarray) -> np.ndarray:
     """
     if not groups.any():
         return np.empty(0)
-    measures = evidence(cells, groups)
-    table = np.transpose([measures[name] for name in HIDDEN])
-    hidden = np.maximum(table @ np.array(list(HIDDEN.values())) + HIDDEN_BIASES, 0)
-    return hidden @ OUTPUT + OUTPUT_BIAS
+    measures, weights = evidence(cells, groups), _weights()
+    table = np.transpose([measures[name] for name in weights["measures"]])
+    hidden = np.maximum(table @ weights["hidden"] + weights["hidden_biases"], 0)
+    return hidden @ weights["output"] + weights["output_bias"]
+
+
+@cache
+def _weights() -> dict[str, np.ndarray]:
+    with np.load(WEIGHTS) as file:
+        return dict(file)

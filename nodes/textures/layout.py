@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from .cells import Cells, sums
+from .cells import Cells
 from .pairs import Borders, Evidence, of_both, pairs
 
 
@@ -18,7 +18,6 @@ def layout(cells: Cells, groups: np.ndarray, borders: Borders) -> Evidence:
         "touching": 1.0 * (borders.lengths > 0),
         "share of the border": borders.lengths / np.minimum(outlines[a], outlines[b]),
         "length of the border": np.minimum(borders.lengths / np.minimum(widths[a], widths[b]), 5),
-        "straightness": borders.mean(_straightness(cells, groups, borders) - 0.35),
         **of_both("area", np.log(parts.clip(10, 1000))),
         **of_both("thickness", np.log(cells.thickness(groups).clip(0.3, 8))),
         **_sprawl(cells, groups),
@@ -33,17 +32,12 @@ def _part_sizes(cells: Cells, groups: np.ndarray, borders: Borders) -> np.ndarra
     return np.bincount(groups, np.bincount(part)[part]) / np.bincount(groups)
 
 
-def _straightness(cells: Cells, groups: np.ndarray, borders: Borders) -> np.ndarray:
-    """How much of the step across each link outlasts a blur, which wears a winding border down."""
-    blurred = cells.pooled(np.eye(groups.max() + 1, dtype=np.float32)[groups], 1.5)
-    (here, there), (own, other) = cells.links[:, borders.crossing], borders.sides
-    return blurred[here, own] - blurred[there, own] + blurred[there, other] - blurred[here, other]
-
-
 def _sprawl(cells: Cells, groups: np.ndarray) -> Evidence:
     """The log of the area of the ellipse with a group's moments, over its own: 0 for a disc."""
     (a, b), (y, x) = pairs(groups), cells.places.T.astype(float)
-    moments = sums(np.transpose([np.ones_like(y), y, x, y * y, x * x, y * x]), groups)
+    moments = np.transpose(
+        [np.bincount(groups, each) for each in (None, y, x, y * y, x * x, y * x)]
+    )
 
     def sprawl(moments: np.ndarray) -> np.ndarray:
         _, y, x, yy, xx, yx = moments.T / moments[:, 0]

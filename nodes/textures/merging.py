@@ -12,9 +12,9 @@ from .pieces import SMALLEST, cut, halved, relaxed
 Judge = Callable[[Cells, np.ndarray], np.ndarray]
 """From cells and their groups to each pair's log odds of being two textures."""
 
-SPARE = 32
+SPARE = 24
 """How many more pieces than classes merging starts from."""
-APART = 2.0
+APART = 1.5
 """The log odds that keep a pair apart. At 0, some pair among the many would stay so by chance."""
 HARM = 2.0
 """When a merge must be made against the odds, how much the smaller group's log area adds."""

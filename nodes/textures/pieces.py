@@ -24,7 +24,7 @@ def cut(cells: Cells, count: int) -> np.ndarray:
         return _ward(cells.table, groups, None, count)
 
     # What varies between cells close together is noise, unless they lie across a border.
-    smooth = cells.averaging @ cells.table
+    smooth = cells.averaged(cells.table)
     steps = smooth[cells.beyond[0, ::3]] - smooth[cells.beyond[1, ::3]]
     lengths = np.square(steps @ whitening(steps)).sum(axis=1)
     points = _steady_components(cells, steps[lengths <= np.quantile(lengths, 0.6)])
@@ -77,7 +77,7 @@ def settled(cells: Cells, groups: np.ndarray, rounds: int) -> np.ndarray:
     for _ in range(rounds):
         rim = np.zeros(len(cells), np.float32)
         rim[cells.links[:, cells.on_border(groups)]] = 1
-        inside = cells.averaging @ rim == 0
+        inside = cells.averaged(rim) == 0
         inside |= (np.bincount(groups, inside) < SMALLEST)[groups]
         rule = discriminant(cells.table[inside], groups[inside])
         moved = _voted(cells, groups[:, None] == np.arange(count), *rule)
@@ -97,7 +97,7 @@ def _voted(
     for _ in range(2):
         beliefs = np.exp(scores + PULL * cells.pooled(beliefs, 0.8))
         beliefs /= beliefs.sum(axis=1, keepdims=True)
-    return compacted((cells.averaging @ beliefs).argmax(axis=1))
+    return compacted(cells.averaged(beliefs).argmax(axis=1))
 
 
 def _steady_components(cells: Cells, noise: np.ndarray) -> np.ndarray:

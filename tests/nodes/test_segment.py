@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+from scipy import ndimage
 from skimage import data
 
 import flowtex
@@ -39,6 +40,33 @@ def test_finds_three_textures_with_any_seed(walls, seed):
     assert score(segmented(image, classes=3, seed=seed), truth) > 93
 
 
+def test_the_borders_are_right_to_a_pixel_or_so():
+    y, x = np.indices((384, 384))
+    truth = np.where(np.hypot(y - 190, x - 200) < 90, 3, 1 + (x + 20 * np.sin(y / 30) > 170))
+    assert score(segmented(np.choose(truth - 1, PHOTOS[:, :384, :384])), truth) > 99.3
+
+
+def test_textures_that_fade_into_each_other_are_told_apart():
+    x = np.indices((384, 384))[1]
+    share = np.clip(0.5 + (x - 192) / 40, 0, 1)
+    brick, grass, _ = PHOTOS[:, :384, :384]
+    assert score(segmented(np.float32(share * brick + (1 - share) * grass)), 1 + (x >= 192)) > 96
+
+
+def test_a_border_that_looks_like_the_edges_of_the_elements_is_found():
+    """Pores in a bright coating, and the dark metal under it."""
+    noise = np.random.default_rng(0).normal(size=(3, 768, 768))
+    pores, rough = ndimage.gaussian_filter(noise[:2], (2, 5), axes=(1, 2))
+    truth = 1 + (np.indices(pores.shape)[0] + 150 * rough > 480)
+    image = np.where(pores > 1.2 * pores.std(), 30, np.where(truth == 1, 230, 70))
+    image = ndimage.gaussian_filter(np.float32(image), 1.5) + 2 * np.float32(noise[2])
+    assert score(segmented(image), truth) > 96
+
+
+def test_a_seam_within_one_texture_is_no_border():
+    assert (segmented(np.vstack([PHOTOS[2, :200], PHOTOS[2, 300:500, ::-1]])).labels == 1).all()
+
+
 def test_hot_pixels_cost_little(walls):
     image, truth = walls
     clean = image.astype(np.uint16) * 16
@@ -65,7 +93,9 @@ def test_a_smooth_band_draws_no_borders(walls, sea_level, classes):
     y, x = np.indices(image.shape)
     height = np.maximum(50 * np.sin(y / 90) * np.cos(x / 70) - sea_level, 0)
     result = segmented(np.dstack([image / 255, height]).astype(np.float32), classes=classes)
-    assert score(result, truth) > 93
+    # Unless it is told the count, it may well tell the near bricks from the far ones.
+    near = (truth == 1) & (y >= 256) & (result.labels.max().item() == 4)
+    assert score(result, np.where(near, 4, truth)) > 98
 
 
 def test_grey_in_three_bands_is_grey(walls):

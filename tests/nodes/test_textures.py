@@ -5,33 +5,34 @@ import pytest
 import xarray as xr
 from scipy import ndimage
 from scipy.cluster import hierarchy
-from scipy.special import softmax
 
 import flowtex
 from flowtex.scores import Confusion
 from flowtex_nodes.features import stack
-from flowtex_nodes.textures import judge_weights, pieces
-from flowtex_nodes.textures.consensus import consensus
+from flowtex_nodes.textures import judge, pieces
+from flowtex_nodes.textures.cells import Cells, sums
 from flowtex_nodes.textures.evidence import evidence
-from flowtex_nodes.textures.finding import cells_of, find_textures, resemblance
+from flowtex_nodes.textures.finding import find_textures, resemblance
 from flowtex_nodes.textures.merging import merged
 from flowtex_nodes.textures.slopes import without_slopes
 from flowtex_nodes.textures.survey import survey
 
 
 def features_of(levels, count=6, seed=0):
-    """Noise about `levels`, as a stack of energies and brightness."""
+    """Noise about `levels`, as energies, brightness and four traits, with borders at steps."""
     random = np.random.default_rng(seed)
-    planes = levels * random.choice([-1, 1], (count + 1, 1, 1))
+    planes = levels * random.choice([-1, 1], (count + 5, 1, 1))
     planes = np.float32(planes + random.normal(0, 0.3, planes.shape))
-    parts = {"energy": planes[1:], "colour": planes[:1]}
+    steps = [np.diff(levels, axis=axis, append=levels.take([-1], axis)) for axis in range(2)]
+    borders = np.float32(np.abs(steps) > 0.5) / 2
+    parts = {"energy": planes[5:], "colour": planes[:1], "traits": planes[1:5], "borders": borders}
     return stack(**{n: xr.DataArray(part, dims=("channel", "y", "x")) for n, part in parts.items()})
 
 
 def cells_for(levels, valid=None):
     masks = {} if valid is None else {"valid": xr.DataArray(valid, dims=("y", "x"))}
     kept = survey(features_of(levels), **masks)
-    return cells_of(kept, "colour", 1.4), tuple(kept["place"].data.T)
+    return Cells.of(kept, 1.4), tuple(kept["place"].data.T)
 
 
 def test_a_small_image_is_surveyed_whole_but_for_its_holes():
@@ -68,6 +69,12 @@ def test_pooling_is_a_repeated_mean_of_five_cells():
     np.testing.assert_allclose(found, plane[places], rtol=1e-5)
 
 
+def test_sums_add_up_each_groups_rows():
+    random = np.random.default_rng(0)
+    rows, groups = random.random((50, 3)), random.integers(4, size=50)
+    np.testing.assert_allclose(sums(rows, groups), np.eye(4)[groups].T @ rows, rtol=1e-5)
+
+
 def test_nothing_is_pooled_across_a_hole_or_a_border():
     side = np.indices((20, 21))[1] > 10
     cells, places = cells_for(np.zeros((20, 21)), np.indices((20, 21))[1] != 10)
@@ -92,9 +99,12 @@ def test_the_evidence_tells_a_step_from_a_slope_and_is_what_the_judge_weighs():
         return evidence(cells, (x >= 30)[places].astype(int))
 
     step, slope = measures(2.0 * (x >= 30)), measures(x / 15)
-    assert list(step) == list(judge_weights.HIDDEN)
+    assert list(step) == np.load(judge.WEIGHTS)["measures"].tolist()
     assert abs(step["slope"][0]) < 0.15 < 0.7 < slope["slope"][0]
     assert slope["jump"][0] < 0.5 < step["jump"][0]
+    assert slope["border seen"][0] < 0 < step["border seen"][0]
+    assert step["length seen"][0] == slope["length unseen"][0] == pytest.approx(np.sqrt(40))
+    assert step["gap in traits"][0] == pytest.approx(np.log(4 * 2**2), abs=0.05)
     assert step["length of the border"][0] == pytest.approx(40 / np.sqrt(1200))
 
 
@@ -133,17 +143,6 @@ def test_steps_are_no_slope_and_a_slope_stays_if_it_is_all_there_is():
         np.testing.assert_allclose(without_slopes(runs_of(*signals)), np.eye(len(signals)))
 
 
-def test_consensus_is_repeated_blurring_and_softmax():
-    odds = np.random.default_rng(0).normal(0, 4, (3, 50, 60))
-    expected = softmax(0.3 * odds, axis=0)
-    for _ in range(3):
-        around = ndimage.gaussian_filter(expected, 2, truncate=2, axes=(1, 2))
-        expected = softmax(0.3 * odds + 5 * around, axis=0)
-    scores = xr.DataArray(np.float32(softmax(odds, axis=0)), dims=("class", "y", "x"))
-    inside = np.s_[:, 12:-12, 12:-12]
-    np.testing.assert_allclose(consensus(scores, sigma=2)[inside], expected[inside], atol=1e-3)
-
-
 @pytest.mark.parametrize(("odds", "count"), [(-9, 3), (9, 7)])
 def test_the_count_stays_within_its_bounds_whatever_the_judge_says(odds, count):
     cells, _ = cells_for(np.indices((64, 64))[1] // 8)
@@ -162,6 +161,6 @@ def test_the_rule_labels_the_cells_largest_class_first(count):
     assert (resemblance(features, rule).idxmax("class") == truth + 1).mean() > 0.99
 
 
-def test_a_stack_without_colour_is_refused():
-    with pytest.raises(flowtex.FlowtexError, match="an input named 'tint'"):
-        find_textures(survey(features_of(np.zeros((9, 9)))), colour="tint")
+def test_a_stack_without_borders_is_refused():
+    with pytest.raises(flowtex.FlowtexError, match="an input named 'borders'"):
+        find_textures(survey(features_of(np.zeros((9, 9)))[:-2]))
