@@ -1,4 +1,4 @@
-"""Seeded textures made from random numbers alone, on which `segment`'s judge is fitted.
+"""Seeded textures made from random numbers alone, on which `segment`'s networks are trained.
 
 They are meant to be as unruly as photographs: elements of all sizes and several colours, patches
 of a second material, and light, tint and focus that drift. Every tile repeats without a seam.

@@ -26,7 +26,7 @@ FIRST_SEED, TEXTURES, LAYOUTS = 2000, 1600, 500
 @dataclass(frozen=True)
 class Stock:
     photos: list[np.ndarray]
-    """`(channel, y, x)`, in 8 bits. Each is followed by two others of the same texture."""
+    """`(channel, y, x)`, in 8 bits. Three in a row are of the same texture."""
     layouts: list[np.ndarray]
 
     @classmethod

@@ -2,8 +2,7 @@
 
 It sees only mosaics of procedural textures. Each is cut and merged as `segment` would, except that
 a wrong merge is never made, and every pair on the way is an example. Run this after changing
-`segment`'s features or the judge's evidence. It takes some ten minutes, and on one machine it
-always writes the same weights.
+`segment`'s features or the judge's evidence. It takes some ten minutes.
 """
 
 import argparse
@@ -22,9 +21,10 @@ from sklearn.neural_network import MLPClassifier
 from threadpoolctl import threadpool_limits
 
 import flowtex
-from flowtex_nodes.textures.cells import Cells, means
+from flowtex_nodes.textures.cells import Cells
 from flowtex_nodes.textures.evidence import evidence
 from flowtex_nodes.textures.finding import POOLING
+from flowtex_nodes.textures.groups import means
 from flowtex_nodes.textures.judge import WEIGHTS
 from flowtex_nodes.textures.merging import merged
 from flowtex_nodes.textures.pairs import Evidence, pairs

@@ -1,7 +1,7 @@
 """Train the U-Net of `texture_network`, and write its weights. It needs the extra `deep`.
 
 It sees only mosaics of procedural textures. On one core with bfloat16 instructions it takes half
-an hour, and on one machine it always writes the same weights. Run `segment_judge.py` after it.
+an hour. Run `segment_judge.py` after it.
 """
 
 import argparse
@@ -96,11 +96,11 @@ def losses(
 
 def likeness_loss(traits: Tensor, truth: np.ndarray, random: np.random.Generator) -> Tensor:
     """A grid cuts the regions into pieces. Their mean traits must tell which share a region."""
-    rows, columns = (
-        np.indices(truth.shape) + random.integers(16, size=(2, 1, 1))
-    ) // random.choice([3, 5, 8, 14])
+    places = np.indices(truth.shape) + random.integers(16, size=(2, 1, 1))
+    rows, columns = places // random.choice([3, 5, 8, 14])
     keys = np.ravel_multi_index((truth, rows, columns), (256, 32, 32)).ravel()
-    _, firsts, pieces, sizes = map(torch.from_numpy, np.unique(keys, True, True, True))
+    found = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+    _, firsts, pieces, sizes = map(torch.from_numpy, found)
     sums = torch.zeros(len(sizes), len(traits)).index_add(0, pieces, traits.flatten(1).T)
     means, regions = sums / sizes[:, None], torch.from_numpy(truth.ravel())[firsts]
     lengths, noise = means.square().sum(1), 2 / sizes.sqrt()

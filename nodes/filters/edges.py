@@ -13,7 +13,7 @@ from .smoothing import bell, offsets, reach
 
 TRUNCATE = 2.0
 
-Borders = Annotated[xr.DataArray, Dims("direction", "y", "x")]
+BorderChances = Annotated[xr.DataArray, Dims("direction", "y", "x")]
 """The chance of a border between each cell and the one below it, and the one to its right."""
 
 
@@ -35,7 +35,7 @@ def gradient_magnitude(image: Planes, *, window: Window) -> Plane:
 def bilateral(
     image: Planes,
     guide: Planes,
-    borders: Borders | None = None,
+    borders: BorderChances | None = None,
     *,
     sigma: Pixels = 8.0,
     contrast: Annotated[float, Field(ge=1e-6)] = 0.05,

@@ -1,7 +1,6 @@
-"""Surveyed cells as a graph of neighbours, and sums over groups of them.
+"""Surveyed cells as a graph of neighbours.
 
 Patches, holes and the image's edge need no special case: a cell simply lacks a neighbour there.
-A grouping is an array with each cell's group, counted from 0 with none left out.
 """
 
 from dataclasses import dataclass
@@ -13,12 +12,11 @@ from numba import njit
 
 from flowtex import FlowtexError
 
+from .groups import compacted
 from .slopes import without_slopes
 
 PARTS = "colour", "traits", "borders"
 """Inputs of the surveyed `stack`. All others are taken for logarithmic energies."""
-RIDGE = 0.003
-"""A variance that every feature is taken to have, so that none is trusted without limit."""
 COMPONENTS = 72
 """More features than this are replaced by as many principal components."""
 PASS_VARIANCE = 0.4
@@ -66,12 +64,8 @@ class Cells:
         varies[is_colour] &= _independent(centred[:, is_colour])
         axes = np.eye(len(centre), dtype=np.float32)[:, varies]
         if varies.sum() > COMPONENTS:
-            axes = (
-                axes
-                @ np.linalg.eigh(axes.T @ (centred.T @ centred) @ axes).eigenvectors[
-                    :, -COMPONENTS:
-                ]
-            )
+            scatter = axes.T @ (centred.T @ centred) @ axes
+            axes = axes @ np.linalg.eigh(scatter).eigenvectors[:, -COMPONENTS:]
         varies[is_colour.argmax()] = True
         is_energy = varies & ~is_colour & ~is_trait
         return cls(
@@ -174,40 +168,3 @@ def _passed(table: np.ndarray, neighbours: np.ndarray, passes: int) -> np.ndarra
                 spare[cell, n] = np.float32(0.2) * total
         table, spare = spare, table
     return table
-
-
-def compacted(groups: np.ndarray) -> np.ndarray:
-    """The same grouping, renumbered to leave no number out."""
-    return (np.cumsum(np.bincount(groups) > 0) - 1)[groups]
-
-
-def sums(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """The rows of `values` added up by group."""
-    table = np.ascontiguousarray(values, np.float32).reshape(len(values), -1)
-    return _sums(table, groups.astype(np.uintp)).reshape(groups.max() + 1, *values.shape[1:])
-
-
-@njit(nogil=True, cache=True)
-def _sums(table: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    totals = np.zeros((np.intp(groups.max()) + 1, table.shape[1]), np.float32)
-    for row, group in enumerate(groups):
-        for n in range(table.shape[1]):
-            totals[group, n] += table[row, n]
-    return totals
-
-
-def means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    return sums(values, groups) / np.bincount(groups)[:, None].astype(np.float32)
-
-
-def whitening(residuals: np.ndarray) -> np.ndarray:
-    """The matrix after which `residuals` vary by about 1 in every direction."""
-    variances, axes = np.linalg.eigh((residuals.T @ residuals).astype(float) / len(residuals))
-    return (axes / np.sqrt(variances.clip(0) + RIDGE)).astype(np.float32)
-
-
-def discriminant(table: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Weights `(group, feature)` and biases that give each group's log likelihood."""
-    centres = means(table, groups)
-    white = whitening(table - centres[groups])
-    return centres @ white @ white.T, -0.5 * np.square(centres @ white).sum(axis=1)

@@ -3,8 +3,9 @@
 import numpy as np
 
 from ..learners.clusters import k_means
-from .cells import RIDGE, Cells, compacted, means
+from .cells import Cells
 from .doubt import Doubt
+from .groups import RIDGE, compacted, means
 from .judge import judge
 from .merging import Merged, merged
 from .pieces import settled

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from .cells import Cells, means, whitening
+from .cells import Cells
+from .groups import means, whitening
 from .layout import layout
 from .learned import borders_seen, traits_apart
 from .pairs import Borders, Evidence, of_both, pairs

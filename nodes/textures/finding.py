@@ -9,9 +9,10 @@ from pydantic import Field
 from flowtex import Features, Plane, Scores, Value, node
 
 from ..learners.layers import probabilities, stored
-from .cells import Cells, discriminant, means
+from .cells import Cells
 from .counting import chosen, given
 from .doubt import Doubt
+from .groups import discriminant, means
 
 POOLING = 11.0
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from .cells import Cells, sums
+from .cells import Cells
+from .groups import sums
 from .pairs import Borders, Evidence, of_both, pairs
 
 
@@ -15,26 +16,25 @@ def traits_apart(cells: Cells, groups: np.ndarray) -> Evidence:
 
 def borders_seen(cells: Cells, groups: np.ndarray, borders: Borders) -> Evidence:
     """How plain a pair's border is, beside their other borders and their insides."""
-    count = groups.max() + 1
     seen = np.minimum(cells.crossed[cells.links].sum(axis=0), 1)
-    on_border, owners = seen[borders.crossing], groups[cells.links[0, ~borders.crossing]]
     logs = np.log(seen + 0.01) + 2.5
-    inside = np.bincount(owners, logs[~borders.crossing], count) / (
-        np.bincount(owners, minlength=count) + 1
-    )
-    sides = borders.sides.ravel()
-    around = (np.bincount(sides, np.tile(on_border, 2), count) + 1) / (
-        np.bincount(sides, minlength=count) + 2
-    )
+    on_border, inside = seen[borders.crossing], ~borders.crossing
+
+    def length(shares: np.ndarray) -> np.ndarray:
+        return np.sqrt(np.bincount(borders.pair, shares, len(borders.lengths)).clip(max=100))
+
+    def by_group(owners: np.ndarray, values: np.ndarray, usual: float, weight: int) -> np.ndarray:
+        """Means, which are drawn towards `usual` as if by `weight` more values."""
+        totals, counts = (np.bincount(owners, each, groups.max() + 1) for each in (values, None))
+        return (totals + weight * usual) / (counts + weight)
+
+    within = by_group(groups[cells.links[0, inside]], logs[inside], 0, 1)
+    around = by_group(borders.sides.ravel(), np.tile(on_border, 2), 0.5, 2)
     return {
         "border seen": borders.mean(on_border - 0.4),
         "border seen at all": borders.mean(logs[borders.crossing]),
-        "length seen": np.sqrt(
-            np.bincount(borders.pair, on_border, len(borders.lengths)).clip(max=100)
-        ),
-        "length unseen": np.sqrt(
-            np.bincount(borders.pair, on_border < 0.1, len(borders.lengths)).clip(max=100)
-        ),
-        **of_both("borders inside", inside),
+        "length seen": length(on_border),
+        "length unseen": length(on_border < 0.1),
+        **of_both("borders inside", within),
         **of_both("borders around", around),
     }

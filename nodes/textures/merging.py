@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .cells import Cells, compacted
+from .cells import Cells
+from .groups import compacted
 from .pairs import pairs
 from .pieces import SMALLEST, cut, halved, relaxed
 

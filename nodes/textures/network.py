@@ -11,7 +11,7 @@ from numba import njit
 from flowtex import Features, flat_view, node
 
 from ..colour import Colours
-from ..filters.edges import Borders
+from ..filters.edges import BorderChances
 from ..filters.passes import convolved, mix
 
 WEIGHTS = Path(__file__).with_name("network.npz")
@@ -28,7 +28,7 @@ STRIP = 8
 
 class Seen(NamedTuple):
     traits: Features
-    borders: Borders
+    borders: BorderChances
 
 
 @node(halo=HALO, crops=True, coarsen=STEP, align=COARSEST, scratch=6, cost=100)
@@ -51,14 +51,11 @@ def texture_network(image: Colours) -> Seen:
     fine = _layer("up4", _joined(fine, _layer("up8", middle)))
     odds = _layer("borders", fine, least=-30)
     traits = _layer("traits", middle[:, 2:-2, 2:-2], least=-np.inf)
+    traits = _joined(np.zeros((len(traits), *odds.shape[1:]), np.float32), traits)
+    borders, directions = 1 / (1 + np.exp(-odds)), {"direction": ["down", "right"]}
     return Seen(
-        xr.DataArray(
-            _joined(np.zeros((len(traits), *odds.shape[1:]), np.float32), traits),
-            dims=("feature", "y", "x"),
-        ),
-        xr.DataArray(
-            1 / (1 + np.exp(-odds)), {"direction": ["down", "right"]}, ("direction", "y", "x")
-        ),
+        xr.DataArray(traits, dims=("feature", "y", "x")),
+        xr.DataArray(borders, directions, ("direction", "y", "x")),
     )
 
 
@@ -87,7 +84,7 @@ def _patterns(bands: np.ndarray) -> np.ndarray:
 @cache
 def _weights() -> dict[str, np.ndarray]:
     with np.load(WEIGHTS) as file:
-        return {name: each.astype(np.float32) for name, each in file.items()}
+        return dict(file)
 
 
 def _layer(name: str, planes: np.ndarray, least: float = 0) -> np.ndarray:
@@ -112,14 +109,15 @@ def _joined(fine: np.ndarray, coarse: np.ndarray) -> np.ndarray:
 def _average(
     source: np.ndarray, starts: np.ndarray, pitch: int, roots: bool, out: np.ndarray
 ) -> None:
-    quarter, half = np.float32(0.25), np.float32(0.5)
+    """Over squares of four cells: of the values v or, with `roots`, of sqrt(v + 1/4) - 1/2."""
+    quarter, one = np.float32(0.25), np.float32(1)
     sums = np.empty(2 * out.shape[2], np.float32)
     for plane, y in np.ndindex(out.shape[:2]):
         upper = source[starts[plane] + 2 * y * pitch :]
         lower, means = upper[pitch:], out[plane, y]
         if roots:
             for x in range(len(sums)):
-                sums[x] = np.sqrt(upper[x] + quarter) + np.sqrt(lower[x] + quarter) - 2 * half
+                sums[x] = np.sqrt(upper[x] + quarter) + np.sqrt(lower[x] + quarter) - one
         else:
             for x in range(len(sums)):
                 sums[x] = upper[x] + lower[x]

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from .cells import Cells, compacted, discriminant, means, sums, whitening
+from .cells import Cells
+from .groups import compacted, discriminant, means, sums, whitening
 
 COMPONENTS = 16
 """How many directions in feature space the pieces are cut by."""

@@ -10,9 +10,10 @@ import flowtex
 from flowtex.scores import Confusion
 from flowtex_nodes.features import stack
 from flowtex_nodes.textures import judge, pieces
-from flowtex_nodes.textures.cells import Cells, sums
+from flowtex_nodes.textures.cells import Cells
 from flowtex_nodes.textures.evidence import evidence
 from flowtex_nodes.textures.finding import find_textures, resemblance
+from flowtex_nodes.textures.groups import sums
 from flowtex_nodes.textures.merging import merged
 from flowtex_nodes.textures.slopes import without_slopes
 from flowtex_nodes.textures.survey import survey

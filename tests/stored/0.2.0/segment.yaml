@@ -12,11 +12,15 @@ nodes:
   levelled: {use: parts/levelled.yaml, in: image, with: {least_span: 0.5, samples: 262144}}
   seen: {use: parts/energies.yaml, in: levelled, with: {wavelengths: $wavelengths}}
 
+  # Filters measure a texture exactly. The network knows which differences matter, and where
+  # one texture ends.
+  learned: {use: texture_network, in: levelled}
+
   # Taking the logarithm before pooling keeps a strong texture from swelling at its border.
   energy: {use: log_energy, in: seen.energy, with: {sigma: 2, floor: 0.004}}
   features:
     use: stack
-    in: {energy: energy, colour: seen.colour}
+    in: {energy: energy, colour: seen.colour, traits: learned.traits, borders: learned.borders}
     with: {weights: {colour: 6}, step: 8}
 
   # Which textures there are.
@@ -26,12 +30,18 @@ nodes:
     in: surveyed
     with: {classes: $classes, pooling: $pooling, rounds: $rounds}
 
-  # Where they lie. The last vote, on a finer grid, draws the borders onto the image's edges.
+  # Where they lie. Neighbours share their odds unless a border or a change of colour parts them.
+  # One pass leaves streaks along the rows.
   likely: {use: resemblance, in: {features: features, rule: found.rule}}
-  agreed: {use: consensus, in: likely, with: {sigma: $smoothing}}
-  voted: {use: parts/neighbours.yaml, in: {scores: agreed, look: seen.look}, with: {sigma: $smoothing}}
-  snapped: {use: bilateral, in: {image: voted, guide: seen.detail}, with: {sigma: 5}}
-  decision: {use: argmax, in: snapped}
+  once:
+    use: bilateral
+    in: {image: likely, guide: seen.colour, borders: learned.borders}
+    with: &voting {sigma: $smoothing, contrast: 0.14}
+  twice:
+    use: bilateral
+    in: {image: once, guide: seen.colour, borders: learned.borders}
+    with: *voting
+  decision: {use: argmax, in: twice}
 
   # A pixel is as sure as its vote, and as the texture that it was given to.
   trusted: {use: trust, in: {features: features, pieces: found.pieces}}

@@ -1,0 +1,47 @@
+"""Statistics of groups of cells.
+
+A grouping is an array with each cell's group, counted from 0 with none left out.
+"""
+
+import numpy as np
+from numba import njit
+
+RIDGE = 0.003
+"""A variance that every feature is taken to have, so that none is trusted without limit."""
+
+
+def compacted(groups: np.ndarray) -> np.ndarray:
+    """The same grouping, renumbered to leave no number out."""
+    return (np.cumsum(np.bincount(groups) > 0) - 1)[groups]
+
+
+def sums(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The rows of `values` added up by group."""
+    table = np.ascontiguousarray(values, np.float32).reshape(len(values), -1)
+    return _sums(table, groups.astype(np.uintp)).reshape(groups.max() + 1, *values.shape[1:])
+
+
+@njit(nogil=True, cache=True)
+def _sums(table: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    totals = np.zeros((np.intp(groups.max()) + 1, table.shape[1]), np.float32)
+    for row, group in enumerate(groups):
+        for n in range(table.shape[1]):
+            totals[group, n] += table[row, n]
+    return totals
+
+
+def means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    return sums(values, groups) / np.bincount(groups)[:, None].astype(np.float32)
+
+
+def whitening(residuals: np.ndarray) -> np.ndarray:
+    """The matrix after which `residuals` vary by about 1 in every direction."""
+    variances, axes = np.linalg.eigh((residuals.T @ residuals).astype(float) / len(residuals))
+    return (axes / np.sqrt(variances.clip(0) + RIDGE)).astype(np.float32)
+
+
+def discriminant(table: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Weights `(group, feature)` and biases that give each group's log likelihood."""
+    centres = means(table, groups)
+    white = whitening(table - centres[groups])
+    return centres @ white @ white.T, -0.5 * np.square(centres @ white).sum(axis=1)
