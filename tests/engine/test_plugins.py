@@ -13,7 +13,7 @@ from scipy import ndimage
 import flowtex
 from flowtex import Plane, Planes, node
 from flowtex.contract import registry
-from flowtex.contract.fingerprint import code_digest, digest
+from flowtex.contract.fingerprint import code_digest, digest, package_digest
 from flowtex.testing import check_node
 
 HEAD = "from flowtex import Planes, node\n"
@@ -267,3 +267,14 @@ def test_a_library_outside_the_environment_is_not_searched_for_edits(folder):
     module = types.ModuleType("elsewhere")
     module.__file__ = f"/opt/cluster/{folder}/elsewhere/__init__.py"
     assert code_digest(module) == digest("elsewhere")
+
+
+def test_new_weights_in_a_package_change_its_digest(monkeypatch):
+    Path("site/weighty").mkdir(parents=True)
+    Path("site/weighty/__init__.py").touch()
+    monkeypatch.syspath_prepend("site")
+    digests = set()
+    for gain in (1, 2):
+        np.savez("site/weighty/weights.npz", gain=gain)
+        digests.add(package_digest("weighty"))
+    assert len(digests) == 2
