@@ -9,7 +9,8 @@ params:
   seed: 0
 inputs: [image]
 nodes:
-  levelled: {use: parts/levelled.yaml, in: image, with: {least_span: 0.5, samples: 262144}}
+  # Without the limit, a few cells of a fill value such as 1e20 would swamp every variance.
+  levelled: {use: parts/levelled.yaml, in: image, with: {least_span: 0.5, samples: 262144, limit: 300}}
   seen: {use: parts/energies.yaml, in: levelled, with: {wavelengths: $wavelengths}}
 
   # Filters measure a texture exactly. The network knows which differences matter, and where

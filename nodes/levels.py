@@ -66,12 +66,16 @@ def _band_ranges(
 
 
 @node(fit=_band_ranges, scratch=0)
-def stretch_bands(image: Planes, ranges: Value) -> Planes:
+def stretch_bands(
+    image: Planes, ranges: Value, *, limit: Annotated[float, Field(ge=1)] | None = None
+) -> Planes:
     """Bring each band's own range to 0 to 1, so that its unit and its offset do not matter.
 
     Reflectance beside height in metres, or a dim stain beside a bright one, then count alike.
-    Nothing is clipped. `normalise` keeps the balance between bands instead.
+    `normalise` keeps the balance between bands instead.
 
+    limit
+        Results stop at plus and minus this. By default nothing is clipped.
     percentile
         What becomes 1, in percent; 100 less this becomes 0.
     least_span
@@ -85,4 +89,6 @@ def stretch_bands(image: Planes, ranges: Value) -> Planes:
     for band in np.ndindex(image.shape[:-2]):  # A plane at a time stays in the cache.
         np.subtract(image.data[band], low[band], out=data[band])
         data[band] /= span[band]
+        if limit:
+            np.clip(data[band], -limit, limit, out=data[band])
     return rewrap(image, data)

@@ -74,6 +74,14 @@ def test_hot_pixels_cost_little(walls):
     assert score(segmented(hot, classes=3), truth) > score(segmented(clean, classes=3), truth) - 2
 
 
+@pytest.mark.parametrize("value", [1e12, -1e20])
+def test_a_few_huge_values_spoil_only_their_surroundings(walls, value):
+    image, truth = walls
+    image = image.astype(np.float32)
+    image[100:104, 100:104] = value
+    assert score(segmented(image, classes=3), truth) > 97
+
+
 def test_the_unit_of_a_band_does_not_matter(walls):
     image, truth = walls
     y, x = np.indices(image.shape)
