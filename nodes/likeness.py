@@ -9,7 +9,7 @@ from flowtex import Pixels, Plane, Scores, node, rewrap
 
 from .features import Step
 from .filters.smoothing import blur, reach
-from .learners.layers import exponentiated
+from .learners.layers import softmaxed
 
 TRUNCATE = 2.0
 UNLIKE = 3.0
@@ -44,7 +44,7 @@ def local_likeness(
         The grid that the inputs meet on, in pixels.
     """
     values, halo = image.data, reach(sigma, TRUNCATE)
-    shares = exponentiated(evidence.data - evidence.data.max(axis=0))
+    shares = softmaxed(evidence.data)
     nearby = blur(shares, sigma, TRUNCATE)
     means = blur(shares * values, sigma, TRUNCATE) / nearby
     variance = blur(np.square(values), sigma, TRUNCATE) - sum(nearby * np.square(means))

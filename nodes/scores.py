@@ -9,7 +9,7 @@ from numba import njit
 from flowtex import Labels, Plane, Scores, Window, node, rewrap
 
 from .kernels import read_only
-from .learners.layers import exponentiated
+from .learners.layers import softmaxed
 
 
 class Decision(NamedTuple):
@@ -98,4 +98,4 @@ def _refine(
 @node(scratch=0.1)
 def softmax(evidence: Scores) -> Scores:
     """From log odds to probabilities that sum to 1 over the classes."""
-    return rewrap(evidence, exponentiated(evidence.data - evidence.data.max(axis=0)))
+    return rewrap(evidence, softmaxed(evidence.data))

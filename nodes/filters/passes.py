@@ -377,8 +377,7 @@ def mix(
         data = data.reshape(len(data), 1, -1)
     source, starts, pitch = flat_view(data)
     used = np.flatnonzero(weights.any(0))
-    fours = np.zeros((count + -count % 4, len(used)), np.float32)
-    fours[:count] = weights[:, used]
+    fours = _whole_fours(weights[:, used])
     added = np.zeros(count, np.float32) if biases is None else np.array(biases, np.float32)
     rows = out.reshape((count, *data.shape[1:]), copy=False)
     _mix(source, starts[used], pitch, fours, added, np.float32(least), _aligned(4, RUN), rows)
@@ -398,8 +397,7 @@ def convolved(
     # One long row has no short runs. What it makes between the true rows is cut off.
     out = np.empty((count, height * pitch), np.float32)
     row = out[:, None, : (height - 1) * pitch + width]
-    fours = np.zeros((count + -count % 4, offsets.size), np.float32)
-    fours[:count] = kernels.reshape(count, -1)
+    fours = _whole_fours(kernels.reshape(count, -1))
     _mix(source, offsets.ravel(), pitch, fours, biases, np.float32(least), _aligned(4, RUN), row)
     return out.reshape(count, height, pitch)[:, :, :width]
 
@@ -431,10 +429,16 @@ def network(
     return out.reshape(-1, *shape)
 
 
+def _whole_fours(rows: np.ndarray) -> np.ndarray:
+    """With rows of zeros up to a multiple of four, as the kernels make four results at a time."""
+    padded = np.zeros((len(rows) + -len(rows) % 4, rows.shape[1]), np.float32)
+    padded[: len(rows)] = rows
+    return padded
+
+
 def _by_fours(weights: np.ndarray, biases: np.ndarray) -> np.ndarray:
     """A row for each four units: their biases, and then their weights."""
-    padded = np.zeros((len(weights) + -len(weights) % 4, 1 + weights.shape[1]), np.float32)
-    padded[: len(weights), 0], padded[: len(weights), 1:] = biases, weights
+    padded = _whole_fours(np.column_stack([biases, weights]))
     groups = len(padded) // 4
     return np.hstack([padded[:, 0].reshape(groups, 4), padded[:, 1:].reshape(groups, -1)])
 

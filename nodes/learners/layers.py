@@ -47,3 +47,8 @@ def exponentiated(odds: np.ndarray) -> np.ndarray:
     np.exp(np.maximum(odds, LEAST, out=odds), out=odds)
     odds /= sum(odds)  # Plane by plane, so that the order is the same in a tile of any shape.
     return odds
+
+
+def softmaxed(odds: np.ndarray) -> np.ndarray:
+    """Probabilities along the first axis, from log odds at any level."""
+    return exponentiated(odds - odds.max(axis=0))

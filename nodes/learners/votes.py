@@ -22,7 +22,7 @@ from flowtex import (
     rewrap,
 )
 
-from .layers import exponentiated
+from .layers import softmaxed
 
 ScoreSamples = Annotated[xr.DataArray, Dims("class", "sample")]
 
@@ -133,7 +133,7 @@ def _fit_vote(
     full, penalty = _with_ridge(list(odds.values()), index, heed, ridge)
     for _ in range(ROUNDS if lenience else 0):
         total = _sum(list(odds.values()), full.weights)
-        right = exponentiated(total - total.max(axis=0))[index, np.arange(len(index))]
+        right = softmaxed(total)[index, np.arange(len(index))]
         heed = _balanced(share * right**lenience, index)
         full, penalty = _with_ridge(list(odds.values()), index, heed, ridge)
 
