@@ -7,6 +7,7 @@ params:
   device: cpu                             # or cuda
   wavelengths: [2.83, 5.66, 11.3, 22.6]   # of the Gabor filters, in pixels
   smoothing: 16.0                         # of the smoothed views, in pixels
+  student: 0.6                            # the U-Net's weight; 0 saves training it
   seed: 0
 inputs: [image]
 nodes:
@@ -64,7 +65,22 @@ nodes:
   # Wide views blur the borders. Each is drawn towards the brightness halfway between its sides.
   likeness: {use: local_likeness, in: {evidence: weighted, image: views.brightness}}
   sharpened: {use: arithmetic, in: {a: weighted, b: likeness}}
-  decided: {use: parts/decide.yaml, in: {evidence: sharpened, look: views.outline}}
+
+  # A U-Net learns from those answers, around the labels, what shapes the classes have.
+  student:
+    use: student_evidence
+    in: {image: views.levelled, teacher: sharpened, labels: labels}
+    with: {seed: $seed}
+
+  # Where stain or light are new, the classes' own looks nearby are a safer guide.
+  prototypes:
+    use: local_prototypes
+    in: {evidence: mean, features: network.features}
+    with: {step: $step}
+
+  adapted: {use: second_opinion, in: {evidence: sharpened, opinion: prototypes}, with: {weight: 0.18}}
+  shaped: {use: second_opinion, in: {evidence: adapted, opinion: student}, with: {weight: $student}}
+  decided: {use: parts/decide.yaml, in: {evidence: shaped, look: views.outline}}
 outputs:
   labels: decided.labels
   confidence: decided.confidence

@@ -66,6 +66,7 @@ def node(
     unused: Rule[Collection[str]] = ...,
     scratch: float = ...,
     cost: float = ...,
+    preview: Mapping[str, float] = ...,
     fit: Function | None = ...,
 ) -> Decorator: ...
 def node(function: Function | None = None, /, **options: Any) -> Node | Decorator:
@@ -110,6 +111,9 @@ def node(function: Function | None = None, /, **options: Any) -> Node | Decorato
     cost
         Its time for one plane of its inputs or results, whichever are larger, as a multiple of
         a plain copy's. Above 10, its results are kept sooner than computed again. By default 12.
+    preview
+        The most that some parameters are while a user paints. With `unused`, it can leave out what
+        is slow to fit. A node with a `fit` takes the limits of that.
     fit
         A learner or reduce (a plain function counts as a learner) whose value feeds the last
         `Value` port. It shares ports and parameters with the node by name.
@@ -164,7 +168,12 @@ def learner(function: Function | None = None, /, **options: Any) -> Node | Decor
 def reduce(function: Function, /) -> Node: ...
 @overload
 def reduce(
-    *, combine: Callable[..., xr.Dataset] = ..., grid: Rule[int | None] = ..., keeps: float = ...
+    *,
+    combine: Callable[..., xr.Dataset] = ...,
+    grid: Rule[int | None] = ...,
+    keeps: float = ...,
+    near_labels: int = ...,
+    trial: Mapping[str, Any] = ...,
 ) -> Decorator: ...
 def reduce(function: Function | None = None, /, **options: Any) -> Node | Decorator:
     """Register a function from one block of the image to a small partial result.
@@ -173,6 +182,10 @@ def reduce(function: Function | None = None, /, **options: Any) -> Node | Decora
     Blocks with no valid pixel are skipped. `combine` turns an iterator of the partials, row by
     row, into the value, and may take parameters by name; by default it adds them. If it holds
     them all, `keeps` is its memory as a multiple of theirs, and a run stops short of `--memory`.
+
+    With `near_labels`, training gives it only blocks that hold labels: about that many pixels, with
+    every class among them, in random order. So `combine` can learn from whole patterns, as a
+    convolutional network does, within 300 MB. `trial` is as for a learner.
     """
 
     def decorate(function: Function) -> Node:

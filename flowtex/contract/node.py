@@ -67,6 +67,7 @@ class Node:
     steady: bool = False
     combine: Callable[..., xr.Dataset] = add
     keeps: float = 0
+    near_labels: int = 0
     installed: bool = field(default=False, init=False)
     """Whether it came through an entry point, so that every worker has its own copy."""
     standard: bool = field(default=False, init=False)
@@ -93,7 +94,7 @@ class Node:
             return self.source_digest
         rules = (self.halo, self.coarsen, self.grid, self.align, self.samples, self.combine)
         flags = (self.crops, self.refine, self.blockwise, self.anywhere, self.unlabelled)
-        return code_digest((self.function, flags, rules))
+        return code_digest((self.function, flags, self.near_labels, rules))
 
     @cached_property
     def learned_port(self) -> str | None:

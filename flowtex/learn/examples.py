@@ -1,4 +1,4 @@
-"""Further training images, which a graph's `@augment` nodes make up from labelled windows."""
+"""Windows around the labels, and the further images that `@augment` nodes make up of them."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -26,6 +26,8 @@ EXAMPLE_BYTES = 100_000_000
 """Of all the examples that a node is given at once. Many bands make for smaller ones."""
 MADE_UP_BYTES = 300_000_000
 """Once a node has made up this much, it is not asked for more."""
+BLOCK_SIDE = 384
+"""The most, for a reduce `near_labels`. Many classes make for smaller blocks."""
 
 
 def augmenters(job: Job) -> list[Use]:
@@ -115,6 +117,32 @@ def _examples(
             if labels.any():
                 bands = [each.pixels(box) for each in job.inputs.values()]
                 yield Example(np.concatenate(bands), labels)
+
+
+def blocks_with_labels(
+    jobs: Sequence[Job], cells: np.ndarray, pixels: int
+) -> list[tuple[int, Box]]:
+    """Blocks that hold `cells`, each with its image, up to `pixels`. The classes take turns."""
+    classes = len(np.unique(cells["label"]))
+    side = max(min(math.isqrt(pixels // classes), BLOCK_SIDE), CELL)
+    blocks: list[tuple[int, Box]] = []
+    for image, row, column, *_ in _in_turns(cells, side // CELL, jobs[0].plan.graph.seed).tolist():
+        height, width = jobs[image].shape
+        top, bottom = _even_part(row * CELL, height, side)
+        left, right = _even_part(column * CELL, width, side)
+        box = Box(top, left, bottom, right)
+        if (image, box) not in blocks:
+            blocks.append((image, box))
+            if (pixels := pixels - box.area) <= 0:
+                break
+    return blocks
+
+
+def _even_part(place: int, size: int, most: int) -> tuple[int, int]:
+    """Of the equal parts of `size`, in whole cells and about `most` long: the one with `place`."""
+    length = CELL * math.ceil(size / math.ceil(size / most) / CELL)
+    start = place // length * length
+    return start, min(start + length, size)
 
 
 def _in_turns(cells: np.ndarray, spacing: int, seed: int) -> np.ndarray:

@@ -62,5 +62,5 @@ def _scored(session: Session, given: TrainingSet, taught: Taught, found: Trainin
 
 def _cross_validates(plan: Plan) -> bool:
     """Whether the graph answers for each fold without its labels, so that one fit will do."""
-    learners = (use.node.fit or use.node for use in plan.graph.trainable if use.reads_labels)
-    return all(learner.takes_groups for learner in learners)
+    nodes = (use.node for use in plan.graph.trainable if use.reads_labels)
+    return all(node.takes_groups or (node.fit and node.fit.takes_groups) for node in nodes)

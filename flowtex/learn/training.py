@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
 import xarray as xr
 
 from flowtex.contract.window import BLOCK, Box
@@ -38,7 +39,7 @@ def fit(session: Session, given: TrainingSet, held: Selection = NOTHING) -> Taug
         regions = _regions_for(given, work)
         return tables.of_labels(session, with_taught(jobs, taught), work, regions, made_up, held)
 
-    return _fit_in_turn(session, real, table)
+    return _fit_in_turn(session, real, table, given.folds.cells)
 
 
 def fit_unlabelled(session: Session, jobs: Sequence[Job]) -> Taught:
@@ -66,14 +67,16 @@ def _regions_for(given: TrainingSet, work: Sampling) -> Sequence[Region]:
     return labelled.bounded(given.regions, seed, areas, each_class, most)
 
 
-def _fit_in_turn(session: Session, jobs: Sequence[Job], table: TableMaker) -> Taught:
+def _fit_in_turn(
+    session: Session, jobs: Sequence[Job], table: TableMaker, cells: np.ndarray | None = None
+) -> Taught:
+    """`cells` are the labelled ones."""
     plan = jobs[0].plan
     taught: Taught = {}
     sampled: dict[Sampling, SampleTable] = {}
     for fits in _side_by_side(plan, (e for e in plan.fits.values() if e.step.fit == "training")):
         if fits[0].step.op == "reduce":
-            current = with_taught(jobs, taught)
-            taught |= fitting.reduced(session, current, fits[0], "measuring the images")
+            taught |= _reduced(session, with_taught(jobs, taught), fits[0], cells)
             continue
         if (work := plan.samplings[fits[0].step.name]) not in sampled:
             sampled.clear()
@@ -86,6 +89,13 @@ def _fit_in_turn(session: Session, jobs: Sequence[Job], table: TableMaker) -> Ta
         title = "" if work.source != "labels" or fits[0].step.steady else "learning the classes"
         taught |= fitting.fitted(session, job, fits, sampled[work], title)
     return taught
+
+
+def _reduced(session: Session, jobs: Sequence[Job], fit: Fit, cells: np.ndarray | None) -> Taught:
+    if cells is None or not fit.step.near_labels:
+        return fitting.reduced(session, jobs, fit, "measuring the images")
+    blocks = examples.blocks_with_labels(jobs, cells, fit.step.near_labels)
+    return fitting.reduced(session, jobs, fit, "gathering examples", blocks)
 
 
 def _side_by_side(plan: Plan, fits: Iterable[Fit]) -> Iterator[list[Fit]]:
@@ -124,6 +134,11 @@ def passes_of(job: Job, blocks: int) -> list[Pass]:
             held = passes.table_bytes(job, work)
             found.append(Pass("sampling the labels", work, blocks, peak, held=held, side=side))
             found.append(Pass("learning the classes", None, 1, work.peak))
+        elif isinstance(work, Fit) and work.step.near_labels:
+            side = examples.BLOCK_SIDE
+            peak = passes.task_bytes(job, work.program, side, making=True)
+            found.append(Pass("gathering examples", work, blocks, peak, side=side))
+            found.append(Pass("learning from the examples", None, 1, int(FIT_TILE_BYTES)))
         elif isinstance(work, Fit) and work.step.op == "reduce":
             peak = passes.task_bytes(job, work.program, BLOCK, making=True)
             found.append(Pass("measuring the images", work, blocks, peak, side=BLOCK))

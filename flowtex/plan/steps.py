@@ -69,6 +69,10 @@ class Step:
         return bool(self.node and self.node.steady)
 
     @property
+    def near_labels(self) -> int:
+        return self.node.near_labels if self.node else 0
+
+    @property
     def fit(self) -> FitOn | None:
         return self.use.fit if self.use and self.op in ("learner", "reduce") else None
 

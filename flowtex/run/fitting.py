@@ -130,14 +130,25 @@ def image_table(session: "Session", job: Job, work: Sampling, title: str) -> Sam
     return sampled(session, [job], work, points, windows, title, passes.table_place(job, work))
 
 
-def reduced(session: "Session", jobs: Sequence[Job], fit: Fit, title: str) -> dict[Ref, xr.Dataset]:
-    """A reduce's value, over all the blocks of all the images."""
-    grid, blocks = fit.step.grid, []
-    for image, job in enumerate(jobs):
-        session.prepare(job, fit.program, fit.values)
-        blocks += [(image, block) for block in extent(job.shape, grid).tiles(block_side(grid))]
+def reduced(
+    session: "Session",
+    jobs: Sequence[Job],
+    fit: Fit,
+    title: str,
+    windows: Sequence[tuple[int, Box]] = (),
+) -> dict[Ref, xr.Dataset]:
+    """A reduce's value, over `windows` of the images. By default they are all the blocks."""
+    grid = fit.step.grid
+    blocks = [(image, box.coarsened(grid)) for image, box in windows] or [
+        (image, block)
+        for image, job in enumerate(jobs)
+        for block in extent(job.shape, grid).tiles(block_side(grid))
+    ]
+    for image in sorted({image for image, _ in blocks}):
+        session.prepare(jobs[image], fit.program, fit.values)
     making = fit.step.fit == "training"
-    peak = max(passes.task_bytes(job, fit.program, BLOCK, making=making) for job in jobs)
+    side = max((max(box.shape) for _, box in windows), default=BLOCK)
+    peak = max(passes.task_bytes(job, fit.program, side, making=making) for job in jobs)
     keeps = fit.step.node.keeps if fit.step.node else 0
     room = session.budget.memory - session.budget.needs(peak, 1)
 
@@ -152,6 +163,8 @@ def reduced(session: "Session", jobs: Sequence[Job], fit: Fit, title: str) -> di
                 yield made
         if empty:
             raise no_data(jobs[0])
+        if windows:
+            session.progress.note("learning from the examples")
 
     return {Ref(fit.step.name): combined(fit.step, partials())}
 

@@ -89,5 +89,6 @@ outputs:
   smooth_context: smooth_context
   smooth_regions: smooth_regions
   outline: outline
+  levelled: levelled
   brightness: seen.brightness
   look: seen.look

@@ -2,12 +2,12 @@
 
 import re
 from functools import cached_property
-from importlib.util import find_spec
 from pathlib import Path
 
 from flowtex import Asset, FlowtexError
 
-PACKAGES = ("torch", "transformers", "safetensors", "huggingface_hub")
+from .pytorch import check_installed
+
 CONFIG, PREPROCESSING = "config.json", "preprocessor_config.json"
 WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors")
 """With the two above, all that is ever downloaded or read. None of them can hold code."""
@@ -35,11 +35,7 @@ class Backbone(Asset):
 
     @cached_property
     def path(self) -> Path:  # type: ignore[override]
-        if not all(map(find_spec, PACKAGES)):
-            raise FlowtexError(
-                "a pretrained network needs PyTorch and transformers. In flowtex's folder, run: "
-                "pip install '.[deep]'"
-            )
+        check_installed()
         folder = _downloaded(self.source) if self.on_hub else Path(self.source)
         if not folder.is_dir():
             raise FlowtexError(

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
-from .quantised import QuantisedBlock, Tensor
+from .pytorch import Tensor
+from .quantised import QuantisedBlock
 
 Affine = tuple[Tensor, Tensor]
 """A layer's weights and biases."""

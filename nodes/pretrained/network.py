@@ -1,8 +1,7 @@
 """Loading a network, and running it on one window."""
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from flowtex import FlowtexError
 from .backbone import CONFIG, PREPROCESSING, weights_in
 from .dinov2 import Dinov2, is_plain
 from .models import Model, halfway
+from .pytorch import one_thread, quickest_type
 
 IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 USUAL_STRIDE = 16
@@ -28,13 +28,13 @@ class Network:
 
         if device == "cuda" and not torch.cuda.is_available():
             raise FlowtexError("PyTorch finds no CUDA device here. Use --set device=cpu")
-        self._device, self._dtype, self._threads = device, _dtype(device), torch.get_num_threads()
-        with self._one_thread():
+        self._device, self._dtype = device, quickest_type(device)
+        with one_thread():
             self._model = _loaded(folder, stage, device, self._dtype)
         scaling = IMAGENET | _json(folder / PREPROCESSING)
         self._mean, self._deviation = (torch.tensor(scaling[k]).view(-1, 1, 1) for k in IMAGENET)
 
-        with self._one_thread():
+        with one_thread():
             trial = self._maps(torch.zeros(3, TRIAL_SIDE, TRIAL_SIDE))
         strides = {number: TRIAL_SIDE // each.shape[-1] for number, each in trial.items()}
         usual = max((n for n in trial if strides[n] <= USUAL_STRIDE), default=max(trial))
@@ -53,7 +53,7 @@ class Network:
 
         padded = [max(side, self._fewest_cells) for side in shape]
         rows, columns = ((a - b) * self._stride for a, b in zip(padded, shape, strict=True))
-        with self._one_thread():
+        with one_thread():
             size = [side * self._stride for side in shape]
             pixels = interpolate(torch.tensor(colours)[None], size, mode="bicubic", antialias=True)
             pixels = pad(pixels, (0, columns, 0, rows), mode="replicate")[0]
@@ -70,30 +70,6 @@ class Network:
 
         with torch.inference_mode():
             return self._model(pixels.to(self._device, self._dtype))
-
-    @contextmanager
-    def _one_thread(self) -> Iterator[None]:
-        """Tiles are the parallelism, and threads would change the rounding."""
-        import torch
-
-        torch.get_num_threads()  # A thread's first call resets its own count.
-        torch.set_num_threads(1)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(self._threads)
-
-
-def _dtype(device: str) -> Any:
-    """bfloat16 where the processor has instructions for it. Elsewhere it is the slower."""
-    import torch
-
-    if device == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        has = torch.cpu.get_capabilities()
-        native = has.get("avx512_bf16") or has.get("amx_bf16")
-    return torch.bfloat16 if native else torch.float32
 
 
 def _json(file: Path) -> dict[str, Any]:

@@ -6,12 +6,12 @@ those numbers as 16 bits: the upper half of a float32.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numba import njit
 
-Tensor = Any
+from .pytorch import Tensor
+
 Bytes = tuple[np.ndarray, np.ndarray]
 """`(token, input)` as int8, and what 1 stands for in each token."""
 Sums = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]

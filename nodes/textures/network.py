@@ -12,6 +12,7 @@ from flowtex import Features, flat_view, node
 
 from ..colour import Colours
 from ..filters.edges import BorderChances
+from ..filters.grids import joined
 from ..filters.passes import convolved, mix
 
 WEIGHTS = Path(__file__).with_name("network.npz")
@@ -47,11 +48,11 @@ def texture_network(image: Colours) -> Seen:
     fine = _layer("down4", _patterns(image.data[:, unused:-unused, unused:-unused]))
     middle = _layer("again8", _layer("down8", _halved(fine)))
     coarse = _layer("again16", _layer("down16", _halved(middle)))
-    middle = _joined(middle, _layer("up16", coarse))
-    fine = _layer("up4", _joined(fine, _layer("up8", middle)))
+    middle = joined(middle, _layer("up16", coarse))
+    fine = _layer("up4", joined(fine, _layer("up8", middle)))
     odds = _layer("borders", fine, least=-30)
     traits = _layer("traits", middle[:, 2:-2, 2:-2], least=-np.inf)
-    traits = _joined(np.zeros((len(traits), *odds.shape[1:]), np.float32), traits)
+    traits = joined(np.zeros((len(traits), *odds.shape[1:]), np.float32), traits)
     borders, directions = 1 / (1 + np.exp(-odds)), {"direction": ["down", "right"]}
     return Seen(
         xr.DataArray(traits, dims=("feature", "y", "x")),
@@ -97,14 +98,6 @@ def _halved(planes: np.ndarray) -> np.ndarray:
     return out
 
 
-def _joined(fine: np.ndarray, coarse: np.ndarray) -> np.ndarray:
-    """The middle of `fine`, with each cell of `coarse` added to the four that it covers."""
-    margin = fine.shape[1] // 2 - coarse.shape[1]
-    out = np.empty((len(fine), 2 * coarse.shape[1], 2 * coarse.shape[2]), np.float32)
-    _add(*flat_view(fine[:, margin:, margin:]), *flat_view(coarse), out)
-    return out
-
-
 @njit(nogil=True, cache=True, error_model="numpy")
 def _average(
     source: np.ndarray, starts: np.ndarray, pitch: int, roots: bool, out: np.ndarray
@@ -123,21 +116,3 @@ def _average(
                 sums[x] = upper[x] + lower[x]
         for x in range(len(means)):
             means[x] = (sums[2 * x] + sums[2 * x + 1]) * quarter
-
-
-@njit(nogil=True, cache=True)
-def _add(
-    fine: np.ndarray,
-    fine_starts: np.ndarray,
-    fine_pitch: int,
-    coarse: np.ndarray,
-    coarse_starts: np.ndarray,
-    coarse_pitch: int,
-    out: np.ndarray,
-) -> None:
-    for plane, y in np.ndindex(out.shape[:2]):
-        own = fine[fine_starts[plane] + y * fine_pitch :]
-        added, sums = coarse[coarse_starts[plane] + y // 2 * coarse_pitch :], out[plane, y]
-        for x in range(len(sums) // 2):
-            sums[2 * x] = own[2 * x] + added[x]
-            sums[2 * x + 1] = own[2 * x + 1] + added[x]

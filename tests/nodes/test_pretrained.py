@@ -19,7 +19,8 @@ from flowtex.graph import archive
 from flowtex.run.budget import PROCESS_BYTES
 from flowtex.scores import Confusion
 from flowtex_nodes.pretrained import features, network
-from flowtex_nodes.pretrained.backbone import PACKAGES, Backbone
+from flowtex_nodes.pretrained.backbone import Backbone
+from flowtex_nodes.pretrained.pytorch import PACKAGES
 
 pytestmark = pytest.mark.skipif(
     not all(map(find_spec, PACKAGES)), reason="needs the extra `deep`: pip install '.[deep]'"

@@ -1,0 +1,56 @@
+"""What the classes look like to a network in this part of this image."""
+
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from flowtex import Features, Scores, node, rewrap
+
+from ..filters.smoothing import blur, reach
+from ..learners.layers import softmaxed
+from .features import CellStep
+
+TRUNCATE = 2.0
+GAIN, UNLIKE = 10.0, 5.0
+"""Log odds are this many times a difference of cosines, and stop at minus that."""
+FAINT = 1e-3
+"""Shorter vectors are mostly rounding, as where all cells are alike or a class is absent."""
+
+
+@node(grid=lambda step: step, halo=lambda sigma: reach(sigma, TRUNCATE), crops=True, scratch=4)
+def local_prototypes(
+    evidence: Scores,
+    features: Features,
+    *,
+    step: CellStep = 24,
+    sigma: Annotated[float, Field(ge=1, le=16)] = 6.0,
+) -> Scores:
+    """Each class's log odds by how much a cell's features are like that class's mean nearby.
+
+    Another stain or light shifts all of an image's features, and misleads what was learned from
+    other images. Here `evidence` need only be right more often than not: it says which class the
+    neighbours have, and their features make each class's prototype. A cell is compared with those
+    by the cosine, with the mean of the surroundings taken off both.
+
+    step
+        The grid that the inputs meet on, in pixels: that of the features.
+    sigma
+        Of the surroundings, in cells. They end at 2 sigma.
+    """
+    halo, vectors = reach(sigma, TRUNCATE), features.data
+    usual = blur(vectors, sigma, TRUNCATE)
+    own = vectors[:, halo:-halo, halo:-halo] - usual
+    length = np.sqrt(_dot(own, own))
+    cosines = np.empty((len(evidence), *length.shape), np.float32)
+    for n, share in enumerate(softmaxed(evidence.data)):
+        nearby = blur(share, sigma, TRUNCATE)
+        prototype = blur(share * vectors, sigma, TRUNCATE)
+        prototype -= nearby * usual
+        cosines[n] = _dot(prototype, own) / np.sqrt(_dot(prototype, prototype) + FAINT**2)
+    cosines /= np.maximum(length, FAINT)
+    return rewrap(evidence, np.maximum(GAIN * (cosines - cosines.max(axis=0)), -UNLIKE))
+
+
+def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.einsum("fyx,fyx->yx", a, b)
