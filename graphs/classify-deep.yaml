@@ -7,7 +7,7 @@ params:
   device: cpu                             # or cuda
   wavelengths: [2.83, 5.66, 11.3, 22.6]   # of the Gabor filters, in pixels
   smoothing: 16.0                         # of the smoothed views, in pixels
-  student: 0.6                            # the U-Net's weight; 0 saves training it
+  student: 0.7                            # the U-Net's weight; 0 saves training it
   seed: 0
 inputs: [image]
 nodes:
@@ -38,8 +38,15 @@ nodes:
   mean: {use: arithmetic, in: both, with: {op: divide, value: 2}}
   pooled: {use: pool_alike, in: {image: mean, features: network.features}, with: {step: $step}}
 
+  # Where stain, light or land are new, the classes' own looks nearby are a safer guide.
+  prototypes:
+    use: local_prototypes
+    in: {evidence: mean, features: network.features}
+    with: {step: $step}
+  local: {use: second_opinion, in: {evidence: pooled, opinion: prototypes}, with: {weight: 0.4}}
+
   # The network's cells are coarse. Sharing the odds among places that look alike finds the borders.
-  finer_deep: {use: resample, in: pooled, with: {step: 4}}
+  finer_deep: {use: resample, in: local, with: {step: 4}}
   smooth_deep:
     use: parts/neighbours.yaml
     in: {scores: finer_deep, look: views.look}
@@ -56,7 +63,7 @@ nodes:
       regions: views.regions
       smooth_context: views.smooth_context
       smooth_regions: views.smooth_regions
-      deep: pooled
+      deep: local
       smooth_deep: smooth_deep
     with: {lenience: 0.5}
   typical: {use: typical_leads, in: {evidence: vote, labels: labels}}
@@ -71,16 +78,14 @@ nodes:
     use: student_evidence
     in: {image: views.levelled, teacher: sharpened, labels: labels}
     with: {seed: $seed}
+  shaped:
+    use: second_opinion
+    in: {evidence: sharpened, opinion: student, merit: student.network}
+    with: {weight: $student}
 
-  # Where stain or light are new, the classes' own looks nearby are a safer guide.
-  prototypes:
-    use: local_prototypes
-    in: {evidence: mean, features: network.features}
-    with: {step: $step}
-
-  adapted: {use: second_opinion, in: {evidence: sharpened, opinion: prototypes}, with: {weight: 0.18}}
-  shaped: {use: second_opinion, in: {evidence: adapted, opinion: student}, with: {weight: $student}}
-  decided: {use: parts/decide.yaml, in: {evidence: shaped, look: views.outline}}
+  # The vote trusts the prototypes only as far as the training images need them. Others need more.
+  adapted: {use: second_opinion, in: {evidence: shaped, opinion: prototypes}, with: {weight: 0.07}}
+  decided: {use: parts/decide.yaml, in: {evidence: adapted, look: views.outline}}
 outputs:
   labels: decided.labels
   confidence: decided.confidence

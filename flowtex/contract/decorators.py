@@ -104,7 +104,8 @@ def node(function: Function | None = None, /, **options: Any) -> Node | Decorato
         The function is called on exactly the fixed blocks that a reduce sees.
     unused
         The ports that these parameters switch off. What feeds only them is never computed. The rule
-        may also take a `Value` port by name, and then holds once a trained model has that value.
+        may also take a `Value` port by name, and then holds once a trained model has that value,
+        or all along if it gives that a default.
     scratch
         The function's working memory, as a multiple of its result's size or, if that is larger,
         its inputs'.

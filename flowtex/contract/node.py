@@ -27,8 +27,16 @@ def asks_for(rule: Rule[Any]) -> list[str]:
     return list(inspect.signature(rule).parameters) if callable(rule) else []
 
 
+def insists_on(rule: Rule[Any]) -> set[str]:
+    """What it asks for and has no default for."""
+    parameters = inspect.signature(rule).parameters.values() if callable(rule) else ()
+    return {each.name for each in parameters if each.default is each.empty}
+
+
 def follow(rule: Rule[T], params: Mapping[str, Any]) -> T:
-    return rule(**{name: params[name] for name in asks_for(rule)}) if callable(rule) else rule
+    if not callable(rule):
+        return rule
+    return rule(**{name: params[name] for name in asks_for(rule) if name in params})
 
 
 def add(partials: Iterator[xr.Dataset]) -> xr.Dataset:

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import xarray as xr
 
 from flowtex.contract.assets import Asset
-from flowtex.contract.node import Node, asks_for, follow
+from flowtex.contract.node import Node, follow, insists_on
 from flowtex.contract.ports import Dims
 from flowtex.errors import BandsError, FlowtexError, NodeError, suggest
 from flowtex.graph.document import FORMAT, LABELS
@@ -63,7 +63,7 @@ class Use:
         """The inputs that neither its parameters nor its trained values have switched off."""
         known = {**self.params, **self.trained}
         varying = any(isinstance(value, PerScale | TimesScale) for value in self.params.values())
-        if varying or not known.keys() >= set(asks_for(self.node.unused)):
+        if varying or not known.keys() >= insists_on(self.node.unused):
             return dict(self.inputs)
         with self.blamed("its parameters"):
             unused = list(follow(self.node.unused, known))

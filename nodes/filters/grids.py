@@ -7,7 +7,7 @@ from flowtex import flat_view
 
 
 def phases(maps: np.ndarray) -> np.ndarray:
-    """Four planes for each one: the first, second, third and fourth cell of every square of four."""
+    """Four planes for each one, with one cell each of every square of four."""
     out = np.empty((len(maps), 4, maps.shape[1] // 2, maps.shape[2] // 2), np.float32)
     _deal(*flat_view(maps), out)
     return out.reshape(-1, *out.shape[2:])

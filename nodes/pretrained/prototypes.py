@@ -24,7 +24,7 @@ def local_prototypes(
     features: Features,
     *,
     step: CellStep = 24,
-    sigma: Annotated[float, Field(ge=1, le=16)] = 6.0,
+    sigma: Annotated[float, Field(ge=1, le=16)] = 8.0,
 ) -> Scores:
     """Each class's log odds by how much a cell's features are like that class's mean nearby.
 

@@ -1,1 +1,1 @@
-"""A small U-Net that learns the classes from the other views' answers. Training it needs PyTorch."""
+"""A small U-Net that learns the classes from a vote. Only its training needs PyTorch."""

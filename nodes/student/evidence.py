@@ -1,6 +1,6 @@
 """Strokes are too few to train a U-Net, but the other views' answers around them are not."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Annotated
 
 import numpy as np
@@ -10,55 +10,41 @@ from pydantic import Field
 from flowtex import Groups, Labels, Scores, Seed, Valid, Value, node, reduce, rewrap
 
 from ..colour import Colours
-from ..learners.layers import softmaxed
 from ..pretrained.pytorch import check_installed
-from .batches import Lesson, batches
+from .batches import batches
+from .lessons import Lesson, lesson, shares, trust
 from .network import COARSEST, HALO, PHASES, answer, few_bands
 from .training import first_weights, trained
 
 PIXELS = 5_000_000
-"""Of the examples. Each takes at most 16 bytes."""
-LABEL_WEIGHT = 20
-"""Of a labelled pixel. One that the teacher is sure of weighs 1."""
-SHARPNESS = 1.5
-MOST_MARKS = 200
-"""Of one class's labelled pixels in one example: those that crops may be cut around."""
+"""Of all the lessons. Each takes at most 18 bytes."""
 CORRECTION = 0.5
 """Batches favour rare classes. This much of that is taken out of the odds again."""
-SURE = 4.0
-"""Log odds stop at minus this, so that the teacher can overrule a blunder."""
 
 
-def _learn(examples: Iterator[xr.Dataset], steps: int, seed: int) -> Value:
-    lessons, marks = [], []
-    for number, example in enumerate(examples):
-        lessons.append(Lesson(*(example[name].data for name in Lesson._fields)))
-        marks.append(np.insert(example["marks"].data, 1, number, axis=1))
-        ids = example["class"].data
-    random = np.random.default_rng(seed)
-    weights = dict(first_weights(len(lessons[0].bands), len(ids), random))
+def _as_value(arrays: Mapping[str, np.ndarray], ids: np.ndarray) -> Value:
+    dims = {name: [f"{name} {axis}" for axis in range(each.ndim)] for name, each in arrays.items()}
+    return xr.Dataset({name: (dims[name], each) for name, each in arrays.items()}, {"class": ids})
+
+
+def _as_arrays(value: Value) -> dict[str, np.ndarray]:
+    return {str(name): value.variables[name].data for name in value}
+
+
+def _learn(partials: Iterator[Value], steps: int, seed: int) -> Value:
+    blocks, random = list(partials), np.random.default_rng(seed)
+    lessons, ids = [Lesson(**_as_arrays(each)) for each in blocks], blocks[0]["class"].data
+    weights, trusted = first_weights(len(lessons[0].bands), len(ids), random), 0.0
     if steps:
-        rows = np.concatenate(marks)
-        by_class = [rows[rows[:, 0] == n, 1:] for n in np.unique(rows[:, 0])]
-        found, seen = trained(weights, batches(lessons, by_class, random), steps)
-        weights |= found
-        weights["last biases"] += _correction(lessons, seen).repeat(PHASES)
-    arrays = {
-        name: ([f"{name} {axis}" for axis in range(each.ndim)], each)
-        for name, each in weights.items()
-    }
-    return xr.Dataset(arrays, {"class": ids})
-
-
-def _correction(lessons: Sequence[Lesson], seen: np.ndarray) -> np.ndarray:
-    """Log odds from how much each class weighed in the batches, towards its share of the pixels."""
-    pixels = sum(np.bincount(e.classes[e.weights > 0], minlength=len(seen)) for e in lessons) + 1
-    ratios = pixels / np.sum(pixels) * np.sum(seen + 1) / (seen + 1)
-    return (CORRECTION * np.log(ratios)).astype(np.float32)
+        weights, seen = trained(weights, batches(lessons, random), steps)
+        favour = np.log(seen / shares(lessons, len(ids)))
+        weights["last biases"] -= CORRECTION * favour.repeat(PHASES)
+        trusted = trust(lessons, weights)
+    return _as_value({**weights, "trust": np.array(trusted)}, ids)
 
 
 @reduce(combine=_learn, grid=1, near_labels=PIXELS, trial={"steps": 0})
-def _example(
+def _fit_student(
     image: Colours,
     teacher: Scores,
     labels: Labels,
@@ -68,25 +54,14 @@ def _example(
     seed: Seed = 0,
 ) -> Value:
     check_installed()
-    ids, labelled = teacher["class"].data, valid.data & np.isin(labels.data, teacher["class"].data)
-    classes = teacher.data.argmax(axis=0).astype(np.int16)
-    classes[labelled] = np.searchsorted(ids, labels.data[labelled])
-    certainty = np.maximum(2 * softmaxed(SHARPNESS * teacher.data).max(axis=0) - 1, 0)
-    weights = np.where(labelled, LABEL_WEIGHT, certainty) * valid.data
-    marks = np.column_stack([classes[labelled], np.argwhere(labelled)])
-    own = [marks[marks[:, 0] == n] for n in np.unique(marks[:, 0])]
-    marks = np.concatenate([marks[:0], *(each[:: 1 + len(each) // MOST_MARKS] for each in own)])
-    arrays = {
-        "bands": (("band", "y", "x"), few_bands(image.data).astype(np.float16)),
-        "classes": (("y", "x"), classes),
-        "weights": (("y", "x"), weights.astype(np.float16)),
-        "marks": (("mark", "class, y and x"), marks),
-    }
-    return xr.Dataset(arrays, {"class": ids})
+    ids = teacher["class"].data
+    numbers = np.where(np.isin(labels.data, ids), np.searchsorted(ids, labels.data), -1)
+    made = lesson(few_bands(image.data), teacher.data, numbers, valid.data)
+    return _as_value(made._asdict(), ids)
 
 
 @node(
-    fit=_example,
+    fit=_fit_student,
     halo=HALO,
     crops=True,
     align=COARSEST,
@@ -100,7 +75,10 @@ def student_evidence(image: Colours, network: Value, groups: Groups | None = Non
     Wire `labels`, an `image` of about 0 to 1, and as `teacher` the log odds of a vote. The network
     learns the labels, and around them the teacher's answers, on crops whose size, direction, light
     and colour vary. It cannot follow the teacher's chance mistakes, and so learns the shapes that
-    the classes have. Give its result to `second_opinion`. The odds stop at -4.
+    the classes have. The odds stop at -4.
+
+    Give them to `second_opinion`, and the `network` as their `merit`. Its `trust` is 1 if it gives
+    94% of the answers that the teacher is sure of, and falls to 0 at 90%.
 
     It has seen every label, so while training goes on it says nothing, and adds nothing to the
     held-out score. Training needs the extra `deep`. Of more than six bands, the network sees the
@@ -115,5 +93,5 @@ def student_evidence(image: Colours, network: Value, groups: Groups | None = Non
     if groups is not None and groups.data.any():
         data = np.zeros((len(ids), *(side - 2 * HALO for side in groups.shape)), np.float32)
     else:
-        data = answer(image.data, {str(n): each.data for n, each in network.items()}, -SURE)
+        data = answer(few_bands(image.data), _as_arrays(network))
     return rewrap(image, data, ("class", "y", "x"), {"class": ids})

@@ -1,16 +1,16 @@
 """The student's layers, and running them on a window."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ..filters.passes import convolved, mix
 from ..filters.grids import joined, phases
+from ..filters.passes import convolved, mix
 from ..learners.layers import log_odds
 
 Maps = TypeVar("Maps")
-Weights = Mapping[str, np.ndarray]
+Weights = dict[str, np.ndarray]
 """Each layer's `(unit, input, y, x)` under its name, and its `NAME biases`."""
 
 MOST_BANDS = 6
@@ -19,6 +19,8 @@ HALO, REACH = 64, 59
 """The halo is a whole number of the coarsest cells, of which the layers use up only so much."""
 PHASES = 4
 """The last layer is on a grid of step 2, and answers for each pixel of a cell."""
+SURE = 4.0
+"""Log odds stop at minus this, so that the teacher can overrule a blunder."""
 
 
 class Layer(NamedTuple):
@@ -64,8 +66,8 @@ def few_bands(bands: np.ndarray) -> np.ndarray:
     return np.minimum(centred, 2, out=centred)
 
 
-def answer(bands: np.ndarray, weights: Weights, least: float) -> np.ndarray:
-    """Log odds against the likeliest class, down to `least`, for a window less its `HALO`."""
+def answer(bands: np.ndarray, weights: Weights) -> np.ndarray:
+    """Log odds against the likeliest class, from the `few_bands` of a window, less its `HALO`."""
 
     def layer(name: str, maps: np.ndarray) -> np.ndarray:
         kernels = weights[name]
@@ -75,11 +77,10 @@ def answer(bands: np.ndarray, weights: Weights, least: float) -> np.ndarray:
         return convolved(maps, kernels, weights[f"{name} biases"], least=0)
 
     unused = HALO - REACH
-    seen = few_bands(bands[:, unused:-unused, unused:-unused])
-    maps = through_layers(seen, layer, joined)[:, 1:-1, 1:-1]
+    maps = through_layers(bands[:, unused:-unused, unused:-unused], layer, joined)[:, 1:-1, 1:-1]
     last, offsets = weights["last"], weights["last biases"]
     odds = np.empty((len(last) // PHASES, 2 * maps.shape[1], 2 * maps.shape[2]), np.float32)
     for phase, (down, across) in enumerate(np.ndindex(2, 2)):
         own = last[phase::PHASES, :, 0, 0], offsets[phase::PHASES]
-        odds[:, down::2, across::2] = log_odds([maps], [own], least)
+        odds[:, down::2, across::2] = log_odds([maps], [own], -SURE)
     return odds

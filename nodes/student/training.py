@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..pretrained.pytorch import Tensor, one_thread, quickest_type
-from .batches import Lesson
+from .batches import Crop
 from .network import LAYERS, PHASES, Weights, through_layers
 
 KERNEL_RATE, OTHER_RATE = 0.04, 0.02
@@ -72,8 +72,8 @@ class Trainee:
         return self.kernels[name].view(units, side, side, -1).permute(0, 3, 1, 2)
 
 
-def trained(weights: Weights, batches: Iterable[Lesson], steps: int) -> tuple[Weights, np.ndarray]:
-    """The weights after `steps` batches, and how much each class weighed in them.
+def trained(weights: Weights, batches: Iterable[Crop], steps: int) -> tuple[Weights, np.ndarray]:
+    """The weights after `steps` batches, and each class's share of the pixels' weight.
 
     Muon, which moves a layer as far in each of its directions, needs a third of Adam's steps.
     """
@@ -91,7 +91,7 @@ def trained(weights: Weights, batches: Iterable[Lesson], steps: int) -> tuple[We
         LambdaLR(each, lambda step: min((step + 1) / WARMING, 1, (1 - step / steps) / COOLING))
         for each in optimisers
     ]
-    halved, seen = quickest_type("cpu") == torch.bfloat16, np.zeros(classes)
+    halved, seen = quickest_type("cpu") == torch.bfloat16, np.ones(classes)
     with one_thread(), torch.enable_grad():
         for batch in islice(batches, steps):
             seen += np.bincount(batch.classes.ravel(), batch.weights.ravel(), classes)
@@ -106,4 +106,4 @@ def trained(weights: Weights, batches: Iterable[Lesson], steps: int) -> tuple[We
                 optimiser.step()
                 optimiser.zero_grad()
                 schedule.step()
-    return network.weights(), seen
+    return network.weights(), seen / seen.sum()
