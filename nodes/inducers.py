@@ -12,7 +12,6 @@ import numpy as np
 import xarray as xr
 from numba import njit
 from pydantic import Field
-from scipy import ndimage
 
 from flowtex import Dims, Pixels, node, rewrap
 
@@ -127,6 +126,8 @@ def texture_borders(
     depth
         How far to either side a texture must reach, rounded up to whole cells.
     """
+    from scipy import ndimage
+
     far, plain = math.ceil(depth), energy.isel(scale=0, drop=True)
     pooled = blur(energy.data[:scales].reshape(-1, *energy.shape[-2:]), sigma, TRUNCATE)
     halo = reach(length, LINE_TRUNCATE) + far

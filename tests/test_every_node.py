@@ -23,8 +23,8 @@ from flowtex.plan.plan import make_plan
 NODES = sorted(
     name
     for name, node in registry.available().items()
-    # `pretrained` needs an extra, and has tests of its own.
-    if node.standard and node.kind != "augment" and name != "pretrained"
+    # These two need an extra, and have tests of their own.
+    if node.standard and node.kind != "augment" and name not in ("pretrained", "student_evidence")
 )
 BANDS = ["red", "green", "blue"]
 POOL = {

@@ -186,7 +186,8 @@ def reduce(function: Function | None = None, /, **options: Any) -> Node | Decora
 
     With `near_labels`, training gives it only blocks that hold labels: about that many pixels, with
     every class among them, in random order. So `combine` can learn from whole patterns, as a
-    convolutional network does, within 300 MB. `trial` is as for a learner.
+    convolutional network does. The partials may come to 100 MB, and `combine` to 300 with them.
+    `trial` is as for a learner.
     """
 
     def decorate(function: Function) -> Node:

@@ -272,6 +272,8 @@ def _add_node(name: str, entry: Located, node: Node, scope: _Scope, state: _Stat
         )
     if supervised and (node.fit or node).anywhere:
         raise FlowtexError(f"{where}: {node.name} samples anywhere, so it cannot read '{LABELS}'")
+    if not supervised and (node.fit or node).near_labels:
+        raise FlowtexError(f"{where}: {node.name} learns near labels, so it must read '{LABELS}'")
     state.uses[full] = Use(full, node, inputs, params, written, mode, cache.value, where)  # type: ignore[arg-type]
     return {port: Ref(full, port) for port in node.outputs}
 

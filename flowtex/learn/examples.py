@@ -124,7 +124,7 @@ def blocks_with_labels(
 ) -> list[tuple[int, Box]]:
     """Blocks that hold `cells`, each with its image, up to `pixels`. The classes take turns."""
     classes = len(np.unique(cells["label"]))
-    side = max(min(math.isqrt(pixels // classes), BLOCK_SIDE), CELL)
+    side = CELL * max(min(math.isqrt(pixels // classes), BLOCK_SIDE) // CELL, 1)
     blocks: list[tuple[int, Box]] = []
     for image, row, column, *_ in _in_turns(cells, side // CELL, jobs[0].plan.graph.seed).tolist():
         height, width = jobs[image].shape
@@ -139,7 +139,7 @@ def blocks_with_labels(
 
 
 def _even_part(place: int, size: int, most: int) -> tuple[int, int]:
-    """Of the equal parts of `size`, in whole cells and about `most` long: the one with `place`."""
+    """Of equal parts of `size`, in whole cells and at most `most` long: the one with `place`."""
     length = CELL * math.ceil(size / math.ceil(size / most) / CELL)
     start = place // length * length
     return start, min(start + length, size)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from flowtex.contract.fingerprint import digest
 from flowtex.contract.ports import FOLDS
 from flowtex.contract.window import Box
 from flowtex.learn.folds import CELL, LABELLED_CELL
@@ -36,6 +37,10 @@ class Selection:
 
     classes: frozenset[int] = frozenset()
     fold: int | None = None
+
+    @property
+    def key(self) -> str:
+        return digest(sorted(self.classes), self.fold)
 
     def mask(self, job: Job, box: Box, labels: np.ndarray) -> np.ndarray:
         chosen = np.isin(labels, list(self.classes))

@@ -39,7 +39,9 @@ def fit(session: Session, given: TrainingSet, held: Selection = NOTHING) -> Taug
         regions = _regions_for(given, work)
         return tables.of_labels(session, with_taught(jobs, taught), work, regions, made_up, held)
 
-    return _fit_in_turn(session, real, table, given.folds.cells)
+    # A reduce reads the labels as an image, and not as the samples that were picked.
+    seeing = [replace(job, held=held) for job in real] if held.classes else real
+    return _fit_in_turn(session, seeing, table, given.folds.cells)
 
 
 def fit_unlabelled(session: Session, jobs: Sequence[Job]) -> Taught:
@@ -95,7 +97,7 @@ def _reduced(session: Session, jobs: Sequence[Job], fit: Fit, cells: np.ndarray 
     if cells is None or not fit.step.near_labels:
         return fitting.reduced(session, jobs, fit, "measuring the images")
     blocks = examples.blocks_with_labels(jobs, cells, fit.step.near_labels)
-    return fitting.reduced(session, jobs, fit, "gathering examples", blocks)
+    return fitting.reduced(session, jobs, fit, "gathering examples", blocks, examples.EXAMPLE_BYTES)
 
 
 def _side_by_side(plan: Plan, fits: Iterable[Fit]) -> Iterator[list[Fit]]:
@@ -137,7 +139,8 @@ def passes_of(job: Job, blocks: int) -> list[Pass]:
         elif isinstance(work, Fit) and work.step.near_labels:
             side = examples.BLOCK_SIDE
             peak = passes.task_bytes(job, work.program, side, making=True)
-            found.append(Pass("gathering examples", work, blocks, peak, side=side))
+            held = examples.EXAMPLE_BYTES
+            found.append(Pass("gathering examples", work, blocks, peak, held=held, side=side))
             found.append(Pass("learning from the examples", None, 1, int(FIT_TILE_BYTES)))
         elif isinstance(work, Fit) and work.step.op == "reduce":
             peak = passes.task_bytes(job, work.program, BLOCK, making=True)

@@ -136,8 +136,12 @@ def reduced(
     fit: Fit,
     title: str,
     windows: Sequence[tuple[int, Box]] = (),
+    held: int = 0,
 ) -> dict[Ref, xr.Dataset]:
-    """A reduce's value, over `windows` of the images. By default they are all the blocks."""
+    """A reduce's value, over `windows` of the images. By default they are all the blocks.
+
+    `held` is the bytes that its partials may come to.
+    """
     grid = fit.step.grid
     blocks = [(image, box.coarsened(grid)) for image, box in windows] or [
         (image, block)
@@ -154,7 +158,7 @@ def reduced(
 
     def partials() -> Iterator[xr.Dataset]:
         empty, kept = True, 0.0
-        for made, seconds in session.map(title, _reduce, (jobs, fit), blocks, peak):
+        for made, seconds in session.map(title, _reduce, (jobs, fit), blocks, peak, held):
             jobs[0].tally.seconds.update(seconds)
             if made is not None:
                 empty = False

@@ -45,6 +45,15 @@ class Grouping(Protocol):
         """`(y, x)` uint16 ids."""
 
 
+class Holding(Protocol):
+    """Which labels a fit must not see."""
+
+    @property
+    def key(self) -> str: ...
+
+    def mask(self, job: "Job", box: Box, labels: np.ndarray) -> np.ndarray: ...
+
+
 @dataclass(eq=False)
 class Job:
     """It travels to workers, so it holds paths and windows, and never pixels."""
@@ -57,6 +66,7 @@ class Job:
     labels: Input | None = None
     groups: Grouping | None = None
     """With `labels`: in training."""
+    held: Holding | None = None
     taught: Mapping[Ref, xr.Dataset] = field(default_factory=dict)
     """What training has learned so far."""
     taught_keys: Mapping[str, str] = field(default_factory=dict)
@@ -72,6 +82,8 @@ class Job:
         inputs = {name: each.key for name, each in self.inputs.items()}
         given = {TRAINING_LABELS: self.labels, GROUPS: self.groups}
         training = {ref.name: each.key for ref, each in given.items() if each}
+        if self.held:
+            training[TRAINING_LABELS.name] += self.held.key
         self.keys = step_keys(self.plan, inputs, {**training, **self.taught_keys})
 
     @property
@@ -263,6 +275,8 @@ class Job:
             data = self.groups.read(box) if self.groups else np.zeros(box.shape, spec.dtype)
         elif image := self.labels if ref == TRAINING_LABELS else self.inputs.get(ref.name):
             data = image.labels(box, spec.dtype) if spec.labels else image.pixels(box)
+            if ref == TRAINING_LABELS and self.held:
+                data[self.held.mask(self, box, data)] = 0
         elif block and ref in self.plan.stages_around_blocks:
             return self._around(block, ref, box, seconds).crop(box)
         else:

@@ -47,16 +47,18 @@ def _pooled(
     side = len(nearness)
     height, width = planes.shape[1] - side + 1, planes.shape[2] - side + 1
     pooled = np.empty((len(planes), height, width), np.float32)
-    distances = np.empty_like(nearness)
-    for y, x in np.ndindex(height, width):
-        here = vectors[y + side // 2, x + side // 2]
-        for down, across in np.ndindex(side, side):
-            distances[down, across] = _squared_distance(here, vectors[y + down, x + across])
-        typical = max((nearness * distances).sum() / nearness.sum(), 1e-30)
-        weights = nearness * np.exp(-strictness / typical * distances)
-        weights /= weights.sum()
-        for n in range(len(planes)):
-            pooled[n, y, x] = (weights * planes[n, y : y + side, x : x + side]).sum()
+    distances, nearness = np.empty((width, side, side), np.float32), nearness / nearness.sum()
+    for y in range(height):
+        # A row of neighbours at a time, as it then stays in the cache.
+        for down, x, across in np.ndindex(side, width, side):
+            here, there = vectors[y + side // 2, x + side // 2], vectors[y + down, x + across]
+            distances[x, down, across] = _squared_distance(here, there)
+        for x in range(width):
+            typical = max((nearness * distances[x]).sum(), 1e-30)
+            weights = nearness * np.exp(np.float32(-strictness / typical) * distances[x])
+            weights /= weights.sum()
+            for n in range(len(planes)):
+                pooled[n, y, x] = (weights * planes[n, y : y + side, x : x + side]).sum()
     return pooled
 
 

@@ -9,11 +9,12 @@ import numpy as np
 import xarray as xr
 from pydantic import AfterValidator, Field
 
-from flowtex import Box, Device, Features, FlowtexError, Window, node
+from flowtex import Box, Device, Features, FlowtexError, Value, Window, node
 
 from ..bands import Band
 from ..bands import bands as pick_bands
 from ..colour import Colours
+from ..levels import stretch_bands
 from .backbone import Backbone
 from .network import Network
 from .windows import blended
@@ -57,6 +58,7 @@ CellStep = Annotated[int, Field(ge=2, le=256), AfterValidator(_halves_evenly)]
 )
 def pretrained(
     image: Colours,
+    ranges: Value | None = None,
     *,
     backbone: Backbone = "facebook/dinov2-small",  # type: ignore[assignment]
     bands: tuple[Band, Band, Band] | None = None,
@@ -69,9 +71,11 @@ def pretrained(
 ) -> Maps:
     """The feature maps of a pretrained network, on a coarse grid. It needs the extra `deep`.
 
-    The image should run from about 0 to 1, as `stretch_bands` leaves it. A transformer sees all of
-    what it is given, so the network runs on overlapping windows that are anchored at the image's
-    origin, and these are blended. The result does not depend on the tiles.
+    The image should run from about 0 to 1, as `stretch_bands` leaves it. Or wire that node's
+    `ranges`, which is quicker, as the image is then stretched after it has been shrunk.
+
+    A transformer sees all of what it is given, so the network runs on overlapping windows that are
+    anchored at the image's origin, and these are blended. The result does not depend on the tiles.
 
     `features` are those of `stage`, and know more of what things are. `halfway` are those of the
     stage halfway to it, on the same grid, and know more of how they look.
@@ -97,6 +101,7 @@ def pretrained(
     if 2 * overlap > side:
         raise FlowtexError(f"an overlap of {overlap} cells is more than half of the side, {side}")
     backbone = Backbone(backbone) if isinstance(backbone, str) else backbone  # In a direct call.
+    image = image if ranges is None else stretch_bands.function(image, ranges)
     groups, factor = _colour_bands(image, bands), _factor(step)
     backbone.check_pin()
     network = backbone.load(Network, stage, device)

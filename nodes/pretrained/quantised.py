@@ -126,12 +126,14 @@ def _by_head(
     sums: np.ndarray, of_tokens: np.ndarray, of_units: np.ndarray, biases: np.ndarray, heads: int
 ) -> np.ndarray:
     """`(head, token, unit)` in bfloat16."""
-    out = np.empty(sums.shape, np.int16)
-    for token in range(len(sums)):
-        scale = of_tokens[token]
-        for n in range(len(biases)):
-            out[token, n] = _narrowed(np.float32(sums[token, n]) * scale * of_units[n] + biases[n])
-    return out.reshape(len(sums), heads, -1).transpose(1, 0, 2)
+    width = len(biases) // heads
+    out = np.empty((heads, len(sums), width), np.int16)
+    for token, head in np.ndindex(len(sums), heads):
+        scale, first = of_tokens[token], head * width
+        own, gains, offsets = sums[token, first:], of_units[first:], biases[first:]
+        for n in range(width):
+            out[head, token, n] = _narrowed(np.float32(own[n]) * scale * gains[n] + offsets[n])
+    return out
 
 
 @kernel

@@ -87,10 +87,39 @@ def test_only_a_learner_that_asks_gets_unlabelled_samples(graph, pair):
     assert learned["classes", None]["class"].values.tolist() == [3, 700]
 
 
-def test_held_out_labels_are_unseen(nearest):
+@pytest.fixture
+def near_labels(graph):
+    nodes = """
+        grey: {use: toy_grey, in: image}
+        classes: {use: toy_near_labels, in: {image: grey, labels: labels}}
+    """
+    return graph(nodes, name="near.yaml")
+
+
+@pytest.mark.parametrize("classes", [2, 7, 150])
+def test_a_reduce_near_labels_gets_a_bounded_area_with_every_class(near_labels, classes):
+    random, labels = np.random.default_rng(classes), np.zeros((1500, 2100), np.uint8)
+    for label in [1] * 200 + list(range(2, classes + 1)):
+        labels[random.integers(1500), random.integers(2100)] = label
+    pipeline = flowtex.load(near_labels).train([(labels, labels)], unlabelled=0, holdout=False)
+    blocks = pipeline.model.learned["classes", None]
+    assert 500_000 <= blocks["pixels"].sum() < 500_000 + blocks["pixels"].max()
+    assert blocks["counts"].any("id").all()
+    assert blocks["counts"].any("block").sum() == classes
+    assert (blocks["counts"].sum("block") <= np.bincount(labels.ravel(), minlength=256)[1:]).all()
+
+
+def test_a_reduce_near_labels_must_read_them(graph):
+    with pytest.raises(flowtex.FlowtexError, match="must read 'labels'"):
+        flowtex.load(graph("classes: {use: toy_near_labels, in: {image: image, labels: image}}"))
+
+
+@pytest.mark.parametrize("learner", ["nearest", "near_labels"])
+def test_held_out_labels_are_unseen(learner, request):
     """Each square has a brightness and a class of its own, which only leaking could predict."""
     squares = np.kron(np.arange(64).reshape(8, 8), np.ones((64, 64), np.uint8)).astype(np.uint8)
-    pipeline = flowtex.load(nearest).train([(squares * 4, squares % 32 + 1)])
+    pipeline = flowtex.load(request.getfixturevalue(learner))
+    pipeline.train([(squares * 4, squares % 32 + 1)])
     assert pipeline.training.held_out.total == 32 * 64 * 64
     assert pipeline.training.held_out.accuracy < 0.1
 

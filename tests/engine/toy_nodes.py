@@ -122,6 +122,24 @@ def toy_nearest(image: Plane, means: Value, *, margin: float = 0) -> Decision:
     return Decision(image.copy(data=labels), image.copy(data=distances.min(0) + margin))
 
 
+def _joined_blocks(partials) -> Value:
+    return xr.concat(list(partials), "block")
+
+
+@reduce(combine=_joined_blocks, near_labels=500_000)
+def _look_near_labels(image: Plane, labels: Labels) -> Value:
+    counts = np.bincount(labels.data.ravel(), minlength=256)[1:]
+    sums = np.bincount(labels.data.ravel(), image.data.ravel(), 256)[1:]
+    return xr.Dataset({"pixels": image.size, "counts": ("id", counts), "sums": ("id", sums)})
+
+
+@node(fit=_look_near_labels)
+def toy_near_labels(image: Plane, blocks: Value) -> Labels:
+    """The class whose mean is nearest."""
+    means = (blocks["sums"].sum("block") / blocks["counts"].sum("block")).fillna(np.inf).data
+    return image.copy(data=np.abs(image.data - means[:, None, None]).argmin(0) + 1)
+
+
 @learner(samples=50, unlabelled=30)
 def _with_unlabelled(image: Samples, labels: LabelSamples) -> Value:
     return xr.Dataset({"seen": image, "labels": labels})

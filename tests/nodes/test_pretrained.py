@@ -294,7 +294,7 @@ def model(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patched:
         patched.setattr(features, "KEPT_BYTES", 0)
         patched.setattr(network.Network, "__call__", noted)
-        pipeline = flowtex.load("classify-deep", {"vote.worth": 0})
+        pipeline = flowtex.load("classify-deep", {"vote.worth": 0, "student.steps": 150})
         pipeline.train([ground(n) for n in range(3)], unlabelled=0, cache=folder / "cache")
     pipeline.save(folder / "model.ftx")
     return folder / "model.ftx", len(calls) - calls.count((1, 1))  # Less the dummy images.
