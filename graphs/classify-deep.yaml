@@ -21,7 +21,7 @@ nodes:
   stretched: {use: stretch_bands, in: collages, fit: training}
   network:
     use: pretrained
-    in: stretched
+    in: {image: collages, ranges: stretched.ranges}
     with: {backbone: $backbone, bands: $bands, step: $step, device: $device}
     cache: true
   deep:
