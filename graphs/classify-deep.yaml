@@ -38,19 +38,19 @@ nodes:
   mean: {use: arithmetic, in: both, with: {op: divide, value: 2}}
   pooled: {use: pool_alike, in: {image: mean, features: network.features}, with: {step: $step}}
 
+  # The network's cells are coarse. Sharing the odds among places that look alike finds the borders.
+  finer_deep: {use: resample, in: pooled, with: {step: 4}}
+  smooth_deep:
+    use: parts/neighbours.yaml
+    in: {scores: finer_deep, look: views.look}
+    with: {sigma: $smoothing}
+
   # Where stain, light or land are new, the classes' own looks nearby are a safer guide.
   prototypes:
     use: local_prototypes
     in: {evidence: mean, features: network.features}
     with: {step: $step}
-  local: {use: second_opinion, in: {evidence: pooled, opinion: prototypes}, with: {weight: 0.4}}
-
-  # The network's cells are coarse. Sharing the odds among places that look alike finds the borders.
-  finer_deep: {use: resample, in: local, with: {step: 4}}
-  smooth_deep:
-    use: parts/neighbours.yaml
-    in: {scores: finer_deep, look: views.look}
-    with: {sigma: $smoothing}
+  local: {use: second_opinion, in: {evidence: pooled, opinion: prototypes}, with: {weight: 1.5}}
 
   vote:
     use: learned_vote
@@ -84,7 +84,7 @@ nodes:
     with: {weight: $student}
 
   # The vote trusts the prototypes only as far as the training images need them. Others need more.
-  adapted: {use: second_opinion, in: {evidence: shaped, opinion: prototypes}, with: {weight: 0.07}}
+  adapted: {use: second_opinion, in: {evidence: shaped, opinion: prototypes}, with: {weight: 0.09}}
   decided: {use: parts/decide.yaml, in: {evidence: adapted, look: views.outline}}
 outputs:
   labels: decided.labels

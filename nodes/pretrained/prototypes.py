@@ -14,6 +14,8 @@ from .features import CellStep
 TRUNCATE = 2.0
 GAIN, UNLIKE = 10.0, 5.0
 """Log odds are this many times a difference of cosines, and stop at minus that."""
+PRESENCE = 3.0
+"""Added to them: this many times the log of a class's share of the surroundings."""
 FAINT = 1e-3
 """Shorter vectors are mostly rounding, as where all cells are alike or a class is absent."""
 
@@ -31,7 +33,8 @@ def local_prototypes(
     Another stain or light shifts all of an image's features, and misleads what was learned from
     other images. Here `evidence` need only be right more often than not: it says which class the
     neighbours have, and their features make each class's prototype. A cell is compared with those
-    by the cosine, with the mean of the surroundings taken off both.
+    by the cosine, with the mean of the surroundings taken off both. A class that is scarce there
+    has lower odds, as its prototype is mostly chance.
 
     step
         The grid that the inputs meet on, in pixels: that of the features.
@@ -41,15 +44,15 @@ def local_prototypes(
     halo, vectors = reach(sigma, TRUNCATE), features.data
     usual = blur(vectors, sigma, TRUNCATE)
     own = vectors[:, halo:-halo, halo:-halo] - usual
-    length = np.sqrt(_dot(own, own))
-    cosines = np.empty((len(evidence), *length.shape), np.float32)
+    length = np.maximum(np.sqrt(_dot(own, own)), FAINT)
+    odds = np.empty((len(evidence), *length.shape), np.float32)
     for n, share in enumerate(softmaxed(evidence.data)):
         nearby = blur(share, sigma, TRUNCATE)
         prototype = blur(share * vectors, sigma, TRUNCATE)
         prototype -= nearby * usual
-        cosines[n] = _dot(prototype, own) / np.sqrt(_dot(prototype, prototype) + FAINT**2)
-    cosines /= np.maximum(length, FAINT)
-    return rewrap(evidence, np.maximum(GAIN * (cosines - cosines.max(axis=0)), -UNLIKE))
+        cosine = _dot(prototype, own) / (length * np.sqrt(_dot(prototype, prototype) + FAINT**2))
+        odds[n] = GAIN * cosine + PRESENCE * np.log(nearby)
+    return rewrap(evidence, np.maximum(odds - odds.max(axis=0), -UNLIKE))
 
 
 def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -24,7 +24,8 @@ def test_it_follows_its_formula():
         means = [np.average(around, (1, 2), nearness * p) for p in softmax(odds[square], 0)]
         own = around[:, 4, 4]
         cosines = means @ own / np.linalg.norm(means, axis=1) / np.linalg.norm(own)
-        expected = np.maximum(10 * (cosines - cosines.max()), -5)
+        total = 10 * cosines + 3 * np.log(np.average(softmax(odds[square], 0), (1, 2), nearness))
+        expected = np.maximum(total - total.max(), -5)
         np.testing.assert_allclose(found[:, y, x], expected, atol=0.01)
 
 
@@ -39,6 +40,7 @@ def test_it_mends_poor_evidence_whatever_is_added_to_the_features():
         np.testing.assert_array_equal(found, stripes[16:-16, 16:-16])
 
 
-def test_where_all_cells_are_alike_it_says_next_to_nothing():
+def test_where_all_cells_are_alike_only_the_classes_shares_count():
     odds = np.random.default_rng(0).normal(size=(2, 40, 40))
-    assert abs(compared(odds, np.full((384, 40, 40), 1.7), 8)).max() < 0.01
+    alike, empty = (compared(odds, np.full((384, 40, 40), level), 8) for level in (1.7, 0))
+    np.testing.assert_allclose(alike, empty, atol=0.01)
