@@ -38,8 +38,9 @@ def trained(suite: Path, path: Path) -> Path:
     """A model that computes every view, as one may drop some and then be faster."""
     pipeline = flowtex.load("classify-deep", {"vote.worth": 0})
     pipeline.train(suite / "train.csv", holdout=False, cache=False, workers=1).save(path)
-    if not flowtex.load(path).plan(next(pairs(suite))[0]).job.plan.assets:
-        sys.exit("the model has no use for the network, so its speed would mislead")
+    steps = flowtex.load(path).plan(next(pairs(suite))[0]).job.plan.steps
+    if "network" not in steps or "student" not in steps:
+        sys.exit("the model has no use for one of the networks, so its speed would mislead")
     return path
 
 
