@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
 from flowtex.compute.probe import Probe, channels_of
+from flowtex.errors import FlowtexError
 from flowtex.graph.graph import Ref
 from flowtex.io.image import Class, Legend
 from flowtex.learn import training
@@ -66,6 +67,11 @@ class Preview:
         legend, classes = tuple(fitted.given.legend.items()), tuple(fitted.given.pixels)
         names = () if set(outputs) <= fitted.given.plan.outputs.keys() else tuple(outputs)
         plan = self._plan(names, legend, classes)
+        if unfitted := [name for name in _trained(plan) if Ref(name) not in fitted.taught]:
+            raise FlowtexError(
+                f"a preview does not fit '{plan.steps[unfitted[0]].slot.node}': it is slow to fit, "
+                "or no output needs it"
+            )
         return with_taught([replace(job, plan=plan)], fitted.taught)[0]
 
     def _fit_completely(self, session: Session, given: TrainingSet) -> Fitted:

@@ -2,7 +2,6 @@
 
 from importlib.util import find_spec
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -50,15 +49,18 @@ def blobs(seed, shape=(150, 170)):
 
 
 @pytest.fixture(scope="module")
-def trained(tmp_path_factory):
+def graph(tmp_path_factory):
     path = tmp_path_factory.mktemp("student") / "graph.yaml"
-    Path(path).write_text(GRAPH)
+    path.write_text(GRAPH)
+    return path
 
+
+@pytest.fixture(scope="module")
+def trained(graph):
     def train(params=None, pairs=None, **options):
         pairs = pairs or [blobs(seed)[:2] for seed in range(3)]
-        return flowtex.load(path, params).train(pairs, unlabelled=0, cache=False, **options)
+        return flowtex.load(graph, params).train(pairs, unlabelled=0, cache=False, **options)
 
-    train.graph = path
     return train
 
 
@@ -171,8 +173,10 @@ def test_it_trains_on_a_tiny_image_with_holes_and_many_classes(trained):
     assert all(np.isfinite(e).all() for e in pipeline.model.learned["student", None].values())
 
 
-def test_a_preview_leaves_it_out(trained, monkeypatch):
-    monkeypatch.setattr(training, "LAYERS", None)
+@trains
+def test_a_preview_leaves_it_out(graph):
     image, strokes, truth = blobs(0)
-    with flowtex.load(trained.graph).interactive(image, cache=False) as live:
+    with flowtex.load(graph).interactive(image, cache=False) as live:
         assert (live.fit(strokes).predict() == truth).mean() > 0.9
+        with pytest.raises(flowtex.FlowtexError, match="does not fit 'student'"):
+            live.predict(output="student")
