@@ -66,7 +66,7 @@ def _fit_student(
     crops=True,
     align=COARSEST,
     sizes=lambda network: {"class": network["class"].data},
-    scratch=6,
+    scratch=9,
     cost=50,
 )
 def student_evidence(image: Colours, network: Value, groups: Groups | None = None) -> Scores:
