@@ -129,15 +129,15 @@ def _joined_blocks(partials) -> Value:
 @reduce(combine=_joined_blocks, near_labels=500_000)
 def _look_near_labels(image: Plane, labels: Labels) -> Value:
     counts = np.bincount(labels.data.ravel(), minlength=256)[1:]
-    sums = np.bincount(labels.data.ravel(), image.data.ravel(), 256)[1:]
-    return xr.Dataset({"pixels": image.size, "counts": ("id", counts), "sums": ("id", sums)})
+    seen = np.ones(256, np.uint16)
+    np.maximum.at(seen, image.data.astype(np.uint8), labels.data)
+    return xr.Dataset({"pixels": image.size, "counts": ("id", counts), "seen": ("grey", seen)})
 
 
 @node(fit=_look_near_labels)
 def toy_near_labels(image: Plane, blocks: Value) -> Labels:
-    """The class whose mean is nearest."""
-    means = (blocks["sums"].sum("block") / blocks["counts"].sum("block")).fillna(np.inf).data
-    return image.copy(data=np.abs(image.data - means[:, None, None]).argmin(0) + 1)
+    """It has learned each grey level's class by heart."""
+    return image.copy(data=blocks["seen"].max("block").data[image.data.astype(np.uint8)])
 
 
 @learner(samples=50, unlabelled=30)
