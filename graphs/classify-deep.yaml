@@ -18,10 +18,9 @@ nodes:
     with: {wavelengths: $wavelengths, smoothing: $smoothing, seed: $seed}
 
   # The network runs once on each place: every pass of training, and every rerun, reads the cache.
-  stretched: {use: stretch_bands, in: collages, fit: training}
   network:
     use: pretrained
-    in: {image: collages, ranges: stretched.ranges}
+    in: {image: collages, ranges: views.ranges}
     with: {backbone: $backbone, bands: $bands, step: $step, device: $device}
     cache: true
   deep:

@@ -15,3 +15,4 @@ nodes:
   mended: {use: mend_hot_pixels, in: stretched}
 outputs:
   image: mended
+  ranges: stretched.ranges

@@ -90,5 +90,6 @@ outputs:
   smooth_regions: smooth_regions
   outline: outline
   levelled: levelled
+  ranges: levelled.ranges
   brightness: seen.brightness
   look: seen.look

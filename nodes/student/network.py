@@ -23,23 +23,23 @@ SURE = 4.0
 """Log odds stop at minus this, so that the teacher can overrule a blunder."""
 
 
-class Layer(NamedTuple):
+class LayerSize(NamedTuple):
     units: int
     side: int
     stride: int
 
 
 LAYERS = {
-    "down2": Layer(16, 4, 2),
-    "down4": Layer(24, 4, 2),
-    "again4": Layer(24, 3, 1),
-    "down8": Layer(32, 4, 2),
-    "again8": Layer(32, 3, 1),
-    "down16": Layer(48, 4, 2),
-    "again16": Layer(32, 3, 1),
-    "up8": Layer(24, 3, 1),
-    "up4": Layer(16, 3, 1),
-    "up2": Layer(12, 3, 1),
+    "down2": LayerSize(16, 4, 2),
+    "down4": LayerSize(24, 4, 2),
+    "again4": LayerSize(24, 3, 1),
+    "down8": LayerSize(32, 4, 2),
+    "again8": LayerSize(32, 3, 1),
+    "down16": LayerSize(48, 4, 2),
+    "again16": LayerSize(32, 3, 1),
+    "up8": LayerSize(24, 3, 1),
+    "up4": LayerSize(16, 3, 1),
+    "up2": LayerSize(12, 3, 1),
 }
 """Each reads the one before it, and is rectified. A name ends in the step of its grid."""
 

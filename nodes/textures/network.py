@@ -12,7 +12,7 @@ from flowtex import Features, flat_view, node
 
 from ..colour import Colours
 from ..filters.edges import BorderChances
-from ..filters.grids import joined
+from ..filters.grids import joined, phases
 from ..filters.passes import convolved, mix
 
 WEIGHTS = Path(__file__).with_name("network.npz")
@@ -64,11 +64,7 @@ def first_planes(bands: np.ndarray) -> np.ndarray:
     """For each square of 2 x 2 pixels: their four brightnesses, and two contrasts of colour."""
     shares = np.repeat(np.eye(len(bands)), 3, axis=0).reshape(3, len(bands), -1).mean(axis=1)
     opponents = mix(bands, OPPONENTS @ shares, np.array([-0.5, 0, 0]))
-    planes = np.empty((6, bands.shape[1] // 2, bands.shape[2] // 2), np.float32)
-    for n, (down, across) in enumerate(np.ndindex(2, 2)):
-        planes[n] = opponents[0, down::2, across::2]
-    planes[4:] = _halved(opponents[1:])
-    return planes
+    return np.concatenate([phases(opponents[:1]), _halved(opponents[1:])])
 
 
 def _patterns(bands: np.ndarray) -> np.ndarray:
