@@ -62,7 +62,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         hand = [sys.executable, HAND, f"{__file__}:sitting", "paint", image]
         options = ["--graph", given.graph, "--labels", f"{scratch}/a.strokes.zarr"]
-        screen = ["xvfb-run", "-a", "-s", "-screen 0 1440x900x24"]
+        screen = ["xvfb-run", "-a", "-s", "-screen 0 1440x900x24 -noreset"]
         subprocess.run([*screen, *hand, *options, "--cache", scratch], check=True)
 
 

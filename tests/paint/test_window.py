@@ -24,6 +24,8 @@ pytestmark = [
 ]
 
 HERE = Path(__file__).parent
+# On a reset, after its last client, the server signals xvfb-run, which may lose the exit code.
+SCREEN = ["xvfb-run", "-a", "-s", "-screen 0 1440x900x24 -noreset"]
 QUICK = """\
 flowtex: 1
 nodes:
@@ -67,7 +69,7 @@ def play(sitting, *arguments, killed=False):
     own = {"XDG_CONFIG_HOME": str(Path("config").absolute()), "XDG_CACHE_HOME": str(Path.cwd())}
     hand = [sys.executable, HERE / "hand.py", f"{HERE / 'sittings.py'}:{sitting}", *arguments]
     ended = subprocess.run(
-        ["xvfb-run", "-a", "-s", "-screen 0 1440x900x24", *hand],
+        [*SCREEN, *hand],
         env=os.environ | own | {"QT_QPA_PLATFORM": "xcb"},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
