@@ -1,8 +1,6 @@
 """A pretrained network's feature maps, on an image of any size."""
 
 import hashlib
-import threading
-from collections import OrderedDict
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -15,18 +13,14 @@ from ..bands import Band
 from ..bands import bands as pick_bands
 from ..colour import Colours
 from ..levels import stretch_bands
+from . import kept
 from .backbone import Backbone
 from .network import Network
 from .windows import blended
 
 CELL = 16
 """The most input cells to the side of an output cell. Beyond that, the input comes coarser."""
-KEPT_BYTES = 100_000_000
 RGB = ("red", "green", "blue")
-
-_kept: OrderedDict[object, np.ndarray] = OrderedDict()
-"""The latest windows' results. Those on a tile's border are wanted by the next tile too."""
-_keeping = threading.Lock()
 
 
 class Maps(NamedTuple):
@@ -112,14 +106,7 @@ def pretrained(
         # Far beyond the range that it was trained on, one value would upset a whole window.
         np.clip(colours, -0.25, 1.25, out=colours)
         key = backbone.content, stage, device, cells.shape, hashlib.sha256(colours.data).digest()
-        with _keeping:
-            found = _kept.pop(key, None)
-        found = network(colours, cells.shape) if found is None else found
-        with _keeping:
-            _kept[key] = found
-            while sum(each.nbytes for each in _kept.values()) > KEPT_BYTES:
-                _kept.popitem(last=False)
-        return found
+        return kept.once(key, lambda: network(colours, cells.shape))
 
     wanted = window.box.coarsened(factor).grown(1 - side)
     data = blended(features_of, wanted, window.whole.coarsened(factor), side, overlap)

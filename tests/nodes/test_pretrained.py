@@ -18,7 +18,7 @@ import flowtex
 from flowtex.graph import archive
 from flowtex.run.budget import PROCESS_BYTES
 from flowtex.scores import Confusion
-from flowtex_nodes.pretrained import features, network
+from flowtex_nodes.pretrained import kept, network
 from flowtex_nodes.pretrained.backbone import Backbone
 from flowtex_nodes.pretrained.pytorch import PACKAGES
 
@@ -41,7 +41,7 @@ STAGES = {"depths": [1, 1, 1, 1]}
 def _in_a_folder_with_the_graph(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("graph.yaml").write_text(GRAPH)
-    features._kept.clear()
+    kept._results.clear()
 
 
 @pytest.fixture
@@ -122,15 +122,16 @@ def test_one_window_gives_what_transformers_does_in_float32(name, patch, process
 @pytest.mark.parametrize("params", [{}, {"step": 24, "side": 4}, {"step": 8, "side": 20}])
 def test_any_tile_gives_the_same_bits(params, processor, monkeypatch):
     params = params | {"device": processor[0]}
-    monkeypatch.setattr(features, "KEPT_BYTES", 0)
+    monkeypatch.setattr(kept, "MOST_BYTES", 0)
     whole = features_of(PHOTO, **params)
     step = params.get("step", 16)
     assert whole.shape == (384, -(-200 // step), -(-273 // step))
     np.testing.assert_array_equal(features_of(PHOTO, tile=100, **params), whole)
 
 
-def test_tiles_share_the_windows_on_their_borders(windows):
-    loaded().write(PHOTO, "out.zarr", tile=48, workers=1, cache=False)
+@pytest.mark.parametrize("workers", [1, 6])
+def test_tiles_share_the_windows_on_their_borders(workers, windows):
+    loaded().write(PHOTO, "out.zarr", tile=48, workers=workers, cache=False)
     assert sum(each.shape == (3, 96, 96) for each in windows) == 3 * 4
 
 
@@ -292,7 +293,7 @@ def model(tmp_path_factory):
         return call(self, colours, shape)
 
     with pytest.MonkeyPatch.context() as patched:
-        patched.setattr(features, "KEPT_BYTES", 0)
+        patched.setattr(kept, "MOST_BYTES", 0)
         patched.setattr(network.Network, "__call__", noted)
         pipeline = flowtex.load("classify-deep", {"vote.worth": 0, "student.steps": 150})
         pipeline.train([ground(n) for n in range(3)], unlabelled=0, cache=folder / "cache")
