@@ -45,9 +45,7 @@ def held_bytes(job: Job) -> int:
     return EXAMPLE_BYTES + 2 * labelled.SIDE**2 * 4 * band_count(job)
 
 
-def made_up(
-    session: Session, jobs: Sequence[Job], folds: Folds, held: Selection, effort: Effort
-) -> Iterator[Job]:
+def made_up(session: Session, jobs: Sequence[Job], folds: Folds, effort: Effort) -> Iterator[Job]:
     """For a graph that cross-validates, each fold's are made of that fold's labels alone."""
     by_fold = any(node.takes_groups for node in jobs[0].plan.nodes)
     batches = np.unique(folds.of_cells).tolist() if by_fold else [None]
@@ -55,7 +53,7 @@ def made_up(
         session.make_room(0, held=held_bytes(jobs[0]))
         for fold in batches:
             cells = folds.cells if fold is None else folds.cells[folds.of_cells == fold]
-            if not (examples := list(_examples(jobs, cells, fold, held, effort.examples))):
+            if not (examples := list(_examples(jobs, cells, fold, effort.examples))):
                 continue
             size = 0
             for number, made in enumerate(_called(use, examples)):
@@ -93,7 +91,7 @@ def _input(session: Session, array: np.ndarray, stays: bool) -> Input:
 
 
 def _examples(
-    jobs: Sequence[Job], cells: np.ndarray, fold: int | None, held: Selection, wanted: int
+    jobs: Sequence[Job], cells: np.ndarray, fold: int | None, wanted: int
 ) -> Iterator[Example]:
     """Windows around some of the `cells`, with the bands of every input."""
     classes = frozenset(np.unique(cells["label"]).tolist())
@@ -112,7 +110,7 @@ def _examples(
             return
         if (image, box) not in seen:
             seen.add((image, box))
-            labels = labelled.labels_in(job, box, held)
+            labels = labelled.labels_in(job, box)
             labels *= Selection(classes, fold).mask(job, box, labels)
             if labels.any():
                 bands = [each.pixels(box) for each in job.inputs.values()]

@@ -35,7 +35,7 @@ class Region:
 class Selection:
     """The labels of some classes, in one fold or in all."""
 
-    classes: frozenset[int] = frozenset()
+    classes: frozenset[int]
     fold: int | None = None
 
     @property
@@ -49,17 +49,14 @@ class Selection:
         return chosen
 
 
-NOTHING = Selection()
-
-
-def labels_in(job: Job, box: Box, without: Selection = NOTHING) -> np.ndarray:
-    """A window's labels, with 0 at no data and in place of those selected."""
+def labels_in(job: Job, box: Box) -> np.ndarray:
+    """A window's labels, with 0 at no data and in place of those that are held out."""
     assert job.labels
     labels = job.labels.read(box).pixels[0].astype(np.uint16)
     if labels.any():
         labels *= job.valid(box)
-    if without.classes:
-        labels[without.mask(job, box, labels)] = 0
+    if job.held:
+        labels[job.held.mask(job, box, labels)] = 0
     return labels
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from flowtex.contract.window import Box
 from flowtex.learn import labelled
 from flowtex.learn.effort import Effort
-from flowtex.learn.labelled import Region, Selection
+from flowtex.learn.labelled import Region
 from flowtex.plan.fits import Sampling
 from flowtex.plan.stages import SMALL_PIXELS
 from flowtex.run import fitting, sampling
@@ -25,12 +25,11 @@ def of_labels(
     work: Sampling,
     real: Sequence[Region],
     made_up: Sequence[Region],
-    held: Selection,
 ) -> SampleTable:
     """Each class's pixels, real and made-up ones in turns, so that neither crowds the other out."""
     kinds, peak = [], labelled.reading_bytes(jobs[0])
     for turn, regions in enumerate((real, made_up)):
-        picks = session.map("", _pick, (jobs, work.count, held), regions, peak)
+        picks = session.map("", _pick, (jobs, work.count), regions, peak)
         points = sampling.lowest(picks, work.count)
         points["hash"] = 2 * sampling.ranks(points) + turn
         points["piece"] += turn * len(real)
@@ -48,9 +47,9 @@ def of_labels(
     return fitting.sampled(session, jobs, work, points, windows, "sampling the labels")
 
 
-def _pick(jobs: Sequence[Job], count: int, held: Selection, region: Region) -> np.ndarray:
+def _pick(jobs: Sequence[Job], count: int, region: Region) -> np.ndarray:
     job = jobs[region.image]
-    labels = labelled.labels_in(job, region.box, held)
+    labels = labelled.labels_in(job, region.box)
     return sampling.points_in(region.box, labels, count, job.plan.graph.seed, region.image)
 
 

@@ -10,7 +10,7 @@ from flowtex.contract.window import BLOCK, Box
 from flowtex.graph.graph import Ref
 from flowtex.learn import examples, labelled, scoring, tables
 from flowtex.learn.effort import FULL
-from flowtex.learn.labelled import NOTHING, Region, Selection
+from flowtex.learn.labelled import Region, Selection
 from flowtex.learn.training_set import TrainingSet
 from flowtex.plan.fits import TABLE_BYTES, Fit, Sampling
 from flowtex.plan.plan import Plan
@@ -26,22 +26,21 @@ Taught = dict[Ref, xr.Dataset]
 TableMaker = Callable[[Sampling, Taught], SampleTable]
 
 
-def fit(session: Session, given: TrainingSet, held: Selection = NOTHING) -> Taught:
+def fit(session: Session, given: TrainingSet, held: Selection | None = None) -> Taught:
     """What is learned from the labels, less those that are `held` out."""
-    real, largest = given.jobs, largest_of(given.jobs)
+    real = [replace(job, held=held) for job in given.jobs] if held else given.jobs
+    largest = largest_of(real)
     session.admit(session.forecast(largest, passes_of(largest, len(given.regions))), real)
-    jobs = [*real, *examples.made_up(session, real, given.folds, held, given.effort)]
+    jobs = [*real, *examples.made_up(session, real, given.folds, given.effort)]
     made_up = labelled.find_regions(session, jobs, len(real))
 
     def table(work: Sampling, taught: Taught) -> SampleTable:
         if work.source == "anywhere":
             return tables.of_anywhere(session, with_taught(real, taught), work, given.effort)
         regions = _regions_for(given, work)
-        return tables.of_labels(session, with_taught(jobs, taught), work, regions, made_up, held)
+        return tables.of_labels(session, with_taught(jobs, taught), work, regions, made_up)
 
-    # A reduce reads the labels as an image, and not as the samples that were picked.
-    seeing = [replace(job, held=held) for job in real] if held.classes else real
-    return _fit_in_turn(session, seeing, table, given.folds.cells)
+    return _fit_in_turn(session, real, table, given.folds.cells)
 
 
 def fit_unlabelled(session: Session, jobs: Sequence[Job]) -> Taught:

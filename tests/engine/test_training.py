@@ -161,6 +161,20 @@ def test_made_up_examples_join_the_training_set(graph, pair):
     np.testing.assert_array_equal(pipeline.run(pair[0])["out"], pair[1])
 
 
+@pytest.mark.parametrize("fold", [0, 1, 2])
+def test_the_held_out_score_is_of_a_fit_with_the_made_up_examples(graph, pair, fold, monkeypatch):
+    """These are so misleading that the model loses a class, and the score must say so."""
+    monkeypatch.setattr("flowtex.learn.folds.Folds.fullest", lambda folds: fold)
+    path = graph("""
+        more: {use: toy_relabel, in: image, with: {label: 3}}
+        grey: {use: toy_grey, in: more}
+        classes: {use: toy_nearest, in: {image: grey, labels: labels}}
+    """)
+    pipeline = flowtex.load(path).train([(pair[0] + n, pair[1]) for n in range(3)])
+    assert (pipeline.run(pair[0])["out"] == 700).all()
+    assert pipeline.training.held_out.recall == {3: 0, 700: 1}
+
+
 def test_the_same_training_gives_the_same_file(nearest, pair, model):
     flowtex.load(nearest).train([pair], workers=1, cache=False).save("again.ftx")
     assert Path("again.ftx").read_bytes() == Path(model).read_bytes()
