@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
-from .pytorch import Tensor
+from .pytorch import Tensor, multiplies_bytes
 from .quantised import QuantisedBlock
 
 Affine = tuple[Tensor, Tensor]
@@ -77,7 +77,7 @@ class Dinov2:
     ) -> None:
         import torch
 
-        quantised = device == "cpu" and dtype == torch.bfloat16
+        quantised = multiplies_bytes(device)
         self._stages, self._dtype = stages, torch.float32 if quantised else dtype
         self._patch, self._epsilon = config["patch_size"], config["layer_norm_eps"]
         heads = config["num_attention_heads"]

@@ -51,3 +51,10 @@ def quickest_type(device: str) -> Any:
         has = torch.cpu.get_capabilities()
         native = has.get("avx512_bf16") or has.get("amx_bf16")
     return torch.bfloat16 if native else torch.float32
+
+
+def multiplies_bytes(device: str) -> bool:
+    """Whether PyTorch has a quick product of bytes for the processor, and not only a plain loop."""
+    import torch
+
+    return device == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_vnni"))

@@ -38,7 +38,7 @@ class Linear:
 
 
 class QuantisedBlock:
-    """Does what `dinov2.Block` does, on tokens in float32. It needs AVX-512 BF16 to be quick."""
+    """Does what `dinov2.Block` does, on tokens in float32. It is quick only with AVX-512 VNNI."""
 
     def __init__(self, layers: Sequence[tuple[Tensor, Tensor]], heads: int, epsilon: float) -> None:
         self._layers = [Linear(*layer) for layer in layers]

@@ -57,7 +57,7 @@ def windows(monkeypatch):
     return given
 
 
-@pytest.fixture(params=["as it is", "no bfloat16", "cuda"])
+@pytest.fixture(params=["as it is", "bytes alone", "float32 alone", "cuda"])
 def processor(request, monkeypatch):
     """The `device`, and how far off its features may be."""
     import torch
@@ -68,9 +68,10 @@ def processor(request, monkeypatch):
         return "cuda", 0.08
     if request.param == "as it is":
         return "cpu", 0.15
-    monkeypatch.setattr("torch.cpu.get_capabilities", dict)
+    in_bytes = request.param == "bytes alone"
+    monkeypatch.setattr("torch.cpu.get_capabilities", lambda: {"avx512_vnni": in_bytes})
     monkeypatch.setattr("flowtex.contract.assets._loaded", {})
-    return "cpu", 0.001
+    return "cpu", 0.15 if in_bytes else 0.001
 
 
 def loaded(**params):
@@ -117,6 +118,17 @@ def test_one_window_gives_what_transformers_does_in_float32(name, patch, process
     for port, maps in {"net.features": last, "net.halfway": halfway}.items():
         assert found(port).shape == maps.shape
         assert np.linalg.norm(found(port).values - maps.numpy()) < tolerance * np.linalg.norm(maps)
+
+
+@pytest.mark.parametrize("has, quantised", [("avx512_vnni", True), ("avx_vnni", False)])
+def test_bytes_are_multiplied_wherever_that_is_quick(has, quantised, monkeypatch):
+    monkeypatch.setattr("torch.cpu.get_capabilities", lambda: {has: True})
+    monkeypatch.setattr("flowtex.contract.assets._loaded", {})
+    found = features_of(PHOTO[:32, :32])
+    monkeypatch.setattr("torch.cpu.get_capabilities", dict)
+    monkeypatch.setattr("flowtex.contract.assets._loaded", {})
+    kept._results.clear()
+    assert np.array_equal(found, features_of(PHOTO[:32, :32])) != quantised
 
 
 @pytest.mark.parametrize("params", [{}, {"step": 24, "side": 4}, {"step": 8, "side": 20}])
