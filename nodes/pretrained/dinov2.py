@@ -24,7 +24,9 @@ LAYERS = (
 """Of each block."""
 
 
-def is_plain(config: Mapping[str, Any], weights: Mapping[str, Tensor], stage: int | None) -> bool:
+def is_as_published(
+    config: Mapping[str, Any], weights: Mapping[str, Tensor], stage: int | None
+) -> bool:
     """Whether it is DINOv2 as published, with that stage. transformers judges everything else."""
     sizes = (
         "num_hidden_layers",

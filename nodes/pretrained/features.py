@@ -16,6 +16,7 @@ from ..levels import stretch_bands
 from . import kept
 from .backbone import Backbone
 from .network import Network
+from .plain import evened
 from .windows import blended
 
 CELL = 16
@@ -70,6 +71,7 @@ def pretrained(
 
     A transformer sees all of what it is given, so the network runs on overlapping windows that are
     anchored at the image's origin, and these are blended. The result does not depend on the tiles.
+    In a window of plain ground, the cells share their features, or its outline would show.
 
     `features` are those of `stage`, and know more of what things are. `halfway` are those of the
     stage halfway to it, on the same grid, and know more of how they look.
@@ -106,7 +108,7 @@ def pretrained(
         # Far beyond the range that it was trained on, one value would upset a whole window.
         np.clip(colours, -0.25, 1.25, out=colours)
         key = backbone.content, stage, device, cells.shape, hashlib.sha256(colours.data).digest()
-        return kept.once(key, lambda: network(colours, cells.shape))
+        return kept.once(key, lambda: evened(network(colours, cells.shape), colours))
 
     wanted = window.box.coarsened(factor).grown(1 - side)
     data = blended(features_of, wanted, window.whole.coarsened(factor), side, overlap)

@@ -10,7 +10,7 @@ import numpy as np
 from flowtex import FlowtexError
 
 from .backbone import CONFIG, PREPROCESSING, weights_in
-from .dinov2 import Dinov2, is_plain
+from .dinov2 import Dinov2, is_as_published
 from .models import Model, halfway
 from .pytorch import one_thread, quickest_type
 
@@ -92,7 +92,7 @@ def _loaded(
             weights |= load_file(file)
         except SafetensorError as error:
             raise FlowtexError(f"{file} is damaged: {error}") from None
-    if not is_plain(config, weights, stage):
+    if not is_as_published(config, weights, stage):
         return Model(folder, config, weights, stage, device, dtype)
     last = stage or config["num_hidden_layers"]
     return Dinov2(config, weights, [halfway(last), last], device, dtype)

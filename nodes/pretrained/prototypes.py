@@ -16,6 +16,9 @@ GAIN, UNLIKE = 10.0, 5.0
 """Log odds are this many times a difference of cosines, and stop at minus that."""
 PRESENCE = 3.0
 """Added to them: this many times the log of a class's share of the surroundings."""
+SLIGHT = 0.2
+"""On plain ground, one window's features differ from the next one's by up to this share of their
+length. Only the part of a difference that lies beyond it counts."""
 FAINT = 1e-3
 """Shorter vectors are mostly rounding, as where all cells are alike or a class is absent."""
 
@@ -34,7 +37,8 @@ def local_prototypes(
     other images. Here `evidence` need only be right more often than not: it says which class the
     neighbours have, and their features make each class's prototype. A cell is compared with those
     by the cosine, with the mean of the surroundings taken off both. A class that is scarce there
-    has lower odds, as its prototype is mostly chance.
+    has lower odds, as its prototype is mostly chance. A cell that hardly differs from its
+    surroundings goes by the classes' shares there alone.
 
     step
         The grid that the inputs meet on, in pixels: that of the features.
@@ -45,13 +49,14 @@ def local_prototypes(
     usual = blur(vectors, sigma, TRUNCATE)
     own = vectors[:, halo:-halo, halo:-halo] - usual
     length = np.maximum(np.sqrt(_dot(own, own)), FAINT)
+    telling = np.maximum(1 - SLIGHT**2 * _dot(usual, usual) / length**2, 0)
     odds = np.empty((len(evidence), *length.shape), np.float32)
     for n, share in enumerate(softmaxed(evidence.data)):
         nearby = blur(share, sigma, TRUNCATE)
         prototype = blur(share * vectors, sigma, TRUNCATE)
         prototype -= nearby * usual
         cosine = _dot(prototype, own) / (length * np.sqrt(_dot(prototype, prototype) + FAINT**2))
-        odds[n] = GAIN * cosine + PRESENCE * np.log(nearby)
+        odds[n] = GAIN * telling * cosine + PRESENCE * np.log(nearby)
     return rewrap(evidence, np.maximum(odds - odds.max(axis=0), -UNLIKE))
 
 

@@ -329,6 +329,14 @@ def test_the_deep_view_knows_the_classes_and_the_result_has_no_seams(model):
     xr.testing.assert_allclose(tiled, whole, atol=1e-4)
 
 
+@pytest.mark.parametrize("level", [60, 125, 240])
+def test_plain_ground_shows_no_windows(level, model):
+    image = np.uint8(np.random.default_rng(0).normal(level, 2, (900, 900)))
+    pipeline = flowtex.load(model[0])
+    odds = pipeline.run(image, ["local"], cache=False)["local"].values
+    assert (odds[0] - odds[1]).std() < 0.9  # The network's bare features make it 1.5 to 2.5.
+
+
 def test_a_large_image_stores_nothing_but_the_networks_maps(model):
     plan = flowtex.load(model[0]).plan(np.zeros((3000, 3000), np.uint8)).job.plan
     assert {ref.name for ref in plan.stages.keys() - plan.outputs.values()} == {"network"}
