@@ -1,14 +1,13 @@
 """Opening images. Each format's module turns a header into a `Raster`; the rest is shared."""
 
 import os
-import re
 from dataclasses import replace
 from typing import Any
 
 from flowtex.errors import FlowtexError
 from flowtex.io.image import ImageInfo, ReadOptions, Source
-from flowtex.io.sources.arrays import check_type, open_array, open_npy
-from flowtex.io.sources.axes import frame_of, shared_by
+from flowtex.io.sources.arrays import check_type, open_array
+from flowtex.io.sources.axes import shared_by
 from flowtex.io.sources.colours import Reading, as_measured
 from flowtex.io.sources.formats import open_file
 from flowtex.io.sources.joined import files_in, open_joined
