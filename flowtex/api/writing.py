@@ -226,7 +226,19 @@ def files_for(out: Out, outputs: Sequence[str]) -> Files:
 
 
 def refuse_replacing(inputs: Iterable[Path], *outputs: str | Path) -> None:
-    """No option lets an output be, hold or lie within what it is made from."""
+    """Raise if an output is, holds or lies within an input or another output.
+
+    No option overrules this. Outputs that differ only in case are one file on many disks.
+    """
+    written: dict[Path, str | Path] = {}
+    for output in sorted(outputs, key=lambda each: len(_folded(each).parts)):
+        place = _folded(output)
+        if taken := written.keys() & {place, *place.parents}:
+            raise FlowtexError(
+                f"{output}: this would write over the output {written[taken.pop()]}. "
+                "Give each output a name of its own."
+            )
+        written[place] = output
     paths = {path.resolve() for path in inputs}
     folders = {folder: path for path in paths for folder in path.parents}
     files = {_inode(path): path for path in paths}
@@ -237,6 +249,10 @@ def refuse_replacing(inputs: Iterable[Path], *outputs: str | Path) -> None:
             raise FlowtexError(
                 f"{output}: this would write over the input {path}. Use another name."
             )
+
+
+def _folded(path: str | Path) -> Path:
+    return Path(str(Path(path).expanduser().resolve()).casefold())
 
 
 def _inode(path: Path) -> tuple[int, int]:

@@ -3,7 +3,7 @@
 import re
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext, suppress
 from itertools import chain
 from typing import TYPE_CHECKING, Annotated
 
@@ -92,12 +92,15 @@ def run(
     options = Options.of(**chosen)
     pipeline = o.loaded(graph, settings, plugins).adapted(outputs, options)
     names = pipeline.output_names(outputs)
-    written = {image: pipeline.files_for(targets, outputs) for image, targets in outs.items()}
-    tables = [path for path in written[images[0]] if images[1:] and path in written[images[1]]]
+    written = {image: pipeline.files_for(paths, outputs) for image, paths in outs.items()}
+    in_all = (path for path in written[images[0]] if images[1:] and path in written[images[1]])
+    tables = list(filter(is_csv, in_all))
     given = (options.for_image(image) for image in images)
     further = (file for each in given for file in (each.mask, *each.inputs.values()))
     read = local_files([*images, graph, *further])
-    refuse_replacing(read, *chain(*written.values()), *pages.values())
+    apart = (path for path in chain(*written.values()) if path not in tables)
+    targets = [*tables, *apart, *pages.values()]
+    refuse_replacing(read, *targets)
     if pages:
         from flowtex.view import report as reports
 
@@ -118,9 +121,12 @@ def run(
 
     failures: dict[str, Exception] = {}
     with session_for(options) as session, ExitStack() as opened:
-        for image in images if len(images) > 1 and not keep_going else ():
-            jobs = pipeline.jobs(image, names, session, options)
-            Destinations.checked(jobs, written[image], overwrite=overwrite)
+        for image in images if images[1:] else ():
+            with suppress(FlowtexError, NodeError) if keep_going else nullcontext():
+                jobs = pipeline.jobs(image, names, session, options)
+                read += jobs[0].files
+                Destinations.checked(jobs, written[image], overwrite=overwrite)
+        refuse_replacing(read, *targets)  # Now with the companions and planes that they name.
         batch = {
             path: opened.enter_context(gathering(path, overwrite=overwrite)) for path in tables
         }
