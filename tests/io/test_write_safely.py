@@ -234,3 +234,16 @@ def test_an_output_has_the_permissions_of_any_new_file(tmp_path):
     (tmp_path / "folder").mkdir()
     assert write(tmp_path / "a.png").stat().st_mode == (tmp_path / "file").stat().st_mode
     assert write(tmp_path / "a.zarr").stat().st_mode == (tmp_path / "folder").stat().st_mode
+
+
+def test_a_draft_is_made_in_an_ordinary_folder(tmp_path):
+    """On Windows a file keeps the access list of the folder that it was made in."""
+    modes = set()
+
+    def read(box):
+        modes.update(each.stat().st_mode for each in tmp_path.iterdir())
+        return np.ones(box.shape, np.uint16)
+
+    (tmp_path / "folder").mkdir()
+    sinks.write(tmp_path / "a.png", INFO, read)
+    assert modes == {(tmp_path / "folder").stat().st_mode}

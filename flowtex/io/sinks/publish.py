@@ -10,8 +10,8 @@ import functools
 import os
 import shutil
 import stat
-import tempfile
 import time
+import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -66,7 +66,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     target = _target(path)
     with _explained(path):
         target.parent.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(_SUFFIX, _PREFIX, target.parent))
+        scratch = _new_folder(target.parent)
         try:
             with FileLock(scratch / "lock"):
                 draft = scratch / "work" / "draft"
@@ -79,6 +79,17 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 def is_store(path: Path) -> bool:
     return any((path / mark).is_file() for mark in _STORE_MARKS)
+
+
+def _new_folder(parent: Path) -> Path:
+    """Make a hidden folder that inherits the permissions of `parent`.
+
+    `tempfile` will not do on Windows. What is drafted in its folders stays private to the owner
+    once it is moved, and it retries for hours where it may not write.
+    """
+    folder = parent / f"{_PREFIX}{uuid.uuid4().hex[:12]}{_SUFFIX}"
+    folder.mkdir()
+    return folder
 
 
 def _target(path: str | os.PathLike[str]) -> Path:
@@ -135,7 +146,7 @@ def _move(draft: Path, target: Path) -> None:
         return
     while True:
         with contextlib.suppress(FileNotFoundError):
-            target.rename(Path(tempfile.mkdtemp(dir=draft.parent)) / "old")
+            target.rename(_new_folder(draft.parent) / "old")
         try:
             draft.rename(target)
             return
@@ -148,7 +159,7 @@ def _move(draft: Path, target: Path) -> None:
 def _prepare(folder: Path, minute: int) -> None:
     """Once a minute at most, or each image of a batch would list all the outputs before it."""
     # Permission bits do not tell of read-only mounts or network shares; trying does.
-    tempfile.TemporaryFile(dir=folder).close()
+    _new_folder(folder).rmdir()
     _sweep(folder)
 
 
