@@ -14,7 +14,7 @@ from flowtex.io.sinks.palette import colour_of, name_of
 from flowtex.io.sinks.seal import BLANK
 from flowtex.io.sinks.stacks import time_and_depth, unless_time_and_depth
 from flowtex.io.sinks.windows import pyramid, survey, walk, walk_memory, window_side
-from flowtex.io.sinks.zarr_store import chunks
+from flowtex.io.sinks.zarr_store import array_options
 from flowtex.io.units import METRES
 
 _TYPES = {"t": "time", "c": "channel", "z": "space"}
@@ -97,12 +97,9 @@ def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
     arrays = [
         group.create_array(
             str(index),
-            shape=sizes + level.shape,
-            dtype=info.dtype,
-            chunks=chunks(sizes + level.shape, side // 2 if index else side),
             compressors=Blosc("zstd" if info.labels else "lz4", clevel=1),
-            fill_value=info.nodata if info.labels else np.nan,
             chunk_key_encoding={"name": "v2", "separator": "/"},
+            **array_options(info, sizes + level.shape, side // 2 if index else side),
         )
         for index, level in enumerate(levels)
     ]

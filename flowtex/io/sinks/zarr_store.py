@@ -15,8 +15,21 @@ from flowtex.io.sinks.seal import BLANK
 from flowtex.io.sinks.windows import walk, walk_memory, window_side
 
 
-def chunks(shape: tuple[int, ...], side: int) -> tuple[int, ...]:
-    return (1,) * (len(shape) - 2) + (min(side, shape[-2]), min(side, shape[-1]))
+def array_options(
+    info: ResultInfo, shape: tuple[int, ...], side: int, **attributes: Any
+) -> dict[str, Any]:
+    """Return the arguments of `create_array` that plain zarr and OME-Zarr share.
+
+    Even empty chunks are written, so that a reader can tell a lost chunk from an empty one.
+    """
+    return {
+        "shape": shape,
+        "dtype": info.dtype,
+        "chunks": (1,) * (len(shape) - 2) + (min(side, shape[-2]), min(side, shape[-1])),
+        "fill_value": info.nodata if info.labels else np.nan,
+        "config": {"write_empty_chunks": True},
+        "attributes": {**attributes, "all_chunks_written": True},
+    }
 
 
 def write_all(path: Path, results: Sequence[tuple[ResultInfo, Reader]], workers: int) -> None:
@@ -89,13 +102,9 @@ def _variable(group: Any, info: ResultInfo, names: dict[str, str]) -> Any:
     name = info.name.replace("/", ".")
     return group.create_array(
         f"{name}_values" if name in group else name,
-        shape=shape,
-        dtype=info.dtype,
-        chunks=chunks(shape, window_side(info)),
         compressors=BloscCodec(cname="zstd" if info.labels else "lz4", clevel=1, shuffle="shuffle"),
-        fill_value=info.nodata if info.labels else np.nan,
         dimension_names=[names[dim] for dim in dims],
-        attributes=attributes,
+        **array_options(info, shape, window_side(info), **attributes),
     )
 
 

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import zarr
+from zarr.storage import StorePath, WrapperStore
 
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
@@ -13,8 +15,26 @@ from flowtex.io.sources.axes import Axes
 from flowtex.io.sources.raster import BATCH, Raster, check_size, chunked, picked
 
 
+class _Complete(WrapperStore):
+    """A store in which a missing chunk is damage. Zarr would read it as the fill value."""
+
+    name = ""
+
+    async def get(self, key: str, *args: Any, **kwargs: Any) -> Any:
+        if (chunk := await super().get(key, *args, **kwargs)) is None:
+            raise FlowtexError(
+                f"{self.name}: the chunk {key} is missing, though flowtex wrote it. Copy or "
+                "write the store again. If you erased that part on purpose, remove the array's "
+                "attribute 'all_chunks_written'."
+            )
+        return chunk
+
+
 def zarr_raster(name: str, array: zarr.Array, axes: Axes) -> Raster:
-    inert(name, array)
+    if inert(name, array).attrs.get("all_chunks_written"):
+        store = _Complete(array.store)
+        store.name = name
+        array = zarr.Array(zarr.AsyncArray(array.metadata, StorePath(store, array.path)))
     chunk = min(array.chunks[axes.y], axes.height), min(array.chunks[axes.x], axes.width)
     check_size(name, axes.height, axes.width, axes.count, array.chunks)
 

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from rasterio.crs import CRS
 
+from flowtex import FlowtexError
 from flowtex.io import sinks
 from flowtex.io.image import Class, ImageInfo, Placement
 from flowtex.io.labels import open_labels
@@ -70,3 +71,16 @@ def test_an_output_tells_its_plane(tmp_path, read, noise, suffix, place):
     placement = replace(PLACES[place], plane=(("z", 3),))
     path = write(tmp_path / f"a.{suffix}", noise(9, 9) % 3, ("y", "x"), placement=placement)
     assert read(path)[2].placement.plane == (("z", 3),)
+
+
+@pytest.mark.parametrize(
+    ("name", "chunk"), [("a.zarr", "result/c/0/1"), ("a.ome.zarr", "0/0/1")], ids=["plain", "OME"]
+)
+def test_a_lost_chunk_is_noticed_and_an_empty_one_is_not(tmp_path, read, name, chunk):
+    ids = np.zeros((1030, 1030), np.uint8)
+    ids[:9, -9:] = 3
+    path = write(tmp_path / name, ids, ("y", "x"))
+    assert_array_equal(read(path)[0][0], ids)
+    (path / chunk).unlink()
+    with pytest.raises(FlowtexError, match=f"{name}: the chunk {chunk} is missing"):
+        read(path)
