@@ -21,6 +21,7 @@ from flowtex.cli.paint import paint
 from flowtex.cli.show import show
 from flowtex.errors import FlowtexError, NodeError
 from flowtex.run.native import keep_freed_memory
+from flowtex.shell import with_wildcards_expanded
 from flowtex.version import VERSION
 
 app = typer.Typer(
@@ -72,7 +73,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A class's name may not fit its encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
-    run_command(sys.argv[1:])
+    run_command(with_wildcards_expanded(sys.argv[1:]))
 
 
 def run_command(arguments: list[str]) -> None:

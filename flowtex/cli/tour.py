@@ -1,6 +1,5 @@
 """What the demo does: run the examples through the public interface, and draw them."""
 
-import shlex
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -12,6 +11,7 @@ from flowtex.api.pipeline import Pipeline, load
 from flowtex.cli import samples
 from flowtex.cli.examples import EXAMPLES, Example
 from flowtex.scores import Confusion
+from flowtex.shell import command_line
 from flowtex.view import files, pictures, report
 from flowtex.view.strip import Panels, strips
 
@@ -31,8 +31,8 @@ def tour(folder: Path, *, overwrite: bool) -> None:
 
 
 def _say(*words: object) -> None:
-    """The command that does what the demo is about to."""
-    print(f"  flowtex {shlex.join(map(str, words))}", flush=True)
+    """Print the command that does what the demo is about to do."""
+    print(f"  flowtex {command_line(words)}", flush=True)
 
 
 def _prepared(example: Example, folder: Path, overwrite: bool) -> tuple[Pipeline, list[str]]:

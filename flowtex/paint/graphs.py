@@ -1,7 +1,6 @@
 """The graph in use: its files, the parameters that can be set, and the commands that run it."""
 
 import json
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -17,6 +16,7 @@ from flowtex.errors import FlowtexError
 from flowtex.graph import document
 from flowtex.graph.graph import Graph
 from flowtex.graph.params import Setting, substitute
+from flowtex.shell import command_line
 
 Kind = Literal["flag", "choice", "whole", "number", "text"]
 _KINDS: dict[str, Kind] = {"boolean": "flag", "integer": "whole", "number": "number"}
@@ -140,12 +140,12 @@ def train_command(
     words: list[Any] = ["flowtex", "train", choice.name]
     for image, strokes in pairs:
         words += ["--image", image, "--labels", strokes]
-    return shlex.join(map(str, [*words, *_flags(choice, options), "-o", model]))
+    return command_line([*words, *_flags(choice, options), "-o", model])
 
 
 def run_command(choice: GraphChoice, image: str, out: Path, options: Mapping[str, Any]) -> str:
     words = ["flowtex", "run", choice.name, image, *_flags(choice, options), "-o", out]
-    return shlex.join(map(str, words))
+    return command_line(words)
 
 
 def _flags(choice: GraphChoice, options: Mapping[str, Any]) -> Iterator[Any]:
