@@ -16,7 +16,7 @@ from flowtex.contract.window import Box, Window, cells
 from flowtex.errors import FlowtexError
 from flowtex.graph.graph import TRAINING_LABELS, Graph, Ref
 from flowtex.plan.plan import Plan
-from flowtex.plan.steps import GROUPS, VALID, Shape, Spec, Step, extent
+from flowtex.plan.steps import AS_STORED, GROUPS, VALID, Shape, Spec, Step, extent
 
 SIDE = 16
 _BARE = xr.DataArray()
@@ -106,7 +106,7 @@ class Probe:
             return xr.DataArray(_bands_of(range(1, 7), self.shape[::-1]).data.T, dims=("y", "x"))
         if ref == TRAINING_LABELS:
             return _bands_of(self._classes, self.shape)
-        return self._images[ref.name]
+        return self._images[ref.name.removesuffix(AS_STORED)]
 
     def _declared(self, step: Step, ref: Ref) -> Spec:
         assert step.node

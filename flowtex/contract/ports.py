@@ -51,6 +51,7 @@ DIM = Mark("the name of a dim")
 DEVICE = Mark("the processor that a node runs on")
 VALIDITY = Mark("the image's validity mask")
 GROUPING = Mark("the groups that labels are held out by")
+INTENSITIES = Mark("an input in its file's own values")
 TABLE = Mark("a value that can be an output")
 FOLDS = 6
 MADE_UP = 30_000
@@ -59,6 +60,8 @@ MADE_UP = 30_000
 Planes = Annotated[xr.DataArray, Dims(..., "y", "x")]
 Plane = Annotated[xr.DataArray, Dims("y", "x")]
 Channels = Annotated[xr.DataArray, Dims(..., "channel", "y", "x")]
+Intensities = Annotated[xr.DataArray, Dims(..., "channel", "y", "x"), INTENSITIES]
+"""Channels to be measured. An input arrives in its file's own values, with NaN at no data."""
 Oriented = Annotated[xr.DataArray, Dims(..., "orientation", "y", "x")]
 Scaled = Annotated[xr.DataArray, Dims(..., "scale", "y", "x")]
 Features = Annotated[xr.DataArray, Dims("feature", "y", "x")]

@@ -9,7 +9,7 @@ from typing import Any, get_args, get_type_hints
 from pydantic import ConfigDict, TypeAdapter
 
 from flowtex.contract.context import Context
-from flowtex.contract.ports import GROUPING, TABLE, VALIDITY, Dims, Mark, Value
+from flowtex.contract.ports import GROUPING, INTENSITIES, TABLE, VALIDITY, Dims, Mark, Value
 from flowtex.contract.window import Window
 from flowtex.errors import FlowtexError
 
@@ -26,6 +26,7 @@ class Port:
     supplied: Mark | None = None
     """What the engine wires to it, if the graph does not: `VALIDITY` or `GROUPING`."""
     table: bool = False
+    intensities: bool = False
 
     def __str__(self) -> str:
         return f"{self.name}: {self.dims or ('table' if self.table else 'value')}"
@@ -81,7 +82,8 @@ def _port(function: Callable[..., Any], name: str, annotation: Any, optional: bo
             "Value. Parameters go after a `*` in the signature."
         )
     supplied = next((part for part in parts if part is VALIDITY or part is GROUPING), None)
-    return Port(name, dims, optional, supplied, any(part is TABLE for part in parts))
+    table, intensities = (any(part is mark for part in parts) for mark in (TABLE, INTENSITIES))
+    return Port(name, dims, optional, supplied, table, intensities)
 
 
 def parameters_of(function: Callable[..., Any]) -> dict[str, Parameter]:

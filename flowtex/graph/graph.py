@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import xarray as xr
 
 from flowtex.contract.assets import Asset
 from flowtex.contract.node import Node, follow, insists_on
-from flowtex.contract.ports import Dims
+from flowtex.contract.signature import Port
 from flowtex.errors import BandsError, FlowtexError, NodeError, suggest
 from flowtex.graph.document import FORMAT, LABELS
 from flowtex.graph.params import PerScale, TimesScale
@@ -113,19 +114,25 @@ class Graph:
     @property
     def label_inputs(self) -> set[str]:
         """The inputs that are read as integer ids, because a port that takes labels reads them."""
-        return {name for name, dims in self._input_ports() if dims.labels}
+        return {name for name, port in self._input_ports() if port.dims and port.dims.labels}
 
     @property
     def object_inputs(self) -> set[str]:
         """Those of them whose ids number things, so that each shape of a file gets its own."""
-        return {name for name, dims in self._input_ports() if dims.objects}
+        return {name for name, port in self._input_ports() if port.dims and port.dims.objects}
 
-    def _input_ports(self) -> Iterator[tuple[str, Dims]]:
+    @cached_property
+    def measured_inputs(self) -> set[str]:
+        """The further inputs that only `Intensities` ports read. Their no data hides no pixel."""
+        filtered = {name for name, port in self._input_ports() if not port.intensities}
+        return {name for name, _ in self._input_ports()} - filtered - {self.inputs[0]}
+
+    def _input_ports(self) -> Iterator[tuple[str, Port]]:
         for use in self.uses.values():
             for name, ref in use.inputs.items():
                 port = use.node.ports.get(name, use.node.signature.any_port)
-                if ref.name in self.inputs and port and port.dims:
-                    yield ref.name, port.dims
+                if ref.name in self.inputs and port:
+                    yield ref.name, port
 
     def select(self, names: Iterable[str]) -> dict[str, Ref]:
         """Outputs or inner nodes by name."""

@@ -16,7 +16,7 @@ from flowtex.graph.graph import TRAINING_LABELS, Graph, Ref, Use
 from flowtex.graph.model import Slot
 from flowtex.graph.params import PerScale, TimesScale, checked
 from flowtex.plan.local import stand_ins
-from flowtex.plan.steps import GROUPS, VALID, Spec, Step
+from flowtex.plan.steps import AS_STORED, GROUPS, VALID, Spec, Step
 
 MAX_HALO = 2048
 MAX_STRIDE = 1024
@@ -55,6 +55,10 @@ class Lowering:
     def add_use(self, use: Use) -> None:
         node = use.node
         edges = {port: self.edges[ref] for port, ref in use.live_inputs.items()}
+        for port, ref in use.live_inputs.items():
+            measures = port in node.ports and node.ports[port].intensities
+            if measures and ref.name in self._graph.inputs:
+                edges[port] = Edge((self._add(Step(ref.name + AS_STORED, "input")),))
         if node.kind == "augment":
             if use.inputs["image"] != Ref(self._graph.inputs[0]):
                 raise use.mistake(f"it must read the input '{self._graph.inputs[0]}' directly")

@@ -31,6 +31,8 @@ Op = Literal[
 ]
 VALID = Ref("<valid>")
 GROUPS = Ref("<groups>")
+AS_STORED = " as stored"
+"""Ends the name of the step that reads an input for an `Intensities` port."""
 Shape = tuple[int, int]
 
 

@@ -20,7 +20,7 @@ from flowtex.io.image import Legend
 from flowtex.plan.local import for_image
 from flowtex.plan.plan import Plan
 from flowtex.plan.stages import Stage
-from flowtex.plan.steps import GROUPS, VALID, Program, Shape, Spec, extent, upstream
+from flowtex.plan.steps import AS_STORED, GROUPS, VALID, Program, Shape, Spec, extent, upstream
 from flowtex.run.features import KeptFeatures, after_features
 from flowtex.run.progress import Tally
 from flowtex.store.cache import Cache
@@ -136,13 +136,19 @@ class Job:
         for each in self.images:
             each.check_unchanged(thorough=thorough)
 
+    @property
+    def _masking(self) -> list[Input]:
+        """The inputs whose no data is no data in the result."""
+        measured = self.plan.graph.measured_inputs
+        return [each for name, each in self.inputs.items() if name not in measured]
+
     def valid(self, box: Box) -> np.ndarray:
-        masks = [mask for each in self.inputs.values() if (mask := each.valid(box)) is not None]
+        masks = [mask for each in self._masking if (mask := each.valid(box)) is not None]
         return reduce(np.logical_and, masks) if masks else np.ones(box.shape, bool)
 
     def is_empty(self, box: Box) -> bool:
         """Whether all of `box` is no data. Mostly its first pixel settles that."""
-        if not any(each.info.maskable for each in self.inputs.values()):
+        if not any(each.info.maskable for each in self._masking):
             return False
         corner = Box(box.top, box.left, box.top + 1, box.left + 1)
         return not (self.valid(corner).any() or self.valid(box).any())
@@ -273,6 +279,8 @@ class Job:
             data = self.valid(box)
         elif ref == GROUPS:
             data = self.groups.read(box) if self.groups else np.zeros(box.shape, spec.dtype)
+        elif ref.name.endswith(AS_STORED):
+            data = self.inputs[ref.name.removesuffix(AS_STORED)].intensities(box)
         elif image := self.labels if ref == TRAINING_LABELS else self.inputs.get(ref.name):
             data = image.labels(box, spec.dtype) if spec.labels else image.pixels(box)
             if ref == TRAINING_LABELS and self.held:

@@ -16,7 +16,7 @@ from flowtex.plan import cost
 from flowtex.plan.fits import Fit, Sampling
 from flowtex.plan.plan import Plan
 from flowtex.plan.stages import FIT_TILE_BYTES, Stage, Work
-from flowtex.plan.steps import VALID, Program, Shape, extent
+from flowtex.plan.steps import AS_STORED, VALID, Program, Shape, extent
 from flowtex.run import sampling
 from flowtex.run.job import Job
 from flowtex.store import holes
@@ -179,8 +179,10 @@ def task_bytes(job: Job, program: Program, side: int, *, making: bool = False) -
     """
     specs, whole = job.specs, extent(job.shape, 1)
     boxes, reading = cost.tile_windows(program, specs, side, job.shape), 0
-    for name in job.inputs.keys() & {ref.name for ref in program.sources}:
-        info, box = job.inputs[name].info, boxes[Ref(name)]
+    for ref in program.sources:
+        if not (image := job.inputs.get(ref.name.removesuffix(AS_STORED))):
+            continue
+        info, box = image.info, boxes[ref]
         wider = (box.grown(holes.MARGIN) & whole).area * (len(info.channels) * 12 + 12)
         reading += info.maskable * wider + info.windowed * info.chunk_bytes
         reading += box.area * len(info.channels) * (info.dtype.itemsize + 4)

@@ -121,6 +121,12 @@ class Input:
         pixels = np.multiply(pixels, np.float32(self.gain), dtype=np.float32, order="C")
         return np.add(pixels, np.float32(self.offset), out=pixels)
 
+    def intensities(self, box: Box) -> np.ndarray:
+        """Return a window in the file's own values, with NaN at no data."""
+        pixels, valid = self.read(box)
+        values = np.ascontiguousarray(pixels, np.float32)
+        return values if valid is None else np.where(valid, values, np.nan)
+
     def labels(self, box: Box, dtype: np.dtype) -> np.ndarray:
         """A window of an image of ids, with 0 at no data."""
         pixels, valid = self.read(box)

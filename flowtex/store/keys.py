@@ -12,7 +12,7 @@ from flowtex.contract.fingerprint import digest, package_digest
 from flowtex.graph.archive import pack
 from flowtex.graph.graph import Ref
 from flowtex.plan.plan import Plan
-from flowtex.plan.steps import VALID, Step
+from flowtex.plan.steps import AS_STORED, VALID, Step
 
 
 @cache
@@ -56,6 +56,7 @@ def step_keys(plan: Plan, inputs: Mapping[str, str], training: Mapping[str, str]
     code = {node: node.fingerprint for node in plan.nodes}
     keys = {name: digest(engine_digest(), libraries_digest(), key) for name, key in inputs.items()}
     mask = keys[VALID.name] = digest(sorted(keys.items()))
+    keys |= {name + AS_STORED: digest(keys[name], AS_STORED) for name in inputs}
     keys |= {**trained, **training}
     for name, step in plan.steps.items():
         if name not in keys:
