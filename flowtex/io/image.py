@@ -192,6 +192,8 @@ class ImageInfo:
     """The paths on this machine that it is read from, sidecars included."""
     orientation: int = 1
     """The Exif orientation, 1 to 8, by which the stored pixels were turned upright."""
+    hyperstack: tuple[int, int] = (1, 0)
+    """The channels and slices by which Fiji counts the file's pages. With no frames, 0 slices."""
     guessed: frozenset[str] = frozenset()
     """Those of `channels` that are only words from the names of files."""
     stack: Stack = ()

@@ -71,6 +71,7 @@ def open_source(image: Any, options: ReadOptions = WHOLE_IMAGE, ids: bool = Fals
         finest=finest,
         files=(location.address, *raster.sidecars) if location and location.path else (),
         orientation=orientation,
+        hyperstack=raster.hyperstack,
         stack=options.stack,
         shared=options.shared,
     )

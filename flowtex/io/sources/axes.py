@@ -44,6 +44,8 @@ class Axes:
     """Several are read as one, the last varying fastest."""
     plane: Mapping[int, int]
     """The position along every other axis."""
+    names: tuple[str, ...] = field(default=(), compare=False)
+    """The name of each axis, in lower case."""
 
     @property
     def height(self) -> int:
@@ -60,6 +62,16 @@ class Axes:
     @property
     def bands_shape(self) -> tuple[int, int, int]:
         return self.count, self.height, self.width
+
+    @property
+    def hyperstack(self) -> tuple[int, int]:
+        """The channels and slices as `ImageInfo` has them. The samples of RGB share one page."""
+        sizes = {
+            Axis(name, 0).role or name: size
+            for name, size in zip(self.names, self.shape, strict=True)
+        }
+        channels = (size for name, size in sizes.items() if ROLES.get(name) == "c" and name != "s")
+        return math.prod(channels), sizes.get("z", 1) if "t" in sizes else 0
 
     def index(self, box: Box) -> tuple[Any, ...]:
         chosen = {self.y: box.slices[0], self.x: box.slices[1], **self.plane}
@@ -156,9 +168,8 @@ def find_axes(
         error.stack = tuple(Axis(names[axis], shape[axis]) for axis in unpicked)
         raise error
     channels = tuple(axis for axis, role in enumerate(roles) if role == "c" and axis not in plane)
-    return Axes(
-        shape, roles.index("y"), roles.index("x"), channels, plane | dict.fromkeys(stack, 0)
-    )
+    plane |= dict.fromkeys(stack, 0)
+    return Axes(shape, roles.index("y"), roles.index("x"), channels, plane, tuple(names))
 
 
 def frame_of(name: str, frames: int, options: ReadOptions) -> int:

@@ -134,7 +134,8 @@ def _by_gdal(location: Location, levels: list[TiffPageSeries], options: ReadOpti
 
 
 def _by_tifffile(location: Location, series: TiffPageSeries, options: ReadOptions) -> Raster:
-    raster = series_raster(location, series, _axes(location, series, options))
+    axes = _axes(location, series, options)
+    raster = replace(series_raster(location, series, axes), hyperstack=axes.hyperstack)
     return with_tags(location, raster, series.keyframe)
 
 
