@@ -98,7 +98,7 @@ def test_each_point_lies_on_its_own_plane(tmp_path):
 
 def test_another_archive_or_a_broken_roi_is_refused(tmp_path):
     with zipfile.ZipFile(tmp_path / "parcels.zip", "w") as archive:
-        archive.writestr("parcels.shp", "")
+        archive.writestr("parcels.txt", "")
     with pytest.raises(FlowtexError, match="Unpack it first"):
         drawn(tmp_path / "parcels.zip")
     (tmp_path / "cut.roi").write_bytes(roi(ROI_TYPE.RECT, "a", 0, 0, 9, 9).tobytes()[:20])

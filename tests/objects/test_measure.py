@@ -153,6 +153,7 @@ def test_outlines_carry_their_rows(blobs, blocks, cli, suffix):
         np.testing.assert_allclose(found[name].astype(float), rows[name], atol=1e-9, err_msg=name)
     np.testing.assert_array_equal(shapely.area(shapes), rows["pixels"])
     centres = shapely.get_coordinates(shapely.centroid(shapes))
+    centres[:, 1] *= -1 if suffix == "gpkg" else 1  # QGIS hangs a picture below y = 0.
     np.testing.assert_allclose(centres - 0.5, rows[["x", "y"]], atol=1e-6)
     if suffix == "geojson":
         first = json.loads(Path("a.geojson").read_text())["features"][0]["properties"]

@@ -5,9 +5,10 @@ import io
 from typing import Any
 
 import numpy as np
+import shapely
+from PIL import Image
 
 from flowtex.io.labels.features import Features, Row
-from flowtex.io.labels.shapes import Shapes
 
 NO_LABEL = "__ignore__"
 
@@ -17,18 +18,14 @@ def labelme_features(document: dict[str, Any]) -> Features:
     labels = [None if each["label"] == NO_LABEL else each["label"] for each in shapes]
     size = document.get("imageHeight"), document.get("imageWidth")
     return Features(
-        Shapes.of(np.array([_geometry(each) for each in shapes], object)),
+        [_geometry(each) for each in shapes],
         [Row.of([("label", label)]) for label in labels],
-        np.arange(len(shapes)),
-        None,
         in_pixels=True,
         drawn_on=(int(size[0]), int(size[1])) if size[0] and size[1] else None,
     )
 
 
 def _geometry(shape: dict[str, Any]) -> Any:
-    import shapely
-
     points, kind = np.array(shape["points"], float), shape.get("shape_type") or "polygon"
     match kind:
         case "polygon" | "oriented_rectangle" | "rotation":
@@ -47,10 +44,7 @@ def _geometry(shape: dict[str, Any]) -> Any:
 
 
 def _runs(png: str, left: int, top: int) -> Any:
-    """A mask, which its AI tool leaves as a picture, as outlines."""
-    import shapely
-    from PIL import Image
-
+    """Return the outlines of a mask, which the AI tool of LabelMe stores as a picture."""
     inside = np.asarray(Image.open(io.BytesIO(base64.b64decode(png)), formats=["PNG"])) > 0
     rows, columns = np.nonzero(np.diff(inside, axis=1, prepend=False, append=False))
     rows, columns = rows[::2] + top, columns + left

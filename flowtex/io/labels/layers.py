@@ -1,38 +1,45 @@
-"""The features of a shapefile or a GeoPackage."""
+"""The features of a GeoPackage or a shapefile, which may be in a zip archive."""
 
-import numpy as np
+import zipfile
+from pathlib import PurePosixPath
+
+import pandas as pd
+import pyogrio
+import shapely
 
 from flowtex.errors import FlowtexError
 from flowtex.io.labels.features import Features, Row
-from flowtex.io.labels.shapes import Shapes
 from flowtex.io.sources.location import Location
 
 _SIGNATURES = b"\x00\x00\x27\x0a", b"SQLite format 3"
 
 
-def read_layer(location: Location) -> Features:
-    import pyogrio
-    import shapely
-
-    name = location.name
-    if not location.path:
-        raise FlowtexError(f"{name}: a shapefile or GeoPackage must be local. Download it.")
-    with location.reading():
-        with location.open() as file:
-            # GDAL goes by content, and some of its other formats can name further files to read.
-            if not file.read(16).startswith(_SIGNATURES):
-                raise FlowtexError(f"{name}: this is neither a shapefile nor a GeoPackage.")
-        layers = [layer for layer, kind in pyogrio.list_layers(location.path) if kind]
-        if len(layers) != 1:
-            raise FlowtexError(
-                f"{name}: it has {len(layers)} layers of shapes ({', '.join(layers)}). "
-                "Export the one with the labels to a file of its own."
-            )
-        about, _, geometries, columns = pyogrio.raw.read(location.path, layers[0], force_2d=True)
-        shapes = Shapes.of(shapely.from_wkb(geometries))
-    cells = [column.tolist() for column in columns]
-    rows = [
-        Row.of(zip(about["fields"], (column[n] for column in cells), strict=True))
-        for n in range(len(geometries))
-    ]
-    return Features(shapes, rows, np.arange(len(rows)), about["crs"])
+def read_layer(location: Location, zipped: list[str] | None = None) -> Features:
+    """Read the layer that `location` names. `zipped` lists the shapefiles of an archive."""
+    path = location.local("a shapefile or GeoPackage")
+    member = zipped and zipped[location.choose([PurePosixPath(each).stem for each in zipped])]
+    with (zipfile.Path(path, member) if member else path).open("rb") as file:
+        # GDAL goes by content, and some of its other formats can name further files to read.
+        if not file.read(16).startswith(_SIGNATURES):
+            raise FlowtexError(f"{location.name}: this is neither a shapefile nor a GeoPackage.")
+    source = f"/vsizip/{{{path.as_posix()}}}/{member}" if member else str(path)
+    layers = [layer for layer, kind in pyogrio.list_layers(source) if kind]
+    layer = layers[0 if member else location.choose(layers)]
+    about, keys, geometries, columns = pyogrio.raw.read(
+        source, layer, force_2d=True, return_fids=True, datetime_as_string=True
+    )
+    types = dict(zip(about["fields"], about["dtypes"], strict=True))
+    # GDAL gives a column of whole numbers as floats if one of its cells is empty.
+    table = {
+        name: pd.array(column, "Int64") if types[name].startswith("int") else column
+        for name, column in zip(types, columns, strict=True)
+    }
+    if key := pyogrio.read_info(source, layer)["fid_column"]:
+        table = {key: keys} | table
+    cells = {name: column.tolist() for name, column in table.items()}
+    return Features(
+        shapely.from_wkb(geometries, on_invalid="fix"),
+        [Row.of((name, cells[name][n]) for name in cells) for n in range(len(keys))],
+        None if "undefined" in str(about["crs"]).lower()[:40] else about["crs"],
+        keys_and_dates=(key, *(name for name in types if types[name].startswith("datetime"))),
+    )

@@ -1,46 +1,50 @@
 """Bringing shapes from their own coordinates onto an image's pixels."""
 
 import re
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
+import shapely
 
 from flowtex.errors import FlowtexError
-from flowtex.io.image import ImageInfo, Transform
-from flowtex.io.labels.shapes import Shapes
+from flowtex.io.image import ImageInfo
 
 LONGITUDE_LATITUDE = "OGC:CRS84"
 
 
 def in_pixels(
-    name: str, shapes: Shapes, crs: str | None, image: ImageInfo, of_pixels: bool
-) -> Shapes:
-    placement, points = image.placement, shapes.points
-    (left, right), (top, bottom) = ((axis.min(), axis.max()) for axis in points.T)
+    name: str, geometries: np.ndarray, crs: str | None, image: ImageInfo, of_pixels: bool
+) -> np.ndarray:
+    """Move geometries onto the image's grid. With `of_pixels`, they count its finest pixels."""
+    placement, (left, top, right, bottom) = image.placement, shapely.total_bounds(geometries)
+    degrees = max(-left, right) <= 180 and max(-top, bottom) <= 90
+    if of_pixels or (str(crs).endswith(("CRS84", ":4326")) and max(-top, bottom) > 90):
+        crs = None  # GDAL stamps longitude and latitude on any GeoJSON that it saves again.
+    grid = placement.transform if placement.on_a_map and not of_pixels else placement.base
+    to_world = np.reshape(grid, (2, 3))
     if placement.crs and not of_pixels:
         # RFC 7946 knows only longitude and latitude; other numbers can only mean the image's CRS.
-        degrees = max(-left, right) <= 180 and max(-top, bottom) <= 90
         source = crs or (LONGITUDE_LATITUDE if degrees else placement.crs)
-        points, transform = _reprojected(name, points, source, placement.crs), placement.transform
-    elif not of_pixels and placement.on_a_map:
-        transform = placement.transform  # From a world file, which names no CRS.
-    else:
-        transform = placement.base
+        reproject = partial(_reprojected, name, source=source, target=placement.crs)
+        geometries = shapely.transform(geometries, reproject)
+    elif of_pixels or not placement.on_a_map:
         if top < 0 and bottom < -top:  # QGIS hangs a picture with no georeferencing below y = 0.
-            points = points * [1, -1]
+            to_world = to_world * [[1], [-1]]
         elif crs:
             raise FlowtexError(
                 f"{name} is in map coordinates ({crs}), but {image.name} has no georeferencing. "
                 "Use the georeferenced image, or shapes in pixel coordinates."
             )
-    placed = replace(shapes, points=_inverted(points, transform))
-    bounds = placed.bounds
+    if (to_world != np.eye(2, 3)).any():
+        inverse = np.linalg.inv(to_world[:, :2].T)
+        geometries = shapely.transform(geometries, lambda xy: (xy - to_world[:, 2]) @ inverse)
+    bounds = shapely.bounds(geometries)
     if not ((bounds[:, :2] <= (image.width, image.height)) & (bounds[:, 2:] >= 0)).all(1).any():
         raise FlowtexError(
             f"{name}: no shape lies on {image.name}. They span x {left:g} to {right:g} and y "
             f"{top:g} to {bottom:g}. Check that they belong to this image, and their CRS."
         )
-    return placed
+    return geometries
 
 
 def _reprojected(name: str, points: np.ndarray, source: str, target: str) -> np.ndarray:
@@ -60,10 +64,3 @@ def _reprojected(name: str, points: np.ndarray, source: str, target: str) -> np.
             f"{name}: cannot bring its shapes from '{source[:60]}' to the image's CRS "
             f"({str(error)[:200]}). Export them in the image's CRS."
         ) from error
-
-
-def _inverted(points: np.ndarray, transform: Transform) -> np.ndarray:
-    a, b, c, d, e, f = transform
-    if transform == (1, 0, 0, 0, 1, 0):
-        return points
-    return (points - [c, f]) @ np.linalg.inv([[a, d], [b, e]])

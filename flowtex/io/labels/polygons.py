@@ -6,16 +6,16 @@ GDAL would test every edge of a polygon on every row, which takes minutes for a 
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import shapely
 
 from flowtex.contract.fingerprint import digest
 from flowtex.contract.window import Box
 from flowtex.io.image import ImageInfo, Patch
 from flowtex.io.labels.drawing import Drawing, Label, read_drawing
-from flowtex.io.labels.shapes import Shapes, ranges
 from flowtex.io.sources.location import Location
 from flowtex.io.sources.source import Recipe, follow, row_bands
 
@@ -30,22 +30,28 @@ class PolygonSource:
     """A pixel takes the class of the smallest polygon around its centre."""
 
     info: ImageInfo
-    rings: Shapes
-    """Each one's owner is its polygon's place in the order of drawing."""
+    points: np.ndarray
+    """The x and y of the corners of all closed rings, one ring after another."""
+    starts: np.ndarray
+    """Where each ring starts in `points`, and where the last one ends."""
+    bounds: np.ndarray
+    """The left, top, right and bottom of each ring."""
+    polygons: np.ndarray
+    """For each ring, its polygon's place in the order of drawing."""
     ids: np.ndarray
-    """Of each polygon, in that order."""
+    """The id of each polygon, in that order."""
     ground: int
     """The id outside them all."""
     recipe: Recipe
 
     def fingerprint(self) -> str:
         content = hashlib.sha256()
-        for part in (self.rings.points, self.rings.lengths, self.rings.owners, self.ids):
+        for part in (self.points, self.starts, self.polygons, self.ids):
             content.update(np.ascontiguousarray(part).data)
         return digest(self.info.box, self.ground, content.hexdigest())
 
     def read(self, box: Box) -> Patch:
-        """Between the first crossing of a row by a polygon and the second is inside, and so on."""
+        """Fill each row from a polygon's first crossing to its second, and so on."""
         height, width = box.shape
         canvas = np.full(height * (width + 1), self.ground, self.info.dtype)
         polygons, places = np.divmod(np.sort(self._crossings(box)), canvas.size)
@@ -56,14 +62,14 @@ class PolygonSource:
         return Patch(canvas.reshape(1, height, -1)[..., :width], None)
 
     def _crossings(self, box: Box) -> np.ndarray:
-        """Where edges cross the rows' middles, as numbers that sort by polygon, row and column."""
+        """Find where edges cross rows, as numbers that sort by polygon, row and column."""
         height, width = box.shape
         found = [np.empty(0, np.int64)]
         for first, second, polygons in self._edges(box):
             tops, bottoms = np.sort(np.floor([first[:, 1] + 0.5, second[:, 1] + 0.5]), axis=0)
             tops = tops.clip(box.top, box.bottom).astype(np.int64)
             counts = bottoms.clip(box.top, box.bottom).astype(np.int64) - tops
-            rows = ranges(tops, counts)
+            rows = _ranges(tops, counts)
             (x, y), (across, down) = first.repeat(counts, 0).T, (second - first).repeat(counts, 0).T
             columns = np.floor(x + (rows + 0.5 - y) * across / down + 0.5).clip(box.left, box.right)
             lines = polygons.repeat(counts) * height + rows - box.top
@@ -71,28 +77,20 @@ class PolygonSource:
         return np.concat(found)
 
     def _edges(self, box: Box) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Both ends and the polygon of each edge of the rings that reach into `box`."""
-        starts, bounds = self._index
+        """Yield both ends and the polygon of each edge of the rings that reach into `box`."""
         near = _in_rows(self, box.top, box.bottom)
-        near = near[(bounds[near, 0] < box.right) & (bounds[near, 2] > box.left)]
-        lengths = self.rings.lengths[near]
-        firsts = ranges(starts[near], lengths)
-        seconds = firsts + 1
-        seconds[np.cumsum(lengths) - 1] = starts[near]
-        polygons, points = self.rings.owners[near].repeat(lengths), self.rings.points
+        near = near[(self.bounds[near, 0] < box.right) & (self.bounds[near, 2] > box.left)]
+        counts = self.starts[near + 1] - self.starts[near] - 1
+        firsts, polygons = _ranges(self.starts[near], counts), self.polygons[near].repeat(counts)
         for start in range(0, len(firsts), EDGES_AT_ONCE):
             some = slice(start, start + EDGES_AT_ONCE)
-            yield points[firsts[some]], points[seconds[some]], polygons[some]
-
-    @cached_property
-    def _index(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.rings.starts, self.rings.bounds
+            yield self.points[firsts[some]], self.points[firsts[some] + 1], polygons[some]
 
     def occupied(self) -> list[Box] | None:
         if self.ground:
             return None
         # On a lattice, so that a hundred thousand cells make few boxes.
-        squares = np.unique(self._index[1] // LATTICE, axis=0).clip(-1, 2**31).astype(int).tolist()
+        squares = np.unique(self.bounds // LATTICE, axis=0).clip(-1, 2**31).astype(int).tolist()
         boxes = (Box(top, left, bottom + 1, right + 1) for left, top, right, bottom in squares)
         return [box for each in boxes if (box := each.refined(LATTICE) & self.info.box).area]
 
@@ -106,8 +104,12 @@ class PolygonSource:
 @lru_cache(maxsize=1)
 def _in_rows(source: PolygonSource, top: int, bottom: int) -> np.ndarray:
     """Windows are read along a row, so each row looks through all the rings only once."""
-    bounds = source._index[1]
-    return np.flatnonzero((bounds[:, 1] < bottom) & (bounds[:, 3] > top))
+    return np.flatnonzero((source.bounds[:, 1] < bottom) & (source.bounds[:, 3] > top))
+
+
+def _ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Return `arange(start, start + length)` for each pair, end to end."""
+    return np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
 
 
 def polygon_source(
@@ -121,11 +123,13 @@ def polygon_source(
     """`ids` numbers the drawing's classes. Without them, every shape is 1."""
     drawing = drawing or read_drawing(location, image, field, classed=ids is not None)
     labels = np.array([1 if ids is None else ids[label] for label in drawing.classes], int)
-    rings = drawing.shapes.with_insides()
-    shells = rings.kinds == Shapes.SHELL
-    polygons = np.cumsum(shells) - 1
-    areas = np.bincount(polygons, _areas(rings) * np.where(shells, 1, -1))
-    order = np.argsort(-areas, kind="stable")
+    polygons, owners = _as_polygons(drawing.geometries)
+    order = np.argsort(-shapely.area(polygons), kind="stable")
+    # Shapely copies the rings that it returns, so they are taken a few at a time.
+    batches = map(shapely.get_rings, np.array_split(polygons[order], len(order) // 4096 + 1))
+    lengths = np.concat([[0], *map(shapely.get_num_coordinates, batches)])
+    points, starts = shapely.get_coordinates(polygons[order]) * SUBPIXELS, np.cumsum(lengths)
+    np.divide(np.rint(points, out=points), SUBPIXELS, out=points)
     info = replace(
         image,
         name=location.name,
@@ -135,18 +139,30 @@ def polygon_source(
         chunk_bytes=0,
         windowed=True,
         in_memory=False,
+        files=(location.address,) if location.path else (),
     )
-    points = rings.points * SUBPIXELS
-    np.divide(np.rint(points, out=points), SUBPIXELS, out=points)
-    drawn = replace(rings, points=points, owners=np.argsort(order)[polygons])
-    recipe = Recipe(polygon_source, (location, image, field, ids, ground))
-    return PolygonSource(info, drawn, labels[rings.owners[shells]][order], ground, recipe)
+    return PolygonSource(
+        info,
+        points,
+        starts,
+        np.hstack([each.reduceat(points, starts[:-1]) for each in (np.minimum, np.maximum)]),
+        np.arange(len(order)).repeat(1 + shapely.get_num_interior_rings(polygons[order])),
+        labels[drawing.owners[owners[order]]],
+        ground,
+        Recipe(polygon_source, (location, image, field, ids, ground)),
+    )
 
 
-def _areas(rings: Shapes) -> np.ndarray:
-    (x, y), starts = rings.points.T, rings.starts
-    ends = starts + rings.lengths - 1
-    strips = np.diff(x, append=0)
-    strips[:-1] *= y[:-1] + y[1:]
-    strips[ends] = (x[starts] - x[ends]) * (y[starts] + y[ends])
-    return np.abs(np.add.reduceat(strips, starts)) / 2
+def _as_polygons(geometries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Split geometries into polygons, and say which geometry each came from.
+
+    A point becomes a disc within its pixel, and a line becomes a pixel wide.
+    """
+    parts, owners = geometries.copy(), np.arange(len(geometries))
+    while (shapely.get_type_id(parts) > shapely.GeometryType.POLYGON).any():
+        parts, whole = shapely.get_parts(parts, return_index=True)
+        owners = owners[whole]
+    dimensions = shapely.get_dimensions(parts)
+    parts[dimensions == 0] = shapely.transform(parts[dimensions == 0], lambda xy: xy // 1 + 0.5)
+    parts[dimensions < 2] = shapely.buffer(parts[dimensions < 2], 0.5, quad_segs=2)
+    return parts[~shapely.is_empty(parts)], owners[~shapely.is_empty(parts)]

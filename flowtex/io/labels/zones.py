@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import shapely
 
 from flowtex.io.image import Class, ImageInfo, Legend, ReadOptions, Source
 from flowtex.io.labels.drawing import Drawing, read_drawing
 from flowtex.io.labels.features import Classification, Row
 from flowtex.io.labels.fit import check_orientation
 from flowtex.io.labels.polygons import PolygonSource, polygon_source
-from flowtex.io.labels.shapes import Shapes
 from flowtex.io.labels.unlabelled import log
 from flowtex.io.legend import folded
 from flowtex.io.sources.location import Location
@@ -26,14 +26,14 @@ class Zone(Class):
 
 
 def open_zones(given: Any, image: ImageInfo, reading: ReadOptions) -> tuple[Source, Legend]:
-    """Each feature under its number in the file, from 1, and called by its `name` if it has one."""
+    """Number the features from 1 in the order of the file, and name each by its field `name`."""
     location = Location.of(given)
     check_orientation(location.name, image, reading)
     drawing = read_drawing(location, image, None, classed=False, apart=True)
     if drawing.skipped:
         log.warning(f"{drawing.name}: {drawing.skipped}.")
     legend = {number: _zone(number, row) for number, row in drawing.rows.items()}
-    if pair := _overlapping(drawing.shapes.with_insides()):
+    if pair := _overlapping(drawing.geometries):
         first, second = (legend[int(drawing.classes[place])].name for place in pair)
         log.warning(
             f"{drawing.name}: zones overlap, such as '{first}' and '{second}'. A pixel counts "
@@ -59,18 +59,8 @@ def _zone(number: int, row: Row) -> Zone:
     return Zone(str(fields.pop(named) if named else number), fields=fields)
 
 
-def _overlapping(rings: Shapes) -> list[int]:
-    """The owners of two polygons that overlap by more than a pixel's width, if any do."""
-    import shapely
-
-    shells = rings.kinds == Shapes.SHELL
-    lengths = np.maximum(rings.lengths, 4)  # A shorter ring repeats its last point.
-    ring_of = np.arange(len(lengths)).repeat(lengths)
-    along = np.arange(len(ring_of)) - (np.cumsum(lengths) - lengths)[ring_of]
-    points = rings.points[rings.starts[ring_of] + np.minimum(along, rings.lengths[ring_of] - 1)]
-    polygons = shapely.polygons(
-        shapely.linearrings(points, indices=ring_of), indices=np.cumsum(shells) - 1
-    )
-    insides = shapely.buffer(polygons, -0.5, quad_segs=1)
-    pairs = rings.owners[shells][shapely.STRtree(insides).query(insides, "intersects")]
+def _overlapping(geometries: np.ndarray) -> list[int]:
+    """Return the places of two geometries that overlap by more than a pixel's width, if any do."""
+    insides = shapely.buffer(geometries, -0.5, quad_segs=1)
+    pairs = shapely.STRtree(insides).query(insides, "intersects")
     return pairs[:, pairs[0] != pairs[1]][:, :1].ravel().tolist()

@@ -4,12 +4,14 @@ import json
 import struct
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
+from flowtex.io.image import Placement
 from flowtex.io.result import Reader, ResultInfo
 from flowtex.io.sinks import format as fmt
 from flowtex.io.sinks import polygons
@@ -23,12 +25,19 @@ _DATE = "2000-01-01T00:00:00.000Z"
 
 
 def _ring(points: np.ndarray, hole: bool) -> bytes:
-    """As well-known binary has it."""
+    """Encode a ring as well-known binary."""
     return struct.pack("<I", len(points)) + points.astype("<f8").tobytes()
 
 
+def _as_in_qgis(info: ResultInfo) -> ResultInfo:
+    """QGIS hangs a picture with no georeferencing below y = 0, so its outlines must lie there."""
+    a, b, c, d, e, f = info.placement.base
+    below = Placement((a, b, c, -d, -e, -f))
+    return info if info.placement.on_a_map else replace(info, placement=below)
+
+
 def _chunks(path: Path, info: ResultInfo, read: Reader, workers: int) -> Iterator[list[tuple]]:
-    """Each region's label, pixels and geometry. The last chunk may be empty."""
+    """Yield each region's label, pixels and geometry. The last chunk may be empty."""
     chunk, size = [], 0
     for batch in polygons.batches(path, info, read, workers, _ring):
         for label, pixels, rings, parts in batch:
@@ -47,11 +56,11 @@ def write(
     """With `rows`, the labels are their `id`s, and each polygon gets its row."""
     import pyogrio
 
-    named = path.with_suffix(".gpkg")
+    named, placed = path.with_suffix(".gpkg"), _as_in_qgis(info)
     date = pyogrio.get_gdal_config_option("OGR_CURRENT_DATE")
     pyogrio.set_gdal_config_options({"OGR_CURRENT_DATE": _DATE})
     try:
-        for chunk in _chunks(path, info, read, workers):
+        for chunk in _chunks(path, placed, read, workers):
             labels, pixels, geometries = map(list, zip(*chunk, strict=True)) if chunk else [[]] * 3
             if rows is None:
                 fields = {

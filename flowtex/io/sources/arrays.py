@@ -50,11 +50,7 @@ def open_array(name: str, image: Any, options: ReadOptions) -> Raster:
 
 
 def open_npy(location: Location, options: ReadOptions) -> Raster:
-    name = location.name
-    if not location.path:
-        raise FlowtexError(
-            f"{name}: a .npy file must be local. Download it, or convert it to zarr."
-        )
+    name, path = location.name, location.local("a .npy file")
     with location.open() as file:
         old = np.lib.format.read_magic(file) == (1, 0)
         read = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
@@ -62,7 +58,7 @@ def open_npy(location: Location, options: ReadOptions) -> Raster:
         offset = file.tell()
     check_type(name, dtype)
     axes = find_axes(name, shape, None, options)
-    return mapped_raster(name, location.path, offset, dtype, axes, "F" if fortran else "C")
+    return mapped_raster(name, path, offset, dtype, axes, "F" if fortran else "C")
 
 
 def check_type(name: str, dtype: np.dtype) -> None:

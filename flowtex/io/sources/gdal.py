@@ -147,14 +147,13 @@ def _with_bands(raster: Raster, dataset: Any) -> Raster:
 
 def _sources(vrt: Location, found: dict[str, None]) -> list[str]:
     """Every file that a VRT draws on. Opening a file must not be a way to fetch from elsewhere."""
-    if not vrt.path:
-        raise FlowtexError(f"{vrt.name}: a VRT must be local, with its sources.")
-    for element in ElementTree.parse(vrt.path).iter():
+    path = vrt.local("a VRT, with its sources,")
+    for element in ElementTree.parse(path).iter():
         if element.tag.lower() not in ("sourcefilename", "sourcedataset"):
             continue
         beside = any(key.lower() == "relativetovrt" and on == "1" for key, on in element.items())
-        source = Location.of(Path(vrt.path.parent if beside else "", element.text or "").resolve())
-        if not Path(source.address).is_file():
+        source = Location.of(Path(path.parent if beside else "", element.text or "").resolve())
+        if source.member or not Path(source.address).is_file():
             raise FlowtexError(
                 f"{vrt.name}: its source {Location.of(element.text or '').name} is not a file on "
                 "this machine. Fetch it, or convert the VRT with gdal_translate."

@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import IO, Any, Self
 
 from flowtex.errors import FlowtexError, suggest
 
 LARGEST_GAP = 4096
 HEADER_BLOCK = 2**16
+MOST_NAMED = 12
 VERSION_KEYS = ("ETag", "etag", "LastModified", "Last-Modified", "mtime", "created")
 """What object stores and web servers change when a file changes."""
 
@@ -22,16 +23,47 @@ VERSION_KEYS = ("ETag", "etag", "LastModified", "Last-Modified", "mtime", "creat
 @dataclass(frozen=True)
 class Location:
     name: str
-    """As the user gave it, less a URL's password and query, which may hold a signature."""
+    """The name as the user gave it, less a URL's password and query, which may be secret."""
     address: str = field(repr=False)
     """A URL or an absolute path, which means the same on a worker."""
+    member: str = ""
+    """What the name goes on to pick inside a file, as in `scene.nc/ndvi` or `farm.gpkg/fields`."""
 
     @classmethod
     def of(cls, path: str | os.PathLike[str]) -> Self:
-        given = os.fspath(path)
-        if "://" in (local := given.removeprefix("file://")):
+        given = local = os.fspath(path)
+        if given.startswith("file://"):
+            from urllib.request import url2pathname
+
+            local = url2pathname(given.removeprefix("file://"))
+        if "://" in local:
             return cls(re.sub(r"(?<=://)[^/]*@", "", given.partition("?")[0]), given)
-        return cls(given, str(Path(local).expanduser().absolute()))
+        whole = Path(local).expanduser().absolute()
+        file = next(filter(os.path.isfile, whole.parents), whole)
+        return cls(given, str(file), "/".join(whole.parts[len(file.parts) :]))
+
+    @property
+    def suffix(self) -> str:
+        return PurePath(self.path or self.name.partition("::")[0]).suffix.lower()
+
+    def local(self, kind: str) -> Path:
+        """Return the path, for a `kind` of file that cannot be read from a URL."""
+        if not self.path:
+            raise FlowtexError(f"{self.name}: {kind} must be local. Download it.")
+        return self.path
+
+    def choose(self, names: Sequence[str], number: int | None = None) -> int:
+        """Return which of the file's images or layers is meant, by `member` or else by `number`."""
+        if self.member and self.member in names:
+            return names.index(self.member)
+        if not self.member and (len(names) == 1 if number is None else 0 <= number < len(names)):
+            return number or 0
+        if not names:
+            raise FlowtexError(f"{self.name}: it holds nothing that flowtex can read.")
+        file = PurePath(self.name).parents[self.member.count("/")] if self.member else self.name
+        listed = ", ".join(names[:MOST_NAMED]) + (" and more" if names[MOST_NAMED:] else "")
+        example = str(file).rstrip("/\\") + f"/{names[0]}"
+        raise FlowtexError(f"{self.name}: {file} holds {listed}. Name one, such as {example}.")
 
     @cached_property
     def path(self) -> Path | None:
@@ -45,7 +77,7 @@ class Location:
         if self.path:
             return self.path.is_dir()
         # Web servers need not list folders, so there only the name can tell.
-        return ".zarr/" in f"{self.name}/" or (not self.on_the_web and self._files.isdir(self.name))
+        return ".zarr/" in f"{self.name}/" or (not self.on_the_web and self._files.isdir(self._key))
 
     def sidecars(self) -> tuple[str, ...]:
         """What GDAL would find beside an image: a world file, an `.aux.xml`, overviews, a mask."""
@@ -83,10 +115,10 @@ class Location:
                 runs.append([span])
         starts, ends = [run[0][0] for run in runs], [sum(run[-1]) for run in runs]
         opened, files = _version(self._opened), self._files
-        replies = files.cat_ranges([self.address] * len(runs), starts, ends)
+        replies = files.cat_ranges([self._key] * len(runs), starts, ends)
         # A web server tells the version with each reply. Others are asked afterwards.
         seen = [reply.facts for reply in replies if hasattr(reply, "facts")]
-        if any(_version(facts) != opened for facts in seen or [files.info(self.address)]):
+        if any(_version(facts) != opened for facts in seen or [files.info(self._key)]):
             raise FlowtexError(f"{self.name} changed while it was being read. Run again.")
         for run, start, data in zip(runs, starts, replies, strict=True):
             if isinstance(data, Exception):
@@ -98,13 +130,15 @@ class Location:
         if self.path:
             files = sorted(self.path.rglob("*")) if self.path.is_dir() else [self.path]
             stats = zip(files, map(Path.stat, files), strict=True)
-            return [(str(file), s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file, s in stats]
+            return [
+                (str(f / self.member), s.st_size, s.st_mtime_ns, s.st_ctime_ns) for f, s in stats
+            ]
         if not self.is_folder():
             entries = [self._opened]
         elif self.on_the_web:
             entries = []
         else:
-            entries = list(self._files.find(self.address, detail=True).values())
+            entries = list(self._files.find(self._key, detail=True).values())
         if not entries or not all(entry.keys() & VERSION_KEYS for entry in entries):
             return [(self._unique,)]  # No change could be noticed, so no other run may reuse it.
         return [(entry["name"], *_version(entry)) for entry in entries]
@@ -112,7 +146,7 @@ class Location:
     @cached_property
     def _opened(self) -> dict[str, Any]:
         """A remote file's size and version when first asked for. They travel to the workers."""
-        return dict(self._files.info(self.address))
+        return dict(self._files.info(self._key))
 
     @cached_property
     def _unique(self) -> str:
@@ -127,6 +161,11 @@ class Location:
         import fsspec
 
         return fsspec.url_to_fs(self.address, use_listings_cache=False)[0]
+
+    @property
+    def _key(self) -> str:
+        """The address within `_files`. Of `zip://a.tif::s3://bucket/a.zip`, that is the start."""
+        return self.address if self.on_the_web else self.address.partition("::")[0]
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -145,7 +184,7 @@ class Location:
         except Exception as error:
             told = error.__cause__ or error if "previous exception" in str(error) else error
             cause = getattr(told, "strerror", None) or str(told) or type(told).__name__
-            if not self.path or isinstance(error, PermissionError | NotADirectoryError):
+            if not self.path or isinstance(error, PermissionError):
                 raise FlowtexError(f"{self.name}: cannot be read ({cause}).") from error
             raise damaged(self.name, cause) from error
 

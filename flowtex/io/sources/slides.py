@@ -24,12 +24,10 @@ def is_slide(path: Path) -> bool:
 
 
 def open_slide(location: Location, options: ReadOptions) -> Raster:
-    name = location.name
-    if not location.path:
-        raise FlowtexError(f"{name}: a slide of this kind must be local. Download it.")
+    name, path = location.name, location.local("a slide of this kind")
     frame_of(name, 1, options)
     try:
-        slide = openslide.OpenSlide(location.path)
+        slide = openslide.OpenSlide(path)
     except openslide.OpenSlideError as error:
         raise FlowtexError(
             f"{name}: OpenSlide cannot read it ({error}). If it is not damaged, Bio-Formats' "
@@ -60,7 +58,6 @@ def open_slide(location: Location, options: ReadOptions) -> Raster:
 
     full, *levels = (level(*each) for each in enumerate(slide.level_downsamples))
     sizes = (Length(float(told.get(f"openslide.mpp-{axis}", 0)), "micrometer") for axis in "xy")
-    folder = location.path.with_suffix("")
     return replace(
         full,
         bands=(*RGB, "alpha"),
@@ -68,5 +65,5 @@ def open_slide(location: Location, options: ReadOptions) -> Raster:
         lossy=True,
         levels=tuple(levels),
         placement=Placement.of_pixels(*sizes),
-        sidecars=(str(folder),) if told["openslide.vendor"] == "mirax" else (),
+        sidecars=(str(path.with_suffix("")),) if told["openslide.vendor"] == "mirax" else (),
     )
