@@ -22,6 +22,7 @@ from flowtex.io.sources import open_image, open_source
 from flowtex.io.sources.aligned import open_aligned
 from flowtex.io.sources.axes import Following
 from flowtex.io.sources.joined import files_in
+from flowtex.io.sources.location import Location
 
 Opener = Callable[[str, Any, ReadOptions], Source]
 """Opens the image that is given for the input of that name."""
@@ -122,7 +123,7 @@ def _label_input(given: Any, image: ImageInfo, reading: ReadOptions) -> tuple[So
 def local_files(given: list[Any]) -> tuple[Path, ...]:
     """Those that name a file or a zarr store on a disk."""
     named = (file for each in given if isinstance(each, str | Path) for file in files_in(each))
-    paths = (Path(each).expanduser() for each in named)
+    paths = (Path(Location.of(each).address) for each in named)
     return tuple(path.absolute() for path in paths if path.is_file() or is_store(path))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from flowtex.errors import FlowtexError
 from flowtex.io.class_list import Classes, ClassList, class_list
 from flowtex.io.sources.joined import files_in
+from flowtex.io.sources.location import Location
 from flowtex.io.text import find_sheet, read_text
 
 COLUMNS = ("image", "labels")
@@ -75,7 +76,7 @@ def _existing(path: Path, line: int, cell: str) -> str:
     if "://" in cell:
         return cell
     file = path.parent / cell.replace("\\", "/")
-    if not os.path.exists(file):  # noqa: PTH110, since Path.exists raises on an overlong name
+    if not os.path.exists(Location.of(file).address):  # noqa: PTH110, as Path may raise
         raise FlowtexError(
             f"{path}:{line}: there is no file '{cell}' (looked for {file}). "
             "Paths are relative to the pairs file."
