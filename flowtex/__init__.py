@@ -28,6 +28,7 @@ if TYPE_CHECKING:
         Intensities,
         Labels,
         LabelSamples,
+        Lengths,
         Objects,
         Oriented,
         Pixels,
@@ -41,8 +42,9 @@ if TYPE_CHECKING:
         Table,
         Valid,
         Value,
+        Volume,
     )
-    from flowtex.contract.window import Box, Window
+    from flowtex.contract.window import Box, Cuboid, Window
 
 __all__ = [
     "FOLDS",
@@ -53,6 +55,7 @@ __all__ = [
     "Box",
     "Channels",
     "Context",
+    "Cuboid",
     "Device",
     "Dim",
     "Dims",
@@ -68,6 +71,7 @@ __all__ = [
     "KeptClasses",
     "LabelSamples",
     "Labels",
+    "Lengths",
     "NodeError",
     "Objects",
     "Oriented",
@@ -84,6 +88,7 @@ __all__ = [
     "Table",
     "Valid",
     "Value",
+    "Volume",
     "Window",
     "__version__",
     "augment",
@@ -111,3 +116,7 @@ def __getattr__(name: str) -> Any:
         if hasattr(module, name):
             return getattr(module, name)
     raise AttributeError(f"module 'flowtex' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -33,7 +33,8 @@ def check_node(node: Node, *inputs: Any, **keywords: Any) -> None:
     Give inputs and parameters as in a call of the node. Raster ports that are left out get random
     data of the dims that they ask for. It catches too small a halo, and says what it should be; a
     statistic of the tile; a result of the wrong dims or size; a changed input; and unseeded
-    randomness.
+    randomness. A node that names `z` is also cut into slabs, on a volume of cubic voxels that is
+    built from the middle plane of each input.
     """
     given = dict(zip(node.ports, inputs, strict=False))
     given |= {
@@ -54,7 +55,7 @@ def check_node(node: Node, *inputs: Any, **keywords: Any) -> None:
     try:
         use = _use(node, list(given), settings)
         graph = Graph("check_node", "", {}, tuple(rasters), {use.name: use}, {}, {})
-        lowering = Lowering(graph, Probe(rasters, values), {})
+        lowering = Lowering(graph, Probe(rasters, values), {}, aspect=1)
         lowering.add_use(use)
         check_steps(Probe(rasters, values), lowering.steps.values(), set(lowering.steps))
     except (FlowtexError, NodeError) as error:
@@ -82,7 +83,7 @@ def _example(dims: Dims, shape: tuple[int, ...]) -> xr.DataArray:
         return xr.DataArray(
             patches.repeat(5, 0).repeat(5, 1)[: shape[0], : shape[1]], dims=("y", "x")
         )
-    leading = [dim for dim in dims.required if dim not in ("y", "x", "sample")]
+    leading = [dim for dim in dims.required if dim not in ("z", "y", "x", "sample")]
     coords = {dim: _EXAMPLE_DIMS.get(dim, [1, 2, 3]) for dim in leading or ["channel"] * dims.open}
     data = random.random((*map(len, coords.values()), *shape), np.float32)
     return xr.DataArray(data, coords, (*coords, "y", "x"))
@@ -93,5 +94,6 @@ def _raster(given: Any, node: Node, port: str) -> xr.DataArray:
         given = xr.DataArray(given, dims=("y", "x", "channel")[: np.ndim(given)])
     dims = (node.ports.get(port) or node.signature.any_port).dims  # type: ignore[union-attr]
     labels = dims and dims.labels is not False and given.dtype.kind != "f"
+    given = given.isel(z=given.sizes["z"] // 2, drop=True) if "z" in given.dims else given
     raster = given.drop_vars(["y", "x"], errors="ignore").transpose(..., "y", "x")
     return raster.astype(np.uint16 if labels else np.float32)

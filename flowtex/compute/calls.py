@@ -22,13 +22,6 @@ def call(
 ) -> dict[Ref, Any]:
     """The function's results by output. Run this inside `step.blamed`."""
     assert step.node
-    return checked(step, step.node.function(**arguments(step, rasters, values, window)))
-
-
-def arguments(
-    step: Step, rasters: Mapping[str, xr.DataArray], values: Values, window: Window | None
-) -> dict[str, Any]:
-    assert step.node
     signature = step.node.signature
     given: dict[str, Any] = {port: values[ref] for port, ref in step.values.items()}
     for name, raster in rasters.items():
@@ -36,10 +29,10 @@ def arguments(
             given[name] = _presented(raster, port.dims)  # type: ignore[arg-type]
     if signature.window:
         given[signature.window] = window
-    return given | dict(step.params)
+    return _checked(step, step.node.function(**given, **step.params))
 
 
-def checked(step: Step, result: Any) -> dict[Ref, Any]:
+def _checked(step: Step, result: Any) -> dict[Ref, Any]:
     assert step.node
     signature = step.node.signature
     results = result if isinstance(result, tuple) else (result,)
@@ -49,7 +42,7 @@ def checked(step: Step, result: Any) -> dict[Ref, Any]:
             "Several outputs take a NamedTuple as the return type."
         )
     return {
-        ref: _checked_raster(each, port.dims)
+        ref: _checked_raster(each, port.dims, ("z", "y", "x")[not step.takes_z :])
         if port.dims
         else _checked_value(each, port.table and step.op != "reduce")
         for ref, port, each in zip(step.outputs, signature.outputs.values(), results, strict=True)
@@ -67,6 +60,8 @@ def finished(value: Any) -> xr.Dataset:
 
 def _presented(raster: xr.DataArray, dims: Dims) -> xr.DataArray:
     named = tuple(dim for dim in dims.names if dim in raster.dims)
+    if "z" in raster.dims and "z" not in named:
+        named = (*named[:-2], "z", "y", "x")
     if raster.dims[-len(named) :] != named:
         order = [*(dim for dim in raster.dims if dim not in named), *named]
         raster = rewrap(raster, raster.data.transpose(raster.get_axis_num(order)), order)
@@ -83,20 +78,18 @@ def _checked_value(value: Any, table: bool = False) -> xr.Dataset:
     return value
 
 
-def _checked_raster(raster: Any, dims: Dims) -> xr.DataArray:
+def _checked_raster(raster: Any, dims: Dims, axes: tuple[str, ...]) -> xr.DataArray:
     if not isinstance(raster, xr.DataArray):
         raise FlowtexError(
             f"it must return an xarray DataArray, not {type(raster).__name__}. "
             "`image.copy(data=...)` wraps an array."
         )
-    if not dims.admit(raster.dims):
+    if not dims.admit(raster.dims) or ("z" in axes and "z" not in raster.dims):
         raise FlowtexError(f"it returned dims ({', '.join(map(str, raster.dims))}), not {dims}")
-    if raster.dims[-2:] != ("y", "x"):
-        raster = raster.transpose(..., "y", "x")
+    if raster.dims[-len(axes) :] != axes:
+        raster = raster.transpose(..., *axes)
     coords = raster.coords.variables
-    if stray := [
-        name for name in coords if coords[name].ndim != 1 or coords[name].dims[0] in ("y", "x")
-    ]:
+    if stray := [name for name in coords if coords[name].ndim != 1 or coords[name].dims[0] in axes]:
         raster = raster.drop_vars(stray)
     kind = raster.dtype.kind
     if kind not in "buif":

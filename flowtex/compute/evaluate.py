@@ -2,20 +2,20 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from flowtex.compute import calls, resample
 from flowtex.compute.calls import Values
-from flowtex.contract.arrays import rewrap
-from flowtex.contract.window import Box, Window, mirrored
+from flowtex.contract.arrays import first_plane, rewrap, with_z
+from flowtex.contract.window import Box, Cuboid, mirrored
 from flowtex.errors import FlowtexError
 from flowtex.graph.graph import Ref
-from flowtex.plan.steps import Program, Shape, Step, block_side, extent
+from flowtex.plan.steps import Program, Shape, Step, extent
 
 Rasters = dict[Ref, xr.DataArray]
 Seconds = Counter[str]
@@ -31,8 +31,9 @@ class Cells(NamedTuple):
     """Some cells of a raster. They become a DataArray only for a node, as that is slow."""
 
     like: xr.DataArray
-    """Has the raster's dims and coordinates."""
+    """A picture with the raster's dims and coordinates."""
     data: np.ndarray
+    """It has a z axis ahead of y if `box` is a cuboid."""
     box: Box
 
     def crop(self, box: Box) -> "Cells":
@@ -47,7 +48,20 @@ class Cells(NamedTuple):
         return Cells(self.like, mirrored(self.data, self.box, box, whole), box)
 
     def raster(self) -> xr.DataArray:
-        return rewrap(self.like, self.data)
+        return (with_z if isinstance(self.box, Cuboid) else rewrap)(self.like, self.data)
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The sizes of the dims ahead of z, y and x."""
+        return self.data.shape[: -len(self.box.shape)]
+
+    def plane(self, z: int) -> "Cells":
+        """Return one plane of a volume as a picture."""
+        return Cells(self.like, self.data[..., z - self.box.planes.start, :, :], self.box.plane)
+
+    def as_plane(self, z: int) -> "Cells":
+        """Return a picture as the plane `z` of a volume."""
+        return Cells(self.like, self.data[..., None, :, :], self.box.through(z, z + 1))
 
 
 def evaluate(
@@ -67,7 +81,7 @@ def evaluate(
         started = time.thread_time()
         for port, ref in step.inputs.items():
             if padded[ref] is not boxes[ref]:  # Mirrored once, for all that read it.
-                held[ref] = held[ref].view(padded[ref], extent(shape, step.grid_of(port)))
+                held[ref] = held[ref].view(padded[ref], extent(shape, *step.grid_of(port)))
         if step in program.in_strips:
             put_off[step.outputs[0]] = step, {ref: held[ref] for ref in step.inputs.values()}
         else:
@@ -99,57 +113,101 @@ def _in_strips(
             inputs |= run_step(gather, slices, box, shape, values, place)
         return run_step(step, inputs, box, shape, values, place)
 
-    rows = max(STRIP // wanted.shape[1], 1)
-    if wanted.shape[0] < 2 * rows:
+    if isinstance(wanted, Cuboid):
+        strips = list(wanted.tiles(2**31, max(STRIP // wanted.plane.area, 1)))
+    elif wanted.shape[0] >= 2 * (rows := max(STRIP // wanted.shape[1], 1)):
+        tops = range(wanted.top, wanted.bottom, rows)
+        strips = [Box(top, wanted.left, top + rows, wanted.right) & wanted for top in tops]
+    else:
         return on(wanted)
-    tops = range(wanted.top, wanted.bottom, rows)
-    strips = (Box(top, wanted.left, top + rows, wanted.right) & wanted for top in tops)
     return _joined(map(on, strips), wanted)
 
 
 def run_step(
     step: Step, held: Mapping[Ref, Cells], wanted: Box, shape: Shape, values: Values, place: str
 ) -> dict[Ref, Cells]:
-    made, whole = step.computes(wanted, shape), extent(shape, step.grid)
-    if step.blockwise and len(blocks := list(made.tiles(block_side(step.stride)))) > 1:
+    """Make at least the `wanted` cells of a step's results, from the inputs that are `held`."""
+    inputs = {ref: held[ref] for ref in step.inputs.values()}
+    if isinstance(wanted, Cuboid) and step.by_plane:
+        return _plane_by_plane(step, inputs, wanted, shape, values, place)
+    if step.takes_z and not isinstance(wanted, Cuboid):
+        inputs = {ref: cells.as_plane(0) for ref, cells in inputs.items()}
+        one = run_step(step.on_one_plane, inputs, wanted.through(0, 1), (1, *shape), values, place)
+        return {ref: cells.plane(0) for ref, cells in one.items()}
+    made = step.computes(wanted, shape)
+    if step.blockwise and len(blocks := list(made.tiles(*step.block(shape)))) > 1:
         return _joined((run_step(step, held, b, shape, values, place) for b in blocks), wanted)
     given = {
-        port: held[ref].view(step.reads(made, port), extent(shape, step.grid_of(port)))
+        port: held[ref].view(step.reads(made, port), extent(shape, *step.grid_of(port)))
         for port, ref in step.inputs.items()
     }
     if not step.node:
         return {step.outputs[0]: rearranged(step, given, made)}
     with step.blamed(place):
         rasters = {port: cells.raster() for port, cells in given.items()}
-        arguments = calls.arguments(
-            step, rasters, values, Window(step.reads(made), step.grid, whole)
-        )
-        results = calls.checked(step, step.node.function(**arguments))
-        inside = made & extent(shape, step.stride)  # Beyond it, readers must see a mirror.
+        results = calls.call(step, rasters, values, step.window(step.reads(made), shape))
+        inside = made & extent(shape, *step.cell)  # Beyond it, readers must see a mirror.
         return {ref: _trimmed(step, each, made).crop(inside) for ref, each in results.items()}
+
+
+def _plane_by_plane(
+    step: Step, inputs: Mapping[Ref, Cells], wanted: Box, shape: Shape, values: Values, place: str
+) -> dict[Ref, Cells]:
+    """Run a node on each plane of a cuboid. A pointwise one gets them below one another."""
+    if step.pointwise:
+        tall = Box(0, 0, len(wanted.planes) * wanted.shape[1], wanted.shape[2])
+        folded = {ref: _reshaped(cells.crop(wanted), tall) for ref, cells in inputs.items()}
+        flat = tall.refined(step.grid).shape
+        made = run_step(step, folded, tall, flat, values, place)
+        return {ref: _reshaped(cells, wanted) for ref, cells in made.items()}
+
+    def on(z: int) -> dict[Ref, Cells]:
+        plane = {ref: cells.plane(z) for ref, cells in inputs.items()}
+        made = run_step(step, plane, wanted.plane, shape[1:], values, place)
+        return {ref: cells.as_plane(z) for ref, cells in made.items()}
+
+    planes = wanted.planes
+    return on(planes[0]) if len(planes) == 1 else _joined(map(on, planes), wanted)
+
+
+def _reshaped(cells: Cells, box: Box) -> Cells:
+    return Cells(cells.like, cells.data.reshape(*cells.sizes, *box.shape), box)
 
 
 def rearranged(step: Step, given: Mapping[str, Cells], made: Box) -> Cells:
     """The result of one of the engine's own steps."""
-    like, data, read = next(iter(given.values()))
-    if step.op == "resample" and step.stride > step.grid:
+    like, data, read = first = next(iter(given.values()))
+    if step.op == "resample" and step.z.stride != step.z.grid:
+        data = resample.along_z(data, read, step.z.grid, step.z.stride, made)
+    elif step.op == "resample" and step.stride > step.grid:
         data = resample.coarsened(data, step.stride // step.grid)
     elif step.op == "resample":
-        data = resample.refined(data, read, step.grid // step.stride, made)
+        data = resample.refined(data, read.plane, step.grid // step.stride, made.plane)
     elif step.op == "pick":
         data = np.moveaxis(data, like.dims.index("scale"), 0)[step.params["index"]]
-        like = rewrap(like, data, [d for d in like.dims if d != "scale"])
+        like = _like(like, data, [dim for dim in like.dims if dim != "scale"])
     elif step.op == "gather":
-        data = np.empty((len(given), *data.shape[:-2], *made.shape), data.dtype)
+        data = np.empty((len(given), *first.sizes, *made.shape), data.dtype)
         for out, (port, cells) in zip(data, given.items(), strict=True):
             if port in step.coarser:
-                resample.refined(cells.data, cells.box, step.coarser[port] // step.grid, made, out)
+                factor = step.coarser[port] // step.grid
+                resample.refined(cells.data, cells.box.plane, factor, made.plane, out)
             else:
                 out[...] = cells.data
-        like = rewrap(like, data, ("scale", *like.dims), {"scale": step.params["scales"]})
+        like = _like(like, data, ("scale", *like.dims), {"scale": step.params["scales"]})
     elif not given["valid"].data.all():
         data = np.where(given["valid"].data, data, blank(data.dtype))
     return Cells(like, data, made)
+
+
+def _like(
+    old: xr.DataArray,
+    data: np.ndarray,
+    dims: Sequence[Hashable],
+    coords: Mapping[str, Any] | None = None,
+) -> xr.DataArray:
+    """Return one cell of a picture with the new `dims` of `data`, which may have a z axis too."""
+    return rewrap(old, np.zeros((*data.shape[: len(dims) - 2], 1, 1), data.dtype), dims, coords)
 
 
 def blank(dtype: np.dtype) -> np.generic:
@@ -159,15 +217,17 @@ def blank(dtype: np.dtype) -> np.generic:
 
 def _trimmed(step: Step, raster: xr.DataArray, made: Box) -> Cells:
     assert step.node
-    margin = 0 if step.node.crops or step.node.refine else step.halo * step.grid // step.stride
-    given = made.grown(margin)
-    if raster.shape[-2:] != given.shape:
+    given = made
+    if not (step.node.crops or step.node.refine):
+        z = step.z
+        given = made.grown(step.halo * step.grid // step.stride, z.halo * z.grid // z.stride)
+    if (found := raster.shape[-len(given.shape) :]) != given.shape:
+        returned, due = (" x ".join(map(str, each)) for each in (found, given.shape))
         raise FlowtexError(
-            f"it returned {raster.shape[-2]} x {raster.shape[-1]} cells where {given.shape[0]} x "
-            f"{given.shape[1]} were due. A node keeps its window's size, unless it declares "
-            "`crops` or `coarsen`."
+            f"it returned {returned} cells where {due} were due. A node keeps its window's size, "
+            "unless it declares `crops` or `coarsen`."
         )
-    return Cells(raster, raster.data, given).crop(made)
+    return Cells(first_plane(raster) if step.takes_z else raster, raster.data, given).crop(made)
 
 
 def _joined(blocks: Iterable[dict[Ref, Cells]], wanted: Box) -> dict[Ref, Cells]:
@@ -175,8 +235,8 @@ def _joined(blocks: Iterable[dict[Ref, Cells]], wanted: Box) -> dict[Ref, Cells]
     for block in blocks:
         for ref, cells in block.items():
             if ref not in joined:
-                empty = np.empty((*cells.data.shape[:-2], *wanted.shape), cells.data.dtype)
-                joined[ref] = Cells(rewrap(cells.like, empty), empty, wanted)
+                empty = np.empty((*cells.sizes, *wanted.shape), cells.data.dtype)
+                joined[ref] = Cells(_like(cells.like, empty, cells.like.dims), empty, wanted)
             kept = cells.box & wanted
             joined[ref].data[..., *kept.within(wanted)] = cells.crop(kept).data
     return joined

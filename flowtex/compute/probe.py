@@ -12,7 +12,7 @@ from flowtex.compute.evaluate import Cells, run_step
 from flowtex.compute.values import combined, partial_of, value_of
 from flowtex.contract.arrays import rewrap
 from flowtex.contract.node import follow
-from flowtex.contract.window import Box, Window, cells
+from flowtex.contract.window import Box, cells
 from flowtex.errors import FlowtexError
 from flowtex.graph.graph import TRAINING_LABELS, Graph, Ref
 from flowtex.plan.plan import Plan
@@ -90,7 +90,7 @@ class Probe:
         else:
             made = run_step(step, self.held, whole, self.shape, self.values, "a small dummy image")
         self.held |= made
-        self.specs |= {ref: Spec.of(each.like, step.stride) for ref, each in made.items()}
+        self.specs |= {ref: Spec.of(each.raster(), step.cell) for ref, each in made.items()}
 
     def assume(self, specs: Mapping[Ref, Spec]) -> None:
         """Stand noise in for rasters whose specs are known."""
@@ -115,21 +115,21 @@ class Probe:
         dims = step.node.signature.outputs[ref.port].dims
         assert dims
         names = [dim for dim in sizes if dims.open and dim not in dims.names]
-        names += dims.required[:-2]
+        names += [dim for dim in dims.required[:-2] if dim != "z"]
         if missing := [dim for dim in names if dim not in sizes]:
             raise FlowtexError(f"its `sizes` must give the dim '{missing[0]}'")
         coords = {dim: sizes[dim] for dim in names if np.ndim(sizes[dim])}
         shape = [len(coords[dim]) if dim in coords else sizes[dim] for dim in names]
         data = np.zeros((*shape, 1, 1), np.uint32 if dims.labels else np.float32)
-        return Spec.of(xr.DataArray(data, coords, (*names, "y", "x")), step.stride)
+        return Spec.of(xr.DataArray(data, coords, (*names, "y", "x")), step.cell)
 
     def value(self, step: Step, blocks: int = 1) -> Values:
         """What a step makes of the probe's pixels, which a reduce gets in `blocks` each way."""
         if step.op == "reduce":
             whole, partials = extent(self.shape, step.grid), []
             for box in whole.tiles(cells(max(whole.shape), blocks)):
-                block = {ref: self.held[ref].crop(box).raster() for ref in step.inputs.values()}
-                partials.append(partial_of(step, block, Window(box, step.grid, whole), self.values))
+                block = {ref: self.held[ref].crop(box) for ref in step.inputs.values()}
+                partials.append(partial_of(step, block, self.shape, self.values))
             return {Ref(step.name): combined(step, iter(partials))}  # type: ignore[arg-type]
         rows, columns = np.indices(self.shape).reshape(2, 1, -1)
         table = {}

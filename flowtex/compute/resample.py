@@ -1,10 +1,12 @@
-"""Moving between grids: block means down, bilinear up, and the nearest cell for labels."""
+"""Moving between grids: block means down, linear up, and the nearest cell for labels."""
+
+from functools import reduce
 
 import numpy as np
 from numba import njit
 
 from flowtex.contract.arrays import flat_view
-from flowtex.contract.window import Box
+from flowtex.contract.window import Box, Cuboid
 
 kernel = njit(nogil=True, cache=True, error_model="numpy")
 
@@ -34,6 +36,26 @@ def refined(
     planes = out.reshape(-1, *wanted.shape)
     _bilinear(*flat_view(data), held.shape[1], fractions, top.start, left.start, planes)
     return out
+
+
+def along_z(data: np.ndarray, held: Box, old: int, new: int, wanted: Box) -> np.ndarray:
+    """Return the planes `wanted` of a grid of step `new`, from those `held` of step `old`."""
+    if not isinstance(wanted, Cuboid):  # The probe is one plane, on any grid.
+        return data
+    if new > old:
+        parts = [data[..., first :: new // old, :, :] for first in range(new // old)]
+        if data.dtype.kind != "f":
+            return parts[len(parts) // 2]
+        return reduce(np.add, parts) / np.float32(len(parts))
+    planes, factor = np.array(wanted.planes), old // new
+    if data.dtype.kind != "f":
+        return data.take(planes // factor - held.planes.start, -3)
+    before, fractions = np.divmod((planes + 0.5) / factor - 0.5, 1)
+    before = before.astype(int) - held.planes.start
+    near, far = data.take(before, -3), data.take(before + 1, -3)
+    far -= near
+    far *= fractions.astype(np.float32)[:, None, None]
+    return np.add(near, far, out=near)
 
 
 @kernel

@@ -1,19 +1,18 @@
 """Finding a node that breaks the contract, by running it on tiles and on the whole."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from flowtex.compute.calls import Values
 from flowtex.compute.evaluate import Cells, run_step
 from flowtex.compute.probe import ChannelNames, Probe, dummies
 from flowtex.contract.node import add
-from flowtex.contract.window import Box, cells
+from flowtex.contract.window import Box, Cuboid, Size, cells
 from flowtex.graph.graph import Ref
-from flowtex.plan.steps import Step, extent
+from flowtex.plan.steps import Shape, Step, extent
 
 TOLERANCE = 1e-4
 LABEL_TOLERANCE = 1e-3
@@ -60,59 +59,74 @@ def _value_fault(step: Step, probe: Probe) -> str | None:
 
 
 def _fault(step: Step, probe: Probe) -> str | None:
-    # Every step gets its own inputs, whole, so that no fault is laid to a step below its cause.
-    trial = _Trial(step, probe.held, probe.values, margin=step.halo + 8)
-    if trial.changes_inputs():
-        return "it changes its input, which other nodes read too. Work on a copy."
-    if not trial.repeats():
-        return _RANDOM
-    if trial.agrees(step.halo, TOLERANCE):
-        return None
     assert step.node
-    if not (step.node.crops or step.node.refine) and (halo := _halo_needed(step, probe)):
+    for along_z in (False, True) if not (step.by_plane or step.blockwise) else (False,):
+        halo, which = (step.z.halo, "halo in z") if along_z else (step.halo, "halo")
+        # Every step gets its own inputs, whole, so that no fault is laid to a step below its cause.
+        trial = _Trial(step, probe, halo + 8, along_z)
+        if trial.changes_inputs():
+            return "it changes its input, which other nodes read too. Work on a copy."
+        if not trial.repeats():
+            return _RANDOM
+        if trial.agrees(halo, TOLERANCE):
+            continue
+        trims = step.node.crops or step.node.refine
+        if not trims and (needed := _halo_needed(step, probe, halo, along_z)):
+            return (
+                f"tiles disagree with the whole image: its {which} is {halo}, but it looks "
+                f"further. With these parameters the {which} should be {needed}: say so in "
+                "@node(halo=...)."
+            )
         return (
-            f"tiles disagree with the whole image: its halo is {step.halo}, but it looks further. "
-            f"With these parameters the halo should be {halo}: say so in @node(halo=...)."
+            f"tiles disagree with the whole image, even with {SEARCH} more cells of {which}. It "
+            "seems to use a statistic of its tile, such as a mean or a maximum, or its place in "
+            "the tile. Take statistics from a @reduce or `fit=`, and places from a `Window` "
+            "argument."
         )
-    return (
-        f"tiles disagree with the whole image, even with {SEARCH} more cells of halo. It seems to "
-        "use a statistic of its tile, such as a mean or a maximum, or its place in the tile. Take "
-        "statistics from a @reduce or `fit=`, and places from a `Window` argument."
-    )
+    return None
 
 
-def _halo_needed(step: Step, probe: Probe) -> int | None:
-    trial = _Trial(step, probe.held, probe.values, margin=2 * (step.halo + SEARCH))
-    unit = max(step.stride * step.align // step.grid, 1)
-    low, high = step.halo // unit, (step.halo + SEARCH) // unit
-    # Faint tails count towards the halo if the node is exact once it has them.
-    tolerance = next(
-        (each for each in (0, TOLERANCE / 10) if trial.agrees(high * unit, each)), None
-    )
-    if tolerance is None:
+def _halo_needed(step: Step, probe: Probe, halo: int, along_z: bool) -> int | None:
+    trial = _Trial(step, probe, 2 * (halo + SEARCH), along_z)
+    axis = step.z if along_z else step
+    unit = max(axis.stride * axis.align // axis.grid, 1)
+    low, high = halo // unit, (halo + SEARCH) // unit
+    if not trial.agrees(high * unit, TOLERANCE / 10):
         return None
     while high - low > 1:
         middle = (low + high) // 2
-        low, high = (low, middle) if trial.agrees(middle * unit, tolerance) else (middle, high)
-    return high * unit
+        enough = trial.agrees(middle * unit, TOLERANCE / 10)
+        low, high = (low, middle) if enough else (middle, high)
+    # Faint tails count too, if the node is exact once it has them. Code whose rounding follows the
+    # alignment of its window is exact at some halos by chance, but not at two in a row.
+    wider = range(high * unit, min(2 * high * unit, halo + SEARCH), unit)
+    # Small tiles have more edges, which a maximum needs: it seldom lies in the outermost cells.
+    exact = (each for each in wider if trial.agrees(each + unit, 0) and trial.agrees(each, 0, 5))
+    return next(exact, high * unit)
 
 
 class _Trial:
-    """One step on its probe inputs, repeated to leave `margin` cells around a middle part."""
+    """One step on its probe inputs, repeated to leave `margin` cells around a middle part.
 
-    def __init__(self, step: Step, held: Mapping[Ref, Cells], values: Values, margin: int) -> None:
-        self.step, self.values = (
-            step,
-            {ref: values[ref].copy(deep=True) for ref in step.values.values()},
-        )
-        unit = max(step.grid, step.stride)
-        before, middle = cells(margin * step.grid, unit) * unit, 47 * unit
-        self.shape = (2 * before + middle + 1, 2 * before + middle + 2)
-        self.middle = Box(before, before, before + middle, before + middle).coarsened(step.stride)
-        whole = extent(self.shape, step.grid)
-        self.held = {ref: _spread(held[ref], whole) for ref in step.inputs.values()}
+    The image is a picture that is cut into squares or, `along_z`, a narrow volume cut into slabs.
+    """
+
+    def __init__(self, step: Step, probe: Probe, margin: int, along_z: bool) -> None:
+        self.step, self.along_z = step, along_z
+        self.values = {ref: probe.values[ref].copy(deep=True) for ref in step.values.values()}
+        axis = step.z if along_z else step
+        unit = max(axis.grid, axis.stride)
+        before, middle = cells(margin * axis.grid, unit) * unit, 47 * unit
+        self.shape: Shape = (2 * before + middle + 1, 2 * before + middle + 2)
+        inner = Box(before, before, before + middle, before + middle)
+        if along_z:
+            narrow = Box(0, 0, 12, 13).refined(max(step.grid, step.stride))
+            self.shape = (self.shape[0], *narrow.shape)
+            inner = narrow.through(before, before + middle)
+        self.middle, whole = inner.coarsened(*step.cell), extent(self.shape, *step.grid_of())
+        self.held = {ref: _spread(probe.held[ref], whole) for ref in step.inputs.values()}
         self._before = [each.copy(deep=True) for each in self._inputs()]
-        self.whole = self._run(step, extent(self.shape, step.stride))
+        self.whole = self._run(step, extent(self.shape, *step.cell))
 
     def changes_inputs(self) -> bool:
         return not all(
@@ -120,22 +134,22 @@ class _Trial:
         )
 
     def repeats(self) -> bool:
-        again = self._run(self.step, extent(self.shape, self.step.stride))
+        again = self._run(self.step, extent(self.shape, *self.step.cell))
         return all(again[ref].raster().equals(first.raster()) for ref, first in self.whole.items())
 
-    def agrees(self, halo: int, tolerance: float) -> bool:
-        side = max(self.middle.shape) // 3 + 2
-        tiles = {
-            box: self._run(replace(self.step, halo=halo), box) for box in self.middle.tiles(side)
-        }
+    def agrees(self, halo: int, tolerance: float, side: int = 17) -> bool:
+        if self.along_z:
+            step, size = replace(self.step, z=self.step.z._replace(halo=halo)), Size(2**31, side)
+        else:
+            step, size = replace(self.step, halo=halo), Size(side)
+        tiles = {box: self._run(step, box) for box in self.middle.tiles(*size)}
         for ref, whole in self.whole.items():
             expected = whole.crop(self.middle).data
             found = np.empty_like(expected)
             for box, made in tiles.items():
-                part = made[ref].crop(box).data
-                if part.shape[:-2] != found.shape[:-2]:
+                if made[ref].sizes != whole.sizes:
                     return False
-                found[..., *box.within(self.middle)] = part
+                found[..., *box.within(self.middle)] = made[ref].crop(box).data
             if not same(found, expected, tolerance):
                 return False
         return True
@@ -157,13 +171,17 @@ def same(found: np.ndarray, expected: np.ndarray, tolerance: float) -> bool:
 
 
 def _spread(raster: Cells, whole: Box) -> Cells:
-    """A raster repeated to fill `whole`. Floats are roughened and tilted, so no two parts match."""
-    data = raster.data[..., : whole.bottom, : whole.right]
-    extra = [(0, want - have) for want, have in zip(whole.shape, data.shape[-2:], strict=True)]
+    """Repeat a picture to fill `whole`. Floats are roughened and tilted, so no two parts match."""
+    # Each plane of a volume shows the picture from one row further down.
+    height, width = whole.plane.shape[0] + len(whole.planes) - 1, whole.right
+    data = raster.data[..., :height, :width]
+    extra = [(0, height - data.shape[-2]), (0, width - data.shape[-1])]
     data = np.pad(data, [(0, 0)] * (data.ndim - 2) + extra, "symmetric")
+    if isinstance(whole, Cuboid):
+        data = np.stack([data[..., z : z + whole.bottom, :] for z in whole.planes], -3)
     if data.dtype.kind == "f":
-        rows, columns = np.ogrid[whole.slices]
-        tilt = 0.5 + (rows / whole.bottom + columns / whole.right) / 4
+        places = zip(np.ogrid[whole.slices], whole.shape, strict=True)
+        tilt = 0.5 + sum(place / size for place, size in places) / 4
         rough = np.random.default_rng(0).uniform(0.7, 1, data.shape)
         data = (data * tilt * rough).astype(np.float32)
     return Cells(raster.like, data, whole)

@@ -1,6 +1,6 @@
 """Running the steps that make values: on a table of sampled cells, or on one block."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import xarray as xr
@@ -8,9 +8,9 @@ import xarray as xr
 from flowtex.compute.calls import Values, call, finished
 from flowtex.compute.evaluate import Cells, Rasters, rearranged
 from flowtex.contract.arrays import as_samples
-from flowtex.contract.window import Box, Window
+from flowtex.contract.window import Box, Cuboid
 from flowtex.graph.graph import Ref
-from flowtex.plan.steps import VALID, Step
+from flowtex.plan.steps import VALID, Shape, Step
 
 
 def on_table(step: Step, table: Rasters, values: Values) -> Rasters:
@@ -33,23 +33,30 @@ def value_of(step: Step, table: Rasters, values: Values) -> dict[Ref, xr.Dataset
         return {ref: finished(value) for ref, value in call(step, samples, values).items()}
 
 
-def partial_of(step: Step, block: Rasters, window: Window, values: Values) -> xr.Dataset | None:
-    """A reduce on one block, or None if the block has no data."""
+def partial_of(
+    step: Step, block: Mapping[Ref, Cells], shape: Shape, values: Values
+) -> xr.Dataset | None:
+    """Run a reduce on one block of an image of this shape. A block with no data gives None."""
     assert step.node
-    valid = block[step.inputs[VALID.name]].data
+    _, valid, box = block[step.inputs[VALID.name]]
     if not valid.any():
         return None
+    if step.by_plane and isinstance(box, Cuboid):
+        plane = {ref: cells.plane(box.front) for ref, cells in block.items()}
+        return partial_of(step, plane, shape[1:], values)
+    if step.takes_z and not isinstance(box, Cuboid):
+        volume = {ref: cells.as_plane(0) for ref, cells in block.items()}
+        return partial_of(step.on_one_plane, volume, (1, *shape), values)
     rasters = {}
     for name, ref in step.inputs.items():
         port = step.node.signature.ports.get(name, step.node.signature.any_port)
-        flat = port and port.dims and "sample" in port.dims.names
-        rasters[name] = (
-            as_samples(block[ref], None if valid.all() else valid) if flat else block[ref]
-        )
+        rasters[name] = block[ref].raster()
+        if port and port.dims and "sample" in port.dims.names:
+            rasters[name] = as_samples(rasters[name], None if valid.all() else valid)
     if VALID.name not in step.node.signature.ports:
         del rasters[VALID.name]
-    with step.blamed(f"the block at {window.box.refined(window.step)}"):
-        return call(step, rasters, values, window)[Ref(step.name)]
+    with step.blamed(f"the block at {box.refined(*step.cell)}"):
+        return call(step, rasters, values, step.window(box, shape))[Ref(step.name)]
 
 
 def combined(step: Step, partials: Iterator[xr.Dataset]) -> xr.Dataset:

@@ -51,9 +51,21 @@ def _coordinate(dim: str, dtype: np.dtype, values: tuple[Any, ...]) -> xr.Coordi
 
 
 def as_samples(raster: xr.DataArray, keep: np.ndarray | None = None) -> xr.DataArray:
-    """A raster's pixels, or those where `keep` is true, along one `sample` dim."""
-    data = raster.data.reshape(*raster.shape[:-2], -1) if keep is None else raster.data[..., keep]
-    return rewrap(raster, np.ascontiguousarray(data), (*raster.dims[:-2], "sample"))
+    """Return a raster's pixels, or those where `keep` is true, along one `sample` dim."""
+    ahead = raster.ndim - 2 - ("z" in raster.dims)
+    data = (
+        raster.data.reshape(*raster.shape[:ahead], -1) if keep is None else raster.data[..., keep]
+    )
+    return rewrap(raster, np.ascontiguousarray(data), (*raster.dims[:ahead], "sample"))
+
+
+def with_z(like: xr.DataArray, data: np.ndarray) -> xr.DataArray:
+    """Wrap `data`, which has a z axis ahead of y, in the other dims of the picture `like`."""
+    return rewrap(like, data, (*like.dims[:-2], "z", "y", "x"))
+
+
+def first_plane(volume: xr.DataArray) -> xr.DataArray:
+    return rewrap(volume, volume.data[..., 0, :, :], (*volume.dims[:-3], "y", "x"))
 
 
 def flat_view(data: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:

@@ -53,6 +53,9 @@ DroppedClasses = Annotated[tuple[int, ...], DROPPED, *_CLASSES]
 class Ruler:
     """From image pixels to the units of the image. This one is of an image that has none."""
 
+    spacing: float | None = field(default=None, kw_only=True)
+    """The distance between the planes of a volume, in `unit`. It is None on a picture."""
+
     @property
     def unit(self) -> str:
         """Of lengths."""

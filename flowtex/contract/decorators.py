@@ -77,7 +77,9 @@ def node(function: Function | None = None, /, **options: Any) -> Node | Decorato
     be strided views. A name that starts with `_` is not registered.
 
     Each of `halo`, `coarsen`, `grid`, `align`, `sizes` and `unused` is a constant, or a function
-    that takes any of the node's parameters by name.
+    that takes any of the node's parameters by name. For a node that names `z`, the rules `halo`,
+    `coarsen` and `align` are followed once for each axis, with the lengths along that axis. They
+    may also give `(z, y, x)` themselves.
 
     halo
         How far an output cell looks, in cells. The engine adds that margin, mirrored beyond the

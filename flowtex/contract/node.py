@@ -11,11 +11,11 @@ from typing import Any, Literal, TypeAlias, TypeVar
 import numpy as np
 import xarray as xr
 
-from flowtex.contract.arrays import as_samples, rewrap
+from flowtex.contract.arrays import as_samples, first_plane, rewrap, with_z
 from flowtex.contract.fingerprint import code_digest
-from flowtex.contract.ports import GROUPING, LENGTH, VALIDITY, Mark
+from flowtex.contract.ports import GROUPING, LENGTH, SCALES, VALIDITY, Lengths, Mark
 from flowtex.contract.signature import Parameter, Port, Signature
-from flowtex.contract.window import Box, Window, mirrored
+from flowtex.contract.window import Size, Window, mirrored, whole_of
 
 T = TypeVar("T")
 Rule: TypeAlias = T | Callable[..., T]
@@ -37,6 +37,34 @@ def follow(rule: Rule[T], params: Mapping[str, Any]) -> T:
     if not callable(rule):
         return rule
     return rule(**{name: params[name] for name in asks_for(rule) if name in params})
+
+
+def by_axis(rule: Rule[Any], params: Mapping[str, Any]) -> Size:
+    """Follow a rule for a number of cells, once with the lengths along x and once along z.
+
+    The rule may also give a number for each of z, y and x itself.
+    """
+
+    def along(axis: int) -> int:
+        value: Any = follow(rule, {name: _along(axis, each) for name, each in params.items()})
+        return math.ceil(value[axis] if isinstance(value, tuple | list) else value)
+
+    return Size(max(along(1), along(2)), along(0))
+
+
+def _along(axis: int, value: Any) -> Any:
+    if isinstance(value, Lengths):
+        return value[axis]
+    return tuple(_along(axis, each) for each in value) if type(value) is tuple else value
+
+
+def in_cells(length: Any, width: float, depth: float | None = None) -> Any:
+    """Divide a length, or each of several, by a cell's width, or by its width and its depth."""
+    if isinstance(length, tuple | list):
+        return type(length)(in_cells(each, width, depth) for each in length)
+    if not isinstance(length, int | float):
+        return length
+    return Lengths(length / depth, length / width, length / width) if depth else length / width
 
 
 def add(partials: Iterator[xr.Dataset]) -> xr.Dataset:
@@ -152,6 +180,13 @@ class Node:
         return any(port.supplied is GROUPING for port in self.signature.ports.values())
 
     @cached_property
+    def takes_z(self) -> bool:
+        """Whether one of the function's ports or results names `z`."""
+        signature = self.signature
+        ports = (*signature.ports.values(), signature.any_port, *signature.outputs.values())
+        return any(port and port.dims and "z" in port.dims.names for port in ports)
+
+    @cached_property
     def lengths(self) -> tuple[str, ...]:
         """The parameters typed `Pixels`."""
         return self.marked(LENGTH)
@@ -159,10 +194,6 @@ class Node:
     def marked(self, mark: Mark) -> tuple[str, ...]:
         """The function's parameters whose type has this mark."""
         return tuple(n for n, each in self.signature.parameters.items() if each.marked(mark))
-
-    def reach(self, params: Mapping[str, Any]) -> int:
-        """The halo in cells, for `params` whose lengths are in cells."""
-        return math.ceil(follow(self.halo, params))
 
     def __call__(self, *inputs: Any, **keywords: Any) -> Any:
         """Run on whole arrays, supplying what the engine would: margins, mask, window and fit."""
@@ -180,27 +211,43 @@ class Node:
         for name, value in params.items():
             if value is inspect.Parameter.empty:
                 raise TypeError(f"{self.name}() needs the parameter '{name}'")
-        result = self.function(**self._framed(ports, params), **params)
-        return self.combined(iter([result]), params) if self.kind == "reduce" else result
+        arrays = [each for each in ports.values() if isinstance(each, xr.DataArray)]
+        picture = self.takes_z and not any("z" in each.dims for each in arrays)
+        for name in self.lengths if self.takes_z else ():
+            if np.shape(params[name]) == (3,) and not self.parameters[name].marked(SCALES):
+                params[name] = Lengths(*params[name])
+            else:
+                params[name] = in_cells(params[name], 1, math.inf if picture else 1)
+        result = self.function(**self._framed(ports, params, picture), **params)
+        if self.kind == "reduce":
+            return self.combined(iter([result]), params)
+        if picture and isinstance(result, tuple):
+            return type(result)(*map(first_plane, result))
+        return first_plane(result) if picture else result
 
     def combined(self, partials: Iterator[xr.Dataset], params: Mapping[str, Any]) -> xr.Dataset:
         """A reduce's value, from its partials."""
         wanted = list(inspect.signature(self.combine).parameters)[1:]
         return self.combine(partials, **{name: params[name] for name in wanted if name in params})
 
-    def _framed(self, ports: dict[str, Any], params: Mapping[str, Any]) -> dict[str, Any]:
+    def _framed(
+        self, ports: dict[str, Any], params: Mapping[str, Any], picture: bool
+    ) -> dict[str, Any]:
+        """Return the arguments for a direct call. A `picture` is given a z dim of one plane."""
         rasters = {n: p for n, p in ports.items() if isinstance(p, xr.DataArray) and "y" in p.dims}
         if not rasters:
             return ports
-        whole = box = Box.of(next(iter(rasters.values())).shape)
+        if picture:
+            rasters = {n: with_z(each, each.data[..., None, :, :]) for n, each in rasters.items()}
+        axes = ("z", "y", "x") if self.takes_z else ("y", "x")
+        whole = box = whole_of(next(iter(rasters.values())).shape[-len(axes) :])
         for name, port in self.signature.ports.items():
             if port.supplied is VALIDITY and name not in ports:
-                rasters[name] = xr.DataArray(np.ones(whole.shape, bool), dims=("y", "x"))
+                rasters[name] = xr.DataArray(np.ones(whole.shape, bool), dims=axes)
             elif port.supplied and name not in ports and not port.optional:
-                rasters[name] = xr.DataArray(np.zeros(whole.shape, np.uint16), dims=("y", "x"))
+                rasters[name] = xr.DataArray(np.zeros(whole.shape, np.uint16), dims=axes)
         if self.crops or self.refine:
-            factor = follow(self.coarsen, params)
-            box = whole.aligned(factor).grown(self.reach(params))
+            box = whole.aligned(*by_axis(self.coarsen, params)).grown(*by_axis(self.halo, params))
         framed = dict(ports)
         for name, raster in rasters.items():
             if box != whole:
@@ -208,7 +255,8 @@ class Node:
             dims = (self.signature.ports.get(name) or self.signature.any_port).dims  # type: ignore[union-attr]
             framed[name] = as_samples(raster) if dims and "sample" in dims.names else raster
         if self.signature.window:
-            framed[self.signature.window] = Window(box, 1, whole)
+            aspect = 1.0 if self.takes_z and not picture else math.inf
+            framed[self.signature.window] = Window(box, 1, whole, 1, aspect)
         return framed
 
     def __reduce_ex__(self, protocol: Any) -> Any:

@@ -18,6 +18,9 @@ class Dims:
     `labels` marks integer ids, which are never interpolated and where 0 means none; None
     admits both kinds, and makes a result labels if it is integer. `objects` marks labels that
     number things afresh, so that no class's name is put on them.
+
+    A node that does not name `z` is run once per plane of a volume. If any of its ports names `z`,
+    all its rasters have that dim just ahead of `y`, and a picture arrives as one plane.
     """
 
     def __init__(
@@ -31,7 +34,7 @@ class Dims:
         self._text = ", ".join(["..."] * self.open + written)
 
     def admit(self, dims: Iterable[Hashable]) -> bool:
-        dims = set(dims)
+        dims = set(dims) - {"z"} | {"z"}.intersection(self.names)
         return dims >= set(self.required) and (self.open or dims <= set(self.names))
 
     def __repr__(self) -> str:
@@ -59,6 +62,8 @@ MADE_UP = 30_000
 
 Planes = Annotated[xr.DataArray, Dims(..., "y", "x")]
 Plane = Annotated[xr.DataArray, Dims("y", "x")]
+Volume = Annotated[xr.DataArray, Dims(..., "z", "y", "x")]
+"""Planes with their neighbours in depth. A picture is a volume of one plane."""
 Channels = Annotated[xr.DataArray, Dims(..., "channel", "y", "x")]
 Intensities = Annotated[xr.DataArray, Dims(..., "channel", "y", "x"), INTENSITIES]
 """Channels to be measured. An input arrives in its file's own values, with NaN at no data."""
@@ -93,7 +98,10 @@ Table = Annotated[xr.Dataset, TABLE]
 """A value whose variables are columns along one dim. Unlike other values, it can be an output."""
 
 Pixels = Annotated[float, LENGTH, Field(ge=0)]
-"""A length. Graphs give it in image pixels; the node gets it in cells of the grid it runs on."""
+"""A length. Graphs give it in image pixels; the node gets it in cells of the grid it runs on.
+
+A node that names `z` gets `Lengths`, since a cell may be deeper than it is wide.
+"""
 Scales = Annotated[tuple[Annotated[float, LENGTH, Field(gt=0)], ...], SCALES, Field(min_length=1)]
 """Lengths that become the `scale` dim. The engine passes them one at a time."""
 Dim = Annotated[str, DIM]
@@ -101,6 +109,14 @@ Dim = Annotated[str, DIM]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Device = Annotated[Literal["cpu", "cuda"], DEVICE]
 """Unlike other parameters ahead of a learner, it may be changed in a trained model."""
+
+
+class Lengths(NamedTuple):
+    """One length, in cells along each axis of a volume. On a picture `z` is 0."""
+
+    z: float
+    y: float
+    x: float
 
 
 class Example(NamedTuple):

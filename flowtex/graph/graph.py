@@ -50,6 +50,8 @@ class Use:
     """What a model has learned for its `Value` ports."""
     legend: Legend | None = None
     """If it is part of a trained model that the graph uses: that model's classes."""
+    by_plane: bool = False
+    """Whether it gets a volume's planes one at a time, as a model trained on pictures needs."""
 
     @property
     def assets(self) -> list[Asset]:

@@ -1,25 +1,26 @@
 """From a graph's nodes to steps: checking dims, unrolling scales and choosing grids."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import xarray as xr
 
-from flowtex.contract.node import Node, follow
+from flowtex.contract.node import Node, by_axis, follow, in_cells
 from flowtex.contract.ports import DIM, SCALES, VALIDITY
 from flowtex.contract.signature import Port
-from flowtex.contract.window import cells
+from flowtex.contract.window import Size, cells
 from flowtex.errors import FlowtexError, suggest
 from flowtex.graph.graph import TRAINING_LABELS, Graph, Ref, Use
 from flowtex.graph.model import Slot
 from flowtex.graph.params import PerScale, TimesScale, checked
 from flowtex.plan.local import stand_ins
-from flowtex.plan.steps import AS_STORED, GROUPS, VALID, Spec, Step
+from flowtex.plan.steps import AS_STORED, GROUPS, VALID, Depth, Op, Spec, Step
 
 MAX_HALO = 2048
 MAX_STRIDE = 1024
+PIXEL = Size(1, 1)
 
 
 class Prober(Protocol):
@@ -43,10 +44,20 @@ class Edge:
 
 
 class Lowering:
-    """Adds steps node by node, running each on the probe to learn what the next one gets."""
+    """Adds steps node by node, running each on the probe to learn what the next one gets.
 
-    def __init__(self, graph: Graph, probe: Prober, learned: Mapping[Slot, xr.Dataset]) -> None:
+    `aspect` is a voxel's depth divided by its width, and is infinite for a picture.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        probe: Prober,
+        learned: Mapping[Slot, xr.Dataset],
+        aspect: float = math.inf,
+    ) -> None:
         self.steps: dict[str, Step] = {}
+        self._aspect = aspect
         self.probe, self._graph, self._learned = probe, graph, learned
         self.edges = {ref: Edge((ref,)) for ref in probe.values}
         for ref in (*map(Ref, graph.inputs), TRAINING_LABELS, VALID, GROUPS):
@@ -81,9 +92,9 @@ class Lowering:
             step.use is use and step.op == "map" and follow(use.node.grid, step.params)
             for step in self.steps.values()
         )
-        grid = min(self.probe.specs[ref].stride for ref in edge.refs) if placed or own_grid else 1
+        grid = self._finest([edge]) if placed or own_grid else PIXEL
         inputs = {"in": self._whole(edge, grid), "valid": self._on_grid(VALID, grid)}
-        return self._add(Step(f"<output {source}@{grid}>", "mask", inputs, grid=grid, stride=grid))
+        return self._add(_own_step(f"<output {source}@{_text(grid)}>", "mask", inputs, grid))
 
     def dims(self, source: Ref) -> dict[str, int] | None:
         """The dims on one of the graph's edges, ahead of y and x. None for a value."""
@@ -139,7 +150,7 @@ class Lowering:
         for dim in named:
             if dim not in found:
                 raise use.mistake(f"there is no dim '{dim}': {has}. {suggest(dim, found)}")
-        spatial = ["sample"] if "sample" in port.dims.names else ["y", "x"]
+        spatial = ["sample"] if "sample" in port.dims.names else ["z", "y", "x"]
         seen = [dim for dim in found if dim != "scale" or "scale" in port.dims.names]
         if missing := [dim for dim in port.dims.required if dim not in [*seen, *spatial]]:
             raise use.mistake(f"{wants} a '{missing[0]}' dim, but {has}")
@@ -167,22 +178,24 @@ class Lowering:
                 if not rasters
                 else "it turns an image into a value, so it must be a @reduce or a @learner"
             )
-        finest = min((specs[r].stride for edge in rasters.values() for r in edge.refs), default=1)
+        name = use.name + ("" if index is None else f"[{index}]") + ":fit" * (node is not use.node)
+        op: Any = node.kind
+        aspect = self._aspect if node.takes_z and not use.by_plane else math.inf
         with use.blamed("its parameters"):
-            grid, factor, halo, params = _geometry(node, params | stand_ins(node, params), finest)
+            step = Step(name, op, {}, values, params, node=node, use=use, scale=index)
+            step = _placed(step, node, self._finest(rasters.values()), aspect)
         rasters |= {port: Edge((ref,)) for port, ref in self._supplied(use, node).items()}
         # A sampled pixel keeps its own label and group, where a coarse cell would have another's.
         exact = (TRAINING_LABELS, GROUPS) if node.kind == "learner" else ()
         inputs = {
-            port: self._whole(edge, 1 if edge.refs[0] in exact else grid)
+            port: self._whole(edge, PIXEL if edge.refs[0] in exact else step.grid_of())
             for port, edge in rasters.items()
         }
-        name = use.name + ("" if index is None else f"[{index}]") + ":fit" * (node is not use.node)
-        stride = 1 if node.refine else grid * factor
-        align = follow(node.align, params)
-        align = align * grid if node.refine else math.lcm(align, factor) // factor
-        op: Any = node.kind
-        return Step(name, op, inputs, values, params, grid, stride, halo, node, use, index, align)
+        return replace(step, inputs=inputs)
+
+    def _finest(self, edges: Iterable[Edge]) -> Size:
+        sizes = [self.probe.specs[ref].cell for edge in edges for ref in edge.refs] or [PIXEL]
+        return Size(*map(min, zip(*sizes, strict=True)))
 
     def _supplied(self, use: Use, node: Node) -> dict[str, Ref]:
         """The ports that the engine wires."""
@@ -215,33 +228,44 @@ class Lowering:
         count = spec.sizes[spec.dims.index("scale")]
         scales = spec.coords["scale"].values.tolist() if "scale" in spec.coords else range(count)
         picks = [
-            Step(
-                f"{source}[{i}]", "pick", {"in": source}, {}, {"index": i}, spec.stride, spec.stride
-            )
+            _own_step(f"{source}[{i}]", "pick", {"in": source}, spec.cell, params={"index": i})
             for i in range(count)
         ]
         return Edge(tuple(map(self._add, picks)), tuple(scales))
 
-    def _whole(self, edge: Edge, grid: int) -> Ref:
+    def _whole(self, edge: Edge, grid: Size) -> Ref:
         if edge.scales is None:
             return self._on_grid(edge.refs[0], grid)
         slices, coarser = {}, {}
         for port, ref in enumerate(edge.refs):
             stride = self.probe.specs[ref].stride
-            if stride > grid and stride % grid == 0:
-                slices[str(port)], coarser[str(port)] = ref, stride
-            else:
-                slices[str(port)] = self._on_grid(ref, grid)
-        name, params = f"{edge.refs[0]}+@{grid}", {"scales": edge.scales}
-        return self._add(Step(name, "gather", slices, {}, params, grid, grid, coarser=coarser))
+            if stride > grid.side and stride % grid.side == 0:
+                coarser[str(port)] = stride
+            slices[str(port)] = self._on_grid(ref, Size(coarser.get(str(port), grid[0]), grid[1]))
+        name, params = f"{edge.refs[0]}+@{_text(grid)}", {"scales": edge.scales}
+        return self._add(_own_step(name, "gather", slices, grid, params=params, coarser=coarser))
 
-    def _on_grid(self, ref: Ref, grid: int) -> Ref:
-        # Grids that do not divide one another meet on the one that divides both.
-        for target in (math.gcd(self.probe.specs[ref].stride, grid), grid):
-            if (own := self.probe.specs[ref].stride) != target:
-                name, halo = f"{ref}@{target}", int(target < own)
-                ref = self._add(Step(name, "resample", {"in": ref}, {}, {}, own, target, halo))
+    def _on_grid(self, ref: Ref, grid: Size) -> Ref:
+        """Resample along z, and then in the plane. Grids meet on the one that divides both."""
+        own = self.probe.specs[ref].cell
+        side, depth = map(math.gcd, own, grid)
+        for target in (Size(own[0], depth), Size(own[0], grid[1]), Size(side, grid[1]), grid):
+            if own != target:
+                halo, z_halo = (int(new < old) for new, old in zip(target, own, strict=True))
+                step = _own_step(f"{ref}@{_text(target)}", "resample", {"in": ref}, own, halo=halo)
+                z = Depth(own.depth, target.depth, z_halo)
+                ref, own = self._add(replace(step, stride=target.side, z=z)), target
         return ref
+
+
+def _own_step(name: str, op: Op, inputs: Mapping[str, Ref], grid: Size, **fields: Any) -> Step:
+    """Return one of the engine's own steps, whose inputs and result lie on one grid."""
+    z = Depth(grid.depth, grid.depth)
+    return Step(name, op, inputs, grid=grid.side, stride=grid.side, z=z, **fields)
+
+
+def _text(grid: Size) -> str:
+    return str(grid.side) if grid.depth == 1 else f"{grid.depth}x{grid.side}"
 
 
 def _scales(use: Use, node: Node, sliced: Mapping[str, Edge]) -> tuple[Any, ...] | None:
@@ -286,26 +310,40 @@ def _params(
     return params
 
 
-def _geometry(
-    node: Node, params: dict[str, Any], finest: int
-) -> tuple[int, int, int, dict[str, Any]]:
-    """The input grid, the coarsening, the halo, and the parameters in cells of that grid."""
-    grid = follow(node.grid, params)
-    if not grid:
+def _placed(step: Step, node: Node, finest: Size, aspect: float) -> Step:
+    """Give a node's step its grids and halos, and its lengths in cells of the input grid."""
+    params = {**step.params, **stand_ins(node, step.params)}
+    by_plane = aspect == math.inf
+    if side := follow(node.grid, params):
+        depth = min(finest.depth if by_plane else max(int(side / aspect + 1e-9), 1), side)
+        grid = Size(int(side), int(depth))
+    else:
         knows_grids = node.lengths or node.signature.window or node.refine
-        placed = node.reach(params), follow(node.coarsen, params), follow(node.align, params)
-        grid = finest if knows_grids or placed == (0, 1, 1) else 1
-    params = params | {name: _in_cells(params[name], grid) for name in node.lengths}
-    factor, halo = follow(node.coarsen, params), node.reach(params)
+        rules = [by_axis(rule, params) for rule in (node.halo, node.coarsen, node.align)]
+        anywhere = knows_grids or rules == [(0, 0), PIXEL, PIXEL]
+        grid = finest if anywhere else Size(1, finest.depth if by_plane else 1)
+    cell_depth = aspect * grid.depth if node.takes_z else None
+    params |= {name: in_cells(params[name], grid.side, cell_depth) for name in node.lengths}
+    rules = [by_axis(rule, params) for rule in (node.coarsen, node.halo, node.align)]
+    plane, z = (_along_axis(node, *each) for each in zip(grid, *rules, strict=True))
+    return replace(
+        step,
+        params=params,
+        grid=plane.grid,
+        stride=plane.stride,
+        halo=plane.halo,
+        align=plane.align,
+        z=z._replace(aspect=aspect * grid.depth / grid.side) if node.takes_z else Depth(z.grid),
+        by_plane=by_plane,
+    )
+
+
+def _along_axis(node: Node, grid: int, factor: int, halo: int, align: int) -> Depth:
     if not 0 <= halo <= MAX_HALO:
         raise FlowtexError(f"its halo would be {halo:,} cells; the limit is {MAX_HALO:,}")
     if not 1 <= grid * factor <= MAX_STRIDE:
         raise FlowtexError(f"its grid step would be {grid * factor:,}; the limit is {MAX_STRIDE:,}")
-    unit = math.lcm(1 if node.crops else factor, follow(node.align, params))
-    return int(grid), int(factor), cells(halo, unit) * unit, params
-
-
-def _in_cells(length: Any, grid: int) -> Any:
-    if isinstance(length, tuple | list):
-        return type(length)(_in_cells(each, grid) for each in length)
-    return length / grid if isinstance(length, int | float) else length
+    unit = math.lcm(1 if node.crops else factor, align)
+    if node.refine:
+        return Depth(grid, 1, cells(halo, unit) * unit, align * grid)
+    return Depth(grid, grid * factor, cells(halo, unit) * unit, math.lcm(align, factor) // factor)

@@ -1,5 +1,6 @@
 """The plan: all that is decided about a graph before an image's pixels are read."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -137,10 +138,11 @@ def make_plan(
     *,
     every_node: bool = False,
     views: Mapping[str, Ref] | None = None,
+    aspect: float = math.inf,
 ) -> Plan:
     """Check and plan what `outputs` need, or with `every_node` also what nothing needs."""
     graph = model.graph.given(model.learned)
-    lowering = Lowering(graph, probe, model.learned)
+    lowering = Lowering(graph, probe, model.learned, aspect)
     wanted = [*outputs.values(), *(views or {}).values()]
     for use in graph.uses.values() if every_node else graph.needed_for(wanted):
         lowering.add_use(use)

@@ -4,17 +4,17 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, reduce
 from operator import or_
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from flowtex.contract.arrays import rewrap
 from flowtex.contract.node import Node
-from flowtex.contract.window import BLOCK, Box, cells, mirror_source
+from flowtex.contract.window import BLOCK, CUBE, Box, Size, Window, cells, mirror_source, whole_of
 from flowtex.graph.graph import FitOn, Ref, Use
 from flowtex.graph.model import Slot
 
@@ -33,7 +33,19 @@ VALID = Ref("<valid>")
 GROUPS = Ref("<groups>")
 AS_STORED = " as stored"
 """Ends the name of the step that reads an input for an `Intensities` port."""
-Shape = tuple[int, int]
+Shape = tuple[int, ...]
+"""The height and width of a picture, or the depth, height and width of a volume."""
+
+
+class Depth(NamedTuple):
+    """A step's geometry along z. Each field means what that of `Step` means along y and x."""
+
+    grid: int = 1
+    stride: int = 1
+    halo: int = 0
+    align: int = 1
+    aspect: float = math.inf
+    """The depth of an input cell divided by its width."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +68,29 @@ class Step:
     align: int = 1
     """Its results start and end on multiples of this many cells."""
     coarser: Mapping[str, int] = field(default_factory=dict)
-    """Of a gather: the strides of the inputs that it brings to its grid as it copies them."""
+    """For a gather, the strides of the inputs that it brings to its grid as it copies them."""
+    z: Depth = Depth()  # noqa: RUF009
+    by_plane: bool = False
+    """Whether its node gets the planes of a volume one at a time."""
+
+    @cached_property
+    def along_z(self) -> Depth:
+        """Its geometry in a volume. A step that is run by plane leaves z as it finds it."""
+        return Depth(self.z.grid, self.z.grid) if self.by_plane else self.z
+
+    @cached_property
+    def on_one_plane(self) -> "Step":
+        """The step by which a node that names z runs on a volume of one plane."""
+        return replace(self, by_plane=False)
+
+    @property
+    def cell(self) -> Size:
+        """The size of a cell of its results."""
+        return Size(self.stride, self.along_z.stride)
+
+    @property
+    def takes_z(self) -> bool:
+        return bool(self.node and self.node.takes_z)
 
     @property
     def makes_value(self) -> bool:
@@ -96,54 +130,67 @@ class Step:
         """Whether it gives the same on a table of sampled cells as on the image."""
         if self.op == "map" and self.node:
             placed = self.node.signature.window or self.node.refine
-            placed = placed or self.blockwise or self.align > 1
+            placed = placed or self.blockwise or self.align > 1 or self.takes_z
             return not placed and self.halo == 0 and self.stride == self.grid
-        return self.op in ("gather", "pick") or (self.op == "resample" and self.stride < self.grid)
+        refines = self.stride < self.grid or self.z.stride < self.z.grid
+        return self.op in ("gather", "pick") or (self.op == "resample" and refines)
 
     def blamed(self, place: str) -> AbstractContextManager[None]:
         assert self.use
         return self.use.blamed(place if self.scale is None else f"{place}, at scale {self.scale}")
 
-    def computes(self, wanted: Box, shape: Shape) -> Box:
-        """The cells that it makes when `wanted` are asked for. They may overhang the image."""
-        if self.blockwise:
-            side = block_side(self.stride)
-            return wanted.aligned(side) & extent(shape, self.stride)
-        return wanted.aligned(self.align)
+    def block(self, shape: Shape) -> Size:
+        """Return the size, in cells, of the fixed blocks that a reduce or blockwise node gets."""
+        if self.by_plane or not math.isfinite(self.z.aspect) or len(shape) == 2:
+            return Size(cells(BLOCK, self.stride))
+        return Size(cells(CUBE, self.stride), cells(CUBE, self.z.stride))
 
-    def grid_of(self, port: str) -> int:
-        return self.coarser.get(port, self.grid)
+    def computes(self, wanted: Box, shape: Shape) -> Box:
+        """Return the cells that it makes when `wanted` are asked for. They may overhang."""
+        if self.blockwise:
+            return wanted.aligned(*self.block(shape)) & extent(shape, *self.cell)
+        return wanted.aligned(self.align, self.along_z.align)
+
+    def grid_of(self, port: str = "") -> Size:
+        """Return the size of a cell of an input."""
+        return Size(self.coarser.get(port, self.grid), self.z.grid)
 
     def reads(self, made: Box, port: str = "") -> Box:
-        """The input cells that it needs for them, mirrored margins included."""
-        grid, halo = self.grid_of(port), 1 if port in self.coarser else self.halo
-        if self.stride < grid:
-            return made.coarsened(grid // self.stride).grown(halo)
-        return made.refined(self.stride // grid).grown(halo)
+        """Return the input cells that it needs for `made`, mirrored margins included."""
+        grid, z = self.coarser.get(port, self.grid), self.along_z
+        if self.stride < grid or z.stride < z.grid:
+            made = made.coarsened(grid // self.stride, z.grid // z.stride)
+        else:
+            made = made.refined(self.stride // grid, z.stride // z.grid)
+        return made.grown(1 if port in self.coarser else self.halo, z.halo)
+
+    def window(self, box: Box, shape: Shape) -> Window:
+        """Return what tells its node that the inputs lie at `box`."""
+        return Window(box, self.grid, extent(shape, *self.grid_of()), self.z.grid, self.z.aspect)
 
 
 @dataclass(frozen=True, eq=False)
 class Spec:
-    """What a raster is like, apart from its height and width."""
+    """What a raster is like, apart from its height, width and depth."""
 
     dims: tuple[str, ...]
+    """They end in y and x, and never include z."""
     sizes: tuple[int, ...]
-    """Of the dims ahead of y and x."""
+    """The sizes of the dims ahead of y and x."""
     dtype: np.dtype
     like: xr.DataArray
     """One cell of such a raster."""
-    stride: int
+    cell: Size
+    """The size of a cell, in image pixels and planes."""
 
     @classmethod
-    def of(cls, raster: xr.DataArray, stride: int) -> "Spec":
-        dims = tuple(map(str, raster.dims))
-        return cls(
-            dims,
-            raster.shape[:-2],
-            raster.dtype,
-            rewrap(raster, np.zeros((*raster.shape[:-2], 1, 1), raster.dtype)),
-            stride,
-        )
+    def of(cls, raster: xr.DataArray, cell: Size) -> "Spec":
+        like = rewrap(raster, np.zeros((*raster.shape[:-2], 1, 1), raster.dtype))
+        return cls(tuple(map(str, raster.dims)), raster.shape[:-2], raster.dtype, like, cell)
+
+    @property
+    def stride(self) -> int:
+        return self.cell.side
 
     @property
     def labels(self) -> bool:
@@ -159,7 +206,7 @@ class Spec:
 
     @property
     def pixel_bytes(self) -> float:
-        return self.cell_bytes / self.stride**2
+        return self.cell_bytes / self.stride**2 / self.cell.depth
 
     def equals(self, other: "Spec") -> bool:
         def facts(spec: Spec) -> object:
@@ -178,13 +225,9 @@ Steps = Mapping[str, Step]
 
 
 @lru_cache(maxsize=256)
-def extent(shape: Shape, stride: int) -> Box:
-    """The whole image, in cells."""
-    return Box(0, 0, cells(shape[0], stride), cells(shape[1], stride))
-
-
-def block_side(stride: int) -> int:
-    return cells(BLOCK, stride)
+def extent(shape: Shape, stride: int = 1, z: int = 1) -> Box:
+    """Return the whole image, in cells of the given size."""
+    return whole_of(shape).coarsened(stride, z)
 
 
 def needs(steps: Steps, refs: Iterable[Ref], known: Iterable[Ref] = ()) -> set[str]:
@@ -281,5 +324,5 @@ def _windows(
         for port, ref in step.inputs.items():
             read = step.reads(made, port)
             padded[ref] = padded[ref] | read if ref in padded else read
-            boxes[ref] = mirror_source(padded[ref], extent(shape, step.grid_of(port)))
+            boxes[ref] = mirror_source(padded[ref], extent(shape, *step.grid_of(port)))
     return boxes, padded

@@ -15,11 +15,11 @@ from flowtex.compute.evaluate import Rasters, Seconds
 from flowtex.compute.values import combined, on_table, partial_of, value_of
 from flowtex.contract.arrays import rewrap
 from flowtex.contract.fingerprint import digest
-from flowtex.contract.window import BLOCK, Box, Window
+from flowtex.contract.window import BLOCK, Box
 from flowtex.errors import FlowtexError, size_text
 from flowtex.graph.graph import Ref
 from flowtex.plan.fits import Fit, Sampling
-from flowtex.plan.steps import Program, Step, block_side, extent
+from flowtex.plan.steps import Program, Step, extent
 from flowtex.run import passes, sampling
 from flowtex.run.features import Columns
 from flowtex.run.job import Job, largest_of
@@ -146,7 +146,7 @@ def reduced(
     blocks = [(image, box.coarsened(grid)) for image, box in windows] or [
         (image, block)
         for image, job in enumerate(jobs)
-        for block in extent(job.shape, grid).tiles(block_side(grid))
+        for block in extent(job.shape, grid).tiles(*fit.step.block(job.shape))
     ]
     for image in sorted({image for image, _ in blocks}):
         session.prepare(jobs[image], fit.program, fit.values)
@@ -181,11 +181,8 @@ def _reduce(
     pixels = block.refined(grid) & extent(job.shape, 1)
     if job.is_empty(pixels):
         return None, seconds
-    rasters = {
-        ref: each.raster() for ref, each in job.compute(fit.program, pixels, seconds).items()
-    }
-    window = Window(block, grid, extent(job.shape, grid))
-    return partial_of(fit.step, rasters, window, job.values), seconds
+    cells = job.compute(fit.program, pixels, seconds)
+    return partial_of(fit.step, cells, job.shape, job.values), seconds
 
 
 def fitted(
