@@ -1,106 +1,107 @@
-"""Connected regions, whole across blocks: a map, a reduce over block borders, and a map.
+"""Connected regions, whole across blocks: a reduce over the blocks' sides, and then a map.
 
-Each fixed block is cut into its connected *pieces*, which are numbered through the whole image,
-block by block. Only pieces on a block's border can join others, so only those are remembered.
+The pieces of the blocks are counted through the whole image, block by block. A region takes its
+number from its first piece, less the pieces before it that were absorbed by others.
 """
 
 from collections.abc import Iterator
-from itertools import groupby, pairwise
 from typing import Literal
 
 import numpy as np
 import xarray as xr
 
-from flowtex import FlowtexError, Labels, Objects, Plane, Valid, Value, Window, node, reduce
-from flowtex_nodes.objects.pieces import FROM_ABOVE, FROM_LEFT, SIDES, components, pieces_of
+from flowtex import (
+    Context,
+    FlowtexError,
+    Labels,
+    Objects,
+    Plane,
+    Valid,
+    Value,
+    Window,
+    node,
+    reduce,
+    rewrap,
+)
+from flowtex_nodes.objects import blocks
+from flowtex_nodes.objects.blocks import Neighbours, takes_corners
+from flowtex_nodes.objects.pieces import Pieces, pieces_of
 
-Neighbours = Literal[4, 8]
+Numbered = bool | Literal["auto"]
+_NO_IMAGE = Context()
+_FEWEST_NUMBERED = 8
+_MOST_PARTS = 10
+"""Ids with more regions than this each, on average, are classes beyond doubt."""
 
 
-def _join(partials: Iterator[xr.Dataset], neighbours: Neighbours) -> xr.Dataset:
-    """Find which pieces touch, holding the sides of two rows of blocks at a time."""
-    blocks: list[xr.Dataset] = []
-    above: list[xr.Dataset] = []
-    links = [np.empty((2, 0), np.int64)]
-    for top, group in groupby(_numbered(partials), lambda block: block.attrs["top"]):
-        row = list(group)
-        # Blocks of no data are missing, so the one before may not be a neighbour.
-        for one, other in pairwise(row):
-            if one.attrs["right"] == other.attrs["left"]:
-                links.append(_touching(one["east"].data, other["west"].data, neighbours))
-        if above and above[0].attrs["bottom"] == top:
-            links.append(_touching(_line(above, "south"), _line(row, "north"), neighbours))
-        blocks += [block.drop_vars(SIDES) for block in row]
-        above = row
-    piece, cells = (np.concatenate([b[name].data for b in blocks]) for name in ("piece", "cells"))
-    region = components(len(piece), piece.searchsorted(np.concatenate(links, axis=1)))
-    first = piece[np.unique(region, return_index=True)[1]][region]
-    return xr.Dataset(
-        {
-            "corner": (("block", "axis"), [(b.attrs["top"], b.attrs["left"]) for b in blocks]),
-            "pieces_before": ("block", [block.attrs["before"] for block in blocks]),
-            "border_piece": ("border", piece),
-            "first_piece": ("border", first),
-            "cells": ("border", np.bincount(region, cells)[region]),
-            "absorbed": ("join", piece[piece != first]),
-        }
+def _pieces(labels: Labels, valid: Valid, cuts: Labels | None, neighbours: Neighbours) -> Pieces:
+    if cuts is not None and takes_corners(neighbours):
+        raise FlowtexError("a cut parts pixels that share a side, so `split` needs `neighbours: 4`")
+    inside, given = np.logical_and(labels.data, valid.data), None if cuts is None else cuts.data
+    return pieces_of(labels.data, inside, given, corners=takes_corners(neighbours))
+
+
+def _region_numbers(
+    partials: Iterator[xr.Dataset], neighbours: Neighbours, numbered: Numbered = False
+) -> xr.Dataset:
+    seen: list[np.ndarray] = []
+
+    def noted(partial: xr.Dataset) -> xr.Dataset:
+        seen.append(partial["ids"].data)
+        return partial
+
+    joined = blocks.join(map(noted, partials), takes_corners(neighbours))
+    before = np.cumsum(joined.counts) - joined.counts
+    piece = joined.piece + before.repeat(np.diff(joined.starts))
+    first = piece[np.unique(joined.region, return_index=True)[1]][joined.region]
+    absorbed = piece != first
+    ids, regions = np.unique(np.concat(seen)), int(joined.counts.sum() - absorbed.sum())
+    if regions >= 2**32:
+        raise FlowtexError("more than 4,294,967,295 regions. Smooth the labels first.")
+    numbered, notice = _seem_numbered(len(ids), regions) if numbered == "auto" else (numbered, "")
+    value = joined.value(absorbed, first=first).assign(
+        pieces_before=("block", before),
+        absorbed=("row", piece[absorbed]),
+        ids=("object", ids if numbered else ids[:0]),
     )
+    return value.assign_attrs(notice=notice) if notice else value
 
 
-def _numbered(partials: Iterator[xr.Dataset]) -> Iterator[xr.Dataset]:
-    """The blocks, each with its pieces counted on from those before it."""
-    before = np.int64(0)
-    for block in partials:
-        sides = {s: (block[s].dims, block[s].data + np.array([[before], [0]])) for s in SIDES}
-        yield block.assign(sides | {"piece": block["piece"] + before}).assign_attrs(before=before)
-        before += block.attrs["pieces"]
+def _seem_numbered(ids: int, regions: int) -> tuple[bool, str]:
+    """Judge whether ids number objects or are classes, and give a notice if that is in doubt."""
+    numbered = ids >= _FEWEST_NUMBERED and regions < ids * min(1 + ids / 16, _MOST_PARTS)
+    if ids < 3 or not ids < regions < _MOST_PARTS * ids:
+        return numbered, ""
+    counts = f"its {ids:,} ids lie in {regions:,} regions, and each"
+    if numbered:
+        return True, f"{counts} id is taken as one object. For classes, --set numbered=false."
+    return False, f"{counts} region is taken as one object. For each id, --set numbered=true."
 
 
-def _line(row: list[xr.Dataset], side: str) -> np.ndarray:
-    """One side of a row of blocks, across the whole image, so that corners can meet."""
-    line = np.zeros((2, row[0].attrs["width"]), np.int64)
-    for block in row:
-        line[:, block.attrs["left"] : block.attrs["right"]] = block[side].data
-    return line
-
-
-@reduce(combine=_join)
-def _borders(labels: Labels, valid: Valid, *, neighbours: Neighbours = 4, window: Window) -> Value:
-    return _sides(labels, valid, None, neighbours, window)
-
-
-@reduce(combine=_join)
-def _cut_borders(
+@reduce(combine=_region_numbers, keeps=4)
+def _number_regions(
     labels: Labels,
     valid: Valid,
     cuts: Labels | None = None,
     *,
     neighbours: Neighbours = 4,
+    numbered: Numbered = False,
     window: Window,
+    context: Context = _NO_IMAGE,
 ) -> Value:
-    return _sides(labels, valid, cuts, neighbours, window)
+    if numbered is True and cuts is not None:
+        raise FlowtexError("a numbered object is never cut. Set either `numbered` or `split`.")
+    pieces = _pieces(labels, valid, cuts, neighbours)
+    shared, given = blocks.at_sides(pieces, window), None if cuts is None else cuts.data
+    are_classes = not numbered or (numbered == "auto" and (context.classes or cuts is not None))
+    ids = np.unique(pieces.labels[:0] if are_classes else pieces.labels[1:])
+    found = blocks.summary(pieces, shared, window, takes_corners(neighbours), given)
+    return found.assign(ids=("id", ids))
 
 
-def _sides(
-    labels: Labels, valid: Valid, cuts: Labels | None, neighbours: Neighbours, window: Window
-) -> xr.Dataset:
-    pieces, cells = _pieces(labels, valid, cuts, neighbours)
-    ids = {side: labels.data[at] * (pieces[at] > 0) for side, at in SIDES.items()}
-    if cuts is not None:  # No label, so that it joins nothing in the next block.
-        ids["north"][cuts.data[0] & FROM_ABOVE > 0] = 0
-        ids["west"][cuts.data[:, 0] & FROM_LEFT > 0] = 0
-    outer = np.setdiff1d(np.concatenate([pieces[at] for at in SIDES.values()]), [0])
-    sides = {
-        side: (("piece_and_label", f"along_{side}"), np.stack([pieces[at], ids[side]]))
-        for side, at in SIDES.items()
-    }
-    return xr.Dataset(
-        {"piece": ("border", outer), "cells": ("border", cells[outer]), **sides},
-        attrs={**vars(window.box), "width": window.whole.right, "pieces": len(cells) - 1},
-    )
-
-
-@node(blockwise=True, fit=_cut_borders, unused=lambda split: () if split else ["cuts"], scratch=6)
+@node(
+    blockwise=True, fit=_number_regions, unused=lambda split: () if split else ["cuts"], scratch=6
+)
 def connected_regions(
     labels: Labels,
     valid: Valid,
@@ -108,70 +109,62 @@ def connected_regions(
     cuts: Labels | None = None,
     *,
     neighbours: Neighbours = 4,
+    numbered: Numbered = False,
     split: bool = True,
     window: Window,
 ) -> Objects:
-    """A number of its own, from 1 with no gaps, for each connected region of one label.
+    """Number each connected region of one label, from 1 with no gaps.
 
     Label 0 and no data belong to no region, and keep regions apart.
 
     neighbours
-        4 joins pixels that share a side; 8 also those that share a corner.
+        4 joins pixels that share a side, and 8 also those that share a corner. In a volume the
+        same two choices are called 6 and 26, and either name will do.
+    numbered
+        Whether the labels already number objects. Then all the parts of one id are one object, and
+        the objects are counted in the order of their ids. `auto` takes that to be so if the labels
+        name no classes, and have at least 8 ids with hardly more regions than ids.
     split
         Whether the `cuts` that `necks` gives, if they are wired, keep pixels apart too.
     """
-    pieces, cells = _pieces(labels, valid, cuts, neighbours)
-    before, outer, rows = _block(borders, window, len(cells) - 1)
-    first = np.arange(len(cells)) + before
-    first[outer] = borders["first_piece"].data[rows]
-    number = first - borders["absorbed"].data.searchsorted(first)
+    pieces = _pieces(labels, valid, cuts, neighbours)
+    if borders.sizes["object"]:
+        number = borders["ids"].data.searchsorted(pieces.labels) + 1
+    else:
+        block = blocks.block_of(borders, window)
+        first = np.arange(len(pieces.cells)) + borders["pieces_before"].data[block or 0]
+        blocks.fill_in(first, borders, "first", window)
+        number = first - borders["absorbed"].data.searchsorted(first)
     number[0] = 0
-    if number.max() >= 2**32:
-        raise FlowtexError("more than 4,294,967,295 regions. Smooth the labels first.")
-    return xr.DataArray(number.astype(np.uint32)[pieces], dims=("y", "x"))
+    return rewrap(labels, number.astype(np.uint32)[pieces.numbers])
 
 
-@node(blockwise=True, fit=_borders, scratch=6)
+def _region_sizes(partials: Iterator[xr.Dataset], neighbours: Neighbours) -> xr.Dataset:
+    joined = blocks.join(partials, takes_corners(neighbours))
+    cells = np.bincount(joined.region, joined.cells)[joined.region]
+    return joined.value(cells > joined.cells, cells=cells)
+
+
+@reduce(combine=_region_sizes, keeps=4)
+def _measure_regions(
+    labels: Labels, valid: Valid, *, neighbours: Neighbours = 4, window: Window
+) -> Value:
+    pieces = _pieces(labels, valid, None, neighbours)
+    shared = blocks.at_sides(pieces, window)
+    return blocks.summary(pieces, shared, window, takes_corners(neighbours))
+
+
+@node(blockwise=True, fit=_measure_regions, scratch=6)
 def region_area(
     labels: Labels, valid: Valid, borders: Value, *, neighbours: Neighbours = 4, window: Window
 ) -> Plane:
-    """The area, in image pixels, of the connected region of one label that each pixel is in.
+    """Give each pixel the area, in image pixels, of the connected region of one label around it.
 
-    Label 0 and no data have area 0, and keep regions apart.
+    Label 0 and no data have area 0, and keep regions apart. A volume is taken plane by plane.
 
     neighbours
-        4 joins pixels that share a side; 8 also those that share a corner.
+        4 joins pixels that share a side, and 8 also those that share a corner.
     """
-    pieces, cells = _pieces(labels, valid, None, neighbours)
-    _, outer, rows = _block(borders, window, len(cells) - 1)
-    cells[outer] = borders["cells"].data[rows]
-    cells[0] = 0
-    return xr.DataArray((cells * window.step**2).astype(np.float32)[pieces], dims=("y", "x"))
-
-
-def _pieces(
-    labels: Labels, valid: Valid, cuts: Labels | None, neighbours: Neighbours
-) -> tuple[np.ndarray, np.ndarray]:
-    if cuts is not None and neighbours == 8:
-        raise FlowtexError("a cut parts pixels that share a side, so it needs `neighbours: 4`")
-    inside = np.logical_and(labels.data, valid.data)
-    given = None if cuts is None else cuts.data
-    return pieces_of(labels.data, inside, given, corners=neighbours == 8)
-
-
-def _block(borders: xr.Dataset, window: Window, count: int) -> tuple[int, np.ndarray, slice]:
-    """The pieces before this block, its own border pieces, and their rows in `borders`."""
-    here = (borders["corner"].data == (window.box.top, window.box.left)).all(axis=1)
-    before = int(borders["pieces_before"].data[here].sum())  # A block of no data is not listed.
-    border_pieces = borders["border_piece"].data
-    rows = slice(*border_pieces.searchsorted([before, before + count], side="right"))
-    return before, border_pieces[rows] - before, rows
-
-
-def _touching(one: np.ndarray, other: np.ndarray, neighbours: Neighbours) -> np.ndarray:
-    """The pairs of pieces that meet across two facing lines of (piece, label)."""
-    facing = [(one, other)]
-    if neighbours == 8:
-        facing += [(one[:, 1:], other[:, :-1]), (one[:, :-1], other[:, 1:])]
-    pairs = [np.stack([a[0], b[0]])[:, (a[1] == b[1]) & (a[1] > 0)] for a, b in facing]
-    return np.unique(np.concatenate(pairs, axis=1), axis=1)
+    numbers, cells, _ = _pieces(labels, valid, None, neighbours)
+    blocks.fill_in(cells, borders, "cells", window)
+    return rewrap(labels, (cells * window.step**2).astype(np.float32)[numbers])

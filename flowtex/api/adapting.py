@@ -17,21 +17,34 @@ def adapted(graph: Graph, names: Sequence[str], options: Options) -> Graph:
     refs = graph.select(names or list(graph.outputs)[:1])
     graph = replace(graph, outputs={**graph.outputs, **refs})
     # Each goes straight after the labels, so the last one here is the first to run.
-    steps = {
-        "--leave-out": ("select_classes", "leave_out", list(options.leave_out)),
-        "--min-area": ("merge_small", "min_area", options.min_area),
-    }
+    steps: dict[str, tuple[str, dict[str, Any]]] = {}
+    if options.leave_out:
+        steps["--leave-out"] = "select_classes", {"leave_out": list(options.leave_out)}
+    if options.min_area:
+        graph, neighbours = _with_min_area(graph, options.min_area)
+        steps["--min-area"] = "merge_small", {"min_area": options.min_area, **neighbours}
     sources = dict.fromkeys(filter(None, (edits.classes_behind(graph, r) for r in refs.values())))
-    for option, (node, parameter, value) in steps.items():
-        if value and not sources:
+    for option, (node, params) in steps.items():
+        if not sources:
             raise FlowtexError(
                 f"{option} cleans up labels, and '{next(iter(refs))}' of {graph.name} neither is "
                 "nor measures any. Leave the option out, or choose another --output."
             )
-        for source in sources if value else ():
+        for source in sources:
             prefix = f"{source.name}.{source.port}."
-            graph = edits.followed_by(graph, source, _one(node, {parameter: value}, option), prefix)
+            graph = edits.followed_by(graph, source, _one(node, params, option), prefix)
     return graph
+
+
+def _with_min_area(graph: Graph, area: float | str) -> tuple[Graph, dict[str, Any]]:
+    """Keep cuts from leaving smaller parts, and return which pixels the graph's regions join."""
+    uses, neighbours = dict(graph.uses), {}
+    for name, use in graph.uses.items():
+        if use.node.name == "necks":
+            uses[name] = replace(use, params={**use.params, "min_area": area})
+        elif use.node.name == "connected_regions":
+            neighbours["neighbours"] = use.params["neighbours"]
+    return replace(graph, uses=uses), neighbours
 
 
 def _with_given_inputs(graph: Graph, names: Sequence[str], options: Options) -> Graph:

@@ -1,30 +1,44 @@
-"""The connected pieces of one block, on which regions that cross blocks are built."""
+"""The connected pieces of one block, from which regions that cross blocks are built.
 
-from typing import Any
+Everything here takes a picture, `(y, x)`, or a volume, `(z, y, x)`. To the compiled kernels a
+picture is a volume of one plane.
+"""
+
+from typing import NamedTuple
 
 import numba
 import numpy as np
 
-FROM_LEFT, FROM_ABOVE = 1, 2
-"""The bits of a cut: which neighbour a pixel is parted from."""
-SIDES: dict[str, Any] = {"north": 0, "south": -1, "west": np.s_[:, 0], "east": np.s_[:, -1]}
+CUTS = FROM_FRONT, FROM_ABOVE, FROM_LEFT = 4, 2, 1
+"""The bits that part a pixel from the one before it along z, y and x."""
+
+
+class Pieces(NamedTuple):
+    numbers: np.ndarray
+    """Each pixel's piece, from 1 in the order of their first pixels. 0 is none."""
+    cells: np.ndarray
+    """Each piece's size."""
+    labels: np.ndarray
+    """Each piece's id."""
 
 
 def pieces_of(
     ids: np.ndarray, inside: np.ndarray, cuts: np.ndarray | None = None, *, corners: bool = False
-) -> tuple[np.ndarray, np.ndarray]:
-    """The regions of one id, from 1 in the order of their first pixels, and each number's cells.
+) -> Pieces:
+    """Find the connected regions of one id among the pixels that are `inside`.
 
-    What is not `inside` is 0. With `corners`, pixels that share only a corner are joined too.
+    With `corners`, pixels that share only an edge or a corner are joined too. Those of id 0 never
+    are, or the background would leak through an outline that counts as closed.
     """
     cuts = np.zeros(ids.shape, np.uint8) if cuts is None else cuts
-    given = _fixed(ids, np.uint32), _fixed(inside, np.bool_), _fixed(cuts, np.uint8)
-    return _label(*given, corners)
+    given = as_volume(ids, np.uint32), as_volume(inside, np.bool_), as_volume(cuts, np.uint8)
+    numbers, cells, labels = _label(*given, corners)
+    return Pieces(numbers.reshape(ids.shape), cells, labels)
 
 
-def _fixed(data: np.ndarray, dtype: type) -> np.ndarray:
-    """One type to numba, so that the kernel compiles once."""
-    data = np.ascontiguousarray(data, dtype).view()
+def as_volume(data: np.ndarray, dtype: type) -> np.ndarray:
+    """Return a contiguous, read-only `(z, y, x)` array, so that a kernel compiles only once."""
+    data = np.ascontiguousarray(data, dtype).reshape(-1, *data.shape[-2:])
     data.flags.writeable = False
     return data
 
@@ -39,7 +53,7 @@ def _root(parent: np.ndarray, piece: int) -> int:
 
 @numba.njit(nogil=True, cache=True)
 def _runs(ids: np.ndarray, inside: np.ndarray, cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The start and stop of each stretch of one id along a row, from 1, and each row's first."""
+    """Return the start and stop of each run of one id, from 1, and each row's first run."""
     height, width = ids.shape
     runs, firsts = np.empty((ids.size + 1, 2), np.int32), np.ones(height + 1, np.int64)
     flags = np.zeros((width + 7) // 8 + 1, np.uint64)
@@ -62,40 +76,61 @@ def _runs(ids: np.ndarray, inside: np.ndarray, cuts: np.ndarray) -> tuple[np.nda
 
 @numba.njit(nogil=True, cache=True)
 def _label(
-    ids: np.ndarray, inside: np.ndarray, cuts: np.ndarray, corners: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each run starts as a piece, and is united with those in the row above that it touches."""
-    runs, firsts = _runs(ids, inside, cuts)
-    parent, reach = np.arange(len(runs)), int(corners)
-    for y in range(1, len(ids)):
-        nearest = firsts[y - 1]
-        for run in range(firsts[y], firsts[y + 1]):
+    volume: np.ndarray, inside: np.ndarray, parted: np.ndarray, corners: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each run starts as a piece, and is united with the runs of earlier rows that it touches."""
+    _, height, width = volume.shape
+    ids, cuts = volume.reshape(-1, width), parted.reshape(-1, width)
+    runs, firsts = _runs(ids, inside.reshape(-1, width), cuts)
+    parent = np.arange(len(runs))
+    for row, (planes_back, rows_back) in _rows_and_neighbours(len(ids), height, corners):
+        earlier, diagonal = row - planes_back * height - rows_back, planes_back and rows_back
+        nearest, cut = firsts[earlier], FROM_FRONT if planes_back else FROM_ABOVE
+        for run in range(firsts[row], firsts[row + 1]):
+            label = ids[row, runs[run, 0]]
+            if diagonal and not label:
+                continue
+            reach = int(corners and label > 0)
             start, stop = runs[run, 0] - reach, runs[run, 1] + reach
-            while nearest < firsts[y] and runs[nearest, 1] <= start:
+            while nearest < firsts[earlier + 1] and runs[nearest, 1] < runs[run, 0]:
                 nearest += 1
-            for above in range(nearest, firsts[y]):
-                if runs[above, 0] >= stop:
+            for other in range(nearest, firsts[earlier + 1]):
+                if runs[other, 0] >= stop:
                     break
-                if ids[y - 1, runs[above, 0]] != ids[y, runs[run, 0]]:
+                if ids[earlier, runs[other, 0]] != label:
                     continue
-                for x in range(max(start, runs[above, 0]), min(stop, runs[above, 1])):
-                    if not cuts[y, x] & FROM_ABOVE:
-                        one, other = _root(parent, above), _root(parent, run)
-                        parent[max(one, other)] = min(one, other)
+                for x in range(max(start, runs[other, 0]), min(stop, runs[other, 1])):
+                    if not cuts[row, x] & cut:
+                        one, another = _root(parent, other), _root(parent, run)
+                        parent[max(one, another)] = min(one, another)
                         break
-    pieces, cells, count = np.zeros(ids.shape, np.int32), np.zeros(len(runs), np.int64), 0
-    for y in range(len(ids)):
-        for run in range(firsts[y], firsts[y + 1]):
+    numbers, count = np.zeros(ids.shape, np.int32), 0
+    cells, labels = np.zeros(len(runs), np.int64), np.zeros(len(runs), np.uint32)
+    for row in range(len(ids)):
+        for run in range(firsts[row], firsts[row + 1]):
             count += parent[run] == run
             # A parent comes before its child, and has been given its number by now.
             parent[run] = count if parent[run] == run else parent[parent[run]]
-            pieces[y, runs[run, 0] : runs[run, 1]] = parent[run]
+            numbers[row, runs[run, 0] : runs[run, 1]] = parent[run]
             cells[parent[run]] += runs[run, 1] - runs[run, 0]
-    return pieces, cells[: count + 1].copy()
+            labels[parent[run]] = ids[row, runs[run, 0]]
+    return numbers, cells[: count + 1].copy(), labels[: count + 1].copy()
+
+
+@numba.njit(nogil=True, cache=True)
+def _rows_and_neighbours(rows: int, height: int, corners: bool) -> list:
+    """List each row of a volume with the steps, in planes and rows, to earlier rows beside it."""
+    steps = [(0, 1), (1, 0), (1, 1), (1, -1)][: 4 if corners else 2]
+    return [
+        (row, step)
+        for row in range(rows)
+        for step in steps
+        if row >= step[0] * height and 0 <= row % height - step[1] < height
+    ]
 
 
 def components(count: int, links: np.ndarray) -> np.ndarray:
-    """A number for each of `count` things, the same for those that `links` pair."""
+    """Give each of `count` things a number, which is the same for those that `links` pair."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
@@ -103,14 +138,13 @@ def components(count: int, links: np.ndarray) -> np.ndarray:
     return connected_components(graph, directed=False)[1]
 
 
-def contacts(pieces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The flat indices of each two pixels that share a side and lie in two pieces, neither 0."""
-    flat, width = pieces.ravel(), pieces.shape[1]
-    left, upper = (
-        np.flatnonzero(flat[:-1] != flat[1:]),
-        np.flatnonzero(flat[:-width] != flat[width:]),
-    )
-    left = left[left % width < width - 1]
-    one, other = np.concat([left, upper]), np.concat([left + 1, upper + width])
-    both = (flat[one] > 0) & (flat[other] > 0)
-    return one[both], other[both]
+def contacts(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the flat indices of each two pixels that share a side and lie in two pieces."""
+    flat, ones, others, step = numbers.ravel(), [], [], 1
+    for size in numbers.shape[::-1]:
+        one = np.flatnonzero(flat[:-step] != flat[step:])
+        one = one[(one // step % size < size - 1) & (flat[one] > 0) & (flat[one + step] > 0)]
+        ones.append(one)
+        others.append(one + step)
+        step *= size
+    return np.concat(ones), np.concat(others)

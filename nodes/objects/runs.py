@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import xarray as xr
 
-from flowtex import Context, Window
+from flowtex import Box, Context, Window
 
 
 class Runs:
@@ -13,49 +13,56 @@ class Runs:
 
     def __init__(self, first: np.ndarray, second: np.ndarray | None) -> None:
         begins = np.ones(first.shape, bool)
-        np.not_equal(first[:, 1:], first[:, :-1], out=begins[:, 1:])
+        np.not_equal(first[..., 1:], first[..., :-1], out=begins[..., 1:])
         if second is not None:
-            begins[:, 1:] |= second[:, 1:] != second[:, :-1]
+            begins[..., 1:] |= second[..., 1:] != second[..., :-1]
         self._starts = np.flatnonzero(begins)
-        places = np.divmod(self._starts, first.shape[1])
-        self._kept = first[places] > 0
-        self.rows, self.columns = (each[self._kept] for each in places)
+        self._kept = first.ravel()[self._starts] > 0
+        self.places = np.unravel_index(self._starts[self._kept], first.shape)
+        """The first pixel of each run, as an array for each axis."""
         self.lengths = np.diff(self._starts, append=first.size)[self._kept]
-        keys = first[self.rows, self.columns].astype(np.uint64) << 32
+        keys = first[self.places].astype(np.uint64) << 32
         if second is not None:
-            keys |= second[self.rows, self.columns]
+            keys |= second[self.places]
         self.keys, self._first_runs, self.group = np.unique(keys, True, True)
         """Each pair of ids, as `split_keys` reads it, and which of them each run has."""
 
     def total(self, of_runs: np.ndarray) -> np.ndarray:
-        """For each pair of ids."""
+        """Add up a number for each run into one for each pair of ids."""
         return np.bincount(self.group, of_runs, len(self.keys)).astype(float)
 
-    def sum(self, plane: np.ndarray) -> np.ndarray:
-        return self.total(np.add.reduceat(plane.ravel(), self._starts, dtype=float)[self._kept])
+    def sum(self, values: np.ndarray) -> np.ndarray:
+        return self.total(np.add.reduceat(values.ravel(), self._starts, dtype=float)[self._kept])
 
-    def sparse_sum(self, plane: np.ndarray) -> np.ndarray:
-        """Quicker, for a plane that is mostly 0."""
-        flat = plane.ravel()
+    def sparse_sum(self, values: np.ndarray) -> np.ndarray:
+        """Do what `sum` does, more quickly for values that are mostly 0."""
+        flat = values.ravel()
         places = np.flatnonzero(flat != 0)
         runs = self._starts.searchsorted(places, side="right") - 1
         return self.total(np.bincount(runs, flat[places], len(self._starts))[self._kept])
 
-    def sample(self, plane: np.ndarray) -> np.ndarray:
-        """The value at the first pixel of each pair of ids."""
-        return plane[self.rows[self._first_runs], self.columns[self._first_runs]]
+    def sample(self, values: np.ndarray) -> np.ndarray:
+        """Return the value at the first pixel of each pair of ids."""
+        return values[tuple(axis[self._first_runs] for axis in self.places)]
 
     def amounts(
         self, image: xr.DataArray | None, window: Window, context: Context
     ) -> dict[str, np.ndarray]:
-        """`pixels`, `area` and the `sum_` of each band."""
-        pixels, areas = self.total(self.lengths), context.ruler.areas(window.box)
-        area = self.sum(areas) if isinstance(areas, np.ndarray) else pixels * areas
-        found = {"pixels": pixels, "area": area}
-        if image is not None:
-            names = image["channel"].values.tolist()
-            for number, (name, band) in enumerate(zip(names, image.data, strict=True), 1):
-                found[f"sum_{name if names.count(name) == 1 else number}"] = self.sum(band)
+        """Return `pixels`, the `size` in the image's unit, and each band's `sum_` and `count_`."""
+        box, pixels = window.box, self.total(self.lengths)
+        sizes = context.ruler.areas(Box(box.top, box.left, box.bottom, box.right))
+        if len(box.shape) == 3:
+            sizes = sizes * (context.ruler.spacing or 1)
+        size = self.sum(np.broadcast_to(sizes, box.shape)) if np.ndim(sizes) else pixels * sizes
+        found = {"pixels": pixels, "size": size}
+        names = [] if image is None else image["channel"].values.tolist()
+        for index, name in enumerate(names):
+            band, name = image.data[index], name if names.count(name) == 1 else index + 1  # type: ignore[union-attr]
+            sums, counts = self.sum(band), pixels
+            if np.isnan(sums).any():
+                known = ~np.isnan(band)
+                sums, counts = self.sum(np.where(known, band, 0)), self.sum(known)
+            found |= {f"sum_{name}": sums, f"count_{name}": counts}
         return found
 
 
@@ -68,7 +75,7 @@ def as_partial(columns: dict[str, np.ndarray]) -> xr.Dataset:
 
 
 def joined(partials: Iterable[xr.Dataset]) -> dict[str, np.ndarray]:
-    """The blocks' rows, end to end."""
+    """Put the blocks' rows end to end."""
     parts: dict[str, list[np.ndarray]] = {}
     for partial in partials:
         for name, column in partial.variables.items():
@@ -76,13 +83,10 @@ def joined(partials: Iterable[xr.Dataset]) -> dict[str, np.ndarray]:
     return {name: np.concat(parts.pop(name)) for name in list(parts)}
 
 
-def band_means(
-    rows: dict[str, np.ndarray], group: np.ndarray, pixels: np.ndarray
-) -> dict[str, np.ndarray]:
-    """NaN for a group of no pixels."""
-    count = np.where(pixels > 0, pixels, np.nan)
-    return {
-        name.replace("sum_", "mean_", 1): np.bincount(group, sums, len(pixels)) / count
-        for name, sums in rows.items()
-        if name.startswith("sum_")
-    }
+def band_means(rows: dict[str, np.ndarray], group: np.ndarray, count: int) -> dict[str, np.ndarray]:
+    """Return each band's mean in each of `count` groups, or NaN where the group has no data."""
+    means = {}
+    for band in [name.removeprefix("sum_") for name in rows if name.startswith("sum_")]:
+        sums, pixels = (np.bincount(group, rows[f"{n}_{band}"], count) for n in ("sum", "count"))
+        means[f"mean_{band}"] = sums / np.where(pixels > 0, pixels, np.nan)
+    return means

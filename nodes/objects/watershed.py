@@ -1,15 +1,16 @@
 """Finding the necks between touching objects, by a watershed of the distance to their edges."""
 
+import itertools
 import math
 from typing import Annotated
 
 import numba
 import numpy as np
-import xarray as xr
 from pydantic import Field
 
-from flowtex import Labels, Pixels, Valid, Window, node
-from flowtex_nodes.objects.pieces import FROM_ABOVE, FROM_LEFT, contacts, pieces_of
+from flowtex import Area, Labels, Pixels, Valid, Window, node, rewrap
+from flowtex_nodes.objects.merging import borders_of, settled
+from flowtex_nodes.objects.pieces import CUTS, as_volume, contacts, pieces_of
 
 
 @node(blockwise=True, halo=lambda reach: reach, grid=1, scratch=12, cost=60)
@@ -19,84 +20,172 @@ def necks(
     *,
     depth: Annotated[Pixels, Field(ge=1)] = 1.0,
     reach: Annotated[Pixels, Field(ge=8)] = 128,
+    pinhole: Pixels = 5,
+    min_area: Area = 0,
     window: Window,
 ) -> Labels:
-    """Where to cut a region of one label into rounder parts, for `connected_regions`.
+    """Find where to cut a region of one label into rounder parts, for `connected_regions`.
 
     Every pixel climbs the distance from its region's edge to a summit. Two summits belong to two
     objects if the pass between them lies more than `depth` below the lower one. A cut runs between
-    pixels and takes none away: 1 parts a pixel from the one to its left, and 2 from the one above.
+    pixels and takes none away. Its bit 1 parts a pixel from the one to its left, 2 from the one
+    above, and 4 from the one in the plane before.
 
     depth
-        How much narrower than the thinner part a neck must be, on each side. Raise it to cut less.
+        How much narrower than the thinner part a neck must be, on each side. Raise it if single
+        objects are cut in two.
     reach
         How far around itself a block looks. A clump up to this size is cut as on the whole image,
         wherever it lies. No neck wider than this is cut.
+    pinhole
+        A hole that is no larger than a square or cube of this side is no edge of its object.
+    min_area
+        No smaller part is cut off. `--min-area` sets it.
     """
     on_image = (window.box & window.whole).within(window.box)
-    ids = np.where(valid.data[on_image], labels.data[on_image], 0).astype(np.uint32)
-    height = _distances(ids, math.ceil(reach / 2))
-    basins, cells = pieces_of(_summits(ids, height), ids > 0)
+    ids = np.where(valid.data[on_image], labels.data[on_image], 0)
+    result = np.zeros(labels.shape, np.uint8)
+    result[on_image] = cuts_of(ids, (1.0,) * ids.ndim, depth, reach, pinhole, min_area)
+    return rewrap(labels, result)
+
+
+def cuts_of(
+    ids: np.ndarray,
+    spacing: tuple[float, ...],
+    depth: float,
+    reach: float,
+    pinhole: float,
+    min_area: float,
+) -> np.ndarray:
+    """Do the work of `necks` on a plain array. Lengths are in the unit of `spacing`."""
+    solid = as_volume(_filled(ids, math.prod(pinhole / step for step in spacing)), np.uint32)
+    steps = np.array([1.0, *spacing][-3:], np.float32)
+    height = _distances(solid, steps, math.ceil(reach / 2))
+    parts = _merged(_summits(solid, height, steps), solid, height, depth, 0)
+    # A pinhole may be an object of another label, which is not to be cut.
+    ids = np.where(solid == ids, solid, 0)
+    if min_area:
+        parts = _merged(parts, ids, height, -math.inf, min_area)
+    cuts = np.zeros(ids.shape, np.uint8)
+    for axis, bit in enumerate(CUTS):
+        own, part, cut = (np.moveaxis(each, axis, 0) for each in (ids, parts, cuts))
+        cut[1:] |= ((part[1:] != part[:-1]) & (own[1:] == own[:-1]) & (own[1:] > 0)) * np.uint8(bit)
+    return cuts.reshape(cuts.shape[-len(spacing) :])
+
+
+def _filled(ids: np.ndarray, most_cells: float) -> np.ndarray:
+    """Give small holes the id around them. Small objects amid the background stay."""
+    pieces = pieces_of(ids, np.ones(ids.shape, bool))
+    small = pieces.cells <= most_cells
+    around = settled(pieces.labels, small, borders_of(pieces, small))
+    return np.where(around > 0, around, pieces.labels)[pieces.numbers]
+
+
+def _merged(
+    parts: np.ndarray, ids: np.ndarray, height: np.ndarray, depth: float, min_area: float
+) -> np.ndarray:
+    """Unite the connected parts of one id that are too shallow or too small to stand alone."""
+    basins, cells, _ = pieces_of(parts, ids > 0)
     one, other = contacts(basins)
     alike = ids.ravel()[one] == ids.ravel()[other]
     one, other = one[alike], other[alike]
     passes = np.minimum(height.ravel()[one], height.ravel()[other])
     order = np.argsort(-passes, kind="stable")
-    pairs = np.stack([basins.ravel()[one], basins.ravel()[other]])
-    part = _united(basins, height, len(cells), pairs[:, order].copy(), passes[order], float(depth))
-    cut = part[pairs[0]] != part[pairs[1]]
-    below = other - one == ids.shape[1]
-    cuts = np.zeros(ids.size, np.uint8)
-    cuts[other[cut & ~below]] |= FROM_LEFT
-    cuts[other[cut & below]] |= FROM_ABOVE
-    result = np.zeros(labels.shape, np.uint8)
-    result[on_image] = cuts.reshape(ids.shape)
-    return xr.DataArray(result, dims=("y", "x"))
+    pairs = np.stack([basins.ravel()[one[order]], basins.ravel()[other[order]]])
+    limits = float(depth), float(min_area)
+    return _united(basins.ravel(), height.ravel(), cells, pairs, passes[order], *limits)[basins]
+
+
+def _distances(ids: np.ndarray, steps: np.ndarray, most: float) -> np.ndarray:
+    """Measure from each labelled pixel to the nearest one of another id, up to `most`."""
+    squares = _squares_down(ids, steps[1], np.float32(most))
+    rows = -1, ids.shape[2]
+    squares = _squares_along(ids.reshape(rows), squares.reshape(rows), 1, steps[2])
+    if len(ids) > 1:
+        # Each line is a section through z and x, in which the next plane is one row further.
+        sections = (
+            as_volume(each.reshape(ids.shape).swapaxes(0, 1), each.dtype) for each in (ids, squares)
+        )
+        lines, known = (each.reshape(len(each), -1) for each in sections)
+        squares = _squares_along(lines, known.copy(), ids.shape[2], steps[0])
+        squares = squares.reshape(len(lines), *rows).swapaxes(0, 1).copy()
+    return np.sqrt(squares, out=squares).reshape(ids.shape)
 
 
 @numba.njit(nogil=True, cache=True)
-def _distances(ids: np.ndarray, most: int) -> np.ndarray:
-    """From each labelled pixel to the nearest with another id, up to `most`."""
-    height, width = ids.shape
-    upright = np.full((height, width), most, np.int32)
-    for y in range(1, height):
-        for x in range(width):
-            upright[y, x] = min(upright[y - 1, x] + 1, most) if ids[y, x] == ids[y - 1, x] else 1
-    for y in range(height - 2, -1, -1):
-        for x in range(width):
-            below = upright[y + 1, x] + 1 if ids[y, x] == ids[y + 1, x] else 1
-            upright[y, x] = min(upright[y, x], below)
-    distances = np.zeros((height, width), np.float32)
-    for y in range(height):
-        for x in range(width):
-            label, best, away = ids[y, x], upright[y, x] ** 2, 1
-            while label and away * away < best:
-                for beside in (x - away, x + away):
-                    if 0 <= beside < width:
-                        rise = upright[y, beside] if ids[y, beside] == label else 0
-                        best = min(best, away * away + rise * rise)
-                away += 1
-            distances[y, x] = math.sqrt(best) if label else 0
-    return distances
+def _squares_down(ids: np.ndarray, step: np.float32, most: np.float32) -> np.ndarray:
+    """Return the squared distance to another id within each pixel's own column."""
+    away = np.full(ids.shape, most, np.float32)
+    for z in range(len(ids)):
+        own, found = ids[z], away[z]
+        for y in range(1, len(own)):
+            for x in range(own.shape[1]):
+                above = found[y - 1, x] + step if own[y, x] == own[y - 1, x] else step
+                found[y, x] = min(above, most)
+        for y in range(len(own) - 2, -1, -1):
+            for x in range(own.shape[1]):
+                below = found[y + 1, x] + step if own[y, x] == own[y + 1, x] else step
+                found[y, x] = min(found[y, x], below)
+        for y, x in np.ndindex(own.shape):
+            found[y, x] = found[y, x] * found[y, x] if own[y, x] else 0
+    return away
 
 
 @numba.njit(nogil=True, cache=True)
-def _summits(ids: np.ndarray, height: np.ndarray) -> np.ndarray:
-    """The flat index of the pixel that each climbs to. On the level, it moves to an earlier one."""
-    rows, width = ids.shape
-    step = np.arange(ids.size, dtype=np.uint32)
-    for y in range(rows):
-        for x in range(width):
-            steepest, here = 0.0, y * width + x
-            for row in range(max(y - 1, 0), min(y + 2, rows) if ids[y, x] else 0):
-                for column in range(max(x - 1, 0), min(x + 2, width)):
-                    if not ids[y, x] == ids[row, column] == ids[row, x] == ids[y, column]:
-                        continue
-                    slope = height[row, column] - height[y, x]
-                    slope *= 1.0 if row == y or column == x else math.sqrt(0.5)
-                    there = row * width + column
-                    if slope > steepest or (slope == steepest and there < step[here]):
-                        steepest, step[here] = slope, there
+def _squares_along(
+    ids: np.ndarray, squares: np.ndarray, stride: int, step: np.float32
+) -> np.ndarray:
+    """Extend squared distances by an axis along which neighbours lie `stride` apart in a line."""
+    found, length, zero = squares.copy(), ids.shape[1], np.float32(0)
+    for line in range(len(ids)):
+        for shift in range(stride, length, stride):
+            along, further = (np.float32(shift // stride) * step) ** 2, 0
+            for here, there in ((0, shift), (shift, 0)):
+                own, best = ids[line, here:], found[line, here:]
+                other, rest = ids[line, there:], squares[line, there:]
+                for x in range(length - shift):
+                    further |= best[x] > along
+                    offer = along + (rest[x] if own[x] == other[x] else zero)
+                    best[x] = offer if offer < best[x] else best[x]
+            if not further:
+                break
+    return found
+
+
+def _summits(ids: np.ndarray, height: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Give each pixel a number for the summit that it climbs to."""
+    moves = np.array(list(itertools.product((-1, 0, 1), repeat=3)))
+    moves = moves[moves.any(axis=1) & ((moves[:, 0] == 0) | (len(ids) > 1))]
+    # A margin of no label spares the kernel from checking bounds.
+    margins = [(int(size > 1 or axis > 0),) * 2 for axis, size in enumerate(ids.shape)]
+    padded = np.pad(ids, margins)
+    offsets = moves * (np.array(padded.strides) // padded.itemsize)
+    ease = 1 / np.linalg.norm(moves * steps, axis=1)
+    summits = _climb(padded.ravel(), np.pad(height, margins).ravel(), offsets, ease)
+    inner = (
+        slice(margin, margin + size) for (margin, _), size in zip(margins, ids.shape, strict=True)
+    )
+    return summits.reshape(padded.shape)[tuple(inner)]
+
+
+@numba.njit(nogil=True, cache=True)
+def _climb(ids: np.ndarray, height: np.ndarray, moves: np.ndarray, ease: np.ndarray) -> np.ndarray:
+    """Each pixel takes its steepest move. On the level, it moves to an earlier pixel.
+
+    `moves` has the flat offset along each axis, and `ease` the inverse of each move's length.
+    """
+    step, offsets = np.arange(ids.size, dtype=np.uint32), moves.sum(axis=1)
+    for here in range(ids.size):
+        label, steepest, best = ids[here], 0.0, here
+        for move in range(len(moves) if label else 0):
+            there = here + offsets[move]
+            slope = (height[np.uintp(there)] - height[here]) * ease[move]
+            if slope > steepest or (slope == steepest and there < best):
+                # A diagonal move must not jump a gap in the region.
+                z, y, x = here + moves[move, 0], here + moves[move, 1], here + moves[move, 2]
+                if label == ids[there] == ids[z] == ids[y] == ids[x]:
+                    steepest, best = slope, there
+        step[here] = best
     for pixel in range(ids.size):
         summit = step[pixel]
         while step[summit] != summit:
@@ -105,33 +194,34 @@ def _summits(ids: np.ndarray, height: np.ndarray) -> np.ndarray:
         while step[on_the_way] != summit:
             further = step[on_the_way]
             step[on_the_way], on_the_way = summit, further
-    return step.reshape(rows, width)
+    return step
 
 
 @numba.njit(nogil=True, cache=True)
 def _united(
     basins: np.ndarray,
     height: np.ndarray,
-    count: int,
+    cells: np.ndarray,
     pairs: np.ndarray,
     passes: np.ndarray,
     depth: float,
+    min_area: float,
 ) -> np.ndarray:
-    """The part that each basin ends in, when `pairs` are taken from the highest pass down."""
-    top, part = np.zeros(count, np.float32), np.arange(count)
-    for y in range(basins.shape[0]):
-        for x in range(basins.shape[1]):
-            top[basins[y, x]] = max(top[basins[y, x]], height[y, x])
+    """Return the part that each basin ends in. `pairs` come from the highest pass down."""
+    top, part = np.zeros(len(cells), np.float32), np.arange(len(cells), dtype=np.uint32)
+    for pixel in range(len(basins)):
+        top[basins[pixel]] = max(top[basins[pixel]], height[pixel])
     for pair in range(len(passes)):
         one, other = part[pairs[0, pair]], part[pairs[1, pair]]
         while part[one] != one:
             one = part[one]
         while part[other] != other:
             other = part[other]
-        if min(top[one], top[other]) - passes[pair] <= depth + 1e-4:
+        shallow = min(top[one], top[other]) - passes[pair] <= depth + 1e-4
+        if one != other and (shallow or min(cells[one], cells[other]) < min_area):
             first = min(one, other)
-            top[first] = max(top[one], top[other])
+            top[first], cells[first] = max(top[one], top[other]), cells[one] + cells[other]
             part[one] = part[other] = part[pairs[0, pair]] = part[pairs[1, pair]] = first
-    for basin in range(count):  # Each points to an earlier one, which is settled.
+    for basin in range(len(part)):  # Each points to an earlier one, which is settled.
         part[basin] = part[part[basin]]
     return part

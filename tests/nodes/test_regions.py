@@ -73,10 +73,13 @@ def test_no_labels_make_no_regions():
     assert not connected_regions(plane(np.zeros((3, 3), np.uint8))).any()
 
 
-def test_only_borders_are_remembered():
+def test_only_the_pieces_beside_another_block_are_remembered():
     chequers = plane(np.indices((100, 100), np.uint8).sum(0) % 2 + 1)
     assert connected_regions(chequers).max() == 100**2
-    assert connected_regions.fit(chequers).sizes["border"] == 4 * 99
+    window = Window(Box(0, 0, 100, 100), 1, Box(0, 0, 200, 200))
+    assert (
+        connected_regions.fit.function(chequers, chequers > 0, window=window).sizes["shared"] == 199
+    )
 
 
 def scores_of(*planes):

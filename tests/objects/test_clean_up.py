@@ -153,7 +153,8 @@ outputs: {table: found, labels: tissue, sure: tissue.confidence}
     ran(cli, "graph.yaml slide.tif -o a.gpkg")
     ran(cli, "graph.yaml slide.tif --output labels --report a.html -o a.tif")
     for command in ("check graph.yaml", "show graph.yaml", "verify graph.yaml slide.tif"):
-        assert cli(*command.split())[0] == 0
+        code, said = cli(*command.split())
+        assert code == 0, said
     tifffile.imwrite("deep.tif", tifffile.imread("slide.tif").astype(np.uint16))
     assert "--range" in cli("run", "graph.yaml", "deep.tif", "-o", "c.csv")[1]
 

@@ -279,3 +279,66 @@ def test_the_watershed_has_no_seams(blocks):
     tiled = pipeline.run(labels, tile=50, cache=False)["numbers"].values
     assert whole.max() == tiled.max() > 1.5 * measure.label(labels).max()
     assert len(set(zip(whole.flat, tiled.flat, strict=True))) == whole.max() + 1
+
+
+def test_pinholes_do_not_shatter_an_object():
+    labels = discs((120, 200), (60, 60, 45), (60, 135, 45))
+    for y, x in np.random.default_rng(0).integers([30, 30], [90, 165], (40, 2)):
+        labels[y : y + 1 + y % 2, x : x + 1 + x % 2] = 0
+    assert len(table(labels, {"split": True, "cuts.pinhole": 0})) > 12
+    found = table(labels, {"split": True})
+    assert len(found) == 2 and found["pixels"].sum() == labels.sum()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_part_under_the_least_area_is_cut_off(blobs, blocks, seed):
+    blocks(40)
+    labels, params = blobs(seed, sigma=2.5), {"split": True}
+    assert table(labels, params)["pixels"].min() < 90
+    found = table(labels, params, min_area=90)
+    assert found["pixels"].min() >= 90 and len(found) > len(table(labels, min_area=90))
+
+
+@pytest.mark.parametrize("side", [1024, 16])
+def test_a_numbered_object_is_one_row_whatever_its_parts(blocks, cli, side):
+    blocks(side)
+    y, x = np.indices((96, 96))
+    cells = ((y % 24 - 12) ** 2 + (x % 24 - 12) ** 2 <= 49) * (y // 24 * 4 + x // 24 + 1) * 5
+    cells[1, 1], cells[90, 1], cells[36, :48] = 80, 5, 0
+    tifffile.imwrite("a.tif", cells.astype(np.uint16))
+    code, said = cli("run", "measure", "a.tif", "-o", "a.csv")
+    assert code == 0 and "16 ids lie in 20 regions" in said, said
+    found, asked = pd.read_csv("a.csv"), {name.partition("-")[0] for name in THEIRS.values()}
+    expected = measure.regionprops_table(cells, properties=["label", *asked])
+    for ours, theirs in (THEIRS | {"class": "label"}).items():
+        np.testing.assert_allclose(found[ours], expected[theirs], atol=1e-5, err_msg=ours)
+    assert cli("run", "measure", "a.tif", "--output", "numbers", "-o", "b.tif")[0] == 0
+    np.testing.assert_array_equal(tifffile.imread("b.tif"), cells // 5)
+    assert len(table("a.tif", {"numbered": False})) == 20
+
+
+def test_a_few_ids_in_a_few_regions_are_classes_and_the_doubt_is_told(cli):
+    cells = np.zeros((20, 20), np.uint16)
+    cells[:4, :4], cells[8:, :4], cells[:4, 8:12], cells[:4, 14:] = 1, 2, 3, 3
+    tifffile.imwrite("a.tif", cells)
+    assert "--set numbered=true" in cli("run", "measure", "a.tif", "-o", "a.csv")[1]
+    assert len(pd.read_csv("a.csv")) == 4
+    assert table("a.tif", {"numbered": True})["pixels"].tolist() == [16, 48, 40]
+
+
+def test_eight_neighbours_keep_a_thin_fibre_whole(blocks):
+    blocks(16)
+    fibre = np.pad(np.eye(50, dtype=np.uint8), 7)
+    assert len(table(fibre)) == 50
+    for min_area, pixels in (None, [50]), (10, [50]), (51, []):
+        assert table(fibre, {"neighbours": 8}, min_area=min_area)["pixels"].tolist() == pixels
+
+
+def test_no_data_in_the_image_changes_a_mean_and_never_a_count():
+    labels = discs((30, 60), (15, 15, 8), (15, 45, 8))
+    image = np.random.default_rng(0).random(labels.shape, np.float32)
+    image[:, 15], image[:, 30:] = np.nan, np.nan
+    found = table(labels, inputs={"image": image})
+    pd.testing.assert_frame_equal(found.drop(columns="mean_grey"), table(labels))
+    expected = [np.nanmean(image[labels > 0]), np.nan]
+    np.testing.assert_allclose(found["mean_grey"], expected, rtol=1e-6)
