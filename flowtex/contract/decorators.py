@@ -7,7 +7,7 @@ from typing import Any, overload
 import xarray as xr
 
 from flowtex.contract import registry
-from flowtex.contract.node import Kind, Node, Rule, asks_for
+from flowtex.contract.node import IN_VOLUME, Kind, Node, Rule, asks_for
 from flowtex.contract.ports import Dims
 from flowtex.contract.signature import Port, Signature, parameters_of, signature_of
 from flowtex.errors import FlowtexError, suggest
@@ -27,6 +27,7 @@ def _make(function: Function, kind: Kind, signature: Signature, **options: Any) 
                 f"node '{made.name}': to follow a parameter, write `{option}=lambda {rule}: {rule}`"
             )
         known = [*signature.parameters, *(made.value_ports if option in _SEE_VALUES else ())]
+        known += [IN_VOLUME] * (option in ("halo", "coarsen", "align"))
         for name in asks_for(rule):
             if name not in known:
                 raise FlowtexError(
@@ -79,7 +80,7 @@ def node(function: Function | None = None, /, **options: Any) -> Node | Decorato
     Each of `halo`, `coarsen`, `grid`, `align`, `sizes` and `unused` is a constant, or a function
     that takes any of the node's parameters by name. For a node that names `z`, the rules `halo`,
     `coarsen` and `align` are followed once for each axis, with the lengths along that axis. They
-    may also give `(z, y, x)` themselves.
+    may also give `(z, y, x)` themselves, and may take the flag `in_volume`.
 
     halo
         How far an output cell looks, in cells. The engine adds that margin, mirrored beyond the

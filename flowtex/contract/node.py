@@ -21,6 +21,7 @@ T = TypeVar("T")
 Rule: TypeAlias = T | Callable[..., T]
 """A constant, or a function of any of the node's parameters, which it takes by name."""
 Kind = Literal["map", "value", "learner", "reduce", "augment"]
+IN_VOLUME = "in_volume"
 
 
 def asks_for(rule: Rule[Any]) -> list[str]:
@@ -39,11 +40,12 @@ def follow(rule: Rule[T], params: Mapping[str, Any]) -> T:
     return rule(**{name: params[name] for name in asks_for(rule) if name in params})
 
 
-def by_axis(rule: Rule[Any], params: Mapping[str, Any]) -> Size:
+def by_axis(rule: Rule[Any], params: Mapping[str, Any], in_volume: bool) -> Size:
     """Follow a rule for a number of cells, once with the lengths along x and once along z.
 
-    The rule may also give a number for each of z, y and x itself.
+    The rule may also give a number for each of z, y and x itself, and may ask for `in_volume`.
     """
+    params = {IN_VOLUME: in_volume, **params}
 
     def along(axis: int) -> int:
         value: Any = follow(rule, {name: _along(axis, each) for name, each in params.items()})
@@ -179,12 +181,12 @@ class Node:
     def takes_groups(self) -> bool:
         return any(port.supplied is GROUPING for port in self.signature.ports.values())
 
-    @cached_property
-    def takes_z(self) -> bool:
-        """Whether one of the function's ports or results names `z`."""
+    def takes_z(self, in_volume: bool) -> bool:
+        """Tell whether the function's rasters have a z dim, which `z?` gives only in a volume."""
         signature = self.signature
         ports = (*signature.ports.values(), signature.any_port, *signature.outputs.values())
-        return any(port and port.dims and "z" in port.dims.names for port in ports)
+        named = (port.dims for port in ports if port and port.dims)
+        return any("z" in (dims.names if in_volume else dims.required) for dims in named)
 
     @cached_property
     def lengths(self) -> tuple[str, ...]:
@@ -212,13 +214,14 @@ class Node:
             if value is inspect.Parameter.empty:
                 raise TypeError(f"{self.name}() needs the parameter '{name}'")
         arrays = [each for each in ports.values() if isinstance(each, xr.DataArray)]
-        picture = self.takes_z and not any("z" in each.dims for each in arrays)
-        for name in self.lengths if self.takes_z else ():
+        in_volume = self.takes_z(True) and any("z" in each.dims for each in arrays)
+        picture = self.takes_z(False) and not in_volume
+        for name in self.lengths if in_volume or picture else ():
             if np.shape(params[name]) == (3,) and not self.parameters[name].marked(SCALES):
                 params[name] = Lengths(*params[name])
             else:
                 params[name] = in_cells(params[name], 1, math.inf if picture else 1)
-        result = self.function(**self._framed(ports, params, picture), **params)
+        result = self.function(**self._framed(ports, params, in_volume), **params)
         if self.kind == "reduce":
             return self.combined(iter([result]), params)
         if picture and isinstance(result, tuple):
@@ -231,15 +234,15 @@ class Node:
         return self.combine(partials, **{name: params[name] for name in wanted if name in params})
 
     def _framed(
-        self, ports: dict[str, Any], params: Mapping[str, Any], picture: bool
+        self, ports: dict[str, Any], params: Mapping[str, Any], in_volume: bool
     ) -> dict[str, Any]:
-        """Return the arguments for a direct call. A `picture` is given a z dim of one plane."""
+        """Return the arguments for a direct call."""
         rasters = {n: p for n, p in ports.items() if isinstance(p, xr.DataArray) and "y" in p.dims}
         if not rasters:
             return ports
-        if picture:
+        if self.takes_z(False) and not in_volume:
             rasters = {n: with_z(each, each.data[..., None, :, :]) for n, each in rasters.items()}
-        axes = ("z", "y", "x") if self.takes_z else ("y", "x")
+        axes = ("z", "y", "x") if self.takes_z(in_volume) else ("y", "x")
         whole = box = whole_of(next(iter(rasters.values())).shape[-len(axes) :])
         for name, port in self.signature.ports.items():
             if port.supplied is VALIDITY and name not in ports:
@@ -247,7 +250,8 @@ class Node:
             elif port.supplied and name not in ports and not port.optional:
                 rasters[name] = xr.DataArray(np.zeros(whole.shape, np.uint16), dims=axes)
         if self.crops or self.refine:
-            box = whole.aligned(*by_axis(self.coarsen, params)).grown(*by_axis(self.halo, params))
+            factor, halo = (by_axis(rule, params, in_volume) for rule in (self.coarsen, self.halo))
+            box = whole.aligned(*factor).grown(*halo)
         framed = dict(ports)
         for name, raster in rasters.items():
             if box != whole:
@@ -255,8 +259,7 @@ class Node:
             dims = (self.signature.ports.get(name) or self.signature.any_port).dims  # type: ignore[union-attr]
             framed[name] = as_samples(raster) if dims and "sample" in dims.names else raster
         if self.signature.window:
-            aspect = 1.0 if self.takes_z and not picture else math.inf
-            framed[self.signature.window] = Window(box, 1, whole, 1, aspect)
+            framed[self.signature.window] = Window(box, 1, whole, 1, 1 if in_volume else math.inf)
         return framed
 
     def __reduce_ex__(self, protocol: Any) -> Any:

@@ -20,7 +20,8 @@ class Dims:
     number things afresh, so that no class's name is put on them.
 
     A node that does not name `z` is run once per plane of a volume. If any of its ports names `z`,
-    all its rasters have that dim just ahead of `y`, and a picture arrives as one plane.
+    all its rasters have that dim just ahead of `y`, and a picture arrives as one plane. With `z?`
+    a picture arrives without it.
     """
 
     def __init__(
@@ -34,7 +35,7 @@ class Dims:
         self._text = ", ".join(["..."] * self.open + written)
 
     def admit(self, dims: Iterable[Hashable]) -> bool:
-        dims = set(dims) - {"z"} | {"z"}.intersection(self.names)
+        dims = set(dims) - {"z"} | {"z"}.intersection(self.required)
         return dims >= set(self.required) and (self.open or dims <= set(self.names))
 
     def __repr__(self) -> str:

@@ -180,7 +180,7 @@ class Lowering:
             )
         name = use.name + ("" if index is None else f"[{index}]") + ":fit" * (node is not use.node)
         op: Any = node.kind
-        aspect = self._aspect if node.takes_z and not use.by_plane else math.inf
+        aspect = self._aspect if node.takes_z(True) and not use.by_plane else math.inf
         with use.blamed("its parameters"):
             step = Step(name, op, {}, values, params, node=node, use=use, scale=index)
             step = _placed(step, node, self._finest(rasters.values()), aspect)
@@ -314,17 +314,20 @@ def _placed(step: Step, node: Node, finest: Size, aspect: float) -> Step:
     """Give a node's step its grids and halos, and its lengths in cells of the input grid."""
     params = {**step.params, **stand_ins(node, step.params)}
     by_plane = aspect == math.inf
+    takes_z = node.takes_z(not by_plane)
     if side := follow(node.grid, params):
         depth = min(finest.depth if by_plane else max(int(side / aspect + 1e-9), 1), side)
         grid = Size(int(side), int(depth))
     else:
         knows_grids = node.lengths or node.signature.window or node.refine
-        rules = [by_axis(rule, params) for rule in (node.halo, node.coarsen, node.align)]
+        rules = [
+            by_axis(rule, params, not by_plane) for rule in (node.halo, node.coarsen, node.align)
+        ]
         anywhere = knows_grids or rules == [(0, 0), PIXEL, PIXEL]
         grid = finest if anywhere else Size(1, finest.depth if by_plane else 1)
-    cell_depth = aspect * grid.depth if node.takes_z else None
+    cell_depth = aspect * grid.depth if takes_z else None
     params |= {name: in_cells(params[name], grid.side, cell_depth) for name in node.lengths}
-    rules = [by_axis(rule, params) for rule in (node.coarsen, node.halo, node.align)]
+    rules = [by_axis(rule, params, not by_plane) for rule in (node.coarsen, node.halo, node.align)]
     plane, z = (_along_axis(node, *each) for each in zip(grid, *rules, strict=True))
     return replace(
         step,
@@ -333,7 +336,7 @@ def _placed(step: Step, node: Node, finest: Size, aspect: float) -> Step:
         stride=plane.stride,
         halo=plane.halo,
         align=plane.align,
-        z=z._replace(aspect=aspect * grid.depth / grid.side) if node.takes_z else Depth(z.grid),
+        z=z._replace(aspect=aspect * grid.depth / grid.side) if takes_z else Depth(z.grid),
         by_plane=by_plane,
     )
 

@@ -88,9 +88,9 @@ class Step:
         """The size of a cell of its results."""
         return Size(self.stride, self.along_z.stride)
 
-    @property
+    @cached_property
     def takes_z(self) -> bool:
-        return bool(self.node and self.node.takes_z)
+        return bool(self.node and self.node.takes_z(not self.by_plane))
 
     @property
     def makes_value(self) -> bool:
