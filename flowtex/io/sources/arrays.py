@@ -1,7 +1,8 @@
-"""NumPy, Dask and xarray objects, and `.npy` files."""
+"""NumPy, Dask and xarray objects, `.npy` files, and the conventions of xarray and CF."""
 
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,54 +12,56 @@ import numpy as np
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io.image import Axis, Placement, ReadOptions
-from flowtex.io.sources.axes import Axes, find_axes, spaced
+from flowtex.io.sources.axes import Axes
+from flowtex.io.sources.headers import Header
 from flowtex.io.sources.location import Location
 from flowtex.io.sources.mapped import mapped_raster
 from flowtex.io.sources.raster import Raster, band_names, check_size, picked
-from flowtex.io.units import time_unit_named, unit_named
+from flowtex.io.units import Length, time_unit_named, unit_named
 
 LONGEST_COORDINATE = 10**7
 
 
 def open_array(name: str, image: Any, options: ReadOptions) -> Raster:
-    dims = getattr(image, "dims", None)
-    array = image.data if dims is not None and image.chunks else image
-    with spaced(partial(with_coordinate, getattr(image, "coords", {}))):
-        axes = find_axes(name, image.shape, dims, options)
-    check_size(name, axes.height, axes.width, axes.count)
+    array = image.data if hasattr(image, "dims") and image.chunks else image
 
-    def fetch(box: Box, bands: Sequence[int]) -> np.ndarray:
-        window = array[axes.index(box)]
-        window = window if hasattr(window, "dask") else np.asarray(window)
-        return np.asarray(picked(axes.arranged(window), bands))
+    def samples(axes: Axes) -> Raster:
+        def fetch(box: Box, bands: Sequence[int]) -> np.ndarray:
+            window = array[axes.index(box)]
+            window = window if hasattr(window, "dask") else np.asarray(window)
+            return np.asarray(picked(axes.arranged(window), bands))
 
-    chunks = getattr(array, "chunksize", None) or getattr(array, "chunks", None)
-    chunk, memory = (1, 1), 0
-    if chunks:  # A row of chunks, its concatenation, and the row before it.
-        chunk = chunks[axes.y], chunks[axes.x]
-        memory = 3 * math.prod(chunks) // chunk[1] * axes.width * image.dtype.itemsize
-        memory = max(memory, 3 * chunk[0] * axes.width * axes.count * image.dtype.itemsize)
-    raster = Raster(
-        axes.height, axes.width, band_names(axes.count), image.dtype, fetch, chunk, memory, False
-    )
-    if isinstance(image, np.ma.MaskedArray):
+        check_size(name, axes.height, axes.width, axes.count)
+        chunks = getattr(array, "chunksize", None) or getattr(array, "chunks", None)
+        chunk, memory = (1, 1), 0
+        if chunks:  # It holds a row of chunks, their concatenation, and the row before it.
+            chunk = chunks[axes.y], chunks[axes.x]
+            column = max(math.prod(chunks) // chunk[1], chunk[0] * axes.count)
+            memory = 3 * column * axes.width * image.dtype.itemsize
+        names = band_names(axes.count)
+        raster = Raster(axes.height, axes.width, names, image.dtype, fetch, chunk, memory, False)
+        if not isinstance(image, np.ma.MaskedArray):
+            return raster
         hidden = np.ma.getmaskarray(image)
-        raster = replace(raster, mask=lambda box: ~axes.arranged(hidden[axes.index(box)]).any(0))
-    if dims is not None:
-        raster = with_coordinates(raster, axes, dims, image.coords, image.attrs)
-    return raster
+        return replace(raster, mask=lambda box: ~axes.arranged(hidden[axes.index(box)]).any(0))
+
+    if hasattr(image, "dims"):
+        header = described(image.shape, image.dims, image.coords, image.attrs, samples)
+        return header.raster(name, options)
+    return Header(image.shape, None, samples).raster(name, options)
 
 
-def open_npy(location: Location, options: ReadOptions) -> Raster:
-    name, path = location.name, location.local("a .npy file")
-    with location.open() as file:
+def npy_header(location: Location) -> Header:
+    with (path := location.local("a .npy file")).open("rb") as file:
         old = np.lib.format.read_magic(file) == (1, 0)
         read = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
         shape, fortran, dtype = read(file)
         offset = file.tell()
-    check_type(name, dtype)
-    axes = find_axes(name, shape, None, options)
-    return mapped_raster(name, path, offset, dtype, axes, "F" if fortran else "C")
+    check_type(location.name, dtype)
+    order: Any = "F" if fortran else "C"
+    return Header(
+        shape, None, partial(mapped_raster, location.name, path, offset, dtype, order=order)
+    )
 
 
 def check_type(name: str, dtype: np.dtype) -> None:
@@ -68,45 +71,79 @@ def check_type(name: str, dtype: np.dtype) -> None:
         )
 
 
-def with_coordinates(
-    raster: Raster, axes: Axes, dims: Sequence[Any], coords: Any, attrs: Mapping[str, Any]
-) -> Raster:
-    """`raster` with the band names, nodata and placement that xarray's conventions give it."""
+def images_among(arrays: Mapping[Any, Any]) -> list[str]:
+    """Return the names of a file's arrays that are images, and not the coordinates of others."""
+    notes = (each.attrs.get(key) for each in arrays.values() for key in ("coordinates", "bounds"))
+    places = {"xc", "yc", *re.findall(r"[\w.-]+", " ".join(map(str, filter(None, notes))))}
+    numeric = (key for key, each in arrays.items() if each.ndim > 1 and each.dtype.kind in "buif")
+    return sorted(key for key in numeric if key.rpartition("/")[2] not in places)
+
+
+def described(
+    shape: Sequence[int],
+    dims: Sequence[Any],
+    coords: Mapping[Any, Any],
+    attrs: Mapping[str, Any],
+    samples: Callable[[Axes], Raster],
+) -> Header:
+    """Describe an array by the band names, no data and place that xarray's conventions give it."""
 
     def values(axis: int) -> np.ndarray:
         usable = dims[axis] in coords and coords[dims[axis]].size <= LONGEST_COORDINATE
         return np.asarray(coords[dims[axis]][...]) if usable else np.empty(0)
 
-    if len(axes.channels) == 1:
-        names = values(axes.channels[0])
+    def described_samples(axes: Axes) -> Raster:
+        names = values(axes.channels[0]) if len(axes.channels) == 1 else np.empty(0)
         listed = attrs["long_name"] if isinstance(attrs.get("long_name"), list | tuple) else ()
-        given = names.tolist() if names.dtype.kind in "OTU" else listed
-        raster = replace(raster, bands=band_names(axes.count, given))
-    marks = (attrs.get(key) for key in ("_FillValue", "missing_value", "nodata"))
-    nodata = [float(mark) for mark in marks if isinstance(mark, int | float | np.number)]
-    scaling = float(attrs.get("scale_factor", 1)), float(attrs.get("add_offset", 0))
-    raster = replace(
-        raster, nodata=tuple(filter(math.isfinite, nodata))[:1], scaling=(scaling,) * axes.count
-    )
+        marks = (attrs.get(key) for key in ("_FillValue", "missing_value", "nodata"))
+        nodata = [float(mark) for mark in marks if isinstance(mark, int | float | np.number)]
+        scaling = float(attrs.get("scale_factor", 1)), float(attrs.get("add_offset", 0))
+        rows, columns = _spacing(values(axes.y)), _spacing(values(axes.x))
+        units = coords[dims[axes.x]].attrs.get("units") if rows and columns else None
+        transform = rows and columns and (columns[0], 0.0, columns[1], 0.0, *rows)
+        return replace(
+            samples(axes),
+            bands=band_names(axes.count, names.tolist() if names.dtype.kind in "OTU" else listed),
+            nodata=tuple(filter(math.isfinite, nodata))[:1],
+            scaling=(scaling,) * axes.count,
+            placement=_placement(transform, units, coords, attrs),
+        )
 
-    mapping = attrs.get("grid_mapping", "spatial_ref")
+    # CF marks the axes of a map, whatever they are called.
+    marked = (coords[dim].attrs.get("axis") if dim in coords else None for dim in dims)
+    names = [mark if mark in ("X", "Y") else dim for dim, mark in zip(dims, marked, strict=True)]
+    listing = partial(_with_coordinate, coords)
+    return Header(shape, names if all(names) else None, described_samples, with_coordinate=listing)
+
+
+def _placement(transform: Any, units: Any, coords: Any, attrs: Mapping[str, Any]) -> Placement:
+    """Place an array whose coordinates, if they are even, give `transform` in `units`."""
+    mapping, unit = attrs.get("grid_mapping", "spatial_ref"), unit_named(units)
     reference = coords[mapping].attrs if mapping in coords else {}
     crs = reference.get("crs_wkt") or attrs.get("_CRS", {}).get("wkt")
-    rows, columns = _spacing(values(axes.y)), _spacing(values(axes.x))
-    transform = rows and columns and (columns[0], 0.0, columns[1], 0.0, *rows)
+    on_the_globe = re.fullmatch("degrees?_?(east|E)", str(units))
+    if not crs and (on_the_globe or (unit and "grid_mapping_name" in reference)):
+        from pyproj import CRS
+
+        crs = CRS.from_cf(
+            reference if "grid_mapping_name" in reference else CRS(4326).to_cf()
+        ).to_wkt()
+    if crs and unit:  # The coordinates may be in kilometres where the CRS counts metres.
+        factor = Length(1, unit).to(Placement.on(transform, crs).unit) or 1
+        transform = tuple(factor * term for term in transform)
     if told := reference.get("GeoTransform"):
         c, a, b, f, d, e = map(float, told.split())
         if "xc" in coords and "yc" in coords:  # A crop moves these, and leaves the text as it was.
             c, f = float(coords["xc"][0, 0]) - (a + b) / 2, float(coords["yc"][0, 0]) - (d + e) / 2
         transform = (a, b, c, d, e, f) if b or d or not transform else transform
-    unit = unit_named(coords[dims[axes.x]].attrs.get("units")) if columns else None
-    if not transform or not (crs or told or unit):
-        return raster
-    return replace(raster, placement=Placement.on(transform, crs, unit))
+    # A geostationary grid counts angles, which no transform can bring into its CRS.
+    if not transform or not (crs or told or unit) or str(units).startswith("rad"):
+        return Placement()
+    return Placement.on(transform, crs, unit)
 
 
-def with_coordinate(coords: Mapping[Any, Any], axis: Axis) -> Axis:
-    """A stack's axis with its coordinate, in which dates are numbers as CF has them."""
+def _with_coordinate(coords: Mapping[Any, Any], axis: Axis) -> Axis:
+    """Give a stack's axis its coordinate, in which dates are numbers as CF has them."""
     found = next((coords[key] for key in coords if str(key).lower() == axis.name), None)
     if found is None or found.shape != (axis.size,):
         return axis
@@ -125,7 +162,7 @@ def with_coordinate(coords: Mapping[Any, Any], axis: Axis) -> Axis:
 
 
 def _spacing(centres: np.ndarray) -> tuple[float, float] | None:
-    """The step and first edge of evenly spaced pixel centres."""
+    """Return the step and first edge of evenly spaced pixel centres."""
     if len(centres) < 2 or centres.dtype.kind not in "uif":
         return None
     step = (float(centres[-1]) - float(centres[0])) / (len(centres) - 1)

@@ -1,13 +1,16 @@
 """Choosing the reader for a file by its content, since suffixes are often wrong."""
 
+import pkgutil
 import re
+from functools import partial
 
 from flowtex.errors import FlowtexError
 from flowtex.io.image import ReadOptions
-from flowtex.io.sources.arrays import open_npy
 from flowtex.io.sources.axes import frame_of
+from flowtex.io.sources.headers import parsed_once, without_series
 from flowtex.io.sources.location import Location
 from flowtex.io.sources.raster import Raster
+from flowtex.io.sources.slices import open_slices
 
 PICTURES = {
     "Png": rb"\x89PNG\r\n\x1a\n",
@@ -17,6 +20,20 @@ PICTURES = {
     "Ppm": rb"P[1-6f]\s",
     "WebP": rb"RIFF....WEBP",
 }
+ARRAYS = {
+    "arrays:npy_header": rb"\x93NUMPY",
+    "instruments:nd2_header": rb"\xda\xce\xbe\x0a",
+    "instruments:mrc_header": rb".{208}MAP[ \0]",
+    "instruments:nifti_header": rb".{344}n[i+]1\0|.{4}n[i+]2\0",
+}
+"""The function that parses each format of one array, and how a file of that format starts."""
+COLLECTIONS = {
+    "netcdf:netcdf_header": rb"CDF[\x01\x02]",
+    "netcdf:hdf5_header": rb"\x89HDF",
+    "instruments:czi_header": rb"ZISRAWFILE",
+    "instruments:lif_header": rb"\x70\0\0\0.{4}\x2a",
+}
+"""Likewise for the formats that may hold several arrays, of which a name or a number picks one."""
 MAPS = {"JP2OpenJPEG": rb"....jP  |\xff\x4f\xff\x51", "VRT": rb".*<VRTDataset"}
 IMPOSTORS = {
     "a web page, as a failed download leaves": rb"(?i)\s*<(!doctype html|html)",
@@ -24,9 +41,9 @@ IMPOSTORS = {
     "a PDF document": rb"%PDF",
     "a compressed archive; unpack it first": rb"PK\x03\x04|\x1f\x8b",
     "HEIF, AVIF or a video": rb"....ftyp",
-    "HDF5, netCDF or GRIB; gdal_translate or xarray converts it": rb"\x89HDF|CDF[\1\2\5]|GRIB",
+    "GRIB, HDF4 or CDF-5; gdal_translate converts it": rb"GRIB|\x0e\x03\x13\x01|CDF\x05",
     "a vendor's own format; Bio-Formats' bfconvert makes an OME-TIFF of it": (
-        rb"ZISRAW|\xda\xce\xbe\x0a|\x70\0\0\0.{4}\x2a|\xd0\xcf\x11\xe0|.{128}DICM"
+        rb"\xd0\xcf\x11\xe0|.{128}DICM"
     ),
     "an ENVI header; name the data file beside it": rb"ENVI\s",
     "text": rb"[^\0-\x08\x0e-\x1f]+\Z",
@@ -38,35 +55,49 @@ def open_file(location: Location, options: ReadOptions) -> Raster:
     if location.is_folder():
         from flowtex.io.sources.zarr_store import open_zarr
 
-        return open_zarr(location, options)
+        if raster := open_zarr(location, options):
+            return raster
+        if location.path:
+            return open_slices(location, options, open_file)
+        raise FlowtexError(f"{location.name}: there is no zarr store there.")
     with location.open() as file:
-        start = file.read(256)
+        start = file.read(1024)
     if not start:
         raise FlowtexError(f"{location.name}: the file is empty. Copy or export it again.")
+    if parser := _match(COLLECTIONS, start):
+        return _open_array(location, without_series(options), parser, options.plane.get("series"))
+    if location.member:
+        raise FileNotFoundError(location.name)
     if re.match(rb"II[*+]\0|MM\0[*+]", start):
         from flowtex.io.sources.tiff import open_tiff
 
         return open_tiff(location, options)
-    if start.startswith(b"\x93NUMPY"):
-        return open_npy(location, options)
     # A MIRAX slide's own file is a JPEG of the overview, beside a folder with the rest.
     if (kind := _match(PICTURES, start)) and not location.name.lower().endswith(".mrxs"):
         from flowtex.io.sources.pictures import open_picture
 
         return open_picture(location, options, kind)
+    packed = location.address.lower().endswith(".nii.gz") and start.startswith(b"\x1f\x8b")
+    if parser := "instruments:nifti_header" if packed else _match(ARRAYS, start):
+        return _open_array(location, options, parser)
     from flowtex.io.sources import gdal, slides
 
-    driver = _match(MAPS, start)
+    driver = _match(MAPS, start[:256])
     if kind or (not driver and location.path and slides.is_slide(location.path)):
         return slides.open_slide(location, options)
     if driver := driver or (gdal.driver_for(location.path) if location.path else None):
         frame_of(location.name, 1, options)
         return gdal.open_gdal(location, options, driver)
-    found = _match(IMPOSTORS, start)
+    found = _match(IMPOSTORS, start[:256])
     raise FlowtexError(
         f"{location.name}: not an image: it holds {found or 'unknown data'}. flowtex reads TIFF, "
-        "PNG, JPEG, JPEG 2000, zarr, .npy, slides and most map formats."
+        "PNG, JPEG, zarr, netCDF, HDF5, .npy, slides, and many formats of maps and microscopes."
     )
+
+
+def _open_array(location: Location, options: ReadOptions, parser: str, *series: object) -> Raster:
+    parse = partial(pkgutil.resolve_name(f"{__package__}.{parser}"), location, *series)
+    return parsed_once(location, options, parse).raster(location.name, options)
 
 
 def _match(magics: dict[str, bytes], start: bytes) -> str | None:

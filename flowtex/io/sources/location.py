@@ -177,8 +177,10 @@ class Location:
         except FileNotFoundError as error:
             raise FlowtexError(f"{self.name}: no such file.{self._nearest()}") from error
         except ModuleNotFoundError as error:
-            cure = "" if self.path else " For URLs: pip install 'flowtex[s3]'."
-            raise FlowtexError(f"{self.name}: cannot be read ({error}).{cure}") from error
+            raise FlowtexError(
+                f"{self.name}: cannot be read ({error}). In flowtex's folder, run: "
+                f'pip install ".[{"microscopy" if self.path else "s3"}]"'
+            ) from error
         except MemoryError as error:
             raise FlowtexError(f"{self.name}: there is not enough memory to decode it.") from error
         except Exception as error:

@@ -1,16 +1,17 @@
-"""Windows of an uncompressed array in a local file: `.npy`, raw TIFF and binary PPM."""
+"""Windows of an array: one that lies uncompressed in a local file, or one that a library reads."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from flowtex.contract.window import Box
 from flowtex.io.sources.axes import Axes
 from flowtex.io.sources.location import damaged
-from flowtex.io.sources.raster import Raster, band_names, check_size, picked
+from flowtex.io.sources.raster import BATCH, Raster, band_names, check_size, chunked, picked
 
 MAPPED_AT_ONCE = 8_000_000
 
@@ -37,3 +38,35 @@ def mapped_raster(
 
     names, memory = band_names(axes.count), min(rows, axes.height) * row_bytes
     return Raster(axes.height, axes.width, names, dtype, fetch, chunk_bytes=memory)
+
+
+def indexed_raster(
+    name: str,
+    read: Callable[[tuple[Any, ...]], np.ndarray],
+    dtype: np.dtype,
+    chunks: Sequence[int] | None,
+    axes: Axes,
+    at_once: int = 1,
+) -> Raster:
+    """`read` takes numbers and slices, and decodes `at_once` of the `chunks` at a time."""
+    chunks = [min(*each) for each in zip(chunks or [1] * len(axes.shape), axes.shape, strict=True)]
+    check_size(name, axes.height, axes.width, axes.count, chunks)
+
+    def fetch(box: Box, bands: Sequence[int]) -> np.ndarray:
+        index = list(axes.index(box))
+        if len(axes.channels) != 1:
+            return picked(axes.arranged(read(tuple(index))), bands)
+        # Bands that share a chunk, or are all wanted, are read in one call. Others are read apart.
+        apart = chunks[axes.channels[0]] == 1 and len(bands) < axes.count
+        parts = []
+        for run in [[band] for band in bands] if apart else [bands]:
+            index[axes.channels[0]] = slice(min(run), max(run) + 1)
+            parts.append(picked(axes.arranged(read(tuple(index))), [n - min(run) for n in run]))
+        return np.concat(parts) if apart else parts[0]
+
+    chunk = chunks[axes.y], chunks[axes.x]
+    # A call costs a millisecond, which counts only for small chunks.
+    batch = BATCH if math.prod(chunk) < 512**2 or "://" in name else 0
+    raster = chunked(name, axes.bands_shape, dtype, fetch, chunk, batch=batch)
+    memory = 2 * at_once * math.prod(chunks) * dtype.itemsize  # Each is held encoded and decoded.
+    return replace(raster, chunk_bytes=raster.chunk_bytes + memory)

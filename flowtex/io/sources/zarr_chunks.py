@@ -1,18 +1,14 @@
 """Windows of a zarr array."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import zarr
 from zarr.storage import StorePath, WrapperStore
 
-from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io.sources.axes import Axes
-from flowtex.io.sources.raster import BATCH, Raster, check_size, chunked, picked
+from flowtex.io.sources.mapped import indexed_raster
+from flowtex.io.sources.raster import Raster
 
 
 class _Complete(WrapperStore):
@@ -35,23 +31,8 @@ def zarr_raster(name: str, array: zarr.Array, axes: Axes) -> Raster:
         store = _Complete(array.store)
         store.name = name
         array = zarr.Array(zarr.AsyncArray(array.metadata, StorePath(store, array.path)))
-    chunk = min(array.chunks[axes.y], axes.height), min(array.chunks[axes.x], axes.width)
-    check_size(name, axes.height, axes.width, axes.count, array.chunks)
-
-    def fetch(box: Box, bands: Sequence[int]) -> np.ndarray:
-        index = list(axes.index(box))
-        if len(axes.channels) != 1 or list(bands) == list(range(axes.count)):
-            return picked(axes.arranged(array[tuple(index)]), bands)
-        index[axes.channels[0]] = list(bands)
-        return axes.arranged(array.oindex[tuple(index)])
-
-    # A call to zarr costs a millisecond, which counts only for small chunks.
-    small = math.prod(chunk) < 512**2 or "://" in name
-    raster = chunked(name, axes.bands_shape, array.dtype, fetch, chunk, batch=BATCH if small else 0)
-    # Zarr decodes several chunks at a time, each held both encoded and decoded.
     at_once = min(zarr.config.get("async.concurrency"), array.nchunks)
-    memory = 2 * at_once * math.prod(array.chunks) * array.dtype.itemsize
-    return replace(raster, chunk_bytes=raster.chunk_bytes + memory)
+    return indexed_raster(name, array.__getitem__, array.dtype, array.chunks, axes, at_once)  # type: ignore[arg-type]
 
 
 def inert(name: str, array: zarr.Array) -> zarr.Array:

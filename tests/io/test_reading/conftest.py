@@ -6,6 +6,7 @@ import pytest
 from flowtex.contract.window import Box
 from flowtex.io.image import ReadOptions
 from flowtex.io.sources import open_image
+from flowtex.io.sources.axes import StackError
 
 
 def _valid(patch):
@@ -83,3 +84,15 @@ def blur(tmp_path):
         "nodes: {soft: {use: gaussian, in: image, with: {sigma: 1}}}\n"
     )
     return tmp_path / "blur.yaml"
+
+
+@pytest.fixture
+def stack():
+    """The axes along which a file has planes, with their spacing."""
+
+    def stack(image, **options):
+        with pytest.raises(StackError) as refusal:
+            open_image(image, ReadOptions(**options))
+        return refusal.value.stack
+
+    return stack

@@ -354,6 +354,6 @@ def test_a_store_of_several_fields_names_them(tmp_path, read, noise):
 
 
 def test_a_vendors_format_is_refused_with_a_converter(tmp_path):
-    (tmp_path / "a.czi").write_bytes(b"ZISRAWFILE" + bytes(500))
+    (tmp_path / "a.oib").write_bytes(b"\xd0\xcf\x11\xe0" + bytes(500))
     with pytest.raises(FlowtexError, match="bfconvert"):
-        open_image(tmp_path / "a.czi")
+        open_image(tmp_path / "a.oib")

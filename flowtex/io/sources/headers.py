@@ -1,0 +1,71 @@
+"""What the readers do with any header: parse it once, and apply its axes and voxel size."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TypeVar
+
+from flowtex.io.image import Axis, Placement, ReadOptions
+from flowtex.io.sources.axes import Axes, find_axes, shared_by, spaced
+from flowtex.io.sources.location import Location
+from flowtex.io.sources.raster import Raster, band_names
+from flowtex.io.units import Length
+
+T = TypeVar("T")
+Steps = Mapping[str, Length]
+"""The distance from one sample to the next along those of x, y, z and t for which a file has it."""
+
+
+@dataclass(frozen=True)
+class Header:
+    """An array of any number of axes, as its file describes it."""
+
+    shape: Sequence[int]
+    dims: Sequence[str] | None
+    samples: Callable[[Axes], Raster]
+    """Returns the stored numbers of one plane."""
+    steps: Steps = field(default_factory=dict)
+    channels: Sequence[object] = ()
+    with_coordinate: Callable[[Axis], Axis] = lambda axis: axis
+
+    def raster(self, name: str, options: ReadOptions) -> Raster:
+        """Return the plane that `options` pick, with its band names and pixel size."""
+        with spaced(lambda axis: with_step(self.steps, self.with_coordinate(axis))):
+            axes = find_axes(name, self.shape, self.dims, options)
+        raster = self.samples(axes)
+        return replace(
+            raster,
+            bands=band_names(axes.count, self.channels) if self.channels else raster.bands,
+            placement=placement_of(self.steps) if "x" in self.steps else raster.placement,
+            hyperstack=axes.hyperstack,
+        )
+
+
+def with_step(steps: Steps, axis: Axis) -> Axis:
+    step = steps.get(axis.role or axis.name)
+    return replace(axis, step=step.value, unit=step.unit) if step and step.value > 0 else axis
+
+
+def placement_of(steps: Steps) -> Placement:
+    """A pixel is square unless the file gives its height as well."""
+    wide = steps.get("x", Length(0))
+    return Placement.of_pixels(wide, steps.get("y", wide))
+
+
+def without_series(options: ReadOptions) -> ReadOptions:
+    """`--plane series=` picks one of a file's images, and is no axis of that image."""
+    return replace(options, plane={dim: n for dim, n in options.plane.items() if dim != "series"})
+
+
+def parsed_once(location: Location, options: ReadOptions, parse: partial[T]) -> T:
+    """Call `parse` once for all the planes of a stack, and again if the file is replaced."""
+    if not (shared := shared_by(options)):
+        return parse()
+    version = None if location.is_folder() else tuple(location.version())
+    return shared.get((parse.func, parse.args, version), parse)
+
+
+def is_first_plane(options: ReadOptions) -> bool:
+    """Return whether this is a lone plane or a stack's first, which lists the files of them all."""
+    image = getattr(options, "image", options)
+    return not any(image.plane[axis.name] for axis in image.stack)
