@@ -10,8 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from flowtex.errors import FlowtexError
-from flowtex.io.image import Legend, Patch, Source
-from flowtex.io.legend import zero_id
+from flowtex.io.image import Patch, Source
 from flowtex.io.runs import runs
 
 _SIDE = 1024
@@ -108,15 +107,6 @@ class Confusion:
         kept = predicted != self.none
         return _tallied(truth[kept], predicted[kept], counts[kept], self.none)
 
-    def with_file_ids(self, truth: Legend, predicted: Legend) -> "Confusion":
-        """From a table by the ids that nodes see. Where 0 is a class, -1 stands for none."""
-        true_zero, predicted_zero = zero_id(truth), zero_id(predicted)
-        if not (true_zero or predicted_zero):
-            return self
-        rows, columns, counts = self._cells()
-        columns = np.select([columns == 0, columns == predicted_zero], [-1, 0], columns)
-        return _tallied(np.where(rows == true_zero, 0, rows), columns, counts, -1)
-
     def matching(self) -> dict[int, int]:
         """The true class of each predicted id, one to one, that gets the most pixels right."""
         from scipy.optimize import linear_sum_assignment
@@ -168,7 +158,7 @@ def _tallied(truth: np.ndarray, predicted: np.ndarray, pixels: np.ndarray, none:
 
 
 def confusion(predicted: Source, truth: Source) -> Confusion:
-    """The table of two label images of any size, read piece by piece."""
+    """Return the table of two label images of any size. No data has the id -1 in it."""
     ours, theirs = predicted.info, truth.info
     if ours.box != theirs.box:
         raise FlowtexError(
@@ -176,8 +166,8 @@ def confusion(predicted: Source, truth: Source) -> Confusion:
             f"{theirs.width} x {theirs.height}. Score a result against labels of the same image, "
             "at the same resolution and crop."
         )
-    pairs = _pieces(predicted, truth)
-    return sum((Confusion.of(_ids(first), _ids(second)) for first, second in pairs), Confusion())
+    tables = (Confusion.of(_ids(a), _ids(b), None) for a, b in _pieces(predicted, truth))
+    return sum(tables, Confusion())
 
 
 def _pieces(first: Source, second: Source) -> Iterator[tuple[Patch, Patch]]:
@@ -191,4 +181,5 @@ def _pieces(first: Source, second: Source) -> Iterator[tuple[Patch, Patch]]:
 
 
 def _ids(patch: Patch) -> np.ndarray:
-    return patch.pixels[0] if patch.valid is None else patch.pixels[0] * patch.valid
+    ids, signed = patch.pixels[0], np.promote_types(patch.pixels.dtype, np.int8).type
+    return ids if patch.valid is None else np.where(patch.valid, ids, signed(-1))

@@ -13,7 +13,7 @@ from flowtex import FlowtexError, scores
 from flowtex.cli.evaluate import evaluate
 from flowtex.io import sinks
 from flowtex.io.image import Class
-from flowtex.io.labels import open_labels
+from flowtex.io.labels import read_labels
 from flowtex.io.legend import for_nodes
 from flowtex.io.result import ResultInfo
 from flowtex.scores import Confusion, confusion
@@ -91,7 +91,7 @@ def test_files_are_scored_piece_by_piece(tmp_path, monkeypatch, suffix):
     monkeypatch.setattr(scores, "_BAND_PIXELS", 350)
     predicted, truth = noisy(0)
     paths = result(tmp_path / f"a{suffix}", predicted), result(tmp_path / "truth.tif", truth)
-    sources, _ = open_labels([(path, None) for path in paths])
+    sources, _ = read_labels([(path, None) for path in paths], legend={})
     np.testing.assert_array_equal(confusion(*sources).counts, Confusion.of(predicted, truth).counts)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import flowtex
-from flowtex.io.labels import open_labels
+from flowtex.io.labels import read_labels
 from flowtex.scores import confusion
 
 FILES = sorted(Path(__file__).with_name("stored").glob("*/*"))
@@ -24,7 +24,7 @@ def test_it_still_gives_the_labels_that_it_gave(path, mosaic, tmp_path):
     then = path.with_suffix(".png")
     now = shutil.copy(then, tmp_path)  # Writing over it shows that it is still known as our own.
     flowtex.load(path).write(mosaic[0], now)
-    (found, expected), _ = open_labels([(now, None), (then, None)])
+    (found, expected), _ = read_labels([(now, None), (then, None)], legend={})
     assert confusion(found, expected).accuracy > 0.99
 
 

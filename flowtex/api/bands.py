@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from flowtex.errors import FlowtexError
 from flowtex.io.image import ImageInfo
+from flowtex.io.sources.joined import SATELLITE_BAND
 from flowtex.io.sources.raster import RGB
 
 _BY_POSITION = re.compile(r"(band )?\d{1,2}|grey|alpha|.* \(\d+\)")
@@ -41,12 +42,14 @@ def check_names(info: ImageInfo, wanted: Sequence[str], other_has: str, by_numbe
             continue
         named = [key for key in (own, other) if not _BY_POSITION.fullmatch(key)]
         moved = (own in named and own in theirs) or (other in named and other in ours)
+        numbers = [SATELLITE_BAND.findall(key) for key in (own, other)]
+        moved |= all(numbers) and numbers[0] != numbers[1] and not by_number
         # Any three bands are called red, green and blue.
         if moved or (len(set(named) - set(RGB)) == 2 and not by_number and own not in guessed):
-            numbers = ",".join(str(n + 1) for n in range(len(ours)))
+            order = ",".join(str(n + 1) for n in range(len(ours)))
             raise FlowtexError(
                 f"{info.name} has {_counted(info.channels)}, but {other_has} {_counted(wanted)}. "
-                f"Say which bands stand for those, in that order, such as --bands {numbers}."
+                f"Say which bands stand for those, in that order, such as --bands {order}."
             )
 
 

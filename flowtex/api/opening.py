@@ -1,26 +1,26 @@
 """Opening the images for a graph, and checking that they suit it and each other."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from flowtex.api.label_inputs import grid_of_labels, open_label_input
 from flowtex.api.options import Options
 from flowtex.api.values import FILLS
 from flowtex.contract.window import Box, cells
 from flowtex.errors import FlowtexError, suggest
 from flowtex.graph.graph import Graph
-from flowtex.io.image import Class, ImageInfo, Legend, ReadOptions, Source
-from flowtex.io.labels import open_labels, open_region
-from flowtex.io.labels.drawing import is_drawing
-from flowtex.io.labels.ids import holds_plain_ids, plain_ids
-from flowtex.io.labels.zones import open_zones
+from flowtex.io.image import ImageInfo, Legend, ReadOptions, Source
+from flowtex.io.labels import open_region
 from flowtex.io.masked import Masked
 from flowtex.io.sinks.publish import is_store
-from flowtex.io.sources import open_image, open_source
+from flowtex.io.sources import open_image
 from flowtex.io.sources.aligned import open_aligned
-from flowtex.io.sources.axes import Following
+from flowtex.io.sources.axes import ROLES, Following
 from flowtex.io.sources.joined import files_in
 from flowtex.io.sources.location import Location
 
@@ -34,14 +34,14 @@ class Images:
 
     sources: Mapping[str, Source]
     files: tuple[Path, ...]
-    """Those of them that lie on a disk."""
+    """Every file on a disk that is read for them."""
     region: Box
     scaling: tuple[float, float] = (1.0, 0.0)
     """The gain and offset that `--range` asks for."""
     check: Callable[[], None] | None = None
     """What has yet to be checked of their values, before a job reads them."""
     legends: Mapping[str, Legend] = field(default_factory=dict)
-    """Of each input that holds labels. Empty where its ids have no names."""
+    """The classes of each input that holds labels. They are empty for plain ids."""
 
     @property
     def info(self) -> ImageInfo:
@@ -49,7 +49,7 @@ class Images:
 
     @property
     def channels(self) -> dict[str, tuple[str, ...] | None]:
-        """None for an input that holds labels."""
+        """The bands of each input, or None for one that holds labels."""
         channels = {name: source.info.channels for name, source in self.sources.items()}
         return {**channels, **dict.fromkeys(self.legends)}
 
@@ -60,8 +60,38 @@ def open_images(
     options: Options,
     opener: Opener = lambda _, image, reading: open_image(image, reading),
 ) -> Images:
+    """Open every input at the plane that the options pick, on the grid of the main one."""
     (main, *further), options = graph.inputs, options.for_image(image)
-    for name in options.inputs.keys() - set(further):
+    _check_names(graph, options)
+    given, ids = {main: image, **options.inputs}, graph.label_inputs
+    pictures = [name for name in further if name not in ids]
+    readings = {name: _reading(graph, name, pictures, options) for name in graph.inputs}
+    sources, legends = {}, {}
+    if main in ids:
+        files = [(given[name], readings[name]) for name in (main, *pictures[:1])]
+        grid = grid_of_labels(*files)
+    else:
+        sources[main] = opener(main, image, replace(options.reading, **options.of_input(main)))
+        grid = sources[main].info
+    for name in (name for name in graph.inputs if name not in sources):
+        with _explained(None if name == main else name):
+            if name in ids:
+                field = options.input_options.get(name, {}).get("class_field")
+                opened = open_label_input(graph, name, given[name], grid, readings[name], field)
+                sources[name], legends[name] = opened
+            else:
+                opened_as = partial(opener, name, given[name])
+                sources[name] = open_aligned(opened_as, readings[name], grid)
+    if options.mask is not None:
+        region = open_region(options.mask, grid, options.reading, options.mask_values)
+        sources[main] = Masked(sources[main], region)
+    read = local_files([file for each in sources.values() for file in each.info.files])
+    return Images(sources, read, region_of(grid, options.roi), legends=legends)
+
+
+def _check_names(graph: Graph, options: Options) -> None:
+    main, *further = graph.inputs
+    for name in {*options.inputs, *options.input_options.keys() - {main}} - set(further):
         raise FlowtexError(
             f"--input: {graph.name} has no further input '{name}'. {suggest(name, further)}"
         )
@@ -69,59 +99,43 @@ def open_images(
         raise FlowtexError(
             f"{graph.name} needs the input '{name}'. Give it with --input {name}=PATH."
         )
-    given, ids = {main: image, **options.inputs}, graph.label_inputs
-    sources = {
-        main: open_image(image, options.reading)
-        if main in ids
-        else opener(main, image, options.reading)
-    }
-    info = sources[main].info
-    for name in (name for name in further if name not in ids):
-        same_grid = Following(
-            level=options.level,
-            pixel_size=options.pixel_size,
-            stated_pixel_size=options.stated_pixel_size,
-            orientation=options.orientation,
-            nodata=options.nodata if options.nodata in FILLS else None,
-            image=options.reading,
-        )
-        sources[name] = open_aligned(partial(opener, name, options.inputs[name]), same_grid, info)
-    files = local_files([options.mask, *(f for each in sources.values() for f in each.info.files)])
-    legends = {}
-    for name in ids:
-        apart = name in graph.object_inputs and is_drawing(given[name])
-        open_ids = open_zones if apart else _label_input
-        reading = options.reading if name == main else replace(options.reading, nodata=None)
-        sources[name], legends[name] = open_ids(given[name], info, reading)
-    files += local_files([given[name] for name in ids])
-    if options.mask is not None:
-        sources[main] = Masked(sources[main], open_region(options.mask, info, options.reading))
-    return Images(sources, files, region_of(info, options.roi), legends=legends)
+    if options.mask_values and options.mask is None:
+        raise FlowtexError("--mask-values names the values of a mask. Give one with --mask.")
 
 
-def _label_input(given: Any, image: ImageInfo, reading: ReadOptions) -> tuple[Source, Legend]:
-    """0 is no label, unless the file's own record names a class 0. Nor is `--nodata`."""
-    raster = None if is_drawing(given) else open_source(given, Following(image=reading), ids=True)
-    if raster and holds_plain_ids(raster):
-        return plain_ids(raster, image, reading), {}
-    on_record = raster and 0 in raster.raster.legend
-    blank = [0, f"{reading.nodata:.0f}"] if isinstance(reading.nodata, float) else 0
-    name = str(given) if isinstance(given, str | Path) else id(given)
-    # A colour or a name keeps its id from plane to plane.
-    known: dict[int, Class] = reading.shared.get(("legend", name), dict) if reading.shared else {}
-    (source,), legend = open_labels(
-        [(given, image)],
-        unlabelled=None if on_record else blank,
-        legend=known,
-        reading=reading,
-        scoring=True,
-    )
-    known |= legend
-    return source, legend if any(each.name != str(n) for n, each in legend.items()) else {}
+def _reading(graph: Graph, name: str, pictures: list[str], options: Options) -> Following:
+    """Return how an input is read: by its own options, and otherwise like the main input.
+
+    Labels have no use for `--bands`, so if they come with an image, it takes that option.
+    `--axes` then goes to each of the two that it fits.
+    """
+    main, run = graph.inputs[0], options.reading
+    like: dict[str, Any] = {"orientation": run.orientation}
+    if name == main or name in pictures:
+        like |= {key: getattr(run, key) for key in ("level", "pixel_size", "stated_pixel_size")}
+        like["nodata"] = run.nodata if name == main or run.nodata in FILLS else None
+    if main in graph.label_inputs and name in (main, *pictures[:1]):
+        like["usual_axes" if pictures else "axes"] = run.axes
+        if name != main or not pictures:
+            channel = {axis: n for axis, n in run.plane.items() if axis in ROLES}
+            like |= {"bands": run.bands, "plane": channel}
+    return Following(image=run, ids=name in graph.label_inputs, **like | options.of_input(name))
+
+
+@contextmanager
+def _explained(name: str | None) -> Iterator[None]:
+    """Add to a message that names an option how that option is given to a further input."""
+    try:
+        yield
+    except FlowtexError as error:
+        if not (name and (found := re.search("--(axes|bands|nodata|class-field)", str(error)))):
+            raise
+        own = f"--input {name}.{found[1]}=VALUE"
+        raise FlowtexError(f"{error} For the input '{name}' alone, write {own}.") from None
 
 
 def local_files(given: list[Any]) -> tuple[Path, ...]:
-    """Those that name a file or a zarr store on a disk."""
+    """Return those that name a file or a zarr store on a disk."""
     named = (file for each in given if isinstance(each, str | Path) for file in files_in(each))
     paths = (Path(Location.of(each).address) for each in named)
     return tuple(path.absolute() for path in paths if path.is_file() or is_store(path))

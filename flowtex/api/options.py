@@ -13,14 +13,15 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from flowtex.contract.context import listed_classes
 from flowtex.errors import FlowtexError, suggest
 from flowtex.io.image import ReadOptions
-from flowtex.io.sources.joined import stem_of
+from flowtex.io.sources.joined import STEM, with_stem
 from flowtex.io.units import Area, Length
 from flowtex.run.progress import Progress
 
 CACHE_LIMIT = "20GB"
-STEM = "{stem}"
 MASK = "--mask"
-"""Among inputs, one of which may itself be named `mask`."""
+"""The key of the mask among the inputs, one of which may itself be named `mask`."""
+OF_AN_INPUT = "axes", "bands", "plane", "nodata", "stated_pixel_size", "orientation", "class_field"
+"""The options that one input can have for itself, as in `--input image.axes=cyx`."""
 
 
 def _listed(value: Any) -> Any:
@@ -100,6 +101,8 @@ class Options(BaseModel):
         validate_default=True,
     )
     inputs: Mapping[str, Any] = {}
+    input_options: Mapping[str, Mapping[str, Any]] = {}
+    """Each input's own options. They are given among `inputs`, with a dot in their names."""
     roi: Annotated[tuple[Index, Index, Count, Count], Listed] | None = None
     range: Annotated[tuple[float, float], Listed] | None = None
     bands: Annotated[tuple[str, ...], Listed] = ()
@@ -110,6 +113,7 @@ class Options(BaseModel):
     stated_pixel_size: Annotated[Side, AfterValidator(_with_unit)] | None = None
     nodata: Annotated[Literal["none"] | float | None, BeforeValidator(_fill)] = None
     mask: Any = None
+    mask_values: Annotated[tuple[int | str, ...], BeforeValidator(listed_classes)] = ()
     orientation: Literal["upright", "stored"] | None = None
     min_area: Annotated[str | None, BeforeValidator(_an_area)] = None
     leave_out: Annotated[tuple[int | str, ...], BeforeValidator(listed_classes)] = ()
@@ -117,11 +121,13 @@ class Options(BaseModel):
 
     @classmethod
     def of(cls, **given: Any) -> Self:
-        """None means the default."""
+        """Check the options that a user gave. None means the default."""
         for name in given.keys() - cls.model_fields.keys():
             raise FlowtexError(f"there is no option '{name}'. {suggest(name, cls.model_fields)}")
         if isinstance(given.get("cache"), str):
             given["cache"] = Path(given["cache"])
+        if isinstance(given.get("inputs"), Mapping):
+            given |= _split(given["inputs"], given.get("input_options") or {})
         try:
             options = cls(**{name: value for name, value in given.items() if value is not None})
         except ValidationError as error:
@@ -139,23 +145,48 @@ class Options(BaseModel):
         return options
 
     def for_image(self, image: Any, own: Mapping[str, Any] | None = None) -> Self:
-        """With `{stem}` filled in, and with the inputs or the mask that are this image's `own`."""
+        """Fill in `{stem}`, and add the inputs or the mask that are this image's `own`."""
         given = {**self.inputs, MASK: self.mask}
         for name, value in (own or {}).items():
             if given.get(name) is not None:
                 raise FlowtexError(f"{name} is given in the pairs, and as an option. Give it once.")
             given[name] = value
-        named = {
-            n: str(v) for n, v in given.items() if isinstance(v, str | Path) and STEM in str(v)
-        }
-        if not (own or named):
-            return self
-        if named and not isinstance(image, str | os.PathLike):
-            raise FlowtexError(f"{next(iter(named.values()))}: an array has no name for {STEM}.")
-        given |= {name: text.replace(STEM, stem_of(image)) for name, text in named.items()}
+        for name, value in given.items():
+            if isinstance(value, str | Path) and STEM.search(str(value)):
+                given[name] = _paired_with(image, str(value))
         return self.model_copy(update={"mask": given.pop(MASK), "inputs": given})
+
+    def of_input(self, name: str) -> dict[str, Any]:
+        """Return the options for reading that were given to this input alone."""
+        own = {k: v for k, v in self.input_options.get(name, {}).items() if k != "class_field"}
+        return {key: getattr(Options.of(**own), key) for key in own}
 
     @property
     def reading(self) -> ReadOptions:
         shared = (each.name for each in fields(ReadOptions) if each.name in type(self).model_fields)
         return ReadOptions(**{name: getattr(self, name) for name in shared})
+
+
+def _split(inputs: Mapping[str, Any], earlier: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """Take the entries that are named like `image.axes` out of the inputs."""
+    own = {name: dict(options) for name, options in earlier.items()}
+    for key in (key for key in inputs if "." in key):
+        name, _, option = key.partition(".")
+        if (option := option.replace("-", "_")) not in OF_AN_INPUT:
+            hint = suggest(option, OF_AN_INPUT)
+            raise FlowtexError(f"--input {key}: an input has no option '{option}'. {hint}")
+        own.setdefault(name, {})[option] = inputs[key]
+    return {"inputs": {key: inputs[key] for key in inputs if "." not in key}, "input_options": own}
+
+
+def _paired_with(image: Any, pattern: str) -> str:
+    """Return the name of the file that a pattern pairs with an image."""
+    if not isinstance(image, str | os.PathLike):
+        raise FlowtexError(f"{pattern}: an array has no name for {{stem}}.")
+    name = with_stem(pattern, image)
+    if os.path.realpath(name) == os.path.realpath(image):
+        raise FlowtexError(
+            f"{pattern} would pair {name} with itself. Say which part of the name differs: "
+            "{stem:_masks=} drops '_masks' from it, and {stem:dapi=gfp} puts 'gfp' for 'dapi'."
+        )
+    return name

@@ -46,35 +46,34 @@ def evaluate(
 ) -> None:
     """Score labels against the truth: accuracy, IoU, recall and the confusion matrix."""
     from flowtex.api.options import Options
-    from flowtex.io.labels import check_by_plane, open_labels, open_prediction
+    from flowtex.io.labels import check_by_plane, open_prediction, read_labels
     from flowtex.io.labels.drawing import is_drawing
-    from flowtex.io.legend import for_files
     from flowtex.scores import Confusion, confusion
 
     reading = Options.of(plane=plane, axes=axes).reading
-    ours, known, on_record = open_prediction(predicted, reading, unlabelled)
+    keeps_no_data = (unlabelled or "").strip().lower() == "none"
+    ours, known, on_record = open_prediction(predicted, reading, keeps_no_data)
     # A cluster's number or colour says nothing of which class it is.
-    by_order = not match and is_drawing(truth) and not _names(for_files(known))
-    classes = {} if match or by_order else known
+    by_order = not match and is_drawing(truth) and not _names(known)
     if ours[1:]:
         check_by_plane(truth, ours[0].info, reading)
-    theirs, legend = open_labels(
+    theirs, legend = read_labels(
         [(truth, plane.info) for plane in ours],
         class_field=class_field,
         unlabelled=unlabelled,
-        legend=classes,
-        expected=for_files(classes) if on_record else (),
+        legend={} if match or by_order else known,
         reading=reading,
         scoring=True,
+        on_record=on_record,
     )
-    labelled = sum(map(confusion, ours, theirs), Confusion()).with_file_ids(legend, known)
-    table, legend = labelled.mapped(), for_files(legend)
+    labelled = sum(map(confusion, ours, theirs), Confusion())
+    table = labelled.mapped()
     if not labelled.total:
         raise FlowtexError(f"{truth}: no pixel is labelled, so there is nothing to score.")
     if not table.total:
         raise FlowtexError(f"{predicted}: it has no data wherever {truth} has a label.")
     if known and not match and (on_record or _names(legend)):
-        _check_shared(table, for_files(known), legend, truth)
+        _check_shared(table, known, legend, truth)
     if by_order and (names := _names(legend)):
         logging.getLogger("flowtex").warning(
             f"{predicted} names no classes, so those of {truth} are taken in alphabetical order: "
@@ -100,7 +99,7 @@ def evaluate(
 
 
 def _names(legend: "Legend") -> list[str]:
-    """Of the classes that have one, each after its id."""
+    """Return the name of each class that has one, after its id."""
     return [_title(label, each.name) for label, each in legend.items() if each.name != str(label)]
 
 

@@ -63,7 +63,12 @@ CacheLimit = Annotated[
 
 Inputs = Annotated[
     list[str] | None,
-    _option("--input", "NAME=PATH", "A further input of the graph. PATH may hold {stem}."),
+    _option(
+        "--input",
+        "NAME=PATH",
+        "A further input of the graph. PATH may hold {stem} or {stem:OLD=NEW}. "
+        "NAME.OPTION=VALUE gives it an option of its own, such as image.axes=cyx.",
+    ),
 ]
 Roi = Annotated[
     str | None, _option("--roi", "X,Y,W,H", "Only this crop, in the file's finest pixels.")
@@ -79,6 +84,9 @@ StatedPixelSize = Annotated[
 ]
 NoData = Annotated[str | None, _option("--nodata", "VALUE", "An undeclared fill value, or none.")]
 Mask = Annotated[str | None, _option("--mask", "FILE", "A raster or polygons. Outside is no data.")]
+MaskValues = Annotated[
+    str | None, _option("--mask-values", "4,5,6", "The mask's values or classes that are inside.")
+]
 Orientation = Annotated[
     str | None, _option("--orientation", "upright|stored", "Whether an Exif turn is applied.")
 ]

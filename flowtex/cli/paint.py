@@ -52,6 +52,7 @@ def paint(
     stated_pixel_size: o.StatedPixelSize = None,
     nodata: o.NoData = None,
     mask: o.Mask = None,
+    mask_values: o.MaskValues = None,
     orientation: o.Orientation = None,
     plane: o.Plane = None,
     axes: o.Axes = None,

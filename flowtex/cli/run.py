@@ -68,6 +68,7 @@ def run(
     stated_pixel_size: o.StatedPixelSize = None,
     nodata: o.NoData = None,
     mask: o.Mask = None,
+    mask_values: o.MaskValues = None,
     orientation: o.Orientation = None,
     plane: o.Plane = None,
     axes: o.Axes = None,
@@ -84,7 +85,7 @@ def run(
     from flowtex.io.sources.joined import name_of
 
     # With no {stem}, a batch's images share a table.
-    shared = [each for each in out if images[1:] and is_csv(each) and STEM not in each]
+    shared = [each for each in out if images[1:] and is_csv(each) and "{stem" not in each]
     named = {each: _named(each, images, "{output}", shared=each in shared) for each in out}
     outs = {image: [named[each][image] for each in out] for image in images}
     pages = _named(str(report), images) if report else {}
@@ -164,7 +165,7 @@ def run(
 
 def _named(pattern: str, images: list[str], *fields: str, shared: bool = False) -> dict[str, str]:
     """Each image's own file name. Names that differ only in case are one name on many disks."""
-    from flowtex.io.sources.joined import name_of, stem_of
+    from flowtex.io.sources.joined import name_of, with_stem
 
     if unknown := [each for each in re.findall(r"\{\w*\}", pattern) if each not in (STEM, *fields)]:
         allowed = " and ".join((STEM, *fields))
@@ -174,7 +175,7 @@ def _named(pattern: str, images: list[str], *fields: str, shared: bool = False) 
     for image in images:
         if image in names:
             raise FlowtexError(f"{name_of(image)} is given twice. Give it once.")
-        name = names[image] = pattern.replace(STEM, stem_of(image))
+        name = names[image] = with_stem(pattern, image)
         if (other := owners.get(name.casefold())) is not None and not shared:
             way_out = (
                 "Rename one, or run them apart" if STEM in pattern else f"Put {STEM} in the name"

@@ -60,6 +60,7 @@ def train(
     stated_pixel_size: o.StatedPixelSize = None,
     nodata: o.NoData = None,
     mask: o.Mask = None,
+    mask_values: o.MaskValues = None,
     orientation: o.Orientation = None,
     plane: o.Plane = None,
     axes: o.Axes = None,
@@ -102,6 +103,6 @@ def train(
     summarise(pipeline.training, pipeline.model.legend)
     print(f"wrote {out}")
     if report:
-        options |= {"inputs": each[0].inputs, "mask": each[0].mask}
+        options |= each[0].model_dump(include={"inputs", "input_options", "mask"})
         reports.of_training(pipeline, found[0][0], report, overwrite=overwrite, **options)
         print(f"wrote {report}")

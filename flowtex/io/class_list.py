@@ -20,11 +20,6 @@ _ID_LAST = re.compile(r"(?P<name>.+?)\s*[,;:=\t]\s*(?P<id>\d{1,5})(?P<colour>[\s
 _HEADING = re.compile(
     r"sep=.|# .*|.*:|(class[ _]?)?(class|name|label)|.*(classes|names|labels|legend)"
 )
-_PERHAPS_NO_CLASS = re.compile(
-    r"(?<![a-z])(class\w*|name|label\w*|categor\w+|type|kind|phase|cover|use|tissue|material|texture"
-    r"|region|id|value|title|header|description|list|back ?ground|bg|none|nothing|void|no ?data"
-    r"|ignore|unknown)s?(?![a-z])"
-)
 _ID_COLUMNS = "id", "class_id", "class id", "classid", "value", "pixel value", "code", "index"
 _NAME_COLUMNS = "name", "class_name", "class name", "classname", "class", "label"
 _COLOUR_COLUMNS = "colour", "color", "hex"
@@ -48,13 +43,6 @@ class ClassList:
     @property
     def length(self) -> int:
         return max(self.classes, default=0)
-
-    @property
-    def starts_oddly(self) -> bool:
-        """Whether the first name could well be a heading, or the name of 0."""
-        first, *rest = (each.name for each in self.classes.values())
-        capitals = [name[0].isupper() for name in rest]
-        return bool(_PERHAPS_NO_CLASS.search(folded(first))) or first[0].isupper() > any(capitals)
 
     def naming(self, ids: Collection[int]) -> Legend:
         """The classes by id, for labels that hold `ids`."""

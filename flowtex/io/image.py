@@ -146,7 +146,7 @@ class ReadOptions:
     stack: Stack = ()
     """The axes of `plane` along which every plane is being read in turn."""
     shared: Shared | None = field(default=None, compare=False, repr=False)
-    """With `stack`."""
+    """What the planes of `stack` find out only once."""
     axes: str | None = None
     """`--axes yxc`: for an array that does not name its own."""
     stated_pixel_size: Length | None = None
@@ -157,6 +157,8 @@ class ReadOptions:
     """`--orientation`: whether to turn the image as its tag says. By default, as its viewers do."""
     usual_axes: str | None = None
     """A model's `--axes`, for the images that they fit and that name no channel axis."""
+    ids: bool = False
+    """Whether it is a label image, of which one band is read as the numbers that it stores."""
     as_shown: bool = False
     """For a model from 0.1.0: every colour table and alpha mark counts, and no declared scale."""
 
@@ -203,33 +205,6 @@ class ImageInfo:
     @property
     def box(self) -> Box:
         return Box(0, 0, self.height, self.width)
-
-    def lies_apart_from(self, other: "ImageInfo") -> bool:
-        """Whether both are on a map, and in different places or coordinate systems."""
-        systems = self.placement.crs, other.placement.crs
-        if not all(systems):
-            return False
-        if systems[0] != systems[1] and not self._same_ground(*systems):
-            return True
-        ours, theirs = (
-            np.reshape(each.placement.transform, (2, 3))
-            @ [[0, each.width], [0, each.height], [1, 1]]
-            for each in (self, other)
-        )
-        slack = (0.51 if self.box == other.box else 1) * max(other.placement.pixel_size)
-        return bool(np.abs(ours - theirs).max() > slack)
-
-    def _same_ground(self, ours: str | None, theirs: str | None) -> bool:
-        """Whether the image's centre has the same numbers in both, as one CRS has many texts."""
-        from pyproj import Transformer
-        from pyproj.exceptions import ProjError
-
-        centre = np.reshape(self.placement.transform, (2, 3)) @ [self.width / 2, self.height / 2, 1]
-        try:
-            moved = Transformer.from_crs(ours, theirs, always_xy=True).transform(*centre)
-        except ProjError:  # As between two planets, or between two local grids.
-            return str(ours).partition(",")[0] == str(theirs).partition(",")[0]
-        return bool(np.hypot(*(moved - centre)) <= max(self.placement.pixel_size))
 
 
 class Patch(NamedTuple):

@@ -1,7 +1,8 @@
 """Class ids as files hold them, and as nodes see them.
 
-To a node 0 is always "no label", but in a file it may be a class. Such a class trades places with
-a spare id: nodes know it by that id, and outputs use that id for no data.
+Files and readers keep validity in a mask beside the ids, so 0 can be a class like any other. To a
+node 0 always means "no label". This module makes the exchange: nodes know a class 0 by a spare id,
+and outputs use that id for no data.
 """
 
 import itertools
@@ -11,33 +12,46 @@ from typing import Any
 
 import numpy as np
 
-from flowtex.io.image import Legend
+from flowtex.io.converted import Converted
+from flowtex.io.image import Legend, Patch, Source
 
 
 def zero_id(legend: Legend) -> int:
-    """The id by which nodes know the class 0, or 0 if there is no such class."""
+    """Return the id by which nodes know the class 0, or 0 if there is no such class."""
     return next((label for label, each in legend.items() if each.zero), 0)
 
 
 def file_id(label: int, legend: Legend) -> int:
-    """The id that files and users know a node's `label` by."""
+    """Return the id that files and users know a node's `label` by."""
     return 0 if label in legend and legend[label].zero else label
 
 
 def for_nodes(legend: Legend) -> Legend:
-    """From a legend by the files' ids. Class 0 stays first."""
+    """Convert a legend from the files' ids to the nodes'. A class 0 stays first."""
     candidates = itertools.chain(range(255, 0, -1), itertools.count(256))
     spare = next(label for label in candidates if label not in legend)
     return {label or spare: replace(legend[label], zero=not label) for label in sorted(legend)}
 
 
 def for_files(legend: Legend) -> Legend:
-    """From a legend by the nodes' ids."""
+    """Convert a legend from the nodes' ids to the files'."""
     return dict(sorted((file_id(label, legend), each) for label, each in legend.items()))
 
 
+def ids_for_nodes(source: Source, legend: Legend) -> Converted:
+    """Return labels with 0 at no data, and with a class 0 under its id in the nodes' `legend`."""
+    dtype = np.promote_types(source.info.dtype, np.min_scalar_type(zero_id(legend)))
+    return Converted.of(source, _for_nodes, zero_id(legend), dtype, dtype=dtype, maskable=False)
+
+
+def _for_nodes(patch: Patch, spare: int, dtype: np.dtype) -> Patch:
+    ids = patch.pixels.astype(dtype, copy=False)
+    ids = np.where(ids == 0, dtype.type(spare), ids) if spare else ids
+    return Patch(ids if patch.valid is None else ids * patch.valid, None)
+
+
 def traded(labels: Any, spare: int) -> Any:
-    """A NumPy or Dask array of unsigned ids, with 0 and `spare` in each other's place."""
+    """Return a NumPy or Dask array of unsigned ids, with 0 and `spare` exchanged."""
     if not spare:
         return labels
     either = (labels == 0) | (labels == spare)
@@ -45,8 +59,24 @@ def traded(labels: Any, spare: int) -> Any:
 
 
 def folded(name: str) -> str:
-    """The same text for every way of typing a name: in any case, spacing and Unicode form."""
+    """Return the same text for every way of typing a name: in any case, spacing and Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def has_names(legend: Legend) -> bool:
+    """Return whether any class has a name other than the id that files know it by."""
+    return any(each.name != str(file_id(label, legend)) for label, each in legend.items())
+
+
+def is_background_name(name: str) -> bool:
+    return folded(name) in ("background", "back ground", "bg", "none", "nothing")
+
+
+def zero_is_background(legend: Legend) -> bool:
+    """Return whether a class 0 is called background, or is the unnamed half of a binary mask."""
+    zero = for_files(legend).get(0)
+    unnamed_half = zero and zero.name in ("0", "#000000") and len(legend) == 2
+    return bool(zero and (unnamed_half or is_background_name(zero.name)))
 
 
 def is_ignored(label: int, legend: Legend) -> bool:

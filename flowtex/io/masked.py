@@ -25,6 +25,7 @@ class Masked:
             chunk_bytes=image.chunk_bytes + region.chunk_bytes,
             windowed=image.windowed and region.windowed,
             in_memory=image.in_memory or region.in_memory,
+            files=(*image.files, *region.files),
         )
 
     def fingerprint(self) -> str:

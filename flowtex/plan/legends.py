@@ -7,7 +7,7 @@ from flowtex.contract.context import DROPPED, KEPT
 from flowtex.errors import FlowtexError, suggest
 from flowtex.graph.graph import TRAINING_LABELS, Ref
 from flowtex.io.image import Legend
-from flowtex.io.legend import file_id, folded, is_ignored
+from flowtex.io.legend import file_id, folded, is_ignored, zero_id, zero_is_background
 from flowtex.plan.steps import Step
 
 if TYPE_CHECKING:
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 STARRED = "*"
 """Stands for the classes whose names end in a star."""
+BACKGROUND = "(background)"
+"""Stands for a class 0 that is called background, or is the unnamed half of a binary mask."""
 
 
 def legends_of(plan: "Plan", of_inputs: Mapping[str, Legend]) -> dict[Ref, Legend]:
@@ -71,6 +73,8 @@ def _ids(classes: Iterable[int | str], legend: Legend) -> tuple[int, ...]:
     for each in classes:
         if each == STARRED:
             ids += [label for label in legend if is_ignored(label, legend)]
+        elif each == BACKGROUND:
+            ids += [zero_id(legend)] if zero_is_background(legend) else []
         elif (label := known.get(each, known.get(folded(str(each))))) is not None:
             ids.append(label)
         elif isinstance(each, int) and (each == 0 or not legend) and each < 2**32:

@@ -39,7 +39,8 @@ def coloured(ids, *colours):
 
 
 def opened(*files, image=None, **options):
-    """The ids of each file, and the legend."""
+    """Return the ids of each file, and the legend. Unless a test says otherwise, 0 is no label."""
+    options.setdefault("unlabelled", 0)
     sources, legend = open_labels([(file, image) for file in files], **options)
     planes = []
     for source in sources:
@@ -113,7 +114,7 @@ def test_a_new_colour_never_takes_the_id_of_another_files_class(save):
 def test_the_fingerprint_follows_the_numbering(save):
     items = [(save(coloured(IDS, BLUE, GREEN, RED)), None)]
     plain, again, fixed = (
-        open_labels(items, legend=legend)[0][0].fingerprint()
+        open_labels(items, legend=legend, unlabelled=0)[0][0].fingerprint()
         for legend in ({}, {}, {9: Class("a", RED)})
     )
     assert plain == again != fixed
@@ -165,8 +166,11 @@ def test_points_thin_scribbles_many_classes_and_speckle_are_not_blur(save):
     points[::6, ::6] = rng.integers(1, 30, (10, 10))
     lines[np.arange(1, 30) * 2] = np.arange(1, 30)[:, None]
     blocks = np.kron(np.arange(1, 226).reshape(15, 15), np.ones((4, 4))).astype(np.uint8)
-    for ids in points, lines, blocks, rng.integers(1, 30, (60, 60), np.uint8):
+    for ids in points, lines, blocks:
         assert_array_equal(opened(save(ids))[0], ids)
+    speckle = rng.integers(1, 30, (60, 60), np.uint8)
+    names = [f"kind {chr(64 + n)}{n}" for n in range(1, 30)]
+    assert_array_equal(opened(save(speckle), names=names)[0], speckle)
 
 
 @pytest.mark.parametrize(
@@ -226,7 +230,9 @@ def test_memory_follows_neither_the_size_nor_the_number_of_files(save, tmp_path,
     small = save(np.kron(IDS, np.ones((20, 20), np.uint8)))
     tracemalloc.start()
     try:
-        sources, _ = open_labels([(tmp_path / "a.zarr", None), *[(small, None)] * 100])
+        sources, _ = open_labels(
+            [(tmp_path / "a.zarr", None), *[(small, None)] * 100], unlabelled=0
+        )
         assert tracemalloc.get_traced_memory()[1] < 20_000_000
     finally:
         tracemalloc.stop()
@@ -245,11 +251,11 @@ def test_labels_are_read_at_their_images_plane(tmp_path, kind):
     if kind != "array":
         metadata = {"axes": "ZYX"} if kind == "named" else {}
         tifffile.imwrite(labels, IDS if kind == "flat" else STACK, metadata=metadata)
-    (source,), _ = open_labels([(labels, image)], reading=reading)
+    (source,), _ = open_labels([(labels, image)], reading=reading, unlabelled=0)
     assert_array_equal(source.read(image.box).pixels[0], IDS)
 
 
-@pytest.mark.parametrize("plane", [{}, {"t": 2}])
+@pytest.mark.parametrize("plane", [{}, {"t": 2, "well": 1}])
 def test_a_stack_of_labels_is_never_read_at_a_guess(tmp_path, plane):
     tifffile.imwrite(tmp_path / "labels.tif", STACK, metadata={"axes": "ZYX"})
     with pytest.raises(FlowtexError, match="stack along z"):
@@ -257,15 +263,15 @@ def test_a_stack_of_labels_is_never_read_at_a_guess(tmp_path, plane):
 
 
 def test_labels_whose_axis_names_mean_nothing_are_no_stack():
-    (source,), _ = open_labels([(xr.DataArray(IDS), None)])
+    (source,), _ = open_labels([(xr.DataArray(IDS), None)], unlabelled=0)
     assert_array_equal(source.read(source.info.box).pixels[0], IDS)
 
 
 def test_ids_that_a_model_could_not_hold_are_refused():
     large = IDS * np.uint32(70_000)
-    with pytest.raises(FlowtexError, match="reach 210,000"):
-        open_labels([(large, None)])
-    (source,), _ = open_labels([(large, None)], scoring=True)
+    with pytest.raises(FlowtexError, match="holds 210,000"):
+        open_labels([(large, None)], unlabelled=0)
+    (source,), _ = open_labels([(large, None)], scoring=True, unlabelled=0)
     assert_array_equal(source.read(source.info.box).pixels[0], large)
 
 
@@ -274,5 +280,5 @@ def test_a_named_shape_does_not_take_the_id_of_a_grey_saved_as_rgb(tmp_path):
     shapes = tmp_path / "a.geojson"
     shapes.write_text(json.dumps({"geometry": point, "properties": {"class": "well"}}))
     image = open_image(IDS).info
-    _, legend = open_labels([(np.dstack([IDS] * 3), image), (shapes, image)])
+    _, legend = open_labels([(np.dstack([IDS] * 3), image), (shapes, image)], unlabelled=0)
     assert legend[4] == Class("well")

@@ -42,11 +42,11 @@ def test_zero_around_strokes_is_no_label_and_needs_no_word(caplog):
     assert not caplog.text
 
 
-def test_zero_that_covers_only_most_is_no_label_and_is_said_to_be(caplog):
-    mostly = FULL.copy()
-    mostly[20:] = 0
-    assert read(mostly)[1] == {1: "1", 2: "2"}
-    assert "0 (67% of the pixels) is read as no label" in caplog.text
+def test_zero_around_broad_strokes_is_no_label_and_is_said_to_be(caplog):
+    broad = FULL.copy()
+    broad[9:] = 0
+    assert read(broad)[1] == {1: "1", 2: "2"}
+    assert "0 covers 85%, and is read as no label" in caplog.text
 
 
 def test_a_full_mask_does_not_outweigh_the_strokes_beside_it():
@@ -91,6 +91,7 @@ def test_a_class_list_that_fits_one_reading_settles_it(mask, names, expected, cl
     "mask,names,message",
     [
         (FULL, None, "0 covers 33%.*--unlabelled 0, or give --unlabelled none"),
+        (np.pad(FULL, (0, 20)), None, "0 covers 67%.*--unlabelled 0, or give --unlabelled none"),
         (on(255), None, "255 covers 96%.*--unlabelled 255"),
         (np.where(INKED, 255, FULL + 1), None, "--unlabelled 255"),
         (np.where(FULL == 2, 255, STROKES), None, "--unlabelled 0,255"),
@@ -100,9 +101,9 @@ def test_a_class_list_that_fits_one_reading_settles_it(mask, names, expected, cl
         (np.uint8([BLACK, *INKS])[FULL], None, "black covers 33%"),
         (STROKES, "title,a,b,c", "'title' is a heading"),
         (STROKES, "background,a,b,c", "If it is 'background', give --unlabelled none"),
-        (FULL + 1, "Rocks,a,b,c", "'Rocks' is a heading"),
+        (FULL + 1, "background,a,b,c", "'background' is a heading"),
         (np.pad(FULL, (0, 50)), "a,b,c", "If it is 'a', give --unlabelled none"),
-        (on(255), "title,a,b,c", "'title' is a heading"),
+        (STROKES, "a,b,c,d", "If 'd' just has no labels, give --unlabelled 0"),
         (np.uint8([BLACK, *INKS])[STROKES], "a,b,c,d,e", "colour after it"),
     ],
 )
@@ -132,8 +133,19 @@ def test_the_option_settles_it(mask, option, expected):
     assert_array_equal(read(mask, unlabelled=option)[0], expected)
 
 
+@pytest.mark.parametrize("mask", [STROKES, FULL + 1, on(255)])
+def test_a_line_to_spare_in_a_file_may_be_a_heading(tmp_path, mask):
+    (names := tmp_path / "classes.txt").write_text("Minerals\nQuartz\nFeldspar\nMica\n")
+    with pytest.raises(FlowtexError, match="'Minerals' is a heading"):
+        read(mask, names=names)
+
+
+def test_a_first_name_like_background_is_the_name_of_zero():
+    assert read(np.pad(FULL, (0, 20)), names="Background,a,b")[1][0] == "Background"
+
+
 def test_the_last_class_may_have_no_strokes_yet(caplog):
-    assert read(STROKES, names="a,b,c,d")[1] == dict(enumerate("abcd", 1))
+    assert read(FULL + 1, names="a,b,c,d")[1] == dict(enumerate("abcd", 1))
     assert "'a' is id 1 and 'd' has no labels" in caplog.text
     assert read(STROKES, names="background,b,c,d", unlabelled=0)[1][1] == "background"
 
@@ -160,8 +172,10 @@ def test_declared_no_data_makes_zero_a_class(tmp_path):
 def test_a_declaration_that_the_strokes_do_not_use_settles_nothing(tmp_path):
     opaque = np.uint8([(*colour, 255) for colour in (BLACK, *INKS)])[STROKES]
     Image.fromarray(opaque).save(tmp_path / "a.png")
-    for mask in tmp_path / "a.png", declaring(tmp_path / "a.tif", STROKES, 255):
-        assert_array_equal(read(mask)[0], on(NONE))
+    assert_array_equal(read(tmp_path / "a.png")[0], on(NONE))
+    with pytest.raises(FlowtexError, match="--unlabelled 0, or give --unlabelled none"):
+        read(inherited := declaring(tmp_path / "a.tif", STROKES, 255))
+    assert_array_equal(read(inherited, names="a,b,c")[0], on(NONE))
     assert_array_equal(read(declaring(tmp_path / "b.tif", FULL, 255))[0], FULL)
 
 

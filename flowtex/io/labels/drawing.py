@@ -41,6 +41,10 @@ Label = int | str
 log = logging.getLogger(__name__)
 
 
+class NoClassError(FlowtexError):
+    """No field of the shapes is plainly their class."""
+
+
 @dataclass(frozen=True)
 class Drawing:
     name: str
@@ -210,7 +214,7 @@ def _why_unseen(geometries: np.ndarray, image: ImageInfo) -> np.ndarray:
 def _field(name: str, rows: list[Row], wanted: str | None, keys_and_dates: tuple[str, ...]) -> str:
     filled = {folded(key): key for row in rows for key, _ in row.fields}
     if not filled.keys() - _QUPATHS:
-        raise FlowtexError(f"{name}: its shapes have no class. Give them a field named 'class'.")
+        raise NoClassError(f"{name}: its shapes have no class. Give them a field named 'class'.")
     if wanted:
         if folded(wanted) in filled:
             return filled[folded(wanted)]
@@ -224,7 +228,7 @@ def _field(name: str, rows: list[Row], wanted: str | None, keys_and_dates: tuple
     others = [key for key in filled.values() if key not in keys_and_dates]
     if len(others) == 1 and folded(others[0]) not in ("id", "fid", "objectid"):
         return others[0]
-    raise FlowtexError(
+    raise NoClassError(
         f"{name}: say which field holds the class, with --class-field. "
         f"It has: {', '.join(sorted(filled.values()))}."
     )

@@ -3,87 +3,145 @@
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 from flowtex.errors import FlowtexError, suggest
-from flowtex.io.image import Class, Colour, Legend
-from flowtex.io.labels.unlabelled import BLACK
+from flowtex.io.image import Class, Colour, Legend, Source
+from flowtex.io.labels.rasters import LabelImage, colour_of, renumbered
 from flowtex.io.legend import folded
 
 LARGEST_CLASS = 2**16 - 1
+BLACK, WHITE = (0, 0, 0), (255, 255, 255)
+
+Key = int | str | Colour
+"""What a file calls a class: an id, a name or a colour."""
 
 
-class Numbering:
-    """The legend as it grows, by the files' own ids. What is known first prevails."""
+@dataclass(frozen=True)
+class LabelFile:
+    """A plane of a label image, of shapes or of strokes, before it is numbered like the others."""
 
-    def __init__(self, listed: Legend, known: Legend) -> None:
-        self.classes: dict[int, Class] = dict(listed)
-        self.listed = listed
-        self.used: set[int] = set()
-        """Ids that some file gives as numbers, so no new colour or name may take them."""
-        for label, known_class in known.items():
-            self.describe(label, known_class)
+    values: Source
+    classes: Mapping[int, Key]
+    """The class that each value stands for."""
+    legend: Legend
+    """The names and colours that the file gives to ids."""
+    unlabelled: frozenset[int] = frozenset()
+    """The values that stand for no class."""
+    colours: Mapping[int | str, Colour] = field(default_factory=dict)
+    """The colours of the classes of shapes."""
+    image: LabelImage | None = None
+
+    @classmethod
+    def of(cls, image: LabelImage) -> Self:
+        values = sorted({*image.areas, *image.source.raster.legend})
+        classes = {value: colour_of(value) if image.coloured else value for value in values}
+        # The results of 0.1.0 do not declare their 0 as no data.
+        unlabelled = frozenset({0} - classes.keys() if image.is_result else ())
+        return cls(image.values, classes, image.legend(values), unlabelled, image=image)
 
     @property
-    def legend(self) -> Legend:
-        legend = {n: Class(str(n)) for n in self.used}
-        for label, each in self.classes.items():
-            # XML, which TIFFs keep names in, cannot hold control characters.
-            name = re.sub(r"[\0-\x1f\x7f\ud800-\udfff]", " ", each.name)
-            legend[label] = Class(unicodedata.normalize("NFC", name), each.colour)
-        return dict(sorted(legend.items()))
+    def name(self) -> str:
+        return self.values.info.name
 
-    def describe(self, label: int, new: Class) -> None:
-        """Add what is still unknown of `label`. A name that is just the id is no name."""
-        old = self.classes.get(label, new)
-        name = new.name if old.name == str(label) else old.name
-        self.classes[label] = Class(name, old.colour or new.colour)
+    def numbered(self, ids: Mapping[Key, int]) -> Source:
+        """Return a source of the ids of its classes, which is no data where it has no label."""
+        own = {value: ids[key] for value, key in self.classes.items()}
+        return renumbered(self.values, own, self.unlabelled)
 
-    def describe_all(self, legend: Legend, file: str) -> None:
-        """Add a file's own legend, whose numbers must mean what they mean in the others."""
-        ids = self._by_name()
-        for label, new in legend.items():
-            if (other := ids.get(folded(new.name), label)) != label and not new.name.isdigit():
+    def without(self, values: Iterable[int]) -> Self:
+        """Return it with those values unlabelled."""
+        gone = {value: self.classes[value] for value in values if value in self.classes}
+        return replace(
+            self,
+            classes={value: key for value, key in self.classes.items() if value not in gone},
+            legend={n: each for n, each in self.legend.items() if n not in gone.values()},
+            unlabelled=self.unlabelled.union(gone),
+        )
+
+
+def numbered(
+    files: Sequence[LabelFile], listed: Legend, known: Legend
+) -> tuple[dict[Key, int], Legend]:
+    """Return the id of every class of the files, and the legend of them all.
+
+    A class list is `listed`, and `known` are the classes of a model or project. Both prevail.
+    """
+    keys = {key: file.name for file in files for key in file.classes.values()}
+    ids: dict[Key, int] = {key: key for key in keys if isinstance(key, int)}
+    colours = sorted(key for key in keys if isinstance(key, tuple))
+    classes = dict(listed)
+    for label, each in known.items():
+        _describe(classes, label, each)
+    # A grey mask that was saved as RGB keeps its values, unless they are known as colours.
+    tied = {each.colour for each in classes.values()} - {BLACK}
+    if all(min(colour) == max(colour) and colour not in tied for colour in colours):
+        ids, colours = ids | {colour: colour[0] for colour in colours}, []
+    for file in files:
+        _add_legend(classes, file)
+    taken = set(ids.values())
+    names = {key: file for key, file in keys.items() if isinstance(key, str)}
+    ids |= _of_names(classes, names, taken, only_known=bool(listed))
+    for file in files:
+        for key in file.colours.keys() & ids.keys():
+            _describe(classes, ids[key], Class(str(key), file.colours[key]))
+    ids |= _of_colours(classes, colours, taken)
+    legend = {label: Class(str(label)) for label in taken}
+    for label, each in classes.items():
+        # XML, which TIFFs keep names in, cannot hold control characters.
+        name = re.sub(r"[\0-\x1f\x7f\ud800-\udfff]", " ", each.name)
+        legend[label] = Class(unicodedata.normalize("NFC", name), each.colour)
+    return ids, dict(sorted(legend.items()))
+
+
+def _describe(classes: dict[int, Class], label: int, new: Class) -> None:
+    """Add what is still unknown of `label`. A name that is just the id is no name."""
+    old = classes.get(label, new)
+    name = new.name if old.name == str(label) else old.name
+    classes[label] = Class(name, old.colour or new.colour)
+
+
+def _add_legend(classes: dict[int, Class], file: LabelFile) -> None:
+    """Add a file's own legend, whose numbers must mean what they mean in the others."""
+    ids = {folded(each.name): label for label, each in classes.items()}
+    for label, new in file.legend.items():
+        if (other := ids.get(folded(new.name), label)) != label and not new.name.isdigit():
+            raise FlowtexError(
+                f"{file.name}: '{new.name}' is id {label} here, but id {other} in what it goes "
+                "with. Number the classes alike."
+            )
+        _describe(classes, label, new)
+
+
+def _of_names(
+    classes: dict[int, Class], names: Mapping[str, str], taken: Collection[int], only_known: bool
+) -> dict[Key, int]:
+    """Number new names in alphabetical order. `names` gives a file that each is from."""
+    known = {folded(each.name): label for label, each in classes.items()}
+    free = (n for n in itertools.count(1) if n not in classes and n not in taken)
+    for name in sorted(names, key=folded):
+        if folded(name) not in known:
+            if only_known and not name.endswith("*"):
+                hint = suggest(name, [each.name for each in classes.values()])
                 raise FlowtexError(
-                    f"{file}: '{new.name}' is id {label} here, but id {other} in what it goes "
-                    "with. Number the classes alike."
+                    f"{names[name]}: the class '{name}' is not in the class list. {hint}"
                 )
-            self.describe(label, new)
+            known[folded(name)] = label = next(free)
+            classes[label] = Class(name)
+    return {name: known[folded(name)] for name in names}
 
-    def _by_name(self) -> dict[str, int]:
-        return {folded(each.name): label for label, each in self.classes.items()}
 
-    def of_names(self, names: Mapping[str, str]) -> dict[str, int]:
-        """`names` gives a file that each is from. New ones go from A to Z."""
-        known = self._by_name()
-        free = (n for n in itertools.count(1) if n not in self.classes and n not in self.used)
-        for name in sorted(names, key=folded):
-            if folded(name) not in known:
-                if self.listed and not name.endswith("*"):
-                    listed = [each.name for each in self.classes.values()]
-                    raise FlowtexError(
-                        f"{names[name]}: the class '{name}' is not in the class list. "
-                        f"{suggest(name, listed)}"
-                    )
-                known[folded(name)] = label = next(free)
-                self.classes[label] = Class(name)
-        return {name: known[folded(name)] for name in names}
-
-    def of_greys(self, colours: set[Colour]) -> dict[Colour, int]:
-        """A grey mask that was saved as RGB keeps its values. Empty if these are real colours."""
-        known = {each.colour for each in self.classes.values()}
-        if (colours - {BLACK}) & known or any(min(colour) < max(colour) for colour in colours):
-            return {}
-        return {colour: colour[0] for colour in colours}
-
-    def of_colours(self, colours: Iterable[Colour]) -> dict[Colour, int]:
-        """Black is 0. Other new ones count up by hex code, through the ids with no colour yet."""
-        known = {
-            each.colour: label for label, each in reversed(self.classes.items()) if each.colour
-        }
-        taken = self.used | {label for label, each in self.classes.items() if each.colour}
-        free = (n for n in itertools.count(1) if n not in taken)
-        for colour in sorted(set(colours) - known.keys()):
+def _of_colours(
+    classes: dict[int, Class], colours: Sequence[Colour], taken: Collection[int]
+) -> dict[Key, int]:
+    """Give black the id 0, and other new colours in turn the ids that have no colour yet."""
+    known = {each.colour: label for label, each in reversed(classes.items()) if each.colour}
+    coloured = {label for label, each in classes.items() if each.colour}
+    free = (n for n in itertools.count(1) if n not in taken and n not in coloured)
+    for colour in colours:
+        if colour not in known:
             known[colour] = label = 0 if colour == BLACK else next(free)
-            self.describe(label, Class(f"#{bytes(colour).hex()}", colour))
-        return known
+            _describe(classes, label, Class(f"#{bytes(colour).hex()}", colour))
+    return {colour: known[colour] for colour in colours}

@@ -40,20 +40,18 @@ class PolygonSource:
     """For each ring, its polygon's place in the order of drawing."""
     ids: np.ndarray
     """The id of each polygon, in that order."""
-    ground: int
-    """The id outside them all."""
     recipe: Recipe
 
     def fingerprint(self) -> str:
         content = hashlib.sha256()
         for part in (self.points, self.starts, self.polygons, self.ids):
             content.update(np.ascontiguousarray(part).data)
-        return digest(self.info.box, self.ground, content.hexdigest())
+        return digest(self.info.box, content.hexdigest())
 
     def read(self, box: Box) -> Patch:
         """Fill each row from a polygon's first crossing to its second, and so on."""
         height, width = box.shape
-        canvas = np.full(height * (width + 1), self.ground, self.info.dtype)
+        canvas = np.zeros(height * (width + 1), self.info.dtype)
         polygons, places = np.divmod(np.sort(self._crossings(box)), canvas.size)
         wide = places[::2] < places[1::2]
         spans = places[::2][wide], places[1::2][wide], self.ids[polygons[::2][wide]]
@@ -87,8 +85,6 @@ class PolygonSource:
             yield self.points[firsts[some]], self.points[firsts[some] + 1], polygons[some]
 
     def occupied(self) -> list[Box] | None:
-        if self.ground:
-            return None
         # On a lattice, so that a hundred thousand cells make few boxes.
         squares = np.unique(self.bounds // LATTICE, axis=0).clip(-1, 2**31).astype(int).tolist()
         boxes = (Box(top, left, bottom + 1, right + 1) for left, top, right, bottom in squares)
@@ -117,7 +113,6 @@ def polygon_source(
     image: ImageInfo,
     field: str | None,
     ids: dict[Label, int] | None,
-    ground: int = 0,
     drawing: Drawing | None = None,
 ) -> PolygonSource:
     """`ids` numbers the drawing's classes. Without them, every shape is 1."""
@@ -134,7 +129,7 @@ def polygon_source(
         image,
         name=location.name,
         channels=("labels",),
-        dtype=np.min_scalar_type(labels.max(initial=ground)),
+        dtype=np.min_scalar_type(labels.max(initial=0)),
         maskable=False,
         chunk_bytes=0,
         windowed=True,
@@ -148,8 +143,7 @@ def polygon_source(
         np.hstack([each.reduceat(points, starts[:-1]) for each in (np.minimum, np.maximum)]),
         np.arange(len(order)).repeat(1 + shapely.get_num_interior_rings(polygons[order])),
         labels[drawing.owners[owners[order]]],
-        ground,
-        Recipe(polygon_source, (location, image, field, ids, ground)),
+        Recipe(polygon_source, (location, image, field, ids)),
     )
 
 

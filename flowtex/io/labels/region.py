@@ -1,57 +1,90 @@
 """The part of an image that `--mask` keeps."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+import logging
+import re
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from flowtex.contract.fingerprint import digest
-from flowtex.contract.window import Box
-from flowtex.errors import FlowtexError
-from flowtex.io.image import ImageInfo, Patch, ReadOptions, Source
-from flowtex.io.labels.census import MEND
-from flowtex.io.labels.drawing import is_drawing
-from flowtex.io.labels.fit import check_fit, check_orientation, on_grid
+from flowtex.errors import FlowtexError, suggest
+from flowtex.io.converted import Converted
+from flowtex.io.image import ImageInfo, Patch, ReadOptions, Source, sample_boxes
+from flowtex.io.labels.drawing import is_drawing, read_drawing
+from flowtex.io.labels.fit import check_orientation, on_grid
 from flowtex.io.labels.polygons import polygon_source
-from flowtex.io.sources import open_source
+from flowtex.io.labels.rasters import open_stored
+from flowtex.io.legend import folded, zero_is_background
+from flowtex.io.shared import Shared
 from flowtex.io.sources.axes import Following
+from flowtex.io.sources.joined import stem_of
 from flowtex.io.sources.location import Location
 from flowtex.io.sources.source import RasterSource
 
+_QUALITY_BAND = re.compile(r"(?i)(?<![a-z])(scl|fmask|qa\d*)(?![a-z])")
+"""The names of satellites' cloud masks, in which a cloud is one of the values other than 0."""
 
-def open_region(mask: Any, image: ImageInfo, reading: ReadOptions) -> Source:
-    """One band on the image's grid: 1 within any shape, or where a raster is valid and not 0."""
+log = logging.getLogger(__name__)
+
+
+def open_region(
+    mask: Any, image: ImageInfo, reading: ReadOptions, values: Sequence[int | str] = ()
+) -> Source:
+    """Return one band on the image's grid, which is 1 within the region and 0 outside it.
+
+    The region is where the mask has one of the `values`, or by default any shape or label.
+    """
     if is_drawing(mask):
-        location = Location.of(mask)
-        check_orientation(location.name, image, reading)
-        return polygon_source(location, image, None, None)
-    source = open_source(mask, Following(image=reading), ids=True)
-    if source.raster.lossy:
-        raise FlowtexError(f"{source.name}: JPEG is lossy, so its black is not all 0. {MEND}")
-    check_fit(source.info, image, reading)
-    info = replace(source.info, channels=("inside",), dtype=np.dtype("u1"), maskable=False)
-    return on_grid(_Inside(source, info), image)
+        check_orientation((location := Location.of(mask)).name, image, reading)
+        if not values:
+            return polygon_source(location, image, None, None)
+        drawing = read_drawing(location, image, None)
+        kept = _chosen(location.name, values, {str(label): label for label in drawing.classes})
+        ids = {label: int(label in kept) for label in drawing.classes}
+        return polygon_source(location, image, None, ids, drawing=drawing)
+    source = open_stored(mask, Following(image=reading))
+    legend = source.raster.legend
+    kept = _chosen(source.name, values, {each.name: n for n, each in legend.items()})
+    zero_is_inside = 0 in legend and not zero_is_background(legend)
+    if not values:
+        check = partial(_check_is_plain, source, zero_is_inside)
+        (reading.shared or Shared()).get("the mask's values", check)
+    region = Converted.of(source, _inside, kept, zero_is_inside, dtype=np.dtype("u1"))
+    return on_grid(region, image, reading)
 
 
-@dataclass(frozen=True, eq=False)
-class _Inside:
-    mask: RasterSource
-    info: ImageInfo
-
-    def fingerprint(self) -> str:
-        return digest(self.mask.fingerprint(), "inside")
-
-    def read(self, box: Box) -> Patch:
-        return _inside(self.mask.read(box))
-
-    def occupied(self) -> list[Box] | None:
-        return None
-
-    def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
-        return ((box, _inside(patch)) for box, patch in self.mask.pieces(rows))
+def _chosen(name: str, values: Sequence[int | str], classes: Mapping[str, Any]) -> list[Any]:
+    """Return the values, with a name replaced by what `classes` gives for it."""
+    known = {folded(title): label for title, label in classes.items()}
+    for value in values:
+        if isinstance(value, str) and folded(value) not in known:
+            hint = suggest(value, classes) if classes else "Give its number."
+            raise FlowtexError(f"--mask-values: {name} has no class '{value}'. {hint}")
+    return [known[folded(value)] if isinstance(value, str) else value for value in values]
 
 
-def _inside(patch: Patch) -> Patch:
-    inside = np.logical_or.reduce(patch.pixels, keepdims=True)
+def _check_is_plain(source: RasterSource, zero_is_inside: bool) -> None:
+    """Say so if a mask keeps several classes, and refuse one that would keep clouds."""
+    if len(source.info.channels) > 1 or source.info.dtype.kind == "f":
+        return
+    patches = map(source.read, sample_boxes(source.info.box, 128, 4))
+    held = (pixels[0] if valid is None else pixels[0][valid] for pixels, valid in patches)
+    found = {value for each in held for value in np.unique(each).tolist()}
+    kept = sorted(found if zero_is_inside else found - {0})
+    said = f"{source.name} as a mask keeps all of its values {', '.join(map(str, kept[:12]))}"
+    if _QUALITY_BAND.search(stem_of(source.name)) and found - {0, 1, 255}:
+        raise FlowtexError(
+            f"{said}, and so any clouds. Name the clear ones, such as --mask-values 4,5,6 for the "
+            "vegetation, bare soil and water of Sentinel-2's SCL."
+        )
+    if len(kept) > 1:
+        log.warning(f"{said}. To keep only some, name them with --mask-values.")
+
+
+def _inside(patch: Patch, values: Collection[int], zero_is_inside: bool) -> Patch:
+    if values:
+        inside = np.logical_and.reduce(np.isin(patch.pixels, list(values)), keepdims=True)
+    else:
+        inside = np.logical_or.reduce(patch.pixels, keepdims=True) | zero_is_inside
     return Patch((inside if patch.valid is None else inside & patch.valid).view(np.uint8), None)

@@ -49,8 +49,6 @@ def from_large(labels: np.ndarray, listed: ClassList) -> Strokes | None:
     plain = type(labels) in (np.ndarray, np.memmap) and labels.dtype.kind in "iu"
     if not plain or labels.ndim != 2 or labels.size <= LARGE_PIXELS:
         return None
-    if listed.classes and (0 in listed.classes or listed.starts_oddly):
-        return None
     painted = []
     for top in range(0, len(labels), SIDE):
         columns = np.flatnonzero(np.bitwise_or.reduce(labels[top : top + SIDE]))
@@ -63,4 +61,5 @@ def from_large(labels: np.ndarray, listed: ClassList) -> Strokes | None:
         if (ids := labels[box.slices]).min() < 0 or ids.max() >= min(TOPS):
             return None
         strokes = strokes.painted((), box, ids)
-    return strokes if len(strokes.pixels) > 1 else None
+    names_zero = 0 in listed.classes or listed.length == len(strokes.pixels) + 1
+    return strokes if len(strokes.pixels) > 1 and not names_zero else None

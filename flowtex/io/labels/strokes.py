@@ -13,9 +13,8 @@ import numpy as np
 from flowtex.contract.fingerprint import digest
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
-from flowtex.io.image import Colour, ImageInfo, Legend, Patch, Placement, ReadOptions, Source, Stack
-from flowtex.io.labels.drawing import Label
-from flowtex.io.labels.fit import check_fit, on_grid
+from flowtex.io.image import ImageInfo, Legend, Patch, Placement, ReadOptions, Stack
+from flowtex.io.labels.numbering import LabelFile
 from flowtex.io.legend import file_id, for_files
 from flowtex.io.sources.axes import ROLES
 from flowtex.io.sources.source import row_bands
@@ -136,7 +135,8 @@ class Strokes:
 
     def renumbered(self, changes: Mapping[int, int]) -> Self:
         """With other ids for some. 0 erases them."""
-        lookup, strokes = _lookup(changes), self
+        lookup, strokes = np.arange(2**16, dtype=DTYPE), self
+        lookup[list(changes)] = list(changes.values())
         for plane, squares in self.planes.items():
             for (row, column), square in squares.items():
                 if square.pixels.keys() & changes.keys():
@@ -144,24 +144,8 @@ class Strokes:
                     strokes = strokes.painted(plane, box, lookup[square.ids])
         return strokes
 
-    # `open_labels` numbers strokes as it does shapes, by these three.
-
-    @cached_property
-    def classes(self) -> list[Label]:
-        return sorted(file_id(label, self.known) for label in self.pixels)
-
-    @property
-    def legend(self) -> Legend:
-        return for_files(self.known)
-
-    @property
-    def colours(self) -> dict[Label, Colour]:
-        return {}
-
-    def source(
-        self, image: ImageInfo | None, reading: ReadOptions, ids: Mapping[Label, int], ground: int
-    ) -> Source:
-        """At the image's plane and on its grid. `ids` numbers `classes`."""
+    def plane_for(self, image: ImageInfo | None, reading: ReadOptions) -> LabelFile:
+        """Return the strokes on the plane that the image is read at."""
         grid = self.grid
         info = ImageInfo(self.name, grid.height, grid.width, ("labels",), DTYPE)
         info = replace(info, placement=grid.placement, orientation=grid.orientation)
@@ -171,14 +155,10 @@ class Strokes:
                 f"{self.name} was painted on the {was} pixels of its image, and {image.name} is "
                 f"turned otherwise. Give --orientation {was}."
             )
-        if image:
-            check_fit(info, image, reading)
         plane = self._plane(image or info, reading)
-        changes = {label: ids[file_id(label, self.known)] for label in self.pixels} | {0: ground}
-        changes = {old: new for old, new in sorted(changes.items()) if old != new}
-        squares = {} if plane is None else self.planes.get(plane, {})
-        source = StrokeSource(info, squares, changes)
-        return on_grid(source, image) if image else source
+        source = StrokeSource(info, {} if plane is None else self.planes.get(plane, {}))
+        classes = {label: file_id(label, self.known) for label in sorted(self.pixels)}
+        return LabelFile(source, classes, for_files(self.known), frozenset({0}))
 
     def check_by_plane(self, image: ImageInfo) -> None:
         own = {*(axis.name for axis in self.grid.stack), *self.grid.picked}
@@ -211,8 +191,6 @@ class StrokeSource:
 
     info: ImageInfo
     squares: Squares
-    changes: Mapping[int, int]
-    """The id of each value that is not its own id."""
 
     def fingerprint(self) -> str:
         return self._fingerprint
@@ -220,17 +198,16 @@ class StrokeSource:
     @cached_property
     def _fingerprint(self) -> str:
         squares = sorted((place, square.digest) for place, square in self.squares.items())
-        return digest(self.info.box, squares, list(self.changes.items()))
+        return digest(self.info.box, squares)
 
     def read(self, box: Box) -> Patch:
-        ids = _read(self.squares, box)
-        return Patch((_lookup(self.changes)[ids] if self.changes else ids)[None], None)
+        return Patch(_read(self.squares, box)[None], None)
 
     def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
         return ((box, self.read(box)) for box in row_bands(self.info.box, rows))
 
     def occupied(self) -> list[Box] | None:
-        return None if 0 in self.changes else _occupied(self.squares)
+        return _occupied(self.squares)
 
 
 def _position(image: ImageInfo, reading: ReadOptions) -> dict[str, int]:
@@ -250,9 +227,3 @@ def _read(squares: Squares, box: Box) -> np.ndarray:
 def _occupied(squares: Squares) -> list[Box]:
     places = sorted(squares)
     return [squares[row, column].painted.moved(row * SIDE, column * SIDE) for row, column in places]
-
-
-def _lookup(changes: Mapping[int, int]) -> np.ndarray:
-    lookup = np.arange(2**16, dtype=DTYPE)
-    lookup[list(changes)] = list(changes.values())
-    return lookup

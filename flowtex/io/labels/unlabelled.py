@@ -1,49 +1,45 @@
-"""Which value of a mask is no label: as the user says, as the masks settle, or not at all."""
+"""Which value of a mask is no label, when the mask is used for training or as the truth."""
 
 import logging
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 from flowtex.errors import FlowtexError
 from flowtex.io.class_list import ClassList
-from flowtex.io.image import Colour
+from flowtex.io.image import Colour, Legend
+from flowtex.io.labels.numbering import BLACK, WHITE, Key, LabelFile, numbered
+from flowtex.io.labels.rasters import LabelImage
+from flowtex.io.legend import is_background_name
 from flowtex.io.sources.record import parse_colour
 
-BLACK, WHITE = (0, 0, 0), (255, 255, 255)
 TOPS = 255, 65_535, 2**32 - 1
-"""What -1 becomes in each unsigned type, and so the usual marks of a void."""
+"""What -1 becomes in each unsigned type. These are the usual marks of a void."""
 SMALL_ID = 32
 """Greys that were chosen to be seen start above this."""
-GROUND, STROKES = 0.5, 0.9
-"""The shares above which 0 is the ground, and plainly so."""
-DOUBTFUL = 0.75, 0.95
-"""The shares of 0 that are as usual in a full mask as around strokes."""
+STROKES = 0.8
+"""Strokes leave at least this share of an image unlabelled."""
+_IF_NO_LABEL = "If it means no label, give --unlabelled 0."
+_IF_A_CLASS = "If it is a class, give --unlabelled none."
 
 log = logging.getLogger("flowtex")
 
 
 @dataclass(frozen=True)
 class Unlabelled:
-    """What `--unlabelled` says."""
+    """What `--unlabelled` says. With neither values nor colours, it says `none`."""
 
     values: frozenset[int] = frozenset()
     colours: frozenset[Colour] = frozenset()
-    as_stored: bool = False
-    """For `none`: even what a file declares to be no data is a class."""
 
     @classmethod
-    def of(cls, given: "Unlabelled | str | int | Iterable[str | int]") -> Self:
-        if isinstance(given, cls):
-            return given
+    def of(cls, given: str | int | Iterable[str | int]) -> Self:
         parts = given if isinstance(given, list | tuple | set) else str(given).split(",")
         words = [str(part).strip().lower() for part in parts]
-        if words == ["none"]:
-            return cls(as_stored=True)
         values, colours = set(), set()
-        for word in words:
+        for word in words if words != ["none"] else ():
             if re.fullmatch(r"-?\d{1,10}", word):
                 values.add(int(word))
             elif re.fullmatch(r"#[0-9a-f]{6}|black|white", word):
@@ -55,126 +51,156 @@ class Unlabelled:
                 )
         return cls(frozenset(values), frozenset(colours))
 
+    def within(self, file: LabelFile) -> list[int]:
+        """Return the file's values that it names. A grey is both a value and a colour."""
+        keys = {*self.values, *self.colours, *((value,) * 3 for value in self.values)}
+        return [
+            value
+            for value, key in file.classes.items()
+            if key in keys
+            or (file.image and (file.image.shown(value) or (value,) * 3) in self.colours)
+        ]
+
+
+NOTHING = Unlabelled()
+
+
+def by_the_rule(
+    files: Sequence[LabelFile], listed: ClassList, expected: Legend, known: Legend, complete: bool
+) -> list[LabelFile]:
+    """Return the files with their unlabelled values set aside, where no option names those.
+
+    The ids in `expected` are surely classes, and if it is `complete` then no others are.
+    """
+    masks = {n: f.image for n, f in enumerate(files) if f.image and not _settles_it(f.image)}
+    if not masks:
+        return list(files)
+    unnamed = [replace(file, legend={}) for file in files]
+    ids, _ = numbered(unnamed, listed.classes if listed.numbered else {}, known)
+    tied = {each.colour for each in (*listed.classes.values(), *known.values())}
+    if WHITE not in tied and 0xFFFFFF in (_ground(each.areas) for each in masks.values()):
+        ids[WHITE] = 255
+    named = expected if complete else listed.classes if listed.numbered else {}
+    tallies = []
+    for n, mask in masks.items():
+        _check_palette(mask, {0, 255, *expected, *named})
+        tallies.append(Counter({ids[files[n].classes[v]]: mask.areas[v] for v in mask.areas}))
+    others = [key for n, f in enumerate(files) if n not in masks for key in f.classes.values()]
+    first = next(iter(masks.values()))
+    survey = _Survey(
+        first.name + (f" and {len(masks) - 1} more" if len(masks) > 1 else ""),
+        tallies,
+        {key if isinstance(key, str) else ids[key] for key in others},
+        any(mask.source.raster.nodata for mask in masks.values()),
+        {0: "black", 255: "white"} if first.coloured else {},
+    )
+    blank = survey.unlabelled(listed, expected.keys(), named.keys())
+    for value in sorted(blank - {0}):
+        log.warning(f"{survey.covers([value])}, and is read as no label: no class has that id.")
+    return [
+        file.without(v for v, key in file.classes.items() if n in masks and ids[key] in blank)
+        for n, file in enumerate(files)
+    ]
+
+
+def _settles_it(mask: LabelImage) -> bool:
+    """Return whether a mask itself marks what is no label, so that its 0 is a class."""
+    if mask.is_result or mask.has_holes or 0 in mask.source.raster.legend:
+        return True
+    # Strokes often inherit a no-data value from their image, so theirs settles nothing.
+    return bool(mask.source.raster.nodata) and mask.areas[0] < STROKES * mask.areas.total()
+
+
+def _ground(areas: Counter[int]) -> int | None:
+    """Return the value that covers more than all the others together, if there is one."""
+    return next((value for value in areas if 2 * areas[value] > areas.total()), None)
+
+
+def _check_palette(mask: LabelImage, expected: Collection[int]) -> None:
+    """An optimiser numbers a palette as it likes, so that the ground need not be index 0."""
+    ground = None if mask.coloured or len(mask.areas) < 3 else _ground(mask.areas)
+    if ground and ground not in expected and (colour := mask.shown(ground)) in (BLACK, WHITE):
+        shade = "black" if colour == BLACK else "white"
+        raise FlowtexError(
+            f"{mask.name}: most of it is {shade}, whose index is {ground}, not 0. If that means "
+            f"no label, give --unlabelled {shade}. If every colour is a class, --unlabelled none."
+        )
+
 
 @dataclass(frozen=True)
-class Survey:
-    """The masks of a set that declare no unlabelled value, taken together."""
+class _Survey:
+    """The masks of a set that mark no value as unlabelled, taken together."""
 
     name: str
     tallies: list[Counter[int]]
-    """For each mask, its pixels by id. Black is 0, and a white ground 255."""
-    others: set[int]
-    """The ids of the classes in the set's other files."""
-    named: bool
-    """Whether other files give classes by name, too."""
-    coloured: bool
-
-    @property
-    def values(self) -> set[int]:
-        return set().union(*self.tallies)
+    """The pixels of each mask by id. Black is 0, and a white ground is 255."""
+    others: set[Key]
+    """The classes of the set's other files."""
+    declared: bool
+    """Whether any declares a no-data value, which none of its pixels has."""
+    words: Mapping[int, str]
+    """What users call a value, if they do not use its number."""
 
     def share(self, value: int) -> float:
-        """Of the masks that hold it, since a full mask says nothing of another's strokes."""
+        """Count only the masks that hold it, since a full mask says nothing of others' strokes."""
         holding = [tally for tally in self.tallies if value in tally]
         return sum(tally[value] for tally in holding) / max(1, sum(map(Counter.total, holding)))
 
-    @property
-    def binary(self) -> bool:
-        ids = self.values | self.others
-        return len(ids) == 2 and min(ids) == 0 and not self.named
+    def covers(self, values: Iterable[int]) -> str:
+        shares = (f"{self.words.get(v, v)} covers {self.share(v):.0%}" for v in values)
+        return f"{self.name}: {' and '.join(shares)}"
 
-    @property
-    def voids(self) -> set[int]:
-        """Values other than 0 that may well mean no label."""
-        values = self.values
-        found = {value for value in values if value < 0}
-        top = max(values, default=0)
-        if top in TOPS and top - 1 not in values and not self.binary:
-            ids = [value for value in values | self.others if 0 < value < top]
-            if ids and (min(ids) < SMALL_ID or self.share(top) > GROUND):
-                found.add(top)
-        return found
-
-    def called(self, value: int) -> str:
-        return {0: "black", 255: "white"}.get(value, str(value)) if self.coloured else str(value)
-
-
-def unlabelled_values(survey: Survey, listed: ClassList, expected: Collection[int]) -> set[int]:
-    """The values that are no label. `expected` are ids known to be classes, as a result's are."""
-    zero, voids = survey.values & {0}, survey.voids
-    if not zero | voids:
-        return set()
-    if listed.numbered or expected:
-        blank = _by_ids(survey, set(listed.classes or expected))
-    else:
-        blank = _by_length(survey, listed) if listed.classes else None
-    if blank is None and survey.binary:
-        blank = set()
-    if blank is None:
-        if voids or survey.share(0) <= GROUND:
-            raise _undecided(survey)
-        blank = zero
-        if survey.share(0) < STROKES:
-            _note(survey, 0, "no label. If it is a class, give --unlabelled none")
-    plain = listed.numbered or expected or (survey.binary and survey.share(0) < STROKES)
-    if zero - blank and not plain:
-        _note(survey, 0, "a class. If it means no label, give --unlabelled 0")
-    for value in sorted(blank - {0}):
-        _note(survey, value, "no label, since it is none of the classes")
-    return blank
-
-
-def _by_ids(survey: Survey, ids: set[int]) -> set[int] | None:
-    """The reading in which every class is one of `ids`, if there is one."""
-    blank = (survey.values & {0} | survey.voids) - ids
-    classes = survey.values - blank
-    if survey.binary and len(ids) == 1 and classes == ids:  # Only the foreground is named.
-        return set()
-    if survey.binary and len(ids) == 2 and blank and classes <= ids:
-        raise _undecided(survey, f"The classes are {min(ids)} and {max(ids)}, so ")
-    return blank if classes <= ids else None
-
-
-def _by_length(survey: Survey, listed: ClassList) -> set[int] | None:
-    """The one reading that a list of names without ids fits, if there is only one."""
-    voids, count = survey.voids, listed.length
-    ids = (survey.values | survey.others) - voids
-    top = max(ids, default=0)
-    if 0 not in ids:
-        return voids if top <= count else None
-    if survey.binary and count <= 2 and (top != 2 or count == 1):
-        return voids
-    if top == count or (survey.binary and top < count):
-        return voids | {0}
-    if len(ids) != count:
-        return None
-    if survey.share(0) > DOUBTFUL[1] and not listed.starts_oddly:
-        return voids | {0}
-    if survey.share(0) > DOUBTFUL[0]:
-        first, last = listed.classes[min(listed.classes)].name, listed.classes[count].name
+    def unlabelled(
+        self, listed: ClassList, expected: Collection[int], named: Collection[int]
+    ) -> set[int]:
+        """Apply the rule of `docs/labels.md`. `named` are all the classes, if they are known."""
+        values: set[int] = set().union(*self.tallies)
+        ids = values | {key for key in self.others if isinstance(key, int)}
+        binary = len(values | self.others) == len(ids) == 2 and min(ids) == 0
+        voids = set() if binary else self._voids(values, ids).difference(expected, named)
+        doubtful = voids | (values & {0}).difference(expected, named)
+        top, count = max(ids - voids, default=0), 0 if listed.numbered else listed.length
+        if not doubtful:
+            return doubtful
+        if named and not (binary and len(named) <= 2 and top in named):
+            return doubtful
+        if binary and len(named) < 2 and (count < 2 or top > count or (count, top) == (2, 1)):
+            if self.share(0) >= STROKES:
+                log.warning(f"{self.covers([0])}, and is read as a class. {_IF_NO_LABEL}")
+            return set()
+        if top == count > 0 or (top < count and (binary or 0 not in ids)):
+            return doubtful
+        if 0 in doubtful and len(ids - voids) == count:
+            self._check_zero_is_named(listed)
+            return voids
+        if not (voids or named or self.declared) and self.share(0) >= STROKES:
+            if self.share(0) < 0.9:
+                log.warning(f"{self.covers([0])}, and is read as no label. {_IF_A_CLASS}")
+            return doubtful
+        choices = [str(self.words.get(value, value)) for value in sorted(doubtful)]
+        choices += [",".join(choices)] if choices[1:] else []
         raise FlowtexError(
-            f"{survey.name}: {survey.called(0)} covers {survey.share(0):.0%}, as it does around "
-            f"strokes, but {listed.where} has a name for it as well as for the other "
-            f"{count - 1} values. If it is '{first}', give --unlabelled none. If '{last}' just has "
-            f"no labels, give --unlabelled {survey.called(0)}. If '{first}' is a heading, "
-            "remove it."
+            f"{self.covers(sorted(doubtful))}. It is not clear which value means no label. Say so "
+            f"with --unlabelled {' or --unlabelled '.join(choices)}, or give --unlabelled none if "
+            "every value is a class."
         )
-    return voids
 
+    def _voids(self, values: set[int], ids: set[int]) -> set[int]:
+        """Return the values other than 0 that may well mean no label."""
+        top = max(values, default=0)
+        lowest = min((label for label in ids if label > 0), default=top)
+        apart = top in TOPS and top - 1 not in values and lowest < top
+        void = apart and (lowest < SMALL_ID or self.share(top) > 0.5)
+        return {value for value in values if value < 0 or (void and value == top)}
 
-def _note(survey: Survey, value: int, meaning: str) -> None:
-    share = f"{survey.share(value):.0%} of the pixels"
-    log.warning(f"{survey.name}: {survey.called(value)} ({share}) is read as {meaning}.")
-
-
-def _undecided(survey: Survey, because: str = "") -> FlowtexError:
-    doubtful = sorted(survey.values & {0} | survey.voids, key=survey.share, reverse=True)
-    shares = " and ".join(f"{survey.called(v)} covers {survey.share(v):.0%}" for v in doubtful)
-    choices = [f"--unlabelled {survey.called(value)}" for value in doubtful]
-    if len(doubtful) > 1:
-        choices.append("--unlabelled " + ",".join(map(survey.called, doubtful)))
-    doubt = "it is not clear which value means no label"
-    return FlowtexError(
-        f"{survey.name}: {shares}. {because}{doubt if because else doubt.capitalize()}. Say so "
-        f"with {' or '.join(choices)}, or give --unlabelled none if every value is a class."
-    )
+    def _check_zero_is_named(self, listed: ClassList) -> None:
+        """A name to spare may also be a heading, or a class that has no strokes yet."""
+        first, last = listed.classes[min(listed.classes)].name, listed.classes[listed.length].name
+        if self.share(0) > (STROKES if is_background_name(first) else 0.5):
+            raise FlowtexError(
+                f"{self.covers([0])}, as it does around strokes, but {listed.where} has a name "
+                f"for it as well as for the other values. If it is '{first}', give --unlabelled "
+                f"none. If '{last}' just has no labels, give --unlabelled {self.words.get(0, 0)}. "
+                f"If '{first}' is a heading, remove it."
+            )
+        log.warning(f"{self.covers([0])}, and is read as the class '{first}'. {_IF_NO_LABEL}")

@@ -7,7 +7,7 @@ from typing import Any
 from flowtex.errors import FlowtexError
 from flowtex.io.image import ImageInfo, ReadOptions, Source
 from flowtex.io.sources.arrays import check_type, open_array
-from flowtex.io.sources.axes import shared_by
+from flowtex.io.sources.axes import of_the_image
 from flowtex.io.sources.colours import Reading, as_measured
 from flowtex.io.sources.formats import open_file
 from flowtex.io.sources.joined import files_in, open_joined
@@ -32,17 +32,17 @@ def open_image(image: Any, options: ReadOptions = WHOLE_IMAGE) -> Source:
     return at_pixel_size(source, wanted_size(source.name, source.info.placement, options))
 
 
-def open_source(image: Any, options: ReadOptions = WHOLE_IMAGE, ids: bool = False) -> RasterSource:
-    """With `ids`, a palette's indices and other single bands are read as they are stored."""
+def open_source(image: Any, options: ReadOptions = WHOLE_IMAGE) -> RasterSource:
+    """Open one file or array at one of its own levels."""
     if isinstance(image, str | os.PathLike):
         image = Location.of(image)
     if isinstance(image, Location):
         name, location = image.name, image
         with location.reading():
             full = open_file(location, options)
-            full = full if ids or options.as_shown else as_measured(full)
+            full = full if options.ids or options.as_shown else as_measured(full)
     elif hasattr(image, "shape") and hasattr(getattr(image, "dtype", None), "kind"):
-        name, location = "the array of labels" if ids else "the array", None
+        name, location = "the array of labels" if options.ids else "the array", None
         full = open_array(name, image, options)
     else:
         raise FlowtexError(
@@ -51,12 +51,14 @@ def open_source(image: Any, options: ReadOptions = WHOLE_IMAGE, ids: bool = Fals
         )
     check_type(name, full.dtype)
     raster, finest = at_level(name, full, options), (full.height, full.width)
-    if plane := [(axis.lower(), n) for axis, n in options.plane.items() if axis != "series"]:
-        raster = replace(raster, placement=replace(raster.placement, plane=tuple(plane)))
+    lead = of_the_image(options)
+    picked = {axis.lower(): n for axis, n in lead.plane.items() if axis != "series"}
+    plane = tuple((dict(raster.placement.plane) | picked).items())
+    raster = replace(raster, placement=replace(raster.placement, plane=plane))
     orientation = _orientation(raster, options)
     if orientation > 1:
         raster, finest = upright(raster), finest[::-1] if orientation > 4 else finest
-    reading = Reading.of(name, raster, options, ids=ids)
+    reading = Reading.of(name, raster, options)
     info = ImageInfo(
         name,
         raster.height,
@@ -72,11 +74,11 @@ def open_source(image: Any, options: ReadOptions = WHOLE_IMAGE, ids: bool = Fals
         files=(location.address, *raster.sidecars) if location and location.path else (),
         orientation=orientation,
         hyperstack=raster.hyperstack,
-        stack=options.stack,
-        shared=options.shared,
+        stack=lead.stack,
+        shared=lead.shared,
     )
-    recipe = Recipe(open_source, (image, options, ids))
-    return RasterSource(info, reading, location, recipe, shared_by(options))
+    recipe = Recipe(open_source, (image, options))
+    return RasterSource(info, reading, location, recipe, lead.shared)
 
 
 def _orientation(raster: Raster, options: ReadOptions) -> int:

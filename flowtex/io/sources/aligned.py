@@ -39,7 +39,7 @@ def open_aligned(
     source = opened(reading := replace(reading, level=None, pixel_size=None))
     if _is_on_grid(own := source.info, image):
         return source
-    check_alignable(own, image)
+    _check_alignable(own, image)
     if (step := min(_steps(own, image))) > CLOSE:
         size = step * max(own.placement.pixel_size)
         if own.placement.unit or own.placement.on_a_map:
@@ -49,9 +49,17 @@ def open_aligned(
     return source if _is_on_grid(source.info, image) else Aligned.onto(source, image)
 
 
-def check_alignable(own: ImageInfo, image: ImageInfo) -> None:
+def ids_on_grid(source: Source, image: ImageInfo) -> Source:
+    """Return labels on the image's grid, where each pixel takes the id under its centre."""
+    if _is_on_grid(source.info, image):
+        return source
+    _check_alignable(source.info, image)
+    return Aligned.onto(source, image, ids=True)
+
+
+def _check_alignable(own: ImageInfo, image: ImageInfo) -> None:
     if not _on_maps(own, image):
-        if not _same_extent(own, image):
+        if not _scale(own, image):
             raise FlowtexError(
                 f"{own.name} is {own.width} x {own.height} pixels, but {image.name} is "
                 f"{image.width} x {image.height}. They must be the same size, unless both are "
@@ -66,7 +74,7 @@ def check_alignable(own: ImageInfo, image: ImageInfo) -> None:
 
 @dataclass(frozen=True)
 class Aligned(Resampled):
-    """`fine` at the centre of each pixel. Beyond its bounds is no data, or for ids 0."""
+    """`fine` at the centre of each pixel. What lies beyond its bounds is no data."""
 
     ids: bool = False
 
@@ -79,7 +87,7 @@ class Aligned(Resampled):
             width=image.width,
             placement=image.placement,
             finest=None,
-            maskable=not ids,
+            maskable=True,
             chunk_bytes=own.chunk_bytes + READ_AT_ONCE**2 * (80 + 32 * len(own.channels)),
         )
         return cls(source, info, (max(1.0, *_steps(own, image)),) * 2, ids)
@@ -100,13 +108,15 @@ class Aligned(Resampled):
         return [box for box in found if box.area]
 
     def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
+        if not _on_maps(self.fine.info, self.info):  # Its rows are then needed from the top down.
+            return super().pieces(rows)
         return ((box, self.read(box)) for box in row_bands(self.info.box, rows))
 
     def _part(self, box: Box, read: Read) -> tuple[np.ndarray, np.ndarray | bool]:
         own = self.fine.info
         rows, columns = _centres(box, own, self.info)
         if not (inside := _lie_in(own, rows, columns)).any():
-            return np.zeros((1, 1, 1), own.dtype), self.ids
+            return np.zeros((1, 1, 1), own.dtype), False
         (top, bottom), (left, right) = (
             (int(each.min()), int(each.max()) + 1)
             for each in (np.broadcast_to(axis, box.shape)[inside] for axis in (rows, columns))
@@ -123,10 +133,11 @@ class Aligned(Resampled):
         def at(data: np.ndarray, index: np.ndarray) -> np.ndarray:
             return data.reshape(len(data), -1).take(index, axis=1)
 
-        if self.ids:
-            return at(pixels, steps(rows, 0) + steps(columns, 1)) * inside, True
-        if valid is not None:  # The weight of what is valid goes along as a last band.
+        if valid is not None:
             inside = inside & at(valid[None], steps(rows, 0) + steps(columns, 1))[0]
+        if self.ids:
+            return at(pixels, steps(rows, 0) + steps(columns, 1)) * inside, inside
+        if valid is not None:  # The weight of what is valid goes along as a last band.
             pixels = np.concat([np.where(valid, pixels, 0), valid[None]])
         total = np.zeros((len(pixels), *box.shape), np.float32)
         sides = (
@@ -168,16 +179,19 @@ def _centres(box: Box, own: ImageInfo, image: ImageInfo) -> Places:
 def _located(rows: np.ndarray, columns: np.ndarray, own: ImageInfo, image: ImageInfo) -> Places:
     """Places of the image as places of `own`. NaN where a projection has none."""
     if not _on_maps(own, image):
-        return rows * own.height / image.height, columns * own.width / image.width
+        down, across = _scale(own, image) or (1, 1)
+        # The last pixel of a coarse level may hang over the edge of a finer one.
+        return np.fmin(rows * down, own.height - 0.01), np.fmin(columns * across, own.width - 0.01)
     from affine import Affine
 
     x, y = _moved(image.placement.transform, columns, rows)
     systems = image.placement.crs, own.placement.crs
     if all(systems) and systems[0] != systems[1]:
-        if not (transformer := _transformer(*systems)):
+        if transformer := _transformer(*systems):
+            moved = np.array(transformer.transform(*np.broadcast_arrays(x, y)))
+            x, y = np.where(np.isfinite(moved), moved, np.nan)
+        elif len({str(crs).partition(",")[0] for crs in systems}) > 1:  # Local grids go by name.
             raise FlowtexError(f"{own.name}: its CRS does not convert to that of {image.name}.")
-        moved = np.array(transformer.transform(*np.broadcast_arrays(x, y)))
-        x, y = np.where(np.isfinite(moved), moved, np.nan)
     x, y = _moved((~Affine(*own.placement.transform))[:6], x, y)
     return y, x
 
@@ -199,6 +213,8 @@ def _transformer(source: str, target: str) -> Any:
 
 def _steps(own: ImageInfo, image: ImageInfo) -> tuple[float, float]:
     """The pixels of `own` to one of the image's, down and across, at the image's centre."""
+    if not _on_maps(own, image):
+        return _scale(own, image) or (1, 1)
     rows, columns = image.height / 2 + np.array([0, 1, 0]), image.width / 2 + np.array([0, 0, 1])
     y, x = _located(rows, columns, own, image)
     down, across = np.nan_to_num(np.hypot(y[1:] - y[0], x[1:] - x[0]), nan=1).round(6).tolist()
@@ -220,15 +236,24 @@ def _on_maps(*images: ImageInfo) -> bool:
 
 
 def _is_on_grid(own: ImageInfo, image: ImageInfo) -> bool:
-    return own.box == image.box and not own.lies_apart_from(image)
+    """Return whether both have the same pixels, with corners within half a pixel if on a map."""
+    if own.box != image.box or not _on_maps(own, image) or own.placement == image.placement:
+        return own.box == image.box
+    corners = np.array([[0, 0, 1, 1], [0, 1, 0, 1]]) * np.reshape(image.box.shape, (2, 1))
+    return bool((np.abs(_located(corners[0], corners[1], own, image) - corners) <= 0.51).all())
 
 
-def _same_extent(*images: ImageInfo) -> bool:
-    """Within a pixel: by the files' finest levels, or by the sizes of their pixels."""
-    shapes = np.array([each.box.shape for each in images])
-    places = [each.placement for each in images]
+def _scale(own: ImageInfo, image: ImageInfo) -> tuple[float, float] | None:
+    """Return the pixels of `own` to one of the image's, if both cover the same area.
+
+    They do if they agree to within a pixel, as levels of one image or by their pixel sizes.
+    """
+    shapes, places = np.array([own.box.shape, image.box.shape]), (own.placement, image.placement)
     if any(each.base[2] or each.base[5] for each in places):  # A crop.
-        return False
+        return None
     finest = np.array([(each.base[4], each.base[0]) for each in places])
     metres = np.array([np.multiply(p.pixel_size, METRES.get(p.unit or "", np.nan)) for p in places])
-    return any((np.ptp(shapes * size, 0) < 0.99 * size.max(0)).all() for size in (finest, metres))
+    for size in finest, metres:
+        if (np.ptp(shapes * size, 0) < 0.99 * size.max(0)).all():
+            return tuple((size[1] / size[0]).round(9).tolist())
+    return None

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import combinations
 from typing import Any
 
 from flowtex.contract.window import Box
@@ -17,12 +18,25 @@ ROLES = {
     **dict.fromkeys(("c", "s", "channel", "channels", "band", "bands", "rgb", "rgba"), "c"),
 }
 MOST_UNNAMED_CHANNELS = 32
+PAGE = "page"
+"""The name of an axis along which a file has planes, without saying what they are."""
+PAGE_OR_CHANNEL = "page or channel"
+"""The name of an axis that its writer marks as channels unless it is told otherwise."""
 
 
 class StackError(FlowtexError):
     """An image has planes, and none was picked. Those who can read them all catch this."""
 
     stack: Stack = ()
+
+    @classmethod
+    def along(cls, name: str, stack: Stack, other_way: str = "") -> "StackError":
+        example = ",".join(f"{axis.name}=0" for axis in stack)
+        error = cls(
+            f"{name}: this is {_described(stack)}. Pick a plane with --plane {example}{other_way}."
+        )
+        error.stack = stack
+        return error
 
 
 @contextmanager
@@ -86,61 +100,102 @@ class Axes:
 
 @dataclass(frozen=True)
 class Following(ReadOptions):
-    """For a file that goes with an image, as labels do. It is read at the image's plane.
+    """How to read a file that goes with an image. Its axes are paired with the image's.
 
-    It may well lack some of the image's axes, so the options for those are passed over.
+    A file that lacks one of the image's axes serves every plane along that axis.
     """
 
     image: ReadOptions = field(default_factory=ReadOptions)
     every_axis: bool = False
-    """Whether it must have each axis of the image's `stack`, as strokes must."""
+    """Whether the file must have each axis of the image's `stack`, as training labels must."""
 
-    def plane_of(self, name: str, sizes: dict[str, int]) -> dict[str, int]:
-        """Its own position along each of its axes."""
-        given = {dim.lower(): position for dim, position in self.image.plane.items()}
-        theirs = [Axis(dim, 0) for dim in given if dim not in (*ROLES, "series")]
-        expected, plane = {axis.name: axis.size for axis in self.image.stack}, {}
-        for own in (Axis(dim, size) for dim, size in sizes.items()):
-            same = [a.name for a in theirs if (a.role or a.name) == (own.role or own.name)]
-            # napari saves a stack with no axis names.
-            if len(sizes) == len(theirs) == 1 and not (own.role and theirs[0].role):
-                same = [theirs[0].name]
-            if not same:
-                raise FlowtexError(
-                    f"{name}: this is a stack along {own.name}, and its image is not. --plane "
-                    "picks the same plane of an image and of what goes with it; if they differ in "
-                    "their axes, save the one plane as a file of its own."
-                )
-            if (size := expected.pop(same[0], own.size)) != own.size:
-                raise FlowtexError(
-                    f"{name} has {own.size} planes along {own.name}, but its image has {size}."
-                )
-            plane[own.name] = given[same[0]]
-        if self.every_axis and expected:
-            raise FlowtexError(
-                f"{name}: its image is a stack along {' and '.join(expected)}, and this is not. "
-                f"Say which plane it labels, such as --plane {'=0,'.join(expected)}=0."
-            )
-        return plane
+
+def of_the_image(options: ReadOptions) -> ReadOptions:
+    """Return the options of the image that a file goes with, or else the file's own."""
+    return options.image if isinstance(options, Following) else options
 
 
 def shared_by(options: ReadOptions) -> Shared | None:
-    return (options.image if isinstance(options, Following) else options).shared
+    return of_the_image(options).shared
+
+
+def stack_of(opened: Callable[[], object]) -> Stack:
+    """Return the axes that are still to be picked when a file is opened in this way."""
+    try:
+        opened()
+    except StackError as error:
+        return error.stack
+    return ()
+
+
+def unpicked(stack: Stack, plane: Mapping[str, int]) -> Stack:
+    """Return the axes of a stack that `--plane` leaves open. It may pick pages by any name."""
+    picked = {dim.lower() for dim in plane} - {*ROLES, "series"}
+    if len(stack) == len(picked) == 1 and (not stack[0].role or picked & {PAGE, "frame"}):
+        return ()
+    return tuple(axis for axis in stack if not picked & {axis.name, axis.role})
+
+
+def _followed(
+    name: str, names: list[str], shape: tuple[int, ...], options: Following
+) -> tuple[list[str], dict[str, int]]:
+    """Return the final names of a second file's axes, and its position along each."""
+    given = {dim.lower(): n for dim, n in options.image.plane.items()}
+    sizes = {axis.name: axis.size for axis in options.image.stack}
+    theirs = [Axis(dim, sizes.get(dim, 0)) for dim in given if dim not in (*ROLES, "series")]
+    if len(sizes) < len(theirs):  # --plane names axes in any order, and files put time first.
+        theirs.sort(key=lambda axis: axis.role != "t")
+    own = [Axis(dim, size) for dim, size in zip(names, shape, strict=True)]
+    own = [axis for axis in own if axis.size > 1 and axis.name not in (*ROLES, *options.plane)]
+    trials: list[str | None] = [None, PAGE_OR_CHANNEL]
+    if not options.ids and len(own) > len(theirs) and "c" not in map(ROLES.get, names):
+        trials += [axis.name for axis in reversed(own) if axis.name.startswith(PAGE)]
+    for channel in trials:
+        if (pairs := _paired([a for a in own if a.name != channel], theirs)) is not None:
+            break
+    else:
+        has, image_has = (_described(axes) for axes in (own, theirs))
+        raise FlowtexError(
+            f"{name} is {has}, but its image is {image_has}. Check that they belong together. If "
+            "either one's axes are misread, name them with --axes, such as zyx or cyx."
+        )
+    if options.every_axis and (lacking := [dim for dim in sizes if dim not in pairs.values()]):
+        raise FlowtexError(
+            f"{name}: its image is a stack along {' and '.join(lacking)}, and this is not. "
+            f"Say which plane it labels, such as --plane {'=0,'.join(lacking)}=0."
+        )
+    plane = {**options.plane, **{dim: given[other] for dim, other in pairs.items()}}
+    return ["s" if dim == channel else dim for dim in names], plane
+
+
+def _paired(own: list[Axis], theirs: list[Axis]) -> dict[str, str] | None:
+    """Pair each of `own` with one of `theirs`: by name if possible, and otherwise by size.
+
+    Return None unless there is exactly one way. A size of 0 is not known, and fits any.
+    """
+    pairs = {a: b for a in own for b in theirs if (a.role or a.name) == (b.role or b.name)}
+    left, free = [a for a in own if a not in pairs], [b for b in theirs if b not in pairs.values()]
+    ways = [pairs | dict(zip(left, some, strict=True)) for some in combinations(free, len(left))]
+    ways = [way for way in ways if all(b.size in (0, a.size) for a, b in way.items())]
+    return {a.name: b.name for a, b in ways[0].items()} if len(ways) == 1 else None
+
+
+def _described(axes: Sequence[Axis]) -> str:
+    sizes = (f"{axis.name} ({axis.size})" if axis.size else axis.name for axis in axes)
+    return f"a stack along {' and '.join(sizes)}" if axes else "a single plane"
 
 
 def find_axes(
     name: str, shape: Sequence[int], dims: Sequence[object] | None, options: ReadOptions
 ) -> Axes:
-    """Axes by `--axes`, else by the array's own names, else by its shape."""
+    """Name the axes by `--axes`, else by the array's own names, else by its shape."""
     shape = tuple(map(int, shape))
     if len(shape) < 2:
         raise FlowtexError(f"{name}: an image needs two axes or more, and its shape is {shape}.")
-    names = _names(name, shape, dims, options)
-    roles = [ROLES.get(dim) for dim in names]
-    wanted = options.plane
+    names, wanted = _names(name, shape, dims, options), options.plane
     if isinstance(options, Following):
-        deep = [(dim, size) for dim, size in zip(names, shape, strict=True) if size > 1]
-        wanted = options.plane_of(name, {d: size for d, size in deep if d not in ROLES})
+        names, wanted = _followed(name, names, shape, options)
+    roles = [ROLES.get(dim) for dim in names]
 
     others = {dim: axis for axis, dim in enumerate(names) if roles[axis] not in ("y", "x")}
     plane = {}
@@ -155,18 +210,12 @@ def find_axes(
         plane[axis] = position
 
     stack = [axis for axis, role in enumerate(roles) if role is None and axis not in plane]
-    if unpicked := [axis for axis in stack if shape[axis] > 1]:
-        if len({names[axis] for axis in unpicked}) < len(unpicked):
+    if left := [axis for axis in stack if shape[axis] > 1]:
+        if len({names[axis] for axis in left}) < len(left):
             raise FlowtexError(f"{name}: two axes have one name. Give --axes a letter for each.")
-        sizes = " and ".join(f"{names[axis]} ({shape[axis]})" for axis in unpicked)
-        example = ",".join(f"{names[axis]}=0" for axis in unpicked)
-        letters = "".join(role or ("c" if n in unpicked else "z") for n, role in enumerate(roles))
-        other = f", or if those are channels, say --axes {letters}" if len(unpicked) == 1 else ""
-        error = StackError(
-            f"{name}: this is a stack along {sizes}. Pick a plane with --plane {example}{other}."
-        )
-        error.stack = tuple(Axis(names[axis], shape[axis]) for axis in unpicked)
-        raise error
+        letters = "".join(role or ("c" if n in left else "z") for n, role in enumerate(roles))
+        other = f", or if those are channels, say --axes {letters}" if len(left) == 1 else ""
+        raise StackError.along(name, tuple(Axis(names[n], shape[n]) for n in left), other)
     channels = tuple(axis for axis, role in enumerate(roles) if role == "c" and axis not in plane)
     plane |= dict.fromkeys(stack, 0)
     return Axes(shape, roles.index("y"), roles.index("x"), channels, plane, tuple(names))
@@ -183,31 +232,41 @@ def frame_of(name: str, frames: int, options: ReadOptions) -> int:
 def _names(
     name: str, shape: tuple[int, ...], dims: Sequence[object] | None, options: ReadOptions
 ) -> list[str]:
-    lent = options.image.axes if isinstance(options, Following) else None
-    unnamed = not any(ROLES.get(str(dim).lower()) == "c" for dim in dims or ())
-    offers = [unnamed and options.usual_axes, dims, (lent or "").lower().replace("c", "")]
+    own, follows = [str(dim).lower() for dim in dims or ()], isinstance(options, Following)
+    if options.bands or not follows:
+        meaning = PAGE if options.ids and not options.bands else "s"
+        settled = [meaning if dim == PAGE_OR_CHANNEL else dim for dim in own]
+    else:
+        settled = own
+    unstated = not own or not {PAGE, PAGE_OR_CHANNEL}.isdisjoint(own)
+    lent = follows and unstated and (of_the_image(options).axes or "").lower().replace("c", "")
+    offers = ["c" not in map(ROLES.get, own) and options.usual_axes, lent, settled]
     for offer in [options.axes] if options.axes else offers:
-        names = [str(dim).lower() for dim in offer or ()]
+        names = [dim.lower() for dim in offer or ()]
         roles = [ROLES.get(dim) for dim in names]
         if len(names) == len(shape) and roles.count("y") == roles.count("x") == 1:
-            return names
-    if options.axes:
-        raise FlowtexError(
-            f"{name}: --axes {options.axes} does not fit the shape {shape}. Give one letter "
-            "for each axis, with one y and one x, and c for channels."
-        )
-    return _by_shape(name, shape)
+            break
+    else:
+        if options.axes:
+            raise FlowtexError(
+                f"{name}: --axes {options.axes} does not fit the shape {shape}. Give one letter "
+                "for each axis, with one y and one x, and c for channels."
+            )
+        names = _by_shape(name, shape, leading_pages=options.ids or follows)
+    several = names.count(PAGE) > 1
+    return [f"{PAGE}{n}" if several and dim == PAGE else dim for n, dim in enumerate(names, 1)]
 
 
-def _by_shape(name: str, shape: tuple[int, ...]) -> list[str]:
+def _by_shape(name: str, shape: tuple[int, ...], leading_pages: bool) -> list[str]:
     if len(shape) == 2:
         return ["y", "x"]
     *before, height, width, last = shape
-    if math.prod(before) == 1:
-        if last <= 4 or last <= min(height, width, MOST_UNNAMED_CHANNELS):
-            return [*"z" * len(before), *"yxc"]
-        if height == 1:
-            return [*"z" * len(before), *"zyx"]
+    ends_in_channels = last <= 4 or last <= min(height, width, MOST_UNNAMED_CHANNELS)
+    if leading_pages:
+        ending = "yxc" if ends_in_channels and last != width else "yx"
+        return [*[PAGE] * (len(shape) - len(ending)), *ending]
+    if math.prod(before) == 1 and (ends_in_channels or height == 1):
+        return [*"z" * len(before), *("yxc" if ends_in_channels else "zyx")]
     spare = "tzc"[-(len(shape) - 2) :].rjust(len(shape) - 2, "q")
     raise FlowtexError(
         f"{name}: the shape {shape} does not tell which axes are which. Name them with --axes, "

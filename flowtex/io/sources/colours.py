@@ -30,17 +30,17 @@ class Reading:
     fill: float | None = None
 
     @classmethod
-    def of(cls, name: str, raster: Raster, options: ReadOptions, *, ids: bool = False) -> Self:
-        """With `ids`, a single band keeps its stored numbers, whatever colours they stand for."""
-        if ids or options.as_shown or set(raster.scaling) == {(1, 0)}:
+    def of(cls, name: str, raster: Raster, options: ReadOptions) -> Self:
+        if options.ids or options.as_shown or set(raster.scaling) == {(1, 0)}:
             raster = replace(raster, scaling=())
         if options.nodata == "none":
             raster = replace(raster, nodata=())
         bands, fill = options.bands, None if options.nodata == "none" else options.nodata
         alpha = () if raster.alpha is None else (raster.alpha,)
         colours = tuple(n for n in range(len(raster.bands)) if n not in alpha)
-        if ids and len(colours) == 1:
-            return cls(raster, colours + alpha, GREY)
+        if options.ids and len(colours) == 1:
+            chosen_bands(name, raster.bands, bands)
+            return cls(raster, colours + alpha, GREY, fill=fill)
         if raster.palette is not None or raster.model != "plain" or (raster.bits or 8) < 8:
             names = tuple(raster.bands[n] for n in colours)
             if raster.palette is not None:
@@ -153,7 +153,7 @@ class Reading:
 
 def as_measured(raster: Raster) -> Raster:
     """Without the colours that are only for display, and with a fourth stain as a band."""
-    if raster.palette is not None and _is_for_display(raster, raster.palette):
+    if raster.palette is not None and (raster.ours or _is_for_display(raster, raster.palette)):
         raster = replace(raster, palette=None)
     if raster.model == "inverted" and raster.measured:  # How Fiji saves an inverting table.
         levels = tuple(replace(level, model="plain") for level in raster.levels)

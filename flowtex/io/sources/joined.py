@@ -13,15 +13,18 @@ import numpy as np
 
 from flowtex.contract.fingerprint import digest
 from flowtex.contract.window import Box
+from flowtex.errors import FlowtexError
 from flowtex.io.image import ImageInfo, Patch, ReadOptions, Source
 from flowtex.io.sources.aligned import open_aligned
-from flowtex.io.sources.axes import Following
+from flowtex.io.sources.axes import Following, of_the_image
 from flowtex.io.sources.colours import chosen_bands, chosen_names
 from flowtex.io.sources.location import Location
 
 _ENDS_A_FILE = re.compile(r"\.[A-Za-z]\w{1,3}(/[\w/]*)?$")
 """A suffix, and any path within a zarr store."""
-_SATELLITE_BAND = re.compile(r"(?i)B\d{1,2}A?")
+STEM = re.compile(r"\{stem(?::([^{}=]+)=([^{}]*))?\}")
+SATELLITE_BAND = re.compile(r"(?i)(?<![a-z\d])B\d{1,2}A?(?![a-z\d])")
+_WORD = re.compile(r"[^\W_]+")
 
 
 def files_in(image: Any, folder: str | os.PathLike[str] = "") -> list[Any]:
@@ -47,6 +50,19 @@ def stem_of(image: Any) -> str:
     return PurePath(Location.of(files_in(image)[0]).name).stem.removesuffix(".ome")
 
 
+def with_stem(pattern: str, image: Any) -> str:
+    """Fill in `{stem}`. In `{stem:OLD=NEW}`, the last OLD in the stem is replaced by NEW."""
+    stem = stem_of(image)
+
+    def filled(field: re.Match[str]) -> str:
+        old, new = field.groups("")
+        if old not in stem:
+            raise FlowtexError(f"{pattern}: the name of {name_of(image)} has no '{old}' in it.")
+        return new.join(stem.rsplit(old, 1)) if old else stem
+
+    return STEM.sub(filled, pattern)
+
+
 def name_of(image: Any) -> str:
     """Without a URL's signature."""
     return "+".join(Location.of(file).name for file in files_in(image))
@@ -59,7 +75,7 @@ def open_joined(
     fill = options.nodata if options.nodata in (0, 255) else None
     each = replace(options, bands=(), nodata=options.nodata if fill is None else None)
     first = opener(files[0], each)
-    image = options.image if isinstance(options, Following) else options
+    image = of_the_image(options)
     axes = options.axes or options.usual_axes
     following = replace(Following(**vars(each)), image=image, plane={}, axes=None, usual_axes=axes)
     parts = [first, *(open_aligned(partial(opener, f), following, first.info) for f in files[1:])]
@@ -85,22 +101,46 @@ def open_joined(
 
 
 def _names(parts: Sequence[Source], files: Sequence[str]) -> tuple[tuple[str, ...], frozenset[str]]:
-    """Each band's name, and those of them that are only words from a file's name."""
-    words = [re.findall(r"[^\W_]+", stem_of(file)) for file in files]
-    uses = Counter(word for own in words for word in set(own))
+    """Return each band's name, and those of the names that are only words from a file's path."""
+    stated = Counter(name for part in parts for name in part.info.channels)
     names, guessed = list[str](), set()
-    for part, all_words in zip(parts, words, strict=True):
-        own = [word for word in all_words if uses[word] == 1]
-        if len(part.info.channels) > 1:
-            names += part.info.channels
-        elif band := list(filter(_SATELLITE_BAND.fullmatch, own)):
-            names.append(band[-1].upper())
-        else:
-            names.append("_".join(own))
-            guessed.add(names[-1])
-    vague = {name for name in names if names.count(name) > 1 or re.fullmatch(r"(band )?\d*", name)}
+    for part, title in zip(parts, _titles(files), strict=True):
+        for own in part.info.channels:
+            if len(part.info.channels) == 1:
+                names.append(title)
+            elif stated[own] == 1 and not own.startswith("band "):
+                names.append(own)
+                continue
+            else:
+                names.append(f"{title} {own}" if title else "")
+            if not SATELLITE_BAND.fullmatch(names[-1]):
+                guessed.add(names[-1])
+    vague = {"", *(name for name in names if names.count(name) > 1)}
     numbered = (f"band {n}" if name in vague else name for n, name in enumerate(names, 1))
     return tuple(numbered), frozenset(guessed)
+
+
+def _titles(files: Sequence[str]) -> list[str]:
+    """Return for each file the fewest words of its path that tell it from the others."""
+    words = [_WORD.findall(stem_of(file)) for file in files]
+    paths = [
+        [*_WORD.findall(str(PurePath(Location.of(file).name).parent)), *own]
+        for file, own in zip(files, words, strict=True)
+    ]
+
+    def rarer(lists: list[list[str]], limit: int) -> list[list[str]]:
+        uses = Counter(word for own in lists for word in set(own))
+        return [list(dict.fromkeys(word for word in own if uses[word] < limit)) for own in lists]
+
+    unique = rarer(words, 2)
+    bands = [[w.upper() for w in own if SATELLITE_BAND.fullmatch(w)][-1:] for own in unique]
+    choices = bands, unique, rarer(words, len(files)), rarer(paths, len(files))
+    titles = [
+        next((each[n] for each in choices if each[n] and each.count(each[n]) == 1), [])
+        for n in range(len(files))
+    ]
+    # To --bands, a small number is a position.
+    return [re.sub(r"^\d{1,2}$", r"file \g<0>", "_".join(title)) for title in titles]
 
 
 @dataclass(frozen=True, eq=False)

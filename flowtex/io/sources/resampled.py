@@ -82,29 +82,6 @@ class Resampled:
         return mean if self.info.dtype.kind == "f" else np.rint(mean), both[-1] >= 0.5
 
 
-class Nearest(Resampled):
-    """For labels, which have no mean: each pixel takes the id under its centre."""
-
-    def occupied(self) -> list[Box] | None:
-        if (boxes := self.fine.occupied()) is None:
-            return None
-        down, across = self.step
-        return [
-            around(np.divide([b.top, b.bottom], down), np.divide([b.left, b.right], across))
-            & self.info.box
-            for b in boxes
-        ]
-
-    def _part(self, box: Box, read: Read) -> tuple[np.ndarray, np.ndarray | bool]:
-        whole = self.fine.info
-        rows = (np.arange(box.top, box.bottom) + 0.5) * self.step[0]
-        columns = (np.arange(box.left, box.right) + 0.5) * self.step[1]
-        rows = np.minimum(rows, whole.height - 1).astype(int)
-        columns = np.minimum(columns, whole.width - 1).astype(int)
-        held = Box(int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1)
-        return read(held).pixels[:, rows - held.top][:, :, columns - held.left], True
-
-
 def around(rows: np.ndarray, columns: np.ndarray) -> Box:
     """The pixels that hold those places, with a margin for rounding."""
     return Box(int(rows.min()), int(columns.min()), int(rows.max()), int(columns.max())).grown(2)

@@ -12,7 +12,15 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage, 
 from flowtex.errors import FlowtexError
 from flowtex.io.image import Placement, ReadOptions
 from flowtex.io.sources import microscopy
-from flowtex.io.sources.axes import Axes, Following, find_axes, shared_by, spaced
+from flowtex.io.sources.axes import (
+    PAGE,
+    PAGE_OR_CHANNEL,
+    Axes,
+    find_axes,
+    of_the_image,
+    shared_by,
+    spaced,
+)
 from flowtex.io.sources.location import Location
 from flowtex.io.sources.raster import PREVIEWS, Raster
 from flowtex.io.sources.record import with_record
@@ -140,9 +148,13 @@ def _by_tifffile(location: Location, series: TiffPageSeries, options: ReadOption
 
 
 def _axes(location: Location, series: TiffPageSeries, options: ReadOptions) -> Axes:
-    dims = ["page" if axis in "IQ" else axis for axis in series.axes]
-    if dims.count("page") > 1:
-        dims = [f"page{place}" if dim == "page" else dim for place, dim in enumerate(dims, 1)]
+    """Unless it is told the axes, tifffile calls 3 or 4 planes RGB, and for ImageJ any channels."""
+    names = dict.fromkeys("IQ", PAGE)
+    if series.kind == "shaped" and not series.axes.endswith("S"):
+        names["S"] = PAGE_OR_CHANNEL
+    elif series.kind == "imagej" and options.ids:
+        names["C"] = PAGE_OR_CHANNEL
+    dims = [names.get(axis, axis) for axis in series.axes]
     return find_axes(location.name, series.shape, dims, options)
 
 
@@ -155,7 +167,7 @@ def _main_series(name: str, tiff: TiffFile, options: ReadOptions) -> int:
     images = [n for n, area in enumerate(areas) if area >= (max(areas) if previews[n] else least)]
     if "series" not in options.plane and len(images) == 1:
         return images[0]
-    asked = (options.image if isinstance(options, Following) else options).plane.get("series")
+    asked = options.plane.get("series", of_the_image(options).plane.get("series"))
     if asked is None or not 0 <= asked < len(areas):
         raise FlowtexError(
             f"{name}: it holds {len(areas)} separate images. Pick one with --plane series=0, "

@@ -203,12 +203,12 @@ def test_the_files_own_place_outranks_our_record(geotiff, read, noise):
 
 
 def test_one_grid_in_two_systems_lies_apart_and_in_two_spellings_does_not(geotiff, noise):
-    def info(crs):
-        return open_image(geotiff(noise(1, 9, 9), crs=crs)).info
-
-    assert info("EPSG:32633").lies_apart_from(info("EPSG:32634"))
+    first = geotiff(data := noise(1, 9, 9), "a.tif")
+    with pytest.raises(FlowtexError, match="do not overlap"):
+        open_image(f"{first}+{geotiff(data, 'b.tif', crs='EPSG:32634')}")
     spelt_out = "+proj=tmerc +lon_0=15 +k=0.9996 +x_0=500000 +ellps=WGS84 +units=m"
-    assert not info("EPSG:32633").lies_apart_from(info(spelt_out))
+    both = open_image(f"{first}+{geotiff(data, 'c.tif', crs=spelt_out)}")
+    assert not both.info.maskable
 
 
 def test_gdals_zarr_keeps_its_crs(tmp_path, geotiff, read, noise):

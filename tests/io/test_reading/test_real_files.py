@@ -55,7 +55,7 @@ def test_png_suite(files, read):
 
 @pytest.mark.parametrize("name", ["basn3p01", "basn3p02", "basn3p04", "s09n3p02"])
 def test_a_palette_is_ids_in_labels(files, name):
-    labels = open_source(files / f"png/{name}.png", ids=True)
+    labels = open_source(files / f"png/{name}.png", ReadOptions(ids=True))
     assert_array_equal(labels.read(labels.info.box).pixels, by_gdal(files / f"png/{name}.png")[0])
 
 

@@ -1,0 +1,118 @@
+"""Opening the inputs of a graph that hold labels."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from flowtex.contract.context import KEPT
+from flowtex.errors import FlowtexError
+from flowtex.graph.graph import Graph
+from flowtex.io.image import Class, ImageInfo, Legend, Placement, ReadOptions, Source, Stack
+from flowtex.io.labels import open_ids, open_labels
+from flowtex.io.labels.drawing import NoClassError, is_drawing
+from flowtex.io.labels.stroke_files import is_strokes
+from flowtex.io.labels.zones import open_zones
+from flowtex.io.legend import has_names, zero_id
+from flowtex.io.shared import Shared
+from flowtex.io.sources import open_image
+from flowtex.io.sources.axes import PAGE, Following, StackError, stack_of
+from flowtex.io.sources.joined import name_of
+from flowtex.io.sources.pyramid import CLOSE
+from flowtex.io.units import METRES
+
+File = tuple[Any, Following]
+"""A path or an array, and how it is read."""
+
+
+def grid_of_labels(labels: File, image: File | None = None) -> ImageInfo:
+    """Return the header of a main input of labels, with what only their `image` states.
+
+    Raise a `StackError` if either of them has planes that are still to be picked.
+    """
+    if not labels[1].image.stack:
+        _raise_for_planes(labels, image)
+    if not image:
+        return open_image(*labels).info
+    own, theirs = (
+        open_image(file, replace(reading, level=None, pixel_size=None)).info
+        for file, reading in (labels, image)
+    )
+    if own.box == theirs.box:
+        _check_pixel_sizes(own, theirs)
+    follows = own.box == theirs.box and own.placement == Placement() != theirs.placement
+    grid = open_image(*(image if follows else labels)).info
+    # Fiji's shapes were drawn on the image, and count its channels.
+    return replace(grid, name=own.name, hyperstack=theirs.hyperstack)
+
+
+def _raise_for_planes(labels: File, image: File | None) -> None:
+    """The run takes the axes of the one that has more. If they tie, one with a spacing leads."""
+    stacks: list[Stack] = []
+    errors = []
+    for file, reading in filter(None, (labels, image)):
+        run = reading.image
+        plane, axes = {**run.plane, **reading.plane}, reading.axes or run.axes
+        alone = ReadOptions(plane=plane, axes=axes, bands=reading.bands, ids=reading.ids)
+        alone = replace(alone, stated_pixel_size=reading.stated_pixel_size)
+        try:
+            stack = stack_of(partial(open_image, file, alone))
+        except FlowtexError as error:  # --plane or --axes may be meant for the other one.
+            errors.append(error)
+            continue
+        # An image's unnamed pages are channels, unless the labels have such planes too.
+        unnamed = not reading.ids and any(axis.name.startswith(PAGE) for axis in stack)
+        stacks.append(() if unnamed else stack)
+    if not stacks:
+        raise errors[0]
+    if not any(axis.step for axis in stacks[0]):
+        stacks.reverse()
+    if stack := max(stacks, key=len):
+        is_file = isinstance(labels[0], str | PathLike)
+        raise StackError.along(name_of(labels[0]) if is_file else "the array", stack)
+
+
+def _check_pixel_sizes(labels: ImageInfo, image: ImageInfo) -> None:
+    places = labels.placement, image.placement
+    metres = [max(each.pixel_size) * METRES.get(each.unit or "", np.nan) for each in places]
+    if not any(each.on_a_map for each in places) and np.max(metres) > CLOSE * np.min(metres):
+        own, theirs = (f"{max(each.pixel_size):g} {each.unit}" for each in places)
+        raise FlowtexError(
+            f"{labels.name} and {image.name} have the same number of pixels, but those of the "
+            f"first are {own} wide and those of the second {theirs}. Give the true size with "
+            "--stated-pixel-size."
+        )
+
+
+def open_label_input(
+    graph: Graph, name: str, given: Any, grid: ImageInfo, reading: Following, field: str | None
+) -> tuple[Source, Legend]:
+    """Return the input `name` on the grid, and its classes, both as nodes see them.
+
+    Shapes are read by their class in `field`. They are numbered one by one, as zones are, if
+    they have no class or if a port takes them as objects.
+    """
+    objects, run = name in graph.object_inputs, reading.image
+    if is_strokes(given) or (is_drawing(given) and (field or not objects)):
+        with suppress(NoClassError):
+            return _classes(name, given, grid, run, field)
+    if is_drawing(given):
+        return open_zones(given, grid, run)
+    kept = (use.params[key] for use in graph.uses.values() for key in use.node.marked(KEPT))
+    chosen = None if objects else tuple(each for classes in kept for each in classes)
+    finest = replace(reading, level=None, pixel_size=None)
+    return open_ids(given, grid, finest, chosen)
+
+
+def _classes(
+    name: str, given: Any, grid: ImageInfo, run: ReadOptions, field: str | None
+) -> tuple[Source, Legend]:
+    # A name keeps its id from plane to plane.
+    known: dict[int, Class] = (run.shared or Shared()).get(("classes of", name), dict)
+    how = {"class_field": field, "reading": run, "scoring": True}
+    (source,), legend = open_labels([(given, grid)], legend=known, **how)
+    known |= legend
+    return source, legend if has_names(legend) or zero_id(legend) else {}

@@ -1,0 +1,217 @@
+"""A label image, read as the numbers that it stores, with its validity and its names."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import psutil
+
+from flowtex.errors import FlowtexError, size_text
+from flowtex.io.converted import Converted
+from flowtex.io.image import Class, Colour, Legend, Patch, ReadOptions, Source
+from flowtex.io.runs import runs
+from flowtex.io.sources import open_source
+from flowtex.io.sources.source import RasterSource
+
+MOST_COLOURS = 256
+DARKEST_COLOUR = 32
+"""Three bands that all stay below this hold ids, as nobody paints in colours so dark."""
+HOW_TO_SAVE = (
+    "Draw with a hard pencil, resize by nearest neighbour only, and save as PNG or TIFF "
+    "from the original drawing."
+)
+
+
+def open_stored(labels: Any, reading: ReadOptions) -> RasterSource:
+    """Open a file or array without applying any palette, scale or offset."""
+    source = open_source(labels, replace(reading, ids=True))
+    if source.raster.lossy:
+        raise FlowtexError(
+            f"{source.name}: JPEG is lossy, and its false shades would be read as labels. "
+            f"{HOW_TO_SAVE}"
+        )
+    return source
+
+
+@dataclass(frozen=True, eq=False)
+class LabelImage:
+    """One plane of labels. A pixel's value is its id or, in an RGB image, `0xRRGGBB`."""
+
+    source: RasterSource
+    keeps_no_data: bool = False
+    """Whether what the file marks as no data counts as a value, unless it is NaN or negative."""
+
+    @classmethod
+    def of(cls, labels: Any, reading: ReadOptions) -> "LabelImage":
+        source = open_stored(labels, reading)
+        if len(source.info.channels) not in (1, 3):
+            raise FlowtexError(
+                f"{source.name}: labels are one band of ids or three of colour, and this has "
+                f"{len(source.info.channels)}. Save one band alone, or name the axes with --axes."
+            )
+        return cls(source)
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    @property
+    def coloured(self) -> bool:
+        return len(self.source.info.channels) == 3
+
+    @property
+    def is_result(self) -> bool:
+        """Whether flowtex wrote it as labels, so that its classes and no data are on record."""
+        return self.source.raster.ours and not self.coloured and self.source.info.dtype.kind == "u"
+
+    @property
+    def has_holes(self) -> bool:
+        return self.areas.total() < self.source.info.box.area
+
+    @property
+    def values(self) -> Source:
+        dtype = np.dtype("uint32") if self.coloured else self.source.info.dtype
+        dtype = np.dtype("int64") if dtype.kind == "f" else dtype
+        return Converted.of(self.source, _values, self.name, self.keeps_no_data, dtype=dtype)
+
+    @cached_property
+    def areas(self) -> Counter[int]:
+        """The valid pixels of each value. Of a result's recorded classes, each counts as one."""
+        if self.is_result and self.source.raster.legend:
+            return Counter(self.source.raster.legend.keys())
+        areas: Counter[int] = Counter()
+        for pixels, valid in self.patches():
+            areas.update(areas_in(pixels[0].ravel() if valid is None else pixels[0][valid]))
+            if self.coloured and len(areas.keys() - {0}) > MOST_COLOURS:
+                raise FlowtexError(
+                    f"{self.name}: it has over {MOST_COLOURS} colours, so it is a photograph, or a "
+                    f"mask that was anti-aliased or saved with loss. {HOW_TO_SAVE}"
+                )
+        colours = np.array([colour_of(value) for value in areas] if self.coloured else [[0]])
+        if colours.size and colours.max() < DARKEST_COLOUR and np.ptp(colours, axis=1).any():
+            raise FlowtexError(
+                f"{self.name}: its three bands hold ids and not colours. If they are planes, give "
+                "--axes zyx. Otherwise save one band alone."
+            )
+        return areas
+
+    def patches(self) -> Iterator[Patch]:
+        """Yield all the values, in pieces that are cheap to read."""
+        values, info = self.values, self.source.info
+        if info.chunk_bytes > psutil.virtual_memory().available:
+            raise FlowtexError(
+                f"{info.name}: decoding it takes {size_text(info.chunk_bytes)}, more than is free. "
+                "Convert it to a tiled TIFF or zarr."
+            )
+        if info.windowed:
+            return map(values.read, info.box.tiles(1024))
+        return (patch for _, patch in values.pieces(2**20 // info.width + 8))
+
+    def shown(self, value: int) -> Colour | None:
+        """Return a value's colour in an RGB image or in the palette."""
+        if self.coloured:
+            return colour_of(value)
+        palette = self.source.raster.palette
+        if palette is None or not 0 <= value < len(palette):
+            return None
+        red, green, blue = (palette[value, :3] >> 8 * (palette.itemsize - 1)).tolist()
+        return red, green, blue
+
+    def legend(self, values: Iterable[int]) -> Legend:
+        """Return the names and colours that the file gives to those values."""
+        named = self.source.raster.legend
+        legend = {n: named.get(n, Class(str(n))) for n in (() if self.coloured else values)}
+        return {n: Class(each.name, self.shown(n) or each.colour) for n, each in legend.items()}
+
+
+def colour_of(value: int) -> Colour:
+    return value >> 16, value >> 8 & 255, value & 255
+
+
+def areas_in(values: np.ndarray) -> dict[int, int]:
+    """Count each value of a 1-D array."""
+    starts, lengths = runs(values)
+    found, which = np.unique(values[starts], return_inverse=True)
+    return dict(zip(found.tolist(), np.bincount(which, lengths).astype(int).tolist(), strict=True))
+
+
+def _values(patch: Patch, name: str, keeps_no_data: bool) -> Patch:
+    pixels, valid = patch
+    if keeps_no_data and valid is not None:
+        valid = valid | ((pixels >= 0) & (pixels < 2**32)).all(0)
+    if pixels.dtype.kind in "iu" and len(pixels) == 1:
+        return Patch(pixels, valid)
+    pixels = pixels if valid is None else np.where(valid, pixels, 0)
+    if len(pixels) == 1:
+        with np.errstate(invalid="ignore"):
+            ids = pixels.astype(np.int64)
+        if (wrong := pixels[ids != pixels]).size:
+            raise FlowtexError(
+                f"{name}: labels are whole numbers, and this holds {wrong[0]:g}. "
+                "If it was resized, use nearest neighbour."
+            )
+        return Patch(ids, valid)
+    eight = pixels
+    if pixels.dtype == np.uint16:  # A colour of 16 bits is one of 8 bits times 257, or times 256.
+        eight = np.where((pixels % 257 == 0) | (pixels % 256 == 0), pixels >> 8, pixels)
+    if pixels.dtype.kind == "f" or eight.max() > 255 or eight.min() < 0:
+        raise FlowtexError(
+            f"{name}: labels are one band of ids, or colours in 8 or 16 bits, and this is three "
+            f"bands of {pixels.dtype}. If they are planes, give --axes zyx."
+        )
+    red, green, blue = eight.astype(np.uint32)
+    return Patch((red << 16 | green << 8 | blue)[None], valid)
+
+
+def renumbered(
+    values: Source, ids: Mapping[int, int], unlabelled: Iterable[int], cure: str = "--unlabelled"
+) -> Converted:
+    """Return a source of unsigned ids, which is no data at the values that are `unlabelled`.
+
+    Any value that is not in `ids` is its own id. `cure` is the option that sets one aside.
+    """
+    changes = sorted((value, label) for value, label in ids.items() if value != label)
+    width = values.info.dtype.itemsize
+    if ids:  # A few classes need no wide type.
+        width = max(np.min_scalar_type(max(ids.values())).itemsize, width if width <= 2 else 1)
+    dtype, unlabelled = np.dtype(f"u{min(width, 4)}"), sorted(unlabelled)
+    arguments = changes, unlabelled, dtype, values.info.name, cure
+    source = Converted.of(values, _renumbered, *arguments, dtype=dtype, maskable=True)
+    return replace(source, fills_ground=0 not in unlabelled)
+
+
+def _renumbered(
+    patch: Patch,
+    changes: list[tuple[int, int]],
+    unlabelled: list[int],
+    dtype: np.dtype,
+    name: str,
+    cure: str,
+) -> Patch:
+    values, valid = patch.pixels[0], patch.valid
+    for value in unlabelled:
+        valid = values != value if valid is None else valid & (values != value)
+    if values.dtype.kind == "i" or values.itemsize > 4:
+        held = values if valid is None else values * valid
+        check_ids(name, int(held.min()), int(held.max()), 2**32 - 1, cure)
+    ids = values.astype(dtype, copy=bool(changes))
+    if len(changes) <= 8:
+        for value, label in changes:
+            np.putmask(ids, values == value, label)
+    else:
+        known, labels = np.array(changes).T
+        places = np.searchsorted(known, values).clip(max=len(known) - 1)
+        ids = np.where(known[places] == values, labels.astype(dtype)[places], ids)
+    return Patch(ids[None], valid)
+
+
+def check_ids(name: str, lowest: int, highest: int, limit: int, cure: str) -> None:
+    if lowest < 0 or highest > limit:
+        wrong = lowest if lowest < 0 else highest
+        raise FlowtexError(
+            f"{name}: it holds {wrong:,}, and no label has an id below 0 or above {limit:,}. If "
+            f"that value means no label, give {cure} {wrong}. Otherwise number the labels from 1."
+        )

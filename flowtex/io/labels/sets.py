@@ -1,0 +1,204 @@
+"""The labels of a training set, or a truth: masks, shapes and strokes, numbered alike."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from flowtex.errors import FlowtexError
+from flowtex.io.class_list import Classes, ClassList, class_list
+from flowtex.io.image import ImageInfo, Legend, ReadOptions, Source
+from flowtex.io.labels.drawing import is_drawing, names_planes, read_drawing
+from flowtex.io.labels.fit import check_orientation, on_grid
+from flowtex.io.labels.numbering import LARGEST_CLASS, LabelFile, numbered
+from flowtex.io.labels.painted import check_palettes, check_sharp
+from flowtex.io.labels.polygons import polygon_source
+from flowtex.io.labels.rasters import LabelImage, check_ids, open_stored
+from flowtex.io.labels.stroke_files import is_strokes, read_strokes
+from flowtex.io.labels.unlabelled import NOTHING, Unlabelled, by_the_rule, log
+from flowtex.io.legend import folded, for_files, for_nodes, ids_for_nodes, is_background_name
+from flowtex.io.sources import WHOLE_IMAGE
+from flowtex.io.sources.axes import Following
+from flowtex.io.sources.location import Location
+
+Items = Sequence[tuple[Any, ImageInfo | None]]
+"""Labels, each with the header of the image or plane that they lie on."""
+
+
+def open_labels(
+    items: Items, *, legend: Legend | None = None, **how: Any
+) -> tuple[list[Source], Legend]:
+    """Return what `read_labels` does, but with all ids and legends as nodes see them."""
+    sources, classes = read_labels(items, legend=for_files(legend or {}), **how)
+    classes = for_nodes(classes)
+    return [ids_for_nodes(source, classes) for source in sources], classes
+
+
+def read_labels(
+    items: Items,
+    *,
+    legend: Legend,
+    class_field: str | None = None,
+    names: Classes = None,
+    unlabelled: Any = None,
+    reading: ReadOptions = WHOLE_IMAGE,
+    scoring: bool = False,
+    on_record: bool = False,
+) -> tuple[list[Source], Legend]:
+    """Return each item as ids on its image's grid, and the classes of them all.
+
+    A pixel with no label is no data. `names` is a class list, `unlabelled` is what the option
+    takes, and `reading` is how the images were opened. `legend` fixes the ids of the colours and
+    names that are known already. For `scoring` it is the result's, and `on_record` says that the
+    result can hold no other class. Each mask is read through, to find its values.
+    """
+    listed, choice = class_list(names), None if unlabelled is None else Unlabelled.of(unlabelled)
+    if class_field and not any(is_drawing(labels) for labels, _ in items):
+        raise FlowtexError("--class-field names a field of shapes, and these labels are masks.")
+    # The planes of a stack share one reading of a folder of strokes.
+    distinct = {id(labels): labels for labels, _ in items}
+    read = {key: read_strokes(each) if is_strokes(each) else each for key, each in distinct.items()}
+    files = [_opened(read[id(each)], image, class_field, choice, reading) for each, image in items]
+    masks = [file.image for file in files if file.image]
+    check_palettes(masks)
+    for mask in () if scoring else masks:
+        check_sharp(mask, len(listed.classes))
+    files = [_without_stars(file, legend if scoring else None) for file in files]
+    if choice:
+        files = [file.without(choice.within(file)) for file in files]
+    else:
+        files = by_the_rule(files, listed, legend if scoring else {}, legend, on_record)
+    for file in files:
+        numbers = [0, *(key for key in file.classes.values() if isinstance(key, int))]
+        limit = 2**32 - 1 if scoring else LARGEST_CLASS
+        check_ids(file.name, min(numbers), max(numbers), limit, "--unlabelled")
+
+    ids, legend = numbered(files, _named(files, listed, told=choice is not None), legend)
+    images = (image for _, image in items)
+    sources = (file.numbered(ids) for file in files)
+    return list(map(partial(on_grid, reading=reading), sources, images)), legend
+
+
+def _opened(
+    labels: Any,
+    image: ImageInfo | None,
+    field: str | None,
+    choice: Unlabelled | None,
+    reading: ReadOptions,
+) -> LabelFile:
+    if is_strokes(labels):
+        file = labels.plane_for(image, reading)
+    elif is_drawing(labels):
+        file = _shapes(Location.of(labels), image, field, reading)
+    else:
+        mask = LabelImage.of(labels, Following(image=_at_plane(image, reading)))
+        # A GIS declares 0 to be no data unasked, so naming another value overrules that.
+        overruled = (
+            choice
+            and choice.values
+            and 0 not in choice.values
+            and mask.source.raster.nodata == (0,)
+        )
+        on_record = mask.is_result and mask.source.raster.legend
+        keeps_no_data = bool((choice == NOTHING or overruled) and not on_record)
+        return LabelFile.of(replace(mask, keeps_no_data=keeps_no_data))
+    if choice == NOTHING:  # What lies outside the shapes or strokes is the class 0.
+        return replace(file, classes={0: 0, **file.classes}, unlabelled=frozenset())
+    return file
+
+
+def _shapes(
+    location: Location, image: ImageInfo | None, field: str | None, reading: ReadOptions
+) -> LabelFile:
+    if image is None:
+        raise FlowtexError(
+            f"{location.name}: shapes have no pixels of their own. Give a label image here."
+        )
+    check_orientation(location.name, image, reading)
+    drawing = read_drawing(location, image, field)
+    if drawing.skipped:
+        log.warning(f"{drawing.name}: {drawing.skipped}.")
+    values = {label: value for value, label in enumerate(drawing.classes, 1)}
+    source = polygon_source(location, image, field, values, drawing=drawing)
+    classes = dict(enumerate(drawing.classes, 1))
+    return LabelFile(source, classes, drawing.legend, frozenset({0}), drawing.colours)
+
+
+def _without_stars(file: LabelFile, scored: Legend | None) -> LabelFile:
+    """A class like QuPath's `Ignore*` is learned, and is scored only for a result that has it."""
+    for value, name in file.classes.items():
+        if not (isinstance(name, str) and name.endswith("*")):
+            continue
+        if scored is None:
+            log.warning(
+                f"{file.name}: as in QuPath, '{name}' is learned as a class, and then left out "
+                "of outlines and area tables."
+            )
+        elif folded(name) not in {folded(each.name) for each in scored.values()}:
+            log.warning(f"{file.name}: the shapes of the class '{name}' are not scored.")
+            file = file.without([value])
+    return file
+
+
+def _named(files: Sequence[LabelFile], listed: ClassList, told: bool) -> Legend:
+    """Return the class list by id. `told` is whether an option has said what is unlabelled."""
+    if not listed.classes:
+        return {}
+    keys, _ = numbered([replace(file, legend={}) for file in files], listed.classes, {})
+    ids = {label for key, label in keys.items() if not isinstance(key, str)}
+    names = {folded(key) for key in keys if isinstance(key, str)}
+    first, last = listed.classes[min(listed.classes)].name, listed.classes[listed.length].name
+    if names and (listed.numbered or folded(first) in names):
+        ids.discard(0)  # The ground around the shapes has no name in the list.
+    classes = listed.naming(ids)
+    if listed.numbered or names or not ids:
+        return classes
+    named = (file.legend for file in files)
+    colours = {n: key for key, n in keys.items() if isinstance(key, tuple)}
+    if any(min(colour) < max(colour) for colour in colours.values()):
+        _check_colours(listed, classes, {n: f"#{bytes(colours[n]).hex()}" for n in sorted(colours)})
+    elif not told and 0 not in ids and max(ids.union(*named)) == listed.length - 1:
+        surplus = f"{listed.where}: it has {listed.length} names, and the ids end at {max(ids)}"
+        if listed.file or is_background_name(first):
+            raise FlowtexError(
+                f"{surplus}. If '{first}' is a heading, or the name of 0, remove it. If '{last}' "
+                "just has no labels, give --unlabelled 0."
+            )
+        log.warning(f"{surplus}, so '{first}' is id 1 and '{last}' has no labels.")
+    return classes
+
+
+def _check_colours(listed: ClassList, classes: Legend, codes: dict[int, str]) -> None:
+    """Names without colours go to the colours in turn, so one too many or few shifts the rest."""
+    if not classes.keys() <= codes.keys() or codes.keys() - classes.keys() - {0}:
+        raise FlowtexError(
+            f"{listed.where}: it has {len(classes)} names, and the masks have the colours "
+            f"{', '.join(list(codes.values())[:12])}. Write each name's colour after it, as in "
+            f"'{classes[max(classes)].name} {codes[max(codes)]}'."
+        )
+    pairs = ", ".join(f"{each.name} {codes[label]}" for label, each in classes.items())
+    log.warning(
+        f"{listed.where}: the names go to the colours in this order: {pairs}. To pair them "
+        "otherwise, write each name's colour after it."
+    )
+
+
+def check_by_plane(labels: Any, image: ImageInfo, reading: ReadOptions) -> None:
+    """Refuse labels for a stack that do not say which plane they label. `image` is one plane."""
+    if is_strokes(labels):
+        read_strokes(labels).check_by_plane(image)
+    elif not is_drawing(labels):
+        open_stored(labels, Following(image=_at_plane(image, reading), every_axis=True))
+    elif not names_planes(location := Location.of(labels), image):
+        example = ",".join(f"{axis.name}=0" for axis in image.stack)
+        raise FlowtexError(
+            f"{location.name}: {image.name} is a stack, and not every shape says which plane it "
+            f"lies on. Pick one, such as --plane {example}."
+        )
+
+
+def _at_plane(image: ImageInfo | None, reading: ReadOptions) -> ReadOptions:
+    if not (image and image.stack):
+        return reading
+    plane = {**reading.plane, **dict(image.placement.plane)}
+    return replace(reading, plane=plane, stack=image.stack, shared=image.shared)

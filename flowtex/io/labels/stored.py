@@ -1,0 +1,121 @@
+"""Label images that are measured or scored. They are read as the numbers that they store."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from flowtex.contract.window import Box
+from flowtex.errors import FlowtexError
+from flowtex.io.image import Class, ImageInfo, Legend, ReadOptions, Source, planes_of
+from flowtex.io.labels.drawing import is_drawing
+from flowtex.io.labels.fit import on_grid
+from flowtex.io.labels.numbering import WHITE, LabelFile, numbered
+from flowtex.io.labels.rasters import LabelImage, open_stored, renumbered
+from flowtex.io.legend import for_nodes, has_names, ids_for_nodes
+from flowtex.io.shared import Shared
+from flowtex.io.sources.axes import Following, stack_of, unpicked
+from flowtex.io.sources.location import Location
+
+
+def open_ids(
+    given: Any, image: ImageInfo, reading: Following, chosen: Sequence[int | str] | None
+) -> tuple[Source, Legend]:
+    """Return a graph's input on the image's grid and its classes, both as nodes see them.
+
+    `chosen` are the classes that the graph asks for, if these are the labels that it measures.
+    0 is no label, unless it is chosen or the file marks no data in another way.
+    """
+    labels, shared = _opened(given, reading, chosen), reading.image.shared or Shared()
+    survey = partial(_survey, labels, partial(_planes, given, reading, chosen), chosen)
+    key = "classes", labels.name, id(given) if labels.source.info.in_memory else None
+    ids, legend = shared.get(key, survey)
+    source = renumbered(labels.values, ids, () if 0 in ids else (0,), "--nodata")
+    legend = for_nodes(legend) if 0 in legend or has_names(legend) else {}
+    source = ids_for_nodes(on_grid(source, image, reading), legend)
+    info = replace(source.info, placement=image.placement, finest=image.finest)
+    return replace(source, info=info), legend
+
+
+def _opened(given: Any, reading: Following, chosen: Sequence[int | str] | None) -> LabelImage:
+    labels = LabelImage.of(given, reading)
+    overruled = 0 in (chosen or ()) and labels.source.raster.nodata == (0,)
+    return replace(labels, keeps_no_data=overruled and not labels.is_result)
+
+
+def _planes(given: Any, reading: Following, chosen: Sequence[int | str] | None) -> list[LabelImage]:
+    image = reading.image
+    places = (replace(image, plane={**image.plane, **place}) for place in planes_of(image.stack))
+    return [_opened(given, replace(reading, image=place), chosen) for place in places]
+
+
+def _survey(
+    labels: LabelImage, planes: Callable[[], list[LabelImage]], chosen: Sequence[int | str] | None
+) -> tuple[dict[int, int], Legend]:
+    """Return the id of each value and the classes. Plain ids need neither, nor to be read."""
+    raster, fill = labels.source.raster, labels.source.reading.fill
+    zero = 0 in (*(chosen or ()), *raster.legend) or any(raster.nodata) or (fill or 0) > 0
+    may_have_holes = labels.source.info.maskable and 0 not in (*raster.nodata, fill)
+    if chosen == () and not (zero or raster.ours or may_have_holes):
+        _check_ground(labels)
+    if not (zero or may_have_holes or raster.legend or labels.coloured):
+        return {}, {}
+    images = planes()
+    zero = zero or (may_have_holes and any(image.has_holes for image in images))
+    files = [LabelFile.of(image).without(() if zero else [0]) for image in images]
+    if chosen is None and not raster.legend and len({v for f in files for v in f.classes}) <= 2:
+        files = [file.without([0]) for file in files]  # It is a region, and 0 is its outside.
+    ids, legend = numbered(files, {}, {})
+    if not has_names(legend):  # One image of a batch may lack a class.
+        legend = {**{n: Class(str(n)) for n in chosen or () if isinstance(n, int)}, **legend}
+    return {value: ids[key] for file in files for value, key in file.classes.items()}, legend
+
+
+def _check_ground(labels: LabelImage) -> None:
+    """Refuse a black and white picture whose ground is white, as 0 may well be its objects."""
+    info, raster = labels.source.info, labels.source.raster
+    white = 0xFFFFFF if labels.coloured else 2 ** (raster.bits or 8 * info.dtype.itemsize) - 1
+    if (
+        info.placement.on_a_map
+        or raster.model != "plain"
+        or labels.shown(white) not in (WHITE, None)
+    ):
+        return
+    rows = (labels.values.read(Box(top, 0, top + 1, info.width)) for top in (0, info.height - 1))
+    framed = all((pixels == white).mean() > 0.5 for pixels, _ in rows)
+    if framed and labels.areas.keys() == {0, white} and labels.areas[white] > labels.areas[0]:
+        grey = 255 if labels.coloured else white
+        raise FlowtexError(
+            f"{info.name}: it is black and white, and white surrounds the black. To measure what "
+            f"is black, give --nodata {grey}. To measure what is white, give --nodata 0."
+        )
+
+
+class Prediction(NamedTuple):
+    """A result that is to be scored."""
+
+    planes: list[Source]
+    legend: Legend
+    on_record: bool
+    """Whether `legend` holds all the classes of the model that made it."""
+
+
+def open_prediction(given: Any, reading: ReadOptions, keeps_no_data: bool) -> Prediction:
+    """Open every plane that `--plane` leaves. Only no data and negative values are no class."""
+    if is_drawing(given):
+        raise FlowtexError(
+            f"{Location.of(given).name}: shapes have no pixels of their own. The result comes "
+            "first, as a label image, and the truth second."
+        )
+    axes = stack_of(partial(open_stored, given, ReadOptions(usual_axes=reading.axes)))
+    stack = unpicked(axes, reading.plane)
+    whole = replace(reading, stack=stack, shared=Shared() if stack else None)
+    images = _planes(given, Following(image=whole, usual_axes=reading.axes), None)
+    on_record = images[0].is_result and bool(images[0].source.raster.legend)
+    if images[0].is_result and not (on_record or keeps_no_data):  # Clusters need not be counted.
+        return Prediction([renumbered(image.values, {}, [0]) for image in images], {}, False)
+    images = [replace(image, keeps_no_data=keeps_no_data and not on_record) for image in images]
+    files = [LabelFile.of(image) for image in images]
+    files = [file.without(value for value in file.classes if value < 0) for file in files]
+    ids, legend = numbered(files, {}, {})
+    return Prediction([file.numbered(ids) for file in files], legend, on_record)
