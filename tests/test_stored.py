@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import flowtex
-from flowtex.io.labels import read_labels
+from flowtex.io.labels import open_labels, read_labels
 from flowtex.scores import confusion
 
 FILES = sorted(Path(__file__).with_name("stored").glob("*/*"))

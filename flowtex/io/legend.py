@@ -59,7 +59,7 @@ def traded(labels: Any, spare: int) -> Any:
 
 
 def folded(name: str) -> str:
-    """Return the same text for every way of typing a name: in any case, spacing and Unicode form."""
+    """Return one text for every way of typing a name, in any case, spacing and Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 

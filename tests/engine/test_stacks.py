@@ -214,7 +214,7 @@ def test_labels_that_do_not_fit_the_stack_are_refused(graph, truth, cli):
     roifile.ImagejRoi.frompoints([[1, 1], [9, 1], [9, 9]], name="a").tofile("any.roi")
     for labels, cause in (
         ("one.tif", "--plane z=0"),
-        ("fewer.tif", "has 2 planes along page, but its image has 5"),
+        ("fewer.tif", "page (2), but its image is a stack along z (5)"),
         ("any.roi", "not every shape says which plane"),
     ):
         given = "--image", "stack.tif", "--labels", labels
@@ -291,7 +291,7 @@ def test_objects_and_zones_are_measured_plane_by_plane(truth, cli):
     truth = truth * np.uint8([1, 1, 0, 1, 1])[:, None, None]
     tifffile.imwrite("truth.tif", truth, photometric="minisblack")
     table = flowtex.load("measure").table("truth.tif", inputs={"image": "stack.tif"})
-    assert table.page.tolist() == [0, 0, 1, 1, 3, 3, 4, 4]
+    assert table.z.tolist() == [0, 0, 1, 1, 3, 3, 4, 4]
     expected = [np.count_nonzero(truth[plane] == n) for plane in (0, 1, 3, 4) for n in (2, 1)]
     assert table.pixels.tolist() == expected
     assert table.filter(like="grey").squeeze().tolist() == [180, 90] * 4

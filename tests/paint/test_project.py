@@ -8,6 +8,7 @@ from PIL import Image
 
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
+from flowtex.io.image import ReadOptions
 from flowtex.io.labels import stroke_store
 from flowtex.io.labels.stroke_files import read_strokes
 from flowtex.paint.importing import usual_place
@@ -103,7 +104,7 @@ def test_a_full_mask_keeps_its_class_zero():
     Image.fromarray(np.repeat([[0], [255]], 30, 0).repeat(80, 1).astype("u1")).save("mask.png")
     for _ in range(2):
         with Project(["a.png"], ["mask.png"]) as project:
-            assert project.strokes[0].classes == [0, 255]
+            assert list(project.strokes[0].plane_for(None, ReadOptions()).legend) == [0, 255]
             assert project.strokes[0].read((), WHOLE).all()
 
 

@@ -17,6 +17,8 @@ from flowtex.io.shared import Shared
 from flowtex.io.sources.axes import Following, stack_of, unpicked
 from flowtex.io.sources.location import Location
 
+MOST_CLASSES = 256
+
 
 def open_ids(
     given: Any, image: ImageInfo, reading: Following, chosen: Sequence[int | str] | None
@@ -54,17 +56,20 @@ def _survey(
 ) -> tuple[dict[int, int], Legend]:
     """Return the id of each value and the classes. Plain ids need neither, nor to be read."""
     raster, fill = labels.source.raster, labels.source.reading.fill
-    zero = 0 in (*(chosen or ()), *raster.legend) or any(raster.nodata) or (fill or 0) > 0
+    named = 0 in (*(chosen or ()), *raster.legend)
+    marked = any(raster.nodata) or (fill or 0) > 0
     may_have_holes = labels.source.info.maskable and 0 not in (*raster.nodata, fill)
-    if chosen == () and not (zero or raster.ours or may_have_holes):
+    if chosen == () and not (marked or raster.ours or may_have_holes):
         _check_ground(labels)
-    if not (zero or may_have_holes or raster.legend or labels.coloured):
+    if not (named or marked or may_have_holes or raster.legend or labels.coloured):
         return {}, {}
     images = planes()
-    zero = zero or (may_have_holes and any(image.has_holes for image in images))
-    files = [LabelFile.of(image).without(() if zero else [0]) for image in images]
-    if chosen is None and not raster.legend and len({v for f in files for v in f.classes}) <= 2:
-        files = [file.without([0]) for file in files]  # It is a region, and 0 is its outside.
+    marked = marked or (may_have_holes and any(image.has_holes for image in images))
+    # The 0 around numbered objects, or around a region, is their ground in any case.
+    count = len({value for image in images for value in image.areas})
+    ground = count > MOST_CLASSES or (chosen is None and count <= 2)
+    unlabelled = () if named or (marked and not ground) else (0,)
+    files = [LabelFile.of(image).without(unlabelled) for image in images]
     ids, legend = numbered(files, {}, {})
     if not has_names(legend):  # One image of a batch may lack a class.
         legend = {**{n: Class(str(n)) for n in chosen or () if isinstance(n, int)}, **legend}
