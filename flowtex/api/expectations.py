@@ -13,6 +13,7 @@ from dask import is_dask_collection
 from psutil import virtual_memory
 
 from flowtex.api import bands, values
+from flowtex.api.fills import guarded
 from flowtex.api.opening import Images, open_images
 from flowtex.api.options import Options
 from flowtex.api.planes import each_plane
@@ -53,6 +54,8 @@ def opened_for_training(
             )
         if options.level is None:
             _check_scale(each.info, _pixel(first.info), other_has)
+    opened = [[_guarded(each, options, {}) for each in planes] for planes in opened]
+    for each in chain(*opened):
         _check_values(each, options, {}, graph.name)
     return opened
 
@@ -153,12 +156,21 @@ def _opened_like(
 
 def _checked(images: Images, image: Any, options: Options, model: Model) -> Images:
     """A Dask array is not computed yet, so its check waits until it is."""
+    images = _guarded(images, options, model.expects)
     portable = Options(nodata=options.nodata, range=options.range, memory=options.memory)
     check = partial(_check_values, images, portable, model.expects, model.graph.name)
     if any(map(is_dask_collection, (image, options.mask, *options.inputs.values()))):
         return replace(images, check=check)
     check()
     return images
+
+
+def _guarded(images: Images, options: Options, like: Mapping[str, Expects]) -> Images:
+    """Have each image refuse an undeclared fill, unless all its values count as measurements."""
+    if (options.nodata or next((each.nodata for each in like.values()), None)) == "none":
+        return images
+    pictures = {n: guarded(each) for n, each in images.sources.items() if n not in images.legends}
+    return replace(images, sources={**images.sources, **pictures})
 
 
 def _check_values(
@@ -168,14 +180,13 @@ def _check_values(
         values.check_can_hold(images.info, options.nodata)
     for number, (name, source) in enumerate(images.sources.items()):
         info, expects = source.info, like.get(name)
-        nodata = options.nodata or next((each.nodata for each in like.values()), None)
         if name in images.legends:
             continue
         # What takes more than the memory to decode is refused later, with the way out.
         if not info.windowed and info.chunk_bytes > (options.memory or virtual_memory().available):
             continue
-        if info.dtype.kind in "if" and nodata != "none":
-            values.check_fill(source)
+        if info.dtype.kind in "if":  # Most fills lie along an edge, and so are refused at once.
+            Sample.of(source, edges=True)
         if expects and not options.range and values.may_lie_outside(info, expects):
             values.check_range(source, expects, model, main=number == 0)
 

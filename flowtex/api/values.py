@@ -1,4 +1,4 @@
-"""Judging an image's values on a small sample: a fill that is not declared, or another range."""
+"""Judging an image's values on a small sample, for another range or unit than a model knows."""
 
 import logging
 import math
@@ -16,14 +16,16 @@ from flowtex.io.sources import recent
 
 MOST_VALUES = 2**20
 MOST_SPREADS = 16
-FILLS = (-999, -9999, -99999, -999999, -32767, -32768, -(2**31))
+FILLS = (-999, -9999, -99999, -999999, -32767, -32768, -(2**31), 2**31 - 1, 2**32 - 1)
 """What programs write where they have no data."""
 
 BRIGHTER = 8
 BRIGHTER_THAN_RANGE = 3
-DIMMER = 12
-"""Exposures differ by less than these factors, and bit depths by more. The second is for values
-that also lie beyond the model's range."""
+DIMMER = 10
+DIMMER_THAN_ALL = 3
+"""Exposures differ by less than these factors, and bit depths by more. `BRIGHTER_THAN_RANGE` is
+for values that also lie beyond the model's range. `DIMMER` compares with any one training image,
+and `DIMMER_THAN_ALL` with the dimmest."""
 USUAL_FACTORS = (100, 255, 1000, 4095, 10_000, 65_535)
 
 log = logging.getLogger(__name__)
@@ -38,7 +40,7 @@ class Sample:
 
     @classmethod
     def of(cls, source: Source, *, thorough: bool = False, edges: bool = False) -> Self:
-        """From 16 small squares or, if `thorough`, from up to 64 larger ones."""
+        """Sample 16 small squares or, if `thorough`, from up to 64 larger ones."""
         info, side, count = source.info, 64, 4
         if thorough:
             side, count = 256 if len(info.channels) <= 32 else 64, 4 if info.dtype == "u1" else 8
@@ -91,20 +93,6 @@ def check_can_hold(info: ImageInfo, nodata: float) -> None:
             raise FlowtexError(f"{info.name}: no {info.dtype} pixel can be --nodata {nodata:g}.")
 
 
-def check_fill(source: Source) -> None:
-    """Refuse a customary fill value that lies far below the rest of some band."""
-    name = source.info.name
-    for band in Sample.of(source, edges=True).values:
-        if band.size and (lowest := band.min()) in FILLS:
-            rest = band[band > lowest]
-            if rest.size and np.percentile(rest, 1) > lowest / 2:
-                raise FlowtexError(
-                    f"{name}: some of its pixels are {lowest:.0f}, far below the rest, and it does "
-                    f"not declare that as no data. Give --nodata {lowest:.0f}, or --nodata none "
-                    "if they are measurements."
-                )
-
-
 def may_lie_outside(info: ImageInfo, expects: Expects) -> bool:
     """Most models of 8-bit images can meet no image that does, and then no sample is taken."""
     if not expects.spreads:
@@ -125,20 +113,25 @@ def check_range(source: Source, expects: Expects, model: str, main: bool) -> Non
     reference = _times(own, np.abs(trained[0])) if own[:, 2].max() > 2 * high else times
     deeper = own[:, 2].max() > high and np.fmin.reduce(reference) > BRIGHTER_THAN_RANGE
     everywhere = np.fmin.reduce(times) > BRIGHTER_THAN_RANGE
-    shallower = _is_shallower(info, own, trained)
-    if not (deeper or shallower or (times > BRIGHTER).any()):
-        if main and _is_far_dimmer(info, own, trained):
+    shallower = info.dtype != np.uint8 and _is_shallower(own, trained)
+    band, way_out = (
+        int(np.nan_to_num(times).argmax()),
+        "Convert it to the unit of the training images",
+    )
+    if (scale := _in_another_scale(own, trained)) is not None:
+        band, way_out = scale
+    elif not (deeper or shallower or (times > BRIGHTER).any()):
+        dim = (own[:, 2] * DIMMER <= trained[..., 2].min(axis=0)).all()
+        if main and dim and info.dtype != np.uint8:
             log.warning(
                 f"{info.name} is over {DIMMER} times dimmer than what {model} was trained on. "
                 "If it is not empty but stored in fewer bits, say so with --range."
             )
         return
-    band = int(np.nan_to_num(times).argmax())
-    which = f"its band '{info.channels[band]}'" if len(own) > 1 else "it"
-    way_out = "Convert it to the unit of the training images"
-    if main and (deeper or shallower or everywhere):
+    elif main and (deeper or shallower or everywhere):
         fitting = matching_range(info, sample, expects)
         way_out = f"If it is stored in another range, give --range {fitting}"
+    which = f"its band '{info.channels[band]}'" if len(own) > 1 else "it"
     raise FlowtexError(
         f"{info.name}: {which} mostly holds {own[band, 0]:.6g} to {own[band, 2]:.6g}, but {model} "
         f"was trained on {trained[:, band, 0].min():.6g} to {trained[:, band, 2].max():.6g}. "
@@ -146,32 +139,49 @@ def check_range(source: Source, expects: Expects, model: str, main: bool) -> Non
     )
 
 
-def _times(own: np.ndarray, usual: np.ndarray) -> np.ndarray:
-    """How much larger each band is, in its bulk and not just in its highlights, as under a cloud.
+def _in_another_scale(own: np.ndarray, trained: np.ndarray) -> tuple[int, str] | None:
+    """Find a band that is in decibels on one side and linear on the other, and say what to do.
 
-    NaN for a band that is empty on either side.
+    Decibels of backscatter lie well below 0. Linear values never do, and are mostly under 2.
+    """
+    for band, (lowest, middle, _) in enumerate(own):
+        lows, middles = trained[:, band, 0], trained[:, band, 1]
+        if lowest > 0 and middles.max() < -3:
+            return band, "If it is linear and those were decibels, convert it by 10 log10(value)"
+        if middle < -3 and lows.min() > 0 and middles.max() < 2:
+            return band, "If it is in decibels and those were linear, convert it by 10^(value/10)"
+    return None
+
+
+def _times(own: np.ndarray, usual: np.ndarray) -> np.ndarray:
+    """Return how much larger each band is in its bulk, since a cloud raises only its highlights.
+
+    It is NaN for a band that is empty on either side.
     """
     largest = np.where(usual.any(axis=1) & own.any(axis=1), usual.max(axis=1), np.nan)
     middle = np.maximum(usual[:, 1], largest / 20)
     return np.minimum(np.abs(own[:, 1]) / middle, np.abs(own).max(axis=1) / largest)
 
 
-def _is_far_dimmer(info: ImageInfo, own: np.ndarray, trained: np.ndarray) -> bool:
-    return info.dtype != np.uint8 and (own[:, 2] * DIMMER <= trained[..., 2].min(axis=0)).all()
+def _is_shallower(own: np.ndarray, trained: np.ndarray) -> bool:
+    """Return whether the image looks like a training image in far fewer bits.
 
-
-def _is_shallower(info: ImageInfo, own: np.ndarray, trained: np.ndarray) -> bool:
-    """Whether it is a training image's spread in far fewer bits, which an empty field is not."""
-    if not _is_far_dimmer(info, own, trained):
+    An empty field does not: it keeps the background of the training images, or is nearly flat.
+    """
+    if not (own[:, 2] * DIMMER_THAN_ALL <= trained[..., 2].min(axis=0)).all():
         return False
     with np.errstate(divide="ignore", invalid="ignore"):
-        gains = own / trained
-        alike = np.median(gains.max(axis=2) / gains.min(axis=2), axis=1)
-    return bool(((alike >= 1) & (alike < 1.5)).any())
+        losses = trained / own
+        alike = np.median(losses.max(axis=2) / losses.min(axis=2), axis=1)
+        varied = np.median(own[:, 2] / own[:, 0]) > 2
+    ends = losses[..., ::2]  # The median follows how much of the field is covered.
+    dimmer = (ends.mean(axis=2) >= DIMMER).all(axis=1)
+    throughout = varied & (ends > DIMMER / 2).all(axis=(1, 2))
+    return bool((dimmer & (((alike >= 1) & (alike < 1.5)) | throughout)).any())
 
 
 def matching_range(info: ImageInfo, sample: Sample, expects: Expects) -> str:
-    """The `--range` that would bring the image's values onto those of the training images."""
+    """Return the `--range` that brings the image's values onto those of the training images."""
     low, high = expects.range
     if info.dtype == np.uint8 != expects.dtype:
         return "0,255"
@@ -179,7 +189,11 @@ def matching_range(info: ImageInfo, sample: Sample, expects: Expects) -> str:
     others = [each for each in np.mean(expects.spreads or [[[0] * 3]], axis=1) if each[2] > 0]
     if not others or own[2] <= 0:
         return "0,1" if info.dtype.kind == "f" else "0,4095"
-    trained = min(others, key=lambda each: np.abs(each / each[2] - own / own[2]).sum())
+    # Of the training images whose spread has about this shape, the brightest fills its range best.
+    unlike = [np.abs(each / each[2] - own / own[2]).sum() for each in others]
+    trained = [each for each, off in zip(others, unlike, strict=True) if off < min(unlike) + 0.02][
+        -1
+    ]
     gain = own[2] / trained[2]
     stretch = np.ptp(own) / np.ptp(trained) if np.ptp(own) and np.ptp(trained) else gain
     if not 1 / 3 < stretch / gain < 3:  # They differ by an offset.
