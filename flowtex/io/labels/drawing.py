@@ -10,12 +10,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import shapely
 
 from flowtex.errors import FlowtexError, suggest
 from flowtex.io.image import Class, Colour, ImageInfo, Legend
 from flowtex.io.labels.features import EVERY_PLANE, Classification, Features, Row
-from flowtex.io.labels.geojson import read_geojson
 from flowtex.io.labels.numbering import LARGEST_CLASS
 from flowtex.io.labels.placing import in_pixels
 from flowtex.io.labels.planes import as_region, other_planes
@@ -78,6 +76,8 @@ def is_drawing(labels: Any) -> bool:
 def _read(location: Location, hyperstack: tuple[int, int]) -> Features:
     """Choose the reader. The slow imports wait until a file needs them."""
     if location.suffix in (".geojson", ".json"):
+        from flowtex.io.labels.geojson import read_geojson
+
         return read_geojson(location)
     if location.suffix in (".shp", ".gpkg"):
         from flowtex.io.labels.layers import read_layer
@@ -118,6 +118,8 @@ def read_drawing(
     apart: bool = False,
 ) -> Drawing:
     """Unless `classed`, every shape is of the class 1 or, if `apart`, of its feature's number."""
+    import shapely
+
     name, features = location.name, _features(location, image)
     geometries = np.array(features.geometries, object)
     _check(name, features, geometries, image)
@@ -179,6 +181,8 @@ def read_drawing(
 
 
 def _check(name: str, features: Features, geometries: np.ndarray, image: ImageInfo) -> None:
+    import shapely
+
     points, owners = shapely.get_coordinates(geometries, return_index=True)
     if not len(points):
         raise FlowtexError(f"{name}: it holds no shapes. Save the layer's edits and export again.")
@@ -204,6 +208,8 @@ def _counted(causes: Iterable[str]) -> str:
 
 def _why_unseen(geometries: np.ndarray, image: ImageInfo) -> np.ndarray:
     """Give a cause for each geometry that is off the image, or around no pixel's centre."""
+    import shapely
+
     bounds, size = shapely.bounds(geometries), (image.width, image.height)
     near = (bounds[:, :2] < size).all(1) & (bounds[:, 2:] >= 0).all(1)
     first, last = np.hsplit(np.floor(bounds + 0.5), 2)

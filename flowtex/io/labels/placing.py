@@ -4,7 +4,6 @@ import re
 from functools import partial
 
 import numpy as np
-import shapely
 
 from flowtex.errors import FlowtexError
 from flowtex.io.image import ImageInfo
@@ -16,6 +15,8 @@ def in_pixels(
     name: str, geometries: np.ndarray, crs: str | None, image: ImageInfo, of_pixels: bool
 ) -> np.ndarray:
     """Move geometries onto the image's grid. With `of_pixels`, they count its finest pixels."""
+    import shapely
+
     placement, (left, top, right, bottom) = image.placement, shapely.total_bounds(geometries)
     degrees = max(-left, right) <= 180 and max(-top, bottom) <= 90
     if of_pixels or (str(crs).endswith(("CRS84", ":4326")) and max(-top, bottom) > 90):

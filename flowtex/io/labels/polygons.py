@@ -10,7 +10,6 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import shapely
 
 from flowtex.contract.fingerprint import digest
 from flowtex.contract.window import Box
@@ -116,6 +115,8 @@ def polygon_source(
     drawing: Drawing | None = None,
 ) -> PolygonSource:
     """`ids` numbers the drawing's classes. Without them, every shape is 1."""
+    import shapely
+
     drawing = drawing or read_drawing(location, image, field, classed=ids is not None)
     labels = np.array([1 if ids is None else ids[label] for label in drawing.classes], int)
     polygons, owners = _as_polygons(drawing.geometries)
@@ -152,6 +153,8 @@ def _as_polygons(geometries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     A point becomes a disc within its pixel, and a line becomes a pixel wide.
     """
+    import shapely
+
     parts, owners = geometries.copy(), np.arange(len(geometries))
     while (shapely.get_type_id(parts) > shapely.GeometryType.POLYGON).any():
         parts, whole = shapely.get_parts(parts, return_index=True)

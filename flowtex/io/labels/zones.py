@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import shapely
 
 from flowtex.io.image import Class, ImageInfo, Legend, ReadOptions, Source
 from flowtex.io.labels.drawing import Drawing, read_drawing
@@ -61,6 +60,8 @@ def _zone(number: int, row: Row) -> Zone:
 
 def _overlapping(geometries: np.ndarray) -> list[int]:
     """Return the places of two geometries that overlap by more than a pixel's width, if any do."""
+    import shapely
+
     insides = shapely.buffer(geometries, -0.5, quad_segs=1)
     pairs = shapely.STRtree(insides).query(insides, "intersects")
     return pairs[:, pairs[0] != pairs[1]][:, :1].ravel().tolist()

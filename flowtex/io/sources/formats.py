@@ -55,11 +55,7 @@ def open_file(location: Location, options: ReadOptions) -> Raster:
     if location.is_folder():
         from flowtex.io.sources.zarr_store import open_zarr
 
-        if raster := open_zarr(location, options):
-            return raster
-        if location.path:
-            return open_slices(location, options, open_file)
-        raise FlowtexError(f"{location.name}: there is no zarr store there.")
+        return open_zarr(location, options) or open_slices(location, options, open_file)
     with location.open() as file:
         start = file.read(1024)
     if not start:

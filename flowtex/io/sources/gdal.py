@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -20,9 +21,10 @@ from rasterio.enums import MaskFlags
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io.image import Placement, ReadOptions
-from flowtex.io.sources.location import Location, RemoteFile, damaged
+from flowtex.io.sources.location import Location, damaged
 from flowtex.io.sources.raster import RGB, Raster, band_names, chunked
 from flowtex.io.sources.record import with_record
+from flowtex.io.sources.remote_file import RemoteFile
 
 DRIVERS = "ENVI EHdr HFA NITF PCIDSK ERS AAIGrid RST SAGA RRASTER SRTMHGT DTED ISIS3 PDS PDS4 VICAR"
 """Tried on a file of no other known kind. None fetches anything, or calls time or depth a band."""
@@ -103,7 +105,7 @@ def _samples(opener: "Opener", dataset: Any, **level: int) -> Raster:
 
 
 def with_place(raster: Raster, location: Location, driver: str) -> Raster:
-    """What another library decodes, with the place, bands and record that GDAL finds for it."""
+    """Give what another library decodes the place, bands and record that GDAL finds for it."""
     with Opener(location, driver).dataset() as dataset:
         raster = _with_header(raster, dataset, location)
     return replace(raster, sidecars=raster.sidecars + location.sidecars())
@@ -146,7 +148,7 @@ def _with_bands(raster: Raster, dataset: Any) -> Raster:
 
 
 def _sources(vrt: Location, found: dict[str, None]) -> list[str]:
-    """Every file that a VRT draws on. Opening a file must not be a way to fetch from elsewhere."""
+    """List every file that a VRT draws on. Opening one must not fetch from elsewhere."""
     path = vrt.local("a VRT, with its sources,")
     for element in ElementTree.parse(path).iter():
         if element.tag.lower() not in ("sourcefilename", "sourcedataset"):
@@ -173,7 +175,7 @@ class Opener(MultiByteRangeResourceContainer):
 
     def __init__(self, location: Location, driver: str) -> None:
         self.location, self.driver = location, driver
-        self.header = None if location.path else RemoteFile(location).block
+        self.header = None if location.path else RemoteFile(location).header
         self.thread = threading.local()
 
     @contextmanager
@@ -195,7 +197,7 @@ class Opener(MultiByteRangeResourceContainer):
     def open(self, path: str, mode: str = "rb", **_: Any) -> Any:
         if not self.isfile(path):
             raise FileNotFoundError(path)
-        return _Served(RemoteFile(self.location, self.header), self.thread.errors)
+        return _Served(self.location, self.header, self.thread.errors)
 
     def isfile(self, path: str) -> bool:
         return os.path.basename(path) == "image"  # noqa: PTH119
@@ -206,19 +208,19 @@ class Opener(MultiByteRangeResourceContainer):
     isdir = ls = mtime = rm = lambda self, path: False
 
 
-class _Served:
+class _Served(RemoteFile):
     """An exception cannot pass through GDAL, so it is put in `errors` and the read falls short."""
 
-    def __init__(self, file: RemoteFile, errors: list[Exception]) -> None:
-        self.file, self.errors = file, errors
-        self.seek, self.tell, self.close = file.seek, file.tell, file.close
+    def __init__(self, location: Location, header: Any, errors: list[Exception]) -> None:
+        super().__init__(location, header)
+        self.errors = errors
 
-    def read(self, size: int = -1) -> bytes:
-        return self._attempt(lambda: self.file.read(size), b"")
+    def read(self, length: int = -1) -> bytes:
+        return self._attempt(partial(super().read, length), b"")
 
     def get_byte_ranges(self, offsets: list[int], sizes: list[int]) -> list[bytes]:
         spans = list(zip(offsets, sizes, strict=True))
-        return self._attempt(lambda: list(self.file.location.ranges(spans)), [b""] * len(spans))
+        return self._attempt(lambda: list(self.location.ranges(spans)), [b""] * len(spans))
 
     def _attempt(self, read: Any, short: Any) -> Any:
         try:
@@ -226,9 +228,3 @@ class _Served:
         except Exception as error:
             self.errors.append(error)
             return short
-
-    def __enter__(self) -> Any:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

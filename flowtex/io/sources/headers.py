@@ -6,7 +6,7 @@ from functools import partial
 from typing import TypeVar
 
 from flowtex.io.image import Axis, Placement, ReadOptions
-from flowtex.io.sources.axes import Axes, find_axes, shared_by, spaced
+from flowtex.io.sources.axes import Axes, find_axes, of_the_image, shared_by, spaced
 from flowtex.io.sources.location import Location
 from flowtex.io.sources.raster import Raster, band_names
 from flowtex.io.units import Length
@@ -67,5 +67,5 @@ def parsed_once(location: Location, options: ReadOptions, parse: partial[T]) -> 
 
 def is_first_plane(options: ReadOptions) -> bool:
     """Return whether this is a lone plane or a stack's first, which lists the files of them all."""
-    image = getattr(options, "image", options)
+    image = of_the_image(options)
     return not any(image.plane[axis.name] for axis in image.stack)

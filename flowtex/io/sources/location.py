@@ -1,20 +1,19 @@
 """Bytes at a path or URL, and what goes wrong in getting them."""
 
-import io
 import os
 import re
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from bisect import bisect
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path, PurePath
 from typing import IO, Any, Self
 
 from flowtex.errors import FlowtexError, suggest
 
 LARGEST_GAP = 4096
-HEADER_BLOCK = 2**16
 MOST_NAMED = 12
 VERSION_KEYS = ("ETag", "etag", "LastModified", "Last-Modified", "mtime", "created")
 """What object stores and web servers change when a file changes."""
@@ -80,7 +79,7 @@ class Location:
         return ".zarr/" in f"{self.name}/" or (not self.on_the_web and self._files.isdir(self._key))
 
     def sidecars(self) -> tuple[str, ...]:
-        """What GDAL would find beside an image: a world file, an `.aux.xml`, overviews, a mask."""
+        """List what GDAL finds beside an image: a world file, an `.aux.xml`, overviews, a mask."""
         if not (path := self.path) or not (suffix := path.suffix):
             return ()
         stem = self.address.removesuffix(suffix)
@@ -93,10 +92,14 @@ class Location:
         return self.path.stat().st_size if self.path else self._opened["size"]
 
     def open(self) -> IO[bytes]:
-        return self.path.open("rb") if self.path else RemoteFile(self)  # type: ignore[return-value]
+        if self.path:
+            return self.path.open("rb")
+        from flowtex.io.sources.remote_file import RemoteFile
+
+        return RemoteFile(self)
 
     def ranges(self, spans: Sequence[tuple[int, int]]) -> Iterator[bytes]:
-        """The bytes at each `(offset, count)`."""
+        """Yield the bytes at each `(offset, count)`."""
         if spans and self.path:
             with self.open() as file:
                 for offset, count in spans:
@@ -107,26 +110,23 @@ class Location:
 
     def _remote_ranges(self, spans: Sequence[tuple[int, int]]) -> Iterator[bytes]:
         """Each request costs a round trip, so neighbours share one and all go out at once."""
-        runs: list[list[tuple[int, int]]] = []
-        for span in spans:
-            if runs and 0 <= span[0] - sum(runs[-1][-1]) < LARGEST_GAP:
-                runs[-1].append(span)
-            else:
-                runs.append([span])
-        starts, ends = [run[0][0] for run in runs], [sum(run[-1]) for run in runs]
+        from fsspec.utils import merge_offset_ranges
+
+        wanted = [self._key] * len(spans), [span[0] for span in spans], list(map(sum, spans))
+        keys, starts, ends = merge_offset_ranges(*wanted, max_gap=LARGEST_GAP)
         opened, files = _version(self._opened), self._files
-        replies = files.cat_ranges([self._key] * len(runs), starts, ends)
+        replies = files.cat_ranges(keys, starts, ends)
         # A web server tells the version with each reply. Others are asked afterwards.
         seen = [reply.facts for reply in replies if hasattr(reply, "facts")]
         if any(_version(facts) != opened for facts in seen or [files.info(self._key)]):
             raise FlowtexError(f"{self.name} changed while it was being read. Run again.")
-        for run, start, data in zip(runs, starts, replies, strict=True):
-            if isinstance(data, Exception):
+        for offset, count in spans:
+            if isinstance(data := replies[run := bisect(starts, offset) - 1], Exception):
                 raise data
-            yield from (data[offset - start : offset - start + count] for offset, count in run)
+            yield data[offset - starts[run] : offset - starts[run] + count]
 
     def version(self) -> list[tuple[Any, ...]]:
-        """Facts that change whenever the file, or any file in the folder, does."""
+        """Return facts that change whenever the file, or any file in the folder, does."""
         if self.path:
             files = sorted(self.path.rglob("*")) if self.path.is_dir() else [self.path]
             stats = zip(files, map(Path.stat, files), strict=True)
@@ -191,43 +191,9 @@ class Location:
             raise damaged(self.name, cause) from error
 
     def _nearest(self) -> str:
-        if not self.path or not self.path.parent.is_dir():
-            return ""
-        hint = suggest(self.path.name, (file.name for file in self.path.parent.iterdir()))
+        beside = self.path.parent.glob("*") if self.path else ()
+        hint = suggest(PurePath(self.name).name, (file.name for file in beside))
         return f" {hint}" if hint.startswith("Did") else ""
-
-
-class RemoteFile(io.RawIOBase):
-    """A URL as a file. Parsers ask for a header in many small reads, which share one request."""
-
-    def __init__(self, location: Location, block: Callable[[int], bytes] | None = None) -> None:
-        self.location, self.size, self.position = location, location.size(), 0
-        self.block = block or lru_cache(maxsize=64)(self._fetch)
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self.position = offset + (0, self.position, self.size)[whence]
-        return self.position
-
-    def read(self, size: int = -1) -> bytes:
-        start = self.position
-        end = self.size if size < 0 else min(start + size, self.size)
-        if end - start > HEADER_BLOCK:
-            (data,) = self.location.ranges([(start, end - start)])
-        else:
-            first = start - start % HEADER_BLOCK
-            data = b"".join(map(self.block, range(first, end, HEADER_BLOCK)))
-            data = data[start - first : end - first]
-        self.position += len(data)
-        return data
-
-    def _fetch(self, start: int) -> bytes:
-        return next(self.location.ranges([(start, min(HEADER_BLOCK, self.size - start))]))
-
-    def readinto(self, buffer: Any) -> int:
-        target = memoryview(buffer).cast("B")
-        data = self.read(len(target))
-        target[: len(data)] = data
-        return len(data)
 
 
 def _version(facts: dict[str, Any]) -> tuple[Any, ...]:

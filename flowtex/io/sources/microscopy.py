@@ -1,29 +1,32 @@
 """What microscopes and slide scanners write into a TIFF: pixel size, channels, other files."""
 
 import re
-from dataclasses import replace
 from functools import lru_cache
-from pathlib import PurePath
+from pathlib import Path, PurePath, PureWindowsPath
+from typing import Any
 from xml.etree import ElementTree
 
-from tifffile import TiffFile
+import numpy as np
+from tifffile import TiffFile, TiffPageSeries
 
-from flowtex.io.image import Axis, Placement
+from flowtex.io.sources.headers import Steps
 from flowtex.io.sources.location import Location
-from flowtex.io.sources.raster import band_names
 from flowtex.io.units import Length, time_unit_named, unit_named
 
 COARSEST_MICROGRAPH = 20.0
 """Micrometres. Coarser resolution tags, such as 72 or 300 dpi, describe a print, not a specimen."""
 
 
-def own_ome(location: Location, tiff: TiffFile) -> str | None:
-    """Of a set of OME-TIFFs, the images with planes in this one, from files of its own folder."""
-    text = tiff.ome_metadata or ""
-    if (named := re.search(r'MetadataFile="([^"/\\]+)"', text)) and location.path:
-        companion = location.path.with_name(named[1])
-        if companion.suffix == ".ome" and companion.is_file():
-            text = companion.read_text(encoding="utf-8")
+def companion_of(location: Location, tiff: TiffFile) -> Path | None:
+    """Return the file beside an OME-TIFF that holds the metadata of its whole set."""
+    named = re.search(r'MetadataFile="([^"/\\]+\.ome)"', tiff.ome_metadata or "")
+    file = location.path.with_name(named[1]) if named and location.path else None
+    return file if file and file.is_file() else None
+
+
+def own_ome(location: Location, tiff: TiffFile, companion: Path | None) -> str | None:
+    """Describe only those images of a set that have planes in this file, within its own folder."""
+    text = companion.read_text(encoding="utf-8") if companion else tiff.ome_metadata or ""
     if "FileName" not in text:
         return None
     root = ElementTree.fromstring(text)
@@ -31,7 +34,7 @@ def own_ome(location: Location, tiff: TiffFile) -> str | None:
     for image in root.findall("{*}Image"):
         files = image.findall("{*}Pixels/{*}TiffData/{*}UUID")
         for file in files:
-            file.set("FileName", PurePath(file.get("FileName", "").replace("\\", "/")).name)
+            file.set("FileName", PureWindowsPath(file.get("FileName", "")).name)
             if file.get("FileName") == PurePath(location.name).name:
                 file.text = root.get("UUID")
         if files and all(file.text != root.get("UUID") for file in files):
@@ -39,48 +42,76 @@ def own_ome(location: Location, tiff: TiffFile) -> str | None:
     return ElementTree.tostring(root, "unicode")
 
 
-def channel_names(tiff: TiffFile, series: int, count: int) -> tuple[str, ...]:
-    pixels = _ome_pixels(tiff, series)
-    names = [] if pixels is None else [each.get("Name") for each in pixels.iterfind("{*}Channel")]
-    return band_names(count, names) if len(names) == count else ()
+def own_position(tiff: TiffFile) -> TiffPageSeries:
+    """Cut a Micro-Manager acquisition down to the stage position of this file, if it has only one.
+
+    tifffile joins the files of all positions, and pads an acquisition that was stopped early.
+    """
+    series, page = tiff.series[0], tiff.series[0].keyframe
+    pages = np.fromiter(series, object).reshape(series.shape[: -page.ndim])
+    positions, axes = set(tiff.micromanager_metadata["IndexMap"][:, 3]), series.axes  # type: ignore[index]
+    if "R" in axes and len(positions) == 1:
+        pages, axes = np.array(pages.take(positions.pop(), axes.index("R"))), axes.replace("R", "")
+    pages = pages[..., *(slice(last + 1) for last in np.argwhere(np.not_equal(pages, None)).max(0))]  # type: ignore[call-overload]
+    layout = pages.shape + page.shape, page.dtype, axes
+    return TiffPageSeries([*pages.flat], *layout, parent=tiff, kind="mmstack", multifile=True)
+
+
+def channel_names(tiff: TiffFile, series: int) -> list[Any]:
+    if (pixels := _ome_pixels(tiff, series)) is None:
+        return _summary(tiff).get("ChNames", [])
+    return [each.get("Name") for each in pixels.iterfind("{*}Channel")]
 
 
 def _ome_pixels(tiff: TiffFile, series: int) -> ElementTree.Element | None:
-    if tiff.series[series].kind != "ome" or not tiff.ome_metadata:
+    if tiff.series[series].kind not in ("ome", "mmstack") or not tiff.ome_metadata:
         return None
-    return parsed(tiff.ome_metadata).findall("{*}Image/{*}Pixels[{*}TiffData]")[series]
+    images = parsed(tiff.ome_metadata).findall("{*}Image/{*}Pixels[{*}TiffData]")
+    return images[series] if images else None
 
 
 parsed = lru_cache(maxsize=4)(ElementTree.fromstring)
 
 
-def with_spacing(tiff: TiffFile, series: int, axis: Axis) -> Axis:
-    pixels, imagej = _ome_pixels(tiff, series), tiff.imagej_metadata or {}
-    if pixels is not None:
-        key, usual = ("PhysicalSizeZ", "um") if axis.name == "z" else ("TimeIncrement", "s")
-        step, unit = pixels.get(key), pixels.get(f"{key}Unit", usual)
-    elif axis.name == "t":
-        step, unit = imagej.get("finterval"), imagej.get("tunit", "s")
-    else:  # ImageJ leaves out a spacing of 1.
-        unit = imagej.get("zunit", imagej.get("unit", ""))
-        step = imagej.get("spacing", unit and 1)
-    if not step or float(step) <= 0:
-        return axis
-    named = time_unit_named if axis.name == "t" else unit_named
-    return replace(axis, step=float(step), unit=named(unit))
+def _summary(tiff: TiffFile) -> dict[str, Any]:
+    """Return what Micro-Manager notes of an acquisition, and of the first image in this file."""
+    notes = tiff.pages.first.tags.valueof("MicroManagerMetadata", {})
+    return (tiff.micromanager_metadata or {}).get("Summary", {}) | notes
 
 
-def placement(tiff: TiffFile, series: int) -> Placement:
-    sizes = [Length(float(size), unit_named(unit)) for size, unit in _pixel_sizes(tiff, series)]
-    return Placement.of_pixels(sizes[0], sizes[-1]) if sizes else Placement()
-
-
-def _pixel_sizes(tiff: TiffFile, series: int) -> list[tuple[float | str, str]]:
-    """A pixel's width and, if it is told apart, its height. Each is a number and its unit."""
-    page, imagej = tiff.series[series].keyframe, tiff.imagej_metadata or {}
+def steps(tiff: TiffFile, series: int) -> Steps:
+    """Return the distances between pixels, slices and frames that the file gives."""
+    imagej = tiff.imagej_metadata or {}
     if (pixels := _ome_pixels(tiff, series)) is not None:
-        keys = [key for key in ("PhysicalSizeX", "PhysicalSizeY") if key in pixels.attrib]
-        return [(pixels.attrib[key], pixels.get(f"{key}Unit", "um")) for key in keys]
+        keys = {dim: f"PhysicalSize{dim.upper()}" for dim in "xyz"} | {"t": "TimeIncrement"}
+        given = {
+            dim: (pixels.get(key), pixels.get(f"{key}Unit", "s" if dim == "t" else "um"))
+            for dim, key in keys.items()
+        }
+    elif notes := _summary(tiff):
+        # Its resolution tags count centimetres under ImageJ's unit um, and say 1 um for no size.
+        given = {
+            "x": (notes.get("PixelSizeUm", notes.get("PixelSize_um")), "um"),
+            "z": (abs(float(notes.get("z-step_um") or 0)), "um"),
+            "t": (notes.get("Interval_ms"), "ms"),
+        }
+    else:
+        unit = imagej.get("zunit", imagej.get("unit", ""))
+        given = {
+            **dict(zip("xy", _pixel_sizes(tiff, series), strict=False)),
+            "z": (imagej.get("spacing", unit and 1), unit),  # ImageJ leaves out a spacing of 1.
+            "t": (imagej.get("finterval"), imagej.get("tunit", "s")),
+        }
+    return {
+        dim: Length(float(size), (time_unit_named if dim == "t" else unit_named)(unit))
+        for dim, (size, unit) in given.items()
+        if size
+    }
+
+
+def _pixel_sizes(tiff: TiffFile, series: int) -> list[tuple[Any, str]]:
+    """Return a pixel's width and, if it is given apart, its height, each with its unit."""
+    page, imagej = tiff.series[series].keyframe, tiff.imagej_metadata or {}
     if page.is_svs and (found := re.search(r"\|\s*MPP = (\d*[.,]?\d+)", page.description)):
         return [(found[1].replace(",", "."), "um")]
     across, down = page.resolution

@@ -141,22 +141,17 @@ def _raster(
 
 
 def _palette(picture: Any) -> np.ndarray:
-    swatch = Image.new("P", (1, 1))  # Asking the picture itself would decode it.
+    swatch: Any = Image.new("P", (1, 1))  # Asking the picture itself would decode it.
     swatch.putpalette(picture.palette.palette, picture.palette.rawmode or picture.palette.mode)
-    colours = np.array(swatch.getpalette(), np.uint8).reshape(-1, 3)
-    if (transparency := picture.info.get("transparency")) is None:
-        return colours
-    colours = np.pad(colours, ((0, 256 - len(colours)), (0, 0)))
-    alpha = np.full(256, 255, np.uint8)
-    if isinstance(transparency, int):
-        alpha[transparency] = 0
-    else:
-        alpha[: len(transparency)] = list(transparency)
-    return np.column_stack([colours, alpha])
+    if "transparency" in picture.info:  # A GIF's clear index may lie past its colours.
+        swatch.putpalette(bytes(swatch.getpalette()).ljust(3 * 256, b"\0"))
+    swatch.info = dict(picture.info)
+    swatch.apply_transparency()
+    return np.array(swatch.getpalette(None), np.uint8).reshape(-1, len(swatch.palette.mode))
 
 
 def _binary_type(picture: Any) -> np.dtype | None:
-    """Of a PPM's samples, if they can be read in place."""
+    """Return the type of a PPM's samples, if they can be read in place."""
     codec, _, _, arguments = picture.tile[0]
     if codec == "ppm_plain" or picture.mode not in ("L", "I", "RGB"):
         return None

@@ -20,7 +20,7 @@ from flowtex.io.sources.raster import BATCH, Raster, chunked, chunks_under, pick
 
 
 def series_raster(location: Location, series: TiffPageSeries, axes: Axes) -> Raster:
-    """The stored numbers, by the cheapest way the layout allows."""
+    """Read the stored numbers in the cheapest way that the layout allows."""
     page, name = series.keyframe, location.name
     if page.dtype is None or page.compression not in tifffile.TIFF.DECOMPRESSORS:
         raise FlowtexError(
@@ -42,7 +42,7 @@ def series_raster(location: Location, series: TiffPageSeries, axes: Axes) -> Ras
         return _by_segments(location, series, axes)
 
     def fetch(box: Box, bands: Sequence[int]) -> np.ndarray:
-        """Of an array whose rows or columns run across pages, and so are decoded whole."""
+        """Decode the whole array, since its rows or columns run across pages."""
         with location.open() as file, tifffile.TiffFile(file, is_ome=False) as tiff:
             levels = (level for each in tiff.series for level in each.levels)
             same = next(each for each in levels if each.keyframe.offset == page.offset)
@@ -74,7 +74,7 @@ def _by_segments(location: Location, series: TiffPageSeries, axes: Axes) -> Rast
     for number in set(page_of.tolist()):
         if (frame := series[number]) is None:
             raise FlowtexError(f"{location.name}: this plane is missing, or its file is.")
-        beside = frame.parent.root is not frame.parent
+        beside = frame.parent is not series.parent
         file = Location.of(frame.parent.filehandle.path) if beside else location
         pages[number] = Segments(file, frame)
     others = {each.location.address for each in pages.values()} - {location.address}
@@ -84,7 +84,7 @@ def _by_segments(location: Location, series: TiffPageSeries, axes: Axes) -> Rast
 
 
 class Segments:
-    """One page. It holds no open file, so any number of them can serve any number of threads."""
+    """The tiles or strips of one page. It holds no open file, so threads can share it."""
 
     def __init__(self, location: Location, page: Any) -> None:
         key: TiffPage = page.keyframe
@@ -110,7 +110,7 @@ class Segments:
         }
 
     def stored(self, box: Box) -> np.ndarray:
-        """False in the tiles that a slide leaves out, where there is only glass."""
+        """Return False in the tiles that a slide leaves out, where there is only glass."""
         valid = np.empty(box.shape, bool)
         for index, held in self._under(box, 0).items():
             valid[(held & box).within(box)] = self.counts[index] > 0
@@ -130,7 +130,7 @@ class Segments:
         return planes[0] if len(planes) == 1 else np.concat(planes)
 
     def _decoded(self, box: Box, plane: int) -> Iterator[tuple[Box, np.ndarray]]:
-        """Each block under `box`, as `(sample, y, x)`."""
+        """Yield each block under `box`, as `(sample, y, x)`."""
         blocks = self._under(box, plane)
         spans = [(self.offsets[index], self.counts[index]) for index in blocks]
         encoded = self.location.ranges([span for span in spans if all(span)])

@@ -64,7 +64,7 @@ def open_slices(
 
 def _numbered(folder: Location) -> tuple[np.ndarray, list[str]]:
     """Return the files in an array with an axis for each number that varies, and their names."""
-    listed = Path(folder.address).iterdir()
+    listed = folder.local("there is no zarr store there, and a folder of slices").iterdir()
     files = [file for file in listed if file.suffix.lower() in SUFFIXES and file.name[0] != "."]
     pieces = [re.split(r"(\d+)", file.name) for file in files]
     if len(files) < 2 or len({tuple(each[::2]) for each in pieces}) > 1:

@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -18,11 +19,17 @@ from flowtex.io.sources.axes import (
     Axes,
     find_axes,
     of_the_image,
-    shared_by,
     spaced,
 )
+from flowtex.io.sources.headers import (
+    is_first_plane,
+    parsed_once,
+    placement_of,
+    with_step,
+    without_series,
+)
 from flowtex.io.sources.location import Location
-from flowtex.io.sources.raster import PREVIEWS, Raster
+from flowtex.io.sources.raster import PREVIEWS, Raster, band_names
 from flowtex.io.sources.record import with_record
 from flowtex.io.sources.segments import series_raster
 from flowtex.io.sources.tiff_damage import check_header
@@ -39,59 +46,55 @@ log = logging.getLogger(__name__)
 
 
 def open_tiff(location: Location, options: ReadOptions) -> Raster:
-    if not (shared := shared_by(options)):
-        with location.open() as file:
-            return _raster(location, *_parsed(location, file, options), options)
-    with shared.lock:
-        parse = partial(_parsed, location, location.path or location.open(), options)
-        tiff, slide = shared.get(tuple(location.version()), parse)
-        tiff.filehandle.open()
-        with tiff:
-            return _raster(location, tiff, slide, options)
-
-
-def _parsed(location: Location, file: Any, options: ReadOptions) -> tuple[TiffFile, bool]:
-    """Also whether it is a slide that only OpenSlide can put together."""
-    tiff = TiffFile(file)
-    first = tiff.pages.first
-    stitched = (first.is_philips or first.is_bif) and location.path and not options.as_shown
-    if first.is_ndpi or stitched:
-        if first.is_ndpi and any(page.aspage().tags.valueof(NDPI_DEPTH) for page in tiff.pages):
-            log.warning(f"{location.name}: of its focal planes, only the one at 0 is read")
-        return tiff, True
-    check_header(location.name, tiff)
-    if tiff.is_ome and (ome := microscopy.own_ome(location, tiff)):
-        tiff.close()
-        tiff = TiffFile(file, offset=0, omexml=ome)
-    return tiff, False
-
-
-def _raster(location: Location, tiff: TiffFile, slide: bool, options: ReadOptions) -> Raster:
-    if slide:
+    tiff, companions = parsed_once(location, options, partial(_parsed, location, options.as_shown))
+    if tiff is None:
         from flowtex.io.sources.slides import open_slide
 
         return open_slide(location, options)
-    main = _main_series(location.name, tiff, options)
-    options = replace(options, plane={k: n for k, n in options.plane.items() if k != "series"})
-    with spaced(partial(microscopy.with_spacing, tiff, main)):
-        raster, page = _samples(location, tiff, main, options), tiff.series[main].keyframe
-    names = microscopy.channel_names(tiff, main, len(raster.bands))
-    if raster.placement == Placement():
-        placement = replace(microscopy.placement(tiff, main), plane=raster.placement.plane)
-        raster = replace(raster, placement=placement)
-    if (imagej := tiff.imagej_metadata or {}).get("cf") == 0:  # Calibrated by a straight line.
-        line = imagej.get("c1", 1), imagej.get("c0", 0)
-        raster = replace(raster, scaling=(line,) * len(raster.bands))
-    return replace(
-        with_record(raster, _record(tiff), whole=False),
-        bands=names or raster.bands,
-        measured=tiff.is_imagej or tiff.is_ome or page.is_svs or page.is_fei or page.is_sem,
-        orientation=page.tags.valueof("Orientation", 1),
-    )
+    with tiff.filehandle.lock, closing(tiff):  # The planes of a stack share it.
+        tiff.filehandle.open()
+        main = _main_series(location.name, tiff, options)
+        series, steps = tiff.series[main], microscopy.steps(tiff, main)
+        with spaced(partial(with_step, steps)):
+            raster, page = _samples(location, tiff, main, without_series(options)), series.keyframe
+        if raster.placement == Placement():
+            placement = replace(placement_of(steps), plane=raster.placement.plane)
+            raster = replace(raster, placement=placement)
+        if (imagej := tiff.imagej_metadata or {}).get("cf") == 0:  # A straight line calibrates it.
+            line = imagej.get("c1", 1), imagej.get("c0", 0)
+            raster = replace(raster, scaling=(line,) * len(raster.bands))
+        names, count = microscopy.channel_names(tiff, main), len(raster.bands)
+        pages = series if series.is_multifile and is_first_plane(options) else ()
+        others = {each.parent.filehandle.path for each in pages if each and each.parent is not tiff}
+        return replace(
+            with_record(raster, _record(tiff), whole=False),
+            bands=band_names(count, names) if len(names) == count else raster.bands,
+            measured=tiff.is_imagej or tiff.is_ome or page.is_svs or page.is_fei or page.is_sem,
+            orientation=page.tags.valueof("Orientation", 1),
+            sidecars=(*raster.sidecars, *companions, *sorted(others - set(raster.sidecars))),
+        )
+
+
+def _parsed(location: Location, as_shown: bool) -> tuple[TiffFile | None, list[str]]:
+    """Return the file, or None if only OpenSlide can put it together, and any OME companion."""
+    with TiffFile(file := location.path or location.open()) as tiff:
+        first = tiff.pages.first
+        if first.is_ndpi and any(page.aspage().tags.valueof(NDPI_DEPTH) for page in tiff.pages):
+            log.warning(f"{location.name}: of its focal planes, only the one at 0 is read")
+        if first.is_ndpi or ((first.is_philips or first.is_bif) and location.path and not as_shown):
+            return None, []
+        check_header(location.name, tiff)
+        companion = microscopy.companion_of(location, tiff)
+        if tiff.is_mmstack and tiff.series[0].kind == "mmstack":
+            tiff.series = [microscopy.own_position(tiff)]
+        elif tiff.is_ome and (ome := microscopy.own_ome(location, tiff, companion)):
+            tiff = TiffFile(file, offset=0, omexml=ome)
+    tiff.filehandle.set_lock(True)
+    return tiff, [str(companion)] if companion else []
 
 
 def _samples(location: Location, tiff: TiffFile, main: int, options: ReadOptions) -> Raster:
-    """By GDAL if it is a map or needs libtiff, unless it has axes that GDAL knows nothing of."""
+    """Use GDAL for a map or for what needs libtiff, unless there are axes that it does not know."""
     series, page = tiff.series[main], tiff.series[main].keyframe
     levels = series.levels if options.coarser else [series]
     mapped = not page.is_svs and (GDAL_TAGS & set(page.tags.keys()) or location.sidecars())
@@ -159,7 +162,7 @@ def _axes(location: Location, series: TiffPageSeries, options: ReadOptions) -> A
 
 
 def _main_series(name: str, tiff: TiffFile, options: ReadOptions) -> int:
-    """The largest image, if the others are previews of it, as a slide's thumbnail and label are."""
+    """Pick the largest image if the others are previews, as a slide's thumbnail and label are."""
     pages = [series.keyframe for series in tiff.series]
     areas = [0 if page.is_mask else page.imagelength * page.imagewidth for page in pages]
     least = max(areas) if options.as_shown else min(max(areas) / 4, 2048**2)

@@ -27,7 +27,7 @@ def check_header(name: str, tiff: TiffFile) -> None:
 
 
 def _planes_claimed(ome: str) -> int:
-    """Over all the images of an OME-TIFF, by their sizes or by their lists of pages."""
+    """Count the planes of all the images of an OME-TIFF, by their sizes or their lists of pages."""
     by_size = sum(
         math.prod(map(int, re.findall(r"Size[CTZ]\s*=\s*.(\d+)", pixels)))
         for pixels in re.findall(r"Pixels\s[^>]*", ome)

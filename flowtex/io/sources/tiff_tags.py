@@ -39,29 +39,28 @@ def with_tags(location: Location, raster: Raster, page: TiffPage) -> Raster:
 
 
 def _model(location: Location, page: TiffPage) -> Any:
-    """What the samples are once the codec has done its own conversions."""
+    """Return what the samples are once the codec has done its own conversions."""
     if "PhotometricInterpretation" not in page.tags:
         return "plain"
     if page.compression == COMPRESSION.APERIO_JP2000_YCBC:
         # YCbCr whatever the tag says, which the codec converts only if chroma is subsampled.
         (start,) = location.ranges([(max(page.dataoffsets), 47)])
         return "ycbcr" if start.startswith(b"\xff\x4f\xff\x51") and start[46] == 1 else "plain"
-    match page.photometric:
-        case PHOTOMETRIC.MINISBLACK | PHOTOMETRIC.RGB | PHOTOMETRIC.PALETTE | PHOTOMETRIC.MASK:
-            return "plain"
-        case PHOTOMETRIC.MINISWHITE:
-            return "inverted"
-        case PHOTOMETRIC.SEPARATED:
-            return "cmyk" if page.samplesperpixel - len(page.extrasamples) == 4 else "plain"
-        case PHOTOMETRIC.YCBCR:
-            converted = page.compression in tifffile.TIFF.IMAGE_COMPRESSIONS
-            return "plain" if converted and page.planarconfig == 1 else "ycbcr"
-    space = getattr(page.photometric, "name", page.photometric)
+    converted = page.compression in tifffile.TIFF.IMAGE_COMPRESSIONS and page.planarconfig == 1
+    inks = page.samplesperpixel - len(page.extrasamples)
+    models = {
+        **dict.fromkeys(("MINISBLACK", "RGB", "PALETTE", "MASK"), "plain"),
+        "MINISWHITE": "inverted",
+        "SEPARATED": "cmyk" if inks == 4 else "plain",
+        "YCBCR": "plain" if converted else "ycbcr",
+    }
+    if (space := getattr(page.photometric, "name", str(page.photometric))) in models:
+        return models[space]
     raise FlowtexError(f"{location.name}: its colour space is {space}. Convert it to RGB or grey.")
 
 
 def _palette(page: TiffPage) -> np.ndarray | None:
-    """In 8 bits, if that is all it holds: writers store them as they are, or times 256 or 257."""
+    """Return it in 8 bits if it holds no more. Writers multiply those by 1, 256 or 257."""
     if page.photometric != PHOTOMETRIC.PALETTE or page.colormap is None:
         return None
     colours = page.colormap.T

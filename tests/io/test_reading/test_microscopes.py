@@ -13,6 +13,7 @@ from PIL import Image
 
 import flowtex
 from flowtex.errors import FlowtexError
+from flowtex.io.image import ReadOptions
 from flowtex.io.sources import open_image
 from flowtex.io.units import Length, unit_named
 
@@ -294,6 +295,23 @@ def test_an_ome_stack_in_several_files(tmp_path, blur, noise):
     assert_array_equal(
         pipeline.run(tmp_path / "a0.tif").soft, pipeline.run(planes, axes="zyx").soft
     )
+
+
+def test_a_companion_and_other_planes_count_as_inputs(tmp_path, blur, noise, cli):
+    images = ome_image(0, 0.5, "a0.tif", "a1.tif").replace("FirstC", "FirstZ")
+    images = re.sub("<Channel.*?>", "", images.replace('C="2" SizeZ="1"', 'C="1" SizeZ="2"'))
+    (companion := tmp_path / "all.companion.ome").write_text(OME.format("all", images))
+    for name, plane in zip(["a0.tif", "a1.tif"], noise(2, 9, 13), strict=True):
+        text = OME.format(name, '<BinaryOnly MetadataFile="all.companion.ome"/>')
+        tifffile.imwrite(tmp_path / name, plane, description=text, metadata=None)
+    for plane in [], ["--plane", "z=0"]:
+        onto = "-o", tmp_path / "a1.tif", "--overwrite"
+        code, said = cli("run", blur, tmp_path / "a0.tif", *plane, *onto)
+        assert code == 2 and "write over the input" in said
+    first = ReadOptions(plane={"z": 0})
+    before = open_image(tmp_path / "a0.tif", first).fingerprint()
+    companion.write_text(companion.read_text().replace("0.5", "0.25"))
+    assert open_image(tmp_path / "a0.tif", first).fingerprint() != before
 
 
 def test_an_ome_tiff_reads_nothing_outside_its_folder(tmp_path, read, noise):

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import zipfile
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -114,6 +115,14 @@ def test_a_changed_object_changes_the_fingerprint(bucket, tmp_path, noise, read,
 def test_a_missing_object(bucket, name, cause):
     with pytest.raises(FlowtexError, match=f"s3://images/{name}: .*{cause}"):
         open_image(f"s3://images/{name}")
+
+
+def test_a_file_within_an_archive(tmp_path, noise, read):
+    tifffile.imwrite(tmp_path / "a.tif", noise(40, 50), tile=(16, 16))
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.write(tmp_path / "a.tif", "scans/a.tif")
+    url = f"zip://scans/a.tif::{(tmp_path / 'a.zip').as_uri()}"
+    assert_array_equal(read(url)[0][0], noise(40, 50))
 
 
 def test_an_unknown_scheme():
