@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -24,6 +25,7 @@ from flowtex.graph.graph import Graph
 from flowtex.graph.model import Model
 from flowtex.io.image import ImageInfo, ReadOptions, Source
 from flowtex.io.sources import open_image
+from flowtex.io.sources.raster import GREY, RGB
 from flowtex.io.units import Length
 
 SCALE_RATIO = 1.5
@@ -119,7 +121,11 @@ def _headers(images: Images, options: Options) -> dict[str, Expects]:
     main = next(iter(found))
     read = options.model_dump(include={"bands", "level", "axes", "nodata", "orientation"})
     size = options.pixel_size and options.pixel_size.to(images.info.placement.unit)
-    return found | {main: replace(found[main], pixel_size=size, **read)}
+    found[main] = replace(found[main], pixel_size=size, **read)
+    for name in found:
+        own = options.of_input(name)
+        found[name] = replace(found[name], **{key: own[key] for key in own.keys() & read.keys()})
+    return found
 
 
 def _opened_like(
@@ -131,8 +137,14 @@ def _opened_like(
     def opener(name: str, image: Any, reading: ReadOptions) -> Source:
         if (expects := like.get(name)) is None:  # An input of a graph that no model in it reads.
             return open_image(image, reading)
-        reading = replace(reading, usual_axes=expects.axes, as_shown=expects.as_shown)
+        nodata = expects.nodata if reading.nodata is None else reading.nodata
+        reading = replace(
+            reading, usual_axes=expects.axes, as_shown=expects.as_shown, nodata=nodata
+        )
         source = open_image(image, reading)
+        if not reading.bands and (source.info.channels, expects.channels) == (GREY, RGB):
+            with suppress(FlowtexError):  # A map with a palette gives its colours on request.
+                source = open_image(image, replace(reading, bands=RGB))
         if not reading.bands:
             found = source.info.channels
             chosen = bands.named_like(expects.channels, found) or expects.bands
@@ -169,7 +181,11 @@ def _guarded(images: Images, options: Options, like: Mapping[str, Expects]) -> I
     """Have each image refuse an undeclared fill, unless all its values count as measurements."""
     if (options.nodata or next((each.nodata for each in like.values()), None)) == "none":
         return images
-    pictures = {n: guarded(each) for n, each in images.sources.items() if n not in images.legends}
+    pictures = {
+        name: guarded(source)
+        for name, source in images.sources.items()
+        if name not in images.legends and options.of_input(name).get("nodata") != "none"
+    }
     return replace(images, sources={**images.sources, **pictures})
 
 

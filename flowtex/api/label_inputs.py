@@ -1,6 +1,8 @@
 """Opening the inputs of a graph that hold labels."""
 
-from contextlib import suppress
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from os import PathLike
@@ -28,19 +30,33 @@ File = tuple[Any, Following]
 """A path or an array, and how it is read."""
 
 
-def grid_of_labels(labels: File, image: File | None = None) -> ImageInfo:
-    """Return the header of a main input of labels, with what only their `image` states.
+@contextmanager
+def explained(name: str) -> Iterator[None]:
+    """Add to a message that names an option how that option is given to a further input."""
+    try:
+        yield
+    except FlowtexError as error:
+        if not (name and (found := re.search("--(axes|bands|nodata|class-field)", str(error)))):
+            raise
+        own = f"--input {name}.{found[1]}=VALUE"
+        raise FlowtexError(f"{error} For the input '{name}' alone, write {own}.") from None
 
-    Raise a `StackError` if either of them has planes that are still to be picked.
+
+def grid_of_labels(files: Mapping[str, File]) -> ImageInfo:
+    """Return the header of a main input of labels, with what only their image states.
+
+    The labels are the first of `files`, and their image is the second, if there is one. Raise a
+    `StackError` if either of them has planes that are still to be picked.
     """
+    (_, labels), *others = files.items()
+    name, image = others[0] if others else ("", None)
     if not labels[1].image.stack:
         _raise_for_planes(labels, image)
     if not image:
         return open_image(*labels).info
-    own, theirs = (
-        open_image(file, replace(reading, level=None, pixel_size=None)).info
-        for file, reading in (labels, image)
-    )
+    own = open_image(labels[0], replace(labels[1], level=None, pixel_size=None)).info
+    with explained(name):
+        theirs = open_image(image[0], replace(image[1], level=None, pixel_size=None)).info
     if own.box == theirs.box:
         _check_pixel_sizes(own, theirs)
     follows = own.box == theirs.box and own.placement == Placement() != theirs.placement

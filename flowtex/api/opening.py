@@ -1,22 +1,19 @@
 """Opening the images for a graph, and checking that they suit it and each other."""
 
-import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from flowtex.api.label_inputs import grid_of_labels, open_label_input
+from flowtex.api.label_inputs import explained, grid_of_labels, open_label_input
 from flowtex.api.options import Options
 from flowtex.api.values import FILLS
 from flowtex.contract.window import Box, cells
 from flowtex.errors import FlowtexError, suggest
 from flowtex.graph.graph import Graph
 from flowtex.io.image import ImageInfo, Legend, ReadOptions, Source
-from flowtex.io.labels import open_region
-from flowtex.io.masked import Masked
+from flowtex.io.labels import masked, open_region
 from flowtex.io.sinks.publish import is_store
 from flowtex.io.sources import open_image
 from flowtex.io.sources.aligned import open_aligned
@@ -68,13 +65,12 @@ def open_images(
     readings = {name: _reading(graph, name, pictures, options) for name in graph.inputs}
     sources, legends = {}, {}
     if main in ids:
-        files = [(given[name], readings[name]) for name in (main, *pictures[:1])]
-        grid = grid_of_labels(*files)
+        grid = grid_of_labels({name: (given[name], readings[name]) for name in (main, *pictures)})
     else:
         sources[main] = opener(main, image, replace(options.reading, **options.of_input(main)))
         grid = sources[main].info
     for name in (name for name in graph.inputs if name not in sources):
-        with _explained(None if name == main else name):
+        with explained("" if name == main else name):
             if name in ids:
                 field = options.input_options.get(name, {}).get("class_field")
                 opened = open_label_input(graph, name, given[name], grid, readings[name], field)
@@ -84,7 +80,7 @@ def open_images(
                 sources[name] = open_aligned(opened_as, readings[name], grid)
     if options.mask is not None:
         region = open_region(options.mask, grid, options.reading, options.mask_values)
-        sources[main] = Masked(sources[main], region)
+        sources[main] = masked(sources[main], region)
     read = local_files([file for each in sources.values() for file in each.info.files])
     return Images(sources, read, region_of(grid, options.roi), legends=legends)
 
@@ -120,18 +116,6 @@ def _reading(graph: Graph, name: str, pictures: list[str], options: Options) -> 
             channel = {axis: n for axis, n in run.plane.items() if axis in ROLES}
             like |= {"bands": run.bands, "plane": channel}
     return Following(image=run, ids=name in graph.label_inputs, **like | options.of_input(name))
-
-
-@contextmanager
-def _explained(name: str | None) -> Iterator[None]:
-    """Add to a message that names an option how that option is given to a further input."""
-    try:
-        yield
-    except FlowtexError as error:
-        if not (name and (found := re.search("--(axes|bands|nodata|class-field)", str(error)))):
-            raise
-        own = f"--input {name}.{found[1]}=VALUE"
-        raise FlowtexError(f"{error} For the input '{name}' alone, write {own}.") from None
 
 
 def local_files(given: list[Any]) -> tuple[Path, ...]:

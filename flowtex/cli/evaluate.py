@@ -51,8 +51,8 @@ def evaluate(
     from flowtex.scores import Confusion, confusion
 
     reading = Options.of(plane=plane, axes=axes).reading
-    keeps_no_data = (unlabelled or "").strip().lower() == "none"
-    ours, known, on_record = open_prediction(predicted, reading, keeps_no_data)
+    everything = (unlabelled or "").strip().lower() == "none"
+    ours, known, on_record = open_prediction(predicted, reading, "all" if everything else "nothing")
     # A cluster's number or colour says nothing of which class it is.
     by_order = not match and is_drawing(truth) and not _names(known)
     if ours[1:]:

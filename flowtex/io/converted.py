@@ -1,6 +1,6 @@
-"""An image whose pixels pass through a function as they are read."""
+"""An image that is computed, pixel by pixel, from others on the same grid."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,30 +11,39 @@ from flowtex.io.image import ImageInfo, Patch, Source
 
 @dataclass(frozen=True, eq=False)
 class Converted:
-    """One band that is made of `source` by `function(patch, *arguments)`, pixel by pixel."""
+    """Each window is `function(*arguments, *patches)`, with one patch from each of `sources`."""
 
-    source: Source
+    sources: Sequence[Source]
     info: ImageInfo
     function: Callable[..., Patch]
     arguments: tuple[Any, ...]
     fills_ground: bool = False
-    """Whether there are labels outside the boxes that `source` occupies."""
+    """Whether there are labels outside the boxes that the first source occupies."""
 
     @classmethod
     def of(
-        cls, source: Source, function: Callable[..., Patch], *arguments: Any, **info: Any
+        cls, sources: Sequence[Source], function: Callable[..., Patch], *arguments: Any, **info: Any
     ) -> "Converted":
-        """The keywords are the fields of `ImageInfo` that change."""
-        return cls(source, replace(source.info, channels=("labels",), **info), function, arguments)
+        """The keywords are the fields of `ImageInfo` that differ from the first source's."""
+        infos = [source.info for source in sources]
+        pooled: dict[str, Any] = {
+            "chunk_bytes": sum(each.chunk_bytes for each in infos),
+            "windowed": all(each.windowed for each in infos),
+            "in_memory": any(each.in_memory for each in infos),
+            "files": tuple(file for each in infos for file in each.files),
+        }
+        return cls(sources, replace(infos[0], **pooled | info), function, arguments)
 
     def fingerprint(self) -> str:
-        return digest(self.source.fingerprint(), self.function.__name__, self.arguments)
+        sources = [source.fingerprint() for source in self.sources]
+        return digest(sources, self.function.__name__, self.arguments, self.info.channels)
 
     def read(self, box: Box) -> Patch:
-        return self.function(self.source.read(box), *self.arguments)
+        return self.function(*self.arguments, *(source.read(box) for source in self.sources))
 
     def occupied(self) -> list[Box] | None:
-        return None if self.fills_ground else self.source.occupied()
+        return None if self.fills_ground else self.sources[0].occupied()
 
     def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
-        return ((box, self.function(p, *self.arguments)) for box, p in self.source.pieces(rows))
+        for row in zip(*(source.pieces(rows) for source in self.sources), strict=True):
+            yield row[0][0], self.function(*self.arguments, *(patch for _, patch in row))

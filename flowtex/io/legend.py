@@ -41,10 +41,10 @@ def for_files(legend: Legend) -> Legend:
 def ids_for_nodes(source: Source, legend: Legend) -> Converted:
     """Return labels with 0 at no data, and with a class 0 under its id in the nodes' `legend`."""
     dtype = np.promote_types(source.info.dtype, np.min_scalar_type(zero_id(legend)))
-    return Converted.of(source, _for_nodes, zero_id(legend), dtype, dtype=dtype, maskable=False)
+    return Converted.of([source], _for_nodes, zero_id(legend), dtype, dtype=dtype, maskable=False)
 
 
-def _for_nodes(patch: Patch, spare: int, dtype: np.dtype) -> Patch:
+def _for_nodes(spare: int, dtype: np.dtype, patch: Patch) -> Patch:
     ids = patch.pixels.astype(dtype, copy=False)
     ids = np.where(ids == 0, dtype.type(spare), ids) if spare else ids
     return Patch(ids if patch.valid is None else ids * patch.valid, None)

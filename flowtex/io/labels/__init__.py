@@ -1,11 +1,12 @@
 """Opening labels: label images, shapes and strokes."""
 
-from flowtex.io.labels.region import open_region
+from flowtex.io.labels.region import masked, open_region
 from flowtex.io.labels.sets import check_by_plane, open_labels, read_labels
 from flowtex.io.labels.stored import open_ids, open_prediction
 
 __all__ = [
     "check_by_plane",
+    "masked",
     "open_ids",
     "open_labels",
     "open_prediction",

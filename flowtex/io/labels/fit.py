@@ -2,7 +2,7 @@
 
 from flowtex.errors import FlowtexError
 from flowtex.io.image import ImageInfo, ReadOptions, Source
-from flowtex.io.sources.aligned import ids_on_grid
+from flowtex.io.sources.aligned import aligned
 
 
 def on_grid(labels: Source, image: ImageInfo | None, reading: ReadOptions) -> Source:
@@ -12,7 +12,7 @@ def on_grid(labels: Source, image: ImageInfo | None, reading: ReadOptions) -> So
     stored = labels.info.box.shape[::-1] if image.orientation > 4 else labels.info.box.shape
     if labels.info.orientation == 1 and stored in (image.finest, image.box.shape):
         check_orientation(labels.info.name, image, reading)
-    return ids_on_grid(labels, image)
+    return aligned(labels, image, ids=True)
 
 
 def check_orientation(name: str, image: ImageInfo, reading: ReadOptions) -> None:

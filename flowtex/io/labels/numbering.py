@@ -36,7 +36,7 @@ class LabelFile:
 
     @classmethod
     def of(cls, image: LabelImage) -> Self:
-        values = sorted({*image.areas, *image.source.raster.legend})
+        values = sorted({*image.areas, *image.raster.legend})
         classes = {value: colour_of(value) if image.coloured else value for value in values}
         # The results of 0.1.0 do not declare their 0 as no data.
         unlabelled = frozenset({0} - classes.keys() if image.is_result else ())

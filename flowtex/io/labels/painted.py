@@ -17,8 +17,8 @@ def check_sharp(mask: LabelImage, named: int) -> None:
 
     Maps and results are speckled by nature, and so may be a mask whose values are all `named`.
     """
-    info, raster, areas = mask.source.info, mask.source.raster, mask.areas
-    is_picture = mask.coloured or not (info.in_memory or info.placement.on_a_map or raster.ours)
+    info, areas = mask.values.info, mask.areas
+    is_picture = mask.coloured or not (info.in_memory or info.placement.on_a_map or mask.is_result)
     if not is_picture or len(areas.keys() - {0}) <= max(named, FEWEST_BLENDS):
         return
     ground, fringe = areas.most_common(1)[0][0], Counter[int]()

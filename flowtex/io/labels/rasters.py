@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import psutil
@@ -14,6 +14,7 @@ from flowtex.io.converted import Converted
 from flowtex.io.image import Class, Colour, Legend, Patch, ReadOptions, Source
 from flowtex.io.runs import runs
 from flowtex.io.sources import open_source
+from flowtex.io.sources.raster import Raster
 from flowtex.io.sources.source import RasterSource
 
 MOST_COLOURS = 256
@@ -23,6 +24,9 @@ HOW_TO_SAVE = (
     "Draw with a hard pencil, resize by nearest neighbour only, and save as PNG or TIFF "
     "from the original drawing."
 )
+
+Kept = Literal["nothing", "zero", "all"]
+"""Which of the values that a file marks as no data count all the same."""
 
 
 def open_stored(labels: Any, reading: ReadOptions) -> RasterSource:
@@ -40,48 +44,43 @@ def open_stored(labels: Any, reading: ReadOptions) -> RasterSource:
 class LabelImage:
     """One plane of labels. A pixel's value is its id or, in an RGB image, `0xRRGGBB`."""
 
-    source: RasterSource
-    keeps_no_data: bool = False
-    """Whether what the file marks as no data counts as a value, unless it is NaN or negative."""
+    values: Source
+    raster: Raster
+    """What the file's header says."""
+    coloured: bool
+    is_result: bool
+    """Whether flowtex wrote it as labels, so that its classes and no data are on record."""
 
     @classmethod
-    def of(cls, labels: Any, reading: ReadOptions) -> "LabelImage":
+    def of(cls, labels: Any, reading: ReadOptions, keeps: Kept = "nothing") -> "LabelImage":
+        """Open one plane. NaN, negative no data and the no data of a model are never kept."""
         source = open_stored(labels, reading)
-        if len(source.info.channels) not in (1, 3):
+        info, raster, coloured = source.info, source.raster, len(source.info.channels) == 3
+        if len(info.channels) not in (1, 3):
             raise FlowtexError(
-                f"{source.name}: labels are one band of ids or three of colour, and this has "
-                f"{len(source.info.channels)}. Save one band alone, or name the axes with --axes."
+                f"{info.name}: labels are one band of ids or three of colour, and this has "
+                f"{len(info.channels)}. Pick one with --bands, or save it as a file of its own."
             )
-        return cls(source)
+        is_result = raster.ours and not coloured and info.dtype.kind == "u"
+        overruled = keeps == "all" or (keeps == "zero" and raster.nodata == (0,) and not is_result)
+        dtype = np.dtype("u4" if coloured else "i8" if info.dtype.kind == "f" else info.dtype)
+        arguments = info.name, overruled and not (is_result and raster.legend)
+        values = Converted.of([source], _values, *arguments, channels=("labels",), dtype=dtype)
+        return cls(values, raster, coloured, is_result)
 
     @property
     def name(self) -> str:
-        return self.source.name
-
-    @property
-    def coloured(self) -> bool:
-        return len(self.source.info.channels) == 3
-
-    @property
-    def is_result(self) -> bool:
-        """Whether flowtex wrote it as labels, so that its classes and no data are on record."""
-        return self.source.raster.ours and not self.coloured and self.source.info.dtype.kind == "u"
+        return self.values.info.name
 
     @property
     def has_holes(self) -> bool:
-        return self.areas.total() < self.source.info.box.area
-
-    @property
-    def values(self) -> Source:
-        dtype = np.dtype("uint32") if self.coloured else self.source.info.dtype
-        dtype = np.dtype("int64") if dtype.kind == "f" else dtype
-        return Converted.of(self.source, _values, self.name, self.keeps_no_data, dtype=dtype)
+        return self.areas.total() < self.values.info.box.area
 
     @cached_property
     def areas(self) -> Counter[int]:
         """The valid pixels of each value. Of a result's recorded classes, each counts as one."""
-        if self.is_result and self.source.raster.legend:
-            return Counter(self.source.raster.legend.keys())
+        if self.is_result and self.raster.legend:
+            return Counter(self.raster.legend.keys())
         areas: Counter[int] = Counter()
         for pixels, valid in self.patches():
             areas.update(areas_in(pixels[0].ravel() if valid is None else pixels[0][valid]))
@@ -94,13 +93,13 @@ class LabelImage:
         if colours.size and colours.max() < DARKEST_COLOUR and np.ptp(colours, axis=1).any():
             raise FlowtexError(
                 f"{self.name}: its three bands hold ids and not colours. If they are planes, give "
-                "--axes zyx. Otherwise save one band alone."
+                "--axes zyx. Otherwise pick one with --bands, or save it as a file of its own."
             )
         return areas
 
     def patches(self) -> Iterator[Patch]:
         """Yield all the values, in pieces that are cheap to read."""
-        values, info = self.values, self.source.info
+        values, info = self.values, self.values.info
         if info.chunk_bytes > psutil.virtual_memory().available:
             raise FlowtexError(
                 f"{info.name}: decoding it takes {size_text(info.chunk_bytes)}, more than is free. "
@@ -114,7 +113,7 @@ class LabelImage:
         """Return a value's colour in an RGB image or in the palette."""
         if self.coloured:
             return colour_of(value)
-        palette = self.source.raster.palette
+        palette = self.raster.palette
         if palette is None or not 0 <= value < len(palette):
             return None
         red, green, blue = (palette[value, :3] >> 8 * (palette.itemsize - 1)).tolist()
@@ -122,8 +121,7 @@ class LabelImage:
 
     def legend(self, values: Iterable[int]) -> Legend:
         """Return the names and colours that the file gives to those values."""
-        named = self.source.raster.legend
-        legend = {n: named.get(n, Class(str(n))) for n in (() if self.coloured else values)}
+        legend = {n: self.raster.legend.get(n, Class(str(n))) for n in values if not self.coloured}
         return {n: Class(each.name, self.shown(n) or each.colour) for n, each in legend.items()}
 
 
@@ -138,7 +136,7 @@ def areas_in(values: np.ndarray) -> dict[int, int]:
     return dict(zip(found.tolist(), np.bincount(which, lengths).astype(int).tolist(), strict=True))
 
 
-def _values(patch: Patch, name: str, keeps_no_data: bool) -> Patch:
+def _values(name: str, keeps_no_data: bool, patch: Patch) -> Patch:
     pixels, valid = patch
     if keeps_no_data and valid is not None:
         valid = valid | ((pixels >= 0) & (pixels < 2**32)).all(0)
@@ -179,17 +177,17 @@ def renumbered(
         width = max(np.min_scalar_type(max(ids.values())).itemsize, width if width <= 2 else 1)
     dtype, unlabelled = np.dtype(f"u{min(width, 4)}"), sorted(unlabelled)
     arguments = changes, unlabelled, dtype, values.info.name, cure
-    source = Converted.of(values, _renumbered, *arguments, dtype=dtype, maskable=True)
+    source = Converted.of([values], _renumbered, *arguments, dtype=dtype, maskable=True)
     return replace(source, fills_ground=0 not in unlabelled)
 
 
 def _renumbered(
-    patch: Patch,
     changes: list[tuple[int, int]],
     unlabelled: list[int],
     dtype: np.dtype,
     name: str,
     cure: str,
+    patch: Patch,
 ) -> Patch:
     values, valid = patch.pixels[0], patch.valid
     for value in unlabelled:

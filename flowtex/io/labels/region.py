@@ -28,6 +28,16 @@ _QUALITY_BAND = re.compile(r"(?i)(?<![a-z])(scl|fmask|qa\d*)(?![a-z])")
 log = logging.getLogger(__name__)
 
 
+def masked(image: Source, region: Source) -> Source:
+    """Return the image with no data wherever the region is 0."""
+    return Converted.of([image, region], _within, maskable=True)
+
+
+def _within(patch: Patch, region: Patch) -> Patch:
+    valid = region.pixels[0] != 0 if patch.valid is None else patch.valid & (region.pixels[0] != 0)
+    return Patch(patch.pixels, None if valid.all() else valid)
+
+
 def open_region(
     mask: Any, image: ImageInfo, reading: ReadOptions, values: Sequence[int | str] = ()
 ) -> Source:
@@ -50,8 +60,8 @@ def open_region(
     if not values:
         check = partial(_check_is_plain, source, zero_is_inside)
         (reading.shared or Shared()).get("the mask's values", check)
-    region = Converted.of(source, _inside, kept, zero_is_inside, dtype=np.dtype("u1"))
-    return on_grid(region, image, reading)
+    band = {"channels": ("inside",), "dtype": np.dtype("u1")}
+    return on_grid(Converted.of([source], _inside, kept, zero_is_inside, **band), image, reading)
 
 
 def _chosen(name: str, values: Sequence[int | str], classes: Mapping[str, Any]) -> list[Any]:
@@ -82,7 +92,7 @@ def _check_is_plain(source: RasterSource, zero_is_inside: bool) -> None:
         log.warning(f"{said}. To keep only some, name them with --mask-values.")
 
 
-def _inside(patch: Patch, values: Collection[int], zero_is_inside: bool) -> Patch:
+def _inside(values: Collection[int], zero_is_inside: bool, patch: Patch) -> Patch:
     if values:
         inside = np.logical_and.reduce(np.isin(patch.pixels, list(values)), keepdims=True)
     else:

@@ -13,7 +13,7 @@ from flowtex.io.labels.fit import check_orientation, on_grid
 from flowtex.io.labels.numbering import LARGEST_CLASS, LabelFile, numbered
 from flowtex.io.labels.painted import check_palettes, check_sharp
 from flowtex.io.labels.polygons import polygon_source
-from flowtex.io.labels.rasters import LabelImage, check_ids, open_stored
+from flowtex.io.labels.rasters import Kept, LabelImage, check_ids, open_stored
 from flowtex.io.labels.stroke_files import is_strokes, read_strokes
 from flowtex.io.labels.unlabelled import NOTHING, Unlabelled, by_the_rule, log
 from flowtex.io.legend import folded, for_files, for_nodes, ids_for_nodes, is_background_name
@@ -91,17 +91,12 @@ def _opened(
     elif is_drawing(labels):
         file = _shapes(Location.of(labels), image, field, reading)
     else:
-        mask = LabelImage.of(labels, Following(image=_at_plane(image, reading)))
         # A GIS declares 0 to be no data unasked, so naming another value overrules that.
-        overruled = (
-            choice
-            and choice.values
-            and 0 not in choice.values
-            and mask.source.raster.nodata == (0,)
+        other = choice and choice.values and 0 not in choice.values
+        keeps: Kept = "all" if choice == NOTHING else "zero" if other else "nothing"
+        return LabelFile.of(
+            LabelImage.of(labels, Following(image=_at_plane(image, reading)), keeps)
         )
-        on_record = mask.is_result and mask.source.raster.legend
-        keeps_no_data = bool((choice == NOTHING or overruled) and not on_record)
-        return LabelFile.of(replace(mask, keeps_no_data=keeps_no_data))
     if choice == NOTHING:  # What lies outside the shapes or strokes is the class 0.
         return replace(file, classes={0: 0, **file.classes}, unlabelled=frozenset())
     return file

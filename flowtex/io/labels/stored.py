@@ -11,7 +11,7 @@ from flowtex.io.image import Class, ImageInfo, Legend, ReadOptions, Source, plan
 from flowtex.io.labels.drawing import is_drawing
 from flowtex.io.labels.fit import on_grid
 from flowtex.io.labels.numbering import WHITE, LabelFile, numbered
-from flowtex.io.labels.rasters import LabelImage, open_stored, renumbered
+from flowtex.io.labels.rasters import Kept, LabelImage, open_stored, renumbered
 from flowtex.io.legend import for_nodes, has_names, ids_for_nodes
 from flowtex.io.shared import Shared
 from flowtex.io.sources.axes import Following, stack_of, unpicked
@@ -28,10 +28,11 @@ def open_ids(
     `chosen` are the classes that the graph asks for, if these are the labels that it measures.
     0 is no label, unless it is chosen or the file marks no data in another way.
     """
-    labels, shared = _opened(given, reading, chosen), reading.image.shared or Shared()
-    survey = partial(_survey, labels, partial(_planes, given, reading, chosen), chosen)
-    key = "classes", labels.name, id(given) if labels.source.info.in_memory else None
-    ids, legend = shared.get(key, survey)
+    keeps: Kept = "zero" if 0 in (chosen or ()) else "nothing"
+    labels = LabelImage.of(given, reading, keeps)
+    survey = partial(_survey, labels, partial(_planes, given, reading, keeps), reading, chosen)
+    key = "classes", labels.name, id(given) if labels.values.info.in_memory else None
+    ids, legend = (reading.image.shared or Shared()).get(key, survey)
     source = renumbered(labels.values, ids, () if 0 in ids else (0,), "--nodata")
     legend = for_nodes(legend) if 0 in legend or has_names(legend) else {}
     source = ids_for_nodes(on_grid(source, image, reading), legend)
@@ -39,27 +40,24 @@ def open_ids(
     return replace(source, info=info), legend
 
 
-def _opened(given: Any, reading: Following, chosen: Sequence[int | str] | None) -> LabelImage:
-    labels = LabelImage.of(given, reading)
-    overruled = 0 in (chosen or ()) and labels.source.raster.nodata == (0,)
-    return replace(labels, keeps_no_data=overruled and not labels.is_result)
-
-
-def _planes(given: Any, reading: Following, chosen: Sequence[int | str] | None) -> list[LabelImage]:
+def _planes(given: Any, reading: Following, keeps: Kept) -> list[LabelImage]:
     image = reading.image
     places = (replace(image, plane={**image.plane, **place}) for place in planes_of(image.stack))
-    return [_opened(given, replace(reading, image=place), chosen) for place in places]
+    return [LabelImage.of(given, replace(reading, image=place), keeps) for place in places]
 
 
 def _survey(
-    labels: LabelImage, planes: Callable[[], list[LabelImage]], chosen: Sequence[int | str] | None
+    labels: LabelImage,
+    planes: Callable[[], list[LabelImage]],
+    reading: ReadOptions,
+    chosen: Sequence[int | str] | None,
 ) -> tuple[dict[int, int], Legend]:
     """Return the id of each value and the classes. Plain ids need neither, nor to be read."""
-    raster, fill = labels.source.raster, labels.source.reading.fill
+    raster, fill = labels.raster, None if reading.nodata == "none" else reading.nodata
     named = 0 in (*(chosen or ()), *raster.legend)
     marked = any(raster.nodata) or (fill or 0) > 0
-    may_have_holes = labels.source.info.maskable and 0 not in (*raster.nodata, fill)
-    if chosen == () and not (marked or raster.ours or may_have_holes):
+    may_have_holes = labels.values.info.maskable and 0 not in (*raster.nodata, fill)
+    if chosen == () and fill is None and not (raster.nodata or raster.ours):
         _check_ground(labels)
     if not (named or marked or may_have_holes or raster.legend or labels.coloured):
         return {}, {}
@@ -78,13 +76,10 @@ def _survey(
 
 def _check_ground(labels: LabelImage) -> None:
     """Refuse a black and white picture whose ground is white, as 0 may well be its objects."""
-    info, raster = labels.source.info, labels.source.raster
-    white = 0xFFFFFF if labels.coloured else 2 ** (raster.bits or 8 * info.dtype.itemsize) - 1
-    if (
-        info.placement.on_a_map
-        or raster.model != "plain"
-        or labels.shown(white) not in (WHITE, None)
-    ):
+    info, raster = labels.values.info, labels.raster
+    white = 0xFFFFFF if labels.coloured else 2 ** (raster.bits or 8) - 1
+    is_picture = raster.dtype.itemsize == 1 and raster.model == "plain"
+    if not is_picture or info.placement.on_a_map or labels.shown(white) not in (WHITE, None):
         return
     rows = (labels.values.read(Box(top, 0, top + 1, info.width)) for top in (0, info.height - 1))
     framed = all((pixels == white).mean() > 0.5 for pixels, _ in rows)
@@ -105,7 +100,7 @@ class Prediction(NamedTuple):
     """Whether `legend` holds all the classes of the model that made it."""
 
 
-def open_prediction(given: Any, reading: ReadOptions, keeps_no_data: bool) -> Prediction:
+def open_prediction(given: Any, reading: ReadOptions, keeps: Kept) -> Prediction:
     """Open every plane that `--plane` leaves. Only no data and negative values are no class."""
     if is_drawing(given):
         raise FlowtexError(
@@ -115,11 +110,10 @@ def open_prediction(given: Any, reading: ReadOptions, keeps_no_data: bool) -> Pr
     axes = stack_of(partial(open_stored, given, ReadOptions(usual_axes=reading.axes)))
     stack = unpicked(axes, reading.plane)
     whole = replace(reading, stack=stack, shared=Shared() if stack else None)
-    images = _planes(given, Following(image=whole, usual_axes=reading.axes), None)
-    on_record = images[0].is_result and bool(images[0].source.raster.legend)
-    if images[0].is_result and not (on_record or keeps_no_data):  # Clusters need not be counted.
+    images = _planes(given, Following(image=whole, usual_axes=reading.axes), keeps)
+    on_record = images[0].is_result and bool(images[0].raster.legend)
+    if images[0].is_result and not on_record and keeps != "all":  # Clusters need not be counted.
         return Prediction([renumbered(image.values, {}, [0]) for image in images], {}, False)
-    images = [replace(image, keeps_no_data=keeps_no_data and not on_record) for image in images]
     files = [LabelFile.of(image) for image in images]
     files = [file.without(value for value in file.classes if value < 0) for file in files]
     ids, legend = numbered(files, {}, {})

@@ -91,7 +91,7 @@ def by_the_rule(
         first.name + (f" and {len(masks) - 1} more" if len(masks) > 1 else ""),
         tallies,
         {key if isinstance(key, str) else ids[key] for key in others},
-        any(mask.source.raster.nodata for mask in masks.values()),
+        any(mask.raster.nodata for mask in masks.values()),
         {0: "black", 255: "white"} if first.coloured else {},
     )
     blank = survey.unlabelled(listed, expected.keys(), named.keys())
@@ -105,10 +105,10 @@ def by_the_rule(
 
 def _settles_it(mask: LabelImage) -> bool:
     """Return whether a mask itself marks what is no label, so that its 0 is a class."""
-    if mask.is_result or mask.has_holes or 0 in mask.source.raster.legend:
+    if mask.is_result or mask.has_holes or 0 in mask.raster.legend:
         return True
     # Strokes often inherit a no-data value from their image, so theirs settles nothing.
-    return bool(mask.source.raster.nodata) and mask.areas[0] < STROKES * mask.areas.total()
+    return bool(mask.raster.nodata) and mask.areas[0] < STROKES * mask.areas.total()
 
 
 def _ground(areas: Counter[int]) -> int | None:

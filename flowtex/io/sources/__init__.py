@@ -40,7 +40,7 @@ def open_source(image: Any, options: ReadOptions = WHOLE_IMAGE) -> RasterSource:
         name, location = image.name, image
         with location.reading():
             full = open_file(location, options)
-            full = full if options.ids or options.as_shown else as_measured(full)
+            full = full if options.ids or options.as_shown else as_measured(full, options.bands)
     elif hasattr(image, "shape") and hasattr(getattr(image, "dtype", None), "kind"):
         name, location = "the array of labels" if options.ids else "the array", None
         full = open_array(name, image, options)

@@ -31,33 +31,25 @@ Places = tuple[np.ndarray, np.ndarray]
 def open_aligned(
     opened: Callable[[ReadOptions], Source], reading: ReadOptions, image: ImageInfo
 ) -> Source:
-    """What `opened` gives, on the image's grid: averaged where it is finer, then bilinear."""
+    """Return what `opened` gives on the image's grid: averaged where it is finer, then bilinear."""
     if reading.coarser:
         with suppress(FlowtexError):  # It need not have the image's levels.
             if _is_on_grid((source := opened(reading)).info, image):
                 return source
     source = opened(reading := replace(reading, level=None, pixel_size=None))
-    if _is_on_grid(own := source.info, image):
-        return source
-    _check_alignable(own, image)
-    if (step := min(_steps(own, image))) > CLOSE:
+    if (step := min(_steps(own := source.info, image))) > CLOSE:
         size = step * max(own.placement.pixel_size)
         if own.placement.unit or own.placement.on_a_map:
             source = opened(replace(reading, pixel_size=size))
         else:
             source = at_pixel_size(source, size)
-    return source if _is_on_grid(source.info, image) else Aligned.onto(source, image)
+    return aligned(source, image)
 
 
-def ids_on_grid(source: Source, image: ImageInfo) -> Source:
-    """Return labels on the image's grid, where each pixel takes the id under its centre."""
-    if _is_on_grid(source.info, image):
+def aligned(source: Source, image: ImageInfo, *, ids: bool = False) -> Source:
+    """Return a source on the image's grid. With `ids`, a pixel takes the id under its centre."""
+    if _is_on_grid(own := source.info, image):
         return source
-    _check_alignable(source.info, image)
-    return Aligned.onto(source, image, ids=True)
-
-
-def _check_alignable(own: ImageInfo, image: ImageInfo) -> None:
     if not _on_maps(own, image):
         if not _scale(own, image):
             raise FlowtexError(
@@ -70,6 +62,16 @@ def _check_alignable(own: ImageInfo, image: ImageInfo) -> None:
             f"{own.name} lies elsewhere on the map than {image.name}: they do not overlap. "
             "Check that they belong together, and their CRS."
         )
+    info = replace(
+        own,
+        height=image.height,
+        width=image.width,
+        placement=image.placement,
+        finest=None,
+        maskable=True,
+        chunk_bytes=own.chunk_bytes + READ_AT_ONCE**2 * (80 + 32 * len(own.channels)),
+    )
+    return Aligned(source, info, (max(1.0, *_steps(own, image)),) * 2, ids)
 
 
 @dataclass(frozen=True)
@@ -77,20 +79,6 @@ class Aligned(Resampled):
     """`fine` at the centre of each pixel. What lies beyond its bounds is no data."""
 
     ids: bool = False
-
-    @classmethod
-    def onto(cls, source: Source, image: ImageInfo, *, ids: bool = False) -> Source:
-        own = source.info
-        info = replace(
-            own,
-            height=image.height,
-            width=image.width,
-            placement=image.placement,
-            finest=None,
-            maskable=True,
-            chunk_bytes=own.chunk_bytes + READ_AT_ONCE**2 * (80 + 32 * len(own.channels)),
-        )
-        return cls(source, info, (max(1.0, *_steps(own, image)),) * 2, ids)
 
     def fingerprint(self) -> str:
         return digest(super().fingerprint(), self.info.placement, self.ids)
@@ -117,50 +105,36 @@ class Aligned(Resampled):
         rows, columns = _centres(box, own, self.info)
         if not (inside := _lie_in(own, rows, columns)).any():
             return np.zeros((1, 1, 1), own.dtype), False
-        (top, bottom), (left, right) = (
-            (int(each.min()), int(each.max()) + 1)
-            for each in (np.broadcast_to(axis, box.shape)[inside] for axis in (rows, columns))
-        )
-        held = Box(top, left, bottom, right).grown(1) & own.box
-        pixels, valid = read(held)
+        held = around(*(np.broadcast_to(each, box.shape)[inside] for each in (rows, columns)))
+        pixels, valid = read(held := held & own.box)
 
-        def steps(places: np.ndarray, axis: int) -> np.ndarray:
-            """Into the flattened window."""
-            first, size = (held.top, held.left)[axis], held.shape[axis]
-            inward = (places - first).clip(0, size - 1).astype(np.int32)
-            return inward if axis else inward * held.shape[1]
+        def at(data: np.ndarray, y: np.ndarray, x: np.ndarray) -> np.ndarray:
+            """Return the pixels that hold those places, or the nearest ones in the window."""
+            down = (y - held.top).clip(0, held.shape[0] - 1).astype(np.int32)
+            across = (x - held.left).clip(0, held.shape[1] - 1).astype(np.int32)
+            return data.reshape(len(data), -1).take(down * held.shape[1] + across, axis=1)
 
-        def at(data: np.ndarray, index: np.ndarray) -> np.ndarray:
-            return data.reshape(len(data), -1).take(index, axis=1)
-
-        if valid is not None:
-            inside = inside & at(valid[None], steps(rows, 0) + steps(columns, 1))[0]
+        inside = inside if valid is None else inside & at(valid[None], rows, columns)[0]
         if self.ids:
-            return at(pixels, steps(rows, 0) + steps(columns, 1)) * inside, inside
+            return at(pixels, rows, columns) * inside, inside
         if valid is not None:  # The weight of what is valid goes along as a last band.
             pixels = np.concat([np.where(valid, pixels, 0), valid[None]])
         total = np.zeros((len(pixels), *box.shape), np.float32)
-        sides = (
-            [(steps(place, axis), weight) for place, weight in _neighbours(places)]
-            for axis, places in enumerate((rows, columns))
-        )
-        for (y, down), (x, across) in product(*sides):
-            total += at(pixels, y + x) * (down * across)
-        mean = total if valid is None else total[:-1] / np.maximum(total[-1], 0.2)
-        mean *= inside
+        for (y, down), (x, across) in product(_neighbours(rows), _neighbours(columns)):
+            total += at(pixels, y, x) * (down * across)
+        mean = (total if valid is None else total[:-1] / np.maximum(total[-1], 0.2)) * inside
         return mean if own.dtype.kind == "f" else np.rint(mean), inside
 
 
 def _neighbours(places: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-    """The pixels whose centres lie on either side, with their weights."""
+    """Return the pixels whose centres lie on either side, with their weights."""
     before = np.floor(places - 0.5)
     beyond = (places - 0.5 - before).astype(np.float32)
-    before = before.clip(-2, 2**31 - 2).astype(np.int32)
     return [(before, 1 - beyond), (before + 1, beyond)]
 
 
 def _centres(box: Box, own: ImageInfo, image: ImageInfo) -> Places:
-    """Where in `own` the centres of the image's pixels lie."""
+    """Return where in `own` the centres of the image's pixels lie."""
     rows, columns = np.ogrid[box.slices]
     if own.placement.crs == image.placement.crs:
         y, x = _located(rows + 0.5, columns + 0.5, own, image)
@@ -177,7 +151,7 @@ def _centres(box: Box, own: ImageInfo, image: ImageInfo) -> Places:
 
 
 def _located(rows: np.ndarray, columns: np.ndarray, own: ImageInfo, image: ImageInfo) -> Places:
-    """Places of the image as places of `own`. NaN where a projection has none."""
+    """Convert places of the image to places of `own`. They are NaN where a projection has none."""
     if not _on_maps(own, image):
         down, across = _scale(own, image) or (1, 1)
         # The last pixel of a coarse level may hang over the edge of a finer one.
@@ -212,7 +186,7 @@ def _transformer(source: str, target: str) -> Any:
 
 
 def _steps(own: ImageInfo, image: ImageInfo) -> tuple[float, float]:
-    """The pixels of `own` to one of the image's, down and across, at the image's centre."""
+    """Return the pixels of `own` to one of the image's, down and across, at the image's centre."""
     if not _on_maps(own, image):
         return _scale(own, image) or (1, 1)
     rows, columns = image.height / 2 + np.array([0, 1, 0]), image.width / 2 + np.array([0, 0, 1])

@@ -151,10 +151,16 @@ class Reading:
         return whole.astype(stored)
 
 
-def as_measured(raster: Raster) -> Raster:
-    """Without the colours that are only for display, and with a fourth stain as a band."""
-    if raster.palette is not None and (raster.ours or _is_for_display(raster, raster.palette)):
-        raster = replace(raster, palette=None)
+def as_measured(raster: Raster, bands: tuple[str, ...]) -> Raster:
+    """Drop the colours that are only for display, and keep a fourth stain as a band.
+
+    A class map's palette is for display too, unless `bands` asks for its colours.
+    """
+    if (palette := raster.palette) is not None:
+        is_map = raster.placement.on_a_map and np.ptp(palette[:, :3], axis=1).any()
+        holds_classes = (raster.ours or is_map) and set(RGB).isdisjoint(bands)
+        if holds_classes or _is_for_display(raster, palette):
+            raster = replace(raster, palette=None)
     if raster.model == "inverted" and raster.measured:  # How Fiji saves an inverting table.
         levels = tuple(replace(level, model="plain") for level in raster.levels)
         raster = replace(raster, model="plain", levels=levels)

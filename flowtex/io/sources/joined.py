@@ -3,32 +3,31 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 
-from flowtex.contract.fingerprint import digest
-from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
-from flowtex.io.image import ImageInfo, Patch, ReadOptions, Source
+from flowtex.io.converted import Converted
+from flowtex.io.image import Patch, ReadOptions, Source
 from flowtex.io.sources.aligned import open_aligned
 from flowtex.io.sources.axes import Following, of_the_image
 from flowtex.io.sources.colours import chosen_bands, chosen_names
 from flowtex.io.sources.location import Location
 
-_ENDS_A_FILE = re.compile(r"\.[A-Za-z]\w{1,3}(/[\w/]*)?$")
-"""A suffix, and any path within a zarr store."""
+_ENDS_A_FILE = re.compile(r"\.[A-Za-z]\w{1,3}([/\\][\w/\\]*)?$")
+"""A suffix, and any path within a zarr store or another file of several images."""
 STEM = re.compile(r"\{stem(?::([^{}=]+)=([^{}]*))?\}")
 SATELLITE_BAND = re.compile(r"(?i)(?<![a-z\d])B\d{1,2}A?(?![a-z\d])")
 _WORD = re.compile(r"[^\W_]+")
 
 
 def files_in(image: Any, folder: str | os.PathLike[str] = "") -> list[Any]:
-    """The files that a name joins, relative to `folder`. A file's own name may hold a `+` too."""
+    """Return the files that a name joins, relative to `folder`. A file's name may hold a `+`."""
     if not isinstance(image, str | os.PathLike):
         return [image]
     name = os.fspath(image)
@@ -46,8 +45,11 @@ def files_in(image: Any, folder: str | os.PathLike[str] = "") -> list[Any]:
 
 
 def stem_of(image: Any) -> str:
-    """What `{stem}` stands for: the first file's name without its folder and suffix."""
-    return PurePath(Location.of(files_in(image)[0]).name).stem.removesuffix(".ome")
+    """Return what `{stem}` stands for: the first file's name without its folder and suffix."""
+    location = Location.of(files_in(image)[0])
+    return PurePath(location.address if location.member else location.name).stem.removesuffix(
+        ".ome"
+    )
 
 
 def with_stem(pattern: str, image: Any) -> str:
@@ -64,7 +66,7 @@ def with_stem(pattern: str, image: Any) -> str:
 
 
 def name_of(image: Any) -> str:
-    """Without a URL's signature."""
+    """Return an image's name for messages, without a URL's signature."""
     return "+".join(Location.of(file).name for file in files_in(image))
 
 
@@ -83,38 +85,54 @@ def open_joined(
     name, (names, guessed) = "+".join(part.info.name for part in parts), _names(parts, files)
     chosen = chosen_bands(name, names, options.bands) or tuple(range(len(names)))
     bands = [(part, band) for part in parts for band in range(len(part.info.channels))]
-    infos = [bands[n][0].info for n in chosen]
-    dtype = np.result_type(*(info.dtype for info in infos))
-    info = replace(
-        first.info,
+    dtype = np.result_type(*(bands[n][0].info.dtype for n in chosen))
+    used = list({id(bands[n][0]): bands[n][0] for n in chosen}.values())
+    dtype = np.dtype("float32") if dtype.kind == "f" else dtype
+    return Converted.of(
+        used,
+        _stacked,
+        [(used.index(bands[n][0]), bands[n][1]) for n in chosen],
+        dtype,
+        fill,
         name=name,
         channels=chosen_names(names, chosen),
         guessed=guessed,
-        dtype=np.dtype("float32") if dtype.kind == "f" else dtype,
-        maskable=fill is not None or any(info.maskable for info in infos),
-        chunk_bytes=sum(part.info.chunk_bytes for part in parts),
-        windowed=all(info.windowed for info in infos),
+        dtype=dtype,
+        maskable=fill is not None or any(part.info.maskable for part in used),
+        placement=first.info.placement,
+        finest=first.info.finest,
         files=tuple(file for part in parts for file in part.info.files),
     )
-    used = list({id(bands[n][0]): bands[n][0] for n in chosen}.values())
-    return Joined(info, used, [(used.index(bands[n][0]), bands[n][1]) for n in chosen], fill)
+
+
+def _stacked(bands: list[tuple[int, int]], dtype: np.dtype, fill: Any, *patches: Patch) -> Patch:
+    """Stack the bands, each given by its file and its place there. No data in any file counts.
+
+    `fill` is no data where all the bands of the first one's type have it, which leaves out a DEM.
+    """
+    planes = [patches[part].pixels[band] for part, band in bands]
+    tests = [patch.valid for patch in patches if patch.valid is not None]
+    if fill is not None:
+        alike = [each != fill for each in planes if each.dtype == planes[0].dtype]
+        tests.append(np.logical_or.reduce(alike))
+    valid = np.logical_and.reduce(tests)
+    return Patch(np.stack(planes, dtype=dtype), None if valid.all() else valid)
 
 
 def _names(parts: Sequence[Source], files: Sequence[str]) -> tuple[tuple[str, ...], frozenset[str]]:
     """Return each band's name, and those of the names that are only words from a file's path."""
     stated = Counter(name for part in parts for name in part.info.channels)
-    names, guessed = list[str](), set()
-    for part, title in zip(parts, _titles(files), strict=True):
-        for own in part.info.channels:
-            if len(part.info.channels) == 1:
-                names.append(title)
-            elif stated[own] == 1 and not own.startswith("band "):
-                names.append(own)
-                continue
-            else:
-                names.append(f"{title} {own}" if title else "")
-            if not SATELLITE_BAND.fullmatch(names[-1]):
-                guessed.add(names[-1])
+    kept = {name for name, uses in stated.items() if uses == 1 and not name.startswith("band ")}
+    names = [
+        title
+        if len(part.info.channels) == 1
+        else own
+        if own in kept
+        else title and f"{title} {own}"
+        for part, title in zip(parts, _titles(files), strict=True)
+        for own in part.info.channels
+    ]
+    guessed = {name for name in names if name not in kept and not SATELLITE_BAND.fullmatch(name)}
     vague = {"", *(name for name in names if names.count(name) > 1)}
     numbered = (f"band {n}" if name in vague else name for n, name in enumerate(names, 1))
     return tuple(numbered), frozenset(guessed)
@@ -122,7 +140,7 @@ def _names(parts: Sequence[Source], files: Sequence[str]) -> tuple[tuple[str, ..
 
 def _titles(files: Sequence[str]) -> list[str]:
     """Return for each file the fewest words of its path that tell it from the others."""
-    words = [_WORD.findall(stem_of(file)) for file in files]
+    words = [_WORD.findall(Location.of(file).member or stem_of(file)) for file in files]
     paths = [
         [*_WORD.findall(str(PurePath(Location.of(file).name).parent)), *own]
         for file, own in zip(files, words, strict=True)
@@ -141,38 +159,3 @@ def _titles(files: Sequence[str]) -> list[str]:
     ]
     # To --bands, a small number is a position.
     return [re.sub(r"^\d{1,2}$", r"file \g<0>", "_".join(title)) for title in titles]
-
-
-@dataclass(frozen=True, eq=False)
-class Joined:
-    """A pixel is no data where it is so in any of the files."""
-
-    info: ImageInfo
-    parts: Sequence[Source]
-    bands: Sequence[tuple[int, int]]
-    """Each channel's part, and its place there."""
-    fill: Any
-    """No data where all the bands of the first one's type have it, which leaves out a DEM."""
-
-    def fingerprint(self) -> str:
-        parts = [part.fingerprint() for part in self.parts]
-        return digest(parts, self.bands, self.info.channels, self.fill)
-
-    def read(self, box: Box) -> Patch:
-        return self._stacked([part.read(box) for part in self.parts])
-
-    def occupied(self) -> list[Box] | None:
-        return None
-
-    def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
-        for row in zip(*(part.pieces(rows) for part in self.parts), strict=True):
-            yield row[0][0], self._stacked([patch for _, patch in row])
-
-    def _stacked(self, patches: Sequence[Patch]) -> Patch:
-        planes = [patches[part].pixels[band] for part, band in self.bands]
-        tests = [patch.valid for patch in patches if patch.valid is not None]
-        if self.fill is not None:
-            alike = [each != self.fill for each in planes if each.dtype == planes[0].dtype]
-            tests.append(np.logical_or.reduce(alike))
-        valid = np.logical_and.reduce(tests)
-        return Patch(np.stack(planes, dtype=self.info.dtype), None if valid.all() else valid)

@@ -10,11 +10,13 @@ import pytest
 import roifile
 import shapely
 import tifffile
+import xarray as xr
 from numpy.testing import assert_array_equal
 from PIL import Image
 
 import flowtex
 from flowtex.io.sources import open_image
+from flowtex.io.sources.joined import stem_of
 
 
 def levels(shape, *counts):
@@ -98,8 +100,7 @@ def test_a_label_stack_and_its_image_go_plane_by_plane(scene, save, image, frame
 def test_files_and_options_that_do_not_go_together(scene, refused, arguments, words):
     for name, planes in ("labels", 5), ("six", 6), ("flat", 1):
         tifffile.imwrite(f"{name}.tif", levels(scene.cells.shape, planes).squeeze())
-    said = refused(f"run measure labels.tif {arguments} -o a.csv")
-    assert words in said or "no band '3'" in said, said
+    assert words in refused(f"run measure labels.tif {arguments} -o a.csv")
 
 
 @pytest.mark.parametrize("labels", ["slices.tif", "pages.tif", "strokes.npy"])
@@ -212,6 +213,25 @@ def test_a_model_finds_its_band_files_in_any_order(scene):
         assert_array_equal(model.run(image.replace(" ", ".tif+") + ".tif").labels, scene.cover)
     with pytest.raises(flowtex.FlowtexError, match="Say which bands"):
         model.run("jun_B08.tif+jun_B04.tif+sep_B08.tif+sep_B04.tif")
+
+
+def test_a_model_remembers_an_inputs_own_options(scene):
+    graph = Path("quick.yaml").read_text().replace("{image: image}", "{image: image, dem: dem}")
+    Path("two.yaml").write_text(graph + "inputs: [image, dem]\n")
+    dem = np.stack([scene.cover * 0 + 1, scene.cover * 50])
+    dem[1, :4] = 7
+    inputs = {"dem": dem, "dem.bands": 2, "dem.nodata": 7}
+    flat = scene.cover * 0
+    model = flowtex.load("two.yaml").train([(flat, scene.strokes)], inputs=inputs, holdout=False)
+    found = model.run(flat, inputs={"dem": dem}).labels
+    assert_array_equal(found, scene.cover * (dem[1] != 7))
+
+
+def test_variables_of_one_file_are_named_bands(scene):
+    bands = {"red": (("y", "x"), scene.cover), "ndvi": (("y", "x"), scene.cover)}
+    xr.Dataset(bands).to_netcdf("june.nc", engine="h5netcdf")
+    assert open_image("june.nc/red+june.nc/ndvi").info.channels == ("red", "ndvi")
+    assert stem_of("june.nc/ndvi") == "june"
 
 
 def test_shapes_into_a_port_of_labels(scene, save, run, refused):

@@ -6,11 +6,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import rasterio
 import tifffile
 from numpy.testing import assert_array_equal
 from PIL import Image
 
 import flowtex
+from flowtex.io.image import ReadOptions
+from flowtex.io.sources import open_image
 
 
 @pytest.mark.parametrize("planes", [3, 4])
@@ -141,6 +144,26 @@ def test_arithmetic_on_our_own_class_map_is_on_its_ids(scene, tissue, run, suffi
         "flowtex: 1\nnodes: {all: {use: stack, in: {image: image}}}\noutputs: {all: all}\n"
     )
     assert_array_equal(flowtex.load("same.yaml").run(f"classes{suffix}")["all"], [scene.cover - 1])
+
+
+def test_a_map_with_a_palette_is_its_classes_unless_colours_are_asked_for(scene, save):
+    save.on_a_map("cover.tif", scene.cover)
+    inks = np.uint8([[0, 0, 0], [0, 0, 255], [0, 200, 0], [255, 0, 0]])
+    with rasterio.open("cover.tif", "r+") as file:
+        file.write_colormap(1, dict(enumerate(map(tuple, inks))))
+    numbers, colours = (open_image("cover.tif", ReadOptions(bands)) for bands in ((), ("green",)))
+    assert_array_equal(numbers.read(numbers.info.box).pixels, [scene.cover])
+    assert_array_equal(colours.read(colours.info.box).pixels, [inks[scene.cover, 1]])
+    model = flowtex.load("quick.yaml").train([(inks[scene.cover], scene.strokes)], holdout=False)
+    assert_array_equal(model.run("cover.tif").labels, scene.cover)
+
+
+def test_one_band_of_several_is_measured(scene, measure, refused):
+    header = 40, 40, 3, "EPSG:32632", rasterio.Affine(10, 0, 0, 0, -10, 400), "uint8"
+    with rasterio.open("years.tif", "w", "GTiff", *header) as file:
+        file.write(np.stack([scene.cover, scene.cover * 0 + 4, scene.cover.T]))
+    assert "--bands" in refused("run measure years.tif -o a.csv")
+    assert measure("years.tif --bands 2")[["class", "pixels"]].values.tolist() == [[4, 1600]]
 
 
 def test_evaluate_scores_another_programs_zero_however_much_it_covers(scene, run):
