@@ -20,6 +20,7 @@ def _power_of_two(step: int) -> int:
 
 Step = Annotated[int, Field(ge=1, le=256), AfterValidator(_power_of_two)]
 Raster = Annotated[xr.DataArray, Dims(..., "y", "x", labels=None)]
+Raster3D = Annotated[xr.DataArray, Dims(..., "z", "y", "x", labels=None)]
 Part = Annotated[xr.DataArray, Dims(..., "scale?", "y", "x")]
 Weights = dict[str, Annotated[float, Field(ge=0)]]
 Axes = tuple[tuple[str, tuple[object, ...]], ...]
@@ -36,6 +37,17 @@ def resample(image: Raster, *, step: Step = 1) -> Raster:
 
     step
         The side of a cell, in pixels: a power of two.
+    """
+    return image
+
+
+@node(grid=lambda step: step)
+def resample_3d(image: Raster3D, *, step: Step = 1) -> Raster3D:
+    """Move a volume to another grid, as `resample` does a picture, and along z too.
+
+    step
+        The width of a cell, in pixels: a power of two. Planes are averaged only as far as a cell
+        stays no deeper than it is wide.
     """
     return image
 

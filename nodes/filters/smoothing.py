@@ -2,14 +2,14 @@
 
 import math
 from functools import lru_cache
-from typing import Annotated
+from typing import Annotated, cast
 
 import numpy as np
 from pydantic import Field
 
-from flowtex import Pixels, Planes, node, rewrap
+from flowtex import Lengths, Pixels, Planes, Volume, node, rewrap
 
-from .passes import separable
+from .passes import correlate, separable
 
 
 def power_of_two_up_to(limit: float) -> int:
@@ -17,24 +17,24 @@ def power_of_two_up_to(limit: float) -> int:
 
 
 def offsets(halo: int, stride: int) -> np.ndarray:
-    """Where taps lie, from the centre of a cell that is `stride` wide."""
+    """Return where taps lie, from the centre of a cell that is `stride` wide."""
     return np.arange(-halo, halo + stride) - (stride - 1) / 2
 
 
 def bell(positions: np.ndarray, sigma: float) -> np.ndarray:
-    """Gaussian taps that sum to 1, however narrow."""
+    """Return Gaussian taps that sum to 1, however narrow they are."""
     exponent = 0.5 * (positions / sigma) ** 2
     taps = np.exp(exponent.min() - exponent)
     return taps / taps.sum()
 
 
 def reach(sigma: float, truncate: float = 4.0) -> int:
-    """How far `blur` looks, rounded as SciPy does."""
+    """Return how far `blur` looks, rounded as SciPy does."""
     return int(truncate * sigma + 0.5)
 
 
 def blur(data: np.ndarray, sigma: float, truncate: float = 4.0, stride: int = 1) -> np.ndarray:
-    """`gaussian` on a plain array, which loses `reach(sigma, truncate)` cells on every side."""
+    """Blur the planes of an array, which lose `reach(sigma, truncate)` cells on every side."""
     halo = reach(sigma, truncate)
     if halo == 0 and stride == 1:
         return data
@@ -78,3 +78,30 @@ def gaussian(
     """
     stride = _gaussian_stride(sigma, coarsen, spacing, max_step)
     return rewrap(image, blur(image.data, sigma, truncate, stride))
+
+
+@node(halo=reach, crops=True, coarsen=_gaussian_stride, scratch=2)
+def gaussian_3d(
+    image: Volume,
+    *,
+    sigma: Pixels = 1.0,
+    coarsen: bool = False,
+    spacing: Annotated[float, Field(gt=0, le=4)] = 1.0,
+    max_step: Pixels = 32.0,
+    truncate: Annotated[float, Field(ge=1, le=8)] = 4.0,
+) -> Volume:
+    """Blur a volume along z, y and x. On a picture it is `gaussian`, whose parameters it shares.
+
+    sigma
+        The standard deviation, in pixel widths. Along z it is the same length, so it spans fewer
+        planes if they are further apart than pixels are wide.
+    """
+    sigmas, limits = cast(Lengths, sigma), cast(Lengths, max_step)
+    stride = _gaussian_stride(sigmas.x, coarsen, spacing, limits.x)
+    data = blur(image.data, sigmas.x, truncate, stride)
+    stride = _gaussian_stride(sigmas.z, coarsen, spacing, limits.z)
+    if (halo := reach(sigmas.z, truncate)) or stride > 1:
+        # Sections through z and x are small enough to stay in the processor's cache.
+        sections = correlate(data.swapaxes(-3, -2), _taps(halo, stride, sigmas.z)[:, None])
+        data = sections.swapaxes(-3, -2)[..., ::stride, :, :]
+    return rewrap(image, data)
