@@ -14,7 +14,6 @@ from flowtex import (
     Context,
     FlowtexError,
     Labels,
-    Objects,
     Plane,
     Valid,
     Value,
@@ -26,6 +25,7 @@ from flowtex import (
 from flowtex_nodes.objects import blocks
 from flowtex_nodes.objects.blocks import Neighbours, takes_corners
 from flowtex_nodes.objects.pieces import Pieces, pieces_of
+from flowtex_nodes.objects.ports import Labels3D, Objects3D
 
 Numbered = bool | Literal["auto"]
 _NO_IMAGE = Context()
@@ -80,9 +80,9 @@ def _seem_numbered(ids: int, regions: int) -> tuple[bool, str]:
 
 @reduce(combine=_region_numbers, keeps=4)
 def _number_regions(
-    labels: Labels,
+    labels: Labels3D,
     valid: Valid,
-    cuts: Labels | None = None,
+    cuts: Labels3D | None = None,
     *,
     neighbours: Neighbours = 4,
     numbered: Numbered = False,
@@ -103,19 +103,20 @@ def _number_regions(
     blockwise=True, fit=_number_regions, unused=lambda split: () if split else ["cuts"], scratch=6
 )
 def connected_regions(
-    labels: Labels,
+    labels: Labels3D,
     valid: Valid,
     borders: Value,
-    cuts: Labels | None = None,
+    cuts: Labels3D | None = None,
     *,
     neighbours: Neighbours = 4,
     numbered: Numbered = False,
     split: bool = True,
     window: Window,
-) -> Objects:
+) -> Objects3D:
     """Number each connected region of one label, from 1 with no gaps.
 
-    Label 0 and no data belong to no region, and keep regions apart.
+    In a volume, regions are joined through depth. Label 0 and no data belong to no region, and
+    keep regions apart.
 
     neighbours
         4 joins pixels that share a side, and 8 also those that share a corner. In a volume the

@@ -160,8 +160,7 @@ def _contacts(
 def block_of(value: xr.Dataset, window: Window) -> int | None:
     """Find a block in a `Joined.value`. One that is all no data is not listed."""
     corner = [span.start for span in window.box.slices]
-    listed = value["corner"].data
-    found = np.flatnonzero((listed == corner[-listed.shape[1] :]).all(axis=1))
+    found = np.flatnonzero((value["corner"].data == corner).all(axis=1))
     return int(found[0]) if len(found) else None
 
 

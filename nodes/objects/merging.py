@@ -9,10 +9,11 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
-from flowtex import Area, Labels, Valid, Value, Window, node, reduce, rewrap
+from flowtex import Area, Valid, Value, Window, node, reduce, rewrap
 from flowtex_nodes.objects import blocks
 from flowtex_nodes.objects.blocks import Neighbours, takes_corners
 from flowtex_nodes.objects.pieces import Pieces, components, contacts, pieces_of
+from flowtex_nodes.objects.ports import Labels3D
 
 
 def borders_of(pieces: Pieces, small: np.ndarray) -> np.ndarray:
@@ -68,7 +69,12 @@ def _settle_shared(
 
 @reduce(combine=_settle_shared, grid=1, keeps=8)
 def _small_at_sides(
-    labels: Labels, valid: Valid, *, min_area: Area = 16, neighbours: Neighbours = 4, window: Window
+    labels: Labels3D,
+    valid: Valid,
+    *,
+    min_area: Area = 16,
+    neighbours: Neighbours = 4,
+    window: Window,
 ) -> Value:
     pieces = pieces_of(labels.data, valid.data, corners=takes_corners(neighbours))
     small, shared = pieces.cells < min_area, blocks.at_sides(pieces, window)
@@ -82,14 +88,14 @@ def _small_at_sides(
 
 @node(blockwise=True, fit=_small_at_sides, grid=1, scratch=12, cost=12)
 def merge_small(
-    labels: Labels,
+    labels: Labels3D,
     valid: Valid,
     borders: Value,
     *,
     min_area: Area = 16,
     neighbours: Neighbours = 4,
     window: Window,
-) -> Labels:
+) -> Labels3D:
     """Merge specks and holes into their surroundings. This is what `--min-area` does.
 
     A connected region of one label that is smaller than `min_area` takes the label with which it
@@ -98,7 +104,7 @@ def merge_small(
     no data is neither filled nor merged into.
 
     min_area
-        In pixels, or with a unit, such as `50um2`.
+        In pixels, or with a unit, such as `50um2`. In a volume, in voxels or such as `50um3`.
     neighbours
         As for `connected_regions`. Regions of label 0 are only ever joined at their sides.
     """

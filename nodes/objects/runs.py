@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import xarray as xr
 
-from flowtex import Box, Context, Window
+from flowtex import Context, Window
 
 
 class Runs:
@@ -50,9 +50,7 @@ class Runs:
     ) -> dict[str, np.ndarray]:
         """Return `pixels`, the `size` in the image's unit, and each band's `sum_` and `count_`."""
         box, pixels = window.box, self.total(self.lengths)
-        sizes = context.ruler.areas(Box(box.top, box.left, box.bottom, box.right))
-        if len(box.shape) == 3:
-            sizes = sizes * (context.ruler.spacing or 1)
+        sizes = context.ruler.areas(box.plane) * (context.ruler.spacing or 1)
         size = self.sum(np.broadcast_to(sizes, box.shape)) if np.ndim(sizes) else pixels * sizes
         found = {"pixels": pixels, "size": size}
         names = [] if image is None else image["channel"].values.tolist()

@@ -6,8 +6,9 @@ from itertools import combinations_with_replacement
 import numpy as np
 import xarray as xr
 
-from flowtex import Context, Intensities, Labels, Objects, Plane, Table, Valid, Window, reduce
+from flowtex import Context, Intensities, Plane, Table, Valid, Window, reduce
 from flowtex_nodes.objects import shapes
+from flowtex_nodes.objects.ports import Labels3D, Objects3D
 from flowtex_nodes.objects.runs import Runs, as_partial, band_means, joined, split_keys
 
 _NO_IMAGE = Context()
@@ -60,13 +61,13 @@ def _main_zones(rows: dict[str, np.ndarray]) -> np.ndarray:
 
 @reduce(combine=_object_table, grid=1, keeps=7)
 def measure_objects(
-    labels: Labels,
-    objects: Objects,
+    labels: Labels3D,
+    objects: Objects3D,
     length: Plane,
-    at_edge: Labels,
+    at_edge: Labels3D,
     valid: Valid,
     image: Intensities | None = None,
-    zones: Objects | None = None,
+    zones: Objects3D | None = None,
     *,
     window: Window,
     context: Context = _NO_IMAGE,
@@ -79,9 +80,8 @@ def measure_objects(
     """
     runs = Runs(objects.data * valid.data, None if zones is None else zones.data)
     columns, lengths, away = runs.amounts(image, window, context), runs.lengths, {}
-    for axis, starts, span in zip(
-        map(str, objects.dims), runs.places, window.box.slices, strict=True
-    ):
+    axes = map(str, objects.dims)
+    for axis, starts, span in zip(axes, runs.places, window.box.slices, strict=True):
         middles = starts + (lengths - 1) / 2 if axis == "x" else starts
         mean = runs.total(middles * lengths) / columns["pixels"]
         columns[axis], away[axis] = mean + span.start, middles - mean[runs.group]
@@ -100,22 +100,27 @@ def measure_objects(
     )
 
 
+def _every_pair(keys: np.ndarray, context: Context) -> np.ndarray:
+    """Add to the keys of zones and classes those of the classes that a zone lacks."""
+    zones, classes = map(np.unique, split_keys(keys))
+    listed = np.array(context.classes or (classes if len(classes) <= _MOST_CLASSES else ()), "u8")
+    return np.union1d(keys, zones.astype(np.uint64)[:, None] << 32 | listed)
+
+
 def _zone_table(partials: Iterator[xr.Dataset], context: Context = _NO_IMAGE) -> xr.Dataset:
     rows = joined(partials)
-    zones, classes = map(np.unique, split_keys(rows["key"]))
-    listed = np.array(context.classes or (classes if len(classes) <= _MOST_CLASSES else ()), "u8")
-    every = (zones.astype(np.uint64)[:, None] << 32 | listed).ravel()
-    keys = np.union1d(rows["key"], every)
+    keys = _every_pair(rows["key"], context)
     group, (zone, label) = keys.searchsorted(rows["key"]), split_keys(keys)
     pixels, area = (np.bincount(group, rows[name], len(keys)) for name in ("pixels", "size"))
-    place = zones.searchsorted(zone)
+    place = np.unique(zone, return_inverse=True)[1]
     labelled, whole = (np.bincount(place, each)[place] for each in (area * (label > 0), area))
+    size, power = ("volume", "cubic") if context.ruler.spacing else ("area", "square")
     columns = {
         "zone": zone,
         "class": label,
         "pixels": pixels.astype(np.int64),
-        "area": area,
-        "unit": np.full(len(keys), f"square {context.ruler.unit}"),
+        size: area,
+        "unit": np.full(len(keys), f"{power} {context.ruler.unit}"),
         "share": area / np.where(labelled > 0, labelled, np.nan),
         "coverage": area / np.where(whole > 0, whole, np.nan),
         **band_means(rows, group, len(keys)),
@@ -124,20 +129,24 @@ def _zone_table(partials: Iterator[xr.Dataset], context: Context = _NO_IMAGE) ->
     return table.assign(zone=table["zone"].assign_attrs(_ZONE))
 
 
-@reduce(combine=_zone_table, grid=1, keeps=8)
+@reduce(combine=_zone_table, grid=1, keeps=20)
 def zone_areas(
-    labels: Labels,
-    zones: Objects,
+    labels: Labels3D,
+    zones: Objects3D,
     valid: Valid,
     image: Intensities | None = None,
     *,
     window: Window,
     context: Context = _NO_IMAGE,
 ) -> Table:
-    """Make a row for each class in each zone, with its area.
+    """Make a row for each class in each zone, with its area or, in a volume, its volume.
 
     `share` is of the zone's labelled area, and `coverage` of all of it. A class that a zone lacks
     has a row of zeros. With `image`, the table also has each band's mean.
     """
     runs = Runs(zones.data * valid.data, labels.data)
-    return as_partial({"key": runs.keys, **runs.amounts(image, window, context)})
+    # The rows of zeros are made here already, so that they count against the memory.
+    keys, amounts = _every_pair(runs.keys, context), runs.amounts(image, window, context)
+    group = keys.searchsorted(runs.keys)
+    sums = {name: np.bincount(group, each, len(keys)) for name, each in amounts.items()}
+    return as_partial({"key": keys, **sums})

@@ -8,22 +8,28 @@ import numba
 import numpy as np
 from pydantic import Field
 
-from flowtex import Area, Labels, Pixels, Valid, Window, node, rewrap
+from flowtex import Area, Pixels, Valid, Window, node, rewrap
 from flowtex_nodes.objects.merging import borders_of, settled
 from flowtex_nodes.objects.pieces import CUTS, as_volume, contacts, pieces_of
+from flowtex_nodes.objects.ports import Labels3D
 
 
-@node(blockwise=True, halo=lambda reach: reach, grid=1, scratch=12, cost=60)
+def _reach(reach: float, reach_3d: float, in_volume: bool) -> float:
+    return reach_3d if in_volume else reach
+
+
+@node(blockwise=True, halo=_reach, grid=1, scratch=12, cost=60)
 def necks(
-    labels: Labels,
+    labels: Labels3D,
     valid: Valid,
     *,
     depth: Annotated[Pixels, Field(ge=1)] = 1.0,
     reach: Annotated[Pixels, Field(ge=8)] = 128,
+    reach_3d: Annotated[Pixels, Field(ge=8)] = 48,
     pinhole: Pixels = 5,
     min_area: Area = 0,
     window: Window,
-) -> Labels:
+) -> Labels3D:
     """Find where to cut a region of one label into rounder parts, for `connected_regions`.
 
     Every pixel climbs the distance from its region's edge to a summit. Two summits belong to two
@@ -37,6 +43,8 @@ def necks(
     reach
         How far around itself a block looks. A clump up to this size is cut as on the whole image,
         wherever it lies. No neck wider than this is cut.
+    reach_3d
+        The same in a volume, where it costs far more memory and time.
     pinhole
         A hole that is no larger than a square or cube of this side is no edge of its object.
     min_area
@@ -44,33 +52,24 @@ def necks(
     """
     on_image = (window.box & window.whole).within(window.box)
     ids = np.where(valid.data[on_image], labels.data[on_image], 0)
-    result = np.zeros(labels.shape, np.uint8)
-    result[on_image] = cuts_of(ids, (1.0,) * ids.ndim, depth, reach, pinhole, min_area)
-    return rewrap(labels, result)
-
-
-def cuts_of(
-    ids: np.ndarray,
-    spacing: tuple[float, ...],
-    depth: float,
-    reach: float,
-    pinhole: float,
-    min_area: float,
-) -> np.ndarray:
-    """Do the work of `necks` on a plain array. Lengths are in the unit of `spacing`."""
-    solid = as_volume(_filled(ids, math.prod(pinhole / step for step in spacing)), np.uint32)
-    steps = np.array([1.0, *spacing][-3:], np.float32)
+    in_volume = "z" in labels.dims
+    steps = np.array([window.aspect if in_volume else 1, 1, 1], np.float32)
+    # In a volume, each length comes as one for each of z, y and x.
+    depth, reach = (np.ravel(each)[-1] for each in (depth, _reach(reach, reach_3d, in_volume)))
+    hole = np.broadcast_to(pinhole, ids.ndim).clip(min=1).prod() if np.any(pinhole) else 0
+    solid = as_volume(_filled(ids, hole), np.uint32)
     height = _distances(solid, steps, math.ceil(reach / 2))
     parts = _merged(_summits(solid, height, steps), solid, height, depth, 0)
     # A pinhole may be an object of another label, which is not to be cut.
     ids = np.where(solid == ids, solid, 0)
     if min_area:
         parts = _merged(parts, ids, height, -math.inf, min_area)
-    cuts = np.zeros(ids.shape, np.uint8)
+    cuts = np.zeros(labels.shape, np.uint8)
+    found = cuts[on_image].reshape(ids.shape, copy=False)
     for axis, bit in enumerate(CUTS):
-        own, part, cut = (np.moveaxis(each, axis, 0) for each in (ids, parts, cuts))
+        own, part, cut = (np.moveaxis(each, axis, 0) for each in (ids, parts, found))
         cut[1:] |= ((part[1:] != part[:-1]) & (own[1:] == own[:-1]) & (own[1:] > 0)) * np.uint8(bit)
-    return cuts.reshape(cuts.shape[-len(spacing) :])
+    return rewrap(labels, cuts)
 
 
 def _filled(ids: np.ndarray, most_cells: float) -> np.ndarray:

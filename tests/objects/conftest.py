@@ -17,6 +17,7 @@ def blocks(monkeypatch):
 
     def set_side(side):
         monkeypatch.setattr(steps, "BLOCK", side)
+        monkeypatch.setattr(steps, "CUBE", side, raising=False)
         steps._windows.cache_clear()
 
     return set_side
@@ -28,6 +29,6 @@ def blobs():
 
     def make(seed, shape=(70, 90), sigma=1.5):
         noise = np.random.default_rng(seed).normal(size=(3, *shape))
-        return ndimage.gaussian_filter(noise, (0, sigma, sigma)).argmax(0).astype(np.uint8)
+        return ndimage.gaussian_filter(noise, (0, *[sigma] * len(shape))).argmax(0).astype(np.uint8)
 
     return make
