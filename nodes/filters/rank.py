@@ -1,7 +1,7 @@
 """Filters that pick one of a neighbourhood's values. They take labels as well as numbers."""
 
 import math
-from typing import Annotated, Literal, cast
+from typing import Annotated, Any, Literal, cast
 
 import numpy as np
 from numba import njit
@@ -35,7 +35,7 @@ def _footprint(radii: tuple[float, ...], shape: Shape | Shape3D) -> np.ndarray:
     """Return the neighbourhood as a mask, with one radius in cells for each axis."""
     offsets = np.ogrid[tuple(slice(-_reach(each), _reach(each) + 1) for each in radii)]
     squares = sum((offset / max(each, 1)) ** 2 for offset, each in zip(offsets, radii, strict=True))
-    return squares <= (1 + 1e-6 if shape in ("disc", "ball") else math.inf)
+    return np.less_equal(squares, 1 + 1e-6 if shape in ("disc", "ball") else math.inf)
 
 
 @node(halo=lambda op, radius: len(PICKS[op]) * radius, crops=True, scratch=2)
@@ -93,7 +93,8 @@ def _extreme(data: np.ndarray, pick: np.ufunc, footprint: np.ndarray) -> np.ndar
     run = data[..., radius : radius + width].copy()
 
     def rows_from(first: np.ndarray) -> np.ndarray:
-        return run[..., *map(slice, first, first + sizes), :]
+        rows: Any = map(slice, first, first + sizes)
+        return run[..., *rows, :]
 
     out = rows_from(np.array(widths.shape) // 2).copy()
     for reach in range(radius + 1):
@@ -136,7 +137,9 @@ def median_3d(
 
 def _median(data: np.ndarray, footprint: np.ndarray) -> np.ndarray:
     axes = range(data.ndim - footprint.ndim, data.ndim)
-    covered = [slice(data.shape[a] - n + 1) for a, n in zip(axes, footprint.shape, strict=True)]
+    covered: Any = [
+        slice(data.shape[a] - n + 1) for a, n in zip(axes, footprint.shape, strict=True)
+    ]
     if footprint.sum() > _MOST_COMPARED:
         from scipy import ndimage
 

@@ -125,7 +125,9 @@ def _zone_table(partials: Iterator[xr.Dataset], context: Context = _NO_IMAGE) ->
         "coverage": area / np.where(whole > 0, whole, np.nan),
         **band_means(rows, group, len(keys)),
     }
-    table = as_partial(columns).isel(row=label > 0)
+    # A class 0 has a high id here, and is listed first.
+    order = np.lexsort((label != [*context.classes, 0][0], zone))
+    table = as_partial(columns).isel(row=order[label[order] > 0])
     return table.assign(zone=table["zone"].assign_attrs(_ZONE))
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from flowtex.io.image import Legend
-from flowtex.io.legend import file_id, for_files
+from flowtex.io.legend import file_id, for_files, has_names, traded, zero_id
 from flowtex.io.sinks.palette import name_of
 
 if TYPE_CHECKING:
@@ -29,9 +29,11 @@ class Rows:
         labels = columns.get("class")
         if labels is None or labels.dtype.kind not in "iu":
             return cls(columns, legend, None)
-        if legend:
+        if has_names(legend):
             ids, rows = np.unique(labels, return_inverse=True)
             columns["class"] = np.array([name_of(n, legend) for n in ids.tolist()], object)[rows]
+        else:
+            columns["class"] = traded(labels, zero_id(legend))
         return cls(columns, legend, labels)
 
     def __len__(self) -> int:
