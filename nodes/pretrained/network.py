@@ -32,6 +32,8 @@ class Network:
         with one_thread():
             self._model = _loaded(folder, stage, device, self._dtype)
         scaling = IMAGENET | _json(folder / PREPROCESSING)
+        if any(scaling[key] is None for key in IMAGENET):  # The network takes colours as they are.
+            scaling = {"image_mean": 0.0, "image_std": 1.0}
         self._mean, self._deviation = (torch.tensor(scaling[k]).view(-1, 1, 1) for k in IMAGENET)
 
         with one_thread():

@@ -173,7 +173,8 @@ def test_no_cache_leaves_nothing(logged, image, monkeypatch, tmp_path):
     assert not list(Path("tmp").iterdir())
 
 
-@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
+@pytest.mark.parametrize("blow", ["SIGKILL", "SIGINT"])
 def test_a_killed_run_resumes(logged, image, toy_nodes, blow):
     command = [sys.executable, "-m", "flowtex", "run", logged, image, "--plugin", toy_nodes]
     command += ["--tile", "32", "--workers", "2", "--set", "pause=0.1", "-o", "out.tif"]
@@ -181,7 +182,7 @@ def test_a_killed_run_resumes(logged, image, toy_nodes, blow):
     with subprocess.Popen(command, stderr=subprocess.PIPE, preexec_fn=default_interrupt) as process:
         while len(chunks()) < 6 and process.poll() is None:
             time.sleep(0.01)
-        process.send_signal(blow)
+        process.send_signal(signal.Signals[blow])
         assert b"Traceback" not in process.communicate()[1]
     finished, begun = len(chunks()), tiles_run()
     assert process.returncode != 0

@@ -91,6 +91,15 @@ def untrained(folder, kind="dinov2", shard="1GB", **sizes):
     return str(folder)
 
 
+def test_a_network_that_does_not_normalise_gets_the_colours_as_they_are():
+    folder, found = Path(untrained("net")), []
+    for mean, deviation in (None, None), ([0, 0, 0], [1, 1, 1]):
+        scaling = {"image_mean": mean, "image_std": deviation}
+        (folder / "preprocessor_config.json").write_text(json.dumps(scaling))
+        found.append(network.Network(folder, None, "cpu")(PHOTO[:32, :32].T.copy(), (4, 4)))
+    np.testing.assert_array_equal(*found)
+
+
 @pytest.mark.parametrize("name, patch", [(DINO, 14), (RESNET, 16)])
 def test_one_window_gives_what_transformers_does_in_float32(name, patch, processor):
     import torch

@@ -117,7 +117,10 @@ def read_drawing(
     classed: bool = True,
     apart: bool = False,
 ) -> Drawing:
-    """Unless `classed`, every shape is of the class 1 or, if `apart`, of its feature's number."""
+    """Read the shapes that lie on `image`, with the class that `field` gives each one.
+
+    Unless `classed`, every shape is of the class 1 or, if `apart`, of its feature's number.
+    """
     import shapely
 
     name, features = location.name, _features(location, image)

@@ -18,7 +18,7 @@ from flowtex.io.labels.features import EVERY_PLANE, Features, Plane, Row
 _NAMED_BY_FIJI = re.compile(r"\d{4,}-\d{4,}(-\d+)*")
 _NAMED_WITH_PAGE = re.compile(r"(\d{4,})-\d{4,}-\d{4,}(-\d+)?")
 _POINTS_IN_STEP = (1, 1, 2, 3, 0)
-"""For each step of a Java path: move, line, quadratic curve, cubic curve and close."""
+"""The steps of a Java path are move, line, quadratic curve, cubic curve and close."""
 
 
 def roi_features(contents: Iterable[bytes], hyperstack: tuple[int, int]) -> Features:

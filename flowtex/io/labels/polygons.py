@@ -36,7 +36,7 @@ class PolygonSource:
     bounds: np.ndarray
     """The left, top, right and bottom of each ring."""
     polygons: np.ndarray
-    """For each ring, its polygon's place in the order of drawing."""
+    """The place of each ring's polygon in the order of drawing."""
     ids: np.ndarray
     """The id of each polygon, in that order."""
     recipe: Recipe

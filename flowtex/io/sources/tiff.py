@@ -63,6 +63,8 @@ def open_tiff(location: Location, options: ReadOptions) -> Raster:
         if (imagej := tiff.imagej_metadata or {}).get("cf") == 0:  # A straight line calibrates it.
             line = imagej.get("c1", 1), imagej.get("c0", 0)
             raster = replace(raster, scaling=(line,) * len(raster.bands))
+        elif "cf" in imagej:
+            log.warning(f"{location.name}: Fiji's calibration curve is not applied to its values")
         names, count = microscopy.channel_names(tiff, main), len(raster.bands)
         pages = series if series.is_multifile and is_first_plane(options) else ()
         others = {each.parent.filehandle.path for each in pages if each and each.parent is not tiff}
@@ -169,6 +171,8 @@ def _main_series(name: str, tiff: TiffFile, options: ReadOptions) -> int:
     previews = [each.keyframe.is_reduced or re.search(PREVIEWS, each.name) for each in tiff.series]
     images = [n for n, area in enumerate(areas) if area >= (max(areas) if previews[n] else least)]
     if "series" not in options.plane and len(images) == 1:
+        if any(area and not previews[n] for n, area in enumerate(areas) if n not in images):
+            log.warning(f"{name}: a smaller image in it is left out; --plane series= picks any one")
         return images[0]
     asked = options.plane.get("series", of_the_image(options).plane.get("series"))
     if asked is None or not 0 <= asked < len(areas):

@@ -185,10 +185,12 @@ def test_a_display_table_changes_no_number(path, read, noise, table, header):
     assert_array_equal(shown, np.array(table)[: len(shown), data])
 
 
-def test_fijis_calibration_is_applied(path, read):
+def test_fijis_calibration_is_applied(path, read, caplog):
     line = {"cf": 0, "c0": -32768.0, "c1": 1.0}
     tifffile.imwrite(path, np.uint16([[32760, 32800]]), imagej=True, metadata=line)
     assert read(path)[0].tolist() == [[[-8, 32]]]
+    tifffile.imwrite(path, np.uint16([[1, 2]]), imagej=True, metadata=line | {"cf": 4})
+    assert read(path)[0].tolist() == [[[1, 2]]] and "curve is not applied" in caplog.text
 
 
 def test_fijis_inverting_table_changes_no_number(path, read, noise):
@@ -323,7 +325,7 @@ def test_an_ome_tiff_reads_nothing_outside_its_folder(tmp_path, read, noise):
         read(tmp_path / "inner/a.tif")
 
 
-def test_a_smaller_scene_is_not_passed_over(path, read, noise):
+def test_a_smaller_scene_is_not_passed_over(path, read, noise, caplog):
     with tifffile.TiffWriter(path, ome=True) as file:
         file.write(noise(20, 30))
         file.write(noise(20, 25))
@@ -332,7 +334,11 @@ def test_a_smaller_scene_is_not_passed_over(path, read, noise):
     with tifffile.TiffWriter(path, ome=True) as file:
         file.write(noise(20, 30))
         file.write(noise(20, 25), metadata={"Name": "macro image"})
-    assert read(path)[0].shape == (1, 20, 30)
+    assert read(path)[0].shape == (1, 20, 30) and not caplog.text
+    with tifffile.TiffWriter(path, ome=True) as file:
+        file.write(noise(20, 30))
+        file.write(noise(6, 6))
+    assert read(path)[0].shape == (1, 20, 30) and "a smaller image" in caplog.text
 
 
 def multiscale(group, *levels, names="yx"):
