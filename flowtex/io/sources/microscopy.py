@@ -48,11 +48,12 @@ def own_position(tiff: TiffFile) -> TiffPageSeries:
     tifffile joins the files of all positions, and pads an acquisition that was stopped early.
     """
     series, page = tiff.series[0], tiff.series[0].keyframe
-    pages = np.fromiter(series, object).reshape(series.shape[: -page.ndim])
+    pages: Any = np.fromiter(series, object).reshape(series.shape[: -page.ndim])
     positions, axes = set(tiff.micromanager_metadata["IndexMap"][:, 3]), series.axes  # type: ignore[index]
     if "R" in axes and len(positions) == 1:
         pages, axes = np.array(pages.take(positions.pop(), axes.index("R"))), axes.replace("R", "")
-    pages = pages[..., *(slice(last + 1) for last in np.argwhere(np.not_equal(pages, None)).max(0))]  # type: ignore[call-overload]
+    last = np.argwhere(pages != None).max(axis=0)  # noqa: E711, as this compares each page
+    pages = pages[..., *map(slice, last + 1)]
     layout = pages.shape + page.shape, page.dtype, axes
     return TiffPageSeries([*pages.flat], *layout, parent=tiff, kind="mmstack", multifile=True)
 
@@ -84,7 +85,7 @@ def steps(tiff: TiffFile, series: int) -> Steps:
     imagej = tiff.imagej_metadata or {}
     if (pixels := _ome_pixels(tiff, series)) is not None:
         keys = {dim: f"PhysicalSize{dim.upper()}" for dim in "xyz"} | {"t": "TimeIncrement"}
-        given = {
+        given: dict[str, Any] = {
             dim: (pixels.get(key), pixels.get(f"{key}Unit", "s" if dim == "t" else "um"))
             for dim, key in keys.items()
         }
