@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from flowtex.contract.window import Box
-from flowtex.io.image import Axis, Legend, Placement, Stack, planes_of
+from flowtex.io.image import Axis, Legend, Placement, Stack
 from flowtex.io.legend import file_id, for_files, traded, zero_id
 
 
@@ -29,13 +29,13 @@ class ResultInfo:
     provenance: Mapping[str, Any] = field(default_factory=dict)
     """The graph, parameters and version that made it, as JSON data."""
     cut_from: tuple[Placement, Box] | None = None
-    """For a crop: the whole result's placement, and the cells of it that this is."""
+    """A crop has the whole result's placement here, and the cells of it that it covers."""
     region: Box | None = None
     """The image's pixels that it stands for. Cells of a coarser grid may overhang them."""
     stride: int = 1
     """Image pixels to a cell."""
     nodata: int = 0
-    """Of labels. It is 0 until `outward` gives that id back to a class."""
+    """The label for no data is 0, until `outward` gives that id back to a class."""
     stack: Stack = ()
     """The axes of a stack. All the rest is said of each of its planes."""
 
@@ -53,7 +53,7 @@ class ResultInfo:
         return box.left / stride, box.top / stride, box.right / stride, box.bottom / stride
 
     def outward(self) -> Self:
-        """As users get it: with the ids that were trained on, and planes named after classes."""
+        """Return it as users get it, with the ids of training and planes named after classes."""
         coords = dict(self.coords)
         if order := self._class_order():
             coords |= {name: (dim, v[order]) for name, (dim, v) in coords.items() if dim == "class"}
@@ -112,12 +112,3 @@ Reader = Callable[[Box], np.ndarray]
 
 def one_below_another(planes: Sequence[Reader], height: int) -> Reader:
     return lambda box: planes[box.top // height](box.moved(-(box.top // height) * height, 0))
-
-
-def by_plane(info: ResultInfo, read: Reader) -> list[tuple[dict[str, int], Reader]]:
-    """Each plane's position in the stack, and its own reader."""
-
-    def reader(top: int) -> Reader:
-        return lambda box: read(box.moved(top, 0))
-
-    return [(place, reader(n * info.shape[-2])) for n, place in enumerate(planes_of(info.stack))]

@@ -8,7 +8,7 @@ import numpy as np
 from flowtex.api.writing import result_of
 from flowtex.contract.window import Box
 from flowtex.io.image import Legend
-from flowtex.io.sinks.format import plane_names
+from flowtex.io.sinks.format import band_names
 from flowtex.run.job import Job
 from flowtex.run.session import Session
 from flowtex.view import pictures
@@ -51,7 +51,7 @@ def overlaid(session: Session, job: Job, name: str) -> tuple[Result, Box, Legend
     image = pictures.overview(region, pixels, side, len(main.info.channels)).astype(np.float32)
     first, planes = (0,) * (len(info.shape) - 2), math.prod(info.shape[:-2])
     plane = pictures.overview(Box.of(info.shape), lambda box: read(box)[first], side, planes)
-    notes = [f"Of its planes, this is {plane_names(info)[0]}."] if first else []
+    notes = [f"Of its planes, this is {band_names(info)[0]}."] if first else []
     if image.shape[1:] != region.shape:
         notes.append(f"Shown and counted on 1 pixel in {region.area / image[0].size:.0f}.")
     shares: dict[int, float] = {}

@@ -65,7 +65,7 @@ def _stride(step: float) -> int:
 
 @node(halo=1, crops=True, coarsen=_stride)
 def edge_moments(blurred: Plane, *, sigma: Pixels = 1.0, step: Pixels = 2.0) -> Moments:
-    """What `edge_structure` needs of the `derivatives`, in a form that `gaussian` can pool.
+    """Put what `edge_structure` needs of the `derivatives` in a form that `gaussian` can pool.
 
     `edge` is the slope, `dark` and `bright` are the positive part of `upper` and the negative part
     of `lower`, and `xx`, `yy` and `xy` are the structure tensor.
@@ -86,7 +86,7 @@ def edge_moments(blurred: Plane, *, sigma: Pixels = 1.0, step: Pixels = 2.0) -> 
 def edge_structure(
     moments: Moments, spread: Plane | None = None, *, floor: Annotated[float, Field(gt=0)] = 0.01
 ) -> Structure:
-    """From pooled `edge_moments`: how much edge and line a place has, and how well it lines up.
+    """Tell from pooled `edge_moments` how much edge and line a place has, and how well aligned.
 
     `edge`, `dark` and `bright` are log(floor + moment / spread). `coherence` is 1 where all edges
     are parallel and 0 where no direction leads. With a `local_spread`, none of them depends on the

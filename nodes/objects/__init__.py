@@ -1,1 +1,1 @@
-"""From labels to objects: choosing classes, cleaning up, splitting and measuring."""
+"""These nodes choose classes, clean labels up, split objects and measure them."""

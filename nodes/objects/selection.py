@@ -9,7 +9,7 @@ from flowtex import DroppedClasses, KeptClasses, Labels, Objects, node
 def select_classes(
     labels: Labels, *, keep: KeptClasses = (), leave_out: DroppedClasses = ()
 ) -> Labels:
-    """The labels of some classes, and 0 in place of the others. Classes go by name or by id.
+    """Keep the labels of some classes, and make the others 0. Classes go by name or by id.
 
     keep
         Only these. If there are none, all but those in `leave_out`.
@@ -24,5 +24,5 @@ def select_classes(
 
 @node(grid=1)
 def inside(labels: Labels, region: Objects) -> Labels:
-    """The labels where `region` is not 0, and 0 elsewhere. It may be any labels, or shapes."""
+    """Keep the labels where `region` is not 0. The region may be any labels, or shapes."""
     return labels.copy(data=labels.data * (region.data > 0))

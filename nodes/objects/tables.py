@@ -13,7 +13,7 @@ from flowtex_nodes.objects.runs import Runs, as_partial, band_means, joined, spl
 
 _NO_IMAGE = Context()
 _ZONE = {"ids_of": "zones"}
-"""So that the column is written with the zones' names."""
+"""A column with this attribute is written with the zones' names."""
 _MOST_CLASSES = 255
 """More ids than this, with no names, number objects."""
 _MOST_SPECKLED_CLASSES = 32

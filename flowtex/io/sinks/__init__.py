@@ -43,11 +43,11 @@ FORMATS: dict[str, Format] = {
     ".gpkg": geopackage.GEOPACKAGE,
     ".csv": areas.CSV,
 }
-"""By suffix, the longer before any that it ends in."""
+"""Each suffix comes before any shorter one that it ends in."""
 
 
 def check(path: str | os.PathLike[str], info: ResultInfo, *, overwrite: bool) -> Needs:
-    """What writing `info` to `path` will take. Raises if it cannot or may not be done."""
+    """Return what writing `info` to `path` will take. Raise if it cannot or may not be done."""
     shown = info.outward()
     chosen = _format(path, shown)
     check_place(path, chosen.tail, overwrite=overwrite)
@@ -79,7 +79,7 @@ def write(
 def check_together(
     path: str | os.PathLike[str], infos: Sequence[ResultInfo], *, overwrite: bool
 ) -> Needs:
-    """As `check`, for several results as the variables of one zarr store."""
+    """Do as `check` does, for several results as the variables of one zarr store."""
     if _suffix(path) != ".zarr":
         raise FlowtexError(
             f"{path}: only a plain .zarr store holds several outputs. For a file each, put "

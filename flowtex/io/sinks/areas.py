@@ -69,8 +69,7 @@ def _rows(info: ResultInfo, read: Reader, workers: int) -> list[list[object]]:
 
 
 def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
-    rows = _rows(info, read, workers)
-    table.write_rows(path, _COLUMNS, rows, [each.name for each in info.legend.values()])
+    table.write_rows(path, _COLUMNS, _rows(info, read, workers))
 
 
 def _needs(info: ResultInfo) -> fmt.Needs:
@@ -79,4 +78,4 @@ def _needs(info: ResultInfo) -> fmt.Needs:
     return fmt.Needs(2 * walk_memory(info) + 600 * rows, 100_000 + 100 * rows)
 
 
-CSV = fmt.Format(fmt.unless_one_label_plane, _needs, _write, table.tail, noted=True)
+CSV = fmt.Format(fmt.unless_one_label_band, _needs, _write, table.tail, noted=True)

@@ -26,7 +26,7 @@ _REMADE = {"PAMDataset", "PAMRasterBand", "Metadata", "Histograms", "Description
 
 
 def is_wanted(info: ResultInfo) -> bool:
-    return bool(info.placement.on_a_map and info.legend and not fmt.unless_one_label_plane(info))
+    return bool(info.placement.on_a_map and info.legend and not fmt.unless_one_label_band(info))
 
 
 def _table(legend: Legend) -> Element:
@@ -67,7 +67,7 @@ def _beside(path: str | os.PathLike[str]) -> Path:
 
 
 def _seal(dataset: Element) -> str:
-    """Of the names and colours, which stay the same when a GIS adds its statistics."""
+    """Seal the names and colours, which stay the same when a GIS adds its statistics."""
     cells = [each.text or "" for tag in ("Category", "F") for each in dataset.iter(tag)]
     return seal_of("\0".join(cells).encode())
 

@@ -37,34 +37,34 @@ class Format:
     """Whether the file has no place for them, so that they go into a hidden note beside it."""
 
 
-def planes(info: ResultInfo) -> int:
+def bands(info: ResultInfo) -> int:
     return math.prod(info.shape[:-2])
 
 
 def stored_bytes(info: ResultInfo) -> int:
-    """The compressed size at worst. Floats may not shrink; labels are allowed noise of 4 bits."""
+    """Estimate the compressed size at worst. Floats may not shrink; labels get 4 bits each."""
     values = math.prod(info.shape)
     per_value = max(info.dtype.itemsize / 4, 0.5) if info.labels else info.dtype.itemsize * 1.01
     return int(values * per_value) + 1_000_000
 
 
 def described(info: ResultInfo) -> str:
-    """A result's kind in a few words, for refusals."""
+    """Describe a result in a few words, for a refusal."""
     kind = "labels" if info.labels else "floats"
-    if planes(info) == 1:
+    if bands(info) == 1:
         return f"'{info.name}' is one plane of {kind}"
     sizes = " x ".join(f"{n} {dim}" for dim, n in zip(info.dims[:-2], info.shape, strict=False))
-    return f"'{info.name}' is {planes(info)} planes of {kind} ({sizes})"
+    return f"'{info.name}' is {bands(info)} planes of {kind} ({sizes})"
 
 
-def unless_one_label_plane(info: ResultInfo) -> str | None:
-    if info.labels and planes(info) == 1:
+def unless_one_label_band(info: ResultInfo) -> str | None:
+    if info.labels and bands(info) == 1:
         return None
     return f"this format describes one plane of labels, and {described(info)}"
 
 
-def plane_names(info: ResultInfo) -> list[str]:
-    """A name for each plane in storage order, such as `scale=4 orientation=45`."""
+def band_names(info: ResultInfo) -> list[str]:
+    """Name each band in storage order, such as `scale=4 orientation=45`."""
 
     def along(dim: str, size: int) -> list[str]:
         values = info.coords[dim][1].tolist() if dim in info.coords else range(size)
@@ -75,7 +75,7 @@ def plane_names(info: ResultInfo) -> list[str]:
 
 
 def record(info: ResultInfo) -> dict[str, Any]:
-    """What every output says of itself, as JSON data."""
+    """Return what every output says of itself, as JSON data."""
     facts = {**info.provenance, "output": info.name}
     if info.legend:
         facts["classes"] = {str(label): info.legend[label].name for label in sorted(info.legend)}
@@ -83,7 +83,7 @@ def record(info: ResultInfo) -> dict[str, Any]:
     if info.nodata:
         facts["nodata"] = info.nodata
     if info.legend and "class" in info.dims:
-        facts["planes"] = plane_names(info)
+        facts["planes"] = band_names(info)
     if info.placement != Placement() or info.placement.plane:
         facts["placement"] = asdict(info.placement)
     return json.loads(json.dumps(facts))

@@ -58,17 +58,9 @@ class Gathered:
                 for line in lines:
                     yield [*start, *("" if place is None else line[place] for place in places)]
 
-        texts = [str(cell) for cells, _ in self.parts for cell in cells.values()]
-        texts += [_first_letter(path) for _, path in self.parts]
-        table.write_rows(draft, [*leading, *own], rows(), texts)
+        table.write_rows(draft, [*leading, *own], rows())
 
 
 def _rows(path: Path) -> Iterator[list[str]]:
     with path.open(encoding="utf-8-sig", newline="") as file:
         yield from csv.reader(file)
-
-
-def _first_letter(path: Path) -> str:
-    """A byte-order mark, if the part needs one."""
-    with path.open(encoding="utf-8") as file:
-        return file.read(1)

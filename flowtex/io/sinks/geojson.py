@@ -13,6 +13,7 @@ from pydantic_core import to_json
 
 from flowtex.contract.window import Box
 from flowtex.io.image import Legend
+from flowtex.io.legend import for_files
 from flowtex.io.result import Reader, ResultInfo
 from flowtex.io.sinks import format as fmt
 from flowtex.io.sinks import polygons
@@ -33,7 +34,7 @@ def _ring(points: np.ndarray, hole: bool) -> bytes:
 
 
 def _crs_name(wkt: str) -> str:
-    """As GDAL writes it. Keeping the input's CRS keeps edges straight and on the pixels."""
+    """Name a CRS as GDAL does. Keeping the input's keeps edges straight and on the pixels."""
     from rasterio.crs import CRS
 
     authority = CRS.from_user_input(wkt).to_authority(confidence_threshold=90)
@@ -48,7 +49,7 @@ def _for_qupath(kind: str, label: int, legend: Legend) -> dict[str, Any]:
 
 
 def _opening(info: ResultInfo, label: int) -> bytes:
-    """A region's text, up to its number of pixels."""
+    """Return a region's text, up to its number of pixels."""
     properties: dict[str, Any] = {"class_id": label, "class": name_of(label, info.legend)}
     if not info.placement.on_a_map:
         properties |= _for_qupath("annotation", label, info.legend)
@@ -56,11 +57,11 @@ def _opening(info: ResultInfo, label: int) -> bytes:
 
 
 def _with_rows(info: ResultInfo, rows: Rows, numbers: list[int]) -> Iterator[bytes]:
-    """Each object's text, up to the end of its properties.
+    """Yield each object's text, up to the end of its properties.
 
     QGIS shows the properties themselves, and QuPath only the numbers under `measurements`.
     """
-    columns, legend = rows.of_objects(numbers), rows.shown_legend
+    columns, legend = rows.of_objects(numbers), for_files(rows.legend)
     numeric = (name for name, column in columns.items() if column.dtype.kind in "buif")
     measured = [name for name in numeric if name not in ("class", "class_id")]
     for cells in zip(*(column.tolist() for column in columns.values()), strict=True):
@@ -72,7 +73,7 @@ def _with_rows(info: ResultInfo, rows: Rows, numbers: list[int]) -> Iterator[byt
 
 
 def _middle(info: ResultInfo) -> bytes:
-    """From there to its first ring. QuPath puts a shape that names no plane on the first."""
+    """Return a feature's text from the end of its properties to its first ring."""
     geometry: dict[str, Any] = {"type": "Polygon"}
     axes = dict(info.placement.plane)
     # Bio-Formats takes the pages of a plain TIFF, and an animation's frames, for time.
@@ -85,7 +86,7 @@ def _middle(info: ResultInfo) -> bytes:
 def write(
     path: Path, info: ResultInfo, read: Reader, workers: int, rows: Rows | None = None
 ) -> None:
-    """With `rows`, the labels are their `id`s, and each polygon gets its row."""
+    """Write the polygons. With `rows`, the labels are their `id`s and each polygon gets its row."""
     head: dict[str, Any] = {"type": "FeatureCollection"}
     if info.placement.crs:
         head["crs"] = {"type": "name", "properties": {"name": _crs_name(info.placement.crs)}}
@@ -102,12 +103,12 @@ def write(
                 file.writelines(polygon.parts)
                 file.write(b"]}}")
                 comma = b","
-        described = info if rows is None else replace(info, legend=rows.shown_legend)
+        described = info if rows is None else replace(info, legend=for_files(rows.legend))
         file.write(b'\n],"flowtex":' + _text(fmt.record(described)))
 
 
 def _needs(info: ResultInfo) -> fmt.Needs:
-    """For smooth regions, a corner for every 30 pixels. At most, a polygon for each pixel."""
+    """Expect a corner for every 30 pixels in smooth regions, and at most a polygon a pixel."""
     area = Box.of(info.shape).area
     far = np.array(info.shape[:-3:-1]) - [[0, 0], [1, 0], [1, 1], [0, 1], [0, 0]]
     square = len(_ring(polygons.placed([far], info, holes=False)[0], hole=False))

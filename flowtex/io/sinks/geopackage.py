@@ -21,7 +21,7 @@ from flowtex.io.sinks.rows import Rows
 _BYTES_AT_ONCE = 16_000_000
 _FEATURE_BYTES = 400
 _DATE = "2000-01-01T00:00:00.000Z"
-"""For its time of last change, so that the same result gives the same bytes."""
+"""This stands for the time of the last change, so that the same result gives the same bytes."""
 
 
 def _ring(points: np.ndarray, hole: bool) -> bytes:
@@ -53,7 +53,7 @@ def _chunks(path: Path, info: ResultInfo, read: Reader, workers: int) -> Iterato
 def write(
     path: Path, info: ResultInfo, read: Reader, workers: int, rows: Rows | None = None
 ) -> None:
-    """With `rows`, the labels are their `id`s, and each polygon gets its row."""
+    """Write the polygons. With `rows`, the labels are their `id`s and each polygon gets its row."""
     import pyogrio
 
     named, placed = path.with_suffix(".gpkg"), _as_in_qgis(info)
@@ -105,7 +105,7 @@ def _append(
 
 
 def _needs(info: ResultInfo) -> fmt.Needs:
-    """For smooth regions, a corner for every 30 pixels. At most, a polygon for each pixel."""
+    """Expect a corner for every 30 pixels in smooth regions, and at most a polygon a pixel."""
     area = Box.of(info.shape).area
     memory = polygons.memory(info) + 4 * _BYTES_AT_ONCE
     return fmt.Needs(memory, 1_000_000 + area * 16 // 30, 1_000_000 + area * _FEATURE_BYTES)

@@ -1,6 +1,5 @@
 """An OME-Zarr pyramid."""
 
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +7,12 @@ import numpy as np
 
 from flowtex.contract.window import Box
 from flowtex.io.image import Axis
-from flowtex.io.result import Reader, ResultInfo, by_plane
+from flowtex.io.result import Reader, ResultInfo
 from flowtex.io.sinks import format as fmt
 from flowtex.io.sinks.palette import colour_of, name_of
 from flowtex.io.sinks.seal import BLANK
 from flowtex.io.sinks.stacks import time_and_depth, unless_time_and_depth
-from flowtex.io.sinks.windows import pyramid, survey, walk, walk_memory, window_side
+from flowtex.io.sinks.windows import largest_label, pyramid, walk, walk_memory, window_side
 from flowtex.io.sinks.zarr_store import array_options
 from flowtex.io.units import METRES
 
@@ -24,7 +23,7 @@ _LISTED_LABELS = 4096
 
 def _leading(info: ResultInfo) -> dict[str, Axis]:
     """The axes ahead of y and x, in NGFF's order."""
-    axes = time_and_depth(info) | {"c": Axis("", fmt.planes(info))}
+    axes = time_and_depth(info) | {"c": Axis("", fmt.bands(info))}
     return {name: axes[name] for name in _TYPES if name in axes and axes[name].size > 1}
 
 
@@ -62,8 +61,9 @@ def _multiscales(info: ResultInfo, depth: int) -> dict[str, Any]:
 
 
 def _image_label(info: ResultInfo, read: Reader, workers: int) -> dict[str, Any]:
-    largest = max(survey(np.max, info, read, workers))
-    labels = sorted(info.legend) or range(1, min(int(largest), _LISTED_LABELS) + 1) or [1]
+    """List each label's name and colour. The result is read again only if it has no legend."""
+    largest = 0 if info.legend else min(largest_label(info, read, workers), _LISTED_LABELS)
+    labels = sorted(info.legend) or range(1, max(largest, 1) + 1)
     return {
         "version": "0.4",
         "colors": [{"label-value": n, "rgba": [*colour_of(n, info.legend), 255]} for n in labels],
@@ -81,8 +81,8 @@ def _omero(info: ResultInfo, overview: np.ndarray) -> dict[str, Any]:
         window = {"min": low, "max": high, "start": low, "end": high}
         return {"label": name, "color": "FFFFFF", "window": window}
 
-    planes = overview.reshape(fmt.planes(info), -1)
-    return {"channels": list(map(channel, fmt.plane_names(info), planes))}
+    planes = overview.reshape(fmt.bands(info), -1)
+    return {"channels": list(map(channel, fmt.band_names(info), planes))}
 
 
 def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
@@ -111,8 +111,7 @@ def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
         bands = data.reshape(-1, *box.shape)
         arrays[level][(*index(place), *box.slices)] = bands if len(bands) > 1 else bands[0]
 
-    for place, plane in by_plane(info, read):
-        walk(levels, partial(store, place), info, plane, workers)
+    walk(levels, store, info, read, workers)
     attributes: dict[str, Any] = {"multiscales": [_multiscales(info, len(levels))]}
     if info.labels:
         attributes["image-label"] = _image_label(info, read, workers)

@@ -25,7 +25,7 @@ class Region(Generic[Holes]):
 def regions(
     whole: Box, read: Reader, keep: Callable[[list[np.ndarray]], Holes], side: int
 ) -> Iterator[Region[Holes]]:
-    """Each region but those of 0, as soon as the sweep has passed it.
+    """Yield each region but those of 0, as soon as the sweep has passed it.
 
     A background region can have millions of holes, and those within a window never change. So they
     are handed to `keep` at once, and only what it returns is held.
@@ -72,7 +72,7 @@ def regions(
 def _trace(
     labels: np.ndarray, box: Box, keep: Callable[[list[np.ndarray]], Holes]
 ) -> tuple[np.ndarray, Iterator[tuple[int, Region[Holes]]]]:
-    """A window's connected parts, numbered from 1, and the outline of each."""
+    """Return a window's connected parts, numbered from 1, and the outline of each."""
     from rasterio import Affine, features
     from skimage import measure
 
@@ -110,7 +110,7 @@ def _union(pieces: list[Region[Holes]], keep: Callable[[list[np.ndarray]], Holes
 
 
 def _corners(ring: np.ndarray) -> np.ndarray:
-    """Without the points that the seams left on straight edges."""
+    """Drop the points that the seams left on straight edges."""
     points = ring[:-1].astype(np.int32)
     turns = (np.roll(points, 1, 0) != np.roll(points, -1, 0)).all(1)
     return np.vstack([points[turns], points[turns][:1]])

@@ -13,7 +13,7 @@ _FIRST = (
 )
 _CHOSEN = [tuple(bytes.fromhex(code)) for code in _FIRST.split()]
 _PALE = 215, 215, 205
-"""For a class 0, which is most often the background."""
+"""This is the colour of a class 0, which is most often the background."""
 _GOLDEN = 0.6180339887
 
 

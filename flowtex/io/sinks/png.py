@@ -32,7 +32,7 @@ class _Coding:
     depth: int
     pixel_bytes: int
     encode: Callable[[np.ndarray], np.ndarray]
-    """From `(plane, y, x)` to `(y, bytes of a row)`."""
+    """It turns `(band, y, x)` into `(y, bytes of a row)`."""
     chunks: bytes = b""
     value_range: tuple[float, float] | None = None
 
@@ -78,8 +78,8 @@ def _picture_coding(info: ResultInfo, read: Reader, workers: int) -> _Coding:
             bands.append(np.where(np.isnan(data).any(0), np.uint8(0), np.uint8(255)))
         return np.stack(bands, -1).reshape(data.shape[1], -1)
 
-    colour_type = (_RGB if fmt.planes(info) == 3 else _GREY) + alpha * _WITH_ALPHA
-    return _Coding(colour_type, 8, fmt.planes(info) + alpha, encode, value_range=(low, high))
+    colour_type = (_RGB if fmt.bands(info) == 3 else _GREY) + alpha * _WITH_ALPHA
+    return _Coding(colour_type, 8, fmt.bands(info) + alpha, encode, value_range=(low, high))
 
 
 def _header(info: ResultInfo, coding: _Coding) -> bytes:
@@ -133,7 +133,7 @@ def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
 
 
 def _refusal(info: ResultInfo) -> str | None:
-    if fmt.planes(info) not in ((1,) if info.labels else (1, 3)):
+    if fmt.bands(info) not in ((1,) if info.labels else (1, 3)):
         return f"a PNG holds one plane of labels, or 1 or 3 of floats, and {fmt.described(info)}"
     if info.labels and info.dtype.itemsize > 2:
         return f"a PNG holds ids up to 65,535, and those of '{info.name}' may be larger"
@@ -144,7 +144,7 @@ def _refusal(info: ResultInfo) -> str | None:
 
 def _needs(info: ResultInfo) -> fmt.Needs:
     height, width = info.shape[-2:]
-    pixel_bytes = info.dtype.itemsize if info.labels else fmt.planes(info) + 1
+    pixel_bytes = info.dtype.itemsize if info.labels else fmt.bands(info) + 1
     band = min(min(height, WINDOW) * width * pixel_bytes, _BAND_BYTES)
     disk = min(fmt.stored_bytes(info), height * (width * pixel_bytes + 1) + 1_000_000)
     return fmt.Needs(band + 2 * walk_memory(info), disk)

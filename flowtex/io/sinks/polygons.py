@@ -3,6 +3,7 @@
 import itertools
 import shutil
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,7 +25,7 @@ _CORNERS_AT_ONCE = 20_000
 _LEAST_CORNER_BYTES = 20
 
 Encoder = Callable[[np.ndarray, bool], bytes]
-"""From a closed ring, `(point, x and y)`, and whether it is a hole."""
+"""It takes a closed ring, `(point, x and y)`, and whether that is a hole."""
 
 
 class Polygon(NamedTuple):
@@ -36,12 +37,12 @@ class Polygon(NamedTuple):
 
 
 def transform_of(info: ResultInfo) -> Transform:
-    """Onto the map or, for QuPath, into the file's finest pixels."""
+    """Return the transform onto the map or, for QuPath, into the file's finest pixels."""
     return info.placement.transform if info.placement.on_a_map else info.placement.base
 
 
 def placed(rings: list[np.ndarray], info: ResultInfo, *, holes: bool) -> list[np.ndarray]:
-    """From closed rings of cells' corners, many at a time, since most are tiny."""
+    """Move closed rings of cells' corners into place, many at a time, since most are tiny."""
     a, b, c, d, e, f = transform = transform_of(info)
     corners, ends = np.concat(rings).astype(np.int64), np.cumsum(list(map(len, rings)))
     starts = np.append(0, ends[:-1])
@@ -62,18 +63,17 @@ def placed(rings: list[np.ndarray], info: ResultInfo, *, holes: bool) -> list[np
 def batches(
     draft: Path, info: ResultInfo, read: Reader, workers: int, encode: Encoder
 ) -> Iterator[list[Polygon]]:
-    """One polygon for each 4-connected region, but for no data and the classes that are ignored."""
+    """Yield a polygon for each 4-connected region, except of no data and of ignored classes."""
     ignored = [label for label in info.legend if is_ignored(label, info.legend)]
 
     def outlined(box: Box) -> np.ndarray:
-        """With 0 for what gets no polygon, and the no-data value for a class 0."""
+        """Read labels with 0 for what gets no polygon, and the no-data value for a class 0."""
         labels = read(box)
         kept = ~np.isin(labels, ignored) if ignored else True
         return traded(labels, info.nodata) * kept
 
     side = _window_side(draft, info, read, workers)
-    with draft.with_name("holes").open("w+b") as aside:
-        spool = Spool(aside)
+    with closing(Spool(draft)) as spool:
 
         def keep(holes: list[np.ndarray]) -> tuple[int, tuple[int, int]]:
             rings = placed(holes, info, holes=True)
@@ -96,10 +96,10 @@ def batches(
 
 
 def _window_side(path: Path, info: ResultInfo, read: Reader, workers: int) -> int:
-    """Small enough for the most speckled window. Raises if the disk cannot hold the polygons."""
+    """Choose a window that suits the most speckled part. Raise if the disk is too small."""
 
     def corners(labels: np.ndarray) -> int:
-        """Upper left ones, of which a ring has one or more, and one for every six points or so."""
+        """Count the upper left corners. A ring has one or more, about one in six points."""
         here, above, before = labels[..., 1:, 1:], labels[..., :-1, 1:], labels[..., 1:, :-1]
         return int(np.count_nonzero((here != above) & (here != before)))
 
@@ -123,4 +123,4 @@ def refusal(info: ResultInfo) -> str | None:
             "the image was turned upright, and QuPath shows it as it is stored, so the shapes fit "
             "only with --orientation stored"
         )
-    return fmt.unless_one_label_plane(info)
+    return fmt.unless_one_label_band(info)

@@ -42,7 +42,7 @@ def publishing(
     overwrite: bool,
     note: Mapping[str, Any] | None = None,
 ) -> Iterator[Path]:
-    """Gives a path to write a draft at, then seals the draft and moves it to `path`.
+    """Give a path to write a draft at, then seal the draft and move it to `path`.
 
     A `note` is a record to keep beside the file, with the checksum, and not within it.
     """
@@ -60,7 +60,7 @@ def publishing(
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Gives a path to write a draft at, then moves the draft over whatever is at `path`."""
+    """Give a path to write a draft at, then move the draft over whatever is at `path`."""
     from filelock import FileLock
 
     target = _target(path)
@@ -157,7 +157,7 @@ def _move(draft: Path, target: Path) -> None:
 
 @functools.lru_cache(maxsize=64)
 def _prepare(folder: Path, minute: int) -> None:
-    """Once a minute at most, or each image of a batch would list all the outputs before it."""
+    """Try a folder and sweep it, once a minute, or a batch would list it for every image."""
     # Permission bits do not tell of read-only mounts or network shares; trying does.
     _new_folder(folder).rmdir()
     _sweep(folder)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from flowtex.io.image import Legend
-from flowtex.io.legend import file_id, for_files, has_names, traded, zero_id
+from flowtex.io.legend import file_id, has_names, traded, zero_id
 from flowtex.io.sinks.palette import name_of
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 class Rows:
     columns: Mapping[str, np.ndarray]
     legend: Legend
-    """By the ids that nodes see, as `labels` are."""
+    """Its keys are the ids that nodes see, as are `labels`."""
     labels: np.ndarray | None
     """The `class` column as ids, if it was one of ids."""
 
@@ -36,9 +36,6 @@ class Rows:
             columns["class"] = traded(labels, zero_id(legend))
         return cls(columns, legend, labels)
 
-    def __len__(self) -> int:
-        return max(map(len, self.columns.values()), default=0)
-
     def of_objects(self, numbers: list[int]) -> dict[str, np.ndarray]:
         """The rows with these `id`s, which rise down the table, and their `class_id`."""
         rows = self.columns["id"].searchsorted(np.array(numbers, self.columns["id"].dtype))
@@ -47,7 +44,3 @@ class Rows:
             ids = [file_id(label, self.legend) for label in self.labels[rows].tolist()]
             found["class_id"] = np.array(ids, np.int64)
         return found
-
-    @property
-    def shown_legend(self) -> Legend:
-        return for_files(self.legend)

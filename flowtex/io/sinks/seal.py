@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 Tail = Callable[[str], bytes]
-"""From the seal's text to a file's last bytes, whose length must not depend on the text."""
+"""It turns the seal's text into a file's last bytes, whose length must not depend on the text."""
 
 _PREFIX = "flowtex-checksum:"
 BLANK = _PREFIX + "0" * 16
@@ -27,9 +27,8 @@ _FILE_MANAGERS_LITTER = (".DS_Store", "Thumbs.db")
 def seal(path: Path, tail: Tail | None) -> None:
     """Add the checksum to a finished draft, and flush it so that a power cut cannot hollow it."""
     if tail:
-        ending = tail(_of_file(path, path.stat().st_size))
         with path.open("ab") as file:
-            file.write(ending)
+            file.write(tail(_of_file(path)))
     else:
         root = next(path / name for name in _ATTRIBUTES if (path / name).exists())
         root.write_bytes(root.read_bytes().replace(BLANK.encode(), _of_store(path).encode()))
@@ -47,15 +46,13 @@ def note_for(draft: Path, target: Path, record: Mapping[str, Any]) -> str:
     with draft.open("ab") as file:
         os.fsync(file.fileno())
     files = [draft, target] if _is_noted(target) else [draft]
-    seals = {_of_file(each, each.stat().st_size) for each in files}
+    seals = {_of_file(each) for each in files}
     return json.dumps({"flowtex": record, "checksums": sorted(seals)})
 
 
 def _is_noted(path: Path) -> bool:
     note = note_beside(path)
-    if not (path.is_file() and note.is_file()):
-        return False
-    return _of_file(path, path.stat().st_size).encode() in note.read_bytes()
+    return path.is_file() and note.is_file() and _of_file(path).encode() in note.read_bytes()
 
 
 def is_sealed(path: Path, tail: Tail | None) -> bool:
@@ -66,13 +63,13 @@ def is_sealed(path: Path, tail: Tail | None) -> bool:
         return found is not None and found[0].decode() == _of_store(path)
     if _is_noted(path):
         return True
-    body = path.stat().st_size - len(tail(BLANK))
-    if not path.is_file() or body < 0:
+    length = len(tail(BLANK))
+    if not path.is_file() or path.stat().st_size < length:
         return False
     with path.open("rb") as file:
-        file.seek(body)
+        file.seek(-length, os.SEEK_END)
         ending = file.read()
-    return _SEAL.search(ending) is not None and ending == tail(_of_file(path, body))
+    return _SEAL.search(ending) is not None and ending == tail(_of_file(path, length))
 
 
 def seal_of(content: bytes) -> str:
@@ -80,8 +77,9 @@ def seal_of(content: bytes) -> str:
     return _PREFIX + hashlib.sha256(content).hexdigest()[:16]
 
 
-def _of_file(path: Path, length: int) -> str:
-    digest = hashlib.sha256()
+def _of_file(path: Path, less: int = 0) -> str:
+    """Return the seal of a file, `less` so many bytes at its end."""
+    digest, length = hashlib.sha256(), path.stat().st_size - less
     with path.open("rb") as file:
         while block := file.read(min(length - file.tell(), 1 << 20)):
             digest.update(block)
@@ -98,5 +96,5 @@ def _of_store(path: Path) -> str:
         if name in _ATTRIBUTES:
             digest.update(_SEAL.sub(b"", part.read_bytes()))
         elif part.is_file():
-            digest.update(_of_file(part, part.stat().st_size).encode())
+            digest.update(_of_file(part).encode())
     return _PREFIX + digest.hexdigest()[:16]

@@ -1,22 +1,26 @@
 """Setting bytes aside, for formats that want them in another order than they are made in."""
 
 import threading
-from typing import BinaryIO
+from pathlib import Path
 
 
 class Spool:
-    """A file that any thread may add to or read from."""
+    """A file beside a draft, which any thread may add to or read from. Closing removes it."""
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self._lock = file, threading.Lock()
+    def __init__(self, draft: Path) -> None:
+        self._path = draft.with_name("spool")
+        self._file, self._lock = self._path.open("w+b"), threading.Lock()
 
     def put(self, data: bytes | bytearray) -> tuple[int, int]:
+        """Add `data`, and return its start and length."""
         with self._lock:
-            start = self._file.seek(0, 2)
-            self._file.write(data)
-        return start, len(data)
+            return self._file.seek(0, 2), self._file.write(data)
 
     def get(self, start: int, length: int) -> bytes:
         with self._lock:
             self._file.seek(start)
             return self._file.read(length)
+
+    def close(self) -> None:
+        self._file.close()
+        self._path.unlink()

@@ -1,8 +1,11 @@
 """Tables: as CSV, a header and rows and nothing else, or as shapes with a row each."""
 
+import codecs
 import csv
 import os
+import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -38,15 +41,16 @@ def as_text(name: str) -> str:
     return "'" + name if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name
 
 
-def write_rows(
-    path: Path, header: Sequence[str], rows: Iterable[Iterable[object]], texts: Iterable[str]
-) -> None:
-    """`texts` are the words in the rows. Excel needs a byte-order mark to read their accents."""
-    plain = all(text.isascii() for text in (*header, *texts))
-    with path.open("w", encoding="utf-8" if plain else "utf-8-sig", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(map(as_text, header))
-        writer.writerows(rows)
+def write_rows(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    """Write a CSV. One with any accent gets the byte-order mark that Excel needs to read it."""
+    plain = path.with_name("rows")
+    with plain.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(chain([map(as_text, header)], rows))
+    with plain.open("rb") as source, path.open("wb") as target:
+        is_ascii = all(block.isascii() for block in iter(partial(source.read, 2**20), b""))
+        target.write(b"" if is_ascii else codecs.BOM_UTF8)
+        source.seek(0)
+        shutil.copyfileobj(source, target)
 
 
 def check_table(
@@ -83,14 +87,10 @@ def write_table(
         ) as draft:
             write(draft, *outlines, 1, rows)
         return
-    words = (column for column in rows.columns.values() if column.dtype.kind in "OSTU")
-    texts = {
-        str(cell) for column in words for some in _chunks(column) for cell in set(some.tolist())
-    }
     chunks = zip(*(map(_cells, _chunks(column)) for column in rows.columns.values()), strict=True)
     lines = chain.from_iterable(zip(*chunk, strict=True) for chunk in chunks)
     with publishing(path, tail, overwrite=overwrite, note=note) as draft:
-        write_rows(draft, list(rows.columns), lines, texts)
+        write_rows(draft, list(rows.columns), lines)
 
 
 def _chunks(column: np.ndarray) -> Iterator[np.ndarray]:

@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -14,8 +15,9 @@ from flowtex.io.result import Reader, ResultInfo
 from flowtex.io.sinks import class_table, cog
 from flowtex.io.sinks import format as fmt
 from flowtex.io.sinks.palette import palette
+from flowtex.io.sinks.spool import Spool
 from flowtex.io.sinks.stacks import time_and_depth, unless_time_and_depth
-from flowtex.io.sinks.tiff_tiles import Tiles, compressed
+from flowtex.io.sinks.tiff_tiles import Tiles
 from flowtex.io.sinks.windows import TILE, pyramid, walk_memory
 from flowtex.io.units import METRES, SECONDS, SYMBOLS, Length
 
@@ -33,9 +35,11 @@ def _resolution(info: ResultInfo, level: int = 0) -> dict[str, Any]:
 
 
 def _colours(tiles: Tiles) -> dict[str, Any]:
-    if not tiles.info.labels or fmt.planes(tiles.info) > 1 or tiles.dtype.itemsize > 2:
+    """Return the options for a colour table. Pillow cannot open one of 16 bits, but a GIS can."""
+    info, most = tiles.info, 2 if tiles.info.placement.on_a_map else 1
+    if fmt.unless_one_label_band(info) or tiles.dtype.itemsize > most:
         return {}
-    colours = palette(range(256**tiles.dtype.itemsize), tiles.info.legend)
+    colours = palette(range(256**tiles.dtype.itemsize), info.legend)
     return {"photometric": "palette", "colormap": colours.T.astype(np.uint16) * 257}
 
 
@@ -48,7 +52,7 @@ def _gdal_tags(info: ResultInfo) -> list[tuple[int, str, int, str, bool]]:
         ElementTree.SubElement(root, "Item", attributes).text = text.replace("&", "&amp;")
 
     item(json.dumps(fmt.record(info)), name="flowtex")
-    for index, name in enumerate(fmt.plane_names(info)):
+    for index, name in enumerate(fmt.band_names(info)):
         item(name, name="DESCRIPTION", sample=str(index), role="description")
     if class_table.is_wanted(info):
         item(class_table.room(info.legend), name=class_table.PLACEHOLDER)
@@ -59,32 +63,25 @@ def _gdal_tags(info: ResultInfo) -> list[tuple[int, str, int, str, bool]]:
 
 
 def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
-    if info.stack:
-        _write_hyperstack(path, info, read, workers)
-        return
     mapped = info.placement.on_a_map
     levels = pyramid(info) if mapped else [Box.of(info.shape)]
     plain = path.with_name("plain.tif") if mapped else path
-    with compressed(path.parent, info, levels, read, workers) as tiles:
-        shared = {"planarconfig": "separate"} if fmt.planes(info) > 1 else {}
-        first: dict[str, Any] = {**shared, "extratags": _gdal_tags(info)}
-        if mapped or tiles.dtype.itemsize == 1:  # Pillow cannot open a 16-bit palette
-            first |= _colours(tiles)
-        if not mapped:
-            first |= {"metadata": {"flowtex": fmt.record(info)}, **_resolution(info)}
-        tiles.write(plain, [first, *[{**shared, "subfiletype": 1}] * (len(levels) - 1)])
+    shared = {"planarconfig": "separate"} if fmt.bands(info) > 1 else {}
+    first = _hyperstack(info) if info.stack else {**shared, "extratags": _gdal_tags(info)}
+    if not mapped and not info.stack:
+        first |= {"metadata": {"flowtex": fmt.record(info)}, **_resolution(info)}
+    with closing(Spool(path)) as spool:
+        tiles = Tiles(spool, info, levels, read, workers)
+        overviews = [{**shared, "subfiletype": 1}] * (len(levels) - 1)
+        tiles.write(plain, [first | _colours(tiles), *overviews], byteorder="<")
     if mapped:
         cog.convert(plain, path, info, workers)
     if class_table.is_wanted(info):
         class_table.embed(path, info.legend)
 
 
-def _axes(info: ResultInfo) -> str:
-    return "".join(time_and_depth(info)).upper() + ("CYX" if fmt.planes(info) > 1 else "YX")
-
-
-def _write_hyperstack(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
-    """As ImageJ describes one. tifffile's own mode for that has no 32-bit labels."""
+def _hyperstack(info: ResultInfo) -> dict[str, Any]:
+    """Describe a stack as ImageJ does. tifffile's own mode for that has no 32-bit labels."""
     import tifffile
 
     axes, page = time_and_depth(info), dict[str, Any]()
@@ -100,13 +97,13 @@ def _write_hyperstack(path: Path, info: ResultInfo, read: Reader, workers: int) 
         told["zunit"] = "pixel"
     if (t := axes.get("t")) and t.step and t.unit in SECONDS:
         told["finterval"] = t.step * SECONDS[t.unit]
-    with compressed(path.parent, info, [Box.of(info.shape)], read, workers) as tiles:
-        shape, names = (*tiles.leading, *info.shape[-2:]), fmt.plane_names(info)
-        facts = {"Info": json.dumps(fmt.record(info)), "Labels": names * len(planes_of(info.stack))}
-        page["description"] = tifffile.imagej_description(shape, _axes(info), **told)
-        page["extratags"] = tifffile.imagej_metadata_tag(facts, "<")
-        colours = _colours(tiles) if tiles.dtype.itemsize == 1 else {}
-        tiles.write(path, [page | colours], byteorder="<")
+    names = fmt.band_names(info)
+    shape = (*(axis.size for axis in axes.values()), len(names), *info.shape[-2:])
+    facts = {"Info": json.dumps(fmt.record(info)), "Labels": names * len(planes_of(info.stack))}
+    return page | {
+        "description": tifffile.imagej_description(shape, "".join(axes).upper() + "CYX", **told),
+        "extratags": tifffile.imagej_metadata_tag(facts, "<"),
+    }
 
 
 def _imagej_unit(unit: str | None) -> tuple[str, float]:
@@ -115,12 +112,13 @@ def _imagej_unit(unit: str | None) -> tuple[str, float]:
 
 
 def _write_ome(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
-    facts, count = json.dumps(fmt.record(info)), fmt.planes(info) * len(planes_of(info.stack))
+    facts, count = json.dumps(fmt.record(info)), fmt.bands(info) * len(planes_of(info.stack))
+    axes = time_and_depth(info)
     metadata: dict[str, Any] = {
-        "axes": _axes(info),
+        "axes": "".join(axes).upper() + ("CYX" if fmt.bands(info) > 1 else "YX"),
         "Name": info.name,
         "Description": facts,
-        "Channel": {"Name": fmt.plane_names(info)},
+        "Channel": {"Name": fmt.band_names(info)},
     }
     if metres := METRES.get(info.placement.unit or ""):
         microns = metres / 1e-6  # OME's default unit, and the only one that all readers heed
@@ -132,7 +130,6 @@ def _write_ome(path: Path, info: ResultInfo, read: Reader, workers: int) -> None
         }
         plane = {name: value * microns for name, value in corner.items()}
         metadata["Plane"] = [plane | {f"{name}Unit": "µm" for name in corner}] * count
-    axes = time_and_depth(info)
     if (z := axes.get("z")) and z.step and z.unit in METRES:
         metadata["PhysicalSizeZ"] = Length(z.step, z.unit).to("micrometer")
     if (t := axes.get("t")) and t.step and t.unit in SECONDS:
@@ -140,7 +137,8 @@ def _write_ome(path: Path, info: ResultInfo, read: Reader, workers: int) -> None
     levels = pyramid(info)
     pages = [{"subfiletype": 1, **_resolution(info, level)} for level in range(len(levels))]
     pages[0] |= {"subfiletype": 0, "subifds": len(levels) - 1, "metadata": metadata}
-    with compressed(path.parent, info, levels, read, workers) as tiles:
+    with closing(Spool(path)) as spool:
+        tiles = Tiles(spool, info, levels, read, workers)
         # Each file needs a UUID of its own, and a random one would change the bytes of a rerun.
         content = f"{facts} {info.shape} {tiles.digest()}"
         metadata["UUID"] = str(uuid.uuid5(uuid.NAMESPACE_OID, content))
@@ -148,7 +146,7 @@ def _write_ome(path: Path, info: ResultInfo, read: Reader, workers: int) -> None
 
 
 def _refusal_ome(info: ResultInfo) -> str | None:
-    if fmt.planes(info) > 65_535:
+    if fmt.bands(info) > 65_535:
         return f"a TIFF holds 65,535 planes, and {fmt.described(info)}"
     if info.stack and info.placement.on_a_map:
         return "a TIFF holds no stack of maps"
@@ -167,7 +165,7 @@ def _needs(info: ResultInfo) -> fmt.Needs:
     layered = _needs_ome(info)
     # GDAL interleaves the bands, so it holds a tile of each, twice over and compressed.
     return fmt.Needs(
-        max(layered.memory, 16 * fmt.planes(info) * TILE**2) + _GDAL_MEMORY, layered.disk
+        max(layered.memory, 16 * fmt.bands(info) * TILE**2) + _GDAL_MEMORY, layered.disk
     )
 
 

@@ -1,8 +1,11 @@
 """Go through a result window by window, in bounded memory, building its pyramid on the way."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from itertools import product
 from typing import TypeVar
 
 import numpy as np
@@ -10,7 +13,7 @@ import numpy as np
 from flowtex.contract.window import Box
 from flowtex.io.image import planes_of
 from flowtex.io.result import Reader, ResultInfo
-from flowtex.io.sinks.format import planes
+from flowtex.io.sinks.format import bands
 
 WINDOW = 1024
 """The side of a read, which is that of the cache's chunks."""
@@ -20,38 +23,39 @@ _IN_FLIGHT = 12_000_000
 """Bytes of windows being worked on at once, unless a single one is larger."""
 
 T = TypeVar("T")
+Part = TypeVar("Part")
 
 
 def window_side(info: ResultInfo) -> int:
-    """`WINDOW`, or for a thin strip so much longer that a window still holds about as much."""
+    """Return `WINDOW`, or more for a thin strip, so that a window still holds about as much."""
     times = max(1, WINDOW // min(info.shape[-2:]))
     return WINDOW * min(16, 1 << times.bit_length() - 1)
 
 
 def _window_bytes(info: ResultInfo) -> int:
     side = window_side(info)
-    return planes(info) * (Box.of(info.shape) & Box(0, 0, side, side)).area * 4
+    return bands(info) * (Box.of(info.shape) & Box(0, 0, side, side)).area * 4
 
 
 def walk_memory(info: ResultInfo, depth: int = 1) -> int:
     """Each window in flight is read, assembled and encoded; each coarser level holds a tile."""
-    window = _window_bytes(info)
-    in_flight = min(max(window, _IN_FLIGHT), planes(info) * Box.of(info.shape).area * 4)
+    window, whole = _window_bytes(info), 4 * math.prod(info.shape)
+    in_flight = min(max(window, _IN_FLIGHT), whole * math.prod(axis.size for axis in info.stack))
     return 3 * in_flight + depth * window // 2
 
 
 def each(
-    work: Callable[[Box], T], boxes: Iterable[Box], info: ResultInfo, workers: int
+    work: Callable[[Part], T], parts: Iterable[Part], info: ResultInfo, workers: int
 ) -> Generator[T, None, None]:
-    """`map` on threads, never far ahead of whoever takes the results."""
+    """Do as `map` does, on threads that are never far ahead of whoever takes the results."""
     threads = min(workers, _IN_FLIGHT // _window_bytes(info))
     if threads <= 1:
-        yield from map(work, boxes)
+        yield from map(work, parts)
         return
     with ThreadPoolExecutor(threads) as pool:
         waiting: deque[Future[T]] = deque()
-        for box in boxes:
-            waiting.append(pool.submit(work, box))
+        for part in parts:
+            waiting.append(pool.submit(work, part))
             if len(waiting) > threads:
                 yield waiting.popleft().result()
         while waiting:
@@ -61,20 +65,20 @@ def each(
 def survey(
     summary: Callable[[np.ndarray], T], info: ResultInfo, read: Reader, workers: int
 ) -> Iterator[T]:
-    """A summary of each window of each plane."""
+    """Yield a summary of each window of each plane."""
     windows, height = list(Box.of(info.shape).tiles(window_side(info))), info.shape[-2]
     boxes = (box.moved(n * height, 0) for n in range(len(planes_of(info.stack))) for box in windows)
     return each(lambda box: summary(read(box)), boxes, info, workers)
 
 
 def largest_label(info: ResultInfo, read: Reader, workers: int) -> int:
-    """Of those that occur, are in the legend or mean no data."""
+    """Return the largest of the labels that occur, are in the legend or mean no data."""
     found = survey(lambda labels: int(labels.max()), info, read, workers)
     return max([*found, *info.legend, info.nodata])
 
 
 def pyramid(info: ResultInfo) -> list[Box]:
-    """The extent of each level, halving until one tile holds it."""
+    """Return the extent of each level, halving until one tile holds it."""
     levels = [Box.of(info.shape)]
     while max(levels[-1].shape) > TILE:
         levels.append(levels[-1].coarsened(2))
@@ -83,52 +87,50 @@ def pyramid(info: ResultInfo) -> list[Box]:
 
 def walk(
     levels: list[Box],
-    store: Callable[[int, Box, np.ndarray], None],
+    store: Callable[[dict[str, int], int, Box, np.ndarray], None],
     info: ResultInfo,
     read: Reader,
     workers: int,
 ) -> None:
-    """Read the result once, and call `store(level, box, data)` for every window of every level.
+    """Read the result once, and call `store(place, level, box, data)` for every level's windows.
 
-    The order is a quadtree's, so each level has one window unfinished at a time.
+    `place` is the plane's position in the stack. Within a plane the order is a quadtree's, so each
+    level has one window unfinished at a time.
     """
-    side = window_side(info)
+    side, places, top = window_side(info), planes_of(info.stack), len(levels) - 1
 
     def below(level: int, box: Box) -> Iterator[Box]:
         return (box.refined(2) & levels[level - 1]).tiles(side // 2 if level > 1 else side)
 
-    def leaves(level: int, box: Box) -> Iterator[Box]:
+    def leaves(level: int, box: Box) -> Iterable[Box]:
         if level == 0:
-            yield from box.tiles(side)
-        else:
-            for part in below(level, box):
-                yield from leaves(level - 1, part)
+            return box.tiles(side)
+        return (leaf for part in below(level, box) for leaf in leaves(level - 1, part))
 
-    def finest(box: Box) -> np.ndarray | None:
-        data = read(box)
-        store(0, box, data)
-        return halved(data) if len(levels) > 1 else None
+    def finest(window: tuple[int, Box]) -> np.ndarray | None:
+        plane, box = window
+        data = read(box.moved(plane * info.shape[-2], 0))
+        store(places[plane], 0, box, data)
+        return halved(data) if top else None
 
-    def coarser(level: int, box: Box) -> np.ndarray:
+    def coarser(place: dict[str, int], level: int, box: Box) -> np.ndarray:
         data = np.empty(info.shape[:-2] + box.shape, info.dtype)
         for part in below(level, box):
-            half = halved(coarser(level - 1, part)) if level > 1 else next(halves)
+            half = halved(coarser(place, level - 1, part)) if level > 1 else next(halves)
             data[..., *part.coarsened(2).within(box)] = half
-        store(level, box, data)
+        store(place, level, box, data)
         return data
 
-    top = len(levels) - 1
-    halves = each(finest, leaves(top, levels[top]), info, workers)
-    try:
-        if top:
-            coarser(top, levels[top])
+    windows = product(range(len(places)), leaves(top, levels[top]))
+    # No thread may still be writing when a failed draft is cleared away.
+    with closing(each(finest, windows, info, workers)) as halves:
+        for place in places if top else ():
+            coarser(place, top, levels[top])
         deque(halves, maxlen=0)
-    finally:
-        halves.close()  # no thread may still be writing when the draft is cleared away
 
 
 def halved(data: np.ndarray) -> np.ndarray:
-    """Each 2 x 2 block's commonest label, or the mean of its floats that are not NaN."""
+    """Return each 2 x 2 block's commonest label, or the mean of its floats that are not NaN."""
     height, width = data.shape[-2:]
     if height % 2 or width % 2:
         data = np.pad(data, [(0, 0)] * (data.ndim - 2) + [(0, height % 2), (0, width % 2)], "edge")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from flowtex.contract.window import Box
-from flowtex.io.result import Reader, ResultInfo, by_plane
+from flowtex.io.result import Reader, ResultInfo
 from flowtex.io.sinks import format as fmt
 from flowtex.io.sinks.seal import BLANK
 from flowtex.io.sinks.windows import walk, walk_memory, window_side
@@ -43,8 +43,7 @@ def write_all(path: Path, results: Sequence[tuple[ResultInfo, Reader]], workers:
         array = _variable(group, info, _own_names(info, axes))
         if len(results) > 1:
             array.attrs["flowtex"] = fmt.record(info)
-        for place, plane in by_plane(info, read):
-            walk([Box.of(info.shape)], partial(_store, array, place), info, plane, workers)
+        walk([Box.of(info.shape)], partial(_store, array), info, read, workers)
     # xarray warns without consolidated metadata, and zarr warns that it is not yet specified.
     warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
     zarr.consolidate_metadata(path)
@@ -116,12 +115,9 @@ def _reference(info: ResultInfo) -> dict[str, str]:
     return reference
 
 
-def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
-    write_all(path, [(info, read)], workers)
-
-
-def _needs(info: ResultInfo) -> fmt.Needs:
-    return fmt.Needs(walk_memory(info), fmt.stored_bytes(info))
-
-
-ZARR = fmt.Format(lambda info: None, _needs, _write, None)
+ZARR = fmt.Format(
+    refusal=lambda info: None,
+    needs=lambda info: fmt.Needs(walk_memory(info), fmt.stored_bytes(info)),
+    write=lambda path, info, read, workers: write_all(path, [(info, read)], workers),
+    tail=None,
+)
