@@ -16,6 +16,7 @@ from flowtex.graph.graph import Graph
 from flowtex.io.image import Class, ImageInfo, Legend, Placement, ReadOptions, Source, Stack
 from flowtex.io.labels import open_ids, open_labels
 from flowtex.io.labels.drawing import NoClassError, is_drawing
+from flowtex.io.labels.fit import check_turn
 from flowtex.io.labels.stroke_files import is_strokes
 from flowtex.io.labels.zones import open_zones
 from flowtex.io.legend import has_names, zero_id
@@ -57,10 +58,14 @@ def grid_of_labels(files: Mapping[str, File]) -> ImageInfo:
     own = open_image(labels[0], replace(labels[1], level=None, pixel_size=None)).info
     with explained(name):
         theirs = open_image(image[0], replace(image[1], level=None, pixel_size=None)).info
+    check_turn(own, theirs, image[1])
     if own.box == theirs.box:
         _check_pixel_sizes(own, theirs)
     follows = own.box == theirs.box and own.placement == Placement() != theirs.placement
     grid = open_image(*(image if follows else labels)).info
+    if grid.placement.on_a_map and not grid.placement.crs and theirs.placement.crs:  # A world file.
+        placement = replace(grid.placement, crs=theirs.placement.crs, unit=theirs.placement.unit)
+        grid = replace(grid, placement=placement)
     # Fiji's shapes were drawn on the image, and count its channels.
     return replace(grid, name=own.name, hyperstack=theirs.hyperstack)
 

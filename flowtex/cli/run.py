@@ -1,5 +1,6 @@
 """`flowtex run`: one image or a batch."""
 
+import glob
 import re
 import sys
 import time
@@ -84,6 +85,7 @@ def run(
     from flowtex.io.sinks.gathered import gathering
     from flowtex.io.sources.joined import name_of
 
+    images = [each for image in images for each in _with_band_files(image)]
     # With no {stem}, a batch's images share a table.
     shared = [each for each in out if images[1:] and is_csv(each) and "{stem" not in each]
     named = {each: _named(each, images, "{output}", shared=each in shared) for each in out}
@@ -161,6 +163,17 @@ def run(
         print(f"failed: {name_of(image)}")
     if failures:
         raise typer.Exit(1 if any(isinstance(e, NodeError) for e in failures.values()) else 2)
+
+
+def _with_band_files(image: str) -> list[str]:
+    """Expand a name like `*_dapi.tif+{stem:dapi=gfp}.tif` into an image for each first file."""
+    from flowtex.io.sources.joined import with_stem
+
+    first, _, others = image.partition("+")
+    if "{stem" not in others:
+        return [image]
+    files = sorted(glob.glob(first)) or [first]  # noqa: PTH207
+    return [f"{file}+{with_stem(others, file)}" for file in files]
 
 
 def _named(pattern: str, images: list[str], *fields: str, shared: bool = False) -> dict[str, str]:

@@ -9,10 +9,15 @@ def on_grid(labels: Source, image: ImageInfo | None, reading: ReadOptions) -> So
     """Return the labels on the image's grid. Without an image, they keep their own."""
     if image is None:
         return labels
-    stored = labels.info.box.shape[::-1] if image.orientation > 4 else labels.info.box.shape
-    if labels.info.orientation == 1 and stored in (image.finest, image.box.shape):
-        check_orientation(labels.info.name, image, reading)
+    check_turn(labels.info, image, reading)
     return aligned(labels, image, ids=True)
+
+
+def check_turn(labels: ImageInfo, image: ImageInfo, reading: ReadOptions) -> None:
+    """Ask how an image is to be turned, unless the labels' own tag or size settles that."""
+    stored = labels.box.shape[::-1] if image.orientation > 4 else labels.box.shape
+    if labels.orientation == 1 and stored in (image.finest, image.box.shape):
+        check_orientation(labels.name, image, reading)
 
 
 def check_orientation(name: str, image: ImageInfo, reading: ReadOptions) -> None:

@@ -20,6 +20,7 @@ from flowtex.io.shared import Shared
 from flowtex.io.sources.axes import Following
 from flowtex.io.sources.joined import stem_of
 from flowtex.io.sources.location import Location
+from flowtex.io.sources.raster import LARGEST_WINDOWED_CHUNK
 from flowtex.io.sources.source import RasterSource
 
 _QUALITY_BAND = re.compile(r"(?i)(?<![a-z])(scl|fmask|qa\d*)(?![a-z])")
@@ -76,9 +77,11 @@ def _chosen(name: str, values: Sequence[int | str], classes: Mapping[str, Any]) 
 
 def _check_is_plain(source: RasterSource, zero_is_inside: bool) -> None:
     """Say so if a mask keeps several classes, and refuse one that would keep clouds."""
-    if len(source.info.channels) > 1 or source.info.dtype.kind == "f":
+    info = source.info
+    costly = info.in_memory or (not info.windowed and info.box.area > LARGEST_WINDOWED_CHUNK)
+    if costly or len(info.channels) > 1 or info.dtype.kind == "f":
         return
-    patches = map(source.read, sample_boxes(source.info.box, 128, 4))
+    patches = map(source.read, sample_boxes(info.box, 128, 4))
     held = (pixels[0] if valid is None else pixels[0][valid] for pixels, valid in patches)
     found = {value for each in held for value in np.unique(each).tolist()}
     kept = sorted(found if zero_is_inside else found - {0})

@@ -82,6 +82,9 @@ def _check_ground(labels: LabelImage) -> None:
     if not is_picture or info.placement.on_a_map or labels.shown(white) not in (WHITE, None):
         return
     rows = (labels.values.read(Box(top, 0, top + 1, info.width)) for top in (0, info.height - 1))
+    # Two rows settle most files. One that cannot be read by rows is counted first.
+    if not info.windowed and labels.areas.keys() != {0, white}:
+        return
     framed = all((pixels == white).mean() > 0.5 for pixels, _ in rows)
     if framed and labels.areas.keys() == {0, white} and labels.areas[white] > labels.areas[0]:
         grey = 255 if labels.coloured else white

@@ -47,9 +47,8 @@ def files_in(image: Any, folder: str | os.PathLike[str] = "") -> list[Any]:
 def stem_of(image: Any) -> str:
     """Return what `{stem}` stands for: the first file's name without its folder and suffix."""
     location = Location.of(files_in(image)[0])
-    return PurePath(location.address if location.member else location.name).stem.removesuffix(
-        ".ome"
-    )
+    file = location.address if location.member else location.name
+    return re.sub(r"\.(ome|nii)$", "", PurePath(file).stem)
 
 
 def with_stem(pattern: str, image: Any) -> str:

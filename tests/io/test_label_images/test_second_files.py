@@ -184,6 +184,35 @@ def test_a_batch_pairs_files_by_a_part_of_their_names(scene, measure, refused):
     assert found["mean_band 1"].mean().tolist() == [500, 700]
 
 
+def test_a_batch_of_images_whose_bands_are_files(scene, run):
+    for well, cover in ("A01", scene.cover), ("A02", scene.cover // 3 + 1):
+        tifffile.imwrite(f"{well}_dapi.tif", cover * 0 + 9)
+        tifffile.imwrite(f"{well}_gfp.tif", cover * 70)
+    tifffile.imwrite("strokes.tif", scene.strokes)
+    run("train quick.yaml --image A01_dapi.tif+A01_gfp.tif --labels strokes.tif -o m.ftx")
+    run("run m.ftx *_dapi.tif+{stem:dapi=gfp}.tif -o areas.csv -o {stem:_dapi=}.png")
+    assert pd.read_csv("areas.csv")["pixels"].tolist() == [480, 320, 800, 800, 800, 0]
+    assert_array_equal(Image.open("A01.png"), scene.cover)
+
+
+def test_labels_with_a_world_file_take_the_crs_of_their_image(scene, save, measure):
+    Image.fromarray(scene.cover).save("cover.png")
+    Path("cover.pgw").write_text("10\n0\n0\n-10\n600105\n4999995\n")
+    save.on_a_map("ramp.tif", np.indices((40, 60))[1].astype("u1"))
+    found = measure("cover.png --input image=ramp.tif")
+    assert found[["mean_grey", "unit"]].values.tolist()[0] == [15.5, "meter"]
+
+
+def test_a_turned_photograph_must_say_which_pixels_its_labels_fit(scene, measure, refused):
+    exif = Image.Exif()
+    exif[274] = 3
+    Image.fromarray(scene.cover * 50).save("photo.png", exif=exif)
+    Image.fromarray(scene.cover).save("cover.png")
+    given = "cover.png --input image=photo.png"
+    assert "--orientation stored" in refused(f"run measure {given} -o a.csv")
+    assert measure(f"{given} --orientation stored")["mean_grey"].tolist() == [50, 100, 150]
+
+
 @pytest.mark.parametrize(
     ("files", "names"),
     [
