@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io.image import Axis, Placement, ReadOptions
 from flowtex.io.sources.axes import Axes
 from flowtex.io.sources.headers import Header
 from flowtex.io.sources.location import Location
-from flowtex.io.sources.mapped import mapped_raster
-from flowtex.io.sources.raster import Raster, band_names, check_size, picked
+from flowtex.io.sources.mapped import indexed_raster, mapped_raster
+from flowtex.io.sources.raster import Raster, band_names
 from flowtex.io.units import Length, time_unit_named, unit_named
 
 LONGEST_COORDINATE = 10**7
@@ -26,20 +25,13 @@ def open_array(name: str, image: Any, options: ReadOptions) -> Raster:
     array = image.data if hasattr(image, "dims") and image.chunks else image
 
     def samples(axes: Axes) -> Raster:
-        def fetch(box: Box, bands: Sequence[int]) -> np.ndarray:
-            window = array[axes.index(box)]
-            window = window if hasattr(window, "dask") else np.asarray(window)
-            return np.asarray(picked(axes.arranged(window), bands))
-
-        check_size(name, axes.height, axes.width, axes.count)
         chunks = getattr(array, "chunksize", None) or getattr(array, "chunks", None)
-        chunk, memory = (1, 1), 0
-        if chunks:  # It holds a row of chunks, their concatenation, and the row before it.
-            chunk = chunks[axes.y], chunks[axes.x]
-            column = max(math.prod(chunks) // chunk[1], chunk[0] * axes.count)
-            memory = 3 * column * axes.width * image.dtype.itemsize
-        names = band_names(axes.count)
-        raster = Raster(axes.height, axes.width, names, image.dtype, fetch, chunk, memory, False)
+        raster = indexed_raster(name, lambda at: np.asarray(array[at]), image.dtype, chunks, axes)
+        # It holds a row of chunks, their concatenation, and the row before it.
+        rows, columns = raster.chunk
+        column = max(math.prod(chunks) // columns, rows * axes.count) if chunks else 0
+        memory = 3 * column * axes.width * image.dtype.itemsize
+        raster = replace(raster, chunk_bytes=memory, windowed=False)
         if not isinstance(image, np.ma.MaskedArray):
             return raster
         hidden = np.ma.getmaskarray(image)

@@ -62,7 +62,7 @@ class Location:
         file = PurePath(self.name).parents[self.member.count("/")] if self.member else self.name
         listed = ", ".join(names[:MOST_NAMED]) + (" and more" if names[MOST_NAMED:] else "")
         example = str(file).rstrip("/\\") + f"/{names[0]}"
-        raise FlowtexError(f"{self.name}: {file} holds {listed}. Name one, such as {example}.")
+        raise FlowtexError(f"{self.name}: the file holds {listed}. Name one, such as {example}.")
 
     @cached_property
     def path(self) -> Path | None:

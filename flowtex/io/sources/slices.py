@@ -44,8 +44,10 @@ def open_slices(
     chosen = files[..., None, None][axes.index(Box(0, 0, 1, 1))].ravel()
     rasters = [opened(file) for file in chosen]
     for file, each in zip(chosen, rasters, strict=True):
-        if len({(r.height, r.width, r.bands, r.dtype) for r in (first, each)}) > 1:
-            raise _no_stack(folder, f"{file.name} differs from the first in its size or type")
+        if len({(r.height, r.width, r.bands, r.dtype, r.placement) for r in (first, each)}) > 1:
+            raise _no_stack(
+                folder, f"{file.name} differs from the first in its size, type or place"
+            )
     others = map(str, files.flat if is_first_plane(options) else chosen)
     raster = replace(rasters[0], sidecars=tuple(others), hyperstack=axes.hyperstack)
     if len(rasters) == 1:
@@ -68,7 +70,9 @@ def _numbered(folder: Location) -> tuple[np.ndarray, list[str]]:
     files = [file for file in listed if file.suffix.lower() in SUFFIXES and file.name[0] != "."]
     pieces = [re.split(r"(\d+)", file.name) for file in files]
     if len(files) < 2 or len({tuple(each[::2]) for each in pieces}) > 1:
-        raise _no_stack(folder, "it needs images whose names differ only in their numbers")
+        kinds = sorted({re.sub(r"\d+", "#", file.name) for file in files})[:3]
+        cause = f"it needs images whose names differ only in their numbers, and has {kinds}"
+        raise _no_stack(folder, cause)
     numbers = np.array([[int(digits) for digits in each[1::2]] for each in pieces], object)
     dims, shape = [], []
     for before, column in zip(pieces[0][::2], numbers.T, strict=False):

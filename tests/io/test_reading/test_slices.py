@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tifffile
+from affine import Affine
 from numpy.testing import assert_array_equal
 from PIL import Image
 
@@ -74,3 +75,10 @@ def test_a_slice_that_is_changed_damaged_or_unlike_the_first(folder, noise):
     (folder / "2.tif").write_bytes(b"")
     with pytest.raises(FlowtexError, match=r"2\.tif: the file is empty"):
         open_image(folder, second)
+
+
+def test_numbered_tiles_of_a_map_are_no_stack(folder, geotiff, noise):
+    for n in 1, 2:
+        geotiff(noise(1, 4, 4), f"scan/tile{n}.tif", transform=Affine(10, 0, 40 * n, 0, -10, 0))
+    with pytest.raises(FlowtexError, match=r"tile2\.tif differs from the first"):
+        open_image(folder, ReadOptions(plane={"z": 1}))
