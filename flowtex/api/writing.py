@@ -165,6 +165,7 @@ class Destinations:
         stack.check_unchanged(self.jobs)
         # A sink's threads may each have to make a damaged tile again.
         workers = ahead.budget.at_once(ahead.peak)
+        spare = (ahead.budget.memory - ahead.budget.needs(ahead.peak, 1)) // 2  # Tiles get half.
         for path, names in self.files.items():
             with session.progress.task(f"writing {path}", 1) as done, ExitStack() as opened:
                 if Path(path) in self.needs:
@@ -175,9 +176,9 @@ class Destinations:
                     table = table or opened.enter_context(gathering(path, overwrite=self.overwrite))
                     for place, job in tables_by_plane(self.jobs, *names):
                         with table.part(image | place) as part:
-                            _write([job], part, names, True, workers)
+                            _write([job], part, names, True, workers, spare)
                 else:
-                    _write(self.jobs, path, names, self.overwrite, workers)
+                    _write(self.jobs, path, names, self.overwrite, workers, spare)
                 done()
 
     def _writing(self, path: Path) -> Pass:
@@ -191,15 +192,22 @@ class Destinations:
 
 
 def _write(
-    jobs: Sequence[Job], path: str | Path, names: list[str], overwrite: bool, workers: int
+    jobs: Sequence[Job],
+    path: str | Path,
+    names: list[str],
+    overwrite: bool,
+    workers: int,
+    spare: int,
 ) -> None:
     job = jobs[0]
     if job.plan.outputs[names[0]] not in job.specs:
         table, facts = table_of(job, *names), _provenance(job.plan)
-        outlines = outlines_of(job, *names)
+        if outlines := outlines_of(job, *names):
+            outlines = replace(outlines[0], spare_memory=spare), outlines[1]
         sinks.write_table(path, *table, outlines, overwrite=overwrite, provenance=facts)
     elif len(results := [stack_of(jobs, name) for name in names]) == 1:
-        sinks.write(path, *results[0], overwrite=overwrite, workers=workers)
+        info = replace(results[0][0], spare_memory=spare)
+        sinks.write(path, info, results[0][1], overwrite=overwrite, workers=workers)
     else:
         sinks.write_together(path, results, overwrite=overwrite, workers=workers)
 

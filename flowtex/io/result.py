@@ -1,5 +1,6 @@
 """What the engine knows of a result on its way out, whatever the format."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -38,6 +39,8 @@ class ResultInfo:
     """The label for no data is 0, until `outward` gives that id back to a class."""
     stack: Stack = ()
     """The axes of a stack. All the rest is said of each of its planes."""
+    spare_memory: float = math.inf
+    """The bytes that its writer may take beyond what the format said that it needs."""
 
     @property
     def labels(self) -> bool:

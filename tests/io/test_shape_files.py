@@ -204,3 +204,12 @@ def test_a_pictures_outlines_lie_on_it_in_qgis_and_read_back(cli, header):
     assert outline.bounds == (40, -30, 70, -10) and outline.exterior.is_ccw
     source = polygon_source(Location.of("a.gpkg"), open_image("a.tif").info, None, None)
     np.testing.assert_array_equal(source.read(PICTURE.box).pixels[0], labels)
+
+
+def test_a_polygon_that_gdal_cannot_hold_is_refused(cli, monkeypatch):
+    monkeypatch.setattr("flowtex.io.sinks.geopackage._RING_BYTES", 10**7)
+    tifffile.imwrite("a.tif", np.tile(np.pad(np.uint8([[2]]), 1, constant_values=1), (10, 10)))
+    run = "run", "measure", "a.tif", "--set", "classes=1", "--workers", 1, "-o", "a.gpkg"
+    code, said = cli(*run, "--memory", "600MB")
+    assert code == 2 and "100 holes" in said and not Path("a.gpkg").exists()
+    assert cli(*run, "--memory", "4GB")[0] == 0

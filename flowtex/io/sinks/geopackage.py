@@ -20,6 +20,8 @@ from flowtex.io.sinks.rows import Rows
 
 _BYTES_AT_ONCE = 16_000_000
 _FEATURE_BYTES = 400
+_RING_BYTES = 450
+"""GDAL holds a whole polygon three times, and this much more for each of its rings."""
 _DATE = "2000-01-01T00:00:00.000Z"
 """This stands for the time of the last change, so that the same result gives the same bytes."""
 
@@ -41,8 +43,16 @@ def _chunks(path: Path, info: ResultInfo, read: Reader, workers: int) -> Iterato
     chunk, size = [], 0
     for batch in polygons.batches(path, info, read, workers, _ring):
         for label, pixels, rings, parts in batch:
-            geometry = b"".join([struct.pack("<BII", 1, 3, rings), *parts])
-            chunk.append((label, pixels, geometry))
+            geometry = bytearray(struct.pack("<BII", 1, 3, rings))
+            for part in parts:
+                geometry += part
+                if 3 * len(geometry) + _RING_BYTES * rings > 4 * _BYTES_AT_ONCE + info.spare_memory:
+                    raise FlowtexError(
+                        f"a region of '{info.name}' has so long an outline, with {rings - 1:,} "
+                        "holes, that GDAL cannot write it within --memory. Give more memory, write "
+                        "a .geojson or a .tif, or fill the holes with --min-area."
+                    )
+            chunk.append((label, pixels, bytes(geometry)))
             size += len(geometry) + _FEATURE_BYTES
         if size > _BYTES_AT_ONCE:
             yield chunk

@@ -103,14 +103,18 @@ def nd2_header(location: Location) -> Header:
 
     with ND2File(location.local("an ND2 file")) as file:
         sizes, dtype, channels = dict(file.sizes), file.dtype, file.metadata.channels or []
-        compressed = file.attributes.compressionType
+        compressed, taken = file.attributes.compressionType, file.attributes.sequenceCount
     loops, lock = [size for dim, size in sizes.items() if dim not in "CYXS"], threading.Lock()
 
     def read(index: tuple[Any, ...]) -> np.ndarray:
-        with lock, file:  # The frame is a view of the mapped file, so it is copied before closing.
-            frame = file.read_frame(
-                np.ravel_multi_index(index[: len(loops)], loops) if loops else 0
+        number = np.ravel_multi_index(index[: len(loops)], loops) if loops else 0
+        if number >= taken:  # The library would give zeros.
+            raise FlowtexError(
+                f"{location.name}: the acquisition stopped after {taken:,} frames, before this "
+                "one. Pick planes that were taken with --plane."
             )
+        with lock, file:  # The frame is a view of the mapped file, so it is copied before closing.
+            frame = file.read_frame(number)
             return frame[index[len(loops) :]].copy()
 
     volume = channels[0].volume

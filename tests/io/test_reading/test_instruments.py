@@ -39,7 +39,7 @@ def nikon_variant(name, value):
     return head + struct.pack({1: "<?", 2: "<i", 6: "<d"}[kind], value)
 
 
-def write_nd2(path, data, names=("DAPI", "GFP"), calibrated=True, compressed=False):
+def write_nd2(path, data, names=("DAPI", "GFP"), calibrated=True, compressed=False, planned=0):
     depth, count, height, width = data.shape
     bits = 8 * data.itemsize
     attributes = {"uiWidth": width, "uiHeight": height, "uiComp": count, "uiSequenceCount": depth}
@@ -53,7 +53,7 @@ def write_nd2(path, data, names=("DAPI", "GFP"), calibrated=True, compressed=Fal
     picture = {"bCalibrated": calibrated, "dCalibration": 0.65}
     picture |= {f"dStgLgCT{n}": float(n in (11, 22)) for n in (11, 12, 21, 22)}
     picture["sPicturePlanes"] = {"uiCount": len(names), "sPlaneNew": planes}
-    loop = {"eType": 4, "uLoopPars": {"uiCount": depth, "dZStep": 2.0}}
+    loop = {"eType": 4, "uLoopPars": {"uiCount": planned or depth, "dZStep": 2.0}}
     chunks = {
         "ImageAttributesLV!": nikon_variant("SLxImageAttributes", attributes),
         "ImageMetadataSeqLV|0!": nikon_variant("SLxPictureMetadata", picture),
@@ -200,6 +200,13 @@ def test_an_uncalibrated_nd2_from_a_colour_camera(tmp_path, read, noise, compres
     pixels, _, info = read(tmp_path / "a.nd2")
     assert_array_equal(pixels, data[0, ::-1])
     assert info.placement.unit is None
+
+
+def test_a_frame_that_was_never_taken_is_not_black(tmp_path, read, noise):
+    write_nd2(path := tmp_path / "a.nd2", data := noise(2, 2, 20, 32), planned=5)
+    assert_array_equal(read(path, plane={"z": 1})[0], data[1])
+    with pytest.raises(FlowtexError, match="stopped after 2 frames"):
+        read(path, plane={"z": 2})
 
 
 def test_a_lif_of_several_images_one_in_colour(tmp_path, read, noise):
