@@ -93,12 +93,12 @@ class Confusion:
 
     @property
     def mean_iou(self) -> float:
-        """Over the classes in the truth."""
+        """The mean is taken over the classes in the truth."""
         return float(_ratio(sum(self.iou.values()), self.truth.size))
 
     @property
     def mean_recall(self) -> float:
-        """Over the classes in the truth."""
+        """The mean is taken over the classes in the truth."""
         return float(_ratio(sum(self.recall.values()), self.truth.size))
 
     def mapped(self) -> "Confusion":

@@ -29,7 +29,7 @@ _NO_CLASS = "unlabelled", "unlabeled"
 @dataclass(frozen=True)
 class ClassList:
     classes: Legend = field(default_factory=dict)
-    """By id if `numbered`, or else by place, from 1."""
+    """The classes by id if the list is `numbered`, and otherwise by their place from 1."""
     numbered: bool = False
     """Whether it fixes its ids. If not, it names them from 0 where 0 is a class."""
     file: str | None = None
@@ -45,7 +45,7 @@ class ClassList:
         return max(self.classes, default=0)
 
     def naming(self, ids: Collection[int]) -> Legend:
-        """The classes by id, for labels that hold `ids`."""
+        """Return the classes by id, for labels that hold `ids`."""
         classes = self.classes
         if classes and not self.numbered:
             classes = self._from_zero(sorted(ids)) if 0 in ids else classes
@@ -89,7 +89,7 @@ Classes = str | Path | Sequence[str] | Mapping[int, str] | ClassList | None
 
 
 def class_list(given: Classes) -> ClassList:
-    """From a file, from names with commas between them, or from Python's list or dict."""
+    """Read a class list from a file, from names with commas between them, or a list or dict."""
     if isinstance(given, ClassList):
         return given
     if isinstance(given, Mapping):
@@ -104,7 +104,7 @@ def class_list(given: Classes) -> ClassList:
 
 
 def read_classes(path: str | Path) -> ClassList:
-    """A spreadsheet, or a name on each line, alone or with its id, under a heading or none."""
+    """Read a spreadsheet, or a file with a name on each line, with or without its id."""
     text = read_text(Path(path))
     if found := re.search(rf"(?m)^.{{{LONGEST_LINE + 1}}}", text):
         number = text.count("\n", 0, found.start()) + 1
@@ -163,7 +163,7 @@ def _number(where: str, row: dict[str, str], column: str, most: int) -> int:
 
 
 def _plain(line: str) -> str:
-    """Without a spreadsheet's quotes and empty cells."""
+    """Strip a spreadsheet's quotes and empty cells from a line."""
     line = line.strip().strip(",;").strip()
     if '"' in line:
         separator = next((each for each in ";\t" if each in line), ",")
@@ -172,7 +172,7 @@ def _plain(line: str) -> str:
 
 
 def _headings(lines: list[str]) -> int:
-    """How many lines come before the first class."""
+    """Count the lines that come before the first class."""
     numbered = [bool(_with_id(line)) for line in lines]
     if sum(numbered) > 1 and all(numbered[numbered.index(True) :]):
         return numbered.index(True)

@@ -17,14 +17,14 @@ Colour = tuple[int, int, int]
 
 @dataclass(frozen=True)
 class Axis:
-    """One along which the planes of a stack lie."""
+    """An axis along which the planes of a stack lie."""
 
     name: str
     size: int
     step: float | None = None
-    """From one plane to the next, if the file tells."""
+    """The distance or time from one plane to the next, if the file tells."""
     unit: str | None = None
-    """As OME-Zarr names it: `micrometer`, `second`."""
+    """The unit of `step` as OME-Zarr names it, such as `micrometer` or `second`."""
     listed: tuple[np.ndarray, dict[str, str]] | None = field(
         default=None, compare=False, repr=False
     )
@@ -32,7 +32,7 @@ class Axis:
 
     @property
     def role(self) -> str | None:
-        """`z` or `t`. None for one that may be either, as a plain TIFF's pages may."""
+        """It is `z` or `t`, or None for an axis that may be either, like a TIFF's pages."""
         return {"z": "z", "depth": "z", "t": "t", "time": "t"}.get(self.name)
 
 
@@ -40,7 +40,7 @@ Stack = tuple[Axis, ...]
 
 
 def planes_of(stack: Stack) -> list[dict[str, int]]:
-    """Each plane's position, the last axis varying fastest. A plain image is one plane."""
+    """List each plane's position, the last axis varying fastest. A plain image is one plane."""
     places = np.ndindex(*(axis.size for axis in stack))
     return [{axis.name: n for axis, n in zip(stack, place, strict=True)} for place in places]
 
@@ -56,7 +56,7 @@ class Placement:
     unit: str | None = None
     """The unit of `transform` as OME-Zarr names it (`micrometer`, `meter`); None means pixels."""
     base: Transform = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
-    """Like `transform`, but into the file's full-resolution pixels, which QuPath counts in."""
+    """The transform into the file's full-resolution pixels, which QuPath counts in."""
     plane: tuple[tuple[str, int], ...] = field(default=(), compare=False)
     """The position in a stack, as `--plane` gave it."""
     turned: bool = field(default=False, compare=False)
@@ -64,7 +64,7 @@ class Placement:
 
     @classmethod
     def on(cls, transform: Any, crs: str | None, unit: str | None = None) -> "Placement":
-        """In the unit of the CRS, if there is one."""
+        """Place pixels by a transform. If there is a CRS, its unit prevails over `unit`."""
         if crs:
             from rasterio.crs import CRS
 
@@ -74,7 +74,7 @@ class Placement:
 
     @classmethod
     def of_pixels(cls, wide: Length, tall: Length) -> "Placement":
-        """Of an image that tells only the size of a pixel. None at all, if that makes no sense."""
+        """Place an image that states only its pixel size. A senseless size is ignored."""
         unit = wide.unit if wide.unit == tall.unit else "micrometer"
         across, down = (each.to(unit) if each.unit else None for each in (wide, tall))
         if not (across and down and 0 < across < math.inf and 0 < down < math.inf):
@@ -92,31 +92,18 @@ class Placement:
         a, b, _, d, e, _ = self.transform
         return math.hypot(b, e), math.hypot(a, d)
 
-    def scaled(self, down: float, across: float) -> "Placement":
-        """The same corner, with pixels that many times taller and wider."""
+    def scaled(self, down: float, across: float, top: int = 0, left: int = 0) -> "Placement":
+        """Return it with pixels that many times taller and wider, starting at another corner."""
 
-        def stretched(transform: Transform) -> Transform:
-            a, b, c, d, e, f = transform
-            return a * across, b * down, c, d * across, e * down, f
+        def moved(a: float, b: float, c: float, d: float, e: float, f: float) -> Transform:
+            x, y = a * left + b * top + c, d * left + e * top + f
+            return a * across, b * down, x, d * across, e * down, y
 
-        return replace(self, transform=stretched(self.transform), base=stretched(self.base))
+        return replace(self, transform=moved(*self.transform), base=moved(*self.base))
 
     def of(self, box: Box, step: int) -> "Placement":
-        """The placement of `box`, given in cells of a grid `step` times coarser."""
-
-        def moved(transform: Transform) -> Transform:
-            a, b, c, d, e, f = transform
-            left, top = box.left * step, box.top * step
-            return (
-                a * step,
-                b * step,
-                a * left + b * top + c,
-                d * step,
-                e * step,
-                d * left + e * top + f,
-            )
-
-        return replace(self, transform=moved(self.transform), base=moved(self.base))
+        """Return the placement of `box`, which counts cells of a grid `step` times coarser."""
+        return self.scaled(step, step, box.top * step, box.left * step)
 
 
 @dataclass(frozen=True)
@@ -160,7 +147,7 @@ class ReadOptions:
     ids: bool = False
     """Whether it is a label image, of which one band is read as the numbers that it stores."""
     as_shown: bool = False
-    """For a model from 0.1.0: every colour table and alpha mark counts, and no declared scale."""
+    """Whether to read as 0.1.0 did, with every colour table and alpha mark but with no scale."""
 
     @property
     def coarser(self) -> bool:
@@ -219,7 +206,7 @@ class Patch(NamedTuple):
 
     @classmethod
     def joined(cls, box: Box, parts: Iterable[tuple[Box, "Patch"]]) -> "Patch":
-        """A copy of `box`, out of patches that together cover it."""
+        """Copy `box` out of patches that together cover it."""
         pixels = valid = None
         for held, part in parts:
             if pixels is None:
@@ -243,20 +230,20 @@ class Source(Protocol):
     def info(self) -> ImageInfo: ...
 
     def fingerprint(self) -> str:
-        """Text that changes whenever the pixels may have, read options included."""
+        """Return text that changes whenever the pixels may have, read options included."""
 
     def read(self, box: Box) -> Patch:
-        """A window that lies inside the image."""
+        """Read a window that lies inside the image."""
 
     def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
-        """The whole image from the top, in full-width bands of `rows` rows, decoded once."""
+        """Yield the whole image from the top, in full-width bands of `rows` rows, decoded once."""
 
     def occupied(self) -> list[Box] | None:
-        """For labels: boxes, which may overlap, outside of which all is 0. None if not known."""
+        """Return boxes outside of which there is no label, or None if that is not known."""
 
 
 def sample_boxes(whole: Box, side: int, count: int, *, edges: bool = False) -> list[Box]:
-    """Up to `count` by `count` squares, evenly spread or from edge to edge, or all of an image."""
+    """Pick up to `count` by `count` squares, spread evenly or else from edge to edge."""
 
     def starts(size: int) -> list[int]:
         if size <= side * count:

@@ -83,7 +83,8 @@ def test_class_zero_reads_back_as_it_was(tmp_path, suffix):
     assert_array_equal(source.read(image.box).pixels[0], INNER)
     assert [(n, each.name) for n, each in legend.items()] == [*zip(LEGEND, NAMES, strict=True)]
     if suffix != "geojson":
-        assert open_prediction(path, ReadOptions())[1:] == (legend, True)
+        _, classes, on_record = open_prediction(path, ReadOptions(), "nothing")
+        assert on_record and for_nodes(classes) == legend
 
 
 def test_a_lazy_array_gets_the_same_ids():

@@ -10,12 +10,12 @@ from flowtex.io.class_list import Classes, ClassList, class_list
 from flowtex.io.image import ImageInfo, Legend, ReadOptions, Source
 from flowtex.io.labels.drawing import is_drawing, names_planes, read_drawing
 from flowtex.io.labels.fit import check_orientation, on_grid
-from flowtex.io.labels.numbering import LARGEST_CLASS, LabelFile, numbered
+from flowtex.io.labels.numbering import BLACK, LARGEST_CLASS, Key, LabelFile, numbered
 from flowtex.io.labels.painted import check_palettes, check_sharp
 from flowtex.io.labels.polygons import polygon_source
 from flowtex.io.labels.rasters import Kept, LabelImage, check_ids, open_stored
 from flowtex.io.labels.stroke_files import is_strokes, read_strokes
-from flowtex.io.labels.unlabelled import NOTHING, Unlabelled, by_the_rule, log
+from flowtex.io.labels.unlabelled import as_told, by_the_rule, log, parse_unlabelled
 from flowtex.io.legend import folded, for_files, for_nodes, ids_for_nodes, is_background_name
 from flowtex.io.sources import WHOLE_IMAGE
 from flowtex.io.sources.axes import Following
@@ -52,7 +52,7 @@ def read_labels(
     names that are known already. For `scoring` it is the result's, and `on_record` says that the
     result can hold no other class. Each mask is read through, to find its values.
     """
-    listed, choice = class_list(names), None if unlabelled is None else Unlabelled.of(unlabelled)
+    listed, choice = class_list(names), None if unlabelled is None else parse_unlabelled(unlabelled)
     if class_field and not any(is_drawing(labels) for labels, _ in items):
         raise FlowtexError("--class-field names a field of shapes, and these labels are masks.")
     # The planes of a stack share one reading of a folder of strokes.
@@ -64,8 +64,8 @@ def read_labels(
     for mask in () if scoring else masks:
         check_sharp(mask, len(listed.classes))
     files = [_without_stars(file, legend if scoring else None) for file in files]
-    if choice:
-        files = [file.without(choice.within(file)) for file in files]
+    if choice is not None:
+        files = [as_told(file, choice) for file in files]
     else:
         files = by_the_rule(files, listed, legend if scoring else {}, legend, on_record)
     for file in files:
@@ -83,7 +83,7 @@ def _opened(
     labels: Any,
     image: ImageInfo | None,
     field: str | None,
-    choice: Unlabelled | None,
+    choice: set[Key] | None,
     reading: ReadOptions,
 ) -> LabelFile:
     if is_strokes(labels):
@@ -92,12 +92,12 @@ def _opened(
         file = _shapes(Location.of(labels), image, field, reading)
     else:
         # A GIS declares 0 to be no data unasked, so naming another value overrules that.
-        other = choice and choice.values and 0 not in choice.values
-        keeps: Kept = "all" if choice == NOTHING else "zero" if other else "nothing"
+        other = choice and not choice & {0, BLACK}
+        keeps: Kept = "all" if choice == set() else "zero" if other else "nothing"
         return LabelFile.of(
             LabelImage.of(labels, Following(image=_at_plane(image, reading)), keeps)
         )
-    if choice == NOTHING:  # What lies outside the shapes or strokes is the class 0.
+    if choice == set():  # What lies outside the shapes or strokes is the class 0.
         return replace(file, classes={0: 0, **file.classes}, unlabelled=frozenset())
     return file
 

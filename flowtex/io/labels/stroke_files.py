@@ -39,7 +39,7 @@ def is_strokes(labels: Any) -> bool:
 
 
 def read_strokes(labels: Any) -> Strokes:
-    """As they are now. What is painted afterwards does not change the result."""
+    """Read strokes as they are now. What is painted afterwards does not change the result."""
     if isinstance(labels, Strokes):
         return labels
     if is_sparse(labels):

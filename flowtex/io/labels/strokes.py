@@ -25,7 +25,7 @@ DTYPE = np.dtype("<u2")
 Plane = tuple[int, ...]
 """A position along each axis of a stack. `()` for a plain image."""
 Squares = Mapping[tuple[int, int], "Square"]
-"""By row and column."""
+"""The painted squares of a plane, by row and column."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Square:
 
     @cached_property
     def pixels(self) -> Counter[int]:
-        """By id, leaving out 0."""
+        """The number of pixels that have each id other than 0."""
         ids = self.ids
         counts = np.bincount(ids[ids > 0])
         return Counter({label: int(counts[label]) for label in np.flatnonzero(counts).tolist()})
@@ -119,7 +119,7 @@ class Strokes:
         return _occupied(self.planes.get(plane, {}))
 
     def painted(self, plane: Plane, box: Box, ids: np.ndarray) -> Self:
-        """With `ids` in place of all that `box` held. 0 erases."""
+        """Return the strokes with `ids` in place of all that `box` held. 0 erases."""
         squares = dict(self.planes.get(plane, {}))
         for part in (box & self.grid.box).tiles(SIDE):
             place, whole = (part.top // SIDE, part.left // SIDE), part.aligned(SIDE)
@@ -134,7 +134,7 @@ class Strokes:
         return replace(self, planes={key: each for key, each in planes.items() if each})
 
     def renumbered(self, changes: Mapping[int, int]) -> Self:
-        """With other ids for some. 0 erases them."""
+        """Return the strokes with some ids changed. Changing one to 0 erases it."""
         lookup, strokes = np.arange(2**16, dtype=DTYPE), self
         lookup[list(changes)] = list(changes.values())
         for plane, squares in self.planes.items():
@@ -169,7 +169,7 @@ class Strokes:
             )
 
     def _plane(self, image: ImageInfo, reading: ReadOptions) -> Plane | None:
-        """None for a plane of a stack that lies beside those that were open for painting."""
+        """Return the image's plane, or None if it was not among those open for painting."""
         position, sizes = _position(image, reading), {a.name: a.size for a in image.stack}
         for axis in self.grid.stack:
             fits = position.get(axis.name, axis.size) < axis.size
@@ -211,7 +211,7 @@ class StrokeSource:
 
 
 def _position(image: ImageInfo, reading: ReadOptions) -> dict[str, int]:
-    """Along the axes of a stack. One channel or another lies in the same place."""
+    """Return the image's position in its stack. The channel that is picked does not count."""
     given = {axis.lower(): n for axis, n in reading.plane.items()} | dict(image.placement.plane)
     return {axis: n for axis, n in given.items() if axis not in ROLES}
 

@@ -5,11 +5,10 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
 
 from flowtex.errors import FlowtexError
 from flowtex.io.class_list import ClassList
-from flowtex.io.image import Colour, Legend
+from flowtex.io.image import Legend
 from flowtex.io.labels.numbering import BLACK, WHITE, Key, LabelFile, numbered
 from flowtex.io.labels.rasters import LabelImage
 from flowtex.io.legend import is_background_name
@@ -27,42 +26,34 @@ _IF_A_CLASS = "If it is a class, give --unlabelled none."
 log = logging.getLogger("flowtex")
 
 
-@dataclass(frozen=True)
-class Unlabelled:
-    """What `--unlabelled` says. With neither values nor colours, it says `none`."""
-
-    values: frozenset[int] = frozenset()
-    colours: frozenset[Colour] = frozenset()
-
-    @classmethod
-    def of(cls, given: str | int | Iterable[str | int]) -> Self:
-        parts = given if isinstance(given, list | tuple | set) else str(given).split(",")
-        words = [str(part).strip().lower() for part in parts]
-        values, colours = set(), set()
-        for word in words if words != ["none"] else ():
-            if re.fullmatch(r"-?\d{1,10}", word):
-                values.add(int(word))
-            elif re.fullmatch(r"#[0-9a-f]{6}|black|white", word):
-                colours.add({"black": BLACK, "white": WHITE}.get(word) or parse_colour(word))
-            else:
-                raise FlowtexError(
-                    f"--unlabelled takes a value such as 0 or 255, a colour such as white or "
-                    f"'#ff00ff', several with commas between them, or none; not '{word}'."
-                )
-        return cls(frozenset(values), frozenset(colours))
-
-    def within(self, file: LabelFile) -> list[int]:
-        """Return the file's values that it names. A grey is both a value and a colour."""
-        keys = {*self.values, *self.colours, *((value,) * 3 for value in self.values)}
-        return [
-            value
-            for value, key in file.classes.items()
-            if key in keys
-            or (file.image and (file.image.shown(value) or (value,) * 3) in self.colours)
-        ]
+def parse_unlabelled(given: str | int | Iterable[str | int]) -> set[Key]:
+    """Return the values and colours that `--unlabelled` names. For `none`, the set is empty."""
+    parts = given if isinstance(given, list | tuple | set) else str(given).split(",")
+    words = [str(part).strip().lower() for part in parts]
+    keys: set[Key] = set()
+    for word in words if words != ["none"] else ():
+        if re.fullmatch(r"-?\d{1,10}", word):
+            keys.add(int(word))
+        elif re.fullmatch(r"#[0-9a-f]{6}|black|white", word):
+            keys.add({"black": BLACK, "white": WHITE}.get(word) or parse_colour(word))
+        else:
+            raise FlowtexError(
+                f"--unlabelled takes a value such as 0 or 255, a colour such as white or "
+                f"'#ff00ff', several with commas between them, or none; not '{word}'."
+            )
+    return keys
 
 
-NOTHING = Unlabelled()
+def as_told(file: LabelFile, keys: set[Key]) -> LabelFile:
+    """Return the file without the values that `keys` name, by number or by the colour shown."""
+    greys = {(key,) * 3 for key in keys}  # A grey is both a value and a colour.
+    return file.without(
+        value
+        for value, key in file.classes.items()
+        if key in keys
+        or key in greys
+        or (file.image and (file.image.shown(value) or (value,) * 3) in keys)
+    )
 
 
 def by_the_rule(

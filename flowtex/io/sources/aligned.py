@@ -62,6 +62,7 @@ def aligned(source: Source, image: ImageInfo, *, ids: bool = False) -> Source:
             f"{own.name} lies elsewhere on the map than {image.name}: they do not overlap. "
             "Check that they belong together, and their CRS."
         )
+    held = 3 * READ_AT_ONCE * own.width * (len(own.channels) + 1) * own.dtype.itemsize
     info = replace(
         own,
         height=image.height,
@@ -69,7 +70,9 @@ def aligned(source: Source, image: ImageInfo, *, ids: bool = False) -> Source:
         placement=image.placement,
         finest=None,
         maskable=True,
-        chunk_bytes=own.chunk_bytes + READ_AT_ONCE**2 * (80 + 32 * len(own.channels)),
+        chunk_bytes=own.chunk_bytes
+        + READ_AT_ONCE**2 * (80 + 32 * len(own.channels))
+        + held * (not own.windowed),
     )
     return Aligned(source, info, (max(1.0, *_steps(own, image)),) * 2, ids)
 

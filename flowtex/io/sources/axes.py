@@ -222,7 +222,7 @@ def find_axes(
 
 
 def frame_of(name: str, frames: int, options: ReadOptions) -> int:
-    """For a format that fixes its own axes, and is at most an animation."""
+    """Pick the frame, in a format that fixes its own axes and is at most an animation."""
     if options.axes:
         raise FlowtexError(f"{name}: --axes does not apply, as this format fixes its own axes.")
     options = replace(options, usual_axes=None)

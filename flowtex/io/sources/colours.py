@@ -1,4 +1,4 @@
-"""From stored samples to the channels a viewer would show, and to where there is no data."""
+"""Converting stored samples to the channels that a viewer would show, and finding no data."""
 
 import math
 from dataclasses import dataclass, replace

@@ -28,8 +28,16 @@ def at_pixel_size(fine: Source, size: float) -> Source:
     height = max(1, round(info.height * min(tall / size, 1)))
     width = max(1, round(info.width * min(wide / size, 1)))
     step = info.height / height, info.width / width
-    coarse = replace(info, height=height, width=width, placement=info.placement.scaled(*step))
-    return Resampled.of(fine, coarse, step)
+    side, bands = max(READ_AT_ONCE, math.ceil(max(step))), len(info.channels) + 1
+    rows = 0 if info.windowed else 3 * side * info.width * bands * info.dtype.itemsize
+    coarse = replace(
+        info,
+        height=height,
+        width=width,
+        placement=info.placement.scaled(*step),
+        chunk_bytes=info.chunk_bytes + 24 * side**2 * bands + rows,
+    )
+    return Resampled(fine, coarse, step)
 
 
 @dataclass(frozen=True)
@@ -40,14 +48,6 @@ class Resampled:
     info: ImageInfo
     step: tuple[float, float]
     """Fine pixels to a coarse one, down and across."""
-
-    @classmethod
-    def of(cls, fine: Source, info: ImageInfo, step: tuple[float, float]) -> Source:
-        side, bands = max(READ_AT_ONCE, math.ceil(max(step))), len(info.channels) + 1
-        memory = fine.info.chunk_bytes + 24 * side**2 * bands
-        if not fine.info.windowed:
-            memory += 3 * side * fine.info.width * bands * info.dtype.itemsize
-        return cls(fine, replace(info, chunk_bytes=memory, windowed=fine.info.windowed), step)
 
     def fingerprint(self) -> str:
         return digest(self.fine.fingerprint(), type(self).__name__, self.info.box, self.step)
