@@ -49,6 +49,11 @@ def test_zero_around_broad_strokes_is_no_label_and_is_said_to_be(caplog):
     assert "0 covers 85%, and is read as no label" in caplog.text
 
 
+def test_zero_around_numbered_objects_is_no_label():
+    objects = np.kron(np.arange(1, 41).reshape(5, 8), np.pad(np.ones((5, 5), int), (0, 1)))
+    assert list(read(objects)[1]) == list(range(1, 41))
+
+
 def test_a_full_mask_does_not_outweigh_the_strokes_beside_it():
     assert_array_equal(read(STROKES, FULL + 1, FULL + 1)[0], on(NONE))
 

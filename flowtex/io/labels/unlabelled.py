@@ -18,8 +18,10 @@ TOPS = 255, 65_535, 2**32 - 1
 """What -1 becomes in each unsigned type. These are the usual marks of a void."""
 SMALL_ID = 32
 """Greys that were chosen to be seen start above this."""
-STROKES = 0.8
+STROKES = 0.75
 """Strokes leave at least this share of an image unlabelled."""
+MANY_IDS = 32
+"""More ids than this on a ground of 0 are numbered objects."""
 _IF_NO_LABEL = "If it means no label, give --unlabelled 0."
 _IF_A_CLASS = "If it is a class, give --unlabelled none."
 
@@ -164,7 +166,8 @@ class _Survey:
         if 0 in doubtful and len(ids - voids) == count:
             self._check_zero_is_named(listed)
             return voids
-        if not (voids or named or self.declared) and self.share(0) >= STROKES:
+        objects = len(ids) > MANY_IDS and sum(self.tallies, Counter()).most_common(1)[0][0] == 0
+        if not (voids or named or self.declared) and (self.share(0) >= STROKES or objects):
             if self.share(0) < 0.9:
                 log.warning(f"{self.covers([0])}, and is read as no label. {_IF_A_CLASS}")
             return doubtful
