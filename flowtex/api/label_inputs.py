@@ -61,8 +61,12 @@ def grid_of_labels(files: Mapping[str, File]) -> ImageInfo:
     check_turn(own, theirs, image[1])
     if own.box == theirs.box:
         _check_pixel_sizes(own, theirs)
-    follows = own.box == theirs.box and own.placement == Placement() != theirs.placement
-    grid = open_image(*(image if follows else labels)).info
+    grid = None
+    with suppress(FlowtexError):  # The image need not have the levels of the labels.
+        level = open_image(*image).info
+        if own.placement == Placement() != level.placement and own.box in (theirs.box, level.box):
+            grid = level
+    grid = grid or open_image(*labels).info
     if grid.placement.on_a_map and not grid.placement.crs and theirs.placement.crs:  # A world file.
         placement = replace(grid.placement, crs=theirs.placement.crs, unit=theirs.placement.unit)
         grid = replace(grid, placement=placement)

@@ -129,6 +129,11 @@ def colour_of(value: int) -> Colour:
     return value >> 16, value >> 8 & 255, value & 255
 
 
+def numbers_objects(areas: Counter[int]) -> bool:
+    """Return whether there are too many ids for classes, so that 0 is the ground between them."""
+    return len(areas) > 256 or (len(areas) > 32 and areas.most_common(1)[0][0] == 0)
+
+
 def areas_in(values: np.ndarray) -> dict[int, int]:
     """Count each value of a 1-D array."""
     starts, lengths = runs(values)

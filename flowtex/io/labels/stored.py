@@ -1,5 +1,6 @@
 """Label images that are measured or scored. They are read as the numbers that they store."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,13 +12,11 @@ from flowtex.io.image import Class, ImageInfo, Legend, ReadOptions, Source, plan
 from flowtex.io.labels.drawing import is_drawing
 from flowtex.io.labels.fit import on_grid
 from flowtex.io.labels.numbering import WHITE, LabelFile, numbered
-from flowtex.io.labels.rasters import Kept, LabelImage, open_stored, renumbered
+from flowtex.io.labels.rasters import Kept, LabelImage, numbers_objects, open_stored, renumbered
 from flowtex.io.legend import for_nodes, has_names, ids_for_nodes
 from flowtex.io.shared import Shared
 from flowtex.io.sources.axes import Following, stack_of, unpicked
 from flowtex.io.sources.location import Location
-
-MOST_CLASSES = 256
 
 
 def open_ids(
@@ -64,8 +63,8 @@ def _survey(
     images = planes()
     marked = marked or (may_have_holes and any(image.has_holes for image in images))
     # The 0 around numbered objects, or around a region, is their ground in any case.
-    count = len({value for image in images for value in image.areas})
-    ground = count > MOST_CLASSES or (chosen is None and count <= 2)
+    areas = sum((image.areas for image in images), Counter[int]())
+    ground = numbers_objects(areas) or (chosen is None and len(areas) <= 2)
     unlabelled = () if named or (marked and not ground) else (0,)
     files = [LabelFile.of(image).without(unlabelled) for image in images]
     ids, legend = numbered(files, {}, {})

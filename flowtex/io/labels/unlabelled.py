@@ -10,7 +10,7 @@ from flowtex.errors import FlowtexError
 from flowtex.io.class_list import ClassList
 from flowtex.io.image import Legend
 from flowtex.io.labels.numbering import BLACK, WHITE, Key, LabelFile, numbered
-from flowtex.io.labels.rasters import LabelImage
+from flowtex.io.labels.rasters import LabelImage, numbers_objects
 from flowtex.io.legend import is_background_name
 from flowtex.io.sources.record import parse_colour
 
@@ -20,8 +20,6 @@ SMALL_ID = 32
 """Greys that were chosen to be seen start above this."""
 STROKES = 0.75
 """Strokes leave at least this share of an image unlabelled."""
-MANY_IDS = 32
-"""More ids than this on a ground of 0 are numbered objects."""
 _IF_NO_LABEL = "If it means no label, give --unlabelled 0."
 _IF_A_CLASS = "If it is a class, give --unlabelled none."
 
@@ -166,7 +164,7 @@ class _Survey:
         if 0 in doubtful and len(ids - voids) == count:
             self._check_zero_is_named(listed)
             return voids
-        objects = len(ids) > MANY_IDS and sum(self.tallies, Counter()).most_common(1)[0][0] == 0
+        objects = numbers_objects(sum(self.tallies, Counter()))
         if not (voids or named or self.declared) and (self.share(0) >= STROKES or objects):
             if self.share(0) < 0.9:
                 log.warning(f"{self.covers([0])}, and is read as no label. {_IF_A_CLASS}")

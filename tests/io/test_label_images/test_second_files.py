@@ -159,6 +159,17 @@ def test_labels_take_the_pixel_size_and_place_of_their_image(scene, save, measur
     assert set(stated["area"]) == {6.25}
 
 
+def test_labels_fit_the_level_of_their_image_that_is_read(scene, measure):
+    fine = scene.cells.repeat(2, 0).repeat(2, 1)
+    with tifffile.TiffWriter("slide.ome.tif") as file:
+        file.write(fine, subifds=1, metadata={"PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5})
+        file.write(scene.cells, subfiletype=1)
+    for labels in scene.cells, fine:
+        tifffile.imwrite("cells.tif", labels)
+        found = measure("cells.tif --input image=slide.ome.tif --level 1")
+        assert found[["pixels", "area", "mean_grey"]].values.tolist()[5] == [25, 25, 6]
+
+
 def test_world_files_are_honoured_without_a_crs(refused):
     ramp = np.tile(np.arange(60, dtype="u1"), (20, 1))
     for name, pixels, left in ("a", ramp, 0), ("b", ramp + 25, 25), ("far", ramp // 30 + 1, 9000):

@@ -96,6 +96,12 @@ def test_zero_is_a_class_of_a_masked_array_or_if_it_is_asked_for(scene):
     assert flowtex.load("measure", {"classes": 0}).table(cover)["pixels"].tolist() == [480]
 
 
+def test_the_ground_of_many_numbered_objects_is_no_class_whatever_is_no_data():
+    cells = np.kron(np.arange(1, 41).reshape(5, 8), np.pad(np.ones((3, 3)), 1))
+    cells[0] = np.nan
+    assert flowtex.load("measure").table(cells)["class"].tolist() == list(range(1, 41))
+
+
 @pytest.mark.parametrize("mode", ["L", "RGB", "1"])
 def test_black_objects_on_white(scene, measure, refused, mode):
     Image.fromarray(np.uint8(scene.cells == 0) * 255).convert(mode).save("a.png")
