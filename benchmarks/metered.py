@@ -35,11 +35,11 @@ def metered(arguments: list[str], run_command: Callable = cli.run_command) -> No
 
     admit = Session.admit
 
-    def begin(session: Session, ahead: object, *others: object) -> None:
+    def begin(session: Session, ahead: object, jobs: object) -> None:
         for node in ahead.job.plan.nodes:
             node.function = timed("nodes", node.function)
         seconds["all"] -= time.process_time()
-        admit(session, ahead, *others)
+        admit(session, ahead, jobs)
 
     Session.admit, Input.read = begin, timed("files", Input.read)
     sinks.write = timed("files", sinks.write, time.process_time)

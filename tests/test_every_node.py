@@ -12,13 +12,13 @@ import pytest
 import xarray as xr
 
 import flowtex
+from flowtex.compute import probe as probes
 from flowtex.compute.probe import Probe
 from flowtex.compute.seams import check_steps
 from flowtex.contract import registry
 from flowtex.graph import document
 from flowtex.graph.flatten import flatten
 from flowtex.graph.model import Model
-from flowtex.plan.plan import make_plan
 
 NODES = sorted(
     name
@@ -53,8 +53,7 @@ def shipped_homes():
 
 
 def planned(pipeline):
-    noise = Probe.on_noise({"image": BANDS})
-    return make_plan(pipeline.model, noise, pipeline.graph.outputs, every_node=True)
+    return probes.planned(pipeline.model, {"image": BANDS}, pipeline.graph.outputs, every_node=True)
 
 
 def alone(name):

@@ -9,11 +9,14 @@ import xarray as xr
 from flowtex.api.opening import Images
 from flowtex.api.options import Options
 from flowtex.contract.window import Box
+from flowtex.io.volume import frame_axes, planes_by_frame
 from flowtex.plan.plan import Plan
+from flowtex.plan.stages import Layout
 from flowtex.run.job import Job
 from flowtex.run.session import Session
 from flowtex.store.cache import Cache, scratch_cache
 from flowtex.store.inputs import Input
+from flowtex.store.volumes import joined
 
 EXCERPT = 160
 
@@ -32,7 +35,7 @@ def session_for(options: Options) -> Session:
 def inputs_of(
     images: Images, cache: Cache, identities: Mapping[str, str] | None = None
 ) -> dict[str, Input]:
-    """Each with its identity as it is now, unless that was taken earlier."""
+    """Return the inputs, each with its identity as it is now, unless that was taken earlier."""
     inputs = {}
     for index, (name, source) in enumerate(images.sources.items()):
         identity = (identities or {}).get(name) or source.fingerprint()
@@ -42,26 +45,38 @@ def inputs_of(
     return inputs
 
 
-def job_of(
-    images: Images, plan: Plan, cache: Cache, identities: Mapping[str, str] | None = None
-) -> Job:
-    if images.check:
-        images.check()
-    return Job(plan, inputs_of(images, cache, identities), images.region, images.files)
-
-
 def jobs_of(
     planes: Sequence[Images], plan: Plan, cache: Cache, identities: Sequence[Mapping[str, str]] = ()
 ) -> list[Job]:
-    """For the planes of a stack, or for the one of a plain image."""
+    """Return a job for each picture or volume that the planes of one image make."""
+    for images in planes:
+        if images.check:
+            images.check()
+    inputs = [inputs_of(images, cache, known) for images, known in zip_longest(planes, identities)]
     jobs: list[Job] = []
-    for images, known in zip_longest(planes, identities):
-        jobs.append(job_of(images, jobs[0].plan if jobs else plan, cache, known))
+    for frame in planes_by_frame(planes[0].info, plan.in_volume):
+        first = planes[frame[0]]
+        own = {n: joined([inputs[k][n] for k in frame], plan.in_volume) for n in first.sources}
+        region = first.region.through(0, len(frame)) if plan.in_volume else first.region
+        jobs.append(Job(jobs[0].plan if jobs else plan, own, region, first.files))
     return jobs
 
 
+def layout_of(planes: Sequence[Images], in_volume: bool, tile: int | None = None) -> Layout:
+    frames, shape = planes_by_frame(planes[0].info, in_volume), planes[0].info.box.shape
+    return Layout.of([(len(each), *shape) if in_volume else shape for each in frames], tile)
+
+
+def located(jobs: Sequence[Job], place: Mapping[str, int]) -> tuple[Job, int]:
+    """Return the job that has the plane at `place` in a stack, and the plane's z in that job."""
+    number, rest = 0, dict(place)
+    for axis in frame_axes(jobs[0].main.info):
+        number = number * axis.size + rest.pop(axis.name)
+    return jobs[number], sum(rest.values())
+
+
 def excerpt(images: Images) -> dict[str, xr.DataArray]:
-    """The middle of the region, as nodes get it."""
+    """Return the middle of the region, as nodes get it."""
     height, width = images.region.shape
     top, left = images.region.top + height // 2, images.region.left + width // 2
     box = Box(top, left, top, left).grown(EXCERPT // 2) & images.region

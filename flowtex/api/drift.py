@@ -8,12 +8,11 @@ from collections import defaultdict
 
 import numpy as np
 
-from flowtex.compute.probe import Probe, channels_for
+from flowtex.compute.probe import Probe, channels_of, planned
 from flowtex.compute.seams import trial_images
 from flowtex.errors import FlowtexError
 from flowtex.graph.graph import Ref, Use
 from flowtex.graph.model import Behaviour, Model
-from flowtex.plan.plan import make_plan
 from flowtex.plan.steps import needs
 
 
@@ -23,10 +22,10 @@ def behaviours(model: Model) -> dict[str, Behaviour]:
     uses = graph.needed_for(Ref(use.name) for use in graph.trainable)
     if not (sources := {use.name: _source(use) for use in uses if _may_drift(use)}):
         return {}
-    channels = channels_for(graph, {name: each.channels for name, each in model.expects.items()})
-    steps = make_plan(Model(graph), Probe.on_noise(channels), graph.outputs).steps
+    channels = {name: each.channels for name, each in model.expects.items()}
+    steps = (plan := planned(Model(graph), channels, graph.outputs)).steps
     needed = needs(steps, (Ref(name) for name, step in steps.items() if step.fit == "training"))
-    probe = Probe(trial_images(channels, model.expects[graph.inputs[0]].range[1]), {})
+    probe = Probe(trial_images(channels_of(plan), model.expects[graph.inputs[0]].range[1]), {})
     moments: dict[str, list[float]] = defaultdict(list)
     for step in (step for name, step in steps.items() if name in needed):
         probe.compute(step)

@@ -1,42 +1,46 @@
 """Label, look, correct: a graph that is fitted again and again on the same images."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 
 from flowtex.api import training
-from flowtex.api.binding import cache_of
+from flowtex.api.binding import cache_of, layout_of, located
 from flowtex.api.datasets import as_array, as_dataset
 from flowtex.api.expectations import opened_for_training
 from flowtex.api.opening import Images, region_of
 from flowtex.api.options import Options
+from flowtex.api.planner import Outputs, Planner
 from flowtex.api.writing import described
-from flowtex.contract.window import Box
-from flowtex.errors import FlowtexError
+from flowtex.compute.evaluate import Cells
+from flowtex.compute.probe import planned
+from flowtex.contract.window import BLOCK, Box, Size
+from flowtex.errors import FlowtexError, size_text
+from flowtex.graph.graph import Ref
 from flowtex.graph.model import Model
 from flowtex.io.class_list import Classes, ClassList, class_list
-from flowtex.io.image import ImageInfo, Source, planes_of
+from flowtex.io.image import planes_of
 from flowtex.io.labels.sparse import from_large
 from flowtex.io.labels.stroke_files import is_strokes, read_strokes
+from flowtex.io.memory import Recent
 from flowtex.learn.findings import Training
-from flowtex.learn.preview import Fitted, Preview
+from flowtex.learn.labelled import LABELS
+from flowtex.learn.preview import Preview
 from flowtex.learn.review import review
+from flowtex.learn.training_set import TrainingSet
 from flowtex.plan.stages import Layout
-from flowtex.run import crops, stack
+from flowtex.plan.steps import Program
 from flowtex.run.budget import PROCESS_BYTES, default_memory
-from flowtex.run.features import KeptFeatures
-from flowtex.run.job import Job
+from flowtex.run.job import Job, after_features
+from flowtex.run.run import Run, cut
 from flowtex.run.session import Session
 from flowtex.store.cache import scratch_cache
-from flowtex.store.inputs import Input
-
-if TYPE_CHECKING:
-    from flowtex.api.pipeline import Outputs, Pipeline
 
 FEATURE_BYTES = 600_000_000
 """The most that kept features take, however much memory there is."""
@@ -51,16 +55,20 @@ class _Labels:
 
     by_image: Mapping[int, Any]
     reading: Mapping[str, Any]
-    fitted: Fitted
+    fitted: TrainingSet
     found: Training | None = None
-    trained: "Pipeline | None" = None
+    trained: Any = None
 
 
 class Interactive(ExitStack):
     """What `Pipeline.interactive` gives. Call it from one thread at a time."""
 
     def __init__(
-        self, pipeline: "Pipeline", images: Sequence[Any], options: dict[str, Any]
+        self,
+        pipeline: Planner,
+        images: Sequence[Any],
+        options: dict[str, Any],
+        as_pipeline: Callable[[Model], Any],
     ) -> None:
         super().__init__()
         if not images:
@@ -69,13 +77,16 @@ class Interactive(ExitStack):
         self._options = chosen = Options.of(**options)
         if chosen.roi:
             raise FlowtexError("interactive takes no roi. Give one to `predict`.")
-        self._cache = cache_of(chosen) or self.enter_context(scratch_cache())
+        cache = cache_of(chosen) or self.enter_context(scratch_cache())
         memory = chosen.memory or default_memory()
         kept = min(max(memory - PROCESS_BYTES, 0) // 3, FEATURE_BYTES)
-        self._features, self._memory = KeptFeatures(kept), memory - kept
-        self.callback(self._features.clear)
+        features, samples = Recent(kept - kept // 4), Recent(kept // 4)
+        self.callback(features.resize, 0)
+        self.callback(samples.resize, 0)
+        self._cache = replace(cache, features=features, samples=samples)
+        self._memory, self._as_pipeline = memory - kept, as_pipeline
         self._stacks: list[list[Images]] = []
-        self._planes: list[list[Job]] = []
+        self._frames: list[list[Job]] = []
         self._preview: Preview | None = None
         self._labels: _Labels | None = None
         self._as_loaded: dict[tuple[Any, ...], list[Job]] = {}
@@ -87,8 +98,15 @@ class Interactive(ExitStack):
         """Compute a crop's features before there are labels, so that the first fit is quick too."""
         with self._session() as session:
             preview = self._opened(session)
-            job = preview.job_for(_at(self._planes[self._number(image)], plane), (), None)
-            crops.keep_features(session, job, _box(job.main.info, roi))
+            job, box = _crop(self._frames[self._number(image)], plane, roi)
+            plan = (job := preview.job_for(job, (), None)).plan
+            program = plan.program_for([ref for ref in plan.outputs.values() if ref in plan.specs])
+            features = plan.program_for(
+                list(plan.features.intersection(after_features(plan, program).sources))
+            )
+            run, windows = Run(session, [job], quiet=True), _windows(box)
+            task = partial(_keep_features, program)
+            run.execute(run.passes_over("filtering the image", features, task, windows, id))
 
     def fit(
         self,
@@ -107,12 +125,15 @@ class Interactive(ExitStack):
         by_image = {n: _as_now(each, names, usual) for n, each in self._by_image(labels).items()}
         with self._session() as session:
             preview = self._opened(session)
-            sources, legend = training.labelled_planes(
-                self._stacks, by_image, names, class_field, unlabelled, self._options
+            in_volume = self._frames[0][0].plan.in_volume
+            sources, legend = training.labelled_frames(
+                self._stacks, by_image, in_volume, names, class_field, unlabelled, self._options
             )
             jobs = [
-                replace(self._planes[n][plane], labels=self._input(source, by_image[n]))
-                for (n, plane), source in sources.items()
+                training.with_labels(
+                    self._frames[n][frame], own, None, local=isinstance(by_image[n], np.ndarray)
+                )
+                for (n, frame), own in sources.items()
             ]
             fitted = preview.fit(session, jobs, legend)
         reading = {"classes": names, "class_field": class_field, "unlabelled": unlabelled}
@@ -120,9 +141,9 @@ class Interactive(ExitStack):
         return self
 
     def predict(
-        self, roi: Roi = None, output: "Outputs" = None, *, image: int = 0, plane: Plane = None
+        self, roi: Roi = None, output: Outputs = None, *, image: int = 0, plane: Plane = None
     ) -> Any:
-        """A crop of the first output, or of any output or node. A list of them gives a Dataset.
+        """Return a crop of the first output, or of any output or node. A list gives a Dataset.
 
         `roi` is X,Y,W,H as for `run`, or a `Box` of the pixels as they are read.
         """
@@ -131,31 +152,38 @@ class Interactive(ExitStack):
             raise FlowtexError(f"'{tables[0]}' is a table, which has no crops. Use `table`.")
         with self._session() as session:
             if self._labels and self._preview:
-                job = _at(self._planes[self._number(image)], plane)
+                job, box = _crop(self._frames[self._number(image)], plane, roi)
                 job = self._preview.job_for(job, names, self._labels.fitted)
             else:
-                job = _at(self._loaded(session, self._number(image), names), plane)
-            box = _box(job.main.info, roi)
-            made = crops.compute(session, job, [job.plan.outputs[name] for name in names], box)
-        arrays = [_as_array(job, name, box, made[job.plan.outputs[name]]) for name in names]
+                job, box = _crop(self._loaded(session, self._number(image), names), plane, roi)
+            made = _computed(session, job, [job.plan.outputs[name] for name in names], box)
+        arrays = [_as_array(job, name, box.plane, made[job.plan.outputs[name]]) for name in names]
         several = not (output is None or isinstance(output, str))
         return as_dataset(arrays, job.main.info) if several else arrays[0]
 
     def score(self) -> Training:
-        """The held-out score, and the classes that need more labels. It completes a quick fit."""
+        """Complete the last fit. Return its held-out score and the classes that lack labels."""
         last = self._last()
         if last.found is None:
             with self._session() as session:
                 last.fitted = fitted = self._opened(session).completed(session, last.fitted)
-                last.found = review(session, fitted.given, fitted.taught, holdout=True)
+                last.found = review(session, fitted, holdout=True)
         return last.found
 
-    def train(self) -> "Pipeline":
-        """The model that `Pipeline.train` makes of the last fit's labels."""
+    def train(self) -> Any:
+        """Return the `Pipeline` that `Pipeline.train` makes of the last fit's labels."""
         last = self._last()
         if last.trained is None:
+            for job in last.fitted.jobs:
+                try:
+                    job.inputs[LABELS].check_unchanged(thorough=True)
+                except FlowtexError:
+                    name = job.inputs[LABELS].info.name
+                    raise FlowtexError(
+                        f"{name} has changed since the last fit. Fit again."
+                    ) from None
             pairs = [(self._images[n], labels) for n, labels in last.by_image.items()]
-            fresh = type(self._pipeline)(self._pipeline.model)
+            fresh = self._as_pipeline(self._pipeline.model)
             last.trained = fresh.train(pairs, **last.reading, **self._keywords)
         return last.trained
 
@@ -171,31 +199,29 @@ class Interactive(ExitStack):
     def _opened(self, session: Session) -> Preview:
         if self._preview is None:
             given = [(image, self._options.for_image(image)) for image in self._images]
-            graph = self._pipeline.adapted(None, given[0][1]).graph
+            graph = self._pipeline.adapted(None, given[0][1]).graph.by_plane(False).previewed()
             training.check_trainable(graph)
-            self._stacks = opened_for_training(graph, given, self._options)
-            empty = training.empty_plan(
-                Model(graph.previewed()), self._stacks[0][0], Layout(early=True)
-            )
-            fitted = (training.fitted_as_one(session, empty, planes) for planes in self._stacks)
-            self._planes = [
-                [replace(job, plan=empty, features=self._features) for job in jobs]
-                for jobs in fitted
-            ]
-            standing = [job for jobs in self._planes for job in training.spread(jobs)]
+            self._stacks = stacks = opened_for_training(graph, given, self._options)
+            aspect = training.aspect_of_all(graph, stacks, self._options)
+            plan = planned(Model(graph), stacks[0][0].channels, graph.outputs, aspect=aspect)
+            volume = layout_of(stacks[0], plan.in_volume).volume
+            plan = replace(plan, layout=Layout(volume=volume, early=True, keeps_features=True))
+            self._frames = [training.fitted_as_stack(session, plan, planes) for planes in stacks]
+            standing = [job for jobs in self._frames for job in training.spread(jobs)]
             self._preview = Preview(session, standing)
         return self._preview
 
     def _loaded(self, session: Session, image: int, names: Sequence[str]) -> list[Job]:
-        """The planes of an image, for outputs that the graph or model gives as it is."""
+        """Return the jobs of an image, for outputs that the graph or model gives as it is."""
         if (key := (image, *names)) not in self._as_loaded:
             pipeline = self._pipeline.adapted(names, self._options)
             if pipeline.untrained(names):
                 raise FlowtexError(f"'{names[0]}' needs labels. Call `fit` first.")
             jobs = pipeline.jobs(self._images[image], names, session, self._options)
-            if jobs[1:]:
-                stack.fit_shared(session, jobs, stack.shared_fits(jobs[0].plan))
-            self._as_loaded[key] = [replace(job, features=self._features) for job in jobs]
+            run = Run.of_stack(session, jobs)
+            run.execute(run.passes(r for n in run.together for r in run.plan.steps[n].outputs))
+            plan = replace(run.plan, layout=replace(run.plan.layout, keeps_features=True))
+            self._as_loaded[key] = [replace(job, plan=plan) for job in run.jobs]
         return self._as_loaded[key]
 
     def _by_image(self, labels: Any) -> dict[int, Any]:
@@ -206,9 +232,6 @@ class Interactive(ExitStack):
                 "are several. Give None for one that has none, but not for all."
             )
         return {n: each for n, each in enumerate(given) if each is not None}
-
-    def _input(self, source: Source, labels: Any) -> Input:
-        return replace(Input.of(source, self._cache), stays=isinstance(labels, np.ndarray))
 
     def _number(self, image: int) -> int:
         if image not in range(len(self._images)):
@@ -224,7 +247,7 @@ class Interactive(ExitStack):
 
 
 def _as_now(labels: Any, names: ClassList, usual: bool) -> Any:
-    """Labels that their owner can paint on no more. `usual` is whether no option bears on them."""
+    """Copy labels so that their owner may paint on. `usual` says that no option bears on them."""
     if is_strokes(labels):
         return read_strokes(labels)
     if usual and isinstance(labels, np.ndarray) and (strokes := from_large(labels, names)):
@@ -232,23 +255,59 @@ def _as_now(labels: Any, names: ClassList, usual: bool) -> Any:
     return labels.copy() if isinstance(labels, np.ndarray | xr.DataArray) else labels
 
 
-def _at(planes: Sequence[Job], plane: Plane) -> Job:
-    info, place = planes[0].main.info, dict(Options.of(plane=plane).plane)
+def _crop(jobs: Sequence[Job], plane: Plane, roi: Roi) -> tuple[Job, Box]:
+    """Return the job that has a plane, and the box of that job which `roi` means on it."""
+    info, place = jobs[0].main.planes[0].info, dict(Options.of(plane=plane).plane)
     if place not in (places := planes_of(info.stack)):
         sizes = " and ".join(f"{axis.size} along {axis.name}" for axis in info.stack) or "one"
         raise FlowtexError(
             f"{info.name}: its planes are {sizes}, so `plane` cannot be {plane}. "
             f"Give such as plane={places[0] or None}."
         )
-    return planes[places.index(place)]
+    box = roi if isinstance(roi, Box) else region_of(info, Options.of(roi=roi).roi)
+    if not box.area or box & info.box != box:
+        raise FlowtexError(f"{box} is no crop of {info.name}, which has {info.box}.")
+    job, z = located(jobs, place)
+    return job, job.main.info.box & box.through(z, z + 1)
 
 
-def _box(info: ImageInfo, roi: Roi) -> Box:
-    if not isinstance(roi, Box):
-        return region_of(info, Options.of(roi=roi).roi)
-    if not roi.area or roi & info.box != roi:
-        raise FlowtexError(f"{roi} is no crop of {info.name}, which has {info.box}.")
-    return roi
+def _windows(box: Box) -> list[tuple[int, Box]]:
+    return [(0, piece) for piece in cut(box, Size(BLOCK))]
+
+
+def _computed(session: Session, job: Job, refs: Sequence[Ref], box: Box) -> dict[Ref, np.ndarray]:
+    """Return the cells of each raster that cover `box`, which lies in one plane."""
+    program = job.plan.program_for(refs)
+    held = int(box.area * sum(job.specs[ref].pixel_bytes for ref in program.targets))
+    if held > session.budget.memory // 2:
+        raise FlowtexError(
+            f"{job.main.info.name}: that crop would take {size_text(held)} of memory. "
+            "Give a smaller roi, or `write` the whole result to a file."
+        )
+    made: dict[Ref, np.ndarray] = {}
+
+    def take(part: Mapping[Ref, Cells]) -> None:
+        for ref, cells in part.items():
+            window, data = box.plane.coarsened(job.specs[ref].stride), job.as_specified(ref, cells)
+            if ref not in made:
+                made[ref] = np.empty((*cells.sizes, *window.shape), data.dtype)
+            plane = data.reshape(*cells.sizes, *cells.box.plane.shape)
+            made[ref][..., *cells.box.plane.within(window)] = plane
+
+    run = Run(session, [job], quiet=True)
+    run.execute(run.passes_over("predicting", program, _compute, _windows(box), take, held))
+    job.check_unchanged()
+    return made
+
+
+def _compute(jobs: Sequence[Job], program: Program, item: tuple[int, Box]) -> dict[Ref, Cells]:
+    return jobs[0].compute(program, item[1])
+
+
+def _keep_features(
+    outputs: Program, jobs: Sequence[Job], _: Program, item: tuple[int, Box]
+) -> None:
+    jobs[0].keep_features(outputs, item[1])
 
 
 def _as_array(job: Job, name: str, box: Box, data: np.ndarray) -> xr.DataArray:

@@ -1,5 +1,6 @@
 """A run as a Dataset of Dask arrays: one task for the fits, and one for each output tile."""
 
+import math
 import sys
 import threading
 import uuid
@@ -8,25 +9,28 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
 
-from flowtex.api.binding import cache_of, jobs_of
+from flowtex.api.binding import cache_of, jobs_of, located
 from flowtex.api.datasets import as_array, as_dataset
 from flowtex.api.opening import Images
 from flowtex.api.options import Options
-from flowtex.api.writing import described
+from flowtex.api.writing import axes_of, described
 from flowtex.contract.window import Box
 from flowtex.graph.graph import Ref
+from flowtex.io.image import Stack
+from flowtex.io.volume import depth_axis
 from flowtex.plan.plan import Plan
 from flowtex.plan.steps import extent
-from flowtex.run import stack
 from flowtex.run.job import Job
 from flowtex.run.native import one_blas_thread
-from flowtex.run.passes import passes_of, task_bytes
+from flowtex.run.passes import task_bytes
+from flowtex.run.run import Run
 from flowtex.run.session import Session, active_client
 from flowtex.run.trials import check_new_nodes
 from flowtex.store.cache import scratch_cache
@@ -55,7 +59,7 @@ class _Ready:
 
 
 def dataset(plan: Plan, planes: Sequence[Images], options: Options, image: object) -> xr.Dataset:
-    images, axes = planes[0], planes[0].info.stack
+    images = planes[0]
     keeper, token = _Keeper(), uuid.uuid4().hex
     cache = cache_of(options) or keeper.stack.enter_context(scratch_cache())
     keeper.stack.callback(cache.trim)
@@ -70,8 +74,8 @@ def dataset(plan: Plan, planes: Sequence[Images], options: Options, image: objec
         if arrays_in and not dask.is_dask_collection(image):
             # The array goes through the cache now, so that no task carries it.
             with Session(cache, options.workers, options.memory, client) as session:
-                for job in (jobs := start()):
-                    session.run(job, passes_of(job, {}))
+                run = Run(session, jobs := start())
+                run.execute(run.passes([]))
             start, options = partial(list, jobs), options.model_copy(update={"inputs": {}})
     plans = [plan.only(names, plan.layout) for names in _computed_together(plan)]
     task = partial(_prepare, start, plans, options, token, keeper)
@@ -82,34 +86,37 @@ def dataset(plan: Plan, planes: Sequence[Images], options: Options, image: objec
         info = described(
             plan, name, spec, plan.legend_of(ref, images.legends), images.info, images.region
         )
-        info, sizes = replace(info, stack=axes), tuple(axis.size for axis in axes)
-        shape = (*sizes, *spec.sizes, *extent(images.info.box.shape, spec.stride).shape)
-        side = next(each.stages[ref].tile for each in plans if ref in each.stages) // spec.stride
+        info = replace(info, stack=(axes := axes_of(images.info, spec)))
+        whole = extent(images.info.box.shape, spec.stride)
+        shape = (*(axis.size for axis in axes), *spec.sizes, *whole.shape)
+        tile = next(each.stages[ref].tile for each in plans if ref in each.stages)
+        side, joined = tile.side // spec.stride, plan.in_volume and depth_axis(images.info)
+        depths = [tile.depth // spec.cell.depth if a is joined else 1 for a in images.info.stack]
         array = da.map_blocks(
-            partial(_tile, ref, side, sizes),
+            partial(_tile, ref, [axis.name for axis in axes]),
             ready,
-            chunks=da.core.normalize_chunks((*[1] * len(axes), *spec.sizes, side, side), shape),
+            chunks=da.core.normalize_chunks((*depths, *spec.sizes, side, side), shape),
             meta=np.empty((0,) * len(shape), spec.dtype),
             name=f"flowtex-{name}-{token}",
         )
         cropped = array[..., *images.region.coarsened(spec.stride).slices]
-        arrays.append(as_array(info, cropped, _own_axes(image, images, spec.stride)))
+        arrays.append(as_array(info, cropped, _own_axes(image, images, axes, spec.stride)))
     return as_dataset(arrays, images.info)
 
 
 def _computed_together(plan: Plan) -> list[list[str]]:
-    """The outputs by node, so that taking one does not pay for all."""
+    """Group the outputs by node, so that taking one does not pay for all."""
     groups: dict[str, list[str]] = {}
     for name, ref in plan.outputs.items():
         groups.setdefault(plan.name_of(ref), []).append(name)
     return list(groups.values())
 
 
-def _own_axes(image: object, images: Images, stride: int) -> dict[str, xr.Variable]:
-    """An xarray input's very own coordinates, so that a result on its grid aligns with it."""
+def _own_axes(image: object, images: Images, stack: Stack, stride: int) -> dict[str, xr.Variable]:
+    """Return an xarray input's own coordinates, so that a result on its grid aligns with it."""
     if not isinstance(image, xr.DataArray):
         return {}
-    axes = [(axis.name, axis.size, slice(None)) for axis in images.info.stack]
+    axes = [(axis.name, axis.size, slice(None)) for axis in stack]
     if stride == 1:
         axes += zip(("y", "x"), images.info.box.shape, images.region.slices, strict=True)
     return {
@@ -126,27 +133,24 @@ def _prepare(
     token: str,
     keeper: _Keeper,
 ) -> _Ready:
-    planes, jobs, peak = start(), {}, 0
-    stack.check_unchanged(planes)
+    frames, jobs, peak = start(), {}, 0
     with ExitStack() as opened:
         scheduler = _worker_client(opened) or options.scheduler or "threads"
         session = Session(
-            planes[0].cache, options.workers, options.memory, scheduler, options.progress
+            frames[0].cache, options.workers, options.memory, scheduler, options.progress
         )
         opened.enter_context(session)
         for plan in plans:
-            plan = planes[0].plan.only(plan.outputs, plan.layout)
-            (first := replace(planes[0], plan=plan)).tally = planes[0].tally
-            own = stack.as_stack([first, *(replace(plane, plan=plan) for plane in planes[1:])])
-            job = own[0]
-            ahead = session.forecast(job, stack.summed(own, stack.passes_by_plane(own)))
-            session.admit(replace(ahead, passes=[replace(p, disk=0) for p in ahead.passes]))
-            stack.run(
-                session, own, stack.passes_by_plane(own, dict.fromkeys(plan.outputs.values()))
-            )
+            plan = frames[0].plan.only(plan.outputs, plan.layout)
+            run = Run.of_stack(session, [replace(frame, plan=plan) for frame in frames])
+            run.jobs[0].check_unchanged(thorough=True)
+            # Dask makes the outputs' tiles, and so only their memory is weighed here.
+            ahead = session.forecast(run.jobs, run.passes())
+            ahead.check_memory()
+            run.execute([replace(each, disk=0) for each in run.passes(plan.outputs.values())])
             for ref in plan.outputs.values():
-                _check_size(job, ref)
-                jobs[ref], stage = own, plan.stages[ref]
+                _check_size(job := run.jobs[0], ref)
+                jobs[ref], stage = run.jobs, plan.stages[ref]
                 peak = max(peak, task_bytes(job, stage.program, stage.tile, making=True))
     return _Ready(jobs, 2**16 if ahead.remote else ahead.budget.at_once(peak), token, keeper)
 
@@ -176,14 +180,18 @@ def _gate(token: str, at_once: int) -> threading.Semaphore:
     return threading.Semaphore(at_once)
 
 
-def _tile(
-    ref: Ref, side: int, sizes: tuple[int, ...], ready: _Ready, block_id: tuple[int, ...] = ()
-) -> np.ndarray:
-    row, column = block_id[-2:]
-    box = Box(row, column, row + 1, column + 1).refined(side)
-    job = ready.jobs[ref][int(np.ravel_multi_index(block_id[: len(sizes)], sizes)) if sizes else 0]
+def _tile(ref: Ref, axes: Sequence[str], ready: _Ready, block_info: Any = None) -> np.ndarray:
+    *spans, (top, bottom), (left, right) = block_info[None]["array-location"]
+    first = {name: span[0] for name, span in zip(axes, spans, strict=False)}
+    (job, z), shape = located(ready.jobs[ref], first), block_info[None]["chunk-shape"]
+    box = Box(top, left, bottom, right)
     with _gate(ready.token, ready.at_once), one_blas_thread(linger=0.2):
-        tile = job.read(ref, box & Box.of(job.store(ref).shape)).copy()
+        if job.plan.in_volume:
+            tile = np.moveaxis(
+                job.read(ref, box.through(z, z + math.prod(shape[: len(axes)]))), -3, 0
+            )
+        else:
+            tile = job.read(ref, box)
     costly = (each for each in job.images if each.info.box.area > COSTLY_COPY)
-    job.cache.trim(spare=[copy.key for each in costly for copy in each.copies])
-    return tile.reshape((1,) * len(sizes) + tile.shape)
+    job.cache.trim(spare=[c.key for each in costly for plane in each.planes for c in plane.copies])
+    return tile.copy().reshape(shape)

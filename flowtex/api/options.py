@@ -69,14 +69,16 @@ Index = Annotated[int, Field(ge=0)]
 Side = Annotated[Length, BeforeValidator(Length.parse)]
 Listed = BeforeValidator(_listed)
 
+_STATED = "a length with its unit, such as 5.8nm, or Z,Y,X with Y as X, such as 47nm,4.6nm,4.6nm"
 _FORMS = {
     "memory": "a size such as 2GB",
     "cache_limit": "a size such as 20GB",
     "roi": "X,Y,W,H in pixels, such as 0,0,512,512",
     "range": "LOW,HIGH such as 0,4095",
     "pixel_size": "a length such as 2um or 10m, or a number in the file's own unit",
-    "stated_pixel_size": "a length with its unit, such as 5.8nm",
-    "min_area": "a number of pixels, or an area such as 50um2, 400m2 or 2ha",
+    "stated_pixel_size": _STATED,
+    "stated_spacing": _STATED,
+    "min_area": "a number of pixels, or an area such as 50um2 or 2ha, or a volume such as 50um3",
     "nodata": "a number, or none",
     "orientation": "upright or stored",
     "plane": "AXIS=INDEX such as z=3,t=0",
@@ -111,6 +113,9 @@ class Options(BaseModel):
     plane: Annotated[dict[str, Index], BeforeValidator(_paired)] = {}
     axes: str | None = None
     stated_pixel_size: Annotated[Side, AfterValidator(_with_unit)] | None = None
+    stated_spacing: Annotated[Side, AfterValidator(_with_unit)] | None = None
+    """The distance between planes. It is given as the first of three in `stated_pixel_size`."""
+    by_plane: bool = False
     nodata: Annotated[Literal["none"] | float | None, BeforeValidator(_fill)] = None
     mask: Any = None
     mask_values: Annotated[tuple[int | str, ...], BeforeValidator(listed_classes)] = ()
@@ -128,13 +133,16 @@ class Options(BaseModel):
             given["cache"] = Path(given["cache"])
         if isinstance(given.get("inputs"), Mapping):
             given |= _split(given["inputs"], given.get("input_options") or {})
+        sides = _listed(given.get("stated_pixel_size"))
+        if isinstance(sides, list | tuple) and len(sides) == 3 and sides[1] == sides[2]:
+            given |= {"stated_spacing": sides[0], "stated_pixel_size": sides[2]}
         try:
             options = cls(**{name: value for name, value in given.items() if value is not None})
         except ValidationError as error:
             first = error.errors()[0]
             name = str(first["loc"][0])
             cause = f"it takes {_FORMS[name]}" if name in _FORMS else first["msg"].lower()
-            value = given.get(name, first["input"])
+            value, name = given.get(name, first["input"]), name.replace("spacing", "pixel_size")
             raise FlowtexError(f"--{name.replace('_', '-')} cannot be {value}: {cause}") from None
         if options.range and options.range[0] >= options.range[1]:
             raise FlowtexError(f"--range cannot be {given['range']}: it takes {_FORMS['range']}")

@@ -1,18 +1,25 @@
-"""Opening every plane of a stack. A plain image is a stack of one."""
+"""Opening every plane of a stack, and deciding whether they make a volume."""
 
+import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
 from flowtex.api.opening import Images
 from flowtex.api.options import Options
 from flowtex.errors import FlowtexError
-from flowtex.io.image import Stack, planes_of
+from flowtex.graph.graph import Ref
+from flowtex.graph.model import Model
+from flowtex.io.image import ImageInfo, Stack, planes_of
 from flowtex.io.shared import Shared
 from flowtex.io.sources.axes import StackError
+from flowtex.io.units import METRES
+from flowtex.io.volume import aspect_of
 
 MOST_PLANES = 50_000
+
+log = logging.getLogger(__name__)
 
 
 class _AtPlane(Options):
@@ -21,7 +28,7 @@ class _AtPlane(Options):
 
 
 def each_plane(opened: Callable[[Options], Images], options: Options) -> list[Images]:
-    """Along all the axes that `--plane` leaves open."""
+    """Open the planes along all the axes that `--plane` leaves open."""
     try:
         return [opened(options)]
     except StackError as error:
@@ -29,8 +36,8 @@ def each_plane(opened: Callable[[Options], Images], options: Options) -> list[Im
             raise FlowtexError(
                 f"{error} A run takes at most {MOST_PLANES:,} planes, and these are {count:,}."
             ) from None
-        fields: dict[str, Any] = vars(options) | {"stack": error.stack, "shared": Shared()}
-    first = _AtPlane.model_construct(**fields)
+        fields: dict[str, Any] = vars(options) | {"stack": _spaced(error.stack, options)}
+    first = _AtPlane.model_construct(**fields, shared=Shared())
     places = (options.plane | place for place in planes_of(first.stack))
     planes = [opened(first.model_copy(update={"plane": place})) for place in places]
     for plane, place in zip(planes, planes_of(first.stack), strict=True):
@@ -46,9 +53,47 @@ def each_plane(opened: Callable[[Options], Images], options: Options) -> list[Im
     return [replace(plane, legends=legends) for plane in planes]
 
 
-def middle_plane(opened: Callable[[Options], Images], options: Options) -> Images:
+def at_middle(opened: Callable[[Options], Images], options: Options, depth: bool) -> Options:
+    """Return options that pick the middle plane of a stack or, with `depth`, the middle volume."""
     try:
-        return opened(options)
+        opened(options)
     except StackError as error:
-        place = {axis.name: axis.size // 2 for axis in error.stack}
-    return opened(options.model_copy(update={"plane": options.plane | place}))
+        axes = (a for a in _spaced(error.stack, options) if not (depth and a.unit in METRES))
+        place = {axis.name: axis.size // 2 for axis in axes}
+        return options.model_copy(update={"plane": options.plane | place})
+    return options
+
+
+def aspect_for(model: Model, refs: Iterable[Ref], info: ImageInfo, options: Options) -> float:
+    """Return the aspect of the voxels that `refs` are planned for. For planes it is infinite."""
+    if not model.graph.sees_depth(refs):
+        return math.inf
+    if not options.by_plane and (aspect := aspect_of(info)):
+        return aspect
+    unspaced = [axis for axis in info.stack if axis.role != "t" and not options.by_plane]
+    stating = "--stated-pixel-size Z,Y,X, such as 47nm,4.6nm,4.6nm"
+    if any(each.aspect for each in model.expects.values()):
+        way_out = f"Give its voxel size with {stating}" if unspaced else "Give it a whole volume"
+        raise FlowtexError(
+            f"{model.graph.name} was trained on volumes, and here {info.name} is "
+            f"{'a stack of pictures' if info.stack else 'one picture'}. {way_out}, or train a "
+            "model for pictures with --by-plane."
+        )
+    if unspaced:
+        log.warning(
+            f"{info.name} does not tell its voxel size, so each plane is run on its own. To join "
+            f"the planes, give {stating}. If they are apart, say --by-plane."
+        )
+    return math.inf
+
+
+def _spaced(stack: Stack, options: Options) -> Stack:
+    """Give the stated spacing to the axis that is z, or to the only one that may be."""
+    if not (spacing := options.stated_spacing):
+        return stack
+    axes = [a for a in stack if a.role == "z"] or [a for a in stack if a.role is None]
+    if len(axes) > 1:
+        names = " and ".join(axis.name for axis in axes)
+        raise FlowtexError(f"--stated-pixel-size: either of {names} may be z. Name it with --axes.")
+    stated = {"step": spacing.value, "unit": spacing.unit, "listed": None}
+    return tuple(replace(axis, **stated) if axis in axes else axis for axis in stack)  # type: ignore[arg-type]

@@ -14,10 +14,10 @@ IDS_OF = "ids_of"
 """The attribute by which a column says which port's ids it holds."""
 
 
-def table_of(job: Job, name: str) -> tuple[xr.Dataset, Legend]:
-    """The table, and the names for its `class` column."""
+def table_of(job: Job, name: str, table: xr.Dataset) -> tuple[xr.Dataset, Legend]:
+    """Return an output's table with its zones by name, and the names for its `class` column."""
     ref = job.plan.outputs[name]
-    table, inputs = job.values[ref], job.plan.steps[ref.name].inputs
+    inputs = job.plan.steps[ref.name].inputs
     for column in list(table.data_vars):
         port = table[column].attrs.get(IDS_OF, "")
         if port in inputs and (legend := job.legend_of(inputs[port])):

@@ -1,19 +1,21 @@
 """From pairs of images and labels to a trained model."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from flowtex.api.binding import inputs_of, session_for
+from flowtex.api.binding import jobs_of, layout_of, session_for
 from flowtex.api.drift import behaviours
-from flowtex.api.expectations import expects_of, opened_for_training
+from flowtex.api.expectations import SCALE_RATIO, expects_of, opened_for_training
 from flowtex.api.opening import Images, local_files
 from flowtex.api.options import MASK, Options
-from flowtex.compute.probe import Probe
+from flowtex.api.planes import aspect_for
+from flowtex.compute.probe import planned
 from flowtex.errors import FlowtexError
-from flowtex.graph.graph import Graph
+from flowtex.graph.graph import Graph, Ref
 from flowtex.graph.model import SUFFIX, Model
 from flowtex.io import pairs as pairs_files
 from flowtex.io.class_list import Classes
@@ -21,22 +23,28 @@ from flowtex.io.image import Class, Legend, Source
 from flowtex.io.labels import check_by_plane, open_labels
 from flowtex.io.legend import file_id
 from flowtex.io.sinks.publish import check_place
+from flowtex.io.volume import planes_by_frame
 from flowtex.learn import training
 from flowtex.learn.effort import FULL
 from flowtex.learn.findings import Training
+from flowtex.learn.labelled import LABELS
 from flowtex.learn.review import review
-from flowtex.learn.training_set import plan_for_classes, training_set
-from flowtex.plan.plan import Plan, make_plan
+from flowtex.learn.training_set import training_set
+from flowtex.plan.plan import Plan
+from flowtex.plan.scopes import check_planes_can_join, shared_fits
 from flowtex.plan.stages import Layout
 from flowtex.plan.steps import needs
-from flowtex.run import stack
 from flowtex.run.job import Job
+from flowtex.run.run import Run
 from flowtex.run.session import Session
 from flowtex.store.inputs import Input
+from flowtex.store.volumes import joined
 
 T = TypeVar("T")
-Place = tuple[int, int]
-"""One of the images, and one of its planes."""
+Stacks = Sequence[Sequence[Images]]
+"""The planes of each training image."""
+Labelled = dict[tuple[int, int], list[Source]]
+"""The labels of each plane, by the numbers of an image and of one of its pictures or volumes."""
 
 
 def train(
@@ -48,35 +56,41 @@ def train(
     holdout: bool,
     options: Options,
 ) -> tuple[Model, Training]:
-    graph = model.graph
-    check_trainable(graph)
+    check_trainable(graph := model.graph.by_plane(False))
     given = [(pair[0], options_of(pair, graph, options)) for pair in pairs]
     stacks = opened_for_training(graph, given, options)
-    files = {n: pair[1] for n, pair in enumerate(pairs)}
-    labels, legend = labelled_planes(stacks, files, names, class_field, unlabelled, options)
-    images = [stacks[n][plane] for n, plane in labels]
-    layout = Layout.of([each.info.box.shape for each in images])
-    empty = empty_plan(Model(graph, legend=legend), images[0], layout)
+    aspect, files = aspect_of_all(graph, stacks, options), dict(enumerate(e[1] for e in pairs))
+    in_volume = aspect < math.inf
+    labels, legend = labelled_frames(
+        stacks, files, in_volume, names, class_field, unlabelled, options
+    )
+    shapes = [(len(own), *own[0].info.box.shape)[not in_volume :] for own in labels.values()]
+
+    @cache
+    def plan_for(classes: tuple[int, ...]) -> Plan:
+        model, channels = Model(graph, legend=legend), stacks[0][0].channels
+        plan = planned(model, channels, graph.outputs, classes, aspect=aspect)
+        check_planes_can_join(plan := replace(plan, layout=Layout.of(shapes)))
+        return plan
+
+    # The labels mostly hold just the classes that they name, and then one plan does.
+    plan = plan_for(tuple(sorted(legend)) if 2 <= len(legend) <= 64 else (1, 2))
     with session_for(options) as session:
-        fitted = [fitted_as_one(session, empty, planes) for planes in stacks]
-        jobs = [
-            replace(
-                job := fitted[n][plane],
-                plan=empty,
-                files=(*job.files, *local_files([pairs[n][1]])),
-                labels=Input.of(source, session.cache),
-            )
-            for (n, plane), source in labels.items()
-        ]
-        ready = training_set(session, jobs, legend, partial(plan_for_classes, empty), FULL)
-        taught = training.fit(session, ready)
-        found = review(session, ready, taught, holdout=holdout)
-    learned = {ready.plan.steps[ref.name].slot: value for ref, value in taught.items()}
+        frames = [fitted_as_stack(session, plan, planes) for planes in stacks]
+        jobs = [with_labels(frames[n][frame], own, files[n]) for (n, frame), own in labels.items()]
+        ready = training.fit(session, training_set(session, jobs, legend, plan_for, FULL))
+        found = review(session, ready, holdout=holdout)
+        for job in {n: job for (n, _), job in zip(labels, jobs, strict=True)}.values():
+            job.check_unchanged(thorough=True)
+    learned = {ready.plan.steps[ref.name].slot: value for ref, value in ready.learned.items()}
+    images = [stacks[n][frame] for n, frame in labels if not in_volume]
     further = (each for planes in stacks if planes[1:] for each in spread(planes))
     expects = expects_of([*images, *further], options)
+    if in_volume:
+        expects[graph.inputs[0]] = replace(expects[graph.inputs[0]], aspect=aspect)
     ids = sorted({*legend, *found.pixels}, key=lambda label: file_id(label, legend))
-    legend = {label: legend.get(label, Class(str(label))) for label in ids}
-    trained = Model(graph, learned, legend, expects)
+    named = {label: legend.get(label, Class(str(label))) for label in ids}
+    trained = Model(graph.by_plane(not in_volume), learned, named, expects)
     return replace(trained, behaviours=behaviours(trained)), found
 
 
@@ -94,30 +108,63 @@ def check_trainable(graph: Graph) -> None:
         )
 
 
-def labelled_planes(
-    stacks: Sequence[Sequence[Images]],
+def aspect_of_all(graph: Graph, stacks: Stacks, options: Options) -> float:
+    """Return the aspect of the first image's voxels, which the others must roughly share."""
+    infos, outputs = [planes[0].info for planes in stacks], graph.outputs.values()
+    first, *others = (aspect_for(Model(graph), outputs, info, options) for info in infos)
+    for info, aspect in zip(infos[1:], others, strict=True):
+        if max(aspect, first) > SCALE_RATIO * min(aspect, first):
+            one, other = (
+                f"has voxels {each:.3g} times as deep as wide"
+                if each < math.inf
+                else "is no volume"
+                for each in (aspect, first)
+            )
+            raise FlowtexError(
+                f"{info.name} {one}, but {infos[0].name} {other}. Train on volumes that are alike, "
+                "or on single planes with --by-plane."
+            )
+    return first
+
+
+def labelled_frames(
+    stacks: Stacks,
     labels: Mapping[int, Any],
+    in_volume: bool,
     names: Classes,
     class_field: str | None,
     unlabelled: Any,
     options: Options,
-) -> tuple[dict[Place, Source], Legend]:
-    """The training images that the `labels` of some of the `stacks` make, and their classes."""
+) -> tuple[Labelled, Legend]:
+    """Open the `labels` of some images. Return those of each labelled frame, and the classes."""
     for n, given in labels.items():
         if stacks[n][0].info.stack:
             check_by_plane(given, stacks[n][0].info, options.reading)
     places = [(n, plane) for n in labels for plane in range(len(stacks[n]))]
     items = [(labels[n], stacks[n][plane].info) for n, plane in places]
-    sources, legend = open_labels(
+    opened, legend = open_labels(
         items, class_field=class_field, names=names, unlabelled=unlabelled, reading=options.reading
     )
+    sources = dict(zip(places, opened, strict=True))
+    frames = {
+        (n, frame): [sources[n, plane] for plane in planes]
+        for n in labels
+        for frame, planes in enumerate(planes_by_frame(stacks[n][0].info, in_volume))
+    }
     found = {
-        (n, plane): source
-        for (n, plane), source in zip(places, sources, strict=True)
-        if len(stacks[n]) == 1 or _has_labels(source)
+        (n, frame): own
+        for (n, frame), own in frames.items()
+        if len(own) == len(stacks[n]) or any(map(_has_labels, own))
     }
     # With no labelled plane, training says what is wrong.
-    return found or {places[0]: sources[0]}, legend
+    return found or dict(list(frames.items())[:1]), legend
+
+
+def with_labels(job: Job, sources: Sequence[Source], given: Any, *, local: bool = False) -> Job:
+    """Return a job that has the labels of each of its planes, which were opened from `given`."""
+    planes = [replace(Input.of(source, job.cache), local=local) for source in sources]
+    inputs = {**job.inputs, LABELS: joined(planes, job.plan.in_volume)}
+    return replace(job, inputs=inputs, files=(*job.files, *local_files([given])))
 
 
 def _has_labels(source: Source) -> bool:
@@ -126,43 +173,30 @@ def _has_labels(source: Source) -> bool:
     return any(source.read(box).pixels.any() for box in boxes)
 
 
-def empty_plan(model: Model, images: Images, layout: Layout) -> Plan:
-    """Of no outputs, as training begins with."""
-    return make_plan(model, Probe.on_noise(images.channels), {}).only([], layout)
-
-
 def spread(planes: Sequence[T]) -> Sequence[T]:
-    """Up to eight that stand for a stack."""
+    """Return up to eight planes that stand for a stack."""
     return planes[:: len(planes) // 8 + 1]
 
 
 def options_of(pair: tuple[Any, ...], graph: Graph, options: Options) -> Options:
-    """With the pair's own further inputs and mask."""
+    """Return the options with the pair's own further inputs and mask."""
     own = dict(pairs_files.own_inputs(pair))
     if pairs_files.MASK in own.keys() - set(graph.inputs):
         own[MASK] = own.pop(pairs_files.MASK)
     return options.for_image(pair[0], own)
 
 
-def fitted_as_one(session: Session, plan: Plan, planes: Sequence[Images]) -> list[Job]:
-    """What a run will fit to a whole stack is so fitted now, unless it follows what is learned."""
+def fitted_as_stack(session: Session, plan: Plan, planes: Sequence[Images]) -> list[Job]:
+    """Return an image's jobs, having fitted to all its frames what a run would fit to them.
 
-    def jobs_of(plan: Plan) -> list[Job]:
-        return [Job(plan, inputs_of(e, session.cache), e.info.box, e.files) for e in planes]
-
-    graph = plan.graph
-    above = graph.needed_for(ref for use in graph.trainable for ref in use.inputs.values())
-    if len(planes) == 1 or not any(use.fit == "image" for use in above):
-        return jobs_of(plan)
-    layout = Layout.of([each.info.box.shape for each in planes])
-    whole = make_plan(plan.model, Probe.on_noise(planes[0].channels), graph.outputs)
-    jobs = jobs_of(replace(whole, layout=layout))
-    steps = jobs[0].plan.steps
-    fits = [
-        fit
-        for fit in stack.shared_fits(jobs[0].plan)
-        if all(steps[name].fit != "training" for name in needs(steps, fit.step.outputs, {}))
-    ]
-    jobs = stack.as_stack(jobs, fits)
-    stack.fit_shared(session, jobs, fits)
-    return jobs
+    Nodes downstream of a learner are skipped, as nothing has been learned yet.
+    """
+    jobs = jobs_of(planes, plan, session.cache)
+    above = {name: needs(plan.steps, [Ref(name)], plan.trained) for name in shared_fits(plan)}
+    fits = [n for n, names in above.items() if all(plan.steps[e].fit != "training" for e in names)]
+    if len(jobs) == 1 or not fits:
+        return jobs
+    whole = replace(jobs[0].plan, layout=layout_of(planes, plan.in_volume))
+    run = Run.of_stack(session, [replace(job, plan=whole) for job in jobs], fits)
+    run.execute(run.passes(ref for name in fits for ref in plan.steps[name].outputs))
+    return [replace(job, plan=jobs[0].plan) for job in run.jobs]

@@ -1,30 +1,32 @@
 """A job's outputs on their way into files."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache, partial
 from itertools import product
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import xarray as xr
 
+from flowtex.api.binding import located
 from flowtex.api.tables import objects_of, reader_of, table_of
-from flowtex.contract.window import Box
+from flowtex.contract.window import Box, cells
 from flowtex.errors import FlowtexError
+from flowtex.graph.graph import Ref
 from flowtex.io import sinks
-from flowtex.io.image import ImageInfo, Legend, planes_of
+from flowtex.io.image import ImageInfo, Legend, Stack, planes_of
 from flowtex.io.result import Reader, ResultInfo, one_below_another
 from flowtex.io.sinks.gathered import Gathered, gathering
+from flowtex.io.volume import depth_axis, frame_axes
 from flowtex.plan.plan import Plan
 from flowtex.plan.steps import Spec
-from flowtex.run import stack
-from flowtex.run.forecast import Forecast
 from flowtex.run.job import Job
 from flowtex.run.passes import Pass
-from flowtex.run.session import Session
+from flowtex.run.run import Run, has_data
 from flowtex.version import VERSION
 
 OUTPUT = "{output}"
@@ -46,7 +48,7 @@ def described(
         dtype=spec.dtype,
         coords={str(n): (str(c.dims[0]), c.values) for n, c in spec.coords.variables.items()},
         placement=image.placement.of(box, spec.stride),
-        cut_from=(image.placement.of(image.box, spec.stride), box),
+        cut_from=(image.placement.of(image.box.plane, spec.stride), box),
         legend=legend,
         region=region,
         stride=spec.stride,
@@ -61,31 +63,48 @@ def _provenance(plan: Plan) -> dict[str, Any]:
     return facts | {"graph": graph.as_data()}
 
 
-def result_of(job: Job, name: str) -> tuple[ResultInfo, Reader]:
-    """An output's region, and the means to read it once the job's passes have run."""
-    ref = job.plan.outputs[name]
-    info = described(job.plan, name, job.specs[ref], job.legend_of(ref), job.main.info, job.region)
-    corner = job.region.coarsened(job.specs[ref].stride)
+def result_of(job: Job, name: str, z: int = 0) -> tuple[ResultInfo, Reader]:
+    """Return an output's region on the plane `z` of its own grid, and the means to read it."""
+    ref, region = job.plan.outputs[name], job.region.plane
+    info = described(job.plan, name, job.specs[ref], job.legend_of(ref), job.main.info, region)
+    return info, _reader(job, ref, z)
 
+
+def _reader(job: Job, ref: Ref, z: int) -> Reader:
     def read(box: Box) -> np.ndarray:
-        return job.read(ref, box.moved(corner.top, corner.left))
+        corner = job.region.coarsened(job.specs[ref].stride)
+        box = box.moved(corner.top, corner.left)
+        return (
+            job.read(ref, box.through(z, z + 1))[..., 0, :, :]
+            if job.plan.in_volume
+            else job.read(ref, box)
+        )
 
-    return info, read
+    return read
 
 
 def outlines_of(job: Job, name: str) -> tuple[ResultInfo, Reader] | None:
-    """The numbered objects that a table's rows stand for, if there are any."""
-    if not (ref := objects_of(job, name)):
+    """Return the numbered objects that a table's rows stand for, if there are any."""
+    if job.plan.in_volume or not (ref := objects_of(job, name)):
         return None
     info = described(job.plan, name, job.specs[ref], {}, job.main.info, job.region)
     return info, reader_of(job, ref)
 
 
+def axes_of(image: ImageInfo, spec: Spec) -> Stack:
+    """Return the axes of a stack of results, whose planes may be coarser than the image's."""
+    depth, joined = spec.cell.depth, depth_axis(image)
+    if depth == 1 or not (joined and joined.step):
+        return image.stack
+    coarse = replace(joined, size=cells(joined.size, depth), step=joined.step * depth, listed=None)
+    return tuple(coarse if axis is joined else axis for axis in image.stack)
+
+
 def stack_of(jobs: Sequence[Job], name: str) -> tuple[ResultInfo, Reader]:
-    """As `result_of`, for all the planes of a stack."""
-    if len(jobs) == 1:
-        return result_of(jobs[0], name)
-    (info, _), axes = result_of(jobs[0], name), jobs[0].main.info.stack
+    """Return an output on all the planes of an image, and the means to read it."""
+    (info, read), ref = result_of(jobs[0], name), jobs[0].plan.outputs[name]
+    if not (axes := axes_of(jobs[0].main.info, jobs[0].specs[ref])):
+        return info, read
     names = [axis.name for axis in axes]
     if both := set(names) & set(info.dims):
         raise FlowtexError(f"'{name}' has an axis '{both.pop()}' of its own. Use --axes.")
@@ -96,19 +115,18 @@ def stack_of(jobs: Sequence[Job], name: str) -> tuple[ResultInfo, Reader]:
         placement=replace(info.placement, plane=picked),
         provenance={**info.provenance, "stack": names},
     )
-    return info, one_below_another([result_of(job, name)[1] for job in jobs], info.shape[-2])
+    planes = [_reader(job, ref, z) for job, z in (located(jobs, at) for at in planes_of(axes))]
+    return info, one_below_another(planes, info.shape[-2])
 
 
-def tables_by_plane(jobs: Sequence[Job], name: str) -> Iterator[tuple[dict[str, int], Job]]:
-    """Each plane that has rows, with its position, and with its table at hand meanwhile."""
-    ref = jobs[0].plan.outputs[name]
-    for place, job in zip(planes_of(jobs[0].main.info.stack), jobs, strict=True):
-        if ref in job.specs or len(jobs) == 1:
-            yield place, job
-        elif stack.has_data(job):
-            job.values[ref] = stack.value_of(job, ref)
-            yield place, job
-            del job.values[ref]
+def tables_by_frame(
+    run: Run, name: str
+) -> Iterator[tuple[dict[str, int], Job, tuple[xr.Dataset, Legend]]]:
+    """Yield the position, the job and the table of each picture or volume that has any data."""
+    ref, places = run.plan.outputs[name], planes_of(frame_axes(run.jobs[0].main.info))
+    for place, job in zip(places, run.jobs, strict=True):
+        if len(run.jobs) == 1 or has_data(job):
+            yield place, job, table_of(job, name, run.value_of(job, ref))
 
 
 @dataclass(frozen=True)
@@ -122,12 +140,12 @@ class Destinations:
 
     @classmethod
     def checked(cls, jobs: Sequence[Job], files: Files | None, *, overwrite: bool) -> Self:
-        """With no `files`, as if for a TIFF in the working folder."""
+        """Check the files. If there are none, count as for a TIFF in the working folder."""
         job, out, needs = jobs[0], files is not None, {}
         files = files or files_for(f"the {OUTPUT}", list(job.plan.outputs))
         refuse_replacing(job.files, *(files if out else ()))
         for path, names in files.items():
-            if out and jobs[1:] and path.lower().endswith(_ONE_PLANE):
+            if out and job.main.info.stack and path.lower().endswith(_ONE_PLANE):
                 example = ",".join(f"{axis.name}=0" for axis in job.main.info.stack)
                 raise FlowtexError(
                     f"{path}: this format holds one plane, and {job.main.info.name} is a stack. "
@@ -141,75 +159,73 @@ class Destinations:
                 if out:
                     sinks.check_table(path, outlines_of(job, *names), overwrite=overwrite)
                 continue
-            infos = [stack_of(jobs[:1] if is_csv(path) else jobs, name)[0] for name in names]
+            infos = [(result_of(job, n) if is_csv(path) else stack_of(jobs, n))[0] for n in names]
             if not out:
                 each = sinks.FORMATS[".tif"].needs(infos[0].outward())
             elif len(infos) == 1:
                 each = sinks.check(path, infos[0], overwrite=overwrite)
             else:
                 each = sinks.check_together(path, infos, overwrite=overwrite)
-            needs[Path(path)] = replace(each, disk=each.disk * len(jobs))
+            needs[Path(path)] = replace(each, disk=each.disk * len(jobs) * len(job.main.planes))
         return cls(jobs, files, needs, overwrite)
 
-    @cached_property
-    def passes(self) -> list[tuple[Pass, ...]]:
-        return stack.passes_by_plane(self.jobs)
+    def passes(self, run: Run, batch: Mapping[str, Gathered]) -> list[Pass]:
+        """List the run's passes, and then those that write the files.
 
-    def forecast(self, session: Session) -> Forecast:
-        """Of the jobs' passes, and then of writing."""
-        passes = [*stack.summed(self.jobs, self.passes), *map(self._writing, self.needs)]
-        return session.forecast(self.jobs[0], passes, self.needs)
-
-    def write(self, session: Session, ahead: Forecast, batch: Mapping[str, Gathered]) -> None:
-        """The tables of a `batch` get this image's rows, in place of a file of its own."""
-        stack.check_unchanged(self.jobs)
-        # A sink's threads may each have to make a damaged tile again.
-        workers = ahead.budget.at_once(ahead.peak)
-        spare = (ahead.budget.memory - ahead.budget.needs(ahead.peak, 1)) // 2  # Tiles get half.
-        for path, names in self.files.items():
-            with session.progress.task(f"writing {path}", 1) as done, ExitStack() as opened:
-                if Path(path) in self.needs:
-                    session.make_room(self._writing(Path(path)).peak)
-                if path in batch or (self.jobs[1:] and is_csv(path)):
-                    table = batch.get(path)
-                    image = {"image": self.jobs[0].main.info.name} if table else {}
-                    table = table or opened.enter_context(gathering(path, overwrite=self.overwrite))
-                    for place, job in tables_by_plane(self.jobs, *names):
-                        with table.part(image | place) as part:
-                            _write([job], part, names, True, workers, spare)
-                else:
-                    _write(self.jobs, path, names, self.overwrite, workers, spare)
-                done()
-
-    def _writing(self, path: Path) -> Pass:
-        plan, whole, largest = self.jobs[0].plan, self.jobs[0].main.info.box, 0.0
+        The tables of a `batch` get this image's rows, in place of a file of its own.
+        """
+        listed, plan, whole = run.passes(), run.plan, self.jobs[0].main.info.box.plane
+        peak, largest = max((each.peak for each in listed), default=0), 0.0
         for ref in plan.stages.keys() & plan.outputs.values():
-            tile = Box(0, 0, plan.stages[ref].tile, plan.stages[ref].tile) & whole
-            largest = max(largest, plan.specs[ref].pixel_bytes * tile.area)
-        way_out = "" if path.suffix in (".tif", ".zarr") else "Write a .tif or .zarr"
-        peak = self.needs[path].memory + int(3 * largest)
-        return Pass(f"writing {path.name}", None, 1, peak, way_out=way_out)
+            chunk = next(whole.tiles(plan.stages[ref].tile.side))
+            largest = max(largest, plan.specs[ref].pixel_bytes * chunk.area)
+        for path in self.files:
+            needs = self.needs.get(Path(path))
+            own = needs.memory + int(3 * largest) if needs else 0
+            write = partial(self._write, run, path, batch.get(path), own, peak)
+            way_out = "" if path.endswith((".tif", ".zarr")) else "Write a .tif or .zarr"
+            listed.append(Pass(f"writing {Path(path).name}", write, 1, own, way_out=way_out))
+        return listed
+
+    def _write(self, run: Run, path: str, shared: Gathered | None, own: int, peak: int) -> None:
+        run.jobs[0].check_unchanged(thorough=True)
+        session, names, image = run.session, self.files[path], self.jobs[0].main.info
+        with session.task(f"writing {path}", 1) as done, ExitStack() as opened:
+            session.make_room(own)
+            table, first = shared, {"image": image.name} if shared else {}
+            if not table and image.stack and is_csv(path):
+                table = opened.enter_context(gathering(path, overwrite=self.overwrite))
+            for place, write in self._parts(run, names, bool(table), peak):
+                with table.part(first | place) if table else nullcontext(path) as part:
+                    write(part, overwrite=self.overwrite or bool(table))
+            done()
+
+    def _parts(
+        self, run: Run, names: list[str], apart: bool, peak: int
+    ) -> Iterator[tuple[dict[str, int], Callable[..., None]]]:
+        """Yield functions that write one file or, if `apart`, each one frame's rows of a table."""
+        ref, budget = run.plan.outputs[names[0]], run.session.budget
+        workers = budget.at_once(peak)  # A sink's threads may each have to make a tile again.
+        if ref not in run.plan.specs:
+            spare = (budget.memory - budget.needs(peak, 1)) // 2  # Tiles get the other half.
+            for place, job, (table, legend) in tables_by_frame(run, *names):
+                if outlines := outlines_of(job, *names):
+                    outlines = replace(outlines[0], spare_memory=spare), outlines[1]
+                given = table, legend, outlines
+                yield place, _bound(sinks.write_table, *given, provenance=_provenance(run.plan))
+        elif apart:
+            for place in planes_of(axes_of(run.jobs[0].main.info, run.plan.specs[ref])):
+                job, z = located(run.jobs, place)
+                yield place, _bound(sinks.write, *result_of(job, names[0], z), workers=workers)
+        elif len(results := [stack_of(run.jobs, name) for name in names]) == 1:
+            yield {}, _bound(sinks.write, *results[0], workers=workers)
+        else:
+            yield {}, _bound(sinks.write_together, results, workers=workers)
 
 
-def _write(
-    jobs: Sequence[Job],
-    path: str | Path,
-    names: list[str],
-    overwrite: bool,
-    workers: int,
-    spare: int,
-) -> None:
-    job = jobs[0]
-    if job.plan.outputs[names[0]] not in job.specs:
-        table, facts = table_of(job, *names), _provenance(job.plan)
-        if outlines := outlines_of(job, *names):
-            outlines = replace(outlines[0], spare_memory=spare), outlines[1]
-        sinks.write_table(path, *table, outlines, overwrite=overwrite, provenance=facts)
-    elif len(results := [stack_of(jobs, name) for name in names]) == 1:
-        info = replace(results[0][0], spare_memory=spare)
-        sinks.write(path, info, results[0][1], overwrite=overwrite, workers=workers)
-    else:
-        sinks.write_together(path, results, overwrite=overwrite, workers=workers)
+def _bound(write: Callable[..., Any], *arguments: Any, **keywords: Any) -> Callable[..., None]:
+    """Return a sink's function with all but the path, which comes first, and `overwrite`."""
+    return lambda path, overwrite: write(path, *arguments, overwrite=overwrite, **keywords)
 
 
 def is_csv(path: str) -> bool:

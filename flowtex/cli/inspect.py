@@ -58,6 +58,7 @@ def plan(
     mask_values: o.MaskValues = None,
     orientation: o.Orientation = None,
     plane: o.Plane = None,
+    by_plane: o.ByPlane = False,
     axes: o.Axes = None,
     range: o.Range = None,
     min_area: o.MinArea = None,
@@ -72,16 +73,22 @@ def plan(
     )
     size += "".join(f", {axis.size:,} planes along {axis.name}" for axis in info.stack)
     print(f"{pipeline.graph.name} on {info.name}: {size}\n")
-    rows = []
+
+    def sides(side: int, depth: int) -> str:
+        return f"{depth}x{side}x{side}" if ahead.job.plan.in_volume else str(side)
+
+    rows: list[tuple[object, ...]] = []
     for each in (each for each in ahead.passes if each.tasks and each.peak):
         tiling = ahead.tiling(each)
-        tiled = (each.side, tiling.halo, f"{tiling.redundancy - 1:.0%}") if tiling else ("",) * 3
+        tiled = ("",) * 3
+        if tiling and each.size:
+            tiled = sides(*each.size), sides(*tiling.halo), f"{tiling.redundancy - 1:.0%}"
         at_once = min(budget.at_once(each.peak, each.held), each.tasks)
         counts = (f"{each.tasks:,}", f"{each.cached:,}", size_text(each.peak + each.held), at_once)
         rows.append((each.title, *tiled, *counts, size_text(each.disk) if each.disk else ""))
         for step in tiling.steps if tiling and steps else ():
-            name = f"  {step.name}, on a grid of {step.stride}"
-            rows.append((name, "", step.halo * step.grid, *[""] * 6))
+            halo = sides(step.halo * step.grid, step.along_z.halo * step.z.grid)
+            rows.append((f"  {step.name}, on a grid of {sides(*step.cell)}", "", halo, *[""] * 6))
     header = "pass|>tile|>halo|>redundant|>tasks|>cached|>memory|>at once|>disk"
     print_table(header.split("|"), rows)
     print(f"\npeak memory: {size_text(ahead.memory)} of {size_text(budget.memory)} allowed")
@@ -111,6 +118,7 @@ def verify(
     mask_values: o.MaskValues = None,
     orientation: o.Orientation = None,
     plane: o.Plane = None,
+    by_plane: o.ByPlane = False,
     axes: o.Axes = None,
     range: o.Range = None,
 ) -> None:

@@ -80,7 +80,8 @@ PixelSize = Annotated[
     _option("--pixel-size", "2um", "Resample to this. A bare number is in the file's unit."),
 ]
 StatedPixelSize = Annotated[
-    str | None, _option("--stated-pixel-size", "5.8nm", "For a file that gives none.")
+    str | None,
+    _option("--stated-pixel-size", "5.8nm", "For a file that gives none. Z,Y,X for a volume."),
 ]
 NoData = Annotated[str | None, _option("--nodata", "VALUE", "An undeclared fill value, or none.")]
 Mask = Annotated[str | None, _option("--mask", "FILE", "A raster or polygons. Outside is no data.")]
@@ -93,6 +94,7 @@ Orientation = Annotated[
 Plane = Annotated[
     str | None, _option("--plane", "z=3,t=0", "Only this plane of a stack. Default: all.")
 ]
+ByPlane = Annotated[bool, _option("--by-plane", None, "Keep the planes of a volume apart.")]
 Axes = Annotated[str | None, _option("--axes", "yxc", "For an array with no names.")]
 Range = Annotated[
     str | None,

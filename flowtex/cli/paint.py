@@ -55,6 +55,7 @@ def paint(
     mask_values: o.MaskValues = None,
     orientation: o.Orientation = None,
     plane: o.Plane = None,
+    by_plane: o.ByPlane = False,
     axes: o.Axes = None,
     range: o.Range = None,
 ) -> None:

@@ -14,8 +14,7 @@ from flowtex.cli import options as o
 from flowtex.errors import FlowtexError, NodeError
 
 if TYPE_CHECKING:
-    from flowtex.run.job import Job
-    from flowtex.run.session import Session
+    from flowtex.run.run import Run
 
 STEM = "{stem}"
 Outputs = Annotated[
@@ -72,6 +71,7 @@ def run(
     mask_values: o.MaskValues = None,
     orientation: o.Orientation = None,
     plane: o.Plane = None,
+    by_plane: o.ByPlane = False,
     axes: o.Axes = None,
     range: o.Range = None,
     min_area: o.MinArea = None,
@@ -113,13 +113,13 @@ def run(
     if pages and pipeline.graph.is_table(names[0]):
         raise FlowtexError(f"--report shows an image, and '{names[0]}' is a table")
 
-    def finished(session: "Session", job: "Job") -> None:
+    def finished(done: "Run") -> None:
         own = ", ".join(path for path in written[image] if path not in tables)
         what = f"wrote {own}" if own else f"measured {name_of(image)}"
         summary = f"{what} in {time.monotonic() - began:.1f} s"
-        print(f"{summary}; {job.tally}" if options.cache else summary, flush=True)
+        print(f"{summary}; {done.tally}" if options.cache else summary, flush=True)
         if pages:
-            reports.of_run(session, job, path=pages[image], overwrite=overwrite)
+            reports.of_run(done, path=pages[image], overwrite=overwrite)
             print(f"wrote {pages[image]}")
 
     failures: dict[str, Exception] = {}

@@ -63,6 +63,7 @@ def train(
     mask_values: o.MaskValues = None,
     orientation: o.Orientation = None,
     plane: o.Plane = None,
+    by_plane: o.ByPlane = False,
     axes: o.Axes = None,
     range: o.Range = None,
 ) -> None:

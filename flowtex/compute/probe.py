@@ -14,8 +14,9 @@ from flowtex.contract.arrays import rewrap
 from flowtex.contract.node import follow
 from flowtex.contract.window import Box, cells
 from flowtex.errors import FlowtexError
-from flowtex.graph.graph import TRAINING_LABELS, Graph, Ref
-from flowtex.plan.plan import Plan
+from flowtex.graph.graph import TRAINING_LABELS, Ref
+from flowtex.graph.model import Model
+from flowtex.plan.plan import Plan, make_plan
 from flowtex.plan.steps import AS_STORED, GROUPS, VALID, Shape, Spec, Step, extent
 
 SIDE = 16
@@ -35,10 +36,6 @@ def dummies(channels: ChannelNames, side: int = SIDE) -> dict[str, xr.DataArray]
         return rewrap(_BARE, data, ("channel", "y", "x"), {"channel": names})
 
     return {name: dummy(names) for name, names in channels.items()}
-
-
-def channels_for(graph: Graph, channels: ChannelNames) -> ChannelNames:
-    return {**channels, **dict.fromkeys(graph.label_inputs)}
 
 
 def channels_of(plan: Plan) -> ChannelNames:
@@ -63,10 +60,6 @@ class Probe:
         self.values = dict(known)
         self.held: dict[Ref, Cells] = {}
         self._images, self._classes = images, classes
-
-    @classmethod
-    def on_noise(cls, channels: ChannelNames, classes: Sequence[int] = (1, 2)) -> "Probe":
-        return cls(dummies(channels, SIDE if len(classes) <= 64 else 3 * SIDE), {}, classes)
 
     def run(self, step: Step) -> None:
         """Learn what a step makes, without calling a node that declares its sizes."""
@@ -137,6 +130,19 @@ class Probe:
             (like, data, _), stride = self.held[ref], self.specs[ref].stride
             table[ref] = rewrap(like, data[..., rows // stride, columns // stride])
         return value_of(step, table, self.values)
+
+
+def planned(
+    model: Model,
+    channels: ChannelNames,
+    outputs: Mapping[str, Ref],
+    classes: Sequence[int] = (1, 2),
+    **options: Any,
+) -> Plan:
+    """Plan `outputs` on noise with these channels and classes. `options` go to `make_plan`."""
+    channels = {**channels, **dict.fromkeys(model.graph.label_inputs)}
+    probe = Probe(dummies(channels, SIDE if len(classes) <= 64 else 3 * SIDE), {}, classes)
+    return replace(make_plan(model, probe, outputs, **options), classes=len(classes))
 
 
 def specs_under(

@@ -27,3 +27,5 @@ class Expects:
     nodata: float | Literal["none"] | None = None
     orientation: Literal["upright", "stored"] | None = None
     as_shown: bool = True
+    aspect: float | None = None
+    """A voxel's depth divided by its width, if they were volumes whose depth the graph saw."""

@@ -170,6 +170,16 @@ class Graph:
         }
         return replace(self, uses=uses)
 
+    def by_plane(self, by_plane: bool) -> "Graph":
+        """Return this graph with its nodes kept to single planes of a volume, or free of that."""
+        uses = {name: replace(use, by_plane=by_plane) for name, use in self.uses.items()}
+        return replace(self, uses=uses)
+
+    def sees_depth(self, refs: Iterable[Ref]) -> bool:
+        """Tell whether any node behind `refs` would get several planes of a volume at once."""
+        uses = (use for use in self.needed_for(refs) if not use.by_plane)
+        return any(node and node.takes_z(True) for use in uses for node in (use.node, use.node.fit))
+
     def previewed(self) -> "Graph":
         """This graph within the limits that its learners set for a quick fit."""
 

@@ -113,7 +113,8 @@ def read(path: Path, settings: Mapping[str, Any]) -> Model:
     graph = flatten(flat, settings)
     if settings:
         _refuse_stale(flatten(flat, {}), graph, path)
-    return Model(graph, learned, legend, expects, behaviours)
+    in_volumes = any(each.aspect for each in expects.values())
+    return Model(graph.by_plane(not in_volumes), learned, legend, expects, behaviours)
 
 
 def _refuse_stale(trained: Graph, changed: Graph, path: Path) -> None:

@@ -96,12 +96,16 @@ class Area(NamedTuple):
     value: float
     unit: str | None = None
     """Of a square's side. None for pixels."""
+    power: int = 2
+    """It is 3 for a volume, such as `50um3`."""
 
     @classmethod
     def parse(cls, given: str | float) -> Self:
         """From `50`, `50px`, `50um2`, `50 µm²` or `2ha`. Raises ValueError for anything else."""
         text = unicodedata.normalize("NFKC", str(given)).strip().lower()
-        found = re.fullmatch(r"(\d*\.?\d+(?:e[-+]?\d+)?)\s*(?:(px|pixels?|ha)|(\D+?)\^?2)?", text)
+        found = re.fullmatch(
+            r"(\d*\.?\d+(?:e[-+]?\d+)?)\s*(?:(px|pixels?|voxels?|ha)|(\D+?)\^?([23]))?", text
+        )
         if not found or float(found[1]) == float("inf"):
             raise ValueError(f"not an area: {given}")
         if found[2] == "ha":
@@ -109,9 +113,9 @@ class Area(NamedTuple):
         unit = unit_named(found[3]) if found[3] else None
         if found[3] and not unit:
             raise ValueError(f"not a unit of length: {found[3]}")
-        return cls(float(found[1]), unit)
+        return cls(float(found[1]), unit, int(found[4] or 2))
 
     def to(self, unit: str | None) -> float | None:
         """The value in squares of `unit`. None if they do not convert."""
         side = Length(1, self.unit).to(unit)
-        return None if side is None else self.value * side**2
+        return None if side is None else self.value * side**self.power

@@ -7,27 +7,31 @@ from dataclasses import replace
 import numpy as np
 
 from flowtex.contract.ports import MADE_UP, Example
-from flowtex.contract.window import Box
+from flowtex.contract.window import Box, mirror_source, mirrored
 from flowtex.graph.graph import Use
 from flowtex.io.image import ReadOptions
 from flowtex.io.sources import open_image
 from flowtex.learn import labelled
 from flowtex.learn.effort import Effort
 from flowtex.learn.folds import CELL, Folds, GroupMap, group_id
-from flowtex.learn.labelled import Selection
-from flowtex.plan.steps import extent
+from flowtex.learn.labelled import LABELS, Selection
+from flowtex.plan import cost
+from flowtex.plan.steps import GROUPS, Program, extent
 from flowtex.run import sampling
 from flowtex.run.job import Job
 from flowtex.run.session import Session
 from flowtex.store.inputs import Input
+from flowtex.store.volumes import AnyInput, joined
 
 EXAMPLE_SIDE = 256
 EXAMPLE_BYTES = 100_000_000
-"""Of all the examples that a node is given at once. Many bands make for smaller ones."""
+"""The size of all the examples that a node is given at once. Many bands make for smaller ones."""
 MADE_UP_BYTES = 300_000_000
 """Once a node has made up this much, it is not asked for more."""
 BLOCK_SIDE = 384
-"""The most, for a reduce `near_labels`. Many classes make for smaller blocks."""
+"""The largest side of a block for a reduce `near_labels`. Many classes make for smaller ones."""
+MOST_NEIGHBOURS = 8
+"""An example from a volume has up to this many planes on each side of the labelled one."""
 
 
 def augmenters(job: Job) -> list[Use]:
@@ -36,17 +40,26 @@ def augmenters(job: Job) -> list[Use]:
     return [use for use in above if use.node.kind == "augment"]
 
 
+def _neighbours(job: Job) -> int:
+    """Return how many planes on each side of a labelled one its features depend on."""
+    plan = job.plan
+    targets = (ref for work in plan.samplings.values() for ref in work.program.targets)
+    reach = cost.reach(Program.of(plan.steps, targets), plan.specs) if plan.in_volume else {}
+    return min(max((each.depth for each in reach.values()), default=0), MOST_NEIGHBOURS)
+
+
 def band_count(job: Job) -> int:
-    return sum(len(each.info.channels) for each in job.inputs.values())
+    """Return the bands of an example: every input's and, in a volume, each on all its planes."""
+    return sum(len(each.info.channels) for each in job.images) * (2 * _neighbours(job) + 1)
 
 
 def held_bytes(job: Job) -> int:
-    """The examples, and two images that were made up of them."""
+    """Return the size of the examples, and of two images that were made up of them."""
     return EXAMPLE_BYTES + 2 * labelled.SIDE**2 * 4 * band_count(job)
 
 
 def made_up(session: Session, jobs: Sequence[Job], folds: Folds, effort: Effort) -> Iterator[Job]:
-    """For a graph that cross-validates, each fold's are made of that fold's labels alone."""
+    """Yield further images. In a graph that cross-validates, each is made of one fold's labels."""
     by_fold = any(node.takes_groups for node in jobs[0].plan.nodes)
     batches = np.unique(folds.of_cells).tolist() if by_fold else [None]
     for use in augmenters(jobs[0]):
@@ -71,64 +84,74 @@ def _called(use: Use, examples: list[Example]) -> Iterator[Example]:
 
 
 def _job_of(session: Session, like: Job, made: Example, groups: GroupMap) -> Job:
-    ends = np.cumsum([len(each.info.channels) for each in like.inputs.values()])
-    parts = np.split(np.asarray(made.image, np.float32), ends[:-1])
-    arrays: list[np.ndarray] = [*parts, np.asarray(made.labels, np.uint16)[None]]
-    *images, labels = (_input(session, array, bool(like.features)) for array in arrays)
-    inputs = dict(zip(like.inputs, images, strict=True))
-    box, features = labels.info.box, like.features
-    return Job(like.plan, inputs, box, labels=labels, groups=groups, features=features)
+    bands = [len(each.info.channels) for each in like.images]
+    pixels = np.asarray(made.image, np.float32).reshape(sum(bands), -1, *made.labels.shape)
+    labels = np.zeros((1, *pixels.shape[1:]), np.uint16)
+    labels[0, labels.shape[1] // 2] = made.labels
+    arrays: list[np.ndarray] = [*np.split(pixels, np.cumsum(bands)[:-1]), labels]
+    named = zip((*like.plan.graph.inputs, LABELS), arrays, strict=True)
+    inputs = {name: _input(session, like, array) for name, array in named}
+    trained = {n: key for n, key in like.shared.items() if like.plan.steps[n].fit == "training"}
+    return Job(like.plan, inputs, inputs[LABELS].info.box, (), {GROUPS.name: groups}, trained)
 
 
-def _input(session: Session, array: np.ndarray, stays: bool) -> Input:
-    """An array as an input that lies in the cache alone, unless it `stays` in this process."""
-    image = Input.of(open_image(array, ReadOptions(axes="cyx")), session.cache)
-    if stays:
-        return replace(image, stays=True)
-    session.hold(copy.key for copy in image.copies)
-    image.copy()
-    return replace(image, source=None)
+def _input(session: Session, like: Job, array: np.ndarray) -> AnyInput:
+    """Make an input of a `(channel, z, y, x)` array. Only a preview keeps it in memory."""
+    sources = (open_image(plane, ReadOptions(axes="cyx")) for plane in array.swapaxes(0, 1))
+    planes = [Input.of(source, session.cache) for source in sources]
+    if like.plan.layout.keeps_features:
+        return joined([replace(plane, local=True) for plane in planes], like.plan.in_volume)
+    session.hold(copy.key for plane in planes for copy in plane.copies)
+    for plane in planes:
+        plane.copy()
+    return joined([replace(plane, source=None) for plane in planes], like.plan.in_volume)
 
 
 def _examples(
     jobs: Sequence[Job], cells: np.ndarray, fold: int | None, wanted: int
 ) -> Iterator[Example]:
-    """Windows around some of the `cells`, with the bands of every input."""
+    """Yield windows around some of the `cells`, with the bands of every input."""
     classes = frozenset(np.unique(cells["label"]).tolist())
     pixels = EXAMPLE_BYTES // (4 * band_count(jobs[0]) + 2)
     side = max(min(math.isqrt(pixels // len(classes)), EXAMPLE_SIDE), CELL)
     most = max(min(pixels // side**2, wanted), len(classes))
     seen: set[tuple[int, Box]] = set()
-    for image, row, column, *_ in _in_turns(cells, side // CELL, jobs[0].plan.graph.seed).tolist():
+    neighbours = _neighbours(jobs[0])
+    for image, z, row, column, *_ in _in_turns(
+        cells, side // CELL, jobs[0].plan.graph.seed
+    ).tolist():
         job = jobs[image]
         top, left = (
             max(min(cell * CELL - (side - CELL) // 2, size - side), 0)
-            for cell, size in zip((row, column), job.shape, strict=True)
+            for cell, size in zip((row, column), job.shape[-2:], strict=True)
         )
-        box = Box(top, left, top + side, left + side) & extent(job.shape, 1)
+        box = extent(job.shape) & Box(top, left, top + side, left + side).through(z, z + 1)
         if len(seen) == most:
             return
         if (image, box) not in seen:
             seen.add((image, box))
-            labels = labelled.labels_in(job, box)
-            labels *= Selection(classes, fold).mask(job, box, labels)
-            if labels.any():
-                bands = [each.pixels(box) for each in job.inputs.values()]
-                yield Example(np.concatenate(bands), labels)
+            if (labels := labelled.labels_in(job, box, Selection(classes, fold))).any():
+                wide, whole = box.grown(0, neighbours), extent(job.shape)
+                held = mirror_source(wide, whole)
+                bands = np.concatenate([each.pixels(held) for each in job.images])
+                planes = mirrored(bands, held, wide, whole).reshape(-1, *box.plane.shape)
+                yield Example(planes, labels.reshape(box.plane.shape))
 
 
 def blocks_with_labels(
     jobs: Sequence[Job], cells: np.ndarray, pixels: int
 ) -> list[tuple[int, Box]]:
-    """Blocks that hold `cells`, each with its image, up to `pixels`. The classes take turns."""
+    """Return blocks that hold `cells`, up to `pixels` in all. The classes take turns."""
     classes = len(np.unique(cells["label"]))
     side = CELL * max(min(math.isqrt(pixels // classes), BLOCK_SIDE) // CELL, 1)
     blocks: list[tuple[int, Box]] = []
-    for image, row, column, *_ in _in_turns(cells, side // CELL, jobs[0].plan.graph.seed).tolist():
-        height, width = jobs[image].shape
+    for image, z, row, column, *_ in _in_turns(
+        cells, side // CELL, jobs[0].plan.graph.seed
+    ).tolist():
+        height, width = jobs[image].shape[-2:]
         top, bottom = _even_part(row * CELL, height, side)
         left, right = _even_part(column * CELL, width, side)
-        box = Box(top, left, bottom, right)
+        box = extent(jobs[image].shape) & Box(top, left, bottom, right).through(z, z + 1)
         if (image, box) not in blocks:
             blocks.append((image, box))
             if (pixels := pixels - box.area) <= 0:
@@ -137,17 +160,19 @@ def blocks_with_labels(
 
 
 def _even_part(place: int, size: int, most: int) -> tuple[int, int]:
-    """Of equal parts of `size`, in whole cells and at most `most` long: the one with `place`."""
+    """Cut `size` into equal parts of whole cells, up to `most` long. Return that of `place`."""
     length = CELL * math.ceil(size / math.ceil(size / most) / CELL)
     start = place // length * length
     return start, min(start + length, size)
 
 
 def _in_turns(cells: np.ndarray, spacing: int, seed: int) -> np.ndarray:
-    """One cell of each class in each square of `spacing` cells, shuffled, the classes in turns."""
-    hashes = sampling.hashed(seed, cells["image"], cells["row"], cells["column"])
-    cells = cells[np.argsort(hashes, kind="stable")]
-    keys = [cells["label"], cells["image"], cells["row"] // spacing, cells["column"] // spacing]
+    """Shuffle one cell of each class from each square of `spacing` cells. Classes take turns."""
+    layers = cells["image"] + (cells["plane"].astype(np.int64) << 32)
+    hashes = sampling.hashed(seed, layers, cells["row"], cells["column"])
+    order = np.argsort(hashes, kind="stable")
+    cells = cells[order]
+    keys = [cells["label"], layers[order], cells["row"] // spacing, cells["column"] // spacing]
     _, first = np.unique(np.column_stack(keys), axis=0, return_index=True)
     points = np.zeros(len(first), sampling.POINT)
     points["hash"], points["label"] = first, cells["label"][first]

@@ -4,21 +4,22 @@ Neighbouring pixels are nearly copies, so labels are held out in groups: whole i
 class is also labelled elsewhere, and otherwise whole strokes and polygons. A class that lies in one
 stroke is held out in parts. The ids of a short one's parts differ only in their fold, so that a
 learner can tell that it has seen one place.
+
+In a volume, neighbouring planes are nearly copies too. There a slab of nearby labelled planes takes
+the place of an image.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from flowtex.contract.fingerprint import digest
 from flowtex.contract.ports import FOLDS, MADE_UP
 from flowtex.contract.window import Box
-
-if TYPE_CHECKING:
-    from scipy.spatial import KDTree
 
 CELL = 16
 """Labels of one class in touching squares of this side, in pixels, are one stroke."""
@@ -32,9 +33,18 @@ MOST_GROUPS = MADE_UP // FOLDS - 1
 """Ids repeat beyond it, within their folds."""
 
 LABELLED_CELL = np.dtype(
-    [("image", "i4"), ("row", "i4"), ("column", "i4"), ("label", "u2"), ("pixels", "i4")]
+    [
+        ("image", "i4"),
+        ("plane", "i4"),
+        ("row", "i4"),
+        ("column", "i4"),
+        ("label", "u2"),
+        ("pixels", "i4"),
+    ]
 )
-"""One class's labels within one square."""
+"""One class's labels within one square of one plane."""
+SLAB = 2 * CELL
+"""The depth, in pixel widths, into which a long run of labelled planes is cut."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,30 +52,35 @@ class GroupMap:
     """An image's groups. Each place belongs to that of the nearest labelled square."""
 
     squares: np.ndarray
-    """`(square, 2)`: rows and columns."""
+    """The plane, row and column of each square."""
     ids: np.ndarray
 
     @classmethod
     def uniform(cls, group: int) -> "GroupMap":
-        return cls(np.zeros((1, 2), np.int32), np.array([group], np.uint16))
+        return cls(np.zeros((1, 3), np.int32), np.array([group], np.uint16))
 
     @property
     def key(self) -> str:
         return digest(self.squares.tobytes(), self.ids.tobytes())
 
     @cached_property
-    def _tree(self) -> "KDTree":
+    def _trees(self) -> dict[int, tuple[Any, np.ndarray]]:
+        """For each labelled plane, a search tree of its squares, and their ids."""
         from scipy.spatial import KDTree
 
-        return KDTree(self.squares)
+        planes = {int(z): self.squares[:, 0] == z for z in np.unique(self.squares[:, 0])}
+        return {z: (KDTree(self.squares[own, 1:]), self.ids[own]) for z, own in planes.items()}
 
     def read(self, box: Box) -> np.ndarray:
         if len(self.ids) == 1:
             return np.full(box.shape, self.ids[0], np.uint16)
-        around = box.coarsened(CELL)
-        _, nearest = self._tree.query(np.moveaxis(np.mgrid[around.slices], 0, -1))
-        ids = self.ids[nearest].repeat(CELL, axis=0).repeat(CELL, axis=1)
-        return ids[box.within(around.refined(CELL))]
+        around, planes = box.plane.coarsened(CELL), []
+        for z in box.planes:
+            tree, ids = self._trees[min(self._trees, key=lambda plane: abs(plane - z))]
+            _, nearest = tree.query(np.moveaxis(np.mgrid[around.slices], 0, -1))
+            pixels = ids[nearest].repeat(CELL, axis=0).repeat(CELL, axis=1)
+            planes.append(pixels[box.plane.within(around.refined(CELL))])
+        return np.reshape(planes, box.shape)
 
 
 class Folds(NamedTuple):
@@ -79,31 +94,37 @@ class Folds(NamedTuple):
     """The classes that lie in one stroke or polygon, which is held out in parts."""
 
     def spread_classes(self) -> frozenset[int]:
-        """Those that lie in more than one fold, so that they can be held out."""
+        """Return the classes that lie in more than one fold, so that they can be held out."""
         pairs = np.unique(self.cells["label"].astype(int) * FOLDS + self.of_cells)
         labels, counts = np.unique(pairs // FOLDS, return_counts=True)
         return frozenset(labels[counts > 1].tolist())
 
     def fullest(self) -> int:
-        """The fold with the most classes; of several, the last, whose groups are the smallest."""
+        """Return the fold with the most classes. Ties go to the last, the smallest."""
         counts = [len(np.unique(self.cells["label"][self.of_cells == n])) for n in range(FOLDS)]
         return max(reversed(range(FOLDS)), key=counts.__getitem__)
+
+
+NO_FOLDS = Folds([], np.empty(0, LABELLED_CELL), np.empty(0, int), True, frozenset())
 
 
 def group_id(number: Any, fold: Any) -> Any:
     return (1 + number % MOST_GROUPS) * FOLDS + fold
 
 
-def make_folds(cells: np.ndarray, images: int, most: int = FOLDS) -> Folds:
+def make_folds(
+    cells: np.ndarray, images: int, most: int = FOLDS, aspect: float = math.inf
+) -> Folds:
     """Deal the groups into folds, such that each fold has a like share of every class."""
     classes, index = np.unique(cells["label"], return_inverse=True)
     totals = np.bincount(index, cells["pixels"])
     shares = cells["pixels"] / totals[index]
-    groups = cells["image"].astype(np.int64)
+    slabs = _slabs(cells, aspect)
+    groups = slabs.copy()
     split = np.isin(groups, groups[_holds_most(groups, index, shares)])
     cut = np.zeros(len(cells), bool)
     if split.any():
-        groups[split] = images + _strokes(cells[split])
+        groups[split] = slabs.max() + 1 + _strokes(cells[split], slabs[split])
         cut = _holds_most(groups, index, shares)
     places = groups.copy()
     for stroke in np.unique(groups[cut]):
@@ -114,7 +135,7 @@ def make_folds(cells: np.ndarray, images: int, most: int = FOLDS) -> Folds:
 
     # A square has one group: that of its rarest class.
     order = np.argsort(totals[index], kind="stable")
-    corners = np.column_stack([cells[name] for name in ("image", "row", "column")])
+    corners = np.column_stack([cells[name] for name in ("image", "plane", "row", "column")])
     squares, first, square = np.unique(
         corners[order], axis=0, return_index=True, return_inverse=True
     )
@@ -131,18 +152,29 @@ def make_folds(cells: np.ndarray, images: int, most: int = FOLDS) -> Folds:
     )
 
 
+def _slabs(cells: np.ndarray, aspect: float) -> np.ndarray:
+    """Number each cell's image or, in volumes, its slab of planes less than a square apart."""
+    planes, of_cells = np.unique(cells[["image", "plane"]], return_inverse=True)
+    numbers, first, last = [-1], (-1, 0), 0
+    for image, z in planes.tolist():
+        joins = image == first[0] and (z - last) * aspect < CELL and (z - first[1]) * aspect < SLAB
+        numbers.append(numbers[-1] + (not joins))
+        first, last = first if joins else (image, z), z
+    return np.array(numbers[1:], np.int64)[of_cells]
+
+
 def _holds_most(groups: np.ndarray, index: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """For each cell, whether its group holds most of its class."""
+    """Tell for each cell whether its group holds most of its class."""
     _, pair = np.unique(groups * (index.max() + 1) + index, return_inverse=True)
     return np.bincount(pair, shares)[pair] > MOST_HELD
 
 
-def _strokes(cells: np.ndarray) -> np.ndarray:
-    """A number for each connected set of cells of one class."""
+def _strokes(cells: np.ndarray, slabs: np.ndarray) -> np.ndarray:
+    """Number each set of cells of one class that touch, as seen through their slab."""
     from scipy.sparse import coo_array, csgraph
     from scipy.spatial import KDTree
 
-    apart = 2.0 * cells["image"], 2.0 * cells["label"]
+    apart = 2.0 * slabs, 2.0 * cells["label"]
     places = np.column_stack([*apart, cells["row"], cells["column"]])
     pairs = KDTree(places).query_pairs(1.5, output_type="ndarray")
     touching = coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), (len(cells), len(cells)))
@@ -150,13 +182,13 @@ def _strokes(cells: np.ndarray) -> np.ndarray:
 
 
 def _parts(cells: np.ndarray) -> np.ndarray:
-    """Numbers that cut one stroke across its length, into a part for each fold."""
+    """Return numbers that cut one stroke across its length, into a part for each fold."""
     along = max(cells["row"], cells["column"], key=np.ptp)
     return np.searchsorted(np.sort(along), along) * STROKE_FOLDS // len(cells)
 
 
 def _dealt(groups: np.ndarray, index: np.ndarray, shares: np.ndarray, count: int) -> np.ndarray:
-    """Each group's fold. The largest go first, each to the fold with least of its classes."""
+    """Return each group's fold. The largest go first, each where its classes are scarcest."""
     order = np.argsort(groups, kind="stable")
     members = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
     held, folds = np.zeros((count, index.max() + 1)), np.zeros(len(members), np.int64)

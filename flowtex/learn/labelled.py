@@ -2,21 +2,24 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from flowtex.contract.fingerprint import digest
 from flowtex.contract.ports import FOLDS
 from flowtex.contract.window import Box
+from flowtex.graph.graph import TRAINING_LABELS
 from flowtex.learn.folds import CELL, LABELLED_CELL
-from flowtex.plan.steps import extent
-from flowtex.run import passes, sampling
-from flowtex.run.job import Job
+from flowtex.plan.steps import GROUPS, extent
+from flowtex.run import sampling
+from flowtex.run.job import Ids, Job
 from flowtex.run.session import Session
+from flowtex.store.volumes import AnyInput
 
+LABELS = TRAINING_LABELS.name
 SIDE = 512
-"""Of the blocks in which labels are looked for."""
+"""The side of the blocks in which labels are looked for."""
 CLASS_PIXELS = 64 * SIDE**2
 """The area of blocks that features are computed on, at most, for each class."""
 
@@ -28,7 +31,7 @@ class Region:
     image: int
     box: Box
     pixels: Mapping[int, int]
-    """By class."""
+    """The number of labelled pixels of each class."""
 
 
 @dataclass(frozen=True)
@@ -42,51 +45,66 @@ class Selection:
     def key(self) -> str:
         return digest(sorted(self.classes), self.fold)
 
-    def mask(self, job: Job, box: Box, labels: np.ndarray) -> np.ndarray:
+    def mask(self, groups: Ids | None, box: Box, labels: np.ndarray) -> np.ndarray:
         chosen = np.isin(labels, list(self.classes))
-        if self.fold is not None and job.groups:
-            chosen &= job.groups.read(box) % FOLDS == self.fold
+        if self.fold is not None and groups:
+            chosen &= groups.read(box) % FOLDS == self.fold
         return chosen
 
 
-def labels_in(job: Job, box: Box) -> np.ndarray:
-    """A window's labels, with 0 at no data and in place of those that are held out."""
-    assert job.labels
-    labels = job.labels.read(box).pixels[0].astype(np.uint16)
+@dataclass(frozen=True)
+class _Remaining:
+    """An image's labels, less those that are held out."""
+
+    labels: AnyInput
+    groups: Ids
+    held: Selection
+
+    @property
+    def key(self) -> str:
+        return digest(self.labels.key, self.groups.key, self.held.key)
+
+    def read(self, box: Box) -> np.ndarray:
+        labels = self.labels.labels(box, np.dtype(np.uint16))
+        return labels * ~self.held.mask(self.groups, box, labels)
+
+
+def holding_out(job: Job, held: Selection) -> Job:
+    remaining = _Remaining(job.inputs[LABELS], job.supplied[GROUPS.name], held)
+    return replace(job, supplied={**job.supplied, LABELS: remaining})
+
+
+def labels_in(job: Job, box: Box, only: Selection | None = None) -> np.ndarray:
+    """Return a window's labels, with 0 at no data and in place of those that are left out."""
+    labels = job.input(TRAINING_LABELS, box)
     if labels.any():
         labels *= job.valid(box)
-    if job.held:
-        labels[job.held.mask(job, box, labels)] = 0
-    return labels
+    return labels * only.mask(job.supplied.get(GROUPS.name), box, labels) if only else labels
 
 
 def find_regions(session: Session, jobs: Sequence[Job], first: int = 0) -> list[Region]:
     """Read through the labels of the jobs from `first` on."""
-    blocks = []
-    for image, job in list(enumerate(jobs))[first:]:
-        session.run(job, passes.passes_of(job, {}))
-        blocks += [(image, block) for block in _blocks(job)]
+    blocks = [(image, box) for image in range(first, len(jobs)) for box in _blocks(jobs[image])]
     title = "" if first else "finding labels"
     found = session.map(title, _region, (jobs,), blocks, reading_bytes(jobs[0]))
     return list(filter(None, found))
 
 
 def _blocks(job: Job) -> list[Box]:
-    """Those in which labels may lie."""
-    assert job.labels
-    whole = extent(job.shape, 1)
-    occupied = job.labels.source.occupied() if job.labels.source else None
-    boxes = [whole] if occupied is None else [box.aligned(SIDE) & whole for box in occupied]
-    return sorted({block for box in boxes for block in box.tiles(SIDE)})
+    """Return the blocks in which labels may lie."""
+    size, whole = (SIDE, sampling.SLAB), extent(job.shape)
+    boxes = (box.aligned(*size) & whole for box in job.inputs[LABELS].occupied())
+    return sorted({block for box in boxes for block in box.tiles(*size)})
 
 
 def find_cells(session: Session, jobs: Sequence[Job], regions: Sequence[Region]) -> np.ndarray:
-    """The regions' labels, square by square."""
+    """Return the regions' labels, square by square."""
     return np.concatenate(list(session.map("", _cells, (jobs,), regions, reading_bytes(jobs[0]))))
 
 
 def reading_bytes(job: Job) -> int:
-    return SIDE**2 * (sampling.PICKING_BYTES + len(job.main.info.channels) * 4)
+    block = next(extent(job.shape).tiles(SIDE, sampling.SLAB))
+    return block.area * (sampling.PICKING_BYTES + len(job.main.info.channels) * 4)
 
 
 def _region(jobs: Sequence[Job], item: tuple[int, Box]) -> Region | None:
@@ -96,21 +114,25 @@ def _region(jobs: Sequence[Job], item: tuple[int, Box]) -> Region | None:
         return None
     counts = np.bincount(labels[labels > 0])
     pixels = {label: int(counts[label]) for label in np.flatnonzero(counts).tolist()}
-    return Region(image, Box.around(labels).moved(block.top, block.left), pixels)
+    return Region(
+        image, Box.around(labels).moved(block.top, block.left, block.planes.start), pixels
+    )
 
 
 def _cells(jobs: Sequence[Job], region: Region) -> np.ndarray:
-    labels = labels_in(jobs[region.image], region.box)
-    y, x = np.nonzero(labels)
-    around = region.box.coarsened(CELL)
-    rows, columns = (y + region.box.top % CELL) // CELL, (x + region.box.left % CELL) // CELL
-    shape = (*around.shape, 2**16)
+    box = region.box
+    labels = labels_in(jobs[region.image], box).reshape(-1, *box.plane.shape)
+    z, y, x = np.nonzero(labels)
+    around = box.plane.coarsened(CELL)
+    rows, columns = (y + box.top % CELL) // CELL, (x + box.left % CELL) // CELL
+    shape = (len(labels), *around.shape, 2**16)
     keys, pixels = np.unique(
-        np.ravel_multi_index((rows, columns, labels[y, x]), shape), return_counts=True
+        np.ravel_multi_index((z, rows, columns, labels[z, y, x]), shape), return_counts=True
     )
     cells = np.empty(len(keys), LABELLED_CELL)
-    rows, columns, cells["label"] = np.unravel_index(keys, shape)
+    z, rows, columns, cells["label"] = np.unravel_index(keys, shape)
     cells["row"], cells["column"] = rows + around.top, columns + around.left
+    cells["plane"] = z + box.planes.start
     cells["image"], cells["pixels"] = region.image, pixels
     return cells
 
@@ -129,8 +151,9 @@ def bounded(
     class_pixels: int = CLASS_PIXELS,
     least: int = 0,
 ) -> list[Region]:
-    """A random part of the regions, with `class_pixels` of `areas` a class, `least` in all."""
-    corners = np.array([(e.image, e.box.top // SIDE, e.box.left // SIDE) for e in regions]).T
+    """Pick regions at random until each class has `class_pixels` of `areas`, and all `least`."""
+    places = ((e.image + (e.box.planes.start << 32), e.box.top, e.box.left) for e in regions)
+    corners = np.array([(layer, top // SIDE, left // SIDE) for layer, top, left in places]).T
     area: dict[int, int] = defaultdict(int)
     kept, total = [], 0
     for index in np.argsort(sampling.hashed(seed, *corners)):

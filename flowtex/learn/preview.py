@@ -1,21 +1,22 @@
-"""Training as quickly as a user paints: the same steps, with less effort and the features kept."""
+"""Training as quickly as a user paints: the same run, with less effort and the features kept."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache, partial
 
-from flowtex.compute.probe import Probe, channels_of
+from flowtex.compute.calls import Values
+from flowtex.compute.probe import channels_of, planned
 from flowtex.errors import FlowtexError
 from flowtex.graph.graph import Ref
 from flowtex.io.image import Class, Legend
 from flowtex.learn import training
-from flowtex.learn.effort import PREVIEW
-from flowtex.learn.training import Taught
+from flowtex.learn.effort import FULL, PREVIEW
+from flowtex.learn.training import trained_fits
 from flowtex.learn.training_set import TrainingSet, training_set
-from flowtex.plan.plan import Plan, make_plan
+from flowtex.plan.plan import Plan
 from flowtex.plan.steps import needs
-from flowtex.run.job import Job, with_taught
+from flowtex.run.job import Job, with_values
 from flowtex.run.session import Session
 
 ANY_CLASSES = (1, 2)
@@ -23,60 +24,50 @@ STEADY_SHARE = 0.5
 """Steady values are kept until a class has gained and lost this share of the labels that it had."""
 
 
-@dataclass(frozen=True)
-class Fitted:
-    given: TrainingSet
-    taught: Taught
-
-
 class Preview:
     """Fits that follow no labels are made once, on all the images, so that features stay valid."""
 
     def __init__(self, session: Session, jobs: Sequence[Job]) -> None:
-        """`jobs` stand for all the images, and have a plan of no outputs."""
-        self._empty = jobs[0].plan
-        self._unlabelled: Taught = {}
-        self._complete: Fitted | None = None
+        """Start from jobs that stand for all the images, and are planned for any two classes."""
+        self._first = plan = jobs[0].plan
+        self._unlabelled: Values = {}
+        self._complete: TrainingSet | None = None
         """The last fit that kept nothing."""
         self._plan = lru_cache(maxsize=8)(self._new_plan)
-        plan = self._new_plan((), (), ANY_CLASSES)
-        if names := [name for name in _trained(plan) if name not in plan.following_labels]:
+        if names := [name for name in trained_fits(plan) if name not in plan.following_labels]:
             plan = _for_fits(plan, names)
-            self._unlabelled = training.fit_unlabelled(
-                session, [replace(j, plan=plan) for j in jobs]
-            )
+            given = TrainingSet([replace(job, plan=plan) for job in jobs], FULL)
+            self._unlabelled = training.fit(session, given).learned
 
-    def fit(self, session: Session, jobs: Sequence[Job], legend: Legend) -> Fitted:
+    def fit(self, session: Session, jobs: Sequence[Job], legend: Legend) -> TrainingSet:
         plan_for = partial(self._plan, (), tuple(legend.items()))
         given, last = training_set(session, jobs, legend, plan_for, PREVIEW), self._complete
         plan = _without_steady(given.plan)
-        if not (plan and last and _are_alike(given, last.given)):
-            return self._fit_completely(session, given)
+        if not (plan and last and _are_alike(given, last)):
+            return self.completed(session, given)
         # Folds are only for learners that read other learners' answers.
         folds = PREVIEW.folds if _reads_answers(plan) else 1
-        return Fitted(given, last.taught | training.fit(session, given.planned(plan, folds)))
+        quick = training.fit(session, given.dealt(plan, given.folds.cells, folds))
+        return replace(given, learned={**last.learned, **quick.learned})
 
-    def completed(self, session: Session, fitted: Fitted) -> Fitted:
-        """With no value kept from other labels."""
-        return fitted if fitted is self._complete else self._fit_completely(session, fitted.given)
+    def completed(self, session: Session, fitted: TrainingSet) -> TrainingSet:
+        """Return a fit to the same labels in which no value is kept from other labels."""
+        if self._complete is None or fitted is not self._complete:
+            self._complete = training.fit(session, fitted)
+        return self._complete
 
-    def job_for(self, job: Job, outputs: Iterable[str], fitted: Fitted | None) -> Job:
-        """Planned for `outputs`. Before a fit, only what follows no labels can be computed."""
+    def job_for(self, job: Job, outputs: Iterable[str], fitted: TrainingSet | None) -> Job:
+        """Plan a job for `outputs`. Before a fit, only what follows no labels can be computed."""
         if fitted is None:
             return replace(job, plan=self._plan(tuple(outputs), (), ANY_CLASSES))
-        legend, classes = tuple(fitted.given.legend.items()), tuple(fitted.given.pixels)
-        names = () if set(outputs) <= fitted.given.plan.outputs.keys() else tuple(outputs)
-        plan = self._plan(names, legend, classes)
-        if unfitted := [name for name in _trained(plan) if Ref(name) not in fitted.taught]:
+        names = () if set(outputs) <= fitted.plan.outputs.keys() else tuple(outputs)
+        plan = self._plan(names, tuple(fitted.legend.items()), tuple(fitted.pixels))
+        if unfitted := [name for name in trained_fits(plan) if Ref(name) not in fitted.learned]:
             raise FlowtexError(
                 f"a preview does not fit '{plan.steps[unfitted[0]].slot.node}': it is slow to fit, "
                 "or no output needs it"
             )
-        return with_taught([replace(job, plan=plan)], fitted.taught)[0]
-
-    def _fit_completely(self, session: Session, given: TrainingSet) -> Fitted:
-        self._complete = Fitted(given, training.fit(session, given))
-        return self._complete
+        return with_values([replace(job, plan=plan)], fitted.learned)[0]
 
     def _new_plan(
         self,
@@ -84,15 +75,13 @@ class Preview:
         legend: tuple[tuple[int, Class], ...],
         classes: tuple[int, ...],
     ) -> Plan:
-        """For the graph's own outputs, and any further `outputs`."""
-        model, layout = replace(self._empty.model, legend=dict(legend)), self._empty.layout
-        refs = {**model.graph.outputs, **model.graph.select(outputs)}
-        plan = make_plan(model, Probe.on_noise(channels_of(self._empty), classes), refs)
-        return replace(plan, classes=len(classes), layout=layout, trained=self._unlabelled)
-
-
-def _trained(plan: Plan) -> list[str]:
-    return [name for name, fit in plan.fits.items() if fit.step.fit == "training"]
+        """Plan the graph's own outputs, and any further `outputs`."""
+        plan, graph = self._first, self._first.model.graph
+        model, refs = replace(plan.model, legend=dict(legend)), graph.select(outputs)
+        if outputs or classes != ANY_CLASSES:
+            refs = {**graph.outputs, **refs}
+            plan = planned(model, channels_of(plan), refs, classes, aspect=plan.aspect)
+        return replace(plan, model=model, layout=self._first.layout, trained=self._unlabelled)
 
 
 def _for_fits(plan: Plan, names: Iterable[str]) -> Plan:
@@ -101,15 +90,15 @@ def _for_fits(plan: Plan, names: Iterable[str]) -> Plan:
 
 @lru_cache(maxsize=4)
 def _without_steady(plan: Plan) -> Plan | None:
-    """For the fits that must follow every stroke. None unless some must, and others need not."""
-    trained = _trained(plan)
+    """Plan only the fits that must follow every stroke, if some must and others need not."""
+    trained = trained_fits(plan)
     names = [name for name in trained if not plan.steps[name].steady]
     return _for_fits(plan, names) if 0 < len(names) < len(trained) else None
 
 
 def _reads_answers(plan: Plan) -> bool:
-    above = (ref for name in _trained(plan) for ref in plan.steps[name].needs)
-    return not needs(plan.steps, above).isdisjoint(_trained(plan))
+    above = (ref for name in trained_fits(plan) for ref in plan.steps[name].needs)
+    return not needs(plan.steps, above).isdisjoint(trained_fits(plan))
 
 
 def _are_alike(new: TrainingSet, old: TrainingSet) -> bool:

@@ -5,20 +5,20 @@ from dataclasses import replace
 from flowtex.learn import scoring, training
 from flowtex.learn.findings import Training, misses
 from flowtex.learn.labelled import Selection
-from flowtex.learn.training import Taught
 from flowtex.learn.training_set import TrainingSet
 from flowtex.plan.plan import Plan
-from flowtex.run.job import with_taught
+from flowtex.run.job import with_values
 from flowtex.run.session import Session
 
 FEW_PIXELS = 100
 
 
-def review(session: Session, given: TrainingSet, taught: Taught, *, holdout: bool) -> Training:
-    notices = tuple(each.attrs["notice"] for each in taught.values() if "notice" in each.attrs)
+def review(session: Session, given: TrainingSet, *, holdout: bool) -> Training:
+    learned = given.learned.values()
+    notices = tuple(each.attrs["notice"] for each in learned if "notice" in each.attrs)
     found = Training(given.pixels, _too_few(given), notices=notices)
-    if holdout and scoring.can_score(given.jobs[0]):
-        return _scored(session, given, taught, found)
+    if holdout and scoring.program_of(given.jobs[0]):
+        return _scored(session, given, found)
     return found
 
 
@@ -32,27 +32,28 @@ def _too_few(given: TrainingSet) -> dict[int, str]:
     return dict(sorted(causes.items()))
 
 
-def _scored(session: Session, given: TrainingSet, taught: Taught, found: Training) -> Training:
-    """`found`, with the held-out score and the classes that are mostly missed."""
+def _scored(session: Session, given: TrainingSet, found: Training) -> Training:
+    """Add to `found` the held-out score and the classes that are mostly missed."""
     jobs, regions, folds = given.jobs, given.regions, given.folds
     if classes := folds.spread_classes():
-        held, answering = Selection(classes), taught
+        held, answering = Selection(classes), given.learned
         if not _cross_validates(given.plan):
             session.progress.note("a second fit, with some labels held out")
             held = Selection(classes, folds.fullest())
-            answering = training.fit(session, given, held)
-        score = scoring.score(session, with_taught(jobs, answering), regions, held)
+            answering = training.fit(session, given, held).learned
+        score = scoring.score(session, with_values(jobs, answering), regions, held)
+        whole = "whole slabs" if given.plan.in_volume else "whole images"
         found = replace(
             found,
             held_out=score.table,
-            held_as="whole images" if folds.whole_images else "whole strokes and polygons",
+            held_as=whole if folds.whole_images else "whole strokes and polygons",
             cut=folds.cut,
             calibration_error=score.calibration_error,
             missed=misses(score.table, own=False),
         )
     recall = found.held_out.recall if found.held_out else {}
     if doubtful := frozenset(found.pixels.keys() - recall.keys() | found.missed.keys()):
-        applied = with_taught([replace(job, groups=None) for job in jobs], taught)
+        applied = with_values([replace(job, supplied={}) for job in jobs], given.learned)
         own = scoring.score(session, applied, regions, Selection(doubtful)).table
         found = replace(
             found, missed=dict(sorted({**found.missed, **misses(own, own=True)}.items()))
@@ -61,6 +62,6 @@ def _scored(session: Session, given: TrainingSet, taught: Taught, found: Trainin
 
 
 def _cross_validates(plan: Plan) -> bool:
-    """Whether the graph answers for each fold without its labels, so that one fit will do."""
+    """Tell whether the graph answers for each fold without its labels, so that one fit will do."""
     nodes = (use.node for use in plan.graph.trainable if use.reads_labels)
     return all(node.takes_groups or (node.fit and node.fit.takes_groups) for node in nodes)

@@ -3,14 +3,16 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
+from flowtex.contract.window import Box
 from flowtex.learn import labelled
 from flowtex.learn.labelled import Region, Selection
 from flowtex.plan.steps import Program
-from flowtex.run import passes
-from flowtex.run.job import Job, largest_of
+from flowtex.run.job import Job
+from flowtex.run.run import Run
 from flowtex.run.session import Session
 from flowtex.scores import Confusion
 
@@ -43,54 +45,42 @@ class Score:
         return float(np.abs(np.sum(excess, axis=0)).sum() / total)
 
 
-def can_score(job: Job) -> bool:
-    output = job.plan.specs.get(next(iter(job.plan.outputs.values())))
-    return bool(output and output.labels and output.stride == 1)
-
-
-def program_of(job: Job) -> tuple[Program, int]:
-    """What is scored, and the side of the windows that it is run on."""
+def program_of(job: Job) -> Program | None:
+    """Return the program that makes what is scored, if the first output can be."""
     outputs, specs = job.plan.outputs, job.plan.specs
     targets = list(outputs.values())[:1]
-    if (ref := outputs.get(CONFIDENCE)) and (specs[ref].planes, specs[ref].stride) == (1, 1):
+    if not ((first := specs.get(targets[0])) and first.labels and first.cell == (1, 1)):
+        return None
+    if (ref := outputs.get(CONFIDENCE)) and (specs[ref].planes, specs[ref].cell) == (1, (1, 1)):
         targets.append(ref)
-    program = job.plan.program_for(targets)
-    return program, passes.piece_side(job, program, labelled.SIDE)
+    return job.plan.program_for(targets)
 
 
 def score(session: Session, jobs: Sequence[Job], regions: Sequence[Region], on: Selection) -> Score:
-    largest = largest_of(jobs)
-    program, side = program_of(largest)
     regions = [region for region in regions if on.classes & region.pixels.keys()]
-    for image in sorted({region.image for region in regions}):
-        session.prepare(jobs[image], program)
-    peak = passes.task_bytes(largest, program, side, making=True)
-    total = Score()
-    for part in session.map("scoring", _score_region, (jobs, program, side, on), regions, peak):
-        total.add(part)
+    numbers = {image: n for n, image in enumerate(sorted({region.image for region in regions}))}
+    run, total = Run(session, [jobs[image] for image in numbers], quiet=True), Score()
+    windows = [(numbers[region.image], region.box) for region in regions]
+    program = program_of(run.jobs[0])
+    assert program
+    run.execute(run.passes_over("scoring", program, partial(_score_box, on), windows, total.add))
     return total
 
 
-def _score_region(
-    jobs: Sequence[Job], program: Program, side: int, on: Selection, region: Region
+def _score_box(
+    on: Selection, jobs: Sequence[Job], program: Program, item: tuple[int, Box]
 ) -> Score:
-    job, total = jobs[region.image], Score()
-    for box in region.box.tiles(side):
-        truth = labelled.labels_in(job, box)
-        if not (scored := on.mask(job, box, truth)).any():
-            continue
-        made = job.compute(program, box)
-        predicted, *confidence = (made[ref].data.reshape(box.shape) for ref in program.targets)
-        labels, counts = np.unique(predicted, return_counts=True)
-        truth, predicted = truth[scored], predicted[scored]
-        part = Score(
-            Confusion.of(predicted, truth),
-            Counter(dict(zip(labels.tolist(), counts.tolist(), strict=True))),
-        )
-        if confidence:
-            part.excess = _excess(confidence[0][scored], predicted, truth)
-        total.add(part)
-    return total
+    job, box = jobs[item[0]], item[1]
+    truth = labelled.labels_in(job, box, on)
+    if not (scored := truth > 0).any():
+        return Score()
+    made = job.compute(program, box)
+    predicted, *confidence = (made[ref].data.reshape(box.shape) for ref in program.targets)
+    labels, counts = np.unique(predicted, return_counts=True)
+    truth, predicted = truth[scored], predicted[scored]
+    mapped = Counter(dict(zip(labels.tolist(), counts.tolist(), strict=True)))
+    excess = _excess(confidence[0][scored], predicted, truth) if confidence else {}
+    return Score(Confusion.of(predicted, truth), mapped, excess)
 
 
 def _excess(

@@ -1,161 +1,181 @@
-"""Fitting a graph's `fit: training` nodes on labelled images."""
+"""Fitting a graph's `fit: training` nodes, by a run that reads images where they are labelled."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
-import xarray as xr
 
-from flowtex.contract.window import BLOCK, Box
 from flowtex.graph.graph import Ref
-from flowtex.learn import examples, labelled, scoring, tables
+from flowtex.learn import examples, labelled, scoring
 from flowtex.learn.effort import FULL
 from flowtex.learn.labelled import Region, Selection
 from flowtex.learn.training_set import TrainingSet
 from flowtex.plan.fits import TABLE_BYTES, Fit, Sampling
 from flowtex.plan.plan import Plan
-from flowtex.plan.stages import FIT_TILE_BYTES
-from flowtex.plan.steps import Step, extent, needs
-from flowtex.run import fitting, passes
-from flowtex.run.fitting import SampleTable
-from flowtex.run.job import Job, largest_of, with_taught
-from flowtex.run.passes import Pass
+from flowtex.plan.stages import FIT_TILE_BYTES, SMALL_PIXELS
+from flowtex.plan.steps import GROUPS, extent, needs
+from flowtex.run import fitting, passes, sampling
+from flowtex.run.job import Job, largest_of, sharing
+from flowtex.run.passes import Pass, Windows
+from flowtex.run.run import Run
 from flowtex.run.session import Session
 
-Taught = dict[Ref, xr.Dataset]
-TableMaker = Callable[[Sampling, Taught], SampleTable]
+FEWEST_IMAGES = 3
+"""Images are sampled whole only if that leaves room for this many, or for all."""
 
 
-def fit(session: Session, given: TrainingSet, held: Selection | None = None) -> Taught:
-    """What is learned from the labels, less those that are `held` out."""
-    real = [replace(job, held=held) for job in given.jobs] if held else given.jobs
-    largest = largest_of(real)
-    session.admit(session.forecast(largest, passes_of(largest, len(given.regions))), real)
-    jobs = [*real, *examples.made_up(session, real, given.folds, given.effort)]
-    made_up = labelled.find_regions(session, jobs, len(real))
-
-    def table(work: Sampling, taught: Taught) -> SampleTable:
-        if work.source == "anywhere":
-            return tables.of_anywhere(session, with_taught(real, taught), work, given.effort)
-        regions = _regions_for(given, work)
-        return tables.of_labels(session, with_taught(jobs, taught), work, regions, made_up)
-
-    return _fit_in_turn(session, real, table, given.folds.cells)
+def fit(session: Session, given: TrainingSet, held: Selection | None = None) -> TrainingSet:
+    """Return the set with what is learned from its labels, less those that are `held` out."""
+    jobs = [labelled.holding_out(job, held) for job in given.jobs] if held else given.jobs
+    run = TrainingRun(session, replace(given, jobs=jobs))
+    run.execute(run.passes())
+    return replace(given, learned={Ref(n): run.jobs[0].values[Ref(n)] for n in run.together})
 
 
-def fit_unlabelled(session: Session, jobs: Sequence[Job]) -> Taught:
-    """For a plan whose fits follow no labels."""
-    largest = largest_of(jobs)
-    copying = [passes.copying(each) for job in jobs for each in job.images if each.copies]
-    session.admit(session.forecast(largest, [*copying, *passes_of(largest, 1)]), jobs)
-    for job in jobs:
-        session.run(job, passes.passes_of(job, {}))
-
-    def table(work: Sampling, taught: Taught) -> SampleTable:
-        return tables.of_anywhere(session, with_taught(jobs, taught), work, FULL)
-
-    return _fit_in_turn(session, jobs, table)
+def passes_at_most(session: Session, job: Job) -> list[Pass]:
+    """List what training on an image takes, wherever its labels lie and however many classes."""
+    blocks = extent(job.shape).tiles(labelled.SIDE, sampling.SLAB)
+    given = TrainingSet([job], FULL, [Region(0, block, {}) for block in blocks])
+    listed = TrainingRun(session, given).passes()
+    widest = [replace(p, peak=max(p.peak, int(FIT_TILE_BYTES))) if p.size else p for p in listed]
+    return [*widest, Pass("learning any number of classes", None, 1, TABLE_BYTES)]
 
 
-def _regions_for(given: TrainingSet, work: Sampling) -> Sequence[Region]:
-    """Steady learners may do with a part of them."""
-    most = given.effort.steady_pixels
-    if most is None or not all(step.steady for step in work.learners):
-        return given.regions
-    images = [Box.of(job.shape) for job in given.jobs]
-    areas = [given.effort.area(each.box, images[each.image]) for each in given.regions]
-    seed, each_class = given.plan.graph.seed, most // len(given.pixels)
-    return labelled.bounded(given.regions, seed, areas, each_class, most)
+def trained_fits(plan: Plan) -> list[str]:
+    return [name for name, fit in plan.fits.items() if fit.step.fit == "training"]
 
 
-def _fit_in_turn(
-    session: Session, jobs: Sequence[Job], table: TableMaker, cells: np.ndarray | None = None
-) -> Taught:
-    """`cells` are the labelled ones."""
-    plan = jobs[0].plan
-    taught: Taught = {}
-    sampled: dict[Sampling, SampleTable] = {}
-    for fits in _side_by_side(plan, (e for e in plan.fits.values() if e.step.fit == "training")):
-        if fits[0].step.op == "reduce":
-            taught |= _reduced(session, with_taught(jobs, taught), fits[0], cells)
-            continue
-        if (work := plan.samplings[fits[0].step.name]) not in sampled:
-            sampled.clear()
-            sampled[work] = table(work, taught)
-        (job,) = with_taught(jobs[:1], taught)
-        for each in fits:
-            _refuse_per_image(job, each.step, each.values)
-        values = dict.fromkeys(ref for each in fits for ref in each.values)
-        session.run(job, passes.passes_of(job, values), quiet=True)
-        title = "" if work.source != "labels" or fits[0].step.steady else "learning the classes"
-        taught |= fitting.fitted(session, job, fits, sampled[work], title)
-    return taught
+class TrainingRun(Run):
+    """Its jobs are the labelled images and, once they are made up, those of `@augment` nodes."""
 
+    def __init__(self, session: Session, given: TrainingSet) -> None:
+        names = trained_fits(plan := given.plan)
+        _refuse_values_of_one_image(plan, names)
+        # A fit's key must cover all that picks its pixels, and not only the rasters that it reads.
+        labels = [[job.keys[labelled.LABELS], job.keys[GROUPS.name]] for job in given.jobs]
+        augmenters = [(e.node.fingerprint, e.params) for e in examples.augmenters(given.jobs[0])]
+        tables = {
+            name: (work.count, work.unlabelled, [step.name for step in work.learners])
+            for name, work in plan.samplings.items()
+        }
+        more = {
+            name: [
+                given.effort,
+                tables.get(name),
+                name in plan.following_labels and (labels, augmenters),
+            ]
+            for name in names
+        }
+        super().__init__(session, sharing(given.jobs, names, more), names, quiet=True)
+        self.given, self._made_up = given, list[Region]()
 
-def _reduced(session: Session, jobs: Sequence[Job], fit: Fit, cells: np.ndarray | None) -> Taught:
-    if cells is None or not fit.step.near_labels:
-        return fitting.reduced(session, jobs, fit, "measuring the images")
-    blocks = examples.blocks_with_labels(jobs, cells, fit.step.near_labels)
-    return fitting.reduced(session, jobs, fit, "gathering examples", blocks, examples.EXAMPLE_BYTES)
-
-
-def _side_by_side(plan: Plan, fits: Iterable[Fit]) -> Iterator[list[Fit]]:
-    """The fits in order, with those together that share a table and do not need one another."""
-    together: list[Fit] = []
-    for each in fits:
-        table, names = plan.samplings.get(each.step.name), {e.step.name for e in together}
-        shares = table and all(plan.samplings.get(name) is table for name in names)
-        if together and not (shares and names.isdisjoint(needs(plan.steps, each.values))):
-            yield together
-            together = []
-        together.append(each)
-    if together:
-        yield together
-
-
-def _refuse_per_image(job: Job, step: Step, wanted: list[Ref]) -> None:
-    steps = job.plan.steps
-    for name in needs(steps, wanted, job.values):
-        if steps[name].fit == "image" and step.use:
-            raise step.use.mistake(
-                f"it is fitted once in training, but reads the value of '{steps[name].slot.node}', "
-                "which differs by image. Give that node `fit: training`."
+    def passes(self, wanted: Iterable[Ref] | None = None) -> list[Pass]:
+        listed, job = super().passes(wanted or map(Ref, self.together)), largest_of(self.jobs)
+        if self.given.regions and examples.augmenters(job):
+            making_up = Pass(
+                "making up examples", self._make_up, 1, 0, held=examples.held_bytes(job)
             )
+            listed.insert(len(passes.copying(self.jobs)), making_up)
+        if self.given.regions and (program := scoring.program_of(job)):
+            size = passes.size_of([(each.image, each.box) for each in self.given.regions])
+            size = passes.piece_size(job, program, size)
+            peak = passes.task_bytes(job, program, size, making=True)
+            listed.append(Pass("scoring", None, len(self.given.regions), peak, size=size))
+        return listed
 
+    def knows(self, fit: Fit) -> bool:
+        return False  # The images that are yet to be made up know nothing.
 
-def passes_of(job: Job, blocks: int) -> list[Pass]:
-    """What training takes, by the largest image and the number of `blocks` that hold labels."""
-    found = [passes.copying(each) for each in job.images if each.copies]
-    if examples.augmenters(job):
-        found.append(Pass("making up examples", None, 1, 0, held=examples.held_bytes(job)))
-    for work in job.plan.passes:
+    def title(self, work: Sampling | Fit) -> str:
         if isinstance(work, Sampling):
-            side = passes.piece_side(job, work.program, labelled.SIDE)
-            peak = passes.task_bytes(job, work.program, side, making=True)
-            held = passes.table_bytes(job, work)
-            found.append(Pass("sampling the labels", work, blocks, peak, held=held, side=side))
-            found.append(Pass("learning the classes", None, 1, work.peak))
-        elif isinstance(work, Fit) and work.step.near_labels:
-            side = examples.BLOCK_SIDE
-            peak = passes.task_bytes(job, work.program, side, making=True)
-            held = examples.EXAMPLE_BYTES
-            found.append(Pass("gathering examples", work, blocks, peak, held=held, side=side))
-            found.append(Pass("learning from the examples", None, 1, int(FIT_TILE_BYTES)))
-        elif isinstance(work, Fit) and work.step.op == "reduce":
-            peak = passes.task_bytes(job, work.program, BLOCK, making=True)
-            found.append(Pass("measuring the images", work, blocks, peak, side=BLOCK))
-    if scoring.can_score(job):
-        program, side = scoring.program_of(job)
-        peak = passes.task_bytes(job, program, side, making=True)
-        found.append(Pass("scoring", None, blocks, peak, side=side))
-    return found
+            what = {"labels": "the labels", "anywhere": "the images", "image": "each image"}
+            return f"sampling {what[work.source]}"
+        if work.step.op == "reduce":
+            return "gathering examples" if work.step.near_labels else "measuring the images"
+        of_labels = work.count and work.source == "labels"
+        return "learning the classes" if of_labels else "fitting to the images"
+
+    def windows(self, work: Sampling | Fit, jobs: Sequence[Job]) -> Windows:
+        real, cells = self.given.jobs, self.given.folds.cells
+        if isinstance(work, Sampling):
+            if work.source == "labels":
+                return [(each.image, each.box) for each in self._regions(work)]
+            if work.source == "anywhere":
+                return [stratum.first_block for stratum in self._strata()]
+        elif work.step.near_labels and len(cells):
+            return examples.blocks_with_labels(real, cells, work.step.near_labels)
+        elif work.step.near_labels:
+            return [(0, box) for box in extent(real[0].shape).tiles(examples.BLOCK_SIDE)]
+        return super().windows(work, jobs[: len(real)])
+
+    def points(self, work: Sampling, jobs: Sequence[Job]) -> tuple[np.ndarray, Windows]:
+        if work.source == "image":
+            return super().points(work, jobs)
+        if work.source == "anywhere":
+            count = min(self.given.effort.samples or work.count, work.count)
+            return fitting.picked(self.session, jobs, self._strata(), count)
+        # Each class's real and made-up pixels take turns, so that neither crowds the other out.
+        real, kinds = self._regions(work), []
+        for turn, regions in enumerate((real, self._made_up)):
+            points = self._picked(regions, work.count, unlabelled=False)
+            points["hash"] = 2 * sampling.ranks(points) + turn
+            points["piece"] += turn * len(real)
+            kinds.append(points)
+        points = np.concatenate(kinds)
+        places = sampling.ranks(points)
+        wanted = places < work.count
+        if self.plan.layout.keeps_features:  # The next fit may make up fewer, and find these kept.
+            wanted |= points["piece"] < len(real)
+        points = points[wanted][np.argsort(places[wanted], kind="stable")]
+        if work.unlabelled:
+            points = np.concatenate([points, self._picked(real, work.unlabelled, unlabelled=True)])
+        return points, [(each.image, each.box) for each in (*real, *self._made_up)]
+
+    def _make_up(self) -> None:
+        real = list(self.jobs)
+        self.jobs += examples.made_up(self.session, real, self.given.folds, self.given.effort)
+        self._made_up = labelled.find_regions(self.session, self.jobs, len(real))
+
+    def _regions(self, work: Sampling) -> Sequence[Region]:
+        """Return the labelled regions that a table samples. Steady learners may do with a part."""
+        given = self.given
+        most = given.effort.steady_pixels
+        if most is None or not all(step.steady for step in work.learners):
+            return given.regions
+        images = [extent(job.shape) for job in given.jobs]
+        areas = [given.effort.area(each.box, images[each.image]) for each in given.regions]
+        seed, each_class = given.plan.graph.seed, most // len(given.pixels)
+        return labelled.bounded(given.regions, seed, areas, each_class, most)
+
+    def _strata(self) -> list[sampling.Stratum]:
+        """Return the parts that stand for the whole images, labelled or not."""
+        effort, shapes = self.given.effort, [job.shape for job in self.given.jobs]
+        pixels = effort.anywhere_pixels
+        small = min(SMALL_PIXELS, pixels // min(len(shapes), FEWEST_IMAGES))
+        return sampling.spread(shapes, pixels, small, effort.anywhere_side, effort.margin)
+
+    def _picked(self, regions: Sequence[Region], count: int, *, unlabelled: bool) -> np.ndarray:
+        peak, shared = labelled.reading_bytes(self.jobs[0]), (self.jobs, count, unlabelled)
+        return sampling.lowest(self.session.map("", _pick, shared, regions, peak), count)
 
 
-def passes_at_most(job: Job) -> list[Pass]:
-    """What training on an image takes, however many classes its labels turn out to have."""
-    found = passes_of(job, extent(job.shape, labelled.SIDE).area)
-    most = Pass("learning any number of classes", None, 1, TABLE_BYTES)
-    return [
-        *(replace(p, peak=max(p.peak, int(FIT_TILE_BYTES))) if p.side else p for p in found),
-        most,
-    ]
+def _pick(jobs: Sequence[Job], count: int, unlabelled: bool, region: Region) -> np.ndarray:
+    """Return candidates from a region's labels, or from the pixels between them. This is a task."""
+    job = jobs[region.image]
+    labels = labelled.labels_in(job, region.box)
+    if unlabelled:
+        labels = (job.valid(region.box) & (labels == 0)).astype(np.uint8)
+    points = sampling.points_in(region.box, labels, count, job.plan.graph.seed, region.image)
+    points["label"] *= not unlabelled
+    return points
+
+
+def _refuse_values_of_one_image(plan: Plan, trained: Sequence[str]) -> None:
+    for fit in (plan.fits[name] for name in trained if plan.fits[name].count):
+        above = needs(plan.steps, fit.values, [*plan.trained, *map(Ref, trained)])
+        for other in (plan.steps[name] for name in sorted(above)):
+            if other.fit == "image" and fit.step.use:
+                raise fit.step.use.mistake(
+                    f"it is fitted once in training, but reads the value of '{other.slot.node}', "
+                    "which differs by image. Give that node `fit: training`."
+                )

@@ -1,18 +1,21 @@
-"""Labelled images made ready for training: planned for their classes, and dealt into folds."""
+"""The one object of a training: its labelled images, their folds, and what is learned from them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from flowtex.compute.probe import Probe, channels_of
+import numpy as np
+
+from flowtex.compute.calls import Values
 from flowtex.errors import FlowtexError
 from flowtex.io.image import Legend
 from flowtex.learn import labelled
 from flowtex.learn.effort import Effort
-from flowtex.learn.folds import Folds, make_folds
-from flowtex.learn.labelled import Region
-from flowtex.plan.plan import Plan, make_plan
-from flowtex.run import passes
+from flowtex.learn.folds import NO_FOLDS, Folds, make_folds
+from flowtex.learn.labelled import LABELS, Region
+from flowtex.plan.plan import Plan
+from flowtex.plan.steps import GROUPS
 from flowtex.run.job import Job
+from flowtex.run.run import Run
 from flowtex.run.session import Session
 
 MAX_CLASSES = 1000
@@ -21,21 +24,24 @@ MAX_CLASSES = 1000
 @dataclass(frozen=True)
 class TrainingSet:
     jobs: Sequence[Job]
-    regions: Sequence[Region]
-    folds: Folds
-    pixels: Mapping[int, int]
-    """Labelled pixels by class id."""
-    legend: Legend
     effort: Effort
+    regions: Sequence[Region] = ()
+    folds: Folds = NO_FOLDS
+    pixels: Mapping[int, int] = field(default_factory=dict)
+    """The number of labelled pixels of each class."""
+    legend: Legend = field(default_factory=dict)
+    learned: Values = field(default_factory=dict)
 
     @property
     def plan(self) -> Plan:
         return self.jobs[0].plan
 
-    def planned(self, plan: Plan, folds: int) -> "TrainingSet":
-        """For another plan of the same classes, in another number of folds."""
-        dealt = make_folds(self.folds.cells, len(self.jobs), folds)
-        return replace(self, jobs=_grouped(self.jobs, plan, dealt), folds=dealt)
+    def dealt(self, plan: Plan, cells: np.ndarray, count: int) -> "TrainingSet":
+        """Return this set under a plan, with its labelled `cells` dealt into `count` folds."""
+        folds = make_folds(cells, len(self.jobs), count, plan.aspect)
+        pairs = zip(self.jobs, folds.maps, strict=True)
+        jobs = [replace(job, plan=plan, supplied={GROUPS.name: groups}) for job, groups in pairs]
+        return replace(self, jobs=jobs, folds=folds)
 
 
 def training_set(
@@ -45,31 +51,22 @@ def training_set(
     plan_for: Callable[[tuple[int, ...]], Plan],
     effort: Effort,
 ) -> TrainingSet:
-    """`jobs` have the labels, and a plan of no outputs: the real one depends on the classes."""
-    copying = [each for job in jobs for each in passes.passes_of(job)]
-    session.admit(session.forecast(jobs[0], copying), jobs)
+    """Find the jobs' labels, and deal them into folds. `plan_for` plans for the classes found."""
+    run = Run(session, jobs)
+    run.execute(run.passes([]))
     regions = labelled.find_regions(session, jobs)
     pixels = labelled.pixel_counts(regions)
     _check_classes(pixels, legend, jobs)
     plan = plan_for(tuple(pixels))
     regions = labelled.bounded(regions, plan.graph.seed, [each.box.area for each in regions])
-    folds = make_folds(labelled.find_cells(session, jobs, regions), len(jobs), effort.folds)
-    return TrainingSet(_grouped(jobs, plan, folds), regions, folds, pixels, legend, effort)
-
-
-def _grouped(jobs: Sequence[Job], plan: Plan, folds: Folds) -> list[Job]:
-    return [
-        replace(job, plan=plan, groups=each) for job, each in zip(jobs, folds.maps, strict=True)
-    ]
-
-
-def plan_for_classes(empty: Plan, classes: tuple[int, ...]) -> Plan:
-    plan = make_plan(empty.model, Probe.on_noise(channels_of(empty), classes), empty.graph.outputs)
-    return replace(plan, classes=len(classes), layout=empty.layout)
+    cells = labelled.find_cells(session, jobs, regions)
+    return TrainingSet(jobs, effort, regions, NO_FOLDS, pixels, legend).dealt(
+        plan, cells, effort.folds
+    )
 
 
 def _check_classes(pixels: Mapping[int, int], legend: Legend, jobs: Sequence[Job]) -> None:
-    files = jobs[0].labels.info.name if len(jobs) == 1 and jobs[0].labels else "the label images"
+    files = jobs[0].inputs[LABELS].info.name if len(jobs) == 1 else "the label images"
     if not pixels:
         raise FlowtexError(f"{files}: no valid pixel has a label.")
     if len(pixels) == 1:

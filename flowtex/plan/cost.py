@@ -2,46 +2,50 @@
 
 from collections.abc import Mapping
 
-from flowtex.contract.window import Box
+from flowtex.contract.window import Box, Size, cells
 from flowtex.graph.graph import Ref
 from flowtex.plan.steps import Program, Shape, Spec, Step, extent
 
-_ENDLESS = (2**24, 2**24)
+Specs = Mapping[Ref, Spec]
+ENDLESS = (2**24, 2**24)
+"""The shape of a picture so large that its edges do not matter."""
 CALL = 300_000
 """What a step takes before any arithmetic, in plain copies of one number. A chunk takes ten."""
 STORING = 10
 """Writing a float32 plane to the store and reading it back, in plain copies of one."""
 
 
-def _middle_tile(side: int, shape: Shape) -> Box:
-    """A tile as far from the edges as any, which therefore has the widest windows."""
-    row, column = ((size // side) // 2 for size in shape)
-    return Box(row, column, row + 1, column + 1).refined(side) & extent(shape, 1)
-
-
-def _tile_cells(
-    program: Program, specs: Mapping[Ref, Spec], side: int, shape: Shape
-) -> dict[Ref, Box]:
-    tile = _middle_tile(side, shape)
-    if shape[0] < 2 * side or shape[1] < 2 * side:  # The middle one is partial; the first is not.
-        tile = Box(0, 0, side, side) & extent(shape, 1)
-    return {ref: tile.coarsened(specs[ref].stride) for ref in program.targets}
+def _usual_tile(size: Size, shape: Shape) -> Box:
+    """Return a whole tile as far from the edges as any, which therefore has the widest windows."""
+    whole = extent(shape)
+    row, column = ((length // size.side) // 2 for length in shape[-2:])
+    if min(shape[-2:]) < 2 * size.side:  # The middle one is partial, and the first is not.
+        row = column = 0
+    layer = max(len(whole.planes) // size.depth - 1, 0) // 2
+    first = whole.coarsened(2**31, 2**31)
+    return first.moved(row, column, layer).refined(*size) & whole
 
 
 def tile_windows(
-    program: Program, specs: Mapping[Ref, Spec], side: int, shape: Shape
+    program: Program, specs: Specs, size: Size, shape: Shape, *, padded: bool = False
 ) -> Mapping[Ref, Box]:
-    return program.windows(_tile_cells(program, specs, side, shape), shape)
+    """Return the cells of each raster that a usual tile needs, with or without its mirrors."""
+    wanted = program.cells_of(_usual_tile(size, shape), specs)
+    return (program.padded_windows if padded else program.windows)(wanted, shape)
 
 
-def reach(program: Program, specs: Mapping[Ref, Spec], side: int) -> dict[Ref, int]:
-    """How far beyond a tile each raster is needed, in image pixels."""
-    tile, boxes = _middle_tile(side, _ENDLESS), tile_windows(program, specs, side, _ENDLESS)
-    return {ref: tile.top - box.top * specs[ref].stride for ref, box in boxes.items()}
+def reach(program: Program, specs: Specs) -> dict[Ref, Size]:
+    """Return how far beyond a tile each raster is needed, in image pixels and in planes."""
+    size, shape = Size(1024, 128), (2**24, *ENDLESS)
+    tile, found = _usual_tile(size, shape), {}
+    for ref, box in tile_windows(program, specs, size, shape).items():
+        pixels = box.refined(*specs[ref].cell)
+        found[ref] = Size(tile.top - pixels.top, tile.planes.start - pixels.planes.start)
+    return found
 
 
-def work(step: Step, specs: Mapping[Ref, Spec]) -> float:
-    """A step's time for one pixel of the image, in plain copies of one number."""
+def work(step: Step, specs: Specs) -> float:
+    """Return a step's time for one pixel of the image, in plain copies of one number."""
     if not step.node:
         weight = 1.0
     elif step.node.standard:
@@ -56,44 +60,42 @@ def storing(spec: Spec) -> float:
     return STORING * spec.pixel_bytes / 4 + 1  # Each raster has files of its own, too.
 
 
-def tile_work(program: Program, specs: Mapping[Ref, Spec], side: int) -> float:
-    """The time for one tile, with its halos, and for storing its targets."""
-    boxes = tile_windows(program, specs, side, _ENDLESS)
-    steps = (work(s, specs) * program.asked_of(s, boxes).area * s.stride**2 for s in program.steps)
-    stored = side**2 * sum(storing(specs[ref]) for ref in program.targets)
-    return sum(steps) + stored + CALL * (len(program.steps) + 10 * len(program.targets))
+def pixel_work(program: Program, specs: Specs, size: Size, shape: Shape = ENDLESS) -> float:
+    """Return the time for one pixel of a tile, with its halos, and for storing the targets."""
+    boxes, tile = tile_windows(program, specs, size, shape), _usual_tile(size, shape)
+    total = CALL * 10 * len(program.targets) * len(tile.planes)
+    for step in program.steps:
+        made = program.asked_of(step, boxes)
+        calls = len(made.planes) if step.by_plane and not step.pointwise else 1
+        total += CALL * calls + int(work(step, specs) * made.refined(*step.cell).area)
+    return total / tile.area + sum(storing(specs[ref]) for ref in program.targets)
 
 
-def redundancy(
-    program: Program, specs: Mapping[Ref, Spec], side: int, shape: Shape = _ENDLESS
-) -> float:
-    """Numbers computed for a tile, over those that lie within it."""
-    boxes = tile_windows(program, specs, side, shape)
-    tile = boxes[program.targets[0]].refined(specs[program.targets[0]].stride)
-    tile = Box(0, 0, min(side, tile.shape[0]), min(side, tile.shape[1]))
+def redundancy(program: Program, specs: Specs, size: Size, shape: Shape) -> float:
+    """Return the numbers computed for a tile, divided by those that lie within it."""
+    boxes, tile = tile_windows(program, specs, size, shape), _usual_tile(size, shape)
     made = sum(specs[ref].planes * box.area for ref, box in boxes.items())
-    return made / sum(specs[ref].planes * tile.coarsened(specs[ref].stride).area for ref in boxes)
+    return made / sum(specs[ref].planes * tile.coarsened(*specs[ref].cell).area for ref in boxes)
 
 
-def peak_bytes(
-    program: Program, specs: Mapping[Ref, Spec], side: int, shape: Shape = _ENDLESS
-) -> int:
-    """The most that a task holds at once: live rasters, padded copies, results and scratch."""
-    boxes = tile_windows(program, specs, side, shape)
-    mirrored = program.padded_windows(_tile_cells(program, specs, side, shape), shape)
+def peak_bytes(program: Program, specs: Specs, size: Size, shape: Shape = ENDLESS) -> int:
+    """Return the most that a task holds: live rasters, padded copies, results and scratch."""
+    boxes = tile_windows(program, specs, size, shape)
+    mirrored = tile_windows(program, specs, size, shape, padded=True)
     live = {ref: specs[ref].cell_bytes * boxes[ref].area for ref in program.sources}
     peak = 2 * sum(live.values())
     for step in program.steps:
         for ref in step.inputs.values():
             live[ref] = max(live[ref], specs[ref].cell_bytes * mirrored[ref].area)
-        made = step.computes(program.asked_of(step, boxes), shape)
-        read = step.reads(made)
+        made, z = step.computes(program.asked_of(step, boxes), shape), step.along_z
         given = sum(specs[r].cell_bytes * step.reads(made, p).area for p, r in step.inputs.items())
         if step.node and not (step.node.crops or step.node.refine):
-            made = read.coarsened(step.stride // step.grid)
+            made = step.reads(made).coarsened(step.stride // step.grid, z.stride // z.grid)
         results = {ref: specs[ref].cell_bytes * made.area for ref in step.outputs}
-        padded = given if step.halo or step.coarser or step.stride != step.grid else 0
+        padded = given if step.halo or step.coarser or step.cell != step.grid_of() else 0
         scratch = (step.node.scratch if step.node else 0) * max(given, sum(results.values()))
+        if step.by_plane and len(made.planes) > 1:  # Each call has one plane, or all as a copy.
+            scratch = scratch + given if step.pointwise else scratch / len(made.planes)
         peak = max(peak, int(sum(live.values()) + padded + sum(results.values()) + scratch))
         live |= {ref: results[ref] for ref in program.makes[step]}
         for ref in program.frees[step.name]:
@@ -102,12 +104,28 @@ def peak_bytes(
     return max(peak, 3 * sum(live.values()))
 
 
-def side_within(
-    limit: float, program: Program, specs: Mapping[Ref, Spec], side: int, shape: Shape = _ENDLESS
-) -> int:
-    """`side`, halved until a task takes at most `limit` bytes or halos leave little to gain."""
-    while side > 64 and (peak := peak_bytes(program, specs, side, shape)) > limit:
-        if side <= max(shape) and peak_bytes(program, specs, side // 2, shape) > 0.8 * peak:
+def halved(program: Program, specs: Specs, size: Size, shape: Shape) -> Size:
+    """Return `size` with its side or its depth halved, whichever adds less work to a pixel."""
+    narrower, thinner = Size(size.side // 2, size.depth), Size(size.side, cells(size.depth, 2))
+    if size.depth == 1 or size.side <= 64:
+        return narrower if size.depth == 1 else thinner
+    # Halving the side quarters a tile, so it is weighed against a quarter of the depth.
+    wide, flat = (
+        pixel_work(program, specs, each, shape)
+        for each in (narrower, Size(size.side, cells(size.depth, 4)))
+    )
+    return narrower if wide <= flat else thinner
+
+
+def size_within(
+    limit: float, program: Program, specs: Specs, size: Size, shape: Shape = ENDLESS
+) -> Size:
+    """Halve `size` until a task takes at most `limit` bytes, or halos leave little to gain."""
+    peak = peak_bytes(program, specs, size, shape)
+    while peak > limit and (size.side > 64 or size.depth > 1):
+        smaller = halved(program, specs, size, shape)
+        less = peak_bytes(program, specs, smaller, shape)
+        if size.depth == 1 and size.side <= max(shape) and less > 0.8 * peak:
             break
-        side //= 2
-    return side
+        size, peak = smaller, less
+    return size

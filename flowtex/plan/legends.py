@@ -1,17 +1,14 @@
 """Which classes each raster and value holds, and what users mean when they name one."""
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
 
 from flowtex.contract.context import DROPPED, KEPT
 from flowtex.errors import FlowtexError, suggest
 from flowtex.graph.graph import TRAINING_LABELS, Ref
+from flowtex.graph.model import Model
 from flowtex.io.image import Legend
 from flowtex.io.legend import file_id, folded, is_ignored, zero_id, zero_is_background
-from flowtex.plan.steps import Step
-
-if TYPE_CHECKING:
-    from flowtex.plan.plan import Plan
+from flowtex.plan.steps import Spec, Step, Steps
 
 STARRED = "*"
 """Stands for the classes whose names end in a star."""
@@ -19,24 +16,26 @@ BACKGROUND = "(background)"
 """Stands for a class 0 that is called background, or is the unnamed half of a binary mask."""
 
 
-def legends_of(plan: "Plan", of_inputs: Mapping[str, Legend]) -> dict[Ref, Legend]:
-    """For whatever holds classes: labels as ids, other rasters along `class`, values in any way.
+def legends_of(
+    model: Model, steps: Steps, specs: Mapping[Ref, Spec], of_inputs: Mapping[str, Legend]
+) -> dict[Ref, Legend]:
+    """Return the classes of all that holds any: labels, rasters along `class`, and values.
 
     A step's results have those of its first input that has any, but for one of `Objects`.
     """
-    found = {Ref(name): of_inputs[name] for name in plan.graph.label_inputs}
-    for step in plan.steps.values():
+    found = {Ref(name): of_inputs[name] for name in model.graph.label_inputs}
+    for step in steps.values():
         own = step.use.legend if step.use else None
-        found[TRAINING_LABELS] = plan.model.legend if own is None else own
+        found[TRAINING_LABELS] = model.legend if own is None else own
         if (legend := legend_into(step, found)) is None:
             continue
         for ref in step.outputs:
-            spec = plan.specs.get(ref)
+            spec = specs.get(ref)
             dims = step.node.signature.outputs[ref.port].dims if step.node else None
             has_ids = spec and spec.labels and not (dims and dims.objects)
             if not spec or has_ids or "class" in spec.dims:
                 found[ref] = _selected(step, legend)
-    found[TRAINING_LABELS] = plan.model.legend
+    found[TRAINING_LABELS] = model.legend
     return found
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -14,25 +14,19 @@ from flowtex.errors import FlowtexError
 from flowtex.io.ground import Ground
 from flowtex.io.image import ImageInfo, Legend
 from flowtex.io.units import Area
+from flowtex.io.volume import spacing_of
 from flowtex.plan.legends import chosen_classes, legend_into, legends_of
+from flowtex.plan.lower import parsed_area
+from flowtex.plan.plan import Plan
 from flowtex.plan.steps import Step
 
-if TYPE_CHECKING:
-    from flowtex.plan.plan import Plan
 
-
-def stand_ins(node: Node, params: Mapping[str, Any]) -> dict[str, Any]:
-    """Values for the parameters that only an image settles, good enough for planning."""
-    areas = {name: _parsed(params[name]).value for name in node.marked(AREA)}
-    return areas | dict.fromkeys((*node.marked(KEPT), *node.marked(DROPPED)), ())
-
-
-def for_image(plan: "Plan", image: ImageInfo, of_inputs: Mapping[str, Legend]) -> "Plan":
+def for_image(plan: Plan, image: ImageInfo, of_inputs: Mapping[str, Legend]) -> Plan:
     """The very same plan, if there is nothing in it to change."""
     asking = [step for step in plan.steps.values() if step.node and _asks(step.node)]
     if not asking:
         return plan
-    legends, changed = legends_of(plan, of_inputs), {}
+    legends, changed = legends_of(plan.model, plan.steps, plan.specs, of_inputs), {}
     for step in asking:
         legend = legend_into(step, legends) or {}
         params = {**step.params, **chosen_classes(step, legend), **_measures(step, image, legend)}
@@ -50,28 +44,30 @@ def _measures(step: Step, image: ImageInfo, legend: Legend) -> dict[str, Any]:
     assert step.node and step.use
     found: dict[str, Any] = {}
     with step.blamed("its parameters"):
+        spacing = None if step.by_plane else spacing_of(image)
+        ruler = partial(Ground, image.placement, image.box.plane, spacing=spacing)
         for name in step.node.marked(AREA):
-            found[name] = _in_pixels(_parsed(step.use.params[name]), image) / step.grid**2
+            area = parsed_area(step.use.params[name])
+            pixels = _in_pixels(area, image, ruler()) if area.unit else area.value
+            found[name] = pixels / step.grid**2 / (step.z.grid if spacing else 1)
         if context := step.node.signature.context:
-            found[context] = Context(Ground(image.placement, image.box), tuple(legend))
+            found[context] = Context(ruler(), tuple(legend))
     return found
 
 
-def _parsed(given: Any) -> Area:
-    try:
-        return Area.parse(given)
-    except ValueError:
+def _in_pixels(area: Area, image: ImageInfo, ruler: Ground) -> float:
+    """Count an area in pixels, or a volume in voxels. On a map, those at its middle are taken."""
+    if area.power == 2 and ruler.spacing:
         raise FlowtexError(
-            f"{given} is no area. Give a number of pixels, or such as 50um2, 400m2 or 2ha."
-        ) from None
-
-
-def _in_pixels(area: Area, image: ImageInfo) -> float:
-    """On a map whose pixels vary in area, those at its middle."""
-    if not area.unit:
-        return area.value
-    ruler, row, column = Ground(image.placement, image.box), image.height // 2, image.width // 2
-    pixel = float(np.mean(ruler.areas(Box(row, column, row + 1, column + 1))))
+            f"{image.name} is a volume, whose objects have no area. Give a number of voxels or "
+            "such as 50um3, or keep its planes apart with --by-plane."
+        )
+    if area.power == 3 and not ruler.spacing:
+        raise FlowtexError(f"{image.name} is not run as a volume. Give an area, such as 50um2.")
+    row, column = image.height // 2, image.width // 2
+    pixel = float(np.mean(ruler.areas(Box(row, column, row + 1, column + 1)))) * (
+        ruler.spacing or 1
+    )
     if (value := area.to(ruler.unit)) is None or not pixel:
         raise FlowtexError(
             f"{image.name} does not say how large its pixels are. Give the area in pixels, as a "

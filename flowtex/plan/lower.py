@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import xarray as xr
 
+from flowtex.contract.context import AREA, DROPPED, KEPT
 from flowtex.contract.node import Node, by_axis, follow, in_cells
 from flowtex.contract.ports import DIM, SCALES, VALIDITY
 from flowtex.contract.signature import Port
@@ -15,7 +16,7 @@ from flowtex.errors import FlowtexError, suggest
 from flowtex.graph.graph import TRAINING_LABELS, Graph, Ref, Use
 from flowtex.graph.model import Slot
 from flowtex.graph.params import PerScale, TimesScale, checked
-from flowtex.plan.local import stand_ins
+from flowtex.io.units import Area
 from flowtex.plan.steps import AS_STORED, GROUPS, VALID, Depth, Op, Spec, Step
 
 MAX_HALO = 2048
@@ -310,9 +311,20 @@ def _params(
     return params
 
 
+def parsed_area(given: Any) -> Area:
+    try:
+        return Area.parse(given)
+    except ValueError:
+        raise FlowtexError(
+            f"{given} is no area. Give a number of pixels, or such as 50um2, 2ha or 50um3."
+        ) from None
+
+
 def _placed(step: Step, node: Node, finest: Size, aspect: float) -> Step:
     """Give a node's step its grids and halos, and its lengths in cells of the input grid."""
-    params = {**step.params, **stand_ins(node, step.params)}
+    # Only an image settles areas and classes, so values that will do for planning stand in.
+    params = {**step.params, **dict.fromkeys((*node.marked(KEPT), *node.marked(DROPPED)), ())}
+    params |= {name: parsed_area(params[name]).value for name in node.marked(AREA)}
     by_plane = aspect == math.inf
     takes_z = node.takes_z(not by_plane)
     if side := follow(node.grid, params):

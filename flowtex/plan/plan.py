@@ -20,7 +20,7 @@ from flowtex.plan.stages import Layout, Stage, Work, with_stages
 from flowtex.plan.steps import GROUPS, Program, Spec, Steps, needs
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Plan:
     model: Model
     graph: Graph
@@ -37,6 +37,12 @@ class Plan:
     classes: int = 2
     """How many there are, in training."""
     layout: Layout = field(default_factory=Layout)
+    aspect: float = math.inf
+    """A voxel's depth divided by its width. It is infinite unless the plan is for volumes."""
+
+    @property
+    def in_volume(self) -> bool:
+        return self.aspect < math.inf
 
     @cached_property
     def passes(self) -> tuple[Work, ...]:
@@ -89,18 +95,26 @@ class Plan:
         return found
 
     @cached_property
+    def features(self) -> set[Ref]:
+        """The rasters that no label changes, if the layout keeps them. They form a stage in memory.
+
+        Pointwise steps run again: they mostly widen their input, and on samples they cost little.
+        """
+        free = (step for name, step in self.steps.items() if name not in self.following_labels)
+        kept = (step for step in free if step.inputs and not (step.pointwise or step.makes_value))
+        found = {ref for step in kept if self.layout.keeps_features for ref in step.outputs}
+        return found - self.stages.keys() - self.stages_around_blocks.keys()
+
+    @cached_property
     def assets(self) -> set[Asset]:
-        """Those that its outputs need. Training begins with no outputs, and will need them all."""
-        uses = [step.use for step in self.steps.values() if step.use]
-        uses = uses if self.outputs else self.graph.needed_for(self.graph.outputs.values())
-        return {asset for use in uses for asset in use.assets}
+        return {asset for step in self.steps.values() if step.use for asset in step.use.assets}
 
     def legend_of(self, ref: Ref, of_inputs: Mapping[str, Legend]) -> Legend:
         """The names of the classes that a raster or a table holds, if any."""
         spec = self.specs.get(ref)
         if spec and spec.labels and "class" in spec.dims:  # A mask for each class holds no id.
             return {}
-        return legends_of(self, of_inputs).get(ref, {})
+        return legends_of(self.model, self.steps, self.specs, of_inputs).get(ref, {})
 
     def run_with(self, program: Program) -> set[Program]:
         """A program, and those of the stages around sampled blocks that its task may run."""
@@ -154,4 +168,6 @@ def make_plan(
         if step.fit == "training" and step.slot in model.learned
     }
     dims = {ref: lowering.dims(ref) for ref in lowering.edges}
-    return Plan(model, graph, lowering.steps, probe.specs, targets, dims, trained, shown)
+    return Plan(
+        model, graph, lowering.steps, probe.specs, targets, dims, trained, shown, aspect=aspect
+    )

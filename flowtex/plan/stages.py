@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from flowtex.contract.window import BLOCK, Box, cells
+from flowtex.contract.window import BLOCK, CUBE, Size, cells
 from flowtex.graph.graph import Ref
 from flowtex.plan import cost
 from flowtex.plan.cuts import Link, side_of_least_cut
@@ -23,6 +23,8 @@ TILES = {512: 1.0, 1024: 1.12, 2048: 1.5}
 """The sides to choose from, and how much slower each works for fitting the CPU's cache worse."""
 TILE_BYTES = 450e6
 FIT_TILE_BYTES = 300e6
+TILE_VOXELS = 2**22
+"""The most in a volume's tile, so that even a cheap program gives every worker something to do."""
 
 
 @dataclass(frozen=True)
@@ -35,13 +37,19 @@ class Layout:
     """How many times longer tiles are made, on a strip that is thinner than one."""
     one_tile: bool = False
     """Whether the least tile holds the image, so that halos repeat nothing."""
+    volume: Shape | None = None
+    """The shape of the largest image, if the images are volumes."""
     early: bool = False
     """Whether fits are made as early as they can be. Where features are kept, tables are cheap."""
+    keeps_features: bool = False
+    """Whether the rasters that no label changes are kept in memory, as a preview needs."""
 
     @classmethod
     def of(cls, shapes: Sequence[Shape], tile: int | None = None) -> "Layout":
-        areas = [height * width for height, width in shapes]
+        areas = list(map(math.prod, shapes))
         small = max(areas) <= SMALL_PIXELS and sum(areas) <= 4 * SMALL_PIXELS
+        if len(shapes[0]) == 3:
+            return cls(tile, small, volume=max(shapes, key=math.prod))
         room = BLOCK // (max(map(min, shapes)) + 64) if max(map(max, shapes)) > 2 * BLOCK else 1
         one_tile = max(map(max, shapes)) <= (tile or min(TILES))
         return cls(tile, small, 2 ** max(room.bit_length() - 1, 0), one_tile)
@@ -52,14 +60,11 @@ class Stage:
     """A program that is run tile by tile, and whose targets are stored."""
 
     program: Program
-    tile: int
+    tile: Size
     for_fits: bool = False
     """Whether a fit reads it. Fits ignore `--tile`, so such a stage does too."""
     margin: int | None = None
     """If it serves only the sampling of a large image: it is made this far around each block."""
-
-    def wanted(self, tile: Box, specs: Mapping[Ref, Spec]) -> dict[Ref, Box]:
-        return {ref: tile.coarsened(specs[ref].stride) for ref in self.program.targets}
 
 
 Work = Stage | Sampling | Fit
@@ -82,7 +87,7 @@ def with_stages(
         cutter.order.append(each)
         if isinstance(each, Fit):
             cutter.unknown -= set(each.step.outputs)
-    if outputs:
+    if outputs and not layout.keeps_features:  # A preview computes crops, and stores none.
         cutter.cut_above(outputs, (), by_cost=True, for_fits=False)
         cutter.add_stage(outputs, for_fits=False)
     return _with_margins(cutter.order, specs)
@@ -108,6 +113,12 @@ class _Cutter:
         sees_all = self.layout.small or (isinstance(fit, Fit) and fit.step.fit == "image")
         wanted = [*(ref for each in later for ref in each.program.targets), *outputs]
         self.cut_above(own, wanted if sees_all else (), by_cost=sees_all, for_fits=True)
+        by_plane = self.layout.volume and isinstance(fit, Fit) and fit.step.by_plane
+        if by_plane and Program.of(self.steps, own, stored).reaches_in_z:
+            # Each plane that the reduce is given would compute its neighbours again.
+            self.add_stage(
+                [ref for ref in own if ref not in {*stored, *self._images}], for_fits=True
+            )
         if sees_all:
             kept = self._shared(own, wanted, stored, self._widest)
             self.cut_above(kept, [*own, *wanted], by_cost=True, for_fits=True)
@@ -116,7 +127,7 @@ class _Cutter:
             wanted = [ref for each in later if _samples_image(each) for ref in each.program.targets]
             stored = stored | self.around_blocks
             if kept := self._shared(own, wanted, stored, WIDEST_IF_SMALL):
-                self.order.append(Stage(Program.of(self.steps, kept, stored), BLOCK, True, 0))
+                self.order.append(Stage(Program.of(self.steps, kept, stored), Size(BLOCK), True, 0))
                 self.around_blocks.update(kept)
                 stored.update(kept)
         return replace(fit, program=Program.of(self.steps, own, stored))
@@ -133,7 +144,7 @@ class _Cutter:
             # What is asked for comes first, lest a narrow raster be stored with it unjudged.
             narrow = set() if self.layout.one_tile or asked else self._narrow(program)
             widest = self._widest
-            if cost.peak_bytes(program, self.specs, min(TILES)) > TILE_BYTES:
+            if cost.peak_bytes(program, self.specs, Size(min(TILES))) > TILE_BYTES:
                 # Many bands: tiles must be small, so nothing pays like ending the halos early.
                 widest = max(widest, sum(self.specs[r].pixel_bytes for r in self._images) / 2)
                 narrow |= self._after_wide(program, widest)
@@ -154,11 +165,14 @@ class _Cutter:
         if not targets:
             return
         program = Program.of(self.steps, targets, self.stored)
-        side = default_tile(program, self.specs, FIT_TILE_BYTES if for_fits else TILE_BYTES)
-        side *= self.layout.stretch if side >= min(TILES) else 1
-        side = side if for_fits else self.layout.tile or side
-        unit = math.lcm(*(self.specs[ref].stride for ref in targets))
-        self.order.append(Stage(program, cells(side, unit) * unit, for_fits))
+        limit, layout = FIT_TILE_BYTES if for_fits else TILE_BYTES, self.layout
+        side, depth = default_tile(program, self.specs, limit, layout.volume)
+        side *= layout.stretch if side >= min(TILES) else 1
+        if layout.tile and not for_fits:
+            side, depth = layout.tile, min(layout.tile, depth)
+        across, deep = map(math.lcm, *(self.specs[ref].cell for ref in targets), (1, 1))
+        tile = Size(cells(side, across) * across, cells(depth, deep) * deep)
+        self.order.append(Stage(program, tile, for_fits))
         self.stored.update(targets)
 
     @property
@@ -166,9 +180,12 @@ class _Cutter:
         return WIDEST_IF_SMALL if self.layout.small else WIDEST
 
     def _work(self, program: Program) -> float:
-        """For one pixel, on a usual tile or the largest that fits."""
-        side = cost.side_within(TILE_BYTES, program, self.specs, BLOCK)
-        return cost.tile_work(program, self.specs, side) / side**2
+        """Return the time for one pixel, on a usual tile or the largest that fits."""
+        if volume := self.layout.volume:
+            size = default_tile(program, self.specs, TILE_BYTES, volume)
+        else:
+            size = cost.size_within(TILE_BYTES, program, self.specs, Size(BLOCK))
+        return cost.pixel_work(program, self.specs, size, volume or cost.ENDLESS)
 
     @property
     def _images(self) -> list[Ref]:
@@ -191,7 +208,8 @@ class _Cutter:
         read = {*program.targets, *(ref for step in program.steps for ref in step.inputs.values())}
         for step in reversed(program.steps):
             wide = widened.intersection(step.outputs)
-            widened.update(step.inputs.values() if step.halo or step.coarser or wide else ())
+            grows = step.halo or step.along_z.halo or step.coarser
+            widened.update(step.inputs.values() if grows or wide else ())
             if step.use and step.op == "map":
                 automatic = step.use.cache is None and step.blockwise and wide
                 asked |= read.intersection(step.outputs) if step.use.cache or automatic else set()
@@ -273,18 +291,28 @@ def _with_margins(order: Iterable[Work], specs: Mapping[Ref, Spec]) -> tuple[Wor
             margin = cells(max(needed.get(ref, 0) for ref in work.program.targets), 16) * 16
             work = replace(work, margin=margin)
         if margin or _samples_image(work) or getattr(work, "margin", None) == 0:
-            reach = cost.reach(work.program, specs, BLOCK)
+            reach = {ref: each.side for ref, each in cost.reach(work.program, specs).items()}
             needed |= {r: max(needed.get(r, 0), margin + reach[r]) for r in work.program.sources}
         done.append(work)
     return tuple(reversed(done))
 
 
-def default_tile(program: Program, specs: Mapping[Ref, Spec], limit: float) -> int:
-    """The quickest tile, short of one that takes over `limit` bytes."""
-    if any(step.blockwise for step in program.steps):
-        return BLOCK
-    fitting = [side for side in TILES if cost.peak_bytes(program, specs, side) <= limit]
-    times = {side: TILES[side] * cost.tile_work(program, specs, side) / side**2 for side in fitting}
+def default_tile(
+    program: Program, specs: Mapping[Ref, Spec], limit: float, volume: Shape | None = None
+) -> Size:
+    """Return the quickest tile, short of one that takes over `limit` bytes."""
+    if blockwise := [step for step in program.steps if step.blockwise]:
+        return Size(CUBE, CUBE) if not all(step.by_plane for step in blockwise) else Size(BLOCK)
+    if volume:
+        side = min(2 ** (max(volume[1:]) - 1).bit_length(), BLOCK)
+        # Without a halo in z, planes share a tile only where one alone would be a small task.
+        depth = CUBE if program.reaches_in_z else max(min(TILES) ** 2 // side**2, 1)
+        size = Size(side, min(depth, volume[0]))
+        while size.side**2 * size.depth > TILE_VOXELS:
+            size = cost.halved(program, specs, size, volume)
+        return cost.size_within(limit, program, specs, size, volume)
+    fitting = [Size(side) for side in TILES if cost.peak_bytes(program, specs, Size(side)) <= limit]
+    times = {size: TILES[size.side] * cost.pixel_work(program, specs, size) for size in fitting}
     if times:
         return min(times, key=times.__getitem__)
-    return cost.side_within(limit, program, specs, min(TILES))
+    return cost.size_within(limit, program, specs, Size(min(TILES)))

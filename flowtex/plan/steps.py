@@ -278,6 +278,15 @@ class Program:
     def values(self) -> set[Ref]:
         return {ref for step in self.steps for ref in step.values.values()}
 
+    @cached_property
+    def reaches_in_z(self) -> bool:
+        """Whether a plane of its targets depends on other planes."""
+        return any(step.along_z[:4] != (1, 1, 0, 1) for step in self.steps)
+
+    def cells_of(self, box: Box, specs: Mapping[Ref, Spec]) -> dict[Ref, Box]:
+        """Return the cells of each target that cover a box of image pixels."""
+        return {ref: box.coarsened(*specs[ref].cell) for ref in self.targets}
+
     def windows(self, wanted: Mapping[Ref, Box], shape: Shape) -> Mapping[Ref, Box]:
         """Walk the halos backwards: the cells of every raster that `wanted` depend on."""
         return _windows(self, tuple(wanted.items()), shape)[0]

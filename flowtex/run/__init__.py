@@ -1,1 +1,1 @@
-"""A `Session` runs the passes of a `Job`, which is a plan on one image."""
+"""A `Run` lists the passes of some jobs, and executes them on the workers of a `Session`."""

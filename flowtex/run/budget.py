@@ -22,7 +22,7 @@ class Budget:
     processes: int = 0
     """Worker processes on this machine, each with its own copy of the libraries."""
     assets: int = 0
-    """The bytes of the assets that each process loads."""
+    """The bytes of the assets, and of the planes' headers, that each process holds."""
 
     @property
     def process(self) -> int:

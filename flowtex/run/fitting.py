@@ -1,11 +1,9 @@
-"""Making values: sampling tables for learners, and reducing blocks. Training uses these too."""
+"""Making values: sampling tables for learners, and reducing blocks."""
 
 import hashlib
 import time
-from collections.abc import Iterator, Sequence
-from functools import partial
-from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
 
 import numpy as np
 import xarray as xr
@@ -15,21 +13,21 @@ from flowtex.compute.evaluate import Rasters, Seconds
 from flowtex.compute.values import combined, on_table, partial_of, value_of
 from flowtex.contract.arrays import rewrap
 from flowtex.contract.fingerprint import digest
-from flowtex.contract.window import BLOCK, Box
+from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError, size_text
 from flowtex.graph.graph import Ref
 from flowtex.plan.fits import Fit, Sampling
-from flowtex.plan.steps import Program, Step, extent
+from flowtex.plan.plan import Plan
+from flowtex.plan.steps import Program, Step
 from flowtex.run import passes, sampling
-from flowtex.run.features import Columns
 from flowtex.run.job import Job, largest_of
-from flowtex.run.sampling import Piece
+from flowtex.run.passes import Windows
+from flowtex.run.sampling import Piece, Stratum
+from flowtex.run.session import Session
 
-if TYPE_CHECKING:
-    from flowtex.run.session import Session
-
-_picked: WeakKeyDictionary[Job, tuple[np.ndarray, list[tuple[int, Box]]]] = WeakKeyDictionary()
-"""The points of each image, and their blocks."""
+NEAR_LABELS_BYTES = 100_000_000
+"""What the partials of a reduce `near_labels` may come to."""
+Columns = dict[Ref, np.ndarray]
 
 
 class SampleTable:
@@ -51,115 +49,139 @@ class SampleTable:
         return {ref: rewrap(each, each.data[..., rows]) for ref, each in columns.items()}
 
 
+def picked(
+    session: Session, jobs: Sequence[Job], strata: Sequence[Stratum], count: int
+) -> tuple[np.ndarray, Windows]:
+    """Return a fair sample of the valid pixels in the strata, and the blocks that it lies in."""
+    peak = sampling.PICKING_BYTES * max(each.first_block[1].area for each in strata)
+    windows: list[tuple[int, Box]] = []
+
+    def candidates() -> Iterator[np.ndarray]:
+        picks = session.map("", sampling.pick_in_stratum, (jobs, count), strata, peak)
+        for stratum, (block, points) in zip(strata, picks, strict=True):
+            windows.append((stratum.image, block))
+            yield points
+
+    if not len(points := sampling.lowest(candidates(), count)):
+        raise no_data(jobs[0])
+    return points, windows
+
+
 def sampled(
-    session: "Session",
+    session: Session,
     jobs: Sequence[Job],
     work: Sampling,
     points: np.ndarray,
-    windows: Sequence[tuple[int, Box]],
+    windows: Windows,
     title: str,
-    place: object = None,
+    seconds: Seconds,
 ) -> SampleTable:
-    """The columns of `work` at `points`, whose pieces lie in `windows`: each an image and a box.
+    """Return the columns of `work` at `points`, whose pieces lie in `windows`.
 
-    It is stored under `place`, by default a digest of the points and the images, unless it is
-    quickly made again or nothing is kept.
+    They are stored, unless they are quickly made again or nothing is kept.
     """
     first, program, row = jobs[0], work.program, Box(0, 0, 1, len(points))
-    session.prepare(first, program)
-    if place is None:
-        keys = [job.keys[ref.name] for job in jobs for ref in program.targets]
-        place = digest(keys, windows, hashlib.sha256(points.tobytes()).hexdigest())
+    for job in jobs:
+        job.update_specs(program)
+    keys = [job.keys[ref.name] for job in jobs for ref in program.targets]
+    place = digest(keys, windows, hashlib.sha256(points.tobytes()).hexdigest())
     stores = {ref: first.whole(ref, row.shape, place) for ref in program.targets}
-    quick = first.features or (work.source == "image" and first.plan.layout.small)
-    kept = session.cache.limit is not None and not quick
-    session.hold(store.key for store in stores.values() if kept)
-    found = {ref: store.get(row) for ref, store in stores.items() if kept}
-    columns = {ref: data for ref, data in found.items() if data is not None}
+    layout = first.plan.layout
+    quick = layout.keeps_features or (work.source == "image" and layout.small)
+    kept = stores if session.cache.limit is not None and not quick else {}
+    session.hold(store.key for store in kept.values())
+    columns = {ref: data for ref, store in kept.items() if (data := store.get(row)) is not None}
     if len(columns) < len(stores):
-        largest = largest_of(jobs)
-        side = passes.piece_side(largest, program, max(max(box.shape) for _, box in windows))
-        pieces = list(sampling.pieces_for(points, windows, side))
-        for image in {piece.image for piece in pieces} - {0}:
-            session.prepare(jobs[image], program)
+        size = passes.piece_size(largest := largest_of(jobs), program, passes.size_of(windows))
+        pieces = list(sampling.pieces_for(points, windows, size))
         columns = {ref: np.empty(store.shape, store.dtype) for ref, store in stores.items()}
-        peak = passes.task_bytes(largest, program, side, making=True)
-        held = passes.table_bytes(first, work)
-        parts = session.map(title, _sample, (jobs, work), pieces, peak, held)
-        for piece, (part, seconds) in zip(pieces, parts, strict=True):
-            first.tally.seconds.update(seconds)
+        peak = passes.task_bytes(largest, program, size, making=True)
+        parts = session.map(
+            title, _sample, (jobs, work), pieces, peak, passes.table_bytes(first, work)
+        )
+        for piece, (part, took) in zip(pieces, parts, strict=True):
+            seconds.update(took)
             for ref, data in part.items():
-                columns[ref][..., 0, piece.rows] = first.as_specified(ref, data)[..., 0, :]
+                columns[ref][..., 0, piece.rows] = data
         for job in jobs:
             job.check_unchanged()
-        for ref, store in stores.items() if kept else ():
+        for ref, store in kept.items():
             store.put(row, columns[ref])
     return SampleTable({r: rewrap(first.specs[r].like, c) for r, c in columns.items()}, points)
 
 
 def _sample(jobs: Sequence[Job], work: Sampling, piece: Piece) -> tuple[Columns, Seconds]:
-    """A task: a table's columns at a piece's points, as rasters of one row."""
+    """Return a table's columns at a piece's points. This is a task."""
     job, seconds = jobs[piece.image], Seconds()
     take = partial(_at_points, job, piece, seconds)
-    made_up = job.main.stays  # No later fit will ask for it.
-    if job.features and work.source != "image" and not made_up:
-        return job.features.sample(job, work, piece, take), seconds
+    made_up = job.main.planes[0].local  # No later fit will ask for it.
+    if job.cache.samples and work.source != "image" and not made_up:
+        return _remembered(job, work, piece, take), seconds
     return take(work.program), seconds
 
 
 def _at_points(job: Job, piece: Piece, seconds: Seconds, program: Program) -> Columns:
     part = {}
-    for ref, (_, data, box) in job.compute(program, piece.box, seconds).items():
-        stride = job.specs[ref].stride
-        rows, columns = piece.y // stride - box.top, piece.x // stride - box.left
-        part[ref] = data[..., rows[None], columns[None]]
+    for ref, cells in job.compute(program, piece.box, seconds).items():
+        side, depth = job.specs[ref].cell
+        axes = zip(
+            piece.places, (depth, side, side)[-len(job.shape) :], cells.box.slices, strict=True
+        )
+        index = [at // step - span.start for at, step, span in axes]
+        part[ref] = job.as_specified(ref, cells)[..., *index]
     return part
 
 
-def image_table(session: "Session", job: Job, work: Sampling, title: str) -> SampleTable:
-    """A fair sample of one image. All its tables share their first points."""
-    if job not in _picked:
-        count, (strata, side) = sampling.most_samples(job), sampling.strata(job.shape)
-        peak = sampling.PICKING_BYTES * min(side**2, job.main.info.box.area)
-        picks = session.map("", sampling.pick_in_stratum, (job, side, count), strata, peak)
-        blocks, candidates = zip(*picks, strict=True)
-        _picked[job] = sampling.lowest(candidates, count), [(0, block) for block in blocks]
-    points, windows = _picked[job]
-    if not len(points := points[: work.count]):
-        raise no_data(job)
-    return sampled(session, [job], work, points, windows, title, passes.table_place(job, work))
+def _remembered(
+    job: Job, work: Sampling, piece: Piece, take: Callable[[Program], Columns]
+) -> Columns:
+    """Return what `take` gives, looking up the columns that follow no labels where that can be.
+
+    As labels grow, an old stroke's points only get fewer, so they mostly are among the last fit's.
+    """
+    assert job.cache.samples
+    fixed, changing = _parted(job.plan, work.program)
+    key = tuple(map(job.key, fixed)), piece.box, work.source, work.count
+    places = np.ravel_multi_index(tuple(piece.places), job.shape)
+    known, columns = job.cache.samples.get(key) or ((), {})
+    if not np.isin(places, known).all():
+        made, order = take(work.program), np.argsort(places)
+        columns = {ref: made[ref].take(order, axis=-1) for ref in fixed}
+        size = places.nbytes + sum(each.nbytes for each in columns.values())
+        job.cache.samples.put(key, (places[order], columns), size)
+        return made
+    rows = np.searchsorted(known, places)
+    return take(changing) | {ref: each.take(rows, axis=-1) for ref, each in columns.items()}
+
+
+@lru_cache(maxsize=16)
+def _parted(plan: Plan, program: Program) -> tuple[list[Ref], Program]:
+    """Return the targets that follow no labels, and a program for the others."""
+    changing = [ref for ref in program.targets if ref.name in plan.following_labels]
+    fixed = [ref for ref in program.targets if ref not in changing]
+    return fixed, Program.of(plan.steps, changing, program.sources)
 
 
 def reduced(
-    session: "Session",
+    session: Session,
     jobs: Sequence[Job],
     fit: Fit,
+    blocks: Windows,
     title: str,
-    windows: Sequence[tuple[int, Box]] = (),
-    held: int = 0,
+    seconds: Seconds,
 ) -> dict[Ref, xr.Dataset]:
-    """A reduce's value, over `windows` of the images. By default they are all the blocks.
-
-    `held` is the bytes that its partials may come to.
-    """
-    grid = fit.step.grid
-    blocks = [(image, box.coarsened(grid)) for image, box in windows] or [
-        (image, block)
-        for image, job in enumerate(jobs)
-        for block in extent(job.shape, grid).tiles(*fit.step.block(job.shape))
-    ]
-    for image in sorted({image for image, _ in blocks}):
-        session.prepare(jobs[image], fit.program, fit.values)
-    making = fit.step.fit == "training"
-    side = max((max(box.shape) for _, box in windows), default=BLOCK)
-    peak = max(passes.task_bytes(job, fit.program, side, making=making) for job in jobs)
-    keeps = fit.step.node.keeps if fit.step.node else 0
+    """Return a reduce's value over some blocks of the images."""
+    for job in jobs:
+        job.update_specs(fit.program)
+    step, size = fit.step, passes.size_of(blocks)
+    peak = passes.task_bytes(largest_of(jobs), fit.program, size, making=step.fit == "training")
+    keeps, held = step.node.keeps if step.node else 0, NEAR_LABELS_BYTES if step.near_labels else 0
     room = session.budget.memory - session.budget.needs(peak, 1)
 
     def partials() -> Iterator[xr.Dataset]:
         empty, kept = True, 0.0
-        for made, seconds in session.map(title, _reduce, (jobs, fit), blocks, peak, held):
-            jobs[0].tally.seconds.update(seconds)
+        for made, took in session.map(title, _reduce, (jobs, fit), blocks, peak, held):
+            seconds.update(took)
             if made is not None:
                 empty = False
                 if keeps and (kept := kept + keeps * made.nbytes) > room:
@@ -167,26 +189,30 @@ def reduced(
                 yield made
         if empty:
             raise no_data(jobs[0])
-        if windows:
+        if step.near_labels:
             session.progress.note("learning from the examples")
 
-    return {Ref(fit.step.name): combined(fit.step, partials())}
+    return {Ref(step.name): combined(step, partials())}
 
 
 def _reduce(
     jobs: Sequence[Job], fit: Fit, item: tuple[int, Box]
 ) -> tuple[xr.Dataset | None, Seconds]:
-    """A task: a reduce's partial for one block of one of the images."""
-    job, block, grid, seconds = jobs[item[0]], item[1], fit.step.grid, Seconds()
-    pixels = block.refined(grid) & extent(job.shape, 1)
-    if job.is_empty(pixels):
+    """Return a reduce's partial for one block of one of the images. This is a task."""
+    job, block, seconds = jobs[item[0]], item[1], Seconds()
+    if job.is_empty(block):
         return None, seconds
-    cells = job.compute(fit.program, pixels, seconds)
+    cells = job.compute(fit.program, block, seconds)
     return partial_of(fit.step, cells, job.shape, job.values), seconds
 
 
 def fitted(
-    session: "Session", job: Job, fits: Sequence[Fit], table: SampleTable | None, title: str = ""
+    session: Session,
+    job: Job,
+    fits: Sequence[Fit],
+    table: SampleTable | None,
+    title: str,
+    seconds: Seconds,
 ) -> dict[Ref, xr.Dataset]:
     """Run learners on their table, or steps between values. None may need another's value."""
     peak = job.plan.samplings[fits[0].step.name].peak if table else 0
@@ -194,9 +220,9 @@ def fitted(
     # The widest mostly take longest, so they start first.
     tasks.sort(key=lambda task: -sum(each.nbytes for each in task[1].values()))
     made: dict[Ref, xr.Dataset] = {}
-    for values, seconds in session.map(title, _fit, (job.values,), tasks, peak, here=True):
+    for values, took in session.map(title, _fit, (job.values,), tasks, peak, here=True):
         made |= values
-        job.tally.seconds.update(seconds)
+        seconds.update(took)
     return made
 
 

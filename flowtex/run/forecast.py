@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from flowtex.contract.window import Size
 from flowtex.errors import FlowtexError, size_text
 from flowtex.io.image import ImageInfo
 from flowtex.io.sinks import Needs
 from flowtex.plan import cost
-from flowtex.plan.stages import Work
 from flowtex.plan.steps import Step
 from flowtex.run.budget import Budget
 from flowtex.run.job import Job
@@ -18,8 +18,8 @@ from flowtex.run.passes import Pass
 
 
 class Tiling(NamedTuple):
-    halo: int
-    """In image pixels."""
+    halo: Size
+    """In image pixels and in planes."""
     redundancy: float
     """Numbers computed, over those that are kept."""
     steps: list[Step]
@@ -55,13 +55,17 @@ class Forecast:
 
     def tiling(self, each: Pass) -> Tiling | None:
         """What halos cost a pass that runs a program."""
-        if not each.side or not isinstance(each.work, Work):
+        if not (each.size and (program := each.program)):
             return None
-        program, specs = each.work.program, self.job.specs
-        reach = cost.reach(program, specs, each.side)
-        redundancy = cost.redundancy(program, specs, each.side, self.job.shape)
-        steps = [step for step in program.steps if step.node]
-        return Tiling(max(reach[ref] for ref in program.sources), redundancy, steps)
+        reach = cost.reach(program, self.job.specs)
+        halo = Size(*map(max, (0, 0), *(reach[ref] for ref in program.sources)))
+        redundancy = cost.redundancy(program, self.job.specs, each.size, self.job.shape)
+        return Tiling(halo, redundancy, [step for step in program.steps if step.node])
+
+    def __repr__(self) -> str:
+        titles = ", ".join(dict.fromkeys(each.title for each in self.passes if each.tasks))
+        sizes = f"{size_text(self.memory)} of memory and {size_text(self.cache_disk)} of cache"
+        return f"<flowtex plan for {self.image.name}: {titles}; {sizes}>"
 
     def check(self) -> None:
         self.check_memory()
@@ -84,7 +88,7 @@ class Forecast:
     def _ahead(self) -> list[Pass]:
         """The passes that have work left for this machine."""
         todo = (each for each in self.passes if each.cached < each.tasks)
-        return [each for each in todo if not (self.remote and each.side)]
+        return [each for each in todo if not (self.remote and each.size)]
 
     def _needs(self, each: Pass) -> int:
         return self.budget.needs(each.peak, each.tasks - each.cached, each.held)

@@ -1,104 +1,98 @@
 """A plan on one image: its keys, its values, and the making and reading of its tiles."""
 
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
+from functools import cached_property, lru_cache, partial, reduce
+from operator import or_
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
 import numpy as np
 import xarray as xr
 
+from flowtex.compute.calls import Values
 from flowtex.compute.evaluate import Cells, Seconds, blank, evaluate
 from flowtex.compute.probe import specs_under
 from flowtex.contract.fingerprint import digest
-from flowtex.contract.window import Box
-from flowtex.graph.graph import TRAINING_LABELS, Ref
+from flowtex.contract.window import Box, cells
+from flowtex.graph.graph import Ref
 from flowtex.io.image import Legend
+from flowtex.io.memory import Recent
 from flowtex.plan.local import for_image
 from flowtex.plan.plan import Plan
 from flowtex.plan.stages import Stage
-from flowtex.plan.steps import AS_STORED, GROUPS, VALID, Program, Shape, Spec, extent, upstream
-from flowtex.run.features import KeptFeatures, after_features
-from flowtex.run.progress import Tally
+from flowtex.plan.steps import AS_STORED, VALID, Program, Shape, extent, upstream
 from flowtex.store.cache import Cache
-from flowtex.store.inputs import Input
 from flowtex.store.keys import step_keys, value_keys
 from flowtex.store.tiles import TileStore
+from flowtex.store.volumes import AnyInput
 
 TINY_PIXELS = 150**2
 """On an image up to this size, files cost more than the steps between them."""
+FEATURE_SIDE = 128
+"""The tiles of features can be this small, since all that a window lacks are made together."""
 _making: WeakValueDictionary[tuple[str, Box], threading.Lock] = WeakValueDictionary()
 """So that threads which miss the same tile make it once."""
-_specs: dict[object, dict[Ref, Spec]] = {}
+_specs = Recent(16)
+"""Images that share their values also share the specs that follow from them."""
 
 
-class Grouping(Protocol):
-    """Which group each pixel of a training image is held out with."""
-
-    @property
-    def key(self) -> str: ...
-
-    def read(self, box: Box) -> np.ndarray:
-        """`(y, x)` uint16 ids."""
-
-
-class Holding(Protocol):
-    """Which labels a fit must not see."""
+class Ids(Protocol):
+    """A raster of ids that is worked out and not read from a file, such as training's groups."""
 
     @property
     def key(self) -> str: ...
 
-    def mask(self, job: "Job", box: Box, labels: np.ndarray) -> np.ndarray: ...
+    def read(self, box: Box) -> np.ndarray: ...
 
 
 @dataclass(eq=False)
 class Job:
-    """It travels to workers, so it holds paths and windows, and never pixels."""
+    """A plan on one picture or volume. It travels to workers, so it never holds pixels."""
 
     plan: Plan
-    inputs: Mapping[str, Input]
+    inputs: Mapping[str, AnyInput]
+    """They are named after the plan's input steps, so training's labels are among them."""
     region: Box
     """The part of the result that is wanted."""
     files: tuple[Path, ...] = ()
-    labels: Input | None = None
-    groups: Grouping | None = None
-    """With `labels`: in training."""
-    held: Holding | None = None
-    taught: Mapping[Ref, xr.Dataset] = field(default_factory=dict)
-    """What training has learned so far."""
-    taught_keys: Mapping[str, str] = field(default_factory=dict)
-    features: KeptFeatures | None = None
-    """In a preview, whose jobs stay in this process."""
+    supplied: Mapping[str, Ids] = field(default_factory=dict)
+    """Further inputs, which take the place of any that has the same name."""
+    shared: Mapping[str, str] = field(default_factory=dict)
+    """The keys of the values that are fitted to more than this image, by step."""
+    values: dict[Ref, xr.Dataset] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.plan = for_image(self.plan, self.main.info, self._legends)
-        self.values = {**self.plan.trained, **self.taught}
         self.specs = self.plan.specs
-        self.tally = Tally()
         self._specified: set[Ref] = set()
-        inputs = {name: each.key for name, each in self.inputs.items()}
-        given = {TRAINING_LABELS: self.labels, GROUPS: self.groups}
-        training = {ref.name: each.key for ref, each in given.items() if each}
-        if self.held:
-            training[TRAINING_LABELS.name] += self.held.key
-        self.keys = step_keys(self.plan, inputs, {**training, **self.taught_keys})
+        # A copy of a job may have another plan or other labels, which only shared values outlast.
+        kept = {ref: value for ref, value in self.values.items() if ref.name in self.shared}
+        self.values = {**kept, **self.plan.trained}
+
+    @cached_property
+    def keys(self) -> dict[str, str]:
+        given: dict[str, Any] = {**self.inputs, **self.supplied}
+        keys = {name: each.key for name, each in given.items()}
+        images = {name: keys.pop(name) for name in self.plan.graph.inputs}
+        return step_keys(self.plan, images, {**keys, **self.shared})
 
     @property
-    def main(self) -> Input:
+    def main(self) -> AnyInput:
         return self.inputs[self.plan.graph.inputs[0]]
 
     @property
-    def images(self) -> list[Input]:
-        return [*self.inputs.values(), *filter(None, [self.labels])]
+    def images(self) -> list[AnyInput]:
+        """The inputs that the graph names, in its order."""
+        return [self.inputs[name] for name in self.plan.graph.inputs]
 
     @property
     def cache(self) -> Cache:
         return self.main.cache
 
-    @property
+    @cached_property
     def shape(self) -> Shape:
         return self.main.info.box.shape
 
@@ -112,132 +106,199 @@ class Job:
     def key(self, ref: Ref, *more: object) -> str:
         return digest(self.keys[ref.name], ref.port, more)
 
-    def stored_key(self, ref: Ref) -> str:
-        return self.key(ref, self.plan.stages[ref].tile)
-
-    def update_specs(self, refs: Iterable[Ref]) -> None:
-        """Learn the sizes of `refs`, once the values above them are known."""
-        refs = tuple(ref for ref in refs if ref not in self._specified)
+    def update_specs(self, program: Program) -> None:
+        """Learn the sizes of what a task of `program` makes, once the values above it are known."""
+        made = (ref for each in self.plan.run_with(program) for ref in each.targets)
+        refs = tuple(ref for ref in made if ref not in self._specified)
         self._specified.update(refs)
         steps = upstream(self.plan.steps, refs, lambda ref: True)
-        fitted = {ref for step in steps for ref in step.values.values()} - self.plan.trained.keys()
-        if not fitted:
-            return
-        # Training's images share their values, and so their specs.
-        key = self.plan, refs, frozenset(self.keys[ref.name] for ref in fitted)
-        if (changed := _specs.get(key)) is None:
-            changed = _specs[key] = specs_under(self.plan, self.values, steps, fitted)
-            for old in list(_specs)[:-16]:
-                _specs.pop(old, None)
-        if changed:
-            self.specs = {**self.specs, **changed}
+        if fitted := {r for step in steps for r in step.values.values()} - self.plan.trained.keys():
+            key = self.plan, refs, frozenset(self.keys[ref.name] for ref in fitted)
+            if (changed := _specs.get(key)) is None:
+                _specs.put(key, changed := specs_under(self.plan, self.values, steps, fitted), 1)
+            self.specs = {**self.specs, **changed} if changed else self.specs
 
     def check_unchanged(self, *, thorough: bool = False) -> None:
-        for each in self.images:
+        for each in self.inputs.values():
             each.check_unchanged(thorough=thorough)
 
     @property
-    def _masking(self) -> list[Input]:
+    def _masking(self) -> list[AnyInput]:
         """The inputs whose no data is no data in the result."""
-        measured = self.plan.graph.measured_inputs
-        return [each for name, each in self.inputs.items() if name not in measured]
+        graph = self.plan.graph
+        return [self.inputs[name] for name in graph.inputs if name not in graph.measured_inputs]
 
     def valid(self, box: Box) -> np.ndarray:
         masks = [mask for each in self._masking if (mask := each.valid(box)) is not None]
         return reduce(np.logical_and, masks) if masks else np.ones(box.shape, bool)
 
     def is_empty(self, box: Box) -> bool:
-        """Whether all of `box` is no data. Mostly its first pixel settles that."""
+        """Tell whether all of `box` is no data. Mostly its first pixel settles that."""
         if not any(each.info.maskable for each in self._masking):
             return False
-        corner = Box(box.top, box.left, box.top + 1, box.left + 1)
-        return not (self.valid(corner).any() or self.valid(box).any())
+        return not (self.valid(next(box.tiles(1))).any() or self.valid(box).any())
+
+    def input(self, ref: Ref, box: Box) -> np.ndarray:
+        """Return a window of one of the plan's input steps."""
+        spec = self.specs[ref]
+        if ref == VALID:
+            return self.valid(box)
+        if ref.name in self.supplied:
+            return self.supplied[ref.name].read(box)
+        if ref.name.endswith(AS_STORED):
+            return self.inputs[ref.name.removesuffix(AS_STORED)].intensities(box)
+        if image := self.inputs.get(ref.name):
+            return image.labels(box, spec.dtype) if spec.labels else image.pixels(box)
+        return np.zeros(box.shape, spec.dtype)  # Outside training, no pixel is in a group.
 
     def make_tile(self, stage: Stage, tile: Box, *, even_empty: bool = False) -> Seconds:
-        """A task: compute one tile of one stage, and store it.
+        """Compute one tile of one stage, and store it.
 
         A tile of no data is not computed: outputs are blank there, and other rasters are left
         for `read` to make, should a neighbour's halo reach in.
         """
-        seconds, wanted = Seconds(), stage.wanted(tile, self.specs)
+        seconds, wanted = Seconds(), stage.program.cells_of(tile, self.specs)
         if not even_empty and self.is_empty(tile):
             made = {
                 ref: self._blank(ref, box) for ref, box in wanted.items() if self._is_output(ref)
             }
         else:
-            fetch = self._fetcher(stage.program, wanted, seconds, None, {})
-            place = f"the tile at {tile}"
-            made = evaluate(stage.program, wanted, self.shape, fetch, self.values, seconds, place)
+            made = self._evaluate(stage.program, wanted, seconds, None, f"the tile at {tile}")
         self.check_unchanged()
-        for ref, cells in made.items():
-            self.store(ref).put(cells.box, self.as_specified(ref, cells.data))
+        for ref, each in made.items():
+            self.store(ref).put(each.box, self.as_specified(ref, each))
         return seconds
 
     def compute(
-        self, program: Program, box: Box, seconds: Seconds | None = None
+        self, program: Program, box: Box, seconds: Seconds | None = None, block: Box | None = None
     ) -> dict[Ref, Cells]:
-        """The program's targets on any window, given in image pixels. They are not stored."""
-        seconds = Seconds() if seconds is None else seconds
-        return self._compute(program, box, seconds, box)
+        """Return the program's targets on any box of image pixels, without storing them.
+
+        `block` is the sampled block that the box lies around, if it is not that block itself.
+        """
+        block = (block or box) if program in self.plan.programs_on_blocks else None
+        place = f"the block at {box} of {self.main.info.name}"
+        seconds, wanted = (
+            Seconds() if seconds is None else seconds,
+            program.cells_of(box, self.specs),
+        )
+        return self._evaluate(after_features(self.plan, program), wanted, seconds, block, place)
 
     def keep_features(self, program: Program, box: Box) -> None:
-        """The part of `compute` that follows no labels."""
-        assert self.features
-        run = partial(self._run, Seconds(), None, box)
-        self.features.read(self, program, self._wanted(program, box), run)
+        """Do the part of `compute` that follows no labels."""
+        rest = after_features(self.plan, program)
+        windows = rest.windows(program.cells_of(box, self.specs), self.shape)
+        kept = {ref: windows[ref] for ref in rest.sources if ref in self.plan.features}
+        self._features(kept, Seconds(), None, f"the block at {box} of {self.main.info.name}")
 
     def read(self, ref: Ref, box: Box, seconds: Seconds | None = None) -> np.ndarray:
-        """Cells of a stored raster. A tile that is absent or damaged is made here and now."""
+        """Return cells of a stored raster. A tile that is absent or damaged is made at once."""
         return self.store(ref).read(box, partial(self._make_missing, ref, seconds))
 
-    def _make_missing(self, ref: Ref, seconds: Seconds | None, cells: Box) -> None:
-        stage = self.plan.stages[ref]
-        tile = cells.refined(self.specs[ref].stride) & extent(self.shape, 1)
-        with _making.setdefault(
-            (self.stored_key(stage.program.targets[0]), tile), threading.Lock()
-        ):
-            if self.store(ref).get(cells) is None:
-                took = self.make_tile(stage, tile, even_empty=not self._is_output(ref))
-                if seconds is not None:
-                    seconds.update(took)
+    def store(self, ref: Ref) -> TileStore:
+        spec, use = self.specs[ref], self.plan.steps[ref.name].use
+        place: Any = "disk"
+        if ref in self.plan.features:
+            side, place = FEATURE_SIDE, "features"
+        else:
+            side, asked = (
+                self.plan.stages[ref].tile.side,
+                self._is_output(ref) or (use and use.cache),
+            )
+            place = "either" if not asked and extent(self.shape).area <= TINY_PIXELS else place
+        shape, key = (*spec.sizes, *extent(self.shape, *spec.cell).shape), self.key(ref, side)
+        side, has_z = cells(side, spec.stride), len(self.shape) == 3
+        return TileStore(self.cache, key, shape, spec.dtype, side, place, has_z)
 
-    def _fetcher(
+    def whole(self, ref: Ref, shape: tuple[int, ...], place: object) -> TileStore:
+        """Return a store of one chunk, for the cells of a raster that `place` stands for."""
+        spec = self.specs[ref]
+        return TileStore(self.cache, self.key(ref, place), (*spec.sizes, *shape), spec.dtype, 2**31)
+
+    def as_specified(self, ref: Ref, made: Cells) -> np.ndarray:
+        spec, data = self.specs[ref], made.data
+        if (spec.sizes, spec.dtype) != (made.sizes, data.dtype):
+            raise self.plan.graph.uses[self.plan.name_of(ref)].mistake(
+                f"it returned {data.dtype} of sizes {made.sizes}, but {spec.dtype} of sizes "
+                f"{spec.sizes} were planned. Pixels must not decide these."
+            )
+        return data
+
+    def _evaluate(
         self,
         program: Program,
         wanted: Mapping[Ref, Box],
         seconds: Seconds,
         block: Box | None,
-        given: Mapping[Ref, Cells],
-    ) -> Callable[[Ref, Box], Cells]:
-        """Missing tiles are made first, while the task holds nothing else."""
-        around = self.plan.stages_around_blocks if block else {}
-        stored = self.plan.stages.keys() - around.keys() - given.keys()
-        for ref in (ref for ref in program.sources if ref in stored):
+        place: str,
+    ) -> dict[Ref, Cells]:
+        """Make what is missing of the stored sources while nothing else is held, and then run."""
+        plan, windows = self.plan, program.windows(wanted, self.shape)
+        around = plan.stages_around_blocks if block else {}
+        for ref in (ref for ref in program.sources if ref in plan.stages and ref not in around):
             store = self.store(ref)
-            for tile in store.tiles(program.windows(wanted, self.shape)[ref]):
-                if not store.has(tile):
-                    self._make_missing(ref, seconds, tile)
-        return lambda ref, box: (
-            given[ref] if ref in given else self._fetch(seconds, block, ref, box)
-        )
+            for chunk in store.chunks(windows[ref]):
+                if not store.has(chunk):
+                    self._make_missing(ref, seconds, chunk)
+        kept = {ref: windows[ref] for ref in program.sources if ref in plan.features}
+        features = self._features(kept, seconds, block, place) if kept else {}
 
-    def store(self, ref: Ref) -> TileStore:
-        spec = self.specs[ref]
-        shape = (*spec.sizes, *extent(self.shape, spec.stride).shape)
-        side = self.plan.stages[ref].tile // spec.stride
-        use = self.plan.steps[ref.name].use
-        asked = self._is_output(ref) or (use and use.cache)
-        fleeting = not asked and self.main.info.box.area <= TINY_PIXELS
-        return TileStore(self.cache, self.stored_key(ref), shape, spec.dtype, side, fleeting)
+        def fetch(ref: Ref, box: Box) -> Cells:
+            if ref in features:
+                data = features.pop(ref)
+            elif block and ref in around:
+                return self._around(block, ref, box, seconds).crop(box)
+            else:
+                data = self.read(ref, box, seconds) if ref in plan.stages else self.input(ref, box)
+            return Cells(self.specs[ref].like, data, box)
 
-    def as_specified(self, ref: Ref, data: np.ndarray) -> np.ndarray:
-        spec = self.specs[ref]
-        if (spec.sizes, spec.dtype) != (data.shape[:-2], data.dtype):
-            raise self.plan.graph.uses[self.plan.name_of(ref)].mistake(
-                f"it returned {data.dtype} of sizes {data.shape[:-2]}, but {spec.dtype} of sizes "
-                f"{spec.sizes} were planned. Pixels must not decide these."
-            )
-        return data
+        return evaluate(program, wanted, self.shape, fetch, self.values, seconds, place)
+
+    def _make_missing(self, ref: Ref, seconds: Seconds | None, chunk: Box) -> None:
+        stage = self.plan.stages[ref]
+        tile = chunk.refined(*self.specs[ref].cell).aligned(*stage.tile) & extent(self.shape)
+        with _making.setdefault((self.keys[stage.program.targets[0].name], tile), threading.Lock()):
+            if self.store(ref).get(chunk) is None:
+                took = self.make_tile(stage, tile, even_empty=not self._is_output(ref))
+                if seconds is not None:
+                    seconds.update(took)
+
+    def _features(
+        self, windows: Mapping[Ref, Box], seconds: Seconds, block: Box | None, place: str
+    ) -> dict[Ref, np.ndarray]:
+        """Return windows of features. All their missing tiles are made by one program."""
+        stores = {ref: self.store(ref) for ref in windows}
+        parts: dict[Ref, list[tuple[Box, np.ndarray]]] = {ref: [] for ref in windows}
+        missing: dict[Ref, Box] = {}
+        for ref, store in stores.items():
+            for chunk in store.chunks(windows[ref]):
+                if (data := store.get(chunk)) is not None:
+                    parts[ref].append((chunk, data))
+                else:
+                    missing[ref] = or_(missing.get(ref, chunk), chunk)
+        if missing:
+            stored = [*self.plan.stages, *(self.plan.stages_around_blocks if block else ())]
+            program = Program.of(self.plan.steps, missing, stored)
+            made = self._evaluate(program, missing, seconds, block, place)
+            self.check_unchanged()
+            for ref, each in made.items():
+                stores[ref].put(each.box, self.as_specified(ref, each))
+                parts[ref].insert(0, (each.box, each.data))
+        return {ref: stores[ref].joined(windows[ref], parts[ref]) for ref in windows}
+
+    def _around(self, block: Box, ref: Ref, box: Box, seconds: Seconds) -> Cells:
+        """Return a raster around a sampled block, widely enough for every table that samples it."""
+        stage, spec = self.plan.stages_around_blocks[ref], self.specs[ref]
+        window = (block.grown(stage.margin or 0) | box.refined(*spec.cell)) & extent(self.shape)
+        held = window.coarsened(*spec.cell)
+        if (data := self.whole(ref, held.shape, window).get(Box.of(held.shape))) is not None:
+            return Cells(spec.like, data, held)
+        made = self.compute(stage.program, window, seconds, block)
+        self.check_unchanged()
+        for name, each in made.items():
+            store = self.whole(name, each.box.shape, window)
+            store.put(store.whole, self.as_specified(name, each))
+        return made[ref]
 
     def _is_output(self, ref: Ref) -> bool:
         return self.plan.steps[ref.name].op == "mask"
@@ -246,77 +307,27 @@ class Job:
         spec = self.specs[ref]
         return Cells(spec.like, np.full((*spec.sizes, *box.shape), blank(spec.dtype)), box)
 
-    def _compute(
-        self, program: Program, box: Box, seconds: Seconds, block: Box
-    ) -> dict[Ref, Cells]:
-        wanted = self._wanted(program, box)
-        around = block if program in self.plan.programs_on_blocks else None
-        run = partial(self._run, seconds, around, box)
-        if not self.features:
-            return run(program, wanted)
-        given = self.features.read(self, program, wanted, run)
-        return run(after_features(self.plan, program), wanted, given)
 
-    def _wanted(self, program: Program, box: Box) -> dict[Ref, Box]:
-        return {ref: box.coarsened(self.specs[ref].stride) for ref in program.targets}
-
-    def _run(
-        self,
-        seconds: Seconds,
-        block: Box | None,
-        box: Box,
-        program: Program,
-        wanted: Mapping[Ref, Box],
-        given: Mapping[Ref, Cells] | None = None,
-    ) -> dict[Ref, Cells]:
-        fetch = self._fetcher(program, wanted, seconds, block, given or {})
-        place = f"the block at {box} of {self.main.info.name}"
-        return evaluate(program, wanted, self.shape, fetch, self.values, seconds, place)
-
-    def _fetch(self, seconds: Seconds, block: Box | None, ref: Ref, box: Box) -> Cells:
-        spec = self.specs[ref]
-        if ref == VALID:
-            data = self.valid(box)
-        elif ref == GROUPS:
-            data = self.groups.read(box) if self.groups else np.zeros(box.shape, spec.dtype)
-        elif ref.name.endswith(AS_STORED):
-            data = self.inputs[ref.name.removesuffix(AS_STORED)].intensities(box)
-        elif image := self.labels if ref == TRAINING_LABELS else self.inputs.get(ref.name):
-            data = image.labels(box, spec.dtype) if spec.labels else image.pixels(box)
-            if ref == TRAINING_LABELS and self.held:
-                data[self.held.mask(self, box, data)] = 0
-        elif block and ref in self.plan.stages_around_blocks:
-            return self._around(block, ref, box, seconds).crop(box)
-        else:
-            data = self.read(ref, box, seconds)
-        return Cells(spec.like, data, box)
-
-    def _around(self, block: Box, ref: Ref, box: Box, seconds: Seconds) -> Cells:
-        """A raster around a sampled block, widely enough for every table that samples it."""
-        stage, spec = self.plan.stages_around_blocks[ref], self.specs[ref]
-        window = (block.grown(stage.margin or 0) | box.refined(spec.stride)) & extent(self.shape, 1)
-        cells = window.coarsened(spec.stride)
-        if (data := self.whole(ref, cells.shape, window).get(Box.of(cells.shape))) is not None:
-            return Cells(spec.like, data, cells)
-        made = self._compute(stage.program, window, seconds, block)
-        self.check_unchanged()
-        for each, (_, data, _) in made.items():
-            data = self.as_specified(each, data)
-            self.whole(each, data.shape[-2:], window).put(Box.of(data.shape), data)
-        return made[ref]
-
-    def whole(self, ref: Ref, shape: tuple[int, ...], place: object) -> TileStore:
-        """A store of one tile, for the cells of a raster that `place` stands for."""
-        spec = self.specs[ref]
-        return TileStore(self.cache, self.key(ref, place), (*spec.sizes, *shape), spec.dtype, 2**31)
+@lru_cache(maxsize=32)
+def after_features(plan: Plan, program: Program) -> Program:
+    """Return what is left of a program once the plan's features are at hand."""
+    if not plan.features:
+        return program
+    return Program.of(plan.steps, program.targets, [*program.sources, *plan.features])
 
 
 def largest_of(jobs: Iterable[Job]) -> Job:
-    """The job with most pixels, by which the tasks of all of them are sized."""
+    """Return the job with most pixels, by which the tasks of all of them are sized."""
     return max(jobs, key=lambda job: job.main.info.box.area)
 
 
-def with_taught(jobs: Iterable[Job], taught: Mapping[Ref, xr.Dataset]) -> list[Job]:
-    """The jobs afresh, with the values that training has learned so far."""
-    keys = value_keys(taught)
-    return [replace(job, taught=dict(taught), taught_keys=keys) for job in jobs]
+def sharing(jobs: Sequence[Job], fits: Collection[str], more: Mapping[str, Any]) -> list[Job]:
+    """Return the jobs afresh, with each of `fits` keyed by all of them and by `more` about it."""
+    keys = {name: digest([job.keys[name] for job in jobs], more.get(name)) for name in fits}
+    return [replace(job, shared={**job.shared, **keys}) for job in jobs]
+
+
+def with_values(jobs: Iterable[Job], values: Values) -> list[Job]:
+    """Return the jobs afresh, with values that were learned elsewhere, keyed by their content."""
+    keys = value_keys(values)
+    return [replace(j, shared={**j.shared, **keys}, values={**j.values, **values}) for j in jobs]

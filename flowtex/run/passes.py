@@ -1,208 +1,147 @@
-"""A job's passes: the plan's list, sized for the image, less what the store already has.
+"""A pass is a piece of the plan's work, sized for some images. Here is what one takes."""
 
-This one list is what `flowtex plan` prints, what a job is refused by, and what a session runs.
-"""
-
-import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, reduce
-from operator import or_
+from functools import lru_cache
 from pathlib import Path
 
-from flowtex.contract.window import BLOCK, Box
-from flowtex.graph.graph import Ref
+from flowtex.contract.window import Box, Size
 from flowtex.plan import cost
 from flowtex.plan.fits import Fit, Sampling
 from flowtex.plan.plan import Plan
-from flowtex.plan.stages import FIT_TILE_BYTES, Stage, Work
-from flowtex.plan.steps import AS_STORED, VALID, Program, Shape, extent
-from flowtex.run import sampling
-from flowtex.run.job import Job
+from flowtex.plan.stages import FIT_TILE_BYTES, Stage
+from flowtex.plan.steps import AS_STORED, Program, Shape, extent
+from flowtex.run.job import Job, largest_of
 from flowtex.store import holes
-from flowtex.store.inputs import Input
-from flowtex.store.tiles import tiles_in
 
 LABEL_COMPRESSION = 4
-Wanted = Mapping[Ref, Box | None]
-"""Values, and stored rasters with the cells to make now. With None, readers make what they need."""
+Windows = Sequence[tuple[int, Box]]
+"""Boxes of image pixels, each with the number of its job."""
 
 
 @dataclass(frozen=True)
 class Pass:
     title: str
-    work: Work | Input | None
-    """An `Input` is copied. None is left to whoever added it, as writing is."""
+    work: Stage | Sampling | tuple[Fit, ...] | Callable[[], None] | None
+    """Several fits are made side by side. None stands for work that follows, such as writing."""
     tasks: int
     peak: int
-    """Bytes, of one task."""
+    """The bytes that one task takes."""
     cached: int = 0
-    """Tasks that the cache makes needless."""
+    """The tasks that the cache makes needless."""
     held: int = 0
-    """Bytes beside the tasks', such as a table's."""
-    side: int | None = None
-    tiles: Sequence[Box] = ()
-    """Of a stage: those to make."""
+    """The bytes that are held beside the tasks', such as a table's."""
+    size: Size | None = None
+    """The size of a task's window, if it runs a program."""
+    program: Program | None = None
+    tiles: Windows = ()
+    """The tiles that a stage has yet to make."""
     disk: int = 0
-    """What it will add to the cache."""
+    """The bytes that it will add to the cache."""
     way_out: str = ""
 
 
-def passes_of(job: Job, wanted: Wanted | None = None) -> list[Pass]:
-    """In running order. By default they make the job's region of all its outputs."""
-    plan = job.plan
-    needed = dict(_outputs(job) if wanted is None else wanted)
+def copying(jobs: Iterable[Job]) -> list[Pass]:
+    """Return the pass that decodes into the cache whatever cannot be read by window, if any."""
+    inputs = (each for job in jobs for each in job.inputs.values())
+    if not (planes := [plane for each in inputs for plane in each.planes if plane.copies]):
+        return []
+    todo, peaks, disk = [plane for plane in planes if not plane.is_copied()], {}, 0
+    for plane in todo or planes:
+        info = plane.info
+        row = info.width * (len(info.channels) * info.dtype.itemsize + info.maskable)
+        peaks[info.name] = info.chunk_bytes + 3 * row * min(plane.copies[0].side, info.height)
+        disk += row * info.height if todo else 0
+    name = max(peaks, key=peaks.__getitem__)
 
-    def need(refs: Iterable[Ref], boxes: Mapping[Ref, Box]) -> None:
-        for ref in refs:
-            asked = [box for box in (needed.get(ref), boxes.get(ref)) if box]
-            needed[ref] = reduce(or_, asked) if asked else None
+    def copy() -> None:
+        for plane in todo:
+            plane.copy()
 
-    found: list[Pass] = []
-    for work in reversed(plan.passes):
-        program = work.program
-        if isinstance(work, Stage):
-            if work.margin is not None or not needed.keys() & program.targets:
-                continue
-            each = _stage(job, work, [(r, b) for r in program.targets if (b := needed.get(r))])
-            read = reduce(or_, each.tiles) if each.tiles else None
-        elif isinstance(work, Sampling):
-            learners = {step.name for step in work.learners}
-            fits = [p for p in found if isinstance(p.work, Fit) and p.work.step.name in learners]
-            if not fits:
-                continue
-            each = _sampling(job, work, all(fit.cached for fit in fits))
-            read = extent(job.shape, 1) if plan.layout.small and not each.cached else None
-        else:
-            if not needed.keys() & work.step.outputs or work.step.outputs[0] in job.values:
-                continue
-            each = _fit(job, work)
-            need(work.values, {})
-            if work.step.op != "reduce":
-                found.append(each)
-                continue
-            read = None if each.cached else extent(job.shape, 1)
-        cells = {ref: read.coarsened(plan.specs[ref].stride) for ref in program.targets if read}
-        need(plan.needs_of(program), program.windows(cells, job.shape) if read else {})
-        found.append(each)
-    return [*(copying(each) for each in job.images if each.copies), *reversed(found)]
+    way_out = "Its format cannot be read by window: convert it to a tiled TIFF"
+    title = f"decoding {Path(name).name}"
+    return [Pass(title, copy, 1, peaks[name], cached=not todo, disk=disk, way_out=way_out)]
 
 
-def _outputs(job: Job) -> Wanted:
-    refs, specs = job.plan.outputs.values(), job.plan.specs
-    return {ref: job.region.coarsened(specs[ref].stride) if ref in specs else None for ref in refs}
-
-
-def copying(image: Input) -> Pass:
-    info = image.info
-    row = info.width * (len(info.channels) * info.dtype.itemsize + info.maskable)
-    cached = image.is_copied()
-    return Pass(
-        f"decoding {Path(info.name).name}",
-        image,
-        tasks=1,
-        peak=info.chunk_bytes + 3 * row * min(image.copies[0].side, info.height),
-        cached=cached,
-        disk=0 if cached else row * info.height,
-        way_out="Its format cannot be read by window: convert it to a tiled TIFF",
-    )
-
-
-def _stage(job: Job, stage: Stage, asked: Sequence[tuple[Ref, Box]]) -> Pass:
-    specs, targets, side = job.plan.specs, stage.program.targets, stage.tile
-    outputs = [name for name, ref in job.plan.outputs.items() if ref in targets]
+def making(jobs: Sequence[Job], stage: Stage, regions: Sequence[Box | None]) -> Pass:
+    """Return the pass that makes a region of a stage for each job, less what is stored already."""
+    plan, targets = jobs[0].plan, stage.program.targets
+    outputs = [name for name, ref in plan.outputs.items() if ref in targets]
     title = f"computing {', '.join(outputs)}" if outputs else "filtering the image"
-    if not asked:
-        return Pass(title, stage, 0, 0)
-    pixels = reduce(or_, (box.refined(specs[ref].stride) for ref, box in asked))
-    tiles = list((pixels.aligned(side) & extent(job.shape, 1)).tiles(side))
-    made = set.intersection(*(tiles_in(job.cache, job.stored_key(ref)) for ref in targets))
-    todo = [tile for tile in tiles if (tile.top // side, tile.left // side) not in made]
-    per_pixel = sum(
-        specs[ref].pixel_bytes / (LABEL_COMPRESSION if specs[ref].labels else 1) for ref in targets
-    )
+    count, todo = 0, list[tuple[int, Box]]()
+    for number, (job, region) in enumerate(zip(jobs, regions, strict=True)):
+        if region:
+            tiles = list((region.aligned(*stage.tile) & extent(job.shape)).tiles(*stage.tile))
+            lacking = set()
+            for ref in targets:
+                cells = {tile.coarsened(*plan.specs[ref].cell): tile for tile in tiles}
+                lacking |= {cells[box] for box in job.store(ref).lacking(cells)}
+            count += len(tiles)
+            todo += [(number, tile) for tile in tiles if tile in lacking]
+    specs = [plan.specs[ref] for ref in targets]
+    per_pixel = sum(spec.pixel_bytes / (LABEL_COMPRESSION if spec.labels else 1) for spec in specs)
     return Pass(
         title,
         stage,
-        len(tiles),
-        task_bytes(job, stage.program, side),
-        len(tiles) - len(todo),
-        side=side,
+        count,
+        task_bytes(largest_of(jobs), stage.program, stage.tile) if count else 0,
+        count - len(todo),
+        size=stage.tile,
+        program=stage.program,
         tiles=todo,
-        disk=int(per_pixel * sum(tile.area for tile in todo)),
+        disk=int(per_pixel * sum(tile.area for _, tile in todo)),
         way_out="" if stage.for_fits else "Lower --tile",
     )
 
 
-def _sampling(job: Job, work: Sampling, fitted: bool) -> Pass:
-    strata, side = sampling.strata(job.shape)
-    side = piece_side(job, work.program, side)
-    peak = task_bytes(job, work.program, side, making=not job.plan.layout.small)
-    peak = max(peak, sampling.PICKING_BYTES * min(BLOCK**2, math.prod(job.shape)))
-    stored = all(
-        tiles_in(job.cache, job.key(r, table_place(job, work))) for r in work.program.targets
-    )
-    cached = len(strata) * (fitted or stored)
-    return Pass("sampling the image", work, len(strata), peak, cached, table_bytes(job, work), side)
-
-
-def _fit(job: Job, fit: Fit) -> Pass:
-    cached = job.cache.has(job.keys[fit.step.name])
-    if fit.step.op == "reduce":
-        count, peak = extent(job.shape, BLOCK).area, task_bytes(job, fit.program, BLOCK)
-        return Pass("measuring the image", fit, count, peak, count * cached, side=BLOCK)
-    table = job.plan.samplings.get(fit.step.name)
-    return Pass("fitting to the image", fit, 1, table.peak if table else 0, cached)
-
-
-def table_place(job: Job, work: Sampling) -> object:
-    """What settles the pixels in an image's table."""
-    return job.keys[VALID.name], job.plan.graph.seed, work.count
-
-
 def table_bytes(job: Job, work: Sampling) -> int:
-    """Of a table's columns, and of the pieces of them that wait to be put in."""
+    """Return the size of a table's columns, and of the pieces that wait to be put into them."""
     return 2 * work.rows * sum(job.specs[ref].cell_bytes for ref in work.program.targets)
 
 
-def piece_side(job: Job, program: Program, side: int) -> int:
-    """The side of the windows that samples are computed on. It never follows `--memory`."""
-    if _peak(job, program, side) <= FIT_TILE_BYTES:
-        return side
-    return cost.side_within(FIT_TILE_BYTES, program, job.specs, side, job.shape)
+def size_of(windows: Windows) -> Size:
+    """Return the size of a tile that would hold any of the windows."""
+    sizes = [(max(box.plane.shape), len(box.planes)) for _, box in windows]
+    return Size(*map(max, (1, 1), *sizes)) if sizes else Size()
 
 
-def task_bytes(job: Job, program: Program, side: int, *, making: bool = False) -> int:
-    """The peak of a task that runs `program` on a square of `side` pixels.
+def piece_size(job: Job, program: Program, size: Size) -> Size:
+    """Return the size to which windows are cut to be computed. It never follows `--memory`."""
+    if _peak(job, program, size) <= FIT_TILE_BYTES:
+        return size
+    return cost.size_within(FIT_TILE_BYTES, program, job.specs, size, job.shape)
+
+
+def task_bytes(job: Job, program: Program, size: Size, *, making: bool = False) -> int:
+    """Return the peak of a task that runs `program` on a window of this size.
 
     With `making`, the task may first have to make the stored tiles that it reads.
     """
-    specs, whole = job.specs, extent(job.shape, 1)
-    boxes, reading = cost.tile_windows(program, specs, side, job.shape), 0
+    specs, whole = job.specs, extent(job.shape).plane
+    boxes, reading = cost.tile_windows(program, specs, size, job.shape), 0
     for ref in program.sources:
-        if not (image := job.inputs.get(ref.name.removesuffix(AS_STORED))):
-            continue
-        info, box = image.info, boxes[ref]
-        wider = (box.grown(holes.MARGIN) & whole).area * (len(info.channels) * 12 + 12)
-        reading += info.maskable * wider + info.windowed * info.chunk_bytes
-        reading += box.area * len(info.channels) * (info.dtype.itemsize + 4)
+        if image := job.inputs.get(ref.name.removesuffix(AS_STORED)):
+            info, box, bands = image.info, boxes[ref], len(image.info.channels)
+            wider = (box.plane.grown(holes.MARGIN) & whole).area * (bands * 12 + 12)
+            reading += info.maskable * wider + info.windowed * info.chunk_bytes
+            reading += box.area * bands * (info.dtype.itemsize + 4)
     stages = job.plan.stages | job.plan.stages_around_blocks if making else {}
     for stage in {stages[ref] for ref in program.sources if ref in stages}:
         if stage.margin is None:
             reading = max(reading, task_bytes(job, stage.program, stage.tile, making=True))
         else:
             fetched = sum(specs[ref].cell_bytes * boxes[ref].area for ref in program.sources)
-            around = task_bytes(job, stage.program, side + 2 * stage.margin, making=True)
-            reading = max(reading, fetched + around)
-    return max(_peak(job, program, side), reading)
+            wide = Size(size.side + 2 * stage.margin, size.depth)
+            reading = max(reading, fetched + task_bytes(job, stage.program, wide, making=True))
+    return max(_peak(job, program, size), reading)
 
 
-def _peak(job: Job, program: Program, side: int) -> int:
+def _peak(job: Job, program: Program, size: Size) -> int:
     if job.specs is job.plan.specs:
-        return _planned_peak(job.plan, program, side, job.shape)
-    return cost.peak_bytes(program, job.specs, side, job.shape)
+        return _planned_peak(job.plan, program, size, job.shape)
+    return cost.peak_bytes(program, job.specs, size, job.shape)
 
 
 @lru_cache(maxsize=32)  # The images of a batch are mostly of one size.
-def _planned_peak(plan: Plan, program: Program, side: int, shape: Shape) -> int:
-    return cost.peak_bytes(program, plan.specs, side, shape)
+def _planned_peak(plan: Plan, program: Program, size: Size, shape: Shape) -> int:
+    return cost.peak_bytes(program, plan.specs, size, shape)

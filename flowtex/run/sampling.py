@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowtex.contract.window import BLOCK, Box, cells
-from flowtex.plan.stages import SMALL_PIXELS
-from flowtex.plan.steps import Shape
+from flowtex.contract.window import BLOCK, Box, Size, cells
+from flowtex.plan.steps import Shape, extent
 from flowtex.run.job import Job
+from flowtex.run.passes import Windows
 
 PICKING_BYTES = 40
 """A pixel, while a block's hashes are sorted."""
@@ -17,8 +17,11 @@ SPREAD_BLOCKS = 64
 SPREAD_SIDE = 256
 """An image that is not small is sampled through them alone."""
 
-POINT = np.dtype([("hash", "u8"), ("piece", "i4"), ("y", "i4"), ("x", "i4"), ("label", "u2")])
-"""A picked pixel, and the piece of an image that it will be computed with."""
+SLAB = 8
+"""How many planes of a volume are sampled together, so that they share their halo in z."""
+
+POINT = np.dtype([("hash", "u8"), ("piece", "i4"), ("place", "i4", 3), ("label", "u2")])
+"""A picked pixel at z, y and x, and the piece of an image that it will be computed with."""
 
 
 class Piece(NamedTuple):
@@ -26,10 +29,22 @@ class Piece(NamedTuple):
 
     image: int
     box: Box
-    y: np.ndarray
-    x: np.ndarray
+    places: np.ndarray
+    """A row for each axis of the image."""
     rows: np.ndarray
-    """Their places in the table."""
+    """The pixels' places in the table."""
+
+
+class Stratum(NamedTuple):
+    """A part of one of the images, from which one block of this side is sampled."""
+
+    image: int
+    box: Box
+    side: int
+
+    @property
+    def first_block(self) -> tuple[int, Box]:
+        return self.image, next(self.box.tiles(self.side, 2**31))
 
 
 def hashed(seed: int, *coordinates: np.ndarray | int) -> np.ndarray:
@@ -46,9 +61,13 @@ def hashed(seed: int, *coordinates: np.ndarray | int) -> np.ndarray:
 def points_in(box: Box, labels: np.ndarray, count: int, seed: int, image: int = 0) -> np.ndarray:
     """For each label but 0, its `count` pixels of lowest hash."""
     places = np.flatnonzero(labels != 0)
-    flat, width = labels.ravel()[places], box.shape[1]
+    flat, corner = labels.ravel()[places], [each.start for each in box.slices]
+
+    def coordinates(numbers: np.ndarray) -> np.ndarray:
+        return np.column_stack(np.unravel_index(numbers, box.shape)) + corner
+
     if len(places) < labels.size // 4:  # Strokes: most pixels need no hash.
-        hashes = hashed(seed, image, box.top + places // width, box.left + places % width)
+        hashes = hashed(seed, image, *coordinates(places).T)
     else:
         hashes = hashed(seed, image, *np.ogrid[box.slices]).ravel()[places]
     picked = [np.empty(0, np.intp)]
@@ -56,9 +75,9 @@ def points_in(box: Box, labels: np.ndarray, count: int, seed: int, image: int = 
         own = np.flatnonzero(flat == label)
         picked.append(own[np.argpartition(hashes[own], min(count, len(own) - 1))[:count]])
     chosen = np.concatenate(picked)
-    points, where = np.zeros(len(chosen), POINT), places[chosen]
+    points = np.zeros(len(chosen), POINT)
     points["hash"], points["label"] = hashes[chosen], flat[chosen]
-    points["y"], points["x"] = box.top + where // width, box.left + where % width
+    points["place"][:, -len(corner) :] = coordinates(places[chosen])
     return points
 
 
@@ -94,16 +113,12 @@ def lowest(candidates: Iterable[np.ndarray], count: int) -> np.ndarray:
     return best()
 
 
-def strata(
-    shape: Shape, small: int = SMALL_PIXELS, side: int = SPREAD_SIDE
-) -> tuple[list[Box], int]:
-    """Parts of the image that give one block each, and the side of those blocks."""
+def strata(shape: Shape, count: int = SPREAD_BLOCKS, side: int = SPREAD_SIDE) -> list[Box]:
+    """Cut a picture into about `count` parts, each made of whole blocks of this side."""
     whole = Box.of(shape)
-    if whole.area <= small:
-        return list(whole.tiles(BLOCK)), BLOCK
     rows, columns = whole.coarsened(side).shape
-    down = min(max(round(math.sqrt(SPREAD_BLOCKS * rows / columns)), 1), rows, SPREAD_BLOCKS)
-    across = min(cells(SPREAD_BLOCKS, down), columns)
+    down = min(max(round(math.sqrt(count * rows / columns)), 1), rows, count)
+    across = min(cells(count, down), columns)
     parts = [
         Box(
             rows * i // down,
@@ -114,34 +129,59 @@ def strata(
         for i in range(down)
         for j in range(across)
     ]
-    return [part.refined(side) & whole for part in parts], side
+    return [part.refined(side) & whole for part in parts]
 
 
-def pick_in_stratum(job: Job, side: int, count: int, stratum: Box) -> tuple[Box, np.ndarray]:
-    """A task: candidates from the stratum's first block, by hash, that has any data."""
-    seed, lattice = job.plan.graph.seed, stratum.coarsened(side)
-    corners = side * np.mgrid[lattice.slices].reshape(2, -1)
-    for index in np.argsort(hashed(seed, *corners)):
-        block = Box(0, 0, side, side).moved(*corners[:, index].tolist()) & stratum
-        if (valid := job.valid(block)).any():
+def spread(
+    shapes: Sequence[Shape], pixels: int, small: int, side: int = SPREAD_SIDE, margin: int = 0
+) -> list[Stratum]:
+    """Return strata whose blocks come to about `pixels`, spread evenly over the images.
+
+    An image of up to `small` pixels is taken whole. A volume counts as a row of slabs. Each block
+    is counted with a `margin` around it.
+    """
+    side = side // 2 if len(shapes[0]) == 3 else side
+    wholes = list(map(extent, shapes))
+    slabs = [(n, slab) for n, whole in enumerate(wholes) for slab in whole.tiles(2**31, SLAB)]
+
+    def least(image: int, slab: Box) -> int:
+        block = next(slab.tiles(side + 2 * margin, SLAB))
+        return slab.area if wholes[image].area <= small else block.area
+
+    share = pixels / sum(least(*each) for each in slabs)
+    count = min(max(int(len(slabs) * share), 1), len(slabs))
+    found = []
+    for image, slab in (slabs[(2 * n + 1) * len(slabs) // (2 * count)] for n in range(count)):
+        if wholes[image].area <= small:
+            found += [Stratum(image, block, BLOCK) for block in slab.tiles(BLOCK, SLAB)]
+        else:
+            blocks = min(max(pixels // (count * least(image, slab)), 1), SPREAD_BLOCKS)
+            for part in strata(slab.shape, blocks, side):
+                found.append(Stratum(image, slab & part.through(0, 2**31), side))
+    return found
+
+
+def pick_in_stratum(jobs: Sequence[Job], count: int, stratum: Stratum) -> tuple[Box, np.ndarray]:
+    """Return the stratum's first block, by hash, that has any data, and candidates from it."""
+    (image, part, side), seed = stratum, jobs[0].plan.graph.seed
+    corners = side * np.mgrid[part.plane.coarsened(side).slices].reshape(2, -1)
+    for index in np.argsort(hashed(seed + image + part.planes.start, *corners)):
+        square = Box(0, 0, side, side).moved(*corners[:, index].tolist())
+        if (valid := jobs[image].valid(block := part & square.through(0, 2**31))).any():
             break
-    return block, points_in(block, valid.astype(np.uint8), count, seed)
+    return block, points_in(block, valid.astype(np.uint8), count, seed, image)
 
 
-def most_samples(job: Job) -> int:
-    fits = job.plan.fits.values()
-    return max(fit.count for fit in fits if fit.step.fit == "image")
-
-
-def pieces_for(
-    points: np.ndarray, windows: Sequence[tuple[int, Box]], side: int
-) -> Iterator[Piece]:
-    """The windows that hold points, cut where they are larger than `side`."""
+def pieces_for(points: np.ndarray, windows: Windows, size: Size) -> Iterator[Piece]:
+    """Yield the windows that hold points, cut where they are larger than `size`."""
     order = np.argsort(points["piece"], kind="stable")
     pieces, starts = np.unique(points["piece"][order], return_index=True)
     for piece, rows in zip(pieces, np.split(order, starts[1:]), strict=True):
-        (image, window), y, x = windows[piece], points["y"][rows], points["x"][rows]
-        for box in window.tiles(side) if max(window.shape) > side else [window]:
-            inside = (y >= box.top) & (y < box.bottom) & (x >= box.left) & (x < box.right)
+        image, window = windows[piece]
+        places = points["place"][rows].T[-len(window.shape) :]
+        fits = max(window.plane.shape) <= size.side and len(window.planes) <= size.depth
+        for box in [window] if fits else window.tiles(*size):
+            axes = zip(places, box.slices, strict=True)
+            inside = np.all([(at >= span.start) & (at < span.stop) for at, span in axes], axis=0)
             if inside.any():
-                yield Piece(image, box, y[inside], x[inside], rows[inside])
+                yield Piece(image, box, places[:, inside], rows[inside])

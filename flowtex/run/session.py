@@ -1,9 +1,9 @@
-"""Workers and a place in the cache, and the running of passes on them."""
+"""Workers with a memory budget, and a hold on the cache."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,22 +11,16 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import dask.threaded
 
-from flowtex.graph.graph import Ref
 from flowtex.io.sinks import Needs
-from flowtex.plan.fits import Fit, Sampling
-from flowtex.plan.stages import Stage
-from flowtex.plan.steps import Program
-from flowtex.run import fitting, native
+from flowtex.run import native
 from flowtex.run.budget import SLACK, Budget, default_memory, resident_bytes
-from flowtex.run.fitting import SampleTable
 from flowtex.run.forecast import Forecast
-from flowtex.run.job import Job
-from flowtex.run.passes import Pass, passes_of, task_bytes
+from flowtex.run.job import Job, largest_of
+from flowtex.run.passes import Pass
 from flowtex.run.progress import Progress
 from flowtex.run.trials import check_new_nodes
 from flowtex.store.cache import Cache, Lease, scratch_cache
-from flowtex.store.inputs import Input
-from flowtex.store.memory import recent
+from flowtex.store.tiles import USUAL_BYTES, recent
 
 if TYPE_CHECKING:
     from flowtex.run.cluster import Cluster
@@ -34,6 +28,8 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 BATCH = 128
 """Tasks a worker in one Dask graph, which bounds the results that wait to be handed on."""
+PLANE_BYTES = 100_000
+"""What a plane's headers and keys take, for as long as its stack is open."""
 
 
 def active_client() -> Any:
@@ -75,17 +71,22 @@ class Session(ExitStack):
         return super().__exit__(*failure)
 
     def forecast(
-        self, job: Job, passes: Sequence[Pass], outputs: Mapping[Path, Needs] | None = None
+        self,
+        jobs: Sequence[Job],
+        passes: Sequence[Pass],
+        outputs: Mapping[Path, Needs] | None = None,
     ) -> Forecast:
-        remote = self._scheduler not in ("threads", "processes")
-        budget = replace(self.budget, assets=sum(asset.memory() for asset in job.plan.assets))
+        job, remote = largest_of(jobs), self._scheduler not in ("threads", "processes")
+        planes = sum(len(each.main.planes) for each in jobs)
+        assets = sum(asset.memory() for asset in job.plan.assets)
+        budget = replace(self.budget, assets=assets + PLANE_BYTES * (planes - 1))
         if self._scheduler == "processes" and not budget.processes:
-            each = budget.process + SLACK * max((p.peak for p in passes if p.side), default=0)
+            each = budget.process + SLACK * max((p.peak for p in passes if p.size), default=0)
             count = max(1, min(budget.workers, int((budget.memory - budget.process) // each)))
             budget = replace(budget, workers=count, processes=count)
         return Forecast(job, passes, budget, remote, outputs or {})
 
-    def admit(self, ahead: Forecast, others: Sequence[Job] = ()) -> None:
+    def admit(self, ahead: Forecast, jobs: Sequence[Job]) -> None:
         """Refuse all that can be refused, and then get the workers ready."""
         ahead.check()
         check_new_nodes(ahead.job.plan, ahead.image, self.cache)
@@ -94,33 +95,7 @@ class Session(ExitStack):
             self._started = True
             self.enter_context(native.one_blas_thread())
         if self._scheduler != "threads":
-            self._connect([ahead.job, *others], ahead.remote)
-
-    def run(self, job: Job, passes: Sequence[Pass], *, quiet: bool = False) -> None:
-        tables: dict[Sampling, SampleTable] = {}
-        self.hold(key for each in passes for key in _keys(job, each))
-        for each in passes:
-            title = "" if quiet else each.title
-            match each.work:
-                case Input() as image if not each.cached:
-                    image.copy()
-                case Stage(program=program) as stage:
-                    job.update_specs(program.targets)
-                    job.tally.tiles_reused += each.cached
-                    job.tally.reused |= {s.use.name for s in program.steps if s.use and each.cached}
-                    peak = task_bytes(job, program, stage.tile) if each.tiles else 0
-                    for seconds in self.map(title, Job.make_tile, (job, stage), each.tiles, peak):
-                        job.tally.seconds.update(seconds)
-                        job.tally.tiles += 1
-                case Fit() as fit:
-                    self._fit(job, fit, tables, title)
-                    self._show_notices(job, fit, quiet)
-
-    def prepare(self, job: Job, program: Program, values: Iterable[Ref] = ()) -> None:
-        """Get a job ready to `compute` a program, by fitting what that needs of its image."""
-        wanted = dict.fromkeys([*job.plan.needs_of(program), *values])
-        self.run(job, passes_of(job, wanted), quiet=True)
-        job.update_specs(ref for each in job.plan.run_with(program) for ref in each.targets)
+            self._connect(jobs, ahead.remote)
 
     def map(
         self,
@@ -141,7 +116,7 @@ class Session(ExitStack):
             return
         held = self.make_room(peak, len(items), held)
         at_once = min(self.budget.at_once(peak, held), len(items))
-        with self.progress.task(title, len(items)) if title else nullcontext(_nothing) as done:
+        with self.task(title, len(items)) as done:
             if self._cluster and not here:
                 yield from self._cluster.map(function, shared, items, peak, done)
             elif at_once == 1:
@@ -158,6 +133,10 @@ class Session(ExitStack):
                         yield from dask.threaded.get(
                             graph, [*graph], pool=pool, callbacks=callbacks
                         )
+
+    def task(self, title: str, total: int) -> AbstractContextManager[Callable[[], None]]:
+        """Show the progress of `total` parts, unless there is no title."""
+        return self.progress.task(title, total) if title else nullcontext(lambda: None)
 
     def make_room(self, peak: int, tasks: int = 1, held: int = 0) -> int:
         """Size the store's memory tier to what a pass leaves free.
@@ -179,37 +158,11 @@ class Session(ExitStack):
 
     def release(self) -> None:
         """The jobs so far are done with, so the cache may shrink to its limit."""
-        recent.reset()
+        recent.resize(0)
+        recent.resize(USUAL_BYTES)
         if self._lease and self._lease.keys:
             self._lease.clear()
             self.cache.trim()
-
-    def _fit(self, job: Job, fit: Fit, tables: dict[Sampling, SampleTable], title: str) -> None:
-        step, key = fit.step, job.keys[fit.step.name]
-        if (found := self.cache.load(key)) is not None:
-            job.values |= dict(zip(step.outputs, found, strict=True))
-            job.tally.fits_reused += 1
-            job.tally.reused.add(step.slot.node)
-            return
-        if step.op == "reduce":
-            made = fitting.reduced(self, [job], fit, title)
-        elif sampling := job.plan.samplings.get(step.name):
-            if sampling not in tables:
-                tables.clear()  # A table is made when its first learner is not found stored.
-                tables[sampling] = fitting.image_table(self, job, sampling, title)
-            made = fitting.fitted(self, job, [fit], tables[sampling])
-        else:
-            made = fitting.fitted(self, job, [fit], None)
-        job.check_unchanged()
-        self.cache.save(key, list(made.values()))
-        job.values |= made
-        job.tally.fitted += 1
-
-    def _show_notices(self, job: Job, fit: Fit, quiet: bool) -> None:
-        for ref in () if quiet else fit.step.outputs:
-            if (notice := job.values[ref].attrs.get("notice")) and notice not in job.tally.notices:
-                job.tally.notices.append(notice)
-                self.progress.warn(f"{job.main.info.name}: {notice}")
 
     def _connect(self, jobs: Sequence[Job], remote: bool) -> None:
         from flowtex.run.cluster import Cluster, Requirements, connected
@@ -219,22 +172,7 @@ class Session(ExitStack):
                 self.progress.note(f"starting worker processes: {self.budget.processes}")
             self._client = self.enter_context(connected(self._scheduler, self.budget))
         assets = (asset.path for asset in jobs[0].plan.assets)
-        files = [*assets, *(file for job in jobs for file in job.files)]
+        files = dict.fromkeys([*assets, *(file for job in jobs for file in job.files)])
         required = Requirements.of(jobs[0].plan.nodes, self.cache, files, self.hold)
         self._cluster = Cluster(self._client, required, self.budget, remote)
         self._cluster.check(self.progress)
-
-
-def _keys(job: Job, each: Pass) -> list[str]:
-    match each.work:
-        case Input(copies=copies):
-            return [copy.key for copy in copies]
-        case Stage(program=program):
-            return [job.stored_key(ref) for ref in program.targets]
-        case Fit(step=step):
-            return [job.keys[step.name]]
-    return []
-
-
-def _nothing() -> None:
-    pass

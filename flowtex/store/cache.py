@@ -26,6 +26,7 @@ from filelock import FileLock, Timeout
 from flowtex.contract.window import cells
 from flowtex.errors import FlowtexError
 from flowtex.graph import archive
+from flowtex.io.memory import Recent
 
 VALUES = "values.npz"
 _LEDGER_UNIT = 4096
@@ -49,6 +50,10 @@ class Entry:
 class Cache:
     root: Path
     limit: int | None = None
+    features: Recent | None = None
+    """Where a preview keeps its features, most of which take longer to write than to make."""
+    samples: Recent | None = None
+    """Where it keeps their values at the sampled points, which must outlast any large view."""
 
     @classmethod
     def at(cls, folder: str | os.PathLike[str] | None = None, limit: int | None = None) -> "Cache":

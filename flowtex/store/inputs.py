@@ -2,8 +2,11 @@
 
 import threading
 import time
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +18,7 @@ from flowtex.io.image import ImageInfo, Legend, Patch, Source
 from flowtex.store import holes
 from flowtex.store.cache import Cache
 from flowtex.store.keys import engine_digest, libraries_digest
-from flowtex.store.tiles import TileStore, tiles_in
+from flowtex.store.tiles import TileStore
 
 SMALL_PIXELS = 512 * 512
 """A file up to this size is decoded by whoever needs it, sooner than copied into the cache."""
@@ -35,10 +38,13 @@ class Input:
     """With `gain`, maps the image's range onto the one that a model was trained on."""
     legend: Legend = field(default_factory=dict)
     """For an input that holds labels."""
-    stays: bool = False
+    local: bool = False
     """Whether no other process will read it, so that an array needs no copy."""
     _next_check: float = field(default=0, init=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, init=False)
+
+    def __post_init__(self) -> None:
+        self._inodes = list(map(_inode, self.info.files))
 
     @classmethod
     def of(cls, source: Source, cache: Cache, gain: float = 1.0, offset: float = 0.0) -> "Input":
@@ -48,6 +54,15 @@ class Input:
     def key(self) -> str:
         return digest(self.identity, self.gain, self.offset)
 
+    @property
+    def planes(self) -> Sequence["Input"]:
+        return [self]
+
+    def occupied(self) -> list[Box]:
+        """For labels, return boxes outside of which all is 0. They may overlap."""
+        boxes = self.source.occupied() if self.source else None
+        return [self.info.box] if boxes is None else boxes
+
     def check_unchanged(self, *, thorough: bool = False) -> None:
         """Raise if the file is no longer the one that was opened.
 
@@ -56,17 +71,21 @@ class Input:
         """
         if self.info.in_memory or self.source is None:
             return
-        began = time.monotonic()
-        if thorough or (began >= self._next_check and "://" not in self.info.name):
+        # A store that was swapped for another may be swapped back, so that is looked for each time.
+        began, inodes = time.monotonic(), list(map(_inode, self.info.files))
+        if self.info.shared and (thorough or inodes != self._inodes):
+            self.info.shared.forget()
+        due = began >= self._next_check and "://" not in self.info.name
+        if thorough or due or inodes != self._inodes:
             self._check_identity(self.source)
-            took = time.monotonic() - began
+            took, self._inodes = time.monotonic() - began, inodes
             self._next_check = began + 50 * took if took > QUICK_SECONDS else 0
 
     @cached_property
     def copies(self) -> list[TileStore]:
         """The pixels and any mask in the store, for an image that cannot be read by window."""
         info = self.info
-        if self.stays or (not info.in_memory and (info.windowed or info.box.area <= SMALL_PIXELS)):
+        if self.local or (not info.in_memory and (info.windowed or info.box.area <= SMALL_PIXELS)):
             return []
         parts: list[tuple[tuple[int, ...], np.dtype]]
         parts = [((len(info.channels), *info.box.shape), info.dtype.newbyteorder("="))]
@@ -77,8 +96,7 @@ class Input:
         return [TileStore(self.cache, key(shape), shape, dtype, side) for shape, dtype in parts]
 
     def is_copied(self) -> bool:
-        box = self.info.box
-        return all(len(tiles_in(c.cache, c.key)) == box.coarsened(c.side).area for c in self.copies)
+        return not any(copy.lacking([self.info.box]) for copy in self.copies)
 
     def copy(self) -> None:
         """Decode the image into the store."""
@@ -90,8 +108,7 @@ class Input:
             self.check_unchanged()
             mask = np.ones(box.shape, bool) if valid is None else valid
             for copy, data in zip(self.copies, (pixels, mask), strict=False):
-                for tile in copy.tiles(box):
-                    copy.put(tile, data[..., *tile.within(box)].astype(copy.dtype, order="C"))
+                copy.put(box, data.astype(copy.dtype, order="C"))
 
     def read(self, box: Box) -> Patch:
         """A window in the file's own type."""
@@ -147,3 +164,9 @@ class Input:
         source = None if self.info.in_memory else self.source
         fields = self.info, self.cache, self.identity, self.gain, self.offset, self.legend
         return Input, (source, *fields)
+
+
+def _inode(path: str) -> int | None:
+    with suppress(OSError):
+        return Path(path).stat().st_ino
+    return None

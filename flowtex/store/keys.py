@@ -51,14 +51,14 @@ def _of_plan(plan: Plan) -> tuple[dict[str, str], dict[str, str]]:
     return own, value_keys(plan.trained)
 
 
-def step_keys(plan: Plan, inputs: Mapping[str, str], training: Mapping[str, str]) -> dict[str, str]:
-    """By step. `training` has the keys of labels, groups, and the values learned so far."""
+def step_keys(plan: Plan, inputs: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
+    """Return each step's key. Those of the graph's `inputs` and those `given` are not derived."""
     own, trained = _of_plan(plan)
     code = {node: node.fingerprint for node in plan.nodes}
     keys = {name: digest(engine_digest(), libraries_digest(), key) for name, key in inputs.items()}
     mask = keys[VALID.name] = digest(sorted(keys.items()))
     keys |= {name + AS_STORED: digest(keys[name], AS_STORED) for name in inputs}
-    keys |= {**trained, **training}
+    keys |= {**given, **trained}
     for name, step in plan.steps.items():
         if name not in keys:
             above = [keys[ref.name] for ref in step.needs]

@@ -1,33 +1,32 @@
-"""A stored raster: tiles in memory, over a zarr array with one chunk a tile.
+"""A stored raster: tiles in memory, over a zarr array with one chunk for each plane of a tile.
 
 Chunks are encoded here, by numcodecs. zarr's own arrays take three times as long over each.
 """
 
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
 
 import numpy as np
 from numcodecs import Blosc
 from numcodecs.checksum32 import CRC32C
 
-from flowtex.contract.window import Box
+from flowtex.contract.window import Box, Cuboid
 from flowtex.errors import FlowtexError
+from flowtex.io.memory import Recent
 from flowtex.store.cache import Cache
-from flowtex.store.memory import recent
 
 ATTEMPTS = 4
+USUAL_BYTES = 64_000_000
+"""The size of the memory tier where no session sets one: on workers, and for lazy results."""
 _CHECKSUM = CRC32C(location="end")
 
-
-def tiles_in(cache: Cache, key: str) -> set[tuple[int, int]]:
-    """The row and column of each tile that an entry has on disk."""
-    with suppress(OSError):
-        names = [name.split(".") for name in os.listdir(cache.entry(key))]  # noqa: PTH208
-        return {(int(n[-2]), int(n[-1])) for n in names if n[0] == "c" and n[-1].isdigit()}
-    return set()
+recent = Recent(USUAL_BYTES)
+"""The store's memory tier: the chunks that this process made or read last."""
 
 
 @dataclass(frozen=True)
@@ -39,75 +38,103 @@ class TileStore:
     shape: tuple[int, ...]
     dtype: np.dtype
     side: int
-    fleeting: bool = False
-    """Whether it is kept in memory alone if it fits there, being quicker to make than to write."""
+    place: Literal["disk", "either", "features"] = "disk"
+    """With `either`, a chunk is written only if memory has no room, and with `features` never."""
+    has_z: bool = False
 
-    def tiles(self, box: Box) -> Iterator[Box]:
-        """The whole tiles that `box` touches."""
-        return (box.aligned(self.side) & Box.of(self.shape)).tiles(self.side)
+    @cached_property
+    def whole(self) -> Box:
+        return (Cuboid if self.has_z else Box).of(self.shape)
+
+    def chunks(self, box: Box) -> Iterator[Box]:
+        """Return the whole chunks that `box` touches."""
+        return (box.aligned(self.side) & self.whole).tiles(self.side)
 
     def read(self, box: Box, make: Callable[[Box], object]) -> np.ndarray:
-        """Any window. `make` is asked to store each tile that is absent or damaged."""
-        tiles = list(self.tiles(box))
-        if len(tiles) == 1:
-            return self._get_or_make(tiles[0], make)[..., *box.within(tiles[0])]
-        cells = np.empty((*self.shape[:-2], *box.shape), self.dtype)
-        for tile in tiles:
-            data = self._get_or_make(tile, make)
-            cells[..., *(tile & box).within(box)] = data[..., *(tile & box).within(tile)]
+        """Return any window. `make` is asked to store each chunk that is absent or damaged."""
+        return self.joined(box, ((c, self._get_or_make(c, make)) for c in self.chunks(box)))
+
+    def joined(self, box: Box, parts: Iterable[tuple[Box, np.ndarray]]) -> np.ndarray:
+        """Return `box` out of parts that cover it. It is a view if the first one does alone."""
+        cells = None
+        for part, data in parts:
+            if cells is None and part & box == box:
+                return data[..., *box.within(part)]
+            if cells is None:
+                cells = np.empty((*self.shape[: -len(box.shape)], *box.shape), self.dtype)
+            cells[..., *(part & box).within(box)] = data[..., *(part & box).within(part)]
+        assert cells is not None
         return cells
 
-    def has(self, tile: Box) -> bool:
-        if recent.get((self.cache.root, self.key, tile)) is not None:
+    def has(self, chunk: Box) -> bool:
+        if self._memory.get((self.cache.root, self.key, chunk)) is not None:
             return True
-        return (self.cache.entry(self.key) / self._name(tile)).exists()
+        return (self.cache.entry(self.key) / self._name(chunk)).exists()
 
-    def get(self, tile: Box) -> np.ndarray | None:
-        """A tile, or None if it is absent or damaged."""
-        if (data := recent.get(place := (self.cache.root, self.key, tile))) is not None:
+    def lacking(self, boxes: Iterable[Box]) -> list[Box]:
+        """Return those of `boxes` that have a chunk which is not on the disk."""
+        names = set()
+        with suppress(OSError):
+            names = set(os.listdir(self.cache.entry(self.key)))  # noqa: PTH208
+        return [box for box in boxes if not names.issuperset(map(self._name, self.chunks(box)))]
+
+    def get(self, chunk: Box) -> np.ndarray | None:
+        """Return a chunk, or None if it is absent or damaged."""
+        data = self._memory.get(address := (self.cache.root, self.key, chunk))
+        if data is not None or self.place == "features":
             return data
         try:
-            content = (self.cache.entry(self.key) / self._name(tile)).read_bytes()
-            chunk = np.frombuffer(Blosc().decode(_CHECKSUM.decode(content)), self.dtype)
-            data = chunk.reshape(self._chunk)[..., : tile.shape[0], : tile.shape[1]]
+            content = (self.cache.entry(self.key) / self._name(chunk)).read_bytes()
+            padded = np.frombuffer(Blosc().decode(_CHECKSUM.decode(content)), self.dtype)
+            data = padded.reshape(self._chunk)[..., *chunk.within(chunk)]
         except (OSError, ValueError, RuntimeError):
             return None
         data = data if data.shape == self._chunk else _frozen(data.copy())
-        recent.put(place, data)
+        recent.put(address, data, data.nbytes)
         return data
 
-    def put(self, tile: Box, data: np.ndarray) -> None:
-        """Store one whole tile. `data` must not be changed afterwards."""
+    def put(self, box: Box, data: np.ndarray) -> None:
+        """Store a box of whole chunks. `data` must not be changed afterwards."""
+        for chunk in self.chunks(box):
+            self._put(chunk, data[..., *chunk.within(box)])
+
+    def _put(self, chunk: Box, data: np.ndarray) -> None:
         if not (data.flags.c_contiguous and _size_of_owner(data) == data.nbytes):
             data = data.copy()  # A view would keep all its halo alive.
-        if recent.put((self.cache.root, self.key, tile), _frozen(data)) and self.fleeting:
+        kept = self._memory.put((self.cache.root, self.key, chunk), _frozen(data), data.nbytes)
+        if self.place == "features" or (kept and self.place == "either"):
             return
-        chunk = data
+        padded = data
         if data.shape != self._chunk:
-            chunk = np.zeros(self._chunk, self.dtype)
-            chunk[..., : tile.shape[0], : tile.shape[1]] = data
+            padded = np.zeros(self._chunk, self.dtype)
+            padded[..., *chunk.within(chunk)] = data
         if not (self.cache.entry(self.key) / "zarr.json").exists():
             self.cache.put(self.key, "zarr.json", json.dumps(self._metadata()).encode())
-        packed = Blosc("lz4", 1, Blosc.NOSHUFFLE).encode(chunk)
-        self.cache.put(self.key, self._name(tile), _CHECKSUM.encode(packed))
+        packed = Blosc("lz4", 1, Blosc.NOSHUFFLE).encode(padded)
+        self.cache.put(self.key, self._name(chunk), _CHECKSUM.encode(packed))
 
-    def _get_or_make(self, tile: Box, make: Callable[[Box], object]) -> np.ndarray:
+    def _get_or_make(self, chunk: Box, make: Callable[[Box], object]) -> np.ndarray:
         for _ in range(ATTEMPTS):
-            if (data := self.get(tile)) is not None:
+            if (data := self.get(chunk)) is not None:
                 return data
-            make(tile)
+            make(chunk)
         raise FlowtexError(
             f"{self.cache.root}: what is written to the cache does not read back. "
             "Choose another folder with --cache."
         )
 
     @property
-    def _chunk(self) -> tuple[int, ...]:
-        return (*self.shape[:-2], *(min(self.side, size) for size in self.shape[-2:]))
+    def _memory(self) -> Recent:
+        return self.cache.features if self.place == "features" and self.cache.features else recent
 
-    def _name(self, tile: Box) -> str:
-        index = [0] * (len(self.shape) - 2) + [tile.top // self.side, tile.left // self.side]
-        return ".".join(["c", *map(str, index)])
+    @cached_property
+    def _chunk(self) -> tuple[int, ...]:
+        first = next(self.whole.tiles(self.side))
+        return (*self.shape[: -len(first.shape)], *first.shape)
+
+    def _name(self, chunk: Box) -> str:
+        index = [*chunk.planes[: self.has_z], chunk.top // self.side, chunk.left // self.side]
+        return ".".join(["c", *"0" * (len(self.shape) - len(index)), *map(str, index)])
 
     def _metadata(self) -> dict[str, object]:
         """For other programs. The key fixes it, so flowtex never reads it back."""

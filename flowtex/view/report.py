@@ -16,14 +16,12 @@ from flowtex.graph.params import Setting, substitute
 from flowtex.io.legend import file_id
 from flowtex.io.sinks.palette import hex_colour, name_of
 from flowtex.learn.findings import Training
-from flowtex.run.job import Job
-from flowtex.run.passes import passes_of
 from flowtex.run.progress import Tally
-from flowtex.run.session import Session
+from flowtex.run.run import Run
 from flowtex.version import VERSION
 from flowtex.view import files, pictures
 from flowtex.view.diagram import diagram, picture
-from flowtex.view.result import around, overlaid
+from flowtex.view.result import around, middle_plane, overlaid
 from flowtex.view.sections import Section, affordable, sections, viewing
 
 TRIED = 2048
@@ -43,9 +41,9 @@ def check(path: str | Path, *, overwrite: bool = False) -> None:
     files.check(path, (".html", ".htm"), overwrite=overwrite)
 
 
-def of_run(session: Session, job: Job, *, path: str | Path, overwrite: bool = False) -> None:
-    """Write the page for the first output of a job that has been run."""
-    files.save(path, _page(session, job, None).encode(), overwrite=overwrite)
+def of_run(run: Run, *, path: str | Path, overwrite: bool = False) -> None:
+    """Write the page for the first output of a run that has been executed, on its middle plane."""
+    files.save(path, _page(run, None).encode(), overwrite=overwrite)
 
 
 def of_training(
@@ -54,15 +52,17 @@ def of_training(
     """Write the page for a pipeline that was just trained, tried on the middle of `image`."""
     chosen = Options.of(**options)
     with session_for(chosen) as session:
-        job = pipeline.job(image, pipeline.output_names(None), session, chosen)
-        whole = job.main.info.box
-        job = replace(job, region=around(whole.bottom // 2, whole.right // 2, TRIED, whole))
-        session.admit(ahead := session.forecast(job, passes_of(job)))
-        session.run(job, ahead.passes)
-        files.save(path, _page(session, job, pipeline.training).encode(), overwrite=overwrite)
+        names = pipeline.output_names(None)
+        (job,) = pipeline.jobs(image, names, session, pipeline.at_middle(image, chosen))
+        whole, z = job.main.info.box, middle_plane(job)
+        region = around(whole.bottom // 2, whole.right // 2, TRIED, whole.plane)
+        run = Run(session, [replace(job, region=whole & region.through(z, z + 1))])
+        run.execute(run.passes())
+        files.save(path, _page(run, pipeline.training).encode(), overwrite=overwrite)
 
 
-def _page(session: Session, ran: Job, training: Training | None) -> str:
+def _page(run: Run, training: Training | None) -> str:
+    session, ran = run.session, run.jobs[len(run.jobs) // 2]
     graph, info, name = ran.plan.graph, ran.main.info, next(iter(ran.plan.outputs))
     result, window, legend = overlaid(session, ran, name)
     outputs = affordable(graph, name)
@@ -74,8 +74,8 @@ def _page(session: Session, ran: Job, training: Training | None) -> str:
         f"{info.width:,} x {info.height:,} pixels, {len(info.channels)}-channel {info.dtype.name}",
         f"flowtex {VERSION}",
     ]
-    if job.region != info.box:
-        facts.insert(1, f"cropped to {job.region}")
+    if job.region.plane != info.box.plane:
+        facts.insert(1, f"cropped to {job.region.plane}")
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("flowtex.view", "."),
         autoescape=True,
@@ -92,7 +92,7 @@ def _page(session: Session, ran: Job, training: Training | None) -> str:
         maps=[[], *(part.lattices for part in trained if part.lattices)][-1],
         result=result,
         diagram=pictures.data_url(picture(diagram(job.plan, outputs), "svg"), "image/svg+xml"),
-        times=_times(shown, ran.tally),
+        times=_times(shown, run.tally),
         stages=shown,
         settings=lambda written: _settings(written, graph),
         name=lambda label: name_of(label, names),

@@ -36,10 +36,16 @@ class Result:
     notes: list[str]
 
 
+def middle_plane(job: Job) -> int:
+    """Return the plane of a volume that the page shows. A picture has only plane 0."""
+    return job.region.planes[len(job.region.planes) // 2]
+
+
 def overlaid(session: Session, job: Job, name: str) -> tuple[Result, Box, Legend]:
     """The output `name`, the window for the stages to show, and the output's classes."""
-    info, read = result_of(job, name)
-    region, main = job.region, job.main
+    z = middle_plane(job)
+    info, read = result_of(job, name, z // job.specs[job.plan.outputs[name]].cell.depth)
+    region, main = job.region.plane, job.main.planes[z]
     room = session.budget.memory - session.budget.base
     side = min(OVERVIEW, max(math.isqrt(room // _OVERVIEW_BYTES), DETAIL))
     session.make_room(side**2 * _OVERVIEW_BYTES)

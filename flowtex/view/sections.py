@@ -7,17 +7,18 @@ import networkx as nx
 import numpy as np
 import xarray as xr
 
-from flowtex.compute.probe import Probe, channels_of
-from flowtex.contract.window import Box
+from flowtex.compute.probe import channels_of, planned
+from flowtex.contract.window import Box, Size
 from flowtex.graph.graph import Graph, Ref, Use
-from flowtex.plan.plan import make_plan
 from flowtex.plan.steps import Program
 from flowtex.run.budget import SLACK
 from flowtex.run.job import Job
-from flowtex.run.passes import passes_of, task_bytes
+from flowtex.run.passes import task_bytes
+from flowtex.run.run import Run
 from flowtex.run.session import Session
 from flowtex.view.diagram import dims_text
 from flowtex.view.lattice import Lattice, lattices
+from flowtex.view.result import middle_plane
 from flowtex.view.sheet import Sheet, sheet
 
 _BATCH_BYTES = 250_000_000
@@ -67,12 +68,13 @@ def viewing(session: Session, job: Job, outputs: Mapping[str, Ref]) -> Job:
         for name, port in use.node.outputs.items()
         if port.dims
     }
-    probe = Probe.on_noise(channels_of(ran))
-    plan = make_plan(ran.model, probe, graph.select(list(ran.outputs)), views=views)
+    refs = graph.select(list(ran.outputs))
+    plan = planned(ran.model, channels_of(ran), refs, views=views, aspect=ran.aspect)
     job = replace(job, plan=replace(plan, layout=ran.layout))
     values = (ref for fit in job.plan.fits.values() for ref in fit.step.outputs)
-    session.run(job, passes_of(job, dict.fromkeys([*values, *job.plan.stages])), quiet=True)
-    job.update_specs(plan.views.values())
+    run = Run(session, [job], quiet=True)
+    run.execute(run.passes([*values, *job.plan.stages]))
+    job.update_specs(Program.of(plan.steps, plan.views.values()))
     return job
 
 
@@ -115,15 +117,17 @@ def _rasters(session: Session, job: Job, window: Box) -> Iterator[tuple[str, xr.
     def program(names: Sequence[str]) -> Program:
         return Program.of(plan.steps, (plan.views[name] for name in names), plan.stages)
 
-    waiting = list(plan.views)
+    waiting, z = list(plan.views), middle_plane(job)
     while waiting:
         count, side = len(waiting), max(window.shape)
-        while (peak := task_bytes(job, program(waiting[:count]), side)) > room and side > 32:
+        while (peak := task_bytes(job, program(waiting[:count]), Size(side))) > room and side > 32:
             count, side = (count // 2, side) if count > 1 else (1, side // 2)
         batch, waiting = waiting[:count], waiting[count:]
         session.make_room(peak, held=_DRAWING_BYTES)
         box = Box(0, 0, side, side).moved(window.top, window.left) & window
-        made = job.compute(program(batch), box)
+        made = job.compute(program(batch), job.main.info.box & box.through(z, z + 1))
+        if plan.in_volume:
+            made = {ref: cells.plane(cells.box.planes.start) for ref, cells in made.items()}
         yield from ((name, made[plan.views[name]].raster()) for name in batch)
         del made
 

@@ -55,7 +55,7 @@ def fitted_values(tmp_path):
     def run(path, image, params=None, **options):
         jobs = []
         pipeline = flowtex.load(path, params)
-        options |= {"cache": False, "then": lambda session, job: jobs.append(job)}
+        options |= {"cache": False, "then": lambda run: jobs.extend(run.jobs)}
         pipeline.write(image, tmp_path / "fitted.zarr", **options)
         return {jobs[0].plan.steps[r.name].slot.node: v for r, v in jobs[0].values.items()}
 

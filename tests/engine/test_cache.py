@@ -130,7 +130,7 @@ def test_clearing_spares_a_running_job_and_other_peoples_files(logged, image, cl
     for file in strangers:
         file.write_text("mine")
 
-    def clear(session, job):
+    def clear(run):
         assert cli("cache", "clear")[0] == 0
         assert len(chunks()) == 50
 

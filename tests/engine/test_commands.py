@@ -80,7 +80,7 @@ def test_plan_tells_halos_and_what_is_cached(peak, image, cli):
         return flowtex.load(peak).plan(image, tile=32).passes[0]
 
     tiling = flowtex.load(peak).plan(image, tile=32).tiling(stage())
-    assert (tiling.halo, stage().tasks, stage().cached) == (20, 25, 0)
+    assert (tiling.halo.side, stage().tasks, stage().cached) == (20, 25, 0)
     assert 1.5 < tiling.redundancy < 72**2 / 32**2
     flowtex.load(peak).write(image, "out.tif", tile=32, roi=(0, 0, 64, 32))
     assert stage().cached == 2
@@ -168,7 +168,7 @@ def test_a_command_called_from_python_leaves_the_process_alone(peak, image, cli,
     assert not allocator.mallopt.called
 
 
-def test_a_tile_reaches_its_node_in_seven_calls(graph, noise, monkeypatch):
+def test_a_tile_reaches_its_node_in_ten_calls(graph, noise, monkeypatch):
     node, stacks = registry.find("toy_grey"), []
     grey = node.function
 
@@ -185,7 +185,10 @@ def test_a_tile_reaches_its_node_in_seven_calls(graph, noise, monkeypatch):
 
     monkeypatch.setattr(node, "function", watched)
     flowtex.load(graph("grey: {use: toy_grey, in: image}")).write(noise, "out.tif", workers=1)
-    assert stacks[-1] == ["write", "run", "map", "make_tile", "evaluate", "run_step"]
+    assert stacks[-1] == [
+        *("write", "execute", "map", "_make_tile", "make_tile"),
+        *("_evaluate", "evaluate", "run_step", "call"),
+    ]
 
 
 def test_a_thin_strip_gets_long_tiles(peak):

@@ -19,7 +19,7 @@ NEAREST = """
 def cells_of(*masks):
     """Each entry of a mask stands for one square."""
     found = [
-        (image, row, column, mask[row, column], CELL**2)
+        (image, 0, row, column, mask[row, column], CELL**2)
         for image, mask in enumerate(map(np.array, masks))
         for row, column in np.argwhere(mask)
     ]

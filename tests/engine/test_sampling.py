@@ -56,7 +56,7 @@ def test_a_large_image_is_sampled_through_a_few_blocks_spread_over_it(graph, fit
 
 @pytest.mark.parametrize("shape", [(1, 10**7), (10**7, 3), (5000, 900), (100_000, 100_000)])
 def test_strata_cover_an_image_of_any_shape(shape):
-    strata, _ = sampling.strata(shape)
+    strata = sampling.strata(shape)
     assert sum(each.area for each in strata) == shape[0] * shape[1]
     assert all(each.area for each in strata)
     assert len(strata) <= 2 * sampling.SPREAD_BLOCKS
@@ -68,11 +68,11 @@ def test_a_sample_is_balanced_and_the_same_however_the_image_is_cut():
 
     def picked(side):
         parts = (sampling.points_in(box, labels[box.slices], 100, 0) for box in whole.tiles(side))
-        return sampling.lowest(parts, 100)[["y", "x", "label"]]
+        return sampling.lowest(parts, 100)[["place", "label"]]
 
     points = picked(90)
     np.testing.assert_array_equal(picked(11), points)
-    np.testing.assert_array_equal(labels[points["y"], points["x"]], points["label"])
+    np.testing.assert_array_equal(labels[*points["place"].T[1:]], points["label"])
     assert np.bincount(points["label"]).tolist() == [0, 100, 100, (labels == 3).sum()]
     assert np.bincount(points["label"][:30]).tolist() == [0, 10, 10, 10]
 

@@ -11,6 +11,7 @@ from scipy import ndimage
 
 from flowtex import (
     Channels,
+    Context,
     Example,
     Labels,
     LabelSamples,
@@ -19,7 +20,9 @@ from flowtex import (
     Planes,
     Samples,
     Scaled,
+    Table,
     Value,
+    Volume,
     Window,
     augment,
     learner,
@@ -174,3 +177,20 @@ def toy_doubtful(image: Planes, doubt: Value) -> Planes:
 def toy_relabel(examples: list[Example], *, label: int = 9):
     for example in examples:
         yield Example(example.image + 500, np.where(example.labels, label, 0))
+
+
+@node(halo=lambda sigma: int(4 * sigma + 0.5))
+def toy_blur_3d(image: Volume, *, sigma: Pixels = 1) -> Volume:
+    return image.copy(data=ndimage.gaussian_filter(image.data, sigma, axes=(-3, -2, -1)))
+
+
+@node(grid=4)
+def toy_on_grid_3d(image: Volume) -> Volume:
+    return image
+
+
+@reduce(combine=lambda partials: xr.concat(list(partials), "row"))
+def toy_cubes(image: Volume, *, window: Window, context: Context = Context()) -> Table:  # noqa: B008
+    box, spacing = window.box, context.ruler.spacing or 0
+    facts = {"front": box.front, "top": box.top, "left": box.left, "spacing": spacing}
+    return xr.Dataset({n: ("row", [v]) for n, v in (facts | {"total": image.data.sum()}).items()})

@@ -1,0 +1,39 @@
+"""A cache in memory, which forgets what was used least recently."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable
+from typing import Any
+
+
+class Recent:
+    """Holds values whose sizes add up to at most `limit`. Threads may share it."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit, self.size = limit, 0
+        self._kept: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self._lock = threading.RLock()
+
+    def get(self, key: Hashable) -> Any:
+        """Return the value under `key`, or None."""
+        with self._lock:
+            if key not in self._kept:
+                return None
+            self._kept.move_to_end(key)
+            return self._kept[key][0]
+
+    def put(self, key: Hashable, value: Any, size: int) -> bool:
+        """Keep a value, and tell whether there was room for it."""
+        with self._lock:
+            self.size -= self._kept.pop(key, (None, 0))[1]
+            if size <= self.limit:
+                self._kept[key] = value, size
+                self.size += size
+                self.resize(self.limit)
+            return size <= self.limit
+
+    def resize(self, limit: int) -> None:
+        with self._lock:
+            self.limit = limit
+            while self.size > limit:
+                self.size -= self._kept.popitem(last=False)[1][1]

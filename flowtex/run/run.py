@@ -1,0 +1,367 @@
+"""A run: some jobs of one plan, the one list of their passes, and the function that executes it.
+
+The jobs are one picture or volume, the frames of a stack, or the images of a training. The list is
+what `flowtex plan` prints, and what a run that will not fit is refused by.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import groupby
+from operator import or_
+from pathlib import Path
+from typing import Any, TypeVar
+
+from flowtex.contract.window import BLOCK, Box, Size
+from flowtex.errors import FlowtexError
+from flowtex.graph.graph import Ref
+from flowtex.io.sinks import Needs
+from flowtex.plan.fits import Fit, Sampling
+from flowtex.plan.scopes import shared_fits
+from flowtex.plan.stages import FIT_TILE_BYTES, SMALL_PIXELS, Stage
+from flowtex.plan.steps import Program, extent, needs
+from flowtex.run import fitting, passes, sampling
+from flowtex.run.fitting import SampleTable
+from flowtex.run.job import Job, largest_of, sharing
+from flowtex.run.passes import Pass, Windows
+from flowtex.run.progress import Tally
+from flowtex.run.session import Session
+
+Result = TypeVar("Result")
+Needed = dict[Ref, Box | None]
+"""The pixels of each stored raster to make now. Readers make whatever else they need."""
+
+
+class Run:
+    """Each fit named in `together` is made once, on all the jobs. Any other is made on each.
+
+    A `quiet` run shows no progress for what it fits to an image, and none of the nodes' notices.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        jobs: Sequence[Job],
+        together: Collection[str] = (),
+        *,
+        quiet: bool = False,
+    ) -> None:
+        self.session, self.jobs, self.together, self.quiet = session, list(jobs), together, quiet
+        self.plan, self.tally = jobs[0].plan, Tally()
+        self._tables: dict[str, tuple[Job, Sampling, SampleTable]] = {}
+        """The last table from each kind of source, for the learners that have yet to use it."""
+        self._points: tuple[Any, ...] = (None,)
+        """The pixels that were last picked from an image. All its tables start with the same."""
+
+    @classmethod
+    def of_stack(
+        cls, session: Session, frames: Sequence[Job], fits: Collection[str] | None = None
+    ) -> "Run":
+        """Return the run in which the frames of one image share `fits`, or all that they can."""
+        if len(frames) == 1:
+            return cls(session, frames)
+        fits = shared_fits(frames[0].plan) if fits is None else fits
+        return cls(session, sharing(frames, fits, {}), fits)
+
+    def passes(self, wanted: Iterable[Ref] | None = None) -> list[Pass]:
+        """List, in running order, what it takes to make each job's region of all the outputs.
+
+        With `wanted`, list what it takes to know those values and to read those stored rasters.
+        """
+        plan, jobs, found = self.plan, self.jobs, list[Pass]()
+        needed: list[Needed] = [
+            dict.fromkeys(plan.outputs.values(), job.region) if wanted is None else {}
+            for job in jobs
+        ]
+        refs, learners = {*(plan.outputs.values() if wanted is None else wanted)}, dict[str, int]()
+        for work in reversed(plan.passes):
+            program, reads = work.program, list[Box | None]()
+            if isinstance(work, Stage) and work.margin is None and refs & set(program.targets):
+                regions = [_union(map(each.get, program.targets)) for each in needed]
+                found.append(each := passes.making(jobs, work, regions))
+                reads = [None] * len(jobs)
+                for number, tile in each.tiles:
+                    reads[number] = _union([reads[number], tile])
+            elif isinstance(work, Sampling) and learners.keys() & {s.name for s in work.learners}:
+                cached = all(learners.get(step.name, True) for step in work.learners)
+                found.append(self._reading(work, work.learners[0].name, cached))
+                whole = plan.layout.small and work.source == "image" and not cached
+                reads = [extent(job.shape) for job in jobs if whole]
+            elif isinstance(work, Fit) and refs & set(work.step.outputs) and not self.knows(work):
+                step, stored = work.step, self._stored(work)
+                refs.update(work.values)
+                if step.op != "reduce":
+                    learners[step.name] = all(stored)
+                    found.append(self._learning(work, all(stored)))
+                    continue
+                if step.near_labels:
+                    found.append(Pass("learning from the examples", None, 1, int(FIT_TILE_BYTES)))
+                found.append(self._reading(work, step.name, all(stored)))
+                pairs = zip(jobs, stored, strict=True) if step.fit == "image" else ()
+                reads = [None if done else extent(job.shape) for job, done in pairs]
+            else:
+                continue
+            refs |= plan.needs_of(program)
+            for job, own, read in zip(jobs, needed, reads, strict=False):
+                windows = (
+                    program.windows(program.cells_of(read, job.specs), job.shape) if read else {}
+                )
+                for ref in windows.keys() & program.sources:
+                    own[ref] = _union([own.get(ref), windows[ref].refined(*job.specs[ref].cell)])
+        return [*passes.copying(jobs), *self._side_by_side(reversed(found))]
+
+    def passes_over(
+        self,
+        title: str,
+        program: Program,
+        task: Callable[[Sequence[Job], Program, tuple[int, Box]], Result],
+        windows: Windows,
+        take: Callable[[Result], object],
+        held: int = 0,
+    ) -> list[Pass]:
+        """List what it takes to run a program on some windows, handing each result to `take`."""
+        largest = largest_of(self.jobs)
+        size = passes.piece_size(largest, program, passes.size_of(windows))
+        pieces = [(image, piece) for image, box in windows for piece in cut(box, size)]
+        peak = passes.task_bytes(largest, program, size, making=True)
+
+        def work() -> None:
+            for job in self.jobs:
+                job.update_specs(program)
+            for result in self.session.map(title, task, (self.jobs, program), pieces, peak, held):
+                take(result)
+
+        own = Pass(title, work, len(pieces), peak, held=held, size=size, program=program)
+        return [*self.passes(self.plan.needs_of(program)), own]
+
+    def execute(self, listed: Sequence[Pass], outputs: Mapping[Path, Needs] | None = None) -> None:
+        """Refuse the passes if they or the files of `outputs` will not fit, and else run them."""
+        session, jobs, tally = self.session, self.jobs, self.tally
+        session.admit(session.forecast(jobs, listed, outputs), jobs)
+        session.hold(key for job in jobs for key in _keys(job, listed))
+        later = list(listed)
+        for apart, group in groupby(listed, self._is_made_apart):
+            batch = list(group)
+            later = later[len(batch) :]
+            if apart:
+                self._fit_each_job(batch, later)
+                continue
+            for each in batch:
+                if isinstance(each.work, Stage):
+                    program, title = each.work.program, "" if self.quiet else each.title
+                    for job in jobs:
+                        job.update_specs(program)
+                    peak = each.peak and passes.task_bytes(
+                        largest_of(jobs), program, each.work.tile
+                    )
+                    shared = jobs, program.targets[0]
+                    for seconds in session.map(title, _make_tile, shared, each.tiles, peak):
+                        tally.seconds.update(seconds)
+                    tally.tiles += len(each.tiles)
+                    tally.tiles_reused += each.cached
+                    tally.reused |= {s.use.name for s in program.steps if s.use and each.cached}
+                elif isinstance(each.work, tuple):
+                    self._fit(each, jobs)
+                elif callable(each.work):
+                    each.work()
+        self._tables.clear()
+
+    def value_of(self, job: Job, ref: Ref) -> Any:
+        """Return a job's value. Each frame's tables wait in the cache, as there may be many."""
+        if ref in job.values:
+            return job.values[ref]
+        if (stored := job.cache.load(job.keys[ref.name])) is None:
+            raise FlowtexError(f"{job.cache.root}: a table is gone from the cache. Run again.")
+        return stored[job.plan.steps[ref.name].outputs.index(ref)]
+
+    # Training overrides the next four methods, since it reads the images where they are labelled.
+
+    def knows(self, fit: Fit) -> bool:
+        return all(fit.step.outputs[0] in job.values for job in self.jobs)
+
+    def title(self, work: Sampling | Fit) -> str:
+        name = work.learners[0].name if isinstance(work, Sampling) else work.step.name
+        what = "stack" if name in self.together else "image" if len(self.jobs) == 1 else "planes"
+        if isinstance(work, Sampling):
+            return f"sampling the {what}"
+        return f"measuring the {what}" if work.step.op == "reduce" else f"fitting to the {what}"
+
+    def windows(self, work: Sampling | Fit, jobs: Sequence[Job]) -> Windows:
+        """Return the blocks that a reduce reads, or ones like those that a sampling will pick."""
+        if isinstance(work, Sampling):
+            return [stratum.first_block for stratum in _strata(jobs)]
+        found = []
+        for number, job in enumerate(jobs):
+            whole, step = extent(job.shape), work.step
+            blocks = whole.coarsened(*step.cell).tiles(*step.block(job.shape))
+            found += [(number, block.refined(*step.cell) & whole) for block in blocks]
+        return found
+
+    def points(self, work: Sampling, jobs: Sequence[Job]) -> tuple[Any, Windows]:
+        """Return the pixels of a table, and the windows in which they are computed."""
+        if self._points[0] != list(jobs):
+            count = max(fit.count for fit in self.plan.fits.values() if fit.step.fit == "image")
+            self._points = list(jobs), *fitting.picked(self.session, jobs, _strata(jobs), count)
+        return self._points[1][: work.count], self._points[2]
+
+    def _groups(self, name: str) -> list[Sequence[Job]]:
+        return [self.jobs] if name in self.together else [[job] for job in self.jobs]
+
+    def _stored(self, fit: Fit) -> list[bool]:
+        keys = [job.keys[fit.step.name] for job in self.jobs]
+        found = {key: self.session.cache.has(key) for key in set(keys)}
+        return [found[key] for key in keys]
+
+    def _reading(self, work: Sampling | Fit, name: str, cached: bool) -> Pass:
+        """Return the pass of a sampling or of a reduce."""
+        windows = [each for jobs in self._groups(name) for each in self.windows(work, jobs)]
+        job, size, program = largest_of(self.jobs), passes.size_of(windows), work.program
+        if isinstance(work, Sampling):
+            picking = sampling.PICKING_BYTES * max((box.area for _, box in windows), default=0)
+            size, held = passes.piece_size(job, program, size), passes.table_bytes(job, work)
+            making = work.source != "image" or not self.plan.layout.small
+        else:
+            picking, held = 0, fitting.NEAR_LABELS_BYTES if work.step.near_labels else 0
+            making = work.step.fit == "training"
+        peak, count = passes.task_bytes(job, program, size, making=making), len(windows)
+        own = work if isinstance(work, Sampling) else (work,)
+        return Pass(
+            self.title(work), own, count, max(peak, picking), count * cached, held, size, program
+        )
+
+    def _learning(self, fit: Fit, cached: bool) -> Pass:
+        table = self.plan.samplings.get(fit.step.name)
+        return Pass(self.title(fit), (fit,), 1, table.peak if table else 0, cached)
+
+    def _side_by_side(self, listed: Iterable[Pass]) -> list[Pass]:
+        """Join the passes of neighbouring learners that share a table and need no other's value."""
+        joined: list[Pass] = []
+        for each in listed:
+            last, new = joined[-1].work if joined else None, each.work
+            if isinstance(last, tuple) and isinstance(new, tuple) and self._can_join(last, *new):
+                cached = min(joined[-1].cached, each.cached)
+                joined[-1] = replace(joined[-1], work=last + new, cached=cached)
+            else:
+                joined.append(each)
+        return joined
+
+    def _can_join(self, fits: Sequence[Fit], fit: Fit) -> bool:
+        plan, names = self.plan, {each.step.name for each in fits}
+        table, other = (plan.samplings.get(each.step.name) for each in (fit, fits[0]))
+        alike = (fit.step.name in self.together) == (fits[0].step.name in self.together)
+        shares = table is not None and table is other and alike
+        return shares and names.isdisjoint(needs(plan.steps, fit.values))
+
+    def _is_made_apart(self, each: Pass) -> bool:
+        if len(self.jobs) == 1 or not isinstance(each.work, Sampling | tuple):
+            return False
+        step = each.work.learners[0] if isinstance(each.work, Sampling) else each.work[0].step
+        return step.name not in self.together
+
+    def _fit_each_job(self, batch: Sequence[Pass], later: Sequence[Pass]) -> None:
+        """Make some fits job by job. A frame with no data takes another's values for its blanks."""
+        made = [ref for fit in _fits_in(batch) for ref in fit.step.outputs]
+        read = {ref for work in self.plan.passes for ref in work.program.values}
+        read |= {ref for fit in _fits_in(later) for ref in fit.values}
+        spare, empty = {}, []
+        with self.session.task("" if self.quiet else batch[-1].title, len(self.jobs)) as done:
+            for job in self.jobs if made else ():
+                if has_data(job):
+                    for each in batch:
+                        self._fit(replace(each, title=""), [job])
+                    spare = {ref: job.values[ref] for ref in made}
+                    for ref in (ref for ref in set(made) - read if ref.name not in job.shared):
+                        del job.values[ref]
+                else:
+                    empty.append(job)
+                done()
+        if made and not spare:
+            raise fitting.no_data(self.jobs[0])
+        for job in empty:
+            job.values |= spare
+
+    def _fit(self, each: Pass, jobs: Sequence[Job]) -> None:
+        """Make the values of a pass on all of `jobs`, unless the cache has them."""
+        first, cache, tally = jobs[0], self.session.cache, self.tally
+        made, missing = dict[Ref, Any](), []
+        for fit in (first.plan.fits[fit.step.name] for fit in _fits_in([each])):
+            if fit.step.outputs[0] in first.values:
+                continue
+            if (found := cache.load(first.keys[fit.step.name])) is None:
+                missing.append(fit)
+            else:
+                made |= dict(zip(fit.step.outputs, found, strict=True))
+                tally.fits_reused += 1
+                tally.reused.add(fit.step.slot.node)
+        if missing:
+            made |= self._fitted(missing, jobs, each.title)
+            for job in jobs:
+                job.check_unchanged()
+        for step in (fit.step for fit in missing):
+            cache.save(first.keys[step.name], [made[ref] for ref in step.outputs])
+            tally.fitted += 1
+        for job in jobs:
+            job.values |= made
+        for value in () if self.quiet else made.values():
+            if (notice := value.attrs.get("notice")) and notice not in tally.notices:
+                tally.notices.append(notice)
+                self.session.progress.warn(f"{first.main.info.name}: {notice}")
+
+    def _fitted(self, fits: Sequence[Fit], jobs: Sequence[Job], title: str) -> dict[Ref, Any]:
+        session, seconds, step = self.session, self.tally.seconds, fits[0].step
+        shown = title and (step.fit == "training" or not self.quiet)
+        if step.op == "reduce":
+            blocks = self.windows(fits[0], jobs)
+            return fitting.reduced(session, jobs, fits[0], blocks, title if shown else "", seconds)
+        table = None
+        if work := jobs[0].plan.samplings.get(step.name):
+            # A table is sampled when the first of its learners is not found in the cache.
+            if self._tables.get(work.source, ())[:2] != (jobs[0], work):
+                self._tables.pop(work.source, None)
+                points, windows = self.points(work, jobs)
+                sampling_title = self.title(work) if shown else ""
+                table = fitting.sampled(
+                    session, jobs, work, points, windows, sampling_title, seconds
+                )
+                self._tables[work.source] = jobs[0], work, table
+            table = self._tables[work.source][2]
+        slow = work and work.source == "labels" and not step.steady
+        return fitting.fitted(session, jobs[0], fits, table, title if slow else "", seconds)
+
+
+def has_data(job: Job) -> bool:
+    return not all(map(job.is_empty, job.main.info.box.tiles(BLOCK)))
+
+
+def _make_tile(jobs: Sequence[Job], target: Ref, item: tuple[int, Box]) -> Any:
+    job = jobs[item[0]]
+    return job.make_tile(job.plan.stages[target], item[1])
+
+
+def _strata(jobs: Sequence[Job]) -> list[sampling.Stratum]:
+    total = sum(extent(job.shape).area for job in jobs)
+    small = SMALL_PIXELS if total <= SMALL_PIXELS else 0
+    return sampling.spread([job.shape for job in jobs], SMALL_PIXELS, small)
+
+
+def _fits_in(listed: Iterable[Pass]) -> list[Fit]:
+    return [fit for each in listed if isinstance(each.work, tuple) for fit in each.work]
+
+
+def _keys(job: Job, listed: Sequence[Pass]) -> list[str]:
+    """Return the keys of all that the passes store for a job."""
+    stages = (each.work for each in listed if isinstance(each.work, Stage))
+    stores = [job.store(ref) for stage in stages for ref in stage.program.targets]
+    stores += [c for each in job.inputs.values() for plane in each.planes for c in plane.copies]
+    return [*(store.key for store in stores), *(job.keys[f.step.name] for f in _fits_in(listed))]
+
+
+def _union(boxes: Iterable[Box | None]) -> Box | None:
+    given = [box for box in boxes if box]
+    return reduce(or_, given) if given else None
+
+
+def cut(box: Box, size: Size) -> list[Box]:
+    """Cut a box into pieces that are counted from its own corner, so that few are needed."""
+    corner = box.top, box.left, box.planes.start
+    return [piece.moved(*corner) for piece in extent(box.shape).tiles(*size)]
