@@ -24,7 +24,8 @@ def engine_digest() -> str:
 def libraries_digest() -> str:
     """Of every installed package's version, as any of them may lie behind a node or a reader."""
     folders = (Path(folder) for folder in sys.path if folder)
-    return digest(sorted({each.name for folder in folders for each in folder.glob("*.*-info")}))
+    names = {each.name for folder in folders for each in folder.glob("*.*-info")}
+    return digest(sorted(names - {"flowtex.egg-info"}))  # A checkout has it, and its workers not.
 
 
 def value_keys(values: Mapping[Ref, xr.Dataset]) -> dict[str, str]:
