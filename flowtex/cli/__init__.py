@@ -18,6 +18,7 @@ from flowtex.cli.demo import demo
 from flowtex.cli.evaluate import evaluate
 from flowtex.cli.options import Command
 from flowtex.cli.paint import paint
+from flowtex.cli.sample import sample
 from flowtex.cli.show import show
 from flowtex.errors import FlowtexError, NodeError
 from flowtex.run.native import keep_freed_memory
@@ -35,6 +36,7 @@ app.command(cls=Command)(demo)
 app.command(cls=Command)(run.run)
 app.command(cls=Command)(train.train)
 app.command(cls=Command)(paint)
+app.command(cls=Command)(sample)
 app.command(cls=Command)(evaluate)
 app.command(cls=Command)(inspect.check)
 app.command(cls=Command)(inspect.plan)

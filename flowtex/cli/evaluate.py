@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -43,14 +44,51 @@ def evaluate(
     unlabelled: Unlabelled = None,
     plane: o.Plane = None,
     axes: o.Axes = None,
+    areas: Annotated[
+        bool, typer.Option("--areas", help="Estimate areas and accuracies from random points.")
+    ] = False,
+    new_classes: Annotated[
+        str | None,
+        typer.Option(metavar="A,B", help="With --areas: true classes that the map lacks."),
+    ] = None,
+    nodata: Annotated[
+        str | None, typer.Option(metavar="VALUE", help="With --areas: the map's undeclared fill.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option("-o", "--out", metavar="FILE.csv", help="With --areas: a table.")
+    ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="With --areas: a page to pass on.")
+    ] = None,
+    overwrite: o.Overwrite = False,
 ) -> None:
-    """Score labels against the truth: accuracy, IoU, recall and the confusion matrix."""
+    """Score labels against the truth, or estimate each class's area from random points."""
     from flowtex.api.options import Options
     from flowtex.io.labels import check_by_plane, open_prediction, read_labels
     from flowtex.io.labels.drawing import is_drawing
     from flowtex.scores import Confusion, confusion
 
-    reading = Options.of(plane=plane, axes=axes).reading
+    options = Options.of(plane=plane, axes=axes, nodata=nodata)
+    if areas:
+        from flowtex.cli.areas import estimate_areas
+
+        if match or unlabelled:
+            raise FlowtexError("--match and --unlabelled do not go with --areas. Leave them out.")
+        estimate_areas(
+            predicted,
+            truth,
+            options,
+            class_field=class_field,
+            new_classes=new_classes,
+            as_json=as_json,
+            out=out,
+            report=report,
+            overwrite=overwrite,
+        )
+        return
+    if new_classes or nodata or out or report:
+        raise FlowtexError("--new-classes, --nodata, -o and --report go with --areas. Add it.")
+    reading = options.reading
     everything = (unlabelled or "").strip().lower() == "none"
     ours, known, on_record = open_prediction(predicted, reading, "all" if everything else "nothing")
     # A cluster's number or colour says nothing of which class it is.

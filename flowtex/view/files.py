@@ -3,10 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import jinja2
+
 from flowtex.errors import FlowtexError
 from flowtex.io.sinks.png import PNG
 from flowtex.io.sinks.publish import check_place, publishing
 from flowtex.io.sinks.seal import Tail
+
+PAGES = ".html", ".htm"
 
 
 def _markup(seal: str) -> bytes:
@@ -22,6 +26,23 @@ _TAILS: dict[str, Tail | None] = {
 }
 _PNG_END = 12
 """The length of the chunk that closes a PNG, which its tail brings again."""
+
+
+def template(name: str) -> jinja2.Template:
+    """Load the template of a page. All that is filled into it is escaped."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("flowtex.view", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template(name)
+
+
+def bare_name(name: str) -> str:
+    """Return a file's name alone. Pages get passed around, and a query or folder may be private."""
+    return Path(name.partition("?")[0] if "://" in name else name).name
 
 
 def check(path: str | Path, suffixes: Sequence[str], *, overwrite: bool) -> None:

@@ -133,7 +133,7 @@ def read_drawing(
     ours = bool(features.record) and field is None
     cells: list[Any] = [1] * len(rows)
     if classed:
-        field = "class_id" if ours else _field(name, rows, field, features.keys_and_dates)
+        field = "class_id" if ours else class_field_of(name, rows, field, features.keys_and_dates)
         tables = ({folded(key): cell for key, cell in row.fields} for row in rows)
         cells = [table.get(folded(field)) for table in tables]
     labels = [_label(name, features, *each) for each in zip(rows, cells, strict=True)]
@@ -220,7 +220,10 @@ def _why_unseen(geometries: np.ndarray, image: ImageInfo) -> np.ndarray:
     return np.array(["outside the image", "smaller than a pixel", ""], object)[1 * near + seen]
 
 
-def _field(name: str, rows: list[Row], wanted: str | None, keys_and_dates: tuple[str, ...]) -> str:
+def class_field_of(
+    name: str, rows: list[Row], wanted: str | None, keys_and_dates: tuple[str, ...]
+) -> str:
+    """Return the field that holds the class: the `wanted` one, or else the one that plainly is."""
     filled = {folded(key): key for row in rows for key, _ in row.fields}
     if not filled.keys() - _QUPATHS:
         raise NoClassError(f"{name}: its shapes have no class. Give them a field named 'class'.")

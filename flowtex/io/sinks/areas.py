@@ -16,7 +16,9 @@ from flowtex.io.sinks import table
 from flowtex.io.sinks.palette import name_of
 from flowtex.io.sinks.windows import WINDOW, each, walk_memory
 
-_COLUMNS = "id", "class", "pixels", "area", "unit", "share"
+_COLUMNS = "id", "class", "pixels", "area", "unit", "share", "method"
+_METHOD = "pixel count"
+"""Counted areas include the map's mistakes, so the table must not pass for an estimate."""
 
 
 def _measured(labels: np.ndarray, area: np.ndarray | float) -> Iterator[tuple[int, float, float]]:
@@ -62,6 +64,7 @@ def _rows(info: ResultInfo, read: Reader, workers: int) -> list[list[object]]:
             f"{areas[label]:.12g}",
             f"square {ground.unit}",
             share,
+            _METHOD,
         ]
 
     rows = [row(n, name_of(n, info.legend), f"{areas[n] / total:.6f}") for n in labels]

@@ -3,9 +3,10 @@
 import json
 import struct
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -25,17 +26,19 @@ _RING_BYTES = 450
 _DATE = "2000-01-01T00:00:00.000Z"
 """This stands for the time of the last change, so that the same result gives the same bytes."""
 
+Chunk = tuple[Any, Mapping[str, np.ndarray]]
+"""Geometries as well-known binary, and their fields by name. A masked value is written as null."""
+
 
 def _ring(points: np.ndarray, hole: bool) -> bytes:
     """Encode a ring as well-known binary."""
     return struct.pack("<I", len(points)) + points.astype("<f8").tobytes()
 
 
-def _as_in_qgis(info: ResultInfo) -> ResultInfo:
-    """QGIS hangs a picture with no georeferencing below y = 0, so its outlines must lie there."""
-    a, b, c, d, e, f = info.placement.base
-    below = Placement((a, b, c, -d, -e, -f))
-    return info if info.placement.on_a_map else replace(info, placement=below)
+def as_in_qgis(placement: Placement) -> Placement:
+    """QGIS hangs a picture with no georeferencing below y = 0, so its shapes must lie there."""
+    a, b, c, d, e, f = placement.base
+    return placement if placement.on_a_map else Placement((a, b, c, -d, -e, -f))
 
 
 def _chunks(path: Path, info: ResultInfo, read: Reader, workers: int) -> Iterator[list[tuple]]:
@@ -64,54 +67,61 @@ def write(
     path: Path, info: ResultInfo, read: Reader, workers: int, rows: Rows | None = None
 ) -> None:
     """Write the polygons. With `rows`, the labels are their `id`s and each polygon gets its row."""
+    placed = replace(info, placement=as_in_qgis(info.placement))
+    chunks = (_features(chunk, info, rows) for chunk in _chunks(path, placed, read, workers))
+    write_layer(path, info.name, "Polygon", info.placement.crs, fmt.record(info), chunks)
+
+
+def _features(chunk: list[tuple], info: ResultInfo, rows: Rows | None) -> Chunk:
+    labels, pixels, geometries = map(list, zip(*chunk, strict=True)) if chunk else [[]] * 3
+    if rows:
+        return geometries, rows.of_objects(labels)
+    return geometries, {
+        "class_id": np.array(labels, np.int64),
+        "class": np.array([name_of(label, info.legend) for label in labels], object),
+        "pixels": np.array(pixels, np.int64),
+    }
+
+
+def write_layer(
+    path: Path,
+    layer: str,
+    kind: str,
+    crs: str | None,
+    record: Mapping[str, Any],
+    chunks: Iterable[Chunk],
+    key: str = "fid",
+) -> None:
+    """Write a new file with one layer of that `kind` of geometry. A field may give the `key`."""
     import pyogrio
 
-    named, placed = path.with_suffix(".gpkg"), _as_in_qgis(info)
-    date = pyogrio.get_gdal_config_option("OGR_CURRENT_DATE")
+    named, date = path.with_suffix(".gpkg"), pyogrio.get_gdal_config_option("OGR_CURRENT_DATE")
     pyogrio.set_gdal_config_options({"OGR_CURRENT_DATE": _DATE})
     try:
-        for chunk in _chunks(path, placed, read, workers):
-            labels, pixels, geometries = map(list, zip(*chunk, strict=True)) if chunk else [[]] * 3
-            if rows is None:
-                fields = {
-                    "class_id": np.array(labels, np.int64),
-                    "class": np.array([name_of(label, info.legend) for label in labels], object),
-                    "pixels": np.array(pixels, np.int64),
-                }
-            else:
-                fields = rows.of_objects(labels)
-            _append(named, info, geometries, fields)
+        for geometries, fields in chunks:
+            columns = [c.astype(object) if c.dtype.kind == "U" else c for c in fields.values()]
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "'crs' was not provided")
+                pyogrio.raw.write(
+                    named,
+                    np.array(geometries, object),
+                    list(map(np.ma.getdata, columns)),
+                    list(fields),
+                    field_mask=list(map(np.ma.getmaskarray, columns)),
+                    layer=layer,
+                    driver="GPKG",
+                    geometry_type=kind,
+                    crs=crs,
+                    append=named.exists(),
+                    dataset_metadata={"flowtex": json.dumps(record)},
+                    dataset_options=None if named.exists() else {"VERSION": "1.2"},  # for old QGIS
+                    layer_options={"FID": key},
+                )
+    except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
+        raise FlowtexError(f"GDAL cannot write the GeoPackage: {error}") from error
     finally:
         pyogrio.set_gdal_config_options({"OGR_CURRENT_DATE": date})
     named.rename(path)
-
-
-def _append(
-    path: Path, info: ResultInfo, geometries: list[bytes], fields: dict[str, np.ndarray]
-) -> None:
-    import pyogrio
-
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "'crs' was not provided")
-        try:
-            pyogrio.raw.write(
-                path,
-                np.array(geometries, object),
-                [
-                    each.astype(object) if each.dtype.kind == "U" else each
-                    for each in fields.values()
-                ],
-                list(fields),
-                layer=info.name,
-                driver="GPKG",
-                geometry_type="Polygon",
-                crs=info.placement.crs,
-                append=path.exists(),
-                dataset_metadata={"flowtex": json.dumps(fmt.record(info))},
-                dataset_options=None if path.exists() else {"VERSION": "1.2"},  # for older QGIS
-            )
-        except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
-            raise FlowtexError(f"GDAL cannot write the GeoPackage: {error}") from error
 
 
 def _needs(info: ResultInfo) -> fmt.Needs:

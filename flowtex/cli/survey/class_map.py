@@ -1,0 +1,98 @@
+"""A map of classes of any size, which is read one window at a time."""
+
+from collections import Counter
+from collections.abc import Container, Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from flowtex.api.options import Options
+from flowtex.contract.window import BLOCK, Box
+from flowtex.errors import FlowtexError
+from flowtex.io.ground import Ground
+from flowtex.io.image import ImageInfo, Legend, Patch, Source
+from flowtex.io.labels import open_prediction
+from flowtex.io.runs import runs
+
+NO_DATA = -1
+MOST_CLASSES = 1000
+
+
+@dataclass(frozen=True)
+class Window:
+    box: Box
+    ids: np.ndarray
+    """The class of each pixel, or `NO_DATA`."""
+    pixel_areas: np.ndarray | float
+
+    def totals(self) -> tuple[Counter[int], Counter[int]]:
+        """Return the number of pixels and the area of each class."""
+        ids, sizes = self.ids.ravel(), np.ravel(self.pixel_areas)
+        starts, lengths = runs(ids)
+        areas = np.add.reduceat(sizes, starts) if sizes.size > 1 else lengths * sizes
+        labels, index = np.unique(ids[starts], return_inverse=True)
+        if len(labels) > MOST_CLASSES:
+            raise too_many_classes()
+        counts, sums = np.bincount(index, lengths).astype(int), np.bincount(index, areas)
+        kept = (labels != NO_DATA) & (sums > 0)
+        found = labels[kept].tolist()
+        return (
+            Counter(dict(zip(found, counts[kept].tolist(), strict=True))),
+            Counter(dict(zip(found, sums[kept].tolist(), strict=True))),
+        )
+
+
+def too_many_classes() -> FlowtexError:
+    return FlowtexError(
+        f"the map has over {MOST_CLASSES:,} different values. Give a map of classes, and not an "
+        "image or numbered objects."
+    )
+
+
+@dataclass(frozen=True)
+class ClassMap:
+    source: Source
+    legend: Legend
+    ground: Ground
+    fill: float | None
+    """A value that is no data, although the file does not say so."""
+
+    @classmethod
+    def open(cls, path: str, options: Options) -> Self:
+        reading = options.reading
+        planes, legend, _ = open_prediction(path, reading, "nothing")
+        info = planes[0].info
+        if planes[1:]:
+            example = ",".join(f"{axis.name}=0" for axis in info.stack)
+            raise FlowtexError(f"{path} is a stack. Pick one map, such as --plane {example}.")
+        if len(legend) > MOST_CLASSES and all(each.name == str(n) for n, each in legend.items()):
+            raise too_many_classes()
+        fill = None if reading.nodata == "none" else reading.nodata
+        legend = {label: each for label, each in legend.items() if label != fill}
+        return cls(planes[0], legend, Ground(info.placement, info.box), fill)
+
+    @property
+    def info(self) -> ImageInfo:
+        return self.source.info
+
+    def windows(self, only: Container[Box] | None = None) -> Iterator[Window]:
+        """Yield windows that cover the map, or `only` some of them, always in the same order."""
+        info = self.info
+        if info.windowed:
+            boxes = (box for box in info.box.tiles(BLOCK) if only is None or box in only)
+            return (self._window(box, self.source.read(box)) for box in boxes)
+        bands = self.source.pieces(BLOCK**2 // info.width + 1)
+        return (self._window(*band) for band in bands if only is None or band[0] in only)
+
+    def _window(self, box: Box, patch: Patch) -> Window:
+        ids = patch.pixels[0].astype(np.promote_types(patch.pixels.dtype, np.int8))
+        if patch.valid is not None:
+            np.putmask(ids, ~patch.valid, NO_DATA)
+        if self.fill is not None:
+            np.putmask(ids, ids == self.fill, NO_DATA)
+        return Window(box, ids, self.ground.areas(box))
+
+    def area_unit(self) -> tuple[str, float]:
+        """Return the unit in which areas are shown to people, and its size in the map's own."""
+        return ("ha", 10_000) if self.info.placement.crs else (f"square {self.ground.unit}s", 1)
