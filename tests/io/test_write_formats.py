@@ -312,7 +312,7 @@ def test_areas_are_in_physical_units(tmp_path, placement, area, unit):
     np.testing.assert_allclose(table.area, table.pixels * area, rtol=1e-6)
     assert set(table.unit) == {f"square {unit}"}
     assert table.share.sum() == pytest.approx(1, abs=1e-5)
-    assert list(table) == ["id", "class", "pixels", "area", "unit", "share"]
+    assert list(table) == ["id", "class", "pixels", "area", "unit", "share", "method"]
     assert json.loads((tmp_path / ".a.csv.json").read_text())["flowtex"].items() >= MADE_BY.items()
 
 
