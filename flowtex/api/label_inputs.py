@@ -96,8 +96,19 @@ def _raise_for_planes(labels: File, image: File | None) -> None:
     if not any(axis.step for axis in stacks[0]):
         stacks.reverse()
     if stack := max(stacks, key=len):
+        stack = _as_deep_as(labels[0], stack) if image else stack
         is_file = isinstance(labels[0], str | PathLike)
         raise StackError.along(name_of(labels[0]) if is_file else "the array", stack)
+
+
+def _as_deep_as(labels: Any, stack: Stack) -> Stack:
+    """Drop the spacing in z if the labels are flat, so that each plane is measured on its own."""
+    own = stack_of(partial(open_image, labels, ReadOptions(ids=True)))
+    sizes = {axis.size for axis in own}
+    return tuple(
+        replace(axis, step=None) if axis.role == "z" and axis.size not in sizes else axis
+        for axis in stack
+    )
 
 
 def _check_pixel_sizes(labels: ImageInfo, image: ImageInfo) -> None:
@@ -125,7 +136,14 @@ def open_label_input(
         with suppress(NoClassError):
             return _classes(name, given, grid, run, field)
     if is_drawing(given):
-        return open_zones(given, grid, run)
+        ports = (
+            use.node.ports.get(port)
+            for use in graph.uses.values()
+            for port, ref in use.inputs.items()
+            if ref.name == name
+        )
+        overlapping = all(port and port.dims and port.dims.overlaps for port in ports)
+        return open_zones(given, grid, run, overlapping)
     kept = (use.params[key] for use in graph.uses.values() for key in use.node.marked(KEPT))
     chosen = None if objects else tuple(each for classes in kept for each in classes)
     finest = replace(reading, level=None, pixel_size=None)

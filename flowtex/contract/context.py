@@ -1,5 +1,6 @@
 """What differs from image to image: how large its pixels are, and what its classes are called."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -81,3 +82,5 @@ class Context:
     ruler: Ruler = field(default_factory=Ruler)
     classes: tuple[int, ...] = ()
     """The ids of the named classes that its first input may hold."""
+    overlaps: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
+    """For a port that takes overlapping shapes, the shapes that each id of an overlap lies in."""

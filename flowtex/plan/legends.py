@@ -7,6 +7,7 @@ from flowtex.errors import FlowtexError, suggest
 from flowtex.graph.graph import TRAINING_LABELS, Ref
 from flowtex.graph.model import Model
 from flowtex.io.image import Legend
+from flowtex.io.labels.zones import Zone
 from flowtex.io.legend import file_id, folded, is_ignored, zero_id, zero_is_background
 from flowtex.plan.steps import Spec, Step, Steps
 
@@ -45,6 +46,12 @@ def legend_into(step: Step, legends: Mapping[Ref, Legend]) -> Legend | None:
     numbered = {name for name, port in ports.items() if port.dims and port.dims.objects}
     refs = (wired[name] for name in (*ports, *wired) if name in wired and name not in numbered)
     return next((legends[ref] for ref in refs if ref in legends), None)
+
+
+def overlaps_into(step: Step, legends: Mapping[Ref, Legend]) -> dict[int, tuple[int, ...]]:
+    """Return the zones behind each id of an overlap in the step's inputs."""
+    classes = (item for ref in step.inputs.values() for item in legends.get(ref, {}).items())
+    return {n: each.within for n, each in classes if isinstance(each, Zone) and each.within}
 
 
 def chosen_classes(step: Step, legend: Legend) -> dict[str, tuple[int, ...]]:

@@ -15,7 +15,7 @@ from flowtex.io.ground import Ground
 from flowtex.io.image import ImageInfo, Legend
 from flowtex.io.units import Area
 from flowtex.io.volume import spacing_of
-from flowtex.plan.legends import chosen_classes, legend_into, legends_of
+from flowtex.plan.legends import chosen_classes, legend_into, legends_of, overlaps_into
 from flowtex.plan.lower import parsed_area
 from flowtex.plan.plan import Plan
 from flowtex.plan.steps import Step
@@ -29,7 +29,8 @@ def for_image(plan: Plan, image: ImageInfo, of_inputs: Mapping[str, Legend]) -> 
     legends, changed = legends_of(plan.model, plan.steps, plan.specs, of_inputs), {}
     for step in asking:
         legend = legend_into(step, legends) or {}
-        params = {**step.params, **chosen_classes(step, legend), **_measures(step, image, legend)}
+        measures = _measures(step, image, legend, overlaps_into(step, legends))
+        params = {**step.params, **chosen_classes(step, legend), **measures}
         if params != step.params:
             changed[step.name] = replace(step, params=params)
     return replace(plan, steps={**plan.steps, **changed}) if changed else plan
@@ -40,7 +41,9 @@ def _asks(node: Node) -> bool:
     return bool(node.signature.context or any(map(node.marked, (AREA, KEPT, DROPPED))))
 
 
-def _measures(step: Step, image: ImageInfo, legend: Legend) -> dict[str, Any]:
+def _measures(
+    step: Step, image: ImageInfo, legend: Legend, overlaps: dict[int, tuple[int, ...]]
+) -> dict[str, Any]:
     assert step.node and step.use
     found: dict[str, Any] = {}
     with step.blamed("its parameters"):
@@ -51,7 +54,7 @@ def _measures(step: Step, image: ImageInfo, legend: Legend) -> dict[str, Any]:
             pixels = _in_pixels(area, image, ruler()) if area.unit else area.value
             found[name] = pixels / step.grid**2 / (step.z.grid if spacing else 1)
         if context := step.node.signature.context:
-            found[context] = Context(ruler(), tuple(legend))
+            found[context] = Context(ruler(), tuple(legend), overlaps)
     return found
 
 

@@ -8,3 +8,4 @@ from flowtex import Dims
 
 Labels3D = Annotated[xr.DataArray, Dims("z?", "y", "x", labels=True)]
 Objects3D = Annotated[xr.DataArray, Dims("z?", "y", "x", labels=True, objects=True)]
+Zones3D = Annotated[xr.DataArray, Dims("z?", "y", "x", labels=True, objects=True, overlaps=True)]

@@ -1,14 +1,14 @@
 """Tables of objects and of zones. A block gives sums, which add up to those of the whole."""
 
-from collections.abc import Iterator
-from itertools import combinations_with_replacement
+from collections.abc import Iterator, Mapping
+from itertools import chain, combinations_with_replacement
 
 import numpy as np
 import xarray as xr
 
 from flowtex import Context, Intensities, Plane, Table, Valid, Window, reduce
 from flowtex_nodes.objects import shapes
-from flowtex_nodes.objects.ports import Labels3D, Objects3D
+from flowtex_nodes.objects.ports import Labels3D, Objects3D, Zones3D
 from flowtex_nodes.objects.runs import Runs, as_partial, band_means, joined, split_keys
 
 _NO_IMAGE = Context()
@@ -67,7 +67,7 @@ def measure_objects(
     at_edge: Labels3D,
     valid: Valid,
     image: Intensities | None = None,
-    zones: Objects3D | None = None,
+    zones: Zones3D | None = None,
     *,
     window: Window,
     context: Context = _NO_IMAGE,
@@ -107,8 +107,21 @@ def _every_pair(keys: np.ndarray, context: Context) -> np.ndarray:
     return np.union1d(keys, zones.astype(np.uint64)[:, None] << 32 | listed)
 
 
+def _for_each_zone(
+    rows: dict[str, np.ndarray], overlaps: Mapping[int, tuple[int, ...]]
+) -> dict[str, np.ndarray]:
+    """Repeat the rows of each place where zones overlap, once for each of those zones."""
+    if not overlaps:
+        return rows
+    places, labels = split_keys(rows["key"])
+    zones = [overlaps.get(place, (place,)) for place in places.tolist()]
+    repeated = np.arange(len(zones)).repeat([len(each) for each in zones])
+    keys = np.fromiter(chain.from_iterable(zones), np.uint64) << 32 | labels[repeated]
+    return {name: column[repeated] for name, column in rows.items()} | {"key": keys}
+
+
 def _zone_table(partials: Iterator[xr.Dataset], context: Context = _NO_IMAGE) -> xr.Dataset:
-    rows = joined(partials)
+    rows = _for_each_zone(joined(partials), context.overlaps)
     keys = _every_pair(rows["key"], context)
     group, (zone, label) = keys.searchsorted(rows["key"]), split_keys(keys)
     pixels, area = (np.bincount(group, rows[name], len(keys)) for name in ("pixels", "size"))
@@ -134,7 +147,7 @@ def _zone_table(partials: Iterator[xr.Dataset], context: Context = _NO_IMAGE) ->
 @reduce(combine=_zone_table, grid=1, keeps=20)
 def zone_areas(
     labels: Labels3D,
-    zones: Objects3D,
+    zones: Zones3D,
     valid: Valid,
     image: Intensities | None = None,
     *,

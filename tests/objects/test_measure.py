@@ -12,6 +12,7 @@ import rasterio
 import shapely
 import tifffile
 from PIL import Image
+from rasterio.features import rasterize
 from skimage import draw, measure
 
 import flowtex
@@ -219,11 +220,36 @@ def test_a_stack_is_cleaned_and_measured_plane_by_plane(blobs):
         assert found["pixels"].tolist() == table(planes[z], min_area=20)["pixels"].tolist()
 
 
-def test_zones_that_overlap_or_miss_the_image_are_told(farm, cli):
-    far = shapely.box(0, 0, 100, 100)
-    save_zones("z.gpkg", [*farm, farm[1].buffer(-50), far], name=list("abcde"))
+def test_zones_that_miss_the_image_are_told(farm, cli):
+    save_zones("z.gpkg", [*farm, shapely.box(0, 0, 100, 100)], name=list("abcd"))
     code, said = cli("run", "measure", "a.tif", "--input", "zones=z.gpkg", "-o", "a.csv")
-    assert code == 0 and "'b' and 'd'" in said and "1 outside the image" in said
+    assert code == 0 and "1 outside the image" in said
+
+
+@pytest.mark.parametrize("scheduler", ["threads", "processes"])
+def test_a_pixel_counts_for_every_zone_around_it(farm, scheduler):
+    centres = np.random.default_rng(0).uniform([500_000, 0], [500_600, 400], (12, 2))
+    buffers = shapely.buffer(shapely.points(centres), 123.4)
+    zones = [*farm, farm[1].buffer(-50), *buffers, buffers[0], buffers[1] - buffers[1].buffer(-40)]
+    save_zones("z.gpkg", zones, name=[f"zone {n}" for n in range(len(zones))])
+    image = np.random.default_rng(1).random((40, 60), np.float32)
+    inputs = {"zones": "z.gpkg", "image": image}
+    found = table("a.tif", inputs=inputs, scheduler=scheduler, workers=1)
+    with rasterio.open("a.tif") as file:
+        labels, transform = file.read(1), file.transform
+    assert len(found) == 2 * len(zones)
+    for row in found.to_dict("records"):
+        inside = rasterize([zones[int(row["zone"][5:])]], labels.shape, transform=transform) > 0
+        chosen = inside & (labels == row["class"])
+        assert row["pixels"] == chosen.sum()
+        assert row["coverage"] == pytest.approx(chosen.sum() / inside.sum())
+        assert not chosen.any() or row["mean_grey"] == pytest.approx(image[chosen].mean())
+
+
+def test_an_object_in_nested_zones_has_the_inner_one(farm):
+    save_zones("z.gpkg", [shapely.union_all(farm), farm[2].buffer(50)], name=["outer", "inner"])
+    found = table("a.tif", output="objects", inputs={"zones": "z.gpkg"})
+    assert found["zone"].tolist() == ["outer", "inner"]
 
 
 @pytest.mark.parametrize(

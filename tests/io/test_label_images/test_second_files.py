@@ -159,6 +159,16 @@ def test_labels_take_the_pixel_size_and_place_of_their_image(scene, save, measur
     assert set(stated["area"]) == {6.25}
 
 
+def test_labels_are_a_volume_if_their_image_is_and_they_have_its_planes(scene, save, measure):
+    save.fiji("image.tif", levels(scene.cells.shape, 5), "ZYX", microns=0.5, spacing=2)
+    tifffile.imwrite("deep.tif", np.stack([scene.cells] * 5))
+    tifffile.imwrite("flat.tif", scene.cells)
+    found = measure("deep.tif --input image=image.tif")
+    assert found[["volume", "mean_grey"]].values.tolist() == [[62.5, 30]] * 6
+    found = measure("flat.tif --input image=image.tif").groupby("z")
+    assert found["mean_grey"].mean().tolist() == [10, 20, 30, 40, 50]
+
+
 def test_labels_fit_the_level_of_their_image_that_is_read(scene, measure):
     fine = scene.cells.repeat(2, 0).repeat(2, 1)
     with tifffile.TiffWriter("slide.ome.tif") as file:
