@@ -96,14 +96,16 @@ def _raise_for_planes(labels: File, image: File | None) -> None:
     if not any(axis.step for axis in stacks[0]):
         stacks.reverse()
     if stack := max(stacks, key=len):
-        stack = _as_deep_as(labels[0], stack) if image else stack
+        stack = _as_deep_as(*labels, stack) if image else stack
         is_file = isinstance(labels[0], str | PathLike)
         raise StackError.along(name_of(labels[0]) if is_file else "the array", stack)
 
 
-def _as_deep_as(labels: Any, stack: Stack) -> Stack:
+def _as_deep_as(labels: Any, reading: Following, stack: Stack) -> Stack:
     """Drop the spacing in z if the labels are flat, so that each plane is measured on its own."""
-    own = stack_of(partial(open_image, labels, ReadOptions(ids=True)))
+    series = {axis: n for axis, n in reading.image.plane.items() if axis == "series"}
+    whole = ReadOptions(ids=True, plane=series, usual_axes=reading.axes or reading.usual_axes)
+    own = stack_of(partial(open_image, labels, whole))
     sizes = {axis.size for axis in own}
     return tuple(
         replace(axis, step=None) if axis.role == "z" and axis.size not in sizes else axis
