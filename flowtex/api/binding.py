@@ -15,7 +15,7 @@ from flowtex.plan.stages import Layout
 from flowtex.run.job import Job
 from flowtex.run.session import Session
 from flowtex.store.cache import Cache, scratch_cache
-from flowtex.store.inputs import Input
+from flowtex.store.inputs import Input, share_chunks
 from flowtex.store.volumes import joined
 
 EXCERPT = 160
@@ -53,6 +53,8 @@ def jobs_of(
         if images.check:
             images.check()
     inputs = [inputs_of(images, cache, known) for images, known in zip_longest(planes, identities)]
+    for name in inputs[0]:
+        share_chunks([each[name] for each in inputs], plan.in_volume)
     jobs: list[Job] = []
     for frame in planes_by_frame(planes[0].info, plan.in_volume):
         first = planes[frame[0]]

@@ -37,7 +37,7 @@ from flowtex.plan.steps import needs
 from flowtex.run.job import Job
 from flowtex.run.run import Run
 from flowtex.run.session import Session
-from flowtex.store.inputs import Input
+from flowtex.store.inputs import Input, share_chunks
 from flowtex.store.volumes import joined
 
 T = TypeVar("T")
@@ -163,6 +163,7 @@ def labelled_frames(
 def with_labels(job: Job, sources: Sequence[Source], given: Any, *, local: bool = False) -> Job:
     """Return a job that has the labels of each of its planes, which were opened from `given`."""
     planes = [replace(Input.of(source, job.cache), local=local) for source in sources]
+    share_chunks(planes, job.plan.in_volume)
     inputs = {**job.inputs, LABELS: joined(planes, job.plan.in_volume)}
     return replace(job, inputs=inputs, files=(*job.files, *local_files([given])))
 

@@ -12,7 +12,7 @@ from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.graph.expects import Expects, Spread
 from flowtex.io.image import ImageInfo, Source, sample_boxes
-from flowtex.io.sources import recent
+from flowtex.io.memory import DECODED_BYTES, decoded
 
 MOST_VALUES = 2**20
 MOST_SPREADS = 16
@@ -69,7 +69,7 @@ class Sample:
                 squares = np.minimum(pairs[:, :, 1:], pairs[:, :, :-1])
                 peak = max(peak, float(lit.max()))
                 lasting = max(lasting, float(squares.max(initial=0)))
-        recent.trim()  # A picture too large to keep was decoded whole.
+        decoded.resize(DECODED_BYTES)  # A picture too large to keep was decoded whole.
         return cls(np.concat(parts, axis=1), lasting if peak > 4 * lasting > 0 else peak)
 
     @property

@@ -183,6 +183,10 @@ class ImageInfo:
     """The Exif orientation, 1 to 8, by which the stored pixels were turned upright."""
     hyperstack: tuple[int, int] = (1, 0)
     """The channels and slices by which Fiji counts the file's pages. With no frames, 0 slices."""
+    chunk: tuple[int, int] = (1, 1)
+    """The rows and columns that can only be decoded together."""
+    slab: tuple[int, ...] = ()
+    """It is the same for those planes of a stack that can only be decoded together, if any."""
     guessed: frozenset[str] = frozenset()
     """Those of `channels` that are only words from the names of files."""
     stack: Stack = ()

@@ -37,3 +37,14 @@ class Recent:
             self.limit = limit
             while self.size > limit:
                 self.size -= self._kept.popitem(last=False)[1][1]
+
+
+DECODED_BYTES = 64_000_000
+decoded = Recent(DECODED_BYTES)
+"""What the readers of all open files decoded last, since neighbouring windows read it again."""
+
+
+def keep_decoded(key: Hashable, value: Any, copies: int = 1) -> None:
+    """Keep a value, however large, with room for `copies` like it until the next one is kept."""
+    decoded.resize(max(DECODED_BYTES, copies * value.nbytes))
+    decoded.put(key, value, value.nbytes)

@@ -184,7 +184,8 @@ def reduced(
             seconds.update(took)
             if made is not None:
                 empty = False
-                if keeps and (kept := kept + keeps * made.nbytes) > room:
+                kept += keeps * made.nbytes + made.attrs.get("keeps", 0)
+                if keeps and kept > room:
                     raise _too_many(jobs[0], session.budget.memory)
                 yield made
         if empty:

@@ -43,20 +43,27 @@ class Pass:
 
 def copying(jobs: Iterable[Job]) -> list[Pass]:
     """Return the pass that decodes into the cache whatever cannot be read by window, if any."""
-    inputs = (each for job in jobs for each in job.inputs.values())
-    if not (planes := [plane for each in inputs for plane in each.planes if plane.copies]):
+    found = [
+        (plane, job.region.plane.area / plane.info.box.area if plane.slab else 1)
+        for job in jobs
+        for each in job.inputs.values()
+        for plane in each.planes
+        if plane.copies
+    ]
+    if not found:
         return []
-    todo, peaks, disk = [plane for plane in planes if not plane.is_copied()], {}, 0
-    for plane in todo or planes:
+    todo, peaks, disk = [each for each in found if not each[0].is_copied()], {}, 0
+    for plane, share in todo or found:
         info = plane.info
         row = info.width * (len(info.channels) * info.dtype.itemsize + info.maskable)
         peaks[info.name] = info.chunk_bytes + 3 * row * min(plane.copies[0].side, info.height)
-        disk += row * info.height if todo else 0
+        disk += int(share * row * info.height) if todo else 0
     name = max(peaks, key=peaks.__getitem__)
 
     def copy() -> None:
-        for plane in todo:
-            plane.copy()
+        for plane, _ in todo:
+            if not plane.slab:  # A slab is copied by the tasks, and only where they read it.
+                plane.copy()
 
     way_out = "Its format cannot be read by window: convert it to a tiled TIFF"
     title = f"decoding {Path(name).name}"

@@ -1,13 +1,16 @@
 """An image as tasks read it: by window, with its holes filled, under one identity."""
 
+import math
 import threading
 import time
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -15,6 +18,7 @@ from flowtex.contract.fingerprint import digest
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io.image import ImageInfo, Legend, Patch, Source
+from flowtex.io.memory import DECODED_BYTES
 from flowtex.store import holes
 from flowtex.store.cache import Cache
 from flowtex.store.keys import engine_digest, libraries_digest
@@ -22,7 +26,10 @@ from flowtex.store.tiles import TileStore
 
 SMALL_PIXELS = 512 * 512
 """A file up to this size is decoded by whoever needs it, sooner than copied into the cache."""
+SLAB_BYTES = 16_000_000
+"""About the most of a slab that is decoded at once, unless its chunks are larger."""
 QUICK_SECONDS = 0.002
+_copying: WeakValueDictionary[Hashable, threading.Lock] = WeakValueDictionary()
 
 
 @dataclass(eq=False)
@@ -40,8 +47,9 @@ class Input:
     """For an input that holds labels."""
     local: bool = False
     """Whether no other process will read it, so that an array needs no copy."""
+    slab: Sequence[tuple[Source, str]] = ()
+    """The planes that are decoded and copied with it, each with its identity."""
     _next_check: float = field(default=0, init=False)
-    _lock: threading.Lock = field(default_factory=threading.Lock, init=False)
 
     def __post_init__(self) -> None:
         self._inodes = list(map(_inode, self.info.files))
@@ -83,16 +91,23 @@ class Input:
 
     @cached_property
     def copies(self) -> list[TileStore]:
-        """The pixels and any mask in the store, for an image that cannot be read by window."""
+        """The pixels and any mask in the store, for an image that is costly to read by window."""
         info = self.info
-        if self.local or (not info.in_memory and (info.windowed or info.box.area <= SMALL_PIXELS)):
-            return []
+        cheap = not info.in_memory and (info.windowed or info.box.area <= SMALL_PIXELS)
+        return [] if self.local or (cheap and not self.slab) else self._copies_of(self.identity)
+
+    def _copies_of(self, identity: str) -> list[TileStore]:
+        info = self.info
         parts: list[tuple[tuple[int, ...], np.dtype]]
         parts = [((len(info.channels), *info.box.shape), info.dtype.newbyteorder("="))]
         if info.maskable:
             parts.append((info.box.shape, np.dtype(bool)))
         side = 512 if len(info.channels) <= 16 else 128
-        key = partial(digest, self.identity, libraries_digest(), engine_digest())
+        if self.slab:  # Squares of whole chunks, so that none is decoded twice.
+            column = len(self.slab) * len(info.channels) * info.dtype.itemsize
+            unit = max(info.chunk)
+            side = unit * max(min(side, math.isqrt(SLAB_BYTES // column)) // unit, 1)
+        key = partial(digest, identity, side, libraries_digest(), engine_digest())
         return [TileStore(self.cache, key(shape), shape, dtype, side) for shape, dtype in parts]
 
     def is_copied(self) -> bool:
@@ -104,11 +119,14 @@ class Input:
             raise FlowtexError(
                 f"{self.cache.root}: the copy of {self.info.name} is gone. Run again."
             )
-        for box, (pixels, valid) in self.source.pieces(self.copies[0].side):
-            self.check_unchanged()
-            mask = np.ones(box.shape, bool) if valid is None else valid
-            for copy, data in zip(self.copies, (pixels, mask), strict=False):
-                copy.put(box, data.astype(copy.dtype, order="C"))
+        for box, patch in self.source.pieces(self.copies[0].side):
+            self._put(self.copies, box, patch)
+
+    def _put(self, copies: Sequence[TileStore], box: Box, patch: Patch) -> None:
+        self.check_unchanged()
+        mask = np.ones(box.shape, bool) if patch.valid is None else patch.valid
+        for copy, data in zip(copies, (patch.pixels, mask), strict=False):
+            copy.put(box, data.astype(copy.dtype, order="C"))
 
     def read(self, box: Box) -> Patch:
         """A window in the file's own type."""
@@ -153,9 +171,14 @@ class Input:
         if source.fingerprint() != self.identity:
             raise FlowtexError(f"{self.info.name} has changed since it was opened. Run again.")
 
-    def _copy_again(self, copy: TileStore, tile: Box) -> None:
-        with self._lock:
-            if copy.get(tile) is None:
+    def _copy_again(self, copy: TileStore, chunk: Box) -> None:
+        place = (self.slab[0][1], chunk) if self.slab else self.identity
+        with _copying.setdefault(place, threading.Lock()):
+            if copy.get(chunk) is not None:
+                return
+            for source, identity in self.slab:
+                self._put(self._copies_of(identity), chunk, source.read(chunk))
+            if not self.slab:
                 if self.source and self.info.in_memory:
                     self._check_identity(self.source)
                 self.copy()
@@ -163,7 +186,22 @@ class Input:
     def __reduce__(self) -> tuple[Any, ...]:
         source = None if self.info.in_memory else self.source
         fields = self.info, self.cache, self.identity, self.gain, self.offset, self.legend
-        return Input, (source, *fields)
+        return Input, (source, *fields, False, self.slab)
+
+
+def share_chunks(planes: Sequence[Input], in_volume: bool) -> None:
+    """Have those planes of one input that lie in the same chunks decoded together, and once.
+
+    Each tile of a volume reads many planes, so its chunks would not stay in memory until the next
+    tile wants them. A large volume is therefore copied even if a chunk holds one plane.
+    """
+    info, slabs = planes[0].info, defaultdict[Hashable, list[tuple[Source, str]]](list)
+    size = len(planes) * info.box.area * len(info.channels) * info.dtype.itemsize
+    large = in_volume and size > DECODED_BYTES and max(info.chunk) > 1
+    for number, plane in enumerate(planes if info.slab or large else ()):
+        if plane.source and plane.info.windowed and not plane.info.in_memory:
+            plane.slab = slab = slabs[plane.info.slab or number]
+            slab.append((plane.source, plane.identity))
 
 
 def _inode(path: str) -> int | None:

@@ -1,9 +1,13 @@
 """Every promise, on a volume."""
 
+from collections import Counter
+
+import dask.array
 import numpy as np
 import pytest
 import tifffile
 import xarray as xr
+import zarr
 from scipy import ndimage
 
 import flowtex
@@ -204,3 +208,32 @@ def test_a_node_that_describes_one_plane_is_not_run_on_a_volume(graph, voxels):
     with pytest.raises(FlowtexError, match=r"rows .* describes one plane, but 'blur' joins"):
         pipeline.table("volume.tif")
     assert len(pipeline.table("volume.tif", by_plane=True)) == len(voxels)
+
+
+@pytest.mark.parametrize("by_plane", [False, True])
+@pytest.mark.parametrize("chunks", [(8, 16, 16), (21, 45, 38), (1, 20, 9)])
+def test_a_chunk_is_decoded_once_whatever_planes_it_holds(
+    graph, voxels, monkeypatch, by_plane, chunks
+):
+    voxels, reads = np.uint8(voxels * 255), Counter()
+    zarr.create_array("volume.zarr", data=voxels, chunks=chunks, dimension_names=("z", "y", "x"))
+    get = zarr.storage.LocalStore.get
+
+    def counted(store, key, *arguments, **keywords):
+        reads[key] += key.startswith("c/")
+        return get(store, key, *arguments, **keywords)
+
+    monkeypatch.setattr(zarr.storage.LocalStore, "get", counted)
+    options = {"stated_pixel_size": "2um,1um,1um", "by_plane": by_plane, "tile": 12, "workers": 2}
+    found = written(graph(BLUR), "volume.zarr", **options)
+    expected = ndimage.gaussian_filter(np.float32(voxels), (0 if by_plane else 1, 2, 2))
+    np.testing.assert_array_equal(found, expected)
+    # Threads may each decode a chunk of one plane, if they want it at the same moment.
+    assert max(reads.values()) <= (1 if chunks[0] > 1 else 2)
+
+
+def test_two_chunked_arrays_of_one_shape_are_not_mistaken_for_each_other(graph, voxels):
+    one, other = (dask.array.from_array(each, (8, 16, 16)) for each in (voxels, 2 * voxels))
+    path = graph("both: {use: toy_sum, in: {a: image, b: more}}", "inputs: [image, more]")
+    found = written(path, one, inputs={"more": other, "more.axes": "zyx"}, axes="zyx")
+    np.testing.assert_array_equal(found, voxels + 2 * voxels)

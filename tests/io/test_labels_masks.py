@@ -222,7 +222,7 @@ def test_labels_elsewhere_on_the_map(tmp_path):
 
 
 def test_memory_follows_neither_the_size_nor_the_number_of_files(save, tmp_path, monkeypatch):
-    monkeypatch.setattr("flowtex.io.sources.recent.BUDGET", 4_000_000)
+    monkeypatch.setattr("flowtex.io.memory.DECODED_BYTES", 4_000_000)
     large = zarr.create_array(
         tmp_path / "a.zarr", shape=(6000, 6000), chunks=(1024,) * 2, dtype="u2"
     )

@@ -74,6 +74,8 @@ def open_source(image: Any, options: ReadOptions = WHOLE_IMAGE) -> RasterSource:
         files=(location.address, *raster.sidecars) if location and location.path else (),
         orientation=orientation,
         hyperstack=raster.hyperstack,
+        chunk=raster.chunk,
+        slab=raster.slab,
         stack=lead.stack,
         shared=lead.shared,
     )

@@ -26,7 +26,9 @@ def open_array(name: str, image: Any, options: ReadOptions) -> Raster:
 
     def samples(axes: Axes) -> Raster:
         chunks = getattr(array, "chunksize", None) or getattr(array, "chunks", None)
-        raster = indexed_raster(name, lambda at: np.asarray(array[at]), image.dtype, chunks, axes)
+        raster = indexed_raster(
+            name, lambda at: np.asarray(array[at]), image.dtype, chunks, axes, token=id(array)
+        )
         # It holds a row of chunks, their concatenation, and the row before it.
         rows, columns = raster.chunk
         column = max(math.prod(chunks) // columns, rows * axes.count) if chunks else 0

@@ -60,6 +60,8 @@ class Axes:
     """The position along every other axis."""
     names: tuple[str, ...] = field(default=(), compare=False)
     """The name of each axis, in lower case."""
+    shared: Shared | None = field(default=None, compare=False)
+    """It is there if all the planes of a stack are being read."""
 
     @property
     def height(self) -> int:
@@ -218,7 +220,8 @@ def find_axes(
         raise StackError.along(name, tuple(Axis(names[n], shape[n]) for n in left), other)
     channels = tuple(axis for axis, role in enumerate(roles) if role == "c" and axis not in plane)
     plane |= dict.fromkeys(stack, 0)
-    return Axes(shape, roles.index("y"), roles.index("x"), channels, plane, tuple(names))
+    y, x = roles.index("y"), roles.index("x")
+    return Axes(shape, y, x, channels, plane, tuple(names), shared_by(options))
 
 
 def frame_of(name: str, frames: int, options: ReadOptions) -> int:

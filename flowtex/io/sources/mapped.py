@@ -1,7 +1,7 @@
 """Windows of an array: one that lies uncompressed in a local file, or one that a library reads."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from flowtex.contract.window import Box
+from flowtex.io.memory import decoded, keep_decoded
 from flowtex.io.sources.axes import Axes
 from flowtex.io.sources.location import damaged
 from flowtex.io.sources.raster import BATCH, Raster, band_names, check_size, chunked, picked
@@ -47,21 +48,39 @@ def indexed_raster(
     chunks: Sequence[int] | None,
     axes: Axes,
     at_once: int = 1,
+    token: Hashable = None,
 ) -> Raster:
-    """`read` takes numbers and slices, and decodes `at_once` of the `chunks` at a time."""
+    """`read` takes numbers and slices, and decodes `at_once` of the `chunks` at a time.
+
+    The `token` tells the array from others of the same name and shape.
+    """
     chunks = [min(*each) for each in zip(chunks or [1] * len(axes.shape), axes.shape, strict=True)]
     check_size(name, axes.height, axes.width, axes.count, chunks)
+    deep = {axis: at for axis, at in axes.plane.items() if axes.shared and chunks[axis] > 1}
+    slab = {axis: at - at % chunks[axis] for axis, at in axes.plane.items() if deep}
+
+    def read_plane(index: Sequence[Any]) -> np.ndarray:
+        """Decode a window on all the planes of its chunks, as the others will soon ask for it."""
+        if not (deep and axes.shared):
+            return read(tuple(index))
+        spans = {axis: slice(first, first + chunks[axis]) for axis, first in slab.items()}
+        wide = tuple(spans.get(axis, at) for axis, at in enumerate(index))
+        key = axes.shared.token, name, token, axes.shape, repr(wide)
+        if (planes := decoded.get(key)) is None:
+            keep_decoded(key, planes := read(wide), copies=4)
+        own = (at - slab[axis] if axis in slab else slice(None) for axis, at in enumerate(index))
+        return planes[tuple(own)].copy()
 
     def fetch(box: Box, bands: Sequence[int]) -> np.ndarray:
         index = list(axes.index(box))
         if len(axes.channels) != 1:
-            return picked(axes.arranged(read(tuple(index))), bands)
+            return picked(axes.arranged(read_plane(index)), bands)
         # Bands that share a chunk, or are all wanted, are read in one call. Others are read apart.
         apart = chunks[axes.channels[0]] == 1 and len(bands) < axes.count
         parts = []
         for run in [[band] for band in bands] if apart else [bands]:
             index[axes.channels[0]] = slice(min(run), max(run) + 1)
-            parts.append(picked(axes.arranged(read(tuple(index))), [n - min(run) for n in run]))
+            parts.append(picked(axes.arranged(read_plane(index)), [n - min(run) for n in run]))
         return np.concat(parts) if apart else parts[0]
 
     chunk = chunks[axes.y], chunks[axes.x]
@@ -69,4 +88,4 @@ def indexed_raster(
     batch = BATCH if math.prod(chunk) < 512**2 or "://" in name else 0
     raster = chunked(name, axes.bands_shape, dtype, fetch, chunk, batch=batch)
     memory = 2 * at_once * math.prod(chunks) * dtype.itemsize  # Each is held encoded and decoded.
-    return replace(raster, chunk_bytes=raster.chunk_bytes + memory)
+    return replace(raster, chunk_bytes=raster.chunk_bytes + memory, slab=tuple(slab.values()))

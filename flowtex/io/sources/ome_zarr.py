@@ -1,7 +1,8 @@
 """OME-Zarr 0.4 and 0.5: levels, axes, pixel size and channel names."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,9 @@ def ome_attributes(group: zarr.Group) -> Mapping[str, Any]:
     return attrs.get("ome", attrs)
 
 
-def open_multiscale(name: str, group: Any, options: ReadOptions) -> Raster:
-    ome = ome_attributes(group)
+def open_multiscale(name: str, group: Any, options: ReadOptions) -> Callable[[ReadOptions], Raster]:
+    """Read an image's metadata, and return the function that gives any of its planes."""
+    ome, member = ome_attributes(group), cache(group.__getitem__)
     image = ome["multiscales"][0]
     datasets, finest = image["datasets"], group[image["datasets"][0]["path"]]
     described = [
@@ -35,7 +37,7 @@ def open_multiscale(name: str, group: Any, options: ReadOptions) -> Raster:
     def samples(axes: Axes) -> Raster:
         levels, y, x = [], axes.y, axes.x
         for dataset in datasets[1:] if options.coarser else ():
-            array, (coarse, _) = group[dataset["path"]], _grid(finest.ndim, dataset, image)
+            array, (coarse, _) = member(dataset["path"]), _grid(finest.ndim, dataset, image)
             plane = {n: at * array.shape[n] // axes.shape[n] for n, at in axes.plane.items()}
             # A level that also shrinks the stack has another plane, so only --level may ask for it.
             if options.level or all(array.shape[n] == axes.shape[n] for n in plane):
@@ -58,8 +60,8 @@ def open_multiscale(name: str, group: Any, options: ReadOptions) -> Raster:
         if dim.lower() != "x" and (axis.get("unit") or size != 1)
     }
     labels = [channel.get("label") for channel in ome.get("omero", {}).get("channels", ())]
-    raster = Header(finest.shape, dims, samples, steps, labels).raster(name, options)
-    return with_record(raster, group.attrs.get("flowtex"), whole=False)
+    header, record = Header(finest.shape, dims, samples, steps, labels), group.attrs.get("flowtex")
+    return lambda plane: with_record(header.raster(name, plane), record, whole=False)
 
 
 def _legend(described: Mapping[str, Any]) -> Legend:

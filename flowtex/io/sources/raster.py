@@ -41,6 +41,8 @@ class Raster:
     windowed: bool = True
     batch: int = 0
     """How many bytes are worth one call to `fetch`, where a call costs more than a copy."""
+    slab: tuple[int, ...] = ()
+    """Where its chunks start along the other axes, if they also hold other planes of its stack."""
     levels: tuple["Raster", ...] = ()
     """The coarser levels of a pyramid, if one is asked for. Only their samples count."""
     step: tuple[float, float] | None = None
@@ -78,7 +80,8 @@ class Raster:
     def stored_as(self, other: "Raster") -> "Raster":
         """What is known of this image, with the samples of `other`."""
         storage = "height", "width", "dtype", "fetch", "chunk", "chunk_bytes", "windowed", "batch"
-        return replace(self, model=other.model, **{name: getattr(other, name) for name in storage})
+        stored = {name: getattr(other, name) for name in (*storage, "slab", "model")}
+        return replace(self, **stored)
 
 
 def chunked(

@@ -12,9 +12,9 @@ import numpy as np
 
 from flowtex.contract.fingerprint import digest
 from flowtex.contract.window import Box, cells
+from flowtex.io import memory
 from flowtex.io.image import ImageInfo, Patch
 from flowtex.io.shared import Shared
-from flowtex.io.sources import recent
 from flowtex.io.sources.colours import Reading
 from flowtex.io.sources.location import Location
 from flowtex.io.sources.raster import Raster, chunks_under
@@ -78,7 +78,7 @@ class RasterSource:
         return digest(file.version())
 
     def read(self, box: Box) -> Patch:
-        if self.location is None or self.raster.chunk == (1, 1):
+        if self.location is None or self.raster.chunk == (1, 1) or self.raster.slab:
             return self.reading.patch(*self._fetch(box))
         rows, columns = (side * cells(SMALLEST_BLOCK, side) for side in self.raster.chunk)
         blocks = [block & self.info.box for block in chunks_under(box, rows, columns)]
@@ -88,7 +88,7 @@ class RasterSource:
         """Those that are not kept are fetched together, as each call or request has its cost."""
         missing = []
         for block in blocks:
-            if stored := recent.recall((self.recipe.token, block)):
+            if stored := memory.decoded.get((self.recipe.token, block)):
                 yield block, stored
             else:
                 missing.append(block)
@@ -100,8 +100,8 @@ class RasterSource:
             fetched = self._fetch(held)
             for block in missing[:count]:
                 stored = fetched if block == held else Patch.joined(block, [(held, fetched)])
-                if stored.nbytes <= recent.BUDGET // 4 or not self.info.windowed:
-                    recent.keep((self.recipe.token, block), stored)
+                if stored.nbytes <= memory.DECODED_BYTES // 4 or not self.info.windowed:
+                    memory.keep_decoded((self.recipe.token, block), stored)
                 yield block, stored
             del missing[:count]
 
@@ -110,7 +110,7 @@ class RasterSource:
 
     def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
         whole, unit = self.info.box, self.raster.chunk[0]
-        held = [(whole, kept)] if (kept := recent.recall((self.recipe.token, whole))) else []
+        held = [(whole, kept)] if (kept := memory.decoded.get((self.recipe.token, whole))) else []
         for box in row_bands(whole, rows):
             if box.bottom > (done := held[-1][0].bottom if held else 0):
                 more = Box(done, 0, cells(box.bottom, unit) * unit, whole.right) & whole

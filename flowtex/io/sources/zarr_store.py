@@ -3,16 +3,18 @@
 import base64
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import xarray as xr
 import zarr
 
 from flowtex.io.image import ReadOptions
-from flowtex.io.sources.arrays import described, images_among
+from flowtex.io.sources.arrays import LONGEST_COORDINATE, described, images_among
+from flowtex.io.sources.axes import shared_by
 from flowtex.io.sources.location import MOST_NAMED, Location
 from flowtex.io.sources.ome_zarr import ome_attributes, open_multiscale
 from flowtex.io.sources.raster import PREVIEWS, Raster
@@ -22,6 +24,16 @@ from flowtex.io.sources.zarr_chunks import inert, zarr_raster
 
 def open_zarr(location: Location, options: ReadOptions) -> Raster | None:
     """Return None if the folder is no zarr store."""
+    if shared := shared_by(options):  # The planes of a stack differ in nothing that is read here.
+        key = location, options.level, options.coarser, tuple(options.plane)
+        opened = shared.get(key, partial(_opened, location, options))
+    else:
+        opened = _opened(location, options)
+    return opened and opened(options)
+
+
+def _opened(location: Location, options: ReadOptions) -> Callable[[ReadOptions], Raster] | None:
+    """Read a store's metadata, and return the function that gives any of its planes."""
     if (node := _node(location)) is None:
         return None
     # An array that names its axes has its coordinates in the group above it.
@@ -38,17 +50,25 @@ def open_zarr(location: Location, options: ReadOptions) -> Raster | None:
     return _open_array(name, node, group if isinstance(group, zarr.Group) else {}, options)
 
 
-def _open_array(name: str, array: zarr.Array, group: Any, options: ReadOptions) -> Raster:
+def _open_array(
+    name: str, array: zarr.Array, group: Any, options: ReadOptions
+) -> Callable[[ReadOptions], Raster]:
     dims, record = _dims(array), getattr(group, "attrs", {}).get("flowtex")
     wanted = (*dims, array.attrs.get("grid_mapping", "spatial_ref"), "xc", "yc") if dims else ()
-    coords = {key: inert(name, group[key]) for key in wanted if key and key in group}
+    coords = {key: _loaded(inert(name, group[key])) for key in wanted if key and key in group}
     attrs = dict(array.attrs) | _fill_value(array) if dims else {}
     samples = partial(zarr_raster, name, array)
     header = described(array.shape, dims or [""] * array.ndim, coords, attrs, samples)
     if record and dims:  # The planes of a result are channels, as they are in its TIFF.
         kept = ("y", "x", *options.plane, *record.get("stack", ()))
         header = replace(header, dims=[dim if dim in kept else "c" for dim in dims])
-    return with_record(header.raster(name, options), record)
+    return lambda plane: with_record(header.raster(name, plane), record)
+
+
+def _loaded(coordinate: zarr.Array) -> Any:
+    if coordinate.ndim != 1 or coordinate.size > LONGEST_COORDINATE:
+        return coordinate
+    return xr.Variable("along", np.asarray(coordinate[...]), dict(coordinate.attrs), fastpath=True)
 
 
 def _node(location: Location, up: bool = False) -> zarr.Array | zarr.Group | None:
