@@ -17,7 +17,7 @@ def blocks(monkeypatch):
 
     def set_side(side):
         monkeypatch.setattr(steps, "BLOCK", side)
-        monkeypatch.setattr(steps, "CUBE", side, raising=False)
+        monkeypatch.setattr(steps, "CUBE", side)
         steps._windows.cache_clear()
 
     return set_side

@@ -61,6 +61,21 @@ def test_merging_is_that_of_the_whole_image(blobs, blocks, seed):
     np.testing.assert_array_equal(found["labels"], plainly_merged(labels, valid, min_area))
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_merging_is_that_of_the_whole_volume(blobs, blocks, seed):
+    random = np.random.default_rng(seed)
+    blocks(side := int(random.integers(4, 9)))
+    labels, least = blobs(seed, (11, 17, 19), random.uniform(0.3, 0.8)), int(random.integers(2, 40))
+    valid = random.random(labels.shape) > 0.03
+    valid[:side, side : 2 * side, side : 2 * side] = False
+    facts = {"axes": "ZYX", "spacing": 2, "unit": "um"}
+    for name, data in ("a.tif", labels), ("mask.tif", np.uint8(valid)):
+        tifffile.imwrite(name, data, imagej=True, resolution=(2, 2), metadata=facts)
+    path = graph("nodes: {same: {use: select_classes, in: image}}\noutputs: {labels: same}")
+    found = flowtex.load(path).run("a.tif", min_area=f"{least / 2}um3", mask="mask.tif")
+    np.testing.assert_array_equal(found["labels"], plainly_merged(labels, valid, least))
+
+
 @pytest.fixture
 def slide():
     """A model of glass, stroma and tumour. The slide has a speck of 24 pixels, and a hole of 25."""
