@@ -13,7 +13,7 @@ from flowtex.io.sinks.palette import colour_of, name_of
 from flowtex.io.sinks.seal import BLANK
 from flowtex.io.sinks.stacks import time_and_depth, unless_time_and_depth
 from flowtex.io.sinks.windows import largest_label, pyramid, walk, walk_memory, window_side
-from flowtex.io.sinks.zarr_store import array_options
+from flowtex.io.sinks.zarr_store import create_array, write_chunk
 from flowtex.io.units import METRES
 
 _TYPES = {"t": "time", "c": "channel", "z": "space"}
@@ -88,28 +88,23 @@ def _omero(info: ResultInfo, overview: np.ndarray) -> dict[str, Any]:
 def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
     """Version 0.4 on zarr 2, which more viewers read than 0.5."""
     import zarr
-    from numcodecs import Blosc
 
     group = zarr.create_group(path, zarr_format=2)
     levels, side = pyramid(info), window_side(info)
     leading = _leading(info).values()
     sizes = tuple(axis.size for axis in leading)
+    options = {"chunk_key_encoding": {"name": "v2", "separator": "/"}}
     arrays = [
-        group.create_array(
-            str(index),
-            compressors=Blosc("zstd" if info.labels else "lz4", clevel=1),
-            chunk_key_encoding={"name": "v2", "separator": "/"},
-            **array_options(info, sizes + level.shape, side // 2 if index else side),
-        )
-        for index, level in enumerate(levels)
+        create_array(group, str(n), info, sizes + box.shape, side // 2 if n else side, **options)
+        for n, box in enumerate(levels)
     ]
 
-    def index(place: dict[str, int]) -> tuple[int | slice, ...]:
-        return tuple(place.get(axis.name, slice(None)) for axis in leading)
+    def index(place: dict[str, int], band: Any) -> tuple[Any, ...]:
+        return tuple(place.get(axis.name, band) for axis in leading)
 
     def store(place: dict[str, int], level: int, box: Box, data: np.ndarray) -> None:
-        bands = data.reshape(-1, *box.shape)
-        arrays[level][(*index(place), *box.slices)] = bands if len(bands) > 1 else bands[0]
+        for band, plane in enumerate(data.reshape(-1, *box.shape)):
+            write_chunk(arrays[level], info, index(place, band), box, plane)
 
     walk(levels, store, info, read, workers)
     attributes: dict[str, Any] = {"multiscales": [_multiscales(info, len(levels))]}
@@ -117,7 +112,7 @@ def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
         attributes["image-label"] = _image_label(info, read, workers)
     else:
         middle = {axis.name: axis.size // 2 for axis in info.stack}
-        attributes["omero"] = _omero(info, np.asarray(arrays[-1][(*index(middle), ...)]))
+        attributes["omero"] = _omero(info, arrays[-1][*index(middle, slice(None)), ...])
     group.attrs.update(attributes, flowtex=fmt.record(info), checksum=BLANK)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numcodecs import Blosc
 
 from flowtex.contract.window import Box
 from flowtex.io.result import Reader, ResultInfo
@@ -15,21 +16,41 @@ from flowtex.io.sinks.seal import BLANK
 from flowtex.io.sinks.windows import walk, walk_memory, window_side
 
 
-def array_options(
-    info: ResultInfo, shape: tuple[int, ...], side: int, **attributes: Any
-) -> dict[str, Any]:
-    """Return the arguments of `create_array` that plain zarr and OME-Zarr share.
+def create_array(
+    group: Any, name: str, info: ResultInfo, shape: tuple[int, ...], side: int, **options: Any
+) -> Any:
+    """Create an array for `write_chunk`, with one chunk for each plane of each window."""
+    from zarr.codecs import BloscCodec
 
-    Even empty chunks are written, so that a reader can tell a lost chunk from an empty one.
-    """
-    return {
-        "shape": shape,
-        "dtype": info.dtype,
-        "chunks": (1,) * (len(shape) - 2) + (min(side, shape[-2]), min(side, shape[-1])),
-        "fill_value": info.nodata if info.labels else np.nan,
-        "config": {"write_empty_chunks": True},
-        "attributes": {**attributes, "all_chunks_written": True},
-    }
+    codec, old = _codec(info), group.metadata.zarr_format == 2
+    return group.create_array(
+        name,
+        shape=shape,
+        dtype=info.dtype,
+        chunks=(1,) * (len(shape) - 2) + (min(side, shape[-2]), min(side, shape[-1])),
+        compressors=codec if old else BloscCodec(cname=codec.cname, clevel=1, shuffle="shuffle"),
+        fill_value=info.nodata if info.labels else np.nan,
+        # Even empty chunks are written, so that a reader can tell when one is lost.
+        attributes={**options.pop("attributes", {}), "all_chunks_written": True},
+        **options,
+    )
+
+
+def _codec(info: ResultInfo) -> Blosc:
+    return Blosc("zstd" if info.labels else "lz4", clevel=1, shuffle=Blosc.SHUFFLE)
+
+
+def write_chunk(
+    array: Any, info: ResultInfo, index: tuple[int, ...], box: Box, plane: np.ndarray
+) -> None:
+    """Write a window of the plane at `index`. Assigning to the array takes four times as long."""
+    height, width = array.chunks[-2:]
+    chunk = np.full((height, width), array.fill_value, array.dtype)
+    chunk[box.within(box)] = plane
+    key = array.metadata.encode_chunk_key((*index, box.top // height, box.left // width))
+    file = array.store.root / array.path / key
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(_codec(info).encode(chunk))
 
 
 def write_all(path: Path, results: Sequence[tuple[ResultInfo, Reader]], workers: int) -> None:
@@ -43,14 +64,17 @@ def write_all(path: Path, results: Sequence[tuple[ResultInfo, Reader]], workers:
         array = _variable(group, info, _own_names(info, axes))
         if len(results) > 1:
             array.attrs["flowtex"] = fmt.record(info)
-        walk([Box.of(info.shape)], partial(_store, array), info, read, workers)
+        walk([Box.of(info.shape)], partial(_store, array, info), info, read, workers)
     # xarray warns without consolidated metadata, and zarr warns that it is not yet specified.
     warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
     zarr.consolidate_metadata(path)
 
 
-def _store(array: Any, place: dict[str, int], level: int, box: Box, data: np.ndarray) -> None:
-    array[(*place.values(), ..., *box.slices)] = data
+def _store(
+    array: Any, info: ResultInfo, place: dict[str, int], level: int, box: Box, data: np.ndarray
+) -> None:
+    for band in np.ndindex(data.shape[:-2]):
+        write_chunk(array, info, (*place.values(), *band), box, data[band])
 
 
 def _own_names(info: ResultInfo, axes: dict[str, np.ndarray]) -> dict[str, str]:
@@ -71,8 +95,6 @@ def _own_names(info: ResultInfo, axes: dict[str, np.ndarray]) -> dict[str, str]:
 
 
 def _variable(group: Any, info: ResultInfo, names: dict[str, str]) -> Any:
-    from zarr.codecs import BloscCodec
-
     coordinates = info.coordinates()
     for name, (dim, values, notes) in coordinates.items():
         if names[name] in group:
@@ -99,12 +121,9 @@ def _variable(group: Any, info: ResultInfo, names: dict[str, str]) -> Any:
     if auxiliary:
         attributes["coordinates"] = " ".join(auxiliary)
     name = info.name.replace("/", ".")
-    return group.create_array(
-        f"{name}_values" if name in group else name,
-        compressors=BloscCodec(cname="zstd" if info.labels else "lz4", clevel=1, shuffle="shuffle"),
-        dimension_names=[names[dim] for dim in dims],
-        **array_options(info, shape, window_side(info), **attributes),
-    )
+    name = f"{name}_values" if name in group else name
+    options = {"dimension_names": [names[dim] for dim in dims], "attributes": attributes}
+    return create_array(group, name, info, shape, window_side(info), **options)
 
 
 def _reference(info: ResultInfo) -> dict[str, str]:
