@@ -9,7 +9,7 @@ from pydantic import Field
 
 from flowtex import Lengths, Pixels, Planes, Volume, node, rewrap
 
-from .passes import correlate, separable
+from .passes import separable
 
 
 def power_of_two_up_to(limit: float) -> int:
@@ -40,6 +40,16 @@ def blur(data: np.ndarray, sigma: float, truncate: float = 4.0, stride: int = 1)
         return data
     taps = _taps(halo, stride, sigma)
     return separable(data, taps, taps, stride)
+
+
+def blur_along_z(data: np.ndarray, sigma: float, truncate: float, stride: int = 1) -> np.ndarray:
+    """Blur from plane to plane, losing `reach(sigma, truncate)` planes at either end."""
+    halo = reach(sigma, truncate)
+    if halo == 0 and stride == 1:
+        return data
+    # Sections through z and x are small enough to stay in the processor's cache.
+    sections = separable(data.swapaxes(-3, -2), _taps(halo, stride, sigma), np.ones(1))
+    return sections.swapaxes(-3, -2)[..., ::stride, :, :]
 
 
 @lru_cache(maxsize=256)
@@ -97,11 +107,13 @@ def gaussian_3d(
         planes if they are further apart than pixels are wide.
     """
     sigmas, limits = cast(Lengths, sigma), cast(Lengths, max_step)
-    stride = _gaussian_stride(sigmas.x, coarsen, spacing, limits.x)
-    data = blur(image.data, sigmas.x, truncate, stride)
-    stride = _gaussian_stride(sigmas.z, coarsen, spacing, limits.z)
-    if (halo := reach(sigmas.z, truncate)) or stride > 1:
-        # Sections through z and x are small enough to stay in the processor's cache.
-        sections = correlate(data.swapaxes(-3, -2), _taps(halo, stride, sigmas.z)[:, None])
-        data = sections.swapaxes(-3, -2)[..., ::stride, :, :]
+    stride, z_stride = (_gaussian_stride(sigmas[n], coarsen, spacing, limits[n]) for n in (-1, 0))
+    # Each pass leaves less for the other: that along z drops the planes of the halo, and that
+    # within the planes may coarsen them.
+    if stride > 1:
+        data = blur_along_z(
+            blur(image.data, sigmas.x, truncate, stride), sigmas.z, truncate, z_stride
+        )
+    else:
+        data = blur(blur_along_z(image.data, sigmas.z, truncate, z_stride), sigmas.x, truncate)
     return rewrap(image, data)
