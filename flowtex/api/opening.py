@@ -113,8 +113,8 @@ def _reading(graph: Graph, name: str, pictures: list[str], options: Options) -> 
     if main in graph.label_inputs and name in (main, *pictures[:1]):
         like["usual_axes" if pictures else "axes"] = run.axes
         if name != main or not pictures:
-            channel = {axis: n for axis, n in run.plane.items() if axis in ROLES}
-            like |= {"bands": run.bands, "plane": channel}
+            own = {axis: n for axis, n in run.plane.items() if axis in (*ROLES, "series")}
+            like |= {"bands": run.bands, "plane": own}
     return Following(image=run, ids=name in graph.label_inputs, **like | options.of_input(name))
 
 

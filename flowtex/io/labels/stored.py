@@ -109,10 +109,11 @@ def open_prediction(given: Any, reading: ReadOptions, keeps: Kept) -> Prediction
             f"{Location.of(given).name}: shapes have no pixels of their own. The result comes "
             "first, as a label image, and the truth second."
         )
-    axes = stack_of(partial(open_stored, given, ReadOptions(usual_axes=reading.axes)))
+    series = {axis: n for axis, n in reading.plane.items() if axis == "series"}
+    axes = stack_of(partial(open_stored, given, ReadOptions(plane=series, usual_axes=reading.axes)))
     stack = unpicked(axes, reading.plane)
     whole = replace(reading, stack=stack, shared=Shared() if stack else None)
-    images = _planes(given, Following(image=whole, usual_axes=reading.axes), keeps)
+    images = _planes(given, Following(image=whole, plane=series, usual_axes=reading.axes), keeps)
     on_record = images[0].is_result and bool(images[0].raster.legend)
     if images[0].is_result and not on_record and keeps != "all":  # Clusters need not be counted.
         return Prediction([renumbered(image.values, {}, [0]) for image in images], {}, False)

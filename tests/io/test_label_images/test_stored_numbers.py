@@ -172,6 +172,14 @@ def test_one_band_of_several_is_measured(scene, measure, refused):
     assert measure("years.tif --bands 2")[["class", "pixels"]].values.tolist() == [[4, 1600]]
 
 
+def test_one_of_several_images_in_a_file(scene, measure, run):
+    with tifffile.TiffWriter("wells.tif") as file:
+        file.write(scene.cover)
+        file.write(scene.cover[:30].repeat(2, 1))
+    assert measure("wells.tif --plane series=1")["pixels"].sum() == 2400
+    assert "of 2,400" in run("evaluate wells.tif wells.tif --plane series=1")
+
+
 def test_evaluate_scores_another_programs_zero_however_much_it_covers(scene, run):
     truth = np.pad(scene.cover, 60)
     tifffile.imwrite("truth.tif", truth)
