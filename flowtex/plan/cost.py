@@ -10,7 +10,7 @@ Specs = Mapping[Ref, Spec]
 ENDLESS = (2**24, 2**24)
 """The shape of a picture so large that its edges do not matter."""
 CALL = 300_000
-"""What a step takes before any arithmetic, in plain copies of one number. A chunk takes ten."""
+"""What a step takes before any arithmetic, in plain copies of one number."""
 STORING = 10
 """Writing a float32 plane to the store and reading it back, in plain copies of one."""
 
@@ -63,11 +63,17 @@ def storing(spec: Spec) -> float:
 def pixel_work(program: Program, specs: Specs, size: Size, shape: Shape = ENDLESS) -> float:
     """Return the time for one pixel of a tile, with its halos, and for storing the targets."""
     boxes, tile = tile_windows(program, specs, size, shape), _usual_tile(size, shape)
-    total = CALL * 10 * len(program.targets) * len(tile.planes)
+    # A stored tile takes as long as ten calls, and each further plane's file as two.
+    total = CALL * len(program.targets) * (8 + 2 * len(tile.planes))
     for step in program.steps:
         made = program.asked_of(step, boxes)
         calls = len(made.planes) if step.by_plane and not step.pointwise else 1
-        total += CALL * calls + int(work(step, specs) * made.refined(*step.cell).area)
+        pixels = made.refined(*step.cell).area
+        if step.along_z.halo and len(shape) == 3:  # It passes over its thick halo in z as well.
+            pixels = (pixels + step.reads(made).refined(*step.grid_of()).area) // 2
+        total += CALL * calls + int(work(step, specs) * pixels)
+    if len(shape) == 3:
+        total += sum(specs[ref].cell_bytes * boxes[ref].area for ref in program.sources)
     return total / tile.area + sum(storing(specs[ref]) for ref in program.targets)
 
 

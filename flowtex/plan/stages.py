@@ -23,7 +23,7 @@ TILES = {512: 1.0, 1024: 1.12, 2048: 1.5}
 """The sides to choose from, and how much slower each works for fitting the CPU's cache worse."""
 TILE_BYTES = 450e6
 FIT_TILE_BYTES = 300e6
-TILE_VOXELS = 2**22
+TILE_VOXELS = 2**23
 """The most in a volume's tile, so that even a cheap program gives every worker something to do."""
 
 

@@ -26,7 +26,7 @@ from flowtex.store.tiles import TileStore
 
 SMALL_PIXELS = 512 * 512
 """A file up to this size is decoded by whoever needs it, sooner than copied into the cache."""
-SLAB_BYTES = 16_000_000
+SLAB_BYTES = 2**25
 """About the most of a slab that is decoded at once, unless its chunks are larger."""
 QUICK_SECONDS = 0.002
 _copying: WeakValueDictionary[Hashable, threading.Lock] = WeakValueDictionary()
