@@ -1,19 +1,38 @@
-"""Picking an image's bands, and indices made of them."""
+"""Picking an image's bands, and further bands that are made of them."""
 
-from typing import Annotated
+import re
+from typing import Annotated, Literal
 
 import numpy as np
 import xarray as xr
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
-from flowtex import Channels, FlowtexError, Plane, node, suggest
+from flowtex import BandsError, Channels, Context, FlowtexError, Plane, Window, node, suggest
 
 from .arithmetic import quotient
 from .colour import Colours
 from .filters.passes import mix
+from .formulas import calculate
 
 Band = int | str
 Terms = Annotated[dict[Band, float], Field(min_length=1)]
+
+INDICES = {
+    "ndvi": "(nir - red) / (nir + red)",
+    "ndwi": "(green - nir) / (green + nir)",
+    "mndwi": "(green - swir1) / (green + swir1)",
+    "ndmi": "(nir - swir1) / (nir + swir1)",
+    "ndbi": "(swir1 - nir) / (swir1 + nir)",
+    "nbr": "(nir - swir2) / (nir + swir2)",
+}
+_ROLES = "blue", "green", "red", "nir", "swir1", "swir2"
+_SENSORS = {
+    "sentinel-2": (2, 3, 4, 8, 11, 12),
+    "landsat-8": (2, 3, 4, 5, 6, 7),
+    "landsat-7": (1, 2, 3, 4, 5, 7),
+}
+"""The number that each sensor gives to the band of each of the roles."""
+_NO_IMAGE = Context()
 
 
 def _position(image: xr.DataArray, band: Band) -> int:
@@ -22,9 +41,9 @@ def _position(image: xr.DataArray, band: Band) -> int:
         return names.index(band)
     # A model file keeps a mapping's keys as text.
     if not str(band).removeprefix("-").isdecimal():
-        raise FlowtexError(f"there is no band '{band}'. {suggest(band, names)}")
+        raise BandsError(f"there is no band '{band}'. {suggest(band, names)}")
     if not 1 <= int(band) <= len(names):
-        raise FlowtexError(f"there is no band {band}: the image's run from 1 to {len(names)}")
+        raise BandsError(f"there is no band {band}: the image's run from 1 to {len(names)}")
     return int(band) - 1
 
 
@@ -52,7 +71,8 @@ def band_index(
 ) -> Plane:
     """A weighted sum of bands, or the ratio of two, such as a vegetation index.
 
-    NDVI is `{numerator: {nir: 1, red: -1}, denominator: {nir: 1, red: 1}}`.
+    NDVI is `{numerator: {nir: 1, red: -1}, denominator: {nir: 1, red: 1}}`. To add indices to an
+    image's bands, by name or by formula, use `indices`.
 
     numerator
         A weight for each band, by name or by number from 1. By default, the sum of all bands.
@@ -71,3 +91,121 @@ def band_index(
     sums = mix(image.data, weights)
     data = quotient(sums[0], sums[1] + offset) if denominator else sums[0]
     return xr.DataArray(data, dims=("y", "x"))
+
+
+def _known_index(name: str) -> str:
+    if name.lower() not in INDICES:
+        raise ValueError(f"there is no index '{name}'. {suggest(name, INDICES)}")
+    return name.lower()
+
+
+def _arithmetic(formula: str) -> str:
+    calculate(formula, lambda _: np.ones((), np.float32))
+    return formula
+
+
+def _plain(name: object) -> str:
+    """Return one spelling for B04, b4 and SR_B4, and for `band 4` and `band_4`."""
+    numbered = re.fullmatch(r"(?:sr_)?b0?(\d+a?)", text := str(name).lower().replace(" ", "_"))
+    return f"b{numbered[1]}" if numbered else text
+
+
+def _with_bands(image: xr.DataArray, added: dict[str, np.ndarray]) -> xr.DataArray:
+    names = [*map(str, image.get_index("channel")), *added]
+    if taken := added.keys() & names[: -len(added)]:
+        raise FlowtexError(f"the image already has a band '{min(taken)}'")
+    planes = (np.broadcast_to(each, image.shape[1:]) for each in added.values())
+    data = np.stack([*image.data, *planes], dtype=np.float32)
+    return xr.DataArray(data, {"channel": names}, image.dims)
+
+
+@node
+def indices(
+    image: Colours,
+    *,
+    add: tuple[Annotated[str, AfterValidator(_known_index)], ...] = (),
+    formulas: dict[str, Annotated[str, AfterValidator(_arithmetic)]] | None = None,
+    sensor: Literal["sentinel-2", "landsat-8", "landsat-7"] | None = None,
+    bands: dict[str, Band] | None = None,
+    gain: float = 1.0,
+    offset: float = 0.0,
+) -> Colours:
+    """Add spectral indices to an image's bands, by name or by formula.
+
+    An index is 0 where it is undefined. A named one is kept between -1 and 1, which it would
+    leave only where a reflectance is negative.
+
+    add
+        Any of `ndvi`, `ndwi` (McFeeters' index of open water), `mndwi`, `ndmi`, `ndbi` and `nbr`.
+        They read the bands `green`, `red`, `nir`, `swir1` and `swir2`.
+    formulas
+        Your own, such as `{savi: 1.5 * (nir - red) / (nir + red + 0.5)}`. A formula takes names of
+        bands, numbers, `+ - * / ^`, `abs`, `sqrt`, `log`, `exp`, `min` and `max`.
+    sensor
+        Says which of the bands named like `B04` is `red`, and so on. `landsat-8` also serves for
+        Landsat 9, and `landsat-7` for Landsat 4 and 5.
+    bands
+        Says so for any image, by a band's name or its number from 1: `{red: 3, nir: 4}`.
+    gain
+        The indices see each value times this, plus `offset`. The image's own bands do not change.
+    offset
+        For stored reflectances that do not start at 0, such as those of Landsat's Collection 2.
+    """
+    if not (add or formulas):
+        raise FlowtexError("name an index, such as `add: [ndvi]`, or give `formulas`")
+    names = [str(name) for name in image.get_index("channel")]
+    own = {_plain(name): place for place, name in enumerate(names)}
+    roles = zip(_ROLES, _SENSORS[sensor], strict=True) if sensor else ()
+    given = {role: own[f"b{number}"] for role, number in roles if f"b{number}" in own}
+    given |= {_plain(role): _position(image, band) for role, band in (bands or {}).items()}
+    # Any three bands are called red, green and blue, so a band loses a role once it has another.
+    places = {key: n for key, n in own.items() if key not in _ROLES or n not in given.values()}
+    places |= given
+
+    def lookup(name: str) -> np.ndarray:
+        if _plain(name) not in places:
+            raise BandsError(
+                f"it is not known which band is '{name}'. The image has {', '.join(names)}. Give "
+                f"the `sensor`, or say so with such as `bands: {{{name}: 4}}`."
+            )
+        return image.data[places[_plain(name)]] * np.float32(gain) + np.float32(offset)
+
+    added = {name: calculate(INDICES[name], lookup).clip(-1, 1) for name in add}
+    added |= {name: calculate(formula, lookup) for name, formula in (formulas or {}).items()}
+    return _with_bands(image, added)
+
+
+@node(halo=1, grid=1)
+def slope(
+    image: Colours,
+    *,
+    band: Band | None = None,
+    height_unit: Annotated[float, Field(gt=0)] = 1.0,
+    keep_heights: bool = True,
+    window: Window,
+    context: Context = _NO_IMAGE,
+) -> Colours:
+    """Add the band `slope`, in degrees, from a band of heights, by Horn's method as in gdaldem.
+
+    On a map, distances are metres on the ground, whatever the CRS. Elsewhere they are in the
+    unit of the pixel size, or in pixels if there is none.
+
+    band
+        The heights, by name or by number from 1. By default, the last band.
+    height_unit
+        The length of one unit of height, such as 0.3048 for feet.
+    keep_heights
+        With false, the slope takes the place of the heights.
+    """
+    from scipy import ndimage
+
+    place = -1 if band is None else _position(image, band)
+    rise_y, rise_x = (ndimage.sobel(image.data[place], axis) * (height_unit / 8) for axis in (0, 1))
+    steps = context.ruler.steps(*np.mgrid[window.box.slices])
+    down, across = steps[..., 0], steps[..., 1]
+    # The gradient's length, on a grid whose axes need be neither equal nor at right angles.
+    yy, xx, xy = ((a * b).sum(-1) for a, b in ((down, down), (across, across), (down, across)))
+    rise = np.maximum(xx * rise_y**2 - 2 * xy * rise_y * rise_x + yy * rise_x**2, 0)
+    degrees = np.degrees(np.arctan2(np.sqrt(rise), np.sqrt(yy * xx - xy**2)))
+    kept = image if keep_heights else image[np.delete(np.arange(len(image)), place)]
+    return _with_bands(kept, {"slope": degrees})

@@ -16,6 +16,7 @@ import typer
 from flowtex.cli import cache, catalogue, inspect, run, train
 from flowtex.cli.demo import demo
 from flowtex.cli.evaluate import evaluate
+from flowtex.cli.mosaic import mosaic
 from flowtex.cli.options import Command
 from flowtex.cli.paint import paint
 from flowtex.cli.sample import sample
@@ -36,6 +37,7 @@ app.command(cls=Command)(demo)
 app.command(cls=Command)(run.run)
 app.command(cls=Command)(train.train)
 app.command(cls=Command)(paint)
+app.command(cls=Command)(mosaic)
 app.command(cls=Command)(sample)
 app.command(cls=Command)(evaluate)
 app.command(cls=Command)(inspect.check)

@@ -21,6 +21,7 @@ _TAILS: dict[str, Tail | None] = {
     ".html": _markup,
     ".htm": _markup,
     ".svg": _markup,
+    ".vrt": _markup,
     ".png": PNG.tail,
     ".mmd": lambda seal: f"%% {seal}\n".encode(),
 }
