@@ -9,7 +9,13 @@ class FlowtexError(Exception):
 
 
 class BandsError(FlowtexError):
-    """A node cannot work on the image's bands, though it could on others."""
+    """A node cannot work on the image's bands, though it could on others.
+
+    A second argument may name a band that is missing, so that `flowtex check` can add it.
+    """
+
+    def __str__(self) -> str:
+        return str(self.args[0])
 
 
 class FlowtexWarning(UserWarning):

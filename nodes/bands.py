@@ -41,9 +41,12 @@ def _position(image: xr.DataArray, band: Band) -> int:
         return names.index(band)
     # A model file keeps a mapping's keys as text.
     if not str(band).removeprefix("-").isdecimal():
-        raise BandsError(f"there is no band '{band}'. {suggest(band, names)}")
+        raise BandsError(f"there is no band '{band}'. {suggest(band, names)}", band)
     if not 1 <= int(band) <= len(names):
-        raise BandsError(f"there is no band {band}: the image's run from 1 to {len(names)}")
+        raise BandsError(
+            f"there is no band {band}: the image's run from 1 to {len(names)}",
+            f"band {len(names) + 1}",
+        )
     return int(band) - 1
 
 
@@ -96,7 +99,7 @@ def band_index(
 def _known_index(name: str) -> str:
     if name.lower() not in INDICES:
         raise ValueError(f"there is no index '{name}'. {suggest(name, INDICES)}")
-    return name.lower()
+    return name
 
 
 def _arithmetic(formula: str) -> str:
@@ -111,12 +114,12 @@ def _plain(name: object) -> str:
 
 
 def _with_bands(image: xr.DataArray, added: dict[str, np.ndarray]) -> xr.DataArray:
-    names = [*map(str, image.get_index("channel")), *added]
-    if taken := added.keys() & names[: -len(added)]:
+    names = list(map(str, image.get_index("channel")))
+    if taken := added.keys() & names:
         raise FlowtexError(f"the image already has a band '{min(taken)}'")
     planes = (np.broadcast_to(each, image.shape[1:]) for each in added.values())
     data = np.stack([*image.data, *planes], dtype=np.float32)
-    return xr.DataArray(data, {"channel": names}, image.dims)
+    return xr.DataArray(data, {"channel": [*names, *added]}, image.dims)
 
 
 @node
@@ -151,8 +154,6 @@ def indices(
     offset
         For stored reflectances that do not start at 0, such as those of Landsat's Collection 2.
     """
-    if not (add or formulas):
-        raise FlowtexError("name an index, such as `add: [ndvi]`, or give `formulas`")
     names = [str(name) for name in image.get_index("channel")]
     own = {_plain(name): place for place, name in enumerate(names)}
     roles = zip(_ROLES, _SENSORS[sensor], strict=True) if sensor else ()
@@ -166,11 +167,12 @@ def indices(
         if _plain(name) not in places:
             raise BandsError(
                 f"it is not known which band is '{name}'. The image has {', '.join(names)}. Give "
-                f"the `sensor`, or say so with such as `bands: {{{name}: 4}}`."
+                f"the `sensor`, or say so with such as `bands: {{{name}: 4}}`.",
+                name,
             )
         return image.data[places[_plain(name)]] * np.float32(gain) + np.float32(offset)
 
-    added = {name: calculate(INDICES[name], lookup).clip(-1, 1) for name in add}
+    added = {name: calculate(INDICES[name], lookup).clip(-1, 1) for name in map(str.lower, add)}
     added |= {name: calculate(formula, lookup) for name, formula in (formulas or {}).items()}
     return _with_bands(image, added)
 

@@ -14,7 +14,9 @@ from flowtex.graph import document
 from flowtex.plan import cost, stages
 from flowtex.scores import Confusion
 
-ON_IMAGES = [name for name in document.shipped() if name not in ("measure", "classify-deep")]
+ON_IMAGES = [
+    name for name in document.shipped() if name not in ("measure", "change", "classify-deep")
+]
 """`classify-deep` needs an extra, and has tests of its own."""
 pytestmark = pytest.mark.parametrize("graph", ON_IMAGES)
 

@@ -149,7 +149,9 @@ def open_label_input(
     kept = (use.params[key] for use in graph.uses.values() for key in use.node.marked(KEPT))
     chosen = None if objects else tuple(each for classes in kept for each in classes)
     finest = replace(reading, level=None, pixel_size=None)
-    return open_ids(given, grid, finest, chosen)
+    return open_ids(
+        given, grid, finest, chosen, any(use.node.pairs_classes for use in graph.uses.values())
+    )
 
 
 def _classes(

@@ -39,6 +39,7 @@ from flowtex.run.run import Run
 from flowtex.run.session import Session
 
 _TRIAL_CHANNELS = (("red", "green", "blue"), ("grey",), tuple(f"band {n}" for n in range(1, 17)))
+_MOST_TRIALS = 64
 
 
 def load(
@@ -175,6 +176,9 @@ class Pipeline(Planner):
                 return planned(self.model, channels, self.graph.outputs, every_node=True)
             except (FlowtexError, NodeError) as error:
                 errors.append(error)
+                if isinstance(error, BandsError) and error.args[1:] and len(trials) < _MOST_TRIALS:
+                    more = {name: (*own, error.args[1]) for name, own in channels.items()}
+                    trials.insert(len(errors), more | known)
         # A node that only objects to the made-up bands is not the mistake.
         raise next((error for error in errors if not isinstance(error, BandsError)), errors[0])
 

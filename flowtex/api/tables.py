@@ -5,7 +5,7 @@ import xarray as xr
 
 from flowtex.contract.window import Box
 from flowtex.graph.graph import Ref
-from flowtex.io.image import Legend
+from flowtex.io.image import ImageInfo, Legend
 from flowtex.io.labels.zones import Zone
 from flowtex.io.result import Reader
 from flowtex.run.job import Job
@@ -43,6 +43,15 @@ def objects_of(job: Job, name: str) -> Ref | None:
     """The raster whose numbers are a table's `id`: what its node's port `objects` reads."""
     ref = job.plan.outputs[name]
     return job.plan.steps[ref.name].inputs.get("objects")
+
+
+def parcels_of(job: Job, name: str, path: str) -> ImageInfo | None:
+    """Return the file of zones that a table of areas is written back with, to a GeoPackage."""
+    step = job.plan.steps[job.plan.outputs[name].name]
+    wanted = step.node and step.node.name == "zone_areas" and path.lower().endswith(".gpkg")
+    zones = job.inputs.get(step.inputs["zones"].name) if wanted else None
+    numbered = zones and any(isinstance(each, Zone) for each in zones.legend.values())
+    return zones.info if zones and numbered else None
 
 
 def reader_of(job: Job, objects: Ref) -> Reader:

@@ -13,7 +13,7 @@ import numpy as np
 import xarray as xr
 
 from flowtex.api.binding import located
-from flowtex.api.tables import objects_of, reader_of, table_of
+from flowtex.api.tables import objects_of, parcels_of, reader_of, table_of
 from flowtex.contract.window import Box, cells
 from flowtex.errors import FlowtexError
 from flowtex.graph.graph import Ref
@@ -21,6 +21,8 @@ from flowtex.io import sinks
 from flowtex.io.image import ImageInfo, Legend, Stack, planes_of
 from flowtex.io.result import Reader, ResultInfo, one_below_another
 from flowtex.io.sinks.gathered import Gathered, gathering
+from flowtex.io.sinks.parcels import write_parcels
+from flowtex.io.sinks.publish import check_place
 from flowtex.io.volume import depth_axis, frame_axes
 from flowtex.plan.plan import Plan
 from flowtex.plan.steps import Spec
@@ -156,7 +158,9 @@ class Destinations:
                     raise FlowtexError(
                         f"{path}: '{tables[0]}' is a table. Put {OUTPUT} in the name."
                     )
-                if out:
+                if parcels_of(job, names[0], path):
+                    check_place(path, sinks.FORMATS[".gpkg"].tail, overwrite=overwrite)
+                elif out:
                     sinks.check_table(path, outlines_of(job, *names), overwrite=overwrite)
                 continue
             infos = [(result_of(job, n) if is_csv(path) else stack_of(jobs, n))[0] for n in names]
@@ -189,24 +193,28 @@ class Destinations:
 
     def _write(self, run: Run, path: str, shared: Gathered | None, own: int, peak: int) -> None:
         run.jobs[0].check_unchanged(thorough=True)
-        session, names, image = run.session, self.files[path], self.jobs[0].main.info
+        session, image = run.session, self.jobs[0].main.info
         with session.task(f"writing {path}", 1) as done, ExitStack() as opened:
             session.make_room(own)
             table, first = shared, {"image": image.name} if shared else {}
             if not table and image.stack and is_csv(path):
                 table = opened.enter_context(gathering(path, overwrite=self.overwrite))
-            for place, write in self._parts(run, names, bool(table), peak):
+            for place, write in self._parts(run, path, bool(table), peak):
                 with table.part(first | place) if table else nullcontext(path) as part:
                     write(part, overwrite=self.overwrite or bool(table))
             done()
 
     def _parts(
-        self, run: Run, names: list[str], apart: bool, peak: int
+        self, run: Run, path: str, apart: bool, peak: int
     ) -> Iterator[tuple[dict[str, int], Callable[..., None]]]:
         """Yield functions that write one file or, if `apart`, each one frame's rows of a table."""
+        names, job = self.files[path], run.jobs[0]
         ref, budget = run.plan.outputs[names[0]], run.session.budget
         workers = budget.at_once(peak)  # A sink's threads may each have to make a tile again.
-        if ref not in run.plan.specs:
+        if zones := parcels_of(job, names[0], path):
+            areas = run.value_of(job, ref), job.legend_of(ref), zones
+            yield {}, _bound(write_parcels, *areas, provenance=_provenance(run.plan))
+        elif ref not in run.plan.specs:
             spare = (budget.memory - budget.needs(peak, 1)) // 2  # Tiles get the other half.
             for place, job, (table, legend) in tables_by_frame(run, *names):
                 if outlines := outlines_of(job, *names):

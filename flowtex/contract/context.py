@@ -84,3 +84,5 @@ class Context:
     """The ids of the named classes that its first input may hold."""
     overlaps: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
     """For a port that takes overlapping shapes, the shapes that each id of an overlap lies in."""
+    pairs: tuple[tuple[int, ...], ...] = ()
+    """For a result of `pairs`, the ids in the two inputs that its ids 1, 2 and so on stand for."""

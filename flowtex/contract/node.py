@@ -181,6 +181,10 @@ class Node:
     def takes_groups(self) -> bool:
         return any(port.supplied is GROUPING for port in self.signature.ports.values())
 
+    @property
+    def pairs_classes(self) -> bool:
+        return any(port.dims and port.dims.pairs for port in self.signature.outputs.values())
+
     def takes_z(self, in_volume: bool) -> bool:
         """Tell whether the function's rasters have a z dim, which `z?` gives only in a volume."""
         signature = self.signature

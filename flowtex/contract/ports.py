@@ -18,7 +18,8 @@ class Dims:
     `labels` marks integer ids, which are never interpolated and where 0 means none; None
     admits both kinds, and makes a result labels if it is integer. `objects` marks labels that
     number things afresh, so that no class's name is put on them. With `overlaps`, a place where
-    shapes overlap has an id of its own, which `Context.overlaps` explains.
+    shapes overlap has an id of its own, which `Context.overlaps` explains. `pairs` marks a
+    result whose classes are the pairs of those of the node's two inputs, as in `Context.pairs`.
 
     A node that does not name `z` is run once per plane of a volume. If any of its ports names `z`,
     all its rasters have that dim just ahead of `y`, and a picture arrives as one plane. With `z?`
@@ -31,12 +32,13 @@ class Dims:
         labels: bool | None = False,
         objects: bool = False,
         overlaps: bool = False,
+        pairs: bool = False,
     ) -> None:
         written = [dim for dim in dims if isinstance(dim, str)]
         self.names = tuple(dim.removesuffix("?") for dim in written)
         self.required = tuple(dim for dim in written if not dim.endswith("?"))
         self.open = ... in dims
-        self.labels, self.objects, self.overlaps = labels, objects, overlaps
+        self.labels, self.objects, self.overlaps, self.pairs = labels, objects, overlaps, pairs
         self._text = ", ".join(["..."] * self.open + written)
 
     def admit(self, dims: Iterable[Hashable]) -> bool:

@@ -80,7 +80,7 @@ class Use:
         try:
             yield
         except BandsError as error:
-            raise BandsError(str(self.mistake(str(error)))) from None
+            raise BandsError(str(self.mistake(str(error))), *error.args[1:]) from None
         except FlowtexError as error:
             raise self.mistake(str(error)) from None
         except Exception as error:

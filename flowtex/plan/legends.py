@@ -6,7 +6,7 @@ from flowtex.contract.context import DROPPED, KEPT
 from flowtex.errors import FlowtexError, suggest
 from flowtex.graph.graph import TRAINING_LABELS, Ref
 from flowtex.graph.model import Model
-from flowtex.io.image import Legend
+from flowtex.io.image import Class, Legend
 from flowtex.io.labels.zones import Zone
 from flowtex.io.legend import file_id, folded, is_ignored, zero_id, zero_is_background
 from flowtex.plan.steps import Spec, Step, Steps
@@ -35,7 +35,8 @@ def legends_of(
             dims = step.node.signature.outputs[ref.port].dims if step.node else None
             has_ids = spec and spec.labels and not (dims and dims.objects)
             if not spec or has_ids or "class" in spec.dims:
-                found[ref] = _selected(step, legend)
+                pairs = dict(enumerate(pairs_into(step, found).values(), 1))
+                found[ref] = pairs or _selected(step, legend)
     found[TRAINING_LABELS] = model.legend
     return found
 
@@ -52,6 +53,19 @@ def overlaps_into(step: Step, legends: Mapping[Ref, Legend]) -> dict[int, tuple[
     """Return the zones behind each id of an overlap in the step's inputs."""
     classes = (item for ref in step.inputs.values() for item in legends.get(ref, {}).items())
     return {n: each.within for n, each in classes if isinstance(each, Zone) and each.within}
+
+
+def pairs_into(step: Step, legends: Mapping[Ref, Legend]) -> dict[tuple[int, int], Class]:
+    """Return each pair of a class of the first input and one of the second, if the node asks."""
+    if not (step.node and step.node.pairs_classes):
+        return {}
+    first, second = (legends.get(step.inputs[port], {}) for port in step.node.ports)
+    if not 0 < len(first) * len(second) < 2**16:
+        raise FlowtexError(
+            f"{step.name}: its inputs have {len(first):,} and {len(second):,} known classes, and "
+            "must make 1 to 65,535 pairs. Give it two maps of classes, from files or models."
+        )
+    return {(a, b): Class(f"{first[a].name} to {second[b].name}") for a in first for b in second}
 
 
 def chosen_classes(step: Step, legend: Legend) -> dict[str, tuple[int, ...]]:

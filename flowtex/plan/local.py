@@ -11,11 +11,12 @@ from flowtex.contract.context import AREA, DROPPED, KEPT, Context
 from flowtex.contract.node import Node
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
+from flowtex.graph.graph import Ref
 from flowtex.io.ground import Ground
 from flowtex.io.image import ImageInfo, Legend
 from flowtex.io.units import Area
 from flowtex.io.volume import spacing_of
-from flowtex.plan.legends import chosen_classes, legend_into, legends_of, overlaps_into
+from flowtex.plan.legends import chosen_classes, legend_into, legends_of, overlaps_into, pairs_into
 from flowtex.plan.lower import parsed_area
 from flowtex.plan.plan import Plan
 from flowtex.plan.steps import Step
@@ -29,7 +30,7 @@ def for_image(plan: Plan, image: ImageInfo, of_inputs: Mapping[str, Legend]) -> 
     legends, changed = legends_of(plan.model, plan.steps, plan.specs, of_inputs), {}
     for step in asking:
         legend = legend_into(step, legends) or {}
-        measures = _measures(step, image, legend, overlaps_into(step, legends))
+        measures = _measures(step, image, legend, legends)
         params = {**step.params, **chosen_classes(step, legend), **measures}
         if params != step.params:
             changed[step.name] = replace(step, params=params)
@@ -42,7 +43,7 @@ def _asks(node: Node) -> bool:
 
 
 def _measures(
-    step: Step, image: ImageInfo, legend: Legend, overlaps: dict[int, tuple[int, ...]]
+    step: Step, image: ImageInfo, legend: Legend, legends: Mapping[Ref, Legend]
 ) -> dict[str, Any]:
     assert step.node and step.use
     found: dict[str, Any] = {}
@@ -54,7 +55,12 @@ def _measures(
             pixels = _in_pixels(area, image, ruler()) if area.unit else area.value
             found[name] = pixels / step.grid**2 / (step.z.grid if spacing else 1)
         if context := step.node.signature.context:
-            found[context] = Context(ruler(), tuple(legend), overlaps)
+            found[context] = Context(
+                ruler(),
+                tuple(legend),
+                overlaps_into(step, legends),
+                tuple(pairs_into(step, legends)),
+            )
     return found
 
 

@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 from flowtex.api.binding import session_for
 from flowtex.api.options import Options
 from flowtex.api.pipeline import Pipeline
@@ -38,7 +36,7 @@ class Time:
 
 def check(path: str | Path, *, overwrite: bool = False) -> None:
     """Raise now if the page could not be written later."""
-    files.check(path, (".html", ".htm"), overwrite=overwrite)
+    files.check(path, files.PAGES, overwrite=overwrite)
 
 
 def of_run(run: Run, *, path: str | Path, overwrite: bool = False) -> None:
@@ -76,15 +74,8 @@ def _page(run: Run, training: Training | None) -> str:
     ]
     if job.region.plane != info.box.plane:
         facts.insert(1, f"cropped to {job.region.plane}")
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("flowtex.view", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    return environment.get_template("report.html").render(
-        title=f"{Path(graph.name).name} on {_file_name(info.name)}",
+    return files.template("report.html").render(
+        title=f"{Path(graph.name).name} on {files.bare_name(info.name)}",
         graph=graph,
         facts=facts,
         scores=training,
@@ -99,11 +90,6 @@ def _page(run: Run, training: Training | None) -> str:
         number=lambda label: file_id(label, names),
         colour=lambda label: hex_colour(label, names),
     )
-
-
-def _file_name(name: str) -> str:
-    """Pages get passed around, and a URL's query or a path's folders may be private."""
-    return Path(name.partition("?")[0] if "://" in name else name).name
 
 
 def _times(shown: list[Section], tally: Tally) -> list[Time]:

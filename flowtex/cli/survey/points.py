@@ -32,10 +32,8 @@ def write_points(
 ) -> None:
     """Write each point at its pixel's centre, with all that is needed to weight it later."""
     labels, rows, columns = points.T
-    placement = geopackage.as_in_qgis(frame.classes.info.placement)
-    a, b, c, d, e, f = placement.transform
-    x, y = columns + 0.5, rows + 0.5
-    shapes = shapely.to_wkb(shapely.points(a * x + b * y + c, d * x + e * y + f))
+    info, centres = frame.classes.info, np.asarray(shapely.points(columns + 0.5, rows + 0.5))
+    shapes = shapely.to_wkb(geopackage.placed(centres, info))
     mapped, free = (
         np.array([of[n] for n in labels.tolist()]) for of in (frame.mapped, frame.areas)
     )
@@ -46,7 +44,9 @@ def write_points(
         AVOIDED: 1 - free / mapped,
     }
     with publishing(path, geopackage.GEOPACKAGE.tail, overwrite=overwrite, note=record) as draft:
-        geopackage.write_layer(draft, "points", "Point", placement.crs, record, [(shapes, fields)])
+        geopackage.write_layer(
+            draft, "points", "Point", info.placement.crs, record, [(shapes, fields)]
+        )
 
 
 @dataclass(frozen=True)

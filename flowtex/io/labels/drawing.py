@@ -88,7 +88,7 @@ def _read(location: Location, hyperstack: tuple[int, int]) -> Features:
     return read_archive(location, hyperstack)
 
 
-def _features(location: Location, image: ImageInfo) -> Features:
+def read_features(location: Location, image: ImageInfo) -> Features:
     read = partial(_read, location, image.hyperstack)
     with location.reading():
         return image.shared.get(("shapes", location), read) if image.shared else read()
@@ -105,7 +105,7 @@ def _is_from_qupath(rows: Iterable[Row]) -> bool:
 
 def names_planes(location: Location, image: ImageInfo) -> bool:
     """Return whether each shape says which plane of a stack it lies on."""
-    rows = set(_features(location, image).rows)
+    rows = set(read_features(location, image).rows)
     return _is_from_qupath(rows) or all(row.plane != EVERY_PLANE for row in rows)
 
 
@@ -123,7 +123,7 @@ def read_drawing(
     """
     import shapely
 
-    name, features = location.name, _features(location, image)
+    name, features = location.name, read_features(location, image)
     geometries = np.array(features.geometries, object)
     _check(name, features, geometries, image)
     # Most features share their row with many others, so each distinct row is judged once.

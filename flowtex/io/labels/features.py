@@ -1,7 +1,7 @@
 """What any file of shapes holds, whatever its format."""
 
 import ast
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
@@ -47,6 +47,10 @@ class Features:
     """The height and width of the image, if the file gives them."""
     keys_and_dates: tuple[str, ...] = ()
     """The fields that are taken for the class only if the user names them."""
+    key: str = ""
+    """The name of the field that is the key of a GeoPackage."""
+    columns: Mapping[str, tuple[Any, str]] = field(default_factory=dict)
+    """Each field's cells and NumPy type, if the format has a table."""
 
 
 def _cell(value: Any) -> Any:

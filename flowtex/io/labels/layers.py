@@ -3,6 +3,7 @@
 import zipfile
 from pathlib import PurePosixPath
 
+import numpy as np
 import pandas as pd
 import pyogrio
 import shapely
@@ -29,9 +30,8 @@ def read_layer(location: Location, zipped: list[str] | None = None) -> Features:
         source, layer, force_2d=True, return_fids=True, datetime_as_string=True
     )
     types = dict(zip(about["fields"], about["dtypes"], strict=True))
-    # GDAL gives a column of whole numbers as floats if one of its cells is empty.
     table = {
-        name: pd.array(column, "Int64") if types[name].startswith("int") else column
+        name: _whole(column, types[name]) if types[name].startswith(("int", "bool")) else column
         for name, column in zip(types, columns, strict=True)
     }
     if key := pyogrio.read_info(source, layer)["fid_column"]:
@@ -42,4 +42,11 @@ def read_layer(location: Location, zipped: list[str] | None = None) -> Features:
         [Row.of((name, cells[name][n]) for name in cells) for n in range(len(keys))],
         None if "undefined" in str(about["crs"]).lower()[:40] else about["crs"],
         keys_and_dates=(key, *(name for name in types if types[name].startswith("datetime"))),
+        key=key,
+        columns={name: (cells, types.get(name, "int64")) for name, cells in table.items()},
     )
+
+
+def _whole(column: np.ndarray, kind: str) -> np.ndarray:
+    """GDAL gives a column of whole numbers as floats if one of its cells is empty."""
+    return np.ma.array(np.nan_to_num(column).astype(kind), mask=pd.isna(column))

@@ -20,20 +20,27 @@ from flowtex.io.sources.location import Location
 
 
 def open_ids(
-    given: Any, image: ImageInfo, reading: Following, chosen: Sequence[int | str] | None
+    given: Any,
+    image: ImageInfo,
+    reading: Following,
+    chosen: Sequence[int | str] | None,
+    listed: bool = False,
 ) -> tuple[Source, Legend]:
     """Return a graph's input on the image's grid and its classes, both as nodes see them.
 
     `chosen` are the classes that the graph asks for, if these are the labels that it measures.
-    0 is no label, unless it is chosen or the file marks no data in another way.
+    0 is no label, unless it is chosen or the file marks no data in another way. If the
+    classes are to be `listed`, every value that is not no data is one, named or not.
     """
     keeps: Kept = "zero" if 0 in (chosen or ()) else "nothing"
     labels = LabelImage.of(given, reading, keeps)
-    survey = partial(_survey, labels, partial(_planes, given, reading, keeps), reading, chosen)
+    survey = partial(
+        _survey, labels, partial(_planes, given, reading, keeps), reading, chosen, listed
+    )
     key = "classes", labels.name, id(given) if labels.values.info.in_memory else None
     ids, legend = (reading.image.shared or Shared()).get(key, survey)
     source = renumbered(labels.values, ids, () if 0 in ids else (0,), "--nodata")
-    legend = for_nodes(legend) if 0 in legend or has_names(legend) else {}
+    legend = for_nodes(legend) if listed or 0 in legend or has_names(legend) else {}
     source = ids_for_nodes(on_grid(source, image, reading), legend)
     info = replace(source.info, placement=image.placement, finest=image.finest)
     return replace(source, info=info), legend
@@ -50,13 +57,14 @@ def _survey(
     planes: Callable[[], list[LabelImage]],
     reading: ReadOptions,
     chosen: Sequence[int | str] | None,
+    listed: bool,
 ) -> tuple[dict[int, int], Legend]:
     """Return the id of each value and the classes. Plain ids need neither, nor to be read."""
     raster, fill = labels.raster, None if reading.nodata == "none" else reading.nodata
-    named = 0 in (*(chosen or ()), *raster.legend)
+    named = listed or 0 in (*(chosen or ()), *raster.legend)
     marked = any(raster.nodata) or (fill or 0) > 0
     may_have_holes = labels.values.info.maskable and 0 not in (*raster.nodata, fill)
-    if chosen == () and fill is None and not (raster.nodata or raster.ours):
+    if chosen == () and fill is None and not (listed or raster.nodata or raster.ours):
         _check_ground(labels)
     if not (named or marked or may_have_holes or raster.legend or labels.coloured):
         return {}, {}

@@ -12,7 +12,7 @@ import numpy as np
 
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
-from flowtex.io.image import Placement
+from flowtex.io.image import ImageInfo, Placement
 from flowtex.io.result import Reader, ResultInfo
 from flowtex.io.sinks import format as fmt
 from flowtex.io.sinks import polygons
@@ -35,10 +35,18 @@ def _ring(points: np.ndarray, hole: bool) -> bytes:
     return struct.pack("<I", len(points)) + points.astype("<f8").tobytes()
 
 
-def as_in_qgis(placement: Placement) -> Placement:
+def _as_in_qgis(placement: Placement) -> Placement:
     """QGIS hangs a picture with no georeferencing below y = 0, so its shapes must lie there."""
     a, b, c, d, e, f = placement.base
     return placement if placement.on_a_map else Placement((a, b, c, -d, -e, -f))
+
+
+def placed(geometries: np.ndarray, image: ImageInfo) -> np.ndarray:
+    """Move Shapely's geometries from an image's pixels to where QGIS shows those."""
+    import shapely
+
+    to_world = np.reshape(_as_in_qgis(image.placement).transform, (2, 3))
+    return shapely.transform(geometries, lambda xy: xy @ to_world[:, :2].T + to_world[:, 2])
 
 
 def _chunks(path: Path, info: ResultInfo, read: Reader, workers: int) -> Iterator[list[tuple]]:
@@ -67,8 +75,8 @@ def write(
     path: Path, info: ResultInfo, read: Reader, workers: int, rows: Rows | None = None
 ) -> None:
     """Write the polygons. With `rows`, the labels are their `id`s and each polygon gets its row."""
-    placed = replace(info, placement=as_in_qgis(info.placement))
-    chunks = (_features(chunk, info, rows) for chunk in _chunks(path, placed, read, workers))
+    shown = replace(info, placement=_as_in_qgis(info.placement))
+    chunks = (_features(chunk, info, rows) for chunk in _chunks(path, shown, read, workers))
     write_layer(path, info.name, "Polygon", info.placement.crs, fmt.record(info), chunks)
 
 
@@ -111,6 +119,7 @@ def write_layer(
                     layer=layer,
                     driver="GPKG",
                     geometry_type=kind,
+                    promote_to_multi=kind.startswith("Multi"),
                     crs=crs,
                     append=named.exists(),
                     dataset_metadata={"flowtex": json.dumps(record)},
