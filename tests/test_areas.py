@@ -338,7 +338,7 @@ def test_what_is_no_probability_sample_is_refused(cli, scene):
 
 
 def test_memory_does_not_follow_the_map(monkeypatch):
-    monkeypatch.setattr("flowtex.io.sources.recent.BUDGET", 0)
+    monkeypatch.setattr("flowtex.io.memory.DECODED_BYTES", 0)
     peaks = []
     for rows in (2048, 16_384):
         ids = np.tile(np.arange(2048, dtype=np.uint16) // 700 + 1, (rows, 1)).astype(np.uint8)

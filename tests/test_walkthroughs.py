@@ -57,56 +57,93 @@ def follow(cli, tmp_path, monkeypatch):
     """Runs every command of a page in an empty folder, and gives what they printed."""
     monkeypatch.chdir(tmp_path)
 
-    def follow(page, holdout=True):
-        blocks = re.findall(r"```sh\n(.*?)```", (PAGES / page).read_text("utf-8"), re.DOTALL)
-        said = ""
+    def follow(page, holdout=True, after_each=lambda arguments: None):
+        text, said = (PAGES / page).read_text("utf-8"), ""
+        for name, content in re.findall(r"```yaml file=(\S+)\n(.*?)```", text, re.DOTALL):
+            Path(name).write_text(content)
+        blocks = re.findall(r"```sh\n(.*?)```", text, re.DOTALL)
         for line in "".join(blocks).splitlines():
             program, *arguments = shlex.split(line)
-            if arguments[0] == "train":
+            if arguments[:2] == ["train", "classify"]:
                 arguments += [*BRIEFLY, *["--no-holdout"] * (not holdout)]
             code, printed = cli(*arguments)
             assert (program, code) == ("flowtex", 0), f"{line}\n{printed}"
             said += printed
+            after_each(arguments)
         return said
 
     return follow
 
 
-def test_land_cover(follow):
-    reflectance = np.array([[5, 4, 3, 2], [3, 5, 3, 9], [4, 5, 6, 6]])[TRUTH - 1].transpose(2, 0, 1)
-    scene = (500 * reflectance * textures()).astype(np.int16)
-    scene[:, -20:] = -9999
-    transform = rasterio.Affine(10, 0, 500_000, 0, -10, 4_000_000)
-    profile = {"crs": "EPSG:32633", "transform": transform, "nodata": -9999, "dtype": "int16"}
-    with rasterio.open("scene.tif", "w", "GTiff", 3 * BAND, HEIGHT, 4, **profile) as dataset:
-        dataset.write(scene)
-        bounds = dataset.bounds
+def test_land_cover(follow, cli):
+    names = np.array(["", "crops", "forest", "town"], object)
+    utm = {"crs": "EPSG:32633", "count": 1, "nodata": 0}
+
+    def save(name, pixels, size=10, east=0):
+        transform = rasterio.Affine(size, 0, 500_000 + east, 0, -size, 4_000_000)
+        layout = {"transform": transform, "dtype": pixels.dtype}
+        with rasterio.open(name, "w", "GTiff", *pixels.shape[::-1], **utm, **layout) as dataset:
+            dataset.write(pixels, 1)
 
     def degrees(pixels):
         metres = pixels * [10, -10] + [500_000, 4_000_000]
         return np.column_stack(rasterio.warp.transform("EPSG:32633", "EPSG:4326", *metres.T))
 
-    names = "crops", "forest", "town"
-    for name, top in ("examples", 10), ("checks", 100):
-        tables = [{"fid": 1, "cover": name} for name in names]
-        save_shapes(f"{name}.geojson", shapely.transform(patches(top), degrees), tables)
+    def save_layer(name, shapes, **fields):
+        layer = {"crs": "EPSG:4326", "geometry_type": shapes[0].geom_type}
+        shapes = shapely.to_wkb(shapely.transform(shapes, degrees))
+        pyogrio.raw.write(name, shapes, list(fields.values()), list(fields), **layer)
+
+    reflectance = np.array([[5, 4, 3, 2], [3, 5, 3, 9], [4, 5, 6, 6]])[TRUTH - 1].transpose(2, 0, 1)
+    scene = (1000 + 500 * reflectance * textures()).astype(np.uint16)
+    clouds = np.full((HEIGHT // 2, 3 * BAND // 2), 4, np.uint8)
+    scene[:, -20:], clouds[-10:] = 9000, 9
+    Path("east").mkdir()
+    for folder, east, order in (".", 0, 1), ("east", 30 * BAND, -1):
+        for band, name in enumerate(["B03", "B04", "B08"]):
+            save(f"{folder}/{name}.tif", scene[band, :, ::order], east=east)
+        save(f"{folder}/B11.tif", scene[3, ::2, :: 2 * order], 20, east)
+        save(f"{folder}/SCL.tif", clouds, 20, east)
+    save("dem.tif", (100 + np.indices((HEIGHT // 3, BAND))[1] ** 2 / 40).astype(np.float32), 30)
+    earlier = np.maximum(TRUTH, 2)
+    save("earlier.tif", earlier)
+    save_layer("examples.gpkg", shapely.buffer(patches(10), -18), cover=names[1:])
     halves = [shapely.box(0, 0, 1.5 * BAND, 150), shapely.box(1.5 * BAND, 0, 3 * BAND, 150)]
-    parcels, layer = shapely.to_wkb(shapely.transform(halves, degrees)), {"crs": "EPSG:4326"}
-    pyogrio.raw.write(
-        "parcels.gpkg", parcels, [np.array([70, 71])], ["plot"], geometry_type="Polygon", **layer
-    )
+    save_layer("parcels.gpkg", halves, plot=np.array([70, 71]))
+    # The ground has woods that the scene does not show, so the map overstates the crops.
+    truth = TRUTH.copy()
+    truth[80:170, :50] = 2
 
-    printed = follow("land-cover.md")
+    def check_points(arguments):
+        if arguments[-1] == "points.gpkg":
+            about, _, shapes, columns = pyogrio.raw.read("points.gpkg")
+            x, y = shapely.get_coordinates(shapely.from_wkb(shapes)).T
+            columns[0] = names[truth[((4e6 - y) // 10).astype(int), ((x - 5e5) // 10).astype(int)]]
+            layer = {"crs": about["crs"], "geometry_type": "Point", "layer": "points"}
+            pyogrio.raw.write("points.gpkg", shapes, columns, about["fields"], **layer)
 
-    assert float(re.search(r"accuracy +([\d.]+)%", printed)[1]) > 97
+    printed = follow("land-cover.md", after_each=check_points)
+
     with rasterio.open("cover.tif") as cover, rasterio.open("confidence.tif") as confidence:
-        assert cover.bounds == confidence.bounds == bounds and cover.crs.to_epsg() == 32633
+        assert cover.bounds == confidence.bounds and cover.crs.to_epsg() == 32633
         assert (cover.read(1)[:-20] == TRUTH[:-20]).mean() > 0.93
         assert not cover.read(1)[-20:].any() and np.isnan(confidence.read(1)[-20:]).all()
-    each = BAND * (HEIGHT - 20) * 100
-    assert column("areas.csv", "area") == pytest.approx(dict.fromkeys(names, each), rel=0.15)
-    shares = pd.read_csv("parcels.csv").pivot(index="zone_plot", columns="class", values="share")
-    np.testing.assert_allclose(shares.loc[[70, 71]] * 3, [[2, 1, 0], [0, 1, 2]], atol=0.25)
+    areas, true_areas = pd.read_csv("areas.csv"), 100 * np.bincount(truth[:-20].ravel())[1:]
+    assert areas["class"].tolist() == names[1:].tolist()
+    assert (abs(areas.area - true_areas) < 1.5 * areas.area_margin).all()
+    assert areas.mapped_area[0] - true_areas[0] > areas.area_margin[0]
+    assert "forest" in Path("accuracy.html").read_text("utf-8")
+    about, _, _, columns = pyogrio.raw.read("parcels-cover.gpkg")
+    parcels = pd.DataFrame(dict(zip(about["fields"], columns, strict=True))).set_index("plot")
+    assert parcels.majority.to_dict() == {70: "crops", 71: "town"}
+    np.testing.assert_allclose(parcels.filter(like="share") * 3, [[2, 1, 0], [0, 1, 2]], atol=0.25)
+
+    assert (tifffile.imread("terrain.tif")[:-20] == TRUTH[:-20]).mean() > 0.93
+    assert "drawn from another map" in printed
+    assert cli("check", "terrain.yaml")[0] == cli("check", "terrain.ftx")[0] == 0
+    both = np.hstack([TRUTH, TRUTH[:, ::-1]])
+    assert (tifffile.imread("both.tif")[:-20] == both[:-20]).mean() > 0.93
+    assert column("transitions.csv", "share")["2 to crops"] == pytest.approx(1 / 3, abs=0.05)
 
 
 def test_tissue(follow):

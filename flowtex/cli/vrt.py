@@ -1,4 +1,4 @@
-"""Describing a mosaic as a VRT, a small file from which GDAL puts the scenes together on reading."""
+"""Describing a mosaic as a VRT, a small file by which GDAL joins the scenes as it reads them."""
 
 import math
 import os
@@ -138,7 +138,7 @@ class Mosaic:
         grid = scenes[0][0].box
         for scene in scenes:
             grid |= scene[0].box
-        check_size("the mosaic", *grid.shape, len(infos[0].channels))
+        check_size("the mosaic", grid.shape[0], grid.shape[1], len(infos[0].channels))
         return cls(scenes, infos[0].channels, placement, grid)
 
     @property

@@ -69,7 +69,7 @@ def _own_fields(features: Features) -> dict[str, np.ndarray]:
 
 
 def _shares(table: "xr.Dataset", legend: Legend, count: int) -> list[tuple[str, np.ndarray]]:
-    """Return the majority class of each of `count` zones, its mapped area and each class's share."""
+    """Return the majority class, the mapped area and each class's share in `count` zones."""
     columns, labels = table["class"].to_series().factorize()
     if len(labels) > MOST_CLASSES:
         raise FlowtexError(f"{len(labels):,} classes are too many for a field each. Write a .csv.")
