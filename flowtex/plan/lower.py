@@ -71,9 +71,7 @@ class Lowering:
             measures = port in node.ports and node.ports[port].intensities
             if measures and ref.name in self._graph.inputs:
                 edges[port] = Edge((self._add(Step(ref.name + AS_STORED, "input")),))
-        if node.kind == "augment":
-            if use.inputs["image"] != Ref(self._graph.inputs[0]):
-                raise use.mistake(f"it must read the input '{self._graph.inputs[0]}' directly")
+        if node.kind == "augment":  # It makes up the graph's inputs, wherever it stands.
             self.edges[Ref(use.name)] = edges["image"]
             return
         if node.fit and node.learned_port:
