@@ -5,6 +5,7 @@ leaves them alone, such as a comment or another node, leaves the model usable.
 """
 
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,7 +24,7 @@ def behaviours(model: Model) -> dict[str, Behaviour]:
     if not (sources := {use.name: _source(use) for use in uses if _may_drift(use)}):
         return {}
     channels = {name: each.channels for name, each in model.expects.items()}
-    steps = (plan := planned(Model(graph), channels, graph.outputs)).steps
+    steps = (plan := planned(replace(model, learned={}), channels, graph.outputs)).steps
     needed = needs(steps, (Ref(name) for name, step in steps.items() if step.fit == "training"))
     probe = Probe(trial_images(channels_of(plan), model.expects[graph.inputs[0]].range[1]), {})
     moments: dict[str, list[float]] = defaultdict(list)

@@ -33,10 +33,12 @@ from flowtex.run.passes import task_bytes
 from flowtex.run.run import Run
 from flowtex.run.session import Session, active_client
 from flowtex.run.trials import check_new_nodes
-from flowtex.store.cache import scratch_cache
+from flowtex.store.cache import Cache, scratch_cache
 
 COSTLY_COPY = 4096**2
 """The pixels of an image whose copy outlives the cache's limit while its tiles are being made."""
+Start = Callable[[Cache], Sequence[Job]]
+"""Makes the jobs, once it is known where they will be computed."""
 
 
 class _Keeper:
@@ -68,17 +70,17 @@ def dataset(plan: Plan, planes: Sequence[Images], options: Options, image: objec
     arrays_in = {name for name, each in images.sources.items() if each.info.in_memory}
     files = images.sources.keys() - arrays_in
     identities = [{name: each.sources[name].fingerprint() for name in files} for each in planes]
-    start: Callable[[], Sequence[Job]] = partial(jobs_of, planes, plan, cache, identities)
+    start: Start = partial(jobs_of, planes, plan, identities=identities)
     if client := active_client():
         options = options.model_copy(update={"scheduler": None})
         if arrays_in and not dask.is_dask_collection(image):
             # The array goes through the cache now, so that no task carries it.
             with Session(cache, options.workers, options.memory, client) as session:
-                run = Run(session, jobs := start())
+                run = Run(session, jobs := start(session.cache))
                 run.execute(run.passes([]))
-            start, options = partial(list, jobs), options.model_copy(update={"inputs": {}})
+            start, options = lambda _: jobs, options.model_copy(update={"inputs": {}})
     plans = [plan.only(names, plan.layout) for names in _computed_together(plan)]
-    task = partial(_prepare, start, plans, options, token, keeper)
+    task = partial(_prepare, start, cache, plans, options, token, keeper)
     ready = dask.delayed(task, name=f"flowtex-fit-{token}")()
     arrays = []
     for name, ref in plan.outputs.items():
@@ -127,19 +129,18 @@ def _own_axes(image: object, images: Images, stack: Stack, stride: int) -> dict[
 
 
 def _prepare(
-    start: Callable[[], Sequence[Job]],
+    start: Start,
+    cache: Cache,
     plans: Sequence[Plan],
     options: Options,
     token: str,
     keeper: _Keeper,
 ) -> _Ready:
-    frames, jobs, peak = start(), {}, 0
+    jobs, peak = {}, 0
     with ExitStack() as opened:
         scheduler = _worker_client(opened) or options.scheduler or "threads"
-        session = Session(
-            frames[0].cache, options.workers, options.memory, scheduler, options.progress
-        )
-        opened.enter_context(session)
+        session = Session(cache, options.workers, options.memory, scheduler, options.progress)
+        frames = start(opened.enter_context(session).cache)
         for plan in plans:
             plan = frames[0].plan.only(plan.outputs, plan.layout)
             run = Run.of_stack(session, [replace(frame, plan=plan) for frame in frames])

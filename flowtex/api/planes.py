@@ -72,7 +72,7 @@ def aspect_for(model: Model, refs: Iterable[Ref], info: ImageInfo, options: Opti
         return aspect
     unspaced = [axis for axis in info.stack if axis.role != "t" and not options.by_plane]
     stating = "--stated-pixel-size Z,Y,X, such as 47nm,4.6nm,4.6nm"
-    if any(each.aspect for each in model.expects.values()):
+    if model.aspect:
         way_out = f"Give its voxel size with {stating}" if unspaced else "Give it a whole volume"
         raise FlowtexError(
             f"{model.graph.name} was trained on volumes, and here {info.name} is "

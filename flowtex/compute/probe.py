@@ -1,5 +1,6 @@
 """Running steps on a tiny random image, which tells their dims and sizes."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -141,6 +142,7 @@ def planned(
 ) -> Plan:
     """Plan `outputs` on noise with these channels and classes. `options` go to `make_plan`."""
     channels = {**channels, **dict.fromkeys(model.graph.label_inputs)}
+    options.setdefault("aspect", model.aspect or math.inf)
     probe = Probe(dummies(channels, SIDE if len(classes) <= 64 else 3 * SIDE), {}, classes)
     return replace(make_plan(model, probe, outputs, **options), classes=len(classes))
 

@@ -27,7 +27,7 @@ def _make(function: Function, kind: Kind, signature: Signature, **options: Any) 
                 f"node '{made.name}': to follow a parameter, write `{option}=lambda {rule}: {rule}`"
             )
         known = [*signature.parameters, *(made.value_ports if option in _SEE_VALUES else ())]
-        known += [IN_VOLUME] * (option in ("halo", "coarsen", "align"))
+        known += [IN_VOLUME] * (option in ("halo", "coarsen", "align", "unused"))
         for name in asks_for(rule):
             if name not in known:
                 raise FlowtexError(
@@ -104,11 +104,12 @@ def node(function: Function | None = None, /, **options: Any) -> Node | Decorato
         The size, or the coordinate, of each dim that its results have ahead of y and x. Planning
         then never runs the function. The rule may also take a `Value` port by name.
     blockwise
-        The function is called on exactly the fixed blocks that a reduce sees.
+        The function is called on exactly the fixed blocks that a reduce sees. With `align`, a
+        block at the image's edge is mirrored out to a whole multiple.
     unused
         The ports that these parameters switch off. What feeds only them is never computed. The rule
         may also take a `Value` port by name, and then holds once a trained model has that value,
-        or all along if it gives that a default.
+        or all along if it gives that a default. It may take the flag `in_volume` too.
     scratch
         The function's working memory, as a multiple of its result's size or, if that is larger,
         its inputs'.
@@ -186,6 +187,7 @@ def reduce(function: Function | None = None, /, **options: Any) -> Node | Decora
     Blocks with no valid pixel are skipped. `combine` turns an iterator of the partials, row by
     row, into the value, and may take parameters by name; by default it adds them. If it holds
     them all, `keeps` is its memory as a multiple of theirs, and a run stops short of `--memory`.
+    A partial's attribute `keeps` adds so many bytes to that.
 
     With `near_labels`, training gives it only blocks that hold labels: about that many pixels, with
     every class among them, in random order. So `combine` can learn from whole patterns, as a

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import xarray as xr
 
 from flowtex.contract.assets import Asset
-from flowtex.contract.node import Node, follow, insists_on
+from flowtex.contract.node import IN_VOLUME, Node, follow, insists_on
 from flowtex.contract.signature import Port
 from flowtex.errors import BandsError, FlowtexError, NodeError, suggest
 from flowtex.graph.document import FORMAT, LABELS
@@ -64,7 +64,7 @@ class Use:
     @property
     def live_inputs(self) -> dict[str, Ref]:
         """The inputs that neither its parameters nor its trained values have switched off."""
-        known = {**self.params, **self.trained}
+        known = {IN_VOLUME: not self.by_plane, **self.params, **self.trained}
         varying = any(isinstance(value, PerScale | TimesScale) for value in self.params.values())
         if varying or not known.keys() >= insists_on(self.node.unused):
             return dict(self.inputs)

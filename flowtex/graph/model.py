@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,6 +48,11 @@ class Model:
     expects: Mapping[str, Expects] = field(default_factory=dict)
     """By input. Empty until trained."""
     behaviours: Mapping[str, Behaviour] = field(default_factory=dict)
+
+    @property
+    def aspect(self) -> float | None:
+        """The depth of a voxel divided by its width, if it was trained on volumes."""
+        return next((each.aspect for each in self.expects.values() if each.aspect), None)
 
 
 def to_bytes(model: Model) -> bytes:
@@ -113,8 +118,8 @@ def read(path: Path, settings: Mapping[str, Any]) -> Model:
     graph = flatten(flat, settings)
     if settings:
         _refuse_stale(flatten(flat, {}), graph, path)
-    in_volumes = any(each.aspect for each in expects.values())
-    return Model(graph.by_plane(not in_volumes), learned, legend, expects, behaviours)
+    model = Model(graph, learned, legend, expects, behaviours)
+    return replace(model, graph=graph.by_plane(not model.aspect))
 
 
 def _refuse_stale(trained: Graph, changed: Graph, path: Path) -> None:

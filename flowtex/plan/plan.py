@@ -156,6 +156,7 @@ def make_plan(
 ) -> Plan:
     """Check and plan what `outputs` need, or with `every_node` also what nothing needs."""
     graph = model.graph.given(model.learned)
+    graph = graph if aspect < math.inf else graph.by_plane(True)
     lowering = Lowering(graph, probe, model.learned, aspect)
     wanted = [*outputs.values(), *(views or {}).values()]
     for use in graph.uses.values() if every_node else graph.needed_for(wanted):

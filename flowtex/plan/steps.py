@@ -141,14 +141,18 @@ class Step:
 
     def block(self, shape: Shape) -> Size:
         """Return the size, in cells, of the fixed blocks that a reduce or blockwise node gets."""
+
+        def whole(pixels: int, stride: int, align: int) -> int:
+            return cells(cells(pixels, stride), align) * align
+
         if self.by_plane or not math.isfinite(self.z.aspect) or len(shape) == 2:
-            return Size(cells(BLOCK, self.stride))
-        return Size(cells(CUBE, self.stride), cells(CUBE, self.z.stride))
+            return Size(whole(BLOCK, self.stride, self.align), self.along_z.align)
+        return Size(whole(CUBE, self.stride, self.align), whole(CUBE, self.z.stride, self.z.align))
 
     def computes(self, wanted: Box, shape: Shape) -> Box:
         """Return the cells that it makes when `wanted` are asked for. They may overhang."""
         if self.blockwise:
-            return wanted.aligned(*self.block(shape)) & extent(shape, *self.cell)
+            wanted = wanted.aligned(*self.block(shape)) & extent(shape, *self.cell)
         return wanted.aligned(self.align, self.along_z.align)
 
     def grid_of(self, port: str = "") -> Size:

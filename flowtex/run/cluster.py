@@ -23,7 +23,7 @@ from flowtex.run import native
 from flowtex.run.budget import Budget
 from flowtex.run.progress import Progress
 from flowtex.store.cache import VALUES, Cache
-from flowtex.store.keys import engine_digest
+from flowtex.store.environment import engine_digest, environment
 
 CONNECT_SECONDS = 10
 _STARTER = "FLOWTEX_STARTED_BY"
@@ -41,6 +41,7 @@ class Requirements:
     """What a worker must have in common with the program that sends it tasks."""
 
     engine: str
+    environments: tuple[str, ...]
     nodes: tuple[tuple[str, str], ...]
     """The installed nodes, as `module:name`, with fingerprints. Others travel with the tasks."""
     marker: Path
@@ -63,7 +64,8 @@ class Requirements:
         plugins = (node for node in nodes if node.source_digest and not node.installed)
         folders = {str(Path(node.function.__code__.co_filename).parent) for node in plugins}
         marker = cache.entry(key) / VALUES
-        return cls(engine_digest(), tuple(installed), marker, tuple(files), tuple(sorted(folders)))
+        paths = marker, tuple(files), tuple(sorted(folders))
+        return cls(engine_digest(), cache.environments, tuple(installed), *paths)
 
 
 @lru_cache(maxsize=16)
@@ -71,6 +73,8 @@ def _unmet(required: Requirements) -> str | None:
     """On a worker: what it lacks, if anything."""
     if engine_digest() != required.engine:
         return "has another version of flowtex. Install the same one everywhere and restart it"
+    if environment() not in required.environments:
+        return "joined late, with other libraries or another processor. Run again to include it"
     registry.available()
     for address, fingerprint in required.nodes:
         module, _, name = address.partition(":")
@@ -107,13 +111,8 @@ class Cluster:
     remote: bool
     """Workers on other machines are held to their own memory limits, and not to the budget's."""
 
-    def check(self, progress: Progress) -> None:
-        if not self._workers():
-            progress.note("waiting for a worker to join the cluster")
-            self.client.wait_for_workers(1)
-        for address, cause in self.client.run(_unmet, self.required, on_error="return").items():
-            if isinstance(cause, Exception):
-                cause = f"cannot run flowtex ({cause}). Install the same version there"
+    def check(self) -> None:
+        for address, cause in _on_workers(self.client, _unmet, self.required).items():
             if cause:
                 raise FlowtexError(f"the worker {address} {cause}.")
 
@@ -171,6 +170,22 @@ class Cluster:
                 "Raise the workers' limit, or lower --tile."
             )
         return max(2 * threads if fitting >= threads else fitting, 1)
+
+
+def environments_of(client: distributed.Client, progress: Progress) -> set[str]:
+    if not client.scheduler_info()["workers"]:
+        progress.note("waiting for a worker to join the cluster")
+        client.wait_for_workers(1)
+    return set(_on_workers(client, environment).values())
+
+
+def _on_workers(client: distributed.Client, *call: Any) -> dict[str, Any]:
+    for address, answer in (answers := client.run(*call, on_error="return")).items():
+        if isinstance(answer, Exception):
+            raise FlowtexError(
+                f"the worker {address} cannot run flowtex ({answer}). Install the same version."
+            )
+    return answers
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -42,7 +42,7 @@ def active_client() -> Any:
 
 
 class Session(ExitStack):
-    """For any number of jobs. Workers are not sought until there is work."""
+    """It serves any number of runs. Worker processes are not started until there is work."""
 
     def __init__(
         self,
@@ -53,11 +53,11 @@ class Session(ExitStack):
         progress: Progress | None = None,
     ) -> None:
         super().__init__()
-        self.cache = cache or self.enter_context(scratch_cache())
+        self._cache = cache or self.enter_context(scratch_cache())
         self.progress = progress or Progress()
         self.budget = Budget(default_memory() if memory is None else memory, workers)
         self._scheduler = scheduler or active_client() or "threads"
-        self._client: Any = None
+        self.remote = self._scheduler not in ("threads", "processes")
         self._cluster: Cluster | None = None
         self._lease: Lease | None = None
         self._started = False
@@ -70,13 +70,33 @@ class Session(ExitStack):
         self.callback(self.release)
         return super().__exit__(*failure)
 
+    @cached_property
+    def cache(self) -> Cache:
+        """The cache. What workers unlike this machine compute is kept in it under other keys."""
+        if not self.remote:
+            return self._cache
+        from flowtex.run.cluster import environments_of
+
+        found = environments_of(self._client, self.progress).union(self._cache.environments)
+        if len(found) > 1:
+            self.progress.note("workers have other libraries or processors: results are kept apart")
+        return replace(self._cache, environments=tuple(sorted(found)))
+
+    @cached_property
+    def _client(self) -> Any:
+        from flowtex.run.cluster import connected
+
+        if not self.remote:
+            self.progress.note(f"starting worker processes: {self.budget.processes}")
+        return self.enter_context(connected(self._scheduler, self.budget))
+
     def forecast(
         self,
         jobs: Sequence[Job],
         passes: Sequence[Pass],
         outputs: Mapping[Path, Needs] | None = None,
     ) -> Forecast:
-        job, remote = largest_of(jobs), self._scheduler not in ("threads", "processes")
+        job = largest_of(jobs)
         planes = sum(len(each.main.planes) for each in jobs)
         assets = sum(asset.memory() for asset in job.plan.assets)
         budget = replace(self.budget, assets=assets + PLANE_BYTES * (planes - 1))
@@ -84,7 +104,7 @@ class Session(ExitStack):
             each = budget.process + SLACK * max((p.peak for p in passes if p.size), default=0)
             count = max(1, min(budget.workers, int((budget.memory - budget.process) // each)))
             budget = replace(budget, workers=count, processes=count)
-        return Forecast(job, passes, budget, remote, outputs or {})
+        return Forecast(job, passes, budget, self.remote, outputs or {})
 
     def admit(self, ahead: Forecast, jobs: Sequence[Job]) -> None:
         """Refuse all that can be refused, and then get the workers ready."""
@@ -95,7 +115,7 @@ class Session(ExitStack):
             self._started = True
             self.enter_context(native.one_blas_thread())
         if self._scheduler != "threads":
-            self._connect(jobs, ahead.remote)
+            self._connect(jobs)
 
     def map(
         self,
@@ -164,15 +184,11 @@ class Session(ExitStack):
             self._lease.clear()
             self.cache.trim()
 
-    def _connect(self, jobs: Sequence[Job], remote: bool) -> None:
-        from flowtex.run.cluster import Cluster, Requirements, connected
+    def _connect(self, jobs: Sequence[Job]) -> None:
+        from flowtex.run.cluster import Cluster, Requirements
 
-        if self._client is None:
-            if not remote:
-                self.progress.note(f"starting worker processes: {self.budget.processes}")
-            self._client = self.enter_context(connected(self._scheduler, self.budget))
         assets = (asset.path for asset in jobs[0].plan.assets)
         files = dict.fromkeys([*assets, *(file for job in jobs for file in job.files)])
         required = Requirements.of(jobs[0].plan.nodes, self.cache, files, self.hold)
-        self._cluster = Cluster(self._client, required, self.budget, remote)
-        self._cluster.check(self.progress)
+        self._cluster = Cluster(self._client, required, self.budget, self.remote)
+        self._cluster.check()

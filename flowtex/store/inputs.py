@@ -21,7 +21,6 @@ from flowtex.io.image import ImageInfo, Legend, Patch, Source
 from flowtex.io.memory import DECODED_BYTES
 from flowtex.store import holes
 from flowtex.store.cache import Cache
-from flowtex.store.keys import engine_digest, libraries_digest
 from flowtex.store.tiles import TileStore
 
 SMALL_PIXELS = 512 * 512
@@ -60,7 +59,7 @@ class Input:
 
     @property
     def key(self) -> str:
-        return digest(self.identity, self.gain, self.offset)
+        return digest(self.cache.environments, self.identity, self.gain, self.offset)
 
     @property
     def planes(self) -> Sequence["Input"]:
@@ -107,7 +106,7 @@ class Input:
             column = len(self.slab) * len(info.channels) * info.dtype.itemsize
             unit = max(info.chunk)
             side = unit * max(min(side, math.isqrt(SLAB_BYTES // column)) // unit, 1)
-        key = partial(digest, identity, side, libraries_digest(), engine_digest())
+        key = partial(digest, identity, side, self.cache.environments)
         return [TileStore(self.cache, key(shape), shape, dtype, side) for shape, dtype in parts]
 
     def is_copied(self) -> bool:

@@ -1,31 +1,16 @@
 """Keys: a digest of everything that a step's results depend on."""
 
 import hashlib
-import sys
 from collections.abc import Mapping
-from functools import cache, lru_cache
-from pathlib import Path
+from functools import lru_cache
 
 import xarray as xr
 
-from flowtex.contract.fingerprint import digest, package_digest
+from flowtex.contract.fingerprint import digest
 from flowtex.graph.archive import pack
 from flowtex.graph.graph import Ref
 from flowtex.plan.plan import Plan
 from flowtex.plan.steps import AS_STORED, VALID, Step
-
-
-@cache
-def engine_digest() -> str:
-    return package_digest("flowtex")
-
-
-@cache
-def libraries_digest() -> str:
-    """Of every installed package's version, as any of them may lie behind a node or a reader."""
-    folders = (Path(folder) for folder in sys.path if folder)
-    names = {each.name for folder in folders for each in folder.glob("*.*-info")}
-    return digest(sorted(names - {"flowtex.egg-info"}))  # A checkout has it, and its workers not.
 
 
 def value_keys(values: Mapping[Ref, xr.Dataset]) -> dict[str, str]:
@@ -56,7 +41,7 @@ def step_keys(plan: Plan, inputs: Mapping[str, str], given: Mapping[str, str]) -
     """Return each step's key. Those of the graph's `inputs` and those `given` are not derived."""
     own, trained = _of_plan(plan)
     code = {node: node.fingerprint for node in plan.nodes}
-    keys = {name: digest(engine_digest(), libraries_digest(), key) for name, key in inputs.items()}
+    keys = dict(inputs)
     mask = keys[VALID.name] = digest(sorted(keys.items()))
     keys |= {name + AS_STORED: digest(keys[name], AS_STORED) for name in inputs}
     keys |= {**given, **trained}

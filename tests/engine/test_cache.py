@@ -18,8 +18,8 @@ from scipy import ndimage
 
 import flowtex
 from flowtex.contract.fingerprint import code_digest
-from flowtex.store import keys
 from flowtex.store.cache import Cache
+from flowtex.store.environment import environment
 from flowtex.store.tiles import TileStore
 
 LOGGED = """
@@ -249,11 +249,17 @@ def test_a_cache_with_room_is_not_scanned_for_each_image(logged, noise, monkeypa
     assert not scan.called
 
 
-def test_a_new_library_version_recomputes(logged, image, monkeypatch):
+@pytest.mark.parametrize("change", ["library", "instructions", "processor"])
+def test_another_library_or_processor_recomputes(logged, image, monkeypatch, change):
     written(logged, image)
-    Path("site/scipy-99.0.dist-info").mkdir(parents=True)
-    monkeypatch.syspath_prepend("site")
-    monkeypatch.setattr(keys, "libraries_digest", keys.libraries_digest.__wrapped__)
+    if change == "library":
+        Path("site/scipy-99.0.dist-info").mkdir(parents=True)
+        monkeypatch.syspath_prepend("site")
+    elif change == "instructions":
+        monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
+    else:
+        monkeypatch.setattr("llvmlite.binding.get_host_cpu_name", lambda: "another")
+    monkeypatch.setattr("flowtex.store.cache.environment", environment.__wrapped__)
     written(logged, image)
     assert tiles_run() == 50
 
@@ -275,3 +281,27 @@ def test_training_honours_cache_true_so_a_new_stroke_recomputes_nothing(graph):
         labels[10, :200], labels[100 * label, :200] = 1, label
         flowtex.load(path).train([(image, labels)])
         assert tiles_run() == 1
+
+
+def test_a_store_that_is_swapped_under_a_run_leaves_nothing_stale(logged, monkeypatch):
+    for name, value in ("in.zarr", 10), ("other.zarr", 200):
+        zarr.create_array(name, data=np.full((128, 128), value, "u1"), chunks=(32, 32))
+    put = TileStore.put
+
+    def swap():
+        for old, new in ("in.zarr", "spare"), ("other.zarr", "in.zarr"), ("spare", "other.zarr"):
+            Path(old).rename(new)
+
+    def put_and_swap(*arguments):
+        put(*arguments)
+        if len(chunks()) == 2:
+            swap()
+
+    with monkeypatch.context() as patched:
+        patched.setattr("flowtex.store.inputs.QUICK_SECONDS", -1)  # As for a store of many files.
+        patched.setattr(TileStore, "put", put_and_swap)
+        with pytest.raises(flowtex.FlowtexError, match="has changed"):
+            written(logged, "in.zarr", workers=1)
+    swap()
+    assert len(chunks()) == 2
+    assert (written(logged, "in.zarr") == 10).all()

@@ -13,6 +13,7 @@ import distributed
 import numpy as np
 import pytest
 import tifffile
+import zarr
 
 import flowtex
 from flowtex.graph import document
@@ -97,6 +98,28 @@ def test_a_worker_with_other_node_code_is_reported_first(fitted, image, address,
     with pytest.raises(flowtex.FlowtexError, match="other code for the node 'gaussian'"):
         pipeline.write(image, "out.tif", scheduler=address)
     assert not Path("log.txt").exists()
+
+
+def test_what_other_libraries_compute_is_not_taken_for_our_own(fitted, image, address, monkeypatch):
+    monkeypatch.setattr("flowtex.store.cache.environment", lambda: "older libraries")
+    pipeline = flowtex.load(fitted)
+    for scheduler, reused in (address, False), (address, True), ("threads", False):
+        assert bool(pipeline.write(image, "out.tif", scheduler=scheduler).tiles_reused) == reused
+
+
+def test_a_volume_gives_the_same_bits_on_a_cluster(graph, address):
+    path = graph("""
+        blur: {use: gaussian_3d, in: image, with: {sigma: 2}}
+        bright: {use: threshold, in: blur, with: {level: 0.5}}
+        regions: {use: connected_regions, in: bright}
+    """)
+    voxels = np.random.default_rng(0).random((30, 140, 50), np.float32)
+    zarr.create_array("in.zarr", data=voxels, chunks=(8, 32, 32), dimension_names=list("zyx"))
+    options = {"stated_pixel_size": "1um,1um,1um", "tile": 24}
+    flowtex.load(path).write("in.zarr", "there.tif", scheduler=address, **options)
+    flowtex.load(path).write("in.zarr", "here.tif", cache=False, **options)
+    np.testing.assert_array_equal(tifffile.imread("there.tif"), tifffile.imread("here.tif"))
+    assert tifffile.imread("here.tif").max() > 2
 
 
 def test_a_worker_without_the_shared_folder_is_reported_first(fitted, image, address, monkeypatch):

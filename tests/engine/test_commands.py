@@ -202,3 +202,9 @@ def test_a_negative_seed_is_named(graph):
     path = graph("a: {use: toy_less_sample, in: image}", "params: {seed: -1}")
     with pytest.raises(flowtex.FlowtexError, match=r"graph.yaml:4: seed cannot be -1"):
         flowtex.load(path)
+
+
+def test_what_python_prints_is_short_and_lists_the_public_names(peak, image):
+    ahead = flowtex.load(peak).plan(image)
+    assert "computing out" in repr(ahead) and len(repr(ahead)) + len(repr(ahead.job.plan)) < 300
+    assert {"load", "Volume", "node"} <= set(dir(flowtex))

@@ -306,3 +306,13 @@ def test_a_model_answers_as_it_is_until_it_is_fitted_anew(pipeline, ramp):
         before = live.predict()
         np.testing.assert_array_equal(before, pipeline.run(ramp).labels)
         np.testing.assert_array_equal(live.fit(swapped).predict(), 3 - before)
+
+
+def test_labels_that_were_edited_after_the_last_fit_are_not_saved(pipeline, ramp):
+    tifffile.imwrite("labels.tif", labels := dabs(ramp.shape, *TWO))
+    with pipeline.interactive(ramp) as live:
+        live.fit("labels.tif")
+        tifffile.imwrite("labels.tif", labels[:, ::-1])
+        with pytest.raises(FlowtexError, match="changed since the last fit"):
+            live.save("model.ftx")
+        live.fit("labels.tif").save("model.ftx")

@@ -194,3 +194,16 @@ def test_an_asset_counts_in_the_memory_of_each_process(graph, noise, scheduler, 
         options = {"scheduler": scheduler, "workers": 2, "memory": "4GB"}
         needs.append(flowtex.load(path).plan(noise, **options).memory)
     assert needs[1] - needs[0] == processes * 1_000_000
+
+
+@pytest.mark.parametrize("align", [14, 16])
+def test_a_blockwise_node_gets_aligned_windows(graph, align):
+    @flowtex.node(blockwise=True, align=align, halo=3)
+    def toy_patches(image: flowtex.Planes, *, window: flowtex.Window) -> flowtex.Planes:
+        box = window.box
+        assert not any(edge % align for edge in (box.top, box.left, box.bottom, box.right))
+        return image
+
+    image = np.random.default_rng(0).random((37, 1101), np.float32)
+    found = flowtex.load(graph("same: {use: toy_patches, in: image}")).run(image, tile=500).out
+    np.testing.assert_array_equal(found[0], image)

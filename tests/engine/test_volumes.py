@@ -1,5 +1,7 @@
 """Every promise, on a volume."""
 
+import math
+import tracemalloc
 from collections import Counter
 
 import dask.array
@@ -12,6 +14,8 @@ from scipy import ndimage
 
 import flowtex
 from flowtex import FlowtexError
+from flowtex.run.budget import PROCESS_BYTES
+from flowtex.store.tiles import TileStore
 
 BLUR = "blur: {use: toy_blur_3d, in: image, with: {sigma: 2}}"
 CLASSES = """
@@ -237,3 +241,48 @@ def test_two_chunked_arrays_of_one_shape_are_not_mistaken_for_each_other(graph, 
     path = graph("both: {use: toy_sum, in: {a: image, b: more}}", "inputs: [image, more]")
     found = written(path, one, inputs={"more": other, "more.axes": "zyx"}, axes="zyx")
     np.testing.assert_array_equal(found, voxels + 2 * voxels)
+
+
+def test_a_branch_can_be_left_out_on_pictures(graph, truth):
+    @flowtex.node(unused=lambda in_volume: () if in_volume else ["deep"])
+    def toy_either(flat: flowtex.Planes, deep: flowtex.Planes | None = None) -> flowtex.Planes:
+        return flat if deep is None else deep
+
+    path = graph(BLUR + "\neither: {use: toy_either, in: {flat: image, deep: blur}}")
+    voxels = tifffile.imread("volume.tif")
+    np.testing.assert_array_equal(written(path), ndimage.gaussian_filter(voxels, (1, 2, 2)))
+    np.testing.assert_array_equal(written(path, by_plane=True), voxels)
+
+
+def test_a_stopped_run_resumes_and_other_processes_give_the_same_bits(graph, voxels, monkeypatch):
+    path, put, count = graph(BLUR + "\nc: {use: toy_centre, in: blur}"), TileStore.put, Counter()
+    zarr.create_array("volume.zarr", data=voxels, chunks=(8, 16, 16), dimension_names=list("zyx"))
+    options = {"stated_pixel_size": "2um,1um,1um", "tile": 16, "workers": 1}
+
+    def put_some(store, box, data):
+        count["tiles"] += store.side == 16 and store.has_z
+        if count["tiles"] == 6:
+            put(store, next(box.tiles(16)), data[..., :1, :, :])
+            raise KeyboardInterrupt
+        put(store, box, data)
+
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(TileStore, "put", put_some)
+        written(path, "volume.zarr", **options)
+    tally = flowtex.load(path).write("volume.zarr", "resumed.tif", **options)
+    assert (tally.tiles_reused, tally.fits_reused) >= (5, 1) and tally.tiles > 5
+    elsewhere = written(path, "volume.zarr", **options, scheduler="processes", cache=False)
+    np.testing.assert_array_equal(tifffile.imread("resumed.tif"), elsewhere)
+
+
+def test_a_volume_larger_than_its_memory_stays_within_it(graph):
+    pipeline = flowtex.load(graph("blur: {use: gaussian_3d, in: image, with: {sigma: 2}}"))
+    options = {"stated_pixel_size": "1um,1um,1um", "tile": 96, "workers": 1, "memory": "460MB"}
+    for shape in (8, 9, 9), (200, 384, 384):  # The first loads the libraries.
+        name, names = f"{shape[0]}.zarr", ("z", "y", "x")
+        zarr.create_array(name, shape=shape, chunks=(32, 96, 96), dtype="u1", dimension_names=names)
+        tracemalloc.start()
+        pipeline.write(name, "out.zarr", **options)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 460e6 - PROCESS_BYTES < 4 * math.prod(shape)

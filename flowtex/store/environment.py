@@ -1,0 +1,33 @@
+"""What decides the last bits of a result, besides its inputs and the code of its nodes."""
+
+import os
+import re
+import sys
+from functools import cache
+from pathlib import Path
+
+from flowtex.contract.fingerprint import digest, package_digest
+
+_SWITCHES = re.compile(r"(ONEDNN|DNNL|MKL|ATEN|OPENBLAS|NPY|NUMBA)_.*(CPU|ISA|CORE|CBWR|INSTRUC)")
+"""The variables that make a library use other instructions than the processor offers."""
+
+
+@cache
+def engine_digest() -> str:
+    return package_digest("flowtex")
+
+
+@cache
+def environment() -> str:
+    """Return a digest of flowtex, of the processor, and of every installed package's version.
+
+    Any package may lie behind a node or a reader, and other instructions round differently.
+    """
+    from llvmlite import binding
+
+    folders = (Path(folder) for folder in sys.path if folder)
+    packages = {each.name for folder in folders for each in folder.glob("*.*-info")}
+    packages.discard("flowtex.egg-info")  # A checkout has it, and its workers may not.
+    processor = binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
+    switches = sorted(each for each in os.environ.items() if _SWITCHES.match(each[0]))
+    return digest(engine_digest(), sorted(packages), processor, switches)
