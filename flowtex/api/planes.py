@@ -66,7 +66,7 @@ def at_middle(opened: Callable[[Options], Images], options: Options, depth: bool
 
 def aspect_for(model: Model, refs: Iterable[Ref], info: ImageInfo, options: Options) -> float:
     """Return the aspect of the voxels that `refs` are planned for. For planes it is infinite."""
-    if not model.graph.sees_depth(refs):
+    if not ((info.stack or model.aspect) and model.graph.sees_depth(refs)):
         return math.inf
     if not options.by_plane and (aspect := aspect_of(info)):
         return aspect

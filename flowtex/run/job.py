@@ -267,12 +267,16 @@ class Job:
         self, windows: Mapping[Ref, Box], seconds: Seconds, block: Box | None, place: str
     ) -> dict[Ref, np.ndarray]:
         """Return windows of features. All their missing tiles are made by one program."""
+        memory = self.cache.features
+        assert memory
+        # Most windows are asked for after every stroke, so they are also kept as they are.
         stores = {ref: self.store(ref) for ref in windows}
-        parts: dict[Ref, list[tuple[Box, np.ndarray]]] = {ref: [] for ref in windows}
+        found = {ref: memory.get((stores[ref].key, box)) for ref, box in windows.items()}
+        parts: dict[Ref, list[tuple[Box, np.ndarray]]] = {r: [] for r in found if found[r] is None}
         missing: dict[Ref, Box] = {}
-        for ref, store in stores.items():
-            for chunk in store.chunks(windows[ref]):
-                if (data := store.get(chunk)) is not None:
+        for ref in parts:
+            for chunk in stores[ref].chunks(windows[ref]):
+                if (data := stores[ref].get(chunk)) is not None:
                     parts[ref].append((chunk, data))
                 else:
                     missing[ref] = or_(missing.get(ref, chunk), chunk)
@@ -284,7 +288,10 @@ class Job:
             for ref, each in made.items():
                 stores[ref].put(each.box, self.as_specified(ref, each))
                 parts[ref].insert(0, (each.box, each.data))
-        return {ref: stores[ref].joined(windows[ref], parts[ref]) for ref in windows}
+        for ref in list(parts):
+            found[ref] = data = stores[ref].joined(windows[ref], parts.pop(ref)).copy()
+            memory.put((stores[ref].key, windows[ref]), data, data.nbytes)
+        return found
 
     def _around(self, block: Box, ref: Ref, box: Box, seconds: Seconds) -> Cells:
         """Return a raster around a sampled block, widely enough for every table that samples it."""

@@ -298,7 +298,8 @@ class Run:
             for job in jobs:
                 job.check_unchanged()
         for step in (fit.step for fit in missing):
-            cache.save(first.keys[step.name], [made[ref] for ref in step.outputs])
+            if not (step.fit == "training" and first.plan.layout.keeps_features):  # Each stroke's.
+                cache.save(first.keys[step.name], [made[ref] for ref in step.outputs])
             tally.fitted += 1
         for job in jobs:
             job.values |= made
