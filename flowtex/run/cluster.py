@@ -23,7 +23,7 @@ from flowtex.run import native
 from flowtex.run.budget import Budget
 from flowtex.run.progress import Progress
 from flowtex.store.cache import VALUES, Cache
-from flowtex.store.environment import engine_digest, environment
+from flowtex.store.environment import Environment, engine_digest, environment
 
 CONNECT_SECONDS = 10
 _STARTER = "FLOWTEX_STARTED_BY"
@@ -41,7 +41,7 @@ class Requirements:
     """What a worker must have in common with the program that sends it tasks."""
 
     engine: str
-    environments: tuple[str, ...]
+    libraries: frozenset[str]
     nodes: tuple[tuple[str, str], ...]
     """The installed nodes, as `module:name`, with fingerprints. Others travel with the tasks."""
     marker: Path
@@ -64,8 +64,9 @@ class Requirements:
         plugins = (node for node in nodes if node.source_digest and not node.installed)
         folders = {str(Path(node.function.__code__.co_filename).parent) for node in plugins}
         marker = cache.entry(key) / VALUES
+        libraries = frozenset(each.libraries for each in cache.environments)
         paths = marker, tuple(files), tuple(sorted(folders))
-        return cls(engine_digest(), cache.environments, tuple(installed), *paths)
+        return cls(engine_digest(), libraries, tuple(installed), *paths)
 
 
 @lru_cache(maxsize=16)
@@ -73,8 +74,8 @@ def _unmet(required: Requirements) -> str | None:
     """On a worker: what it lacks, if anything."""
     if engine_digest() != required.engine:
         return "has another version of flowtex. Install the same one everywhere and restart it"
-    if environment() not in required.environments:
-        return "joined late, with other libraries or another processor. Run again to include it"
+    if environment().libraries not in required.libraries:
+        return "has other libraries than the workers that the run began with. Install the same ones"
     registry.available()
     for address, fingerprint in required.nodes:
         module, _, name = address.partition(":")
@@ -172,11 +173,11 @@ class Cluster:
         return max(2 * threads if fitting >= threads else fitting, 1)
 
 
-def environments_of(client: distributed.Client, progress: Progress) -> set[str]:
+def environments_of(client: distributed.Client, progress: Progress) -> set[Environment]:
     if not client.scheduler_info()["workers"]:
         progress.note("waiting for a worker to join the cluster")
         client.wait_for_workers(1)
-    return set(_on_workers(client, environment).values())
+    return {Environment(*each) for each in _on_workers(client, environment).values()}
 
 
 def _on_workers(client: distributed.Client, *call: Any) -> dict[str, Any]:

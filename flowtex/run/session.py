@@ -72,15 +72,16 @@ class Session(ExitStack):
 
     @cached_property
     def cache(self) -> Cache:
-        """The cache. What workers unlike this machine compute is kept in it under other keys."""
+        """The cache. A cluster's results are keyed by its workers' environments as well as ours.
+
+        So they never pass for this machine's own, even if a worker of another kind joins later.
+        """
         if not self.remote:
             return self._cache
         from flowtex.run.cluster import environments_of
 
-        found = environments_of(self._client, self.progress).union(self._cache.environments)
-        if len(found) > 1:
-            self.progress.note("workers have other libraries or processors: results are kept apart")
-        return replace(self._cache, environments=tuple(sorted(found)))
+        ours, theirs = self._cache.environments[0], environments_of(self._client, self.progress)
+        return replace(self._cache, environments=(ours, *sorted(theirs)))
 
     @cached_property
     def _client(self) -> Any:

@@ -27,7 +27,7 @@ from flowtex.contract.window import cells
 from flowtex.errors import FlowtexError
 from flowtex.graph import archive
 from flowtex.io.memory import Recent
-from flowtex.store.environment import environment
+from flowtex.store.environment import Environment, environment
 
 VALUES = "values.npz"
 _LEDGER_UNIT = 4096
@@ -51,7 +51,7 @@ class Entry:
 class Cache:
     root: Path
     limit: int | None = None
-    environments: tuple[str, ...] = field(default_factory=lambda: (environment(),))
+    environments: tuple[Environment, ...] = field(default_factory=lambda: (environment(),))
     """Those of all the machines that compute. They are part of every key."""
     features: Recent | None = None
     """Where a preview keeps its features, most of which take longer to write than to make."""

@@ -5,11 +5,19 @@ import re
 import sys
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from flowtex.contract.fingerprint import digest, package_digest
 
 _SWITCHES = re.compile(r"(ONEDNN|DNNL|MKL|ATEN|OPENBLAS|NPY|NUMBA)_.*(CPU|ISA|CORE|CBWR|INSTRUC)")
 """The variables that make a library use other instructions than the processor offers."""
+
+
+class Environment(NamedTuple):
+    libraries: str
+    """A digest of flowtex and of every package's version, as any may lie behind a node."""
+    processor: str
+    """A digest of the instructions in use, since others round differently."""
 
 
 @cache
@@ -18,11 +26,7 @@ def engine_digest() -> str:
 
 
 @cache
-def environment() -> str:
-    """Return a digest of flowtex, of the processor, and of every installed package's version.
-
-    Any package may lie behind a node or a reader, and other instructions round differently.
-    """
+def environment() -> Environment:
     from llvmlite import binding
 
     folders = (Path(folder) for folder in sys.path if folder)
@@ -30,4 +34,4 @@ def environment() -> str:
     packages.discard("flowtex.egg-info")  # A checkout has it, and its workers may not.
     processor = binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
     switches = sorted(each for each in os.environ.items() if _SWITCHES.match(each[0]))
-    return digest(engine_digest(), sorted(packages), processor, switches)
+    return Environment(digest(engine_digest(), sorted(packages)), digest(processor, switches))

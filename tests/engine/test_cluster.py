@@ -19,6 +19,7 @@ import flowtex
 from flowtex.graph import document
 from flowtex.run import cluster as cluster_module
 from flowtex.store.cache import Cache
+from flowtex.store.environment import Environment
 
 FITTED = """
     seen: {use: toy_logged, in: image, with: {log: $log, pause: $pause}, cache: true}
@@ -100,11 +101,18 @@ def test_a_worker_with_other_node_code_is_reported_first(fitted, image, address,
     assert not Path("log.txt").exists()
 
 
-def test_what_other_libraries_compute_is_not_taken_for_our_own(fitted, image, address, monkeypatch):
-    monkeypatch.setattr("flowtex.store.cache.environment", lambda: "older libraries")
+def test_what_workers_compute_is_not_taken_for_our_own(fitted, image, address):
     pipeline = flowtex.load(fitted)
     for scheduler, reused in (address, False), (address, True), ("threads", False):
         assert bool(pipeline.write(image, "out.tif", scheduler=scheduler).tiles_reused) == reused
+
+
+def test_a_worker_that_joins_with_other_libraries_is_refused(fitted, image, address, monkeypatch):
+    older = Environment("older libraries", "the same processor")
+    monkeypatch.setattr("flowtex.store.cache.environment", lambda: older)
+    monkeypatch.setattr(cluster_module, "environments_of", lambda *_: {older})
+    with pytest.raises(flowtex.FlowtexError, match="has other libraries"):
+        flowtex.load(fitted).write(image, "out.tif", scheduler=address)
 
 
 def test_a_volume_gives_the_same_bits_on_a_cluster(graph, address):
