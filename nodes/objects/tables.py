@@ -17,6 +17,8 @@ _ZONE = {"ids_of": "zones"}
 _MOST_CLASSES = 255
 """More ids than this, with no names, number objects."""
 _MOST_SPECKLED_CLASSES = 32
+_ROW_BYTES = 400
+"""The memory of a row of a zone table, by the time it has its names and is written."""
 
 
 def _object_table(partials: Iterator[xr.Dataset], context: Context = _NO_IMAGE) -> xr.Dataset:
@@ -100,11 +102,11 @@ def measure_objects(
     )
 
 
-def _every_pair(keys: np.ndarray, context: Context) -> np.ndarray:
-    """Add to the keys of zones and classes those of the classes that a zone lacks."""
+def _zones_and_classes(keys: np.ndarray, context: Context) -> tuple[np.ndarray, np.ndarray]:
+    """Return the zones among some keys, and the classes that each of them is to have a row for."""
     zones, classes = map(np.unique, split_keys(keys))
-    listed = np.array(context.classes or (classes if len(classes) <= _MOST_CLASSES else ()), "u8")
-    return np.union1d(keys, zones.astype(np.uint64)[:, None] << 32 | listed)
+    listed = context.classes or (classes if len(classes) <= _MOST_CLASSES else ())
+    return zones.astype(np.uint64), np.array(listed, np.uint64)
 
 
 def _for_each_zone(
@@ -122,10 +124,11 @@ def _for_each_zone(
 
 def _zone_table(partials: Iterator[xr.Dataset], context: Context = _NO_IMAGE) -> xr.Dataset:
     rows = _for_each_zone(joined(partials), context.overlaps)
-    keys = _every_pair(rows["key"], context)
+    zones, classes = _zones_and_classes(rows["key"], context)
+    keys = np.union1d(rows["key"], zones[:, None] << 32 | classes)
     group, (zone, label) = keys.searchsorted(rows["key"]), split_keys(keys)
     pixels, area = (np.bincount(group, rows[name], len(keys)) for name in ("pixels", "size"))
-    place = np.unique(zone, return_inverse=True)[1]
+    place = zones.searchsorted(zone)
     labelled, whole = (np.bincount(place, each)[place] for each in (area * (label > 0), area))
     size, power = ("volume", "cubic") if context.ruler.spacing else ("area", "square")
     columns = {
@@ -144,7 +147,7 @@ def _zone_table(partials: Iterator[xr.Dataset], context: Context = _NO_IMAGE) ->
     return table.assign(zone=table["zone"].assign_attrs(_ZONE))
 
 
-@reduce(combine=_zone_table, grid=1, keeps=20)
+@reduce(combine=_zone_table, grid=1, keeps=8)
 def zone_areas(
     labels: Labels3D,
     zones: Zones3D,
@@ -160,8 +163,7 @@ def zone_areas(
     has a row of zeros. With `image`, the table also has each band's mean.
     """
     runs = Runs(zones.data * valid.data, labels.data)
-    # The rows of zeros are made here already, so that they count against the memory.
-    keys, amounts = _every_pair(runs.keys, context), runs.amounts(image, window, context)
-    group = keys.searchsorted(runs.keys)
-    sums = {name: np.bincount(group, each, len(keys)) for name, each in amounts.items()}
-    return as_partial({"key": keys, **sums})
+    zone_ids, classes = _zones_and_classes(runs.keys, context)
+    partial = as_partial({"key": runs.keys, **runs.amounts(image, window, context)})
+    # The table will also have a row of zeros for each class that a zone lacks.
+    return partial.assign_attrs(keeps=_ROW_BYTES * len(zone_ids) * len(classes))

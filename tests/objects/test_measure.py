@@ -279,6 +279,13 @@ def test_too_many_objects_stop_short_of_the_memory():
         table(speckle, memory="600MB")
 
 
+def test_the_rows_of_zeros_count_against_the_memory():
+    y, x = np.indices((1024, 1024), np.uint16)
+    labels, zones = (y // 64 * 16 + x // 64) % 200 + 1, np.uint32(y // 4) * 256 + x // 4 + 1
+    with pytest.raises(flowtex.FlowtexError, match=r"more regions than fit.*--memory"):
+        table(labels, inputs={"zones": zones}, memory="600MB")
+
+
 def discs(shape, *circles):
     labels = np.zeros(shape, np.uint8)
     for y, x, radius in circles:
