@@ -1,6 +1,7 @@
 """Objects in a volume, against scikit-image and SciPy, in blocks that most of them cross."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import tifffile
 import xarray as xr
@@ -102,6 +103,13 @@ def test_frames_are_apart_and_planes_can_be(blobs):
     flat = table(saved("b.tif", frames[0]), by_plane=True)
     for z, rows in flat.groupby("z"):
         assert rows["area"].tolist() == table(frames[0, z])["area"].tolist()
+
+
+@pytest.mark.parametrize("suffix", ["tif", "ome.tif", "zarr", "ome.zarr"])
+def test_a_written_volume_is_a_volume_again(blobs, suffix):
+    saved("a.tif", blobs(0, (6, 12, 15)), (1.5, 0.25, 0.25))
+    flowtex.load("measure").write("a.tif", f"b.{suffix}", "things")
+    pd.testing.assert_frame_equal(table(f"b.{suffix}"), table("a.tif"), check_dtype=False)
 
 
 def test_each_class_in_each_zone(blobs, blocks):
