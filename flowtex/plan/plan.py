@@ -56,19 +56,8 @@ class Plan:
     @cached_property
     def stages(self) -> dict[Ref, Stage]:
         """The stage of each raster that is stored tile by tile."""
-        stages = (each for each in self.passes if isinstance(each, Stage) and each.margin is None)
+        stages = (each for each in self.passes if isinstance(each, Stage))
         return {ref: stage for stage in stages for ref in stage.program.targets}
-
-    @cached_property
-    def stages_around_blocks(self) -> dict[Ref, Stage]:
-        stages = (e for e in self.passes if isinstance(e, Stage) and e.margin is not None)
-        return {ref: stage for stage in stages for ref in stage.program.targets}
-
-    @cached_property
-    def programs_on_blocks(self) -> set[Program]:
-        """Those that may read `stages_around_blocks`."""
-        passes: list[Work] = [*self.samplings.values(), *self.stages_around_blocks.values()]
-        return {each.program for each in passes}
 
     @cached_property
     def fits(self) -> dict[str, Fit]:
@@ -103,7 +92,7 @@ class Plan:
         free = (step for name, step in self.steps.items() if name not in self.following_labels)
         kept = (step for step in free if step.inputs and not (step.pointwise or step.makes_value))
         found = {ref for step in kept if self.layout.keeps_features for ref in step.outputs}
-        return found - self.stages.keys() - self.stages_around_blocks.keys()
+        return found - self.stages.keys()
 
     @cached_property
     def assets(self) -> set[Asset]:
@@ -115,18 +104,6 @@ class Plan:
         if spec and spec.labels and "class" in spec.dims:  # A mask for each class holds no id.
             return {}
         return legends_of(self.model, self.steps, self.specs, of_inputs).get(ref, {})
-
-    def run_with(self, program: Program) -> set[Program]:
-        """A program, and those of the stages around sampled blocks that its task may run."""
-        around = self.stages_around_blocks if program in self.programs_on_blocks else {}
-        inner = {around[ref].program for ref in program.sources if ref in around}
-        return {program}.union(*map(self.run_with, inner))
-
-    def needs_of(self, program: Program) -> set[Ref]:
-        """The values, images and tiled rasters that a program's task reads."""
-        programs = self.run_with(program)
-        made = {ref for each in programs - {program} for ref in each.targets}
-        return {ref for each in programs for ref in (*each.values, *each.sources)} - made
 
     def only(self, outputs: Iterable[str], layout: Layout) -> "Plan":
         """This plan for some of its outputs, on images of another size."""

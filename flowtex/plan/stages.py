@@ -1,7 +1,7 @@
 """Cutting the steps into stages, by what it costs to keep a raster or to compute it again."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from flowtex.contract.window import BLOCK, CUBE, Size, cells
@@ -63,8 +63,6 @@ class Stage:
     tile: Size
     for_fits: bool = False
     """Whether a fit reads it. Fits ignore `--tile`, so such a stage does too."""
-    margin: int | None = None
-    """If it serves only the sampling of a large image: it is made this far around each block."""
 
 
 Work = Stage | Sampling | Fit
@@ -90,7 +88,7 @@ def with_stages(
     if outputs and not layout.keeps_features:  # A preview computes crops, and stores none.
         cutter.cut_above(outputs, (), by_cost=True, for_fits=False)
         cutter.add_stage(outputs, for_fits=False)
-    return _with_margins(cutter.order, specs)
+    return tuple(cutter.order)
 
 
 @dataclass
@@ -100,7 +98,6 @@ class _Cutter:
     layout: Layout
     order: list[Work] = field(default_factory=list)
     stored: set[Ref] = field(default_factory=set)
-    around_blocks: set[Ref] = field(default_factory=set)
     unknown: set[Ref] = field(default_factory=set)
     """The values that are yet to be fitted."""
 
@@ -123,13 +120,6 @@ class _Cutter:
             kept = self._shared(own, wanted, stored, self._widest)
             self.cut_above(kept, [*own, *wanted], by_cost=True, for_fits=True)
             self.add_stage([ref for ref in kept if ref not in stored], for_fits=True)
-        elif _samples_image(fit):
-            wanted = [ref for each in later if _samples_image(each) for ref in each.program.targets]
-            stored = stored | self.around_blocks
-            if kept := self._shared(own, wanted, stored, WIDEST_IF_SMALL):
-                self.order.append(Stage(Program.of(self.steps, kept, stored), Size(BLOCK), True, 0))
-                self.around_blocks.update(kept)
-                stored.update(kept)
         return replace(fit, program=Program.of(self.steps, own, stored))
 
     def cut_above(
@@ -276,25 +266,6 @@ class _Cutter:
         early = side_of_least_cut(links, "now", "later")
         made = (ref for step in program.steps if step in early for ref in program.makes[step])
         return [ref for ref in made if ref not in early]
-
-
-def _samples_image(work: Work) -> bool:
-    return isinstance(work, Sampling) and work.source == "image"
-
-
-def _with_margins(order: Iterable[Work], specs: Mapping[Ref, Spec]) -> tuple[Work, ...]:
-    """Widen each stage around sampled blocks to all that its readers need."""
-    done, needed = [], dict[Ref, int]()
-    for work in reversed(list(order)):
-        margin = 0
-        if isinstance(work, Stage) and work.margin is not None:
-            margin = cells(max(needed.get(ref, 0) for ref in work.program.targets), 16) * 16
-            work = replace(work, margin=margin)
-        if margin or _samples_image(work) or getattr(work, "margin", None) == 0:
-            reach = {ref: each.side for ref, each in cost.reach(work.program, specs).items()}
-            needed |= {r: max(needed.get(r, 0), margin + reach[r]) for r in work.program.sources}
-        done.append(work)
-    return tuple(reversed(done))
 
 
 def default_tile(

@@ -282,6 +282,11 @@ class Program:
     def values(self) -> set[Ref]:
         return {ref for step in self.steps for ref in step.values.values()}
 
+    @property
+    def needs(self) -> set[Ref]:
+        """The values, images and stored rasters that it reads."""
+        return self.values.union(self.sources)
+
     @cached_property
     def reaches_in_z(self) -> bool:
         """Whether a plane of its targets depends on other planes."""

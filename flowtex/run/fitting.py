@@ -24,6 +24,7 @@ from flowtex.run.job import Job, largest_of
 from flowtex.run.passes import Windows
 from flowtex.run.sampling import Piece, Stratum
 from flowtex.run.session import Session
+from flowtex.store.tiles import TileStore
 
 NEAR_LABELS_BYTES = 100_000_000
 """What the partials of a reduce `near_labels` may come to."""
@@ -85,7 +86,11 @@ def sampled(
         job.update_specs(program)
     keys = [job.keys[ref.name] for job in jobs for ref in program.targets]
     place = digest(keys, windows, hashlib.sha256(points.tobytes()).hexdigest())
-    stores = {ref: first.whole(ref, row.shape, place) for ref in program.targets}
+    specs = {ref: first.specs[ref] for ref in program.targets}
+    stores = {
+        ref: TileStore(first.cache, first.key(ref, place), (*s.sizes, *row.shape), s.dtype, 2**31)
+        for ref, s in specs.items()
+    }
     layout = first.plan.layout
     quick = layout.keeps_features or (work.source == "image" and layout.small)
     kept = stores if session.cache.limit is not None and not quick else {}
@@ -107,7 +112,7 @@ def sampled(
             job.check_unchanged()
         for ref, store in kept.items():
             store.put(row, columns[ref])
-    return SampleTable({r: rewrap(first.specs[r].like, c) for r, c in columns.items()}, points)
+    return SampleTable({r: rewrap(specs[r].like, c) for r, c in columns.items()}, points)
 
 
 def _sample(jobs: Sequence[Job], work: Sampling, piece: Piece) -> tuple[Columns, Seconds]:

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial, reduce
-from operator import or_
 from pathlib import Path
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
@@ -107,9 +106,8 @@ class Job:
         return digest(self.keys[ref.name], ref.port, more)
 
     def update_specs(self, program: Program) -> None:
-        """Learn the sizes of what a task of `program` makes, once the values above it are known."""
-        made = (ref for each in self.plan.run_with(program) for ref in each.targets)
-        refs = tuple(ref for ref in made if ref not in self._specified)
+        """Learn the sizes of a program's targets, once the values above them are known."""
+        refs = tuple(ref for ref in program.targets if ref not in self._specified)
         self._specified.update(refs)
         steps = upstream(self.plan.steps, refs, lambda ref: True)
         if fitted := {r for step in steps for r in step.values.values()} - self.plan.trained.keys():
@@ -163,33 +161,25 @@ class Job:
                 ref: self._blank(ref, box) for ref, box in wanted.items() if self._is_output(ref)
             }
         else:
-            made = self._evaluate(stage.program, wanted, seconds, None, f"the tile at {tile}")
+            made = self._evaluate(stage.program, wanted, seconds, f"the tile at {tile}")
         self.check_unchanged()
         for ref, each in made.items():
             self.store(ref).put(each.box, self.as_specified(ref, each))
         return seconds
 
     def compute(
-        self, program: Program, box: Box, seconds: Seconds | None = None, block: Box | None = None
+        self, program: Program, box: Box, seconds: Seconds | None = None
     ) -> dict[Ref, Cells]:
-        """Return the program's targets on any box of image pixels, without storing them.
-
-        `block` is the sampled block that the box lies around, if it is not that block itself.
-        """
-        block = (block or box) if program in self.plan.programs_on_blocks else None
+        """Return the program's targets on any box of image pixels, without storing them."""
+        rest, wanted = after_features(self.plan, program), program.cells_of(box, self.specs)
         place = f"the block at {box} of {self.main.info.name}"
-        seconds, wanted = (
-            Seconds() if seconds is None else seconds,
-            program.cells_of(box, self.specs),
-        )
-        return self._evaluate(after_features(self.plan, program), wanted, seconds, block, place)
+        return self._evaluate(rest, wanted, Seconds() if seconds is None else seconds, place)
 
     def keep_features(self, program: Program, box: Box) -> None:
         """Do the part of `compute` that follows no labels."""
         rest = after_features(self.plan, program)
         windows = rest.windows(program.cells_of(box, self.specs), self.shape)
-        kept = {ref: windows[ref] for ref in rest.sources if ref in self.plan.features}
-        self._features(kept, Seconds(), None, f"the block at {box} of {self.main.info.name}")
+        self._features(rest, windows, Seconds(), f"the block at {box} of {self.main.info.name}")
 
     def read(self, ref: Ref, box: Box, seconds: Seconds | None = None) -> np.ndarray:
         """Return cells of a stored raster. A tile that is absent or damaged is made at once."""
@@ -210,11 +200,6 @@ class Job:
         side, has_z = cells(side, spec.stride), len(self.shape) == 3
         return TileStore(self.cache, key, shape, spec.dtype, side, place, has_z)
 
-    def whole(self, ref: Ref, shape: tuple[int, ...], place: object) -> TileStore:
-        """Return a store of one chunk, for the cells of a raster that `place` stands for."""
-        spec = self.specs[ref]
-        return TileStore(self.cache, self.key(ref, place), (*spec.sizes, *shape), spec.dtype, 2**31)
-
     def as_specified(self, ref: Ref, made: Cells) -> np.ndarray:
         spec, data = self.specs[ref], made.data
         if (spec.sizes, spec.dtype) != (made.sizes, data.dtype):
@@ -225,31 +210,22 @@ class Job:
         return data
 
     def _evaluate(
-        self,
-        program: Program,
-        wanted: Mapping[Ref, Box],
-        seconds: Seconds,
-        block: Box | None,
-        place: str,
+        self, program: Program, wanted: Mapping[Ref, Box], seconds: Seconds, place: str
     ) -> dict[Ref, Cells]:
         """Make what is missing of the stored sources while nothing else is held, and then run."""
-        plan, windows = self.plan, program.windows(wanted, self.shape)
-        around = plan.stages_around_blocks if block else {}
-        for ref in (ref for ref in program.sources if ref in plan.stages and ref not in around):
+        stages, windows = self.plan.stages, program.windows(wanted, self.shape)
+        for ref in (ref for ref in program.sources if ref in stages):
             store = self.store(ref)
             for chunk in store.chunks(windows[ref]):
                 if not store.has(chunk):
                     self._make_missing(ref, seconds, chunk)
-        kept = {ref: windows[ref] for ref in program.sources if ref in plan.features}
-        features = self._features(kept, seconds, block, place) if kept else {}
+        features = self._features(program, windows, seconds, place) if self.plan.features else {}
 
         def fetch(ref: Ref, box: Box) -> Cells:
             if ref in features:
                 data = features.pop(ref)
-            elif block and ref in around:
-                return self._around(block, ref, box, seconds).crop(box)
             else:
-                data = self.read(ref, box, seconds) if ref in plan.stages else self.input(ref, box)
+                data = self.read(ref, box, seconds) if ref in stages else self.input(ref, box)
             return Cells(self.specs[ref].like, data, box)
 
         return evaluate(program, wanted, self.shape, fetch, self.values, seconds, place)
@@ -264,14 +240,14 @@ class Job:
                     seconds.update(took)
 
     def _features(
-        self, windows: Mapping[Ref, Box], seconds: Seconds, block: Box | None, place: str
+        self, program: Program, windows: Mapping[Ref, Box], seconds: Seconds, place: str
     ) -> dict[Ref, np.ndarray]:
-        """Return windows of features. All their missing tiles are made by one program."""
+        """Return the features that a program reads. All their missing tiles are made together."""
         memory = self.cache.features
         assert memory
+        stores = {ref: self.store(ref) for ref in program.sources if ref in self.plan.features}
         # Most windows are asked for after every stroke, so they are also kept as they are.
-        stores = {ref: self.store(ref) for ref in windows}
-        found = {ref: memory.get((stores[ref].key, box)) for ref, box in windows.items()}
+        found = {ref: memory.get((store.key, windows[ref])) for ref, store in stores.items()}
         parts: dict[Ref, list[tuple[Box, np.ndarray]]] = {r: [] for r in found if found[r] is None}
         missing: dict[Ref, Box] = {}
         for ref in parts:
@@ -279,11 +255,10 @@ class Job:
                 if (data := stores[ref].get(chunk)) is not None:
                     parts[ref].append((chunk, data))
                 else:
-                    missing[ref] = or_(missing.get(ref, chunk), chunk)
+                    missing[ref] = missing.get(ref, chunk) | chunk
         if missing:
-            stored = [*self.plan.stages, *(self.plan.stages_around_blocks if block else ())]
-            program = Program.of(self.plan.steps, missing, stored)
-            made = self._evaluate(program, missing, seconds, block, place)
+            making = Program.of(self.plan.steps, missing, self.plan.stages)
+            made = self._evaluate(making, missing, seconds, place)
             self.check_unchanged()
             for ref, each in made.items():
                 stores[ref].put(each.box, self.as_specified(ref, each))
@@ -292,20 +267,6 @@ class Job:
             found[ref] = data = stores[ref].joined(windows[ref], parts.pop(ref)).copy()
             memory.put((stores[ref].key, windows[ref]), data, data.nbytes)
         return found
-
-    def _around(self, block: Box, ref: Ref, box: Box, seconds: Seconds) -> Cells:
-        """Return a raster around a sampled block, widely enough for every table that samples it."""
-        stage, spec = self.plan.stages_around_blocks[ref], self.specs[ref]
-        window = (block.grown(stage.margin or 0) | box.refined(*spec.cell)) & extent(self.shape)
-        held = window.coarsened(*spec.cell)
-        if (data := self.whole(ref, held.shape, window).get(Box.of(held.shape))) is not None:
-            return Cells(spec.like, data, held)
-        made = self.compute(stage.program, window, seconds, block)
-        self.check_unchanged()
-        for name, each in made.items():
-            store = self.whole(name, each.box.shape, window)
-            store.put(store.whole, self.as_specified(name, each))
-        return made[ref]
 
     def _is_output(self, ref: Ref) -> bool:
         return self.plan.steps[ref.name].op == "mask"

@@ -132,14 +132,9 @@ def task_bytes(job: Job, program: Program, size: Size, *, making: bool = False) 
             wider = (box.plane.grown(holes.MARGIN) & whole).area * (bands * 12 + 12)
             reading += info.maskable * wider + info.windowed * info.chunk_bytes
             reading += box.area * bands * (info.dtype.itemsize + 4)
-    stages = job.plan.stages | job.plan.stages_around_blocks if making else {}
+    stages = job.plan.stages if making else {}
     for stage in {stages[ref] for ref in program.sources if ref in stages}:
-        if stage.margin is None:
-            reading = max(reading, task_bytes(job, stage.program, stage.tile, making=True))
-        else:
-            fetched = sum(specs[ref].cell_bytes * boxes[ref].area for ref in program.sources)
-            wide = Size(size.side + 2 * stage.margin, size.depth)
-            reading = max(reading, fetched + task_bytes(job, stage.program, wide, making=True))
+        reading = max(reading, task_bytes(job, stage.program, stage.tile, making=True))
     return max(_peak(job, program, size), reading)
 
 

@@ -19,7 +19,7 @@ from flowtex.io.sinks import Needs
 from flowtex.plan.fits import Fit, Sampling
 from flowtex.plan.scopes import shared_fits
 from flowtex.plan.stages import FIT_TILE_BYTES, SMALL_PIXELS, Stage
-from flowtex.plan.steps import Program, extent, needs
+from flowtex.plan.steps import Program, Step, extent, needs
 from flowtex.run import fitting, passes, sampling
 from flowtex.run.fitting import SampleTable
 from flowtex.run.job import Job, largest_of, sharing
@@ -28,8 +28,6 @@ from flowtex.run.progress import Tally
 from flowtex.run.session import Session
 
 Result = TypeVar("Result")
-Needed = dict[Ref, Box | None]
-"""The pixels of each stored raster to make now. Readers make whatever else they need."""
 
 
 class Run:
@@ -68,47 +66,29 @@ class Run:
 
         With `wanted`, list what it takes to know those values and to read those stored rasters.
         """
-        plan, jobs, found = self.plan, self.jobs, list[Pass]()
-        needed: list[Needed] = [
-            dict.fromkeys(plan.outputs.values(), job.region) if wanted is None else {}
-            for job in jobs
-        ]
-        refs, learners = {*(plan.outputs.values() if wanted is None else wanted)}, dict[str, int]()
-        for work in reversed(plan.passes):
-            program, reads = work.program, list[Box | None]()
-            if isinstance(work, Stage) and work.margin is None and refs & set(program.targets):
-                regions = [_union(map(each.get, program.targets)) for each in needed]
-                found.append(each := passes.making(jobs, work, regions))
-                reads = [None] * len(jobs)
-                for number, tile in each.tiles:
-                    reads[number] = _union([reads[number], tile])
-            elif isinstance(work, Sampling) and learners.keys() & {s.name for s in work.learners}:
-                cached = all(learners.get(step.name, True) for step in work.learners)
-                found.append(self._reading(work, work.learners[0].name, cached))
-                whole = plan.layout.small and work.source == "image" and not cached
-                reads = [extent(job.shape) for job in jobs if whole]
-            elif isinstance(work, Fit) and refs & set(work.step.outputs) and not self.knows(work):
-                step, stored = work.step, self._stored(work)
-                refs.update(work.values)
-                if step.op != "reduce":
-                    learners[step.name] = all(stored)
-                    found.append(self._learning(work, all(stored)))
-                    continue
-                if step.near_labels:
-                    found.append(Pass("learning from the examples", None, 1, int(FIT_TILE_BYTES)))
-                found.append(self._reading(work, step.name, all(stored)))
-                pairs = zip(jobs, stored, strict=True) if step.fit == "image" else ()
-                reads = [None if done else extent(job.shape) for job, done in pairs]
+        outputs = self.plan.outputs.values()
+        needed = set(outputs if wanted is None else wanted)
+        regions = [dict.fromkeys(outputs if wanted is None else (), j.region) for j in self.jobs]
+        found: list[Pass] = []
+        for work in reversed(self.plan.passes):  # Each pass says what it needs of those before it.
+            if isinstance(work, Stage) and needed.intersection(work.program.targets):
+                asked = [_union(map(each.get, work.program.targets)) for each in regions]
+                found.append(passes.making(self.jobs, work, asked))
+            elif isinstance(work, Sampling) and (learners := _learners_of(work, found)):
+                found.append(self._reading(work, all(each.cached for each in learners)))
+            elif isinstance(work, Fit) and needed & set(work.step.outputs) and not self.knows(work):
+                needed.update(work.values)
+                found += self._fitting(work)
             else:
                 continue
-            refs |= plan.needs_of(program)
-            for job, own, read in zip(jobs, needed, reads, strict=False):
-                windows = (
-                    program.windows(program.cells_of(read, job.specs), job.shape) if read else {}
-                )
-                for ref in windows.keys() & program.sources:
-                    own[ref] = _union([own.get(ref), windows[ref].refined(*job.specs[ref].cell)])
-        return [*passes.copying(jobs), *self._side_by_side(reversed(found))]
+            needed |= work.program.needs
+            for number, box in self._read_now(found[-1]):
+                job, own = self.jobs[number], regions[number]
+                windows = work.program.windows(work.program.cells_of(box, job.specs), job.shape)
+                for ref in work.program.sources:
+                    pixels = windows[ref].refined(*job.specs[ref].cell)
+                    own[ref] = own.get(ref, pixels) | pixels
+        return [*passes.copying(self.jobs), *self._side_by_side(reversed(found))]
 
     def passes_over(
         self,
@@ -132,7 +112,7 @@ class Run:
                 take(result)
 
         own = Pass(title, work, len(pieces), peak, held=held, size=size, program=program)
-        return [*self.passes(self.plan.needs_of(program)), own]
+        return [*self.passes(program.needs), own]
 
     def execute(self, listed: Sequence[Pass], outputs: Mapping[Path, Needs] | None = None) -> None:
         """Refuse the passes if they or the files of `outputs` will not fit, and else run them."""
@@ -180,8 +160,8 @@ class Run:
         return all(fit.step.outputs[0] in job.values for job in self.jobs)
 
     def title(self, work: Sampling | Fit) -> str:
-        name = work.learners[0].name if isinstance(work, Sampling) else work.step.name
-        what = "stack" if name in self.together else "image" if len(self.jobs) == 1 else "planes"
+        shared = _step_of(work).name in self.together
+        what = "stack" if shared else "image" if len(self.jobs) == 1 else "planes"
         if isinstance(work, Sampling):
             return f"sampling the {what}"
         return f"measuring the {what}" if work.step.op == "reduce" else f"fitting to the {what}"
@@ -204,17 +184,33 @@ class Run:
             self._points = list(jobs), *fitting.picked(self.session, jobs, _strata(jobs), count)
         return self._points[1][: work.count], self._points[2]
 
-    def _groups(self, name: str) -> list[Sequence[Job]]:
-        return [self.jobs] if name in self.together else [[job] for job in self.jobs]
+    def _fitting(self, fit: Fit) -> list[Pass]:
+        """Return the passes of a fit, the last one first."""
+        keys = {job.keys[fit.step.name] for job in self.jobs}
+        cached = all(map(self.session.cache.has, keys))
+        if fit.step.op != "reduce":
+            table = self.plan.samplings.get(fit.step.name)
+            return [Pass(self.title(fit), (fit,), 1, table.peak if table else 0, cached)]
+        learning = Pass("learning from the examples", None, 1, int(FIT_TILE_BYTES))
+        return [*[learning] * bool(fit.step.near_labels), self._reading(fit, cached)]
 
-    def _stored(self, fit: Fit) -> list[bool]:
-        keys = [job.keys[fit.step.name] for job in self.jobs]
-        found = {key: self.session.cache.has(key) for key in set(keys)}
-        return [found[key] for key in keys]
+    def _read_now(self, each: Pass) -> Windows:
+        """Return a box of each image whose stored sources are made ahead of a pass.
 
-    def _reading(self, work: Sampling | Fit, name: str, cached: bool) -> Pass:
+        A pass that reads only parts of the images leaves it to its tasks to make what they need.
+        """
+        if isinstance(each.work, Stage):
+            by_job = groupby(each.tiles, lambda tile: tile[0])
+            return [(n, reduce(or_, (box for _, box in tiles))) for n, tiles in by_job]
+        sees_all = each.program and (self.plan.layout.small or isinstance(each.work, tuple))
+        if each.cached or not sees_all or _step_of(each.work).fit != "image":
+            return []
+        return [(number, extent(job.shape)) for number, job in enumerate(self.jobs)]
+
+    def _reading(self, work: Sampling | Fit, cached: bool) -> Pass:
         """Return the pass of a sampling or of a reduce."""
-        windows = [each for jobs in self._groups(name) for each in self.windows(work, jobs)]
+        groups = [self.jobs] if _step_of(work).name in self.together else [[j] for j in self.jobs]
+        windows = [each for jobs in groups for each in self.windows(work, jobs)]
         job, size, program = largest_of(self.jobs), passes.size_of(windows), work.program
         if isinstance(work, Sampling):
             picking = sampling.PICKING_BYTES * max((box.area for _, box in windows), default=0)
@@ -228,10 +224,6 @@ class Run:
         return Pass(
             self.title(work), own, count, max(peak, picking), count * cached, held, size, program
         )
-
-    def _learning(self, fit: Fit, cached: bool) -> Pass:
-        table = self.plan.samplings.get(fit.step.name)
-        return Pass(self.title(fit), (fit,), 1, table.peak if table else 0, cached)
 
     def _side_by_side(self, listed: Iterable[Pass]) -> list[Pass]:
         """Join the passes of neighbouring learners that share a table and need no other's value."""
@@ -253,10 +245,8 @@ class Run:
         return shares and names.isdisjoint(needs(plan.steps, fit.values))
 
     def _is_made_apart(self, each: Pass) -> bool:
-        if len(self.jobs) == 1 or not isinstance(each.work, Sampling | tuple):
-            return False
-        step = each.work.learners[0] if isinstance(each.work, Sampling) else each.work[0].step
-        return step.name not in self.together
+        fits = len(self.jobs) > 1 and isinstance(each.work, Sampling | tuple)
+        return fits and _step_of(each.work).name not in self.together
 
     def _fit_each_job(self, batch: Sequence[Pass], later: Sequence[Pass]) -> None:
         """Make some fits job by job. A frame with no data takes another's values for its blanks."""
@@ -343,6 +333,17 @@ def _strata(jobs: Sequence[Job]) -> list[sampling.Stratum]:
     total = sum(extent(job.shape).area for job in jobs)
     small = SMALL_PIXELS if total <= SMALL_PIXELS else 0
     return sampling.spread([job.shape for job in jobs], SMALL_PIXELS, small)
+
+
+def _step_of(work: Any) -> Step:
+    """Return the first of the steps that a sampling, a fit or several fits are for."""
+    if isinstance(work, Sampling):
+        return work.learners[0]
+    return (work if isinstance(work, Fit) else work[0]).step
+
+
+def _learners_of(work: Sampling, listed: Iterable[Pass]) -> list[Pass]:
+    return [each for each in listed if any(fit.step in work.learners for fit in _fits_in([each]))]
 
 
 def _fits_in(listed: Iterable[Pass]) -> list[Fit]:

@@ -89,12 +89,14 @@ ROUNDS = """
 """
 
 
-@pytest.mark.parametrize(("side", "calls"), [(300, 1), (2100, 64 + 1)])
-def test_rounds_of_sampling_share_what_is_costly(graph, fitted_values, side, calls):
+@pytest.mark.parametrize(("side", "calls"), [(300, 1), (2100, 3 * 64 + 1)])
+def test_rounds_of_sampling_share_a_small_image_and_read_blocks_of_a_large(
+    graph, fitted_values, side, calls
+):
     image = np.random.default_rng(0).integers(0, 255, (side, side), np.uint8)
     values = fitted_values(graph(ROUNDS), image, roi=(0, 0, 9, 9))
     windows = Path("log.txt").read_text().splitlines()
-    assert len(windows) == len(set(windows)) <= calls
+    assert len(windows) <= calls
     unshared = graph(ROUNDS.replace("}\n", ", cache: false}\n"))
     for name, value in fitted_values(unshared, image, roi=(0, 0, 9, 9)).items():
         xr.testing.assert_identical(values[name], value)
