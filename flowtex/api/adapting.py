@@ -12,7 +12,7 @@ from flowtex.graph.graph import Graph
 
 
 def adapted(graph: Graph, names: Sequence[str], options: Options) -> Graph:
-    """For the outputs `names`, or else for the first that the given inputs allow."""
+    """Adapt a graph for the outputs `names`, or else for the first that its inputs allow."""
     graph = _with_given_inputs(graph, names, options)
     refs = graph.select(names or list(graph.outputs)[:1])
     graph = replace(graph, outputs={**graph.outputs, **refs})
@@ -62,7 +62,7 @@ def _with_given_inputs(graph: Graph, names: Sequence[str], options: Options) -> 
 
 
 def _one(node: str, params: dict[str, Any], where: str) -> Graph:
-    """A graph of one standard node."""
+    """Return a graph of one standard node."""
     nodes = {node: {"use": node, "in": "map", "with": params}}
     data = {"flowtex": document.FORMAT, "inputs": ["map"], "nodes": nodes, "outputs": {"out": node}}
     return flatten(document.checked(data, where), {})

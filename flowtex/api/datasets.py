@@ -10,7 +10,7 @@ from flowtex.io.result import ResultInfo
 
 
 def as_array(info: ResultInfo, data: Any, coords: Mapping[str, Any] | None = None) -> xr.DataArray:
-    """A NumPy or Dask array of a result, as users get it. `coords` replace the result's own."""
+    """Wrap a result's NumPy or Dask array as users get it. `coords` replace its own."""
     shown, dims = info.outward(), (*(axis.name for axis in info.stack), *info.dims)
     name = f"{info.name}_values" if info.name in (*info.dims, *info.coords) else info.name
     coords = {**shown.coordinates(), **(coords or {})}

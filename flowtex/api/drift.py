@@ -18,7 +18,7 @@ from flowtex.plan.steps import needs
 
 
 def behaviours(model: Model) -> dict[str, Behaviour]:
-    """Of each node that has a part in what is learned, and has other people's code or an asset."""
+    """Describe each node behind what is learned that has other people's code or an asset."""
     graph = model.graph
     uses = graph.needed_for(Ref(use.name) for use in graph.trainable)
     if not (sources := {use.name: _source(use) for use in uses if _may_drift(use)}):

@@ -165,7 +165,7 @@ def _check_size(job: Job, ref: Ref) -> None:
 
 
 def _worker_client(opened: ExitStack) -> object:
-    """On a cluster's worker, a client through which the fits spread over the other workers."""
+    """Return a client through which the fits spread over a cluster, if this is its worker."""
     if (distributed := sys.modules.get("distributed")) is None:
         return None
     try:

@@ -40,7 +40,7 @@ def _named(table: xr.Dataset, column: str, legend: Legend) -> dict[str, xr.Varia
 
 
 def objects_of(job: Job, name: str) -> Ref | None:
-    """The raster whose numbers are a table's `id`: what its node's port `objects` reads."""
+    """Return the raster whose numbers are a table's `id`: what its node's port `objects` reads."""
     ref = job.plan.outputs[name]
     return job.plan.steps[ref.name].inputs.get("objects")
 
@@ -55,7 +55,7 @@ def parcels_of(job: Job, name: str, path: str) -> ImageInfo | None:
 
 
 def reader_of(job: Job, objects: Ref) -> Reader:
-    """Once the table's passes have run."""
+    """Return the means to read the objects, once the table's passes have run."""
     program, stride = job.plan.program_for([objects]), job.specs[objects].stride
 
     def read(box: Box) -> np.ndarray:

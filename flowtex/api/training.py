@@ -1,4 +1,4 @@
-"""From pairs of images and labels to a trained model."""
+"""Training a model from pairs of images and labels."""
 
 import math
 from collections.abc import Mapping, Sequence

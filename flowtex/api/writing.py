@@ -241,7 +241,7 @@ def is_csv(path: str) -> bool:
 
 
 def files_for(out: Out, outputs: Sequence[str]) -> Files:
-    """The outputs that go to each file. Several names take one output, or the outputs in turn."""
+    """Return the outputs for each file. Several names take one output, or the outputs in turn."""
     paths = [out] if isinstance(out, str | os.PathLike) else list(out)
     if len(paths) != len(outputs) and 1 not in (len(paths), len(outputs)):
         raise FlowtexError(

@@ -20,7 +20,7 @@ Values = Mapping[Ref, xr.Dataset]
 def call(
     step: Step, rasters: Mapping[str, xr.DataArray], values: Values, window: Window | None = None
 ) -> dict[Ref, Any]:
-    """The function's results by output. Run this inside `step.blamed`."""
+    """Return the function's results by output. Run this inside `step.blamed`."""
     assert step.node
     signature = step.node.signature
     given: dict[str, Any] = {port: values[ref] for port, ref in step.values.items()}
@@ -50,7 +50,7 @@ def _checked(step: Step, result: Any) -> dict[Ref, Any]:
 
 
 def finished(value: Any) -> xr.Dataset:
-    """A value as later steps get it: what a file would give back."""
+    """Return a value as later steps get it: what a file would give back."""
     try:
         value = as_stored(_checked_value(value))
     except (ValueError, TypeError, AttributeError) as error:

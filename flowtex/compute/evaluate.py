@@ -24,7 +24,7 @@ Gather = tuple[Step, Mapping[Ref, "Cells"]]
 """One that is put off until it is read, with its inputs."""
 
 STRIP = 2**17
-"""In cells. Fewer would cost more in calls than they save."""
+"""The cells in a strip. Fewer would cost more in calls than they save."""
 
 
 class Cells(NamedTuple):
@@ -42,7 +42,7 @@ class Cells(NamedTuple):
         return Cells(self.like, self.data[..., *box.within(self.box)], box)
 
     def view(self, box: Box, whole: Box) -> "Cells":
-        """Like `crop`, for a box that may reach beyond the image."""
+        """Crop to a box that may reach beyond the image, where it shows a mirror."""
         if box & self.box == box:
             return self.crop(box)
         return Cells(self.like, mirrored(self.data, self.box, box, whole), box)
@@ -105,7 +105,7 @@ def _in_strips(
     values: Values,
     place: str,
 ) -> dict[Ref, Cells]:
-    """A step and the gathers that it alone reads, on strips that fit the CPU's cache."""
+    """Run a step and the gathers that it alone reads, on strips that fit the CPU's cache."""
 
     def on(box: Box) -> dict[Ref, Cells]:
         inputs = dict(held)
@@ -175,7 +175,7 @@ def _reshaped(cells: Cells, box: Box) -> Cells:
 
 
 def rearranged(step: Step, given: Mapping[str, Cells], made: Box) -> Cells:
-    """The result of one of the engine's own steps."""
+    """Return the result of one of the engine's own steps."""
     like, data, read = first = next(iter(given.values()))
     if step.op == "resample" and step.z.stride != step.z.grid:
         data = resample.along_z(data, read, step.z.grid, step.z.stride, made)
@@ -211,7 +211,7 @@ def _like(
 
 
 def blank(dtype: np.dtype) -> np.generic:
-    """What stands for no data in an output."""
+    """Return what stands for no data in an output."""
     return dtype.type(np.nan if dtype.kind == "f" else 0)
 
 

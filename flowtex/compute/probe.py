@@ -24,7 +24,7 @@ SIDE = 16
 _BARE = xr.DataArray()
 _NOISE = np.random.default_rng(0).random(1009, np.float32)
 ChannelNames = Mapping[str, Sequence[str] | None]
-"""Of each input, or None for one that holds labels."""
+"""The channel names of each input, or None for one that holds labels."""
 
 
 def dummies(channels: ChannelNames, side: int = SIDE) -> dict[str, xr.DataArray]:
@@ -45,7 +45,7 @@ def channels_of(plan: Plan) -> ChannelNames:
 
 
 def _bands_of(ids: Sequence[int], shape: Shape) -> xr.DataArray:
-    """Labels that give each id an equal share of the cells, column by column."""
+    """Return labels that give each id an equal share of the cells, column by column."""
     places = np.arange(shape[0] * shape[1]).reshape(shape[::-1]).T
     return xr.DataArray(np.array(ids, np.uint16)[places * len(ids) // places.size], dims=("y", "x"))
 
@@ -118,7 +118,7 @@ class Probe:
         return Spec.of(xr.DataArray(data, coords, (*names, "y", "x")), step.cell)
 
     def value(self, step: Step, blocks: int = 1) -> Values:
-        """What a step makes of the probe's pixels, which a reduce gets in `blocks` each way."""
+        """Make a value of the probe's pixels, which a reduce gets in `blocks` each way."""
         if step.op == "reduce":
             whole, partials = extent(self.shape, step.grid), []
             for box in whole.tiles(cells(max(whole.shape), blocks)):
@@ -150,7 +150,7 @@ def planned(
 def specs_under(
     plan: Plan, values: Values, steps: Sequence[Step], fitted: Collection[Ref]
 ) -> dict[Ref, Spec]:
-    """The specs of `steps` that the `fitted` values change, as the number of classes found does."""
+    """Return the specs that the `fitted` values change, as the number of classes found does."""
     changed = set(fitted)
     probe = Probe(dummies(channels_of(plan)), values)
 

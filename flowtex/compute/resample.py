@@ -12,7 +12,7 @@ kernel = njit(nogil=True, cache=True, error_model="numpy")
 
 
 def coarsened(data: np.ndarray, factor: int) -> np.ndarray:
-    """`data`, whose sides are multiples of `factor`, on a grid that much coarser."""
+    """Return `data`, whose sides are multiples of `factor`, on a grid that much coarser."""
     if data.dtype.kind != "f":
         return data[..., factor // 2 :: factor, factor // 2 :: factor]
     shape = data.shape[-2] // factor, data.shape[-1] // factor
@@ -24,7 +24,7 @@ def coarsened(data: np.ndarray, factor: int) -> np.ndarray:
 def refined(
     data: np.ndarray, held: Box, factor: int, wanted: Box, out: np.ndarray | None = None
 ) -> np.ndarray:
-    """The fine cells `wanted`, from the coarse cells `held`, which reach one cell beyond them."""
+    """Return the fine cells `wanted` from the coarse cells `held`, which reach a cell further."""
     out = np.empty((*data.shape[:-2], *wanted.shape), data.dtype) if out is None else out
     if data.dtype.kind != "f":
         rows, columns = np.arange(wanted.top, wanted.bottom), np.arange(wanted.left, wanted.right)

@@ -162,7 +162,7 @@ class _Trial:
 
 
 def same(found: np.ndarray, expected: np.ndarray, tolerance: float) -> bool:
-    """Floats within `tolerance` of their range; labels on nearly every cell, or at 0 on all."""
+    """Compare floats within `tolerance` of their range, and labels on nearly every cell."""
     if expected.dtype.kind != "f":
         return bool(np.mean(found != expected) <= (tolerance and LABEL_TOLERANCE))
     finite = expected[np.isfinite(expected)]

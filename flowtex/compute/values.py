@@ -14,7 +14,7 @@ from flowtex.plan.steps import VALID, Shape, Step
 
 
 def on_table(step: Step, table: Rasters, values: Values) -> Rasters:
-    """A pointwise step on sampled cells, which lie in one row of a raster."""
+    """Run a pointwise step on sampled cells, which lie in one row of a raster."""
     rasters = {port: table[ref] for port, ref in step.inputs.items()}
     if step.op == "resample":
         return {Ref(step.name): rasters["in"]}
@@ -60,7 +60,7 @@ def partial_of(
 
 
 def combined(step: Step, partials: Iterator[xr.Dataset]) -> xr.Dataset:
-    """A reduce's value. A task's failure passes through `combine` without being blamed on it."""
+    """Return a reduce's value. A task's failure passes through `combine`, and is not its fault."""
     assert step.node
     failures: list[Exception] = []
 

@@ -15,7 +15,7 @@ def rewrap(
     dims: Sequence[Hashable] | None = None,
     coords: Mapping[Any, Any] | None = None,
 ) -> xr.DataArray:
-    """`data` under the dims and coordinates of `like`, though its height and width may differ.
+    """Wrap `data` in the dims and coordinates of `like`, though its height and width may differ.
 
     With `dims`, it takes those instead, and keeps the coordinates along the ones that `like` has.
     `coords` gives the coordinates of new dims, as sequences or as `xarray.Coordinates`.
@@ -69,7 +69,7 @@ def first_plane(volume: xr.DataArray) -> xr.DataArray:
 
 
 def flat_view(data: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
-    """The float32 memory under `data`, where each plane starts in it, and the distance of rows.
+    """Return the float32 memory under `data`, where each plane starts, and the pitch of rows.
 
     For compiled kernels: a cropped view is not copied, and every input has one type.
     """

@@ -32,7 +32,7 @@ class Asset:
         self.content = self.hash_files()
 
     def files(self) -> list[Path]:
-        """Those that count as its content."""
+        """Return the files that count as its content."""
         if self.path.is_dir():
             return sorted(filter(Path.is_file, self.path.rglob("*")))
         return [self.path]
@@ -46,18 +46,18 @@ class Asset:
         return digest(hashes)
 
     def memory(self) -> int:
-        """The bytes that a process holds once it has loaded it."""
+        """Return the bytes that a process holds once it has loaded it."""
         return sum(file.stat().st_size for file in self.files())
 
     def pinned(self) -> str | None:
-        """A value for the parameter that admits only this content, if there is such a value.
+        """Return a value for the parameter that admits only this content, if there is such a value.
 
         A model stores that. Otherwise it keeps the path, and tests what other content computes.
         """
         return None
 
     def load(self, loader: Callable[..., T], *arguments: Hashable) -> T:
-        """`loader(path, *arguments)`, called once a process. Threads share what it gives.
+        """Call `loader(path, *arguments)` once a process. Threads share what it gives.
 
         A loader is known by its code, so pass it any setting as one of the `arguments`.
         """

@@ -22,7 +22,7 @@ def _number_or_text(value: Any) -> float | str:
 
 
 def listed_classes(value: Any) -> tuple[int | str, ...]:
-    """From one name or id, a list of them, or a text of them with commas."""
+    """Read classes from one name or id, a list of them, or a text of them with commas."""
     several = isinstance(value, list | tuple)
     items = value if several else value.split(",") if isinstance(value, str) else [value]
     if not all(isinstance(each, str | int | np.integer) for each in items):
@@ -52,26 +52,26 @@ DroppedClasses = Annotated[tuple[int, ...], DROPPED, *_CLASSES]
 
 @dataclass
 class Ruler:
-    """From image pixels to the units of the image. This one is of an image that has none."""
+    """Converts image pixels to the image's units. This one is for an image that has none."""
 
     spacing: float | None = field(default=None, kw_only=True)
     """The distance between the planes of a volume, in `unit`. It is None on a picture."""
 
     @property
     def unit(self) -> str:
-        """Of lengths."""
+        """The unit of lengths."""
         return "pixel"
 
     def areas(self, box: Box) -> np.ndarray | float:
-        """In `unit` squared: of each pixel of `box`, or of any."""
+        """Return the area, in `unit` squared, of each pixel of `box`, or one that holds for all."""
         return 1.0
 
     def steps(self, row: np.ndarray, column: np.ndarray) -> np.ndarray:
-        """`(..., axis in space, 2)`: where one pixel down, and one across, lead from each place."""
+        """Return where one pixel down, and one across, lead: `(..., axis in space, 2)`."""
         return np.eye(2)
 
     def places(self, row: np.ndarray, column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The y and x of places, which are given with the first pixel's centre at 0, 0."""
+        """Return the y and x of places, which are given with the first pixel's centre at 0, 0."""
         return row, column
 
 

@@ -20,7 +20,7 @@ _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 
 
 def digest(*parts: Any) -> str:
-    """32 hex digits for JSON data. Anything else counts as its `repr`."""
+    """Return 32 hex digits for JSON data. Anything else counts as its `repr`."""
     return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()[:32]
 
 
@@ -29,7 +29,7 @@ def files_digest(files: Iterable[Path]) -> str:
 
 
 def package_digest(module: str) -> str:
-    """Of every source file and `.npz` file of weights in the top-level package around a module."""
+    """Digest every source file and `.npz` file in the top-level package around a module."""
     top = importlib.import_module(module.partition(".")[0])
     if folders := getattr(top, "__path__", None):
         files = (file for folder in folders for file in Path(folder).rglob("*"))
@@ -38,7 +38,7 @@ def package_digest(module: str) -> str:
 
 
 def files_imported_by(script: Path) -> set[Path]:
-    """The file, and those beside it that it imports: directly or not, in a function or not."""
+    """Return the file and those beside it that it imports, however indirectly."""
     found, waiting = set(), {script}
     while waiting:
         found.add(file := waiting.pop())
@@ -68,7 +68,7 @@ def _imports(file: Path) -> Iterator[str]:
 
 
 def code_digest(thing: Any) -> str:
-    """Of functions and all that they refer to, for code that has no file to stand for it."""
+    """Digest functions and all that they refer to, for code that has no file."""
     return digest(_described(thing, set()))
 
 

@@ -29,7 +29,7 @@ def asks_for(rule: Rule[Any]) -> list[str]:
 
 
 def insists_on(rule: Rule[Any]) -> set[str]:
-    """What it asks for and has no default for."""
+    """Return what it asks for and has no default for."""
     parameters = inspect.signature(rule).parameters.values() if callable(rule) else ()
     return {each.name for each in parameters if each.default is each.empty}
 
@@ -70,7 +70,7 @@ def in_cells(length: Any, width: float, depth: float | None = None) -> Any:
 
 
 def add(partials: Iterator[xr.Dataset]) -> xr.Dataset:
-    """The sum of the partials, in which a coordinate that one of them lacks counts as 0."""
+    """Return the sum of the partials, in which a coordinate that one of them lacks counts as 0."""
     total = next(partials)
     for partial in partials:
         total, partial = xr.align(total, partial, join="outer", fill_value=0)
@@ -111,7 +111,7 @@ class Node:
     standard: bool = field(default=False, init=False)
     """Whether it ships with flowtex, whose own tests check it."""
     source_digest: str | None = field(default=None, init=False)
-    """Of its package or plugin as it was imported. None for a node made in a notebook or script."""
+    """A digest of its package or plugin as imported. A notebook's or script's node has none."""
 
     def __post_init__(self) -> None:
         self.__doc__ = inspect.getdoc(self.function)
@@ -144,7 +144,7 @@ class Node:
         return [name for name, port in self.signature.ports.items() if port.dims is None]
 
     def port_for(self, name: str, owner: "Node") -> Port | None:
-        """The port through which this function takes an input of `owner`, whose fit it may be."""
+        """Return the port by which it takes an input of `owner`, whose fit it may be."""
         if name in owner.ports or name == owner.learned_port:
             return self.signature.ports.get(name)
         return self.signature.ports.get(name, self.signature.any_port)
@@ -198,7 +198,7 @@ class Node:
         return self.marked(LENGTH)
 
     def marked(self, mark: Mark) -> tuple[str, ...]:
-        """The function's parameters whose type has this mark."""
+        """Return the function's parameters whose type has this mark."""
         return tuple(n for n, each in self.signature.parameters.items() if each.marked(mark))
 
     def __call__(self, *inputs: Any, **keywords: Any) -> Any:
@@ -233,7 +233,7 @@ class Node:
         return first_plane(result) if picture else result
 
     def combined(self, partials: Iterator[xr.Dataset], params: Mapping[str, Any]) -> xr.Dataset:
-        """A reduce's value, from its partials."""
+        """Return a reduce's value, from its partials."""
         wanted = list(inspect.signature(self.combine).parameters)[1:]
         return self.combine(partials, **{name: params[name] for name in wanted if name in params})
 

@@ -68,7 +68,7 @@ def _unload(plugin: Path, files: set[Path]) -> None:
 
 
 def _sources() -> dict[str, Path]:
-    """The file of each imported module that is not a library's."""
+    """Return the file of each imported module that is not a library's."""
     modules = {n: each for n, each in list(sys.modules.items()) if isinstance(each, ModuleType)}
     files = {n: vars(each).get("__file__") for n, each in modules.items() if not in_library(each)}
     return {name: Path(file).resolve() for name, file in files.items() if str(file).endswith(".py")}  # type: ignore[arg-type]

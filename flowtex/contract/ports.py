@@ -93,7 +93,7 @@ FeatureSamples = Annotated[xr.DataArray, Dims("feature", "sample")]
 LabelSamples = Annotated[xr.DataArray, Dims("sample", labels=True)]
 
 Groups = Annotated[xr.DataArray, Dims("y", "x", labels=True), GROUPING]
-"""In training, which labels are held out together: a whole image, or a stroke and its surroundings.
+"""The labels that training holds out together: a whole image, or a stroke and its surroundings.
 
 The engine wires this port, and a trained model leaves an optional one out. Group `g` lies in fold
 `g % FOLDS`, and 0 is no group.

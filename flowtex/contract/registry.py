@@ -41,7 +41,7 @@ def available() -> dict[str, Node]:
 
 
 def standard(name: str) -> Node | None:
-    """The node of that name that ships with flowtex, even if another disputes the name."""
+    """Return the node of that name that ships with flowtex, even if another disputes the name."""
     _load_installed()
     return next((node for node in _nodes.get(name, {}).values() if node.standard), None)
 
@@ -57,7 +57,7 @@ def find(name: str) -> Node:
 
 
 def defined_in(module: ModuleType) -> Iterator[Node]:
-    """A module's own nodes and their fits, whether or not they are registered."""
+    """Yield a module's own nodes and their fits, whether or not they are registered."""
     registered = (by[module.__name__] for by in _nodes.values() if module.__name__ in by)
     for found in [*vars(module).values(), *registered]:
         for node in (found, found.fit) if isinstance(found, Node) else ():

@@ -87,7 +87,7 @@ def _port(function: Callable[..., Any], name: str, annotation: Any, optional: bo
 
 
 def parameters_of(function: Callable[..., Any]) -> dict[str, Parameter]:
-    """The keyword-only arguments, but for the window and the context."""
+    """Return the keyword-only arguments, but for the window and the context."""
     hints = get_type_hints(function, include_extras=True)
     return {
         name: Parameter(name, hints.get(name, Any), argument.default)

@@ -21,7 +21,7 @@ Slices = Any
 
 
 def cells(pixels: int, step: int) -> int:
-    """How many cells of a grid cover `pixels`."""
+    """Return how many cells of a grid cover `pixels`."""
     return -(-pixels // step)
 
 

@@ -72,7 +72,7 @@ def classes_behind(graph: Graph, ref: Ref) -> Ref | None:
 
 
 def followed_by(graph: Graph, ref: Ref, inner: Graph, prefix: str) -> Graph:
-    """With `inner`, of one input and output, between `ref` and the nodes and outputs it feeds."""
+    """Insert `inner`, which has one input and output, between `ref` and all that it feeds."""
     added = set_in(inner, prefix, {inner.inputs[0]: ref})
     (result,) = added.outputs.values()
 

@@ -17,7 +17,7 @@ class Expects:
     pixel: tuple[float, str] | None = None
     """A pixel's side as the nodes saw it, and its unit, if the files told."""
     spreads: tuple[Spread, ...] = ()
-    """Of the whole training images, from the dimmest to the brightest."""
+    """The spreads of the whole training images, from the dimmest to the brightest."""
 
     # The options that they were read with.
     bands: tuple[str, ...] = ()

@@ -49,7 +49,7 @@ class Use:
     trained: Mapping[str, xr.Dataset] = field(default_factory=dict)
     """What a model has learned for its `Value` ports."""
     legend: Legend | None = None
-    """If it is part of a trained model that the graph uses: that model's classes."""
+    """The classes of the trained model that it is part of, if the graph uses one."""
     by_plane: bool = False
     """Whether it gets a volume's planes one at a time, as a model trained on pictures needs."""
 
@@ -147,7 +147,7 @@ class Graph:
         return {name: known[name] for name in names}
 
     def is_table(self, name: str) -> bool:
-        """Of an output or inner node."""
+        """Tell whether an output or an inner node is a table."""
         (ref,) = self.select([name]).values()
         return ref.name in self.uses and self.uses[ref.name].node.outputs[ref.port].table
 

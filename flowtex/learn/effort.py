@@ -15,13 +15,13 @@ class Effort:
     anywhere_pixels: int
     """The area of the blocks that stand for whole training images."""
     anywhere_side: int
-    """Of those blocks, in an image that is too large to take whole."""
+    """The side of those blocks, in an image that is too large to take whole."""
     steady_pixels: int | None = None
-    """About the labelled area that steady learners are fitted on."""
+    """Steady learners are fitted on about this much labelled area."""
     samples: int | None = None
     """The most that are taken from anywhere."""
     margin: int = 0
-    """In both areas, a window counts with this much around it, for its halo."""
+    """Both areas count each window with this much around it, for its halo."""
 
     def area(self, window: Box, image: Box) -> int:
         return (window.grown(self.margin) & image).area

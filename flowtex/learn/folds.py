@@ -24,7 +24,7 @@ from flowtex.contract.window import Box
 CELL = 16
 """Labels of one class in touching squares of this side, in pixels, are one stroke."""
 STROKE_FOLDS = 3
-"""Of the FOLDS, where an image is split. Each one in a window costs a further answer there."""
+"""The folds used where an image is split. Each one in a window costs a further answer there."""
 MOST_HELD = 0.85
 """An image or a stroke with more of a class than this cannot be held out whole."""
 SHORT = 48
@@ -65,7 +65,7 @@ class GroupMap:
 
     @cached_property
     def _trees(self) -> dict[int, tuple[Any, np.ndarray]]:
-        """For each labelled plane, a search tree of its squares, and their ids."""
+        """A search tree of each labelled plane's squares, and their ids."""
         from scipy.spatial import KDTree
 
         planes = {int(z): self.squares[:, 0] == z for z in np.unique(self.squares[:, 0])}

@@ -1,1 +1,1 @@
-"""From a graph to plain data that says what to compute, on which grids, in which passes."""
+"""Turning a graph into plain data that says what to compute, on which grids, in which passes."""

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csgraph, csr_array
 
 Link = tuple[Hashable, Hashable, float]
-"""From, to, and the price of cutting it."""
+"""A link's start, its end, and the price of cutting it."""
 _MOST = 2**29
 """SciPy's flows are 32-bit integers."""
 

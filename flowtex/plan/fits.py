@@ -74,7 +74,7 @@ def source_of(learner: Step) -> Source:
 def in_order(
     steps: Steps, specs: Mapping[Ref, Spec], wanted: Collection[str], classes: int, early: bool
 ) -> list[Sampling | Fit]:
-    """The `wanted` value steps. Unless `early`, each is put off, so that more share a table."""
+    """Order the `wanted` value steps. Unless `early`, each is put off, so more share a table."""
     fits = {name: _fit(steps, step) for name, step in steps.items() if name in wanted}
     waits = [
         (name, ref.name, passes)
@@ -124,7 +124,7 @@ def _fit(steps: Steps, step: Step) -> Fit:
 
 
 def _waits_for(fit: Fit) -> Iterator[tuple[Ref, int]]:
-    """The values that a fit needs, each with 1 if a pass over pixels lies between them."""
+    """Return the values that a fit needs, each with 1 if a pass over pixels lies between them."""
     yield from ((ref, 0) for ref in fit.values)
     yield from ((ref, 1) for ref in fit.program.values)
 

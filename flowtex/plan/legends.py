@@ -42,7 +42,7 @@ def legends_of(
 
 
 def legend_into(step: Step, legends: Mapping[Ref, Legend]) -> Legend | None:
-    """In the order of the node's ports, however the graph lists them."""
+    """Return the classes of the node's first port that has any, however the graph lists them."""
     wired, ports = {**step.inputs, **step.values}, step.node.signature.ports if step.node else {}
     numbered = {name for name, port in ports.items() if port.dims and port.dims.objects}
     refs = (wired[name] for name in (*ports, *wired) if name in wired and name not in numbered)
@@ -69,7 +69,7 @@ def pairs_into(step: Step, legends: Mapping[Ref, Legend]) -> dict[tuple[int, int
 
 
 def chosen_classes(step: Step, legend: Legend) -> dict[str, tuple[int, ...]]:
-    """The step's parameters that name classes, as the ids that nodes see."""
+    """Return the step's parameters that name classes, as the ids that nodes see."""
     if not (step.node and step.use):
         return {}
     names = (*step.node.marked(KEPT), *step.node.marked(DROPPED))

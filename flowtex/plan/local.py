@@ -23,7 +23,7 @@ from flowtex.plan.steps import Step
 
 
 def for_image(plan: Plan, image: ImageInfo, of_inputs: Mapping[str, Legend]) -> Plan:
-    """The very same plan, if there is nothing in it to change."""
+    """Settle a plan's areas, classes and rulers for an image. If it has none, it is returned."""
     asking = [step for step in plan.steps.values() if step.node and _asks(step.node)]
     if not asking:
         return plan

@@ -1,4 +1,4 @@
-"""From a graph's nodes to steps: checking dims, unrolling scales and choosing grids."""
+"""Turning a graph's nodes into steps: checking dims, unrolling scales and choosing grids."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -81,7 +81,7 @@ class Lowering:
         self.edges |= {Ref(use.name, port): edge for port, edge in made.items()}
 
     def add_output(self, name: str, source: Ref, *, own_grid: bool = False) -> Ref:
-        """At full resolution, unless the node behind it was given a grid; blank at no data."""
+        """Add an output, blank at no data. It has full resolution unless its node has a grid."""
         edge, use = self.edges[source], self._graph.uses.get(source.name)
         if edge.refs[0] not in self.probe.specs:
             if use and use.node.outputs[source.port].table and edge.scales is None:
@@ -96,7 +96,7 @@ class Lowering:
         return self._add(_own_step(f"<output {source}@{_text(grid)}>", "mask", inputs, grid))
 
     def dims(self, source: Ref) -> dict[str, int] | None:
-        """The dims on one of the graph's edges, ahead of y and x. None for a value."""
+        """Return the dims on one of the graph's edges, ahead of y and x. None for a value."""
         edge = self.edges[source]
         if not (spec := self.probe.specs.get(edge.refs[0])):
             return None
@@ -112,7 +112,7 @@ class Lowering:
         return step.outputs[0]
 
     def _add_call(self, use: Use, node: Node, edges: Mapping[str, Edge]) -> dict[str, Edge]:
-        """The steps for a node's function, or for its `fit`: one, or one a scale."""
+        """Add the steps for a node's function, or for its `fit`: one, or one a scale."""
         ports = {name: port for name in edges if (port := node.port_for(name, use.node))}
         named = [use.params[n] for n, each in use.node.parameters.items() if each.marked(DIM)]
         named = [dim for each in named for dim in ([each] if isinstance(each, str) else each or ())]
@@ -197,7 +197,7 @@ class Lowering:
         return Size(*map(min, zip(*sizes, strict=True)))
 
     def _supplied(self, use: Use, node: Node) -> dict[str, Ref]:
-        """The ports that the engine wires."""
+        """Return the ports that the engine wires."""
         training = not self._learned and use.fit != "image"
         ports = {VALID.name: VALID} if node.kind == "reduce" else {}
         for name, port in node.signature.ports.items():
@@ -208,7 +208,7 @@ class Lowering:
         return ports
 
     def _joined(self, use: Use, refs: list[Ref], scales: tuple[Any, ...] | None) -> Edge:
-        """One edge from a node's results. A scale dim that it made itself is taken off."""
+        """Return one edge from a node's results. A scale dim that it made itself is taken off."""
         if scales is None:
             return Edge(tuple(refs))
         slices = [self._sliced(Edge((ref,))).refs for ref in refs]
@@ -268,7 +268,7 @@ def _text(grid: Size) -> str:
 
 
 def _scales(use: Use, node: Node, sliced: Mapping[str, Edge]) -> tuple[Any, ...] | None:
-    """The scale coordinate that a node runs along, if it has one."""
+    """Return the scale coordinate that a node runs along, if it has one."""
     own, followed = {}, {}
     for name, parameter in node.signature.parameters.items():
         if parameter.marked(SCALES):
@@ -292,7 +292,7 @@ def _scales(use: Use, node: Node, sliced: Mapping[str, Edge]) -> tuple[Any, ...]
 def _params(
     use: Use, node: Node, scales: tuple[Any, ...] | None, index: int | None
 ) -> dict[str, Any]:
-    """The parameters at one scale, in image pixels."""
+    """Return the parameters at one scale, in image pixels."""
     params = {}
     for name, parameter in node.signature.parameters.items():
         value = params[name] = use.params[name]

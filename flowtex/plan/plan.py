@@ -27,10 +27,10 @@ class Plan:
     """The model's, less what its trained values switch off."""
     steps: Steps
     specs: Mapping[Ref, Spec]
-    """As far as dummy fits can tell them. A job has those under its real values."""
+    """They are what dummy fits can tell. A job has those that follow from its real values."""
     outputs: Mapping[str, Ref]
     dims: Mapping[Ref, Mapping[str, int] | None]
-    """On the graph's own edges, ahead of y and x. None for a value."""
+    """The dims ahead of y and x on the graph's own edges, or None for a value."""
     trained: Mapping[Ref, xr.Dataset]
     views: Mapping[str, Ref] = field(default_factory=dict)
     """Further rasters, each on its own grid, to be looked at on a window."""
@@ -65,7 +65,7 @@ class Plan:
 
     @cached_property
     def samplings(self) -> dict[str, Sampling]:
-        """By learner."""
+        """The sampling that each learner gets its table from."""
         tables = (each for each in self.passes if isinstance(each, Sampling))
         return {step.name: sampling for sampling in tables for step in sampling.learners}
 
@@ -99,23 +99,23 @@ class Plan:
         return {asset for step in self.steps.values() if step.use for asset in step.use.assets}
 
     def legend_of(self, ref: Ref, of_inputs: Mapping[str, Legend]) -> Legend:
-        """The names of the classes that a raster or a table holds, if any."""
+        """Return the names of the classes that a raster or a table holds, if any."""
         spec = self.specs.get(ref)
         if spec and spec.labels and "class" in spec.dims:  # A mask for each class holds no id.
             return {}
         return legends_of(self.model, self.steps, self.specs, of_inputs).get(ref, {})
 
     def only(self, outputs: Iterable[str], layout: Layout) -> "Plan":
-        """This plan for some of its outputs, on images of another size."""
+        """Return this plan for some of its outputs, on images of another size."""
         return replace(self, outputs={name: self.outputs[name] for name in outputs}, layout=layout)
 
     def program_for(self, targets: Sequence[Ref]) -> Program:
-        """For a window that is not stored. It reads what the fits have stored."""
+        """Return the program for a window that is not stored. It reads what fits have stored."""
         stored = (ref for ref, stage in self.stages.items() if stage.for_fits)
         return Program.of(self.steps, targets, stored)
 
     def name_of(self, ref: Ref) -> str:
-        """The node or input that a raster comes from."""
+        """Return the node or input that a raster comes from."""
         step = self.steps[ref.name]
         while step.inputs and not step.use:
             step = self.steps[next(iter(step.inputs.values())).name]

@@ -75,7 +75,7 @@ def with_stages(
     outputs: Sequence[Ref],
     layout: Layout,
 ) -> tuple[Work, ...]:
-    """The fits and then the outputs, each after the stages that it reads."""
+    """Return the fits and then the outputs, each after the stages that it reads."""
     cutter = _Cutter(steps, specs, layout)
     cutter.unknown = {ref for fit in fits if isinstance(fit, Fit) for ref in fit.step.outputs}
     reading = [each for each in fits if isinstance(each, Sampling) or each.step.op == "reduce"]
@@ -193,7 +193,7 @@ class _Cutter:
         }
 
     def _asked(self, program: Program) -> set[Ref]:
-        """`cache: true`, and blockwise steps under a halo, which would make nine blocks for one."""
+        """Find `cache: true`, and blockwise steps under a halo, which make nine blocks for one."""
         asked, widened = set[Ref](), set[Ref]()
         read = {*program.targets, *(ref for step in program.steps for ref in step.inputs.values())}
         for step in reversed(program.steps):
@@ -206,7 +206,7 @@ class _Cutter:
         return asked
 
     def _narrow(self, program: Program) -> set[Ref]:
-        """What a learned map makes of a wider stack: past it, halos are cheap."""
+        """Return what a learned map makes of a wider stack: past it, halos are cheap."""
         read = {ref for step in program.steps if step.node for ref in step.inputs.values()}
         return {
             ref
@@ -218,7 +218,7 @@ class _Cutter:
         }
 
     def _first(self, program: Program, cuts: Collection[Ref]) -> list[Ref]:
-        """Those of the `cuts` that have none of the others above them."""
+        """Return those of the `cuts` that have none of the others above them."""
         first, below = [], set[Ref]()
         for step in program.steps:
             if below.intersection(step.inputs.values()):
@@ -240,7 +240,7 @@ class _Cutter:
         widest: float,
         kept: Collection[Ref] = (),
     ) -> list[Ref]:
-        """What to store, beside what is `kept` anyway, so that `later` repeats little of `now`.
+        """Choose what to store, besides what is `kept`, so that `later` repeats little of `now`.
 
         This is a minimum cut, between the steps that both need and the rasters that are wanted.
         """

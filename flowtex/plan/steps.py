@@ -56,7 +56,7 @@ class Step:
     """Its rasters."""
     values: Mapping[str, Ref] = field(default_factory=dict)
     params: Mapping[str, Any] = field(default_factory=dict)
-    """With lengths in cells."""
+    """Its node's parameters, with lengths in cells."""
     grid: int = 1
     """Image pixels to a cell of its inputs."""
     stride: int = 1
@@ -68,7 +68,7 @@ class Step:
     align: int = 1
     """Its results start and end on multiples of this many cells."""
     coarser: Mapping[str, int] = field(default_factory=dict)
-    """For a gather, the strides of the inputs that it brings to its grid as it copies them."""
+    """The strides of those inputs that a gather brings to its grid as it copies them."""
     z: Depth = Depth()  # noqa: RUF009
     by_plane: bool = False
     """Whether its node gets the planes of a volume one at a time."""
@@ -225,7 +225,7 @@ class Spec:
 
 
 Steps = Mapping[str, Step]
-"""By name, each after those that it reads."""
+"""Steps by name. Each comes after those that it reads."""
 
 
 @lru_cache(maxsize=256)
@@ -235,7 +235,7 @@ def extent(shape: Shape, stride: int = 1, z: int = 1) -> Box:
 
 
 def needs(steps: Steps, refs: Iterable[Ref], known: Iterable[Ref] = ()) -> set[str]:
-    """The names of the steps that `refs` depend on, short of the `known` values."""
+    """Return the names of the steps that `refs` depend on, short of the `known` values."""
     names, known = {ref.name for ref in refs}, set(known)
     for step in reversed(list(steps.values())):
         if step.name in names and step.outputs[0] not in known:
@@ -244,7 +244,7 @@ def needs(steps: Steps, refs: Iterable[Ref], known: Iterable[Ref] = ()) -> set[s
 
 
 def upstream(steps: Steps, targets: Iterable[Ref], through: Callable[[Ref], bool]) -> list[Step]:
-    """The steps that make the rasters `targets`, going on up the inputs for which `through` holds.
+    """List the steps that make `targets`, going on up the inputs for which `through` holds.
 
     The order is depth first, so that one scale's planes are freed before the next one's are made.
     """
@@ -271,7 +271,7 @@ class Program:
 
     @classmethod
     def of(cls, steps: Steps, targets: Iterable[Ref], stored: Iterable[Ref] = ()) -> "Program":
-        """The program for `targets`, which reads the images and what is `stored`."""
+        """Return the program for `targets`, which reads the images and what is `stored`."""
         targets = tuple(dict.fromkeys(targets))
         given = {*stored, *(Ref(name) for name, step in steps.items() if step.op == "input")}
         run = upstream(steps, (t for t in targets if t not in given), lambda ref: ref not in given)
@@ -301,7 +301,7 @@ class Program:
         return _windows(self, tuple(wanted.items()), shape)[0]
 
     def padded_windows(self, wanted: Mapping[Ref, Box], shape: Shape) -> Mapping[Ref, Box]:
-        """The same, with the margins beyond the image's edge that its readers see mirrored."""
+        """Return the windows with the mirrored margins that lie beyond the image's edge."""
         return _windows(self, tuple(wanted.items()), shape)[1]
 
     def asked_of(self, step: Step, boxes: Mapping[Ref, Box]) -> Box:

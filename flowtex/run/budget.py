@@ -8,7 +8,7 @@ import psutil
 PROCESS_BYTES = 380_000_000
 """A process with the libraries loaded and its kernels compiled."""
 SLACK = 1.3
-"""For what the allocator keeps of freed arrays."""
+"""This factor allows for what the allocator keeps of freed arrays."""
 TIER_BYTES = 192_000_000
 _CONTAINER_LIMITS = [
     Path("/sys/fs/cgroup", name) for name in ("memory.max", "memory/memory.limit_in_bytes")
@@ -41,7 +41,7 @@ class Budget:
         return self.base + held + int(min(tasks, self.at_once(peak, held)) * peak * SLACK)
 
     def for_tiles(self, needed: int) -> int:
-        """The size of the store's memory tier, beside a pass that needs so much."""
+        """Return the size of the store's memory tier, beside a pass that needs so much."""
         return min(max(self.memory - needed, 0) // 2, TIER_BYTES)
 
 

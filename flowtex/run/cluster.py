@@ -71,7 +71,7 @@ class Requirements:
 
 @lru_cache(maxsize=16)
 def _unmet(required: Requirements) -> str | None:
-    """On a worker: what it lacks, if anything."""
+    """Return what this worker lacks, if anything."""
     if engine_digest() != required.engine:
         return "has another version of flowtex. Install the same one everywhere and restart it"
     if environment().libraries not in required.libraries:
@@ -96,7 +96,7 @@ _unpickled = lru_cache(maxsize=2)(cloudpickle.loads)
 
 
 def run_task(required: Requirements, payload: bytes, item: Any) -> Any:
-    """On a worker, which may have joined after the others were checked."""
+    """Run a task on this worker, which may have joined after the others were checked."""
     if cause := _unmet(required):
         raise FlowtexError(f"the worker {distributed.get_worker().address} {cause}.")
     function, shared = _unpickled(payload)
@@ -191,7 +191,7 @@ def _on_workers(client: distributed.Client, *call: Any) -> dict[str, Any]:
 
 @contextmanager
 def connected(scheduler: Any, budget: Budget) -> Iterator[distributed.Client]:
-    """A client for `processes` or an address. One that is passed in is left open."""
+    """Give a client for `processes` or an address. One that is passed in is left open."""
     with ExitStack() as stack:
         if scheduler == "processes":
             scheduler = stack.enter_context(_local_cluster(budget.processes))

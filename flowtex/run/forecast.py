@@ -19,7 +19,7 @@ from flowtex.run.passes import Pass
 
 class Tiling(NamedTuple):
     halo: Size
-    """In image pixels and in planes."""
+    """The widest halo, in image pixels and in planes."""
     redundancy: float
     """Numbers computed, over those that are kept."""
     steps: list[Step]
@@ -40,7 +40,7 @@ class Forecast:
 
     @property
     def peak(self) -> int:
-        """Of the largest task."""
+        """The bytes that the largest task takes."""
         return max((each.peak for each in self.passes), default=0)
 
     @property
@@ -54,7 +54,7 @@ class Forecast:
         return max(needed + self.budget.for_tiles(needed) for needed in needs)
 
     def tiling(self, each: Pass) -> Tiling | None:
-        """What halos cost a pass that runs a program."""
+        """Return what halos cost a pass that runs a program."""
         if not (each.size and (program := each.program)):
             return None
         reach = cost.reach(program, self.job.specs)

@@ -33,7 +33,7 @@ TINY_PIXELS = 150**2
 FEATURE_SIDE = 128
 """The tiles of features can be this small, since all that a window lacks are made together."""
 _making: WeakValueDictionary[tuple[str, Box], threading.Lock] = WeakValueDictionary()
-"""So that threads which miss the same tile make it once."""
+"""These locks see to it that threads which miss the same tile make it once."""
 _specs = Recent(16)
 """Images that share their values also share the specs that follow from them."""
 

@@ -16,12 +16,12 @@ class Progress:
         """Something worth one line."""
 
     def warn(self, text: str) -> None:
-        """A doubt about the result."""
+        """Report a doubt about the result."""
         warnings.warn(text, FlowtexWarning, stacklevel=2)
 
     @contextmanager
     def task(self, title: str, total: int) -> Iterator[Callable[[], None]]:
-        """A pass of `total` parts. Gives a function to call as each is done."""
+        """Show a pass of `total` parts. This gives a function to call as each is done."""
         yield lambda: None
 
 

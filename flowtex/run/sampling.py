@@ -59,7 +59,7 @@ def hashed(seed: int, *coordinates: np.ndarray | int) -> np.ndarray:
 
 
 def points_in(box: Box, labels: np.ndarray, count: int, seed: int, image: int = 0) -> np.ndarray:
-    """For each label but 0, its `count` pixels of lowest hash."""
+    """Return the `count` pixels of lowest hash of each label but 0."""
     places = np.flatnonzero(labels != 0)
     flat, corner = labels.ravel()[places], [each.start for each in box.slices]
 
@@ -82,7 +82,7 @@ def points_in(box: Box, labels: np.ndarray, count: int, seed: int, image: int = 
 
 
 def ranks(points: np.ndarray) -> np.ndarray:
-    """Each point's place by hash among those of its label."""
+    """Return each point's place by hash among those of its label."""
     order = np.argsort(points["hash"])  # Two sorts take a third of the time of one `lexsort`.
     order = order[np.argsort(points["label"][order], kind="stable")]
     labels = points["label"][order]
@@ -92,7 +92,7 @@ def ranks(points: np.ndarray) -> np.ndarray:
 
 
 def lowest(candidates: Iterable[np.ndarray], count: int) -> np.ndarray:
-    """The best `count` a label over all pieces, labels taking turns, so any prefix is fair too."""
+    """Pick the best `count` of each label. Labels take turns, so that any prefix is fair too."""
 
     kept, cutoffs = [np.empty(0, POINT)], np.full(2**16, 2**64 - 1, np.uint64)
 

@@ -129,7 +129,7 @@ class Session(ExitStack):
         *,
         here: bool = False,
     ) -> Iterator[Result]:
-        """`function(*shared, item)` in order, as many at once as fit at `peak` bytes each.
+        """Yield `function(*shared, item)` in order, running as many at once as memory allows.
 
         With `here`, on this process's threads even if there is a cluster.
         """

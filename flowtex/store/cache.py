@@ -70,7 +70,7 @@ class Cache:
         return (self.entry(key) / VALUES).exists()
 
     def load(self, key: str) -> list[xr.Dataset] | None:
-        """The values under a key, or None if they are absent or damaged."""
+        """Return the values under a key, or None if they are absent or damaged."""
         try:
             return archive.unpack(self.entry(key) / VALUES)
         except (OSError, *archive.DAMAGE):
@@ -168,7 +168,7 @@ class Cache:
         return FileLock(self.root / "leases" / "flowtex.lock")
 
     def _leased(self) -> set[str]:
-        """The keys of live runs. The leases of killed ones are removed."""
+        """Return the keys of live runs. The leases of killed ones are removed."""
         keys: set[str] = set()
         for listing in (self.root / "leases").glob(f"{'[0-9a-f]' * 32}.keys"):
             try:
@@ -205,7 +205,7 @@ class Lease:
 
 @contextmanager
 def scratch_cache() -> Iterator[Cache]:
-    """A cache for one run. Those that killed runs left behind are swept up first."""
+    """Make a cache for one run. Those that killed runs left behind are swept up first."""
     for lock in Path(tempfile.gettempdir()).glob(f"{_SCRATCH}*/held"):
         with suppress(OSError):
             FileLock(lock.with_name("lock"), timeout=0).acquire().lock.release()

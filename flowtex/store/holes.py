@@ -31,7 +31,7 @@ def filled(pixels: np.ndarray, valid: np.ndarray) -> np.ndarray:
 
 @njit(nogil=True, cache=True)
 def _mirrors(known: np.ndarray) -> np.ndarray:
-    """For each hole, along its row: the distance to data (0 for none) and the offset to copy."""
+    """Find along each hole's row the distance to data, or 0 for none, and the offset to copy."""
     height, width = known.shape
     found = np.zeros((height, width, 2), np.int16)
     for y in range(height):

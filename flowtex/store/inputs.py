@@ -26,7 +26,7 @@ from flowtex.store.tiles import TileStore
 SMALL_PIXELS = 512 * 512
 """A file up to this size is decoded by whoever needs it, sooner than copied into the cache."""
 SLAB_BYTES = 2**25
-"""About the most of a slab that is decoded at once, unless its chunks are larger."""
+"""The most of a slab that is decoded at once, unless a single chunk is larger."""
 QUICK_SECONDS = 0.002
 _copying: WeakValueDictionary[Hashable, threading.Lock] = WeakValueDictionary()
 
@@ -41,9 +41,9 @@ class Input:
     """The source's fingerprint when it was opened. All that is made from it is keyed by this."""
     gain: float = 1.0
     offset: float = 0.0
-    """With `gain`, maps the image's range onto the one that a model was trained on."""
+    """The gain and the offset map the image's range onto the one that a model was trained on."""
     legend: Legend = field(default_factory=dict)
-    """For an input that holds labels."""
+    """The classes of an input that holds labels."""
     local: bool = False
     """Whether no other process will read it, so that an array needs no copy."""
     slab: Sequence[tuple[Source, str]] = ()
@@ -66,7 +66,7 @@ class Input:
         return [self]
 
     def occupied(self) -> list[Box]:
-        """For labels, return boxes outside of which all is 0. They may overlap."""
+        """Return boxes, which may overlap, outside of which all the labels are 0."""
         boxes = self.source.occupied() if self.source else None
         return [self.info.box] if boxes is None else boxes
 
@@ -128,7 +128,7 @@ class Input:
             copy.put(box, data.astype(copy.dtype, order="C"))
 
     def read(self, box: Box) -> Patch:
-        """A window in the file's own type."""
+        """Return a window in the file's own type."""
         if not self.copies:
             assert self.source
             return self.source.read(box)
@@ -143,7 +143,7 @@ class Input:
         return self.read(box).valid
 
     def pixels(self, box: Box) -> np.ndarray:
-        """A window as nodes get it."""
+        """Return a window as nodes get it."""
         pixels, valid = self.read(box)
         if valid is not None and not valid.all():
             around = box.grown(holes.MARGIN) & self.info.box
@@ -162,7 +162,7 @@ class Input:
         return values if valid is None else np.where(valid, values, np.nan)
 
     def labels(self, box: Box, dtype: np.dtype) -> np.ndarray:
-        """A window of an image of ids, with 0 at no data."""
+        """Return a window of an image of ids, with 0 at no data."""
         pixels, valid = self.read(box)
         return (pixels[0] if valid is None else np.where(valid, pixels[0], 0)).astype(dtype)
 

@@ -137,7 +137,7 @@ class TileStore:
         return ".".join(["c", *"0" * (len(self.shape) - len(index)), *map(str, index)])
 
     def _metadata(self) -> dict[str, object]:
-        """For other programs. The key fixes it, so flowtex never reads it back."""
+        """Return the array's metadata for other programs. flowtex never reads it back."""
         blosc = {"cname": "lz4", "clevel": 1, "shuffle": "noshuffle", "blocksize": 0}
         return {
             "zarr_format": 3,
