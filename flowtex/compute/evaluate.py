@@ -73,7 +73,7 @@ def evaluate(
     seconds: Seconds,
     place: str,
 ) -> dict[Ref, Cells]:
-    """The `wanted` cells of the targets. Nothing is held longer or wider than it is needed."""
+    """Make the `wanted` cells of the targets. Nothing is held longer or wider than needed."""
     boxes, padded = program.windows(wanted, shape), program.padded_windows(wanted, shape)
     held = {ref: fetch(ref, boxes[ref]) for ref in program.sources}
     put_off: dict[Ref, Gather] = {}

@@ -12,7 +12,7 @@ _MOST = 2**29
 
 
 def side_of_least_cut(links: Sequence[Link], source: Hashable, sink: Hashable) -> set[Hashable]:
-    """The places that stay with `source`, as few as can be. Its own links must have a price."""
+    """Return the fewest places that can stay with `source`. Its own links must have a price."""
     places = list(dict.fromkeys([source, sink, *(place for link in links for place in link[:2])]))
     number = {place: index for index, place in enumerate(places)}
     unit = sum(price for start, _, price in links if start == source) / (_MOST / 2)

@@ -182,7 +182,7 @@ class _Cutter:
         return [step.outputs[0] for step in self.steps.values() if step.op == "input"]
 
     def _after_wide(self, program: Program, widest: float) -> set[Ref]:
-        """The rasters that can be stored, and are made from one that is too wide for that."""
+        """Return the rasters that can be stored, and are made from one that is too wide."""
         read = {ref for step in program.steps for ref in step.inputs.values()}
         return {
             ref

@@ -37,7 +37,7 @@ class Budget:
         return max(1, min(self.workers, int(room // max(peak * SLACK, 1))))
 
     def needs(self, peak: int, tasks: int, held: int = 0) -> int:
-        """The peak of the whole run during a pass of `tasks` tasks, with no tile in memory."""
+        """Return the run's peak during a pass of `tasks` tasks, with no tile in memory."""
         return self.base + held + int(min(tasks, self.at_once(peak, held)) * peak * SLACK)
 
     def for_tiles(self, needed: int) -> int:
