@@ -98,7 +98,7 @@ def band_index(
 
 def _known_index(name: str) -> str:
     if name.lower() not in INDICES:
-        raise ValueError(f"there is no index '{name}'. {suggest(name, INDICES)}")
+        raise ValueError(f"should hold some of {', '.join(INDICES)}. Others go in `formulas`")
     return name
 
 

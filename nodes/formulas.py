@@ -32,11 +32,11 @@ def calculate(formula: str, lookup: Lookup) -> np.ndarray:
     Raise a ValueError if it is anything but arithmetic.
     """
     if len(formula) > LONGEST:
-        raise ValueError(f"a formula has at most {LONGEST} characters")
+        raise ValueError(f"should have no formula of over {LONGEST} characters")
     try:
         tree = ast.parse(" ".join(formula.replace("^", "**").split()), mode="eval")
     except (SyntaxError, MemoryError):
-        raise ValueError(f"'{formula}' is no formula. Check its brackets and signs") from None
+        raise ValueError(f"holds '{formula}', whose brackets or signs are amiss") from None
     with np.errstate(all="ignore"):
         values = _value(tree.body, lookup)
     return np.where(np.isfinite(values), values, np.float32(0))
@@ -56,6 +56,6 @@ def _value(part: ast.expr, lookup: Lookup) -> np.ndarray:
             if len(arguments) == _FUNCTIONS[name].nin:
                 return _FUNCTIONS[name](*(_value(each, lookup) for each in arguments))
     raise ValueError(
-        f"'{ast.unparse(part)}' cannot stand in a formula, which takes names of bands, numbers, "
+        f"holds '{ast.unparse(part)}', and a formula takes only names of bands, numbers, "
         "+ - * / ^, abs(a), sqrt(a), log(a), exp(a), min(a, b) and max(a, b)"
     )

@@ -321,6 +321,19 @@ def test_a_plain_picture_is_sampled_where_qgis_shows_it(cli, scene, estimated):
     assert (found["overall_accuracy"], found["unit"]) == (1, "square pixel")
 
 
+def test_a_map_of_clusters_is_checked_by_their_numbers(cli, estimated):
+    ids = np.repeat(np.uint8([10, 200]), 5000).reshape(100, 100)
+    save_map("image.tif", ids)
+    nodes = "{grey: {use: luminance, in: image}, halves: {use: otsu, in: grey}}"
+    Path("a.yaml").write_text(f"flowtex: 1\nnodes: {nodes}\noutputs: {{out: halves}}\n")
+    assert cli("run", "a.yaml", "image.tif", "-o", "map.tif")[0] == 0
+    cli("sample", "map.tif", "-o", "points.gpkg")
+    fill_in(points_of().stratum.astype(str))
+    assert estimated("map.tif", "points.gpkg")["classes"].area.tolist() == pytest.approx(
+        [4.5e6] * 2
+    )
+
+
 def test_what_is_no_probability_sample_is_refused(cli, scene):
     places = centres([50, 60, 70], [50, 50, 50])
     files = {

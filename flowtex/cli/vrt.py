@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any, Self
@@ -29,7 +29,7 @@ from flowtex.io.sources.source import RasterSource
 _ON_THE_GRID = 0.01
 """A corner that is off the grid by less than this share of a pixel counts as lying on it."""
 _EXACT = 1e-9
-"""With a larger tolerance, GDAL's warper gives pixels that depend on the window that is read."""
+"""A larger tolerance lets GDAL's warper give pixels that depend on the window that is read."""
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,8 @@ class Mosaic:
             bands = []
             for part in scene:
                 file = part.path
-                if not part.on_grid:
+                if not part.on_grid:  # A DEM may reach far beyond the scene that it is joined to.
+                    part = replace(part, box=scene[0].box)
                     file = path.with_suffix(f".{len(documents) + 1}.vrt")
                     documents[file] = part.warped(self.placement, resampling, path.parent)
                 bands += [(part, file, band) for band in part.bands]

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Container, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -11,7 +11,7 @@ from flowtex.api.options import Options
 from flowtex.contract.window import BLOCK, Box
 from flowtex.errors import FlowtexError
 from flowtex.io.ground import Ground
-from flowtex.io.image import ImageInfo, Legend, Patch, Source
+from flowtex.io.image import Class, ImageInfo, Legend, Patch, Source
 from flowtex.io.labels import open_prediction
 from flowtex.io.runs import runs
 
@@ -31,9 +31,10 @@ class Window:
         ids, sizes = self.ids.ravel(), np.ravel(self.pixel_areas)
         starts, lengths = runs(ids)
         areas = np.add.reduceat(sizes, starts) if sizes.size > 1 else lengths * sizes
-        labels, index = np.unique(ids[starts], return_inverse=True)
+        labels = np.unique(firsts := ids[starts])
         if len(labels) > MOST_CLASSES:
             raise too_many_classes()
+        index = labels.searchsorted(firsts)
         counts, sums = np.bincount(index, lengths).astype(int), np.bincount(index, areas)
         kept = (labels != NO_DATA) & (sums > 0)
         found = labels[kept].tolist()
@@ -70,7 +71,12 @@ class ClassMap:
             raise too_many_classes()
         fill = None if reading.nodata == "none" else reading.nodata
         legend = {label: each for label, each in legend.items() if label != fill}
-        return cls(planes[0], legend, Ground(info.placement, info.box), fill)
+        opened = cls(planes[0], legend, Ground(info.placement, info.box), fill)
+        for window in () if legend else opened.windows():  # A map of clusters lists no classes.
+            legend |= {label: Class(str(label)) for label in window.totals()[0]}
+            if len(legend) > MOST_CLASSES:
+                raise too_many_classes()
+        return replace(opened, legend=legend)
 
     @property
     def info(self) -> ImageInfo:
