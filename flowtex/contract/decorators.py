@@ -69,6 +69,8 @@ def node(
     cost: float = ...,
     preview: Mapping[str, float] = ...,
     fit: Function | None = ...,
+    retired: tuple[str, ...] = ...,
+    migrate: Function = ...,
 ) -> Decorator: ...
 def node(function: Function | None = None, /, **options: Any) -> Node | Decorator:
     """Register a map, which turns windows into a window, or a step from values to a value.
@@ -122,6 +124,11 @@ def node(function: Function | None = None, /, **options: Any) -> Node | Decorato
     fit
         A learner or reduce (a plain function counts as a learner) whose value feeds the last
         `Value` port. It shares ports and parameters with the node by name.
+    retired
+        The parameters that the node once had. Stored graphs and models that set them still open.
+    migrate
+        A function from a value that a model stored, and the parameters that it stored with it, to
+        the value that the node takes today.
     """
 
     def decorate(function: Function) -> Node:

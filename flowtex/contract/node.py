@@ -106,6 +106,8 @@ class Node:
     combine: Callable[..., xr.Dataset] = add
     keeps: float = 0
     near_labels: int = 0
+    retired: tuple[str, ...] = ()
+    migrate: Callable[[xr.Dataset, Mapping[str, Any]], xr.Dataset] | None = None
     installed: bool = field(default=False, init=False)
     """Whether it came through an entry point, so that every worker has its own copy."""
     standard: bool = field(default=False, init=False)

@@ -219,11 +219,16 @@ def _inputs(entry: Located, ports: Mapping[str, bool], scope: _Scope, is_open: b
 
 
 def _settings(
-    name: str, entry: Located, known: Iterable[str], scope: _Scope, state: _State
+    name: str,
+    entry: Located,
+    known: Iterable[str],
+    scope: _Scope,
+    state: _State,
+    retired: tuple[str, ...] = (),
 ) -> dict[str, Setting]:
     given, known = entry.mapping("with"), list(known)
     for key in given:
-        if key not in known:
+        if key not in known and key not in retired:
             raise FlowtexError(
                 f"{given.at(key)}: {entry['use']} has no parameter '{key}'. {suggest(key, known)}"
             )
@@ -243,7 +248,7 @@ def _add_node(name: str, entry: Located, node: Node, scope: _Scope, state: _Stat
         raise FlowtexError(f"{entry.at(looping[0])}: only a sub-graph takes `{looping[0]}`")
     required = {port.name: not port.optional for port in node.ports.values()}
     inputs = _inputs(entry, required, scope, is_open=node.signature.any_port is not None)
-    settings = _settings(name, entry, node.parameters, scope, state)
+    settings = _settings(name, entry, node.parameters, scope, state, node.retired)
     params, written = {}, {}
     for key, parameter in node.parameters.items():
         if key not in settings and parameter.default is REQUIRED:

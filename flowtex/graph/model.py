@@ -17,6 +17,7 @@ from flowtex.graph import archive, document
 from flowtex.graph.expects import Expects
 from flowtex.graph.flatten import flatten
 from flowtex.graph.graph import Graph
+from flowtex.graph.params import Setting, substitute
 from flowtex.io.image import Class, Legend
 from flowtex.version import VERSION
 
@@ -118,6 +119,11 @@ def read(path: Path, settings: Mapping[str, Any]) -> Model:
     graph = flatten(flat, settings)
     if settings:
         _refuse_stale(flatten(flat, {}), graph, path)
+    stored = {name: Setting(value, str(path)) for name, value in flat.params.items()}
+    for slot, value in learned.items():
+        if slot.node in graph.uses and (migrate := graph.uses[slot.node].node.migrate):
+            params = Setting(header["graph"]["nodes"][slot.node]["with"], str(path))
+            learned[slot] = migrate(value, substitute(params, stored).value)
     model = Model(graph, learned, legend, expects, behaviours)
     return replace(model, graph=graph.by_plane(not model.aspect))
 
