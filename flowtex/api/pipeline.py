@@ -13,7 +13,7 @@ from flowtex.api.binding import excerpt, session_for
 from flowtex.api.drift import refuse_drift
 from flowtex.api.interactive import Interactive
 from flowtex.api.options import Options
-from flowtex.api.planes import aspect_for
+from flowtex.api.planes import aspect_for, joining_note
 from flowtex.api.planner import Outputs, Planner
 from flowtex.api.training import check_model_path
 from flowtex.api.writing import Destinations, Files, Out, files_for, tables_by_frame
@@ -128,6 +128,8 @@ class Pipeline(Planner):
             opened.callback(session.release)
             run = Run.of_stack(session, self.jobs(image, names, session, chosen))
             files = Destinations.checked(run.jobs, self.files_for(out, output), overwrite=overwrite)
+            if run.plan.in_volume and not self.model.aspect:
+                session.progress.note(joining_note(run.jobs[0].main.info))
             run.execute(files.passes(run, batch or {}), files.needs)
             if then:
                 then(run)

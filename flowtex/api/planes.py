@@ -14,8 +14,8 @@ from flowtex.graph.model import Model
 from flowtex.io.image import ImageInfo, Stack, planes_of
 from flowtex.io.shared import Shared
 from flowtex.io.sources.axes import StackError
-from flowtex.io.units import METRES
-from flowtex.io.volume import aspect_of
+from flowtex.io.units import METRES, Length
+from flowtex.io.volume import aspect_of, spacing_of
 
 MOST_PLANES = 50_000
 
@@ -85,6 +85,11 @@ def aspect_for(model: Model, refs: Iterable[Ref], info: ImageInfo, options: Opti
             f"the planes, give {stating}. If they are apart, say --by-plane."
         )
     return math.inf
+
+
+def joining_note(info: ImageInfo) -> str:
+    spacing = Length(float(f"{spacing_of(info):.4g}"), info.placement.unit)
+    return f"joining the planes of {info.name}, {spacing} apart, as a volume. --by-plane would not"
 
 
 def _spaced(stack: Stack, options: Options) -> Stack:

@@ -101,6 +101,7 @@ def test_a_stack_of_unknown_spacing_is_run_by_plane_and_says_so(graph, voxels, c
     code, said = cli(*command, "pages.tif")
     assert code == 0 and "each plane is run on its own" in said
     np.testing.assert_array_equal(tifffile.imread("out.tif"), flat)
+    assert "volume.tif, 2um apart, as a volume" in cli(*command, "volume.tif")[1]
     assert "on its own" not in cli(*command, "volume.tif", "--by-plane")[1]
     np.testing.assert_array_equal(tifffile.imread("out.tif"), flat)
     assert cli(*command, "pages.tif", "--stated-pixel-size", "47nm,4.7nm,4.7nm")[0] == 0
