@@ -25,6 +25,7 @@ from flowtex.graph.graph import Graph
 from flowtex.graph.model import Model
 from flowtex.io.image import ImageInfo, ReadOptions, Source
 from flowtex.io.sources import open_image
+from flowtex.io.sources.joined import files_in
 from flowtex.io.sources.raster import GREY, RGB
 from flowtex.io.units import Length
 
@@ -250,6 +251,8 @@ def _check_scale(info: ImageInfo, expected: tuple[float, str] | None, other_has:
         coarsest = ours if metres[0] > metres[1] else theirs
         same_kind = Length(*own).to(expected[1]) is not None
         way_out = f"Train and run with --pixel-size {coarsest}" if same_kind else "Warp it"
+        if metres[0] > metres[1] and len(files_in(info.name)) > 1:
+            way_out = "Band files come onto the grid of the first, so name a finer one first"
         raise FlowtexError(
             f"{info.name} has pixels of {ours}, but {other_has} pixels of {theirs}, so textures "
             f"will not match. {way_out}, or take the image as it is with --level 0."

@@ -18,7 +18,7 @@ from flowtex.io.labels import open_ids, open_labels
 from flowtex.io.labels.drawing import NoClassError, is_drawing
 from flowtex.io.labels.fit import check_turn
 from flowtex.io.labels.stroke_files import is_strokes
-from flowtex.io.labels.zones import open_zones
+from flowtex.io.labels.zones import FIRST_OVERLAP, open_zones
 from flowtex.io.legend import has_names, zero_id
 from flowtex.io.shared import Shared
 from flowtex.io.sources import open_image
@@ -51,6 +51,8 @@ def grid_of_labels(files: Mapping[str, File]) -> ImageInfo:
     """
     (_, labels), *others = files.items()
     name, image = others[0] if others else ("", None)
+    if is_drawing(labels[0]):
+        return _grid_for_shapes(labels[0], name, image)
     if not labels[1].image.stack:
         _raise_for_planes(labels, image)
     if not image:
@@ -74,6 +76,23 @@ def grid_of_labels(files: Mapping[str, File]) -> ImageInfo:
     return replace(grid, name=own.name, hyperstack=theirs.hyperstack)
 
 
+def _grid_for_shapes(shapes: Any, name: str, image: File | None) -> ImageInfo:
+    """Shapes have no pixels of their own, so they are drawn on those of their image."""
+    if not image:
+        raise FlowtexError(
+            f"{name_of(shapes)}: shapes have no pixels of their own. Give the image that they lie "
+            "on as a further input, such as --input image=FILE."
+        )
+    (file, reading), run = image, image[1].image
+    if not run.stack:  # This raises a StackError if it has planes.
+        own = {key: getattr(reading, key) for key in ("bands", "usual_axes", "orientation")}
+        open_image(
+            file, replace(run, axes=reading.axes, plane={**run.plane, **reading.plane}, **own)
+        )
+    with explained(name):
+        return open_image(*image).info
+
+
 def _raise_for_planes(labels: File, image: File | None) -> None:
     """The run takes the axes of the one that has more. If they tie, one with a spacing leads."""
     stacks: list[Stack] = []
@@ -82,7 +101,8 @@ def _raise_for_planes(labels: File, image: File | None) -> None:
         run = reading.image
         plane, axes = {**run.plane, **reading.plane}, reading.axes or run.axes
         alone = ReadOptions(plane=plane, axes=axes, bands=reading.bands, ids=reading.ids)
-        alone = replace(alone, stated_pixel_size=reading.stated_pixel_size)
+        stated = reading.stated_pixel_size
+        alone = replace(alone, stated_pixel_size=stated, orientation=reading.orientation)
         try:
             stack = stack_of(partial(open_image, file, alone))
         except FlowtexError as error:  # --plane or --axes may be meant for the other one.
@@ -104,7 +124,8 @@ def _raise_for_planes(labels: File, image: File | None) -> None:
 def _as_deep_as(labels: Any, reading: Following, stack: Stack) -> Stack:
     """Drop the spacing in z if the labels are flat, so that each plane is measured on its own."""
     series = {axis: n for axis, n in reading.image.plane.items() if axis == "series"}
-    whole = ReadOptions(ids=True, plane=series, usual_axes=reading.axes or reading.usual_axes)
+    axes = reading.axes or reading.usual_axes
+    whole = ReadOptions(ids=True, plane=series, usual_axes=axes, orientation=reading.orientation)
     own = stack_of(partial(open_image, labels, whole))
     sizes = {axis.size for axis in own}
     return tuple(
@@ -131,10 +152,10 @@ def open_label_input(
     """Return the input `name` on the grid, and its classes, both as nodes see them.
 
     Shapes are read by their class in `field`. They are numbered one by one, as zones are, if
-    they have no class or if a port takes them as objects.
+    they have no class, if a port takes them as objects, or if they are the main input.
     """
-    objects, run = name in graph.object_inputs, reading.image
-    if is_strokes(given) or (is_drawing(given) and (field or not objects)):
+    objects, main, run = name in graph.object_inputs, name == graph.inputs[0], reading.image
+    if is_strokes(given) or (is_drawing(given) and (field or not (objects or main))):
         with suppress(NoClassError):
             return _classes(name, given, grid, run, field)
     if is_drawing(given):
@@ -145,13 +166,19 @@ def open_label_input(
             if ref.name == name
         )
         overlapping = all(port and port.dims and port.dims.overlaps for port in ports)
-        return open_zones(given, grid, run, overlapping)
+        source, legend = open_zones(given, grid, run, overlapping or main)
+        if main and not overlapping and max(legend, default=0) >= FIRST_OVERLAP:
+            raise FlowtexError(
+                f"{source.info.name}: some of its shapes overlap, and a pixel can be in only one "
+                "object. Measure those in separate files. To read the shapes as classes, of which "
+                f"the smallest lies on top, give --input {name}.class_field=FIELD."
+            )
+        return source, legend
     kept = (use.params[key] for use in graph.uses.values() for key in use.node.marked(KEPT))
     chosen = None if objects else tuple(each for classes in kept for each in classes)
     finest = replace(reading, level=None, pixel_size=None)
-    return open_ids(
-        given, grid, finest, chosen, any(use.node.pairs_classes for use in graph.uses.values())
-    )
+    listed = any(use.node.pairs_classes for use in graph.uses.values())
+    return open_ids(given, grid, finest, chosen, listed, main)
 
 
 def _classes(

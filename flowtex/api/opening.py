@@ -115,6 +115,7 @@ def _reading(graph: Graph, name: str, pictures: list[str], options: Options) -> 
         if name != main or not pictures:
             own = {axis: n for axis, n in run.plane.items() if axis in (*ROLES, "series")}
             like |= {"bands": run.bands, "plane": own}
+    like["by_band"] = name in graph.measured_inputs
     return Following(image=run, ids=name in graph.label_inputs, **like | options.of_input(name))
 
 

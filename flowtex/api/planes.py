@@ -70,7 +70,9 @@ def aspect_for(model: Model, refs: Iterable[Ref], info: ImageInfo, options: Opti
         return math.inf
     if not options.by_plane and (aspect := aspect_of(info)):
         return aspect
-    unspaced = [axis for axis in info.stack if axis.role != "t" and not options.by_plane]
+    # An axis with a unit and no step is one along which flat labels serve every plane.
+    deep = (axis for axis in info.stack if axis.role != "t" and (axis.step or not axis.unit))
+    unspaced = [] if options.by_plane else list(deep)
     stating = "--stated-pixel-size Z,Y,X, such as 47nm,4.6nm,4.6nm"
     if model.aspect:
         way_out = f"Give its voxel size with {stating}" if unspaced else "Give it a whole volume"

@@ -62,7 +62,7 @@ def train(
     aspect, files = aspect_of_all(graph, stacks, options), dict(enumerate(e[1] for e in pairs))
     in_volume = aspect < math.inf
     labels, legend = labelled_frames(
-        stacks, files, in_volume, names, class_field, unlabelled, options
+        stacks, files, in_volume, names, class_field, unlabelled, options, thorough=True
     )
     shapes = [(len(own), *own[0].info.box.shape)[not in_volume :] for own in labels.values()]
 
@@ -135,16 +135,21 @@ def labelled_frames(
     class_field: str | None,
     unlabelled: Any,
     options: Options,
+    *,
+    thorough: bool = False,
 ) -> tuple[Labelled, Legend]:
-    """Open the `labels` of some images. Return those of each labelled frame, and the classes."""
+    """Open the `labels` of some images. Return those of each labelled frame, and the classes.
+
+    If `thorough`, the images are read to tell a full mask from strokes.
+    """
     for n, given in labels.items():
         if stacks[n][0].info.stack:
             check_by_plane(given, stacks[n][0].info, options.reading)
     places = [(n, plane) for n in labels for plane in range(len(stacks[n]))]
     items = [(labels[n], stacks[n][plane].info) for n, plane in places]
-    opened, legend = open_labels(
-        items, class_field=class_field, names=names, unlabelled=unlabelled, reading=options.reading
-    )
+    pictures = [next(iter(stacks[n][plane].sources.values())) for n, plane in places if thorough]
+    how = {"class_field": class_field, "names": names, "unlabelled": unlabelled}
+    opened, legend = open_labels(items, reading=options.reading, pictures=pictures, **how)
     sources = dict(zip(places, opened, strict=True))
     frames = {
         (n, frame): [sources[n, plane] for plane in planes]

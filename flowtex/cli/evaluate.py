@@ -200,6 +200,8 @@ def _show(scores: dict[str, Any]) -> None:
     if unlabelled:
         share = percent(unlabelled / (labelled + unlabelled))
         print(f"left out  {unlabelled:,} pixels ({share}) that the truth does not label")
+        if unlabelled > labelled:
+            print("          If they are a background, --unlabelled none scores them as a class.")
     if no_data:
         share = percent(no_data / labelled)
         print(f"left out  {no_data:,} labelled pixels ({share}) where the result has no data")

@@ -39,7 +39,7 @@ def partial_of(
     """Run a reduce on one block of an image of this shape. A block with no data gives None."""
     assert step.node
     _, valid, box = block[step.inputs[VALID.name]]
-    if not valid.any():
+    if not (valid.any() or step.takes_zones):
         return None
     if step.by_plane and isinstance(box, Cuboid):
         plane = {ref: cells.plane(box.front) for ref, cells in block.items()}

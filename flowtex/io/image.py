@@ -146,6 +146,8 @@ class ReadOptions:
     """A model's `--axes`, for the images that they fit and that name no channel axis."""
     ids: bool = False
     """Whether it is a label image, of which one band is read as the numbers that it stores."""
+    by_band: bool = False
+    """Whether each band is measured apart, so that one must not lose what another lacks."""
     as_shown: bool = False
     """Whether to read as 0.1.0 did, with every colour table and alpha mark but with no scale."""
 
@@ -183,6 +185,8 @@ class ImageInfo:
     """The Exif orientation, 1 to 8, by which the stored pixels were turned upright."""
     hyperstack: tuple[int, int] = (1, 0)
     """The channels and slices by which Fiji counts the file's pages. With no frames, 0 slices."""
+    corners: tuple[float, ...] = ()
+    """Where a scanner puts a volume's first corner and the far ends of its x, y and z axes."""
     chunk: tuple[int, int] = (1, 1)
     """The rows and columns that can only be decoded together."""
     slab: tuple[int, ...] = ()
@@ -207,6 +211,13 @@ class Patch(NamedTuple):
     @property
     def nbytes(self) -> int:
         return self.pixels.nbytes + (0 if self.valid is None else self.valid.nbytes)
+
+    def with_nan(self) -> np.ndarray:
+        """Return floats with NaN at no data. If only some bands are NaN there, the rest count."""
+        values = np.ascontiguousarray(self.pixels, np.float32)
+        if self.valid is None:
+            return values
+        return np.where(self.valid | np.isnan(values).any(0), values, np.nan)
 
     @classmethod
     def joined(cls, box: Box, parts: Iterable[tuple[Box, "Patch"]]) -> "Patch":

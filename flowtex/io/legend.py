@@ -38,16 +38,20 @@ def for_files(legend: Legend) -> Legend:
     return dict(sorted((file_id(label, legend), each) for label, each in legend.items()))
 
 
-def ids_for_nodes(source: Source, legend: Legend) -> Converted:
-    """Return labels with 0 at no data, and with a class 0 under its id in the nodes' `legend`."""
+def ids_for_nodes(source: Source, legend: Legend, masked: bool = False) -> Converted:
+    """Return labels with 0 at no data, and with a class 0 under its id in the nodes' `legend`.
+
+    Unless they stay `masked`, no data is then like any other pixel with no label.
+    """
     dtype = np.promote_types(source.info.dtype, np.min_scalar_type(zero_id(legend)))
-    return Converted.of([source], _for_nodes, zero_id(legend), dtype, dtype=dtype, maskable=False)
+    arguments = zero_id(legend), dtype, masked
+    return Converted.of([source], _for_nodes, *arguments, dtype=dtype, maskable=masked)
 
 
-def _for_nodes(spare: int, dtype: np.dtype, patch: Patch) -> Patch:
+def _for_nodes(spare: int, dtype: np.dtype, masked: bool, patch: Patch) -> Patch:
     ids = patch.pixels.astype(dtype, copy=False)
     ids = np.where(ids == 0, dtype.type(spare), ids) if spare else ids
-    return Patch(ids if patch.valid is None else ids * patch.valid, None)
+    return Patch(ids if patch.valid is None else ids * patch.valid, patch.valid if masked else None)
 
 
 def traded(labels: Any, spare: int) -> Any:

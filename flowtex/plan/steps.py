@@ -88,6 +88,12 @@ class Step:
         """The size of a cell of its results."""
         return Size(self.stride, self.along_z.stride)
 
+    @property
+    def takes_zones(self) -> bool:
+        """Whether it also reduces the blocks that are no data, as a zone's area includes them."""
+        ports = self.node.ports.values() if self.node else ()
+        return any(port.dims and port.dims.overlaps for port in ports)
+
     @cached_property
     def takes_z(self) -> bool:
         return bool(self.node and self.node.takes_z(not self.by_plane))

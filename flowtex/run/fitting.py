@@ -206,7 +206,7 @@ def _reduce(
 ) -> tuple[xr.Dataset | None, Seconds]:
     """Return a reduce's partial for one block of one of the images. This is a task."""
     job, block, seconds = jobs[item[0]], item[1], Seconds()
-    if job.is_empty(block):
+    if not fit.step.takes_zones and job.is_empty(block):
         return None, seconds
     cells = job.compute(fit.program, block, seconds)
     return partial_of(fit.step, cells, job.shape, job.values), seconds

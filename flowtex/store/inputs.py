@@ -157,9 +157,7 @@ class Input:
 
     def intensities(self, box: Box) -> np.ndarray:
         """Return a window in the file's own values, with NaN at no data."""
-        pixels, valid = self.read(box)
-        values = np.ascontiguousarray(pixels, np.float32)
-        return values if valid is None else np.where(valid, values, np.nan)
+        return self.read(box).with_nan()
 
     def labels(self, box: Box, dtype: np.dtype) -> np.ndarray:
         """Return a window of an image of ids, with 0 at no data."""

@@ -159,10 +159,10 @@ def zone_areas(
 ) -> Table:
     """Make a row for each class in each zone, with its area or, in a volume, its volume.
 
-    `share` is of the zone's labelled area, and `coverage` of all of it. A class that a zone lacks
-    has a row of zeros. With `image`, the table also has each band's mean.
+    `share` is of the zone's labelled area, and `coverage` of all of it, no data included. A class
+    that a zone lacks has a row of zeros. With `image`, the table also has each band's mean.
     """
-    runs = Runs(zones.data * valid.data, labels.data)
+    runs = Runs(zones.data, labels.data * valid.data)
     zone_ids, classes = _zones_and_classes(runs.keys, context)
     partial = as_partial({"key": runs.keys, **runs.amounts(image, window, context)})
     # The table will also have a row of zeros for each class that a zone lacks.

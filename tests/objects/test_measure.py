@@ -269,7 +269,7 @@ def test_mistakes(farm, cli, arguments, words):
 
 
 def test_a_picture_in_place_of_labels_is_told(cli):
-    tifffile.imwrite("a.tif", np.random.default_rng(0).integers(0, 4096, (30, 30), np.uint16))
+    tifffile.imwrite("a.tif", np.random.default_rng(0).integers(0, 50, (30, 30), np.uint16))
     assert "a picture and not labels" in cli("run", "measure", "a.tif", "-o", "a.csv")[1]
 
 

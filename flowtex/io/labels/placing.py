@@ -41,9 +41,16 @@ def in_pixels(
         geometries = shapely.transform(geometries, lambda xy: (xy - to_world[:, 2]) @ inverse)
     bounds = shapely.bounds(geometries)
     if not ((bounds[:, :2] <= (image.width, image.height)) & (bounds[:, 2:] >= 0)).all(1).any():
+        cure = "Check that they belong to this image, and their CRS."
+        if crs and placement.on_a_map and not placement.crs:
+            cure = (
+                f"The image names no CRS, and its first corner is at {grid[2]:.12g}, "
+                f"{grid[5]:.12g}. Export the shapes in its CRS, or record that for the image: "
+                f"gdal_translate -a_srs EPSG:CODE {image.name} placed.tif"
+            )
         raise FlowtexError(
             f"{name}: no shape lies on {image.name}. They span x {left:g} to {right:g} and y "
-            f"{top:g} to {bottom:g}. Check that they belong to this image, and their CRS."
+            f"{top:g} to {bottom:g}. {cure}"
         )
     return geometries
 

@@ -11,10 +11,19 @@ import psutil
 
 from flowtex.errors import FlowtexError, size_text
 from flowtex.io.converted import Converted
-from flowtex.io.image import Class, Colour, Legend, Patch, ReadOptions, Source
+from flowtex.io.image import (
+    Class,
+    Colour,
+    ImageInfo,
+    Legend,
+    Patch,
+    ReadOptions,
+    Source,
+    sample_boxes,
+)
 from flowtex.io.runs import runs
 from flowtex.io.sources import open_source
-from flowtex.io.sources.raster import Raster
+from flowtex.io.sources.raster import LARGEST_WINDOWED_CHUNK, Raster
 from flowtex.io.sources.source import RasterSource
 
 MOST_COLOURS = 256
@@ -132,6 +141,19 @@ def colour_of(value: int) -> Colour:
 def numbers_objects(areas: Counter[int]) -> bool:
     """Return whether there are too many ids for classes, so that 0 is the ground between them."""
     return len(areas) > 256 or (len(areas) > 32 and areas.most_common(1)[0][0] == 0)
+
+
+def sampled(source: Source) -> list[np.ndarray]:
+    """Return the valid values of a few squares of the first band, if those are cheap to read."""
+    if not is_cheap(source.info):
+        return []
+    patches = map(source.read, sample_boxes(source.info.box, 128, 4))
+    return [pixels[0].ravel() if valid is None else pixels[0][valid] for pixels, valid in patches]
+
+
+def is_cheap(info: ImageInfo) -> bool:
+    """Return whether a window can be read without decoding much more."""
+    return info.windowed or info.box.area <= LARGEST_WINDOWED_CHUNK
 
 
 def areas_in(values: np.ndarray) -> dict[int, int]:

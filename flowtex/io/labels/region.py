@@ -10,17 +10,16 @@ import numpy as np
 
 from flowtex.errors import FlowtexError, suggest
 from flowtex.io.converted import Converted
-from flowtex.io.image import ImageInfo, Patch, ReadOptions, Source, sample_boxes
+from flowtex.io.image import ImageInfo, Patch, ReadOptions, Source
 from flowtex.io.labels.drawing import is_drawing, read_drawing
 from flowtex.io.labels.fit import check_orientation, on_grid
 from flowtex.io.labels.polygons import polygon_source
-from flowtex.io.labels.rasters import open_stored
+from flowtex.io.labels.rasters import open_stored, sampled
 from flowtex.io.legend import folded, zero_is_background
 from flowtex.io.shared import Shared
 from flowtex.io.sources.axes import Following
 from flowtex.io.sources.joined import stem_of
 from flowtex.io.sources.location import Location
-from flowtex.io.sources.raster import LARGEST_WINDOWED_CHUNK
 from flowtex.io.sources.source import RasterSource
 
 _QUALITY_BAND = re.compile(r"(?i)(?<![a-z])(scl|fmask|qa\d*)(?![a-z])")
@@ -78,12 +77,9 @@ def _chosen(name: str, values: Sequence[int | str], classes: Mapping[str, Any]) 
 def _check_is_plain(source: RasterSource, zero_is_inside: bool) -> None:
     """Say so if a mask keeps several classes, and refuse one that would keep clouds."""
     info = source.info
-    costly = info.in_memory or (not info.windowed and info.box.area > LARGEST_WINDOWED_CHUNK)
-    if costly or len(info.channels) > 1 or info.dtype.kind == "f":
+    if info.in_memory or len(info.channels) > 1 or info.dtype.kind == "f":
         return
-    patches = map(source.read, sample_boxes(info.box, 128, 4))
-    held = (pixels[0] if valid is None else pixels[0][valid] for pixels, valid in patches)
-    found = {value for each in held for value in np.unique(each).tolist()}
+    found = {value for each in sampled(source) for value in np.unique(each).tolist()}
     kept = sorted(found if zero_is_inside else found - {0})
     said = f"{source.name} as a mask keeps all of its values {', '.join(map(str, kept[:12]))}"
     if _QUALITY_BAND.search(stem_of(source.name)) and found - {0, 1, 255}:

@@ -8,6 +8,7 @@ from typing import Any
 from flowtex.errors import FlowtexError
 from flowtex.io.class_list import Classes, ClassList, class_list
 from flowtex.io.image import ImageInfo, Legend, ReadOptions, Source
+from flowtex.io.labels.background import check_ground_is_no_class
 from flowtex.io.labels.drawing import is_drawing, names_planes, read_drawing
 from flowtex.io.labels.fit import check_orientation, on_grid
 from flowtex.io.labels.numbering import BLACK, LARGEST_CLASS, Key, LabelFile, numbered
@@ -44,13 +45,15 @@ def read_labels(
     reading: ReadOptions = WHOLE_IMAGE,
     scoring: bool = False,
     on_record: bool = False,
+    pictures: Sequence[Source] = (),
 ) -> tuple[list[Source], Legend]:
     """Return each item as ids on its image's grid, and the classes of them all.
 
     A pixel with no label is no data. `names` is a class list, `unlabelled` is what the option
     takes, and `reading` is how the images were opened. `legend` fixes the ids of the colours and
     names that are known already. For `scoring` it is the result's, and `on_record` says that the
-    result can hold no other class. Each mask is read through, to find its values.
+    result can hold no other class. Each mask is read through, to find its values. `pictures` are
+    the items' images, by which a full mask is told from strokes.
     """
     listed, choice = class_list(names), None if unlabelled is None else parse_unlabelled(unlabelled)
     if class_field and not any(is_drawing(labels) for labels, _ in items):
@@ -76,7 +79,11 @@ def read_labels(
     ids, legend = numbered(files, _named(files, listed, told=choice is not None), legend)
     images = (image for _, image in items)
     sources = (file.numbered(ids) for file in files)
-    return list(map(partial(on_grid, reading=reading), sources, images)), legend
+    placed = list(map(partial(on_grid, reading=reading), sources, images))
+    by_rule = (file.image and 0 in file.unlabelled and not file.image.is_result for file in files)
+    if pictures and choice is None and all(by_rule):
+        check_ground_is_no_class(masks, pictures, placed)
+    return placed, legend
 
 
 def _opened(

@@ -6,17 +6,40 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io.image import Class, ImageInfo, Legend, ReadOptions, Source, planes_of
 from flowtex.io.labels.drawing import is_drawing
 from flowtex.io.labels.fit import on_grid
-from flowtex.io.labels.numbering import WHITE, LabelFile, numbered
-from flowtex.io.labels.rasters import Kept, LabelImage, numbers_objects, open_stored, renumbered
+from flowtex.io.labels.numbering import BLACK, WHITE, LabelFile, numbered
+from flowtex.io.labels.rasters import (
+    Kept,
+    LabelImage,
+    numbers_objects,
+    open_stored,
+    renumbered,
+    sampled,
+)
 from flowtex.io.legend import for_nodes, has_names, ids_for_nodes
 from flowtex.io.shared import Shared
 from flowtex.io.sources.axes import Following, stack_of, unpicked
 from flowtex.io.sources.location import Location
+
+FEWEST_OBJECTS = 8
+"""Fewer ids than this may be classes, even if each is one region."""
+MOST_SPECKLED = 64
+"""No map has more classes than this and is also speckled throughout."""
+
+
+class _Meaning(NamedTuple):
+    """What the values of all the planes of a label image stand for."""
+
+    ids: dict[int, int]
+    legend: Legend
+    has_gaps: bool
+    """Whether its no data is unknown land, and not just the ground between objects."""
 
 
 def open_ids(
@@ -25,23 +48,24 @@ def open_ids(
     reading: Following,
     chosen: Sequence[int | str] | None,
     listed: bool = False,
+    main: bool = False,
 ) -> tuple[Source, Legend]:
     """Return a graph's input on the image's grid and its classes, both as nodes see them.
 
     `chosen` are the classes that the graph asks for, if these are the labels that it measures.
-    0 is no label, unless it is chosen or the file marks no data in another way. If the
-    classes are to be `listed`, every value that is not no data is one, named or not.
+    0 is no label, unless it is chosen or the file makes it a class. If the classes are to be
+    `listed`, every value that is not no data is one, named or not. The gaps in the `main` input
+    are no data to the whole run.
     """
     keeps: Kept = "zero" if 0 in (chosen or ()) else "nothing"
     labels = LabelImage.of(given, reading, keeps)
-    survey = partial(
-        _survey, labels, partial(_planes, given, reading, keeps), reading, chosen, listed
-    )
+    planes = partial(_planes, given, reading, keeps)
+    survey = partial(_survey, labels, planes, reading, chosen, listed)
     key = "classes", labels.name, id(given) if labels.values.info.in_memory else None
-    ids, legend = (reading.image.shared or Shared()).get(key, survey)
-    source = renumbered(labels.values, ids, () if 0 in ids else (0,), "--nodata")
+    ids, legend, has_gaps = (reading.image.shared or Shared()).get(key, survey)
+    source = renumbered(labels.values, ids, (), "--nodata")
     legend = for_nodes(legend) if listed or 0 in legend or has_names(legend) else {}
-    source = ids_for_nodes(on_grid(source, image, reading), legend)
+    source = ids_for_nodes(on_grid(source, image, reading), legend, masked=main and has_gaps)
     info = replace(source.info, placement=image.placement, finest=image.finest)
     return replace(source, info=info), legend
 
@@ -58,27 +82,75 @@ def _survey(
     reading: ReadOptions,
     chosen: Sequence[int | str] | None,
     listed: bool,
-) -> tuple[dict[int, int], Legend]:
-    """Return the id of each value and the classes. Plain ids need neither, nor to be read."""
+) -> _Meaning:
+    """Count the values of every plane, unless the header shows that they are plain ids."""
     raster, fill = labels.raster, None if reading.nodata == "none" else reading.nodata
-    named = listed or 0 in (*(chosen or ()), *raster.legend)
-    marked = any(raster.nodata) or (fill or 0) > 0
-    may_have_holes = labels.values.info.maskable and 0 not in (*raster.nodata, fill)
-    if chosen == () and fill is None and not (listed or raster.nodata or raster.ours):
-        _check_ground(labels)
+    named, zero_is_free = (
+        listed or 0 in (*(chosen or ()), *raster.legend),
+        0 not in (*raster.nodata, fill),
+    )
+    # Programs show a ground as black, white or clear. Fiji's colours are only for display.
+    tinted = labels.shown(0) not in (BLACK, WHITE, None) and not raster.measured
+    marked = any(raster.nodata) or (fill or 0) > 0 or (tinted and zero_is_free)
+    may_have_holes = labels.values.info.maskable and zero_is_free
+    if chosen == () and not (listed or raster.ours or raster.legend):
+        _check_holds_labels(labels)
+        if fill is None and not raster.nodata:
+            _check_ground(labels)
     if not (named or marked or may_have_holes or raster.legend or labels.coloured):
-        return {}, {}
+        return _Meaning({}, {}, False)
     images = planes()
     marked = marked or (may_have_holes and any(image.has_holes for image in images))
     # The 0 around numbered objects, or around a region, is their ground in any case.
     areas = sum((image.areas for image in images), Counter[int]())
     ground = numbers_objects(areas) or (chosen is None and len(areas) <= 2)
+    if marked and not (named or ground or fill):
+        ground = _is_around_objects(images, areas)
     unlabelled = () if named or (marked and not ground) else (0,)
     files = [LabelFile.of(image).without(unlabelled) for image in images]
     ids, legend = numbered(files, {}, {})
     if not has_names(legend):  # One image of a batch may lack a class.
         legend = {**{n: Class(str(n)) for n in chosen or () if isinstance(n, int)}, **legend}
-    return {value: ids[key] for file in files for value, key in file.classes.items()}, legend
+    own = {value: ids[key] for file in files for value, key in file.classes.items()}
+    # With no 0 to be the ground, no data is the ground if it covers most of the image.
+    covered = 0 in areas or 2 * areas.total() > len(images) * labels.values.info.box.area
+    has_gaps = may_have_holes and covered and len(areas) > 1 and all(each.areas for each in images)
+    return _Meaning(own, legend, has_gaps)
+
+
+def _is_around_objects(images: list[LabelImage], areas: Counter[int]) -> bool:
+    """Return whether most pixels are 0, and every other id is hardly more than one region."""
+    from skimage.measure import label
+
+    ids, info = len(areas) - 1, images[0].values.info
+    # Classes are saved in 8 bits or on a map, and objects are numbered in wider types.
+    doubtful = images[0].raster.dtype.itemsize > 1 and not info.placement.on_a_map
+    if 2 * areas[0] < areas.total() or ids < (2 if doubtful else FEWEST_OBJECTS):
+        return False
+    patches = (patch for image in images for patch in image.patches())
+    regions = sum(label(pixels[0] * (valid is None or valid)).max() for pixels, valid in patches)
+    if regions > 1.5 * sum(len(image.areas.keys() - {0}) for image in images):
+        return False
+    if ids < FEWEST_OBJECTS:
+        raise FlowtexError(
+            f"{info.name}: it marks no data by another value than 0, so 0 may be a class, but "
+            f"its {ids} other ids look like numbered objects. If 0 is their ground, give --nodata "
+            f"0. If it is a class, --set classes={','.join(map(str, sorted(areas)))}."
+        )
+    return True
+
+
+def _check_holds_labels(labels: LabelImage) -> None:
+    """Refuse an image of many values, in which few pixels have the value of the one before."""
+    values = np.concat([np.empty(0), *([] if labels.coloured else sampled(labels.values))])
+    values = values[values != 0]
+    if len(np.unique(values)) > MOST_SPECKLED and np.mean(values[1:] != values[:-1]) > 2 / 3:
+        raise FlowtexError(
+            f"{labels.name}: its values change from pixel to pixel, so it holds measurements and "
+            "not labels. For its mean in each object or shape, give the labels or shapes in its "
+            f"place, and it as --input image={labels.name}. If these are labels, name those to "
+            "measure with --set classes=."
+        )
 
 
 def _check_ground(labels: LabelImage) -> None:
@@ -118,7 +190,8 @@ def open_prediction(given: Any, reading: ReadOptions, keeps: Kept) -> Prediction
             "first, as a label image, and the truth second."
         )
     series = {axis: n for axis, n in reading.plane.items() if axis == "series"}
-    axes = stack_of(partial(open_stored, given, ReadOptions(plane=series, usual_axes=reading.axes)))
+    alone = ReadOptions(plane=series, usual_axes=reading.axes, orientation=reading.orientation)
+    axes = stack_of(partial(open_stored, given, alone))
     stack = unpicked(axes, reading.plane)
     whole = replace(reading, stack=stack, shared=Shared() if stack else None)
     images = _planes(given, Following(image=whole, plane=series, usual_axes=reading.axes), keeps)

@@ -74,6 +74,7 @@ def open_source(image: Any, options: ReadOptions = WHOLE_IMAGE) -> RasterSource:
         files=(location.address, *raster.sidecars) if location and location.path else (),
         orientation=orientation,
         hyperstack=raster.hyperstack,
+        corners=() if (options.orientation or lead.orientation) == "stored" else raster.corners,
         chunk=raster.chunk,
         slab=raster.slab,
         stack=lead.stack,

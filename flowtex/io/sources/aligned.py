@@ -3,6 +3,7 @@
 GDAL's warper approximates anew for each window, so its results would depend on the tile.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -35,7 +36,7 @@ def open_aligned(
     if reading.coarser:
         with suppress(FlowtexError):  # It need not have the image's levels.
             if _is_on_grid((source := opened(reading)).info, image):
-                return source
+                return aligned(source, image)
     source = opened(reading := replace(reading, level=None, pixel_size=None))
     if (step := min(_steps(own := source.info, image))) > CLOSE:
         size = step * max(own.placement.pixel_size)
@@ -48,7 +49,8 @@ def open_aligned(
 
 def aligned(source: Source, image: ImageInfo, *, ids: bool = False) -> Source:
     """Return a source on the image's grid. With `ids`, a pixel takes the id under its centre."""
-    if _is_on_grid(own := source.info, image):
+    _check_corners(own := source.info, image)
+    if _is_on_grid(own, image):
         return source
     if not _on_maps(own, image):
         if not _scale(own, image):
@@ -75,6 +77,19 @@ def aligned(source: Source, image: ImageInfo, *, ids: bool = False) -> Source:
         + held * (not own.windowed),
     )
     return Aligned(source, info, (max(1.0, *_steps(own, image)),) * 2, ids)
+
+
+def _check_corners(own: ImageInfo, image: ImageInfo) -> None:
+    """Refuse two scans whose affines put their corners over half a voxel apart."""
+    if not (own.corners and image.corners):
+        return
+    voxel = math.dist(image.corners[:3], image.corners[3:6]) / (image.finest or image.box.shape)[1]
+    if not np.allclose(own.corners, image.corners, rtol=0, atol=voxel / 2):
+        raise FlowtexError(
+            f"{own.name} and {image.name} lie differently in the scanner's space. If they are only "
+            "stored in other orientations, --orientation upright turns both by their affines. If "
+            "an affine is wrong, --orientation stored pairs the voxels as they are stored."
+        )
 
 
 @dataclass(frozen=True)

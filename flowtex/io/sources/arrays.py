@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from flowtex.errors import FlowtexError
-from flowtex.io.image import Axis, Placement, ReadOptions
+from flowtex.io.image import Axis, Class, Placement, ReadOptions
 from flowtex.io.sources.axes import Axes
 from flowtex.io.sources.headers import Header
 from flowtex.io.sources.location import Location
@@ -92,6 +92,9 @@ def described(
         marks = (attrs.get(key) for key in ("_FillValue", "missing_value", "nodata"))
         nodata = [float(mark) for mark in marks if isinstance(mark, int | float | np.number)]
         scaling = float(attrs.get("scale_factor", 1)), float(attrs.get("add_offset", 0))
+        meanings = str(attrs.get("flag_meanings", "")).split()  # This is how CF names classes.
+        numbers = np.ravel(attrs.get("flag_values", ()))
+        flags = zip(numbers, meanings, strict=False) if numbers.dtype.kind in "iuf" else ()
         rows, columns = _spacing(values(axes.y)), _spacing(values(axes.x))
         units = coords[dims[axes.x]].attrs.get("units") if rows and columns else None
         transform = rows and columns and (columns[0], 0.0, columns[1], 0.0, *rows)
@@ -100,6 +103,7 @@ def described(
             bands=band_names(axes.count, names.tolist() if names.dtype.kind in "OTU" else listed),
             nodata=tuple(filter(math.isfinite, nodata))[:1],
             scaling=(scaling,) * axes.count,
+            legend={int(n): Class(name) for n, name in flags if n >= 0 and n not in nodata},
             placement=_placement(transform, units, coords, attrs),
         )
 

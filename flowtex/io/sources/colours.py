@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Self
 
 import numpy as np
@@ -28,6 +28,8 @@ class Reading:
     chosen: tuple[int, ...] | None = None
     """Which of the converted colours are the channels; None if the samples are kept as stored."""
     fill: float | None = None
+    by_band: bool = False
+    """Whether the samples become floats, in which each band has NaN at its own no data."""
 
     @classmethod
     def of(cls, name: str, raster: Raster, options: ReadOptions) -> Self:
@@ -50,14 +52,18 @@ class Reading:
             chosen = chosen_bands(name, names, bands) or tuple(range(len(names)))
             raster = replace(raster, scaling=())
             return cls(raster, colours + alpha, chosen_names(names, chosen), chosen, fill)
+        names = ()
         if bands:
             colours = chosen_bands(name, raster.bands, bands)
             if raster.alpha in colours:
                 raster, alpha = replace(raster, alpha=None), ()
         elif sorted(raster.bands[n].lower() for n in colours) == sorted(RGB):
             colours = tuple(sorted(colours, key=lambda n: RGB.index(raster.bands[n].lower())))
-            return cls(raster, colours + alpha, RGB, fill=fill)
-        return cls(raster, colours + alpha, chosen_names(raster.bands, colours), fill=fill)
+            names = RGB
+        marked = raster.dtype.kind == "f" or not {*raster.nodata, fill} <= {0, 255, None}
+        by_band = options.by_band and marked and len(colours) > 1
+        names = names or chosen_names(raster.bands, colours)
+        return cls(raster, colours + alpha, names, fill=fill, by_band=by_band)
 
     @property
     def dtype(self) -> np.dtype:
@@ -65,7 +71,7 @@ class Reading:
         if self.chosen is not None and raster.palette is not None:
             return raster.palette.dtype
         stored = np.dtype("uint8" if raster.dtype == bool else raster.dtype.newbyteorder("="))
-        return np.dtype("float32") if raster.scaling else stored
+        return np.dtype("float32") if raster.scaling or self.by_band else stored
 
     @property
     def maskable(self) -> bool:
@@ -94,7 +100,7 @@ class Reading:
         elif raster.nodata:
             tests.append(_differs(samples, raster.nodata[0]))
         if samples.dtype.kind == "f":
-            tests.append((np.abs(samples) < LARGEST_VALUE).all(axis=0))
+            tests.append(np.abs(samples) < LARGEST_VALUE)
         if self._palette is not None and len(self._palette) == 4:
             tests.append((self._palette[3] > 0)[samples[0]])
         if self.chosen is not None:  # In parts, as conversions pass through wider types.
@@ -107,7 +113,9 @@ class Reading:
             scale, offset = np.array(declared, np.float32).T[:, :, None, None]
             with np.errstate(over="ignore"):
                 samples = samples.astype(np.float32) * scale + offset
-        valid = np.logical_and.reduce(tests)
+        if self.by_band:
+            samples = np.where(reduce(np.logical_and, tests), samples, np.nan).astype(np.float32)
+        valid = np.logical_and.reduce([each.all(0) if each.ndim == 3 else each for each in tests])
         return Patch(samples, None if valid.all() else valid)
 
     @cached_property
@@ -205,7 +213,7 @@ def _differs(samples: np.ndarray, nodata: float) -> np.ndarray:
     """One band of a real colour may well be 0 or 255, but none is ever -9999."""
     with np.errstate(over="ignore"):
         other = samples != nodata
-    return other.any(axis=0) if nodata in (0, 255) else other.all(axis=0)
+    return other.any(axis=0) if nodata in (0, 255) else other
 
 
 def chosen_bands(name: str, names: tuple[str, ...], bands: tuple[str, ...]) -> tuple[int, ...]:

@@ -6,7 +6,7 @@ from functools import partial
 
 from flowtex.errors import FlowtexError
 from flowtex.io.image import ReadOptions
-from flowtex.io.sources.axes import frame_of
+from flowtex.io.sources.axes import frame_of, of_the_image
 from flowtex.io.sources.headers import parsed_once, without_series
 from flowtex.io.sources.location import Location
 from flowtex.io.sources.raster import Raster
@@ -24,7 +24,6 @@ ARRAYS = {
     "arrays:npy_header": rb"\x93NUMPY",
     "instruments:nd2_header": rb"\xda\xce\xbe\x0a",
     "instruments:mrc_header": rb".{208}MAP[ \0]",
-    "instruments:nifti_header": rb".{344}n[i+]1\0|.{4}n[i+]2\0",
 }
 """The function that parses each format of one array, and how a file of that format starts."""
 COLLECTIONS = {
@@ -34,6 +33,7 @@ COLLECTIONS = {
     "instruments:lif_header": rb"\x70\0\0\0.{4}\x2a",
 }
 """Likewise for the formats that may hold several arrays, of which a name or a number picks one."""
+NIFTI = rb".{344}n[i+]1\0|.{4}n[i+]2\0"
 MAPS = {"JP2OpenJPEG": rb"....jP  |\xff\x4f\xff\x51", "VRT": rb".*<VRTDataset"}
 IMPOSTORS = {
     "a web page, as a failed download leaves": rb"(?i)\s*<(!doctype html|html)",
@@ -74,7 +74,10 @@ def open_file(location: Location, options: ReadOptions) -> Raster:
 
         return open_picture(location, options, kind)
     packed = location.address.lower().endswith(".nii.gz") and start.startswith(b"\x1f\x8b")
-    if parser := "instruments:nifti_header" if packed else _match(ARRAYS, start):
+    if packed or re.match(NIFTI, start, re.DOTALL):
+        turned = (options.orientation or of_the_image(options).orientation) == "upright"
+        return _open_array(location, options, "instruments:nifti_header", turned)
+    if parser := _match(ARRAYS, start):
         return _open_array(location, options, parser)
     from flowtex.io.sources import gdal, slides
 
@@ -91,8 +94,8 @@ def open_file(location: Location, options: ReadOptions) -> Raster:
     )
 
 
-def _open_array(location: Location, options: ReadOptions, parser: str, *series: object) -> Raster:
-    parse = partial(pkgutil.resolve_name(f"{__package__}.{parser}"), location, *series)
+def _open_array(location: Location, options: ReadOptions, parser: str, *choice: object) -> Raster:
+    parse = partial(pkgutil.resolve_name(f"{__package__}.{parser}"), location, *choice)
     return parsed_once(location, options, parse).raster(location.name, options)
 
 

@@ -29,6 +29,8 @@ CZI_TYPES = {
     **dict.fromkeys(("Gray32Float", "Bgr96Float"), "float32"),
 }
 IMOD_STAMP = 1146047817
+EXIF_FLIPS = {(False, False): 1, (False, True): 2, (True, True): 3, (True, False): 4}
+"""The Exif orientation that reverses the rows, the columns, both or neither."""
 
 
 def _steps(sizes: dict[str, Any], unit: str | None, wanted: str = "micrometer") -> Steps:
@@ -174,29 +176,43 @@ def mrc_header(location: Location) -> Header:
     return Header(shape, "tzyx"[-len(shape) :], samples, steps)
 
 
-def nifti_header(location: Location) -> Header:
-    """The voxels stay in their stored order, whichever way the affine turns them."""
+def nifti_header(location: Location, upright: bool) -> Header:
+    """With `upright`, the axes run right, forwards and up. Otherwise they are as stored."""
     import nibabel
 
     path = location.local("a NIfTI file")
     image: Any = nibabel.load(path)
     stored, (unit, _) = image.dataobj, image.header.get_xyzt_units()
-    shape, dims = stored.shape[::-1], [*"wvctzyx"[-len(stored.shape) :]]
+    voxels = (*stored.shape, 1)[:3]
+    turns = nibabel.io_orientation(image.affine if upright else np.eye(4))
+    names = ["xyz"[int(axis)] for axis in turns[:, 0]]
+    backwards = {name for name, sign in zip(names, turns[:, 1], strict=True) if sign < 0}
+    shape, dims = stored.shape[::-1], [*names, *"tcvw"][: len(stored.shape)][::-1]
     dtype, data = stored.dtype, Path(stored.file_like)
     if dtype.names:  # A colour is stored as a record of three or four bytes.
         shape, dims, dtype = (*shape, len(dtype)), [*dims, "s"], np.dtype("uint8")
     layout = shape, dtype, stored.offset
     packed = nibabel.arrayproxy.ArrayProxy(str(data), layout, order="C", keep_file_open=True)
-    plane = [size if dim in "yxs" else 1 for dim, size in zip(dims, shape, strict=True)]
+    chunk = [size if dim in (*names[:2], "s") else 1 for dim, size in zip(dims, shape, strict=True)]
+    affine = image.affine @ nibabel.orientations.inv_ornt_aff(turns, voxels)
+    ends = np.vstack([np.zeros(3), np.diag([voxels[names.index(name)] for name in "xyz"])])
+    corners = tuple(nibabel.affines.apply_affine(affine, ends - 0.5).ravel().tolist())
 
     def samples(axes: Axes) -> Raster:
+        back = {n: shape[n] - 1 - at for n, at in axes.plane.items() if dims[n] in backwards}
+        axes = replace(axes, plane={**axes.plane, **back})
         if data.suffix == ".gz":
-            raster = indexed_raster(location.name, packed.__getitem__, dtype, plane, axes)
+            raster = indexed_raster(location.name, packed.__getitem__, dtype, chunk, axes)
         else:
             raster = mapped_raster(location.name, data, stored.offset, dtype, axes)
-        scaling = ((float(stored.slope), float(stored.inter)),) * axes.count
-        return replace(raster, scaling=scaling, sidecars=tuple(map(str, {data} - {path})))
+        return replace(
+            raster,
+            scaling=((float(stored.slope), float(stored.inter)),) * axes.count,
+            orientation=EXIF_FLIPS[dims[axes.y] in backwards, dims[axes.x] in backwards],
+            corners=corners,
+            sidecars=tuple(map(str, {data} - {path})),
+        )
 
-    sizes = dict(zip("xyz", image.header.get_zooms(), strict=False))
+    sizes = dict(zip(names, image.header.get_zooms(), strict=False))
     unit = unit_named(unit) or "millimeter"
     return Header(shape, dims, samples, _steps(sizes, unit, unit))

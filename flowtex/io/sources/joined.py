@@ -86,13 +86,15 @@ def open_joined(
     bands = [(part, band) for part in parts for band in range(len(part.info.channels))]
     dtype = np.result_type(*(bands[n][0].info.dtype for n in chosen))
     used = list({id(bands[n][0]): bands[n][0] for n in chosen}.values())
-    dtype = np.dtype("float32") if dtype.kind == "f" else dtype
+    by_band = options.by_band and any(part.info.maskable for part in used)
+    dtype = np.dtype("float32") if dtype.kind == "f" or by_band else dtype
     return Converted.of(
         used,
         _stacked,
         [(used.index(bands[n][0]), bands[n][1]) for n in chosen],
         dtype,
         fill,
+        by_band,
         name=name,
         channels=chosen_names(names, chosen),
         guessed=guessed,
@@ -104,7 +106,9 @@ def open_joined(
     )
 
 
-def _stacked(bands: list[tuple[int, int]], dtype: np.dtype, fill: Any, *patches: Patch) -> Patch:
+def _stacked(
+    bands: list[tuple[int, int]], dtype: np.dtype, fill: Any, by_band: bool, *patches: Patch
+) -> Patch:
     """Stack the bands, each given by its file and its place there. No data in any file counts.
 
     `fill` is no data where all the bands of the first one's type have it, which leaves out a DEM.
@@ -114,6 +118,9 @@ def _stacked(bands: list[tuple[int, int]], dtype: np.dtype, fill: Any, *patches:
     if fill is not None:
         alike = [each != fill for each in planes if each.dtype == planes[0].dtype]
         tests.append(np.logical_or.reduce(alike))
+    if by_band:
+        values = [patch.with_nan() for patch in patches]
+        planes = [values[part][band] for part, band in bands]
     valid = np.logical_and.reduce(tests)
     return Patch(np.stack(planes, dtype=dtype), None if valid.all() else valid)
 

@@ -100,7 +100,7 @@ def steps(tiff: TiffFile, series: int) -> Steps:
         unit = imagej.get("zunit", imagej.get("unit", ""))
         given = {
             **dict(zip("xy", _pixel_sizes(tiff, series), strict=False)),
-            "z": (imagej.get("spacing", unit and 1), unit),  # ImageJ leaves out a spacing of 1.
+            "z": (imagej.get("spacing"), unit),  # ImageJ's default of 1 is not stored, nor known.
             "t": (imagej.get("finterval"), imagej.get("tunit", "s")),
         }
     return {

@@ -71,7 +71,7 @@ class Raster:
     placement: Placement = field(default_factory=Placement)
     legend: Legend = field(default_factory=dict)
     hyperstack: tuple[int, int] = (1, 0)
-    """As `ImageInfo` has it."""
+    corners: tuple[float, ...] = ()
     ours: bool = False
     """Whether flowtex wrote it."""
     sidecars: tuple[str, ...] = ()
