@@ -17,7 +17,7 @@ from suites import pairs
 
 Half = Literal["tuning", "report"]
 Layout = Callable[[np.random.Generator, int, int], np.ndarray]
-"""From a count of textures and a side to the map of their ids."""
+"""A layout takes a count of textures and a side, and returns the map of their ids."""
 
 SIDE = 512
 SMALLEST = 3000
@@ -27,7 +27,7 @@ BRODATZ = {
     "brodatz-4": [(1, 2, 3), (1, 2, 4), (1, 2, 3, 4), (1, 4)],
     "brodatz-9": [(2, 3, 5, 6, 9), (4,), (4, 6, 8), (2, 4, 5)],
 }
-"""For each mosaic of a suite, the regions whose texture no earlier one shows."""
+"""These regions of each mosaic of a suite have a texture that no earlier one shows."""
 
 
 class Mosaic(NamedTuple):

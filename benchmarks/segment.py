@@ -1,11 +1,10 @@
-"""Score `segment` with its defaults: hard mosaics, the suites, seeds, odd images and real ones.
+"""Score `segment` with its defaults: mosaics, the suites, seeds, odd images and real ones.
 
 The mosaics are of the half of the textures that it was not tuned on. Scores are matched accuracy.
 """
 
 import warnings
 from collections.abc import Iterable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,15 +18,16 @@ from suites import MOSAICS, class_count, command_line, matched_accuracy, pairs, 
 import flowtex
 from flowtex.scores import Confusion
 
-RELEASED = Path(__file__).parents[1] / "tests/stored/0.1.0/segment.yaml"
 REAL = ("superalloy", "uhcs", "nuclei", "glas")
+COVERS = {"houses": 1, "grass": 4, "water": 5}
+"""The aerial scene's truth has these ids."""
 
 
 class Outcome(NamedTuple):
     table: Confusion
     warned: bool
     confidence: tuple[np.ndarray, np.ndarray]
-    """Of some right pixels, and of some wrong ones."""
+    """These are the confidences of some right pixels, and of some wrong ones."""
 
     @property
     def score(self) -> float:
@@ -38,11 +38,11 @@ class Outcome(NamedTuple):
         return len(self.table.predicted) == len(self.table.truth)
 
 
-def segmented(case: Mosaic, given: bool, graph: str | Path = "segment", seed: int = 0) -> Outcome:
+def segmented(case: Mosaic, given: bool, seed: int = 0) -> Outcome:
     params = {"classes": class_count(case.truth) if given else None, "seed": seed}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", flowtex.FlowtexWarning)
-        result = flowtex.load(graph, params).run(case.image, cache=False, workers=1).compute()
+        result = flowtex.load("segment", params).run(case.image, cache=False, workers=1).compute()
     table = Confusion.of(result.labels.data, case.truth)
     matched = np.zeros(result.labels.data.max() + 1, int)
     for found, true in table.matching().items():
@@ -64,23 +64,18 @@ def count_of(flags: Iterable[bool]) -> str:
 
 def hard_mosaics(suites: Path, textures: Textures, number: int) -> None:
     cases = [mosaics.mosaic(textures, seed) for seed in range(number)]
-    runs = {
-        (name, given): [segmented(case, given, graph) for case in cases]
-        for name, graph in (("segment", "segment"), ("0.1.0's graph", RELEASED))
-        for given in (True, False)
-    }
+    runs = {given: [segmented(case, given) for case in cases] for given in (True, False)}
     print_table(
         f"{number} hard mosaics: matched accuracy, %",
-        ["Graph", "Count", "All", "Colour", "Grey", "Wrong pixels", "Right count"],
+        ["Count", "All", "Colour", "Grey", "Wrong pixels", "Right count"],
         (
             [
-                name,
                 "given" if given else "chosen",
                 *(mean_score(part) for part in (run, run[::2], run[1::2])),
                 f"{100 - mean_score(run):.2f}",
                 count_of(each.right_count for each in run),
             ]
-            for (name, given), run in runs.items()
+            for given, run in runs.items()
         ),
     )
 
@@ -92,11 +87,8 @@ def hard_mosaics(suites: Path, textures: Textures, number: int) -> None:
 
     print_table(
         "Doubt on those mosaics",
-        ["Graph", "Warned, under 90%", "Warned, over 97%", "Confidence if right", "If wrong"],
-        (
-            [name, *doubt(runs[name, True] + runs[name, False])]
-            for name in ("segment", "0.1.0's graph")
-        ),
+        ["Warned, under 90%", "Warned, over 97%", "Confidence if right", "If wrong"],
+        [doubt(runs[True] + runs[False])],
     )
 
 
@@ -105,16 +97,12 @@ def other_borders(suites: Path, textures: Textures, number: int) -> None:
 
     def row(name: str, **kind: object) -> list[object]:
         cases = [mosaics.mosaic(textures, 400 + n, 2 + n // 2 % 6, **kind) for n in range(24)]
-        scores = (
-            mean_score(segmented(case, given, graph) for case in cases)
-            for graph in ("segment", RELEASED)
-            for given in (True, False)
-        )
+        scores = (mean_score(segmented(case, given) for case in cases) for given in (True, False))
         return [name, *scores]
 
     print_table(
         "24 mosaics of 2 to 7 textures: matched accuracy, %",
-        ["Regions", "Count given", "Chosen", "0.1.0's graph: given", "Chosen"],
+        ["Regions", "Count given", "Chosen"],
         [
             row("Fading into each other over 16 px", fade=16),
             row("Many, 60 to 100 px wide", layout=mosaics.patchwork_regions),
@@ -159,16 +147,17 @@ def seeds(suites: Path, textures: Textures, number: int) -> None:
     def by_seed(case: Mosaic, given: bool) -> list[float]:
         return [segmented(case, given, seed=seed).score for seed in range(10)]
 
-    def by_shift(case: Mosaic, given: bool) -> list[float]:
-        return [segmented(Mosaic(*(a[n:, n:] for a in case)), given).score for n in (0, 3, 5)]
+    def by_crop(case: Mosaic, given: bool) -> list[float]:
+        """Crop by up to a patch of the survey if the image is large, so that others are kept."""
+        cuts = (0, 3, 5) if len(case.truth) == mosaics.SIDE else (0, 83, 173)
+        return [segmented(Mosaic(*(a[n:, n:] for a in case)), given).score for n in cuts]
 
     def rows() -> Iterator[list[object]]:
-        yield ["Brick, grass and gravel: worst of ten seeds, %", min(by_seed(walls(), True))]
-        # The seed only picks the patches of an image that is too large to be surveyed whole.
+        yield ["Brick, grass and gravel, count given, %", segmented(walls(), True).score]
         for name, scored, side in (
-            ("Ten seeds", by_seed, 512),
             ("Ten seeds", by_seed, 2048),
-            ("Three crops", by_shift, 512),
+            ("Three crops", by_crop, 2048),
+            ("Three crops", by_crop, 512),
         ):
             cases = (mosaics.mosaic(textures, 100 + n, 3 + n, side=side) for n in range(10))
             spans = [np.ptp(scored(case, given=n % 4 < 2)) for n, case in enumerate(cases)]
@@ -237,13 +226,13 @@ def real_images(suites: Path, textures: Textures, number: int) -> None:
         smooth = filters.gaussian(np.atleast_3d(image).mean(axis=2), 1)
         return 1 + np.digitize(smooth, filters.threshold_multiotsu(smooth, count, nbins=128))
 
-    def ours(image: np.ndarray, count: int, graph: str | Path = "segment") -> np.ndarray:
-        pipeline = flowtex.load(graph, {"classes": count})
+    def ours(image: np.ndarray, count: int) -> np.ndarray:
+        pipeline = flowtex.load("segment", {"classes": count})
         return pipeline.run(image, ["labels"], cache=False, workers=1).labels.to_numpy()
 
     def row(name: str) -> list[object]:
         figures: list[object] = [name]
-        for method in (ours, partial(ours, graph=RELEASED), k_means, multi_otsu):
+        for method in (ours, k_means, multi_otsu):
             tables = [
                 Confusion.of(method(image, class_count(truth)), truth).matched()
                 for image, truth in pairs(suites / name)
@@ -254,9 +243,36 @@ def real_images(suites: Path, textures: Textures, number: int) -> None:
 
     print_table(
         "Real images, count given: matched accuracy (and mean IoU), %",
-        ["Suite", "segment", "0.1.0's graph", "k-means", "multi-Otsu"],
+        ["Suite", "segment", "k-means", "multi-Otsu"],
         map(row, REAL),
     )
+
+
+def aerial_scene(suites: Path, textures: Textures, number: int) -> None:
+    """Score the scene with the count chosen. Each segment counts as the class it has most of."""
+    ((image, truth),) = pairs(suites / "aerial")
+
+    def rows() -> Iterator[list[object]]:
+        first = None
+        for seed in range(10):
+            result = flowtex.load("segment", {"seed": seed}).run(image, cache=False, workers=1)
+            labels, confidence = result.compute()[["labels", "confidence"]].values()
+            first = labels.data if first is None else first
+            table = Confusion.of(labels.data, truth)
+            majority = table.truth[table.counts.argmax(axis=0)]
+            named = table.renamed(
+                dict(zip(table.predicted.tolist(), majority.tolist(), strict=True))
+            )
+            yield [
+                str(seed),
+                str(labels.data.max()),
+                *(100 * named.iou[cover] for cover in COVERS.values()),
+                f"{confidence.data.mean():.2f}",
+                matched_accuracy([Confusion.of(labels.data, first)]),
+            ]
+
+    header = ["Seed", "Segments", *COVERS, "Mean confidence", "Agreement with seed 0"]
+    print_table("The aerial scene: IoU, %", header, rows())
 
 
 PARTS = {
@@ -267,6 +283,7 @@ PARTS = {
     "odd": odd_images,
     "rare": rare_texture,
     "real": real_images,
+    "aerial": aerial_scene,
 }
 
 

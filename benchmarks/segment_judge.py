@@ -35,7 +35,7 @@ STEP = 8
 NETWORKS, UNITS = 3, 21
 """The judge is the mean of several small networks, which is one with all their units."""
 RATES = 0.01, 0.01, 0.005, 0.002, 0.0005
-"""Of learning, each for a million examples."""
+"""Each of these learning rates is used for a million examples."""
 
 
 class Examples(NamedTuple):
@@ -92,7 +92,7 @@ def lessons() -> Iterator[mosaics.Mosaic]:
 
 
 def stitched(image: np.ndarray, truth: np.ndarray, random: np.random.Generator) -> mosaics.Mosaic:
-    """With a seam from side to side, as between two exposures, which is no border."""
+    """Add a seam from side to side, as between two exposures, which is no border."""
     row, shift = random.integers(len(truth) // 5, 4 * len(truth) // 5), random.integers(10, 40)
     lower = (image[row + shift :] * random.normal(1, 0.03)).clip(0, 255).astype(np.uint8)
     return mosaics.Mosaic(
@@ -126,7 +126,7 @@ def relatives(tiles: list[np.ndarray], random: np.random.Generator) -> list[np.n
 
 
 def toned_alike(tiles: list[np.ndarray], random: np.random.Generator) -> list[np.ndarray]:
-    """With about one contrast and paler colours, as photographs of one kind of thing have."""
+    """Give the tiles about one contrast and paler colours, as photographs of one subject have."""
     contrast, saturation = random.uniform(15, 55), random.uniform(0.3, 1)
     found = []
     for tile in tiles:

@@ -6,7 +6,7 @@ params:
   pooling: 11.0                           # in pixels; about the size of the textures' elements
   smoothing: 12.0                         # in pixels; lower it to keep thin or small regions
   rounds: 2
-  seed: 0
+  seed: 0                                 # picks the pixels that each band's range is taken from
 inputs: [image]
 nodes:
   # Without the limit, a few cells of a fill value such as 1e20 would swamp every variance.
@@ -25,7 +25,7 @@ nodes:
     with: {weights: {colour: 6}, step: 8}
 
   # Which textures there are.
-  surveyed: {use: survey, in: features, with: {seed: $seed}}
+  surveyed: {use: survey, in: features}
   found:
     use: find_textures
     in: surveyed

@@ -4,6 +4,7 @@ Patches, holes and the image's edge need no special case: a cell simply lacks a 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -16,11 +17,14 @@ from .groups import compacted
 from .slopes import without_slopes
 
 PARTS = "colour", "traits", "borders"
-"""Inputs of the surveyed `stack`. All others are taken for logarithmic energies."""
+"""The surveyed `stack` has these inputs. All others are taken for logarithmic energies."""
 COMPONENTS = 72
 """More features than this are replaced by as many principal components."""
 PASS_VARIANCE = 0.4
-"""Of one pass of `averaged`, along each axis, in cells squared."""
+"""One pass of `averaged` blurs with this variance along each axis, in cells squared."""
+CONTRAST, BRIGHTNESS, CHROMA = 0.12, 0.25, 0.14
+"""The parts of a smooth texture may differ by about this much in mean log energy, in brightness
+and in chroma. The whole range of a band is 6."""
 
 
 @dataclass(frozen=True)
@@ -32,25 +36,27 @@ class Cells:
     energy: np.ndarray
     """`(cell, feature)`: the logarithmic energies that vary."""
     directions: np.ndarray
-    """For each energy, a number that it shares with those that differ only in orientation."""
+    """Energies that differ only in orientation share a number here."""
     colour: np.ndarray
     """`(cell, channel)`: brightness, then the colour contrasts that add to it."""
     traits: np.ndarray
     """`(cell, trait)`, by `texture_network`."""
     crossed: np.ndarray
-    """For each cell, the chance that a border runs through it, by `texture_network`."""
+    """A border runs through each cell with this chance, according to `texture_network`."""
     places: np.ndarray
     """`(cell, 2)`: row and column."""
+    weights: np.ndarray
+    """Each cell stands for this many of the image's cells."""
     links: np.ndarray
     """`(2, link)`: every pair of cells side by side."""
     beyond: np.ndarray
-    """For each link, the next cells outwards, or its own where there are none."""
+    """These are the next cells outwards from each link, or its own where there are none."""
     pooling: float
-    """The sigma, in cells, at which a texture's elements blur together."""
+    """A texture's elements blur together at this sigma, in cells."""
 
     @classmethod
     def of(cls, survey: xr.Dataset, pooling: float) -> Self:
-        """`pooling` is in cells."""
+        """Link the cells of a survey and sort their features by kind. `pooling` is in cells."""
         features = survey["features"].data
         is_colour, is_trait, is_border = (_planes_of(survey, name) for name in PARTS)
         centre = features.mean(axis=0, dtype=np.float64).astype(np.float32)
@@ -78,6 +84,7 @@ class Cells:
             traits=centred[:, is_trait],
             crossed=2 * np.hypot(*features[:, is_border].T),
             places=survey["place"].data,
+            weights=survey["weight"].data,
             links=links,
             beyond=beyond,
             pooling=pooling,
@@ -86,23 +93,38 @@ class Cells:
     def __len__(self) -> int:
         return len(self.table)
 
+    @cached_property
+    def appearance(self) -> np.ndarray:
+        """Return each cell's contrast, brightness and chroma, in units of a slight difference."""
+        contrast = self.energy.sum(axis=1, keepdims=True) / max(self.energy.shape[1], 1)
+        brightness, chroma = self.colour[:, :1], self.colour[:, 1:]
+        return np.hstack([contrast / CONTRAST, brightness / BRIGHTNESS, chroma / CHROMA])
+
+    @cached_property
+    def log_clutter(self) -> np.ndarray:
+        """Return the mean log chance of a border in the surroundings of each cell.
+
+        A few clean borders hardly raise a mean of logarithms. Roads, roofs and hedges do.
+        """
+        return self.pooled(np.log(self.crossed + 0.001), 3)
+
     def averaged(self, values: np.ndarray) -> np.ndarray:
-        """The mean of each cell and its four neighbours. It stands in for any that it lacks."""
+        """Average each cell with its four neighbours. It stands in for any that it lacks."""
         return _averaged(values, self.links, 1)
 
     def pooled(
         self, values: np.ndarray, sigmas: float = 1.0, within: np.ndarray | None = None
     ) -> np.ndarray:
-        """Blurred by `sigmas` times the pooling, and never across the borders of `within`."""
+        """Blur by `sigmas` times the pooling, and never across the borders of `within`."""
         links = self.links if within is None else self.links.compress(~self.on_border(within), 1)
         return _averaged(values, links, round((sigmas * self.pooling) ** 2 / PASS_VARIANCE))
 
     def on_border(self, groups: np.ndarray) -> np.ndarray:
-        """Which links join two groups."""
+        """Return which links join two groups."""
         return groups[self.links[0]] != groups[self.links[1]]
 
     def thickness(self, groups: np.ndarray) -> np.ndarray:
-        """Each group's area over its border, which is half the width of a band."""
+        """Return each group's area over its border, which is half the width of a band."""
         sizes = np.bincount(groups)
         ends = groups[self.links[:, self.on_border(groups)]]
         return sizes / (np.bincount(ends.ravel(), minlength=len(sizes)) + 1)
@@ -116,7 +138,7 @@ def _planes_of(survey: xr.Dataset, part: str) -> np.ndarray:
 
 
 def _independent(channels: np.ndarray) -> np.ndarray:
-    """Which channels add to those before them. Grey in several bands is grey to the judge."""
+    """Return which channels add to those before them, so that grey in several bands is grey."""
     tall = np.pad(channels.astype(float), [(0, channels.shape[1]), (0, 0)])
     return abs(np.diagonal(np.linalg.qr(tall, mode="r"))) > 1e-3 * np.sqrt(len(channels))
 

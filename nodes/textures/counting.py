@@ -1,4 +1,4 @@
-"""The groups of an image, with their number chosen or given."""
+"""Finding the groups of an image, with their number chosen or given."""
 
 import numpy as np
 
@@ -13,19 +13,20 @@ from .pieces import settled
 ALIKE = 0.7
 """If groups are this likely on average to have a twin, there are fewer textures than classes."""
 COLOUR = 3.0
-"""How many times as much as a trait a colour counts in telling elements apart."""
+"""In telling elements apart, a colour counts this many times as much as a trait."""
 STARTS = 3
 
 
 def chosen(cells: Cells, most: int, rounds: int) -> Merged:
+    """Merge until all groups differ, and no more than `most` are left."""
     result = merged(cells, judge, 1, most)
     return result._replace(groups=settled(cells, result.groups, rounds))
 
 
 def given(cells: Cells, classes: int, rounds: int) -> Merged:
-    """Merged regions; or the textures' elements, if there are too few textures."""
+    """Merge down to `classes` groups. If there are too few textures, return their elements."""
     result = merged(cells, judge, classes, classes)
-    if Doubt.of(result, told=False).twinned().mean() > ALIKE:
+    if Doubt.of(cells, result, told=False).twinned().mean() > ALIKE:
         elements = _elements(cells, classes)
         # They differ plainly, and are parts of one texture all the same.
         return Merged.of(elements, np.minimum(judge(cells, elements), result.odds.min()))
@@ -33,7 +34,7 @@ def given(cells: Cells, classes: int, rounds: int) -> Merged:
 
 
 def _elements(cells: Cells, classes: int) -> np.ndarray:
-    """The parts that textures are made of: k-means on lightly pooled colours and traits."""
+    """Find the parts that textures are made of, by k-means on pooled colours and traits."""
     colour = cells.colour / np.sqrt(cells.colour.var(axis=0) + RIDGE)
     traits = cells.traits / np.sqrt(cells.traits.var() + RIDGE)
     points = cells.pooled(np.hstack([traits, COLOUR * colour]), 0.8)

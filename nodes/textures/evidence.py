@@ -30,7 +30,7 @@ def evidence(cells: Cells, groups: np.ndarray) -> Evidence:
 
 
 def _separation(cells: Cells, groups: np.ndarray, borders: Borders) -> Evidence:
-    """How far apart the means lie, against several ideas of how much a texture varies."""
+    """Measure how far apart the means lie, against several ideas of how much a texture varies."""
     (a, b), sizes = pairs(groups), np.bincount(groups)
     centres = means(cells.table, groups)
     residuals = cells.table - centres[groups]
@@ -63,7 +63,7 @@ def _separation(cells: Cells, groups: np.ndarray, borders: Borders) -> Evidence:
 
 
 def _among_others(gaps: np.ndarray, groups: np.ndarray) -> Evidence:
-    """A pair's gap, beside those that its two groups have to the rest."""
+    """Set a pair's gap beside those that its two groups have to the rest."""
     (a, b), count = pairs(groups), groups.max() + 1
     table = np.full((count, count), FAR)
     table[a, b] = table[b, a] = gaps
@@ -100,7 +100,7 @@ def _steps(
 
 
 def _pattern(cells: Cells, groups: np.ndarray) -> Evidence:
-    """Differences in the energies' own units, where a change of light is known for what it is."""
+    """Compare the energies in their own units, where a change of light is known for what it is."""
     a, b = pairs(groups)
     energy = means(cells.energy, groups)
     undirected = means(energy.T, cells.directions).T
@@ -112,7 +112,7 @@ def _pattern(cells: Cells, groups: np.ndarray) -> Evidence:
 
 
 def _colour(cells: Cells, groups: np.ndarray) -> Evidence:
-    """The mean colours, and the directions in which each group's colour varies."""
+    """Compare the mean colours, and the directions in which each group's colour varies."""
     (a, b), count = pairs(groups), cells.colour.shape[1]
     colour = means(cells.colour, groups)
     gaps = colour[a] - colour[b]

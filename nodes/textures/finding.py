@@ -31,13 +31,14 @@ def find_textures(
     pooling: Annotated[float, Field(ge=0, le=64)] = POOLING,
     rounds: Annotated[int, Field(ge=0, le=20)] = 2,
 ) -> Found:
-    """Which textures a `survey` holds: a `rule` for `resemblance`, and `pieces` for `trust`.
+    """Find the textures in a `survey`. `resemblance` takes the `rule`, and `trust` the `pieces`.
 
-    The cells are cut into pieces, which are joined for as long as a small network takes two of them
-    for one texture. This judge weighs how far apart they lie against how much they vary, whether
-    a border is seen between them, and whether they interlock as a texture's elements do. After each
-    round the borders move to fit, and groups as thin as an edge are shared out. Classes count from
-    1, largest first. A doubtful result comes with a warning that names the segments.
+    The cells are cut into pieces, which are joined for as long as a judge takes two of them for one
+    texture. The judge weighs how far apart they lie against how much they vary, whether a border is
+    seen between them, and whether they interlock as a texture's elements do. In a cluttered scene,
+    large areas also stay apart if they differ in contrast or colour. After each round the borders
+    move to fit, and groups as thin as an edge are shared out. Classes count from 1, largest first.
+    A doubtful result comes with a warning that names the segments.
 
     The judge was fitted to the features of `segment`: a `stack` on a grid of step 8. Its inputs
     must be named `colour`, with weight 6, and `traits` and `borders`, from `texture_network`. Any
@@ -59,7 +60,7 @@ def find_textures(
     result = chosen(cells, most, rounds) if classes is None else given(cells, classes, rounds)
     groups = result.groups
     ranks = np.argsort(np.argsort(-np.bincount(groups, survey["weight"].data), kind="stable"))
-    rule, doubt = _rule(cells, ranks[groups]), Doubt.of(result, told=classes is not None)
+    rule, doubt = _rule(cells, ranks[groups]), Doubt.of(cells, result, told=classes is not None)
     if notice := doubt.notice(ids=ranks + 1):
         rule.attrs["notice"] = notice
     sure = means(doubt.trust()[:, None], result.pieces)[:, 0]
@@ -68,13 +69,13 @@ def find_textures(
 
 @node(scratch=0.5)
 def resemblance(features: Features, rule: Value) -> Scores:
-    """The probability of each texture that `find_textures` found, by a linear discriminant."""
+    """Give the probability of each texture that `find_textures` found, by a linear discriminant."""
     return probabilities(features, rule)
 
 
 @node
 def trust(features: Features, pieces: Value) -> Plane:
-    """The probability that `find_textures` was right about the texture at each cell.
+    """Give the probability that `find_textures` was right about the texture at each cell.
 
     It is low where a segment may be part of another, and on a part of a segment that may be a
     texture of its own. It says nothing of where exactly the borders lie.

@@ -11,12 +11,12 @@ RIDGE = 0.003
 
 
 def compacted(groups: np.ndarray) -> np.ndarray:
-    """The same grouping, renumbered to leave no number out."""
+    """Renumber a grouping so as to leave no number out."""
     return (np.cumsum(np.bincount(groups) > 0) - 1)[groups]
 
 
 def sums(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """The rows of `values` added up by group."""
+    """Add up the rows of `values` by group."""
     table = np.ascontiguousarray(values, np.float32).reshape(len(values), -1)
     return _sums(table, groups.astype(np.uintp)).reshape(groups.max() + 1, *values.shape[1:])
 
@@ -35,13 +35,13 @@ def means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 
 def whitening(residuals: np.ndarray) -> np.ndarray:
-    """The matrix after which `residuals` vary by about 1 in every direction."""
+    """Return the matrix after which `residuals` vary by about 1 in every direction."""
     variances, axes = np.linalg.eigh((residuals.T @ residuals).astype(float) / len(residuals))
     return (axes / np.sqrt(variances.clip(0) + RIDGE)).astype(np.float32)
 
 
 def discriminant(table: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Weights `(group, feature)` and biases that give each group's log likelihood."""
+    """Return weights `(group, feature)` and biases that give each group's log likelihood."""
     centres = means(table, groups)
     white = whitening(table - centres[groups])
     return centres @ white @ white.T, -0.5 * np.square(centres @ white).sum(axis=1)

@@ -25,7 +25,7 @@ def layout(cells: Cells, groups: np.ndarray, borders: Borders) -> Evidence:
 
 
 def _part_sizes(cells: Cells, groups: np.ndarray, borders: Borders) -> np.ndarray:
-    """For each group, the size of the connected part that a cell of it is in, on average."""
+    """Return the mean size of the connected part that a cell is in, for each group."""
     first, second = cells.links[:, ~borders.crossing]
     joins = sparse.coo_array((np.ones(len(first)), (first, second)), (len(cells), len(cells)))
     _, part = connected_components(joins, directed=False)
@@ -33,7 +33,7 @@ def _part_sizes(cells: Cells, groups: np.ndarray, borders: Borders) -> np.ndarra
 
 
 def _sprawl(cells: Cells, groups: np.ndarray) -> Evidence:
-    """The log of the area of the ellipse with a group's moments, over its own: 0 for a disc."""
+    """Compare a group's area with that of the ellipse with its moments. A disc gives 0."""
     (a, b), (y, x) = pairs(groups), cells.places.T.astype(float)
     moments = np.transpose(
         [np.bincount(groups, each) for each in (None, y, x, y * y, x * x, y * x)]

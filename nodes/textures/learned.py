@@ -8,14 +8,14 @@ from .pairs import Borders, Evidence, of_both, pairs
 
 
 def traits_apart(cells: Cells, groups: np.ndarray) -> Evidence:
-    """The gap between the mean traits, which leave out the cells that a border runs through."""
+    """Measure the gap between mean traits, leaving out the cells that a border runs through."""
     (a, b), whole = pairs(groups), np.exp(-4 * cells.crossed)[:, None]
     centres = sums(whole * cells.traits, groups) / sums(whole, groups)
     return {"gap in traits": np.log(np.square(centres[a] - centres[b]).sum(axis=1) + 0.1)}
 
 
 def borders_seen(cells: Cells, groups: np.ndarray, borders: Borders) -> Evidence:
-    """How plain a pair's border is, beside their other borders and their insides."""
+    """Measure how plain a pair's border is, beside their other borders and their insides."""
     seen = np.minimum(cells.crossed[cells.links].sum(axis=0), 1)
     logs = np.log(seen + 0.01) + 2.5
     on_border, inside = seen[borders.crossing], ~borders.crossing
@@ -24,7 +24,7 @@ def borders_seen(cells: Cells, groups: np.ndarray, borders: Borders) -> Evidence
         return np.sqrt(np.bincount(borders.pair, shares, len(borders.lengths)).clip(max=100))
 
     def by_group(owners: np.ndarray, values: np.ndarray, usual: float, weight: int) -> np.ndarray:
-        """Means, which are drawn towards `usual` as if by `weight` more values."""
+        """Return means, which are drawn towards `usual` as if by `weight` more values."""
         totals, counts = (np.bincount(owners, each, groups.max() + 1) for each in (values, None))
         return (totals + weight * usual) / (counts + weight)
 

@@ -11,14 +11,14 @@ from .pairs import pairs
 from .pieces import SMALLEST, cut, halved, relaxed
 
 Judge = Callable[[Cells, np.ndarray], np.ndarray]
-"""From cells and their groups to each pair's log odds of being two textures."""
+"""A judge takes cells and their groups, and returns each pair's log odds of being two textures."""
 
 SPARE = 24
-"""How many more pieces than classes merging starts from."""
+"""Merging starts from this many more pieces than classes."""
 APART = 1.5
-"""The log odds that keep a pair apart. At 0, some pair among the many would stay so by chance."""
+"""These log odds keep a pair apart. At 0, some pair among the many would stay so by chance."""
 HARM = 2.0
-"""When a merge must be made against the odds, how much the smaller group's log area adds."""
+"""When a merge must be made against the odds, the smaller group's log area adds this much."""
 SURE = -1.5
 """Pairs with log odds under this are joined several at a time."""
 
@@ -27,18 +27,18 @@ class Merged(NamedTuple):
     pieces: np.ndarray
     groups: np.ndarray
     odds: np.ndarray
-    """For each pair of the groups, the log odds that they differ."""
+    """Each pair of the groups differs with these log odds."""
     strain: np.ndarray
-    """For each cell, the highest log odds against a merge in which it was on the smaller side."""
+    """Each cell has the highest log odds against a merge in which it was on the smaller side."""
 
     @classmethod
     def of(cls, groups: np.ndarray, odds: np.ndarray) -> "Merged":
-        """Groups that came of no merging."""
+        """Wrap groups that came of no merging."""
         return cls(groups, groups, odds, np.full(len(groups), -np.inf))
 
 
 def merged(cells: Cells, judge: Judge, least: int, most: int) -> Merged:
-    """From `least` to `most` groups, or fewer if there are not enough cells.
+    """Return from `least` to `most` groups, or fewer if there are not enough cells.
 
     The first merges are between small pieces, on little evidence. So the result is cut in halves
     and merged again, which judges the same borders between whole regions.
@@ -75,7 +75,7 @@ def joined(cells: Cells, groups: np.ndarray, judge: Judge, least: int, most: int
 
 
 def _next_merges(a: np.ndarray, b: np.ndarray, costs: np.ndarray, limit: float) -> list[int]:
-    """The cheapest pair, and of the next few those under `limit` that share no group."""
+    """Pick the cheapest pair, and of the next few those under `limit` that share no group."""
     first, *others = np.argsort(costs, kind="stable")[: b.max() // 3 + 1]
     chosen, taken = [first], {a[first], b[first]}
     for pair in others:

@@ -18,7 +18,7 @@ from ..filters.passes import convolved, mix
 WEIGHTS = Path(__file__).with_name("network.npz")
 """`benchmarks/segment_network.py` writes them."""
 STEP = 4
-"""Of the results, in pixels."""
+"""The results have cells of this many pixels."""
 COARSEST = 16
 HALO, REACH = 96, 86
 """The halo is a whole number of the coarsest cells, of which the layers use up only so much."""
@@ -61,14 +61,14 @@ def texture_network(image: Colours) -> Seen:
 
 
 def first_planes(bands: np.ndarray) -> np.ndarray:
-    """For each square of 2 x 2 pixels: their four brightnesses, and two contrasts of colour."""
+    """Return the four brightnesses and two colour contrasts of each square of 2 x 2 pixels."""
     shares = np.repeat(np.eye(len(bands)), 3, axis=0).reshape(3, len(bands), -1).mean(axis=1)
     opponents = mix(bands, OPPONENTS @ shares, np.array([-0.5, 0, 0]))
     return np.concatenate([phases(opponents[:1]), _halved(opponents[1:])])
 
 
 def _patterns(bands: np.ndarray) -> np.ndarray:
-    """The first layer, averaged over each cell. A root makes faint and strong patterns alike."""
+    """Average the first layer over each cell. A root makes faint and strong patterns alike."""
     height, width = ((side - 4) // STEP for side in bands.shape[1:])
     patterns = np.empty((len(_weights()["first"]), height, width), np.float32)
     for top in range(0, height, STRIP):
@@ -98,7 +98,7 @@ def _halved(planes: np.ndarray) -> np.ndarray:
 def _average(
     source: np.ndarray, starts: np.ndarray, pitch: int, roots: bool, out: np.ndarray
 ) -> None:
-    """Over squares of four cells: of the values v or, with `roots`, of sqrt(v + 1/4) - 1/2."""
+    """Average the values v over squares of four cells or, with `roots`, sqrt(v + 1/4) - 1/2."""
     quarter, one = np.float32(0.25), np.float32(1)
     sums = np.empty(2 * out.shape[2], np.float32)
     for plane, y in np.ndindex(out.shape[:2]):

@@ -17,7 +17,7 @@ def pairs(groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def of_both(name: str, values: np.ndarray) -> Evidence:
-    """A measure of each group as two of each pair, whichever of them comes first."""
+    """Turn a measure of each group into two of each pair: the lesser and the greater."""
     lesser, greater = np.sort(values[np.array(np.triu_indices(len(values), 1))], axis=0)
     return {f"lesser {name}": lesser, f"greater {name}": greater}
 
@@ -29,9 +29,9 @@ class Borders:
     sides: np.ndarray
     """`(2, crossing link)`: the group at each end."""
     pair: np.ndarray
-    """For each crossing link, the index of its pair."""
+    """Each crossing link belongs to the pair with this index."""
     lengths: np.ndarray
-    """For each pair, how many links join it."""
+    """Each pair is joined by this many links."""
 
     @classmethod
     def of(cls, cells: Cells, groups: np.ndarray) -> Self:
@@ -43,5 +43,5 @@ class Borders:
         return cls(crossing, sides, pair, np.bincount(pair, minlength=len(a)))
 
     def mean(self, values: np.ndarray) -> np.ndarray:
-        """For each pair, of a value for each crossing link. A short border's is drawn towards 0."""
+        """Average the crossing links' values by pair. A short border's mean is drawn towards 0."""
         return np.bincount(self.pair, values, len(self.lengths)) / (self.lengths + 2)

@@ -6,9 +6,9 @@ from .cells import Cells
 from .groups import compacted, discriminant, means, sums, whitening
 
 COMPONENTS = 16
-"""How many directions in feature space the pieces are cut by."""
+"""The pieces are cut by this many directions in feature space."""
 SMALLEST = 20
-"""The fewest cells that a piece is meant to have."""
+"""A piece is meant to have at least this many cells."""
 PIECE = 100
 """Until groups have about this many cells, only neighbours are joined."""
 TEMPER, VETO, PULL = 0.15, 3.0, 4.0
@@ -19,7 +19,7 @@ THIN = 0.7
 
 
 def cut(cells: Cells, count: int) -> np.ndarray:
-    """About `count` groups, each unlikely to hold two textures. Nothing here is random."""
+    """Cut the cells into about `count` groups, each unlikely to hold two textures."""
     groups = np.arange(len(cells))
     if not cells.links.size:
         return _ward(cells.table, groups, None, count)
@@ -37,7 +37,7 @@ def cut(cells: Cells, count: int) -> np.ndarray:
 
 
 def halved(cells: Cells, groups: np.ndarray) -> np.ndarray:
-    """Each group cut in two, along the direction in which it drifts most against its scatter."""
+    """Cut each group in two, along the direction in which it drifts most against its scatter."""
     residuals = cells.table - means(cells.table, groups)[groups]
     drifts = cells.pooled(residuals, 1.5, within=groups)
     sides = np.zeros(len(cells), int)
@@ -55,7 +55,7 @@ def halved(cells: Cells, groups: np.ndarray) -> np.ndarray:
 
 
 def relaxed(cells: Cells, groups: np.ndarray, least: int, dissolve: bool = True) -> np.ndarray:
-    """Each cell moves to the group that it resembles and its neighbours are in.
+    """Move each cell to the group that it resembles and its neighbours are in.
 
     With `dissolve`, thin groups are shared out among the others. If fewer than `least` groups
     would be left, nothing moves.
@@ -69,7 +69,7 @@ def relaxed(cells: Cells, groups: np.ndarray, least: int, dissolve: bool = True)
 
 
 def settled(cells: Cells, groups: np.ndarray, rounds: int) -> np.ndarray:
-    """The same groups with better borders.
+    """Return the same groups with better borders.
 
     The first rounds learn each group from its inside alone. Otherwise a flat region that has taken
     both sides of an edge would know itself by the edge's energy, and keep them.
@@ -91,7 +91,7 @@ def settled(cells: Cells, groups: np.ndarray, rounds: int) -> np.ndarray:
 def _voted(
     cells: Cells, members: np.ndarray, weights: np.ndarray, biases: np.ndarray
 ) -> np.ndarray:
-    """Two mean-field steps of a Potts model, starting from `members`, `(cell, group)`."""
+    """Take two mean-field steps of a Potts model, starting from `members`, `(cell, group)`."""
     scores = cells.table @ (TEMPER * weights.T) + TEMPER * biases
     scores = np.maximum(scores - scores.max(axis=1, keepdims=True), -VETO)
     beliefs = members.astype(np.float32)
@@ -102,7 +102,7 @@ def _voted(
 
 
 def _steady_components(cells: Cells, noise: np.ndarray) -> np.ndarray:
-    """The directions that stand out most from `noise`, each weighed by how much pooling leaves."""
+    """Project on what stands out most from `noise`, weighed by how much of it pooling leaves."""
     points = cells.table @ whitening(noise)
     pooled = cells.pooled(points)
     left, axes = np.linalg.eigh(pooled.T @ pooled)
@@ -113,7 +113,7 @@ def _steady_components(cells: Cells, noise: np.ndarray) -> np.ndarray:
 def _ward(
     points: np.ndarray, groups: np.ndarray, links: np.ndarray | None, count: int
 ) -> np.ndarray:
-    """Ward's merging down to `count` groups, along `links` or between any two.
+    """Merge by Ward's method down to `count` groups, along `links` or between any two.
 
     Each round joins the cheapest of the pairs that are each other's best, which NumPy can do.
     """
@@ -151,7 +151,7 @@ def _distinct_pairs(ends: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarra
 
 
 def _nearest_pairs(centres: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each group with the one that it is cheapest to join."""
+    """Pair each group with the one that it is cheapest to join."""
     lengths = np.square(centres).sum(axis=1)
     costs = (lengths[:, None] + lengths - 2 * centres @ centres.T) / (
         1 / sizes[:, None] + 1 / sizes

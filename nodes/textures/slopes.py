@@ -14,7 +14,7 @@ LEAST = 1e-6
 
 
 def without_slopes(runs: np.ndarray) -> np.ndarray:
-    """The matrix that takes such signals out of the channels, unless there are no others.
+    """Return the matrix that takes such signals out of the channels, unless there are no others.
 
     `runs` has the colours of four cells in a row: `(4, run, channel)`. The channels mix the bands,
     so they are first unmixed into signals, by how much each bends for its rise.

@@ -11,13 +11,16 @@ from pydantic import Field
 from flowtex import Features, Seed, Valid, Value, Window, reduce
 
 PATCH = 32
-"""The side of a patch, in cells."""
+"""A patch has this side, in cells."""
 SQUARE = 8
 """Patches are compared by the mean features of their squares, which have this side."""
 WIDE = 160
 """With more features than this, fewer cells are kept, so that the value stays as small."""
+COMMON = 16
+"""A square that stands for more squares than this is no harder to drop. Otherwise a texture that
+first appears late in a huge image could never displace those before it."""
 APART = 2**28
-"""Rows between the places of one image and the next."""
+"""This many rows lie between the places of one image and those of the next."""
 
 
 @dataclass
@@ -31,12 +34,10 @@ class _Patch:
     means: np.ndarray
     """`(square, feature)`."""
     weights: np.ndarray
-    """For each square, how many of the image's cells it stands for."""
-    lot: float
-    """The patches with the lowest lots are a fair sample."""
+    """Each square stands for this many of the image's cells."""
 
 
-def _keep_patches(partials: Iterator[xr.Dataset], cells: int, seed: int) -> xr.Dataset:
+def _keep_patches(partials: Iterator[xr.Dataset], cells: int) -> xr.Dataset:
     kept: list[_Patch] = []
     image, last_corner = 0, (-1, -1)
     for partial in partials:
@@ -45,7 +46,7 @@ def _keep_patches(partials: Iterator[xr.Dataset], cells: int, seed: int) -> xr.D
         last_corner = corner
         places = partial["place"].data + corner + (image * APART, 0)
         room = cells * WIDE // max(partial.sizes["feature"], WIDE)
-        kept = _thinned([*kept, *_patches(partial["features"].data, places, seed)], room)
+        kept = _thinned([*kept, *_patches(partial["features"].data, places)], room)
     weights = [(patch.weights / np.bincount(patch.square))[patch.square] for patch in kept]
     return xr.Dataset(
         {
@@ -69,15 +70,15 @@ def survey(
 ) -> Value:
     """Look at the whole image, and keep the features of patches that together show all of it.
 
-    A small image is kept whole. Of a larger one, half of what is kept is a fair sample, and the
-    rest are the patches of 32 x 32 cells that are least like any other kept. So a texture that a
-    sample would miss is there too. The value has each cell's `features`, its `place`, and as its
-    `weight` the number of the image's cells that it stands for.
+    A small image is kept whole. Of a larger one, the patches of 32 x 32 cells are kept that best
+    stand in for all the others. A common texture gets several, and a rare one that a random sample
+    would miss is there too. The value has each cell's `features`, its `place`, and as its `weight`
+    the number of the image's cells that it stands for.
 
     cells
         How many to keep at most. With over 160 features, it is less in proportion.
     seed
-        Picks the fair sample.
+        It has no effect, because the choice is not random. Stored graphs give it.
     """
     inside = valid.data.astype(bool)
     return xr.Dataset(
@@ -91,7 +92,7 @@ def survey(
     )
 
 
-def _patches(table: np.ndarray, places: np.ndarray, seed: int) -> Iterator[_Patch]:
+def _patches(table: np.ndarray, places: np.ndarray) -> Iterator[_Patch]:
     rows, columns = (places // PATCH).T
     which = rows * (columns.max() + 1) + columns
     for members in (np.flatnonzero(which == each) for each in np.unique(which)):
@@ -99,42 +100,44 @@ def _patches(table: np.ndarray, places: np.ndarray, seed: int) -> Iterator[_Patc
         _, square, sizes = np.unique(down * PATCH + across, return_inverse=True, return_counts=True)
         shares = (square == np.arange(len(sizes))[:, None]) / sizes[:, None]
         own = table[members]
-        lot = np.random.default_rng([seed, rows[members[0]], columns[members[0]]]).random()
-        yield _Patch(own, places[members], square, np.float32(shares) @ own, 1.0 * sizes, lot)
+        yield _Patch(own, places[members], square, np.float32(shares) @ own, 1.0 * sizes)
 
 
 def _thinned(patches: list[_Patch], room: int) -> list[_Patch]:
-    """Drop the patch that the others explain best, until the rest fit in `room` cells."""
+    """Drop the patch that the others stand in for best, until the rest fit in `room` cells.
+
+    This is backward elimination for k-medoids. Each square of a dropped patch hands its weight to
+    the most similar square that is kept, which makes that one's patch dearer to drop.
+    """
     # A sliver takes some room too, or a speckled mask would leave thousands of patches.
     sizes = np.array([max(len(patch.table), PATCH**2 // 4) for patch in patches])
     if sizes.sum() <= room:
         return patches
-    by_lot = np.argsort([patch.lot for patch in patches])
-    fair = by_lot[: max(np.count_nonzero(sizes[by_lot].cumsum() <= room // 2), 1)]
     owner = np.repeat(np.arange(len(patches)), [len(patch.means) for patch in patches])
     starts = np.flatnonzero(np.diff(owner, prepend=-1))
+    weights = np.concatenate([patch.weights for patch in patches])
+    filled = np.concatenate([np.bincount(patch.square) for patch in patches])
     distances = _distances(patches)
     distances[owner[:, None] == owner] = np.inf
-    likeness = np.add.reduceat(1 / np.square(1 + distances), starts, axis=1)
-    filled = np.concatenate([np.bincount(patch.square) for patch in patches])
+    to_patch = np.minimum.reduceat(distances, starts, axis=1)
 
     kept = np.ones(len(patches), bool)
-    while sizes[kept].sum() > room and kept.sum() > len(fair):
-        unexplained = filled / np.sqrt(likeness[:, kept].sum(axis=1))
-        novelty = np.where(kept, np.add.reduceat(unexplained, starts) / sizes, np.inf)
-        novelty[fair] = np.inf
-        kept[novelty.argmin()] = False
+    while sizes[kept].sum() > room and kept.sum() > 1:
+        # The root and the limit let a rare texture outbid one more patch of a common one.
+        importance = filled * np.sqrt(np.minimum(weights / filled, COMMON))
+        losses = importance * to_patch[:, kept].min(axis=1)
+        dropped = np.where(kept, np.add.reduceat(losses, starts) / sizes, np.inf).argmin()
+        kept[dropped] = False
+        gone, left = np.flatnonzero(owner == dropped), np.flatnonzero(kept[owner])
+        np.add.at(weights, left[distances[gone][:, left].argmin(axis=1)], weights[gone])
 
-    weights = np.concatenate([patch.weights for patch in patches])
-    gone, left = np.flatnonzero(~kept[owner]), np.flatnonzero(kept[owner])
-    np.add.at(weights, left[distances[gone][:, left].argmin(axis=1)], weights[gone])
     for patch, own in zip(patches, np.split(weights, starts[1:]), strict=True):
         patch.weights = own
     return [patch for patch, keep in zip(patches, kept, strict=True) if keep]
 
 
 def _distances(patches: list[_Patch]) -> np.ndarray:
-    """Between every two squares, squared, in units of each feature's variance within a patch."""
+    """Return the squared distances between squares, in units of the variance within a patch."""
     variance = np.median([patch.means.var(axis=0) for patch in patches], axis=0)
     points = np.concatenate([patch.means for patch in patches])
     points = (points - points.mean(axis=0)) / np.sqrt((variance + 1e-3) * len(variance))

@@ -21,11 +21,12 @@ def walls():
     return np.choose(truth - 1, PHOTOS), truth
 
 
-def segmented(image, **params):
+def segmented(image, nodata=None, **params):
     """The result, with the texts of its warnings as `notices`."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", flowtex.FlowtexWarning)
-        result = flowtex.load("segment", params).run(image, cache=False, workers=1).compute()
+        pipeline = flowtex.load("segment", params)
+        result = pipeline.run(image, nodata=nodata, cache=False, workers=1).compute()
     notices = [str(each.message) for each in caught if each.category is flowtex.FlowtexWarning]
     return result.assign_attrs(notices=notices)
 
@@ -34,10 +35,52 @@ def score(result, truth):
     return 100 * Confusion.of(result.labels.data, truth).matched().accuracy
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2])
-def test_finds_three_textures_with_any_seed(walls, seed):
+def town(side=1024):
+    """Draw water (1), grass (2) and houses (3) in winding districts, with roads across them."""
+    random = np.random.default_rng(0)
+
+    def field(sigma):
+        noise = ndimage.gaussian_filter(random.normal(size=(side // 4, side // 4)), sigma / 4)
+        return ndimage.zoom(noise / noise.std(), 4, order=1)
+
+    truth = np.where(field(30) > -0.2, 3, 1 + (field(40) > 0))
+    image = np.array([[25, 32, 38], [75, 88, 62], [90, 88, 85]])[truth - 1].astype(float)
+    for y, x, height, width in random.integers([0, 0, 4, 4], [side, side, 30, 30], (4000, 4)):
+        if truth[y, x] == 3 or random.random() < 0.03:
+            image[y + 4 : y + height + 4, x + 4 : x + width + 4] = 25
+            image[y : y + height, x : x + width] = random.uniform(60, 220) + random.normal(0, 8, 3)
+    image[abs(field(40)) < 0.06] = 120
+    image *= np.exp(0.12 * field(20) + 0.06 * field(4))[..., None]
+    image = ndimage.gaussian_filter(image, (1, 1, 0)) + random.normal(0, 2, image.shape)
+    return image.clip(0, 255).astype(np.uint8), truth
+
+
+def test_finds_three_textures(walls):
     image, truth = walls
-    assert score(segmented(image, classes=3, seed=seed), truth) > 93
+    assert score(segmented(image, classes=3), truth) > 93
+
+
+def test_the_parts_of_a_cluttered_scene_stay_apart():
+    image, truth = town()
+    labels = segmented(image).labels.data
+    counts = np.array([np.bincount(labels[truth == kind], minlength=17) for kind in (1, 2, 3)])
+    kind_of_segment = 1 + counts.argmax(axis=0)
+    for kind in (1, 2, 3):
+        assert (kind_of_segment[labels[truth == kind]] == kind).mean() > 0.6
+
+
+def test_one_segment_that_varies_widely_is_called_doubtful():
+    contrast = np.geomspace(0.15, 1, 384)
+    result = segmented(np.uint8(120 + contrast * (PHOTOS[2, :384, :384] - 120.0)))
+    assert (result.labels == 1).all()
+    assert "segment 1 may hold more than one texture" in result.notices[0]
+    assert result.confidence.mean() < 0.7
+
+
+def test_the_seed_changes_nothing_though_little_is_surveyed(walls):
+    first, second = (segmented(walls[0], seed=n, **{"surveyed.cells": 2048}) for n in (0, 1))
+    np.testing.assert_array_equal(first.confidence, second.confidence)
+    np.testing.assert_array_equal(first.labels, second.labels)
 
 
 def test_the_borders_are_right_to_a_pixel_or_so():
@@ -79,7 +122,7 @@ def test_a_few_huge_values_spoil_only_their_surroundings(walls, value):
     image, truth = walls
     image = image.astype(np.float32)
     image[100:104, 100:104] = value
-    assert score(segmented(image, classes=3), truth) > 97
+    assert score(segmented(image, nodata="none", classes=3), truth) > 97
 
 
 def test_the_unit_of_a_band_does_not_matter(walls):

@@ -1,5 +1,7 @@
 """The parts of `find_textures`, against slow and obvious versions."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -10,6 +12,7 @@ import flowtex
 from flowtex.scores import Confusion
 from flowtex_nodes.features import stack
 from flowtex_nodes.textures import judge, pieces
+from flowtex_nodes.textures.appearance import appearance_odds
 from flowtex_nodes.textures.cells import Cells
 from flowtex_nodes.textures.evidence import evidence
 from flowtex_nodes.textures.finding import find_textures, resemblance
@@ -53,12 +56,27 @@ def test_the_survey_is_bounded_keeps_what_is_rare_and_weighs_it_rightly(seed):
     levels[:, 200:] = 2
     top, left = np.random.default_rng(seed).integers(300, size=2)
     levels[top : top + 20, left : left + 20] = -2
-    kept = survey(features_of(levels), cells=8 * 32**2, seed=seed)
+    kept = survey(features_of(levels), cells=8 * 32**2)
     found, weights = levels[tuple(kept["place"].data.T)], kept["weight"].data
     assert len(found) <= 8 * 32**2
     assert (found == -2).sum() >= 150
     assert weights.sum() == pytest.approx(levels.size)
     assert weights[found == 2].sum() == pytest.approx((levels == 2).sum(), rel=0.05)
+
+
+def test_a_gap_in_appearance_counts_in_clutter_and_against_the_grain_alone():
+    x = np.indices((40, 90))[1]
+
+    def odds(levels, crossed):
+        cells, places = cells_for(levels)
+        cluttered = replace(cells, crossed=np.full(len(cells), crossed))
+        return appearance_odds(cluttered, (x >= 60)[places].astype(int))[0]
+
+    step = 1.0 * (x >= 60)
+    assert odds(step, 0.1) > 3 > 0.2 > odds(step, 0)
+    # A group that has swallowed two textures scatters widely, and yet excuses no more than before.
+    mixed = np.where(x < 30, -1, 1) * (x < 60)
+    assert odds(step + mixed, 0.1) == pytest.approx(odds(step, 0.1), rel=0.2)
 
 
 def test_pooling_is_a_repeated_mean_of_five_cells():
