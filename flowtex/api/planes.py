@@ -81,7 +81,9 @@ def aspect_for(model: Model, refs: Iterable[Ref], info: ImageInfo, options: Opti
             f"{'a stack of pictures' if info.stack else 'one picture'}. {way_out}, or train a "
             "model for pictures with --by-plane."
         )
-    if unspaced:
+    # Flat labels that serve each plane of a volume lack a voxel size, and have no use for one.
+    flat = model.graph.inputs[0] in model.graph.label_inputs
+    if any(not (flat and axis.unit in METRES) for axis in unspaced):
         log.warning(
             f"{info.name} does not tell its voxel size, so each plane is run on its own. To join "
             f"the planes, give {stating}. If they are apart, say --by-plane."

@@ -156,6 +156,8 @@ def _flags(choice: GraphChoice, options: Mapping[str, Any]) -> Iterator[Any]:
     for name, value in options.items():
         if name == "inputs":
             yield from (word for pair in value.items() for word in ("--input", "=".join(pair)))
+        elif name == "by_plane":
+            yield from ["--by-plane"] * bool(value)
         elif value is False:
             yield f"--no-{name}"
         elif value is not None:

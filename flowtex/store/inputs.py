@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from flowtex.contract.fingerprint import digest
-from flowtex.contract.window import Box
+from flowtex.contract.window import Box, cells
 from flowtex.errors import FlowtexError
 from flowtex.io.image import ImageInfo, Legend, Patch, Source
 from flowtex.io.memory import DECODED_BYTES
@@ -27,6 +27,7 @@ SMALL_PIXELS = 512 * 512
 """A file up to this size is decoded by whoever needs it, sooner than copied into the cache."""
 SLAB_BYTES = 2**25
 """The most of a slab that is decoded at once, unless a single chunk is larger."""
+SLAB_SIDE = 256
 QUICK_SECONDS = 0.002
 _copying: WeakValueDictionary[Hashable, threading.Lock] = WeakValueDictionary()
 
@@ -101,13 +102,22 @@ class Input:
         parts = [((len(info.channels), *info.box.shape), info.dtype.newbyteorder("="))]
         if info.maskable:
             parts.append((info.box.shape, np.dtype(bool)))
-        side = 512 if len(info.channels) <= 16 else 128
-        if self.slab:  # Squares of whole chunks, so that none is decoded twice.
-            column = len(self.slab) * len(info.channels) * info.dtype.itemsize
-            unit = max(info.chunk)
-            side = unit * max(min(side, math.isqrt(SLAB_BYTES // column)) // unit, 1)
+        side = self._sides[1]
         key = partial(digest, identity, side, self.cache.environments)
         return [TileStore(self.cache, key(shape), shape, dtype, side) for shape, dtype in parts]
+
+    @cached_property
+    def _sides(self) -> tuple[int, int]:
+        """The side of the squares that are decoded at once, and that of the copy's chunks."""
+        bands, unit = len(self.info.channels), max(self.info.chunk)
+        side = 512 if bands <= 16 else 128
+        if not self.slab:
+            return side, side
+        # A slab is decoded in whole chunks of the file. A volume's narrow tiles want smaller ones.
+        column = len(self.slab) * bands * self.info.dtype.itemsize
+        decoded = unit * max(min(side, math.isqrt(SLAB_BYTES // column)) // unit, 1)
+        parts = cells(decoded, SLAB_SIDE)
+        return parts * cells(decoded, parts), cells(decoded, parts)
 
     def is_copied(self) -> bool:
         return not any(copy.lacking([self.info.box]) for copy in self.copies)
@@ -169,12 +179,13 @@ class Input:
             raise FlowtexError(f"{self.info.name} has changed since it was opened. Run again.")
 
     def _copy_again(self, copy: TileStore, chunk: Box) -> None:
-        place = (self.slab[0][1], chunk) if self.slab else self.identity
+        box = chunk.aligned(self._sides[0]) & self.info.box
+        place = (self.slab[0][1], box) if self.slab else self.identity
         with _copying.setdefault(place, threading.Lock()):
             if copy.get(chunk) is not None:
                 return
             for source, identity in self.slab:
-                self._put(self._copies_of(identity), chunk, source.read(chunk))
+                self._put(self._copies_of(identity), box, source.read(box))
             if not self.slab:
                 if self.source and self.info.in_memory:
                     self._check_identity(self.source)

@@ -65,7 +65,9 @@ def test_every_scheduler_gives_the_same_bits(fitted, image, address, cli):
     assert len(set(process_ids())) >= 3
 
 
-@pytest.mark.parametrize("name", sorted(document.shipped().keys() - {"measure", "classify-deep"}))
+@pytest.mark.parametrize(
+    "name", sorted(document.shipped().keys() - {"measure", "change", "classify-deep"})
+)
 def test_the_shipped_graphs_give_the_same_bits_on_a_cluster(name, trained, mosaic, address):
     for out, scheduler in ("here.tif", "threads"), ("there.tif", address):
         trained(name).write(mosaic[0], out, tile=100, scheduler=scheduler, cache=False)

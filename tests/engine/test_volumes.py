@@ -228,6 +228,7 @@ def test_a_chunk_is_decoded_once_whatever_planes_it_holds(
         reads[key] += key.startswith("c/")
         return get(store, key, *arguments, **keywords)
 
+    monkeypatch.setattr("flowtex.store.inputs.SLAB_SIDE", 16)
     monkeypatch.setattr(zarr.storage.LocalStore, "get", counted)
     options = {"stated_pixel_size": "2um,1um,1um", "by_plane": by_plane, "tile": 12, "workers": 2}
     found = written(graph(BLUR), "volume.zarr", **options)

@@ -92,7 +92,8 @@ def test_paint_correct_kill_reopen_save_and_run(cli):
     for name in ("model.ftx", "window.tif"):
         Path(name).unlink()
     for line in Path("commands.txt").read_text().split("\n\n"):
-        assert cli(*shlex.split(line)[1:])[0] == 0
+        code, said = cli(*shlex.split(line)[1:])
+        assert code == 0, said
     assert Path("model.ftx").read_bytes() == saved
     assert (labels == tifffile.imread("window.tif")).all()
 
