@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from flowtex.contract.fingerprint import digest
 from flowtex.graph.graph import Ref
 from flowtex.learn import examples, labelled, scoring
 from flowtex.learn.effort import FULL
@@ -52,20 +53,11 @@ class TrainingRun(Run):
         names = trained_fits(plan := given.plan)
         _refuse_values_of_one_image(plan, names)
         # A fit's key must cover all that picks its pixels, and not only the rasters that it reads.
+        # Among labels, that takes in the whole graph, which shares tables and makes up examples.
         labels = [[job.keys[labelled.LABELS], job.keys[GROUPS.name]] for job in given.jobs]
-        augmenters = [(e.node.fingerprint, e.params) for e in examples.augmenters(given.jobs[0])]
-        tables = {
-            name: (work.count, work.unlabelled, [step.name for step in work.learners])
-            for name, work in plan.samplings.items()
-        }
-        more = {
-            name: [
-                given.effort,
-                tables.get(name),
-                name in plan.following_labels and (labels, augmenters),
-            ]
-            for name in names
-        }
+        code = [[use.node.fingerprint, use.assets] for use in plan.graph.uses.values()]
+        picking = digest(given.effort, labels, plan.graph.as_data(), code)
+        more = {name: picking if name in plan.following_labels else given.effort for name in names}
         super().__init__(session, sharing(given.jobs, names, more), names, quiet=True)
         self.given, self._made_up = given, list[Region]()
 

@@ -7,9 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
+import xarray as xr
 from PIL import Image
 
 import flowtex
+from flowtex.run.progress import Progress
 
 NEAREST = """
     grey: {use: toy_grey, in: image}
@@ -290,3 +292,41 @@ def test_loading_a_model_runs_no_pickle(model):
         with pytest.raises(flowtex.FlowtexError, match="damaged"):
             flowtex.load(model)
     assert not Path("sprung").exists()
+
+
+def test_a_training_is_reused_only_while_all_that_picks_its_samples_is_the_same(graph, noise):
+    calls = []
+
+    @flowtex.augment
+    def toy_brighter(examples, *, gain: float = 1):
+        for image, labels in examples:
+            yield flowtex.Example(image * gain, labels)
+
+    @flowtex.learner(samples=50)
+    def _total(image: flowtex.Samples, labels: flowtex.LabelSamples) -> flowtex.Value:
+        return xr.Dataset({"total": image.sum()})
+
+    @flowtex.node(fit=_total)
+    def toy_total(image: flowtex.Planes, total: flowtex.Value) -> flowtex.Planes:
+        return image * 0 + total["total"]
+
+    class Counting(Progress):
+        def task(self, title, total):
+            calls.append(title)
+            return super().task(title, total)
+
+    nodes = """
+        more: {use: toy_brighter, in: image, with: {gain: $gain}}
+        total: {use: toy_total, in: {image: more, labels: labels}}
+    """
+    path, labels = graph(nodes, "params: {gain: 1, seed: 0}"), np.uint8(noise > 0.5) + 1
+
+    def learned(params, labels, **options):
+        calls.clear()
+        model = flowtex.load(path, params).train([(noise, labels)], progress=Counting(), **options)
+        return next(iter(model.model.learned.values()))["total"].item()
+
+    first = learned({}, labels)
+    assert learned({}, labels) == first and "learning the classes" not in calls
+    for change in ({"gain": 2}, labels), ({"seed": 1}, labels), ({}, labels[::-1]):
+        assert learned(*change) == learned(*change, cache=False) != first
