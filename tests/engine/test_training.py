@@ -307,7 +307,7 @@ def test_a_training_is_reused_only_while_all_that_picks_its_samples_is_the_same(
         return xr.Dataset({"total": image.sum()})
 
     @flowtex.node(fit=_total)
-    def toy_total(image: flowtex.Planes, total: flowtex.Value) -> flowtex.Planes:
+    def toy_learned_sum(image: flowtex.Planes, total: flowtex.Value) -> flowtex.Planes:
         return image * 0 + total["total"]
 
     class Counting(Progress):
@@ -317,7 +317,7 @@ def test_a_training_is_reused_only_while_all_that_picks_its_samples_is_the_same(
 
     nodes = """
         more: {use: toy_brighter, in: image, with: {gain: $gain}}
-        total: {use: toy_total, in: {image: more, labels: labels}}
+        total: {use: toy_learned_sum, in: {image: more, labels: labels}}
     """
     path, labels = graph(nodes, "params: {gain: 1, seed: 0}"), np.uint8(noise > 0.5) + 1
 
