@@ -95,8 +95,8 @@ LabelSamples = Annotated[xr.DataArray, Dims("sample", labels=True)]
 Groups = Annotated[xr.DataArray, Dims("y", "x", labels=True), GROUPING]
 """The labels that training holds out together: a whole image, or a stroke and its surroundings.
 
-The engine wires this port, and a trained model leaves an optional one out. Group `g` lies in fold
-`g % FOLDS`, and 0 is no group.
+The engine wires this port, and a trained model leaves an optional one out. `CrossValidation` says
+what its ids mean.
 """
 GroupSamples = Annotated[xr.DataArray, Dims("sample", labels=True), GROUPING]
 
@@ -117,6 +117,28 @@ Dim = Annotated[str, DIM]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Device = Annotated[Literal["cpu", "cuda"], DEVICE]
 """Unlike other parameters ahead of a learner, it may be changed in a trained model."""
+
+
+class CrossValidation:
+    """Tells a node how training holds labels out, from the ids at its `Groups` port."""
+
+    count = FOLDS
+    """The number of folds. Some may be empty."""
+
+    def __init__(self, groups: xr.DataArray | np.ndarray) -> None:
+        self._ids = np.asarray(groups)
+
+    def folds(self) -> np.ndarray:
+        """Return the fold that each pixel is held out with, or `count` where there is none."""
+        return np.where(self._ids > 0, self._ids % FOLDS, FOLDS)
+
+    def places(self) -> np.ndarray:
+        """Return a number for each pixel's stroke or image. A short stroke's parts share it."""
+        return self._ids // FOLDS
+
+    def made_up(self) -> np.ndarray:
+        """Tell which pixels lie in images that an `@augment` node made."""
+        return self._ids >= MADE_UP
 
 
 class Lengths(NamedTuple):

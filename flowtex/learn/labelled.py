@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from flowtex.contract.fingerprint import digest
-from flowtex.contract.ports import FOLDS
+from flowtex.contract.ports import CrossValidation
 from flowtex.contract.window import Box
 from flowtex.graph.graph import TRAINING_LABELS
 from flowtex.learn.folds import CELL, LABELLED_CELL
@@ -48,7 +48,7 @@ class Selection:
     def mask(self, groups: Ids | None, box: Box, labels: np.ndarray) -> np.ndarray:
         chosen = np.isin(labels, list(self.classes))
         if self.fold is not None and groups:
-            chosen &= groups.read(box) % FOLDS == self.fold
+            chosen &= CrossValidation(groups.read(box)).folds() == self.fold
         return chosen
 
 

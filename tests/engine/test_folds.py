@@ -116,3 +116,22 @@ def test_a_class_that_differs_between_images_asks_for_more_labels(graph):
     training = flowtex.load(graph(NEAREST)).train(pairs).training
     assert training.held_as == "whole images"
     assert training.missed == {2: (0, 1, False)}
+
+
+def test_a_node_reads_the_folds_that_were_dealt():
+    folds = make_folds(cells_of(*[[[1, 0, 2]]] * 4), 4)
+    ids = [groups_at(folds, image, (1, 3))[0, 0] for image in range(4)]
+    held_out = flowtex.CrossValidation(np.array([*ids, 0, flowtex.MADE_UP + 2]))
+    assert held_out.folds().tolist() == [*folds.of_cells[::2], held_out.count, 2]
+    assert len(set(held_out.places()[:4])) == 4
+    assert held_out.made_up().tolist() == [False] * 5 + [True]
+
+
+def test_nearby_planes_of_a_volume_are_held_out_together():
+    planes = [3, 4, 6, 20, 21, 40, *range(60, 100)]
+    cells = np.array([(0, z, 0, n, n, 9) for z in planes for n in (1, 2)], LABELLED_CELL)
+    folds = make_folds(cells, 1, aspect=2)
+    ids = folds.maps[0].read(Box(0, 0, 1, 1).through(0, 100))[:, 0, 0]
+    slabs = [[z for z in planes if ids[z] == each] for each in dict.fromkeys(ids[planes])]
+    assert slabs[:4] == [[3, 4, 6], [20, 21], [40], [*range(60, 76)]] and folds.whole_images
+    assert ids[12] == ids[6] and ids[14] == ids[20]
