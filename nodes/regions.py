@@ -58,24 +58,29 @@ def _region_numbers(
     ids, regions = np.unique(np.concat(seen)), int(joined.counts.sum() - absorbed.sum())
     if regions >= 2**32:
         raise FlowtexError("more than 4,294,967,295 regions. Smooth the labels first.")
-    numbered, notice = _seem_numbered(len(ids), regions) if numbered == "auto" else (numbered, "")
+    numbered, remarks = _seem_numbered(len(ids), regions) if numbered == "auto" else (numbered, {})
     value = joined.value(absorbed, first=first).assign(
         pieces_before=("block", before),
         absorbed=("row", piece[absorbed]),
         ids=("object", ids if numbered else ids[:0]),
     )
-    return value.assign_attrs(notice=notice) if notice else value
+    return value.assign_attrs(remarks)
 
 
-def _seem_numbered(ids: int, regions: int) -> tuple[bool, str]:
+def _seem_numbered(ids: int, regions: int) -> tuple[bool, dict[str, str]]:
     """Judge whether ids number objects or are classes, and give a notice if that is in doubt."""
     numbered = ids >= _FEWEST_NUMBERED and regions < ids * min(1 + ids / 16, _MOST_PARTS)
-    if ids < 3 or not ids < regions < _MOST_PARTS * ids:
-        return numbered, ""
-    counts = f"its {ids:,} ids lie in {regions:,} regions, and each"
-    if numbered:
-        return True, f"{counts} id is taken as one object. For classes, --set numbered=false."
-    return False, f"{counts} region is taken as one object. For each id, --set numbered=true."
+    # With a few ids of one region each, the choice changes no row and says nothing of the rest.
+    telling = numbered or 0 < ids < regions
+    remarks = {"assumes": f"--set numbered={str(numbered).lower()}"} if telling else {}
+    if ids >= 3 and ids < regions < _MOST_PARTS * ids:
+        taken = "id" if numbered else "region"
+        other = "classes, --set numbered=false" if numbered else "each id, --set numbered=true"
+        remarks["notice"] = (
+            f"its {ids:,} ids lie in {regions:,} regions, and each {taken} is taken as one object. "
+            f"For {other}."
+        )
+    return numbered, remarks
 
 
 @reduce(combine=_region_numbers, keeps=4)

@@ -1,4 +1,4 @@
-"""When a stack is a volume, and what is known of one."""
+"""A stack is a volume if its voxel size is known. This module finds its depth and frames."""
 
 from dataclasses import dataclass, fields
 
@@ -28,7 +28,12 @@ def depth_axis(info: ImageInfo) -> Axis | None:
     """Return the axis that makes a stack a volume: that along z, if its spacing is known."""
     spaced = (axis for axis in info.stack if axis.step and axis.unit in METRES)
     known = info.placement.unit in METRES
-    return next((axis for axis in spaced if known and axis.role != "t"), None)
+    return next((axis for axis in spaced if known and _may_be_depth(axis)), None)
+
+
+def _may_be_depth(axis: Axis) -> bool:
+    """An axis with a coordinate and a name of its own, such as a wavelength, is no depth."""
+    return axis.role == "z" or (axis.role is None and axis.listed is None)
 
 
 def spacing_of(info: ImageInfo) -> float | None:

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from flowtex.contract.window import BLOCK, Box, Size
 from flowtex.errors import FlowtexError
 from flowtex.graph.graph import Ref
+from flowtex.io.image import ImageInfo
 from flowtex.io.sinks import Needs
 from flowtex.plan.fits import Fit, Sampling
 from flowtex.plan.scopes import shared_fits
@@ -293,10 +294,23 @@ class Run:
             tally.fitted += 1
         for job in jobs:
             job.values |= made
-        for value in () if self.quiet else made.values():
+        for ref, value in () if self.quiet else made.items():
+            if assumes := value.attrs.get("assumes"):
+                self._check_assumes_alike(ref, assumes, first.main.info)
             if (notice := value.attrs.get("notice")) and notice not in tally.notices:
                 tally.notices.append(notice)
                 self.session.progress.warn(f"{first.main.info.name}: {notice}")
+
+    def _check_assumes_alike(self, ref: Ref, assumes: str, info: ImageInfo) -> None:
+        """Refuse to treat the planes of a stack, or the images of a batch, by two rules."""
+        name = " ".join([info.name, *(f"{axis}={n}" for axis, n in info.placement.plane)])
+        key = self.plan.graph.name, ref.name
+        earlier, other = self.session.assumed.setdefault(key, (assumes, name))
+        if earlier != assumes:
+            raise FlowtexError(
+                f"{other} looks as if it needs {earlier}, and {name} {assumes}. Their results "
+                "could not be compared, so give one of those for all."
+            )
 
     def _fitted(self, fits: Sequence[Fit], jobs: Sequence[Job], title: str) -> dict[Ref, Any]:
         session, seconds, step = self.session, self.tally.seconds, fits[0].step

@@ -62,6 +62,8 @@ class Session(ExitStack):
         self._lease: Lease | None = None
         self._started = False
         self._resident = resident_bytes()
+        self.assumed: dict[tuple[str, str], tuple[str, str]] = {}
+        """What a graph's node first assumed of an image, with that image's name."""
 
     def __enter__(self) -> Self:
         return self

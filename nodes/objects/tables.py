@@ -49,6 +49,8 @@ def _object_table(partials: Iterator[xr.Dataset], context: Context = _NO_IMAGE) 
             "its objects have under three pixels each, so this seems to be a picture and not "
             "labels. Give labels to measure, and the picture as --input image=FILE."
         )
+    if not len(ids):
+        table.attrs["notice"] = "it has no objects, so it adds no row."
     return table.assign(zone=("row", _main_zones(rows), _ZONE)) if "zoned" in rows else table
 
 

@@ -199,3 +199,30 @@ def test_a_coarse_band_file_named_first_is_given_as_the_cause(scene, save, run, 
         file.transform = file.transform @ rasterio.Affine.scale(2)
     run("train quick.yaml --image fine.tif+coarse.tif --labels strokes.tif --no-holdout -o m.ftx")
     assert "name a finer one first" in refused("run m.ftx coarse.tif+fine.tif -o a.tif")
+
+
+def test_a_batch_or_a_stack_has_one_rule_for_what_an_object_is(save, measure, refused):
+    many, few = numbered(12), np.pad(numbered(4), ((0, 0), (0, 88)))
+    few[0, 0] = 2
+    tifffile.imwrite("many.tif", many)
+    tifffile.imwrite("few.tif", few)
+    save.fiji("movie.tif", np.stack([many, few]), "TYX")
+    assert "few.tif --set numbered=false" in refused("run measure many.tif few.tif -o a.csv")
+    assert "movie.tif t=1 --set numbered=false" in refused("run measure movie.tif -o a.csv")
+    assert len(measure("many.tif few.tif --set numbered=true")) == 16
+    assert len(measure("movie.tif --set numbered=true")) == 16
+
+
+def test_an_image_with_no_objects_is_named(run):
+    tifffile.imwrite("some.tif", numbered(2))
+    tifffile.imwrite("none.tif", numbered(2) * 0)
+    assert "none.tif: it has no objects" in run("run measure some.tif none.tif -o a.csv")
+
+
+@pytest.mark.parametrize(("axis", "rows"), [("z", 2), ("wavelength", 10)])
+def test_a_wavelength_is_no_depth(axis, rows, measure):
+    ids = np.stack([numbered(2)] * 5)
+    sizes = dict(zip((axis, "y", "x"), ids.shape, strict=True))
+    coords = {dim: (dim, 50.0 * np.arange(size), {"units": "nm"}) for dim, size in sizes.items()}
+    xr.Dataset({"ids": (tuple(sizes), ids)}, coords).to_netcdf("a.nc", engine="h5netcdf")
+    assert len(measure("a.nc")) == rows
