@@ -19,20 +19,21 @@ OUTLYING = 1e6
 def guarded(source: Source) -> Source:
     """Return a source that refuses fills, unless its type is too small to hold any."""
     dtype = source.info.dtype
-    return _Guarded(source) if dtype.itemsize > (2 if dtype.kind == "u" else 1) else source
+    return (
+        _Guarded(source, source.info)
+        if dtype.itemsize > (2 if dtype.kind == "u" else 1)
+        else source
+    )
 
 
 @dataclass(frozen=True, eq=False)
-class _Guarded:
+class _Guarded(Source):
     """Every window is checked as it is read, since a sample would miss a small patch."""
 
     source: Source
+    info: ImageInfo
     fingerprints: set[str] = field(default_factory=set)
     """Each different one that was seen. A file that was replaced may read as anything."""
-
-    @property
-    def info(self) -> ImageInfo:
-        return self.source.info
 
     def fingerprint(self) -> str:
         self.fingerprints.add(fingerprint := self.source.fingerprint())
@@ -47,8 +48,8 @@ class _Guarded:
     def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
         return ((box, self._checked(patch)) for box, patch in self.source.pieces(rows))
 
-    def __reduce__(self) -> tuple[type, tuple[Source]]:
-        return _Guarded, (self.source,)
+    def __reduce__(self) -> tuple[object, tuple[Source]]:
+        return guarded, (self.source,)
 
     @cached_property
     def _sample(self) -> np.ndarray:

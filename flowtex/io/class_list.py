@@ -34,7 +34,7 @@ class ClassList:
     """Whether it fixes its ids. If not, it names them from 0 where 0 is a class."""
     file: str | None = None
     heading: str | None = None
-    """A line that was passed over."""
+    """The first line, if it was passed over as a heading."""
 
     @property
     def where(self) -> str:
@@ -189,7 +189,7 @@ def _with_id(line: str) -> tuple[int, str] | None:
 
 
 def _listed(entries: list[tuple[str, int, str]], file: str | None) -> ClassList:
-    """`entries` say where each is, its place from 1, and its text."""
+    """Make a class list. Each entry has its file and line, its place from 1 and its text."""
     with_ids = [(where, *found) for where, _, text in entries if (found := _with_id(text))]
     numbered = len(with_ids) == len(entries) > 0
     if numbered:

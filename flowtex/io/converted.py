@@ -10,7 +10,7 @@ from flowtex.io.image import ImageInfo, Patch, Source
 
 
 @dataclass(frozen=True, eq=False)
-class Converted:
+class Converted(Source):
     """Each window is `function(*arguments, *patches)`, with one patch from each of `sources`."""
 
     sources: Sequence[Source]

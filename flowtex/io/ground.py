@@ -8,7 +8,7 @@ import numpy as np
 from flowtex.contract.context import Ruler
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
-from flowtex.io.image import Placement
+from flowtex.io.image import Placement, transformed
 
 _PATCH_METRES, _PATCH_PIXELS = 10_000, 64
 """The longest side of a square within which a pixel's area on the ground is taken as constant."""
@@ -22,7 +22,7 @@ _UNPLACED = (
 
 @dataclass
 class Ground(Ruler):
-    """The sizes of the pixels of `whole`: on a map, on the ellipsoid of its own planet."""
+    """Measures the pixels of `whole`. A map's are measured on the ellipsoid of its own planet."""
 
     placement: Placement
     whole: Box
@@ -48,11 +48,9 @@ class Ground(Ruler):
         return np.nan_to_num(np.stack([down, across], -1))
 
     def places(self, row: np.ndarray, column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """On a map, in its CRS. Elsewhere from the first pixel's centre, as scikit-image counts."""
-        a, b, c, d, e, f = self._transform
-        if self.placement.on_a_map:
-            row, column = row + 0.5, column + 0.5
-        return d * column + e * row + f, a * column + b * row + c
+        """Return y and x in a map's CRS, or else from the first pixel's centre."""
+        centre = 0.5 if self.placement.on_a_map else 0
+        return transformed(self._transform, column + centre, row + centre)[::-1]
 
     def _place(self, wkt: str, whole: Box) -> None:
         import pyproj
@@ -77,7 +75,7 @@ class Ground(Ruler):
         self._varies = crs.is_geographic or not faithful.all()
 
     def areas(self, box: Box) -> np.ndarray | float:
-        """A pixel that is off the planet has none."""
+        """Return each pixel's area, which is 0 for one that is off the planet."""
         if not self._varies:
             return self._nominal
         side = int(np.clip(_PATCH_METRES / math.sqrt(self._nominal), 1, _PATCH_PIXELS))
@@ -97,17 +95,16 @@ class Ground(Ruler):
         return means.repeat(heights, 0).repeat(widths, 1)
 
     def _between(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """Square metres of each cell of a grid of lines, or NaN if a corner is in space.
+        """Return the square metres of each cell of a grid, or NaN if a corner is off the planet.
 
-        From its diagonals in three dimensions, where there is no pole and no date line.
+        They come from its diagonals in three dimensions, where there is no pole and no date line.
         """
         points = self._in_space(*np.meshgrid(columns, rows))
         normals = np.cross(points[1:, 1:] - points[:-1, :-1], points[1:, :-1] - points[:-1, 1:])
         return np.linalg.norm(normals, axis=-1) / 2
 
     def _in_space(self, column: np.ndarray, row: np.ndarray) -> np.ndarray:
-        a, b, c, d, e, f = self._transform
-        x, y = a * column + b * row + c, d * column + e * row + f
+        x, y = transformed(self._transform, column, row)
         if self._inverse:
             longitude, latitude = np.radians(self._inverse(x, y, inverse=True))
             longitude[np.isinf(longitude)] = np.nan

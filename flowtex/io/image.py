@@ -1,9 +1,10 @@
 """What the engine knows of an image on its way in, whatever the format."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -45,14 +46,20 @@ def planes_of(stack: Stack) -> list[dict[str, int]]:
     return [{axis.name: n for axis, n in zip(stack, place, strict=True)} for place in places]
 
 
+def transformed(transform: Sequence[float], x: Any, y: Any) -> tuple[Any, Any]:
+    """Apply a transform to numbers or arrays. Unless it turns them, x and y are not broadcast."""
+    a, b, c, d, e, f = transform
+    return (a * x + b * y + c, d * x + e * y + f) if b or d else (a * x + c, e * y + f)
+
+
 @dataclass(frozen=True)
 class Placement:
     """Where pixels lie in the world, on a map or under a microscope."""
 
     transform: Transform = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
-    """`a` to `f`: a pixel corner lies at `x = a col + b row + c, y = d col + e row + f`."""
+    """Its terms `a` to `f` put a corner at `x = a col + b row + c, y = d col + e row + f`."""
     crs: str | None = None
-    """Well-known text, for a georeferenced image."""
+    """The CRS of a georeferenced image, as well-known text."""
     unit: str | None = None
     """The unit of `transform` as OME-Zarr names it (`micrometer`, `meter`); None means pixels."""
     base: Transform = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
@@ -95,11 +102,11 @@ class Placement:
     def scaled(self, down: float, across: float, top: int = 0, left: int = 0) -> "Placement":
         """Return it with pixels that many times taller and wider, starting at another corner."""
 
-        def moved(a: float, b: float, c: float, d: float, e: float, f: float) -> Transform:
-            x, y = a * left + b * top + c, d * left + e * top + f
+        def stretched(grid: Transform) -> Transform:
+            (a, b, _, d, e, _), (x, y) = grid, transformed(grid, left, top)
             return a * across, b * down, x, d * across, e * down, y
 
-        return replace(self, transform=moved(*self.transform), base=moved(*self.base))
+        return replace(self, transform=stretched(self.transform), base=stretched(self.base))
 
     def of(self, box: Box, step: int) -> "Placement":
         """Return the placement of `box`, which counts cells of a grid `step` times coarser."""
@@ -115,7 +122,7 @@ class Class:
 
 
 Legend = Mapping[int, Class]
-"""Classes by id."""
+"""A legend gives the classes by their ids."""
 
 
 @dataclass(frozen=True)
@@ -123,25 +130,25 @@ class ReadOptions:
     """Which part of a file is the image, as the command line's options give it."""
 
     bands: tuple[str, ...] = ()
-    """`--bands 4,3,2`: numbers from 1, or names."""
+    """The bands are given by their numbers from 1, or by name."""
     level: int | None = None
-    """`--level`: of a pyramid, 0 being the finest."""
+    """The level of a pyramid, where 0 is the finest."""
     pixel_size: Length | float | None = None
-    """`--pixel-size`: a bare number is in the file's own unit."""
+    """A bare number is in the file's own unit."""
     plane: Mapping[str, int] = field(default_factory=dict)
-    """`--plane z=3,t=0`."""
+    """The position along each axis that `--plane` names."""
     stack: Stack = ()
     """The axes of `plane` along which every plane is being read in turn."""
     shared: Shared | None = field(default=None, compare=False, repr=False)
     """What the planes of `stack` find out only once."""
     axes: str | None = None
-    """`--axes yxc`: for an array that does not name its own."""
+    """A letter for each axis, such as `yxc`, overrules the names in the file."""
     stated_pixel_size: Length | None = None
-    """`--stated-pixel-size`: of the finest level, whatever the file says."""
+    """The pixel size of the finest level, whatever the file says."""
     nodata: float | Literal["none"] | None = None
-    """`--nodata`: a fill value besides any that the file declares."""
+    """A fill value, which counts besides any that the file declares."""
     orientation: Literal["upright", "stored"] | None = None
-    """`--orientation`: whether to turn the image as its tag says. By default, as its viewers do."""
+    """Whether to turn the image as its tag says. The default is what its viewers do."""
     usual_axes: str | None = None
     """A model's `--axes`, for the images that they fit and that name no channel axis."""
     ids: bool = False
@@ -159,14 +166,14 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class ImageInfo:
-    """What a header tells."""
+    """An image's size, channels and place, as its header gives them."""
 
     name: str
     """The path or URL as the user gave it, for messages."""
     height: int
     width: int
     channels: tuple[str, ...]
-    """`("grey",)`, `("red", "green", "blue")` or band names. Alpha is no channel."""
+    """They are `grey`, or `red`, `green` and `blue`, or names of bands. Alpha is no channel."""
     dtype: np.dtype
     maskable: bool = False
     """Whether any pixel can be no data."""
@@ -204,9 +211,9 @@ class ImageInfo:
 
 class Patch(NamedTuple):
     pixels: np.ndarray
-    """`(channel, y, x)`, in the file's own type and range."""
+    """They are `(channel, y, x)`, in the file's own type and range."""
     valid: np.ndarray | None
-    """`(y, x)`, false at no data. None when all is valid."""
+    """It is `(y, x)` and false at no data, or None if every pixel is valid."""
 
     @property
     def nbytes(self) -> int:
@@ -235,26 +242,34 @@ class Patch(NamedTuple):
         return cls(pixels, valid)
 
 
-class Source(Protocol):
+class Source(ABC):
     """An opened image. It is thread-safe, and pickles as a path and options, never as pixels.
 
     Only in-memory arrays hold pixels; they are not `windowed`, and the engine never pickles them.
     """
 
-    @property
-    def info(self) -> ImageInfo: ...
+    info: ImageInfo
 
+    @abstractmethod
     def fingerprint(self) -> str:
         """Return text that changes whenever the pixels may have, read options included."""
 
+    @abstractmethod
     def read(self, box: Box) -> Patch:
         """Read a window that lies inside the image."""
 
     def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
         """Yield the whole image from the top, in full-width bands of `rows` rows, decoded once."""
+        return ((box, self.read(box)) for box in row_bands(self.info.box, rows))
 
     def occupied(self) -> list[Box] | None:
         """Return boxes outside of which there is no label, or None if that is not known."""
+        return None
+
+
+def row_bands(whole: Box, rows: int) -> Iterator[Box]:
+    for top in range(whole.top, whole.bottom, rows):
+        yield Box(top, whole.left, min(top + rows, whole.bottom), whole.right)
 
 
 def sample_boxes(whole: Box, side: int, count: int, *, edges: bool = False) -> list[Box]:

@@ -7,7 +7,7 @@ from typing import Any
 
 
 class Recent:
-    """Holds values whose sizes add up to at most `limit`. Threads may share it."""
+    """A cache of values whose sizes add up to at most `limit`. Threads may share it."""
 
     def __init__(self, limit: int) -> None:
         self.limit, self.size = limit, 0

@@ -19,7 +19,7 @@ Pairs = str | Path | Iterable[tuple[Any, ...]]
 
 
 def read_pairs(path: str | os.PathLike[str], further: Iterable[str] = ()) -> list[tuple[Any, ...]]:
-    """The `image` and `labels` of each row: URLs, or paths that exist, relative to the file.
+    """Return the `image` and `labels` of each row. They are URLs, or paths relative to the file.
 
     If it has a column for any of the `further` inputs, or `mask`, a third item holds those by name.
     """
@@ -45,7 +45,7 @@ def read_pairs(path: str | os.PathLike[str], further: Iterable[str] = ()) -> lis
 def listed(
     pairs: Pairs, classes: Classes, further: Iterable[str] = ()
 ) -> tuple[list[tuple[Any, ...]], ClassList]:
-    """The pairs and the class names, from files or as given."""
+    """Return the pairs and the class names, read from their files if they are not given."""
     if isinstance(pairs, str | Path):
         beside = Path(pairs).with_name(CLASS_LIST)
         classes = classes or (beside if beside.is_file() else None)

@@ -18,10 +18,10 @@ class ResultInfo:
 
     name: str
     dims: tuple[str, ...]
-    """Ends in `y, x`."""
+    """The last two are `y` and `x`."""
     shape: tuple[int, ...]
     dtype: np.dtype
-    """float32, where no data is NaN; or for labels an unsigned integer, where it is `nodata`."""
+    """It is float32 with NaN at no data or, for labels, an unsigned integer with `nodata` there."""
     coords: Mapping[str, tuple[str, np.ndarray]] = field(default_factory=dict)
     """Each coordinate's dim and values, for dims other than `y` and `x`."""
     placement: Placement = field(default_factory=Placement)
@@ -34,7 +34,7 @@ class ResultInfo:
     region: Box | None = None
     """The image's pixels that it stands for. Cells of a coarser grid may overhang them."""
     stride: int = 1
-    """Image pixels to a cell."""
+    """The side of a cell, in the image's pixels."""
     nodata: int = 0
     """The label for no data is 0, until `outward` gives that id back to a class."""
     stack: Stack = ()
@@ -68,27 +68,27 @@ class ResultInfo:
         return replace(self, coords=coords, legend=for_files(self.legend), nodata=nodata)
 
     def outward_values(self, data: Any) -> Any:
-        """A NumPy or Dask array of this result, changed to go with `outward`."""
+        """Convert a NumPy or Dask array of this result to go with `outward`."""
         if (order := self._class_order()) != sorted(order):
             data = data[..., order, *[slice(None)] * self.dims[::-1].index("class")]
         return traded(data, zero_id(self.legend)) if self.labels else data
 
     def _class_order(self) -> list[int]:
-        """The planes along `class`, class 0's first. Empty unless they are the legend's."""
+        """List the planes along `class` with class 0 first, or none if the legend is not theirs."""
         dim, labels = self.coords.get("class", ("", np.empty(0)))
         if not self.legend or dim != "class" or labels.dtype.kind not in "iu":
             return []
         return np.argsort(labels != zero_id(self.legend), kind="stable").tolist()
 
     def attributes(self) -> dict[str, Any]:
-        """What an array of labels says of its values."""
+        """Return the attributes that explain the values of an array of labels."""
         if not self.labels:
             return {}
         names = {label: each.name for label, each in self.legend.items()}
         return {"classes": names, "nodata": self.nodata} if names else {"nodata": self.nodata}
 
     def coordinates(self) -> dict[str, tuple[str, np.ndarray, dict[str, str]]]:
-        """`coords`, and `y` and `x` at pixel centres, each with its dim and attributes."""
+        """Return `coords`, and `y` and `x` at pixel centres, each with its dim and attributes."""
         # From the whole's origin, since xarray aligns a crop only if its coordinates are exact.
         whole, box = self.cut_from or (self.placement, Box.of(self.shape))
         a, b, c, d, e, f = whole.transform
@@ -110,7 +110,7 @@ def _coordinate(axis: Axis) -> tuple[np.ndarray, dict[str, str]]:
 
 
 Reader = Callable[[Box], np.ndarray]
-"""Any window of a finished result, with all its bands. A stack's planes lie below one another."""
+"""It returns all bands of a window of a result. A stack's planes lie below one another."""
 
 
 def one_below_another(planes: Sequence[Reader], height: int) -> Reader:

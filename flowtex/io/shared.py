@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 class Shared:
-    """Each process has its own copy."""
+    """A memo for the planes of one stack. Each process has its own copy."""
 
     def __init__(self, token: str = "") -> None:
         self.token = token or uuid.uuid4().hex
@@ -20,7 +20,10 @@ class Shared:
         self._found: dict[Hashable, tuple[float, Any]] = {}
 
     def get(self, key: Hashable, find: Callable[[], T], *, changes: bool = False) -> T:
-        """What `changes` is found anew so often that this takes a fiftieth of the time."""
+        """Return what `find` gave under `key`, calling it if need be.
+
+        A value that `changes` is found again, so often that this takes a fiftieth of the time.
+        """
         with self.lock:
             if (began := time.monotonic()) >= self._found.get(key, (-math.inf,))[0]:
                 found = find()
@@ -33,6 +36,11 @@ class Shared:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _in_this_process, (self.token,)
+
+
+def once(shared: Shared | None, key: Hashable, find: Callable[[], T]) -> T:
+    """Call `find` once for all the planes of a stack or, with no stack, every time."""
+    return shared.get(key, find) if shared else find()
 
 
 @lru_cache(maxsize=2)

@@ -12,13 +12,13 @@ from flowtex.errors import FlowtexError
 class Sheet(NamedTuple):
     line: int
     header: list[str]
-    """In lower case."""
+    """The names of the columns, in lower case."""
     rows: list[tuple[int, dict[str, str]]]
-    """Each one that is not blank, with its line."""
+    """The line and cells of each row that is not blank."""
 
 
 def find_sheet(path: Path, text: str, is_header: Callable[[list[str]], bool]) -> Sheet | None:
-    """The rows below the first header, with whichever of a spreadsheet's separators gives one."""
+    """Return the rows below the first header, trying each of a spreadsheet's separators."""
     for delimiter in ",;\t":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         try:

@@ -47,7 +47,7 @@ _SPELLINGS = {
 
 
 def unit_named(text: object) -> str | None:
-    """The name in `METRES` for a symbol or a word. None for `pixel`, and for anything else."""
+    """Return the name in `METRES` for a symbol or a word, or None if it is no unit of length."""
     # ImageJ writes what is not ASCII as an escape.
     plain = re.sub(r"\\u([0-9A-Fa-f]{4})", lambda found: chr(int(found[1], 16)), str(text))
     plain = unicodedata.normalize("NFKC", plain).strip().lower().replace("metre", "meter")
@@ -55,7 +55,7 @@ def unit_named(text: object) -> str | None:
 
 
 def time_unit_named(text: object) -> str | None:
-    """The name in `SECONDS` for a word, or for a symbol of OME's or ImageJ's."""
+    """Return the name in `SECONDS` for a word, or for a symbol of OME's or ImageJ's."""
     word = unicodedata.normalize("NFKC", str(text)).lower()
     word = word.replace("\N{GREEK SMALL LETTER MU}", "u")
     symbols = dict(zip(("us", "ms", "s", "min", "h"), SECONDS, strict=True))
@@ -66,11 +66,11 @@ def time_unit_named(text: object) -> str | None:
 class Length(NamedTuple):
     value: float
     unit: str | None = None
-    """None for a bare number, which is in the unit of whatever it is applied to."""
+    """It is None for a bare number, which is in the unit of whatever it is applied to."""
 
     @classmethod
     def parse(cls, given: "str | float | Length") -> Self:
-        """From `2`, `2um` or `0.5 mm`. Raises ValueError unless it is a positive length."""
+        """Parse `2`, `2um` or `0.5 mm`. Raise ValueError unless it is a positive length."""
         found = re.fullmatch(r"\s*(\d*\.?\d+(?:[eE][-+]?\d+)?)\.?\s*(\D*)", str(given))
         if not found or not 0 < float(found[1]) < float("inf"):
             raise ValueError(f"not a positive length: {given}")
@@ -80,7 +80,7 @@ class Length(NamedTuple):
         return cls(float(found[1]), unit)
 
     def to(self, unit: str | None) -> float | None:
-        """The value in `unit`. None if they do not convert, as degrees and metres do not."""
+        """Return the value in `unit`, or None if they do not convert, as degrees and metres."""
         if self.unit in (None, unit):
             return self.value
         if self.unit not in METRES or unit not in METRES:
@@ -95,13 +95,13 @@ class Length(NamedTuple):
 class Area(NamedTuple):
     value: float
     unit: str | None = None
-    """Of a square's side. None for pixels."""
+    """The unit of a square's side, or None for pixels."""
     power: int = 2
     """It is 3 for a volume, such as `50um3`."""
 
     @classmethod
     def parse(cls, given: str | float) -> Self:
-        """From `50`, `50px`, `50um2`, `50 µm²` or `2ha`. Raises ValueError for anything else."""
+        """Parse `50`, `50px`, `50um2`, `50 µm²` or `2ha`. Raise ValueError for anything else."""
         text = unicodedata.normalize("NFKC", str(given)).strip().lower()
         found = re.fullmatch(
             r"(\d*\.?\d+(?:e[-+]?\d+)?)\s*(?:(px|pixels?|voxels?|ha)|(\D+?)\^?([23]))?", text
@@ -116,6 +116,6 @@ class Area(NamedTuple):
         return cls(float(found[1]), unit, int(found[4] or 2))
 
     def to(self, unit: str | None) -> float | None:
-        """The value in squares of `unit`. None if they do not convert."""
+        """Return the value in squares of `unit`, or None if they do not convert."""
         side = Length(1, self.unit).to(unit)
         return None if side is None else self.value * side**self.power

@@ -16,13 +16,13 @@ from flowtex.io.class_list import Classes, class_list
 from flowtex.io.image import Colour, Legend, Source
 from flowtex.io.labels import check_by_plane, open_labels
 from flowtex.io.labels.stroke_files import is_strokes, read_strokes
-from flowtex.io.labels.stroke_store import StrokeStore
 from flowtex.io.labels.strokes import Grid, Plane, Strokes
 from flowtex.io.legend import folded, for_files, for_nodes, zero_id
 from flowtex.io.sinks.palette import colour_of
 from flowtex.paint import importing
 from flowtex.paint.importing import free_id, is_named, new_class
 from flowtex.paint.pyramid import Pyramid
+from flowtex.paint.stroke_store import StrokeStore
 from flowtex.store.cache import scratch_cache
 
 HISTORY = 200

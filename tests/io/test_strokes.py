@@ -12,11 +12,12 @@ import flowtex
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io.image import Axis, Class, ImageInfo, Placement, ReadOptions
-from flowtex.io.labels import check_by_plane, open_labels, stroke_store
+from flowtex.io.labels import check_by_plane, open_labels
 from flowtex.io.labels.stroke_files import read_strokes
-from flowtex.io.labels.stroke_store import StrokeStore
 from flowtex.io.labels.strokes import Grid, Strokes
 from flowtex.io.sources import open_image
+from flowtex.paint import stroke_store
+from flowtex.paint.stroke_store import StrokeStore
 
 CLASSES = {1: Class("moss", (0, 128, 0)), 2: Class("stone", (90, 90, 90))}
 

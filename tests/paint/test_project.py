@@ -9,8 +9,8 @@ from PIL import Image
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io.image import ReadOptions
-from flowtex.io.labels import stroke_store
 from flowtex.io.labels.stroke_files import read_strokes
+from flowtex.paint import stroke_store
 from flowtex.paint.importing import usual_place
 from flowtex.paint.project import Project
 

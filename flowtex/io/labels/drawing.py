@@ -12,14 +12,15 @@ from typing import Any
 import numpy as np
 
 from flowtex.errors import FlowtexError, suggest
-from flowtex.io.image import Class, Colour, ImageInfo, Legend
+from flowtex.io.image import Colour, ImageInfo, Legend
 from flowtex.io.labels.features import EVERY_PLANE, Classification, Features, Row
 from flowtex.io.labels.numbering import LARGEST_CLASS
 from flowtex.io.labels.placing import in_pixels
 from flowtex.io.labels.planes import as_region, other_planes
 from flowtex.io.legend import folded
+from flowtex.io.shared import once
 from flowtex.io.sources.location import Location
-from flowtex.io.sources.record import parse_colour
+from flowtex.io.sources.record import recorded_classes
 
 CLASS_FIELDS = (
     "classification",
@@ -30,10 +31,10 @@ CLASS_FIELDS = (
     "class_id",
     "classid",
 )
-"""Tried in this order when no field is named."""
+"""These are tried in order when no field is named."""
 VECTORS = (".geojson", ".json", ".shp", ".gpkg", ".roi", ".zip")
 OTHER_VECTORS = (".kml", ".kmz", ".qpdata", ".dbf", ".shx")
-_QUPATHS = {"objecttype", "object_type", "islocked"}
+QUPATH_FIELDS = {"objecttype", "object_type", "islocked"}
 
 Label = int | str
 log = logging.getLogger(__name__)
@@ -51,7 +52,7 @@ class Drawing:
     owners: np.ndarray
     """The place of each geometry's class in `classes`."""
     classes: list[Label]
-    """Each different id or name."""
+    """The distinct ids and names."""
     colours: dict[Label, Colour]
     legend: Legend
     """The classes on record, in a file that flowtex wrote."""
@@ -89,14 +90,13 @@ def _read(location: Location, hyperstack: tuple[int, int]) -> Features:
 
 
 def read_features(location: Location, image: ImageInfo) -> Features:
-    read = partial(_read, location, image.hyperstack)
     with location.reading():
-        return image.shared.get(("shapes", location), read) if image.shared else read()
+        return once(image.shared, ("shapes", location), partial(_read, location, image.hyperstack))
 
 
 def _is_from_qupath(rows: Iterable[Row]) -> bool:
     return any(
-        folded(key) in _QUPATHS
+        folded(key) in QUPATH_FIELDS
         or (isinstance(cell, Classification) and folded(key) == "classification")
         for row in rows
         for key, cell in row.fields
@@ -170,6 +170,8 @@ def read_drawing(
         for label, cell in zip(labels, cells, strict=True)
         if label is not None and isinstance(cell, Classification) and cell.colour
     }
+    with location.reading():
+        legend = recorded_classes(features.record, {}) if ours else {}
     lost = np.count_nonzero(causes != "")
     return Drawing(
         name,
@@ -177,7 +179,7 @@ def read_drawing(
         owners,
         list(classes),
         colours,
-        _recorded(location, features.record) if ours else {},
+        legend,
         f"{lost:,} of {len(causes):,} shapes are skipped: {_counted(causes)}" if lost else "",
         {number: features.rows[number - 1] for number in classes} if apart else {},
     )
@@ -197,12 +199,6 @@ def _check(name: str, features: Features, geometries: np.ndarray, image: ImageIn
             f"{name} was drawn on an image of {size[1]} x {size[0]} pixels, but {image.name} is "
             f"{finest[1]} x {finest[0]}. Check that they belong together."
         )
-
-
-def _recorded(location: Location, record: dict[str, Any]) -> Legend:
-    with location.reading():
-        names, colours = record.get("classes", {}), record.get("colours", {})
-        return {int(n): Class(str(names[n]), parse_colour(colours[n])) for n in names}
 
 
 def _counted(causes: Iterable[str]) -> str:
@@ -225,7 +221,7 @@ def class_field_of(
 ) -> str:
     """Return the field that holds the class: the `wanted` one, or else the one that plainly is."""
     filled = {folded(key): key for row in rows for key, _ in row.fields}
-    if not filled.keys() - _QUPATHS:
+    if not filled.keys() - QUPATH_FIELDS:
         raise NoClassError(f"{name}: its shapes have no class. Give them a field named 'class'.")
     if wanted:
         if folded(wanted) in filled:

@@ -1,6 +1,8 @@
 """The features of a GeoJSON file, as QGIS and QuPath write it."""
 
 import json
+import struct
+from itertools import chain
 from typing import Any
 
 import shapely
@@ -12,10 +14,14 @@ from flowtex.io.labels.labelme import labelme_features
 from flowtex.io.sources.location import Location
 
 
-def _shape(geometry: dict[str, Any]) -> Any:
-    if geometry["type"] == "Polygon" and len(rings := geometry["coordinates"]) == 1 and rings[0]:
-        return shapely.polygons(rings[0])  # This is the usual case, and so takes half the time.
-    return shapely.geometry.shape(geometry)
+def _as_wkb(geometry: dict[str, Any]) -> bytes:
+    """Return well-known binary, from which Shapely makes all the geometries in one call."""
+    match geometry["type"], geometry.get("coordinates"):
+        # A closed ring of x and y, with no hole, is the usual case.
+        case "Polygon", [[[float() | int(), _] as first, _, _, *_, last] as ring] if first == last:
+            numbers = chain.from_iterable(ring)
+            return struct.pack(f"<BIII{2 * len(ring)}d", 1, 3, 1, len(ring), *numbers)
+    return shapely.geometry.shape(geometry).wkb
 
 
 def read_geojson(location: Location) -> Features:
@@ -31,8 +37,15 @@ def read_geojson(location: Location) -> Features:
             plane = geometry.get("plane")
             place = (int(plane.get("z", 0)), int(plane.get("t", 0))) if plane else EVERY_PLANE
             row = Row.of((members.get("properties") or {}).items(), place)
-            geometries.append(_shape(geometry) if geometry else None)
-        except (TypeError, ValueError, AttributeError, LookupError, ShapelyError) as error:
+            geometries.append(_as_wkb(geometry) if geometry else None)
+        except (
+            TypeError,
+            ValueError,
+            AttributeError,
+            LookupError,
+            ShapelyError,
+            struct.error,
+        ) as error:
             raise FlowtexError(
                 f"{name}: feature {len(rows) + 1} has a broken geometry or class ({error}). "
                 "Draw it again."
@@ -60,4 +73,4 @@ def read_geojson(location: Location) -> Features:
     if not isinstance(features, list) or not all(isinstance(each, Row) for each in features):
         raise FlowtexError(f"{name}: this is not GeoJSON. Export a FeatureCollection.")
     crs = (head.get("crs") or {}).get("properties", {}).get("name")
-    return Features(geometries, rows, crs, dict(head.get("flowtex", {})))
+    return Features(shapely.from_wkb(geometries), rows, crs, dict(head.get("flowtex", {})))

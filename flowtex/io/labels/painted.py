@@ -7,7 +7,8 @@ import numpy as np
 
 from flowtex.errors import FlowtexError
 from flowtex.io.image import Colour
-from flowtex.io.labels.rasters import HOW_TO_SAVE, LabelImage, areas_in
+from flowtex.io.labels.rasters import HOW_TO_SAVE, LabelImage
+from flowtex.io.runs import totals
 
 FEWEST_BLENDS = 4
 
@@ -29,7 +30,7 @@ def check_sharp(mask: LabelImage, named: int) -> None:
             differ = (values[first] != values[second]) & drawn[first] & drawn[second]
             beside[first] |= differ
             beside[second] |= differ
-        fringe.update(areas_in(values[beside]))
+        fringe.update(totals(values[beside]))
     blends = [value for value in areas if fringe[value] > 0.8 * areas[value]]
     if len(blends) >= FEWEST_BLENDS and 2 * len(blends) > len(areas.keys() - {0}):
         raise FlowtexError(

@@ -13,10 +13,10 @@ import numpy as np
 
 from flowtex.contract.fingerprint import digest
 from flowtex.contract.window import Box
-from flowtex.io.image import ImageInfo, Patch
+from flowtex.io.image import ImageInfo, Patch, Source
 from flowtex.io.labels.drawing import Drawing, Label, read_drawing
 from flowtex.io.sources.location import Location
-from flowtex.io.sources.source import Recipe, follow, row_bands
+from flowtex.io.sources.source import Recipe, follow
 
 SUBPIXELS = 1024
 """Corners snap to this fraction of a pixel, so that rounding in a reprojection moves no edge."""
@@ -25,7 +25,7 @@ LATTICE = 256
 
 
 @dataclass(frozen=True, eq=False)
-class PolygonSource:
+class PolygonSource(Source):
     """A pixel takes the class of the smallest polygon around its centre."""
 
     info: ImageInfo
@@ -88,9 +88,6 @@ class PolygonSource:
         squares = np.unique(self.bounds // LATTICE, axis=0).clip(-1, 2**31).astype(int).tolist()
         boxes = (Box(top, left, bottom + 1, right + 1) for left, top, right, bottom in squares)
         return [box for each in boxes if (box := each.refined(LATTICE) & self.info.box).area]
-
-    def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
-        return ((box, self.read(box)) for box in row_bands(self.info.box, rows))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return follow, (self.recipe,)

@@ -21,7 +21,7 @@ from flowtex.io.image import (
     Source,
     sample_boxes,
 )
-from flowtex.io.runs import runs
+from flowtex.io.runs import totals
 from flowtex.io.sources import open_source
 from flowtex.io.sources.raster import LARGEST_WINDOWED_CHUNK, Raster
 from flowtex.io.sources.source import RasterSource
@@ -92,7 +92,7 @@ class LabelImage:
             return Counter(self.raster.legend.keys())
         areas: Counter[int] = Counter()
         for pixels, valid in self.patches():
-            areas.update(areas_in(pixels[0].ravel() if valid is None else pixels[0][valid]))
+            areas.update(totals(pixels[0].ravel() if valid is None else pixels[0][valid]))
             if self.coloured and len(areas.keys() - {0}) > MOST_COLOURS:
                 raise FlowtexError(
                     f"{self.name}: it has over {MOST_COLOURS} colours, so it is a photograph, or a "
@@ -154,13 +154,6 @@ def sampled(source: Source) -> list[np.ndarray]:
 def is_cheap(info: ImageInfo) -> bool:
     """Return whether a window can be read without decoding much more."""
     return info.windowed or info.box.area <= LARGEST_WINDOWED_CHUNK
-
-
-def areas_in(values: np.ndarray) -> dict[int, int]:
-    """Count each value of a 1-D array."""
-    starts, lengths = runs(values)
-    found, which = np.unique(values[starts], return_inverse=True)
-    return dict(zip(found.tolist(), np.bincount(which, lengths).astype(int).tolist(), strict=True))
 
 
 def _values(name: str, keeps_no_data: bool, patch: Patch) -> Patch:

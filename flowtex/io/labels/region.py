@@ -16,7 +16,7 @@ from flowtex.io.labels.fit import check_orientation, on_grid
 from flowtex.io.labels.polygons import polygon_source
 from flowtex.io.labels.rasters import open_stored, sampled
 from flowtex.io.legend import folded, zero_is_background
-from flowtex.io.shared import Shared
+from flowtex.io.shared import once
 from flowtex.io.sources.axes import Following
 from flowtex.io.sources.joined import stem_of
 from flowtex.io.sources.location import Location
@@ -59,7 +59,7 @@ def open_region(
     zero_is_inside = 0 in legend and not zero_is_background(legend)
     if not values:
         check = partial(_check_is_plain, source, zero_is_inside)
-        (reading.shared or Shared()).get("the mask's values", check)
+        once(reading.shared, "the mask's values", check)
     band = {"channels": ("inside",), "dtype": np.dtype("u1")}
     return on_grid(Converted.of([source], _inside, kept, zero_is_inside, **band), image, reading)
 

@@ -23,7 +23,7 @@ from flowtex.io.labels.rasters import (
     sampled,
 )
 from flowtex.io.legend import for_nodes, has_names, ids_for_nodes
-from flowtex.io.shared import Shared
+from flowtex.io.shared import Shared, once
 from flowtex.io.sources.axes import Following, stack_of, unpicked
 from flowtex.io.sources.location import Location
 
@@ -62,7 +62,7 @@ def open_ids(
     planes = partial(_planes, given, reading, keeps)
     survey = partial(_survey, labels, planes, reading, chosen, listed)
     key = "classes", labels.name, id(given) if labels.values.info.in_memory else None
-    ids, legend, has_gaps = (reading.image.shared or Shared()).get(key, survey)
+    ids, legend, has_gaps = once(reading.image.shared, key, survey)
     source = renumbered(labels.values, ids, (), "--nodata")
     legend = for_nodes(legend) if listed or 0 in legend or has_names(legend) else {}
     source = ids_for_nodes(on_grid(source, image, reading), legend, masked=main and has_gaps)

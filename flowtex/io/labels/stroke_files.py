@@ -24,7 +24,7 @@ from flowtex.io.sources.location import Location
 KEY = "flowtex_strokes"
 VERSION = 1
 PENDING = ".pending"
-"""Lists an edit's files until all are written, so that a kill never leaves half of an edit."""
+"""This lists an edit's files until all are written, so a kill never leaves half of an edit."""
 _OWN_FILE = re.compile(r"\.zattrs|0(/[0-9]+)+")
 
 
@@ -66,7 +66,7 @@ def pending_files(path: Path) -> dict[str, bytes]:
 
 
 def _files(path: Path) -> dict[str, bytes]:
-    """The attributes and the squares by name, as they will be once an edit is finished."""
+    """Return the attributes and squares by name, as they will be once an edit is finished."""
     files = {".zattrs": (path / ".zattrs").read_bytes()}
     for folder, _, names in os.walk(path / "0"):
         for file in (Path(folder, name) for name in names if name.isdigit()):

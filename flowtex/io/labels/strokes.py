@@ -3,7 +3,7 @@
 import hashlib
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Self
@@ -13,24 +13,23 @@ import numpy as np
 from flowtex.contract.fingerprint import digest
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
-from flowtex.io.image import ImageInfo, Legend, Patch, Placement, ReadOptions, Stack
+from flowtex.io.image import ImageInfo, Legend, Patch, Placement, ReadOptions, Source, Stack
 from flowtex.io.labels.numbering import LabelFile
 from flowtex.io.legend import file_id, for_files
 from flowtex.io.sources.axes import ROLES
-from flowtex.io.sources.source import row_bands
 
 SIDE = 256
 DTYPE = np.dtype("<u2")
 
 Plane = tuple[int, ...]
-"""A position along each axis of a stack. `()` for a plain image."""
+"""A plane is a position along each axis of a stack. For a plain image it is `()`."""
 Squares = Mapping[tuple[int, int], "Square"]
 """The painted squares of a plane, by row and column."""
 
 
 @dataclass(frozen=True)
 class Square:
-    """`SIDE` by `SIDE` ids. They are held compressed, so even a full mask of a slide fits."""
+    """The ids of `SIDE` by `SIDE` pixels are held compressed, so even a slide's full mask fits."""
 
     packed: bytes
 
@@ -79,7 +78,7 @@ class Grid:
 
     @classmethod
     def of(cls, image: ImageInfo, reading: ReadOptions) -> Self:
-        """`image` is a plain image, or any plane of a stack."""
+        """Return the grid of a plain image, or of the stack of which `image` is a plane."""
         along = {axis.name for axis in image.stack}
         picked = {axis: n for axis, n in _position(image, reading).items() if axis not in along}
         placement = replace(image.placement, plane=())
@@ -105,7 +104,7 @@ class Strokes:
 
     @cached_property
     def pixels(self) -> Counter[int]:
-        """How many are painted with each id."""
+        """The number of pixels that are painted with each id."""
         total: Counter[int] = Counter()
         for squares in self.planes.values():
             for square in squares.values():
@@ -114,9 +113,6 @@ class Strokes:
 
     def read(self, plane: Plane, box: Box) -> np.ndarray:
         return _read(self.planes.get(plane, {}), box)
-
-    def occupied(self, plane: Plane) -> list[Box]:
-        return _occupied(self.planes.get(plane, {}))
 
     def painted(self, plane: Plane, box: Box, ids: np.ndarray) -> Self:
         """Return the strokes with `ids` in place of all that `box` held. 0 erases."""
@@ -186,8 +182,8 @@ class Strokes:
 
 
 @dataclass(frozen=True, eq=False)
-class StrokeSource:
-    """One plane. It pickles with its squares, so painting may go on while others read it."""
+class StrokeSource(Source):
+    """A plane of strokes pickles with its squares, so painting may go on while others read it."""
 
     info: ImageInfo
     squares: Squares
@@ -203,11 +199,9 @@ class StrokeSource:
     def read(self, box: Box) -> Patch:
         return Patch(_read(self.squares, box)[None], None)
 
-    def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
-        return ((box, self.read(box)) for box in row_bands(self.info.box, rows))
-
     def occupied(self) -> list[Box] | None:
-        return _occupied(self.squares)
+        squares = sorted(self.squares.items())
+        return [each.painted.moved(row * SIDE, column * SIDE) for (row, column), each in squares]
 
 
 def _position(image: ImageInfo, reading: ReadOptions) -> dict[str, int]:
@@ -222,8 +216,3 @@ def _read(squares: Squares, box: Box) -> np.ndarray:
         if square := squares.get((part.top // SIDE, part.left // SIDE)):
             ids[part.within(box)] = square.ids[part.within(part.aligned(SIDE))]
     return ids
-
-
-def _occupied(squares: Squares) -> list[Box]:
-    places = sorted(squares)
-    return [squares[row, column].painted.moved(row * SIDE, column * SIDE) for row, column in places]

@@ -9,17 +9,16 @@ import numpy as np
 
 from flowtex.errors import FlowtexError
 from flowtex.io.image import Class, ImageInfo, Legend, ReadOptions, Source
-from flowtex.io.labels.drawing import Drawing, read_drawing
+from flowtex.io.labels.drawing import QUPATH_FIELDS, Drawing, read_drawing
 from flowtex.io.labels.features import Classification, Row
 from flowtex.io.labels.fit import check_orientation
 from flowtex.io.labels.polygons import PolygonSource, polygon_source
 from flowtex.io.labels.unlabelled import log
 from flowtex.io.legend import folded
-from flowtex.io.shared import Shared
+from flowtex.io.shared import once
 from flowtex.io.sources.location import Location
 from flowtex.io.sources.source import Recipe
 
-_OF_THE_PROGRAM = ("objecttype", "object_type", "islocked")
 FIRST_OVERLAP = 2**31
 """The ids of the places where zones overlap start here, far above any feature's number."""
 MOST_OVERLAPS = 100_000
@@ -32,7 +31,7 @@ Overlaps = dict[tuple[int, ...], int]
 class Zone(Class):
     fields: Mapping[str, Any] = field(default_factory=dict)
     within: tuple[int, ...] = ()
-    """For a place where zones overlap, their numbers. It has the smallest one's name and fields."""
+    """The numbers of the zones that overlap here. The name and fields are the smallest one's."""
 
 
 def open_zones(
@@ -50,7 +49,7 @@ def open_zones(
         log.warning(f"{drawing.name}: {drawing.skipped}.")
     legend = {number: _zone(number, row) for number, row in drawing.rows.items()}
     # A set of zones keeps its id from plane to plane.
-    overlaps: Overlaps = (image.shared or Shared()).get(("overlaps", location), dict)
+    overlaps: Overlaps = once(image.shared, ("overlaps", location), dict)
     source = _source(location, image, overlaps if overlapping else None, drawing)
     own = (zones for zones in overlaps if zones[0] in legend)
     return source, legend | {overlaps[z]: replace(legend[z[0]], within=z) for z in own}
@@ -100,7 +99,7 @@ def _zone(number: int, row: Row) -> Zone:
     fields = {
         key: value.name if isinstance(value, Classification) else value
         for key, value in row.fields
-        if folded(key) not in _OF_THE_PROGRAM
+        if folded(key) not in QUPATH_FIELDS
     }
     named = next((key for key in fields if folded(key) == "name"), None)
     return Zone(str(fields.pop(named) if named else number), fields=fields)

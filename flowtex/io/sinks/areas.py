@@ -1,7 +1,6 @@
 """A CSV table of the area of each class."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ from flowtex.contract.window import Box
 from flowtex.io.ground import Ground
 from flowtex.io.legend import is_ignored
 from flowtex.io.result import Reader, ResultInfo
-from flowtex.io.runs import runs
+from flowtex.io.runs import totals
 from flowtex.io.sinks import format as fmt
 from flowtex.io.sinks import table
 from flowtex.io.sinks.palette import name_of
@@ -21,20 +20,8 @@ _METHOD = "pixel count"
 """Counted areas include the map's mistakes, so the table must not pass for an estimate."""
 
 
-def _measured(labels: np.ndarray, area: np.ndarray | float) -> Iterator[tuple[int, float, float]]:
-    """Each id with its pixels and area."""
-    flat = labels.ravel()
-    starts, lengths = runs(flat)
-    ids, index = np.unique(flat[starts], return_inverse=True)
-    areas = (
-        np.add.reduceat(area.ravel(), starts) if isinstance(area, np.ndarray) else lengths * area
-    )
-    sums = (np.bincount(index, weights).tolist() for weights in (lengths, areas))
-    return zip(ids.tolist(), *sums, strict=True)
-
-
 def _covered(info: ResultInfo, box: Box) -> np.ndarray | float:
-    """The share of each cell that lies on the image, which a coarser grid may overhang."""
+    """Return the share of each cell that lies on the image, which a coarser grid may overhang."""
     left, top, right, bottom = info.bounds
     rows = np.diff(np.arange(box.top, box.bottom + 1).clip(top, bottom))
     columns = np.diff(np.arange(box.left, box.right + 1).clip(left, right))
@@ -44,15 +31,17 @@ def _covered(info: ResultInfo, box: Box) -> np.ndarray | float:
 def _rows(info: ResultInfo, read: Reader, workers: int) -> list[list[object]]:
     ground = Ground(info.placement, Box.of(info.shape))
     pixels: Counter[int] = Counter(dict.fromkeys(info.legend, 0))
-    areas: defaultdict[int, float] = defaultdict(float)
+    areas: Counter[int] = Counter()
 
-    def measure(box: Box) -> Iterator[tuple[int, float, float]]:
-        return _measured(read(box), ground.areas(box) * _covered(info, box))
+    def measure(box: Box) -> tuple[dict[int, int], dict[int, float]]:
+        counts, area = totals(labels := read(box).ravel()), ground.areas(box) * _covered(info, box)
+        if isinstance(area, np.ndarray):
+            return counts, totals(labels, area.ravel())
+        return counts, {label: count * area for label, count in counts.items()}
 
-    for found in each(measure, Box.of(info.shape).tiles(WINDOW), info, workers):
-        for label, count, area in found:
-            pixels[label] += int(count)
-            areas[label] += area
+    for counted, measured in each(measure, Box.of(info.shape).tiles(WINDOW), info, workers):
+        pixels.update(counted)
+        areas.update(measured)
     labels = [n for n in sorted(pixels) if n != info.nodata and not is_ignored(n, info.legend)]
     total = sum(areas[label] for label in labels) or 1
 

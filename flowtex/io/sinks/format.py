@@ -17,22 +17,22 @@ from flowtex.io.sinks.seal import Tail
 @dataclass(frozen=True)
 class Needs:
     memory: int
-    """Peak bytes while writing, with any number of workers."""
+    """The peak bytes while writing, with any number of workers."""
     disk: int
     """An upper estimate of the bytes beside the output at the worst moment, drafts included."""
     most_disk: int | None = None
-    """Where the size follows the content: that of speckle, `disk` being for smooth regions."""
+    """The estimate for speckle, where the size follows the content and `disk` assumes none."""
 
 
 @dataclass(frozen=True)
 class Format:
     refusal: Callable[[ResultInfo], str | None]
-    """Why the format cannot hold a result, if it cannot."""
+    """It says why the format cannot hold a result, if it cannot."""
     needs: Callable[[ResultInfo], Needs]
     write: Callable[[Path, ResultInfo, Reader, int], None]
-    """Takes a draft's path and a number of workers. The draft's folder is its to litter."""
+    """It takes a draft's path and a number of workers, and may leave files beside the draft."""
     tail: Tail | None
-    """The bytes that end a file and carry its checksum. None for a zarr store."""
+    """The bytes that end a file and carry its checksum. A zarr store has none."""
     noted: bool = False
     """Whether the file has no place for them, so that they go into a hidden note beside it."""
 

@@ -36,7 +36,7 @@ class Gathered:
 
     @contextmanager
     def part(self, leading: Mapping[str, object]) -> Iterator[Path]:
-        """Gives a path to write a CSV at. Its rows will start with the `leading` cells."""
+        """Give a path to write a CSV at. Its rows will start with the `leading` cells."""
         path = self.folder / f"{len(self.parts)}.csv"
         yield path
         self.parts.append((leading, path))

@@ -22,7 +22,7 @@ _LISTED_LABELS = 4096
 
 
 def _leading(info: ResultInfo) -> dict[str, Axis]:
-    """The axes ahead of y and x, in NGFF's order."""
+    """Return the axes ahead of y and x, in NGFF's order."""
     axes = time_and_depth(info) | {"c": Axis("", fmt.bands(info))}
     return {name: axes[name] for name in _TYPES if name in axes and axes[name].size > 1}
 
@@ -72,7 +72,7 @@ def _image_label(info: ResultInfo, read: Reader, workers: int) -> dict[str, Any]
 
 
 def _omero(info: ResultInfo, overview: np.ndarray) -> dict[str, Any]:
-    """Channel names, and the display range without which viewers show floats as black."""
+    """Give each channel a name, and a display range without which viewers show it as black."""
 
     def channel(name: str, values: np.ndarray) -> dict[str, Any]:
         values = values[np.isfinite(values)]
@@ -86,7 +86,7 @@ def _omero(info: ResultInfo, overview: np.ndarray) -> dict[str, Any]:
 
 
 def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
-    """Version 0.4 on zarr 2, which more viewers read than 0.5."""
+    """Write version 0.4 on zarr 2, which more viewers read than 0.5."""
     import zarr
 
     group = zarr.create_group(path, zarr_format=2)

@@ -22,7 +22,7 @@ def name_of(label: int, legend: Legend) -> str:
 
 
 def colour_of(label: int, legend: Legend) -> Colour:
-    """The legend's colour, or else one that stands apart from those of nearby ids."""
+    """Return the legend's colour, or else one that stands apart from those of nearby ids."""
     if label in legend and (given := legend[label].colour) is not None:
         return given
     if label in legend and legend[label].zero:
@@ -38,7 +38,7 @@ def colour_of(label: int, legend: Legend) -> Colour:
 
 
 def palette(labels: Iterable[int], legend: Legend) -> np.ndarray:
-    """One row of red, green and blue for each of `labels`."""
+    """Return one row of red, green and blue for each of `labels`."""
     return np.array([colour_of(int(label), legend) for label in labels], np.uint8).reshape(-1, 3)
 
 

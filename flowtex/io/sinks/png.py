@@ -23,7 +23,7 @@ _UP = 2
 """The filter that subtracts the row above, which turns a region's inside into zeros."""
 _BAND_BYTES = 48_000_000
 _LONGEST_SIDE = 1_000_000
-"""libpng's limit when reading."""
+"""This is libpng's limit when reading."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def _header(info: ResultInfo, coding: _Coding) -> bytes:
 
 
 def _band_rows(row_bytes: int) -> int:
-    """A power of two, so that no band lies across two rows of the cache's chunks."""
+    """Choose a power of two, so that no band lies across two rows of the cache's chunks."""
     return min(WINDOW, 1 << (_BAND_BYTES // row_bytes).bit_length() - 1)
 
 

@@ -1,7 +1,7 @@
 """Put an output under its name whole or not at all, and never over someone else's work.
 
 A draft is made in a hidden folder beside the output, then renamed. Its writer holds a lock there,
-which the system releases however the writer ends, so a folder with a free lock is litter.
+which the system releases however the writer ends, so a folder with a free lock is abandoned.
 """
 
 import contextlib
@@ -24,7 +24,7 @@ _STORE_MARKS = ("zarr.json", ".zgroup", ".zarray")
 
 
 def check_place(path: str | os.PathLike[str], tail: Tail | None, *, overwrite: bool) -> None:
-    """Raise unless an output may be written at `path`. Makes nothing."""
+    """Raise unless an output may be written at `path`. Nothing is made."""
     with _explained(path):
         target = _target(path)
         folder = next(parent for parent in target.parents if parent.exists())

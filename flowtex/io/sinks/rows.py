@@ -24,7 +24,7 @@ class Rows:
 
     @classmethod
     def of(cls, table: "xr.Dataset", legend: Legend) -> "Rows":
-        """A column for each coordinate and variable along the table's one dim."""
+        """Make a column for each coordinate and variable along the table's one dim."""
         columns = {str(name): table[name].to_numpy() for name in (*table.coords, *table.data_vars)}
         labels = columns.get("class")
         if labels is None or labels.dtype.kind not in "iu":
@@ -37,7 +37,7 @@ class Rows:
         return cls(columns, legend, labels)
 
     def of_objects(self, numbers: list[int]) -> dict[str, np.ndarray]:
-        """The rows with these `id`s, which rise down the table, and their `class_id`."""
+        """Return the rows with these `id`s, which rise down the table, and their `class_id`."""
         rows = self.columns["id"].searchsorted(np.array(numbers, self.columns["id"].dtype))
         found = {name: column[rows] for name, column in self.columns.items()}
         if self.labels is not None:

@@ -21,7 +21,7 @@ BLANK = _PREFIX + "0" * 16
 """What a store's root attributes hold until it is sealed."""
 _SEAL = re.compile(_PREFIX.encode() + rb"[0-9a-f]{16}")
 _ATTRIBUTES = ("zarr.json", ".zattrs")
-_FILE_MANAGERS_LITTER = (".DS_Store", "Thumbs.db")
+_FILE_MANAGERS_FILES = (".DS_Store", "Thumbs.db")
 
 
 def seal(path: Path, tail: Tail | None) -> None:
@@ -42,7 +42,7 @@ def note_beside(path: Path) -> Path:
 
 
 def note_for(draft: Path, target: Path, record: Mapping[str, Any]) -> str:
-    """The note of a finished draft. It also covers the file at `target`, should a kill leave it."""
+    """Return a draft's note. It also covers the file at `target`, should a kill leave that."""
     with draft.open("ab") as file:
         os.fsync(file.fileno())
     files = [draft, target] if _is_noted(target) else [draft]
@@ -56,7 +56,7 @@ def _is_noted(path: Path) -> bool:
 
 
 def is_sealed(path: Path, tail: Tail | None) -> bool:
-    """Whether `path` is just as flowtex left it."""
+    """Return whether `path` is just as flowtex left it."""
     if tail is None:
         roots = [path / name for name in _ATTRIBUTES if (path / name).is_file()]
         found = _SEAL.search(roots[0].read_bytes()) if roots else None
@@ -73,7 +73,7 @@ def is_sealed(path: Path, tail: Tail | None) -> bool:
 
 
 def seal_of(content: bytes) -> str:
-    """The seal of a file that holds `content`."""
+    """Return the seal of a file that holds `content`."""
     return _PREFIX + hashlib.sha256(content).hexdigest()[:16]
 
 
@@ -90,7 +90,7 @@ def _of_store(path: Path) -> str:
     digest = hashlib.sha256()
     for name in sorted(part.relative_to(path).as_posix() for part in path.rglob("*")):
         part = path / name
-        if part.name in _FILE_MANAGERS_LITTER:
+        if part.name in _FILE_MANAGERS_FILES:
             continue
         digest.update(os.fsencode(name))
         if name in _ATTRIBUTES:

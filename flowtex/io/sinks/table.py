@@ -32,7 +32,7 @@ _AT_ONCE = 2**14
 
 
 def tail(seal: str) -> bytes:
-    """How the tables of flowtex 0.1.0 end, which had their checksum in the last cell."""
+    """Return the end of a table from flowtex 0.1.0, which had its checksum in the last cell."""
     return f"{seal}\r\n".encode()
 
 
@@ -77,7 +77,7 @@ def write_table(
     overwrite: bool = False,
     provenance: Mapping[str, Any] | None = None,
 ) -> None:
-    """A column for each coordinate and variable along the one dim. `class` has ids of `legend`."""
+    """Write a column for each coordinate and variable. The column `class` has ids of `legend`."""
     check_table(path, outlines, overwrite=overwrite)
     rows, note, suffix = Rows.of(table, legend), provenance or {}, Path(path).suffix.lower()
     if outlines and suffix in _WITH_OUTLINES:

@@ -44,7 +44,7 @@ def _colours(tiles: Tiles) -> dict[str, Any]:
 
 
 def _gdal_tags(info: ResultInfo) -> list[tuple[int, str, int, str, bool]]:
-    """Band names, no data and the record, where GDAL and QGIS look for them."""
+    """Return the tags in which GDAL and QGIS look for band names, no data and the record."""
     root = ElementTree.Element("GDALMetadata")
 
     def item(text: str, **attributes: str) -> None:
@@ -107,7 +107,7 @@ def _hyperstack(info: ResultInfo) -> dict[str, Any]:
 
 
 def _imagej_unit(unit: str | None) -> tuple[str, float]:
-    """A symbol in ASCII, and how many of those a `unit` is."""
+    """Return a symbol in ASCII, and how many of those a `unit` is."""
     return ("nm", 0.1) if unit == "angstrom" else (SYMBOLS.get(unit or "", "pixel"), 1)
 
 

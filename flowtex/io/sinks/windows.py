@@ -20,7 +20,7 @@ WINDOW = 1024
 TILE = 512
 """The side of a stored tile, and of the windows of a pyramid's coarser levels."""
 _IN_FLIGHT = 12_000_000
-"""Bytes of windows being worked on at once, unless a single one is larger."""
+"""The most bytes of windows that are worked on at once, unless a single one is larger."""
 
 T = TypeVar("T")
 Part = TypeVar("Part")

@@ -54,7 +54,7 @@ def write_chunk(
 
 
 def write_all(path: Path, results: Sequence[tuple[ResultInfo, Reader]], workers: int) -> None:
-    """A variable for each result. The store's record is the first one's."""
+    """Write a variable for each result. The store's record is the first one's."""
     import zarr
 
     attributes = {"flowtex": fmt.record(results[0][0]), "checksum": BLANK}
@@ -78,7 +78,7 @@ def _store(
 
 
 def _own_names(info: ResultInfo, axes: dict[str, np.ndarray]) -> dict[str, str]:
-    """The stored name of each dim and coordinate. `axes` gathers what each dim stands for.
+    """Return the stored name of each dim and coordinate. `axes` gathers each dim's values.
 
     A Dataset has one meaning for a dim, so a later output's differing one is `output_dim`.
     """

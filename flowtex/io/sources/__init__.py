@@ -80,12 +80,11 @@ def open_source(image: Any, options: ReadOptions = WHOLE_IMAGE) -> RasterSource:
         stack=lead.stack,
         shared=lead.shared,
     )
-    recipe = Recipe(open_source, (image, options))
-    return RasterSource(info, reading, location, recipe, lead.shared)
+    return RasterSource(info, reading, location, Recipe(open_source, (image, options)))
 
 
 def _orientation(raster: Raster, options: ReadOptions) -> int:
-    """The turn to apply. GDAL ignores the tag, and so do Fiji and QuPath."""
+    """Return the Exif orientation to apply. GDAL ignores the tag, and so do Fiji and QuPath."""
     by_default = options.as_shown or not raster.measured
     wanted = options.orientation == "upright" if options.orientation else by_default
     tagged = raster.orientation in range(2, 9) and not raster.placement.on_a_map

@@ -16,14 +16,13 @@ import numpy as np
 from flowtex.contract.fingerprint import digest
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
-from flowtex.io.image import ImageInfo, Patch, ReadOptions, Source
+from flowtex.io.image import ImageInfo, Patch, ReadOptions, Source, transformed
 from flowtex.io.sources.pyramid import CLOSE
 from flowtex.io.sources.resampled import READ_AT_ONCE, Read, Resampled, around, at_pixel_size
-from flowtex.io.sources.source import row_bands
 from flowtex.io.units import METRES
 
 LATTICE = 16
-"""Pixels between the points that are reprojected. Those in between are interpolated."""
+"""The points that are reprojected lie this many pixels apart. Those in between are interpolated."""
 
 Places = tuple[np.ndarray, np.ndarray]
 """Rows and columns, in pixels from an image's corner. They broadcast."""
@@ -94,7 +93,7 @@ def _check_corners(own: ImageInfo, image: ImageInfo) -> None:
 
 @dataclass(frozen=True)
 class Aligned(Resampled):
-    """`fine` at the centre of each pixel. What lies beyond its bounds is no data."""
+    """Each pixel has the value of `fine` at its centre. What lies beyond its bounds is no data."""
 
     ids: bool = False
 
@@ -114,9 +113,8 @@ class Aligned(Resampled):
         return [box for box in found if box.area]
 
     def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
-        if not _on_maps(self.fine.info, self.info):  # Its rows are then needed from the top down.
-            return super().pieces(rows)
-        return ((box, self.read(box)) for box in row_bands(self.info.box, rows))
+        # Off a map, its rows are needed from the top down.
+        return (Source if _on_maps(self.fine.info, self.info) else Resampled).pieces(self, rows)
 
     def _part(self, box: Box, read: Read) -> tuple[np.ndarray, np.ndarray | bool]:
         own = self.fine.info
@@ -176,7 +174,7 @@ def _located(rows: np.ndarray, columns: np.ndarray, own: ImageInfo, image: Image
         return np.fmin(rows * down, own.height - 0.01), np.fmin(columns * across, own.width - 0.01)
     from affine import Affine
 
-    x, y = _moved(image.placement.transform, columns, rows)
+    x, y = transformed(image.placement.transform, columns, rows)
     systems = image.placement.crs, own.placement.crs
     if all(systems) and systems[0] != systems[1]:
         if transformer := _transformer(*systems):
@@ -184,13 +182,8 @@ def _located(rows: np.ndarray, columns: np.ndarray, own: ImageInfo, image: Image
             x, y = np.where(np.isfinite(moved), moved, np.nan)
         elif len({str(crs).partition(",")[0] for crs in systems}) > 1:  # Local grids go by name.
             raise FlowtexError(f"{own.name}: its CRS does not convert to that of {image.name}.")
-    x, y = _moved((~Affine(*own.placement.transform))[:6], x, y)
+    x, y = transformed((~Affine(*own.placement.transform))[:6], x, y)
     return y, x
-
-
-def _moved(transform: Any, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    a, b, c, d, e, f = transform
-    return (a * x + b * y + c, d * x + e * y + f) if b or d else (a * x + c, e * y + f)
 
 
 @lru_cache(maxsize=16)

@@ -1,8 +1,7 @@
 """Which axes of an array are rows, columns and channels, and which plane of the rest is meant."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 from typing import Any
@@ -39,23 +38,13 @@ class StackError(FlowtexError):
         return error
 
 
-@contextmanager
-def spaced(describe: Callable[[Axis], Axis]) -> Iterator[None]:
-    """Add what a format knows of the axes of a stack, should there be one."""
-    try:
-        yield
-    except StackError as error:
-        error.stack = tuple(map(describe, error.stack))
-        raise
-
-
 @dataclass(frozen=True)
 class Axes:
     shape: tuple[int, ...]
     y: int
     x: int
     channels: tuple[int, ...]
-    """Several are read as one, the last varying fastest."""
+    """Several such axes are read as one, with the last varying fastest."""
     plane: Mapping[int, int]
     """The position along every other axis."""
     names: tuple[str, ...] = field(default=(), compare=False)
@@ -94,7 +83,7 @@ class Axes:
         return tuple(chosen.get(axis, slice(None)) for axis in range(len(self.shape)))
 
     def arranged(self, window: Any) -> Any:
-        """What `index` selected, as `(band, y, x)`."""
+        """Arrange what `index` selected as `(band, y, x)`."""
         order = (*self.channels, self.y, self.x)
         window = window.transpose([sorted(order).index(axis) for axis in order])
         return window.reshape(-1, *window.shape[-2:])
@@ -188,9 +177,16 @@ def _described(axes: Sequence[Axis]) -> str:
 
 
 def find_axes(
-    name: str, shape: Sequence[int], dims: Sequence[object] | None, options: ReadOptions
+    name: str,
+    shape: Sequence[int],
+    dims: Sequence[object] | None,
+    options: ReadOptions,
+    describe: Callable[[Axis], Axis] = lambda axis: axis,
 ) -> Axes:
-    """Name the axes by `--axes`, else by the array's own names, else by its shape."""
+    """Name the axes by `--axes`, else by the array's own names, else by its shape.
+
+    If it is a stack and no plane is picked, `describe` adds what the format knows of each axis.
+    """
     shape = tuple(map(int, shape))
     if len(shape) < 2:
         raise FlowtexError(f"{name}: an image needs two axes or more, and its shape is {shape}.")
@@ -217,7 +213,7 @@ def find_axes(
             raise FlowtexError(f"{name}: two axes have one name. Give --axes a letter for each.")
         letters = "".join(role or ("c" if n in left else "z") for n, role in enumerate(roles))
         other = f", or if those are channels, say --axes {letters}" if len(left) == 1 else ""
-        raise StackError.along(name, tuple(Axis(names[n], shape[n]) for n in left), other)
+        raise StackError.along(name, tuple(describe(Axis(names[n], shape[n])) for n in left), other)
     channels = tuple(axis for axis, role in enumerate(roles) if role == "c" and axis not in plane)
     plane |= dict.fromkeys(stack, 0)
     y, x = roles.index("y"), roles.index("x")

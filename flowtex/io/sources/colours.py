@@ -84,7 +84,7 @@ class Reading:
         )
 
     def patch(self, samples: np.ndarray, mask: np.ndarray | None) -> Patch:
-        """`samples` are the `stored` bands of a window, and `mask` its part of the mask band."""
+        """Convert the `stored` bands of a window, given its part of any mask band."""
         raster = self.raster
         native = np.dtype("uint8") if samples.dtype == bool else samples.dtype.newbyteorder("=")
         samples = samples.astype(native, copy=False)
@@ -120,7 +120,7 @@ class Reading:
 
     @cached_property
     def _palette(self) -> np.ndarray | None:
-        """`(colour, index)`, with black for any index past the file's own table."""
+        """The palette as `(colour, index)`, with black for any index past the file's own table."""
         if (palette := self.raster.palette) is None:
             return None
         return np.pad(palette.T, ((0, 0), (0, max(0, 256 - len(palette)))))

@@ -32,7 +32,7 @@ COLLECTIONS = {
     "instruments:czi_header": rb"ZISRAWFILE",
     "instruments:lif_header": rb"\x70\0\0\0.{4}\x2a",
 }
-"""Likewise for the formats that may hold several arrays, of which a name or a number picks one."""
+"""These formats may hold several arrays, of which a name or a number picks one."""
 NIFTI = rb".{344}n[i+]1\0|.{4}n[i+]2\0"
 MAPS = {"JP2OpenJPEG": rb"....jP  |\xff\x4f\xff\x51", "VRT": rb".*<VRTDataset"}
 IMPOSTORS = {

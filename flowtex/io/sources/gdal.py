@@ -22,12 +22,12 @@ from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io.image import Placement, ReadOptions
 from flowtex.io.sources.location import Location, damaged
-from flowtex.io.sources.raster import RGB, Raster, band_names, chunked
+from flowtex.io.sources.raster import RGB, Raster, band_names, chunked, with_alpha
 from flowtex.io.sources.record import with_record
 from flowtex.io.sources.remote_file import RemoteFile
 
 DRIVERS = "ENVI EHdr HFA NITF PCIDSK ERS AAIGrid RST SAGA RRASTER SRTMHGT DTED ISIS3 PDS PDS4 VICAR"
-"""Tried on a file of no other known kind. None fetches anything, or calls time or depth a band."""
+"""These are tried on any other file. None fetches anything, or calls time or depth a band."""
 SETTINGS = {
     "GDAL_DISABLE_READDIR_ON_OPEN": True,
     "GDAL_NUM_THREADS": 1,  # Tiles are the parallelism.
@@ -139,12 +139,11 @@ def _with_bands(raster: Raster, dataset: Any) -> Raster:
         if n != alpha
     ]
     telling = any(dataset.descriptions) or set(RGB) <= set(given)
-    names = list(band_names(len(given), given if telling else ()))
-    if alpha is not None:
-        names.insert(alpha, dataset.descriptions[alpha] or "alpha")
+    own = (alpha is not None and dataset.descriptions[alpha]) or "alpha"
+    names = with_alpha(band_names(len(given), given if telling else ()), alpha, own)
     kind: Any = raster.alpha_kind if dataset.driver == "PNG" else "doubtful"
     scaling = tuple(zip(dataset.scales, dataset.offsets, strict=True))
-    return replace(raster, bands=tuple(names), alpha=alpha, alpha_kind=kind, scaling=scaling)
+    return replace(raster, bands=names, alpha=alpha, alpha_kind=kind, scaling=scaling)
 
 
 def _sources(vrt: Location, found: dict[str, None]) -> list[str]:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TypeVar
 
 from flowtex.io.image import Axis, Placement, ReadOptions
-from flowtex.io.sources.axes import Axes, find_axes, of_the_image, shared_by, spaced
+from flowtex.io.sources.axes import Axes, find_axes, of_the_image, shared_by
 from flowtex.io.sources.location import Location
 from flowtex.io.sources.raster import Raster, band_names
 from flowtex.io.units import Length
@@ -30,8 +30,13 @@ class Header:
 
     def raster(self, name: str, options: ReadOptions) -> Raster:
         """Return the plane that `options` pick, with its band names and pixel size."""
-        with spaced(lambda axis: with_step(self.steps, self.with_coordinate(axis))):
-            axes = find_axes(name, self.shape, self.dims, options)
+        axes = find_axes(
+            name,
+            self.shape,
+            self.dims,
+            options,
+            lambda axis: with_step(self.steps, self.with_coordinate(axis)),
+        )
         raster = self.samples(axes)
         return replace(
             raster,

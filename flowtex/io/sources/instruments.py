@@ -177,7 +177,7 @@ def mrc_header(location: Location) -> Header:
 
 
 def nifti_header(location: Location, upright: bool) -> Header:
-    """With `upright`, the axes run right, forwards and up. Otherwise they are as stored."""
+    """The axes are as stored or, if `upright`, are turned to run right, forwards and up."""
     import nibabel
 
     path = location.local("a NIfTI file")

@@ -14,13 +14,12 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from flowtex.contract.window import Box
-from flowtex.io.image import ReadOptions
+from flowtex.io.image import ReadOptions, row_bands
 from flowtex.io.sources.axes import find_axes, frame_of, shared_by
 from flowtex.io.sources.location import Location, damaged
 from flowtex.io.sources.mapped import mapped_raster
-from flowtex.io.sources.raster import Fetch, Raster, band_names, check_size, picked
+from flowtex.io.sources.raster import Fetch, Raster, band_names, check_size, picked, with_alpha
 from flowtex.io.sources.record import with_record
-from flowtex.io.sources.source import row_bands
 
 MOST_PIXELS_A_BYTE = {"Png": 8 * 1032, "Jpeg": 1024, "Gif": 4096, "Ppm": 8, "Raw": 8}
 """No valid file is denser. Deflate reaches 1032 to 1, and JPEG spends a bit on each 8 x 8 block."""
@@ -32,7 +31,7 @@ logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
 
 
 def open_picture(location: Location, options: ReadOptions, kind: str) -> Raster:
-    """`kind` is the format as Pillow's plugins spell it."""
+    """Read a picture's header. `kind` is the format as Pillow's plugins spell it."""
     name, size = location.name, location.size()
     with location.open() as file:
         picture = _header(file, kind)
@@ -128,7 +127,7 @@ def _raster(
     return Raster(
         picture.height,
         picture.width,
-        band_names(count) if alpha is None else (*band_names(alpha), "alpha"),
+        with_alpha(band_names(alpha or count), alpha),
         dtype,
         fetch,
         chunk=(picture.height, picture.width),

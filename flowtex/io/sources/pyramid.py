@@ -12,7 +12,7 @@ CLOSE = 1.02
 
 
 def at_level(name: str, full: Raster, options: ReadOptions) -> Raster:
-    """The level asked for, or the coarsest that is at least as fine as the size asked for."""
+    """Return the level asked for, or the coarsest one that is as fine as the size asked for."""
     finest = full.placement
     if stated := options.stated_pixel_size:
         if finest.on_a_map:
@@ -41,7 +41,7 @@ def at_level(name: str, full: Raster, options: ReadOptions) -> Raster:
 
 
 def wanted_size(name: str, placement: Placement, options: ReadOptions) -> float:
-    """`--pixel-size` in the image's own unit."""
+    """Return `--pixel-size` in the image's own unit."""
     if placement.unit is None and not placement.on_a_map:
         raise FlowtexError(
             f"{name}: the file states no pixel size, so --pixel-size cannot apply. Give its own "

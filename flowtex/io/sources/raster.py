@@ -24,7 +24,7 @@ GREY = ("grey",)
 RGB = ("red", "green", "blue")
 
 Fetch = Callable[[Box, Sequence[int]], np.ndarray]
-"""Some bands of a window, as `(band, y, x)`."""
+"""It returns some bands of a window, as `(band, y, x)`."""
 
 
 @dataclass(frozen=True)
@@ -50,9 +50,9 @@ class Raster:
 
     model: Literal["plain", "inverted", "cmyk", "ycbcr"] = "plain"
     bits: int | None = None
-    """Of a sample, where that is fewer than its type holds."""
+    """The bits of a sample, where they are fewer than its type holds."""
     palette: np.ndarray | None = None
-    """`(index, 3)` colours, or `(index, 4)` with alpha."""
+    """It has a row of red, green, blue and perhaps alpha for each index."""
     measured: bool = False
     """Whether the file comes from an instrument or from Fiji, where colours are for display."""
     scaling: tuple[tuple[float, float], ...] = ()
@@ -62,11 +62,11 @@ class Raster:
 
     alpha: int | None = None
     alpha_kind: Literal["straight", "premultiplied", "doubtful"] = "straight"
-    """In a TIFF it is doubtful, as GDAL and tifffile mark any fourth band so."""
+    """A TIFF's alpha is doubtful, since GDAL and tifffile mark any fourth band as alpha."""
     nodata: tuple[float, ...] = ()
-    """One value for all bands, or a colour with one for each."""
+    """There is one value for all bands, or a colour with one for each."""
     mask: Callable[[Box], np.ndarray] | None = None
-    """False at no data."""
+    """It returns a window that is false at no data."""
 
     placement: Placement = field(default_factory=Placement)
     legend: Legend = field(default_factory=dict)
@@ -75,10 +75,10 @@ class Raster:
     ours: bool = False
     """Whether flowtex wrote it."""
     sidecars: tuple[str, ...] = ()
-    """Other files that the pixels depend on."""
+    """The other files that the pixels depend on."""
 
     def stored_as(self, other: "Raster") -> "Raster":
-        """What is known of this image, with the samples of `other`."""
+        """Return this image with the samples of `other`, and all else unchanged."""
         storage = "height", "width", "dtype", "fetch", "chunk", "chunk_bytes", "windowed", "batch"
         stored = {name: getattr(other, name) for name in (*storage, "slab", "model")}
         return replace(self, **stored)
@@ -93,7 +93,7 @@ def chunked(
     strips: bool = False,
     batch: int = BATCH,
 ) -> Raster:
-    """Samples of the shape `(band, y, x)` in tiles, strips or chunks."""
+    """Describe samples of the shape `(band, y, x)` in tiles, strips or chunks."""
     count, height, width = shape
     check_size(name, height, width, count, chunk)
     windowed = math.prod(chunk) <= LARGEST_WINDOWED_CHUNK
@@ -114,15 +114,20 @@ def chunks_under(box: Box, rows: int, columns: int) -> list[Box]:
 
 
 def band_names(count: int, given: Sequence[object] = ()) -> tuple[str, ...]:
-    """The file's own names if each band has a different one, else names by position."""
+    """Return the given names if each band has a different one, or else names by position."""
     names = tuple(str(name) for name in given if name is not None and str(name))
     if count > 1 and len(set(names)) == len(given) == count:
         return names
     return {1: GREY, 3: RGB}.get(count) or tuple(f"band {n + 1}" for n in range(count))
 
 
+def with_alpha(names: tuple[str, ...], alpha: int | None, name: str = "alpha") -> tuple[str, ...]:
+    """Insert the name of an alpha band, if there is one, among those of the others."""
+    return names if alpha is None else (*names[:alpha], name, *names[alpha:])
+
+
 def picked(samples: np.ndarray, bands: Sequence[int]) -> np.ndarray:
-    """Those bands, without a copy if they are consecutive."""
+    """Return those bands, without a copy if they are consecutive."""
     run = range(bands[0], bands[0] + len(bands))
     return samples[run.start : run.stop] if list(bands) == list(run) else samples[list(bands)]
 
@@ -149,7 +154,7 @@ def check_size(name: str, height: int, width: int, bands: int, chunk: Sequence[i
 
 
 def upright(raster: Raster) -> Raster:
-    """Turned as the Orientation tag of TIFF and Exif says, which is how viewers show it."""
+    """Turn a raster as the Orientation tag of TIFF and Exif says, which is how viewers show it."""
     swap = raster.orientation > 4
     rows = -1 if raster.orientation in (3, 4, 6, 7) else 1
     columns = -1 if raster.orientation in (2, 3, 7, 8) else 1

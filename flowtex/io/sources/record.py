@@ -6,23 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from flowtex.io.image import Class, Colour, Placement
+from flowtex.io.image import Class, Colour, Legend, Placement
 from flowtex.io.sources.raster import Raster
 from flowtex.io.units import METRES
 
 
 def with_record(raster: Raster, record: Mapping[str, Any] | None, whole: bool = True) -> Raster:
-    """`raster`, at full resolution, with the facts stored under the key `flowtex`.
+    """Give a raster at full resolution the facts that are stored under the key `flowtex`.
 
     `whole` says that the format holds a whole transform, and not just the size of a pixel.
     """
     if not record:
         return raster
-    legend = dict(raster.legend)
-    for label, name in record.get("classes", {}).items():
-        colour = record.get("colours", {}).get(label)
-        known = legend.get(int(label), Class(name)).colour
-        legend[int(label)] = Class(name, parse_colour(colour) if colour else known)
+    legend = {**raster.legend, **recorded_classes(record, raster.legend)}
     if given := record.get("placement"):
         plane = tuple((axis, position) for axis, position in given.get("plane", ()))
         transform, base = tuple(given["transform"]), tuple(given["base"])
@@ -31,6 +27,15 @@ def with_record(raster: Raster, record: Mapping[str, Any] | None, whole: bool = 
         raster = replace(raster, placement=placement)
     nodata = raster.nodata or ((record["nodata"],) if "nodata" in record else ())
     return replace(raster, legend=legend, nodata=nodata, ours=True)
+
+
+def recorded_classes(record: Mapping[str, Any], known: Legend) -> Legend:
+    """Return the classes of a record. One with no colour there keeps the one that is `known`."""
+    given = {int(n): parse_colour(code) for n, code in record.get("colours", {}).items()}
+    colours = {n: each.colour for n, each in known.items()} | given
+    return {
+        int(n): Class(str(v), colours.get(int(n))) for n, v in record.get("classes", {}).items()
+    }
 
 
 def _current(recorded: Placement, own: Placement, whole: bool) -> Placement:

@@ -9,9 +9,8 @@ import numpy as np
 
 from flowtex.contract.fingerprint import digest
 from flowtex.contract.window import Box
-from flowtex.io.image import ImageInfo, Patch, Source
+from flowtex.io.image import ImageInfo, Patch, Source, row_bands
 from flowtex.io.sources.pyramid import CLOSE
-from flowtex.io.sources.source import row_bands
 
 READ_AT_ONCE = 512
 """The side of the fine windows, which bounds memory however much the image shrinks."""
@@ -20,7 +19,7 @@ Read = Callable[[Box], Patch]
 
 
 def at_pixel_size(fine: Source, size: float) -> Source:
-    """`fine` with the whole number of pixels that is nearest to `size`, so its bounds are kept."""
+    """Resample to the whole number of pixels that is nearest to `size`, keeping the bounds."""
     info = fine.info
     tall, wide = info.placement.pixel_size
     if size / min(tall, wide) <= CLOSE:
@@ -41,22 +40,19 @@ def at_pixel_size(fine: Source, size: float) -> Source:
 
 
 @dataclass(frozen=True)
-class Resampled:
+class Resampled(Source):
     """Each pixel is the mean of the valid area it covers, and no data if that is under half."""
 
     fine: Source
     info: ImageInfo
     step: tuple[float, float]
-    """Fine pixels to a coarse one, down and across."""
+    """The height and width of a coarse pixel, in fine ones."""
 
     def fingerprint(self) -> str:
         return digest(self.fine.fingerprint(), type(self).__name__, self.info.box, self.step)
 
     def read(self, box: Box) -> Patch:
         return self._read(box, self.fine.read)
-
-    def occupied(self) -> list[Box] | None:
-        return None
 
     def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
         read = self.fine.read if self.info.windowed else _downwards(self.fine)
@@ -83,12 +79,12 @@ class Resampled:
 
 
 def around(rows: np.ndarray, columns: np.ndarray) -> Box:
-    """The pixels that hold those places, with a margin for rounding."""
+    """Return the pixels that hold those places, with a margin for rounding."""
     return Box(int(rows.min()), int(columns.min()), int(rows.max()), int(columns.max())).grown(2)
 
 
 def _shrunk(data: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """Means of rows between `edges`, summed in an order that does not depend on the window."""
+    """Average the rows between `edges`, in an order that does not depend on the window."""
     starts, stops = edges[:-1], edges[1:]
     total = np.zeros((len(data), len(starts), data.shape[2]), np.float32)
     for offset in range(math.ceil((stops - starts).max()) + 1):
@@ -101,7 +97,7 @@ def _shrunk(data: np.ndarray, edges: np.ndarray) -> np.ndarray:
 
 
 def _downwards(source: Source) -> Read:
-    """Windows out of `pieces`, for a caller that never goes back up."""
+    """Return a reader of windows out of `pieces`, for a caller that never goes back up."""
     pieces = source.pieces(READ_AT_ONCE)
     held: deque[tuple[Box, Patch]] = deque()
 

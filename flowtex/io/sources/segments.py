@@ -59,12 +59,15 @@ def _by_segments(location: Location, series: TiffPageSeries, axes: Axes) -> Rast
     shape = [1 if axis in (axes.y, axes.x) else size for axis, size in enumerate(axes.shape)]
     numbers = np.arange(math.prod(shape)).reshape(shape)[axes.index(Box(0, 0, 1, 1))]
     page_of, sample_of = np.divmod(axes.arranged(numbers).ravel(), page.samplesperpixel)
+    plane_of, sample_of = np.divmod(sample_of, page.shaped[-1])
     pages: dict[int, Segments] = {}
 
     def fetch(box: Box, bands: Sequence[int]) -> np.ndarray:
         parts = [
-            pages[number].read(box, [int(sample_of[n]) for n in run])
-            for number, run in itertools.groupby(bands, lambda n: page_of[n])
+            pages[number].read(box, int(plane), [int(sample_of[n]) for n in run])
+            for (number, plane), run in itertools.groupby(
+                bands, lambda n: (page_of[n], plane_of[n])
+            )
         ]
         return parts[0] if len(parts) == 1 else np.concat(parts)
 
@@ -116,18 +119,14 @@ class Segments:
             valid[(held & box).within(box)] = self.counts[index] > 0
         return valid
 
-    def read(self, box: Box, samples: list[int]) -> np.ndarray:
-        planes = []
-        for plane, run in itertools.groupby(samples, lambda sample: sample // self.interleaved):
-            wanted = [sample % self.interleaved for sample in run]
-            blocks = self._decoded(box, plane)
-            parts = ((held, Patch(picked(data, wanted), None)) for held, data in blocks)
-            if len(self._under(box, plane)) == 1:
-                held, (data, _) = next(parts)
-                planes.append(data[:, *box.within(held)])
-            else:
-                planes.append(Patch.joined(box, parts).pixels)
-        return planes[0] if len(planes) == 1 else np.concat(planes)
+    def read(self, box: Box, plane: int, samples: list[int]) -> np.ndarray:
+        """Return some of the samples that are interleaved in one plane of the page."""
+        blocks = self._decoded(box, plane)
+        parts = ((held, Patch(picked(data, samples), None)) for held, data in blocks)
+        if len(self._under(box, plane)) > 1:
+            return Patch.joined(box, parts).pixels
+        held, (data, _) = next(parts)
+        return data[:, *box.within(held)]
 
     def _decoded(self, box: Box, plane: int) -> Iterator[tuple[Box, np.ndarray]]:
         """Yield each block under `box`, as `(sample, y, x)`."""

@@ -13,8 +13,7 @@ import numpy as np
 from flowtex.contract.fingerprint import digest
 from flowtex.contract.window import Box, cells
 from flowtex.io import memory
-from flowtex.io.image import ImageInfo, Patch
-from flowtex.io.shared import Shared
+from flowtex.io.image import ImageInfo, Patch, Source, row_bands
 from flowtex.io.sources.colours import Reading
 from flowtex.io.sources.location import Location
 from flowtex.io.sources.raster import Raster, chunks_under
@@ -36,19 +35,13 @@ def follow(recipe: Recipe) -> Any:
     return recipe.function(*recipe.arguments)
 
 
-def row_bands(whole: Box, rows: int) -> Iterator[Box]:
-    for top in range(whole.top, whole.bottom, rows):
-        yield Box(top, whole.left, min(top + rows, whole.bottom), whole.right)
-
-
 @dataclass(frozen=True, eq=False)
-class RasterSource:
+class RasterSource(Source):
     info: ImageInfo
     reading: Reading
     location: Location | None
-    """None for an array from Python."""
+    """It is None for an array from Python."""
     recipe: Recipe
-    shared: Shared | None = None
 
     @property
     def name(self) -> str:
@@ -73,8 +66,8 @@ class RasterSource:
 
     def _version(self, file: Location) -> str:
         """A zarr store has a file or more for each plane, and all of them count."""
-        if self.shared and file.is_folder():
-            return self.shared.get(file, lambda: digest(file.version()), changes=True)
+        if self.info.shared and file.is_folder():
+            return self.info.shared.get(file, lambda: digest(file.version()), changes=True)
         return digest(file.version())
 
     def read(self, box: Box) -> Patch:
@@ -85,7 +78,7 @@ class RasterSource:
         return self.reading.patch(*Patch.joined(box, self._blocks(blocks)))
 
     def _blocks(self, blocks: list[Box]) -> Iterator[tuple[Box, Patch]]:
-        """Those that are not kept are fetched together, as each call or request has its cost."""
+        """Yield each block. Those that are not cached are fetched together, to save calls."""
         missing = []
         for block in blocks:
             if stored := memory.decoded.get((self.recipe.token, block)):
@@ -105,9 +98,6 @@ class RasterSource:
                 yield block, stored
             del missing[:count]
 
-    def occupied(self) -> list[Box] | None:
-        return None
-
     def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
         whole, unit = self.info.box, self.raster.chunk[0]
         held = [(whole, kept)] if (kept := memory.decoded.get((self.recipe.token, whole))) else []
@@ -119,7 +109,7 @@ class RasterSource:
             yield box, self.reading.patch(*stored)
 
     def _fetch(self, box: Box) -> Patch:
-        """The samples as they are stored, and the mask band."""
+        """Return the samples as they are stored, and the mask band."""
         fetch, mask = self.raster.fetch, self.raster.mask
         with self._guard():
             return Patch(fetch(box, self.reading.stored), mask(box) if mask else None)

@@ -19,9 +19,9 @@ from flowtex.io.sources.axes import (
     Axes,
     find_axes,
     of_the_image,
-    spaced,
 )
 from flowtex.io.sources.headers import (
+    Steps,
     is_first_plane,
     parsed_once,
     placement_of,
@@ -55,8 +55,10 @@ def open_tiff(location: Location, options: ReadOptions) -> Raster:
         tiff.filehandle.open()
         main = _main_series(location.name, tiff, options)
         series, steps = tiff.series[main], microscopy.steps(tiff, main)
-        with spaced(partial(with_step, steps)):
-            raster, page = _samples(location, tiff, main, without_series(options)), series.keyframe
+        raster, page = (
+            _samples(location, tiff, main, without_series(options), steps),
+            series.keyframe,
+        )
         if raster.placement == Placement():
             placement = replace(placement_of(steps), plane=raster.placement.plane)
             raster = replace(raster, placement=placement)
@@ -95,25 +97,25 @@ def _parsed(location: Location, as_shown: bool) -> tuple[TiffFile | None, list[s
     return tiff, [str(companion)] if companion else []
 
 
-def _samples(location: Location, tiff: TiffFile, main: int, options: ReadOptions) -> Raster:
+def _samples(
+    location: Location, tiff: TiffFile, main: int, options: ReadOptions, steps: Steps
+) -> Raster:
     """Use GDAL for a map or for what needs libtiff, unless there are axes that it does not know."""
     series, page = tiff.series[main], tiff.series[main].keyframe
     levels = series.levels if options.coarser else [series]
     mapped = not page.is_svs and (GDAL_TAGS & set(page.tags.keys()) or location.sidecars())
     masked = any(each.keyframe.is_mask for each in tiff.series[1:])
     one_page = page is tiff.pages.first and series.shape == page.shape and page.imagedepth == 1
-    if (
-        one_page
-        and (mapped or masked or _needs_libtiff(page))
-        and _axes(location, series, options) == _axes(location, series, ReadOptions())
-    ):
+    axes = _axes(location, series, options, steps)
+    by_gdal = one_page and (mapped or masked or _needs_libtiff(page))
+    if by_gdal and axes == _axes(location, series, ReadOptions(), steps):
         return _by_gdal(location, levels, options)
     full, *coarser = (_by_tifffile(location, level, options) for level in levels)
     if mapped:
         from flowtex.io.sources.gdal import with_place
 
         full = with_place(full, location, "GTiff")
-    return replace(full, levels=tuple(coarser))
+    return replace(full, levels=tuple(coarser), hyperstack=axes.hyperstack)
 
 
 def _needs_libtiff(page: TiffPage) -> bool:
@@ -147,20 +149,22 @@ def _by_gdal(location: Location, levels: list[TiffPageSeries], options: ReadOpti
 
 
 def _by_tifffile(location: Location, series: TiffPageSeries, options: ReadOptions) -> Raster:
-    axes = _axes(location, series, options)
-    raster = replace(series_raster(location, series, axes), hyperstack=axes.hyperstack)
+    raster = series_raster(location, series, _axes(location, series, options, {}))
     return with_tags(location, raster, series.keyframe)
 
 
-def _axes(location: Location, series: TiffPageSeries, options: ReadOptions) -> Axes:
-    """Unless it is told the axes, tifffile calls 3 or 4 planes RGB, and for ImageJ any channels."""
+def _axes(location: Location, series: TiffPageSeries, options: ReadOptions, steps: Steps) -> Axes:
+    """Find the axes, some of which the writer may have called channels without being told to.
+
+    tifffile does so with any 3 or 4 planes, and with any planes at all in a file for ImageJ.
+    """
     names = dict.fromkeys("IQ", PAGE)
     if series.kind == "shaped" and not series.axes.endswith("S"):
         names["S"] = PAGE_OR_CHANNEL
     elif series.kind == "imagej" and options.ids:
         names["C"] = PAGE_OR_CHANNEL
     dims = [names.get(axis, axis) for axis in series.axes]
-    return find_axes(location.name, series.shape, dims, options)
+    return find_axes(location.name, series.shape, dims, options, partial(with_step, steps))
 
 
 def _main_series(name: str, tiff: TiffFile, options: ReadOptions) -> int:

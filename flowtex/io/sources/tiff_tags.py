@@ -9,26 +9,24 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffPage
 
 from flowtex.errors import FlowtexError
 from flowtex.io.sources.location import Location
-from flowtex.io.sources.raster import RGB, Raster, band_names
+from flowtex.io.sources.raster import RGB, Raster, band_names, with_alpha
 
 JPEG = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
 
 
 def with_tags(location: Location, raster: Raster, page: TiffPage) -> Raster:
-    count, alpha = len(raster.bands), None
-    names = list(raster.bands)
-    if count == page.samplesperpixel:
-        for band, extra in enumerate(page.extrasamples, count - len(page.extrasamples)):
-            if extra != EXTRASAMPLE.UNSPECIFIED and alpha is None and band > 0:
-                alpha = band
-                names = list(band_names(count - 1))
-                names.insert(band, "alpha")
-        if page.photometric == PHOTOMETRIC.RGB and count > 3:
-            names[:3] = RGB
+    count, names = len(raster.bands), raster.bands
+    extras = page.extrasamples if count == page.samplesperpixel else ()
+    marked = enumerate(extras, count - len(extras))
+    alpha = next((band for band, kind in marked if band and kind != EXTRASAMPLE.UNSPECIFIED), None)
+    if alpha is not None:
+        names = with_alpha(band_names(count - 1), alpha)
+    if page.photometric == PHOTOMETRIC.RGB and count == page.samplesperpixel > 3:
+        names = (*RGB, *names[3:])
     bits, premultiplied = page.bitspersample, EXTRASAMPLE.ASSOCALPHA in page.extrasamples
     return replace(
         raster,
-        bands=tuple(names),
+        bands=names,
         model=_model(location, page),
         bits=bits if isinstance(bits, int) and raster.dtype.kind in "bu" else None,
         palette=_palette(page),

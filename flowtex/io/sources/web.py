@@ -10,7 +10,7 @@ import aiohttp
 from fsspec.implementations.http import HTTPFileSystem
 
 PAUSES = (0.2, 0.5, 1.5, 4.0)
-"""Seconds before each further try."""
+"""The seconds to wait before each further try."""
 VERSIONS = ("ETag", "Last-Modified")
 PASSING = (408, 429, 500, 502, 503, 504)
 

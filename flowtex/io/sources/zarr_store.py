@@ -13,6 +13,7 @@ import xarray as xr
 import zarr
 
 from flowtex.io.image import ReadOptions
+from flowtex.io.shared import once
 from flowtex.io.sources.arrays import LONGEST_COORDINATE, described, images_among
 from flowtex.io.sources.axes import shared_by
 from flowtex.io.sources.location import MOST_NAMED, Location
@@ -24,11 +25,9 @@ from flowtex.io.sources.zarr_chunks import inert, zarr_raster
 
 def open_zarr(location: Location, options: ReadOptions) -> Raster | None:
     """Return None if the folder is no zarr store."""
-    if shared := shared_by(options):  # The planes of a stack differ in nothing that is read here.
-        key = location, options.level, options.coarser, tuple(options.plane)
-        opened = shared.get(key, partial(_opened, location, options))
-    else:
-        opened = _opened(location, options)
+    # The planes of a stack differ in nothing that is read here.
+    key = location, options.level, options.coarser, tuple(options.plane)
+    opened = once(shared_by(options), key, partial(_opened, location, options))
     return opened and opened(options)
 
 

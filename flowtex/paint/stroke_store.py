@@ -30,7 +30,7 @@ class StrokeStore:
     """Keeps a folder equal to the latest strokes. It has one writer at a time."""
 
     def __init__(self, path: Path, grid: Grid) -> None:
-        """Opens the strokes at `path`, or makes empty ones on `grid`."""
+        """Open the strokes at `path`, or make empty ones on `grid`."""
         from filelock import FileLock, Timeout
 
         self.path = path
@@ -92,7 +92,7 @@ def _replace(file: Path, content: bytes) -> None:
 
 
 def _changes(before: Strokes, after: Strokes) -> dict[str, bytes]:
-    """The new content of each file that differs. A square that is gone has none."""
+    """Return the new content of each file that differs. A square that is gone has none."""
     changes = {}
     if after.known != before.known:
         changes[".zattrs"] = json.dumps(_attributes(after)).encode()
@@ -133,7 +133,7 @@ def _create(path: Path, strokes: Strokes) -> None:
 
 
 def _attributes(strokes: Strokes) -> dict[str, Any]:
-    """OME-Zarr 0.4's, and under `KEY` what that cannot say."""
+    """Return the attributes of OME-Zarr 0.4, and under `KEY` what those cannot say."""
     grid, known, placement = strokes.grid, strokes.known, strokes.grid.placement
     unit = {"unit": placement.unit} if placement.unit in METRES else {}
     axes = [
