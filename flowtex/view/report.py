@@ -51,7 +51,8 @@ def of_training(
     chosen = Options.of(**options)
     with session_for(chosen) as session:
         names = pipeline.output_names(None)
-        (job,) = pipeline.jobs(image, names, session, pipeline.at_middle(image, chosen))
+        jobs = pipeline.jobs(image, names, session, pipeline.at_middle(image, chosen))
+        job = jobs[len(jobs) // 2]
         whole, z = job.main.info.box, middle_plane(job)
         region = around(whole.bottom // 2, whole.right // 2, TRIED, whole.plane)
         run = Run(session, [replace(job, region=whole & region.through(z, z + 1))])
