@@ -134,7 +134,7 @@ def test_only_blocks_that_hold_labels_are_computed(graph):
     """)
     labels = np.zeros((2100, 2100), np.uint8)
     labels[10:20, 30:40], labels[1500:1510, 1700:1705] = 1, 2
-    flowtex.load(path).train([(labels * 9, labels)], holdout=False)
+    flowtex.load(path).train([(labels * 9, labels)], holdout=False, unlabelled=0)
     boxes = sorted(line.split(";")[0] for line in Path("log.txt").read_text().splitlines())
     assert boxes == ["x 1700..1705, y 1500..1510", "x 30..40, y 10..20"]
 
