@@ -13,6 +13,13 @@ def phases(maps: np.ndarray) -> np.ndarray:
     return out.reshape(-1, *out.shape[2:])
 
 
+def strided(maps: np.ndarray, kernels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the maps and kernels whose plain convolution is that of these with a stride of 2."""
+    units, _, side, _ = kernels.shape
+    dealt = phases(kernels.reshape(-1, side, side))
+    return phases(maps), dealt.reshape(units, -1, side // 2, side // 2)
+
+
 def joined(fine: np.ndarray, coarse: np.ndarray) -> np.ndarray:
     """The middle of `fine`, with each cell of `coarse` added to the four that it covers."""
     margin = fine.shape[1] // 2 - coarse.shape[1]

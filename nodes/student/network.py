@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ..filters.grids import joined, phases
+from ..filters.grids import joined, strided
 from ..filters.passes import convolved, mix
 from ..learners.layers import log_odds
 
@@ -71,9 +71,8 @@ def answer(bands: np.ndarray, weights: Weights) -> np.ndarray:
 
     def layer(name: str, maps: np.ndarray) -> np.ndarray:
         kernels = weights[name]
-        if LAYERS[name].stride == 2:  # The same as a plain layer on the phases of both.
-            maps = phases(maps)
-            kernels = phases(kernels.reshape(-1, 4, 4)).reshape(len(kernels), -1, 2, 2)
+        if LAYERS[name].stride == 2:
+            maps, kernels = strided(maps, kernels)
         return convolved(maps, kernels, weights[f"{name} biases"], least=0)
 
     unused = HALO - REACH

@@ -1,0 +1,1 @@
+"""A small pretrained network that describes the patterns in a grey image."""
