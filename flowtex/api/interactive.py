@@ -1,6 +1,6 @@
 """Label, look, correct: a graph that is fitted again and again on the same images."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -55,6 +55,7 @@ class _Labels:
 
     by_image: Mapping[int, Any]
     reading: Mapping[str, Any]
+    preview: Preview
     fitted: TrainingSet
     found: Training | None = None
     trained: Any = None
@@ -87,7 +88,7 @@ class Interactive(ExitStack):
         self._memory, self._as_pipeline = memory - kept, as_pipeline
         self._stacks: list[list[Images]] = []
         self._frames: list[list[Job]] = []
-        self._preview: Preview | None = None
+        self._previews: dict[tuple[int, ...], Preview] = {}
         self._labels: _Labels | None = None
         self._as_loaded: dict[tuple[Any, ...], list[Job]] = {}
 
@@ -97,7 +98,8 @@ class Interactive(ExitStack):
     def prepare(self, roi: Roi = None, *, image: int = 0, plane: Plane = None) -> None:
         """Compute a crop's features before there are labels, so that the first fit is quick too."""
         with self._session() as session:
-            preview = self._opened(session)
+            last = self._labels
+            preview = last.preview if last else self._preview(session, [self._number(image)])
             job, box = _crop(self._frames[self._number(image)], plane, roi)
             plan = (job := preview.job_for(job, (), None)).plan
             program = plan.program_for([ref for ref in plan.outputs.values() if ref in plan.specs])
@@ -124,7 +126,7 @@ class Interactive(ExitStack):
         usual = unlabelled in (None, 0) and self._options.orientation is None
         by_image = {n: _as_now(each, names, usual) for n, each in self._by_image(labels).items()}
         with self._session() as session:
-            preview = self._opened(session)
+            preview = self._preview(session, by_image)
             in_volume = self._frames[0][0].plan.in_volume
             sources, legend = training.labelled_frames(
                 self._stacks, by_image, in_volume, names, class_field, unlabelled, self._options
@@ -137,7 +139,7 @@ class Interactive(ExitStack):
             ]
             fitted = preview.fit(session, jobs, legend)
         reading = {"classes": names, "class_field": class_field, "unlabelled": unlabelled}
-        self._labels = _Labels(by_image, reading, fitted)
+        self._labels = _Labels(by_image, reading, preview, fitted)
         return self
 
     def predict(
@@ -151,9 +153,9 @@ class Interactive(ExitStack):
         if tables := list(filter(self._pipeline.graph.is_table, names)):
             raise FlowtexError(f"'{tables[0]}' is a table, which has no crops. Use `table`.")
         with self._session() as session:
-            if self._labels and self._preview:
+            if self._labels:
                 job, box = _crop(self._frames[self._number(image)], plane, roi)
-                job = self._preview.job_for(job, names, self._labels.fitted)
+                job = self._labels.preview.job_for(job, names, self._labels.fitted)
             else:
                 job, box = _crop(self._loaded(session, self._number(image), names), plane, roi)
             made = _computed(session, job, [job.plan.outputs[name] for name in names], box)
@@ -166,9 +168,22 @@ class Interactive(ExitStack):
         last = self._last()
         if last.found is None:
             with self._session() as session:
-                last.fitted = fitted = self._opened(session).completed(session, last.fitted)
+                last.fitted = fitted = last.preview.completed(session, last.fitted)
                 last.found = review(session, fitted, holdout=True)
         return last.found
+
+    def notices(self, image: int = 0, plane: Plane = None) -> list[str]:
+        """Give the warnings that the last fit's model has for an image, and return them.
+
+        `classify` says here that an image is unlike those that have labels.
+        """
+        last = self._last()
+        job, _ = _crop(self._frames[self._number(image)], plane, None)
+        with self._session() as session:
+            run = Run(session, [last.preview.job_for(job, (), last.fitted)])
+            fits = (fit.step for fit in run.plan.fits.values() if fit.step.fit == "image")
+            run.execute(run.passes(ref for step in fits for ref in step.outputs))
+        return run.tally.notices
 
     def train(self) -> Any:
         """Return the `Pipeline` that `Pipeline.train` makes of the last fit's labels."""
@@ -196,8 +211,9 @@ class Interactive(ExitStack):
         options = self._options
         return Session(self._cache, options.workers, self._memory, "threads", options.progress)
 
-    def _opened(self, session: Session) -> Preview:
-        if self._preview is None:
+    def _preview(self, session: Session, images: Iterable[int]) -> Preview:
+        """Return the preview that learns from these images alone, as the saved model will."""
+        if not self._frames:
             given = [(image, self._options.for_image(image)) for image in self._images]
             graph = self._pipeline.adapted(None, given[0][1]).graph.by_plane(False).previewed()
             training.check_trainable(graph)
@@ -207,9 +223,10 @@ class Interactive(ExitStack):
             volume = layout_of(stacks[0], plan.in_volume).volume
             plan = replace(plan, layout=Layout(volume=volume, early=True, keeps_features=True))
             self._frames = [training.fitted_as_stack(session, plan, planes) for planes in stacks]
-            standing = [job for jobs in self._frames for job in training.spread(jobs)]
-            self._preview = Preview(session, standing)
-        return self._preview
+        if (key := tuple(images)) not in self._previews:
+            standing = [job for image in key for job in training.spread(self._frames[image])]
+            self._previews = {key: Preview(session, standing)}
+        return self._previews[key]
 
     def _loaded(self, session: Session, image: int, names: Sequence[str]) -> list[Job]:
         """Return the jobs of an image, for outputs that the graph or model gives as it is."""

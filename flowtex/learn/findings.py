@@ -11,7 +11,9 @@ from flowtex.io.legend import file_id
 from flowtex.scores import Confusion
 
 MOSTLY_MISSED = 0.5
-"""The recall below which a class is named."""
+"""A class is named if its recall is below this."""
+FEW_STROKES = 2
+"""The user is told if a class has no more strokes or polygons than this."""
 
 
 class Miss(NamedTuple):
@@ -38,19 +40,36 @@ class Training:
     """What was held out at a time, such as "whole images"."""
     cut: frozenset[int] = frozenset()
     """The classes that lie in one stroke or polygon, which was held out in parts."""
+    images: int = 0
+    """The number of images that have labels."""
+    strokes: Mapping[int, int] = field(default_factory=dict)
+    """The number of separate strokes or polygons of each class."""
     calibration_error: float | None = None
     """The mean gap between `confidence` and the share of held-out pixels that are right."""
     missed: Mapping[int, Miss] = field(default_factory=dict)
     notices: tuple[str, ...] = ()
     """What the learners themselves have to say."""
 
+    @property
+    def caveat(self) -> str:
+        """What the held-out score rests on, if that is too little to promise much."""
+        scarce = ["one image"] if self.images == 1 else []
+        if min(self.strokes.values(), default=np.inf) <= FEW_STROKES:
+            scarce.append("very few strokes")
+        return " and on ".join(scarce)
+
     def advice(self, legend: Legend) -> list[str]:
-        """A sentence for each thing that the user should know or do."""
+        """Return a sentence for each thing that the user should know or do."""
 
         def named(label: int) -> str:
             return f"class {file_id(label, legend)} ({legend[label].name})"
 
         lines = [f"too few labels for {named(n)}: {cause}" for n, cause in self.too_few.items()]
+        if self.held_out and self.caveat:
+            lines.append(
+                f"the score rests on {self.caveat}, so expect less of the map, and above all of "
+                "other images. Label every class in several places of three images or more."
+            )
         if cut := sorted(self.cut - self.too_few.keys()):
             which = " and ".join(map(named, cut)) if len(cut) < 3 else f"{len(cut)} classes"
             lines.append(

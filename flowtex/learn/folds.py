@@ -10,6 +10,7 @@ the place of an image.
 """
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -98,6 +99,11 @@ class Folds(NamedTuple):
         pairs = np.unique(self.cells["label"].astype(int) * FOLDS + self.of_cells)
         labels, counts = np.unique(pairs // FOLDS, return_counts=True)
         return frozenset(labels[counts > 1].tolist())
+
+    def count_strokes(self) -> dict[int, int]:
+        """Count each class's separate strokes or polygons."""
+        _, firsts = np.unique(_strokes(self.cells, _slabs(self.cells, math.inf)), return_index=True)
+        return Counter(self.cells["label"][firsts].tolist())
 
     def fullest(self) -> int:
         """Return the fold with the most classes. Ties go to the last, the smallest."""

@@ -25,10 +25,10 @@ STEADY_SHARE = 0.5
 
 
 class Preview:
-    """Fits that follow no labels are made once, on all the images, so that features stay valid."""
+    """Fits that follow no labels are made once for a set of images, so features stay valid."""
 
     def __init__(self, session: Session, jobs: Sequence[Job]) -> None:
-        """Start from jobs that stand for all the images, and are planned for any two classes."""
+        """Start from jobs that stand for the labelled images, planned for any two classes."""
         self._first = plan = jobs[0].plan
         self._unlabelled: Values = {}
         self._complete: TrainingSet | None = None

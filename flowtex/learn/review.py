@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from flowtex.learn import scoring, training
 from flowtex.learn.findings import Training, misses
 from flowtex.learn.labelled import Selection
@@ -48,6 +50,8 @@ def _scored(session: Session, given: TrainingSet, found: Training) -> Training:
             held_out=score.table,
             held_as=whole if folds.whole_images else "whole strokes and polygons",
             cut=folds.cut,
+            images=len(np.unique(folds.cells["image"])),
+            strokes=folds.count_strokes(),
             calibration_error=score.calibration_error,
             missed=misses(score.table, own=False),
         )

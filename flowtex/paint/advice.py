@@ -9,7 +9,7 @@ GOOD_RECALL = 0.9
 
 
 def next_step(classes: Legend, pixels: Mapping[int, int]) -> str:
-    """Before there is anything to learn from."""
+    """Say what to do before there is anything to learn from."""
     bare = [each.name for label, each in classes.items() if not pixels.get(label)]
     if not bare:
         return "Add another class, and paint a stroke of it."
@@ -19,10 +19,12 @@ def next_step(classes: Legend, pixels: Mapping[int, int]) -> str:
 
 
 def verdict(found: Training, classes: Legend) -> str:
-    """The held-out score, and the class that would gain most from another stroke."""
+    """Give the held-out score, and the class that would gain most from another stroke."""
     scores = found.held_out
-    score = f"Held-out score: {scores.mean_recall:.1%}." if scores else "No held-out score yet."
-    return f"{score} {_need(found, classes)}"
+    if not scores:
+        return f"No held-out score yet. {_need(found, classes)}"
+    caveat = f", but it rests on {found.caveat}" if found.caveat else ""
+    return f"Held-out score: {scores.mean_recall:.1%}{caveat}. {_need(found, classes)}"
 
 
 def _need(found: Training, classes: Legend) -> str:

@@ -169,6 +169,7 @@ class Previewer:
         self._live: Interactive
         self._fitted: tuple[Strokes, ...] = ()
         self._score: Training | None = None
+        self._checked: tuple[Any, ...] = ()
         self._made: dict[tuple[Any, ...], xr.Dataset] = {}
         """Kept so that a slider or another class needs no new prediction."""
 
@@ -212,6 +213,8 @@ class Previewer:
             yield Step("Predicting" if taught else "Computing", count, len(boxes))
             yield from self._pieces(request, box, layers)
         yield Step("")
+        if taught and not request.strokes[request.image].planes:
+            self._check(request)
         for box in boxes[:PIECES_BEFORE_SCORE] if graph.trainable and not taught else ():
             self._live.prepare(box, image=request.image, plane=request.plane or None)
             yield None
@@ -236,6 +239,13 @@ class Previewer:
         self._fitted, self._score, self._made = (), None, {}
         self._live.fit([each if each.planes else None for each in strokes])
         self._fitted = strokes
+
+    def _check(self, request: Request) -> None:
+        """Warn if an image without strokes is unlike those with, once for each set of those."""
+        case = request.graph, request.image, [bool(each.planes) for each in request.strokes]
+        if case != self._checked:
+            self._checked = case
+            self._live.notices(request.image, request.plane or None)
 
     def _pieces(self, request: Request, box: Box, layers: Mapping[str, Shown]) -> Iterator[Piece]:
         names = sorted({each.name for each in layers.values()})
