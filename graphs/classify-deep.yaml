@@ -6,7 +6,7 @@ params:
   step: 24                                # of the network's features, in pixels
   device: cpu                             # or cuda
   wavelengths: [2.83, 5.66, 11.3, 22.6]   # of the Gabor filters, in pixels
-  smoothing: 16.0                         # of the smoothed views, in pixels
+  smoothing: 16.0                         # of the broad views, in pixels
   student: 0.7                            # the U-Net's weight; 0 saves training it
   seed: 0
 inputs: [image]
@@ -26,45 +26,30 @@ nodes:
   deep:
     use: class_evidence
     in: {labels: labels, features: network.features}
-    with: &learning {hidden: 32, noise: 1.5, seed: $seed}
-  halfway:
-    use: class_evidence
-    in: {labels: labels, features: network.halfway}
-    with: *learning
+    with: {hidden: 32, noise: 1.5, seed: $seed}
 
-  # One cell's answer is noisy, so the two are averaged, and then over the cells that are like it.
-  both: {use: arithmetic, in: {a: deep, b: halfway}}
-  mean: {use: arithmetic, in: both, with: {op: divide, value: 2}}
-  pooled: {use: pool_alike, in: {image: mean, features: network.features}, with: {step: $step}}
-
-  # The network's cells are coarse. Sharing the odds among places that look alike finds the borders.
+  # The network's cells are coarse and their answers noisy. So the odds are shared, first among the
+  # cells with like features, and then among the places that look alike, which finds the borders.
+  pooled: {use: pool_alike, in: {image: deep, features: network.features}, with: {step: $step}}
   finer_deep: {use: resample, in: pooled, with: {step: 4}}
   smooth_deep:
     use: parts/neighbours.yaml
     in: {scores: finer_deep, look: views.look}
     with: {sigma: $smoothing}
 
-  # Where stain, light or land are new, the classes' own looks nearby are a safer guide.
-  prototypes:
-    use: local_prototypes
-    in: {evidence: mean, features: network.features}
-    with: {step: $step}
-  local: {use: second_opinion, in: {evidence: pooled, opinion: prototypes}, with: {weight: 1.5}}
-
+  # The vote and the shares are those of `classify`, with that one view more.
   vote:
     use: learned_vote
     in:
       labels: labels
+      bands: views.bands
       fine: views.fine
       relative: views.relative
-      context: views.context
-      texture: views.texture
-      regions: views.regions
       smooth_context: views.smooth_context
       smooth_regions: views.smooth_regions
-      deep: local
       smooth_deep: smooth_deep
-    with: {lenience: 0.5}
+      patterns: views.patterns
+    with: {prior: {fine: 2, relative: 2}}
   typical: {use: typical_leads, in: {evidence: vote, labels: labels}}
   weighted: {use: class_shares, in: {evidence: vote, typical: typical}, fit: training}
 
@@ -82,9 +67,7 @@ nodes:
     in: {evidence: sharpened, opinion: student, merit: student.network}
     with: {weight: $student}
 
-  # The vote trusts the prototypes only as far as the training images need them. Others need more.
-  adapted: {use: second_opinion, in: {evidence: shaped, opinion: prototypes}, with: {weight: 0.09}}
-  decided: {use: parts/decide.yaml, in: {evidence: adapted, look: views.outline}}
+  decided: {use: parts/decide.yaml, in: {evidence: shaped, look: views.outline}}
 outputs:
   labels: decided.labels
   confidence: decided.confidence

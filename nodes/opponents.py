@@ -15,6 +15,13 @@ class Opponents(NamedTuple):
     brightness: Plane
 
 
+def opponent_weights(bands: int) -> np.ndarray:
+    """Return the matrix that turns bands into the channels of `band_opponents`."""
+    weights = np.eye(bands) - np.tri(bands, k=-1) / np.arange(bands).clip(1)[:, None]
+    weights[0] = 1 / bands
+    return weights
+
+
 @node
 def band_opponents(image: Colours) -> Opponents:
     """The mean of the bands, and then each band less the mean of those before it.
@@ -23,10 +30,7 @@ def band_opponents(image: Colours) -> Opponents:
     is also the output `brightness`. For RGB the others are G - R and B - (R + G) / 2, the opponent
     colours. Grey passes through.
     """
-    count = len(image)
-    weights = np.eye(count) - np.tri(count, k=-1) / np.arange(count).clip(1)[:, None]
-    weights[0] = 1 / count
-    data = mix(image.data, weights)
+    data = mix(image.data, opponent_weights(len(image)))
     names = [
         "brightness",
         *(f"{band} contrast" for band in image.get_index("channel").tolist()[1:]),

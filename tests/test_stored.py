@@ -5,14 +5,17 @@ trained on the `mosaic` fixture, the labels that each of them gave for that imag
 """
 
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import flowtex
 from flowtex.io.labels import open_labels, read_labels
 from flowtex.scores import confusion
+from flowtex_nodes.pretrained.pytorch import PACKAGES
 
 FILES = sorted(Path(__file__).with_name("stored").glob("*/*"))
 STORED = [path for path in FILES if path.suffix in (".ftx", ".yaml")]
@@ -36,3 +39,21 @@ def test_strokes_keep_their_pixels_and_classes(path):
     np.testing.assert_array_equal(source.read(source.info.box).pixels, expected)
     classes = [(label, each.name, each.colour) for label, each in legend.items()]
     assert classes == [(1, "brick", (200, 80, 40)), (2, "grass", (60, 160, 60))]
+
+
+@pytest.mark.skipif(not all(map(find_spec, PACKAGES)), reason="needs the extra `deep`")
+def test_a_deep_model_still_gives_its_labels_and_its_confidence(mosaic):
+    """One of its classes has a single stroke, so every term of that release's shares counts."""
+    folder = Path(__file__).with_name("stored") / "0.2.0" / "deep"
+    found = flowtex.load(folder / "classify-deep.ftx").run(mosaic[0], cache=False).compute()
+    assert np.mean(found.labels.data == np.array(Image.open(folder / "classify-deep.png"))) > 0.99
+    assert abs(found.confidence.data - np.load(folder / "confidence.npy")).mean() < 0.01
+
+
+@pytest.mark.parametrize("name", ["classify", "own-view", "classify-deep"])
+def test_a_graph_that_learns_still_opens_and_trains(name, mosaic):
+    pipeline = flowtex.load(Path(__file__).with_name("stored") / "0.2.0/graphs" / f"{name}.yaml")
+    assert "labels" in pipeline.graph.outputs
+    if name != "classify-deep":  # It takes a quarter of a minute to train.
+        labels = pipeline.train([mosaic], holdout=False).run(mosaic[0], ["labels"]).labels
+        assert np.mean(labels.to_numpy() == mosaic[1]) > 0.97

@@ -1,21 +1,32 @@
 # The views of `classify`. Each is a small network's log odds, from features of one kind. One network
-# on all the features does worse, as the wide ones learn the strokes by heart.
+# on all the features does worse, because it learns the strokes by heart from the wide ones.
 flowtex: 1
-description: Four views of an image, from fine detail to broad texture, and the broad two smoothed
+description: Six views of an image, from a pixel's own bands to the texture of whole regions
 params:
   wavelengths: [2.83, 5.66, 11.3, 22.6]   # of the Gabor filters, in pixels
   smoothing: 16.0                         # in pixels
   seed: 0
 inputs: [image, labels]
 nodes:
-  levelled: {use: levelled.yaml, in: image, with: {fit: training}}
-  seen: {use: energies.yaml, in: levelled, with: {wavelengths: $wavelengths}}
+  # Every image is brought to the exposure of training, and the filters see at most 16 bands.
+  levelled: {use: exposure.yaml, in: image}
+  few: {use: band_means, in: levelled}
+  seen: {use: energies.yaml, in: few, with: {wavelengths: $wavelengths}}
 
-  # The surroundings of each place, to which two of the views are relative.
+  # What is measured against these surroundings does not change with exposure or stain.
   spread: {use: local_spread, in: seen.brightness, with: {sigma: 48}}
-  ground: {use: gaussian, in: seen.colour, with: {sigma: 48, coarsen: true, spacing: 0.4, truncate: 2}}
+  ground:
+    use: gaussian
+    in: seen.colour
+    with: &surroundings {sigma: 48, coarsen: true, spacing: 0.4, truncate: 2}
 
-  # Fine: edges, lines and colour as they are, at every pixel.
+  # 1. Bands: each pixel by itself.
+  bands:
+    use: class_evidence
+    in: {labels: labels, bands: levelled}
+    with: {noise: 0.05, variety: 0.2, seed: $seed}
+
+  # 2. Fine: edges, lines and colour as they are.
   small: {use: shapes.yaml, in: {plane: seen.brightness, spread: spread}}
   tone:
     use: gaussian
@@ -24,16 +35,28 @@ nodes:
   fine:
     use: class_evidence
     in: {labels: labels, shapes: small.derivatives, tone: tone}
-    with: {noise: 0.15, exposure: 0.3, seed: $seed}
+    with: {noise: 0.3, exposure: 0.3, seed: $seed}
 
-  # Relative: the same against the surroundings, so that exposure and stain matter less.
+  # 3. Relative: the same against the surroundings.
   tint: {use: local_contrast, in: {image: tone, mean: ground, spread: spread}, with: {gain: 2}}
   relative:
     use: class_evidence
     in: {labels: labels, shapes: small.relative, structure: small.structure, tint: tint}
-    with: {noise: 0.45, exposure: 0.3, seed: $seed}
+    with: {noise: 0.7, exposure: 0.3, seed: $seed}
 
-  # Context: the patterns around a place, in any direction and exposure, on a grid of step 4.
+  # 4. Patterns: what a pretrained network sees, and the colour, both against the surroundings.
+  coarse: {use: resample, in: seen.brightness, with: {step: 4}}
+  level: {use: gaussian, in: coarse, with: *surroundings}
+  contrast: {use: local_contrast, in: {image: seen.brightness, mean: level, spread: spread}}
+  learned: {use: pattern_features, in: contrast}
+  colour: {use: gaussian, in: seen.colour, with: {sigma: {per_scale: [0, 4, 10]}, truncate: 2.5}}
+  broad_tint: {use: local_contrast, in: {image: colour, mean: ground, spread: spread}, with: {gain: 2}}
+  patterns:
+    use: class_evidence
+    in: {labels: labels, learned: learned, tint: broad_tint}
+    with: {hidden: 32, noise: 1.0, seed: $seed}
+
+  # 5. Context: the same, and how much edge and line there is far around, in any direction.
   large:
     use: shapes.yaml
     in: {plane: seen.brightness, spread: spread}
@@ -42,50 +65,44 @@ nodes:
   wider: {use: gaussian, in: wide, with: {sigma: 26, coarsen: true, spacing: 0.75, truncate: 2}}
   wide_structure: {use: edge_structure, in: {moments: wide, spread: spread}}
   wider_structure: {use: edge_structure, in: {moments: wider, spread: spread}}
-  colour: {use: gaussian, in: seen.colour, with: {sigma: {per_scale: [0, 4, 10]}, truncate: 2.5}}
-  broad_tint: {use: local_contrast, in: {image: colour, mean: ground, spread: spread}, with: {gain: 2}}
   context:
     use: class_evidence
     in:
       labels: labels
+      learned: learned
+      tint: broad_tint
       structure: small.structure
       wide: wide_structure
       wider: wider_structure
       large_shapes: large.relative
       large_structure: large.structure
-      tint: broad_tint
-    with: {step: 4, hidden: 32, steps: 120, noise: 0.7, seed: $seed}
+    with: {step: 4, hidden: 32, steps: 80, noise: 1.0, seed: $seed}
 
-  # Texture: narrow pools of energy place a border, and wide ones know a texture.
+  # 6. Regions: texture and colour as they are. This view learns borders from the collages.
   here: {use: log_energy, in: seen.energy, with: {sigma: 0}}
   near: {use: log_energy, in: seen.energy, with: {sigma: 4}}
-  far: {use: log_energy, in: seen.energy, with: {sigma: 10}}
-  around: {use: gaussian, in: seen.look, with: {sigma: 24, truncate: 2}}
-  texture:
-    use: class_evidence
-    in: &textures {labels: labels, here: here, near: near, far: far, colour: colour, around: around}
-    with: {hidden: 32, steps: 80, noise: 0.7, seed: $seed}
-  # The same again for regions that are broad, whose borders it learns from the collages.
   regions:
     use: class_evidence
-    in: *textures
-    with: {made_up: true, hidden: 96, steps: 140, noise: 0.25, seed: $seed}
+    in: {labels: labels, learned: learned, here: here, near: near, colour: colour}
+    with: {made_up: true, hidden: 64, steps: 140, noise: 0.35, seed: $seed}
 
-  # Places that look alike share their odds. A last pass on a finer grid draws the borders onto the
-  # image's edges.
+  # In the two broad views, places that look alike share their odds. A last pass on a finer grid
+  # draws the borders of regions onto the image's edges.
   smooth_context: {use: neighbours.yaml, in: {scores: context, look: seen.look}, with: {sigma: $smoothing}}
   shared_regions: {use: neighbours.yaml, in: {scores: regions, look: seen.look}, with: {sigma: $smoothing}}
   smooth_regions: {use: bilateral, in: {image: shared_regions, guide: seen.detail}, with: {sigma: 3}}
 
-  # A few cheap planes, by which to tell whether a new image is like those of training.
+  # A few cheap planes tell whether a new image is like those of training.
   grain: {use: edge_structure, in: {moments: small.pooled}}
   outline: {use: stack, in: {colour: seen.colour, grain: grain}, with: {step: 8}}
 outputs:
+  bands: bands
   fine: fine
   relative: relative
+  patterns: patterns
   context: context
-  texture: texture
   regions: regions
+  texture: regions   # Graphs that were written for 0.2.0 know it by this name.
   smooth_context: smooth_context
   smooth_regions: smooth_regions
   outline: outline

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
@@ -19,6 +20,23 @@ AT_ONCE = 1000
 """Batches that are drawn together. Between them, Ctrl-C is heard."""
 
 
+class Noise(NamedTuple):
+    """How samples are changed at random in training. Each table is `(POOL, feature)`.
+
+    A sample is multiplied by a row of `factors`. It then gets that row of `shifts` added, and that
+    row of `variations` times its class's number in `variety`.
+    """
+
+    shifts: np.ndarray
+    factors: np.ndarray
+    variations: np.ndarray
+    variety: np.ndarray
+
+    @classmethod
+    def additive(cls, shifts: np.ndarray, classes: int) -> "Noise":
+        return cls(shifts, np.ones_like(shifts), shifts, np.zeros(classes, np.float32))
+
+
 def descend(
     table: np.ndarray,
     index: np.ndarray,
@@ -27,18 +45,15 @@ def descend(
     *,
     steps: int,
     rate: float,
-    shifts: np.ndarray,
-    factors: np.ndarray | None = None,
+    noise: Noise,
     rows: np.ndarray | None = None,
 ) -> list[Layer]:
-    """Rectified layers of `sizes` units, the last with one for each class, which weigh the same.
+    """Fit rectified layers of `sizes` units. The last has one for each class, and all weigh alike.
 
     `table` is `(sample, feature)`, of which only `rows` are used, and `index` counts the classes
-    from 0. Each sample of a batch is multiplied by a row of `factors`, and then gets that row of
-    `shifts` added. Both are `(POOL, feature)`. The rate falls to 0 in a straight line.
+    from 0. The rate falls to 0 in a straight line.
     """
     rows = np.arange(len(table)) if rows is None else rows
-    factors = shifts[:0] if factors is None else factors
     widths = np.array([table.shape[1], *sizes])
     # One vector holds every weight. Adam's two means lie beside it.
     state = np.zeros((3, sum((a + 1) * b for a, b in pairwise(widths))), np.float32)
@@ -48,15 +63,13 @@ def descend(
     done = 0
     for batches in _balanced(index[rows], steps, random):
         starts = random.integers(POOL - BATCH, size=len(batches))
-        _take_steps(
-            table, index, rows[batches], starts, shifts, factors, state, widths, done, steps, rate
-        )
+        _take_steps(table, index, rows[batches], starts, noise, state, widths, done, steps, rate)
         done += len(batches)
     return layers
 
 
 def _balanced(index: np.ndarray, steps: int, random: np.random.Generator) -> Iterator[np.ndarray]:
-    """`(step, BATCH)` positions in `index`, among which every class is as likely."""
+    """Yield `(step, BATCH)` positions in `index`, among which every class is as likely."""
     order = np.argsort(index, kind="stable")
     _, starts, counts = np.unique(index[order], return_index=True, return_counts=True)
     for done in range(0, steps, AT_ONCE):
@@ -82,8 +95,7 @@ def _take_steps(
     index: np.ndarray,
     batches: np.ndarray,
     starts: np.ndarray,
-    shifts: np.ndarray,
-    factors: np.ndarray,
+    noise: Noise,
     state: np.ndarray,
     widths: np.ndarray,
     done: int,
@@ -96,12 +108,10 @@ def _take_steps(
         for sample in range(BATCH):
             row, place = batches[batch, sample], starts[batch] + sample
             classes[sample] = index[row]
-            if len(factors):
-                for n in range(widths[0]):
-                    inputs[sample, n] = table[row, n] * factors[place, n] + shifts[place, n]
-            else:
-                for n in range(widths[0]):
-                    inputs[sample, n] = table[row, n] + shifts[place, n]
+            variety = noise.variety[index[row]]
+            for n in range(widths[0]):
+                shift = noise.shifts[place, n] + variety * noise.variations[place, n]
+                inputs[sample, n] = table[row, n] * noise.factors[place, n] + shift
         backpropagate(state[0], widths, inputs, classes, gradient)
         step = done + batch
         _adam(state, gradient, step + 1, rate * (1 - step / steps))
@@ -157,7 +167,7 @@ def backpropagate(
 
 @njit(nogil=True, cache=True, error_model="numpy")
 def _softmax_error(scores: np.ndarray, classes: np.ndarray) -> None:
-    """In place: the probabilities, less 1 at each sample's class, over the number of samples."""
+    """Replace `(sample, class)` scores by the gradient of their mean cross-entropy."""
     samples, count = scores.shape
     for sample in range(samples):
         highest, total = scores[sample, 0], np.float32(0)

@@ -8,8 +8,7 @@ import xarray as xr
 from pydantic import Field
 
 from flowtex import (
-    FOLDS,
-    MADE_UP,
+    CrossValidation,
     Dims,
     Groups,
     GroupSamples,
@@ -23,23 +22,26 @@ from flowtex import (
 )
 
 from ..features import Part, Step
-from .descent import POOL, descend
+from .descent import POOL, Noise, descend
 from .layers import Layer, log_odds
+from .places import count_places
 from .scaling import gains
 
 PartSamples = Annotated[xr.DataArray, Dims(..., "scale?", "sample")]
 
 RATE = 0.01
 MOST_HASTE = 2
-"""Where `most_steps` cuts a fit short, the rate makes up for it, by up to this factor."""
+"""The rate rises by up to this factor to make up for a fit that `most_steps` cuts short."""
 FEWEST_STEPS, MOST_STEPS = 400, 3000
 MOST_DRIFTS = 16
+UNLABELLED = 3000
 SURE = 7.0
 """Log odds stop at minus this, so that one view's blunder can be outvoted."""
 
 
 @learner(
     samples=lambda samples: samples,
+    unlabelled=UNLABELLED,
     grid=lambda step: step,
     trial={"most_steps": 1},
     preview={"most_steps": 200},
@@ -53,6 +55,7 @@ def _fit_networks(
     most_steps: Annotated[int, Field(ge=1, le=MOST_STEPS)] = MOST_STEPS,
     noise: Annotated[float, Field(ge=0)] = 0.35,
     drift: Annotated[float, Field(ge=0)] = 1.0,
+    variety: Annotated[float, Field(ge=0)] = 0.7,
     exposure: Annotated[float, Field(ge=0, le=1)] = 0.0,
     made_up: bool = False,
     samples: Annotated[int, Field(ge=1, le=1_000_000)] = 10_000,
@@ -60,22 +63,26 @@ def _fit_networks(
     seed: Seed = 0,
     **parts: PartSamples,
 ) -> Value:
-    classes, index = np.unique(labels.data, return_inverse=True)
-    used = (groups.data < MADE_UP) | made_up
-    table, origin, gain = _standardised(parts.values())
-    widths = [part.size // len(index) for part in parts.values()]
+    labelled = labels.data > 0
+    classes = np.unique(labels.data[labelled])
+    index = np.searchsorted(classes, labels.data)
+    validation = CrossValidation(groups)
+    used = labelled & (made_up | ~validation.made_up())
+    table, origin, gain = _standardised(parts.values(), labelled)
     random = np.random.default_rng(seed)
-    noises = np.float32(noise) * random.standard_normal((POOL, table.shape[1]), np.float32)
-    factors = None
-    if exposure:  # Factors on the inputs as they were before they were standardised.
-        logs = np.float32(exposure) * random.standard_normal((POOL, len(parts)), np.float32)
-        factors = np.exp(logs).repeat(widths, axis=1)
-        noises += (factors - 1) * (origin * gain)
 
+    noises = np.float32(noise) * random.standard_normal((POOL, table.shape[1]), np.float32)
+    # The factors act on the inputs as they were before they were standardised.
+    logs = np.float32(exposure) * random.standard_normal((POOL, len(parts)), np.float32)
+    factors = np.exp(logs).repeat([part.size // len(index) for part in parts.values()], axis=1)
+    noises += (factors - 1) * (origin * gain)
+    variations = _variations(table[~labelled], random)
+    varieties = np.float32(variety / np.sqrt(count_places(labels.data, groups.data, classes)))
     usual = min(max(steps * len(classes), FEWEST_STEPS), MOST_STEPS)
 
     def fitted(rows: np.ndarray) -> list[Layer]:
         drifts = np.float32(drift) * _drifts(table, index, groups.data, rows)
+        shifts = noises + random.standard_normal((POOL, len(drifts)), np.float32) @ drifts
         return descend(
             table,
             index,
@@ -83,15 +90,14 @@ def _fit_networks(
             random,
             steps=min(usual, most_steps),
             rate=RATE * min(max(usual / most_steps, 1), MOST_HASTE),
-            shifts=noises + random.standard_normal((POOL, len(drifts)), np.float32) @ drifts,
-            factors=factors,
+            noise=Noise(shifts, factors, variations, varieties),
             rows=rows,
         )
 
     whole = fitted(np.flatnonzero(used))
     networks = []
-    for fold in range(FOLDS):
-        held = used & (groups.data > 0) & (groups.data % FOLDS == fold)
+    for fold in range(validation.count):
+        held = used & (validation.folds() == fold)
         # A class that lies in one fold cannot be held out.
         held &= np.isin(index, index[used & ~held])
         networks.append(fitted(np.flatnonzero(used & ~held)) if held.any() else whole)
@@ -111,27 +117,43 @@ def _fit_networks(
     )
 
 
-def _standardised(parts: Iterable[xr.DataArray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Every plane in one `(sample, feature)` table, and the origins and gains that it was given."""
+def _standardised(
+    parts: Iterable[xr.DataArray], labelled: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return every plane in one `(sample, feature)` table, and the origins and gains applied to it.
+
+    The gains follow the unlabelled samples too. A feature that hardly varies within a few strokes
+    would otherwise be blown up everywhere else.
+    """
     planes = [part.data.reshape(-1, part.shape[-1]).T for part in parts]
-    table = np.empty((len(planes[0]), sum(each.shape[1] for each in planes)), np.float32)
+    table = np.empty((len(labelled), sum(each.shape[1] for each in planes)), np.float32)
     np.concatenate(planes, axis=1, out=table)
-    origin = table.mean(axis=0, dtype=np.float64).astype(np.float32)
+    origin = table.mean(axis=0, dtype=np.float64, where=labelled[:, None]).astype(np.float32)
     table -= origin
-    variance = np.einsum("sf,sf->f", table, table, dtype=np.float64) / len(table)
+    variance = np.einsum("s,sf,sf->f", labelled / labelled.sum(), table, table)
+    if not labelled.all():
+        variance = (variance + table[~labelled].var(axis=0, dtype=np.float64)) / 2
     gain = gains(origin, np.sqrt(variance))
     table *= gain
     return table, origin, gain
 
 
+def _variations(unlabelled: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Draw `POOL` ways in which unlabelled samples differ from their mean, in either direction."""
+    if not len(unlabelled):
+        return np.zeros((POOL, unlabelled.shape[1]), np.float32)
+    differences = random.choice(unlabelled, POOL) - unlabelled.mean(axis=0)
+    return differences * random.choice(np.float32([-1, 1]), (POOL, 1))
+
+
 def _drifts(
     table: np.ndarray, index: np.ndarray, groups: np.ndarray, rows: np.ndarray
 ) -> np.ndarray:
-    """The main directions in which groups differ from one another within the same classes."""
+    """Return the main directions in which groups differ within the same classes."""
     from scipy import sparse
 
     def means(keys: np.ndarray) -> sparse.csr_array:
-        """The matrix that takes each key's mean over `rows`."""
+        """Return the matrix that takes each key's mean over `rows`."""
         _, place, counts = np.unique(keys[rows], return_inverse=True, return_counts=True)
         return sparse.csr_array(
             (np.float32(1 / counts[place]), (place, rows)), (len(counts), len(keys))
@@ -171,6 +193,10 @@ def class_evidence(
     drift
         Also added in training: this many times the shifts that are seen between images, or between
         strokes, of the same classes. It makes exposure and stain matter less.
+    variety
+        A few strokes show only a part of how a class looks. So in training its samples are also
+        varied as the unlabelled pixels vary, by this factor over the square root of the number of
+        images or strokes that the class is labelled in.
     exposure
         In training, each input of a sample is multiplied by a factor, whose logarithm has this
         standard deviation. It suits features that grow with the image's contrast.
@@ -192,7 +218,7 @@ def class_evidence(
     if groups is None:
         data = answer(-1)
     else:
-        chosen = np.where(groups.data > 0, groups.data % FOLDS, FOLDS)
+        chosen = CrossValidation(groups).folds()
         leading, *others = np.flatnonzero(np.bincount(chosen.ravel())).tolist()
         data = answer(leading)
         for network in others:

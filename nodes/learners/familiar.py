@@ -16,11 +16,11 @@ KEPT = 256
 USUAL = 99
 """The percentile of their own distances from those places that is still usual."""
 LEAST_REACH = 0.25
-"""In standard deviations. Flat images have few looks, from which only rounding sets them apart."""
+"""The least reach, in standard deviations, keeps rounding from setting flat images apart."""
 
 
-def _distances(points: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """From each row of `points` to the nearest row of `known`."""
+def distances(points: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Return the distance from each row of `points` to the nearest row of `known`."""
     squares = (known**2).sum(axis=1) - 2 * points @ known.T
     return np.sqrt(np.maximum(squares.min(axis=1) + (points**2).sum(axis=1), 0))
 
@@ -36,7 +36,7 @@ def known_looks(look: FeatureSamples) -> Value:
     gain = gains(origin, table.std(axis=0))
     points = (table - origin) * gain
     kept = min(KEPT, (len(points) + 1) // 2)
-    reach = max(np.percentile(_distances(points[kept - 1 :], points[:kept]), USUAL), LEAST_REACH)
+    reach = max(np.percentile(distances(points[kept - 1 :], points[:kept]), USUAL), LEAST_REACH)
     arrays = {"origin": ("feature", origin), "gain": ("feature", gain), "reach": reach}
     return xr.Dataset(arrays | {"places": (("place", "feature"), np.float32(points[:kept]))})
 
@@ -51,7 +51,7 @@ def _share_unlike(
 ) -> Value:
     arrays = {name: each.data for name, each in known.variables.items()}
     points = (look.data.T - arrays["origin"]) * arrays["gain"]
-    unlike = np.mean(_distances(points, arrays["places"]) > tolerance * arrays["reach"])
+    unlike = np.mean(distances(points, arrays["places"]) > tolerance * arrays["reach"])
     verdict = xr.Dataset({"unlike": unlike})
     if unlike > share:
         verdict.attrs["notice"] = (

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from flowtex import Features, FeatureSamples, LabelSamples, Scores, Seed, Value, learner, node
 
-from .descent import POOL, descend
+from .descent import POOL, Noise, descend
 from .layers import probabilities, stored
 
 RATE = 3e-3
@@ -35,7 +35,7 @@ def _fit_perceptron(
         random,
         steps=min(steps, len(table)),
         rate=RATE,
-        shifts=noises * np.float32(noise) * table.std(axis=0),
+        noise=Noise.additive(noises * np.float32(noise) * table.std(axis=0), len(classes)),
     )
     return stored(layers, classes)
 

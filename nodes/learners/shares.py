@@ -1,4 +1,4 @@
-"""What labels do not tell: how common each class is, and how much of an image they stand for."""
+"""Estimating how common each class is, which labels do not tell."""
 
 from typing import Annotated
 
@@ -7,8 +7,7 @@ import xarray as xr
 from pydantic import Field
 
 from flowtex import (
-    FOLDS,
-    MADE_UP,
+    CrossValidation,
     GroupSamples,
     LabelSamples,
     Scores,
@@ -18,58 +17,61 @@ from flowtex import (
     rewrap,
 )
 
+from ..migrations import shares_of_0_2
+from .places import count_places
 from .votes import ScoreSamples
 
-LEAST_LEAD = 0.5
-"""In log odds. A class that is mostly missed is still counted only where it wins."""
 SLACK = 0.01
-"""In log odds. Where every view is sure, leads differ by nothing but rounding."""
-LEAST_PLAIN = 0.25
-"""A count is multiplied by at most the inverse of this."""
-LONE = 0.95
-"""A class with more of its samples than this in one place is known from one short stroke. Images
-and long strokes are split well below it."""
-LEAST_TRUST = 0.35
-"""The odds keep this much of their strength, so that a rare class survives where it is plain."""
+"""Log odds that differ by less than this count as equal, as they do where every view is sure."""
+LEAST_CLEAR = 0.25
+"""A class that wins few of its own labels is counted as if it won this share of them."""
 POOR_COVER = 0.5
 """The user is told when the labels stand for less of the images than this."""
 
 
 def _leads(evidence: np.ndarray) -> np.ndarray:
-    """Each class's log odds against its strongest rival."""
+    """Return each class's log odds against its strongest rival."""
     second, first = np.partition(evidence, -2, axis=0)[-2:]
     return evidence - np.where(evidence == first, second, first)
 
 
 @learner(samples=1500, steady=True)
 def typical_leads(evidence: ScoreSamples, labels: LabelSamples, groups: GroupSamples) -> Value:
-    """How clearly each class wins on its own held-out labels, for `class_shares`.
+    """Measure how clearly each class wins on its own held-out labels, for `class_shares`.
 
-    A class's `lead` is the median of its log odds against its strongest rival, and `plain` is the
-    share of its labels that reach it. `lone` is 1 for a class that lies in one short stroke.
+    A class's `lead` is the median of its log odds against its strongest rival, and `clear` is the
+    share of its labels that reach that lead. The `reliability` of the evidence runs from 0 to 1.
+    It is 0 if the held-out labels are found no better than by chance, or if each class is labelled
+    in only one place.
     """
     classes, leads = evidence["class"].data, _leads(evidence.data)
-    lead, plain, lone = np.zeros((3, len(classes)), np.float32)
+    lead, clear, recall = np.zeros((3, len(classes)), np.float32)
+    real = ~CrossValidation(groups).made_up()
     for n, label in enumerate(classes):
-        own = (labels.data == label) & (groups.data < MADE_UP)
-        if own.any():
-            lead[n] = max(np.median(leads[n, own]) - SLACK, LEAST_LEAD)
-            plain[n] = np.mean(leads[n, own] >= lead[n])
-            lone[n] = np.bincount(groups.data[own] // FOLDS).max() > LONE * own.sum()
-    arrays = {"lead": lead, "plain": plain, "lone": lone}
-    return xr.Dataset({name: ("class", each) for name, each in arrays.items()}, {"class": classes})
+        if len(own := leads[n, real & (labels.data == label)]):
+            lead[n] = max(np.median(own) - SLACK, 0)
+            clear[n], recall[n] = np.mean(own >= lead[n]), np.mean(own > 0)
+    above_chance = np.interp(recall.mean(), [1 / len(classes), 1], [0, 1])
+    spread = 1 - np.mean(1 / count_places(labels.data, groups.data, classes))
+    arrays = {"lead": ("class", lead), "clear": ("class", clear)}
+    return xr.Dataset(arrays | {"reliability": above_chance * spread}, {"class": classes})
 
 
 @learner(anywhere=True, steady=True)
-def _estimate_shares(evidence: ScoreSamples, typical: Value) -> Value:
-    lead, plain, lone = (typical.variables[name].data for name in ("lead", "plain", "lone"))
+def _estimate_shares(
+    evidence: ScoreSamples, typical: Value, *, floor: Annotated[float, Field(gt=0, le=1)] = 0.003
+) -> Value:
+    lead, clear = (typical.variables[name].data for name in ("lead", "clear"))
     leads = _leads(evidence.data)
-    counted = np.mean(leads >= lead[:, None], axis=1) / np.maximum(plain, LEAST_PLAIN)
+    counted = np.mean(leads >= lead[:, None], axis=1) / np.maximum(clear, LEAST_CLEAR)
     counted = np.minimum(counted, np.mean(leads > 0, axis=1))
     covered = counted.sum()
-    shares = counted / covered if covered else np.full(len(counted), 1 / len(counted))
+    shares = (counted + floor) / np.sum(counted + floor)
+    offsets = typical["reliability"].data * np.log(shares / shares.max())
+    arrays = {"share": shares, "offset": offsets, "lead": lead}
     found = xr.Dataset(
-        {"share": ("class", shares), "lone": ("class", lone), "covered": covered},
+        {name: ("class", each) for name, each in arrays.items()}
+        | {"gain": max(covered, POOR_COVER)},
         {"class": evidence["class"].data},
     )
     if covered < POOR_COVER:
@@ -81,43 +83,35 @@ def _estimate_shares(evidence: ScoreSamples, typical: Value) -> Value:
     return found
 
 
-@node(fit=_estimate_shares, scratch=0)
+@node(fit=_estimate_shares, scratch=0, retired=("lone",), migrate=shares_of_0_2)
 def class_shares(
-    evidence: Scores,
-    shares: Value,
-    *,
-    power: Annotated[float, Field(ge=0, le=1)] = 0.6,
-    floor: Annotated[float, Field(gt=0, le=1)] = 0.007,
-    lone: Annotated[float, Field(ge=0)] = 2.0,
+    evidence: Scores, shares: Value, *, power: Annotated[float, Field(ge=0, le=1)] = 0.9
 ) -> Scores:
-    """Log odds that suit the labels, corrected to suit whole images. Give it `fit: training`.
+    """Lower the log odds of the rarer classes, so that they do not swell. Give it `fit: training`.
 
-    A rare class gets as many strokes as a common one, so it swells: a map shows several times too
-    much crack. So each class's odds are multiplied by max(share, floor) ** power.
+    A rare class gets as many strokes as a common one, so a map would show several times too much
+    of it. By Bayes's rule, each class's odds should be multiplied by its share of the images.
+    `typical` is the `typical_leads` of the same evidence.
 
-    The shares come from pixels anywhere in the images, labelled or not; `typical` is the
-    `typical_leads` of the same evidence. Only pixels that a class wins as clearly as half of its
-    labels are counted, twice each. So doubtful ground, such as a mixture, counts for no class,
-    not even the one between the others that wins it.
+    The shares come from pixels anywhere in the images, labelled or not. Only the pixels that a
+    class wins as clearly as half of its labels are counted, twice each. So doubtful ground, such as
+    a mixture, counts for no class.
 
-    The counts add up to the part of the images that the labels stand for. Labels in the pure middle
-    of regions stand for little, and make a vote too sure of the rest. So the log odds are first
-    multiplied by that part, or by 0.35 if it is less.
+    That estimate is no better than the evidence, so the rule is applied only in proportion to the
+    evidence's `reliability`. No class loses more than its `lead`, so none can be erased.
+
+    The counts add up to the part of the images that the labels stand for. The result is multiplied
+    by that part, or by a half if it is less, which lowers the confidence and changes no label.
 
     power
-        1 is Bayes's rule, and 0 treats all classes as equally common. In full, the correction can
-        erase a rare class.
+        1 is Bayes's rule, and 0 treats all classes as equally common.
     floor
-        The smallest share that is believed.
-    lone
-        Added to the log odds of a class that lies in one short stroke. That shows little of its
-        variety, so it would lose most of its ground to classes with more strokes.
+        It is added to every share, as the smallest ones cannot be counted.
     """
     arrays = {name: variable.data for name, variable in shares.variables.items()}
-    prior = power * np.log(np.maximum(arrays["share"], floor)) + lone * arrays["lone"]
-    trust = np.float32(max(arrays["covered"], LEAST_TRUST))
+    offsets = np.maximum(power * arrays["offset"], -arrays["lead"]).astype(np.float32)
     data = np.empty(evidence.shape, np.float32)
-    for n, offset in enumerate(prior.astype(np.float32)):  # A plane at a time stays in the cache.
-        np.multiply(evidence.data[n], trust, out=data[n])
-        data[n] += offset
+    for n, offset in enumerate(offsets):  # A plane at a time stays in the cache.
+        np.add(evidence.data[n], offset, out=data[n])
+        data[n] *= np.float32(arrays["gain"])
     return rewrap(evidence, data)

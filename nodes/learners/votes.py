@@ -1,7 +1,6 @@
 """Weighing views against one another, on answers that were held out."""
 
-from collections.abc import Iterable, Sequence
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 import xarray as xr
@@ -9,7 +8,7 @@ from numba import njit
 from pydantic import Field
 
 from flowtex import (
-    MADE_UP,
+    CrossValidation,
     Dims,
     FlowtexError,
     GroupSamples,
@@ -20,81 +19,77 @@ from flowtex import (
     learner,
     node,
     rewrap,
+    suggest,
 )
 
+from ..features import Weights
 from .layers import softmaxed
+from .places import count_places
 
 ScoreSamples = Annotated[xr.DataArray, Dims("class", "sample")]
 
 MOST_SCORES = 400_000
-"""Samples times classes that the vote is fitted on. It has only a few numbers to learn."""
+"""The vote is fitted on at most this many samples times classes. It has few numbers to learn."""
 FEWEST_A_CLASS = 20
-SLIGHT = 1e-4
-"""A ridge that only keeps the weights finite where the views make no mistakes."""
+USUAL_SUM = 2.0
+"""The weights add up to this where the labels say nothing about them."""
+LEAST_LOSS = 0.003
+"""This keeps the weights near the prior where the views make no mistakes."""
+BIAS_RIDGE = 0.01
 LOOSER = 2.5
-"""How much more may change among unlabelled pixels, many of which are toss-ups on a border."""
-ROUNDS = 2
-"""How often a lenient vote weighs the samples anew."""
+"""This many times more may change among unlabelled pixels, many of which lie on a border."""
 STRIP = 2**17
-"""Scores that are summed together: few enough that they stay in the cache."""
+"""This many scores are summed together, which is few enough for them to stay in the cache."""
 
 
-class _Vote(NamedTuple):
-    weights: np.ndarray
-    loss: float
-    """The mean cross-entropy, with the ridge."""
-    winners: np.ndarray
+def _fitted_weights(
+    views: np.ndarray, index: np.ndarray, share: np.ndarray, prior: np.ndarray, ridge: float
+) -> np.ndarray:
+    """Return the weights, of 0 or more, that minimise the cross-entropy and stay near `prior`.
 
+    `views` is `(view, class, sample)`, and each sample counts by its `share`. The `ridge` is in
+    units of the prior's own loss, so that it holds as firmly on an easy job as on a hard one.
 
-def _sum(views: Sequence[np.ndarray], weights: Iterable[float]) -> np.ndarray:
-    total = np.zeros(views[0].shape, np.float32)
-    for view, weight in zip(views, weights, strict=True):
-        total += np.float32(weight) * view
-    return total
-
-
-def _best(views: Sequence[np.ndarray], index: np.ndarray, share: np.ndarray, ridge: float) -> _Vote:
-    """The weights of 0 or more whose softmax fits best, by each sample's `share`.
-
-    A bias for each class is fitted beside them, and thrown away. It takes up the quirks of a few
-    strokes, and if it were kept, a class with an odd stroke would spread over the whole map.
+    A bias for each class is fitted beside the weights, and thrown away. It takes up the quirks of
+    a few strokes, and if it were kept, a class with an odd stroke would spread over the whole map.
     """
     from scipy.optimize import minimize
 
-    count, classes, own = len(views), len(views[0]), (index, np.arange(len(index)))
+    count, classes, own = len(views), views.shape[1], (index, np.arange(len(index)))
+    start = np.r_[prior, np.zeros(classes)]
 
-    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
-        weights, biases = np.split(values, [count])
-        total = _sum(views, weights) + biases.astype(np.float32)[:, None]
-        total -= total.max(axis=0)
-        error = np.exp(np.maximum(total, -30))
-        sums = error.sum(axis=0)
-        entropy = np.dot(share, np.log(sums) - total[own].astype(np.float64))
-        error /= sums
-        error[own] -= 1
-        error *= share
-        slopes = [np.vdot(view, error) for view in views] + 2 * ridge * weights
-        return entropy + ridge * weights @ weights, np.r_[slopes, error.sum(axis=1)].astype(float)
+    def loss(values: np.ndarray, ridges: np.ndarray) -> tuple[float, np.ndarray]:
+        weights, biases = np.split(values.astype(np.float32), [count])
+        chances = softmaxed(_sum(views, weights) + biases[:, None])
+        entropy = -np.dot(share, np.log(chances[own], dtype=np.float64))
+        chances[own] -= 1
+        errors = chances * share
+        slopes = np.r_[[np.vdot(view, errors) for view in views], errors.sum(axis=1)]
+        return entropy + ridges @ (values - start) ** 2, slopes + 2 * ridges * (values - start)
 
-    start = np.r_[np.full(count, 1 / count), np.zeros(classes)]
+    unit = LEAST_LOSS + loss(start, 0 * start)[0]
+    ridges = np.r_[np.full(count, ridge * unit), np.full(classes, BIAS_RIDGE)]
     bounds = [(0, None)] * count + [(None, None)] * classes
-    found = minimize(loss, start, jac=True, bounds=bounds, options={"ftol": 1e-6, "maxiter": 100})
-    weights, biases = np.split(found.x, [count])
-    return _Vote(weights, found.fun, (_sum(views, weights) + biases[:, None]).argmax(0))
+    options = {"ftol": 1e-6, "maxiter": 100}
+    return minimize(loss, start, (ridges,), jac=True, bounds=bounds, options=options).x[:count]
 
 
-def _with_ridge(
-    views: Sequence[np.ndarray], index: np.ndarray, share: np.ndarray, ridge: float
-) -> tuple[_Vote, float]:
-    """The best vote under a ridge that is in proportion to the least loss, and that ridge."""
-    penalty = SLIGHT + ridge * _best(views, index, share, SLIGHT).loss
-    return _best(views, index, share, penalty), penalty
+def _sum(views: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return np.einsum("v,vcs->cs", weights.astype(np.float32), views)
 
 
-def _balanced(share: np.ndarray, index: np.ndarray) -> np.ndarray:
-    """`share`, scaled so that every class weighs the same and all of them 1."""
-    share = share / np.bincount(index, share)[index]
-    return (share / share.sum()).astype(np.float32)
+def _without_needless(
+    weights: np.ndarray, labelled: np.ndarray, share: np.ndarray, others: np.ndarray, worth: float
+) -> np.ndarray:
+    """Set each weight but the last to 0 in turn, if that changes hardly any sample's class."""
+    on_labels, on_others = (_sum(each, weights).argmax(axis=0) for each in (labelled, others))
+    for view in range(len(weights) - 1):
+        fewer = np.where(np.arange(len(weights)) == view, 0, weights)
+        changed = share @ (_sum(labelled, fewer).argmax(axis=0) != on_labels)
+        moved = _sum(others, fewer).argmax(axis=0) != on_others
+        if fewer.any() and changed < worth and moved.sum() <= LOOSER * worth * len(moved):
+            weights = fewer * weights.sum() / fewer.sum()
+    return weights
 
 
 @learner(
@@ -108,52 +103,43 @@ def _fit_vote(
     labels: LabelSamples,
     groups: GroupSamples,
     *,
-    ridge: Annotated[float, Field(ge=0)] = 0.2,
+    prior: Weights | None = None,
+    ridge: Annotated[float, Field(ge=0)] = 1.0,
     worth: Annotated[float, Field(ge=0, le=1)] = 0.006,
     made_up: Annotated[float, Field(gt=0, lt=1)] = 0.1,
-    lenience: Annotated[float, Field(ge=0, le=1)] = 0.0,
     samples: Annotated[int, Field(ge=1, le=1_000_000)] = 4000,
     **views: ScoreSamples,
 ) -> Value:
-    classes = _classes(views)
+    classes, expected = _classes(views), _prior_weights(prior or {}, list(views))
     rows = np.flatnonzero(np.isin(labels.data, classes))
     rows = rows[: max(MOST_SCORES // len(classes), FEWEST_A_CLASS * len(classes))]
     index = np.searchsorted(classes, labels.data[rows])
-    # Every class weighs the same, however many samples it has of either kind.
-    invented = groups.data[rows] >= MADE_UP
+    # Every class weighs the same, however many real and made-up samples it has.
+    invented = CrossValidation(groups).made_up()[rows]
     kinds = 2 * index + invented
-    share = _balanced(np.where(invented, made_up, 1 - made_up) / np.bincount(kinds)[kinds], index)
-    odds = {name: view.data.take(rows, axis=1) for name, view in views.items()}
-    free = {name: view.data.compress(labels.data == 0, axis=1) for name, view in views.items()}
+    share = np.where(invented, made_up, 1 - made_up) / np.bincount(kinds)[kinds]
+    share = np.float32(share / np.bincount(index, share)[index] / len(classes))
+    labelled = np.array([view.data.take(rows, axis=1) for view in views.values()])
+    others = np.array([view.data.compress(labels.data == 0, axis=1) for view in views.values()])
 
-    def unlabelled_winners(names: Iterable[str], vote: _Vote) -> np.ndarray:
-        return _sum([free[name] for name in names], vote.weights).argmax(axis=0)
+    # The parts of one stroke are so alike that holding one out says nothing about a view.
+    places, weights = count_places(labels.data, groups.data, classes), expected
+    if np.sum(spread := places > 1) > 1:
+        ridge /= spread.sum() * (places[spread].min() - 1)
+        weights = _fitted_weights(labelled, index, share * spread[index], expected, ridge)
+    if not weights.any():  # No view knows anything, but the node needs one for its shape.
+        weights = expected
+    weights = _without_needless(weights, labelled, share, others, worth)
+    return xr.Dataset({"weight": ("view", np.float32(weights))}, {"view": list(views)})
 
-    heed = share
-    full, penalty = _with_ridge(list(odds.values()), index, heed, ridge)
-    for _ in range(ROUNDS if lenience else 0):
-        total = _sum(list(odds.values()), full.weights)
-        right = softmaxed(total)[index, np.arange(len(index))]
-        heed = _balanced(share * right**lenience, index)
-        full, penalty = _with_ridge(list(odds.values()), index, heed, ridge)
 
-    kept, vote = list(odds), full
-    by_all = unlabelled_winners(odds, full)
-    for _, name in sorted(zip(full.weights, odds, strict=True)):
-        if worth and (rest := [other for other in kept if other != name]):
-            without = _best([odds[other] for other in rest], index, heed, penalty)
-            moved = unlabelled_winners(rest, without) != by_all
-            on_labels = share @ (without.winners != full.winners)
-            if on_labels < worth and moved.sum() <= LOOSER * worth * len(moved):
-                kept, vote = rest, without
-
-    shared = dict(zip(kept, vote.weights, strict=True))
-    if not vote.weights.any():  # No view knows anything, but the node needs one for its shape.
-        shared[kept[0]] = 1
-    # The ridge shares the weight among like views, but also lowers it: fit its level again.
-    level = _best([_sum([odds[name] for name in kept], [*shared.values()])], index, share, SLIGHT)
-    weights = [max(level.weights[0], SLIGHT) * shared.get(name, 0) for name in views]
-    return xr.Dataset({"weight": ("view", np.array(weights, np.float32))}, {"view": list(views)})
+def _prior_weights(prior: dict[str, float], names: list[str]) -> np.ndarray:
+    for name in prior.keys() - set(names):
+        raise FlowtexError(f"`prior` names '{name}', which is not a view. {suggest(name, names)}")
+    weights = np.array([prior.get(name, 1) for name in names], float)
+    if not weights.any():
+        raise FlowtexError("`prior` must give some view a weight above 0")
+    return USUAL_SUM * weights / weights.sum()
 
 
 def _classes(views: dict[str, xr.DataArray]) -> np.ndarray:
@@ -167,28 +153,27 @@ def _without_weight(vote: Value) -> list[str]:
     return vote["view"].data[vote["weight"].data == 0].tolist()
 
 
-@node(fit=_fit_vote, unused=_without_weight, scratch=0.1)
+@node(fit=_fit_vote, unused=_without_weight, scratch=0.1, retired=("lenience",))
 def learned_vote(vote: Value, **views: Scores) -> Scores:
     """A weighted sum of several views' log odds, with the weights that fit held-out labels best.
 
-    Wire `labels`, and any number of views from `class_evidence`, smoothed or not. Each gets a
-    weight of 0 or more, such that the `softmax` of the sum is a calibrated probability for classes
-    that are equally common. A trained model never computes a view with no weight, nor what feeds
-    only that view.
+    Wire `labels`, and any number of views from `class_evidence`, smoothed or not. The weights
+    start from `prior`, and move away from it only as far as the labels justify: a class with a
+    single stroke says nothing about them. A trained model never computes a view with no weight, nor
+    what feeds only that view.
 
+    prior
+        How much to trust each named view before any label is seen, beside 1 for the others.
     ridge
-        How strongly to prefer sharing the weight among views that do about as well.
+        How strongly the weights are held to the prior. It is divided by the number of classes, and
+        by one less than the fewest images or strokes that a class is labelled in.
     worth
-        Views are dropped, the lightest first, while that changes less than this share of the
-        held-out labels that all of them give, and 2.5 times that share of the unlabelled pixels
-        among them. Labels in the middle of regions are so easy that one view gets them all.
+        A view is dropped if that changes less than this share of the held-out labels, and 2.5 times
+        that share of the unlabelled pixels among them. Views are tried in the order in which they
+        are wired, and the last is never dropped. So put the costly first and the most robust last.
     made_up
         The weight of what an `@augment` node made up. It is small, so that collages decide only
         where the real labels cannot, as when every view gets them right.
-    lenience
-        In sharing out the weight, each sample counts by this power of the probability that the
-        vote gives its class. So a stroke that every view gets wrong does not decide among them.
-        The calibration still counts every sample.
     samples
         How many pixels of each class to learn from.
     """

@@ -93,10 +93,76 @@ def test_the_same_defaults_find_thin_lines_at_their_true_area(lines):
 
 def test_a_view_with_no_weight_is_never_computed(lines, tmp_path):
     used = {name for name, weight in weights(lines).items() if weight}
-    assert used <= {"fine", "relative"}
+    assert "smooth_regions" not in used
     tally = lines.write(threads(9)[0], tmp_path / "out.png", cache=False)
     assert {f"views.{name}" for name in used} <= tally.seconds.keys()
-    assert not {"views.texture", "views.context", "views.seen.waves"} & tally.seconds.keys()
+    assert not {"views.regions", "views.near"} & tally.seconds.keys()
+
+
+def precipitates(seed, level):
+    """Blobs that are a little darker than the noisy ground, at an exposure of `level`."""
+    random = np.random.default_rng(seed)
+    field = ndimage.gaussian_filter(random.normal(size=Y.shape), 7)
+    inside = field > 0.4 * field.std()
+    image = level - 14 * ndimage.gaussian_filter(1.0 * inside, 1) + random.normal(0, 3, Y.shape)
+    return image.astype(np.uint8), (1 + inside).astype(np.uint8)
+
+
+def test_a_model_from_one_image_survives_another_exposure():
+    image, truth = precipitates(0, 130)
+    model = trained([(image, truth * (Y % 50 < 3) * (X % 70 < 40))])
+    assert "rests on one image" in " ".join(model.training.advice(model.model.legend))
+    for level in (105, 160):
+        image, truth = precipitates(1, level)
+        assert Confusion.of(applied(model, image).data, truth).mean_iou > 0.85
+
+
+def test_a_few_points_on_noisy_bands_give_a_map_with_every_class():
+    random = np.random.default_rng(0)
+    field = ndimage.gaussian_filter(random.normal(size=(100, 100)), 2)
+    truth = np.uint8(1 + np.digitize(field, np.percentile(field, [78, 92, 97])))
+    bands = np.float32(random.normal(0, 0.3, (5, 30))[truth] + random.normal(size=(100, 100, 30)))
+    points = np.zeros_like(truth)
+    for label in range(1, 5):
+        points.flat[random.choice(np.flatnonzero(truth == label), 25, replace=False)] = label
+    labels = applied(trained([(bands, points)], axes="yxc"), bands).data
+    assert min(Confusion.of(labels, truth).recall.values()) > 0.5
+
+
+def test_a_plain_river_with_one_short_stroke_stays_on_the_map():
+    image, truth = mosaic()
+    river = abs(Y - 20 - 8 * np.sin(X / 25)) < 1.5
+    image = np.where(river, 5, image // 2 + 100)
+    labels = np.where(river, 4 * (abs(X - 60) < 3), dabs(truth))
+    found = applied(trained([(image, labels.astype(np.uint8))]), image).data
+    assert Confusion.of(1 + (found == 4), 1 + river).iou[2] > 0.6
+
+
+def test_one_pixel_stars_are_found_when_they_are_what_was_labelled():
+    random = np.random.default_rng(0)
+    stars = random.random(Y.shape) < 0.002
+    sky = random.normal(300, 10, Y.shape) + stars * random.uniform(200, 5000, Y.shape)
+    labels = np.uint8(np.where(stars, 2, Y % 25 == 0) * (X < 150))
+    found = applied(trained([(np.uint16(sky), labels)]), np.uint16(sky)).data
+    assert Confusion.of(found[:, 160:], 1 + stars[:, 160:]).iou[2] > 0.9
+
+
+def test_the_score_says_when_it_rests_on_little(lines, textures):
+    assert (lines.training.caveat, textures.training.caveat) == ("", "one image")
+    image, truth = mosaic()
+    once = trained([(image, truth * (abs(Y - 125) < 2) * (X % 130 < 50))])
+    assert once.training.caveat == "one image and on very few strokes"
+
+
+def test_the_painting_loop_names_an_image_that_is_unlike_the_labelled_ones():
+    (first, truth), alike, unlike = threads(0), threads(1)[0], data.gravel()[:250, :310]
+    with flowtex.load("classify").interactive([first, alike, unlike], workers=1) as live:
+        live.fit([dabs(truth), None, None])
+        assert live.notices(1) == []
+        with pytest.warns(flowtex.FlowtexWarning, match="unlike the training images"):
+            assert len(live.notices(2)) == 1
+        live.fit([dabs(truth), None, dabs(truth)])
+        assert live.notices(2) == []
 
 
 def test_hot_pixels_cost_under_two_points(textures):

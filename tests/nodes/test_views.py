@@ -1,11 +1,13 @@
 """Cross-validated views, their vote, the class shares, and the check on unfamiliar images."""
 
+import re
+
 import numpy as np
 import pytest
 import xarray as xr
 from scipy.special import softmax as scipy_softmax
 
-from flowtex import FOLDS, MADE_UP
+from flowtex import FOLDS, MADE_UP, FlowtexError
 from flowtex_nodes.learners.evidence import class_evidence
 from flowtex_nodes.learners.familiar import check_familiar, known_looks
 from flowtex_nodes.learners.shares import class_shares, typical_leads
@@ -74,18 +76,58 @@ def test_made_up_samples_teach_only_a_view_that_asks_for_them(made_up, random):
     assert np.mean(found == (1 if made_up else 2)) > 0.99
 
 
-def test_the_vote_finds_the_weights_of_bayes_and_drops_a_useless_view(random):
-    truth = random.integers(1, 3, SHAPE)
-    views = {
+def test_a_class_in_one_stroke_is_taken_to_vary_more_than_one_in_many(random):
+    """The classes lie at -1 and 1, so without that the border between them would lie at 0."""
+    column = np.broadcast_to(np.arange(SHAPE[1]), SHAPE)
+    labels = np.where(column < 20, 1, np.where(column < 40, 2, 0))
+    values = np.where(labels > 0, 2 * labels - 3, 0) + random.normal(0, 0.2 + (labels == 0))
+    groups = ids(np.where(labels == 1, FOLDS, STROKES))
+    line = stack(np.broadcast_to(np.linspace(-1, 1, SHAPE[1]), (1, *SHAPE)))
+
+    def share_of_the_first(variety):
+        given = {"labels": ids(labels), "groups": groups, "noise": 0.1, "drift": 0}
+        networks = class_evidence.fit(features=stack([values]), variety=variety, **given)
+        return np.mean(winners(class_evidence(networks, features=line)) == 1)
+
+    assert share_of_the_first(0.7) > share_of_the_first(0) + 0.1
+
+
+def three_views(truth, random):
+    return {
+        "useless": odds(random.normal(size=SHAPE)),
         "sound": odds(measured(truth, 1.5, random)),
         "brash": odds(4 * measured(truth, 1.5, random) + 2),
-        "useless": odds(random.normal(size=SHAPE)),
     }
-    vote = learned_vote.fit(labels=ids(truth), groups=ids(0), ridge=0, worth=0.02, **views)
-    np.testing.assert_allclose(vote["weight"], [1, 0.25, 0], rtol=0.12)
+
+
+def test_the_vote_finds_the_weights_of_bayes_and_drops_a_useless_view(random):
+    truth = random.integers(1, 3, SHAPE)
+    views = three_views(truth, random)
+    vote = learned_vote.fit(labels=ids(truth), groups=ids(STROKES), ridge=0, worth=0.02, **views)
+    np.testing.assert_allclose(vote["weight"], [0, 1, 0.25], rtol=0.12)
     assert learned_vote.unused(vote) == ["useless"]
     without = learned_vote(vote, sound=views["sound"], brash=views["brash"])
     assert without.equals(learned_vote(vote, **views))
+
+
+def test_the_vote_leaves_its_prior_only_as_far_as_there_are_strokes(random):
+    truth = random.integers(1, 3, SHAPE)
+    views = three_views(truth, random)
+
+    def weights(strokes):
+        groups = ids(FOLDS * (1 + np.arange(SHAPE[1]) % strokes))
+        given = {"labels": ids(truth), "groups": groups, "prior": {"useless": 2}, "worth": 0}
+        return learned_vote.fit(**given, **views)["weight"].data
+
+    np.testing.assert_allclose(weights(1), [1, 0.5, 0.5])
+    assert 1 > weights(2)[0] > weights(8)[0] > weights(100)[0]
+    assert weights(100)[0] < 0.1
+
+
+def test_a_prior_for_a_view_that_is_not_there_is_refused(random):
+    given = {"labels": ids(random.integers(1, 3, SHAPE)), "groups": ids(STROKES)}
+    with pytest.raises(FlowtexError, match="'sharp', which is not a view"):
+        learned_vote.fit(**given, prior={"sharp": 2}, shape=odds(np.zeros(SHAPE)))
 
 
 @pytest.mark.parametrize("alike", [True, False])
@@ -96,27 +138,13 @@ def test_a_view_stays_if_it_matters_only_where_nothing_is_labelled(alike, random
         name: odds(np.where(truth > 0, 10 * (truth - 1.5), guess))
         for name, guess in (("a", first), ("b", first if alike else second))
     }
-    vote = learned_vote.fit(labels=ids(truth), groups=ids(0), **views)
-    assert len(learned_vote.unused(vote)) == alike
-
-
-def test_a_lenient_vote_is_not_swayed_by_labels_that_every_view_gets_wrong(random):
-    truth = random.integers(1, 3, SHAPE)
-    sharp, dull = measured(truth, 2.5, random), measured(truth, 1, random)
-    sharp[:3], dull[:3] = 40 * (1.5 - truth[:3]), 1.5 - truth[:3]
-
-    def share_of_the_sharp(lenience):
-        views = {"sharp": odds(sharp), "dull": odds(dull)}
-        vote = learned_vote.fit(labels=ids(truth), groups=ids(0), lenience=lenience, **views)
-        return float(vote["weight"][0] / vote["weight"].sum())
-
-    assert share_of_the_sharp(0) < 0.3
-    assert share_of_the_sharp(0.5) == pytest.approx(0.5, abs=0.15)
+    vote = learned_vote.fit(labels=ids(truth), groups=ids(STROKES), **views)
+    assert learned_vote.unused(vote) == ["a"] * alike
 
 
 def test_a_vote_among_views_that_know_nothing_keeps_one(random):
     flat, truth = odds(np.zeros(SHAPE)), ids(random.integers(1, 3, SHAPE))
-    vote = learned_vote.fit(labels=truth, groups=ids(0), a=flat, b=flat)
+    vote = learned_vote.fit(labels=truth, groups=ids(STROKES), a=flat, b=flat)
     assert len(learned_vote.unused(vote)) == 1
 
 
@@ -130,7 +158,7 @@ def test_shares_are_found_from_unlabelled_pixels(share, random):
     evidence = odds(measured(truth, 2.5, random))
     shares = shares_of(evidence, odds(measured(labelled, 2.5, random)), labelled)
     assert shares["share"][1] == pytest.approx(share, abs=0.03)
-    assert shares["covered"] > 0.9
+    assert shares["gain"] > 0.9
     assert "notice" not in shares.attrs
     corrected = class_shares(evidence, shares)
     assert np.mean(winners(corrected) == truth) > np.mean(winners(evidence) == truth)
@@ -154,19 +182,28 @@ def test_mixed_ground_counts_for_no_class_and_lowers_the_odds(random):
     assert np.mean(winners(anywhere) == 2) > 0.6
     shares = shares_of(anywhere, evidence(pure(labelled)), labelled)
     np.testing.assert_allclose(shares["share"], [0.3, 0.1, 0.6], atol=0.05)
-    assert shares["covered"] == pytest.approx(0.4, abs=0.04)
-    assert "stand for only" in shares.attrs["notice"]
+    assert re.search(r"stand for only (3[6-9]|4[0-4])%", shares.attrs["notice"])
     lowered = class_shares(anywhere, shares, power=0)
-    np.testing.assert_allclose(lowered, float(shares["covered"]) * anywhere, rtol=1e-5)
+    np.testing.assert_allclose(lowered, 0.5 * anywhere, rtol=1e-5)
 
 
-def test_a_class_in_one_stroke_gains_on_one_in_many(random):
-    truth = random.integers(1, 3, SHAPE)
-    evidence = odds(measured(truth, 3, random))
-    parts = 200 * FOLDS + random.integers(3, size=SHAPE)
-    shares = shares_of(evidence, evidence, truth, np.where(truth == 2, parts, STROKES))
-    gain = class_shares(evidence, shares) - class_shares(evidence, shares, lone=0)
-    np.testing.assert_allclose(gain.mean(["y", "x"]), [0, 2], atol=1e-5)
+@pytest.mark.parametrize("seed", range(8))
+def test_the_shares_leave_every_class_half_of_its_labels(seed):
+    """This holds however rare the class is, and however weak the evidence."""
+    random = np.random.default_rng(seed)
+    separation, share = random.uniform(0.3, 3), 10 ** random.uniform(-4, -1)
+    truth, labelled = 1 + (random.random(SHAPE) < share), random.integers(1, 3, SHAPE)
+    held_out = odds(measured(labelled, separation, random))
+    shares = shares_of(odds(measured(truth, separation, random)), held_out, labelled)
+    found = winners(class_shares(held_out, shares, power=1))
+    assert np.mean(found[labelled == 2] == 2) >= 0.5
+
+
+def test_shares_change_no_label_where_each_class_has_one_stroke(random):
+    truth, labelled = 1 + (random.random(SHAPE) < 0.05), random.integers(1, 3, SHAPE)
+    evidence = odds(measured(truth, 2.5, random))
+    shares = shares_of(evidence, odds(measured(labelled, 2.5, random)), labelled, FOLDS * labelled)
+    np.testing.assert_array_equal(winners(class_shares(evidence, shares)), winners(evidence))
 
 
 def test_evidence_that_tells_nothing_gives_equal_shares(random):

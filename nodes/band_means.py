@@ -1,0 +1,29 @@
+"""Fewer bands for the filters to work on."""
+
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from flowtex import node, rewrap
+
+from .colour import Colours
+from .filters.passes import mix
+
+
+@node(scratch=0)
+def band_means(image: Colours, *, most: Annotated[int, Field(ge=1)] = 16) -> Colours:
+    """Average neighbouring bands until at most `most` are left. Fewer bands pass unchanged.
+
+    Neighbouring bands of a hyperspectral image differ by little but noise, and the work of every
+    filter grows with their number.
+
+    most
+        The largest number of bands in the result.
+    """
+    if len(image) <= most:
+        return image
+    runs = np.array_split(np.arange(len(image)), most)
+    shares = np.array([np.isin(np.arange(len(image)), run) / len(run) for run in runs])
+    names = [f"bands {run[0] + 1} to {run[-1] + 1}" for run in runs]
+    return rewrap(image, mix(image.data, shares), coords={"channel": names})

@@ -1,0 +1,125 @@
+"""Bringing an image to the exposure and stain of the images that a model was trained on."""
+
+from typing import Annotated
+
+import numpy as np
+import xarray as xr
+from pydantic import Field
+
+from flowtex import Dims, Planes, Samples, Value, learner, node, rewrap
+
+from .colour import Colours
+from .learners.familiar import distances
+from .learners.scaling import gains
+from .opponents import opponent_weights
+
+BandSamples = Annotated[xr.DataArray, Dims("channel", "sample")]
+
+STEP = 4
+"""A place is a cell of this side, in pixels."""
+KEPT, COMPARED = 256, 1000
+"""A model keeps this many places of its training images, and seeks them among this many."""
+LEAST_SLOPE = 0.01
+"""Slopes far below this count as none. It suits images that run from 0 to 1."""
+STEEPNESS = 4
+"""`compress_outliers` brings a value from ten times the range beyond it to about once."""
+
+
+def _looks(bands: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """Describe places by their opponent colours and their grain, as `(sample, feature)`."""
+    return np.vstack([opponent_weights(len(bands)) @ bands, np.log(slopes + LEAST_SLOPE)]).T
+
+
+def _slopes(*parts: xr.DataArray) -> np.ndarray:
+    return np.vstack([part.data.reshape(-1, part.sizes["sample"]) for part in parts])
+
+
+@learner(samples=KEPT + COMPARED, grid=STEP, anywhere=True)
+def training_exposure(image: BandSamples, slope: Samples, grain: Samples) -> Value:
+    """Remember the training images' exposure, for `match_exposure`. Give it `fit: training`.
+
+    `slope` is the image's `gradient_magnitude`, and `grain` is a `gaussian` of that.
+    """
+    looks = _looks(image.data, _slopes(slope, grain))
+    scale = gains(looks.mean(axis=0), looks.std(axis=0))
+    kept = min(KEPT, (len(looks) + 1) // 2)
+    places, others = looks[:kept] * scale, looks[min(kept, len(looks) - 1) :] * scale
+    return xr.Dataset(
+        {
+            "mean": ("band", image.data.mean(axis=1)),
+            "contrast": image.data.mean(axis=0).std(),
+            "scale": ("feature", scale),
+            "places": (("place", "feature"), places),
+            "distance": ("place", distances(places, others)),
+        }
+    )
+
+
+@learner(samples=COMPARED, grid=STEP)
+def _best_change(
+    image: BandSamples,
+    slope: Samples,
+    grain: Samples,
+    known: Value,
+    *,
+    margin: Annotated[float, Field(ge=0)] = 0.1,
+    least: Annotated[float, Field(ge=0)] = 0.6,
+) -> Value:
+    arrays = {name: variable.data for name, variable in known.variables.items()}
+    bands, slopes, usual = image.data, _slopes(slope, grain), arrays["distance"].mean() + 1e-3
+
+    def closeness(apart: np.ndarray) -> float:
+        return float(np.mean(1 / (1 + (apart / usual) ** 2)))
+
+    def likeness(gain: float, offset: np.ndarray) -> float:
+        """Tell how well the changed image shows the known places, beside 1 for a training image."""
+        looks = _looks(gain * bands + offset[:, None], gain * slopes) * arrays["scale"]
+        return closeness(distances(arrays["places"], looks)) / closeness(arrays["distance"])
+
+    best = 1.0, np.zeros(len(bands))
+    needed = max(likeness(*best) + margin, least)
+    contrast = bands.mean(axis=0).std()
+    for gain in (1.0, arrays["contrast"] / contrast if contrast else 1.0):
+        change = gain, arrays["mean"] - gain * bands.mean(axis=1)
+        if (found := likeness(*change)) > needed:
+            best, needed = change, found
+    return xr.Dataset({"gain": np.float32(best[0]), "offset": ("band", np.float32(best[1]))})
+
+
+@node(fit=_best_change, scratch=0)
+def match_exposure(image: Colours, change: Value) -> Colours:
+    """Bring an image to the training images' exposure and stain, if it differs by little else.
+
+    `known` is their `training_exposure`, and `slope` and `grain` are as for that node. Three
+    versions of the image are compared: as it is, shifted to the training images' mean colour, and
+    also scaled to their contrast. The one is taken in which the training images' places are found
+    best, by colour and grain together. So an image that only has more of one class, or has much
+    that is new beside what is known, stays as it is.
+
+    margin
+        A changed version must be this much more alike than the image as it is. The likeness is
+        about 1 for a training image, and 0 where no place is found.
+    least
+        It must also reach this likeness. A high value, such as 2, leaves every image as it is.
+    """
+    gain, offset = (change.variables[name].data for name in ("gain", "offset"))
+    if not offset.any():
+        return image
+    data = image.data * gain
+    data += offset[:, None, None]
+    return rewrap(image, data)
+
+
+@node(scratch=0.5)
+def compress_outliers(image: Planes) -> Planes:
+    """Let values beyond 0 and 1 grow only as a logarithm, and leave the others as they are.
+
+    A hot pixel then upsets no filter, and a star is still brighter than everything around it.
+    """
+    data = image.data.copy()
+    values = data.reshape(-1)
+    beyond = np.flatnonzero((values < 0) | (values > 1))
+    ends = values[beyond].clip(0, 1)
+    excess = values[beyond] - ends
+    values[beyond] = ends + np.sign(excess) * np.log1p(STEEPNESS * abs(excess)) / STEEPNESS
+    return rewrap(image, data)
