@@ -41,7 +41,9 @@ class Stock:
 
         def shapes(kinds: list, count: int) -> list[Shapes]:
             drawn = (kinds[n % len(kinds)](random) for n in range(count))
-            return [Shapes(np.float32(depth), np.float32(tone), size) for depth, tone, size in drawn]
+            return [
+                Shapes(np.float32(depth), np.float32(tone), size) for depth, tone, size in drawn
+            ]
 
         small = shapes(generated_shapes.SMALL, SMALL_SHAPES)
         return cls(textures, small, shapes(generated_shapes.LARGE, LARGE_SHAPES))
@@ -80,7 +82,9 @@ class Layer:
     rim: Paint | None
     rim_width: float
 
-    def add_to(self, image: np.ndarray, truth: np.ndarray, random: Generator, change: float) -> None:
+    def add_to(
+        self, image: np.ndarray, truth: np.ndarray, random: Generator, change: float
+    ) -> None:
         depth, tone = _cut([self.shapes.depth, self.shapes.tone], random)
         depth = depth + np.float32(random.normal(0, change * min(self.shapes.size / 8, 2)))
         if self.within is not None:

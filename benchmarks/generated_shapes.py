@@ -75,7 +75,9 @@ def blobs(random: Generator) -> Shapes:
     outlines = np.cos(turns) * slender + 1j * np.sin(turns) / slender
     outlines *= random.normal(1, random.uniform(0, 0.15), outlines.shape)
     outlines *= size / 2 * random.lognormal(0, random.uniform(0.1, 0.5), (count, 1))
-    outlines *= np.exp(1j * random.normal(random.uniform(0, 3), _between(random, 0.2, 9), (count, 1)))
+    outlines *= np.exp(
+        1j * random.normal(random.uniform(0, 3), _between(random, 0.2, 9), (count, 1))
+    )
     outlines += SIDE * random.random((count, 2)) @ [[1], [1j]]
     canvas = Image.new("I", (SIDE, SIDE))
     for number, polygon in enumerate(outlines.view(float).tolist(), 1):
@@ -157,5 +159,7 @@ def _cells(random: Generator, size: float) -> np.ndarray:
 def _depth_in(numbers: np.ndarray) -> np.ndarray:
     """Return each pixel's distance to the nearest place where the number changes."""
     even = ndimage.maximum_filter(numbers, footprint=ndimage.generate_binary_structure(2, 1))
-    even = even == ndimage.minimum_filter(numbers, footprint=ndimage.generate_binary_structure(2, 1))
+    even = even == ndimage.minimum_filter(
+        numbers, footprint=ndimage.generate_binary_structure(2, 1)
+    )
     return ndimage.distance_transform_edt(even) + 0.5

@@ -11,7 +11,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
-from accuracy import REAL
+from jobs import REAL
 from large import large_image
 from peer import features
 from scipy import ndimage

@@ -1,38 +1,26 @@
-"""How `classify` and the forest fare with labels as people draw them, on one image.
-
-A program draws inside the full mask of one training image of each suite, and the rest of that
-image is scored. No test image is opened.
-"""
-
-import warnings
-from collections.abc import Callable, Iterator
-from pathlib import Path
+"""Programs that label inside a full mask in the ways that people do."""
 
 import numpy as np
-from accuracy import REAL, Pair, Result, classifier_of, forest, read, trained
 from scipy import ndimage
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from suites import command_line, print_table
 
-import flowtex
-
-FEWEST_PIXELS = 100
-"""A class with fewer in the image is neither labelled nor scored."""
+TURNS = np.array([0, 0.3, -0.3, 0.7, -0.7, 1.2, -1.2])
+"""A scribble looks ahead in these directions, in radians, and takes the deepest."""
 
 
 def interior(region: np.ndarray, margin: float) -> np.ndarray:
-    """What lies `margin` pixels inside, or the deepest third of a region that is too thin."""
+    """Return what lies `margin` pixels inside, or the deepest third of a thinner region."""
     depth = ndimage.distance_transform_edt(region)
     return depth >= min(margin, np.percentile(depth[region], 67))
 
 
 def offsets_from(allowed: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Each pixel's rows and columns from a random one of those `allowed`."""
+    """Return each pixel's rows and columns from a random one of those `allowed`."""
     return np.indices(allowed.shape) - random.choice(np.argwhere(allowed))[:, None, None]
 
 
 def strokes(truth: np.ndarray, counts: list[int], random: np.random.Generator) -> np.ndarray:
-    """Straight ones of 3 by 44 pixels, 3 pixels clear of borders. Classes take `counts` in turn."""
+    """Draw straight strokes of 3 by 44 pixels, clear of borders. Classes take `counts` in turn."""
     labels = np.zeros_like(truth)
     for turn, label in enumerate(random.permutation(np.unique(truth[truth > 0]))):
         allowed = interior(truth == label, 3)
@@ -44,7 +32,7 @@ def strokes(truth: np.ndarray, counts: list[int], random: np.random.Generator) -
 
 
 def plainness(image: np.ndarray, truth: np.ndarray) -> dict[int, np.ndarray]:
-    """For each class, how surely colour and grain alone tell it at each place."""
+    """Return, for each class, how surely colour and grain alone tell it at each place."""
     colour = ndimage.gaussian_filter(np.float32(image), (1, 1, 0))
     grain = np.log1p(ndimage.gaussian_filter(abs(image - colour), (2, 2, 0)))
     table, classes = np.dstack([colour, grain]), np.unique(truth[truth > 0])
@@ -55,7 +43,7 @@ def plainness(image: np.ndarray, truth: np.ndarray) -> dict[int, np.ndarray]:
 
 
 def polygons(image: np.ndarray, truth: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Three to seven rectangles a class, deep inside regions and where the class is plainest."""
+    """Draw three to seven rectangles a class, deep inside regions and where it is plainest."""
     labels, reach = np.zeros_like(truth), max(min(truth.shape) / 40, 6)
     for label, plain in plainness(image, truth).items():
         allowed, centres = interior(truth == label, 2), interior(truth == label, reach / 2)
@@ -67,52 +55,39 @@ def polygons(image: np.ndarray, truth: np.ndarray, random: np.random.Generator) 
     return labels
 
 
-STYLES: dict[str, Callable[[np.ndarray, np.ndarray, np.random.Generator], np.ndarray]] = {
-    "Strokes": lambda _, truth, random: strokes(truth, [8], random),
-    "Pure polygons": polygons,
-    "Uneven strokes": lambda _, truth, random: strokes(truth, [1, 8], random),
-}
+def points(truth: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """Label `count` single pixels of each class."""
+    labels = np.zeros_like(truth)
+    for label in np.unique(truth[truth > 0]):
+        labels.flat[random.permutation(np.flatnonzero(truth == label))[:count]] = label
+    return labels
 
 
-def most_varied(pairs: list[Pair]) -> Pair:
-    def evenness(pair: Pair) -> float:
-        counts = np.bincount(pair[1].ravel())[1:]
-        return float(np.sqrt(counts / counts.sum()).sum())
-
-    image, truth = max(pairs, key=evenness)
-    return image, truth * (np.bincount(truth.ravel()) >= FEWEST_PIXELS)[truth]
-
-
-def rows(suites: Path, names: list[str], graph: str, seed: int) -> Iterator[list[object]]:
-    found = []
-    for name in names:
-        image, truth = most_varied(read(suites / name, "dense"))
-        row: list[float] = []
-        for draw in STYLES.values():
-            labels = draw(image, truth, np.random.default_rng(seed))
-            training, rest = [(image, labels)], [(image, truth * (labels == 0))]
-            peer, ours = Result(), Result()
-            peer.add(forest(training, vote=2), rest)
-            ours.add(classifier_of(trained(graph, {}, training)), rest)
-            row += [peer.iou, ours.iou, ours.calibration_error]
-        found.append(row)
-        yield [name, *row]
-    yield ["mean", *np.mean(found, axis=0).tolist()]
+def scribbles(
+    truth: np.ndarray, count: int, length: int, random: np.random.Generator
+) -> np.ndarray:
+    """Draw curves along the middle of each class, with a brush that spills over thin things."""
+    labels, (classes, areas) = np.zeros_like(truth), np.unique(truth[truth > 0], return_counts=True)
+    for label in classes[np.argsort(-areas)]:
+        depth = ndimage.distance_transform_edt(truth == label)
+        depth = np.minimum(depth / min(np.percentile(depth[depth > 0], 75), 14), 1)
+        path = np.zeros(truth.shape, bool)
+        for start in random.choice(np.argwhere(depth == 1), count):
+            _follow(np.pad(depth, 4, constant_values=-1), start + 4, length, path, random)
+        labels[(ndimage.distance_transform_edt(~path) <= 2.5) & (truth > 0)] = label
+    return labels
 
 
-def main() -> None:
-    parser = command_line(__doc__)
-    parser.add_argument("--only", nargs="+", metavar="SUITE", default=[*REAL, "landsat"])
-    parser.add_argument("--graph", default="classify")
-    parser.add_argument("--seed", type=int, default=0, help="picks where the labels lie")
-    given = parser.parse_args()
-    warnings.simplefilter("ignore", flowtex.FlowtexWarning)
-    header = ["Suite"]
-    for style in STYLES:
-        header += [f"{style}: forest", "flowtex", "Calibration error"]
-    found = rows(given.suites, given.only, given.graph, given.seed)
-    print_table("Labels on one image: mean IoU, %", header, found)
-
-
-if __name__ == "__main__":
-    main()
+def _follow(
+    depth: np.ndarray, place: np.ndarray, length: int, path: np.ndarray, random: np.random.Generator
+) -> None:
+    """Mark in `path` a walk that keeps to deep places. `depth` has a margin of 4 pixels."""
+    angle = random.uniform(0, 2 * np.pi)
+    for _ in range(length):
+        path[tuple(np.clip(place.astype(int) - 4, 0, np.subtract(path.shape, 1)))] = True
+        ahead = place[:, None] + 3 * np.array([np.sin(angle + TURNS), np.cos(angle + TURNS)])
+        appeal = depth[tuple(ahead.astype(int))] - abs(TURNS) / 4 + random.normal(0, 0.05, 7)
+        if appeal.max() < -0.05:
+            return
+        angle += 0.7 * TURNS[appeal.argmax()]
+        place = np.clip(place + np.array([np.sin(angle), np.cos(angle)]), 4, np.add(path.shape, 3))

@@ -13,7 +13,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import tifffile
-from accuracy import forest, read
+from accuracy import forest
+from jobs import read
 from large import FLOWTEX, TILE, measured
 from scipy import ndimage
 from skimage import draw, measure

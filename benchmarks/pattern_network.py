@@ -122,7 +122,9 @@ def features_at(maps: Tensor, picture: Picture) -> Tensor:
     y, x = (picture.rows - centre) / STEP, (picture.columns - centre) / STEP
     corner, down, across = y.long() * width + x.long(), y.frac(), x.frac()
     cells = torch.stack([corner, corner + 1, corner + width, corner + width + 1], 1)
-    shares = torch.stack([1 - down, down], 1)[:, :, None] * torch.stack([1 - across, across], 1)[:, None]
+    shares = (
+        torch.stack([1 - down, down], 1)[:, :, None] * torch.stack([1 - across, across], 1)[:, None]
+    )
     table = maps.permute(1, 2, 0).flatten(0, 1)
     return functional.embedding_bag(cells, table, per_sample_weights=shares.flatten(1), mode="sum")
 

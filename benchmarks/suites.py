@@ -76,15 +76,23 @@ def purity(tables: Iterable[Confusion]) -> float:
     return 100 * float(np.mean([table.purity for table in tables]))
 
 
-def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A Markdown table, each row as soon as it is known. Floats get one decimal, None a blank."""
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> list:
+    """Print a Markdown table, each row as soon as it is known, and return the rows.
+
+    Floats get one decimal. None and NaN leave their cell blank.
+    """
     print(f"\n### {title}\n")
     _print_row(header)
     _print_row(["---"] * len(header))
+    printed = []
     for row in rows:
         _print_row(row)
+        printed.append(row)
+    return printed
 
 
 def _print_row(row: Sequence[object]) -> None:
-    cells = ("" if c is None else f"{c:.1f}" if isinstance(c, float) else str(c) for c in row)
-    print(f"| {' | '.join(cells)} |", flush=True)
+    cells = (f"{cell:.1f}" if isinstance(cell, float) else str(cell) for cell in row)
+    print(
+        f"| {' | '.join('' if cell in ('None', 'nan') else cell for cell in cells)} |", flush=True
+    )
