@@ -20,6 +20,11 @@ nodes:
     in: seen.colour
     with: &surroundings {sigma: 48, coarsen: true, spacing: 0.4, truncate: 2}
 
+  # In a volume, three of the views also see through depth.
+  depth:
+    use: depth.yaml
+    in: {brightness: seen.brightness, channels: seen.channels, spread: spread, ground: ground}
+
   # 1. Bands: each pixel by itself.
   bands:
     use: class_evidence
@@ -34,15 +39,26 @@ nodes:
     with: {sigma: {per_scale: [1, 3, 8]}, coarsen: true, spacing: 0.75, truncate: 2.5}
   fine:
     use: class_evidence
-    in: {labels: labels, shapes: small.derivatives, tone: tone}
-    with: {noise: 0.3, exposure: 0.3, seed: $seed}
+    in:
+      labels: labels
+      shapes: small.derivatives
+      tone: tone
+      shapes_3d: depth.shapes
+      tone_3d: depth.tone
+    with: {in_volumes: [shapes_3d, tone_3d], noise: 0.3, exposure: 0.3, seed: $seed}
 
   # 3. Relative: the same against the surroundings.
   tint: {use: local_contrast, in: {image: tone, mean: ground, spread: spread}, with: {gain: 2}}
   relative:
     use: class_evidence
-    in: {labels: labels, shapes: small.relative, structure: small.structure, tint: tint}
-    with: {noise: 0.7, exposure: 0.3, seed: $seed}
+    in:
+      labels: labels
+      shapes: small.relative
+      structure: small.structure
+      tint: tint
+      shapes_3d: depth.relative
+      tint_3d: depth.tint
+    with: {in_volumes: [shapes_3d, tint_3d], noise: 0.7, exposure: 0.3, seed: $seed}
 
   # 4. Patterns: what a pretrained network sees, and the colour, both against the surroundings.
   coarse: {use: resample, in: seen.brightness, with: {step: 4}}
@@ -53,8 +69,13 @@ nodes:
   broad_tint: {use: local_contrast, in: {image: colour, mean: ground, spread: spread}, with: {gain: 2}}
   patterns:
     use: class_evidence
-    in: {labels: labels, learned: learned, tint: broad_tint}
-    with: {hidden: 32, noise: 1.0, seed: $seed}
+    in:
+      labels: labels
+      learned: learned
+      tint: broad_tint
+      shapes_3d: depth.relative
+      tint_3d: depth.tint
+    with: {in_volumes: [shapes_3d, tint_3d], hidden: 32, noise: 1.0, seed: $seed}
 
   # 5. Context: the same, and how much edge and line there is far around, in any direction.
   large:
@@ -84,7 +105,7 @@ nodes:
   regions:
     use: class_evidence
     in: {labels: labels, learned: learned, here: here, near: near, colour: colour}
-    with: {made_up: true, hidden: 64, steps: 140, noise: 0.35, seed: $seed}
+    with: {made_up: true, hidden: 96, steps: 140, noise: 0.35, seed: $seed}
 
   # In the two broad views, places that look alike share their odds. A last pass on a finer grid
   # draws the borders of regions onto the image's edges.

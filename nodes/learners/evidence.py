@@ -168,9 +168,18 @@ def _drifts(
     return (lengths[:, None] * directions)[:MOST_DRIFTS]
 
 
-@node(fit=_fit_networks, grid=lambda step: step, scratch=0.2)
+def _left_out(in_volumes: tuple[str, ...], in_volume: bool) -> tuple[str, ...]:
+    return () if in_volume else in_volumes
+
+
+@node(fit=_fit_networks, unused=_left_out, grid=lambda step: step, scratch=0.2)
 def class_evidence(
-    networks: Value, groups: Groups | None = None, *, step: Step | None = None, **parts: Part
+    networks: Value,
+    groups: Groups | None = None,
+    *,
+    step: Step | None = None,
+    in_volumes: tuple[str, ...] = (),
+    **parts: Part,
 ) -> Scores:
     """Each class's log odds against the likeliest, from a small network on every plane given.
 
@@ -182,6 +191,8 @@ def class_evidence(
 
     step
         The grid that the inputs meet on, in pixels; by default the finest among them.
+    in_volumes
+        The inputs that count only in a volume. On pictures they are never computed.
     hidden
         The number of rectified units.
     steps, most_steps
