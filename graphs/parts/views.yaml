@@ -105,7 +105,7 @@ nodes:
   regions:
     use: class_evidence
     in: {labels: labels, learned: learned, here: here, near: near, colour: colour}
-    with: {made_up: true, hidden: 96, steps: 140, noise: 0.35, seed: $seed}
+    with: {made_up: true, hidden: 96, steps: 140, noise: 0.25, seed: $seed}
 
   # In the two broad views, places that look alike share their odds. A last pass on a finer grid
   # draws the borders of regions onto the image's edges.
