@@ -1,5 +1,6 @@
 """Weighing views against one another, on answers that were held out."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import numpy as np
@@ -79,15 +80,14 @@ def _sum(views: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def _without_needless(
-    weights: np.ndarray, labelled: np.ndarray, share: np.ndarray, others: np.ndarray, worth: float
+    weights: np.ndarray, accuracy: Callable[[np.ndarray], float], others: np.ndarray, worth: float
 ) -> np.ndarray:
-    """Set each weight but the last to 0 in turn, if that changes hardly any sample's class."""
-    on_labels, on_others = (_sum(each, weights).argmax(axis=0) for each in (labelled, others))
+    """Set each weight but the last to 0 in turn, if the vote does about as well without it."""
+    least, on_others = accuracy(weights) - worth, _sum(others, weights).argmax(axis=0)
     for view in range(len(weights) - 1):
         fewer = np.where(np.arange(len(weights)) == view, 0, weights)
-        changed = share @ (_sum(labelled, fewer).argmax(axis=0) != on_labels)
         moved = _sum(others, fewer).argmax(axis=0) != on_others
-        if fewer.any() and changed < worth and moved.sum() <= LOOSER * worth * len(moved):
+        if fewer.any() and accuracy(fewer) >= least and moved.sum() <= LOOSER * worth * len(moved):
             weights = fewer * weights.sum() / fewer.sum()
     return weights
 
@@ -129,7 +129,12 @@ def _fit_vote(
         weights = _fitted_weights(labelled, index, share * spread[index], expected, ridge)
     if not weights.any():  # No view knows anything, but the node needs one for its shape.
         weights = expected
-    weights = _without_needless(weights, labelled, share, others, worth)
+
+    def accuracy(weights: np.ndarray) -> float:
+        return share @ (_sum(labelled, weights).argmax(axis=0) == index)
+
+    if worth:
+        weights = _without_needless(weights, accuracy, others, worth)
     return xr.Dataset({"weight": ("view", np.float32(weights))}, {"view": list(views)})
 
 
@@ -168,9 +173,9 @@ def learned_vote(vote: Value, **views: Scores) -> Scores:
         How strongly the weights are held to the prior. It is divided by the number of classes, and
         by one less than the fewest images or strokes that a class is labelled in.
     worth
-        A view is dropped if that changes less than this share of the held-out labels, and 2.5 times
-        that share of the unlabelled pixels among them. Views are tried in the order in which they
-        are wired, and the last is never dropped. So put the costly first and the most robust last.
+        A view is dropped if that costs less than this in held-out accuracy, and changes
+        under 2.5 times this share of the unlabelled pixels. Views are tried in the order in which
+        they are wired, and the last is never dropped. So put the most robust one last.
     made_up
         The weight of what an `@augment` node made up. It is small, so that collages decide only
         where the real labels cannot, as when every view gets them right.
