@@ -76,7 +76,8 @@ def paint(
     how = {"classes": classes, "class_field": class_field, "unlabelled": unlabelled}
     with closing(Previewer(images, options)) as previewer:
         previewer.load(choice)
-        with Project(images, labels or (), **how, **options) as project:
+        known = previewer.model_classes
+        with Project(images, labels or (), model_classes=known, **how, **options) as project:
             from flowtex.paint.window.start import show
 
             for sheet in project.sheets:

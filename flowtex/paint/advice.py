@@ -18,6 +18,20 @@ def next_step(classes: Legend, pixels: Mapping[int, int]) -> str:
     return f"Now choose '{bare[0]}', and paint a stroke of it."
 
 
+def about_model(name: str, *, replaced: bool) -> str:
+    """Say whose prediction is shown when a trained model is opened as the graph."""
+    if replaced:
+        return (
+            f"This prediction is learned from the strokes here alone. {name} is unchanged, and "
+            "its own prediction returns if you undo or erase them."
+        )
+    return (
+        f"This is the prediction of {name}. Strokes do not add to that model: once two classes "
+        "are painted, a new one that learns from the strokes here alone is shown in its place. "
+        "To build on it, also open the images that it was trained on, with their strokes."
+    )
+
+
 def verdict(found: Training, classes: Legend) -> str:
     """Give the held-out score, and the class that would gain most from another stroke."""
     scores = found.held_out

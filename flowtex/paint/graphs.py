@@ -38,7 +38,7 @@ class GraphChoice:
 
     def current(self) -> Self:
         """With its files as they are now. Only if one has changed are they read."""
-        if self.saved and all(_saved(file) == known for file, known in self.saved.items()):
+        if self.saved and all(file_state(file) == known for file, known in self.saved.items()):
             return self
         files = {*self.saved, *self.plugins}
         with suppress(FlowtexError):
@@ -46,13 +46,14 @@ class GraphChoice:
         for plugin in self.plugins:
             with suppress(OSError, SyntaxError, ValueError):
                 files |= files_imported_by(plugin.resolve())
-        return replace(self, saved={file: _saved(file) for file in files or [Path(self.name)]})
+        return replace(self, saved={file: file_state(file) for file in files or [Path(self.name)]})
 
     def set(self, name: str, value: Any) -> Self:
         return replace(self, settings={**self.settings, name: value})
 
 
-def _saved(file: Path) -> tuple[int, int] | None:
+def file_state(file: Path) -> tuple[int, int] | None:
+    """Return a file's time and size, or None if there is no such file."""
     try:
         return (facts := file.stat()).st_mtime_ns, facts.st_size
     except OSError:

@@ -17,6 +17,7 @@ from flowtex.api.interactive import Interactive
 from flowtex.api.pipeline import Pipeline
 from flowtex.contract.window import Box, cells
 from flowtex.graph.graph import Graph
+from flowtex.io.image import Legend
 from flowtex.io.labels.strokes import Strokes
 from flowtex.io.legend import traded
 from flowtex.learn.findings import Training
@@ -172,6 +173,11 @@ class Previewer:
         self._checked: tuple[Any, ...] = ()
         self._made: dict[tuple[Any, ...], xr.Dataset] = {}
         """Kept so that a slider or another class needs no new prediction."""
+
+    @property
+    def model_classes(self) -> Legend:
+        """The classes of the loaded graph if it is a trained model, and otherwise none."""
+        return self._pipeline.model.legend
 
     def close(self) -> None:
         if self._choice:

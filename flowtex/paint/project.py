@@ -49,7 +49,8 @@ class _Edit:
 class Project:
     """`labels` has an item for each image, or none: strokes to go on with, or labels to import.
 
-    `options` are the command line's, as keywords.
+    `model_classes` are those of a trained model whose prediction is shown until two classes are
+    painted. `options` are the command line's, as keywords.
     """
 
     def __init__(
@@ -60,6 +61,7 @@ class Project:
         classes: Classes = None,
         class_field: str | None = None,
         unlabelled: Any = None,
+        model_classes: Legend | None = None,
         **options: Any,
     ) -> None:
         if labels and len(labels) != len(images):
@@ -69,6 +71,7 @@ class Project:
         self._reading, self._note = chosen.reading, chosen.progress.note
         self._done: deque[_Edit] = deque(maxlen=HISTORY)
         self._undone: list[_Edit] = []
+        self._model_classes = model_classes or {}
         self.sheets: list[Sheet] = []
         self.read = [*images, *labels]
         """The files that no output may replace."""
@@ -77,7 +80,10 @@ class Project:
             pairs = zip_longest(images, labels)
             foreign = {n: given for n, pair in enumerate(pairs) if (given := self._open(*pair))}
             self.strokes = tuple(importing.numbered_alike([e.store.strokes for e in self.sheets]))
-            """Of each sheet, as they are now."""
+            """The strokes of each sheet, as they are now."""
+            if model_classes and len(self.pixels) < 2:
+                model = replace(self.strokes[0], planes={}, known=model_classes)
+                self.strokes = tuple(importing.numbered_alike([model, *self.strokes])[1:])
             if foreign:
                 self._import(foreign, names=classes, class_field=class_field, unlabelled=unlabelled)
             else:
@@ -200,7 +206,9 @@ class Project:
 
     def _leave(self, store: StrokeStore, first: bool) -> None:
         """A folder without strokes is litter, unless it is the one that keeps the classes."""
-        named = any(each != new_class(n) for n, each in store.strokes.known.items())
+        given = {each.name for each in self._model_classes.values()}
+        known = store.strokes.known.items()
+        named = any(each != new_class(n) and each.name not in given for n, each in known)
         store.close(keep_empty=(first and named) or (store.path / IMPORTED).exists())
 
     def _name(self, listed: Legend) -> None:

@@ -115,6 +115,19 @@ class Hand:
         waiting = list(names)
         QFileDialog.getSaveFileName = lambda *_: (waiting.pop(0), "")
 
+    def answer_question(self, button, answer):
+        """Click a button, and answer the question that it raises. Return the question."""
+        asked = []
+
+        def reply():
+            box = QApplication.activeModalWidget()
+            asked.append(box.text())
+            self.click(next(each for each in box.buttons() if each.text() == answer))
+
+        QTimer.singleShot(200, reply)
+        self.click(button)
+        return asked[0]
+
     def value(self, role, x, y):
         """What a layer shows at a pixel of the image."""
         stage = self.panel.stage

@@ -210,3 +210,26 @@ def from_the_menu(hand):
     assert [hand.value("prediction", x, 50) for x in (50, 120)] == [1, 2]
     dock.destroyOnClose()
     assert list(viewer.layers) == [layer] and on_disk().pixels.keys() == {1, 2}
+
+
+def with_a_trained_model(hand):
+    panel, save = hand.panel, hand.panel.exports.save_button
+    before = Path("kept.ftx").read_bytes()
+    assert [each.name for each in panel.project.classes.values()] == ["brick", "grass"]
+    hand.wait()
+    assert [hand.value("prediction", x, 50) for x in (50, 120)] == [1, 2]
+    assert "Strokes do not add to that model" in panel.advice.text()
+    hand.screenshot("model.png")
+    paint_two_classes(hand)
+    assert "wall.ftx is unchanged" in panel.advice.text()
+
+    hand.answer_dialogs("")
+    assert "kept.ftx exists" in hand.answer_question(panel.exports.run_button, "Keep it")
+    hand.wait()
+    assert Path("kept.ftx").read_bytes() == before
+    hand.answer_question(save, "Replace it")
+    hand.until(lambda: hand.message == "Wrote kept.ftx")
+    hand.wait()
+    assert Path("kept.ftx").read_bytes() != before
+    hand.click(save)  # The window's own model is replaced without a question.
+    hand.until(lambda: hand.message == "Wrote kept.ftx")

@@ -131,6 +131,15 @@ def test_a_graph_is_seen_as_it_is_written():
     assert np.isclose(np.load("shown.npy"), energy.isel(scale=1, orientation=2)[100, 100])
 
 
+def test_a_trained_model_keeps_its_names_and_is_not_replaced_unasked(mosaic):
+    labels = np.zeros(mosaic[0].shape[:2], "u1")
+    labels[10:80, 20:30], labels[10:80, 140:150] = 1, 2
+    model = flowtex.load("quick.yaml").train([(mosaic[0], labels)], classes=["brick", "grass"])
+    for name in ("wall.ftx", "kept.ftx"):
+        model.save(name)
+    play("with_a_trained_model", "paint", "photo.png", "--graph", "wall.ftx", "-o", "kept.ftx")
+
+
 def test_from_naparis_menu():
     play("from_the_menu")
 

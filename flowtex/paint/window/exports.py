@@ -6,14 +6,21 @@ from pathlib import Path
 
 from qtpy.QtCore import Qt, Signal
 from qtpy.QtGui import QFontDatabase, QGuiApplication
-from qtpy.QtWidgets import QFileDialog, QGridLayout, QPlainTextEdit, QPushButton, QWidget
+from qtpy.QtWidgets import (
+    QFileDialog,
+    QGridLayout,
+    QMessageBox,
+    QPlainTextEdit,
+    QPushButton,
+    QWidget,
+)
 
 from flowtex.api.opening import local_files
 from flowtex.api.training import check_model_path
 from flowtex.api.writing import refuse_replacing
 from flowtex.graph.model import SUFFIX
 from flowtex.io.sources.joined import stem_of
-from flowtex.paint.graphs import GraphChoice, run_command, train_command
+from flowtex.paint.graphs import GraphChoice, file_state, run_command, train_command
 from flowtex.paint.preview import News, Previewer, classes_painted
 from flowtex.paint.project import Project
 
@@ -29,7 +36,9 @@ class Exports(QWidget):
     ) -> None:
         super().__init__()
         self._project, self._previewer = project, previewer
-        self._model, self._overwrite = model, overwrite
+        self._model = model
+        self._replaceable = file_state(model) if model and overwrite else None
+        """The state of the model's file when this window wrote it, or was allowed to replace it."""
         self._outs: dict[int, Path] = {}
         self._choice: GraphChoice
         self._sheet, self._learns = 0, True
@@ -80,24 +89,48 @@ class Exports(QWidget):
         return self._outs.get(self._sheet, usual)
 
     def _saving(self) -> Callable[[], Iterator[News]] | None:
-        """Asks for the model's name, once. The dialog asks before it replaces a file."""
-        if not self._model:
-            kind = f"flowtex model (*{SUFFIX})"
-            name = QFileDialog.getSaveFileName(self, "Save model", str(self._model_path), kind)[0]
-            if not name:
-                return None
-            self._overwrite = name.lower().endswith(SUFFIX)
-            self._model = Path(name if self._overwrite else name + SUFFIX)
-        path, choice, strokes = self._model, self._choice, self._project.strokes
+        """Return the work of saving the model, or None if the user thinks better of it."""
+        path = self._model or self._ask_for_name()
+        while path and not self._may_replace(path):
+            path = self._ask_for_name()
+        if not path:
+            return None
+        self._model, self._replaceable = path, file_state(path)
+        choice, strokes = self._choice, self._project.strokes
 
         def work() -> Iterator[News]:
             self._model = None  # Unless it can be written, the next click asks again.
             refuse_replacing(local_files([choice.name, *self._project.read]), path)
-            check_model_path(path, self._overwrite)
+            check_model_path(path, overwrite=True)
             self._model = path
-            yield from self._previewer.save(choice, strokes, path, self._overwrite)
+            yield from self._previewer.save(choice, strokes, path, overwrite=True)
+            self._replaceable = file_state(path)
 
         return work
+
+    def _ask_for_name(self) -> Path | None:
+        kind, usual = f"flowtex model (*{SUFFIX})", str(self._model_path)
+        unasked = QFileDialog.Option.DontConfirmOverwrite  # `_may_replace` asks, and says more.
+        name = QFileDialog.getSaveFileName(self, "Save model", usual, kind, "", unasked)[0]
+        if not name:
+            return None
+        self._replaceable = None
+        return Path(name if name.lower().endswith(SUFFIX) else name + SUFFIX)
+
+    def _may_replace(self, path: Path) -> bool:
+        """Ask before a model from elsewhere is lost, as it may have learned from other images."""
+        if file_state(path) in (None, self._replaceable):
+            return True
+        box = QMessageBox(QMessageBox.Icon.Warning, "Replace the model?", "", parent=self)
+        box.setTextFormat(Qt.TextFormat.PlainText)
+        box.setText(
+            f"{path} exists. The new model learns from the strokes in this window alone, so "
+            "whatever that one learned from other images would be lost."
+        )
+        replace = box.addButton("Replace it", QMessageBox.ButtonRole.DestructiveRole)
+        box.setDefaultButton(box.addButton("Keep it", QMessageBox.ButtonRole.RejectRole))
+        box.exec()
+        return box.clickedButton() is replace
 
     def _save(self) -> None:
         if work := self._saving():

@@ -278,13 +278,17 @@ class Panel(QWidget):
     def _show_classes(self) -> None:
         project, score = self.project, self.score
         self.classes.fill(score.held_out.recall if score and score.held_out else {})
+        taught = classes_painted(project.strokes) >= 2
         if not self._graph.trainable:
-            self.advice.setText(f"{self._graph.name} learns nothing from strokes.")
-        elif classes_painted(project.strokes) < 2:
-            self.advice.setText(advice.next_step(project.classes, project.pixels))
+            said = f"{self._graph.name} learns nothing from strokes."
+        elif not taught:
+            said = advice.next_step(project.classes, project.pixels)
         else:
             said = advice.verdict(score, project.classes) if score else "Held-out score: ..."
-            self.advice.setText(said)
+        if self._graph.trainable and self._previewer.model_classes:
+            name = Path(self._choice.name).name
+            said = f"{advice.about_model(name, replaced=taught)}\n\n{said}"
+        self.advice.setText(said)
 
     def _show_state(self) -> None:
         watch, step = self._previewer.watch, self._step

@@ -110,7 +110,7 @@ class Start(QWidget):
             choice, previewer = GraphChoice(graph).current(), Previewer(images, {})
             previewer.load(choice)
             try:
-                project = Project(images)
+                project = Project(images, model_classes=previewer.model_classes)
             except BaseException:
                 previewer.close()
                 raise
