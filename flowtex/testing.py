@@ -1,4 +1,4 @@
-"""For the tests of your own nodes."""
+"""Your own tests can check here that a node keeps its contract."""
 
 from typing import Any
 

@@ -30,7 +30,7 @@ from flowtex.io.sources.raster import GREY, RGB
 from flowtex.io.units import Length
 
 SCALE_RATIO = 1.5
-"""Pixels that differ in size by more than this show other textures."""
+"""Pixel sizes that differ by more than this factor make the same texture look different."""
 METRES_A_DEGREE = 111_000
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,8 @@ log = logging.getLogger(__name__)
 def opened_for_training(
     graph: Graph, images: Sequence[tuple[Any, Options]], options: Options
 ) -> list[list[Images]]:
-    """The planes of the training images, each with its options, all read as the first is."""
+    """Open the planes of every training image, each with its options, and read all like the
+    first."""
     if options.roi:
         raise FlowtexError("training takes no roi. To train on a part of an image, give a mask.")
     (image, own), *others = images
@@ -64,7 +65,11 @@ def opened_for_training(
 
 
 def expects_of(images: Sequence[Images], options: Options) -> dict[str, Expects]:
-    """Unless it is stated, the images' range is the bit depth that holds their brightest value."""
+    """Return what a model that is trained on these images will expect of each input.
+
+    Unless the options state a range, it is that of the bit depth that holds the brightest value,
+    and at least 8 bits. Floats that stay under 2 are taken to run from 0 to 1.
+    """
     found = _headers(images[0], options)
     for name, expects in found.items():
         spreads, brightest = [], 0.0
@@ -82,7 +87,7 @@ def expects_of(images: Sequence[Images], options: Options) -> dict[str, Expects]
 
 
 def opened_for(model: Model, image: Any, options: Options) -> Images:
-    """An image read, scaled and checked as the graph or model needs."""
+    """Open an image, and scale and check it as the graph or model needs."""
     graph = model.graph
     if not model.expects:
         images = open_images(graph, image, options)
@@ -113,7 +118,7 @@ def opened_for(model: Model, image: Any, options: Options) -> Images:
 
 
 def _headers(images: Images, options: Options) -> dict[str, Expects]:
-    """All that a model expects but the values."""
+    """Return what a model expects of each input, apart from the range and spread of its values."""
     infos = {name: source.info for name, source in images.sources.items()}
     found = {
         name: Expects(info.channels, info.dtype.name, (0, 1), _pixel(info), as_shown=False)
@@ -132,7 +137,7 @@ def _headers(images: Images, options: Options) -> dict[str, Expects]:
 def _opened_like(
     graph: Graph, like: Mapping[str, Expects], image: Any, options: Options, other_has: str
 ) -> Images:
-    """With the options that the others were read with, and with the bands in their order."""
+    """Open an image with the reading options and the order of bands that `like` records."""
     main = like[graph.inputs[0]]
 
     def opener(name: str, image: Any, reading: ReadOptions) -> Source:
@@ -168,7 +173,7 @@ def _opened_like(
 
 
 def _checked(images: Images, image: Any, options: Options, model: Model) -> Images:
-    """A Dask array is not computed yet, so its check waits until it is."""
+    """Check the images' values. For a Dask array, the check is put off until it is computed."""
     images = _guarded(images, options, model.expects)
     portable = Options(nodata=options.nodata, range=options.range, memory=options.memory)
     check = partial(_check_values, images, portable, model.expects, model.graph.name)
@@ -226,7 +231,7 @@ def _scale_is_stated(reading: Options | Expects) -> bool:
 
 
 def _scale_like(expects: Expects, info: ImageInfo) -> dict[str, Any]:
-    """The options that give an image the pixels that the model was trained on."""
+    """Return the options that give an image the pixel size that the model was trained on."""
     unit = info.placement.unit
     if expects.pixel and unit and (expects.pixel_size or Length(*expects.pixel).to(unit)):
         return {"pixel_size": Length(*expects.pixel)}

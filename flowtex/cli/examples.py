@@ -14,7 +14,7 @@ from flowtex.view import pictures
 Draw = Callable[[xr.DataArray], np.ndarray]
 
 _MAP_COLUMNS = 8
-"""As in `som`."""
+"""The `som` graph's map of units has this many columns."""
 
 
 @dataclass(frozen=True)
@@ -23,10 +23,10 @@ class Example:
     image: str
     title: str
     stages: Mapping[str, tuple[str, Draw]]
-    """By node: a caption, and how to draw it."""
+    """Each node that is shown has a caption, and a function that draws its result."""
     params: Mapping[str, int] = field(default_factory=dict)
     pair: tuple[str, str] | None = None
-    """For a graph that is trained: an image and its labels."""
+    """A graph that needs training learns from these two files, an image and its labels."""
     classes: tuple[str, ...] = ()
     truth: str | None = None
 
@@ -36,7 +36,7 @@ class Example:
 
 
 def _by_orientation(raster: xr.DataArray) -> np.ndarray:
-    """Each scale counts alike, however weak."""
+    """Colour each pixel by its orientation. Every scale counts the same, however weak it is."""
     return pictures.oriented((raster / raster.max(raster.dims[-3:])).sum("scale").data)
 
 
@@ -49,7 +49,7 @@ def _by_dark_lines(derivatives: xr.DataArray) -> np.ndarray:
 
 
 def _by_place(units: xr.DataArray) -> np.ndarray:
-    """Neighbours on the map get like colours, which shows that they stand for like textures."""
+    """Colour each unit by its place on the map, so that similar textures get similar colours."""
     row, column = np.divmod(units.data - 1, _MAP_COLUMNS)
     down, across = row / row.max(), column / column.max()
     return (30 + 220 * np.dstack([down, across, 1 - (down + across) / 2])).astype(np.uint8)

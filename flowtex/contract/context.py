@@ -47,12 +47,12 @@ Area = Annotated[
 KeptClasses = Annotated[tuple[int, ...], KEPT, *_CLASSES]
 """Classes of the node's first input, by name or id; the node gets ids. Its result has no others."""
 DroppedClasses = Annotated[tuple[int, ...], DROPPED, *_CLASSES]
-"""Likewise, those that its result lacks, unless it has `KeptClasses` and some are given."""
+"""These are the classes that the node's result lacks, unless some `KeptClasses` are given too."""
 
 
 @dataclass
 class Ruler:
-    """Converts image pixels to the image's units. This one is for an image that has none."""
+    """A ruler converts pixels to the image's units. This base class serves an image with none."""
 
     spacing: float | None = field(default=None, kw_only=True)
     """The distance between the planes of a volume, in `unit`. It is None on a picture."""
@@ -77,12 +77,17 @@ class Ruler:
 
 @dataclass(frozen=True)
 class Context:
-    """A node gets one by a keyword argument of this type, whose default serves with no image."""
+    """A context tells a node about the image at hand.
+
+    A node asks for it by a keyword argument of this type, whose default is used with no image.
+    """
 
     ruler: Ruler = field(default_factory=Ruler)
     classes: tuple[int, ...] = ()
     """The ids of the named classes that its first input may hold."""
     overlaps: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
-    """For a port that takes overlapping shapes, the shapes that each id of an overlap lies in."""
+    """Where a port takes overlapping shapes, each overlap has an id of its own. This maps that id
+    to the ids of the shapes that overlap there."""
     pairs: tuple[tuple[int, ...], ...] = ()
-    """For a result of `pairs`, the ids in the two inputs that its ids 1, 2 and so on stand for."""
+    """The `pairs` node numbers each pair of ids that it finds in its two inputs. This lists the
+    pairs that its result's ids 1, 2 and so on stand for."""

@@ -18,11 +18,11 @@ from flowtex.graph.params import Setting, substitute
 from flowtex.io.units import Length
 
 _READ_BY = ("channels", "dtype", "bands", "level", "pixel_size", "axes", "nodata", "orientation")
-"""What two models must agree on to share an image."""
+"""Two models can share an image only if they agree on these."""
 
 
 def composed(top: Document, settings: Mapping[str, Any], check: Callable[[Model], None]) -> Model:
-    """`check` sees each model as it is read."""
+    """Return the model of a graph that may use other models. `check` is called on each of them."""
     parts = _Parts(top, check)
     graph = flatten(top, settings, parts.embed)
     if parts.seeds and (own := graph.trainable):
@@ -68,7 +68,11 @@ class _Parts:
         return edits.set_in(replace(graph, uses=uses), used.prefix, inputs)
 
     def _expect(self, used: UsedModel, source: Ref, expects: Expects, main: bool) -> None:
-        """Only an input can be read, and checked, as the model's training images were."""
+        """Record what a model expects of an input, and refuse it if another model disagrees.
+
+        The source must be an input of the graph, because no node's result can be read and checked
+        as the model's training images were.
+        """
         allowed = self.top.inputs[:1] if main else self.top.inputs
         if source.name not in allowed:
             raise FlowtexError(

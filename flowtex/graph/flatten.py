@@ -1,4 +1,4 @@
-"""From a document to a flat graph: wiring, sub-graphs, loops and `--set`."""
+"""Turning a document into a flat graph, by resolving its wiring, sub-graphs, loops and `--set`."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -22,20 +22,20 @@ MAX_NODES = 2000
 MAX_NESTING = 16
 
 ABSENT = Ref("<absent>")
-"""What feeds an optional input of a sub-graph that is given none."""
+"""This stands for the source of a sub-graph's optional input when none is wired."""
 
 Outputs = dict[str, Ref]
 
 
 class UsedModel(NamedTuple):
-    """A `use: model.ftx`."""
+    """A model that a graph wires like a node, with `use: model.ftx`."""
 
     path: Path
     prefix: str
-    """What its nodes' names start with."""
+    """The names of the model's nodes start with this."""
     settings: Mapping[str, Any]
     wire: Callable[[Iterable[str]], Outputs]
-    """The sources for its inputs, given their names."""
+    """Given the names of the model's inputs, this returns their sources."""
     where: str
 
 
@@ -96,13 +96,13 @@ class _Scope:
 
     document: Document
     prefixes: tuple[str, ...]
-    """What its nodes' names start with: without the pass numbers of loops, then with them."""
+    """The names of its nodes start with these. The first omits the pass numbers of loops."""
     params: dict[str, Setting]
     sources: dict[str, Outputs]
     parents: tuple[Path | None, ...]
 
     def owner(self, source: Any, where: str) -> str:
-        """The node or input that a source names."""
+        """Return the name of the node or input that a source refers to."""
         known = [*self.document.nodes, *self.sources]
         if not isinstance(source, str):
             raise FlowtexError(f"{where}: a source is the name of a node or input, not {source!r}")
@@ -148,7 +148,7 @@ def _expand(scope: _Scope, state: _State) -> Outputs:
 
 
 def _in_order(scope: _Scope) -> list[str]:
-    """The nodes as they were written, but each after those that it reads."""
+    """Sort the nodes in written order, except that each comes after those that it reads."""
     nodes = scope.document.nodes
     sorter: TopologicalSorter[str] = TopologicalSorter()
     for name in nodes:

@@ -47,7 +47,7 @@ class Model:
     learned: Mapping[Slot, xr.Dataset] = field(default_factory=dict)
     legend: Legend = field(default_factory=dict)
     expects: Mapping[str, Expects] = field(default_factory=dict)
-    """By input. Empty until trained."""
+    """This maps each input to what training saw of it. It is empty in an untrained model."""
     behaviours: Mapping[str, Behaviour] = field(default_factory=dict)
 
     @property
@@ -79,14 +79,14 @@ def to_bytes(model: Model) -> bytes:
 
 
 def _home(node: Node) -> str:
-    """Where a node comes from, in words that help someone who lacks it."""
+    """Say where a node comes from, in words that help someone who lacks it."""
     if node.installed:
         return f"the package {node.function.__module__.partition('.')[0]}"
     return f"the plugin {Path(node.function.__code__.co_filename).name}"
 
 
 def _have(name: str, home: str) -> bool:
-    """A standard node cannot stand in for the plugin's node of the same name."""
+    """Tell whether a node is available. A standard node cannot stand in for a plugin's namesake."""
     if node := registry.standard(name):
         return _home(node) == home
     return name in registry.available()
@@ -129,7 +129,10 @@ def read(path: Path, settings: Mapping[str, Any]) -> Model:
 
 
 def _refuse_stale(trained: Graph, changed: Graph, path: Path) -> None:
-    """A setting may change how the learned values are used, but not what they were fitted on."""
+    """Refuse a setting that changes what the learned values were fitted on, or how.
+
+    A setting may still change how they are used.
+    """
     sources = [ref for use in trained.trainable for ref in use.inputs.values()]
     fixed = {use.name: use.params.keys() for use in trained.needed_for(sources)}
     for use in trained.trainable:

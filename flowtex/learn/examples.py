@@ -25,11 +25,11 @@ from flowtex.store.volumes import AnyInput, joined
 
 EXAMPLE_SIDE = 256
 EXAMPLE_BYTES = 100_000_000
-"""The size of all the examples that a node is given at once. Many bands make for smaller ones."""
+"""A node is given at most this many bytes of examples at once. Many bands make each one smaller."""
 MADE_UP_BYTES = 300_000_000
-"""Once a node has made up this much, it is not asked for more."""
+"""A node is asked for no more images once those that it has made up take this many bytes."""
 BLOCK_SIDE = 384
-"""The largest side of a block for a reduce `near_labels`. Many classes make for smaller ones."""
+"""A reduce with `near_labels` gets blocks of at most this side. Many classes make them smaller."""
 MOST_NEIGHBOURS = 8
 """An example from a volume has up to this many planes on each side of the labelled one."""
 

@@ -23,7 +23,8 @@ class Miss(NamedTuple):
     taken_for: int
     """The class that most of its other pixels come out as."""
     own: bool
-    """Whether even on the labels that it learned from, as opposed to held-out ones."""
+    """This is true if it is missed even on the labels that were learned from, not only held-out
+    ones."""
 
 
 @dataclass(frozen=True)
@@ -31,13 +32,13 @@ class Training:
     """What training found."""
 
     pixels: Mapping[int, int]
-    """Labelled pixels by class id."""
+    """This counts the labelled pixels of each class id."""
     too_few: Mapping[int, str]
     """The classes that need more labels, and why."""
     held_out: Confusion | None = None
-    """On labels that the fit which answered for them did not see."""
+    """This compares the labels with answers from fits that were made without those labels."""
     held_as: str = ""
-    """What was held out at a time, such as "whole images"."""
+    """This names what was held out at a time, such as "whole images"."""
     cut: frozenset[int] = frozenset()
     """The classes that lie in one stroke or polygon, which was held out in parts."""
     images: int = 0
@@ -48,11 +49,11 @@ class Training:
     """The mean gap between `confidence` and the share of held-out pixels that are right."""
     missed: Mapping[int, Miss] = field(default_factory=dict)
     notices: tuple[str, ...] = ()
-    """What the learners themselves have to say."""
+    """These are the learners' own messages to the user."""
 
     @property
     def caveat(self) -> str:
-        """What the held-out score rests on, if that is too little to promise much."""
+        """Say what the held-out score rests on, if that is too little to promise much."""
         scarce = ["one image"] if self.images == 1 else []
         if min(self.strokes.values(), default=np.inf) <= FEW_STROKES:
             scarce.append("very few strokes")

@@ -17,7 +17,7 @@ from flowtex.run.session import Session
 from flowtex.scores import Confusion
 
 CONFIDENCE = "confidence"
-"""The name of the output that is taken for the chance that a label is right."""
+"""An output of this name is taken to be the chance that a label is right."""
 BINS = 10
 
 
@@ -25,9 +25,10 @@ BINS = 10
 class Score:
     table: Confusion = field(default_factory=Confusion)
     mapped: Counter[int] = field(default_factory=Counter)
-    """Pixels by predicted class, in and around the labels."""
+    """This counts the pixels of each predicted class, in and around the labels."""
     excess: dict[int, np.ndarray] = field(default_factory=dict)
-    """By true class, for each tenth of confidence: its sum, less the number of right pixels."""
+    """This holds ten bins of confidence for each true class. A bin has the sum of its pixels'
+    confidence, minus the number of them that are right."""
 
     def add(self, other: "Score") -> None:
         self.table += other.table

@@ -29,7 +29,8 @@ from flowtex.store.tiles import TileStore
 from flowtex.store.volumes import AnyInput
 
 TINY_PIXELS = 150**2
-"""On an image up to this size, files cost more than the steps between them."""
+"""An image of up to this many pixels keeps its intermediate stages in memory if there is room,
+because writing their files would take longer than computing them."""
 FEATURE_SIDE = 128
 """The tiles of features can be this small, since all that a window lacks are made together."""
 _making: WeakValueDictionary[tuple[str, Box], threading.Lock] = WeakValueDictionary()
@@ -60,7 +61,7 @@ class Job:
     supplied: Mapping[str, Ids] = field(default_factory=dict)
     """Further inputs, which take the place of any that has the same name."""
     shared: Mapping[str, str] = field(default_factory=dict)
-    """The keys of the values that are fitted to more than this image, by step."""
+    """This maps each step that is fitted to more than this image to the key of its value."""
     values: dict[Ref, xr.Dataset] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -122,7 +123,7 @@ class Job:
 
     @property
     def _masking(self) -> list[AnyInput]:
-        """The inputs whose no data is no data in the result."""
+        """Return the inputs whose missing pixels are also missing in the result."""
         graph = self.plan.graph
         return [self.inputs[name] for name in graph.inputs if name not in graph.measured_inputs]
 

@@ -1,7 +1,7 @@
 """A run: some jobs of one plan, the one list of their passes, and the function that executes it.
 
-The jobs are one picture or volume, the frames of a stack, or the images of a training. The list is
-what `flowtex plan` prints, and what a run that will not fit is refused by.
+The jobs are one picture or volume, the frames of a stack, or the images of a training.
+`flowtex plan` prints the list, and a run is refused if it will not fit in memory or on the disk.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -32,8 +32,9 @@ Result = TypeVar("Result")
 
 
 class Run:
-    """Each fit named in `together` is made once, on all the jobs. Any other is made on each.
+    """A run lists the passes that some jobs of one plan need, and executes them.
 
+    Each fit named in `together` is made once, on all the jobs. Any other is made on each job.
     A `quiet` run shows no progress for what it fits to an image, and none of the nodes' notices.
     """
 
@@ -48,9 +49,9 @@ class Run:
         self.session, self.jobs, self.together, self.quiet = session, list(jobs), together, quiet
         self.plan, self.tally = jobs[0].plan, Tally()
         self._tables: dict[str, tuple[Job, Sampling, SampleTable]] = {}
-        """The last table from each kind of source, for the learners that have yet to use it."""
+        """The last table from each kind of source is kept for the learners that still need it."""
         self._points: tuple[Any, ...] = (None,)
-        """The pixels that were last picked from an image. All its tables start with the same."""
+        """The pixels last picked from an image are kept, as all its tables start with them."""
 
     @classmethod
     def of_stack(
@@ -116,7 +117,10 @@ class Run:
         return [*self.passes(program.needs), own]
 
     def execute(self, listed: Sequence[Pass], outputs: Mapping[Path, Needs] | None = None) -> None:
-        """Refuse the passes if they or the files of `outputs` will not fit, and else run them."""
+        """Run the passes, or refuse them if they or the files of `outputs` will not fit.
+
+        A sampling's pass does nothing here. Its table is sampled when a learner first needs it.
+        """
         session, jobs, tally = self.session, self.jobs, self.tally
         session.admit(session.forecast(jobs, listed, outputs), jobs)
         session.hold(key for job in jobs for key in _keys(job, listed))
@@ -148,7 +152,7 @@ class Run:
         self._tables.clear()
 
     def value_of(self, job: Job, ref: Ref) -> Any:
-        """Return a job's value. Each frame's tables wait in the cache, as there may be many."""
+        """Return a job's value, from the cache if it was dropped from memory to save room."""
         if ref in job.values:
             return job.values[ref]
         if (stored := job.cache.load(job.keys[ref.name])) is None:
@@ -250,7 +254,10 @@ class Run:
         return fits and _step_of(each.work).name not in self.together
 
     def _fit_each_job(self, batch: Sequence[Pass], later: Sequence[Pass]) -> None:
-        """Make some fits job by job. A frame with no data takes another's values for its blanks."""
+        """Make some fits job by job. A frame with no data borrows the values of another frame.
+
+        A stack may have many frames, so values that no later step reads are kept only in the cache.
+        """
         made = [ref for fit in _fits_in(batch) for ref in fit.step.outputs]
         read = {ref for work in self.plan.passes for ref in work.program.values}
         read |= {ref for fit in _fits_in(later) for ref in fit.values}
@@ -289,7 +296,8 @@ class Run:
             for job in jobs:
                 job.check_unchanged()
         for step in (fit.step for fit in missing):
-            if not (step.fit == "training" and first.plan.layout.keeps_features):  # Each stroke's.
+            # A preview's learned values are not cached, since the next stroke replaces them.
+            if not (step.fit == "training" and first.plan.layout.keeps_features):
                 cache.save(first.keys[step.name], [made[ref] for ref in step.outputs])
             tally.fitted += 1
         for job in jobs:

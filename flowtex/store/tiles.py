@@ -31,7 +31,8 @@ recent = Recent(USUAL_BYTES)
 
 @dataclass(frozen=True)
 class TileStore:
-    """What it gives is read-only, since readers share it."""
+    """A raster that is stored in chunks. The arrays that it returns are shared, and so
+    read-only."""
 
     cache: Cache
     key: str
@@ -39,7 +40,8 @@ class TileStore:
     dtype: np.dtype
     side: int
     place: Literal["disk", "either", "features"] = "disk"
-    """With `either`, a chunk is written only if memory has no room, and with `features` never."""
+    """This says when a chunk is written to the disk: always for `disk`, only if memory has no room
+    for `either`, and never for `features`."""
     has_z: bool = False
 
     @cached_property

@@ -20,19 +20,23 @@ class Layout:
     size: Point
     centres: Mapping[Hashable, Point]
     routes: Mapping[Edge, list[Point]]
-    """From the foot of one vertex to the head of the next. They bend only between rows."""
+    """Each edge runs from the foot of one vertex to the head of another, and bends only between
+    rows."""
 
 
 @dataclass(frozen=True)
 class _Lane:
-    """Where the edges from one vertex pass through a row, together."""
+    """A lane is the place where all the edges from one vertex pass through a row together."""
 
     source: Hashable
     row: int
 
 
 def lay_out(sizes: Mapping[Hashable, Point], edges: Sequence[Edge]) -> Layout:
-    """`sizes` has each vertex's width and height, with every vertex after those that lead to it."""
+    """Place the vertices and route the edges.
+
+    `sizes` has each vertex's width and height, and must list a vertex after those that lead to it.
+    """
     row_of = _rows(list(sizes), edges)
     chains = {
         (a, b): [a, *(_Lane(a, row) for row in range(row_of[a] + 1, row_of[b])), b]
@@ -71,7 +75,11 @@ def lay_out(sizes: Mapping[Hashable, Point], edges: Sequence[Edge]) -> Layout:
 
 
 def _rows(order: list[Hashable], edges: Sequence[Edge]) -> dict[Hashable, int]:
-    """As high as each can be, except that sources, and what only they lead to, hang low."""
+    """Give each vertex the highest row that its edges allow.
+
+    Sources, and vertices that only sources lead to, are then moved down to just above the first
+    vertex that reads them.
+    """
     before, after = defaultdict(list), defaultdict(list)
     for a, b in edges:
         before[b].append(a)

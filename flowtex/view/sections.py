@@ -22,7 +22,8 @@ from flowtex.view.result import middle_plane
 from flowtex.view.sheet import Sheet, sheet
 
 _BATCH_BYTES = 250_000_000
-"""Of the rasters that are computed together. Each batch computes again what lies above it."""
+"""Rasters are computed together in batches of at most this many bytes. Each batch computes the
+steps upstream of it again."""
 _LEAST_BYTES = 30_000_000
 _DRAWING_BYTES = 100_000_000
 _SHOWN_NUMBERS = 8
@@ -50,7 +51,7 @@ class Section:
 
 
 def affordable(graph: Graph, name: str) -> dict[str, Ref]:
-    """The output `name`, and those others that need no fit beyond the ones that it did."""
+    """Return the output `name`, and any others that need no further fit."""
     chosen = graph.select([name])
     done = {use.name for use in graph.needed_for(chosen.values())}
     for other, ref in graph.outputs.items():
@@ -60,7 +61,8 @@ def affordable(graph: Graph, name: str) -> dict[str, Ref]:
 
 
 def viewing(session: Session, job: Job, outputs: Mapping[str, Ref]) -> Job:
-    """A job like one that has run, whose plan also has a view of every raster behind `outputs`."""
+    """Return a copy of a finished job, whose plan also has a view of every raster behind
+    `outputs`."""
     ran, graph = job.plan, job.plan.graph
     views = {
         str(Ref(use.name, name)): Ref(use.name, name)
@@ -79,7 +81,7 @@ def viewing(session: Session, job: Job, outputs: Mapping[str, Ref]) -> Job:
 
 
 def sections(session: Session, job: Job, outputs: Mapping[str, Ref], window: Box) -> list[Section]:
-    """One for each node behind `outputs`, with pictures of `window`."""
+    """Return a section for each node behind `outputs`, with pictures of `window`."""
     plan = job.plan
     uses = _branch_by_branch(plan.graph, outputs.values())
     found = {use.name: Section(use, f"stage-{number}") for number, use in enumerate(uses)}
@@ -101,7 +103,7 @@ def sections(session: Session, job: Job, outputs: Mapping[str, Ref], window: Box
 
 
 def _branch_by_branch(graph: Graph, ends: Iterable[Ref]) -> list[Use]:
-    """Each node after those that it reads, and next to them where it can be."""
+    """Sort the nodes so that each follows those that it reads, directly if it can."""
     reads = {use.name: list(use.live_inputs.values()) for use in graph.uses.values()}
     links = {name: [ref.name for ref in refs] for name, refs in {**reads, "": ends}.items()}
     order = nx.dfs_postorder_nodes(nx.DiGraph(links), "")
@@ -109,7 +111,8 @@ def _branch_by_branch(graph: Graph, ends: Iterable[Ref]) -> list[Use]:
 
 
 def _rasters(session: Session, job: Job, window: Box) -> Iterator[tuple[str, xr.DataArray]]:
-    """Each view, from the store where it is there. One too large is shown on less of the window."""
+    """Yield each view, from the store if it is there. A large one covers only part of the
+    window."""
     plan, budget = job.plan, session.budget
     held = session.make_room(_BATCH_BYTES, held=_DRAWING_BYTES)
     room = min(max((budget.memory - budget.base - held) / SLACK, _LEAST_BYTES), _BATCH_BYTES)
