@@ -53,7 +53,8 @@ nodes:
   typical: {use: typical_leads, in: {evidence: vote, labels: labels}}
   weighted: {use: class_shares, in: {evidence: vote, typical: typical}, fit: training}
 
-  # Wide views blur the borders. Each is drawn towards the brightness halfway between its sides.
+  # Wide views blur the borders. So each border is moved towards the brightness that lies halfway
+  # between its two sides.
   likeness: {use: local_likeness, in: {evidence: weighted, image: views.brightness}}
   sharpened: {use: arithmetic, in: {a: weighted, b: likeness}}
 

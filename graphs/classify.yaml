@@ -17,7 +17,7 @@ nodes:
 
   # The views are weighed by their answers on held-out labels. With few labels the prior decides,
   # and it favours the narrow views, which cannot learn a stroke's surroundings by heart. Views
-  # that change nothing are dropped for speed, but never the last, which ignores exposure.
+  # that change nothing are dropped for speed. The last, `patterns`, ignores exposure and stays.
   vote:
     use: learned_vote
     in:
@@ -30,7 +30,7 @@ nodes:
       patterns: views.patterns
     with: {prior: {fine: 2, relative: 2}}
 
-  # Users label rare and common classes alike, so the rare ones would swell.
+  # Users label rare and common classes alike, so the map would show too much of the rare ones.
   typical: {use: typical_leads, in: {evidence: vote, labels: labels}}
   weighted: {use: class_shares, in: {evidence: vote, typical: typical}, fit: training}
 

@@ -16,17 +16,18 @@ from .opponents import opponent_weights
 BandSamples = Annotated[xr.DataArray, Dims("channel", "sample")]
 
 STEP = 4
-"""A place is a cell of this side, in pixels."""
+"""Images are compared at sampled places, each of which is a cell of this side in pixels."""
 KEPT, COMPARED = 256, 1000
-"""A model keeps this many places of its training images, and seeks them among this many."""
+"""A model keeps this many places of its training images, and seeks them among this many of a new
+image's."""
 LEAST_SLOPE = 0.01
 """Slopes far below this count as none. It suits images that run from 0 to 1."""
 STEEPNESS = 4
-"""`compress_outliers` brings a value from ten times the range beyond it to about once."""
+"""This sets how hard `compress_outliers` compresses. With 4, a value of 11 becomes about 2."""
 
 
 def _looks(bands: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-    """Describe places by their opponent colours and their grain, as `(sample, feature)`."""
+    """Describe places by their opponent colours and log slopes, as `(sample, feature)`."""
     return np.vstack([opponent_weights(len(bands)) @ bands, np.log(slopes + LEAST_SLOPE)]).T
 
 
@@ -72,7 +73,7 @@ def _best_change(
         return float(np.mean(1 / (1 + (apart / usual) ** 2)))
 
     def likeness(gain: float, offset: np.ndarray) -> float:
-        """Tell how well the changed image shows the known places, beside 1 for a training image."""
+        """Tell how well the changed image matches the kept places. A training image gives 1."""
         looks = _looks(gain * bands + offset[:, None], gain * slopes) * arrays["scale"]
         return closeness(distances(arrays["places"], looks)) / closeness(arrays["distance"])
 
@@ -92,15 +93,15 @@ def match_exposure(image: Colours, change: Value) -> Colours:
 
     `known` is their `training_exposure`, and `slope` and `grain` are as for that node. Three
     versions of the image are compared: as it is, shifted to the training images' mean colour, and
-    also scaled to their contrast. The one is taken in which the training images' places are found
-    best, by colour and grain together. So an image that only has more of one class, or has much
-    that is new beside what is known, stays as it is.
+    also scaled to their contrast. Each is searched for small patches that were kept from the
+    training images, by colour and grain together, and the version with the closest matches is used.
+    So an image that only has more of one class, or shows new things too, stays as it is.
 
     margin
-        A changed version must be this much more alike than the image as it is. The likeness is
-        about 1 for a training image, and 0 where no place is found.
+        A changed version is used only if it raises the likeness by more than this. The likeness is
+        about 1 for a training image, and 0 for an image that matches no patch.
     least
-        It must also reach this likeness. A high value, such as 2, leaves every image as it is.
+        Its likeness must also exceed this. A high value, such as 2, leaves every image as it is.
     """
     gain, offset = (change.variables[name].data for name in ("gain", "offset"))
     if not offset.any():

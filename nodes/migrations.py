@@ -18,7 +18,7 @@ def shares_of_0_2(stored: xr.Dataset, params: Mapping[str, Any]) -> xr.Dataset:
     gain, power = max(float(stored["covered"]), 0.35), params["power"]
     offset = np.log(stored["share"].clip(params["floor"])) / gain
     bonus = params["lone"] * stored["lone"] / gain
-    # Without a power, the bonus can enter only as the least offset, which is minus the lead.
+    # The node adds max(power * offset, -lead). With a power of 0, only `lead` can carry the bonus.
     lead = xr.full_like(bonus, np.inf) if power else -bonus
     offset += bonus / power if power else 0
     return xr.Dataset({"share": stored["share"], "offset": offset, "lead": lead, "gain": gain})

@@ -1,4 +1,4 @@
-"""From scores to labels."""
+"""These nodes turn the classes' scores into labels and probabilities."""
 
 from typing import NamedTuple
 
@@ -97,5 +97,5 @@ def _refine(
 
 @node(scratch=0.1)
 def softmax(evidence: Scores) -> Scores:
-    """From log odds to probabilities that sum to 1 over the classes."""
+    """Turn log odds into probabilities that sum to 1 over the classes."""
     return rewrap(evidence, softmaxed(evidence.data))

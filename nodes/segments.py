@@ -13,7 +13,8 @@ from .scores import Decision
 
 
 def _add_up(partials: Iterator[xr.Dataset]) -> xr.Dataset:
-    """One sort at the end, since aligning each partial would be quadratic in the segments."""
+    """Add up the blocks' votes with one sort, as aligning each block's would take quadratic
+    time."""
     parts = list(partials)
     ids, column = np.unique(np.concatenate([p["segment"] for p in parts]), return_inverse=True)
     sums = np.concatenate([part["votes"] for part in parts], axis=1)
@@ -79,7 +80,10 @@ def merge_blobs(labels: Labels, area: Plane, *, size: Pixels = 16, window: Windo
 
 
 def _grow(labels: np.ndarray, waiting: np.ndarray, width: int, steps: int) -> None:
-    """At each step, waiting cells beside labelled ones take their commonest neighbour's label."""
+    """Grow `labels` into the `waiting` cells, in place, by one ring of cells for each of `steps`.
+
+    A cell takes the commonest label among its eight neighbours.
+    """
     around = np.array([-width - 1, -width, -width + 1, -1, 1, width - 1, width, width + 1])
     front = np.flatnonzero(waiting)
     front = front[np.any([labels[front + offset] > 0 for offset in around], axis=0)]

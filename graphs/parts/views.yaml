@@ -13,7 +13,7 @@ nodes:
   few: {use: band_means, in: levelled}
   seen: {use: energies.yaml, in: few, with: {wavelengths: $wavelengths}}
 
-  # What is measured against these surroundings does not change with exposure or stain.
+  # Features that are measured against the local contrast and mean colour ignore exposure and stain.
   spread: {use: local_spread, in: seen.brightness, with: {sigma: 48}}
   ground:
     use: gaussian
@@ -47,7 +47,7 @@ nodes:
       tone_3d: depth.tone
     with: {in_volumes: [shapes_3d, tone_3d], noise: 0.3, exposure: 0.3, seed: $seed}
 
-  # 3. Relative: the same against the surroundings.
+  # 3. Relative: edges, lines and colour, measured against their surroundings.
   tint: {use: local_contrast, in: {image: tone, mean: ground, spread: spread}, with: {gain: 2}}
   relative:
     use: class_evidence
@@ -77,7 +77,7 @@ nodes:
       tint_3d: depth.tint
     with: {in_volumes: [shapes_3d, tint_3d], hidden: 32, noise: 1.0, seed: $seed}
 
-  # 5. Context: the same, and how much edge and line there is far around, in any direction.
+  # 5. Context: the features of 4, and how much edge and line there is far around, in any direction.
   large:
     use: shapes.yaml
     in: {plane: seen.brightness, spread: spread}

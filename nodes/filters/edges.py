@@ -94,7 +94,7 @@ def _average(
     weights: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """A row's weights come first, so that each plane can then add four taps for one store."""
+    """Average along one axis. A row's weights are made first, so a plane adds four taps a store."""
     planes, height, width = out.shape
     total, middle, step = weights[-1], len(taps) // 2, down * pitch + across
     for y in range(height):
@@ -135,7 +135,7 @@ def _average(
 
 @njit(nogil=True, cache=True)
 def _crossed(walls: np.ndarray, y: int, down: int, across: int, sums: np.ndarray) -> None:
-    """For each tap of a row, add up the walls between it and the middle one."""
+    """Fill `sums` with the total strength of the borders between each tap and the middle one."""
     middle = len(sums) // 2
     sums[middle] = 0
     for distance in range(1, middle + 1):

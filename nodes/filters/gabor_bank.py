@@ -14,7 +14,7 @@ from .smoothing import blur, reach
 
 NORMS = {"l1": L1, "l2": L2}
 MAX_SIGMA = 128
-"""In cells, along the bars."""
+"""An envelope's sigma along the bars may be at most this many cells."""
 
 
 def norm_of(even: np.ndarray, odd: np.ndarray, norm: str) -> np.ndarray:
@@ -46,14 +46,14 @@ class Bank:
 
     @cached_property
     def filters(self) -> list[list[Gabor]]:
-        """By scale, then by orientation."""
+        """The filters are listed for each scale, and within it for each orientation."""
         angles = [math.pi * turn / self.orientations for turn in range(self.orientations)]
         shape = self.aspect, self.truncate, self.stride
         return [[Gabor(w, a, self.width * w, *shape) for a in angles] for w in self.wavelengths]
 
     @cached_property
     def sides(self) -> list[int]:
-        """Of the square that each scale's filters read."""
+        """Each scale's filters read a square of this side, in cells."""
 
         def side(each: Gabor) -> int:
             if found := factors(each):
@@ -67,7 +67,10 @@ class Bank:
         return (max(self.sides) - self.stride) // 2
 
     def apply(self, data: np.ndarray, wanted: tuple[str, ...]) -> np.ndarray:
-        """(plane, scale, orientation, wanted, y, x) inside the halo, of some phases or one norm."""
+        """Filter `data`, and return `(plane, scale, orientation, wanted, y, x)` without the halo.
+
+        `wanted` names either some phases or one norm.
+        """
         data = data.reshape(-1, *data.shape[-2:])
         cells = ((size - 2 * self.halo) // self.stride for size in data.shape[1:])
         filters = len(self.wavelengths), self.orientations
@@ -124,7 +127,8 @@ class Bank:
     def _middle(
         self, data: np.ndarray, taps: tuple[int, ...], cells: tuple[int, ...]
     ) -> np.ndarray:
-        """The part of `data` that a filter of this shape reads."""
+        """Return the middle part of `data`, which a filter of shape `taps` reads to make
+        `cells`."""
         needed = ((count - 1) * self.stride + size for count, size in zip(cells, taps, strict=True))
         rows, columns = (
             slice((have - need) // 2, (have + need) // 2)

@@ -21,11 +21,11 @@ import numpy as np
 from .smoothing import bell, offsets
 
 ALIASING = 1e-3
-"""The most, as a share of the envelope, by which a line's sum may differ from its integral."""
+"""A line's sum may differ from its integral by at most this share of the envelope."""
 GAIN = 1.5
-"""The most that a line may weaken the wave: restoring it amplifies the error of short taps."""
+"""A line may weaken the wave by at most this factor, as restoring it amplifies the taps' error."""
 STEPS = range(1, 9)
-"""From one tap of a line to the next, in y and in x, before any skipping."""
+"""A line's taps may lie this many cells apart in y and in x, before any are skipped."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Gabor:
 
     @cached_property
     def wave(self) -> np.ndarray:
-        """In radians a cell, as (y, x) like every vector here."""
+        """The wave vector is in radians per cell. Like every vector here, it is ordered (y, x)."""
         return math.tau / self.wavelength * np.array([math.sin(self.angle), math.cos(self.angle)])
 
     @cached_property
@@ -72,18 +72,18 @@ class Factors:
     down: np.ndarray
     across: np.ndarray
     envelope: tuple[np.ndarray, np.ndarray]
-    """What stands for the complex `down` and `across` in the envelope alone."""
+    """These two replace the complex `down` and `across` to give the envelope alone."""
 
     @property
     def shape(self) -> tuple[int, int]:
-        """Of the filter that they make together."""
+        """The factors together make a filter of this height and width."""
         tall, wide = (1, 1) if self.line is None else self.line.shape
         return tall - 1 + len(self.down), wide - 1 + len(self.across)
 
 
 @lru_cache(1024)
 def factors(gabor: Gabor) -> Factors | None:
-    """The filter's factors, or None if it is too small or too thin to have accurate ones."""
+    """Return the filter's factors, or None if it is too small or too thin to have accurate ones."""
     line, variances = None, gabor.covariance.diagonal()
     if abs(gabor.covariance[0, 1]) > 1e-9 * gabor.sigma**2:
         if (step := _line_step(gabor)) is None:
@@ -106,20 +106,23 @@ def factors(gabor: Gabor) -> Factors | None:
 
 
 def _split(gabor: Gabor, step: np.ndarray) -> tuple[float, np.ndarray]:
-    """The variance along a line, in its taps, and the variances that it leaves in y and x."""
+    """Return the variance along a line, in its taps, and the variances that remain in y and x."""
     covariance = gabor.covariance
     along = covariance[0, 1] / step.prod()
     return along, covariance.diagonal() - along * step**2
 
 
 def _restored(gabor: Gabor, variances: np.ndarray) -> tuple[np.ndarray, float]:
-    """The wave, and the log of the gain, that a separable part with these variances needs."""
+    """Return the wave and the log gain that a separable part with these variances needs."""
     pull = gabor.covariance @ gabor.wave
     return pull / variances, float(pull @ (pull / variances - gabor.wave)) / 2
 
 
 def _line_step(gabor: Gabor) -> np.ndarray | None:
-    """The accurate line that skips, then weakens the wave least, then has fewest taps."""
+    """Return the step of the best line that is accurate enough, or None if there is none.
+
+    A line that skips taps is preferred, then one that weakens the wave less, then a shorter one.
+    """
     slope = int(np.sign(gabor.covariance[0, 1]))
     lines = {}
     for skip, dy, dx in itertools.product({1, gabor.skip}, STEPS, STEPS):

@@ -21,10 +21,10 @@ from flowtex import flat_view
 kernel = njit(nogil=True, cache=True, error_model="numpy")
 
 RUN = 256
-"""Cells that `mix` takes through all its rows together, so that their inputs stay in the cache."""
+"""`mix` takes this many cells through all its rows together, so their inputs stay in the cache."""
 MOST_PARTS = 8
 PAIR, L1, L2 = range(3)
-"""What `quadrature` writes: the even and odd responses, or a norm of the two."""
+"""These tell `quadrature` to write the even and odd responses, or a norm of the two."""
 
 
 class Passes(NamedTuple):
@@ -198,7 +198,8 @@ def _network(
     runs: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """`planes` has each input's source, start and pitch, and `layers` are `_by_fours`."""
+    """Run `network`. `planes` has each input's source, start and pitch, and `layers` come from
+    `_by_fours`."""
     offsets, best = np.arange(runs.shape[1]) * RUN, np.empty(RUN, np.float32)
     for first in range(0, out.shape[1], RUN):
         count = min(RUN, out.shape[1] - first)
@@ -282,7 +283,7 @@ def _covered(shape: tuple[int, ...], tall: int, wide: int, stride: int) -> tuple
 
 
 def _aligned(*shape: int) -> np.ndarray:
-    """Scratch that starts on a cache line."""
+    """Return a scratch array that starts on a cache line."""
     size = math.prod(shape)
     memory = np.zeros(size + 16, np.float32)
     return memory[-memory.ctypes.data % 64 // 4 :][:size].reshape(shape)
@@ -306,7 +307,7 @@ class Taps(NamedTuple):
 def _laid_out(
     data: np.ndarray, down: Taps, across: Taps, stride: int
 ) -> tuple[Passes, tuple[int, int, int]]:
-    """The passes for a filter, and the shape of their result."""
+    """Return the passes for a filter, and the shape of their result."""
     source, starts, pitch = flat_view(data)
     layout, length, shape = _layout(data.shape[-2:], pitch, down, across, stride)
     rows = _aligned(4, length)
@@ -319,7 +320,8 @@ def _laid_out(
 def _layout(
     shape: tuple[int, ...], pitch: int, down_taps: Taps, across_taps: Taps, stride: int
 ) -> tuple[Any, int, tuple[int, int]]:
-    """`Passes` from `band` to `span`, the length of a scratch row, and the shape of the result."""
+    """Return `Passes`' fields from `band` to `span`, a scratch row's length and the result's
+    shape."""
     down, across = down_taps.rows, across_taps.rows
     (count, tall), wide = down.shape, across.shape[1]
     height, width = _covered(shape, tall, wide, stride)
@@ -365,7 +367,7 @@ def mix(
     biases: np.ndarray | None = None,
     least: float = -np.inf,
 ) -> np.ndarray:
-    """Weighted sums of the planes of `(plane, y, x)`, one for each row of `weights`.
+    """Return a weighted sum of the planes of `(plane, y, x)` for each row of `weights`.
 
     Each gets its bias, and is then raised to `least`.
     """
@@ -387,7 +389,7 @@ def mix(
 def convolved(
     data: np.ndarray, kernels: np.ndarray, biases: np.ndarray, least: float = -np.inf
 ) -> np.ndarray:
-    """A layer of a convolutional network: `mix`, with `kernels` of `(unit, plane, y, x)`."""
+    """Apply a convolutional layer. It works like `mix`, with `kernels` of `(unit, plane, y, x)`."""
     count, planes, tall, wide = kernels.shape
     height, width = _covered(data.shape, tall, wide, 1)
     if planes != len(data):
@@ -405,7 +407,7 @@ def convolved(
 def network(
     parts: Sequence[np.ndarray], layers: Sequence[tuple[np.ndarray, np.ndarray]], least: float
 ) -> np.ndarray:
-    """Rectified layers of `(weights, biases)` on all the planes of `parts`, cell by cell.
+    """Apply rectified layers of `(weights, biases)` to all the planes of `parts`, cell by cell.
 
     The result is the last layer's units less their maximum, down to `least`. It has the bits that
     `mix` would give, but nothing between the inputs and it leaves the cache.
@@ -430,14 +432,14 @@ def network(
 
 
 def _whole_fours(rows: np.ndarray) -> np.ndarray:
-    """With rows of zeros up to a multiple of four, as the kernels make four results at a time."""
+    """Pad with rows of zeros to a multiple of four, as the kernels make four results at a time."""
     padded = np.zeros((len(rows) + -len(rows) % 4, rows.shape[1]), np.float32)
     padded[: len(rows)] = rows
     return padded
 
 
 def _by_fours(weights: np.ndarray, biases: np.ndarray) -> np.ndarray:
-    """A row for each four units: their biases, and then their weights."""
+    """Pack every four units into one row, which holds their biases and then their weights."""
     padded = _whole_fours(np.column_stack([biases, weights]))
     groups = len(padded) // 4
     return np.hstack([padded[:, 0].reshape(groups, 4), padded[:, 1:].reshape(groups, -1)])

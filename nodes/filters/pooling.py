@@ -1,4 +1,4 @@
-"""From filter energy to a texture feature."""
+"""Pooling turns a filter's energy into a texture feature."""
 
 from typing import Annotated
 
@@ -11,7 +11,7 @@ from .smoothing import blur, reach
 
 TRUNCATE = 2.5
 CACHED_CELLS = 100_000
-"""Taken through the three operations together."""
+"""`log_energy` works on about this many cells at a time, so that they stay in the cache."""
 
 
 @node(halo=lambda sigma: reach(sigma, TRUNCATE), crops=True, scratch=0.1)
@@ -24,7 +24,7 @@ def log_energy(
     texture as in a strong one, and a change of contrast only shifts it.
 
     sigma
-        Of the Gaussian, in pixels. It ends at 2.5 sigma. 0 does not pool.
+        The Gaussian's standard deviation, in pixels. It ends at 2.5 sigma. 0 does not pool.
     floor
         The energy that counts as none, which keeps noise in flat regions from being blown up. The
         default is half a grey level of a normalised 8-bit image.

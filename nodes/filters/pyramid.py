@@ -1,4 +1,4 @@
-"""An image once a scale, each on its own grid."""
+"""A pyramid holds a copy of an image for each scale, each on its own grid."""
 
 from typing import Annotated
 
@@ -11,7 +11,7 @@ from .passes import separable
 from .smoothing import offsets, power_of_two_up_to
 
 LOBES = 3
-"""Of the Lanczos window that `pyramid` filters with."""
+"""`pyramid` filters with a Lanczos window that has this many lobes on each side."""
 
 
 def _stride(wavelengths: tuple[float, ...], cells: float, max_step: float) -> int:
@@ -32,7 +32,7 @@ def pyramid(
     max_step: Pixels = 32.0,
     window: Window,
 ) -> Scaled:
-    """The image once a scale, each on the coarsest grid that still holds that wavelength.
+    """Copy the image for each scale, onto the coarsest grid that still holds its wavelength.
 
     Put it ahead of `gabor` or `gabor_energy`, with the same `wavelengths`, and every scale costs a
     quarter of the one an octave finer. A Lanczos filter keeps finer detail from aliasing.

@@ -1,4 +1,4 @@
-"""A small network on one view of an image, which can also answer as if it had not seen a place."""
+"""A small cross-validated network gives each class's log odds from one view of an image."""
 
 from collections.abc import Iterable
 from typing import Annotated
@@ -31,12 +31,12 @@ PartSamples = Annotated[xr.DataArray, Dims(..., "scale?", "sample")]
 
 RATE = 0.01
 MOST_HASTE = 2
-"""The rate rises by up to this factor to make up for a fit that `most_steps` cuts short."""
+"""The learning rate rises by up to this factor when `most_steps` cuts a fit short."""
 FEWEST_STEPS, MOST_STEPS = 400, 3000
 MOST_DRIFTS = 16
 UNLABELLED = 3000
 SURE = 7.0
-"""Log odds stop at minus this, so that one view's blunder can be outvoted."""
+"""Log odds go no lower than `-SURE`, so that one view's blunder can be outvoted."""
 
 
 @learner(
@@ -139,7 +139,7 @@ def _standardised(
 
 
 def _variations(unlabelled: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Draw `POOL` ways in which unlabelled samples differ from their mean, in either direction."""
+    """Draw `POOL` differences between an unlabelled sample and their mean, with random signs."""
     if not len(unlabelled):
         return np.zeros((POOL, unlabelled.shape[1]), np.float32)
     differences = random.choice(unlabelled, POOL) - unlabelled.mean(axis=0)
@@ -186,8 +186,9 @@ def class_evidence(
     This is one view for `learned_vote`. Wire `labels`, and any number of inputs, named as you like;
     it standardises them itself. Every class weighs the same, and the odds stop at -7.
 
-    It is cross-validated. Beside the network that a model applies, it fits one without each fold of
-    the labels. While training goes on, a place gets the answer of the one that did not see it.
+    It is cross-validated. A model applies the network that was fitted on all the labels, and one
+    more is fitted without each fold of them. In training, a labelled pixel gets its answer from the
+    network that was fitted without its fold.
 
     step
         The grid that the inputs meet on, in pixels; by default the finest among them.
@@ -196,14 +197,14 @@ def class_evidence(
     hidden
         The number of rectified units.
     steps, most_steps
-        How many batches of 256 samples to learn from for each class, though 400 or more in all;
-        and the most in all.
+        A network learns from `steps` batches of 256 samples for each class. The total is raised to
+        400 if it is less, and then limited to `most_steps`.
     noise
-        Added to every feature in training, in standard deviations of that feature. Wide features
-        need more of it, or the network learns the strokes by heart.
+        Training adds this much noise to every feature, in standard deviations of that feature. Wide
+        features need more of it, or the network learns the strokes by heart.
     drift
-        Also added in training: this many times the shifts that are seen between images, or between
-        strokes, of the same classes. It makes exposure and stain matter less.
+        The features of a class shift from one image or stroke to another. Training adds random
+        shifts of that kind, multiplied by this, which makes exposure and stain matter less.
     variety
         A few strokes show only a part of how a class looks. So in training its samples are also
         varied as the unlabelled pixels vary, by this factor over the square root of the number of

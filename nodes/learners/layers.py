@@ -14,11 +14,11 @@ Layer = tuple[np.ndarray, np.ndarray]
 """Weights `(unit, input)` and biases `(unit,)`."""
 
 LEAST = -40.0
-"""Of log odds. Smaller probabilities would soon be subnormal numbers, which slow every filter."""
+"""Log odds go no lower. Smaller probabilities would soon be subnormal, which slows every filter."""
 
 
 def stored(layers: Iterable[Layer], classes: np.ndarray) -> xr.Dataset:
-    """The value that `probabilities` reads. The last layer has one unit for each of `classes`."""
+    """Return the value that `probabilities` reads. The last layer has a unit for each class."""
     arrays: dict[str, tuple] = {}
     for n, (weights, biases) in enumerate(layers):
         arrays[f"weights_{n}"] = (f"unit_{n + 1}", f"unit_{n}"), weights.astype(np.float32)
@@ -27,7 +27,7 @@ def stored(layers: Iterable[Layer], classes: np.ndarray) -> xr.Dataset:
 
 
 def probabilities(features: xr.DataArray, network: xr.Dataset) -> xr.DataArray:
-    """Rectified layers and then a softmax, from `(feature, y, x)` to `(class, y, x)`."""
+    """Apply rectified layers and a softmax to `(feature, y, x)`, and return `(class, y, x)`."""
     arrays, depth = network.variables, len(network.data_vars) // 2
     layers = [(arrays[f"weights_{n}"].data, arrays[f"biases_{n}"].data) for n in range(depth)]
     data = exponentiated(log_odds([features.data], layers, LEAST))
@@ -35,7 +35,10 @@ def probabilities(features: xr.DataArray, network: xr.Dataset) -> xr.DataArray:
 
 
 def log_odds(parts: Sequence[np.ndarray], layers: Sequence[Layer], least: float) -> np.ndarray:
-    """The last layer's units less their maximum, down to `least`, from every plane of `parts`."""
+    """Apply the layers to every plane of `parts`, and return log odds against the likeliest class.
+
+    They go no lower than `least`.
+    """
     given = sum(math.prod(part.shape[:-2]) for part in parts)
     if given != (inputs := layers[0][0].shape[1]):
         raise FlowtexError(f"it was fitted on {inputs} features, but is given {given}")
@@ -50,5 +53,5 @@ def exponentiated(odds: np.ndarray) -> np.ndarray:
 
 
 def softmaxed(odds: np.ndarray) -> np.ndarray:
-    """Probabilities along the first axis, from log odds at any level."""
+    """Return the softmax of `odds` along the first axis."""
     return exponentiated(odds - odds.max(axis=0))

@@ -6,11 +6,12 @@ from numba import njit
 from ..kernels import read_only
 
 _RUN = 128
-"""Pixels searched together: few enough that all their features stay in the nearest cache."""
+"""This many pixels are searched together, so that all their features stay in the nearest cache."""
 
 
 def nearest(table: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    """For each column of a `(feature, sample)` table, the index of the nearest of `vectors`."""
+    """Return the index of the nearest of `vectors` to each column of a `(feature, sample)`
+    table."""
     # Distances come from dot products, which lose their digits unless the data are centred.
     centre = vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
     count, depth = vectors.shape

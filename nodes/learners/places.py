@@ -1,4 +1,4 @@
-"""How many separate places the labels come from. That, not their area, is what they can teach."""
+"""Counting the images or strokes of each class, whose number matters more than their area."""
 
 import numpy as np
 

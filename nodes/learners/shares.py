@@ -42,7 +42,7 @@ def typical_leads(evidence: ScoreSamples, labels: LabelSamples, groups: GroupSam
     A class's `lead` is the median of its log odds against its strongest rival, and `clear` is the
     share of its labels that reach that lead. The `reliability` of the evidence runs from 0 to 1.
     It is 0 if the held-out labels are found no better than by chance, or if each class is labelled
-    in only one place.
+    in only one image or stroke. It grows with their recall, and with the images or strokes.
     """
     classes, leads = evidence["class"].data, _leads(evidence.data)
     lead, clear, recall = np.zeros((3, len(classes)), np.float32)
@@ -87,21 +87,22 @@ def _estimate_shares(
 def class_shares(
     evidence: Scores, shares: Value, *, power: Annotated[float, Field(ge=0, le=1)] = 0.9
 ) -> Scores:
-    """Lower the log odds of the rarer classes, so that they do not swell. Give it `fit: training`.
+    """Lower the log odds of the rarer classes by their estimated shares. Give it `fit: training`.
 
     A rare class gets as many strokes as a common one, so a map would show several times too much
     of it. By Bayes's rule, each class's odds should be multiplied by its share of the images.
     `typical` is the `typical_leads` of the same evidence.
 
-    The shares come from pixels anywhere in the images, labelled or not. Only the pixels that a
-    class wins as clearly as half of its labels are counted, twice each. So doubtful ground, such as
-    a mixture, counts for no class.
+    The shares come from pixels anywhere in the images, labelled or not. A pixel is counted only if
+    a class wins it by its `lead`, so doubtful ground, such as a mixture, counts for no class. Only
+    about half of a class's own labels are won that clearly, so the count is scaled up to match,
+    though never beyond all the pixels that the class wins.
 
     That estimate is no better than the evidence, so the rule is applied only in proportion to the
     evidence's `reliability`. No class loses more than its `lead`, so none can be erased.
 
-    The counts add up to the part of the images that the labels stand for. The result is multiplied
-    by that part, or by a half if it is less, which lowers the confidence and changes no label.
+    The counts add up to the part of the images that the labels stand for. The log odds are
+    multiplied by that part, but by no less than 0.5. This lowers confidence and changes no label.
 
     power
         1 is Bayes's rule, and 0 treats all classes as equally common.

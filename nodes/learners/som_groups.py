@@ -1,4 +1,4 @@
-"""From a map's many units to a few segments."""
+"""The many units of a self-organising map are grouped here into a few segments."""
 
 from typing import Annotated
 
@@ -59,7 +59,7 @@ def memberships(units: Labels, groups: Value) -> Scores:
 
 
 def _k_means(apart: np.ndarray, weights: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """The best of many k-means runs, made side by side, given the points' squared distances.
+    """Return the best of many k-means runs, made side by side from the points' squared distances.
 
     scikit-learn's takes longer to import than this takes to segment a photograph.
     """
@@ -81,7 +81,7 @@ def _k_means(apart: np.ndarray, weights: np.ndarray, count: int, seed: int) -> n
 
 
 def _shares(groups: np.ndarray, weights: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each point's share of each group, `(..., group, point)`, and the groups' weights."""
+    """Return each point's share of each group, `(..., group, point)`, and the groups' weights."""
     members = (groups[..., None, :] == np.arange(count)[:, None]) * weights
     mass = members.sum(axis=-1, keepdims=True)
     return members / np.where(mass > 0, mass, 1), mass

@@ -38,7 +38,8 @@ LEAST_LOSS = 0.003
 """This keeps the weights near the prior where the views make no mistakes."""
 BIAS_RIDGE = 0.01
 LOOSER = 2.5
-"""This many times more may change among unlabelled pixels, many of which lie on a border."""
+"""Dropping a view may change this many times `worth` of the unlabelled pixels. They are allowed
+more than the labelled ones because many of them lie on a border."""
 STRIP = 2**17
 """This many scores are summed together, which is few enough for them to stay in the cache."""
 
@@ -168,17 +169,18 @@ def learned_vote(vote: Value, **views: Scores) -> Scores:
     what feeds only that view.
 
     prior
-        How much to trust each named view before any label is seen, beside 1 for the others.
+        How much to trust each named view before any label is seen. A view that is not named has 1.
     ridge
-        How strongly the weights are held to the prior. It is divided by the number of classes, and
-        by one less than the fewest images or strokes that a class is labelled in.
+        How strongly the weights are held to the prior. Only the classes that are labelled in two or
+        more images or strokes count, and with fewer than two such classes the prior stands. It is
+        divided by their number, and by one less than the fewest images or strokes among them.
     worth
         A view is dropped if that costs less than this in held-out accuracy, and changes
         under 2.5 times this share of the unlabelled pixels. Views are tried in the order in which
         they are wired, and the last is never dropped. So put the most robust one last.
     made_up
-        The weight of what an `@augment` node made up. It is small, so that collages decide only
-        where the real labels cannot, as when every view gets them right.
+        The share of the fit that goes to samples from an `@augment` node. It is small, so that
+        collages decide only where the real labels cannot, as when every view gets them right.
     samples
         How many pixels of each class to learn from.
     """

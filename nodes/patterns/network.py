@@ -94,7 +94,7 @@ def _weights() -> dict[str, np.ndarray]:
 def _layer(name: str, maps: np.ndarray) -> np.ndarray:
     kernels, biases = _weights()[name], _weights()[f"{name} biases"]
     least = 0 if is_rectified(name) else -np.inf
-    if name == "features4":  # Whole cells of step 8 cover one cell fewer on each side.
+    if name == "features4":  # Both are cropped to the output, so that `join` lines them up.
         maps = maps[:, 1:-1, 1:-1]
     elif name == "features8":
         maps = maps[:, 2:-2, 2:-2]

@@ -10,9 +10,9 @@ from .pytorch import check_installed
 
 CONFIG, PREPROCESSING = "config.json", "preprocessor_config.json"
 WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors")
-"""With the two above, all that is ever downloaded or read. None of them can hold code."""
+"""These weights and the two JSON files are all that is downloaded or read. None can hold code."""
 LIBRARY_BYTES = 550_000_000
-"""PyTorch and transformers once imported, with the windows that are kept for neighbouring tiles."""
+"""PyTorch and transformers take this much memory, with the windows kept for neighbouring tiles."""
 
 _PINNED = re.compile(r"(.+)#([0-9a-f]{32})")
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@\w[\w./-]*)?")
@@ -83,14 +83,14 @@ def _matching(folder: Path, *patterns: str) -> list[Path]:
 
 
 def _is_whole(folder: Path) -> bool:
-    """Whether it has the config and every part of the weights."""
+    """Tell whether a folder has the config and every part of the weights."""
     weights = weights_in(folder)
     parts = {file.stem.partition("-of-")[2].lstrip("0") or "1" for file in weights}
     return (folder / CONFIG).is_file() and parts == {str(len(weights))}
 
 
 def _downloaded(source: str) -> Path:
-    """The Hub's own cache is tried first, so that only the first use needs a connection."""
+    """Return a Hub model's folder. Its cache is tried first, so only one use needs a connection."""
     from huggingface_hub import errors, snapshot_download
 
     name, _, revision = source.partition("@")

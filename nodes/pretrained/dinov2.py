@@ -21,13 +21,14 @@ LAYERS = (
     "mlp.fc1",
     "mlp.fc2",
 )
-"""Of each block."""
+"""Each transformer block has these layers, under these names in the weights file."""
 
 
 def is_as_published(
     config: Mapping[str, Any], weights: Mapping[str, Tensor], stage: int | None
 ) -> bool:
-    """Whether it is DINOv2 as published, with that stage. transformers judges everything else."""
+    """Tell whether this is DINOv2 as published, and has that stage. If not, transformers loads
+    it."""
     sizes = (
         "num_hidden_layers",
         "hidden_size",
@@ -48,7 +49,7 @@ def is_as_published(
 
 
 class Block:
-    """Attention and then a perceptron, each added in place to `(token, feature)`."""
+    """A block adds attention and then a perceptron to its `(token, feature)` input, in place."""
 
     def __init__(self, layers: Sequence[Affine], heads: int, epsilon: float) -> None:
         self._layers, self._heads, self._epsilon = layers, heads, epsilon
@@ -67,7 +68,8 @@ class Block:
 
 
 class Dinov2:
-    """From `(3, y, x)` pixels to the feature maps of `stages`, by number."""
+    """This network maps `(3, y, x)` pixels to the feature maps of `stages`, keyed by their
+    numbers."""
 
     def __init__(
         self,
@@ -126,7 +128,7 @@ def _affine(weights: Mapping[str, Tensor], name: str) -> Affine:
 
 
 def _block(weights: Mapping[str, Tensor], number: int, heads: int) -> list[Affine]:
-    """A block as four linear layers, which take in every gain and offset beside them."""
+    """Return a block as four linear layers, with the gains and offsets beside them folded in."""
     import torch
 
     prefix = f"encoder.layer.{number}"

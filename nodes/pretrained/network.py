@@ -16,7 +16,7 @@ from .pytorch import one_thread, quickest_type
 
 IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 USUAL_STRIDE = 16
-"""By default, features come from the last stage that is no coarser than this."""
+"""The default stage is the last one whose stride is at most this many pixels."""
 TRIAL_SIDE = 224
 
 
@@ -46,7 +46,7 @@ class Network:
         self.features = len(trial[self._stage])
 
     def __call__(self, colours: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-        """The stage's `features`, and then those from halfway to it, as `(feature, *shape)`.
+        """Return the stage's features, then those from halfway to it, as `(feature, *shape)`.
 
         `colours` are red, green and blue of 0 to 1. They are resized to give that many cells.
         """
@@ -67,7 +67,7 @@ class Network:
             return both[:, : shape[0], : shape[1]].cpu().numpy()
 
     def _maps(self, pixels: Any) -> dict[int, Any]:
-        """By stage."""
+        """Run the network, and return its feature maps by the numbers of their stages."""
         import torch
 
         with torch.inference_mode():

@@ -15,7 +15,8 @@ In a less plain window, the network may rightly tell cells apart by what lies ne
 
 
 def evened(features: np.ndarray, colours: np.ndarray) -> np.ndarray:
-    """A window's `(feature, y, x)`, with the plain cells given their mean if nearly all are so."""
+    """Move the plain cells of a window's features to their mean, if nearly all its cells are
+    plain."""
     plain = _plainness(colours, *features.shape[1:])
     strength = np.interp(plain.mean(), [MOSTLY, WHOLLY], [0, 1])
     if not strength:
@@ -25,7 +26,10 @@ def evened(features: np.ndarray, colours: np.ndarray) -> np.ndarray:
 
 
 def _plainness(colours: np.ndarray, rows: int, columns: int) -> np.ndarray:
-    """From 0 to 1. A cell's look is its colour, and its roughness in four directions."""
+    """Return how plain each cell is, from 0 to 1, by how much it looks like the median cell.
+
+    A cell's look is its colour, and its roughness in four directions.
+    """
     cells = colours.reshape(len(colours), rows, -1, columns, colours.shape[2] // columns)
     grey = cells.mean(axis=0)
     rises = [

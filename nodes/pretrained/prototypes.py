@@ -13,12 +13,12 @@ from .features import CellStep
 
 TRUNCATE = 2.0
 GAIN, UNLIKE = 10.0, 5.0
-"""Log odds are this many times a difference of cosines, and stop at minus that."""
+"""Log odds are `GAIN` times a difference of cosines, and go no lower than `-UNLIKE`."""
 PRESENCE = 3.0
-"""Added to them: this many times the log of a class's share of the surroundings."""
+"""The log of a class's share of the surroundings is added to its log odds with this weight."""
 SLIGHT = 0.2
-"""On plain ground, one window's features differ from the next one's by up to this share of their
-length. Only the part of a difference that lies beyond it counts."""
+"""A cell counts as unlike its surroundings only beyond this share of the features' length, since
+features differ that much from window to window even on plain ground."""
 FAINT = 1e-3
 """Shorter vectors are mostly rounding, as where all cells are alike or a class is absent."""
 
@@ -43,7 +43,7 @@ def local_prototypes(
     step
         The grid that the inputs meet on, in pixels: that of the features.
     sigma
-        Of the surroundings, in cells. They end at 2 sigma.
+        The standard deviation of the Gaussian surroundings, in cells. They end at 2 sigma.
     """
     halo, vectors = reach(sigma, TRUNCATE), features.data
     usual = blur(vectors, sigma, TRUNCATE)

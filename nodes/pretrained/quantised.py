@@ -38,7 +38,7 @@ class Linear:
 
 
 class QuantisedBlock:
-    """Does what `dinov2.Block` does, on tokens in float32. It is quick only with AVX-512 VNNI."""
+    """This does what `dinov2.Block` does, on float32 tokens. It is quick only with AVX-512 VNNI."""
 
     def __init__(self, layers: Sequence[tuple[Tensor, Tensor]], heads: int, epsilon: float) -> None:
         self._layers = [Linear(*layer) for layer in layers]
@@ -70,13 +70,17 @@ def _widened(bits: np.int16) -> np.float32:
 
 @inlined
 def _rank(bits: np.int16) -> np.int16:
-    """Integers in the order of the numbers, as only their maximum vectorises. It undoes itself."""
+    """Map a bfloat16's bits to an integer that sorts as the number does, or map that back.
+
+    A maximum vectorises only over integers.
+    """
     return np.int16(bits ^ ((bits >> 15) & 0x7FFF))
 
 
 @inlined
 def _exp(value: np.float32) -> np.float32:
-    """To 2 parts in 10,000. Unlike the library's, it vectorises."""
+    """Approximate the exponential to 2 parts in 10,000. Unlike the library's, this one
+    vectorises."""
     power = min(max(value * np.float32(1.442695), np.float32(-60)), np.float32(60))
     whole = np.floor(power)
     rest = power - whole
@@ -125,7 +129,7 @@ def _normalised(tokens: np.ndarray, epsilon: float) -> Bytes:
 def _by_head(
     sums: np.ndarray, of_tokens: np.ndarray, of_units: np.ndarray, biases: np.ndarray, heads: int
 ) -> np.ndarray:
-    """`(head, token, unit)` in bfloat16."""
+    """Scale the sums and add the biases, and return them as `(head, token, unit)` in bfloat16."""
     width = len(biases) // heads
     out = np.empty((heads, len(sums), width), np.int16)
     for token, head in np.ndindex(len(sums), heads):
@@ -138,7 +142,7 @@ def _by_head(
 
 @kernel
 def _exponentiate(attention: np.ndarray) -> np.ndarray:
-    """A softmax in place, but for the division by the totals, which it gives."""
+    """Compute a softmax in place without its last division, and return the totals to divide by."""
     totals = np.empty(attention.shape[:2], np.float32)
     for head, token in np.ndindex(totals.shape):
         row, rank = attention[head, token], np.int16(-(2**15))
@@ -171,7 +175,7 @@ def _by_token(attended: np.ndarray, totals: np.ndarray) -> Bytes:
 def _gelu(
     sums: np.ndarray, of_tokens: np.ndarray, of_units: np.ndarray, biases: np.ndarray
 ) -> Bytes:
-    """By the usual approximation of the normal distribution with a logistic one."""
+    """Apply GELU to the scaled sums, and return bytes. It uses the usual logistic approximation."""
     out, scales = np.empty(sums.shape, np.int8), np.empty(len(sums), np.float32)
     row = np.empty(len(biases), np.float32)
     for token in range(len(sums)):

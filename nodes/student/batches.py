@@ -26,7 +26,7 @@ class Crop(NamedTuple):
 
 
 def batches(lessons: Sequence[Lesson], random: np.random.Generator) -> Iterator[Crop]:
-    """Endless stacks of crops. Half lie anywhere, and half around a label of any one class."""
+    """Yield batches of crops forever. Half lie anywhere, and half on a label of a random class."""
     wholes = [Crop(*map(_wide_enough, (e.bands, e.classes, e.weights))) for e in lessons]
     marks = np.concatenate([np.insert(e.marks, 1, n, axis=1) for n, e in enumerate(lessons)])
     by_class = [marks[marks[:, 0] == each, 1:] for each in np.unique(marks[:, 0])]
@@ -53,7 +53,7 @@ def _wide_enough(planes: np.ndarray) -> np.ndarray:
 
 
 def _around(whole: Crop, place: np.ndarray, random: np.random.Generator) -> Crop:
-    """A square that holds `place`, enlarged or shrunk to `SIDE`."""
+    """Cut a square that holds `place`, and enlarge or shrink it to `SIDE`."""
     side = int(SIDE * np.exp(random.uniform(-ZOOM, ZOOM)))
     last = np.array(whole.classes.shape) - side
     top, left = np.clip(place - random.integers(side, size=2), 0, last)
@@ -75,7 +75,10 @@ def _turned(crop: Crop, random: np.random.Generator) -> Crop:
 
 
 def _exposed(bands: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """As under another light, stain or sensor. Each band follows the others, but not wholly."""
+    """Change the bands at random, as another light, stain or sensor would.
+
+    Part of the change is common to all bands, and part is each band's own.
+    """
     count, strength = len(bands), random.random() ** 2
     gains, offsets = strength * (random.normal(size=(2, 1)) + 0.5 * random.normal(size=(2, count)))
     levels = bands.mean(axis=(1, 2))

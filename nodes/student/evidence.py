@@ -17,9 +17,9 @@ from .network import COARSEST, HALO, PHASES, answer, few_bands
 from .training import first_weights, trained
 
 PIXELS = 5_000_000
-"""Of all the lessons. Each takes at most 18 bytes."""
+"""The student learns from at most this many pixels in all. Each takes at most 18 bytes."""
 CORRECTION = 0.5
-"""Batches favour rare classes. This much of that is taken out of the odds again."""
+"""Batches favour rare classes. This share of that bias is taken out of the log odds afterwards."""
 
 
 def _as_value(arrays: Mapping[str, np.ndarray], ids: np.ndarray) -> Value:

@@ -9,29 +9,33 @@ from ..learners.layers import softmaxed
 from .network import COARSEST, HALO, Weights, answer
 
 LABEL_WEIGHT = 20
-"""Of a labelled pixel. One that the teacher is sure of weighs 1."""
+"""A labelled pixel has this weight in the loss. One that only the teacher is sure of weighs 1."""
 SHARPNESS = 1.5
-"""A factor on the teacher's log odds, for how sure it is."""
+"""The teacher's log odds are multiplied by this before its sureness is measured."""
 MOST_MARKS = 200
-"""Of each class in a lesson."""
+"""A lesson lists at most this many labelled pixels of each class, for crops to be drawn around."""
 FAILING, PASSING = 0.9, 0.94
-"""Shares of the teacher's sure answers that the student gives too: for no trust, and for full."""
+"""The student's trust is 0 if it repeats the first share of the teacher's sure answers, and 1 if it
+repeats the second."""
 
 
 class Lesson(NamedTuple):
     bands: np.ndarray
     """`(band, y, x)`."""
     classes: np.ndarray
-    """Counted from 0: each pixel's label, or else the teacher's answer."""
+    """Each pixel has its label, or else the teacher's answer. Classes count from 0."""
     weights: np.ndarray
     sureness: np.ndarray
-    """The teacher's, from 0 to 1. It is 0 where a label says otherwise."""
+    """This is how sure the teacher is, from 0 to 1. It is 0 where a label says otherwise."""
     marks: np.ndarray
     """Some labelled pixels, as rows of class, y and x."""
 
 
 def lesson(bands: np.ndarray, teacher: np.ndarray, labels: np.ndarray, valid: np.ndarray) -> Lesson:
-    """`teacher` has log odds. `labels` count its classes from 0, and are -1 where there is none."""
+    """Make the lesson of one block.
+
+    `teacher` has log odds. `labels` count its classes from 0, and are -1 where there is none.
+    """
     labelled, answers = valid & (labels >= 0), teacher.argmax(axis=0)
     classes = np.where(labelled, labels, answers).astype(np.int16)
     sureness = np.maximum(2 * softmaxed(SHARPNESS * teacher).max(axis=0) - 1, 0)
@@ -47,7 +51,7 @@ def lesson(bands: np.ndarray, teacher: np.ndarray, labels: np.ndarray, valid: np
 
 
 def shares(lessons: Sequence[Lesson], classes: int) -> np.ndarray:
-    """Of the pixels that have any weight."""
+    """Return each class's share of the pixels that have any weight."""
     counts = np.ones(classes)
     for each in lessons:
         counts += np.bincount(each.classes[each.weights > 0], minlength=classes)
@@ -55,9 +59,10 @@ def shares(lessons: Sequence[Lesson], classes: int) -> np.ndarray:
 
 
 def trust(lessons: Sequence[Lesson], weights: Weights) -> float:
-    """From 0 to 1. A student that misses what its teacher is sure of lacks something that it knows.
+    """Return the trust in a student, from 0 to 1, by how many sure answers of its teacher it gives.
 
-    That may be a wider view, or finer shades of colour. Then the student would only do harm.
+    A student that misses them lacks something that the teacher has, such as a wider view or finer
+    shades of colour. It would then only do harm.
     """
     right = total = 0.0
     for each in lessons:

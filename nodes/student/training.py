@@ -15,11 +15,11 @@ DECAY = 0.03
 WARMING, COOLING = 20, 0.7
 """The rates rise for this many steps, and fall to 0 over this share of them all."""
 MOST_SCORES = 600_000
-"""Of a batch's pixels times the classes. With many classes, the loss leaves out some rows."""
+"""The loss takes about this many pixels times classes from a batch, and skips rows to do so."""
 
 
 def first_weights(bands: int, classes: int, random: np.random.Generator) -> Weights:
-    """Those of a network that has learned nothing, and so says that every class is as likely."""
+    """Return the weights of an untrained network, which finds every class equally likely."""
     weights, inputs = {}, bands
     for name, (units, side, _) in LAYERS.items():
         limit = (inputs * side**2) ** -0.5
@@ -43,7 +43,7 @@ class Trainee:
         self.last = [torch.tensor(weights[n], requires_grad=True) for n in ("last", "last biases")]
 
     def __call__(self, bands: Tensor, rows: slice = slice(None)) -> Tensor:
-        """`(crop, class, phase, y, x)` log odds, on some `rows` of the grid of step 2."""
+        """Return `(crop, class, phase, y, x)` log odds, on some `rows` of the grid of step 2."""
         from torch.nn.functional import conv2d, interpolate
 
         def layer(name: str, maps: Tensor) -> Tensor:
@@ -57,7 +57,7 @@ class Trainee:
         return conv2d(maps[:, :, rows], *self.last).unflatten(1, (-1, PHASES))
 
     def weights(self) -> Weights:
-        """With each normalisation taken into its layer."""
+        """Return the weights, with each batch normalisation folded into its convolution."""
         from torch.nn.utils import fuse_conv_bn_weights
 
         found = {"last": self.last[0], "last biases": self.last[1]}
@@ -73,7 +73,7 @@ class Trainee:
 
 
 def trained(weights: Weights, batches: Iterable[Crop], steps: int) -> tuple[Weights, np.ndarray]:
-    """The weights after `steps` batches, and each class's share of the pixels' weight.
+    """Return the weights after `steps` batches, and each class's share of the pixels' weight.
 
     Muon, which moves a layer as far in each of its directions, needs a third of Adam's steps.
     """

@@ -11,9 +11,10 @@ from .merging import Merged, merged
 from .pieces import settled
 
 ALIKE = 0.7
-"""If groups are this likely on average to have a twin, there are fewer textures than classes."""
+"""The image is taken to have fewer textures than classes if, on average, a group is more likely
+than this to be the same texture as another group."""
 COLOUR = 3.0
-"""In telling elements apart, a colour counts this many times as much as a trait."""
+"""A colour weighs this many times as much as a trait when a texture is split into its elements."""
 STARTS = 3
 
 

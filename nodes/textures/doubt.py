@@ -14,7 +14,7 @@ from .pairs import pairs
 DOUBTFUL = 0.2
 """A segment that is this likely to be wrong is named in a notice."""
 EVEN = 1.0
-"""At these log odds from the judge, two parts of a photograph are as often one texture as two."""
+"""Two parts of a photograph are as often one texture as two when the judge gives these log odds."""
 TOLD = 0.7
 """A given number of classes outweighs the judge by this much, in log odds."""
 MISFIT = 1.5

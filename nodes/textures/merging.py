@@ -18,7 +18,8 @@ SPARE = 24
 APART = 1.5
 """These log odds keep a pair apart. At 0, some pair among the many would stay so by chance."""
 HARM = 2.0
-"""When a merge must be made against the odds, the smaller group's log area adds this much."""
+"""This weighs the log of the smaller group's area against the log odds, when all groups differ and
+some must still be merged. It makes small groups go first."""
 SURE = -1.5
 """Pairs with log odds under this are joined several at a time."""
 

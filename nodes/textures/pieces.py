@@ -10,7 +10,7 @@ COMPONENTS = 16
 SMALLEST = 20
 """A piece is meant to have at least this many cells."""
 PIECE = 100
-"""Until groups have about this many cells, only neighbours are joined."""
+"""Groups are joined only to their neighbours until the mean group has about this many cells."""
 TEMPER, VETO, PULL = 0.15, 3.0, 4.0
 """A cell's log likelihoods are scaled by the first and go no lower than minus the second. The
 agreement of all its neighbours adds the third."""

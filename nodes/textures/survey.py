@@ -15,7 +15,7 @@ PATCH = 32
 SQUARE = 8
 """Patches are compared by the mean features of their squares, which have this side."""
 WIDE = 160
-"""With more features than this, fewer cells are kept, so that the value stays as small."""
+"""Fewer cells are kept if each has more features than this, so that the value grows no larger."""
 COMMON = 16
 """A square that stands for more squares than this is no harder to drop. Otherwise a texture that
 first appears late in a huge image could never displace those before it."""
