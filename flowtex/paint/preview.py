@@ -13,8 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from flowtex.api.expectations import opened_for_training
 from flowtex.api.interactive import Interactive
+from flowtex.api.options import Options
 from flowtex.api.pipeline import Pipeline
+from flowtex.api.training import aspect_of_all
 from flowtex.contract.window import Box, cells
 from flowtex.graph.graph import Graph
 from flowtex.io.image import Legend
@@ -165,6 +168,8 @@ class Previewer:
     def __init__(self, images: Sequence[str], options: Mapping[str, Any]) -> None:
         self.watch = Watch()
         self._images, self._options = list(images), {**options, "progress": self.watch}
+        self._in_use = len(images)
+        """How many of the images the work in hand knows. Others may have been added since."""
         self._choice: GraphChoice | None = None
         self._pipeline: Pipeline
         self._live: Interactive
@@ -188,12 +193,25 @@ class Previewer:
         if choice != self._choice:
             self.close()
             self._pipeline = choice.load()
-            self._live = self._pipeline.interactive(self._images, **self._options)
+            self._live = self._pipeline.interactive(self._images[: self._in_use], **self._options)
             self._choice = choice
         return self._pipeline.graph
 
+    def check_joins(self, image: str) -> None:
+        """Refuse an image that cannot train one model with the others. Any thread may call it."""
+        if self._pipeline.graph.trainable:
+            options = Options.of(**self._options)
+            given = [(each, options.for_image(each)) for each in (*self._images, image)]
+            graph = self._pipeline.adapted(None, given[0][1]).graph.by_plane(False)
+            aspect_of_all(graph, opened_for_training(graph, given, options), options)
+
+    def add(self, image: str) -> None:
+        """Add an image, for the first work that brings its strokes. Any thread may call it."""
+        self._images.append(image)
+
     def follow(self, request: Request) -> Iterator[News]:
         """Bring the layers and the score up to date."""
+        self._use_images(len(request.strokes))
         if self._fitted and self._pipeline.model.learned and classes_painted(request.strokes) < 2:
             self.close()  # A model that was opened as the graph has its own answer again.
         yield (graph := self.load(request.graph))
@@ -229,6 +247,7 @@ class Previewer:
         self, choice: GraphChoice, strokes: tuple[Strokes, ...], path: Path, overwrite: bool
     ) -> Iterator[News]:
         yield Step("Training the full model")
+        self._use_images(len(strokes))
         self.load(choice)
         if strokes != self._fitted:  # Even if only a name or a colour differs.
             self._fit(strokes)
@@ -240,6 +259,11 @@ class Previewer:
         self.load(choice)
         pipeline = self._live.train() if self._fitted else self._pipeline
         pipeline.write(self._images[image], out, overwrite=overwrite, **self._options)
+
+    def _use_images(self, count: int) -> None:
+        if count != self._in_use:
+            self.close()
+            self._in_use = count
 
     def _fit(self, strokes: tuple[Strokes, ...]) -> None:
         self._fitted, self._score, self._made = (), None, {}

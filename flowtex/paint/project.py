@@ -113,6 +113,22 @@ class Project:
     def saved(self) -> bool:
         return all(a.store.strokes is b for a, b in zip(self.sheets, self.strokes, strict=True))
 
+    def sheet_of(self, image: str) -> int | None:
+        """Return the number of the sheet that shows an image's file, if there is one."""
+        files = [Path(sheet.name).expanduser().resolve() for sheet in self.sheets]
+        return files.index(file) if (file := Path(image).resolve()) in files else None
+
+    def add(self, image: str) -> None:
+        """Add an image with the strokes that it has. The history of edits begins anew."""
+        self._open(image, None)
+        self.read.append(image)
+        self._done.clear()
+        self._undone.clear()
+        joined = [*self.strokes, self.sheets[-1].store.strokes]
+        self.strokes = tuple(importing.numbered_alike(joined))
+        self._adopt(for_nodes(for_files(self.classes)))
+        self._save(self.strokes)
+
     def paint(self, sheet: int, plane: Plane, edit: Callable[[Strokes], Strokes]) -> None:
         """An id that is painted for the first time becomes a class."""
         strokes = list(self.strokes)

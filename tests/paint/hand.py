@@ -9,11 +9,12 @@ import runpy
 import sys
 import time
 import traceback
+from pathlib import Path
 
 import napari
 import numpy as np
-from qtpy.QtCore import QEvent, QEventLoop, QPointF, Qt, QTimer
-from qtpy.QtGui import QMouseEvent
+from qtpy.QtCore import QEvent, QEventLoop, QMimeData, QPointF, Qt, QTimer, QUrl
+from qtpy.QtGui import QDropEvent, QMouseEvent
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication, QFileDialog
 
@@ -89,6 +90,12 @@ class Hand:
         at, keys = QPointF(*place[::-1]), Qt.KeyboardModifier.NoModifier
         event = QMouseEvent(kind, at, self.canvas.mapToGlobal(at), button, held, keys)
         QApplication.sendEvent(self.canvas, event)
+
+    def drop(self, file):
+        content, keys = QMimeData(), Qt.KeyboardModifier.NoModifier
+        content.setUrls([QUrl.fromLocalFile(str(Path(file).resolve()))])
+        event = QDropEvent(QPointF(), Qt.DropAction.CopyAction, content, LEFT, keys)
+        self.viewer.window._qt_viewer.dropEvent(event)
 
     def click(self, button):
         assert button.isEnabled() and button.isVisible()

@@ -8,6 +8,7 @@ import numpy as np
 import psutil
 from qtpy.QtCore import Qt
 from qtpy.QtTest import QTest
+from qtpy.QtWidgets import QFileDialog
 
 from flowtex.contract.window import Box
 from flowtex.io.labels.stroke_files import read_strokes
@@ -219,7 +220,6 @@ def with_a_trained_model(hand):
     hand.wait()
     assert [hand.value("prediction", x, 50) for x in (50, 120)] == [1, 2]
     assert "Strokes do not add to that model" in panel.advice.text()
-    hand.screenshot("model.png")
     paint_two_classes(hand)
     assert "wall.ftx is unchanged" in panel.advice.text()
 
@@ -233,3 +233,43 @@ def with_a_trained_model(hand):
     assert Path("kept.ftx").read_bytes() != before
     hand.click(save)  # The window's own model is replaced without a question.
     hand.until(lambda: hand.message == "Wrote kept.ftx")
+
+
+def opening_more_images(hand):
+    panel, viewer = hand.panel, hand.viewer
+
+    def images_on_show():
+        hand.wait()
+        return [each.name for each in viewer.layers if each.visible and each.multiscale]
+
+    paint_two_classes(hand)
+    first = on_disk().planes
+    hand.drop("dark.png")
+    assert images_on_show() == ["dark.png"] and set(viewer.layers) == set(panel.stage.layers)
+    hand.drag((150, 10), (150, 80))
+    hand.wait()
+    assert on_disk().planes == first and on_disk("dark.png").pixels.keys() == {2}
+    assert panel.score and "dark.png.strokes.zarr" in panel.exports.command.toPlainText()
+
+    viewer.open("photo.png")
+    assert images_on_show() == ["photo.png"] and panel.images.count() == 2
+    viewer.open("five.tif")
+    assert images_on_show() == ["photo.png"] and panel.images.count() == 2
+    assert "five.tif" in hand.message and not Path("five.tif.strokes.zarr").exists()
+
+    unsaved = viewer.add_image(np.zeros((150, 173), "u1"), name="unsaved")
+    hand.wait()
+    assert not unsaved.visible and "'unsaved' is hidden" in hand.message
+
+    # The menu's form hands its images to the panel that is open.
+    dock, start = viewer.window.add_plugin_dock_widget("flowtex")
+    hand.pause()
+    viewer.layers.selection.active = panel.stage.picture.layers[0]
+    hand.click(start.layers_button)
+    assert not dock.isVisible()
+    dock.show()
+    hand.pause()
+    QFileDialog.getOpenFileNames = lambda *_: (["third.png"], "")
+    hand.click(start.files_button)
+    assert images_on_show() == ["third.png"] and panel.images.count() == 3
+    assert hand.window.findChildren(type(panel)) == [panel] and panel.isVisible()

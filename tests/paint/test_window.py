@@ -140,6 +140,14 @@ def test_a_trained_model_keeps_its_names_and_is_not_replaced_unasked(mosaic):
     play("with_a_trained_model", "paint", "photo.png", "--graph", "wall.ftx", "-o", "kept.ftx")
 
 
+def test_opened_images_join_the_one_panel(mosaic):
+    Image.fromarray(mosaic[0] // 2).save("dark.png")
+    Image.fromarray(mosaic[0][::-1]).save("third.png")
+    bands = np.moveaxis(mosaic[0][..., [0, 1, 2, 0, 1]], -1, 0)
+    tifffile.imwrite("five.tif", bands, imagej=True, metadata={"axes": "CYX"})
+    play("opening_more_images", "paint", "photo.png", "--graph", "quick.yaml")
+
+
 def test_from_naparis_menu():
     play("from_the_menu")
 

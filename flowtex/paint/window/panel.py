@@ -11,6 +11,7 @@ from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QApplication, QTabWidget, QVBoxLayout, QWidget
 
 from flowtex.contract.window import Box
+from flowtex.errors import FlowtexError
 from flowtex.graph.graph import Graph
 from flowtex.io.sources.joined import name_of
 from flowtex.learn.findings import Training
@@ -83,13 +84,35 @@ class Panel(QWidget):
         while self._timers:
             self._timers.pop().stop()
         self.viewer.dims.events.disconnect(self._dims_changed)
+        self.viewer.layers.events.inserted.disconnect(self._layer_inserted)
         self._errands.close()
         self.stage.picture.close()
         self._previewer.close()
         self.project.close()
 
+    def join(self, image: str) -> None:
+        """Go to an image, which joins the project unless it is part of it already."""
+        try:
+            if self.project.sheet_of(image) is None:
+                self._previewer.check_joins(image)
+                self.project.add(image)
+                self.status.say(f"Added {Path(image).name}. The list above has all the images.")
+        except FlowtexError as error:
+            self.status.say(str(error))
+        for sheet in self.project.sheets[self.images.count() :]:
+            self._previewer.add(sheet.name)
+        self._list_images()
+        if (number := self.project.sheet_of(image)) is not None:
+            self.images.setCurrentIndex(number)
+        if self._graph.trainable:
+            self.stage.take_brush(self.stage.brush.layer.selected_label)
+
+    def _list_images(self) -> None:
+        sheets = self.project.sheets
+        self.images.addItems([name_of(sheet.name) for sheet in sheets[self.images.count() :]])
+        self.images.setVisible(len(sheets) > 1)
+
     def _arrange(self) -> None:
-        self.images.addItems([name_of(sheet.name) for sheet in self.project.sheets])
         painting = QVBoxLayout(page := QWidget())
         painting.addWidget(self.classes, stretch=1)
         painting.addWidget(self.advice)
@@ -100,7 +123,7 @@ class Panel(QWidget):
         layout = QVBoxLayout(self)
         for widget in (self.images, self.tabs, self.status, self.exports):
             layout.addWidget(widget, stretch=widget is self.tabs)
-        self.images.setVisible(len(self.project.sheets) > 1)
+        self._list_images()
 
     def _connect(self) -> None:
         self.images.currentIndexChanged.connect(self._change_sheet)
@@ -113,6 +136,7 @@ class Panel(QWidget):
         self.exports.asked.connect(self._export)
         self.status.cancel.clicked.connect(self._errands.cancel)
         self.viewer.dims.events.connect(self._dims_changed)
+        self.viewer.layers.events.inserted.connect(self._layer_inserted)
         # Qt would drop a connection to a method of the very object that it is destroying.
         self.destroyed.connect(lambda: self.close_project())
         QApplication.instance().aboutToQuit.connect(self.close_project)
@@ -143,6 +167,25 @@ class Panel(QWidget):
         self.stage.brush.layer.selected_label = old.selected_label
         self.stage.brush.layer.brush_size = old.brush_size
         self._asked = None
+
+    def _layer_inserted(self, event: Any) -> None:
+        """Wait until the layer's maker is done, as only then does the stage know its own."""
+        if isinstance(event.value, napari.layers.Image):
+            QTimer.singleShot(0, partial(self._take_in, event.value))
+
+    def _take_in(self, layer: napari.layers.Image) -> None:
+        """Let no other image cover the one that the strokes go onto."""
+        if not self._timers or layer not in self.viewer.layers or layer in self.stage.layers:
+            return
+        if layer.source.path:
+            self.viewer.layers.remove(layer)
+            self.join(layer.source.path)
+        else:
+            layer.visible = False
+            self.status.say(
+                f"'{layer.name}' is hidden, as strokes would go onto the image under it. "
+                "To paint on it, save it and open the file."
+            )
 
     def _dims_changed(self, event: Any) -> None:
         dims = self.viewer.dims

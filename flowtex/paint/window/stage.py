@@ -40,10 +40,14 @@ class Stage:
         for layer in (*self.picture.layers, self.brush.layer):
             _pin(layer)
 
+    @property
+    def layers(self) -> list[napari.layers.Layer]:
+        results = (each.layer for each in self.results.values())
+        return [self.brush.layer, *results, *self.picture.layers]
+
     def close(self) -> None:
         self.picture.close()
-        results = (each.layer for each in self.results.values())
-        for layer in (self.brush.layer, *results, *self.picture.layers):
+        for layer in self.layers:
             self._remove(layer)
 
     def take_brush(self, label: int) -> None:

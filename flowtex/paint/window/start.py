@@ -89,8 +89,10 @@ class Start(QWidget):
     def _from_layers(self) -> None:
         """By their files, which the model must be able to read again without napari."""
         everything = [e for e in self._viewer.layers if isinstance(e, napari.layers.Image)]
+        if panel := self._open_panel():
+            everything = [each for each in everything if each not in panel.stage.layers]
         layers = [each for each in everything if each in self._viewer.layers.selection]
-        if not layers:
+        if not layers and not panel:
             self._status.say("Select an image layer first, or choose files.")
             return
         names = [layer.source.path or self._saved(layer) for layer in layers]
@@ -103,7 +105,25 @@ class Start(QWidget):
         name = QFileDialog.getSaveFileName(self, title, f"{layer.name}.tif", "TIFF (*.tif)")[0]
         return layer.save(name)[0] if name else ""
 
+    def _open_panel(self) -> Panel | None:
+        """Return the viewer's panel, if it has one. It never has two."""
+        return self._viewer.window._qt_window.findChild(Panel)
+
+    def _hand_over(
+        self, panel: Panel, images: list[str], copies: list[napari.layers.Image]
+    ) -> None:
+        """Let the images join the open panel, and show its dock in place of this one."""
+        for layer in copies:
+            layer.visible = False
+        for image in images:
+            panel.join(image)
+        self.parent().hide()
+        panel.parent().parent().show()
+
     def _open(self, images: list[str], copies: list[napari.layers.Image]) -> None:
+        if panel := self._open_panel():
+            self._hand_over(panel, images, copies)
+            return
         graph = self.graph.currentText().strip()
 
         def work() -> Iterator[tuple[Project, Previewer, GraphChoice]]:
