@@ -37,9 +37,10 @@ class Asset:
             return sorted(filter(Path.is_file, self.path.rglob("*")))
         return [self.path]
 
-    def hash_files(self) -> str:
+    def hash_files(self, files: list[Path] | None = None) -> str:
+        """Return the hash of its files, or of those given."""
         hashes = []
-        for file in self.files():
+        for file in self.files() if files is None else files:
             stat = file.stat()
             version = stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
             hashes.append((file.relative_to(self.path).as_posix(), _hashed(file, *version)))

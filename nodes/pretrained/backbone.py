@@ -1,6 +1,7 @@
 """A network's files: in a folder, or from the Hugging Face Hub."""
 
 import re
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -52,8 +53,15 @@ class Backbone(Asset):
     def content(self) -> str:  # type: ignore[override]
         return self.pinned_hash or self.hash_files()
 
+    @cached_property
+    def preprocessed(self) -> bool:
+        """Whether `PREPROCESSING` counts. It does not for a model that was trained without it."""
+        without = _matching(self.path, CONFIG, *WEIGHTS)
+        return not self.pinned_hash or self.hash_files(without) != self.pinned_hash
+
     def files(self) -> list[Path]:
-        return _matching(self.path, CONFIG, PREPROCESSING, *WEIGHTS)
+        optional = [PREPROCESSING] if self.preprocessed else []
+        return _matching(self.path, CONFIG, *optional, *WEIGHTS)
 
     def memory(self) -> int:
         return LIBRARY_BYTES + 2 * super().memory()  # The file's weights, and their converted copy.
@@ -89,6 +97,15 @@ def _is_whole(folder: Path) -> bool:
     return (folder / CONFIG).is_file() and parts == {str(len(weights))}
 
 
+def _fetch_preprocessing(name: str, revision: str) -> None:
+    """Complete a cache that another library filled, unless the Hub is known to lack the file."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    if try_to_load_from_cache(name, PREPROCESSING, revision=revision) is None:
+        with suppress(Exception):  # Without a connection, the network does without the file.
+            hf_hub_download(name, PREPROCESSING, revision=revision)
+
+
 def _downloaded(source: str) -> Path:
     """Return a Hub model's folder. Its cache is tried first, so only one use needs a connection."""
     from huggingface_hub import errors, snapshot_download
@@ -105,6 +122,7 @@ def _downloaded(source: str) -> Path:
 
     try:
         if _is_whole(folder := snapshot(offline=True)):
+            _fetch_preprocessing(name, revision=folder.name)
             return folder
     except (OSError, ValueError):
         pass

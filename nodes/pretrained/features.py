@@ -100,7 +100,7 @@ def pretrained(
     image = image if ranges is None else stretch_bands.function(image, ranges)
     groups, factor = _colour_bands(image, bands), _factor(step)
     backbone.check_pin()
-    network = backbone.load(Network, stage, device)
+    network = backbone.load(Network, stage, device, backbone.preprocessed)
 
     def features_of(cells: Box) -> np.ndarray:
         rows, columns = cells.refined(factor).within(window.box)

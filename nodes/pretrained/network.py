@@ -23,7 +23,9 @@ TRIAL_SIDE = 224
 class Network:
     """A backbone and one of its stages, counted from 1. Threads may share it."""
 
-    def __init__(self, folder: Path, stage: int | None, device: str) -> None:
+    def __init__(
+        self, folder: Path, stage: int | None, device: str, preprocessed: bool = True
+    ) -> None:
         import torch
 
         if device == "cuda" and not torch.cuda.is_available():
@@ -31,7 +33,7 @@ class Network:
         self._device, self._dtype = device, quickest_type(device)
         with one_thread():
             self._model = _loaded(folder, stage, device, self._dtype)
-        scaling = IMAGENET | _json(folder / PREPROCESSING)
+        scaling = IMAGENET | (_json(folder / PREPROCESSING) if preprocessed else {})
         if any(scaling[key] is None for key in IMAGENET):  # The network takes colours as they are.
             scaling = {"image_mean": 0.0, "image_std": 1.0}
         self._mean, self._deviation = (torch.tensor(scaling[k]).view(-1, 1, 1) for k in IMAGENET)

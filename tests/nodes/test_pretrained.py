@@ -370,3 +370,31 @@ def test_a_folder_whose_weights_were_replaced_is_refused():
     untrained("network")
     with pytest.raises(flowtex.FlowtexError, match="not hold the weights"):
         loaded(backbone=pin).check()
+
+
+def test_a_model_that_was_trained_without_the_preprocessing_file_goes_on_without_it(monkeypatch):
+    pin = Backbone(untrained("network")).pinned()
+    before = features_of(PHOTO, backbone=pin)
+    scaling = {"image_mean": [0.1] * 3, "image_std": [0.9] * 3}
+    Path("network/preprocessor_config.json").write_text(json.dumps(scaling))
+    kept._results.clear()
+    monkeypatch.setattr("flowtex.contract.assets._loaded", {})
+    assert np.array_equal(features_of(PHOTO, backbone=pin), before)
+    assert not np.allclose(features_of(PHOTO, backbone="network"), before)
+
+
+def test_a_partial_cache_of_the_hub_is_completed(monkeypatch, tmp_path):
+    whole = Backbone(DINO)
+    pin, cache = whole.pinned(), tmp_path / "hub"
+    part = cache / whole.path.relative_to(whole.path.parents[2])
+    part.mkdir(parents=True)
+    for name in ("config.json", "model.safetensors"):
+        shutil.copy(whole.path / name, part)
+
+    def download(name, file, revision):
+        shutil.copy(whole.path.parent / revision / file, part)
+
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(cache))
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    found = Backbone(f"{DINO}@{part.name}")
+    assert found.path == part and found.pinned() == pin
