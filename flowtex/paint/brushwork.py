@@ -26,7 +26,7 @@ class Brushwork:
     whole: Box
     """The image's pixels."""
     ids: np.ndarray
-    """For the brush."""
+    """The brush paints on this array."""
     known: np.ndarray
     """What the strokes hold."""
 

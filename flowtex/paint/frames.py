@@ -28,7 +28,7 @@ class Frame:
 
     @property
     def box(self) -> Box:
-        """In pixels. The last cells may overhang the image."""
+        """The box counts pixels. The last cells may overhang the image."""
         return self.cells.refined(self.stride)
 
     def paste(self, target: np.ndarray, source: "Frame", data: np.ndarray) -> None:

@@ -37,7 +37,7 @@ class GraphChoice:
         return load(self.name, self.settings, plugins=self.plugins)
 
     def current(self) -> Self:
-        """With its files as they are now. Only if one has changed are they read."""
+        """Return the choice with its files as they are now. They are read only after a change."""
         if self.saved and all(file_state(file) == known for file, known in self.saved.items()):
             return self
         files = {*self.saved, *self.plugins}

@@ -54,7 +54,7 @@ def each_plane(image: ImageInfo) -> dict[Plane, ImageInfo]:
 
 
 def underlaid(strokes: Strokes, plane: Plane, labels: Source) -> Strokes:
-    """With `labels` wherever nothing is painted."""
+    """Return the strokes with `labels` wherever nothing is painted."""
     for box, ids in _parts(labels):
         if ids.any():
             painted = strokes.read(plane, box)

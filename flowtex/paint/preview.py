@@ -93,7 +93,7 @@ class Shown:
 
     name: str
     position: Mapping[str, int] = field(default_factory=dict)
-    """Along its further dims. The first where none is given."""
+    """The index along each further dim, which is 0 where none is given."""
     class_id: int | None = None
     """Picks along `class`, by the id that files have."""
 
@@ -254,7 +254,7 @@ class Previewer:
         self._live.save(path, overwrite=overwrite)
 
     def run(self, choice: GraphChoice, image: int, out: Path, overwrite: bool) -> Iterator[News]:
-        """After `save`, if the graph learns."""
+        """Write the result for a whole image. If the graph learns, call `save` first."""
         yield Step("Running on the whole image")
         self.load(choice)
         pipeline = self._live.train() if self._fitted else self._pipeline

@@ -27,7 +27,7 @@ from flowtex.store.cache import scratch_cache
 
 HISTORY = 200
 IMPORTED = ".imported"
-"""In a folder of strokes: the fingerprints of the labels that they have taken in."""
+"""This file, in a folder of strokes, lists the fingerprints of the labels that were copied in."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class Project:
 
     @property
     def classes(self) -> Legend:
-        """By the ids that are painted."""
+        """The classes, by the ids that are painted."""
         return self.strokes[0].known
 
     @property
@@ -147,7 +147,7 @@ class Project:
         return label
 
     def rename(self, label: int, name: str) -> None:
-        """With another class's name, it becomes part of that class."""
+        """Rename a class. If another class has that name, the two are merged."""
         if not (name := " ".join(name.split())):
             raise FlowtexError("a class needs a name.")
         others = {folded(each.name): n for n, each in self.classes.items() if n != label}
@@ -164,7 +164,7 @@ class Project:
         )
 
     def remove_class(self, label: int) -> None:
-        """And its strokes."""
+        """Remove a class and its strokes."""
         self._renumber(label, 0, f"removing '{self.classes[label].name}'")
 
     def undo(self) -> str | None:
@@ -193,7 +193,7 @@ class Project:
         self._save(after)
 
     def _save(self, strokes: tuple[Strokes, ...]) -> None:
-        """If the disk refuses, the edit stands, and the next one writes both."""
+        """Write the strokes. If the disk refuses, the edit stands, and the next one writes both."""
         self.strokes = strokes
         for sheet, each in zip(self.sheets, strokes, strict=True):
             sheet.store.save(each)

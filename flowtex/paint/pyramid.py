@@ -73,7 +73,7 @@ class Pyramid:
         """The darkest and brightest value to show, for each of `bands`."""
 
     def levels(self, bands: int | slice) -> list["Level"]:
-        """Of one of `bands`, or of three as colours."""
+        """Return the levels of one band, or of three bands as colours."""
         depth = max(2, (cells(max(self.info.box.shape), THUMBNAIL) - 1).bit_length() + 1)
         return [Level(self, bands, 2**n, self._dtype) for n in range(depth)]
 

@@ -28,7 +28,7 @@ def class_colours(labels: Iterable[int], classes: Legend) -> DirectLabelColormap
 
 
 class Labels(napari.layers.Labels):
-    """With the project's history, as napari's counts the cells of an array that is since gone.
+    """This layer uses the project's history, as napari's refers to arrays that have been replaced.
 
     napari tells a layer's kind by the name of its class.
     """
@@ -96,7 +96,7 @@ class Brush:
         return self._dragging or self.layer._overlays["brush_stroke"].active
 
     def _corners(self) -> np.ndarray:
-        """Of an unfinished polygon, in the image's pixels."""
+        """Return the corners of an unfinished polygon, in the image's pixels."""
         if not (self._work and (points := self.layer._overlays["polygon"].points)):
             return np.empty((0, 2))
         frame = self._work.frame

@@ -27,7 +27,7 @@ SWATCH = 16
 class ClassTable(QWidget):
     chosen = Signal(int)
     edited = Signal(str)
-    """With anything that there is to say of the edit."""
+    """The signal carries a message about the edit, which may be empty."""
 
     def __init__(self, project: Project) -> None:
         super().__init__()

@@ -33,7 +33,7 @@ class Errand:
 
 class _Work(partial[Iterator[Any]]):
     def __str__(self) -> str:
-        """For napari's question on closing the window."""
+        """Name the work in the question that napari asks when the window is closed."""
         return "flowtex's work. The strokes are saved; a model or result in the making is not."
 
 
@@ -86,7 +86,7 @@ class Errands(QObject):
         create_worker(_Work(self._steps), _connect=links)
 
     def _steps(self) -> Iterator[Any]:
-        """In the worker. napari's own way with errors would drop a RuntimeError and never end."""
+        """Do the errand in the worker, and keep its error. napari would hang on a RuntimeError."""
         errand = self._current  # Not an argument, since napari keeps those for good.
         assert errand
         try:

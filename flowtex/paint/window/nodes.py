@@ -1,4 +1,4 @@
-"""For graph writers: a node to look at, sliders along its dims, and controls for parameters."""
+"""This tab shows a graph's nodes, with sliders along their dims and controls for parameters."""
 
 import sys
 from collections.abc import Mapping, Sequence

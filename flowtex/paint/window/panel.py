@@ -63,7 +63,7 @@ class Panel(QWidget):
         self._seen: View | None = None
         self._step, self._exporting, self._broken = Step(""), False, False
         self.score: Training | None = None
-        """Of the strokes as they are."""
+        """The score of the present strokes, once it is known."""
         self.images = narrow_list(focusPolicy=Qt.FocusPolicy.NoFocus)
         self.classes, self.nodes, self.status = ClassTable(project), NodeTab(), Status()
         self.exports = Exports(project, previewer, model, overwrite)

@@ -79,7 +79,7 @@ class Picture:
         return View(plane, box & self.info.box)
 
     def keep_fitted(self) -> None:
-        """To a window whose size changes, as it does on opening, until the user pans or zooms."""
+        """Fit the image to the window whenever that is resized, until the user pans or zooms."""
         if not self._fitted:
             return
         camera, canvas = self._viewer.scene.camera, self._viewer.canvas.size

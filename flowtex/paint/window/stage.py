@@ -101,7 +101,7 @@ class Stage:
             result.layer.name = f"probability: {names.get(shown.class_id or 0, 'no class')}"
 
     def clear(self, *roles: str) -> None:
-        """By default, all."""
+        """Empty the layers of these roles, or all of them if none is named."""
         for role in self.results.keys() & (roles or self.results):
             self.results[role].clear()
 
@@ -110,7 +110,7 @@ class Stage:
             self._remove(result.layer)
 
     def _add(self, role: str, **style: Any) -> None:
-        """Under the strokes, and without taking the brush out of the user's hand."""
+        """Add a layer under the strokes, without taking the brush out of the user's hand."""
         layers, strokes = self._viewer.layers, self.brush.layer
         active, mode = layers.selection.active, strokes.mode
         self.results[role] = Result(self._viewer, self.picture, role, **style)

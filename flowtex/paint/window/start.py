@@ -87,7 +87,7 @@ class Start(QWidget):
             self._open(names, [])
 
     def _from_layers(self) -> None:
-        """By their files, which the model must be able to read again without napari."""
+        """Open the selected layers' files, since the model must read them without napari."""
         everything = [e for e in self._viewer.layers if isinstance(e, napari.layers.Image)]
         if panel := self._open_panel():
             everything = [each for each in everything if each not in panel.stage.layers]
