@@ -142,6 +142,17 @@ def test_scenes_that_do_not_go_together_are_refused(cli):
     assert not Path("both.vrt").exists()
 
 
+def test_maps_that_number_their_classes_differently_are_refused(cli):
+    save("ids.tif", (SCENE[:1] % 2 + 1).astype(np.uint8), nodata=0)
+    save("other.tif", (SCENE[:1] % 3 + 1).astype(np.uint8), nodata=0)
+    for name, after in ("a.tif", "ids.tif"), ("b.tif", "ids.tif"), ("c.tif", "other.tif"):
+        assert cli("run", "change", "ids.tif", "--input", f"after={after}", "-o", name)[0] == 0
+    assert cli("mosaic", "a.tif", "b.tif", "ids.tif", "-o", "alike.vrt")[0] == 0
+    code, said = cli("mosaic", "a.tif", "c.tif", "-o", "mixed.vrt")
+    assert code == 2 and "c.tif has '1 to 3' as class 3, but a.tif has '2 to 1'" in said
+    assert not Path("mixed.vrt").exists()
+
+
 def test_training_and_mapping_on_a_mosaic_leave_no_join(cli, joined, mosaic):
     image, labels = np.moveaxis(mosaic[0], -1, 0), mosaic[1][None]
     save("whole.tif", image)

@@ -21,6 +21,7 @@ from rasterio.warp import transform_bounds
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io.image import ImageInfo, Placement
+from flowtex.io.legend import file_id, folded
 from flowtex.io.sources import open_image, open_source
 from flowtex.io.sources.joined import files_in
 from flowtex.io.sources.raster import check_size
@@ -133,6 +134,7 @@ class Mosaic:
         infos = [open_image(name).info for name in names]
         for info, scene in zip(infos, scenes, strict=True):
             _check_alike(info, scene, infos[0], scenes[0])
+        _check_classes([scene[0] for scene in sources])
         if nodata is None:
             _check_fills([scene[0] for scene in scenes])
         grid = scenes[0][0].box
@@ -230,6 +232,23 @@ def _check_alike(
                 f"{info.name} and {first.name} store their values differently, as "
                 f"{' and as '.join(texts)}. Convert one, or map them apart."
             )
+
+
+def _check_classes(maps: Sequence[RasterSource]) -> None:
+    """Refuse maps that number their named classes differently, since a mosaic keeps only ids."""
+    seen: dict[int | str, tuple[int, str, str]] = {}
+    for source in maps:
+        legend = source.raster.legend
+        for label, each in legend.items():
+            own, name = file_id(label, legend), folded(each.name)
+            for key in () if name == str(own) else (own, name):
+                other, other_name, file = seen.setdefault(key, (own, name, source.name))
+                if file != source.name and (other, other_name) != (own, name):
+                    raise FlowtexError(
+                        f"{source.name} has '{name}' as class {own}, but {file} has "
+                        f"'{other_name}' as class {other}, so a mosaic would mix their classes. "
+                        "Join the scenes, and then map the mosaic."
+                    )
 
 
 def _check_fills(parts: Sequence[Part]) -> None:
