@@ -17,6 +17,7 @@ from flowtex.errors import FlowtexError
 from flowtex.graph.graph import Ref
 from flowtex.io.image import ImageInfo
 from flowtex.io.sinks import Needs
+from flowtex.io.volume import VolumeInfo, depth_axis
 from flowtex.plan.fits import Fit, Sampling
 from flowtex.plan.scopes import shared_fits
 from flowtex.plan.stages import FIT_TILE_BYTES, SMALL_PIXELS, Stage
@@ -307,11 +308,14 @@ class Run:
                 self._check_assumes_alike(ref, assumes, first.main.info)
             if (notice := value.attrs.get("notice")) and notice not in tally.notices:
                 tally.notices.append(notice)
-                self.session.progress.warn(f"{first.main.info.name}: {notice}")
+                name = first.main.info.name
+                if len(jobs) < len(self.jobs):
+                    name = f"{_frame_name(first.main.info)} (and maybe later frames)"
+                self.session.progress.warn(f"{name}: {notice}")
 
     def _check_assumes_alike(self, ref: Ref, assumes: str, info: ImageInfo) -> None:
         """Refuse to treat the planes of a stack, or the images of a batch, by two rules."""
-        name = " ".join([info.name, *(f"{axis}={n}" for axis, n in info.placement.plane)])
+        name = _frame_name(info)
         key = self.plan.graph.name, ref.name
         earlier, other = self.session.assumed.setdefault(key, (assumes, name))
         if earlier != assumes:
@@ -366,6 +370,12 @@ def _step_of(work: Any) -> Step:
 
 def _learners_of(work: Sampling, listed: Iterable[Pass]) -> list[Pass]:
     return [each for each in listed if any(fit.step in work.learners for fit in _fits_in([each]))]
+
+
+def _frame_name(info: ImageInfo) -> str:
+    depth = depth_axis(info) if isinstance(info, VolumeInfo) else None
+    place = (f"{axis}={n}" for axis, n in info.placement.plane if not depth or axis != depth.name)
+    return " ".join([info.name, *place])
 
 
 def _fits_in(listed: Iterable[Pass]) -> list[Fit]:

@@ -219,6 +219,16 @@ def test_an_image_with_no_objects_is_named(run):
     assert "none.tif: it has no objects" in run("run measure some.tif none.tif -o a.csv")
 
 
+def test_an_empty_frame_is_not_reported_as_an_empty_movie(run, save):
+    save.fiji("movie.tif", np.stack([numbered(2), numbered(2) * 0]), "TYX")
+    said = run("run measure movie.tif -o a.csv")
+    assert "movie.tif t=1 (and maybe later frames): it has no objects" in said
+    volume = np.stack([numbered(2)] * 5)
+    sizes = {"axes": "TZYX", **{f"PhysicalSize{axis}": 2 for axis in "XYZ"}}
+    tifffile.imwrite("deep.ome.tif", np.stack([volume, volume * 0]), metadata=sizes)
+    assert "deep.ome.tif t=1 (and" in run("run measure deep.ome.tif -o b.csv")
+
+
 @pytest.mark.parametrize(("axis", "rows"), [("z", 2), ("wavelength", 10)])
 def test_a_wavelength_is_no_depth(axis, rows, measure):
     ids = np.stack([numbered(2)] * 5)
