@@ -76,6 +76,8 @@ def aspect_for(model: Model, refs: Iterable[Ref], info: ImageInfo, options: Opti
     stating = "--stated-pixel-size Z,Y,X, such as 47nm,4.6nm,4.6nm"
     if model.aspect:
         way_out = f"Give its voxel size with {stating}" if unspaced else "Give it a whole volume"
+        if options.by_plane or "z" in options.plane:
+            way_out = f"Run it without {'--by-plane' if options.by_plane else '--plane z'}"
         raise FlowtexError(
             f"{model.graph.name} was trained on volumes, and here {info.name} is "
             f"{'a stack of pictures' if info.stack else 'one picture'}. {way_out}, or train a "
@@ -93,7 +95,10 @@ def aspect_for(model: Model, refs: Iterable[Ref], info: ImageInfo, options: Opti
 
 def joining_note(info: ImageInfo) -> str:
     spacing = Length(float(f"{spacing_of(info):.4g}"), info.placement.unit)
-    return f"joining the planes of {info.name}, {spacing} apart, as a volume. --by-plane would not"
+    return (
+        f"joining the planes of {info.name}, {spacing} apart, as a volume. "
+        "To keep them apart, give --by-plane."
+    )
 
 
 def _spaced(stack: Stack, options: Options) -> Stack:

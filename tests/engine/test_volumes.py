@@ -147,8 +147,10 @@ def test_strokes_on_a_few_planes_train_a_model_that_sees_depth(graph, truth, cli
     assert cli("run", "deep.ftx", "volume.tif", *outputs)[0] == 0
     for command in ("plan", "--steps"), ("verify",):
         assert cli(*command, "deep.ftx", "volume.tif")[0] == 0
-    with pytest.raises(FlowtexError, match=r"trained on volumes, and here .* is one picture"):
+    with pytest.raises(FlowtexError, match=r"on volumes, .* one picture. Run it without --plane z"):
         written("deep.ftx", plane="z=7")
+    with pytest.raises(FlowtexError, match="Run it without --by-plane"):
+        written("deep.ftx", by_plane=True)
 
 
 def test_a_preview_of_a_volume_is_what_its_model_gives(graph, truth):
