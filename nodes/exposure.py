@@ -104,7 +104,7 @@ def match_exposure(image: Colours, change: Value) -> Colours:
         Its likeness must also exceed this. A high value, such as 2, leaves every image as it is.
     """
     gain, offset = (change.variables[name].data for name in ("gain", "offset"))
-    if not offset.any():
+    if gain == 1 and not offset.any():
         return image
     data = image.data * gain
     data += offset[:, None, None]
