@@ -20,6 +20,8 @@ STEP = 4
 KEPT, COMPARED = 256, 1000
 """A model keeps this many places of its training images, and seeks them among this many of a new
 image's."""
+WIDE = 3
+"""A change that gains this many margins is made even if it does not reach the least likeness."""
 LEAST_SLOPE = 0.01
 """Slopes far below this count as none. It suits images that run from 0 to 1."""
 STEEPNESS = 4
@@ -78,7 +80,8 @@ def _best_change(
         return closeness(distances(arrays["places"], looks)) / closeness(arrays["distance"])
 
     best = 1.0, np.zeros(len(bands))
-    needed = max(likeness(*best) + margin, least)
+    as_it_is = likeness(*best)
+    needed = np.clip(least, as_it_is + margin, as_it_is + WIDE * margin)
     contrast = bands.mean(axis=0).std()
     for gain in (1.0, arrays["contrast"] / contrast if contrast else 1.0):
         change = gain, arrays["mean"] - gain * bands.mean(axis=1)
@@ -98,10 +101,11 @@ def match_exposure(image: Colours, change: Value) -> Colours:
     So an image that only has more of one class, or shows new things too, stays as it is.
 
     margin
-        A changed version is used only if it raises the likeness by more than this. The likeness is
-        about 1 for a training image, and 0 for an image that matches no patch.
+        A changed version must be this much more alike than the image as it is. The likeness is
+        about 1 for a training image, and 0 where none of the kept cells is found. A high value,
+        such as 2, leaves every image as it is.
     least
-        Its likeness must also exceed this. A high value, such as 2, leaves every image as it is.
+        A changed version must also reach this likeness, unless it gains three times the margin.
     """
     gain, offset = (change.variables[name].data for name in ("gain", "offset"))
     if gain == 1 and not offset.any():

@@ -29,7 +29,9 @@ def _too_few(given: TrainingSet) -> dict[int, str]:
     causes = {label: "it has no labels" for label in legend if label not in pixels}
     causes |= dict.fromkeys(pixels.keys() - folds.spread_classes(), "its labels lie in one place")
     causes |= {
-        n: f"it has only {count} pixels" for n, count in pixels.items() if count < FEW_PIXELS
+        n: f"it has only {count} pixels of the {FEW_PIXELS} that are advised"
+        for n, count in pixels.items()
+        if count < FEW_PIXELS
     }
     return dict(sorted(causes.items()))
 

@@ -77,7 +77,7 @@ def _fit_networks(
     factors = np.exp(logs).repeat([part.size // len(index) for part in parts.values()], axis=1)
     noises += (factors - 1) * (origin * gain)
     variations = _variations(table[~labelled], random)
-    varieties = np.float32(variety / np.sqrt(count_places(labels.data, groups.data, classes)))
+    varieties = variety / np.sqrt(count_places(labels.data, groups.data, classes), dtype=np.float32)
     usual = min(max(steps * len(classes), FEWEST_STEPS), MOST_STEPS)
 
     def fitted(rows: np.ndarray) -> list[Layer]:
@@ -143,7 +143,7 @@ def _variations(unlabelled: np.ndarray, random: np.random.Generator) -> np.ndarr
     if not len(unlabelled):
         return np.zeros((POOL, unlabelled.shape[1]), np.float32)
     differences = random.choice(unlabelled, POOL) - unlabelled.mean(axis=0)
-    return differences * random.choice(np.float32([-1, 1]), (POOL, 1))
+    return differences * random.choice(np.array([-1, 1], np.float32), (POOL, 1))
 
 
 def _drifts(

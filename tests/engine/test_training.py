@@ -71,7 +71,7 @@ def test_samples_are_balanced_and_the_saved_model_uses_all_labels(nearest, pair)
     pipeline = flowtex.load(nearest).train([(image, labels)], unlabelled=0)
     (value,) = pipeline.model.learned.values()
     assert value["count"].values.tolist() == [2000, 74]
-    assert pipeline.training.too_few == {700: "it has only 74 pixels"}
+    assert pipeline.training.too_few == {700: "it has only 74 pixels of the 100 that are advised"}
 
 
 def test_only_a_learner_that_asks_gets_unlabelled_samples(graph, pair):

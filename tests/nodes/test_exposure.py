@@ -37,6 +37,11 @@ def test_another_exposure_or_stain_is_undone(gain, offset):
     np.testing.assert_allclose(matched(changed), image, atol=0.03)
 
 
+def test_another_exposure_is_mostly_undone_where_the_shares_differ_too():
+    image = tissue(1, share=0.3)
+    assert abs(matched(0.6 * image) - image).mean() < abs(0.6 * image - image).mean() / 3
+
+
 @pytest.mark.parametrize("share", [0, 0.05, 0.4, 0.95])
 def test_an_image_with_other_shares_of_the_classes_stays_as_it_is(share):
     image = np.float32(tissue(1, share))
