@@ -9,7 +9,6 @@ from flowtex.learn.findings import Training, misses
 from flowtex.learn.labelled import Selection
 from flowtex.learn.training_set import TrainingSet
 from flowtex.plan.plan import Plan
-from flowtex.run.job import with_values
 from flowtex.run.session import Session
 
 FEW_PIXELS = 100
@@ -38,14 +37,14 @@ def _too_few(given: TrainingSet) -> dict[int, str]:
 
 def _scored(session: Session, given: TrainingSet, found: Training) -> Training:
     """Add to `found` the held-out score and the classes that are mostly missed."""
-    jobs, regions, folds = given.jobs, given.regions, given.folds
+    regions, folds = given.regions, given.folds
     if classes := folds.spread_classes():
         held, answering = Selection(classes), given.learned
         if not _cross_validates(given.plan):
             session.progress.note("a second fit, with some labels held out")
             held = Selection(classes, folds.fullest())
             answering = training.fit(session, given, held).learned
-        score = scoring.score(session, with_values(jobs, answering), regions, held)
+        score = scoring.score(session, given.jobs_with(answering), regions, held)
         whole = "whole slabs" if given.plan.in_volume else "whole images"
         found = replace(
             found,
@@ -59,7 +58,7 @@ def _scored(session: Session, given: TrainingSet, found: Training) -> Training:
         )
     recall = found.held_out.recall if found.held_out else {}
     if doubtful := frozenset(found.pixels.keys() - recall.keys() | found.missed.keys()):
-        applied = with_values([replace(job, supplied={}) for job in jobs], given.learned)
+        applied = [replace(job, supplied={}) for job in given.jobs_with(given.learned)]
         own = scoring.score(session, applied, regions, Selection(doubtful)).table
         found = replace(
             found, missed=dict(sorted({**found.missed, **misses(own, own=True)}.items()))

@@ -30,7 +30,9 @@ def fit(session: Session, given: TrainingSet, held: Selection | None = None) -> 
     jobs = [labelled.holding_out(job, held) for job in given.jobs] if held else given.jobs
     run = TrainingRun(session, replace(given, jobs=jobs))
     run.execute(run.passes())
-    return replace(given, learned={Ref(n): run.jobs[0].values[Ref(n)] for n in run.together})
+    job, free = run.jobs[0], set(run.together).difference(given.plan.following_labels)
+    learned = {Ref(name): job.values[Ref(name)] for name in run.together}
+    return replace(given, learned=learned, keys={name: job.shared[name] for name in free})
 
 
 def passes_at_most(session: Session, job: Job) -> list[Pass]:

@@ -14,7 +14,7 @@ from flowtex.learn.folds import NO_FOLDS, Folds, make_folds
 from flowtex.learn.labelled import LABELS, Region
 from flowtex.plan.plan import Plan
 from flowtex.plan.steps import GROUPS
-from flowtex.run.job import Job
+from flowtex.run.job import Job, with_values
 from flowtex.run.run import Run
 from flowtex.run.session import Session
 
@@ -31,10 +31,17 @@ class TrainingSet:
     """The number of labelled pixels of each class."""
     legend: Legend = field(default_factory=dict)
     learned: Values = field(default_factory=dict)
+    keys: Mapping[str, str] = field(default_factory=dict)
+    """The keys under which training knew the values that follow no labels."""
 
     @property
     def plan(self) -> Plan:
         return self.jobs[0].plan
+
+    def jobs_with(self, learned: Values) -> list[Job]:
+        """Return the jobs with these values, keyed so that they find what training has stored."""
+        jobs = with_values(self.jobs, learned)
+        return [replace(job, shared={**job.shared, **self.keys}) for job in jobs]
 
     def dealt(self, plan: Plan, cells: np.ndarray, count: int) -> "TrainingSet":
         """Return this set under a plan, with its labelled `cells` dealt into `count` folds."""
