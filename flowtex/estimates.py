@@ -55,7 +55,7 @@ class StratifiedSample:
         # A lone point has no spread within its stratum, so it is compared with the whole sample.
         means = np.bincount(stratum, residuals) / points * (points > 1)
         variances = np.bincount(stratum, (residuals - means[stratum]) ** 2)
-        error = np.sqrt(variances @ (points / np.maximum(points - 1, 1)))
+        error = np.sqrt(variances @ (points / np.maximum(points - 1, 1))).round(12)
         return Estimate(
             float(share), STANDARD_ERRORS * float(error) if within.sum() > 1 else np.nan
         )

@@ -130,7 +130,8 @@ def test_land_cover(follow, cli):
         assert not cover.read(1)[-20:].any() and np.isnan(confidence.read(1)[-20:]).all()
     areas, true_areas = pd.read_csv("areas.csv"), 100 * np.bincount(truth[:-20].ravel())[1:]
     assert areas["class"].tolist() == names[1:].tolist()
-    assert (abs(areas.area - true_areas) < 1.5 * areas.area_margin).all()
+    # A class in whose stratum the sample finds no mistake has no margin, so 30 pixels are allowed.
+    assert (abs(areas.area - true_areas) < np.maximum(1.5 * areas.area_margin, 3000)).all()
     assert areas.mapped_area[0] - true_areas[0] > areas.area_margin[0]
     assert "forest" in Path("accuracy.html").read_text("utf-8")
     about, _, _, columns = pyogrio.raw.read("parcels-cover.gpkg")

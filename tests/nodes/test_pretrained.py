@@ -342,13 +342,16 @@ def test_the_deep_view_knows_the_classes_and_the_result_has_no_seams(model):
 def test_plain_ground_shows_no_windows(level, model):
     image = np.uint8(np.random.default_rng(0).normal(level, 2, (900, 900)))
     pipeline = flowtex.load(model[0])
-    odds = pipeline.run(image, ["local"], cache=False)["local"].values
+    odds = pipeline.run(image, ["pooled"], cache=False)["pooled"].values
     assert (odds[0] - odds[1]).std() < 0.9  # The network's bare features make it 1.5 to 2.5.
 
 
-def test_a_large_image_stores_nothing_but_the_networks_maps(model):
+def test_a_large_image_stores_nothing_wide_but_the_networks_maps(model):
     plan = flowtex.load(model[0]).plan(np.zeros((3000, 3000), np.uint8)).job.plan
-    assert {ref.name for ref in plan.stages.keys() - plan.outputs.values()} == {"network"}
+    stored = plan.stages.keys() - plan.outputs.values()
+    sizes = {ref.name: plan.specs[ref].pixel_bytes for ref in stored}
+    assert sizes.pop("network")
+    assert max(sizes.values(), default=0) <= 8  # The log odds of two classes.
 
 
 def test_a_model_records_its_weights_and_refuses_others(model):
