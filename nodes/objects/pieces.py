@@ -36,7 +36,7 @@ def pieces_of(
     return Pieces(numbers.reshape(ids.shape), cells, labels)
 
 
-def as_volume(data: np.ndarray, dtype: type) -> np.ndarray:
+def as_volume(data: np.ndarray, dtype: type | np.dtype) -> np.ndarray:
     """Return a contiguous, read-only `(z, y, x)` array, so that a kernel compiles only once."""
     data = np.ascontiguousarray(data, dtype).reshape(-1, *data.shape[-2:])
     data.flags.writeable = False
