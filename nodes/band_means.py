@@ -11,6 +11,12 @@ from .colour import Colours
 from .filters.passes import mix
 
 
+def mean_weights(bands: int, most: int) -> np.ndarray:
+    """Return the matrix that averages neighbouring bands until at most `most` are left."""
+    runs = np.array_split(np.arange(bands), min(bands, most))
+    return np.array([np.isin(np.arange(bands), run) / len(run) for run in runs])
+
+
 @node(scratch=0)
 def band_means(image: Colours, *, most: Annotated[int, Field(ge=1)] = 16) -> Colours:
     """Average neighbouring bands until at most `most` are left. Fewer bands pass unchanged.
@@ -23,7 +29,6 @@ def band_means(image: Colours, *, most: Annotated[int, Field(ge=1)] = 16) -> Col
     """
     if len(image) <= most:
         return image
-    runs = np.array_split(np.arange(len(image)), most)
-    shares = np.array([np.isin(np.arange(len(image)), run) / len(run) for run in runs])
-    names = [f"bands {run[0] + 1} to {run[-1] + 1}" for run in runs]
-    return rewrap(image, mix(image.data, shares), coords={"channel": names})
+    weights = mean_weights(len(image), most)
+    names = [f"bands {run[0] + 1} to {run[-1] + 1}" for run in map(np.flatnonzero, weights)]
+    return rewrap(image, mix(image.data, weights), coords={"channel": names})

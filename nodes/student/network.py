@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from ..band_means import mean_weights
 from ..filters.grids import joined, strided
 from ..filters.passes import convolved, mix
 from ..learners.layers import log_odds
@@ -58,11 +59,10 @@ def through_layers(
 
 
 def few_bands(bands: np.ndarray) -> np.ndarray:
-    """What the network is given: bands of about -0.5 to 0.5. Of many, the means of their runs."""
-    runs = np.array_split(np.arange(len(bands)), min(len(bands), MOST_BANDS))
-    shares = np.array([np.isin(np.arange(len(bands)), run) / len(run) for run in runs])
+    """Return the network's input: at most `MOST_BANDS` means of bands, of about -0.5 to 0.5."""
+    weights = mean_weights(len(bands), MOST_BANDS)
     # Far beyond the range that it was trained on, one value would upset all its surroundings.
-    centred = mix(bands, shares, np.full(len(runs), -0.5), least=-2)
+    centred = mix(bands, weights, np.full(len(weights), -0.5), least=-2)
     return np.minimum(centred, 2, out=centred)
 
 
