@@ -1,0 +1,1 @@
+"""Networks that run through ONNX Runtime."""

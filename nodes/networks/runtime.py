@@ -1,0 +1,52 @@
+"""ONNX Runtime sessions, set up in the same way for every network."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from flowtex import FlowtexError
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
+
+PACKAGES = ("onnx", "onnxruntime")
+CUDA = "CUDAExecutionProvider"
+CUDA_OPTIONS = {"cudnn_conv_algo_search": "HEURISTIC", "use_tf32": "0"}
+"""By default cuDNN times its algorithms and takes the quickest, so the bits could vary by run."""
+ONLY_FATAL_MESSAGES = 4
+
+
+def check_installed() -> None:
+    """Raise an error with the command that installs ONNX Runtime, if it is missing."""
+    if not all(map(find_spec, PACKAGES)):
+        raise FlowtexError("it needs ONNX Runtime. In flowtex's folder, run: pip install '.[onnx]'")
+
+
+def open_session(model: bytes | Path, device: str = "cpu") -> "InferenceSession":
+    """Load an ONNX model, from its bytes or its file, to run on `cpu` or `cuda`.
+
+    Each call of the session computes on the calling thread alone, because tiles are the
+    parallelism. Threads may share the session, and the same input always gives the same bits.
+    """
+    check_installed()
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.use_deterministic_compute = True
+    options.log_severity_level = ONLY_FATAL_MESSAGES  # Errors are raised, and need no log as well.
+    if device == "cuda" and CUDA not in onnxruntime.get_available_providers():
+        raise FlowtexError(
+            "this ONNX Runtime has no CUDA. Install onnxruntime-gpu in place of onnxruntime, or "
+            "use --set device=cpu"
+        )
+    providers = [(CUDA, CUDA_OPTIONS)] if device == "cuda" else ["CPUExecutionProvider"]
+    try:
+        session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
+    except Exception as error:  # ONNX Runtime's errors share no narrower class.
+        name = model if isinstance(model, Path) else "the network"
+        raise FlowtexError(f"ONNX Runtime cannot load {name} on {device}: {error}") from None
+    if device == "cuda" and CUDA not in session.get_providers():
+        raise FlowtexError("ONNX Runtime finds no CUDA device here. Use --set device=cpu")
+    return session
