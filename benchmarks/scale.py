@@ -113,7 +113,7 @@ def workers(bench: Bench) -> None:
 def cluster(folder: Path) -> Iterator[str]:
     from distributed import Client
 
-    os.environ["MALLOC_ARENA_MAX"] = "1"  # As docs/large-images.md advises.
+    os.environ["MALLOC_ARENA_MAX"] = "1"  # As docs/how-to/large-images.md advises.
     file = folder / "scheduler.json"
     common = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     worker = ["worker", "--nthreads", "1"]

@@ -1,5 +1,5 @@
 # ChromARTex as printed: every constant that the paper gives, no cell that it does not name, and no
-# weight. What it leaves out is in docs/chromartex.md. `chromartex` is far more accurate.
+# weight. What it leaves out is in docs/explanation/chromartex.md. `chromartex` is far more accurate.
 flowtex: 1
 description: ChromARTex with every printed constant and none of our retuning
 params:

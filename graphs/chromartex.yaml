@@ -1,6 +1,6 @@
 # Anton-Rodriguez et al. (2009), "Recognition of coloured and textured images through a multi-scale
 # neural architecture with orientational filtering and chromatic diffusion". This file is its
-# Figure 1. docs/chromartex.md says which cells and constants are the paper's and which are ours;
+# Figure 1. docs/explanation/chromartex.md says which cells and constants are the paper's and which are ours;
 # chromartex-paper.yaml has only the paper's.
 flowtex: 1
 description: ChromARTex, a neural model that learns to recognise coloured textures

@@ -1,5 +1,5 @@
 # The SOM paper's segmentation as printed: no weights, colour from single pixels, and no use of a
-# pixel's neighbours. What our copy of it lacks is in docs/som.md. `som` is faster.
+# pixel's neighbours. What our copy of it lacks is in docs/explanation/som.md. `som` is faster.
 flowtex: 1
 description: The SOM paper's segmentation with every printed constant and none of our retuning
 params:

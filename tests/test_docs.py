@@ -21,13 +21,13 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 WITH_EXAMPLES = ["README.md"] + [
     f"docs/{name}.md"
     for name in (
-        "graphs",
-        "objects",
-        "custom-nodes",
-        "training",
-        "classify",
-        "python",
-        "large-images",
+        "reference/graphs",
+        "how-to/objects",
+        "how-to/custom-nodes",
+        "how-to/training",
+        "how-to/classify",
+        "how-to/python",
+        "how-to/large-images",
     )
 ]
 
@@ -71,5 +71,5 @@ def test_links_lead_somewhere(page):
 
 def test_the_node_reference_is_current():
     expected = manual.reference(node for node in registry.available().values() if node.standard)
-    hint = "run `flowtex nodes --markdown > docs/nodes.md`"
-    assert (ROOT / "docs/nodes.md").read_text("utf-8") == expected + "\n", hint
+    hint = "run `flowtex nodes --markdown > docs/reference/nodes.md`"
+    assert (ROOT / "docs/reference/nodes.md").read_text("utf-8") == expected + "\n", hint

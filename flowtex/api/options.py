@@ -86,7 +86,7 @@ _FORMS = {
 
 
 class Options(BaseModel):
-    """`docs/large-images.md` and `docs/inputs.md` explain each."""
+    """`docs/how-to/large-images.md` and `docs/reference/inputs.md` explain each."""
 
     model_config = ConfigDict(
         frozen=True, arbitrary_types_allowed=True, coerce_numbers_to_str=True, allow_inf_nan=False

@@ -144,7 +144,10 @@ class _Survey:
     def unlabelled(
         self, listed: ClassList, expected: Collection[int], named: Collection[int]
     ) -> set[int]:
-        """Apply the rule of `docs/labels.md`. `named` are all the classes, if they are known."""
+        """Apply the rule of `docs/reference/labels.md`.
+
+        `named` are all the classes, if they are known.
+        """
         values: set[int] = set().union(*self.tallies)
         ids = values | {key for key in self.others if isinstance(key, int)}
         binary = len(values | self.others) == len(ids) == 2 and min(ids) == 0
