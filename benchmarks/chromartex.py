@@ -18,8 +18,8 @@ from suites import command_line, pairs, predict, print_table
 
 import flowtex
 from flowtex.scores import Confusion
-from flowtex_nodes.learners.artmap import artmap
-from flowtex_nodes.learners.artmap_learning import artmap_categories
+from flowtex_nodes.chromartex.artmap import artmap
+from flowtex_nodes.chromartex.artmap_learning import artmap_categories
 
 Pair = tuple[np.ndarray, np.ndarray]
 

@@ -24,8 +24,8 @@ from flowtex_nodes.filters.gabor import gabor
 from flowtex_nodes.filters.gabor_bank import Bank
 from flowtex_nodes.filters.passes import correlate, mix
 from flowtex_nodes.filters.smoothing import blur, reach
+from flowtex_nodes.label_maps.scores import argmax
 from flowtex_nodes.learners.scaling import softmax_scale
-from flowtex_nodes.scores import argmax
 
 SIDE = 1024
 WAVELENGTHS = (2.83, 5.66, 11.3, 22.6, 45.3)

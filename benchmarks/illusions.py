@@ -14,7 +14,7 @@ from scipy import ndimage
 from skimage import data
 
 import flowtex
-from flowtex_nodes.surfaces import fill_in
+from flowtex_nodes.chromartex.surfaces import fill_in
 
 SMALL, MEDIUM, LARGE = range(3)
 ASIDE = 3

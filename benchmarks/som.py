@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 import flowtex
 from flowtex.scores import Confusion
-from flowtex_nodes.learners.som import batch_som
+from flowtex_nodes.som.maps import batch_som
 
 Pair = tuple[np.ndarray, np.ndarray]
 

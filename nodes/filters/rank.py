@@ -9,7 +9,7 @@ from pydantic import Field
 
 from flowtex import Lengths, Pixels, node, rewrap
 
-from ..features import Raster, Raster3D
+from ..planes.stacking import Raster, Raster3D
 
 Op = Literal["erode", "dilate", "open", "close"]
 Shape = Literal["disc", "square"]

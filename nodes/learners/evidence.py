@@ -21,7 +21,7 @@ from flowtex import (
     rewrap,
 )
 
-from ..features import Part, Step
+from ..planes.stacking import Part, Step
 from .descent import POOL, Noise, descend
 from .layers import Layer, log_odds
 from .places import count_places

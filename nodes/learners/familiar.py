@@ -8,7 +8,7 @@ from pydantic import Field
 
 from flowtex import FeatureSamples, Value, learner, node
 
-from ..features import Raster
+from ..planes.stacking import Raster
 from .scaling import gains
 
 KEPT = 256

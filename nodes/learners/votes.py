@@ -23,7 +23,7 @@ from flowtex import (
     suggest,
 )
 
-from ..features import Weights
+from ..planes.stacking import Weights
 from .layers import softmaxed
 from .places import count_places
 

@@ -9,10 +9,10 @@ from pydantic import AfterValidator, Field
 
 from flowtex import Box, Device, Features, FlowtexError, Value, Window, node
 
-from ..bands import Band
-from ..bands import bands as pick_bands
-from ..colour import Colours
-from ..levels import stretch_bands
+from ..colour.bands import Band
+from ..colour.bands import bands as pick_bands
+from ..colour.levels import stretch_bands
+from ..colour.spaces import Colours
 from . import kept
 from .backbone import Backbone
 from .network import Network

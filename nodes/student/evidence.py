@@ -9,7 +9,7 @@ from pydantic import Field
 
 from flowtex import Groups, Labels, Scores, Seed, Valid, Value, node, reduce, rewrap
 
-from ..colour import Colours
+from ..colour.spaces import Colours
 from ..pretrained.pytorch import check_installed
 from .batches import batches
 from .lessons import Lesson, lesson, shares, trust

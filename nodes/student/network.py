@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ..band_means import mean_weights
+from ..colour.band_means import mean_weights
 from ..filters.grids import joined, strided
 from ..filters.passes import convolved, mix
 from ..learners.layers import log_odds

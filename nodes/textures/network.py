@@ -10,7 +10,7 @@ from numba import njit
 
 from flowtex import Features, flat_view, node
 
-from ..colour import Colours
+from ..colour.spaces import Colours
 from ..filters.edges import BorderChances
 from ..filters.grids import joined, phases
 from ..filters.passes import convolved, mix

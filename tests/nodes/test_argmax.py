@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
 from flowtex import Box, Window
-from flowtex_nodes.scores import argmax
+from flowtex_nodes.label_maps.scores import argmax
 
 
 def scores(data, ids):

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 from flowtex import FlowtexError
-from flowtex_nodes.arithmetic import FUNCTIONS, arithmetic, collapse, pointwise
+from flowtex_nodes.planes.arithmetic import FUNCTIONS, arithmetic, collapse, pointwise
 
 
 def raster(**coords):

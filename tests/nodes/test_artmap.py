@@ -6,9 +6,9 @@ import xarray as xr
 from scipy import ndimage
 
 from flowtex import Box, FlowtexError, Window
-from flowtex_nodes.features import stack
-from flowtex_nodes.learners.artmap import artmap, artmap_probabilities
-from flowtex_nodes.learners.artmap_learning import artmap_categories
+from flowtex_nodes.chromartex.artmap import artmap, artmap_probabilities
+from flowtex_nodes.chromartex.artmap_learning import artmap_categories
+from flowtex_nodes.planes.stacking import stack
 
 ORIENTATIONS, TEXTURES = 4, 3
 

@@ -1,7 +1,7 @@
 import numpy as np
 import xarray as xr
 
-from flowtex_nodes.band_means import band_means
+from flowtex_nodes.colour.band_means import band_means
 
 
 def test_neighbouring_bands_are_averaged_and_few_pass_unchanged():

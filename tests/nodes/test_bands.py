@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import flowtex
 from flowtex import FlowtexError
-from flowtex_nodes.bands import band_index, bands, indices
+from flowtex_nodes.colour.bands import band_index, bands, indices
 
 
 @pytest.fixture

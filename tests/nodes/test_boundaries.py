@@ -6,7 +6,7 @@ import xarray as xr
 from scipy import ndimage
 
 import flowtex
-from flowtex_nodes.boundaries import bipole, competition, end_cuts
+from flowtex_nodes.chromartex.boundaries import bipole, competition, end_cuts
 
 GRAPH = """
 flowtex: 1

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from flowtex import Example
-from flowtex_nodes.collages import collages
+from flowtex_nodes.evidence.collages import collages
 
 
 def telling_example(labels):

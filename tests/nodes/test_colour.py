@@ -5,8 +5,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from skimage import data
 
 from flowtex import FlowtexError
-from flowtex_nodes.colour import colour_opponents, hsi, luminance
-from flowtex_nodes.levels import normalise
+from flowtex_nodes.colour.levels import normalise
+from flowtex_nodes.colour.spaces import colour_opponents, hsi, luminance
 
 
 def image(values):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from flowtex_nodes.equalise import equalise
+from flowtex_nodes.colour.equalise import equalise
 
 
 def plane(data):

@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 from scipy import ndimage
 
-from flowtex_nodes.exposure import compress_outliers, match_exposure, training_exposure
+from flowtex_nodes.colour.exposure import compress_outliers, match_exposure, training_exposure
 from flowtex_nodes.filters.edges import gradient_magnitude
 
 

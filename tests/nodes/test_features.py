@@ -4,7 +4,7 @@ import xarray as xr
 from numpy.testing import assert_array_equal
 
 from flowtex import FlowtexError
-from flowtex_nodes.features import stack
+from flowtex_nodes.planes.stacking import stack
 
 
 @pytest.fixture

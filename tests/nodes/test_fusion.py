@@ -4,7 +4,7 @@ import xarray as xr
 from scipy import ndimage
 
 from flowtex import FlowtexError
-from flowtex_nodes.fusion import fuse, lower_resolution
+from flowtex_nodes.chromartex.fusion import fuse, lower_resolution
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@ import pytest
 import xarray as xr
 from scipy import ndimage
 
+from flowtex_nodes.chromartex.inducers import line_ends, texture_borders
 from flowtex_nodes.filters.gabor import gabor_energy
-from flowtex_nodes.inducers import line_ends, texture_borders
 
 
 def energy(image, orientations=4):

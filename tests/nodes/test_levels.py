@@ -3,8 +3,8 @@ import pytest
 import xarray as xr
 from numpy.lib.stride_tricks import sliding_window_view
 
+from flowtex_nodes.colour.levels import stretch_bands
 from flowtex_nodes.filters.outliers import mend_hot_pixels
-from flowtex_nodes.levels import stretch_bands
 
 
 def planes(data):

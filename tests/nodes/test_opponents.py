@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from flowtex_nodes.opponents import band_opponents
+from flowtex_nodes.colour.opponents import band_opponents
 
 
 def bands(count):

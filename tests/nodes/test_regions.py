@@ -6,8 +6,8 @@ import xarray as xr
 from scipy import ndimage
 
 from flowtex import Box, Window
-from flowtex_nodes.regions import connected_regions, region_area
-from flowtex_nodes.segments import merge_blobs, vote
+from flowtex_nodes.label_maps.regions import connected_regions, region_area
+from flowtex_nodes.label_maps.segments import merge_blobs, vote
 
 
 def plane(data):

@@ -4,7 +4,7 @@ import xarray as xr
 from scipy import ndimage
 
 from flowtex import FlowtexError
-from flowtex_nodes.retina import cones, opponent_cells
+from flowtex_nodes.chromartex.retina import cones, opponent_cells
 
 
 def channels(data, names):

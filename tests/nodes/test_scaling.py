@@ -5,8 +5,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 from flowtex import FlowtexError
-from flowtex_nodes.features import stack
 from flowtex_nodes.learners.scaling import rescale, softmax_scale, standardise
+from flowtex_nodes.planes.stacking import stack
 
 
 @pytest.fixture

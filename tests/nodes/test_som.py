@@ -6,9 +6,9 @@ from scipy.spatial.distance import cdist
 from flowtex import FlowtexError
 from flowtex.scores import Confusion
 from flowtex_nodes.learners.nearest import nearest
-from flowtex_nodes.learners.som import batch_som, best_matching_unit, hexagons
-from flowtex_nodes.learners.som_groups import group_units, memberships
-from flowtex_nodes.learners.som_labels import labelled_map
+from flowtex_nodes.som.groups import group_units, memberships
+from flowtex_nodes.som.labels import labelled_map
+from flowtex_nodes.som.maps import batch_som, best_matching_unit, hexagons
 
 
 def raster(points):

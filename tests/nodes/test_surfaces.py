@@ -4,7 +4,7 @@ import xarray as xr
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
-from flowtex_nodes.surfaces import fill_in
+from flowtex_nodes.chromartex.surfaces import fill_in
 
 
 def plane(data):

@@ -10,7 +10,7 @@ from scipy.cluster import hierarchy
 
 import flowtex
 from flowtex.scores import Confusion
-from flowtex_nodes.features import stack
+from flowtex_nodes.planes.stacking import stack
 from flowtex_nodes.textures import judge, pieces
 from flowtex_nodes.textures.appearance import appearance_odds
 from flowtex_nodes.textures.cells import Cells

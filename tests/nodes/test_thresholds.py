@@ -5,7 +5,7 @@ from numpy.testing import assert_array_equal
 from skimage import data, filters
 
 from flowtex import FlowtexError
-from flowtex_nodes.thresholds import otsu, threshold
+from flowtex_nodes.label_maps.thresholds import otsu, threshold
 
 
 def plane(values):

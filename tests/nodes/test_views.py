@@ -8,11 +8,11 @@ import xarray as xr
 from scipy.special import softmax as scipy_softmax
 
 from flowtex import FOLDS, MADE_UP, FlowtexError
+from flowtex_nodes.label_maps.scores import softmax
 from flowtex_nodes.learners.evidence import class_evidence
 from flowtex_nodes.learners.familiar import check_familiar, known_looks
 from flowtex_nodes.learners.shares import class_shares, typical_leads
 from flowtex_nodes.learners.votes import learned_vote
-from flowtex_nodes.scores import softmax
 
 SHAPE = (60, 100)
 STROKES = FOLDS * (1 + np.arange(SHAPE[1]))

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from flowtex import Dims, FlowtexError, Oriented, Pixels, Planes, node, rewrap
 
-from .kernels import read_only
+from ..kernels import read_only
 
 _INTERVALS = 6
 """Three bars and three gaps, each half a wavelength wide."""

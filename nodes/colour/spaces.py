@@ -7,7 +7,7 @@ import xarray as xr
 
 from flowtex import BandsError, Channels, Dims, Planes, node, rewrap
 
-from .filters.passes import mix
+from ..filters.passes import mix
 
 Colours = Annotated[xr.DataArray, Dims("channel", "y", "x")]
 

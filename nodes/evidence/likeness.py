@@ -7,9 +7,9 @@ from pydantic import Field
 
 from flowtex import Pixels, Plane, Scores, node, rewrap
 
-from .features import Step
-from .filters.smoothing import blur, reach
-from .learners.layers import softmaxed
+from ..filters.smoothing import blur, reach
+from ..learners.layers import softmaxed
+from ..planes.stacking import Step
 
 TRUNCATE = 2.0
 UNLIKE = 3.0

@@ -6,8 +6,8 @@ import numpy as np
 
 from flowtex import Plane, node, rewrap
 
-from .colour import Colours
-from .filters.passes import mix
+from ..filters.passes import mix
+from .spaces import Colours
 
 
 class Opponents(NamedTuple):

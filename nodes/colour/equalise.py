@@ -6,7 +6,7 @@ from numba import njit
 
 from flowtex import Planes, Samples, Value, node, reduce, rewrap
 
-from .kernels import read_only
+from ..kernels import read_only
 
 _DROPPED = 11
 """A level is a float32 rounded to 13 significant bits, so that bins need no range."""

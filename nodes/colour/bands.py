@@ -9,10 +9,10 @@ from pydantic import AfterValidator, Field
 
 from flowtex import BandsError, Channels, Context, FlowtexError, Plane, Window, node, suggest
 
-from .arithmetic import quotient
-from .colour import Colours
-from .filters.passes import mix
+from ..filters.passes import mix
+from ..planes.arithmetic import quotient
 from .formulas import calculate
+from .spaces import Colours
 
 Band = int | str
 Terms = Annotated[dict[Band, float], Field(min_length=1)]

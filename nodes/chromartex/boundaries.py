@@ -15,9 +15,9 @@ from pydantic import Field
 
 from flowtex import Dims, FlowtexError, Pixels, Window, node, rewrap
 
-from .filters.passes import correlate, mix
-from .filters.smoothing import blur, reach
-from .kernels import read_only
+from ..filters.passes import correlate, mix
+from ..filters.smoothing import blur, reach
+from ..kernels import read_only
 
 Contours = Annotated[xr.DataArray, Dims("orientation", "y", "x")]
 Positive = Annotated[float, Field(gt=0)]

@@ -8,10 +8,10 @@ from pydantic import Field
 
 from flowtex import Dims, Planes, Samples, Value, learner, node, rewrap
 
-from .colour import Colours
-from .learners.familiar import distances
-from .learners.scaling import gains
+from ..learners.familiar import distances
+from ..learners.scaling import gains
 from .opponents import opponent_weights
+from .spaces import Colours
 
 BandSamples = Annotated[xr.DataArray, Dims("channel", "sample")]
 

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from flowtex import Features, FeatureSamples, FlowtexError, Labels, Value, learner, node
 
-from .nearest import nearest
+from ..learners.nearest import nearest
 
 Side = Annotated[int, Field(ge=1, le=32)]
 

@@ -15,9 +15,9 @@ from pydantic import Field
 
 from flowtex import Dims, Pixels, node, rewrap
 
+from ..filters.passes import correlate, mix
+from ..filters.smoothing import blur, reach
 from .boundaries import TRUNCATE, Contours, Gain, Positive, across, crossed, flanks, inside
-from .filters.passes import correlate, mix
-from .filters.smoothing import blur, reach
 
 Length = Annotated[Pixels, Field(gt=0)]
 Energies = Annotated[xr.DataArray, Dims("scale", "orientation", "y", "x")]

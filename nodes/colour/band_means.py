@@ -7,8 +7,8 @@ from pydantic import Field
 
 from flowtex import node, rewrap
 
-from .colour import Colours
-from .filters.passes import mix
+from ..filters.passes import mix
+from .spaces import Colours
 
 
 def mean_weights(bands: int, most: int) -> np.ndarray:

@@ -9,8 +9,8 @@ from pydantic import Field
 
 from flowtex import FlowtexError, Pixels, node, rewrap, suggest
 
-from .colour import Colours, luminance
-from .filters.smoothing import blur, reach
+from ..colour.spaces import Colours, luminance
+from ..filters.smoothing import blur, reach
 
 Gain = Annotated[float, Field(ge=0)]
 

@@ -8,8 +8,8 @@ from numba import njit
 
 from flowtex import Labels, Plane, Scores, Window, node, rewrap
 
-from .kernels import read_only
-from .learners.layers import softmaxed
+from ..kernels import read_only
+from ..learners.layers import softmaxed
 
 
 class Decision(NamedTuple):

@@ -8,8 +8,8 @@ from pydantic import Field
 
 from flowtex import Features, FeatureSamples, Labels, LabelSamples, Scores, Value, learner, node
 
-from .nearest import nearest
-from .som import hexagons, train
+from ..learners.nearest import nearest
+from .maps import hexagons, train
 
 _EPOCHS, _RADIUS = 10, 0.4
 

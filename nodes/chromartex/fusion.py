@@ -8,7 +8,7 @@ from pydantic import Field
 
 from flowtex import Dim, FlowtexError, Pixels, Planes, Window, node, rewrap
 
-from .filters.smoothing import blur, reach
+from ..filters.smoothing import blur, reach
 
 
 @node(scratch=0.5)

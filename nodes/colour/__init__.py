@@ -1,0 +1,1 @@
+"""These nodes pick an image's bands, convert its colours and adjust its levels."""

@@ -1,0 +1,1 @@
+"""These nodes help a classifier to find the borders between its classes."""

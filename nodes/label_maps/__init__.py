@@ -1,0 +1,1 @@
+"""These nodes make label maps from scores or values, clean them up and compare them."""

@@ -1,0 +1,1 @@
+"""These nodes do arithmetic on planes, and bring planes together on one grid."""

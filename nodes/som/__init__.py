@@ -1,0 +1,1 @@
+"""Self-organising maps segment an image, with or without labels."""
