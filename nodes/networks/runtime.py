@@ -1,5 +1,6 @@
 """ONNX Runtime sessions, set up in the same way for every network."""
 
+import os
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +15,9 @@ CUDA = "CUDAExecutionProvider"
 CUDA_OPTIONS = {"cudnn_conv_algo_search": "HEURISTIC", "use_tf32": "0"}
 """By default cuDNN times its algorithms and takes the quickest, so the bits could vary by run."""
 ONLY_FATAL_MESSAGES = 4
+
+# ONNX Runtime reports its use to its makers, unless this is set before it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def check_installed() -> None:
@@ -31,7 +35,7 @@ def open_session(model: bytes | Path, device: str = "cpu") -> "InferenceSession"
     check_installed()
     import onnxruntime
 
-    onnxruntime.disable_telemetry_events()
+    onnxruntime.disable_telemetry_events()  # Some builds for Windows ignore the variable.
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.use_deterministic_compute = True

@@ -1,3 +1,5 @@
+import importlib
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -41,3 +43,9 @@ def test_without_the_extra_the_error_gives_the_install_command(monkeypatch):
     monkeypatch.setattr(runtime, "find_spec", lambda name: None)
     with pytest.raises(FlowtexError, match=r"pip install '\.\[onnx\]'"):
         runtime.open_session(SQUARE)
+
+
+def test_telemetry_is_turned_off(monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    importlib.reload(runtime)
+    assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
