@@ -1,0 +1,1 @@
+"""Small U-Nets that are trained and applied with NumPy and numba alone."""
