@@ -10,7 +10,15 @@ if TYPE_CHECKING:
     from flowtex.api.pipeline import Pipeline, load
     from flowtex.contract.arrays import flat_view, rewrap
     from flowtex.contract.assets import Asset
-    from flowtex.contract.context import Area, Context, DroppedClasses, KeptClasses, Ruler
+    from flowtex.contract.context import (
+        CLASS_BASE,
+        Area,
+        Context,
+        DroppedClasses,
+        KeptClasses,
+        NamedClasses,
+        Ruler,
+    )
     from flowtex.contract.decorators import augment, learner, node, reduce
     from flowtex.contract.plugins import load_plugin
     from flowtex.contract.ports import (
@@ -48,6 +56,7 @@ if TYPE_CHECKING:
     from flowtex.contract.window import Box, Cuboid, Window
 
 __all__ = [
+    "CLASS_BASE",
     "FOLDS",
     "MADE_UP",
     "Area",
@@ -74,6 +83,7 @@ __all__ = [
     "LabelSamples",
     "Labels",
     "Lengths",
+    "NamedClasses",
     "NodeError",
     "Objects",
     "Oriented",

@@ -69,7 +69,7 @@ def result_of(job: Job, name: str, z: int = 0) -> tuple[ResultInfo, Reader]:
     """Return an output's region on the plane `z` of its own grid, and the means to read it."""
     ref, region = job.plan.outputs[name], job.region.plane
     info = described(job.plan, name, job.specs[ref], job.legend_of(ref), job.main.info, region)
-    return info, _reader(job, ref, z)
+    return replace(info, numbered=job.is_numbered(ref)), _reader(job, ref, z)
 
 
 def _reader(job: Job, ref: Ref, z: int) -> Reader:

@@ -13,6 +13,9 @@ from flowtex.contract.window import Box
 AREA = Mark("an area, in pixels or with a unit")
 KEPT = Mark("the only classes that a node's result holds")
 DROPPED = Mark("classes that a node's result lacks")
+NAMED = Mark("the classes that a node sorts into")
+CLASS_BASE = 1000
+"""In an image of classified objects, a pixel's id is `CLASS_BASE * object + class`."""
 
 
 def _number_or_text(value: Any) -> float | str:
@@ -48,6 +51,8 @@ KeptClasses = Annotated[tuple[int, ...], KEPT, *_CLASSES]
 """Classes of the node's first input, by name or id; the node gets ids. Its result has no others."""
 DroppedClasses = Annotated[tuple[int, ...], DROPPED, *_CLASSES]
 """These are the classes that the node's result lacks, unless some `KeptClasses` are given too."""
+NamedClasses = Annotated[dict[str, str], NAMED]
+"""A text for each class, by its name. The ids 1, 2 and so on of the node's result get the names."""
 
 
 @dataclass
@@ -91,3 +96,12 @@ class Context:
     pairs: tuple[tuple[int, ...], ...] = ()
     """The `pairs` node numbers each pair of ids that it finds in its two inputs. This lists the
     pairs that its result's ids 1, 2 and so on stand for."""
+    numbered: bool = False
+    """Whether its first input is known to number objects, as a result of the type `Objects` does.
+    If it also has `classes`, each id holds its object's class, which `class_ids` gives."""
+    dtype: str | None = None
+    """The type in which a file stores its first input, if that is an input of the graph."""
+
+    def class_ids(self, ids: np.ndarray) -> np.ndarray:
+        """Return the classes that some ids of the first input stand for."""
+        return ids % CLASS_BASE if self.numbered and self.classes else ids

@@ -17,7 +17,8 @@ class Dims:
     there. A node that does not name `scale` is run once per scale and never sees that dim.
     `labels` marks integer ids, which are never interpolated and where 0 means none; None
     admits both kinds, and makes a result labels if it is integer. `objects` marks labels that
-    number things afresh, so that no class's name is put on them. With `overlaps`, a place where
+    number things afresh, so that no class's name is put on them, unless they are `classified`:
+    each id is then `CLASS_BASE * object + class`. With `overlaps`, a place where
     shapes overlap has an id of its own, which `Context.overlaps` explains. `pairs` marks a
     result whose classes are the pairs of those of the node's two inputs, as in `Context.pairs`.
 
@@ -31,6 +32,7 @@ class Dims:
         *dims: str | EllipsisType,
         labels: bool | None = False,
         objects: bool = False,
+        classified: bool = False,
         overlaps: bool = False,
         pairs: bool = False,
     ) -> None:
@@ -39,6 +41,7 @@ class Dims:
         self.required = tuple(dim for dim in written if not dim.endswith("?"))
         self.open = ... in dims
         self.labels, self.objects, self.overlaps, self.pairs = labels, objects, overlaps, pairs
+        self.classified = classified
         self._text = ", ".join(["..."] * self.open + written)
 
     def admit(self, dims: Iterable[Hashable]) -> bool:

@@ -200,6 +200,8 @@ class ImageInfo:
     """It is the same for those planes of a stack that can only be decoded together, if any."""
     guessed: frozenset[str] = frozenset()
     """Those of `channels` that are only words from the names of files."""
+    numbered: bool = False
+    """Whether it holds labels whose ids are known to number objects."""
     stack: Stack = ()
     """The axes along which it is one of many planes that are read in turn."""
     shared: Shared | None = field(default=None, compare=False, repr=False)

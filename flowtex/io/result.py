@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from flowtex.contract.context import CLASS_BASE
 from flowtex.contract.window import Box
 from flowtex.io.image import Axis, Legend, Placement, Stack
 from flowtex.io.legend import file_id, for_files, traded, zero_id
@@ -27,6 +28,8 @@ class ResultInfo:
     placement: Placement = field(default_factory=Placement)
     legend: Legend = field(default_factory=dict)
     """The classes of labels, or of the planes along `class`. Empty for clusters."""
+    numbered: bool = False
+    """Whether its ids number objects. With a `legend`, each is `CLASS_BASE * object + class`."""
     provenance: Mapping[str, Any] = field(default_factory=dict)
     """The graph, parameters and version that made it, as JSON data."""
     cut_from: tuple[Placement, Box] | None = None
@@ -45,6 +48,10 @@ class ResultInfo:
     @property
     def labels(self) -> bool:
         return self.dtype.kind == "u"
+
+    def class_ids(self, ids: Any) -> Any:
+        """Return the classes that an id, or an array of them, stands for."""
+        return ids % CLASS_BASE if self.numbered and self.legend else ids
 
     @property
     def bounds(self) -> tuple[float, float, float, float]:

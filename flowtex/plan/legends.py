@@ -1,8 +1,9 @@
 """Which classes each raster and value holds, and what users mean when they name one."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
-from flowtex.contract.context import DROPPED, KEPT
+from flowtex.contract.context import AREA, DROPPED, KEPT, NAMED
 from flowtex.errors import FlowtexError, suggest
 from flowtex.graph.graph import TRAINING_LABELS, Ref
 from flowtex.graph.model import Model
@@ -28,17 +29,47 @@ def legends_of(
     for step in steps.values():
         own = step.use.legend if step.use else None
         found[TRAINING_LABELS] = model.legend if own is None else own
-        if (legend := legend_into(step, found)) is None:
+        if (legend := legend_into(step, found)) is None and not _named(step):
             continue
+        legend = legend or {}
         for ref in step.outputs:
             spec = specs.get(ref)
             dims = step.node.signature.outputs[ref.port].dims if step.node else None
             has_ids = spec and spec.labels and not (dims and dims.objects)
-            if not spec or has_ids or "class" in spec.dims:
-                pairs = dict(enumerate(pairs_into(step, found).values(), 1))
-                found[ref] = pairs or _selected(step, legend)
+            if dims and dims.classified:  # Its 0 is always the ground, so a class 0 keeps its id.
+                found[ref] = {label: replace(each, zero=False) for label, each in legend.items()}
+            elif not spec or has_ids or "class" in spec.dims:
+                own = dict(enumerate(pairs_into(step, found).values() or _named(step), 1))
+                found[ref] = own or _selected(step, legend)
     found[TRAINING_LABELS] = model.legend
     return found
+
+
+def _named(step: Step) -> list[Class]:
+    parameters = step.node.marked(NAMED) if step.node else ()
+    return [Class(name) for each in parameters for name in step.params[each]]
+
+
+def numbered_rasters(steps: Steps, inputs: Iterable[str]) -> set[Ref]:
+    """Return the rasters whose ids number objects, as those of the `inputs` do.
+
+    Ids keep their meaning through the engine's own steps, a choice of classes and a clean-up.
+    """
+    found = set(map(Ref, inputs))
+    for step in steps.values():
+        node = step.node
+        keeps_ids = not node or any(map(node.marked, (AREA, KEPT, DROPPED)))
+        for ref in step.outputs:
+            dims = node and node.signature.outputs[ref.port].dims
+            if (dims and dims.objects) or (keeps_ids and first_input(step) in found):
+                found.add(ref)
+    return found
+
+
+def first_input(step: Step) -> Ref | None:
+    """Return the raster at the node's first port, however the graph lists them."""
+    ports = (*(step.node.signature.ports if step.node else ()), *step.inputs)
+    return next((step.inputs[port] for port in ports if port in step.inputs), None)
 
 
 def legend_into(step: Step, legends: Mapping[Ref, Legend]) -> Legend | None:

@@ -16,21 +16,33 @@ from flowtex.io.ground import Ground
 from flowtex.io.image import ImageInfo, Legend
 from flowtex.io.units import Area
 from flowtex.io.volume import spacing_of
-from flowtex.plan.legends import chosen_classes, legend_into, legends_of, overlaps_into, pairs_into
+from flowtex.plan.legends import (
+    chosen_classes,
+    first_input,
+    legend_into,
+    legends_of,
+    numbered_rasters,
+    overlaps_into,
+    pairs_into,
+)
 from flowtex.plan.lower import parsed_area
 from flowtex.plan.plan import Plan
-from flowtex.plan.steps import Step
+from flowtex.plan.steps import AS_STORED, Step
 
 
-def for_image(plan: Plan, image: ImageInfo, of_inputs: Mapping[str, Legend]) -> Plan:
-    """Settle a plan's areas, classes and rulers for an image. If it has none, it is returned."""
+def for_image(plan: Plan, infos: Mapping[str, ImageInfo], of_inputs: Mapping[str, Legend]) -> Plan:
+    """Settle a plan's areas, classes and rulers for its inputs. If it has none, it is returned."""
     asking = [step for step in plan.steps.values() if step.node and _asks(step.node)]
     if not asking:
         return plan
     legends, changed = legends_of(plan.model, plan.steps, plan.specs, of_inputs), {}
+    numbered = numbered_rasters(plan.steps, (name for name in infos if infos[name].numbered))
     for step in asking:
         legend = legend_into(step, legends) or {}
-        measures = _measures(step, image, legend, legends)
+        first = first_input(step)
+        stored = infos.get(first.name.removesuffix(AS_STORED)) if first else None
+        facts = Context(numbered=first in numbered, dtype=stored.dtype.name if stored else None)
+        measures = _measures(step, infos[plan.graph.inputs[0]], facts, legend, legends)
         params = {**step.params, **chosen_classes(step, legend), **measures}
         if params != step.params:
             changed[step.name] = replace(step, params=params)
@@ -43,7 +55,7 @@ def _asks(node: Node) -> bool:
 
 
 def _measures(
-    step: Step, image: ImageInfo, legend: Legend, legends: Mapping[Ref, Legend]
+    step: Step, image: ImageInfo, facts: Context, legend: Legend, legends: Mapping[Ref, Legend]
 ) -> dict[str, Any]:
     assert step.node and step.use
     found: dict[str, Any] = {}
@@ -55,11 +67,12 @@ def _measures(
             pixels = _in_pixels(area, image, ruler()) if area.unit else area.value
             found[name] = pixels / step.grid**2 / (step.z.grid if spacing else 1)
         if context := step.node.signature.context:
-            found[context] = Context(
-                ruler(),
-                tuple(legend),
-                overlaps_into(step, legends),
-                tuple(pairs_into(step, legends)),
+            found[context] = replace(
+                facts,
+                ruler=ruler(),
+                classes=tuple(legend),
+                overlaps=overlaps_into(step, legends),
+                pairs=tuple(pairs_into(step, legends)),
             )
     return found
 

@@ -28,6 +28,8 @@ from flowtex.store.tiles import TileStore
 
 NEAR_LABELS_BYTES = 100_000_000
 """What the partials of a reduce `near_labels` may come to."""
+_COPIES = 3
+"""A step from values to a value is taken to need this many copies of them, as it stores its own."""
 Columns = dict[Ref, np.ndarray]
 
 
@@ -181,7 +183,7 @@ def reduced(
     step, size = fit.step, passes.size_of(blocks)
     peak = passes.task_bytes(largest_of(jobs), fit.program, size, making=step.fit == "training")
     keeps, held = step.node.keeps if step.node else 0, NEAR_LABELS_BYTES if step.near_labels else 0
-    room = session.budget.memory - session.budget.needs(peak, 1)
+    room = session.budget.memory - session.budget.needs(peak, 1, _held_by(jobs[0]))
 
     def partials() -> Iterator[xr.Dataset]:
         empty, kept = True, 0.0
@@ -193,6 +195,7 @@ def reduced(
                 if keeps and kept > room:
                     raise _too_many(jobs[0], session.budget.memory)
                 yield made
+                kept -= made.attrs.get("freed", 0)
         if empty:
             raise no_data(jobs[0])
         if step.near_labels:
@@ -222,6 +225,12 @@ def fitted(
 ) -> dict[Ref, xr.Dataset]:
     """Run learners on their table, or steps between values. None may need another's value."""
     peak = job.plan.samplings[fits[0].step.name].peak if table else 0
+    read = sum(job.values[ref].nbytes for fit in fits for ref in fit.step.values.values())
+    if (
+        not table
+        and session.budget.needs(0, 1, _held_by(job) + _COPIES * read) > session.budget.memory
+    ):
+        raise _too_many(job, session.budget.memory)
     tasks = [(fit.step, table.samples_for(fit, job.values) if table else {}) for fit in fits]
     # The widest mostly take longest, so they start first.
     tasks.sort(key=lambda task: -sum(each.nbytes for each in task[1].values()))
@@ -236,6 +245,11 @@ def _fit(values: Values, task: tuple[Step, Rasters]) -> tuple[dict[Ref, xr.Datas
     (step, samples), started = task, time.thread_time()
     made = value_of(step, samples, values)
     return made, Seconds({step.slot.node: time.thread_time() - started})
+
+
+def _held_by(job: Job) -> int:
+    """Return the bytes of the values that were fitted to the image, such as tables of objects."""
+    return sum(each.nbytes for ref, each in job.values.items() if ref not in job.plan.trained)
 
 
 def _too_many(job: Job, memory: int) -> FlowtexError:

@@ -19,6 +19,7 @@ from flowtex.contract.window import Box, cells
 from flowtex.graph.graph import Ref
 from flowtex.io.image import Legend
 from flowtex.io.memory import Recent
+from flowtex.plan.legends import numbered_rasters
 from flowtex.plan.local import for_image
 from flowtex.plan.plan import Plan
 from flowtex.plan.stages import Stage
@@ -65,7 +66,8 @@ class Job:
     values: dict[Ref, xr.Dataset] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.plan = for_image(self.plan, self.main.info, self._legends)
+        infos = {name: each.info for name, each in self.inputs.items()}
+        self.plan = for_image(self.plan, infos, self._legends)
         self.specs = self.plan.specs
         self._specified: set[Ref] = set()
         # A copy of a job may have another plan or other labels, which only shared values outlast.
@@ -98,6 +100,11 @@ class Job:
 
     def legend_of(self, ref: Ref) -> Legend:
         return self.plan.legend_of(ref, self._legends)
+
+    def is_numbered(self, ref: Ref) -> bool:
+        """Tell whether a raster's ids are known to number objects."""
+        inputs = (name for name, each in self.inputs.items() if each.info.numbered)
+        return ref in numbered_rasters(self.plan.steps, inputs)
 
     @property
     def _legends(self) -> dict[str, Legend]:

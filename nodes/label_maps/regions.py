@@ -42,9 +42,13 @@ def _pieces(labels: Labels, valid: Valid, cuts: Labels | None, neighbours: Neigh
 
 
 def _region_numbers(
-    partials: Iterator[xr.Dataset], neighbours: Neighbours, numbered: Numbered = False
+    partials: Iterator[xr.Dataset],
+    neighbours: Neighbours,
+    numbered: Numbered = False,
+    context: Context = _NO_IMAGE,
 ) -> xr.Dataset:
     seen: list[np.ndarray] = []
+    numbered = True if numbered == "auto" and context.numbered else numbered
 
     def noted(partial: xr.Dataset) -> xr.Dataset:
         seen.append(partial["ids"].data)
@@ -98,7 +102,8 @@ def _number_regions(
         raise FlowtexError("a numbered object is never cut. Set either `numbered` or `split`.")
     pieces = _pieces(labels, valid, cuts, neighbours)
     shared, given = blocks.at_sides(pieces, window), None if cuts is None else cuts.data
-    are_classes = not numbered or (numbered == "auto" and (context.classes or cuts is not None))
+    named = context.classes and not context.numbered
+    are_classes = not numbered or (numbered == "auto" and (named or cuts is not None))
     ids = np.unique(pieces.labels[:0] if are_classes else pieces.labels[1:])
     found = blocks.summary(pieces, shared, window, takes_corners(neighbours), given)
     return found.assign(ids=("id", ids))
@@ -128,8 +133,9 @@ def connected_regions(
         same two choices are called 6 and 26, and either name will do.
     numbered
         Whether the labels already number objects. Then all the parts of one id are one object, and
-        the objects are counted in the order of their ids. `auto` takes that to be so if the labels
-        name no classes, and have at least 8 ids with hardly more regions than ids.
+        the objects are counted in the order of their ids. `auto` takes that to be so if flowtex
+        made them as objects, or if they name no classes and have at least 8 ids with hardly more
+        regions than ids.
     split
         Whether the `cuts` that `necks` gives, if they are wired, keep pixels apart too.
     """

@@ -2,12 +2,18 @@
 
 import numpy as np
 
-from flowtex import DroppedClasses, KeptClasses, Labels, Objects, node
+from flowtex import Context, DroppedClasses, KeptClasses, Labels, Objects, node
+
+_NO_IMAGE = Context()
 
 
 @node(grid=1)
 def select_classes(
-    labels: Labels, *, keep: KeptClasses = (), leave_out: DroppedClasses = ()
+    labels: Labels,
+    *,
+    keep: KeptClasses = (),
+    leave_out: DroppedClasses = (),
+    context: Context = _NO_IMAGE,
 ) -> Labels:
     """Keep the labels of some classes, and make the others 0. Classes go by name or by id.
 
@@ -18,7 +24,9 @@ def select_classes(
     """
     if not keep and not any(leave_out):
         return labels
-    listed = np.isin(labels.data, keep or leave_out, invert=not keep, kind="sort")
+    listed = np.isin(
+        context.class_ids(labels.data), keep or leave_out, invert=not keep, kind="sort"
+    )
     return labels.copy(data=labels.data * listed)
 
 

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import psutil
 
+from flowtex.contract.context import CLASS_BASE
 from flowtex.errors import FlowtexError, size_text
 from flowtex.io.converted import Converted
 from flowtex.io.image import (
@@ -49,6 +50,16 @@ def open_stored(labels: Any, reading: ReadOptions) -> RasterSource:
     return source
 
 
+def as_classes(source: RasterSource) -> Source:
+    """Return the source itself or, if it holds classified objects, their classes."""
+    classified = source.raster.numbered and source.raster.legend
+    return Converted.of([source], _class_ids) if classified else source
+
+
+def _class_ids(patch: Patch) -> Patch:
+    return Patch(patch.pixels % CLASS_BASE, patch.valid)
+
+
 @dataclass(frozen=True, eq=False)
 class LabelImage:
     """One plane of labels. A pixel's value is its id or, in an RGB image, `0xRRGGBB`."""
@@ -74,7 +85,8 @@ class LabelImage:
         overruled = keeps == "all" or (keeps == "zero" and raster.nodata == (0,) and not is_result)
         dtype = np.dtype("u4" if coloured else "i8" if info.dtype.kind == "f" else info.dtype)
         arguments = info.name, overruled and not (is_result and raster.legend)
-        values = Converted.of([source], _values, *arguments, channels=("labels",), dtype=dtype)
+        given = [as_classes(source)]
+        values = Converted.of(given, _values, *arguments, channels=("labels",), dtype=dtype)
         return cls(values, raster, coloured, is_result)
 
     @property

@@ -14,7 +14,7 @@ from flowtex.io.image import ImageInfo, Patch, ReadOptions, Source
 from flowtex.io.labels.drawing import is_drawing, read_drawing
 from flowtex.io.labels.fit import check_orientation, on_grid
 from flowtex.io.labels.polygons import polygon_source
-from flowtex.io.labels.rasters import open_stored, sampled
+from flowtex.io.labels.rasters import as_classes, open_stored, sampled
 from flowtex.io.legend import folded, zero_is_background
 from flowtex.io.shared import once
 from flowtex.io.sources.axes import Following
@@ -61,7 +61,8 @@ def open_region(
         check = partial(_check_is_plain, source, zero_is_inside)
         once(reading.shared, "the mask's values", check)
     band = {"channels": ("inside",), "dtype": np.dtype("u1")}
-    return on_grid(Converted.of([source], _inside, kept, zero_is_inside, **band), image, reading)
+    inside = Converted.of([as_classes(source)], _inside, kept, zero_is_inside, **band)
+    return on_grid(inside, image, reading)
 
 
 def _chosen(name: str, values: Sequence[int | str], classes: Mapping[str, Any]) -> list[Any]:
@@ -77,7 +78,7 @@ def _chosen(name: str, values: Sequence[int | str], classes: Mapping[str, Any]) 
 def _check_is_plain(source: RasterSource, zero_is_inside: bool) -> None:
     """Say so if a mask keeps several classes, and refuse one that would keep clouds."""
     info = source.info
-    if info.in_memory or len(info.channels) > 1 or info.dtype.kind == "f":
+    if info.in_memory or source.raster.numbered or len(info.channels) > 1 or info.dtype.kind == "f":
         return
     found = {value for each in sampled(source) for value in np.unique(each).tolist()}
     kept = sorted(found if zero_is_inside else found - {0})

@@ -59,14 +59,21 @@ def open_ids(
     """
     keeps: Kept = "zero" if 0 in (chosen or ()) else "nothing"
     labels = LabelImage.of(given, reading, keeps)
-    planes = partial(_planes, given, reading, keeps)
-    survey = partial(_survey, labels, planes, reading, chosen, listed)
-    key = "classes", labels.name, id(given) if labels.values.info.in_memory else None
-    ids, legend, has_gaps = once(reading.image.shared, key, survey)
-    source = renumbered(labels.values, ids, (), "--nodata")
-    legend = for_nodes(legend) if listed or 0 in legend or has_names(legend) else {}
+    # flowtex has recorded what the ids of its own numbered objects mean, so there is no guessing.
+    if is_numbered := labels.is_result and labels.raster.numbered and not listed:
+        source: Source = open_stored(given, reading)
+        legend, has_gaps = labels.raster.legend, False
+    else:
+        planes = partial(_planes, given, reading, keeps)
+        survey = partial(_survey, labels, planes, reading, chosen, listed)
+        key = "classes", labels.name, id(given) if labels.values.info.in_memory else None
+        ids, legend, has_gaps = once(reading.image.shared, key, survey)
+        source = renumbered(labels.values, ids, (), "--nodata")
+        legend = for_nodes(legend) if listed or 0 in legend or has_names(legend) else {}
     source = ids_for_nodes(on_grid(source, image, reading), legend, masked=main and has_gaps)
-    info = replace(source.info, placement=image.placement, finest=image.finest)
+    info = replace(
+        source.info, placement=image.placement, finest=image.finest, numbered=is_numbered
+    )
     return replace(source, info=info), legend
 
 

@@ -34,7 +34,8 @@ def _rows(info: ResultInfo, read: Reader, workers: int) -> list[list[object]]:
     areas: Counter[int] = Counter()
 
     def measure(box: Box) -> tuple[dict[int, int], dict[int, float]]:
-        counts, area = totals(labels := read(box).ravel()), ground.areas(box) * _covered(info, box)
+        labels = info.class_ids(read(box).ravel())
+        counts, area = totals(labels), ground.areas(box) * _covered(info, box)
         if isinstance(area, np.ndarray):
             return counts, totals(labels, area.ravel())
         return counts, {label: count * area for label, count in counts.items()}

@@ -26,7 +26,8 @@ _REMADE = {"PAMDataset", "PAMRasterBand", "Metadata", "Histograms", "Description
 
 
 def is_wanted(info: ResultInfo) -> bool:
-    return bool(info.placement.on_a_map and info.legend and not fmt.unless_one_label_band(info))
+    is_class_map = info.legend and not info.numbered and not fmt.unless_one_label_band(info)
+    return bool(info.placement.on_a_map and is_class_map)
 
 
 def _table(legend: Legend) -> Element:

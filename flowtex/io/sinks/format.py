@@ -80,6 +80,8 @@ def record(info: ResultInfo) -> dict[str, Any]:
     if info.legend:
         facts["classes"] = {str(label): info.legend[label].name for label in sorted(info.legend)}
         facts["colours"] = {str(n): hex_colour(n, info.legend) for n in sorted(info.legend)}
+    if info.numbered:
+        facts["numbered"] = True
     if info.nodata:
         facts["nodata"] = info.nodata
     if info.legend and "class" in info.dims:

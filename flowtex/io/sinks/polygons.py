@@ -69,7 +69,7 @@ def batches(
     def outlined(box: Box) -> np.ndarray:
         """Read labels with 0 for what gets no polygon, and the no-data value for a class 0."""
         labels = read(box)
-        kept = ~np.isin(labels, ignored) if ignored else True
+        kept = ~np.isin(info.class_ids(labels), ignored) if ignored else True
         return traded(labels, info.nodata) * kept
 
     side = _window_side(draft, info, read, workers)
@@ -84,7 +84,7 @@ def batches(
             shells = placed([region.shell for region in batch], info, holes=False)
             yield [
                 Polygon(
-                    0 if region.label == info.nodata else region.label,
+                    0 if region.label == info.nodata else info.class_ids(region.label),
                     region.pixels,
                     1 + sum(count for count, _ in region.holes),
                     itertools.chain(

@@ -74,6 +74,8 @@ class Raster:
     corners: tuple[float, ...] = ()
     ours: bool = False
     """Whether flowtex wrote it."""
+    numbered: bool = False
+    """Whether flowtex wrote it as numbered objects. With a `legend`, they are classified too."""
     sidecars: tuple[str, ...] = ()
     """The other files that the pixels depend on."""
 

@@ -26,7 +26,7 @@ def with_record(raster: Raster, record: Mapping[str, Any] | None, whole: bool = 
         placement = replace(_current(recorded, raster.placement, whole), plane=plane)
         raster = replace(raster, placement=placement)
     nodata = raster.nodata or ((record["nodata"],) if "nodata" in record else ())
-    return replace(raster, legend=legend, nodata=nodata, ours=True)
+    return replace(raster, legend=legend, nodata=nodata, ours=True, numbered="numbered" in record)
 
 
 def recorded_classes(record: Mapping[str, Any], known: Legend) -> Legend:
