@@ -8,6 +8,7 @@ params:
   wavelengths: [2.83, 5.66, 11.3, 22.6]   # of the Gabor filters, in pixels
   smoothing: 16.0                         # of the broad views, in pixels
   student: 0.7                            # the U-Net's weight; 0 saves training it
+  favour: {}                              # factors on the classes' odds, such as {2: 4}
   seed: 0
 inputs: [image]
 nodes:
@@ -68,7 +69,10 @@ nodes:
     in: {evidence: sharpened, opinion: student, merit: student.network}
     with: {weight: $student}
 
-  decided: {use: parts/decide.yaml, in: {evidence: shaped, look: views.outline}}
+  decided:
+    use: parts/decide.yaml
+    in: {evidence: shaped, look: views.outline}
+    with: {favour: $favour}
 outputs:
   labels: decided.labels
   confidence: decided.confidence

@@ -3,6 +3,7 @@ description: Our best supervised graph, in which small networks on six views of 
 params:
   wavelengths: [2.83, 5.66, 11.3, 22.6]   # of the Gabor filters, in pixels
   smoothing: 16.0                         # of the two broad views, in pixels
+  favour: {}                              # factors on the classes' odds, such as {2: 4}
   seed: 0
 inputs: [image]
 nodes:
@@ -34,7 +35,10 @@ nodes:
   typical: {use: typical_leads, in: {evidence: vote, labels: labels}}
   weighted: {use: class_shares, in: {evidence: vote, typical: typical}, fit: training}
 
-  decided: {use: parts/decide.yaml, in: {evidence: weighted, look: views.outline}}
+  decided:
+    use: parts/decide.yaml
+    in: {evidence: weighted, look: views.outline}
+    with: {favour: $favour}
 outputs:
   labels: decided.labels
   confidence: decided.confidence

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 from numba import njit
+from pydantic import PositiveFloat
 
 from flowtex import Labels, Plane, Scores, Window, node, rewrap
 
@@ -93,6 +94,21 @@ def _refine(
                         if first or score > fine_best[row, column]:
                             fine_winner[row, column], fine_best[row, column] = rival, score
                 first = False
+
+
+@node(scratch=0)
+def favour_classes(evidence: Scores, *, factors: dict[int, PositiveFloat] | None = None) -> Scores:
+    """Multiply the odds of some classes, which makes them commoner or rarer in the map.
+
+    It needs no training, so `--set` can change it on a trained model.
+
+    factors
+        A factor for each class's id. `{2: 4, 3: 0.5}` makes class 2 commoner and class 3 rarer.
+    """
+    if not factors:
+        return evidence
+    offsets = np.log([factors.get(label, 1) for label in evidence["class"].data.tolist()])
+    return rewrap(evidence, evidence.data + offsets.astype(np.float32)[:, None, None])
 
 
 @node(scratch=0.1)

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
 from flowtex import Box, Window
-from flowtex_nodes.label_maps.scores import argmax
+from flowtex_nodes.label_maps.scores import argmax, favour_classes, softmax
 
 
 def scores(data, ids):
@@ -34,3 +34,9 @@ def test_coarse_scores_decide_as_if_they_were_all_interpolated(step, classes, si
     fine = fine[:, step:-step, step:-step]
     assert_array_equal(labels, fine.argmax(0) + 1)
     assert_allclose(confidence, fine.max(0), atol=1e-6)
+
+
+def test_a_favoured_class_has_its_odds_multiplied():
+    even = scores(np.zeros((3, 2, 2)), [1, 4, 7])
+    shares = softmax(favour_classes(even, factors={4: 3.0, 7: 0.5}))
+    assert_allclose(shares.data[:, 0, 0], np.array([1, 3, 0.5]) / 4.5, rtol=1e-4)
