@@ -1,0 +1,130 @@
+"""The speed of whole commands on real jobs: models beside the forest, training, and start-up.
+
+`accuracy.py` measures the same graphs' accuracy.
+"""
+
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import peer
+import tifffile
+from large import FLOWTEX, TILE, Cost, measured
+from PIL import Image
+from suites import command_line, pairs, print_table
+
+JOBS = ("drive", "monuseg", "glas")
+OPTIONS = ("--workers", 2, "--no-cache")
+TISSUE_SHARE = 0.2
+GLASS, GLASS_NOISE = 242, 1.5
+
+
+@dataclass(frozen=True)
+class Bench:
+    suites: Path
+    folder: Path
+    """It keeps the images, models and forests, so that a second run need not make them."""
+    side: int
+
+    def model(self, graph: str, job: str) -> Path:
+        if not (path := self.folder / f"{graph}-{job}.ftx").exists():
+            training = "--pairs", self.suites / job / "train.csv"
+            measured(*FLOWTEX, "train", graph, *training, *OPTIONS, "-o", path)
+        return path
+
+    def image(self, job: str, tissue_share: float = 1) -> Path:
+        """Return a tiled TIFF of random crops of the job's test images, with glass around them."""
+        if (path := self.folder / f"{job}-{self.side}-{tissue_share}.tif").exists():
+            return path
+        images = [np.atleast_3d(image) for image, _ in pairs(self.suites / job)]
+        images = [image for image in images if min(image.shape[:2]) >= TILE]
+        random, count = np.random.default_rng(0), self.side // TILE
+
+        def crop() -> np.ndarray:
+            image = images[random.integers(len(images))]
+            top, left = random.integers(np.array(image.shape[:2]) - TILE + 1)
+            return np.rot90(image[top : top + TILE, left : left + TILE], random.integers(4))
+
+        pixels = np.vstack([np.hstack([crop() for _ in range(count)]) for _ in range(count)])
+        if tissue_share < 1:
+            y, x = np.ogrid[: self.side, : self.side]
+            distances = np.hypot(y / self.side - 0.45, x / self.side - 0.4)
+            glass = distances > np.sqrt(tissue_share / np.pi)
+            pixels[glass] = random.normal(GLASS, GLASS_NOISE, pixels[glass].shape).round()
+        tifffile.imwrite(path, pixels, tile=(TILE, TILE), photometric="rgb")
+        return path
+
+    def run(self, model: Path, image: Path) -> Cost:
+        return measured(*FLOWTEX, "run", model, image, *OPTIONS, "-o", self.folder / "out.tif")
+
+    def forest(self, job: str) -> Cost:
+        if not (path := self.folder / f"{job}.joblib").exists():
+            peer.train(list(pairs(self.suites / job, "train")), path)
+        out = self.folder / "forest.tif"
+        return measured(sys.executable, peer.__file__, path, self.image(job), out)
+
+    def small_image(self) -> Path:
+        Image.fromarray(next(pairs(self.suites / "glas"))[0][:64, :64]).save(
+            path := self.folder / "small.png"
+        )
+        return path
+
+
+def models(bench: Bench, deep: bool) -> Iterator[tuple[object, ...]]:
+    for job in JOBS:
+        forest = bench.forest(job)
+        for graph in ("classify", "classify-deep")[: 1 + (deep and job == "glas")]:
+            model = bench.model(graph, job)
+            bench.run(model, bench.small_image())  # Kernels are compiled once for each installation.
+            cost = bench.run(model, bench.image(job))
+            each = f"{cost.cpu * 1e6 / bench.side**2:.2f}"
+            peak = f"{cost.peak / 1e9:.2f}"
+            yield f"`{graph}`, {job}", each, peak, forest.wall / cost.wall, forest.cpu / cost.cpu
+
+
+def _ratio(name: str, first: Cost, second: Cost) -> tuple[object, ...]:
+    return name, first.cpu, second.cpu, f"{first.cpu / second.cpu:.2f}"
+
+
+def ratios(bench: Bench) -> Iterator[tuple[object, ...]]:
+    model = bench.model("classify", "glas")
+    glass, tissue = (bench.run(model, bench.image("glas", share)) for share in (TISSUE_SHARE, 1))
+    yield _ratio("A slide that is 80% glass, against one full of tissue", glass, tissue)
+
+    image, labels = (each[:512, :512] for each in next(pairs(bench.suites / "monuseg", "train")))
+    Image.fromarray(image).save(bench.folder / "image.png")
+    Image.fromarray(labels).save(bench.folder / "labels.png")
+    train = *FLOWTEX, "train", "classify", *OPTIONS, "-o", bench.folder / "trained.ftx"
+    one_image = "--image", bench.folder / "image.png", "--labels", bench.folder / "labels.png"
+    with tempfile.TemporaryDirectory() as kernels:
+        fresh = "env", f"NUMBA_CACHE_DIR={kernels}"
+        first, later = (measured(*fresh, *train, *one_image) for _ in range(2))
+    yield _ratio("The first training after installing, against a later one", first, later)
+    pines = measured(*train, "--pairs", bench.suites / "land" / "pines" / "train.csv")
+    yield _ratio("Training on `land/pines`, against one image of 512 px", pines, later)
+    small = bench.run(model, bench.small_image())
+    yield _ratio("A model on a 64 px image, against that training", small, later)
+
+
+def main() -> None:
+    parser = command_line(__doc__)
+    parser.add_argument("--side", type=int, default=6144, help="a multiple of 512")
+    parser.add_argument("--keep", type=Path, help="a folder that keeps images and models")
+    parser.add_argument("--only", choices=("models", "ratios"))
+    parser.add_argument("--deep", action="store_true", help="time `classify-deep` too")
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(given.suites, given.keep or Path(scratch), given.side)
+        if given.only != "ratios":
+            header = "Model", "CPU s a megapixel", "Peak GB", "Times the forest's speed", "In CPU time"
+            title = f"{given.side} x {given.side} px, file to file, with two threads"
+            print_table(title, header, models(bench, given.deep))
+        if given.only != "models":
+            print_table("CPU seconds", ("", "The first", "The second", "Ratio"), ratios(bench))
+
+
+if __name__ == "__main__":
+    main()
