@@ -112,16 +112,14 @@ def opened_for(model: Model, image: Any, options: Options) -> Images:
                 f"images with values from {low:g} to {high:g}. Say which of this image's values "
                 f"match those two, such as --range {example}."
             )
-    if not main.as_shown:
-        images = _checked(images, image, options, model)
-    return _scaled(images, options.range, main.range)
+    return _scaled(_checked(images, image, options, model), options.range, main.range)
 
 
 def _headers(images: Images, options: Options) -> dict[str, Expects]:
     """Return what a model expects of each input, apart from the range and spread of its values."""
     infos = {name: source.info for name, source in images.sources.items()}
     found = {
-        name: Expects(info.channels, info.dtype.name, (0, 1), _pixel(info), as_shown=False)
+        name: Expects(info.channels, info.dtype.name, (0, 1), _pixel(info))
         for name, info in infos.items()
     }
     main = next(iter(found))
@@ -160,7 +158,7 @@ def _opened_like(
                 spare = ", ".join(band for band in found if band not in chosen)
                 log.warning(f"{source.info.name}: {spare} is left out, as {other_has} no such band")
         bands.check_count(source.info, expects.channels, other_has)
-        if not reading.bands and not expects.as_shown:
+        if not reading.bands:
             by_number = any(band.isdigit() for band in expects.bands)
             bands.check_names(source.info, expects.channels, other_has, by_number)
         return source

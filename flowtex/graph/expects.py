@@ -9,7 +9,7 @@ Spread = tuple[tuple[float, float, float], ...]
 
 @dataclass(frozen=True)
 class Expects:
-    """What the training images were like. Each default is what a model from 0.1.0 means."""
+    """This records what the training images of one input were like."""
 
     channels: tuple[str, ...]
     dtype: str
@@ -26,6 +26,7 @@ class Expects:
     axes: str | None = None
     nodata: float | Literal["none"] | None = None
     orientation: Literal["upright", "stored"] | None = None
-    as_shown: bool = True
+    as_shown: bool = False
+    """Whether they were read by flowtex 0.1.0. See `flowtex.io.migrations`."""
     aspect: float | None = None
     """A voxel's depth divided by its width, if they were volumes whose depth the graph saw."""

@@ -1,4 +1,4 @@
-"""A graph with what training taught it, and the `.ftx` file that holds both."""
+"""A model is a graph with its learned values. It is stored as an `.ftx` file."""
 
 import json
 from collections.abc import Mapping
@@ -19,10 +19,11 @@ from flowtex.graph.flatten import flatten
 from flowtex.graph.graph import Graph
 from flowtex.graph.params import Setting, substitute
 from flowtex.io.image import Class, Legend
+from flowtex.io.migrations import current_header
 from flowtex.version import VERSION
 
 FORMAT = 2
-"""Format 1 lacks a class's `zero` and some of `Expects`, whose defaults mean what it meant."""
+"""The format that is written. `flowtex.io.migrations` brings earlier ones up to it."""
 SUFFIX = document.MODEL_SUFFIX
 
 
@@ -94,7 +95,7 @@ def _have(name: str, home: str) -> bool:
 
 def read(path: Path, settings: Mapping[str, Any]) -> Model:
     try:
-        header = archive.header_of(path)
+        header = current_header(archive.header_of(path))
         if header["format"] > FORMAT:
             raise FlowtexError(
                 f"{path}: this model is in format {header['format']}, from flowtex "

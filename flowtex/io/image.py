@@ -156,7 +156,7 @@ class ReadOptions:
     by_band: bool = False
     """Whether each band is measured apart, so that one must not lose what another lacks."""
     as_shown: bool = False
-    """Whether to read as 0.1.0 did, with every colour table and alpha mark but with no scale."""
+    """Whether the image is for a model from 0.1.0, and so passes through `migrations.as_shown`."""
 
     @property
     def coarser(self) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 from flowtex.errors import FlowtexError
 from flowtex.io.image import ImageInfo, ReadOptions, Source
+from flowtex.io.migrations import as_shown
 from flowtex.io.sources.arrays import check_type, open_array
 from flowtex.io.sources.axes import of_the_image
 from flowtex.io.sources.colours import Reading, as_measured
@@ -40,7 +41,8 @@ def open_source(image: Any, options: ReadOptions = WHOLE_IMAGE) -> RasterSource:
         name, location = image.name, image
         with location.reading():
             full = open_file(location, options)
-            full = full if options.ids or options.as_shown else as_measured(full, options.bands)
+            if not (options.ids or options.as_shown):
+                full = as_measured(full, options.bands)
     elif hasattr(image, "shape") and hasattr(getattr(image, "dtype", None), "kind"):
         name, location = "the array of labels" if options.ids else "the array", None
         full = open_array(name, image, options)
@@ -50,6 +52,8 @@ def open_source(image: Any, options: ReadOptions = WHOLE_IMAGE) -> RasterSource:
             f"not a {type(image).__name__}."
         )
     check_type(name, full.dtype)
+    if options.as_shown:
+        full = as_shown(full)
     raster, finest = at_level(name, full, options), (full.height, full.width)
     lead = of_the_image(options)
     picked = {axis.lower(): n for axis, n in lead.plane.items() if axis != "series"}
@@ -85,7 +89,6 @@ def open_source(image: Any, options: ReadOptions = WHOLE_IMAGE) -> RasterSource:
 
 def _orientation(raster: Raster, options: ReadOptions) -> int:
     """Return the Exif orientation to apply. GDAL ignores the tag, and so do Fiji and QuPath."""
-    by_default = options.as_shown or not raster.measured
-    wanted = options.orientation == "upright" if options.orientation else by_default
+    wanted = options.orientation == "upright" if options.orientation else not raster.measured
     tagged = raster.orientation in range(2, 9) and not raster.placement.on_a_map
     return int(raster.orientation) if wanted and tagged else 1

@@ -33,7 +33,7 @@ class Reading:
 
     @classmethod
     def of(cls, name: str, raster: Raster, options: ReadOptions) -> Self:
-        if options.ids or options.as_shown or set(raster.scaling) == {(1, 0)}:
+        if options.ids or set(raster.scaling) == {(1, 0)}:
             raster = replace(raster, scaling=())
         if options.nodata == "none":
             raster = replace(raster, nodata=())

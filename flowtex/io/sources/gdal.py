@@ -56,9 +56,7 @@ def open_gdal(location: Location, options: ReadOptions, driver: str) -> Raster:
     with opener.dataset() as dataset:
         raster = _with_header(_samples(opener, dataset), dataset, location)
         files += dataset.files if location.path else []
-        # Models from 0.1.0 were trained on averages where a file's overviews lie beside it.
-        ignored = options.as_shown and any(file.lower().endswith(".ovr") for file in files)
-        depth = len(dataset.overviews(1)) if options.coarser and not ignored else 0
+        depth = len(dataset.overviews(1)) if options.coarser else 0
     levels = []
     for number in range(depth):
         with opener.dataset(overview_level=number) as dataset:

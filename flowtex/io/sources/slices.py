@@ -33,7 +33,7 @@ def open_slices(
         location = replace(location, address=str(file))
         try:
             with location.reading():
-                return open_file(location, ReadOptions(as_shown=options.as_shown))
+                return open_file(location, ReadOptions())
         except StackError as error:
             raise _no_stack(folder, f"{file.name} is a stack of its own") from error
 

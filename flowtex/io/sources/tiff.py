@@ -46,7 +46,7 @@ log = logging.getLogger(__name__)
 
 
 def open_tiff(location: Location, options: ReadOptions) -> Raster:
-    tiff, companions = parsed_once(location, options, partial(_parsed, location, options.as_shown))
+    tiff, companions = parsed_once(location, options, partial(_parsed, location))
     if tiff is None:
         from flowtex.io.sources.slides import open_slide
 
@@ -79,13 +79,13 @@ def open_tiff(location: Location, options: ReadOptions) -> Raster:
         )
 
 
-def _parsed(location: Location, as_shown: bool) -> tuple[TiffFile | None, list[str]]:
+def _parsed(location: Location) -> tuple[TiffFile | None, list[str]]:
     """Return the file, or None if only OpenSlide can put it together, and any OME companion."""
     with TiffFile(file := location.path or location.open()) as tiff:
         first = tiff.pages.first
         if first.is_ndpi and any(page.aspage().tags.valueof(NDPI_DEPTH) for page in tiff.pages):
             log.warning(f"{location.name}: of its focal planes, only the one at 0 is read")
-        if first.is_ndpi or ((first.is_philips or first.is_bif) and location.path and not as_shown):
+        if first.is_ndpi or ((first.is_philips or first.is_bif) and location.path):
             return None, []
         check_header(location.name, tiff)
         companion = microscopy.companion_of(location, tiff)
@@ -171,7 +171,7 @@ def _main_series(name: str, tiff: TiffFile, options: ReadOptions) -> int:
     """Pick the largest image if the others are previews, as a slide's thumbnail and label are."""
     pages = [series.keyframe for series in tiff.series]
     areas = [0 if page.is_mask else page.imagelength * page.imagewidth for page in pages]
-    least = max(areas) if options.as_shown else min(max(areas) / 4, 2048**2)
+    least = min(max(areas) / 4, 2048**2)
     previews = [each.keyframe.is_reduced or re.search(PREVIEWS, each.name) for each in tiff.series]
     images = [n for n, area in enumerate(areas) if area >= (max(areas) if previews[n] else least)]
     if "series" not in options.plane and len(images) == 1:

@@ -41,9 +41,8 @@ def _opened(location: Location, options: ReadOptions) -> Callable[[ReadOptions],
     while isinstance(node, zarr.Group):
         if "multiscales" in ome_attributes(node):
             return open_multiscale(name, node, options)
-        listed = _images_in(node)
-        members = listed or images_among(dict(node.arrays())) or sorted(node.group_keys())
-        member = members[location.choose(members, 0 if listed and options.as_shown else None)]
+        members = _images_in(node) or images_among(dict(node.arrays())) or sorted(node.group_keys())
+        member = members[location.choose(members)]
         location = replace(location, name=f"{location.name.rstrip('/')}/{member}")
         group, node = node, node[member]
     return _open_array(name, node, group if isinstance(group, zarr.Group) else {}, options)

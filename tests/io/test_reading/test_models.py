@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import dask.array as da
 import numpy as np
@@ -16,7 +17,6 @@ from flowtex.api.expectations import expects_of, opened_for, opened_for_training
 from flowtex.api.options import Options
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
-from flowtex.graph.expects import Expects
 from flowtex.graph.model import Model
 
 GRASS, GRAVEL = (each[:128, :160].astype("u2") for each in (data.grass(), data.gravel()))
@@ -187,7 +187,9 @@ def test_an_undeclared_fill_is_refused_by_name(model, blur, dtype, fill):
 
 def test_a_model_from_the_first_release_sees_images_as_it_did(model, tmp_path, geotiff, noise):
     def released(channels, dtype):
-        return replace(model(GRASS), expects={"image": Expects(channels, dtype, (0, 255))})
+        stored = flowtex.load(Path(__file__).parents[2] / "stored/0.1.0/classify.ftx").model
+        expects = replace(stored.expects["image"], channels=channels, dtype=dtype)
+        return replace(model(GRASS), expects={"image": expects})
 
     def declare(dataset):
         dataset.scales = (1e-4,)
@@ -200,6 +202,13 @@ def test_a_model_from_the_first_release_sees_images_as_it_did(model, tmp_path, g
     green = np.outer([0, 256, 0], np.arange(256)).astype("u2")
     tifffile.imwrite(tmp_path / "a.tif", four[0], imagej=True, colormap=green)
     assert_array_equal(seen(colour, tmp_path / "a.tif"), four[0] * np.reshape([0, 1, 0], (3, 1, 1)))
+
+
+def test_a_model_from_the_first_release_stays_one_when_it_is_saved_again(tmp_path):
+    stored = Path(__file__).parents[2] / "stored"
+    flowtex.load(stored / "0.1.0/classify.ftx").save(tmp_path / "again.ftx")
+    assert flowtex.load(tmp_path / "again.ftx").model.expects["image"].as_shown
+    assert not flowtex.load(stored / "0.2.0/classify.ftx").model.expects["image"].as_shown
 
 
 def test_roi_counts_the_finest_pixels(blur, ome):
