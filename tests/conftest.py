@@ -49,6 +49,14 @@ def mosaic():
 
 
 @pytest.fixture(scope="session")
+def blended(mosaic):
+    """The mosaic fades into its mirror image, so that many pixels are near a tie of the classes."""
+    image = mosaic[0]
+    weight = np.linspace(0, 1, len(image))[:, None, None]
+    return np.uint8(weight * image + (1 - weight) * image[:, ::-1])
+
+
+@pytest.fixture(scope="session")
 def trained(mosaic):
     """A shipped graph, ready for the mosaic: trained on it, or told that it has two classes."""
     import flowtex

@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import tifffile
+import xarray as xr
 
 from flowtex.compute import evaluate
 from flowtex.compute.seams import same
@@ -67,21 +68,30 @@ def test_no_costly_step_runs_twice_for_a_tile(graph, trained, mosaic, monkeypatc
 
 
 def test_the_same_bits_cold_or_warm_on_any_workers_and_in_a_fresh_process(
-    graph, trained, mosaic, tmp_path
+    graph, trained, blended, tmp_path
 ):
     pipeline, image = trained(graph), tmp_path / "image.tif"
-    tifffile.imwrite(image, mosaic[0])
-    for out in ("cold.tif", "warm.tif"):
-        pipeline.write(image, tmp_path / out, tile=100, workers=2, cache=tmp_path / "cache")
+    tifffile.imwrite(image, blended)
+    # The SOM graphs have only labels for outputs, so their features are compared too.
+    outputs = [*pipeline.graph.outputs, *["features"] * (graph in ("som", "som-paper"))]
+    for out in ("cold.zarr", "warm.zarr"):
+        pipeline.write(
+            image, tmp_path / out, outputs, tile=100, workers=2, cache=tmp_path / "cache"
+        )
     command = [graph, "--set", "classes=2"]
     if pipeline.model.learned:
         pipeline.save(*(command := [tmp_path / "model.ftx"]))
     options = ["--tile", "100", "--workers", "1", "--memory", "1GB", "--no-cache"]
+    options += [f"--output={name}" for name in outputs]
     flowtex = [sys.executable, "-m", "flowtex", "run"]
-    subprocess.run([*flowtex, *command, image, *options, "-o", tmp_path / "fresh.tif"], check=True)
-    cold, warm, fresh = (tifffile.imread(tmp_path / f"{n}.tif") for n in ("cold", "warm", "fresh"))
-    np.testing.assert_array_equal(warm, cold)
-    np.testing.assert_array_equal(fresh, cold)
+    subprocess.run([*flowtex, *command, image, *options, "-o", tmp_path / "fresh.zarr"], check=True)
+    cold, warm, fresh = (
+        xr.open_zarr(tmp_path / f"{name}.zarr", consolidated=False).load()
+        for name in ("cold", "warm", "fresh")
+    )
+    assert any(each.dtype.kind == "f" for each in cold.values())  # Labels would hide the last bits.
+    xr.testing.assert_equal(warm, cold)
+    xr.testing.assert_equal(fresh, cold)
 
 
 def test_a_grey_image_goes_through(graph, trained, mosaic):

@@ -13,6 +13,7 @@ import distributed
 import numpy as np
 import pytest
 import tifffile
+import xarray as xr
 import zarr
 
 import flowtex
@@ -68,10 +69,13 @@ def test_every_scheduler_gives_the_same_bits(fitted, image, address, cli):
 @pytest.mark.parametrize(
     "name", sorted(document.shipped().keys() - {"measure", "change", "classify-deep"})
 )
-def test_the_shipped_graphs_give_the_same_bits_on_a_cluster(name, trained, mosaic, address):
-    for out, scheduler in ("here.tif", "threads"), ("there.tif", address):
-        trained(name).write(mosaic[0], out, tile=100, scheduler=scheduler, cache=False)
-    assert Path("here.tif").read_bytes() == Path("there.tif").read_bytes()
+def test_the_shipped_graphs_give_the_same_bits_on_a_cluster(name, trained, blended, address):
+    pipeline = trained(name)
+    outputs = list(pipeline.graph.outputs)
+    for out, scheduler in ("here.zarr", "threads"), ("there.zarr", address):
+        pipeline.write(blended, out, outputs, tile=100, scheduler=scheduler, cache=False)
+    here, there = (xr.open_zarr(out, consolidated=False) for out in ("here.zarr", "there.zarr"))
+    xr.testing.assert_equal(there.load(), here.load())
 
 
 def test_the_python_interface_uses_the_active_client_and_sends_no_pixels(fitted, address):

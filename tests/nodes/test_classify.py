@@ -211,11 +211,12 @@ outputs: {labels: decision.labels}
     assert np.mean(applied(model, image, inputs=inputs).data == truth) > 0.99
 
 
-def test_a_model_runs_without_scikit_learn(lines, tmp_path):
+def test_a_model_runs_without_the_extras(lines, tmp_path):
     lines.save(tmp_path / "m.ftx")
     tifffile.imwrite(tmp_path / "in.tif", image := threads(9)[0])
+    missing = dict.fromkeys(["torch", "transformers", "onnx", "onnxruntime", "napari"])
     script = (
-        "import sys; sys.modules['sklearn'] = None; import flowtex; "
+        f"import sys; sys.modules.update({missing}); import flowtex; "
         "flowtex.load('m.ftx').write('in.tif', 'out.tif', cache=False)"
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
