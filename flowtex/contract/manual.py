@@ -1,6 +1,8 @@
 """A node's manual page, made from its signature and docstring."""
 
+import inspect
 import json
+import sys
 from collections.abc import Iterable
 from itertools import groupby
 from typing import Any
@@ -18,6 +20,12 @@ _KINDS = {
     "value": "turns values into a value",
     "augment": "adds training images",
 }
+_PREFACE = """# Nodes
+
+Each entry ends with the node's interface. `in` lists the ports that a graph wires, with the dims
+that they take, and `...` stands for any further dims. `with` lists the parameters with their
+defaults, and `out` the results. `flowtex nodes NAME` prints one entry, and
+`flowtex nodes --markdown` writes this page."""
 
 
 def summary(node: Node) -> str:
@@ -29,18 +37,32 @@ def page(node: Node) -> str:
 
 
 def reference(nodes: Iterable[Node]) -> str:
-    """Markdown for all of `nodes`, by module."""
+    """Return the reference of these nodes as Markdown, with a section for each package of them."""
+    ordered = sorted(nodes, key=_position)
+    index, sections = ["| Subject | Nodes |", "| --- | --- |"], []
+    for (title, description), group in groupby(ordered, _subject):
+        members = list(group)
+        index.append(f"| {title} | {', '.join(f'[{n.name}](#{n.name})' for n in members)} |")
+        sections += [f"## {title}\n\n{description}".rstrip(), *map(_section, members)]
+    return "\n\n".join([_PREFACE, "\n".join(index), *sections])
 
-    def topic(node: Node) -> str:
-        return node.function.__module__.partition(".")[2] or node.function.__module__
 
-    ordered = sorted(nodes, key=lambda node: (topic(node), node.function.__code__.co_firstlineno))
-    index = ["| Module | Nodes |", "| --- | --- |"]
-    for module, group in groupby(ordered, topic):
-        index.append(f"| {module} | {', '.join(f'[{n.name}](#{n.name})' for n in group)} |")
-    pages = [f"## {n.name}\n\n{n.__doc__ or ''}\n\n```text\n{_interface(n)}\n```" for n in ordered]
-    head = "# Node reference\n\nMade from the registry by `flowtex nodes --markdown`."
-    return "\n\n".join([head, "\n".join(index), *pages])
+def _subject(node: Node) -> tuple[str, str]:
+    """Return the `TITLE` and the docstring of the package that holds a node."""
+    module = node.function.__module__
+    name = module.rpartition(".")[0] or module
+    package = sys.modules.get(name)
+    title = getattr(package, "TITLE", name.rpartition(".")[2].capitalize())
+    return title, inspect.cleandoc(package.__doc__ or "") if package else ""
+
+
+def _position(node: Node) -> tuple[str, str, int]:
+    function = node.function
+    return _subject(node)[0].lower(), function.__module__, function.__code__.co_firstlineno
+
+
+def _section(node: Node) -> str:
+    return f"### {node.name}\n\n{node.__doc__ or ''}\n\n```text\n{_interface(node)}\n```"
 
 
 def _interface(node: Node) -> str:

@@ -1,1 +1,3 @@
-"""Neighbourhood filters."""
+"""These nodes compute each pixel from its neighbourhood."""
+
+TITLE = "Filters"

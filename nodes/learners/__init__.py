@@ -1,1 +1,3 @@
-"""Nodes that learn from samples."""
+"""These nodes learn from samples of pixels, and apply what they have learned."""
+
+TITLE = "Learners"

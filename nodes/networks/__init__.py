@@ -1,1 +1,3 @@
 """Networks that run through ONNX Runtime."""
+
+TITLE = "Your own networks"

@@ -1,1 +1,3 @@
-"""A small pretrained network that describes the patterns in a grey image."""
+"""A small pretrained network, which ships with flowtex, describes the patterns in a grey image."""
+
+TITLE = "Pretrained patterns"

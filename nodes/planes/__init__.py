@@ -1,1 +1,3 @@
 """These nodes do arithmetic on planes, and bring planes together on one grid."""
+
+TITLE = "Arithmetic and grids"

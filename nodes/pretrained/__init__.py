@@ -1,1 +1,3 @@
 """Features from pretrained networks. PyTorch is imported only once one of them is used."""
+
+TITLE = "Pretrained networks"

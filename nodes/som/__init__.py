@@ -1,1 +1,3 @@
-"""Self-organising maps segment an image, with or without labels."""
+"""These are the grating cells and self-organising maps that segment and label a scene."""
+
+TITLE = "The SOM paper"

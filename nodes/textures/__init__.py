@@ -1,1 +1,3 @@
-"""Finding the textures of an image, and how many there are, with no labels."""
+"""These nodes find the textures of an image, and how many there are, with no labels."""
+
+TITLE = "Segmenting by texture"

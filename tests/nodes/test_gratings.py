@@ -3,8 +3,8 @@ import pytest
 import xarray as xr
 
 from flowtex import FlowtexError
-from flowtex_nodes.chromartex.gratings import grating_subunits, simple_cells
 from flowtex_nodes.filters.gabor import gabor
+from flowtex_nodes.som.gratings import grating_subunits, simple_cells
 
 WAVELENGTH = 12.0
 
