@@ -15,7 +15,7 @@ from PIL import Image
 import flowtex
 from flowtex.io.labels import open_labels, read_labels
 from flowtex.scores import confusion
-from flowtex_nodes.pretrained.pytorch import PACKAGES
+from flowtex_nodes.pretrained.backbone import PACKAGES
 
 FILES = sorted(Path(__file__).with_name("stored").glob("*/*"))
 STORED = [path for path in FILES if path.suffix in (".ftx", ".yaml")]
@@ -41,7 +41,7 @@ def test_strokes_keep_their_pixels_and_classes(path):
     assert classes == [(1, "brick", (200, 80, 40)), (2, "grass", (60, 160, 60))]
 
 
-@pytest.mark.skipif(not all(map(find_spec, PACKAGES)), reason="needs the extra `deep`")
+@pytest.mark.skipif(not all(map(find_spec, PACKAGES)), reason="needs the extra `pretrained`")
 def test_a_deep_model_still_gives_its_labels_and_its_confidence(mosaic):
     """One of its classes has a single stroke, so every term of that release's shares counts."""
     folder = Path(__file__).with_name("stored") / "0.2.0" / "deep"

@@ -45,6 +45,8 @@ def open_session(model: bytes | Path, device: str = "cpu") -> "InferenceSession"
             "this ONNX Runtime has no CUDA. Install onnxruntime-gpu in place of onnxruntime, or "
             "use --set device=cpu"
         )
+    if device == "cuda":
+        onnxruntime.preload_dlls()  # This finds CUDA and cuDNN where pip has installed them.
     providers = [(CUDA, CUDA_OPTIONS)] if device == "cuda" else ["CPUExecutionProvider"]
     try:
         session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)

@@ -1,27 +1,33 @@
 """A network's files: in a folder, or from the Hugging Face Hub."""
 
+import json
 import re
 from contextlib import suppress
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from flowtex import Asset, FlowtexError
 
-from .pytorch import check_installed
+from ..networks import runtime
+from .dinov2 import is_as_published
 
+PACKAGES = (*runtime.PACKAGES, "safetensors", "huggingface_hub")
 CONFIG, PREPROCESSING = "config.json", "preprocessor_config.json"
 WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors")
 """These weights and the two JSON files are all that is downloaded or read. None can hold code."""
-LIBRARY_BYTES = 550_000_000
-"""PyTorch and transformers take this much memory, with the windows kept for neighbouring tiles."""
+ONNX_BYTES, PYTORCH_BYTES = 200_000_000, 550_000_000
+"""The libraries take this much memory, with the windows that are kept for neighbouring tiles."""
 
 _PINNED = re.compile(r"(.+)#([0-9a-f]{32})")
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@\w[\w./-]*)?")
 
 
 class Backbone(Asset):
-    """A folder, or `NAME` or `NAME@REVISION` on the Hub. With `#HASH` after it, no other will do.
+    """A backbone is named by a folder, or by `NAME` or `NAME@REVISION` on the Hub.
 
+    With `#HASH` after the name, only the files that have this hash are accepted.
     Nothing is sought until it is needed, so a graph can be read and drawn without the network.
     """
 
@@ -36,7 +42,11 @@ class Backbone(Asset):
 
     @cached_property
     def path(self) -> Path:  # type: ignore[override]
-        check_installed()
+        if not all(map(find_spec, PACKAGES)):
+            raise FlowtexError(
+                "it needs ONNX Runtime and the Hugging Face Hub's client. In flowtex's folder, "
+                "run: pip install '.[pretrained]'"
+            )
         folder = _downloaded(self.source) if self.on_hub else Path(self.source)
         if not folder.is_dir():
             raise FlowtexError(
@@ -55,7 +65,7 @@ class Backbone(Asset):
 
     @cached_property
     def preprocessed(self) -> bool:
-        """Whether `PREPROCESSING` counts. It does not for a model that was trained without it."""
+        """Tell whether `PREPROCESSING` counts. It does not for a model trained without it."""
         without = _matching(self.path, CONFIG, *WEIGHTS)
         return not self.pinned_hash or self.hash_files(without) != self.pinned_hash
 
@@ -64,7 +74,8 @@ class Backbone(Asset):
         return _matching(self.path, CONFIG, *optional, *WEIGHTS)
 
     def memory(self) -> int:
-        return LIBRARY_BYTES + 2 * super().memory()  # The file's weights, and their converted copy.
+        libraries = ONNX_BYTES if is_as_published(read_json(self.path / CONFIG)) else PYTORCH_BYTES
+        return libraries + 2 * super().memory()  # The file's weights, and their converted copy.
 
     def pinned(self) -> str:
         if self.on_hub and not self.pinned_hash:
@@ -82,8 +93,27 @@ class Backbone(Asset):
         return self.source
 
 
-def weights_in(folder: Path) -> list[Path]:
-    return _matching(folder, *WEIGHTS)
+def read_json(file: Path) -> dict[str, Any]:
+    """Return the settings in one of the two JSON files, or none if the file is missing."""
+    try:
+        return dict(json.loads(file.read_bytes())) if file.exists() else {}
+    except (ValueError, TypeError) as error:
+        raise FlowtexError(f"{file} is damaged: {error}") from None
+
+
+def read_weights(folder: Path, framework: str) -> dict[str, Any]:
+    """Return a folder's weights by name, as arrays of `numpy` or as tensors of `pt` (PyTorch)."""
+    import ml_dtypes  # noqa: F401  It gives NumPy the type bfloat16.
+    from safetensors import SafetensorError, safe_open
+
+    weights = {}
+    for file in _matching(folder, *WEIGHTS):
+        try:
+            with safe_open(file, framework) as opened:
+                weights |= {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118
+        except SafetensorError as error:
+            raise FlowtexError(f"{file} is damaged: {error}") from None
+    return weights
 
 
 def _matching(folder: Path, *patterns: str) -> list[Path]:
@@ -92,7 +122,7 @@ def _matching(folder: Path, *patterns: str) -> list[Path]:
 
 def _is_whole(folder: Path) -> bool:
     """Tell whether a folder has the config and every part of the weights."""
-    weights = weights_in(folder)
+    weights = _matching(folder, *WEIGHTS)
     parts = {file.stem.partition("-of-")[2].lstrip("0") or "1" for file in weights}
     return (folder / CONFIG).is_file() and parts == {str(len(weights))}
 

@@ -64,7 +64,9 @@ def pretrained(
     device: Device = "cpu",
     window: Window,
 ) -> Maps:
-    """The feature maps of a pretrained network, on a coarse grid. It needs the extra `deep`.
+    """The feature maps of a pretrained network, on a coarse grid.
+
+    DINOv2 needs the extra `pretrained`. Other networks run in PyTorch, and need the extra `deep`.
 
     The image should run from about 0 to 1, as `stretch_bands` leaves it. Or wire that node's
     `ranges`, which is quicker, as the image is then stretched after it has been shrunk.
@@ -117,7 +119,7 @@ def pretrained(
 
 
 def _colour_bands(image: xr.DataArray, bands: tuple[Band, ...] | None) -> list[np.ndarray]:
-    """The planes whose mean is shown as each of red, green and blue."""
+    """Return the planes whose mean is shown as each of red, green and blue."""
     if bands or set(RGB) <= set(image.get_index("channel")):
         return [pick_bands(image, keep=(band,)).data for band in bands or RGB]
     if len(image) < 3:

@@ -1,48 +1,64 @@
-"""Any network that transformers loads as a backbone."""
+"""Backbones other than DINOv2 as published, which transformers loads and PyTorch runs."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from flowtex import FlowtexError
 
-from .backbone import CONFIG
+from .backbone import CONFIG, read_weights
+from .pytorch import Tensor, check_installed, one_thread, quickest_type
 
 
 class Model:
-    """From `(3, y, x)` pixels to the feature maps of `stage` and of earlier ones, by number."""
+    """This network maps `(3, y, x)` pixels to the feature maps of its stages, by their numbers."""
 
     def __init__(
-        self,
-        folder: Path,
-        written: dict[str, Any],
-        weights: dict[str, Any],
-        stage: int | None,
-        device: str,
-        dtype: Any,
+        self, folder: Path, written: dict[str, Any], stage: int | None, device: str
     ) -> None:
-        config, self._stages = _config(folder, written, stage)
-        with _quiet():
-            self._model = _model(folder, config, weights, dtype).to(device)
+        check_installed()
+        import torch
 
-    def __call__(self, pixels: Any) -> dict[int, Any]:
-        model, batch = self._model, pixels[None]
+        if device == "cuda" and not torch.cuda.is_available():
+            raise FlowtexError("PyTorch finds no CUDA device here. Use --set device=cpu")
+        self._device, self._dtype = device, quickest_type(device)
+        config, self._stages = _config(folder, written, stage)
+        with one_thread(), _quiet():
+            self._model = _model(folder, config, read_weights(folder, "pt"), self._dtype).to(device)
+
+    def __call__(self, pixels: np.ndarray) -> dict[int, np.ndarray]:
+        import torch
+
+        with one_thread(), torch.inference_mode():
+            maps = self._maps(torch.from_numpy(pixels[None]).to(self._device, self._dtype))
+            arrays = [each.float().cpu().numpy() for each in maps]
+        return dict(zip(self._stages, arrays, strict=True))
+
+    def _maps(self, batch: Tensor) -> list[Tensor]:
+        model = self._model
         if model.config.model_type != "vit":
-            return dict(zip(self._stages, (m[0] for m in model(batch).feature_maps), strict=True))
+            return [maps[0] for maps in model(batch).feature_maps]
         # The plain ViT, which is common in pathology, has no backbone class.
         states = model(batch, interpolate_pos_encoding=True, output_hidden_states=True)
-        rows = pixels.shape[1] // model.config.patch_size
-        tokens = {n: model.layernorm(states.hidden_states[n][0, 1:]) for n in self._stages}
-        return {n: each.T.unflatten(1, (rows, -1)) for n, each in tokens.items()}
+        rows = batch.shape[2] // model.config.patch_size
+        tokens = [model.layernorm(states.hidden_states[n][0, 1:]) for n in self._stages]
+        return [each.T.unflatten(1, (rows, -1)) for each in tokens]
 
 
 def halfway(stage: int) -> int:
     return (stage + 1) // 2
 
 
+def check_stage(stage: int | None, last: int) -> None:
+    if stage and stage > last:
+        raise FlowtexError(f"there is no stage {stage}: this network's run from 1 to {last}")
+
+
 def _config(folder: Path, written: dict[str, Any], stage: int | None) -> tuple[Any, list[int]]:
-    """The network's config, and the stages whose feature maps it is set to give."""
+    """Return the network's config, and the stages whose feature maps it is set to give."""
     from transformers import CONFIG_MAPPING
     from transformers.models.auto.modeling_auto import MODEL_FOR_BACKBONE_MAPPING_NAMES
 
@@ -61,8 +77,7 @@ def _config(folder: Path, written: dict[str, Any], stage: int | None) -> tuple[A
         raise FlowtexError(f"{folder} holds a network for {channels} channels, and not for RGB")
     has_blocks = hasattr(config, "num_hidden_layers") and not hasattr(config, "depths")
     last = config.num_hidden_layers if has_blocks else len(config.stage_names) - 1
-    if stage and stage > last:
-        raise FlowtexError(f"there is no stage {stage}: this network's run from 1 to {last}")
+    check_stage(stage, last)
     if has_blocks:  # Those after the stage need not be loaded.
         written["num_hidden_layers"] = last = stage or last
     stages = sorted({halfway(last), last}) if has_blocks else list(range(1, last + 1))
@@ -70,7 +85,7 @@ def _config(folder: Path, written: dict[str, Any], stage: int | None) -> tuple[A
 
 
 def _model(folder: Path, config: Any, weights: dict[str, Any], dtype: Any) -> Any:
-    """transformers is handed the weights, so that it opens no file and no connection itself."""
+    """Build the network. transformers gets the weights, so that it opens no file or connection."""
     from transformers import MODEL_FOR_BACKBONE_MAPPING, MODEL_MAPPING
 
     kinds = MODEL_MAPPING if config.model_type == "vit" else MODEL_FOR_BACKBONE_MAPPING
@@ -92,7 +107,7 @@ def _model(folder: Path, config: Any, weights: dict[str, Any], dtype: Any) -> An
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """transformers would report every weight that a backbone has no use for."""
+    """Keep transformers from reporting every weight that a backbone has no use for."""
     from transformers.utils import logging
 
     level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()

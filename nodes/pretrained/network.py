@@ -1,18 +1,16 @@
 """Loading a network, and running it on one window."""
 
-import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from flowtex import FlowtexError
 
-from .backbone import CONFIG, PREPROCESSING, weights_in
+from .backbone import CONFIG, PREPROCESSING, read_json, read_weights
 from .dinov2 import Dinov2, is_as_published
-from .models import Model, halfway
-from .pytorch import one_thread, quickest_type
+from .models import Model, check_stage, halfway
 
 IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 USUAL_STRIDE = 16
@@ -21,25 +19,20 @@ TRIAL_SIDE = 224
 
 
 class Network:
-    """A backbone and one of its stages, counted from 1. Threads may share it."""
+    """A network is a backbone and one of its stages, counted from 1. Threads may share it."""
 
     def __init__(
         self, folder: Path, stage: int | None, device: str, preprocessed: bool = True
     ) -> None:
-        import torch
-
-        if device == "cuda" and not torch.cuda.is_available():
-            raise FlowtexError("PyTorch finds no CUDA device here. Use --set device=cpu")
-        self._device, self._dtype = device, quickest_type(device)
-        with one_thread():
-            self._model = _loaded(folder, stage, device, self._dtype)
-        scaling = IMAGENET | (_json(folder / PREPROCESSING) if preprocessed else {})
+        self._model = _loaded(folder, stage, device)
+        scaling = IMAGENET | (read_json(folder / PREPROCESSING) if preprocessed else {})
         if any(scaling[key] is None for key in IMAGENET):  # The network takes colours as they are.
             scaling = {"image_mean": 0.0, "image_std": 1.0}
-        self._mean, self._deviation = (torch.tensor(scaling[k]).view(-1, 1, 1) for k in IMAGENET)
+        self._mean, self._deviation = (
+            np.array(scaling[key], np.float32).reshape(-1, 1, 1) for key in IMAGENET
+        )
 
-        with one_thread():
-            trial = self._maps(torch.zeros(3, TRIAL_SIDE, TRIAL_SIDE))
+        trial = self._model(np.zeros((3, TRIAL_SIDE, TRIAL_SIDE), np.float32))
         strides = {number: TRIAL_SIDE // each.shape[-1] for number, each in trial.items()}
         usual = max((n for n in trial if strides[n] <= USUAL_STRIDE), default=max(trial))
         self._stage = stage or usual
@@ -52,51 +45,30 @@ class Network:
 
         `colours` are red, green and blue of 0 to 1. They are resized to give that many cells.
         """
-        import torch
-        from torch.nn.functional import adaptive_avg_pool2d, interpolate, pad
-
-        padded = [max(side, self._fewest_cells) for side in shape]
-        rows, columns = ((a - b) * self._stride for a, b in zip(padded, shape, strict=True))
-        with one_thread():
-            size = [side * self._stride for side in shape]
-            pixels = interpolate(torch.tensor(colours)[None], size, mode="bicubic", antialias=True)
-            pixels = pad(pixels, (0, columns, 0, rows), mode="replicate")[0]
-            maps = self._maps((pixels - self._mean) / self._deviation)
-            earlier = maps[halfway(self._stage)].float()
-            if list(earlier.shape[1:]) != padded:
-                earlier = adaptive_avg_pool2d(earlier, padded)
-            both = torch.cat([maps[self._stage].float(), earlier])
-            return both[:, : shape[0], : shape[1]].cpu().numpy()
-
-    def _maps(self, pixels: Any) -> dict[int, Any]:
-        """Run the network, and return its feature maps by the numbers of their stages."""
-        import torch
-
-        with torch.inference_mode():
-            return self._model(pixels.to(self._device, self._dtype))
-
-
-def _json(file: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(file.read_bytes())) if file.exists() else {}
-    except (ValueError, TypeError) as error:
-        raise FlowtexError(f"{file} is damaged: {error}") from None
+        size = shape[1] * self._stride, shape[0] * self._stride
+        pixels = np.stack([Image.fromarray(band).resize(size, Image.BICUBIC) for band in colours])
+        lacking = [(0, max(self._fewest_cells - side, 0) * self._stride) for side in shape]
+        pixels = np.pad(pixels, [(0, 0), *lacking], "edge")
+        maps = self._model((pixels - self._mean) / self._deviation)
+        features, earlier = maps[self._stage], maps[halfway(self._stage)]
+        if earlier.shape[1:] != features.shape[1:]:
+            rows, columns = features.shape[1:]
+            blocks = earlier.reshape(len(earlier), rows, earlier.shape[1] // rows, columns, -1)
+            earlier = blocks.mean(axis=(2, 4))
+        return np.concatenate([features, earlier])[:, : shape[0], : shape[1]]
 
 
 def _loaded(
-    folder: Path, stage: int | None, device: str, dtype: Any
-) -> Callable[[Any], dict[int, Any]]:
-    from safetensors import SafetensorError
-    from safetensors.torch import load_file
-
-    config = _json(folder / CONFIG)
-    weights: dict[str, Any] = {}
-    for file in weights_in(folder):
-        try:
-            weights |= load_file(file)
-        except SafetensorError as error:
-            raise FlowtexError(f"{file} is damaged: {error}") from None
-    if not is_as_published(config, weights, stage):
-        return Model(folder, config, weights, stage, device, dtype)
+    folder: Path, stage: int | None, device: str
+) -> Callable[[np.ndarray], dict[int, np.ndarray]]:
+    """Return a function from `(3, y, x)` pixels to feature maps, by the numbers of their stages."""
+    config = read_json(folder / CONFIG)
+    if not is_as_published(config):
+        return Model(folder, config, stage, device)
+    check_stage(stage, config["num_hidden_layers"])
     last = stage or config["num_hidden_layers"]
-    return Dinov2(config, weights, [halfway(last), last], device, dtype)
+    stages, weights = sorted({halfway(last), last}), read_weights(folder, "numpy")
+    try:
+        return Dinov2(config, weights, stages, device, quantised=device == "cpu")
+    except (KeyError, ValueError) as error:
+        raise FlowtexError(f"the weights in {folder} do not fit its {CONFIG}: {error}") from None

@@ -1,4 +1,4 @@
-"""How PyTorch is used, wherever it is: imported late, on one thread, in the quickest type."""
+"""PyTorch is imported late, and runs on one thread in the quickest type of number."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +21,7 @@ def check_installed() -> None:
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """Tiles are the parallelism, and threads would change the rounding."""
+    """Hold PyTorch to one thread. Tiles are the parallelism, and threads change the rounding."""
     import torch
 
     usual = _usual_threads()
@@ -35,14 +35,14 @@ def one_thread() -> Iterator[None]:
 
 @cache
 def _usual_threads() -> int:
-    """Asked once, as a new thread would be told the count that another has just set."""
+    """Ask for the count once, as a new thread would be told the one that another has just set."""
     import torch
 
     return torch.get_num_threads()
 
 
 def quickest_type(device: str) -> Any:
-    """bfloat16 where the processor has instructions for it. Elsewhere it is the slower."""
+    """Return bfloat16 where the processor has instructions for it, and otherwise float32."""
     import torch
 
     if device == "cuda":
@@ -51,10 +51,3 @@ def quickest_type(device: str) -> Any:
         has = torch.cpu.get_capabilities()
         native = has.get("avx512_bf16") or has.get("amx_bf16")
     return torch.bfloat16 if native else torch.float32
-
-
-def multiplies_bytes(device: str) -> bool:
-    """Whether PyTorch has a quick product of bytes for the processor, and not only a plain loop."""
-    import torch
-
-    return device == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_vnni"))

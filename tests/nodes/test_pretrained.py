@@ -9,17 +9,21 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 import xarray as xr
 from PIL import Image
+from scipy import ndimage
 from skimage import data
 
 import flowtex
 from flowtex.graph import archive
 from flowtex.run.budget import PROCESS_BYTES
 from flowtex.scores import Confusion
+from flowtex_nodes.networks.runtime import CUDA
 from flowtex_nodes.pretrained import kept, network
-from flowtex_nodes.pretrained.backbone import Backbone
+from flowtex_nodes.pretrained.backbone import Backbone, read_json, read_weights
+from flowtex_nodes.pretrained.dinov2 import Dinov2
 from flowtex_nodes.pretrained.pytorch import PACKAGES
 
 pytestmark = pytest.mark.skipif(
@@ -34,6 +38,13 @@ outputs: {out: net}
 """
 PHOTO = np.float32(data.astronaut()[:200, 130:403] / 255)
 SMALL = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "patch_size": 8}
+ROUNDING = 0.001
+"""float32 keeps seven digits, so any greater share of error is a difference in the arithmetic."""
+COARSE_ROUNDING = 1.5 / 5
+"""The most error, as a share of the features' spread, that bytes or bfloat16 may cause.
+
+Training adds noise of 1.5 times that spread. Independent errors add as squares, so an error of a
+fifth of that noise makes it only 2% stronger."""
 STAGES = {"depths": [1, 1, 1, 1]}
 
 
@@ -57,21 +68,11 @@ def windows(monkeypatch):
     return given
 
 
-@pytest.fixture(params=["as it is", "bytes alone", "float32 alone", "cuda"])
-def processor(request, monkeypatch):
-    """The `device`, and how far off its features may be."""
-    import torch
-
-    if request.param == "cuda":
-        if not torch.cuda.is_available():
-            pytest.skip("needs a GPU")
-        return "cuda", 0.08
-    if request.param == "as it is":
-        return "cpu", 0.15
-    in_bytes = request.param == "bytes alone"
-    monkeypatch.setattr("torch.cpu.get_capabilities", lambda: {"avx512_vnni": in_bytes})
-    monkeypatch.setattr("flowtex.contract.assets._loaded", {})
-    return "cpu", 0.15 if in_bytes else 0.001
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda" and CUDA not in onnxruntime.get_available_providers():
+        pytest.skip("needs a GPU, and onnxruntime-gpu")
+    return request.param
 
 
 def loaded(**params):
@@ -100,12 +101,47 @@ def test_a_network_that_does_not_normalise_gets_the_colours_as_they_are():
     np.testing.assert_array_equal(*found)
 
 
-@pytest.mark.parametrize("name, patch", [(DINO, 14), (RESNET, 16)])
-def test_one_window_gives_what_transformers_does_in_float32(name, patch, processor):
+def error_of(found, expected):
+    """The root mean square error, as a share of the features' spread over the cells."""
+    assert found.shape == expected.shape
+    return np.sqrt(np.mean((found - expected) ** 2) / expected.var(axis=(1, 2)).mean())
+
+
+@pytest.mark.parametrize(
+    "kind, dtype", [("Model", "float32"), ("ForImageClassification", "bfloat16")]
+)
+@pytest.mark.parametrize("shape", [(24, 72), (64, 16)])
+def test_the_onnx_graph_is_the_arithmetic_of_transformers(kind, dtype, shape):
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    config = transformers.Dinov2Config(**SMALL, image_size=40)
+    model = getattr(transformers, f"Dinov2{kind}")(config).eval().requires_grad_(False)
+    for weights in model.parameters():  # As they begin, the gains are 1 and the biases 0.
+        weights.normal_(0, 0.5)
+    model.to(getattr(torch, dtype)).save_pretrained(folder := Path("network"))
+    pixels, model = torch.randn(3, *shape), model.base_model.float()
+    states = model(pixels[None], output_hidden_states=True).hidden_states
+
+    files = read_json(folder / "config.json"), read_weights(folder, "numpy")
+    for stage, found in Dinov2(*files, [1, 2], "cpu", quantised=False)(pixels.numpy()).items():
+        expected = model.layernorm(states[stage][0, 1:]).T.view(8, shape[0] // 8, -1)
+        assert error_of(found, expected.numpy()) < ROUNDING
+
+
+@pytest.mark.parametrize(
+    "name, patch, tolerance",
+    [(DINO, 14, COARSE_ROUNDING), (RESNET, 16, COARSE_ROUNDING), (RESNET, 16, ROUNDING)],
+)
+def test_one_window_gives_what_transformers_does(name, patch, tolerance, device, monkeypatch):
     import torch
     from transformers import AutoModel
 
-    image, (device, tolerance) = PHOTO[:96, :160], processor
+    if tolerance == ROUNDING:
+        monkeypatch.setattr("flowtex_nodes.pretrained.models.quickest_type", lambda _: torch.float)
+        monkeypatch.setattr("flowtex.contract.assets._loaded", {})
+    image = PHOTO[:96, :160]
     pipeline = loaded(backbone=name, stage=None, side=18, device=device)
 
     def found(port):
@@ -125,24 +161,12 @@ def test_one_window_gives_what_transformers_does_in_float32(name, patch, process
         else:
             last, halfway = states[3][0], torch.nn.functional.avg_pool2d(states[2][0], 2)
     for port, maps in {"net.features": last, "net.halfway": halfway}.items():
-        assert found(port).shape == maps.shape
-        assert np.linalg.norm(found(port).values - maps.numpy()) < tolerance * np.linalg.norm(maps)
-
-
-@pytest.mark.parametrize("has, quantised", [("avx512_vnni", True), ("avx_vnni", False)])
-def test_bytes_are_multiplied_wherever_that_is_quick(has, quantised, monkeypatch):
-    monkeypatch.setattr("torch.cpu.get_capabilities", lambda: {has: True})
-    monkeypatch.setattr("flowtex.contract.assets._loaded", {})
-    found = features_of(PHOTO[:32, :32])
-    monkeypatch.setattr("torch.cpu.get_capabilities", dict)
-    monkeypatch.setattr("flowtex.contract.assets._loaded", {})
-    kept._results.clear()
-    assert np.array_equal(found, features_of(PHOTO[:32, :32])) != quantised
+        assert error_of(found(port).values, maps.numpy()) < tolerance
 
 
 @pytest.mark.parametrize("params", [{}, {"step": 24, "side": 4}, {"step": 8, "side": 20}])
-def test_any_tile_gives_the_same_bits(params, processor, monkeypatch):
-    params = params | {"device": processor[0]}
+def test_any_tile_gives_the_same_bits(params, device, monkeypatch):
+    params = params | {"device": device}
     monkeypatch.setattr(kept, "MOST_BYTES", 0)
     whole = features_of(PHOTO, **params)
     step = params.get("step", 16)
@@ -249,10 +273,12 @@ def test_a_bad_parameter_is_refused_before_any_pixel_is_read(params, message):
         loaded(**params).plan(PHOTO)
 
 
-def test_a_gpu_that_is_not_there_is_refused(monkeypatch):
+@pytest.mark.parametrize("name", [DINO, RESNET])
+def test_a_gpu_that_is_not_there_is_refused(name, monkeypatch):
+    monkeypatch.setattr("onnxruntime.get_available_providers", list)
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     with pytest.raises(flowtex.FlowtexError, match="--set device=cpu"):
-        loaded(device="cuda").check()
+        loaded(backbone=name, device="cuda").check()
 
 
 def test_offline_it_uses_what_it_has_and_otherwise_says_so(monkeypatch, tmp_path):
@@ -266,9 +292,9 @@ def test_offline_it_uses_what_it_has_and_otherwise_says_so(monkeypatch, tmp_path
 
 def test_the_network_counts_in_the_memory():
     needs = loaded().plan(PHOTO).memory
-    assert needs > PROCESS_BYTES + 600e6
+    assert needs > PROCESS_BYTES + 2 * 88e6  # The weights, as they are read and as they are used.
     with pytest.raises(flowtex.FlowtexError, match="--memory"):
-        loaded().write(PHOTO, "out.zarr", memory="900MB")
+        loaded().write(PHOTO, "out.zarr", memory=int(PROCESS_BYTES + 2 * 88e6))
 
 
 def test_worker_processes_give_the_same_bits():
@@ -288,12 +314,21 @@ def test_nothing_else_imports_pytorch():
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
-def test_the_default_network_does_not_wait_for_transformers():
+def test_a_model_runs_without_pytorch():
+    model = Path(__file__).parents[1] / "stored/0.2.0/deep/classify-deep.ftx"
     program = (
-        "import sys, flowtex; flowtex.load('graph.yaml').check(); "
-        "sys.exit('torch' not in sys.modules or 'transformers' in sys.modules)"
+        "import sys; sys.modules.update(torch=None, transformers=None); import flowtex, numpy; "
+        "image = numpy.zeros((40, 40, 3), 'uint8'); "
+        "flowtex.load(sys.argv[1]).run(image, ['labels', 'network'], cache=False).compute()"
     )
-    subprocess.run([sys.executable, "-c", program], check=True)
+    subprocess.run([sys.executable, "-c", program, model], check=True)
+
+
+def test_another_network_says_that_it_needs_pytorch(monkeypatch):
+    monkeypatch.setattr("flowtex_nodes.pretrained.pytorch.find_spec", lambda name: None)
+    monkeypatch.setattr("flowtex.contract.assets._loaded", {})
+    with pytest.raises(flowtex.FlowtexError, match=r"pip install '\.\[deep\]'"):
+        loaded(backbone=RESNET).check()
 
 
 def ground(number):
@@ -331,7 +366,9 @@ def test_the_deep_view_knows_the_classes_and_the_result_has_no_seams(model):
     pipeline = flowtex.load(model[0])
     assert pipeline.plan(image).job.plan.assets
     view = pipeline.run(image, ["deep"])["deep"].compute().idxmax("class").values
-    assert Confusion.of(np.uint8(view), truth).accuracy > 0.9
+    # The view has one answer for each cell of 24 px, so it cannot place the border more finely.
+    inside = ndimage.minimum_filter(truth, 2 * 24 + 1) == ndimage.maximum_filter(truth, 2 * 24 + 1)
+    np.testing.assert_array_equal(np.uint8(view)[inside], truth[inside])
     whole = pipeline.run(image, cache=False).compute()
     assert Confusion.of(whole["labels"].values, truth).accuracy > 0.95
     tiled = pipeline.run(image, tile=200, workers=2, cache=False).compute()

@@ -5,7 +5,7 @@ import pytest
 
 import flowtex
 from flowtex import Box
-from flowtex_nodes.pretrained import pytorch
+from flowtex_nodes.pretrained import backbone
 from flowtex_nodes.pretrained.windows import blended, covering
 
 
@@ -36,7 +36,7 @@ def test_windows_that_disagree_fade_into_each_other():
 
 
 def test_without_the_extra_the_error_gives_the_install_command(mosaic, monkeypatch):
-    monkeypatch.setattr(pytorch, "find_spec", lambda name: None)
+    monkeypatch.setattr(backbone, "find_spec", lambda name: None)
     pipeline = flowtex.load("classify-deep")
-    with pytest.raises(flowtex.FlowtexError, match=r"pip install '\.\[deep\]'"):
+    with pytest.raises(flowtex.FlowtexError, match=r"pip install '\.\[pretrained\]'"):
         pipeline.train([mosaic])
