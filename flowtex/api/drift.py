@@ -30,7 +30,7 @@ def behaviours(model: Model) -> dict[str, Behaviour]:
     moments: dict[str, list[float]] = defaultdict(list)
     for step in (step for name, step in steps.items() if name in needed):
         probe.compute(step)
-        for ref in step.outputs if step.slot.node in sources else ():
+        for ref in step.outputs if step.slot.node in sources and not step.makes_windows else ():
             arrays = probe.values[ref].values() if step.makes_value else [probe.held[ref].raster()]
             for data in (
                 np.nan_to_num(a.data.astype(float)) for a in arrays if a.dtype.kind in "buif"

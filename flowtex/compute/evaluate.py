@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from flowtex.compute import calls, resample
+from flowtex.compute import blend, calls, resample
 from flowtex.compute.calls import Values
 from flowtex.contract.arrays import first_plane, rewrap, with_z
+from flowtex.contract.lattice import WINDOW_DIMS, Results, box_like, spans_of
 from flowtex.contract.window import Box, Cuboid, mirrored
 from flowtex.errors import FlowtexError
 from flowtex.graph.graph import Ref
@@ -137,15 +138,23 @@ def run_step(
     made = step.computes(wanted, shape)
     if step.blockwise and len(blocks := list(made.tiles(*step.block(shape)))) > 1:
         return _joined((run_step(step, held, b, shape, values, place) for b in blocks), wanted)
+    if step.makes_windows and made.area > 1:
+        indices = step.lattice_on(shape).among(made)
+        boxes = (box_like(made, [range(n, n + 1) for n in index]) for index in indices)
+        return _joined((run_step(step, held, box, shape, values, place) for box in boxes), wanted)
     given = {
-        port: held[ref].view(step.reads(made, port), extent(shape, *step.grid_of(port)))
+        port: held[ref].view(step.reads(made, shape, port), extent(shape, *step.grid_of(port)))
         for port, ref in step.inputs.items()
     }
+    if step.op == "blend":
+        return {step.outputs[0]: _blended(step, given["in"], made, shape, values)}
     if not step.node:
         return {step.outputs[0]: rearranged(step, given, made)}
     with step.blamed(place):
         rasters = {port: cells.raster() for port, cells in given.items()}
-        results = calls.call(step, rasters, values, step.window(step.reads(made), shape))
+        results = calls.call(step, rasters, values, step.window(step.reads(made, shape), shape))
+        if step.lattice:
+            return {ref: _as_window(step, ref, each, made, shape) for ref, each in results.items()}
         inside = made & extent(shape, *step.cell)  # Beyond it, readers must see a mirror.
         return {ref: _trimmed(step, each, made).crop(inside) for ref, each in results.items()}
 
@@ -221,13 +230,45 @@ def _trimmed(step: Step, raster: xr.DataArray, made: Box) -> Cells:
     if not (step.node.crops or step.node.refine):
         z = step.z
         given = made.grown(step.halo * step.grid // step.stride, z.halo * z.grid // z.stride)
-    if (found := raster.shape[-len(given.shape) :]) != given.shape:
-        returned, due = (" x ".join(map(str, each)) for each in (found, given.shape))
+    _check_size(raster, given)
+    return Cells(first_plane(raster) if step.takes_z else raster, raster.data, given).crop(made)
+
+
+def _check_size(raster: xr.DataArray, box: Box) -> None:
+    if (found := raster.shape[-len(box.shape) :]) != box.shape:
+        returned, due = (" x ".join(map(str, each)) for each in (found, box.shape))
         raise FlowtexError(
             f"it returned {returned} cells where {due} were due. A node keeps its window's size, "
             "unless it declares `crops` or `coarsen`."
         )
-    return Cells(first_plane(raster) if step.takes_z else raster, raster.data, given).crop(made)
+
+
+def _as_window(step: Step, ref: Ref, raster: xr.DataArray, index: Box, shape: Shape) -> Cells:
+    """Return a node's result for one fixed window as a cell of the raster of its windows."""
+    assert step.node
+    lattice, dims = step.lattice_on(shape), step.node.signature.outputs[ref.port].dims
+    _check_size(raster, made := lattice.made_by(index))
+    ahead = raster.ndim - len(made.shape)
+    # Libraries choose the type of their ids by how many objects they have found.
+    data = raster.data.astype(np.uint32) if dims and dims.objects else raster.data
+    data = data.reshape(*raster.shape[:ahead], *map(len, spans_of(made)))
+    if data.shape[ahead:] != lattice.shape:
+        lacking = np.subtract((*data.shape[:ahead], *lattice.shape), data.shape)
+        data = np.pad(data, [(0, each) for each in lacking])
+    like = rewrap(raster, data[..., None, None], (*raster.dims[:ahead], *WINDOW_DIMS, "y", "x"))
+    return Cells(like, data.reshape(*data.shape, *index.shape), index)
+
+
+def _blended(step: Step, windows: Cells, made: Box, shape: Shape, values: Values) -> Cells:
+    if not isinstance(made, Cuboid):
+        return _blended(step, windows.as_plane(0), made.through(0, 1), shape, values).plane(0)
+    results = Results(step.lattice_on(shape), windows.data, windows.box)
+    if step.values:
+        data = blend.stitched(results, made, values[step.values["pieces"]])
+    else:
+        data = blend.blended(results, made)
+    dims = [dim for dim in windows.like.dims if dim not in WINDOW_DIMS]
+    return Cells(_like(windows.like, data, dims), data, made)
 
 
 def _joined(blocks: Iterable[dict[Ref, Cells]], wanted: Box) -> dict[Ref, Cells]:
@@ -235,7 +276,7 @@ def _joined(blocks: Iterable[dict[Ref, Cells]], wanted: Box) -> dict[Ref, Cells]
     for block in blocks:
         for ref, cells in block.items():
             if ref not in joined:
-                empty = np.empty((*cells.sizes, *wanted.shape), cells.data.dtype)
+                empty = np.zeros((*cells.sizes, *wanted.shape), cells.data.dtype)
                 joined[ref] = Cells(_like(cells.like, empty, cells.like.dims), empty, wanted)
             kept = cells.box & wanted
             joined[ref].data[..., *kept.within(wanted)] = cells.crop(kept).data

@@ -12,6 +12,7 @@ from flowtex.compute.calls import Values
 from flowtex.compute.evaluate import Cells, run_step
 from flowtex.compute.values import combined, partial_of, value_of
 from flowtex.contract.arrays import rewrap
+from flowtex.contract.lattice import WINDOW_DIMS
 from flowtex.contract.node import follow
 from flowtex.contract.window import Box, cells
 from flowtex.errors import FlowtexError
@@ -114,6 +115,8 @@ class Probe:
             raise FlowtexError(f"its `sizes` must give the dim '{missing[0]}'")
         coords = {dim: sizes[dim] for dim in names if np.ndim(sizes[dim])}
         shape = [len(coords[dim]) if dim in coords else sizes[dim] for dim in names]
+        if step.lattice:
+            names, shape = [*names, *WINDOW_DIMS], [*shape, *step.lattice.shape]
         data = np.zeros((*shape, 1, 1), np.uint32 if dims.labels else np.float32)
         return Spec.of(xr.DataArray(data, coords, (*names, "y", "x")), step.cell)
 

@@ -27,7 +27,9 @@ def check_steps(probe: Probe, steps: Iterable[Step], suspects: set[str]) -> None
     """Run `steps` on the probe, and raise for the first of the `suspects` that is at fault."""
     for step in steps:
         judge = _value_fault if step.makes_value else _fault
-        if step.name in suspects and step.use and (fault := judge(step, probe)):
+        # Fixed windows do not follow the tiles, so they cannot disagree with the whole.
+        suspected = step.name in suspects and not step.lattice
+        if suspected and step.use and (fault := judge(step, probe)):
             raise step.use.mistake(fault)
         probe.compute(step)
 

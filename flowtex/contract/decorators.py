@@ -16,18 +16,20 @@ Function = Callable[..., Any]
 Decorator = Callable[[Function], Node]
 _SEE_VALUES = ("sizes", "unused")
 """The rules that may take a `Value` port as well as parameters."""
+_BY_AXIS = ("halo", "coarsen", "align", "window", "overlap")
+_OTHER_RULES = ("grid", "samples", "flexible", "by_plane", "scratch")
 
 
 def _make(function: Function, kind: Kind, signature: Signature, **options: Any) -> Node:
     made = Node(function, kind, signature, **options)
-    for option in ("halo", "coarsen", "grid", "align", "sizes", "unused", "samples"):
+    for option in (*_BY_AXIS, *_SEE_VALUES, *_OTHER_RULES):
         rule = getattr(made, option)
         if isinstance(rule, str):
             raise FlowtexError(
                 f"node '{made.name}': to follow a parameter, write `{option}=lambda {rule}: {rule}`"
             )
         known = [*signature.parameters, *(made.value_ports if option in _SEE_VALUES else ())]
-        known += [IN_VOLUME] * (option in ("halo", "coarsen", "align", "unused"))
+        known += [IN_VOLUME] * (option in (*_BY_AXIS, "unused"))
         for name in asks_for(rule):
             if name not in known:
                 raise FlowtexError(
@@ -44,6 +46,13 @@ def _make(function: Function, kind: Kind, signature: Signature, **options: Any) 
         raise FlowtexError(
             f"node '{made.name}': `combine` takes one iterator of all the partials, and then only "
             f"the node's own parameters, of which '{min(unknown)}' is not one"
+        )
+    if not made.window and (made.overlap or made.flexible):
+        raise FlowtexError(f"node '{made.name}': `overlap` and `flexible` need a `window`")
+    if made.window and (kind != "map" or made.blockwise or made.refine):
+        raise FlowtexError(
+            f"node '{made.name}': a node with a `window` returns rasters, and takes neither "
+            "`blockwise` nor `refine`"
         )
     if made.fit and not made.learned_port:
         raise FlowtexError(f"node '{made.name}' has `fit` but no Value port to take what it learns")
@@ -64,8 +73,12 @@ def node(
     align: Rule[int] = ...,
     sizes: Rule[Mapping[str, Any]] = ...,
     blockwise: bool = ...,
+    window: Rule[int | tuple[int, ...]] = ...,
+    overlap: Rule[int | tuple[int, ...]] = ...,
+    flexible: Rule[bool] = ...,
+    by_plane: Rule[bool] = ...,
     unused: Rule[Collection[str]] = ...,
-    scratch: float = ...,
+    scratch: Rule[float] = ...,
     cost: float = ...,
     preview: Mapping[str, float] = ...,
     fit: Function | None = ...,
@@ -79,11 +92,13 @@ def node(function: Function | None = None, /, **options: Any) -> Node | Decorato
     number of named inputs. Return a NamedTuple for several outputs. Inputs are read-only and may
     be strided views. A name that starts with `_` is not registered.
 
-    Each of `halo`, `coarsen`, `grid`, `align`, `sizes` and `unused` is a constant, or a function
-    that takes any of the node's parameters by name. For a node that names `z`, the rules `halo`,
-    `coarsen` and `align` are followed once for each axis, with the lengths along that axis. They
-    may also give `(z, y, x)` themselves, and may take the flag `in_volume`.
+    An option whose type is a `Rule` is a constant, or a function that takes any of the node's
+    parameters by name. For a node that names `z`, the rules `halo`, `coarsen`, `align`, `window`
+    and `overlap` are followed once for each axis, with the lengths along that axis. They may also
+    give `(z, y, x)` themselves, and may take the flag `in_volume`.
 
+    Parameters
+    ----------
     halo
         How far an output cell looks, in cells. The engine adds that margin, mirrored beyond the
         image's edge, and trims it off the result.
@@ -108,6 +123,19 @@ def node(function: Function | None = None, /, **options: Any) -> Node | Decorato
     blockwise
         The function is called on exactly the fixed blocks that a reduce sees. With `align`, a
         block at the image's edge is mirrored out to a whole multiple.
+    window
+        The function is called only on windows of this many cells a side, or `(y, x)`, which are
+        anchored at the image's origin. The last of a row is moved back into the image, and an image
+        that is smaller is mirrored out. Each window is computed once. A `halo` lies within the
+        window, and is discarded wherever another window follows.
+    overlap
+        The cells that neighbouring windows share, apart from their halos. Across them numbers are
+        blended, `Objects` are stitched into one id each, and other labels change over halfway.
+    flexible
+        The function also takes smaller windows, so the last ones end at the image's edge, or at the
+        next multiple of `align`.
+    by_plane
+        Although its ports name `z?`, the function gets the planes of a volume one at a time.
     unused
         The ports that these parameters switch off. What feeds only them is never computed. The rule
         may also take a `Value` port by name, and then holds once a trained model has that value,
@@ -183,6 +211,7 @@ def reduce(
     *,
     combine: Callable[..., xr.Dataset] = ...,
     grid: Rule[int | None] = ...,
+    by_plane: Rule[bool] = ...,
     keeps: float = ...,
     near_labels: int = ...,
     trial: Mapping[str, Any] = ...,
@@ -199,7 +228,7 @@ def reduce(function: Function | None = None, /, **options: Any) -> Node | Decora
     With `near_labels`, training gives it only blocks that hold labels: about that many pixels, with
     every class among them, in random order. So `combine` can learn from whole patterns, as a
     convolutional network does. The partials may come to 100 MB, and `combine` to 300 with them.
-    `trial` is as for a learner.
+    `trial` is as for a learner, and `by_plane` as for a node.
     """
 
     def decorate(function: Function) -> Node:

@@ -40,8 +40,8 @@ def follow(rule: Rule[T], params: Mapping[str, Any]) -> T:
     return rule(**{name: params[name] for name in asks_for(rule) if name in params})
 
 
-def by_axis(rule: Rule[Any], params: Mapping[str, Any], in_volume: bool) -> Size:
-    """Follow a rule for a number of cells, once with the lengths along x and once along z.
+def for_each_axis(rule: Rule[Any], params: Mapping[str, Any], in_volume: bool) -> list[int]:
+    """Follow a rule for a number of cells three times, with the lengths along z, y and x.
 
     The rule may also give a number for each of z, y and x itself, and may ask for `in_volume`.
     """
@@ -49,9 +49,17 @@ def by_axis(rule: Rule[Any], params: Mapping[str, Any], in_volume: bool) -> Size
 
     def along(axis: int) -> int:
         value: Any = follow(rule, {name: _along(axis, each) for name, each in params.items()})
-        return math.ceil(value[axis] if isinstance(value, tuple | list) else value)
+        if isinstance(value, tuple | list):
+            value = value[0] if len(value) == 2 and not axis else value[axis - 3]
+        return math.ceil(value)
 
-    return Size(max(along(1), along(2)), along(0))
+    return [along(axis) for axis in range(3)]
+
+
+def by_axis(rule: Rule[Any], params: Mapping[str, Any], in_volume: bool) -> Size:
+    """Follow a rule for a number of cells that is the same along y and x."""
+    z, y, x = for_each_axis(rule, params, in_volume)
+    return Size(max(y, x), z)
 
 
 def _along(axis: int, value: Any) -> Any:
@@ -93,8 +101,12 @@ class Node:
     align: Rule[int] = 1
     sizes: Rule[Mapping[str, Any] | None] = None
     blockwise: bool = False
+    window: Rule[Any] = None
+    overlap: Rule[Any] = 0
+    flexible: Rule[bool] = False
+    by_plane: Rule[bool] = False
     unused: Rule[Any] = ()
-    scratch: float = 1.0
+    scratch: Rule[float] = 1.0
     cost: float | None = None
     fit: "Node | None" = None
     samples: Rule[int | None] = None

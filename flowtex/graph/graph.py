@@ -61,6 +61,12 @@ class Use:
     def reads_labels(self) -> bool:
         return TRAINING_LABELS in self.inputs.values()
 
+    def sees_depth(self, node: Node | None) -> bool:
+        """Tell whether its node, or that node's fit, gets several planes of a volume at once."""
+        if self.by_plane or not (node and node.takes_z(True)):
+            return False
+        return not follow(node.by_plane, self.params)
+
     @property
     def live_inputs(self) -> dict[str, Ref]:
         """The inputs that neither its parameters nor its trained values have switched off."""
@@ -177,8 +183,8 @@ class Graph:
 
     def sees_depth(self, refs: Iterable[Ref]) -> bool:
         """Tell whether any node behind `refs` would get several planes of a volume at once."""
-        uses = (use for use in self.needed_for(refs) if not use.by_plane)
-        return any(node and node.takes_z(True) for use in uses for node in (use.node, use.node.fit))
+        uses = self.needed_for(refs)
+        return any(use.sees_depth(node) for use in uses for node in (use.node, use.node.fit))
 
     def previewed(self) -> "Graph":
         """This graph within the limits that its learners set for a quick fit."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from flowtex.contract.node import follow
 from flowtex.contract.window import Box, Size, cells
 from flowtex.graph.graph import Ref
 from flowtex.plan.steps import Program, Shape, Spec, Step, extent
@@ -70,7 +71,7 @@ def pixel_work(program: Program, specs: Specs, size: Size, shape: Shape = ENDLES
         calls = len(made.planes) if step.by_plane and not step.pointwise else 1
         pixels = made.refined(*step.cell).area
         if step.along_z.halo and len(shape) == 3:  # It passes over its thick halo in z as well.
-            pixels = (pixels + step.reads(made).refined(*step.grid_of()).area) // 2
+            pixels = (pixels + step.reads(made, shape).refined(*step.grid_of()).area) // 2
         total += CALL * calls + int(work(step, specs) * pixels)
     if len(shape) == 3:
         total += sum(specs[ref].cell_bytes * boxes[ref].area for ref in program.sources)
@@ -94,13 +95,17 @@ def peak_bytes(program: Program, specs: Specs, size: Size, shape: Shape = ENDLES
         for ref in step.inputs.values():
             live[ref] = max(live[ref], specs[ref].cell_bytes * mirrored[ref].area)
         made, z = step.computes(program.asked_of(step, boxes), shape), step.along_z
-        given = sum(specs[r].cell_bytes * step.reads(made, p).area for p, r in step.inputs.items())
-        if step.node and not (step.node.crops or step.node.refine):
-            made = step.reads(made).coarsened(step.stride // step.grid, z.stride // z.grid)
+        reads = {port: step.reads(made, shape, port).area for port in step.inputs}
+        given = sum(specs[ref].cell_bytes * reads[port] for port, ref in step.inputs.items())
+        if step.node and not (step.node.crops or step.node.refine or step.lattice):
+            made = step.reads(made, shape).coarsened(step.stride // step.grid, z.stride // z.grid)
         results = {ref: specs[ref].cell_bytes * made.area for ref in step.outputs}
         padded = given if step.halo or step.coarser or step.cell != step.grid_of() else 0
-        scratch = (step.node.scratch if step.node else 0) * max(given, sum(results.values()))
-        if step.by_plane and len(made.planes) > 1:  # Each call has one plane, or all as a copy.
+        scratch = follow(step.node.scratch, step.params) if step.node else 0
+        scratch *= max(given, sum(results.values()))
+        if step.makes_windows:
+            scratch /= max(len(list(step.lattice_on(shape).among(made))), 1)
+        elif step.by_plane and len(made.planes) > 1:  # Each call has one plane, or all as a copy.
             scratch = scratch + given if step.pointwise else scratch / len(made.planes)
         peak = max(peak, int(sum(live.values()) + padded + sum(results.values()) + scratch))
         live |= {ref: results[ref] for ref in program.makes[step]}

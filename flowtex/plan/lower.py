@@ -17,6 +17,7 @@ from flowtex.graph.graph import TRAINING_LABELS, Graph, Ref, Use
 from flowtex.graph.model import Slot
 from flowtex.graph.params import PerScale, TimesScale, checked
 from flowtex.io.units import Area
+from flowtex.plan import windowed
 from flowtex.plan.steps import AS_STORED, GROUPS, VALID, Depth, Op, Spec, Step
 
 MAX_HALO = 2048
@@ -133,9 +134,20 @@ class Lowering:
             self._add(step)
             steps.append(step)
         return {
-            port: self._joined(use, [Ref(step.name, port) for step in steps], scales)
+            port: self._joined(use, [self._result(step, port) for step in steps], scales)
             for port in node.signature.outputs
         }
+
+    def _result(self, step: Step, port: str) -> Ref:
+        """Return one of a step's results. If it was made in fixed windows, they are joined."""
+        ref = Ref(step.name, port)
+        if not (step.node and step.lattice):
+            return ref
+        blend, dims = windowed.blending(step, ref), step.node.signature.outputs[port].dims
+        if dims and dims.objects:
+            stitch = windowed.stitching(step, ref, self._on_grid(VALID, blend.cell))
+            blend = replace(blend, values={"pieces": self._add(stitch)})
+        return self._add(blend)
 
     def _check(self, use: Use, name: str, port: Port, named: Sequence[str]) -> None:
         source = use.inputs[name]
@@ -179,10 +191,11 @@ class Lowering:
             )
         name = use.name + ("" if index is None else f"[{index}]") + ":fit" * (node is not use.node)
         op: Any = node.kind
-        aspect = self._aspect if node.takes_z(True) and not use.by_plane else math.inf
+        aspect = self._aspect if use.sees_depth(node) else math.inf
         with use.blamed("its parameters"):
             step = Step(name, op, {}, values, params, node=node, use=use, scale=index)
             step = _placed(step, node, self._finest(rasters.values()), aspect)
+            step = windowed.on_windows(step, node) if node.window else step
         rasters |= {port: Edge((ref,)) for port, ref in self._supplied(use, node).items()}
         # A sampled pixel keeps its own label and group, where a coarse cell would have another's.
         exact = (TRAINING_LABELS, GROUPS) if node.kind == "learner" else ()
@@ -333,7 +346,7 @@ def _placed(step: Step, node: Node, finest: Size, aspect: float) -> Step:
         rules = [
             by_axis(rule, params, not by_plane) for rule in (node.halo, node.coarsen, node.align)
         ]
-        anywhere = knows_grids or rules == [(0, 0), PIXEL, PIXEL]
+        anywhere = knows_grids or (rules == [(0, 0), PIXEL, PIXEL] and not node.window)
         grid = finest if anywhere else Size(1, finest.depth if by_plane else 1)
     cell_depth = aspect * grid.depth if takes_z else None
     params |= {name: in_cells(params[name], grid.side, cell_depth) for name in node.lengths}

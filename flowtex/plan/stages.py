@@ -4,12 +4,12 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from flowtex.contract.window import BLOCK, CUBE, Size, cells
+from flowtex.contract.window import BLOCK, CUBE, Box, Size, cells
 from flowtex.graph.graph import Ref
 from flowtex.plan import cost
 from flowtex.plan.cuts import Link, side_of_least_cut
 from flowtex.plan.fits import Fit, Sampling
-from flowtex.plan.steps import Program, Shape, Spec, Steps
+from flowtex.plan.steps import Program, Shape, Spec, Steps, needs
 
 SMALL_PIXELS = 4 * BLOCK**2
 """An image up to this size is sampled all over."""
@@ -64,6 +64,12 @@ class Stage:
     for_fits: bool = False
     """Whether a fit reads it. Fits ignore `--tile`, so such a stage does too."""
 
+    def has_no_window(self, tile: Box, shape: Shape) -> bool:
+        """Tell whether it makes fixed windows, and the tile lies past the start of the last."""
+        last = self.program.steps[-1]
+        indices = tile.coarsened(*last.cell)
+        return last.makes_windows and not any(last.lattice_on(shape).among(indices))
+
 
 Work = Stage | Sampling | Fit
 
@@ -78,6 +84,8 @@ def with_stages(
     """Return the fits and then the outputs, each after the stages that it reads."""
     cutter = _Cutter(steps, specs, layout)
     cutter.unknown = {ref for fit in fits if isinstance(fit, Fit) for ref in fit.step.outputs}
+    needed = needs(steps, [*outputs, *cutter.unknown])
+    cutter.read = {ref for name in needed for ref in steps[name].inputs.values()}
     reading = [each for each in fits if isinstance(each, Sampling) or each.step.op == "reduce"]
     for each in fits:
         if each in reading:
@@ -100,6 +108,8 @@ class _Cutter:
     stored: set[Ref] = field(default_factory=set)
     unknown: set[Ref] = field(default_factory=set)
     """The values that are yet to be fitted."""
+    read: set[Ref] = field(default_factory=set)
+    """The rasters that any pass reads."""
 
     def feed(
         self, fit: Sampling | Fit, later: Sequence[Sampling | Fit], outputs: Sequence[Ref]
@@ -142,6 +152,10 @@ class _Cutter:
                 first := self._first(program, asked | (narrow - refused if by_cost else set()))
             ):
                 return
+            if windows := [s for s in (self.steps[ref.name] for ref in first) if s.makes_windows]:
+                made = [ref for ref in windows[0].outputs if ref in self.read]
+                self.add_stage(made, for_fits=for_fits)
+                continue
             kept = [*first, *self._shared(first, [*targets, *later], self.stored, widest, first)]
             rest = [ref for ref in targets if ref not in kept]
             halves = (kept, self.stored), (rest, {*self.stored, *kept})
@@ -158,7 +172,10 @@ class _Cutter:
         limit, layout = FIT_TILE_BYTES if for_fits else TILE_BYTES, self.layout
         side, depth = default_tile(program, self.specs, limit, layout.volume)
         side *= layout.stretch if side >= min(TILES) else 1
-        if layout.tile and not for_fits:
+        if (last := program.steps[-1]).makes_windows:  # Few to a task, and whatever `--tile` is.
+            most = Size(min(TILES), 1) if last.by_plane else Size(CUBE, CUBE)
+            side, depth = (max(a // b, 1) * b for a, b in zip(most, last.cell, strict=True))
+        elif layout.tile and not for_fits:
             side, depth = layout.tile, min(layout.tile, depth)
         across, deep = map(math.lcm, *(self.specs[ref].cell for ref in targets), (1, 1))
         tile = Size(cells(side, across) * across, cells(depth, deep) * deep)
@@ -193,15 +210,19 @@ class _Cutter:
         }
 
     def _asked(self, program: Program) -> set[Ref]:
-        """Find `cache: true`, and blockwise steps under a halo, which make nine blocks for one."""
+        """Find `cache: true`, and the steps that neighbouring tiles would run again.
+
+        Those are the ones that make fixed windows, and blockwise ones under a halo.
+        """
         asked, widened = set[Ref](), set[Ref]()
         read = {*program.targets, *(ref for step in program.steps for ref in step.inputs.values())}
         for step in reversed(program.steps):
             wide = widened.intersection(step.outputs)
-            grows = step.halo or step.along_z.halo or step.coarser
+            grows = step.halo or step.along_z.halo or step.coarser or step.lattice
             widened.update(step.inputs.values() if grows or wide else ())
-            if step.use and step.op == "map":
-                automatic = step.use.cache is None and step.blockwise and wide
+            if step.use and step.op in ("map", "blend"):
+                repeats = step.makes_windows or (step.blockwise and wide)
+                automatic = step.use.cache is None and repeats
                 asked |= read.intersection(step.outputs) if step.use.cache or automatic else set()
         return asked
 
@@ -254,7 +275,7 @@ class _Cutter:
         for step in program.steps:
             links += [(ref, step, math.inf) for ref in step.inputs.values()]
             work = cost.work(step, self.specs)
-            if step.op == "mask" or waiting.intersection(step.needs):
+            if step.op == "mask" or step.makes_windows or waiting.intersection(step.needs):
                 waiting.update(step.outputs)
                 links.append((step, "later", math.inf))
                 continue

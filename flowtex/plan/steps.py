@@ -13,6 +13,7 @@ import numpy as np
 import xarray as xr
 
 from flowtex.contract.arrays import rewrap
+from flowtex.contract.lattice import Lattice
 from flowtex.contract.node import Node
 from flowtex.contract.window import BLOCK, CUBE, Box, Size, Window, cells, mirror_source, whole_of
 from flowtex.graph.graph import FitOn, Ref, Use
@@ -24,6 +25,7 @@ Op = Literal[
     "resample",
     "gather",  # Slices into one raster with a scale dim.
     "pick",  # One slice out of it.
+    "blend",  # The results of a node's fixed windows into one raster.
     "mask",  # No data to 0 or NaN, for an output.
     "value",
     "learner",
@@ -72,6 +74,8 @@ class Step:
     z: Depth = Depth()  # noqa: RUF009
     by_plane: bool = False
     """Whether its node gets the planes of a volume one at a time."""
+    lattice: Lattice | None = None
+    """The fixed windows that it makes, each as one cell of its results, or that it blends."""
 
     @cached_property
     def along_z(self) -> Depth:
@@ -87,6 +91,23 @@ class Step:
     def cell(self) -> Size:
         """The size of a cell of its results."""
         return Size(self.stride, self.along_z.stride)
+
+    @property
+    def makes_windows(self) -> bool:
+        return bool(self.lattice and self.node)
+
+    @property
+    def window_cell(self) -> Size:
+        """The size of a cell of the results within each of its windows."""
+        assert self.lattice
+        if not self.node:
+            return self.cell
+        side, depth = self.cell
+        return Size(side // self.lattice.x.pitch, depth // self.lattice.z.pitch)
+
+    def lattice_on(self, shape: Shape) -> Lattice:
+        assert self.lattice
+        return self.lattice.over(extent(shape, *self.window_cell))
 
     @property
     def takes_zones(self) -> bool:
@@ -135,7 +156,7 @@ class Step:
     def pointwise(self) -> bool:
         """Whether it gives the same on a table of sampled cells as on the image."""
         if self.op == "map" and self.node:
-            placed = self.node.signature.window or self.node.refine
+            placed = self.node.signature.window or self.node.refine or self.makes_windows
             placed = placed or self.blockwise or self.align > 1 or self.takes_z
             return not placed and self.halo == 0 and self.stride == self.grid
         refines = self.stride < self.grid or self.z.stride < self.z.grid
@@ -165,10 +186,15 @@ class Step:
         """Return the size of a cell of an input."""
         return Size(self.coarser.get(port, self.grid), self.z.grid)
 
-    def reads(self, made: Box, port: str = "") -> Box:
+    def reads(self, made: Box, shape: Shape, port: str = "") -> Box:
         """Return the input cells that it needs for `made`, mirrored margins included."""
         grid, z = self.coarser.get(port, self.grid), self.along_z
-        if self.stride < grid or z.stride < z.grid:
+        if self.op == "blend":
+            return self.lattice_on(shape).covering(made)
+        if self.lattice:
+            side, depth = self.window_cell
+            made = self.lattice_on(shape).made_by(made).refined(side // grid, depth // z.grid)
+        elif self.stride < grid or z.stride < z.grid:
             made = made.coarsened(grid // self.stride, z.grid // z.stride)
         else:
             made = made.refined(self.stride // grid, z.stride // z.grid)
@@ -346,7 +372,7 @@ def _windows(
     for step in reversed(program.steps):
         made = step.computes(program.asked_of(step, boxes), shape)
         for port, ref in step.inputs.items():
-            read = step.reads(made, port)
+            read = step.reads(made, shape, port)
             padded[ref] = padded[ref] | read if ref in padded else read
             boxes[ref] = mirror_source(padded[ref], extent(shape, *step.grid_of(port)))
     return boxes, padded

@@ -168,6 +168,8 @@ class Job:
             made = {
                 ref: self._blank(ref, box) for ref, box in wanted.items() if self._is_output(ref)
             }
+        elif stage.has_no_window(tile, self.shape):
+            made = {ref: self._blank(ref, box) for ref, box in wanted.items()}
         else:
             made = self._evaluate(stage.program, wanted, seconds, f"the tile at {tile}")
         self.check_unchanged()

@@ -75,6 +75,9 @@ def making(jobs: Sequence[Job], stage: Stage, regions: Sequence[Box | None]) -> 
     plan, targets = jobs[0].plan, stage.program.targets
     outputs = [name for name, ref in plan.outputs.items() if ref in targets]
     title = f"computing {', '.join(outputs)}" if outputs else "filtering the image"
+    way_out = "" if stage.for_fits else "Lower --tile"
+    if (last := stage.program.steps[-1]).makes_windows:
+        title, way_out = f"running {last.slot.node} on its windows", "Use smaller windows"
     count, todo = 0, list[tuple[int, Box]]()
     for number, (job, region) in enumerate(zip(jobs, regions, strict=True)):
         if region:
@@ -97,7 +100,7 @@ def making(jobs: Sequence[Job], stage: Stage, regions: Sequence[Box | None]) -> 
         program=stage.program,
         tiles=todo,
         disk=int(per_pixel * sum(tile.area for _, tile in todo)),
-        way_out="" if stage.for_fits else "Lower --tile",
+        way_out=way_out,
     )
 
 

@@ -180,7 +180,8 @@ class Run:
         for number, job in enumerate(jobs):
             whole, step = extent(job.shape), work.step
             blocks = whole.coarsened(*step.cell).tiles(*step.block(job.shape))
-            found += [(number, block.refined(*step.cell) & whole) for block in blocks]
+            grown = (block.grown(step.halo, step.along_z.halo) for block in blocks)
+            found += [(number, block.refined(*step.cell) & whole) for block in grown]
         return found
 
     def points(self, work: Sampling, jobs: Sequence[Job]) -> tuple[Any, Windows]:

@@ -20,7 +20,7 @@ def check_new_nodes(plan: Plan, image: ImageInfo, cache: Cache) -> None:
             [plan.specs[ref].dims for ref in step.inputs.values()],
         )
         for name, step in plan.steps.items()
-        if step.node and not step.node.standard
+        if step.node and not (step.node.standard or step.lattice)
     }
     new = {name for name, key in keys.items() if not cache.has(key)}
     if not new:

@@ -21,7 +21,7 @@ def value_keys(values: Mapping[Ref, xr.Dataset]) -> dict[str, str]:
 def step_digest(step: Step) -> str:
     """Digest a step by itself, apart from its inputs and its node's code."""
     name = step.node and step.node.name
-    geometry = step.grid, step.stride, step.halo, step.align, step.z, step.by_plane
+    geometry = step.grid, step.stride, step.halo, step.align, step.z, step.by_plane, step.lattice
     return digest(step.op, name, step.params, geometry)
 
 

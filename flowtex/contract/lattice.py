@@ -1,0 +1,148 @@
+"""Where the fixed windows of a node lie, and which of their cells count.
+
+The results of all the windows form one raster, which is stored like any other. Each of its cells
+is one window, whose own cells lie along the dims `WINDOW_DIMS`. Lengths here are in the cells of
+the node's results.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from flowtex.contract.window import Box, Cuboid, cells
+
+WINDOW_DIMS = ("window z", "window y", "window x")
+Index = tuple[int, ...]
+"""A window's place in the lattice, along z, y and x."""
+
+
+class Row(NamedTuple):
+    """The windows along one axis of an image, which is `length` cells long."""
+
+    size: int = 1
+    pitch: int = 1
+    """The distance from the start of one window to the start of the next."""
+    margin: int = 0
+    """The cells that are discarded at a side where another window follows."""
+    overlap: int = 0
+    align: int = 1
+    flexible: bool = False
+    length: int = 1
+
+    @property
+    def indices(self) -> range:
+        return range(max(cells(self.length - self.size, self.pitch), 0) + 1)
+
+    def made(self, index: int) -> range:
+        """Return the cells that a window makes. The last window is moved back, or cut short."""
+        start = index * self.pitch
+        if self.flexible:
+            return range(start, min(start + self.size, self._aligned(self.length)))
+        start = min(start, max(self._aligned(self.length - self.size), 0))
+        return range(start, start + self.size)
+
+    def kept(self, index: int) -> range:
+        """Return the cells of a window that lie in the image and are not discarded."""
+        made = self.made(index)
+        return self._between(index, made.start + self.margin, made.stop - self.margin)
+
+    def own(self, index: int) -> range:
+        """Return the cells that a window has to itself, if overlaps are divided in the middle."""
+        start = index * self.pitch + (self.size - self.pitch) // 2
+        return self._between(index, start, start + self.pitch)
+
+    def covering(self, wanted: range) -> range:
+        """Return the indices of the windows that keep any of the `wanted` cells."""
+        first = bisect_right(self.indices, wanted.start, key=lambda index: self.kept(index).stop)
+        stop = bisect_left(self.indices, wanted.stop, key=lambda index: self.kept(index).start)
+        return range(first, stop)
+
+    def weights(self, index: int, wanted: range) -> np.ndarray:
+        """Return a window's share in the `wanted` cells. The shares of all windows add up to 1."""
+        centres = np.arange(wanted.start, wanted.stop) + 0.5
+
+        def fade(kept: range) -> np.ndarray:
+            inwards = np.minimum(centres - kept.start, kept.stop - centres)
+            return inwards.clip(0, max(self.overlap, 0.5))
+
+        total = sum(fade(self.kept(other)) for other in self.covering(wanted))
+        return (fade(self.kept(index)) / total).astype(np.float32)
+
+    def _aligned(self, length: int) -> int:
+        return cells(length, self.align) * self.align
+
+    def _between(self, index: int, start: int, stop: int) -> range:
+        return range(start if index else 0, stop if index < self.indices[-1] else self.length)
+
+
+class Lattice(NamedTuple):
+    """The windows of an image. On a picture, or plane by plane, they are one plane deep."""
+
+    z: Row
+    y: Row
+    x: Row
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of a window's result."""
+        return tuple(row.size for row in self)
+
+    def over(self, whole: Box) -> "Lattice":
+        """Return these windows on an image of the cells `whole`."""
+        spans = zip(self, spans_of(whole), strict=True)
+        return Lattice(*(row._replace(length=len(span)) for row, span in spans))
+
+    def covering(self, wanted: Box) -> Box:
+        """Return the box of the indices of the windows that keep any of the `wanted` cells."""
+        return box_like(wanted, list(map(Row.covering, self, spans_of(wanted))))
+
+    def among(self, indices: Box) -> Iterator[Index]:
+        """Yield the windows in a box of indices. The raster of windows may have spare cells."""
+        spans = zip(self, spans_of(indices), strict=True)
+        return product(*(row.indices[span.start : span.stop] for row, span in spans))
+
+    def part(self, which: Callable[[Row, int], range], index: Index) -> Box:
+        """Return the cuboid that `Row.made`, `Row.kept` or `Row.own` gives for a window."""
+        z, y, x = map(which, self, index)
+        return Cuboid(y.start, x.start, y.stop, x.stop, z.start, z.stop)
+
+    def made_by(self, indices: Box) -> Box:
+        """Return the bounds of the cells that the windows in a box of indices make."""
+        spans = []
+        for row, span in zip(self, spans_of(indices), strict=True):
+            first, last = (min(index, row.indices[-1]) for index in (span[0], span[-1]))
+            spans.append(range(row.made(first).start, row.made(last).stop))
+        return box_like(indices, spans)
+
+    def number(self, index: Index) -> int:
+        """Return a window's place when all of them are counted from 0."""
+        return int(np.ravel_multi_index(index, [len(row.indices) for row in self]))
+
+
+class Results(NamedTuple):
+    """Some cells of the raster of windows. `data` ends in `WINDOW_DIMS`, and then z, y and x."""
+
+    lattice: Lattice
+    data: np.ndarray
+    indices: Box
+
+    def of(self, index: Index, box: Box) -> np.ndarray:
+        """Return what one window made of a cuboid of cells."""
+        place = (
+            each - span.start for each, span in zip(index, spans_of(self.indices), strict=True)
+        )
+        return self.data[..., *box.within(self.lattice.part(Row.made, index)), *place]
+
+
+def spans_of(box: Box) -> tuple[range, range, range]:
+    return box.planes, range(box.top, box.bottom), range(box.left, box.right)
+
+
+def box_like(other: Box, spans: Sequence[range]) -> Box:
+    """Return the box of three spans, which is a cuboid only if `other` is one."""
+    z, y, x = spans
+    box = Box(y.start, x.start, y.stop, x.stop)
+    return box.through(z.start, z.stop) if isinstance(other, Cuboid) else box

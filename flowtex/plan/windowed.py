@@ -1,0 +1,97 @@
+"""The steps of a node with fixed windows: one makes the windows, and others join their results."""
+
+import math
+from dataclasses import replace
+
+from flowtex.contract.lattice import Lattice, Row
+from flowtex.contract.node import Node, by_axis, follow, for_each_axis
+from flowtex.contract.stitching import STITCH
+from flowtex.errors import FlowtexError
+from flowtex.graph.graph import Ref
+from flowtex.plan.steps import VALID, Depth, Step
+
+MOST_CELLS = 2**26
+"""The most in one window."""
+
+
+def on_windows(step: Step, node: Node) -> Step:
+    """Return a node's step with one cell of its results for each of its windows."""
+    params, in_volume = step.params, not step.by_plane
+    sides, overlaps = (for_each_axis(r, params, in_volume) for r in (node.window, node.overlap))
+    halo, factor, align = (
+        by_axis(rule, params, in_volume) for rule in (node.halo, node.coarsen, node.align)
+    )
+    flexible = follow(node.flexible, params)
+
+    def row(side: int, overlap: int, halo: int, factor: int, align: int) -> Row:
+        unit, size = math.lcm(factor, align), side - 2 * halo * node.crops
+        pitch = (side - 2 * halo - overlap) // unit * unit
+        if size % factor:
+            raise FlowtexError(f"its window of {side} cells must be a multiple of {factor}")
+        if overlap < 0 or pitch <= 0 or 2 * overlap > side - 2 * halo:
+            raise FlowtexError(
+                f"its window of {side} cells is too small for an overlap of {overlap} and a halo "
+                f"of {halo}. The overlap may be up to half of what the halo leaves of the window."
+            )
+        margin = 0 if node.crops else halo
+        lengths = (each // factor for each in (size, pitch, margin, overlap, unit))
+        return Row._make((*lengths, flexible, 1))
+
+    z = row(sides[0], overlaps[0], halo.depth, factor.depth, align.depth) if in_volume else Row()
+    y, x = (row(sides[n], overlaps[n], halo.side, factor.side, align.side) for n in (1, 2))
+    pitch = min(y.pitch, x.pitch)  # The cells of a raster are square.
+    lattice = Lattice(z, y._replace(pitch=pitch), x._replace(pitch=pitch))
+    if math.prod(lattice.shape) > MOST_CELLS:
+        raise FlowtexError(f"its windows may have at most {MOST_CELLS:,} cells")
+    objects = any(port.dims and port.dims.objects for port in node.signature.outputs.values())
+    if objects and any(each.overlap < 2 for each in lattice if each.size > 1):
+        raise FlowtexError(
+            "its objects are stitched where windows overlap, so it needs an `overlap`. Make that "
+            "wider than the objects."
+        )
+    z_halo = halo.depth if node.crops and step.takes_z else 0
+    return replace(
+        step,
+        lattice=lattice,
+        stride=step.stride * pitch,
+        halo=halo.side * node.crops,
+        align=1,
+        z=step.z._replace(stride=step.z.stride * z.pitch, halo=z_halo, align=1),
+    )
+
+
+def blending(windows: Step, ref: Ref) -> Step:
+    """Return the step that joins the windows of one result into a raster."""
+    side, depth = windows.window_cell
+    return Step(
+        f"{ref}:blend",
+        "blend",
+        {"in": ref},
+        grid=windows.stride,
+        stride=side,
+        z=Depth(windows.cell.depth, depth),
+        use=windows.use,
+        scale=windows.scale,
+        lattice=windows.lattice,
+    )
+
+
+def stitching(windows: Step, ref: Ref, valid: Ref) -> Step:
+    """Return the reduce that numbers the objects of one result. Its halo reaches their windows."""
+    assert windows.use and windows.lattice
+    side, depth = windows.window_cell
+    z, y, x = (row.size - row.pitch + (row.size > 1) for row in windows.lattice)
+    return Step(
+        f"{ref}:stitch",
+        "reduce",
+        {"ids": ref, VALID.name: valid},
+        params={"lattice": windows.lattice},
+        grid=side,
+        stride=side,
+        halo=max(y, x),
+        z=Depth(depth, depth, z, aspect=windows.z.aspect),
+        node=STITCH,
+        use=replace(windows.use, fit="image"),
+        scale=windows.scale,
+        by_plane=windows.by_plane,
+    )
