@@ -13,7 +13,6 @@ import onnxruntime
 import pytest
 import xarray as xr
 from PIL import Image
-from scipy import ndimage
 from skimage import data
 
 import flowtex
@@ -365,10 +364,11 @@ def test_the_deep_view_knows_the_classes_and_the_result_has_no_seams(model):
     image, truth = ground(3)
     pipeline = flowtex.load(model[0])
     assert pipeline.plan(image).job.plan.assets
-    view = pipeline.run(image, ["deep"])["deep"].compute().idxmax("class").values
-    # The view has one answer for each cell of 24 px, so it cannot place the border more finely.
-    inside = ndimage.minimum_filter(truth, 2 * 24 + 1) == ndimage.maximum_filter(truth, 2 * 24 + 1)
-    np.testing.assert_array_equal(np.uint8(view)[inside], truth[inside])
+    # The view has one answer for each cell of 24 px, so as the vote gets it, it may misplace the
+    # border by that much. It may lose no more pixels than that would.
+    name = str(pipeline.graph.uses["vote"].inputs["smooth_deep"])
+    view = pipeline.run(image, [name])[name].compute().idxmax("class").values
+    assert Confusion.of(np.uint8(view), truth).accuracy > 1 - 24 / 320
     whole = pipeline.run(image, cache=False).compute()
     assert Confusion.of(whole["labels"].values, truth).accuracy > 0.95
     tiled = pipeline.run(image, tile=200, workers=2, cache=False).compute()
