@@ -17,8 +17,8 @@ PACKAGES = (*runtime.PACKAGES, "safetensors", "huggingface_hub")
 CONFIG, PREPROCESSING = "config.json", "preprocessor_config.json"
 WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors")
 """These weights and the two JSON files are all that is downloaded or read. None can hold code."""
-ONNX_BYTES, PYTORCH_BYTES = 200_000_000, 550_000_000
-"""The libraries take this much memory, with the windows that are kept for neighbouring tiles."""
+ONNX_BYTES, PYTORCH_BYTES = 100_000_000, 450_000_000
+"""The libraries take this much memory, apart from the weights."""
 
 _PINNED = re.compile(r"(.+)#([0-9a-f]{32})")
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@\w[\w./-]*)?")

@@ -1,23 +1,20 @@
 """A pretrained network's feature maps, on an image of any size."""
 
-import hashlib
 from typing import Annotated, NamedTuple
 
 import numpy as np
 import xarray as xr
 from pydantic import AfterValidator, Field
 
-from flowtex import Box, Device, Features, FlowtexError, Value, Window, node
+from flowtex import Device, Features, FlowtexError, Value, Window, node
 
 from ..colour.bands import Band
 from ..colour.bands import bands as pick_bands
 from ..colour.levels import stretch_bands
 from ..colour.spaces import Colours
-from . import kept
 from .backbone import Backbone
 from .network import Network
 from .plain import evened
-from .windows import blended
 
 CELL = 16
 """The most input cells to the side of an output cell. Beyond that, the input comes coarser."""
@@ -41,14 +38,20 @@ def _halves_evenly(step: int) -> int:
     return step
 
 
+def _overlap(step: int, side: int, overlap: int) -> int:
+    if 2 * overlap > side:
+        raise FlowtexError(f"an overlap of {overlap} cells is more than half of the side, {side}")
+    return overlap * _factor(step)
+
+
 CellStep = Annotated[int, Field(ge=2, le=256), AfterValidator(_halves_evenly)]
 
 
 @node(
     grid=lambda step: step // _factor(step),
     coarsen=_factor,
-    halo=lambda step, side: (side - 1) * _factor(step),
-    crops=True,
+    window=lambda step, side: side * _factor(step),
+    overlap=_overlap,
     cost=100,
 )
 def pretrained(
@@ -96,24 +99,22 @@ def pretrained(
     device
         `cuda` runs the network on a GPU.
     """
-    if 2 * overlap > side:
-        raise FlowtexError(f"an overlap of {overlap} cells is more than half of the side, {side}")
     backbone = Backbone(backbone) if isinstance(backbone, str) else backbone  # In a direct call.
     image = image if ranges is None else stretch_bands.function(image, ranges)
     groups, factor = _colour_bands(image, bands), _factor(step)
     backbone.check_pin()
     network = backbone.load(Network, stage, device, backbone.preprocessed)
 
-    def features_of(cells: Box) -> np.ndarray:
-        rows, columns = cells.refined(factor).within(window.box)
-        colours = np.stack([sum(group[:, rows, columns]) / len(group) for group in groups])
-        # Far beyond the range that it was trained on, one value would upset a whole window.
-        np.clip(colours, -0.25, 1.25, out=colours)
-        key = backbone.content, stage, device, cells.shape, hashlib.sha256(colours.data).digest()
-        return kept.once(key, lambda: evened(network(colours, cells.shape), colours))
-
-    wanted = window.box.coarsened(factor).grown(1 - side)
-    data = blended(features_of, wanted, window.whole.coarsened(factor), side, overlap)
+    # An image that is smaller than a window is mirrored out, but the network sees only the image.
+    every = window.box.coarsened(factor)
+    cells = every & window.whole.coarsened(factor)
+    rows, columns = cells.refined(factor).within(window.box)
+    colours = np.stack([sum(group[:, rows, columns]) / len(group) for group in groups])
+    # Far beyond the range that it was trained on, one value would upset a whole window.
+    np.clip(colours, -0.25, 1.25, out=colours)
+    found = evened(network(colours, cells.shape), colours)
+    data = np.zeros((len(found), *every.shape), np.float32)
+    data[:, *cells.within(every)] = found
     parts = np.split(data, [network.features])
     return Maps(*(xr.DataArray(part, dims=("feature", "y", "x")) for part in parts))
 

@@ -20,7 +20,7 @@ from flowtex.graph import archive
 from flowtex.run.budget import PROCESS_BYTES
 from flowtex.scores import Confusion
 from flowtex_nodes.networks.runtime import CUDA
-from flowtex_nodes.pretrained import kept, network
+from flowtex_nodes.pretrained import network
 from flowtex_nodes.pretrained.backbone import Backbone, read_json, read_weights
 from flowtex_nodes.pretrained.dinov2 import Dinov2
 from flowtex_nodes.pretrained.pytorch import PACKAGES
@@ -51,7 +51,6 @@ STAGES = {"depths": [1, 1, 1, 1]}
 def _in_a_folder_with_the_graph(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("graph.yaml").write_text(GRAPH)
-    kept._results.clear()
 
 
 @pytest.fixture
@@ -164,9 +163,8 @@ def test_one_window_gives_what_transformers_does(name, patch, tolerance, device,
 
 
 @pytest.mark.parametrize("params", [{}, {"step": 24, "side": 4}, {"step": 8, "side": 20}])
-def test_any_tile_gives_the_same_bits(params, device, monkeypatch):
+def test_any_tile_gives_the_same_bits(params, device):
     params = params | {"device": device}
-    monkeypatch.setattr(kept, "MOST_BYTES", 0)
     whole = features_of(PHOTO, **params)
     step = params.get("step", 16)
     assert whole.shape == (384, -(-200 // step), -(-273 // step))
@@ -323,6 +321,12 @@ def test_a_model_runs_without_pytorch():
     subprocess.run([sys.executable, "-c", program, model], check=True)
 
 
+def test_without_the_extra_the_error_gives_the_install_command(monkeypatch):
+    monkeypatch.setattr("flowtex_nodes.pretrained.backbone.find_spec", lambda name: None)
+    with pytest.raises(flowtex.FlowtexError, match=r"pip install '\.\[pretrained\]'"):
+        loaded().check()
+
+
 def test_another_network_says_that_it_needs_pytorch(monkeypatch):
     monkeypatch.setattr("flowtex_nodes.pretrained.pytorch.find_spec", lambda name: None)
     monkeypatch.setattr("flowtex.contract.assets._loaded", {})
@@ -348,7 +352,6 @@ def model(tmp_path_factory):
         return call(self, colours, shape)
 
     with pytest.MonkeyPatch.context() as patched:
-        patched.setattr(kept, "MOST_BYTES", 0)
         patched.setattr(network.Network, "__call__", noted)
         pipeline = flowtex.load("classify-deep", {"vote.worth": 0, "student.steps": 150})
         pipeline.train([ground(n) for n in range(3)], unlabelled=0, cache=folder / "cache")
@@ -417,7 +420,6 @@ def test_a_model_that_was_trained_without_the_preprocessing_file_goes_on_without
     before = features_of(PHOTO, backbone=pin)
     scaling = {"image_mean": [0.1] * 3, "image_std": [0.9] * 3}
     Path("network/preprocessor_config.json").write_text(json.dumps(scaling))
-    kept._results.clear()
     monkeypatch.setattr("flowtex.contract.assets._loaded", {})
     assert np.array_equal(features_of(PHOTO, backbone=pin), before)
     assert not np.allclose(features_of(PHOTO, backbone="network"), before)
