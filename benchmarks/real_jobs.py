@@ -78,7 +78,9 @@ def models(bench: Bench, deep: bool) -> Iterator[tuple[object, ...]]:
         forest = bench.forest(job)
         for graph in ("classify", "classify-deep")[: 1 + (deep and job == "glas")]:
             model = bench.model(graph, job)
-            bench.run(model, bench.small_image())  # Kernels are compiled once for each installation.
+            bench.run(
+                model, bench.small_image()
+            )  # Kernels are compiled once for each installation.
             cost = bench.run(model, bench.image(job))
             each = f"{cost.cpu * 1e6 / bench.side**2:.2f}"
             peak = f"{cost.peak / 1e9:.2f}"
@@ -119,7 +121,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(given.suites, given.keep or Path(scratch), given.side)
         if given.only != "ratios":
-            header = "Model", "CPU s a megapixel", "Peak GB", "Times the forest's speed", "In CPU time"
+            header = (
+                "Model",
+                "CPU s a megapixel",
+                "Peak GB",
+                "Times the forest's speed",
+                "In CPU time",
+            )
             title = f"{given.side} x {given.side} px, file to file, with two threads"
             print_table(title, header, models(bench, given.deep))
         if given.only != "models":

@@ -1,4 +1,4 @@
-"""Label, look, correct: a graph that is fitted again and again on the same images."""
+"""This module fits a graph again and again on the same images, as their labels change."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
@@ -20,20 +20,22 @@ from flowtex.api.planner import Outputs, Planner
 from flowtex.api.writing import described
 from flowtex.compute.evaluate import Cells
 from flowtex.compute.probe import planned
-from flowtex.contract.window import BLOCK, Box, Size
+from flowtex.contract.window import BLOCK, CUBE, Box, Cuboid, Size
 from flowtex.errors import FlowtexError, size_text
-from flowtex.graph.graph import Ref
+from flowtex.graph.graph import Graph, Ref
 from flowtex.graph.model import Model
 from flowtex.io.class_list import Classes, ClassList, class_list
 from flowtex.io.image import planes_of
 from flowtex.io.labels.sparse import from_large
 from flowtex.io.labels.stroke_files import is_strokes, read_strokes
 from flowtex.io.memory import Recent
+from flowtex.io.volume import depth_axis
 from flowtex.learn.findings import Training
 from flowtex.learn.labelled import LABELS
 from flowtex.learn.preview import Preview
 from flowtex.learn.review import review
 from flowtex.learn.training_set import TrainingSet
+from flowtex.plan.plan import Plan
 from flowtex.plan.stages import Layout
 from flowtex.plan.steps import Program
 from flowtex.run.budget import PROCESS_BYTES, default_memory
@@ -51,7 +53,7 @@ Plane = Mapping[str, int] | None
 
 @dataclass
 class _Labels:
-    """What the last `fit` was given, and what has been made of it."""
+    """This holds what the last `fit` was given, and what has been made of it."""
 
     by_image: Mapping[int, Any]
     reading: Mapping[str, Any]
@@ -62,7 +64,10 @@ class _Labels:
 
 
 class Interactive(ExitStack):
-    """What `Pipeline.interactive` gives. Call it from one thread at a time."""
+    """A graph with its images held open, to fit and predict again as fast as labels are painted.
+
+    `Pipeline.interactive` makes one. Call it from one thread at a time, and close it when done.
+    """
 
     def __init__(
         self,
@@ -96,7 +101,13 @@ class Interactive(ExitStack):
         return self
 
     def prepare(self, roi: Roi = None, *, image: int = 0, plane: Plane = None) -> None:
-        """Compute a crop's features before there are labels, so that the first fit is quick too."""
+        """Compute a crop's features before there are labels, so that the first fit is quick too.
+
+        Parameters
+        ----------
+        roi, image, plane
+            These are as for `predict`.
+        """
         with self._session() as session:
             last = self._labels
             preview = last.preview if last else self._preview(session, [self._number(image)])
@@ -117,10 +128,19 @@ class Interactive(ExitStack):
         classes: Classes = None,
         class_field: str | None = None,
         unlabelled: Any = None,
+        quick: bool = False,
     ) -> Self:
-        """Learn from all the labels so far: one image's, or a list with None where there are none.
+        """Learn from all the labels so far. If this fails, the last fit still holds.
 
-        They and the keywords are as for `train`. If this fails, the last fit still holds.
+        Parameters
+        ----------
+        labels
+            One image's labels, or a list with an item for each image and None where there are none.
+        classes, class_field, unlabelled
+            These are as for `Pipeline.train`.
+        quick
+            The slowest learners are usually fitted again once a class's labels have changed by
+            half. With `quick` they wait for `score`, unless a class has come or gone.
         """
         names = class_list(classes)
         usual = unlabelled in (None, 0) and self._options.orientation is None
@@ -137,7 +157,7 @@ class Interactive(ExitStack):
                 )
                 for (n, frame), own in sources.items()
             ]
-            fitted = preview.fit(session, jobs, legend)
+            fitted = preview.fit(session, jobs, legend, quick=quick)
         reading = {"classes": names, "class_field": class_field, "unlabelled": unlabelled}
         self._labels = _Labels(by_image, reading, preview, fitted)
         return self
@@ -145,23 +165,54 @@ class Interactive(ExitStack):
     def predict(
         self, roi: Roi = None, output: Outputs = None, *, image: int = 0, plane: Plane = None
     ) -> Any:
-        """Return a crop of the first output, or of any output or node. A list gives a Dataset.
+        """Return a crop of the result as a DataArray, or as a Dataset if `output` is a list.
 
-        `roi` is X,Y,W,H as for `run`, or a `Box` of the pixels as they are read.
+        Parameters
+        ----------
+        roi
+            X,Y,W,H as for `run`, or a `Box` of the pixels as they are read. By default it is the
+            whole plane. A box with depth, `box.through(front, back)`, gives those planes.
+        output
+            The name of an output or inner node, or a list of them. The default is the first.
+        image
+            The image's position in the list, from 0.
+        plane
+            The position along each axis of a stack, such as `{"z": 3}`. A box's depth replaces z.
         """
         names = self._pipeline.output_names(output)
         if tables := list(filter(self._pipeline.graph.is_table, names)):
             raise FlowtexError(f"'{tables[0]}' is a table, which has no crops. Use `table`.")
+        image, last, parts = self._number(image), self._labels, []
         with self._session() as session:
-            if self._labels:
-                job, box = _crop(self._frames[self._number(image)], plane, roi)
-                job = self._labels.preview.job_for(job, names, self._labels.fitted)
-            else:
-                job, box = _crop(self._loaded(session, self._number(image), names), plane, roi)
-            made = _computed(session, job, [job.plan.outputs[name] for name in names], box)
-        arrays = [_as_array(job, name, box.plane, made[job.plan.outputs[name]]) for name in names]
+            jobs = self._frames[image] if last else self._loaded(session, image, names)
+            for job, box in _crops(jobs, plane, roi):
+                job = last.preview.job_for(job, names, last.fitted) if last else job
+                parts.append(_computed(session, job, [job.plan.outputs[n] for n in names], box))
+        planes = roi.planes if isinstance(roi, Cuboid) else None
+        arrays = [_as_array(job, name, box.plane, planes, parts) for name in names]
         several = not (output is None or isinstance(output, str))
         return as_dataset(arrays, job.main.info) if several else arrays[0]
+
+    def adjust(self, pipeline: Planner) -> bool:
+        """Go on with other settings of the same graph, if that needs no new fit. Return whether.
+
+        Parameters
+        ----------
+        pipeline
+            The graph as `flowtex.load` gives it with those settings.
+        """
+        if not self._frames or _fitted_part(pipeline.graph) != _fitted_part(self._pipeline.graph):
+            return False
+        self._pipeline, self._as_loaded = pipeline, {}
+        plan = self._planned(self._previewed_graph())
+        self._frames = [[replace(job, plan=plan) for job in jobs] for jobs in self._frames]
+        for preview in self._previews.values():
+            preview.adjust(plan)
+        if last := self._labels:
+            plan = last.preview.job_for(last.fitted.jobs[0], (), last.fitted).plan
+            fitted = replace(last.fitted, jobs=[replace(j, plan=plan) for j in last.fitted.jobs])
+            self._labels = replace(last, fitted=fitted, found=None, trained=None)
+        return True
 
     def score(self) -> Training:
         """Complete the last fit. Return its held-out score and the classes that lack labels."""
@@ -176,6 +227,11 @@ class Interactive(ExitStack):
         """Give the warnings that the last fit's model has for an image, and return them.
 
         `classify` says here that an image is unlike those that have labels.
+
+        Parameters
+        ----------
+        image, plane
+            These are as for `predict`.
         """
         last = self._last()
         job, _ = _crop(self._frames[self._number(image)], plane, None)
@@ -203,7 +259,15 @@ class Interactive(ExitStack):
         return last.trained
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
-        """Write that model to one file, `*.ftx`."""
+        """Train in full on the last fit's labels, and write the model.
+
+        Parameters
+        ----------
+        path
+            The file's name, which ends in `.ftx`.
+        overwrite
+            Whether to replace a file that flowtex did not write.
+        """
         training.check_model_path(path, overwrite)
         self.train().save(path, overwrite=overwrite)
 
@@ -214,19 +278,25 @@ class Interactive(ExitStack):
     def _preview(self, session: Session, images: Iterable[int]) -> Preview:
         """Return the preview that learns from these images alone, as the saved model will."""
         if not self._frames:
+            training.check_trainable(graph := self._previewed_graph())
             given = [(image, self._options.for_image(image)) for image in self._images]
-            graph = self._pipeline.adapted(None, given[0][1]).graph.by_plane(False).previewed()
-            training.check_trainable(graph)
-            self._stacks = stacks = opened_for_training(graph, given, self._options)
-            aspect = training.aspect_of_all(graph, stacks, self._options)
-            plan = planned(Model(graph), stacks[0][0].channels, graph.outputs, aspect=aspect)
-            volume = layout_of(stacks[0], plan.in_volume).volume
-            plan = replace(plan, layout=Layout(volume=volume, early=True, keeps_features=True))
-            self._frames = [training.fitted_as_stack(session, plan, planes) for planes in stacks]
+            self._stacks = opened_for_training(graph, given, self._options)
+            plan = self._planned(graph)
+            self._frames = [training.fitted_as_stack(session, plan, each) for each in self._stacks]
         if (key := tuple(images)) not in self._previews:
             standing = [job for image in key for job in training.spread(self._frames[image])]
             self._previews = {key: Preview(session, standing)}
         return self._previews[key]
+
+    def _previewed_graph(self) -> Graph:
+        options = self._options.for_image(self._images[0])
+        return self._pipeline.adapted(None, options).graph.by_plane(False).previewed()
+
+    def _planned(self, graph: Graph) -> Plan:
+        first, aspect = self._stacks[0], training.aspect_of_all(graph, self._stacks, self._options)
+        plan = planned(Model(graph), first[0].channels, graph.outputs, aspect=aspect)
+        volume = layout_of(first, plan.in_volume).volume
+        return replace(plan, layout=Layout(volume=volume, early=True, keeps_features=True))
 
     def _loaded(self, session: Session, image: int, names: Sequence[str]) -> list[Job]:
         """Return the jobs of an image, for outputs that the graph or model gives as it is."""
@@ -288,12 +358,30 @@ def _crop(jobs: Sequence[Job], plane: Plane, roi: Roi) -> tuple[Job, Box]:
     return job, job.main.info.box & box.through(z, z + 1)
 
 
+def _crops(jobs: Sequence[Job], plane: Plane, roi: Roi) -> list[tuple[Job, Box]]:
+    """Return the jobs that a crop lies in, each with its box. Only a cuboid can lie in several."""
+    if not isinstance(roi, Cuboid):
+        return [_crop(jobs, plane, roi)]
+    info = jobs[0].main.planes[0].info
+    if not (axis := depth_axis(info)) or not roi.area:
+        raise FlowtexError(f"{roi} is no crop of {info.name}. A box with depth needs a volume.")
+    crops = [_crop(jobs, {**(plane or {}), axis.name: z}, roi.plane) for z in roi.planes]
+    return [(crops[0][0], roi)] if jobs[0].plan.in_volume else crops
+
+
+def _fitted_part(graph: Graph) -> list[tuple[Any, ...]]:
+    """Describe the nodes that are trained, and all those that they depend on."""
+    uses = graph.needed_for(Ref(use.name) for use in graph.trainable)
+    return [(use.name, use.node, use.inputs, use.params) for use in uses]
+
+
 def _windows(box: Box) -> list[tuple[int, Box]]:
-    return [(0, piece) for piece in cut(box, Size(BLOCK))]
+    size = Size(BLOCK) if len(box.planes) == 1 else Size(2 * CUBE, CUBE)
+    return [(0, piece) for piece in cut(box, size)]
 
 
 def _computed(session: Session, job: Job, refs: Sequence[Ref], box: Box) -> dict[Ref, np.ndarray]:
-    """Return the cells of each raster that cover `box`, which lies in one plane."""
+    """Return the cells of each raster that cover `box`. Its planes lie along the first axis."""
     program = job.plan.program_for(refs)
     held = int(box.area * sum(job.specs[ref].pixel_bytes for ref in program.targets))
     if held > session.budget.memory // 2:
@@ -305,11 +393,15 @@ def _computed(session: Session, job: Job, refs: Sequence[Ref], box: Box) -> dict
 
     def take(part: Mapping[Ref, Cells]) -> None:
         for ref, cells in part.items():
-            window, data = box.plane.coarsened(job.specs[ref].stride), job.as_specified(ref, cells)
+            (side, depth), data = job.specs[ref].cell, job.as_specified(ref, cells)
+            window, own = box.plane.coarsened(side), cells.box
             if ref not in made:
-                made[ref] = np.empty((*cells.sizes, *window.shape), data.dtype)
-            plane = data.reshape(*cells.sizes, *cells.box.plane.shape)
-            made[ref][..., *cells.box.plane.within(window)] = plane
+                made[ref] = np.empty((len(box.planes), *cells.sizes, *window.shape), data.dtype)
+            data = data.reshape(*cells.sizes, len(own.planes), *own.plane.shape)
+            for index, z in enumerate(box.planes):
+                if z // depth in own.planes:
+                    plane = data[..., z // depth - own.planes.start, :, :]
+                    made[ref][index][..., *own.plane.within(window)] = plane
 
     run = Run(session, [job], quiet=True)
     run.execute(run.passes_over("predicting", program, _compute, _windows(box), take, held))
@@ -327,7 +419,16 @@ def _keep_features(
     jobs[0].keep_features(outputs, item[1])
 
 
-def _as_array(job: Job, name: str, box: Box, data: np.ndarray) -> xr.DataArray:
+def _as_array(
+    job: Job, name: str, box: Box, planes: range | None, parts: Sequence[Mapping[Ref, np.ndarray]]
+) -> xr.DataArray:
+    """Join the parts of an output. It has a dim for depth only if `planes` were asked for."""
     ref = job.plan.outputs[name]
     info = described(job.plan, name, job.specs[ref], job.legend_of(ref), job.main.info, box)
-    return as_array(info, data).assign_attrs(stride=info.stride)
+    data = np.concatenate([part[ref] for part in parts]) if parts[1:] else parts[0][ref]
+    if planes and (axis := depth_axis(job.main.info)):
+        depths = np.multiply(planes, axis.step or 1), {"units": str(axis.unit)}
+        array = as_array(replace(info, stack=(replace(axis, listed=depths),)), data)
+    else:
+        array = as_array(info, data[0])
+    return array.assign_attrs(stride=info.stride)

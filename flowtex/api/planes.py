@@ -36,7 +36,9 @@ def each_plane(opened: Callable[[Options], Images], options: Options) -> list[Im
             raise FlowtexError(
                 f"{error} A run takes at most {MOST_PLANES:,} planes, and these are {count:,}."
             ) from None
-        fields: dict[str, Any] = vars(options) | {"stack": _spaced(error.stack, options)}
+        fields: dict[str, Any] = vars(options) | {
+            "stack": with_stated_spacing(error.stack, options)
+        }
     first = _AtPlane.model_construct(**fields, shared=Shared())
     places = (options.plane | place for place in planes_of(first.stack))
     planes = [opened(first.model_copy(update={"plane": place})) for place in places]
@@ -58,7 +60,9 @@ def at_middle(opened: Callable[[Options], Images], options: Options, depth: bool
     try:
         opened(options)
     except StackError as error:
-        axes = (a for a in _spaced(error.stack, options) if not (depth and a.unit in METRES))
+        axes = (
+            a for a in with_stated_spacing(error.stack, options) if not (depth and a.unit in METRES)
+        )
         place = {axis.name: axis.size // 2 for axis in axes}
         return options.model_copy(update={"plane": options.plane | place})
     return options
@@ -101,7 +105,7 @@ def joining_note(info: ImageInfo) -> str:
     )
 
 
-def _spaced(stack: Stack, options: Options) -> Stack:
+def with_stated_spacing(stack: Stack, options: Options) -> Stack:
     """Give the stated spacing to the axis that is z, or to the only one that may be."""
     if not (spacing := options.stated_spacing):
         return stack

@@ -50,6 +50,8 @@ class Model:
     expects: Mapping[str, Expects] = field(default_factory=dict)
     """This maps each input to what training saw of it. It is empty in an untrained model."""
     behaviours: Mapping[str, Behaviour] = field(default_factory=dict)
+    project: str = ""
+    """If a project trained it, this is a digest of that project's strokes and settings then."""
 
     @property
     def aspect(self) -> float | None:
@@ -76,6 +78,8 @@ def to_bytes(model: Model) -> bytes:
         "behaviours": {name: asdict(each) for name, each in model.behaviours.items()},
         "slots": list(model.learned),
     }
+    if model.project:
+        header["project"] = model.project
     return archive.pack(header, list(model.learned.values()), compress=True)
 
 
@@ -125,7 +129,7 @@ def read(path: Path, settings: Mapping[str, Any]) -> Model:
         if slot.node in graph.uses and (migrate := graph.uses[slot.node].node.migrate):
             params = Setting(header["graph"]["nodes"][slot.node]["with"], str(path))
             learned[slot] = migrate(value, substitute(params, stored).value)
-    model = Model(graph, learned, legend, expects, behaviours)
+    model = Model(graph, learned, legend, expects, behaviours, str(header.get("project", "")))
     return replace(model, graph=graph.by_plane(not model.aspect))
 
 

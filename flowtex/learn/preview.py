@@ -32,18 +32,27 @@ class Preview:
         self._first = plan = jobs[0].plan
         self._unlabelled: Values = {}
         self._complete: TrainingSet | None = None
-        """The last fit that kept nothing."""
+        """The last fit in which every value was learned anew."""
         self._plan = lru_cache(maxsize=8)(self._new_plan)
         if names := [name for name in trained_fits(plan) if name not in plan.following_labels]:
             plan = _for_fits(plan, names)
             given = TrainingSet([replace(job, plan=plan) for job in jobs], FULL)
             self._unlabelled = training.fit(session, given).learned
 
-    def fit(self, session: Session, jobs: Sequence[Job], legend: Legend) -> TrainingSet:
+    def adjust(self, plan: Plan) -> None:
+        """Go on with a plan that differs only in steps that come after all the fits."""
+        self._first = plan
+        self._plan.cache_clear()
+
+    def fit(
+        self, session: Session, jobs: Sequence[Job], legend: Legend, *, quick: bool
+    ) -> TrainingSet:
+        """Fit to the jobs' labels. If `quick`, steady values are kept however much changed."""
         plan_for = partial(self._plan, (), tuple(legend.items()))
         given, last = training_set(session, jobs, legend, plan_for, PREVIEW), self._complete
         plan = _without_steady(given.plan)
-        if not (plan and last and _are_alike(given, last)):
+        same_classes = last and last.pixels.keys() == given.pixels.keys()
+        if not (plan and last and same_classes and (quick or _are_alike(given, last))):
             return self.completed(session, given)
         # Folds are only for learners that read other learners' answers.
         folds = PREVIEW.folds if _reads_answers(plan) else 1
@@ -102,8 +111,6 @@ def _reads_answers(plan: Plan) -> bool:
 
 
 def _are_alike(new: TrainingSet, old: TrainingSet) -> bool:
-    if new.pixels.keys() != old.pixels.keys():
-        return False
     gained: Counter[tuple[int, ...]] = Counter()
     for sign, given in (1, new), (-1, old):
         for *place, pixels in given.folds.cells.tolist():

@@ -264,6 +264,21 @@ def test_a_steady_value_is_kept_until_a_class_has_changed_by_half(graph, ramp):
         assert live.predict(output="count").max() == 11 * 144
         assert live.fit(dabs(ramp.shape, *first)).predict(output="count").max() == 11 * 144
         assert live.fit(dabs(ramp.shape, *moved)).predict(output="count").max() == 10 * 144
+        live.fit(dabs(ramp.shape, *more), quick=True)
+        assert live.predict(output="count").max() == 10 * 144
+
+
+def test_a_setting_that_follows_the_learners_needs_no_new_fit(pipeline, graph, ramp):
+    path = graph(LOGGED, OUTPUTS)
+    with pipeline.interactive(ramp) as live:
+        before = live.fit(dabs(ramp.shape, *TWO)).predict(output="wider")
+        live.train()
+        tiles = computed()
+        assert not live.adjust(flowtex.load(path, {"peak.radius": 5}))
+        assert live.adjust(flowtex.load(path, {"wider.radius": 1}))
+        after = live.predict(output="wider")
+        assert computed() == tiles and (after < before).any()
+        np.testing.assert_array_equal(after, live.train().run(ramp).wider)
 
 
 @pytest.mark.parametrize("name", ["classify", "som-label", "chromartex", DEEP])

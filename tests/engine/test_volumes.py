@@ -160,6 +160,14 @@ def test_a_preview_of_a_volume_is_what_its_model_gives(graph, truth):
         np.testing.assert_array_equal(crop, live.train().run("volume.tif").out[11, 6:26, 5:35])
 
 
+@pytest.mark.parametrize("by_plane", [False, True])
+def test_a_preview_can_be_cut_through_depth(graph, truth, by_plane):
+    box = flowtex.Box(6, 5, 8, 35).through(3, 30)
+    with flowtex.load(graph(CLASSES)).interactive("volume.tif", by_plane=by_plane) as live:
+        crop = live.fit("strokes.tif").predict(box)
+        assert crop.equals(live.train().run("volume.tif").out[box.slices].compute())
+
+
 def test_volumes_and_pictures_are_not_trained_on_together(graph, truth):
     pairs = [("volume.tif", "strokes.tif"), (np.float32(truth[0]), truth[0])]
     with pytest.raises(FlowtexError, match="is no volume"):
