@@ -58,18 +58,33 @@ def necks(
     depth, reach = (np.ravel(each)[-1] for each in (depth, _reach(reach, reach_3d, in_volume)))
     hole = np.broadcast_to(pinhole, ids.ndim).clip(min=1).prod() if np.any(pinhole) else 0
     solid = as_volume(_filled(ids, hole), np.uint32)
-    height = _distances(solid, steps, math.ceil(reach / 2))
-    parts = _merged(_summits(solid, height, steps), solid, height, depth, 0)
+    height = distances(solid, steps, math.ceil(reach / 2))
+    parts = watershed(solid, height, steps, depth)
     # A pinhole may be an object of another label, which is not to be cut.
     ids = np.where(solid == ids, solid, 0)
     if min_area:
         parts = _merged(parts, ids, height, -math.inf, min_area)
     cuts = np.zeros(labels.shape, np.uint8)
-    found = cuts[on_image].reshape(ids.shape, copy=False)
-    for axis, bit in enumerate(CUTS):
-        own, part, cut = (np.moveaxis(each, axis, 0) for each in (ids, parts, found))
-        cut[1:] |= ((part[1:] != part[:-1]) & (own[1:] == own[:-1]) & (own[1:] > 0)) * np.uint8(bit)
+    cuts[on_image] = cuts_between(parts, ids).reshape(cuts[on_image].shape)
     return rewrap(labels, cuts)
+
+
+def watershed(ids: np.ndarray, height: np.ndarray, steps: np.ndarray, depth: float) -> np.ndarray:
+    """Number the parts of a volume's regions, one for each summit that is over `depth` high.
+
+    A summit's height counts from the highest pass that leads to a higher one. `steps` has the size
+    of a cell along z, y and x.
+    """
+    return _merged(_summits(ids, height, steps), ids, height, depth, 0)
+
+
+def cuts_between(parts: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """Return the cuts that keep apart the parts of one id, in a volume."""
+    cuts = np.zeros(ids.shape, np.uint8)
+    for axis, bit in enumerate(CUTS):
+        own, part, cut = (np.moveaxis(each, axis, 0) for each in (ids, parts, cuts))
+        cut[1:] |= ((part[1:] != part[:-1]) & (own[1:] == own[:-1]) & (own[1:] > 0)) * np.uint8(bit)
+    return cuts
 
 
 def _filled(ids: np.ndarray, most_cells: float) -> np.ndarray:
@@ -95,7 +110,7 @@ def _merged(
     return _united(basins.ravel(), height.ravel(), cells, pairs, passes[order], *limits)[basins]
 
 
-def _distances(ids: np.ndarray, steps: np.ndarray, most: float) -> np.ndarray:
+def distances(ids: np.ndarray, steps: np.ndarray, most: float) -> np.ndarray:
     """Measure from each labelled pixel to the nearest one of another id, up to `most`."""
     squares = _squares_down(ids, steps[1], np.float32(most))
     rows = -1, ids.shape[2]
