@@ -11,7 +11,7 @@ from skimage.segmentation import clear_border
 
 import flowtex
 from flowtex_nodes.objects.borders import object_borders
-from flowtex_nodes.objects.watershed import _distances
+from flowtex_nodes.objects.watershed import distances
 
 THEIRS = {
     "pixels": "num_pixels",
@@ -126,7 +126,7 @@ def test_each_class_in_each_zone(blobs, blocks):
 def test_distances_are_euclidean(blobs, aspect):
     ids = blobs(0, (12, 25, 31), 3).astype(np.uint32)
     each = [ndimage.distance_transform_edt(ids == n, (aspect, 1, 1)) for n in (1, 2)]
-    found = _distances(ids, np.float32([aspect, 1, 1]), 6)
+    found = distances(ids, np.float32([aspect, 1, 1]), 6)
     np.testing.assert_allclose(found, np.minimum(sum(each), 6), rtol=1e-6)
 
 
