@@ -27,6 +27,7 @@ from flowtex.io.class_list import Classes
 from flowtex.io.image import Legend
 from flowtex.io.legend import for_files
 from flowtex.io.pairs import Pairs, listed
+from flowtex.io.sinks import counts
 from flowtex.io.sinks.gathered import Gathered
 from flowtex.io.sinks.publish import publishing
 from flowtex.io.sinks.rows import Rows
@@ -100,7 +101,7 @@ class Pipeline(Planner):
                 pd.DataFrame({**place, **Rows.of(*table).columns})
                 for place, _, table in tables_by_frame(run, name)
             ]
-        return pd.concat(frames, ignore_index=True)
+        return pd.concat(counts.completed_frames(frames), ignore_index=True)
 
     def write(
         self,

@@ -1,13 +1,16 @@
 """An output that is a table: its zones by name, and the outlines of its rows."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import xarray as xr
 
 from flowtex.contract.window import Box
 from flowtex.graph.graph import Ref
-from flowtex.io.image import ImageInfo, Legend
+from flowtex.io.image import ImageInfo, Legend, Stack
 from flowtex.io.labels.zones import Zone
-from flowtex.io.result import Reader
+from flowtex.io.result import Reader, coordinate_of
+from flowtex.plan.steps import Step
 from flowtex.run.job import Job
 
 IDS_OF = "ids_of"
@@ -17,12 +20,33 @@ IDS_OF = "ids_of"
 def table_of(job: Job, name: str, table: xr.Dataset) -> tuple[xr.Dataset, Legend]:
     """Return an output's table with its zones by name, and the names for its `class` column."""
     ref = job.plan.outputs[name]
-    inputs = job.plan.steps[ref.name].inputs
     for column in list(table.data_vars):
-        port = table[column].attrs.get(IDS_OF, "")
-        if port in inputs and (legend := job.legend_of(inputs[port])):
+        source = _read_at(job, ref, table[column].attrs.get(IDS_OF, ""))
+        if source and (legend := job.legend_of(source)):
             table = table.assign(_named(table, str(column), legend))
     return table, job.legend_of(ref)
+
+
+def steps_behind(job: Job, table: Ref) -> Iterator[Step]:
+    """Yield the step that makes a table, then the one whose table that step reads, and so on."""
+    yield (step := job.plan.steps[table.name])
+    if earlier := step.values.get("table"):
+        yield from steps_behind(job, earlier)
+
+
+def _read_at(job: Job, table: Ref, port: str) -> Ref | None:
+    return next((s.inputs[port] for s in steps_behind(job, table) if port in s.inputs), None)
+
+
+def times_at(place: dict[str, int], axes: Stack) -> dict[str, object]:
+    """Return the time of the frame at a place in a stack, and its unit, if the file tells them."""
+    for axis in axes:
+        if axis.role == "t" and (axis.listed or axis.step):
+            times, attrs = coordinate_of(axis)
+            time, name = times[place[axis.name]], "time_value" if "time" in place else "time"
+            shown = float(f"{time:.12g}") if times.dtype.kind == "f" else time
+            return {name: shown} | ({"time_unit": attrs["units"]} if "units" in attrs else {})
+    return {}
 
 
 def _named(table: xr.Dataset, column: str, legend: Legend) -> dict[str, xr.Variable]:
@@ -40,9 +64,13 @@ def _named(table: xr.Dataset, column: str, legend: Legend) -> dict[str, xr.Varia
 
 
 def objects_of(job: Job, name: str) -> Ref | None:
-    """Return the raster whose numbers are a table's `id`: what its node's port `objects` reads."""
+    """Return the raster whose numbers are a table's `id`: what the port `objects` reads.
+
+    That is a port of the table's own node or, if it only adds to a table, of that one's.
+    """
     ref = job.plan.outputs[name]
-    return job.plan.steps[ref.name].inputs.get("objects")
+    step = job.plan.steps[ref.name]
+    return None if step.inputs and "table" in step.values else _read_at(job, ref, "objects")
 
 
 def parcels_of(job: Job, name: str, path: str) -> ImageInfo | None:

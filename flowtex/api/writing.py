@@ -13,13 +13,14 @@ import numpy as np
 import xarray as xr
 
 from flowtex.api.binding import located
-from flowtex.api.tables import objects_of, parcels_of, reader_of, table_of
+from flowtex.api.tables import objects_of, parcels_of, reader_of, table_of, times_at
 from flowtex.contract.window import Box, cells
 from flowtex.errors import FlowtexError
 from flowtex.graph.graph import Ref
 from flowtex.io import sinks
 from flowtex.io.image import ImageInfo, Legend, Stack, planes_of
 from flowtex.io.result import Reader, ResultInfo, one_below_another
+from flowtex.io.sinks.counts import is_counts
 from flowtex.io.sinks.gathered import Gathered, gathering
 from flowtex.io.sinks.parcels import write_parcels
 from flowtex.io.sinks.publish import check_place
@@ -123,12 +124,17 @@ def stack_of(jobs: Sequence[Job], name: str) -> tuple[ResultInfo, Reader]:
 
 def tables_by_frame(
     run: Run, name: str
-) -> Iterator[tuple[dict[str, int], Job, tuple[xr.Dataset, Legend]]]:
-    """Yield the position, the job and the table of each picture or volume that has any data."""
-    ref, places = run.plan.outputs[name], planes_of(frame_axes(run.jobs[0].main.info))
-    for place, job in zip(places, run.jobs, strict=True):
+) -> Iterator[tuple[dict[str, Any], Job, tuple[xr.Dataset, Legend]]]:
+    """Yield the position, the job and the table of each picture or volume that has any data.
+
+    The position of a table of counts includes the frame's time.
+    """
+    ref, axes = run.plan.outputs[name], frame_axes(run.jobs[0].main.info)
+    for place, job in zip(planes_of(axes), run.jobs, strict=True):
         if len(run.jobs) == 1 or has_data(job):
-            yield place, job, table_of(job, name, run.value_of(job, ref))
+            table = run.value_of(job, ref)
+            times = times_at(place, axes) if is_counts(table) else {}
+            yield place | times, job, table_of(job, name, table)
 
 
 @dataclass(frozen=True)

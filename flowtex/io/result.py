@@ -103,14 +103,15 @@ class ResultInfo:
         if b or d:  # A turned grid has no coordinate along one axis.
             a, c, e, f, units = 1, 0, 1, 0, {}
         return {
-            **{axis.name: (axis.name, *_coordinate(axis)) for axis in self.stack},
+            **{axis.name: (axis.name, *coordinate_of(axis)) for axis in self.stack},
             **{name: (dim, np.asarray(values), {}) for name, (dim, values) in self.coords.items()},
             "y": ("y", f + e * (np.arange(box.top, box.bottom) + 0.5), {"axis": "Y", **units}),
             "x": ("x", c + a * (np.arange(box.left, box.right) + 0.5), {"axis": "X", **units}),
         }
 
 
-def _coordinate(axis: Axis) -> tuple[np.ndarray, dict[str, str]]:
+def coordinate_of(axis: Axis) -> tuple[np.ndarray, dict[str, str]]:
+    """Return the coordinate of each plane along an axis, and its attributes."""
     if axis.listed:
         return axis.listed
     return np.arange(axis.size) * (axis.step or 1), {"units": axis.unit} if axis.unit else {}

@@ -31,30 +31,36 @@ def calculate(formula: str, lookup: Lookup) -> np.ndarray:
 
     Raise a ValueError if it is anything but arithmetic.
     """
-    if len(formula) > LONGEST:
-        raise ValueError(f"should have no formula of over {LONGEST} characters")
-    try:
-        tree = ast.parse(" ".join(formula.replace("^", "**").split()), mode="eval")
-    except (SyntaxError, MemoryError):
-        raise ValueError(f"holds '{formula}', whose brackets or signs are amiss") from None
-    with np.errstate(all="ignore"):
-        values = _value(tree.body, lookup)
+    values = value_of(parsed(formula), lookup, np.float32)
     return np.where(np.isfinite(values), values, np.float32(0))
 
 
-def _value(part: ast.expr, lookup: Lookup) -> np.ndarray:
+def parsed(formula: str) -> ast.expr:
+    """Return a formula as a tree. Raise a ValueError if it is too long, or is no expression."""
+    if len(formula) > LONGEST:
+        raise ValueError(f"should have no formula of over {LONGEST} characters")
+    try:
+        return ast.parse(" ".join(formula.replace("^", "**").split()), mode="eval").body
+    except (SyntaxError, MemoryError):
+        raise ValueError(f"holds '{formula}', whose brackets or signs are amiss") from None
+
+
+@np.errstate(all="ignore")
+def value_of(part: ast.expr, lookup: Lookup, dtype: type) -> np.ndarray:
+    """Return the values of a tree of arithmetic, whose numbers are taken in `dtype`."""
     match part:
         case ast.Name(name):
             return lookup(name)
         case ast.Constant(int(number) | float(number)):
-            return np.array(float(number), np.float32)
+            return np.array(float(number), dtype)
         case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand):
-            return _value(operand, lookup) * (-1 if isinstance(sign, ast.USub) else 1)
+            return value_of(operand, lookup, dtype) * (-1 if isinstance(sign, ast.USub) else 1)
         case ast.BinOp(left, operator, right) if type(operator) in _OPERATORS:
-            return _OPERATORS[type(operator)](_value(left, lookup), _value(right, lookup))
+            operands = (value_of(each, lookup, dtype) for each in (left, right))
+            return _OPERATORS[type(operator)](*operands)
         case ast.Call(ast.Name(name), arguments, []) if name in _FUNCTIONS:
             if len(arguments) == _FUNCTIONS[name].nin:
-                return _FUNCTIONS[name](*(_value(each, lookup) for each in arguments))
+                return _FUNCTIONS[name](*(value_of(each, lookup, dtype) for each in arguments))
     raise ValueError(
         f"holds '{ast.unparse(part)}', and a formula takes only names of bands, numbers, "
         "+ - * / ^, abs(a), sqrt(a), log(a), exp(a), min(a, b) and max(a, b)"

@@ -4,8 +4,14 @@ from typing import Annotated
 
 import xarray as xr
 
-from flowtex import Dims
+from flowtex import Context, Dims
+
+NO_IMAGE = Context()
+"""The context of a node that is called with no image, as in planning."""
 
 Labels3D = Annotated[xr.DataArray, Dims("z?", "y", "x", labels=True)]
 Objects3D = Annotated[xr.DataArray, Dims("z?", "y", "x", labels=True, objects=True)]
+Classified3D = Annotated[
+    xr.DataArray, Dims("z?", "y", "x", labels=True, objects=True, classified=True)
+]
 Zones3D = Annotated[xr.DataArray, Dims("z?", "y", "x", labels=True, objects=True, overlaps=True)]

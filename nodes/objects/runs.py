@@ -7,6 +7,8 @@ import xarray as xr
 
 from flowtex import Context, Window
 
+Columns = dict[str, np.ndarray]
+
 
 class Runs:
     """The stretches of rows on which `first` and `second` stay the same, and `first` is not 0."""
@@ -45,17 +47,19 @@ class Runs:
         """Return the value at the first pixel of each pair of ids."""
         return values[tuple(axis[self._first_runs] for axis in self.places)]
 
-    def amounts(
-        self, image: xr.DataArray | None, window: Window, context: Context
-    ) -> dict[str, np.ndarray]:
+    def pixels(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the flat index of each pixel of the runs, and which pair of ids it has."""
+        before = np.cumsum(self.lengths) - self.lengths
+        offsets = (self._starts[self._kept] - before).repeat(self.lengths)
+        return offsets + np.arange(len(offsets)), self.group.repeat(self.lengths)
+
+    def amounts(self, image: xr.DataArray | None, window: Window, context: Context) -> Columns:
         """Return `pixels`, the `size` in the image's unit, and each band's `sum_` and `count_`."""
         box, pixels = window.box, self.total(self.lengths)
         sizes = context.ruler.areas(box.plane) * (context.ruler.spacing or 1)
         size = self.sum(np.broadcast_to(sizes, box.shape)) if np.ndim(sizes) else pixels * sizes
         found = {"pixels": pixels, "size": size}
-        names = [] if image is None else image["channel"].values.tolist()
-        for index, name in enumerate(names):
-            band, name = image.data[index], name if names.count(name) == 1 else index + 1  # type: ignore[union-attr]
+        for name, band in () if image is None else zip(band_names(image), image.data, strict=True):
             sums, counts = self.sum(band), pixels
             if np.isnan(sums).any():
                 known = ~np.isnan(band)
@@ -64,24 +68,34 @@ class Runs:
         return found
 
 
+def band_names(image: xr.DataArray) -> list[str]:
+    """Return what columns call each band: its name or, if another has that too, its number."""
+    names = image["channel"].values.tolist()
+    return [str(name if names.count(name) == 1 else n) for n, name in enumerate(names, 1)]
+
+
 def split_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return (keys >> 32).astype(np.uint32), keys.astype(np.uint32)
 
 
-def as_partial(columns: dict[str, np.ndarray]) -> xr.Dataset:
+def as_table(columns: Columns) -> xr.Dataset:
     return xr.Dataset({name: ("row", values) for name, values in columns.items()})
 
 
-def joined(partials: Iterable[xr.Dataset]) -> dict[str, np.ndarray]:
-    """Put the blocks' rows end to end."""
+def columns_of(table: xr.Dataset) -> Columns:
+    return {str(name): column.data for name, column in table.variables.items()}
+
+
+def joined(tables: Iterable[Columns]) -> Columns:
+    """Put the rows of several tables end to end."""
     parts: dict[str, list[np.ndarray]] = {}
-    for partial in partials:
-        for name, column in partial.variables.items():
-            parts.setdefault(str(name), []).append(column.data)
+    for table in tables:
+        for name, column in table.items():
+            parts.setdefault(name, []).append(column)
     return {name: np.concat(parts.pop(name)) for name in list(parts)}
 
 
-def band_means(rows: dict[str, np.ndarray], group: np.ndarray, count: int) -> dict[str, np.ndarray]:
+def band_means(rows: Columns, group: np.ndarray, count: int) -> Columns:
     """Return each band's mean in each of `count` groups, or NaN where the group has no data."""
     means = {}
     for band in [name.removeprefix("sum_") for name in rows if name.startswith("sum_")]:

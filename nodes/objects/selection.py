@@ -3,8 +3,7 @@
 import numpy as np
 
 from flowtex import Context, DroppedClasses, KeptClasses, Labels, Objects, node
-
-_NO_IMAGE = Context()
+from flowtex_nodes.objects.ports import NO_IMAGE
 
 
 @node(grid=1)
@@ -13,7 +12,7 @@ def select_classes(
     *,
     keep: KeptClasses = (),
     leave_out: DroppedClasses = (),
-    context: Context = _NO_IMAGE,
+    context: Context = NO_IMAGE,
 ) -> Labels:
     """Keep the labels of some classes, and make the others 0. Classes go by name or by id.
 

@@ -5,9 +5,25 @@ from collections.abc import Iterator
 import numpy as np
 
 from flowtex import Ruler
+from flowtex_nodes.objects.runs import Columns
 
 _AT_ONCE = 2**16
-Columns = dict[str, np.ndarray]
+
+
+def to_space(ruler: Ruler, row: np.ndarray, column: np.ndarray, axes: int) -> np.ndarray:
+    """Return, for each place, the upper triangular matrix that gives steps in pixels their lengths.
+
+    With three `axes`, the first is z. With pixels that are not skewed, the matrix is diagonal.
+    """
+    steps = ruler.steps(row, column)
+    metric = steps.mT @ steps
+    down = np.sqrt(metric[..., 0, 0])
+    skew = metric[..., 0, 1] / np.where(down > 0, down, 1)
+    found = np.zeros((len(row), axes, axes))
+    found[:, 0, 0] = ruler.spacing or 1
+    found[:, -2, -2], found[:, -2, -1] = down, skew
+    found[:, -1, -1] = np.sqrt((metric[..., 1, 1] - skew**2).clip(0))
+    return found
 
 
 def of_areas(sums: Columns, ruler: Ruler) -> Columns:
@@ -16,13 +32,13 @@ def of_areas(sums: Columns, ruler: Ruler) -> Columns:
     `sums` has each object's `size` and `border`, and in pixels its centroid, `y` and `x`, and the
     covariances `yy`, `yx` and `xx`.
     """
-    major, minor, stretch = np.empty((3, len(sums["y"])))
+    major, minor, stretch, angle = np.empty((4, len(sums["y"])))
     for some, spread in _covariances(sums, "yx"):
-        steps = ruler.steps(sums["y"][some], sums["x"][some])
-        metric = steps.swapaxes(-1, -2) @ steps
+        space = to_space(ruler, sums["y"][some], sums["x"][some], 2)
         solid = spread + np.eye(2) / 12  # With each pixel's own square, so that none is a point.
-        major[some], minor[some] = _ellipse_axes(spread @ metric)
-        stretch[some] = _girth(*_ellipse_axes(solid @ metric)) / _girth(*_ellipse_axes(solid))
+        major[some], minor[some] = _ellipse_axes(placed := space @ spread @ space.mT)
+        girths = (_girth(*_ellipse_axes(each)) for each in (space @ solid @ space.mT, solid))
+        stretch[some], angle[some] = np.divide(*girths), _orientations(placed)
     roundness = np.divide(minor, major, np.ones(len(major)), where=major > 0)
     return {
         "area": sums["size"],
@@ -32,6 +48,7 @@ def of_areas(sums: Columns, ruler: Ruler) -> Columns:
         "major_axis": major,
         "minor_axis": minor,
         "eccentricity": np.sqrt(1 - roundness**2),
+        "_orientation": angle,
     }
 
 
@@ -39,13 +56,10 @@ def of_volumes(sums: Columns, ruler: Ruler) -> Columns:
     """Describe objects in a volume, as ellipsoids. `sums` also has the moments along z."""
     major, minor, pixel = np.empty((3, len(sums["y"])))
     for some, spread in _covariances(sums, "zyx"):
-        steps = ruler.steps(sums["y"][some], sums["x"][some])
-        metric = np.zeros(spread.shape)
-        metric[:, 0, 0], metric[:, 1:, 1:] = (ruler.spacing or 1) ** 2, steps.mT @ steps
-        root = np.linalg.cholesky(metric)
-        variances = np.linalg.eigvalsh(root.mT @ spread @ root).clip(0)
+        space = to_space(ruler, sums["y"][some], sums["x"][some], 3)
+        variances = np.linalg.eigvalsh(space @ spread @ space.mT).clip(0)
         minor[some], _, major[some] = np.sqrt(20 * variances).T
-        pixel[some] = root[:, 1, 1] * root[:, 2, 2]
+        pixel[some] = space[:, 1, 1] * space[:, 2, 2]
     return {
         "volume": sums["size"],
         "diameter": np.cbrt(6 * sums["size"] / np.pi),
@@ -69,6 +83,16 @@ def _ellipse_axes(spread: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     (a, b), (c, d) = spread.T
     mean, apart = (a + d) / 2, np.sqrt(np.maximum(((a - d) / 2) ** 2 + b * c, 0))
     return 4 * np.sqrt(mean + apart), 4 * np.sqrt(np.maximum(mean - apart, 0))
+
+
+def _orientations(spread: np.ndarray) -> np.ndarray:
+    """Return the angle from the y axis to the major axis, towards x, from -pi/2 to pi/2.
+
+    Rounding must not decide the angle of a symmetric object. A round one gets scikit-image's -pi/4.
+    """
+    (yy, yx), (_, xx) = spread.T
+    skew, excess = (np.where(abs(each) > 1e-10 * (yy + xx), each, 0) for each in (2 * yx, yy - xx))
+    return np.where((skew == 0) & (excess == 0), -np.pi / 4, np.arctan2(skew, excess) / 2)
 
 
 def _girth(major: np.ndarray, minor: np.ndarray) -> np.ndarray:

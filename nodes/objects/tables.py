@@ -1,28 +1,31 @@
-"""Tables of objects and of zones. A block gives sums, which add up to those of the whole."""
+"""The table of objects. A block gives sums, which add up to those of the whole."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
-from itertools import chain, combinations_with_replacement
+from itertools import combinations_with_replacement
 
 import numpy as np
 import xarray as xr
 
 from flowtex import Context, Intensities, Plane, Table, Valid, Window, reduce
 from flowtex_nodes.objects import shapes
-from flowtex_nodes.objects.ports import Labels3D, Objects3D, Zones3D
-from flowtex_nodes.objects.runs import Runs, as_partial, band_means, joined, split_keys
+from flowtex_nodes.objects.ports import NO_IMAGE, Labels3D, Objects3D, Zones3D
+from flowtex_nodes.objects.runs import (
+    Columns,
+    Runs,
+    as_table,
+    band_means,
+    columns_of,
+    joined,
+    split_keys,
+)
+from flowtex_nodes.objects.zones import ZONE
 
-_NO_IMAGE = Context()
-_ZONE = {"ids_of": "zones"}
-"""A column with this attribute is written with the zones' names."""
-_MOST_CLASSES = 255
-"""More ids than this, with no names, number objects."""
 _MOST_SPECKLED_CLASSES = 32
-_ROW_BYTES = 400
-"""The memory of a row of a zone table, by the time it has its names and is written."""
 
 
-def _object_table(partials: Iterator[xr.Dataset], context: Context = _NO_IMAGE) -> xr.Dataset:
-    rows, ruler = joined(partials), context.ruler
+def _object_table(partials: Iterator[xr.Dataset], context: Context = NO_IMAGE) -> xr.Dataset:
+    rows, ruler = joined(map(columns_of, partials)), context.ruler
     ids, first, group = np.unique(rows["key"] >> 32, True, True)
 
     def total(values: np.ndarray) -> np.ndarray:
@@ -42,25 +45,48 @@ def _object_table(partials: Iterator[xr.Dataset], context: Context = _NO_IMAGE) 
         "on_edge": total(rows["at_edge"]) > 0,
         **band_means(rows, group, len(ids)),
         "unit": np.full(len(ids), ruler.unit),
+        **{f"_{axis}": sums[axis] for axis in axes},
     }
-    table = as_partial(columns)
+    table = as_table(columns)
     if pixels.sum() < 3 * len(ids) and len(np.unique(columns["class"])) > _MOST_SPECKLED_CLASSES:
         table.attrs["notice"] = (
             "its objects have under three pixels each, so this seems to be a picture and not "
             "labels. Give labels to measure, and the picture as --input image=FILE."
         )
     if not len(ids):
-        table.attrs["notice"] = "it has no objects, so it adds no row."
-    return table.assign(zone=("row", _main_zones(rows), _ZONE)) if "zoned" in rows else table
+        table.attrs["notice"] = "it has no objects."
+    if "zoned" in rows:
+        table["zone"] = "row", _main_zones(rows, context.overlaps), ZONE
+    return table
 
 
-def _main_zones(rows: dict[str, np.ndarray]) -> np.ndarray:
-    """Return, for each object, the zone that holds most of it."""
+def _main_zones(rows: Columns, overlaps: Mapping[int, tuple[int, ...]]) -> np.ndarray:
+    """Return, for each object, the zone that holds most of it, or the id of such an overlap."""
     keys, group = np.unique(rows["key"], return_inverse=True)
-    objects, zones = split_keys(
-        keys[np.argsort(-np.bincount(group, rows["pixels"]), kind="stable")]
-    )
-    return zones[np.unique(objects, return_index=True)[1]]
+    pixels, (objects, places) = np.bincount(group, rows["pixels"]), split_keys(keys)
+    _, starts, counts = np.unique(objects, return_index=True, return_counts=True)
+    found = places[np.lexsort((-pixels, objects))[starts]]
+    for row in np.flatnonzero(counts > 2) if overlaps else ():
+        own = slice(starts[row], starts[row] + counts[row])
+        shares = dict(zip(places[own].tolist(), pixels[own].tolist(), strict=True))
+        found[row] = _main_place(shares, overlaps)
+    return found
+
+
+def _main_place(pixels: dict[int, float], overlaps: Mapping[int, tuple[int, ...]]) -> int:
+    """Choose among the places that an object lies in, from the zone that holds most of it inwards.
+
+    The largest place would not do, for an inner zone could then take an object from an outer one.
+    """
+    zones = {place: set(overlaps.get(place, (place,))) - {0} for place in pixels}
+    while len(zones) > 1:
+        totals = Counter[int]()
+        for place, around in zones.items():
+            totals.update(dict.fromkeys(around or {0}, pixels[place]))
+        if not (chosen := min(totals, key=lambda zone: (-totals[zone], zone))):
+            return next(place for place, around in zones.items() if not around)
+        zones = {place: around - {chosen} for place, around in zones.items() if chosen in around}
+    return next(iter(zones))
 
 
 @reduce(combine=_object_table, grid=1, keeps=7)
@@ -74,13 +100,14 @@ def measure_objects(
     zones: Zones3D | None = None,
     *,
     window: Window,
-    context: Context = _NO_IMAGE,
+    context: Context = NO_IMAGE,
 ) -> Table:
     """Make a row for each number in `objects`, with its class in `labels`, size, place and shape.
 
     `length` and `at_edge` come from `object_borders`. With `image`, the table also has each band's
     mean over the pixels that have data, and with `zones`, the zone that holds most of the object.
-    Lengths, areas and volumes are in the image's unit.
+    Lengths, areas and volumes are in the image's unit. The columns `_y` and `_x`, which are not
+    written, have the centroid in pixels.
     """
     runs = Runs(objects.data * valid.data, None if zones is None else zones.data)
     columns, lengths, away = runs.amounts(image, window, context), runs.lengths, {}
@@ -92,80 +119,13 @@ def measure_objects(
     for a, b in combinations_with_replacement(away, 2):
         columns[a + b] = runs.total(lengths * away[a] * away[b])
     columns["xx"] += runs.total(lengths * (lengths**2 - 1) / 12)  # The spread within each run.
-    return as_partial(
+    return as_table(
         {
             "key": runs.keys,
-            "class": runs.sample(labels.data),
+            "class": context.class_ids(runs.sample(labels.data)),
             **columns,
             "border": runs.sparse_sum(length.data),
             "at_edge": runs.sparse_sum(at_edge.data) > 0,
             **({} if zones is None else {"zoned": np.ones(len(runs.keys), bool)}),
         }
     )
-
-
-def _zones_and_classes(keys: np.ndarray, context: Context) -> tuple[np.ndarray, np.ndarray]:
-    """Return the zones among some keys, and the classes that each of them is to have a row for."""
-    zones, classes = map(np.unique, split_keys(keys))
-    listed = context.classes or (classes if len(classes) <= _MOST_CLASSES else ())
-    return zones.astype(np.uint64), np.array(listed, np.uint64)
-
-
-def _for_each_zone(
-    rows: dict[str, np.ndarray], overlaps: Mapping[int, tuple[int, ...]]
-) -> dict[str, np.ndarray]:
-    """Repeat the rows of each place where zones overlap, once for each of those zones."""
-    if not overlaps:
-        return rows
-    places, labels = split_keys(rows["key"])
-    zones = [overlaps.get(place, (place,)) for place in places.tolist()]
-    repeated = np.arange(len(zones)).repeat([len(each) for each in zones])
-    keys = np.fromiter(chain.from_iterable(zones), np.uint64) << 32 | labels[repeated]
-    return {name: column[repeated] for name, column in rows.items()} | {"key": keys}
-
-
-def _zone_table(partials: Iterator[xr.Dataset], context: Context = _NO_IMAGE) -> xr.Dataset:
-    rows = _for_each_zone(joined(partials), context.overlaps)
-    zones, classes = _zones_and_classes(rows["key"], context)
-    keys = np.union1d(rows["key"], zones[:, None] << 32 | classes)
-    group, (zone, label) = keys.searchsorted(rows["key"]), split_keys(keys)
-    pixels, area = (np.bincount(group, rows[name], len(keys)) for name in ("pixels", "size"))
-    place = zones.searchsorted(zone)
-    labelled, whole = (np.bincount(place, each)[place] for each in (area * (label > 0), area))
-    size, power = ("volume", "cubic") if context.ruler.spacing else ("area", "square")
-    columns = {
-        "zone": zone,
-        "class": label,
-        "pixels": pixels.astype(np.int64),
-        size: area,
-        "unit": np.full(len(keys), f"{power} {context.ruler.unit}"),
-        "share": area / np.where(labelled > 0, labelled, np.nan),
-        "coverage": area / np.where(whole > 0, whole, np.nan),
-        **band_means(rows, group, len(keys)),
-    }
-    # A class 0 has a high id here, and is listed first.
-    order = np.lexsort((label != [*context.classes, 0][0], zone))
-    table = as_partial(columns).isel(row=order[label[order] > 0])
-    return table.assign(zone=table["zone"].assign_attrs(_ZONE))
-
-
-@reduce(combine=_zone_table, grid=1, keeps=8)
-def zone_areas(
-    labels: Labels3D,
-    zones: Zones3D,
-    valid: Valid,
-    image: Intensities | None = None,
-    *,
-    window: Window,
-    context: Context = _NO_IMAGE,
-) -> Table:
-    """Make a row for each class in each zone, with its area or, in a volume, its volume.
-
-    `share` is of the zone's labelled area, and `coverage` of all of it, no data included. A class
-    that a zone lacks has a row of zeros. With `image`, the table also has each band's mean.
-    """
-    runs = Runs(zones.data, labels.data * valid.data)
-    zone_ids, classes = _zones_and_classes(runs.keys, context)
-    partial = as_partial({"key": runs.keys, **runs.amounts(image, window, context)})
-    # The table will also have a row of zeros for each class that a zone lacks.
-    return partial.assign_attrs(keeps=_ROW_BYTES * len(zone_ids) * len(classes))

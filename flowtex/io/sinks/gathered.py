@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from flowtex.errors import FlowtexError
-from flowtex.io.sinks import table
+from flowtex.io.sinks import counts, table
 from flowtex.io.sinks.publish import publishing
 from flowtex.io.sinks.seal import note_beside
 
@@ -50,10 +50,14 @@ class Gathered:
         if both := set(leading) & set(own):
             raise FlowtexError(f"{self.name}: the table has a column '{both.pop()}' of its own.")
 
+        are_counts = counts.is_counts(own)
+        classes = counts.classes_of(_rows(path) for _, path in self.parts) if are_counts else []
+
         def rows() -> Iterator[list[object]]:
             for cells, path in self.parts:
                 start = [table.as_text(str(cells.get(name, ""))) for name in leading]
-                header = next(lines := _rows(path))
+                lines = counts.completed(_rows(path), classes) if are_counts else _rows(path)
+                header = next(lines)
                 places = [header.index(name) if name in header else None for name in own]
                 for line in lines:
                     yield [*start, *("" if place is None else line[place] for place in places)]

@@ -24,14 +24,19 @@ class Rows:
 
     @classmethod
     def of(cls, table: "xr.Dataset", legend: Legend) -> "Rows":
-        """Make a column for each coordinate and variable along the table's one dim."""
-        columns = {str(name): table[name].to_numpy() for name in (*table.coords, *table.data_vars)}
+        """Make a column for each coordinate and variable along the table's one dim.
+
+        Those whose names start with `_` are for other nodes, and are left out.
+        """
+        names = (str(name) for name in (*table.coords, *table.data_vars))
+        columns = {name: table[name].to_numpy() for name in names if not name.startswith("_")}
         labels = columns.get("class")
         if labels is None or labels.dtype.kind not in "iu":
             return cls(columns, legend, None)
         if has_names(legend):
             ids, rows = np.unique(labels, return_inverse=True)
-            columns["class"] = np.array([name_of(n, legend) for n in ids.tolist()], object)[rows]
+            names_of = [name_of(label, legend) if label else "" for label in ids.tolist()]
+            columns["class"] = np.array(names_of, object)[rows]
         else:
             columns["class"] = traded(labels, zero_id(legend))
         return cls(columns, legend, labels)

@@ -18,7 +18,8 @@ def with_record(raster: Raster, record: Mapping[str, Any] | None, whole: bool = 
     """
     if not record:
         return raster
-    legend = {**raster.legend, **recorded_classes(record, raster.legend)}
+    numbered = "numbered" in record  # An OME-Zarr also lists the ids that only number objects.
+    legend = {**({} if numbered else raster.legend), **recorded_classes(record, raster.legend)}
     if given := record.get("placement"):
         plane = tuple((axis, position) for axis, position in given.get("plane", ()))
         transform, base = tuple(given["transform"]), tuple(given["base"])
@@ -26,7 +27,7 @@ def with_record(raster: Raster, record: Mapping[str, Any] | None, whole: bool = 
         placement = replace(_current(recorded, raster.placement, whole), plane=plane)
         raster = replace(raster, placement=placement)
     nodata = raster.nodata or ((record["nodata"],) if "nodata" in record else ())
-    return replace(raster, legend=legend, nodata=nodata, ours=True, numbered="numbered" in record)
+    return replace(raster, legend=legend, nodata=nodata, ours=True, numbered=numbered)
 
 
 def recorded_classes(record: Mapping[str, Any], known: Legend) -> Legend:

@@ -1,0 +1,146 @@
+"""The finished table of objects, with the columns that were asked for and a rule's classes."""
+
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import BeforeValidator, WithJsonSchema
+
+from flowtex import Context, FlowtexError, Ruler, Table, Value, node
+from flowtex_nodes.objects import rules
+from flowtex_nodes.objects.intensities import STATISTICS
+from flowtex_nodes.objects.ports import NO_IMAGE
+from flowtex_nodes.objects.rules import Rule
+from flowtex_nodes.objects.runs import Columns, as_table, columns_of
+from flowtex_nodes.objects.shapes import to_space
+
+_GROUPS = {
+    "shape": ("solidity", "feret_", "orientation"),
+    "neighbours": ("nearest_",),
+    "intensity": tuple(f"{statistic}_" for statistic in STATISTICS),
+}
+"""How the columns of each group begin."""
+_CANDIDATES = 4
+"""On a map whose pixels vary in shape, the nearest object is sought among this many."""
+
+
+def _listed(groups: Any) -> Any:
+    names = groups.split(",") if isinstance(groups, str) else groups or ()
+    if not isinstance(names, list | tuple):
+        return names
+    return [str(name).strip().lower().replace("neighbor", "neighbour") for name in names]
+
+
+Groups = Annotated[
+    tuple[Literal["intensity", "shape", "neighbours", "all"], ...],
+    BeforeValidator(_listed),
+    WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "array"}]}),
+]
+
+
+def _wanted(columns: tuple[str, ...], rule: dict[str, str]) -> set[str]:
+    """Return the groups that are asked for, and those whose columns the rule uses."""
+    words = {w.removeprefix("cell_").removeprefix("ring_") for w in rules.words_in(rule)}
+    used = {group for group in _GROUPS if any(w.startswith(_GROUPS[group]) for w in words)}
+    return used.union(_GROUPS if "all" in columns else columns)
+
+
+def _unused(columns: tuple[str, ...], rule: dict[str, str], grow: float) -> list[str]:
+    wanted = _wanted(columns, rule)
+    ports = [] if "shape" in wanted else ["hulls"]
+    ports += [] if "intensity" in wanted else ["bands", "cell_bands", "ring_bands"]
+    return ports + ([] if grow else ["cells", "rings", "cell_bands", "ring_bands"])
+
+
+@node(unused=_unused)
+def object_table(
+    table: Value,
+    hulls: Value | None = None,
+    bands: Value | None = None,
+    cells: Value | None = None,
+    cell_bands: Value | None = None,
+    rings: Value | None = None,
+    ring_bands: Value | None = None,
+    *,
+    columns: Groups = (),
+    grow: float = 0,
+    rule: Rule = {},  # noqa: B006
+    needs_image: Any = None,
+    context: Context = NO_IMAGE,
+) -> Table:
+    """Add groups of columns to the table from `measure_objects`, and classify its rows by a rule.
+
+    `hulls` comes from `object_hulls`, `cells` and `rings` from `object_means`, and the ports named
+    `bands` from `object_intensities`. Those that no group needs are never computed.
+
+    columns
+        Any of the groups `intensity`, `shape` and `neighbours`, or `all`.
+    grow
+        If it is not 0, the columns of `cells` and `rings` are added.
+    rule
+        A condition on the columns, such as `mean_dab > 0.2`, which makes an object `positive` or
+        `negative`. Or a mapping from classes to conditions, of which the first that is met counts.
+    needs_image
+        If it is set, a table that was made with no image is refused.
+    """
+    own, wanted = columns_of(table), _wanted(columns, rule)
+    if (needs_image or "intensity" in columns) and not any(n.startswith("mean_") for n in own):
+        raise FlowtexError("there is no image to measure. Give it with --input image=FILE.")
+    last = {name: own.pop(name) for name in ("unit", "zone") if name in own}
+    parts = {"cell_": (cells, cell_bands), "ring_": (rings, ring_bands)}
+    for prefix, others in {"": (bands, hulls), **parts}.items():
+        for other in (each for each in others if each is not None):
+            own |= _aligned(columns_of(other), own, prefix)
+    if "shape" in wanted and "_orientation" in own:
+        own["orientation"] = own["_orientation"]
+    if "neighbours" in wanted:
+        distances, rows = nearest(own, context.ruler, 1)
+        own["nearest_distance"] = distances[:, 0]
+        own["nearest_id"] = own["id"][rows[:, 0]] * ~np.isnan(distances[:, 0])
+    attrs = {}
+    if rule:
+        first = {"id": own["id"], "class": rules.classes_by(rule, own), "label": own.pop("class")}
+        own = first | own
+        if lacking := np.count_nonzero(own["class"] == 0):
+            attrs["notice"] = f"{lacking:,} objects have no value for the rule, and so no class."
+    found = as_table(own | last).assign_attrs(attrs)
+    for name in found.keys() & {"label", "zone"}:
+        found[name].attrs = {"ids_of": "labels"} if name == "label" else table[name].attrs
+    return found
+
+
+def _aligned(other: Columns, own: Columns, prefix: str) -> Columns:
+    """Put another table's columns in the order of `own`. What it lacks has size 0 and no values."""
+    rows, found = own["id"].searchsorted(other.pop("id")), {}
+    size = "volume" if "z" in own else "area"
+    for name, values in other.items():
+        column = np.full(len(own["id"]), 0 if name in ("pixels", "size") else np.nan, values.dtype)
+        column[rows] = values
+        found[prefix + (size if name == "size" else name)] = column
+    return found
+
+
+def nearest(table: Columns, ruler: Ruler, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distances from each centroid to the `count` nearest others, and their rows.
+
+    Where there are too few objects, the distance is NaN and the row is the object's own.
+    """
+    from scipy.spatial import KDTree
+
+    places = np.column_stack([table[axis] for axis in ("_z", "_y", "_x") if axis in table])
+    own = np.arange(len(places))[:, None]
+    distances, rows = np.full((len(own), count), np.nan), own.repeat(count, 1)
+    if len(own) < 2:
+        return distances, rows
+    axes, middle = places.shape[1], np.median(places, axis=0, keepdims=True)
+    tree = KDTree(places @ to_space(ruler, *middle.T[-2:], axes)[0].T)
+    sought = min(count + _CANDIDATES, len(own))
+    for some in np.array_split(own[:, 0], len(own) // 2**15 + 1):
+        others = tree.query(tree.data[some], sought)[1]
+        halfway = ((places[others] + places[some, None]) / 2).reshape(-1, axes)
+        steps = (places[others] - places[some, None]).reshape(-1, axes, 1)
+        apart = np.linalg.norm(to_space(ruler, *halfway.T[-2:], axes) @ steps, axis=(1, 2))
+        apart = np.where(others == own[some], np.inf, apart.reshape(others.shape))
+        order = np.argsort(apart, kind="stable")[:, : min(count, sought - 1)]
+        distances[some, : order.shape[1]] = np.take_along_axis(apart, order, 1)
+        rows[some, : order.shape[1]] = np.take_along_axis(others, order, 1)
+    return distances, rows
