@@ -152,10 +152,12 @@ def open_label_input(
     """Return the input `name` on the grid, and its classes, both as nodes see them.
 
     Shapes are read by their class in `field`. They are numbered one by one, as zones are, if
-    they have no class, if a port takes them as objects, or if they are the main input.
+    they have no class, if a port takes them as objects, or if they are the main input or the one
+    called `objects`.
     """
     objects, main, run = name in graph.object_inputs, name == graph.inputs[0], reading.image
-    if is_strokes(given) or (is_drawing(given) and (field or not (objects or main))):
+    one_by_one = objects or main or name == "objects"
+    if is_strokes(given) or (is_drawing(given) and (field or not one_by_one)):
         with suppress(NoClassError):
             return _classes(name, given, grid, run, field)
     if is_drawing(given):

@@ -18,10 +18,10 @@ def summarise(training: "Training", legend: "Legend") -> None:
         (file_id(n, legend), each.name, f"{training.pixels.get(n, 0):,}", recall.get(n, ""))
         for n, each in legend.items()
     ]
-    print_table((">id", "class", ">labelled pixels", ">held-out recall"), rows)
+    print_table((">id", "class", f">labelled {training.unit}", ">held-out recall"), rows)
     if scores:
         print(f"\nheld-out mean recall: {scores.mean_recall:.1%}, holding out {training.held_as}")
-        print(f"held-out accuracy: {scores.accuracy:.1%} on {scores.total:,} pixels")
+        print(f"held-out accuracy: {scores.accuracy:.1%} on {scores.total:,} {training.unit}")
     if training.calibration_error is not None:
         print(f"calibration error of `confidence`: {100 * training.calibration_error:.1f} points")
     for line in training.advice(legend):

@@ -50,13 +50,15 @@ class Training:
     missed: Mapping[int, Miss] = field(default_factory=dict)
     notices: tuple[str, ...] = ()
     """These are the learners' own messages to the user."""
+    unit: str = "pixels"
+    """What `pixels` and `held_out` count. It is `objects` for a graph that classifies objects."""
 
     @property
     def caveat(self) -> str:
         """Say what the held-out score rests on, if that is too little to promise much."""
         scarce = ["one image"] if self.images == 1 else []
         if min(self.strokes.values(), default=np.inf) <= FEW_STROKES:
-            scarce.append("very few strokes")
+            scarce.append("very few strokes" if self.unit == "pixels" else "very few objects")
         return " and on ".join(scarce)
 
     def advice(self, legend: Legend) -> list[str]:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import xarray as xr
 
 from flowtex.learn import scoring, training
 from flowtex.learn.findings import Training, misses
@@ -10,17 +11,49 @@ from flowtex.learn.labelled import Selection
 from flowtex.learn.training_set import TrainingSet
 from flowtex.plan.plan import Plan
 from flowtex.run.session import Session
+from flowtex.scores import Confusion
 
 FEW_PIXELS = 100
+FEW_OBJECTS = 5
 
 
 def review(session: Session, given: TrainingSet, *, holdout: bool) -> Training:
     learned = given.learned.values()
     notices = tuple(each.attrs["notice"] for each in learned if "notice" in each.attrs)
     found = Training(given.pixels, _too_few(given), notices=notices)
+    if scored := next((each for each in learned if {"objects", "held_out"} <= each.keys()), None):
+        return _by_objects(given, scored, notices, holdout)
     if holdout and scoring.program_of(given.jobs[0]):
         return _scored(session, given, found)
     return found
+
+
+def _by_objects(
+    given: TrainingSet, value: xr.Dataset, notices: tuple[str, ...], holdout: bool
+) -> Training:
+    """Return the findings of a learner that has scored itself on held-out objects.
+
+    Its value has the ids of its `classes`, how many `objects` each has, and a confusion matrix.
+    """
+    ids, counts = value["classes"].data.astype(np.int64), value["held_out"].data
+    objects = dict(zip(ids.tolist(), value["objects"].data.tolist(), strict=True))
+    too_few = {
+        label: f"they lie on {objects.get(label, 0)} of the {FEW_OBJECTS} objects that are advised"
+        for label in sorted({*given.legend, *given.pixels})
+        if objects.get(label, 0) < FEW_OBJECTS
+    }
+    found = Training(objects, too_few, notices=notices, unit="objects")
+    if not (holdout and counts.any()):
+        return found
+    table = Confusion(ids[counts.any(1)], ids, counts[counts.any(1)])
+    return replace(
+        found,
+        held_out=table,
+        held_as="whole images or slabs" if given.folds.whole_images else "whole objects",
+        images=len(np.unique(given.folds.cells["image"])),
+        strokes=objects,
+        missed=misses(table, own=False),
+    )
 
 
 def _too_few(given: TrainingSet) -> dict[int, str]:

@@ -89,7 +89,7 @@ def object_table(
     parts = {"cell_": (cells, cell_bands), "ring_": (rings, ring_bands)}
     for prefix, others in {"": (bands, hulls), **parts}.items():
         for other in (each for each in others if each is not None):
-            own |= _aligned(columns_of(other), own, prefix)
+            own |= aligned(columns_of(other), own, prefix)
     if "shape" in wanted and "_orientation" in own:
         own["orientation"] = own["_orientation"]
     if "neighbours" in wanted:
@@ -108,7 +108,7 @@ def object_table(
     return found
 
 
-def _aligned(other: Columns, own: Columns, prefix: str) -> Columns:
+def aligned(other: Columns, own: Columns, prefix: str) -> Columns:
     """Put another table's columns in the order of `own`. What it lacks has size 0 and no values."""
     rows, found = own["id"].searchsorted(other.pop("id")), {}
     size = "volume" if "z" in own else "area"

@@ -120,7 +120,9 @@ def test_objects_that_flowtex_wrote_need_no_guess(touching, cli, name):
 def test_classified_objects_stay_apart_and_are_classes_to_other_readers(touching, cli):
     pipeline = flowtex.load("measure", {"numbered": True, "rule": "area > 10"})
     pipeline.write("a.tif", ["b.tif", "b.geojson", "b.csv"], "classified")
-    np.testing.assert_array_equal(tifffile.imread("b.tif"), np.take([0, 1002, 2002, 3001], touching))
+    np.testing.assert_array_equal(
+        tifffile.imread("b.tif"), np.take([0, 1002, 2002, 3001], touching)
+    )
     found = flowtex.load("measure").table("b.tif")
     assert found["class"].tolist() == ["positive", "positive", "negative"]
     assert found["pixels"].tolist() == [30, 30, 6]

@@ -1,0 +1,136 @@
+"""Learning each object's class from a few that were clicked or painted."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+import numpy as np
+import xarray as xr
+from pydantic import Field
+
+from flowtex import CrossValidation, FlowtexError, Groups, Seed, Table, Valid, Value, node, reduce
+from flowtex_nodes.objects import trees as forests
+from flowtex_nodes.objects.pieces import pieces_of
+from flowtex_nodes.objects.ports import Labels3D, Objects3D
+from flowtex_nodes.objects.runs import Columns, Runs, columns_of, joined, split_keys
+from flowtex_nodes.objects.trees import Trees
+from flowtex_nodes.objects.whole import rows_of
+
+_GRAZED = 1 / 3
+"""A dab only spills onto an object if it covers less of it than this share of what it covers of
+another, and less than this share of the object."""
+_MOST_EXAMPLES = 2000
+"""The most objects of one class that the trees are grown on."""
+_AT_ONCE = 2**16
+
+
+def _examples(marks: Columns) -> tuple[Columns, int]:
+    """Give each object the class with most pixels on it, and count those that had a choice."""
+    # An object may lie in several blocks. Its id and its features tell it from other images' too.
+    known = np.column_stack([marks["id"], marks["features"]])
+    objects = np.unique(known, axis=0, return_inverse=True)[1].astype(np.uint64)
+    keys, first, group = np.unique(objects << 32 | marks["class"], True, True)
+    order = np.lexsort((-np.bincount(group, marks["pixels"]), keys >> 32))
+    _, best, classes = np.unique(keys[order] >> 32, return_index=True, return_counts=True)
+    return {name: each[first[order[best]]] for name, each in marks.items()}, (classes > 1).sum()
+
+
+def _learned(partials: Iterator[xr.Dataset], trees: int, seed: int) -> xr.Dataset:
+    marks = joined(map(columns_of, partials))
+    strays = marks.pop("strays").sum()
+    examples, disputed = _examples(marks)
+    ids, classes, counts = np.unique(examples["class"], return_inverse=True, return_counts=True)
+    if len(ids) < 2:
+        raise FlowtexError(
+            f"{'only one' if len(ids) else 'no'} class has labels that lie on an object, and "
+            "training needs two or more. "
+            "Click inside the objects, and check that --input objects= is of the same image."
+        )
+    order = np.random.default_rng(seed).permutation(len(classes))
+    kept = np.concat([order[classes[order] == n][:_MOST_EXAMPLES] for n in range(len(ids))])
+    features, classes, folds = examples["features"][kept], classes[kept], examples["fold"][kept]
+
+    held_out = np.zeros((len(ids), len(ids)), np.int64)
+    for fold in np.unique(folds):
+        # A class cannot be judged by trees that have seen none of it.
+        judged = (folds == fold) & np.isin(classes, seen := classes[folds != fold])
+        if len(set(seen.tolist())) > 1:
+            trial = forests.grown(features[folds != fold], seen, trees, seed)
+            answers = forests.votes(trial, features[judged], len(ids)).argmax(1)
+            np.add.at(held_out, (classes[judged], answers), 1)
+
+    root, *nodes = forests.grown(features, classes, trees, seed)
+    value = xr.Dataset(
+        {n: ("node", each) for n, each in zip(Trees._fields[1:], nodes, strict=True)}
+    )
+    value = value.assign(
+        root=("tree", root),
+        classes=("class", ids),
+        objects=("class", counts),
+        held_out=(("class", "predicted"), held_out),
+    )
+    remarks = {
+        "clicks or dabs that lie on no object, and are not used": strays,
+        "objects with labels of several classes, which take the one with most pixels": disputed,
+    }
+    notice = "; ".join(f"{what}: {count:,}" for what, count in remarks.items() if count)
+    return value.assign_attrs({"notice": notice} if notice else {})
+
+
+@reduce(combine=_learned, grid=1, keeps=8, trial={"trees": 1})
+def learn_object_classes(
+    objects: Objects3D,
+    labels: Labels3D,
+    features: Value,
+    valid: Valid,
+    groups: Groups,
+    *,
+    trees: Annotated[int, Field(ge=1, le=2000)] = 200,
+    seed: Seed = 0,
+) -> Value:
+    """Learn the classes of objects from `labels` that lie on some of them.
+
+    One pixel is enough to label an object. It takes the class that covers most of it, and the edge
+    of a dab that spills over from a neighbour is not counted. `features` comes from
+    `object_features`. The learner is a forest of extremely randomised trees. It also scores itself
+    on objects that it has not seen, in the folds of training.
+
+    trees
+        More give a steadier answer, and take longer.
+    """
+    marked = labels.data * valid.data
+    strokes = pieces_of(marked, marked > 0, corners=True)
+    runs = Runs(strokes.numbers.view(np.uint32), np.where(marked > 0, objects.data, 0))
+    (stroke, ids), pixels = split_keys(runs.keys), runs.total(runs.lengths)
+    most = np.zeros(len(strokes.cells))
+    np.maximum.at(most, stroke, pixels * (ids > 0))
+    kept = np.flatnonzero(ids)
+    rows = rows_of(features, ids[kept])
+    meant = pixels[kept] >= _GRAZED * np.minimum(most[stroke[kept]], features["pixels"].data[rows])
+    kept, rows = kept[meant], rows[meant]
+    columns = {
+        "id": ids,
+        "class": strokes.labels[stroke],
+        "pixels": pixels,
+        "fold": CrossValidation(runs.sample(groups.data)).folds(),
+    }
+    return xr.Dataset({name: ("row", each[kept]) for name, each in columns.items()}).assign(
+        features=(("row", "feature"), features["features"].data[rows]),
+        strays=("block", [np.count_nonzero(most[1:] == 0)]),
+    )
+
+
+@node
+def classify_objects(learned: Value, features: Value, table: Value) -> Table:
+    """Give each row of a table of objects the class that `learn_object_classes` finds likeliest.
+
+    The column `confidence` is the share of the trees that vote for that class.
+    """
+    trees, ids = Trees(*(learned[name].data for name in Trees._fields)), learned["classes"].data
+    matrix, classes, confidence = features["features"].data, [], []
+    for some in np.array_split(matrix, len(matrix) // _AT_ONCE + 1):
+        votes = forests.votes(trees, some, len(ids))
+        classes.append(ids[votes.argmax(1)])
+        confidence.append(votes.max(1))
+    found = {"class": ("row", np.concat(classes)), "confidence": ("row", np.concat(confidence))}
+    columns = dict.fromkeys(["id", *found, *table])
+    return table.assign(found)[list(columns)].drop_attrs(deep=False)
