@@ -20,11 +20,20 @@ from flowtex.graph import document
 from flowtex.graph.flatten import flatten
 from flowtex.graph.model import Model
 
+
+def reads_a_table(node):
+    """No source in the pool is a table of objects. Such nodes are tried in tests/objects."""
+    return "table" in node.ports or node.name == "learn_object_classes"
+
+
 NODES = sorted(
     name
     for name, node in registry.available().items()
     # These two need an extra, and have tests of their own.
-    if node.standard and node.kind != "augment" and name not in ("pretrained", "student_evidence")
+    if node.standard
+    and node.kind != "augment"
+    and name not in ("pretrained", "student_evidence")
+    and not reads_a_table(node)
 )
 BANDS = ["red", "green", "blue"]
 POOL = {

@@ -16,7 +16,9 @@ from flowtex.plan import cost, stages
 from flowtex.scores import Confusion
 
 ON_IMAGES = [
-    name for name in document.shipped() if name not in ("measure", "change", "classify-deep")
+    name
+    for name in document.shipped()
+    if name not in ("measure", "change", "classify-deep", "classify-objects")
 ]
 """`classify-deep` needs an extra, and has tests of its own."""
 pytestmark = pytest.mark.parametrize("graph", ON_IMAGES)

@@ -80,8 +80,10 @@ def object_textures(
     means = np.column_stack([rows[f"mean_{bands[index]}"] for index in chosen])
     centres = np.column_stack([rows["_y"] - window.box.top, rows["_x"] - window.box.left])
     values = image.data[chosen].reshape(len(chosen), -1)
-    given = numbers.ravel(), values, *numbers.shape[-2:], *runs.pixels(), means, centres
-    sums, pairs = _texture_sums(*given, _OFFSETS)
+    (height, width), (places, groups) = numbers.shape[-2:], runs.pixels()
+    sums, pairs = _texture_sums(
+        numbers.ravel(), values, height, width, places, groups, means, centres, _OFFSETS
+    )
     whole = pixels >= rows["pixels"]
     textures = _textures_of(sums[whole], pairs[whole], pixels[whole])
     return xr.Dataset(

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
+from flowtex import FlowtexError
+
 _TRIED = 0.3
 """The share of the features that each node tries."""
 
@@ -32,8 +34,17 @@ def grown(features: np.ndarray, classes: np.ndarray, count: int, seed: int) -> T
 
 def votes(trees: Trees, features: np.ndarray, classes: int) -> np.ndarray:
     """Return the share of the trees that vote for each class, as `(example, class)`."""
-    given = (np.array(each) for each in trees)
-    return _votes(*given, np.ascontiguousarray(features, np.float32), classes) / len(trees.root)
+    root, feature, threshold, child = map(np.array, trees)
+    # The kernel checks no bounds, and the trees come from a file.
+    lowest = np.where(feature < 0, 0, np.arange(len(child)) + 1)
+    highest = np.where(feature < 0, classes - 1, len(child) - 2)
+    linked = ((lowest <= child) & (child <= highest)).all() and 0 <= root.min() <= root.max() < len(
+        child
+    )
+    if not linked or feature.max() >= features.shape[1]:
+        raise FlowtexError("its trees are damaged, or were grown on other features. Train again.")
+    features = np.ascontiguousarray(features, np.float32)
+    return _votes(root, feature, threshold, child, features, classes) / len(root)
 
 
 @numba.njit(nogil=True, cache=True)
