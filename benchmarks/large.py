@@ -1,5 +1,6 @@
 """What the speed and scale scripts share: large images from the suites, and timed commands."""
 
+import os
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -62,9 +63,14 @@ def model(suites: Path, folder: Path, graph: str) -> Path:
 
 def measured(*command: object) -> Cost:
     """Run a command to its end, start-up included."""
+    # An installed package has its bytecode, so a checkout may keep its own too.
+    variables = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
     # A child inherits its parent's peak memory, so a small process stands between them.
     done = subprocess.run(
-        [sys.executable, "-c", _METER, *map(str, command)], capture_output=True, text=True
+        [sys.executable, "-c", _METER, *map(str, command)],
+        capture_output=True,
+        text=True,
+        env=variables,
     )
     if done.returncode:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")

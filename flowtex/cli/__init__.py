@@ -17,7 +17,7 @@ from flowtex.cli import cache, catalogue, inspect, run, train
 from flowtex.cli.demo import demo
 from flowtex.cli.evaluate import evaluate
 from flowtex.cli.mosaic import mosaic
-from flowtex.cli.options import Command
+from flowtex.cli.options import OWN_PROCESS, Command
 from flowtex.cli.paint import paint
 from flowtex.cli.sample import sample
 from flowtex.cli.show import show
@@ -70,6 +70,7 @@ def main() -> None:
     # Tiles are the parallelism. This must be said before any native library loads.
     for library in ("OMP", "OPENBLAS", "MKL"):
         os.environ[f"{library}_NUM_THREADS"] = "1"
+    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"  # The search reads every package's metadata.
     keep_freed_memory()
     # The libraries make a million lasting objects, and sweeping them is a fifth of a short run.
     gc.set_threshold(50_000, 100)
@@ -77,11 +78,11 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A class's name may not fit its encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
-    run_command(with_wildcards_expanded(sys.argv[1:]))
+    run_command(with_wildcards_expanded(sys.argv[1:]), own_process=True)
 
 
-def run_command(arguments: list[str]) -> None:
-    """Ends by `SystemExit`, having printed any mistake."""
+def run_command(arguments: list[str], *, own_process: bool = False) -> None:
+    """Run a command, print any mistake, and end by raising `SystemExit`."""
     log, warnings = logging.getLogger("flowtex"), logging.StreamHandler()
     warnings.setFormatter(logging.Formatter("warning: %(message)s"))
     said: set[str] = set()
@@ -95,7 +96,7 @@ def run_command(arguments: list[str]) -> None:
     warnings.addFilter(is_new)
     log.addHandler(warnings)
     try:
-        app(arguments, prog_name="flowtex")
+        app(arguments, prog_name="flowtex", obj=OWN_PROCESS if own_process else None)
     except SystemExit as ended:
         if ended.code == 128 + signal.SIGINT:
             print("stopped; the same command carries on from the cache", file=sys.stderr)

@@ -13,6 +13,9 @@ from flowtex.errors import FlowtexError
 if TYPE_CHECKING:
     from flowtex.api.pipeline import Pipeline
 
+OWN_PROCESS = "own process"
+"""A command's context holds this if the process is the `flowtex` program."""
+
 
 class Command(TyperCommand):
     """Refuses a second value for an option that takes one, where the last would win unsaid."""
@@ -23,6 +26,13 @@ class Command(TyperCommand):
             if count > 1 and not (option.multiple or getattr(option, "is_flag", False)):
                 raise FlowtexError(f"{option.opts[0]} is given {count} times. Give it once.")
         return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        if ctx.obj == OWN_PROCESS and "graph" in ctx.params:
+            from flowtex.cli.startup import take_shortcuts
+
+            take_shortcuts()
+        return super().invoke(ctx)
 
 
 def _option(flags: str, metavar: str | None, text: str) -> Any:

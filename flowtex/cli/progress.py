@@ -6,9 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
-from rich import progress as bars
-from rich.console import Console
-
 from flowtex.run.progress import Progress
 
 LINE_SECONDS = 10
@@ -41,6 +38,9 @@ class Lines(Progress):
 class Bars(Lines):
     @contextmanager
     def task(self, title: str, total: int) -> Iterator[Callable[[], None]]:
+        from rich import progress as bars
+        from rich.console import Console
+
         columns = (
             bars.TextColumn("{task.description:<44.44}", markup=False),
             bars.BarColumn(),

@@ -1,23 +1,50 @@
-"""The cheapest way to part two places in a network."""
+"""The cheapest way to part two places in a network.
 
+SciPy has this too, but importing it takes longer than planning a whole graph.
+"""
+
+import math
+from collections import defaultdict, deque
 from collections.abc import Hashable, Sequence
-
-import numpy as np
-from scipy.sparse import csgraph, csr_array
 
 Link = tuple[Hashable, Hashable, float]
 """A link's start, its end, and the price of cutting it."""
-_MOST = 2**29
-"""SciPy's flows are 32-bit integers."""
+_UNITS = 2**28
+"""Prices are counted in whole units, so that rounding decides nothing. The source's links come to
+this many."""
+_Room = dict[Hashable, dict[Hashable, int]]
+"""The further flow that each link can take, by its start and then its end."""
 
 
 def side_of_least_cut(links: Sequence[Link], source: Hashable, sink: Hashable) -> set[Hashable]:
-    """Return the fewest places that can stay with `source`. Its own links must have a price."""
-    places = list(dict.fromkeys([source, sink, *(place for link in links for place in link[:2])]))
-    number = {place: index for index, place in enumerate(places)}
-    unit = sum(price for start, _, price in links if start == source) / (_MOST / 2)
-    prices = {(number[a], number[b]): np.ceil(min(price / unit, _MOST)) for a, b, price in links}
-    ends = tuple(np.array(list(prices), np.int32).T)
-    room = csr_array((np.array([*prices.values()], np.int32), ends), shape=(len(places),) * 2)
-    left = room - csgraph.maximum_flow(room, 0, 1).flow
-    return {places[n] for n in csgraph.breadth_first_order(left > 0, 0, return_predecessors=False)}
+    """Return the fewest places that can stay with `source`. Its own links must have a price.
+
+    This is Edmonds and Karp's method, which sends flow along shortest paths until none has room.
+    """
+    unit = sum(price for start, _, price in links if start == source) / _UNITS
+    room: _Room = defaultdict(lambda: defaultdict(int))
+    for start, end, price in links:
+        room[start][end] = math.ceil(min(price / unit, 2 * _UNITS))
+    while True:
+        before = _reached(room, source, sink)
+        if sink not in before:
+            return set(before)
+        path, place = [], sink
+        while place != source:
+            path.append((before[place], place))
+            place = before[place]
+        flow = min(room[start][end] for start, end in path)
+        for start, end in path:
+            room[start][end] -= flow
+            room[end][start] += flow
+
+
+def _reached(room: _Room, source: Hashable, sink: Hashable) -> dict[Hashable, Hashable]:
+    """Search breadth first for `sink`, and return the place before each one that was reached."""
+    before, waiting = {source: source}, deque([source])
+    while waiting and sink not in before:
+        for end, left in room[start := waiting.popleft()].items():
+            if left and end not in before:
+                before[end] = start
+                waiting.append(end)
+    return before

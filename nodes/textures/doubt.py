@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.special import expit
+import scipy
 
 from .appearance import misfit
 from .cells import Cells
@@ -35,7 +35,10 @@ class Doubt:
     def of(cls, cells: Cells, result: Merged, told: bool) -> Self:
         """Assess a result. `told` says whether the number of classes was given."""
         allowance = TOLD if told else 0.0
-        same, stray = expit(EVEN - result.odds - allowance), expit(result.strain - EVEN - allowance)
+        same, stray = (
+            scipy.special.expit(EVEN - result.odds - allowance),
+            scipy.special.expit(result.strain - EVEN - allowance),
+        )
         odds = np.square(misfit(cells, result.groups) / MISFIT)
         return cls(result.groups, same, stray, odds / (1 + odds))
 

@@ -1,8 +1,7 @@
 """How two groups lie. A texture's elements are small, thin and interlocked; regions are not."""
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
+import scipy
 
 from .cells import Cells
 from .pairs import Borders, Evidence, of_both, pairs
@@ -27,8 +26,8 @@ def layout(cells: Cells, groups: np.ndarray, borders: Borders) -> Evidence:
 def _part_sizes(cells: Cells, groups: np.ndarray, borders: Borders) -> np.ndarray:
     """Return the mean size of the connected part that a cell is in, for each group."""
     first, second = cells.links[:, ~borders.crossing]
-    joins = sparse.coo_array((np.ones(len(first)), (first, second)), (len(cells), len(cells)))
-    _, part = connected_components(joins, directed=False)
+    joins = scipy.sparse.coo_array((np.ones(len(first)), (first, second)), (len(cells), len(cells)))
+    _, part = scipy.sparse.csgraph.connected_components(joins, directed=False)
     return np.bincount(groups, np.bincount(part)[part]) / np.bincount(groups)
 
 

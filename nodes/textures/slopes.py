@@ -4,7 +4,7 @@ It has no borders to show. But it hardly scatters, so it would pass for the sure
 """
 
 import numpy as np
-from scipy import linalg
+import scipy
 
 SLOPING = 0.15
 """The share of a signal's change that lies on slopes is 0.03 in noise and seldom over 0.1 in a
@@ -24,7 +24,7 @@ def without_slopes(runs: np.ndarray) -> np.ndarray:
         each.T @ each / max(len(each), 1) + LEAST * identity
         for each in (steps[2] - steps[0], steps.sum(axis=0))
     )
-    unmixing = linalg.eigh(bends, rises)[1]
+    unmixing = scipy.linalg.eigh(bends, rises)[1]
     steps = steps @ unmixing
     # A slope is what three steps have in common. An edge is over within two.
     slopes = steps.min(axis=0).clip(min=0) - steps.max(axis=0).clip(max=0)

@@ -146,6 +146,29 @@ def test_help_imports_no_heavy_library():
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
 
 
+def test_a_run_imports_little_and_says_when_it_compiles(image):
+    Path("halve.yaml").write_text(
+        "flowtex: 1\ninputs: [image]\noutputs: {half: half}\n"
+        "nodes: {half: {use: resample, in: image, with: {step: 2}}}"
+    )
+    script = (
+        "import atexit, sys, flowtex.cli; "
+        "spared = {'dask.array', 'pint', 'scipy.linalg', 'scipy.sparse', 'scipy.special'}; "
+        "atexit.register(lambda: print('imported', *spared & set(sys.modules), end='.')); "
+        "flowtex.cli.main()"
+    )
+    command = [sys.executable, "-c", script, "run", "halve.yaml", image, "--no-cache", "-o"]
+    variables = os.environ | {"NUMBA_CACHE_DIR": "kernels"}
+    first, later = (
+        subprocess.run([*command, out], env=variables, capture_output=True, text=True, check=True)
+        for out in ("first.tif", "later.tif")
+    )
+    assert first.stderr.count("compiling for this machine") == 1
+    assert "compiling" not in later.stderr
+    assert later.stdout.endswith("imported.")
+    np.testing.assert_array_equal(tifffile.imread("first.tif"), tifffile.imread("later.tif"))
+
+
 def test_a_command_called_from_python_leaves_the_process_alone(peak, image, cli, monkeypatch):
     def settings():
         log = logging.getLogger("flowtex")
