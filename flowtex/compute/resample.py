@@ -17,7 +17,8 @@ def coarsened(data: np.ndarray, factor: int) -> np.ndarray:
         return data[..., factor // 2 :: factor, factor // 2 :: factor]
     shape = data.shape[-2] // factor, data.shape[-1] // factor
     out = np.empty((*data.shape[:-2], *shape), np.float32)
-    _block_means(*flat_view(data), factor, out.reshape(-1, *shape))
+    sums = np.empty(shape[1] * factor, np.float32)
+    _block_means(*flat_view(data), factor, sums, out.reshape(-1, *shape))
     return out
 
 
@@ -34,7 +35,8 @@ def refined(
     top, left = wanted.moved(-(factor // 2), -(factor // 2)).within(held.refined(factor))
     fractions = ((2 * np.arange(factor) + 1 - factor % 2) / (2 * factor)).astype(np.float32)
     planes = out.reshape(-1, *wanted.shape)
-    _bilinear(*flat_view(data), held.shape[1], fractions, top.start, left.start, planes)
+    wide = np.empty((2, (held.shape[1] - 1) * factor), np.float32)
+    _bilinear(*flat_view(data), held.shape[1], fractions, top.start, left.start, wide, planes)
     return out
 
 
@@ -60,9 +62,13 @@ def along_z(data: np.ndarray, held: Box, old: int, new: int, wanted: Box) -> np.
 
 @kernel
 def _block_means(
-    source: np.ndarray, starts: np.ndarray, pitch: int, factor: int, out: np.ndarray
+    source: np.ndarray,
+    starts: np.ndarray,
+    pitch: int,
+    factor: int,
+    sums: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    sums = np.empty(out.shape[2] * factor, np.float32)
     weight = np.float32(1 / factor**2)
     for p in range(out.shape[0]):
         for y in range(out.shape[1]):
@@ -72,15 +78,17 @@ def _block_means(
                 for x in range(len(means)):
                     means[x] = ((a[2 * x] + b[2 * x]) + (a[2 * x + 1] + b[2 * x + 1])) * weight
                 continue
-            sums[:] = 0
+            for x in range(len(sums)):
+                sums[x] = 0
             for dy in range(factor):
                 row = source[start + dy * pitch :]
                 for x in range(len(sums)):
                     sums[x] += row[x]
-            means[:] = 0
-            for dx in range(factor):
-                for x in range(len(means)):
-                    means[x] += sums[np.uint64(x * factor + dx)] * weight
+            for x in range(len(means)):
+                mean = np.float32(0)
+                for dx in range(factor):
+                    mean += sums[np.uint64(x * factor + dx)] * weight
+                means[x] = mean
 
 
 @kernel
@@ -92,11 +100,11 @@ def _bilinear(
     fractions: np.ndarray,
     top: int,
     left: int,
+    wide: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """Each coarse row is widened once, and fine rows are blended from the last two."""
     factor = len(fractions)
-    wide = np.empty((2, (width - 1) * factor), np.float32)
     for p in range(out.shape[0]):
         widened = top // factor
         for y in range(out.shape[1]):
@@ -109,7 +117,7 @@ def _bilinear(
                 blended[x] = upper[x] + fraction * (lower[x] - upper[x])
 
 
-@kernel
+@njit(inline="always")
 def _widen(row: np.ndarray, fractions: np.ndarray, wide: np.ndarray) -> None:
     """The usual factors are written out, since only a constant stride vectorises."""
     if len(fractions) == 2:

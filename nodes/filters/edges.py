@@ -61,16 +61,22 @@ def bilateral(
     taps = bell(offsets(halo, 1), sigma).astype(np.float32)
     data = image.data.reshape(-1, *image.shape[-2:])
     look = np.divide(guide.data.reshape(-1, *guide.shape[-2:]), np.float32(contrast), order="C")
-    walls = (
-        look[:0] if borders is None else np.divide(borders.data, np.float32(contrast), order="C")
-    )
-    data = _along(data, look, walls[:1], taps, 1, 0)
-    data = _along(data, look[:, halo:-halo].copy(), walls[1:, halo:-halo], taps, 0, 1)
+    below = beside = None
+    if borders is not None:
+        walls = np.divide(borders.data, np.float32(contrast), order="C")
+        below, beside = walls[0], walls[1, halo:-halo]
+    data = _along(data, look, below, taps, 1, 0)
+    data = _along(data, look[:, halo:-halo].copy(), beside, taps, 0, 1)
     return rewrap(image, data.reshape(*image.shape[:-2], *data.shape[1:]))
 
 
 def _along(
-    data: np.ndarray, guide: np.ndarray, walls: np.ndarray, taps: np.ndarray, down: int, across: int
+    data: np.ndarray,
+    guide: np.ndarray,
+    walls: np.ndarray | None,
+    taps: np.ndarray,
+    down: int,
+    across: int,
 ) -> np.ndarray:
     planes, height, width = data.shape
     lost = len(taps) - 1
@@ -87,7 +93,7 @@ def _average(
     starts: np.ndarray,
     pitch: int,
     guide: np.ndarray,
-    walls: np.ndarray,
+    walls: np.ndarray | None,
     taps: np.ndarray,
     down: int,
     across: int,
@@ -100,12 +106,12 @@ def _average(
     for y in range(height):
         for x in range(width):
             total[x] = 0
-        if len(walls):
-            _crossed(walls[0], y, down, across, weights[:-1])
+        if walls is not None:  # numba compiles only the branches that it will take.
+            _crossed(walls, y, down, across, weights[:-1])
         for tap in range(len(taps)):
             weight, nearness = weights[tap], taps[tap]
             for x in range(width):
-                weight[x] = np.float32(1) + weight[x] * weight[x] if len(walls) else np.float32(1)
+                weight[x] = np.float32(1) if walls is None else np.float32(1) + weight[x] ** 2
             for plane in range(len(guide)):
                 here = guide[plane, y + middle * down, middle * across :]
                 there = guide[plane, y + tap * down, tap * across :]
@@ -133,7 +139,7 @@ def _average(
                 sums[x] /= total[x]
 
 
-@njit(nogil=True, cache=True)
+@njit
 def _crossed(walls: np.ndarray, y: int, down: int, across: int, sums: np.ndarray) -> None:
     """Fill `sums` with the total strength of the borders between each tap and the middle one."""
     middle = len(sums) // 2

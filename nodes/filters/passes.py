@@ -118,7 +118,7 @@ def _weighted_sums(
 _weigh: Any = intrinsic(_weighted_sums)
 
 
-@kernel
+@njit(inline="always")
 def _down(passes: Passes, plane: int, y: int) -> None:
     """Fill `passes.dealt` with the band of rows from `y`, filtered down the columns."""
     rows, dealt, stride = passes.rows, passes.dealt, passes.stride
@@ -172,9 +172,10 @@ def _mix(
     biases: np.ndarray,
     least: np.float32,
     sums: np.ndarray,
+    width: int,
     out: np.ndarray,
 ) -> None:
-    count, height, width = out.shape
+    count, height = out.shape[:2]
     for y in range(height):
         for left in range(0, width, RUN):
             run = min(RUN, width - left)
@@ -196,11 +197,11 @@ def _network(
     layers: tuple[np.ndarray, ...],
     least: np.float32,
     runs: np.ndarray,
+    offsets: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """Run `network`. `planes` has each input's source, start and pitch, and `layers` come from
-    `_by_fours`."""
-    offsets, best = np.arange(runs.shape[1]) * RUN, np.empty(RUN, np.float32)
+    `_by_fours`. `offsets` says where each row of `runs[0]` starts."""
     for first in range(0, out.shape[1], RUN):
         count = min(RUN, out.shape[1] - first)
         done = 0
@@ -225,7 +226,7 @@ def _network(
                     run, bias = made[4 * four + unit], layer[four, unit]
                     for x in range(count):
                         run[x] = floor if run[x] + bias < floor else run[x] + bias
-        odds = runs[len(layers) % 2]
+        odds, best = runs[len(layers) % 2], runs[1 - len(layers) % 2, 0]
         for x in range(count):
             best[x] = odds[0, x]
         for unit in range(1, len(out)):
@@ -382,7 +383,17 @@ def mix(
     fours = _whole_fours(weights[:, used])
     added = np.zeros(count, np.float32) if biases is None else np.array(biases, np.float32)
     rows = out.reshape((count, *data.shape[1:]), copy=False)
-    _mix(source, starts[used], pitch, fours, added, np.float32(least), _aligned(4, RUN), rows)
+    _mix(
+        source,
+        starts[used],
+        pitch,
+        fours,
+        added,
+        np.float32(least),
+        _aligned(4, RUN),
+        rows.shape[2],
+        rows,
+    )
     return out
 
 
@@ -397,10 +408,19 @@ def convolved(
     source, starts, pitch = flat_view(data)
     offsets = starts[:, None, None] + np.arange(tall)[:, None] * pitch + np.arange(wide)
     # One long row has no short runs. What it makes between the true rows is cut off.
-    out = np.empty((count, height * pitch), np.float32)
-    row = out[:, None, : (height - 1) * pitch + width]
+    out, length = np.empty((count, 1, height * pitch), np.float32), (height - 1) * pitch + width
     fours = _whole_fours(kernels.reshape(count, -1))
-    _mix(source, offsets.ravel(), pitch, fours, biases, np.float32(least), _aligned(4, RUN), row)
+    _mix(
+        source,
+        offsets.ravel(),
+        pitch,
+        fours,
+        biases,
+        np.float32(least),
+        _aligned(4, RUN),
+        length,
+        out,
+    )
     return out.reshape(count, height, pitch)[:, :, :width]
 
 
@@ -427,7 +447,8 @@ def network(
     out = np.empty((sizes[-1], math.prod(shape)), np.float32)
     fours = tuple(_by_fours(*layer) for layer in layers)
     runs = _aligned(2, max(sizes) + 3, RUN)
-    _network(sources, np.array(planes), shape[1], fours, np.float32(least), runs, out)
+    offsets = np.arange(runs.shape[1]) * RUN
+    _network(sources, np.array(planes), shape[1], fours, np.float32(least), runs, offsets, out)
     return out.reshape(-1, *shape)
 
 

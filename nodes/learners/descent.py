@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -37,6 +37,37 @@ class Noise(NamedTuple):
         return cls(shifts, np.ones_like(shifts), shifts, np.zeros(classes, np.float32))
 
 
+class Network(NamedTuple):
+    """All the arrays of a network in training. Kernels that make none compile much sooner."""
+
+    state: np.ndarray
+    """Its rows are every weight and bias, their gradient, and Adam's two means of that."""
+    weights: tuple[np.ndarray, ...]
+    biases: tuple[np.ndarray, ...]
+    weight_gradients: tuple[np.ndarray, ...]
+    bias_gradients: tuple[np.ndarray, ...]
+    """These four are views of `state`, one for each layer."""
+    activities: tuple[np.ndarray, ...]
+    """A batch's inputs and then each layer's units, as `(sample, unit)`."""
+    errors: tuple[np.ndarray, ...]
+    """The gradient by each layer's units."""
+    classes: np.ndarray
+    """The class of each sample in the batch."""
+
+    @classmethod
+    def of(cls, widths: Sequence[int], batch: int) -> "Network":
+        shapes = [(units, inputs) for inputs, units in pairwise(widths)]
+        sizes = [size for units, inputs in shapes for size in (units * inputs, units)]
+        state = np.zeros((4, sum(sizes)), np.float32)
+        views: list[Any] = []
+        for row in state[:2]:
+            parts = np.split(row, np.cumsum(sizes[:-1]))
+            views += [tuple(map(np.reshape, parts[::2], shapes)), tuple(parts[1::2])]
+        activities = tuple(np.zeros((batch, width), np.float32) for width in widths)
+        errors = tuple(map(np.zeros_like, activities[1:]))
+        return cls._make((state, *views, activities, errors, np.zeros(batch, np.intp)))
+
+
 def descend(
     table: np.ndarray,
     index: np.ndarray,
@@ -54,18 +85,15 @@ def descend(
     from 0. The rate falls to 0 in a straight line.
     """
     rows = np.arange(len(table)) if rows is None else rows
-    widths = np.array([table.shape[1], *sizes])
-    # One vector holds every weight. Adam's two means lie beside it.
-    state = np.zeros((3, sum((a + 1) * b for a, b in pairwise(widths))), np.float32)
-    layers = list(_layers(state[0], widths))
-    for weights, _ in layers:
+    net = Network.of([table.shape[1], *sizes], BATCH)
+    for weights in net.weights:
         weights[:] = random.normal(0, weights.shape[1] ** -0.5, weights.shape)
     done = 0
     for batches in _balanced(index[rows], steps, random):
         starts = random.integers(POOL - BATCH, size=len(batches))
-        _take_steps(table, index, rows[batches], starts, noise, state, widths, done, steps, rate)
+        _take_steps(table, index, rows[batches], starts, noise, net, done, steps, rate)
         done += len(batches)
-    return layers
+    return list(zip(net.weights, net.biases, strict=True))
 
 
 def _balanced(index: np.ndarray, steps: int, random: np.random.Generator) -> Iterator[np.ndarray]:
@@ -78,48 +106,35 @@ def _balanced(index: np.ndarray, steps: int, random: np.random.Generator) -> Ite
         yield order[starts[classes] + places.astype(np.intp)]
 
 
-@njit(nogil=True, cache=True)
-def _layers(vector: np.ndarray, widths: np.ndarray) -> list[Layer]:
-    layers, start = [], 0
-    for depth in range(len(widths) - 1):
-        inputs, units = widths[depth], widths[depth + 1]
-        middle = start + inputs * units
-        layers.append((vector[start:middle].reshape(units, inputs), vector[middle:][:units]))
-        start = middle + units
-    return layers
-
-
-@njit(nogil=True, cache=True)
+@njit(nogil=True, cache=True, error_model="numpy")
 def _take_steps(
     table: np.ndarray,
     index: np.ndarray,
     batches: np.ndarray,
     starts: np.ndarray,
     noise: Noise,
-    state: np.ndarray,
-    widths: np.ndarray,
+    net: Network,
     done: int,
     steps: int,
     rate: float,
 ) -> None:
-    inputs, classes = np.empty((BATCH, widths[0]), np.float32), np.empty(BATCH, np.intp)
-    gradient = np.empty(state.shape[1], np.float32)
+    inputs, classes = net.activities[0], net.classes
     for batch in range(len(batches)):
         for sample in range(BATCH):
             row, place = batches[batch, sample], starts[batch] + sample
             classes[sample] = index[row]
             variety = noise.variety[index[row]]
-            for n in range(widths[0]):
+            for n in range(inputs.shape[1]):
                 shift = noise.shifts[place, n] + variety * noise.variations[place, n]
                 inputs[sample, n] = table[row, n] * noise.factors[place, n] + shift
-        backpropagate(state[0], widths, inputs, classes, gradient)
+        backpropagate(net)
         step = done + batch
-        _adam(state, gradient, step + 1, rate * (1 - step / steps))
+        _adam(net.state, step + 1, rate * (1 - step / steps))
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
-def _adam(state: np.ndarray, gradient: np.ndarray, step: int, rate: float) -> None:
-    values, mean, square = state[0], state[1], state[2]
+@njit(inline="always")
+def _adam(state: np.ndarray, step: int, rate: float) -> None:
+    values, gradient, mean, square = state[0], state[1], state[2], state[3]
     warmth = (1 - MEMORY[1] ** step) ** 0.5 / (1 - MEMORY[0] ** step)
     stride, shrink = np.float32(rate * warmth), np.float32(rate * DECAY)
     # A dead unit's means would decay into subnormal numbers, which are slow.
@@ -132,42 +147,42 @@ def _adam(state: np.ndarray, gradient: np.ndarray, step: int, rate: float) -> No
         values[n] -= stride * direction + shrink * values[n]
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
-def backpropagate(
-    values: np.ndarray,
-    widths: np.ndarray,
-    inputs: np.ndarray,
-    classes: np.ndarray,
-    gradient: np.ndarray,
-) -> None:
-    """Write the gradient of the mean cross-entropy of `(sample, feature)` into `gradient`."""
-    layers, slopes, seen = _layers(values, widths), _layers(gradient, widths), [inputs]
-    for weights, biases in layers:
-        floor = np.float32(0 if len(seen) < len(layers) else -np.inf)
-        units = seen[-1] @ weights.T
+@njit(inline="always")
+def backpropagate(net: Network) -> None:
+    """Work out the gradient of the mean cross-entropy of the network's batch."""
+    last = len(net.weights) - 1
+    for depth in range(last + 1):
+        units, biases = net.activities[depth + 1], net.biases[depth]
+        floor = np.float32(0 if depth < last else -np.inf)
+        np.dot(net.activities[depth], net.weights[depth].T, units)
         for sample in range(len(units)):
             for n in range(len(biases)):
-                units[sample, n] = max(units[sample, n] + biases[n], floor)
-        seen.append(units)
-    error = seen.pop()
-    _softmax_error(error, classes)
-    for depth in range(len(layers) - 1, -1, -1):
-        below, (of_weights, of_biases) = seen[depth], slopes[depth]
-        np.dot(error.T, below, of_weights)
-        of_biases[:] = 0
+                total = units[sample, n] + biases[n]
+                units[sample, n] = floor if total < floor else total
+    _softmax_error(net.activities[-1], net.classes, net.errors[-1])
+    for depth in range(last, -1, -1):
+        error, below, of_biases = (
+            net.errors[depth],
+            net.activities[depth],
+            net.bias_gradients[depth],
+        )
+        np.dot(error.T, below, net.weight_gradients[depth])
+        for n in range(len(of_biases)):
+            of_biases[n] = 0
         for sample in range(len(error)):
             for n in range(len(of_biases)):
                 of_biases[n] += error[sample, n]
         if depth:
-            error = error @ layers[depth][0]
-            for sample in range(len(error)):
-                for n in range(error.shape[1]):
-                    error[sample, n] *= np.float32(below[sample, n] > 0)
+            earlier = net.errors[depth - 1]
+            np.dot(error, net.weights[depth], earlier)
+            for sample in range(len(earlier)):
+                for n in range(earlier.shape[1]):
+                    earlier[sample, n] *= np.float32(below[sample, n] > 0)
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
-def _softmax_error(scores: np.ndarray, classes: np.ndarray) -> None:
-    """Replace `(sample, class)` scores by the gradient of their mean cross-entropy."""
+@njit(inline="always")
+def _softmax_error(scores: np.ndarray, classes: np.ndarray, error: np.ndarray) -> None:
+    """Write the gradient of the mean cross-entropy of `(sample, class)` scores into `error`."""
     samples, count = scores.shape
     for sample in range(samples):
         highest, total = scores[sample, 0], np.float32(0)
@@ -175,8 +190,8 @@ def _softmax_error(scores: np.ndarray, classes: np.ndarray) -> None:
             highest = max(highest, scores[sample, n])
         for n in range(count):
             # Smaller probabilities would soon be subnormal numbers.
-            scores[sample, n] = np.exp(max(scores[sample, n] - highest, np.float32(-20)))
-            total += scores[sample, n]
-        scores[sample, classes[sample]] -= total
+            error[sample, n] = np.exp(max(scores[sample, n] - highest, np.float32(-20)))
+            total += error[sample, n]
+        error[sample, classes[sample]] -= total
         for n in range(count):
-            scores[sample, n] /= total * np.float32(samples)
+            error[sample, n] /= total * np.float32(samples)

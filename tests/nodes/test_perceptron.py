@@ -7,7 +7,7 @@ from scipy.special import softmax
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from flowtex import FlowtexError
-from flowtex_nodes.learners.descent import backpropagate
+from flowtex_nodes.learners.descent import Network, backpropagate
 from flowtex_nodes.learners.discriminant import discriminant
 from flowtex_nodes.learners.layers import probabilities, stored
 from flowtex_nodes.learners.perceptron import perceptron
@@ -93,15 +93,16 @@ def test_backpropagation_matches_finite_differences():
             data = logits.clip(0)
         return -np.log(softmax(logits, axis=0)[index, np.arange(20)]).mean()
 
-    values = np.concatenate([each.ravel() for each in itertools.chain(*layers)], dtype=np.float32)
-    gradient, expected = np.empty_like(values), []
-    backpropagate(values, widths, inputs, index, gradient)
+    net, expected = Network.of(widths, len(inputs)), []
+    net.state[0] = np.concatenate([each.ravel() for each in itertools.chain(*layers)])
+    net.activities[0][:], net.classes[:] = inputs, index
+    backpropagate(net)
     for array in itertools.chain(*layers):
         for place in np.ndindex(array.shape):
             before = loss()
             array[place] += 1e-7
             expected.append((loss() - before) / 1e-7)
-    np.testing.assert_allclose(gradient, expected, atol=1e-5)
+    np.testing.assert_allclose(net.state[1], expected, atol=1e-5)
 
 
 def test_discriminant_matches_scikit_learn():
