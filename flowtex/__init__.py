@@ -53,6 +53,7 @@ if TYPE_CHECKING:
         Value,
         Volume,
     )
+    from flowtex.contract.registry import graph_format
     from flowtex.contract.window import Box, Cuboid, Window
 
 __all__ = [
@@ -105,6 +106,7 @@ __all__ = [
     "__version__",
     "augment",
     "flat_view",
+    "graph_format",
     "learner",
     "load",
     "load_plugin",
@@ -116,7 +118,7 @@ __all__ = [
 
 _HOMES = (
     *(f"contract.{m}" for m in ("window", "ports", "context", "arrays", "assets")),
-    *(f"contract.{m}" for m in ("decorators", "plugins")),
+    *(f"contract.{m}" for m in ("decorators", "plugins", "registry")),
     "api.pipeline",
 )
 

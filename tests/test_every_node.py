@@ -29,10 +29,11 @@ def reads_a_table(node):
 NODES = sorted(
     name
     for name, node in registry.available().items()
-    # These two need an extra, and have tests of their own.
+    # These need an extra or a file, or make no image. They have tests of their own.
     if node.standard
     and node.kind != "augment"
-    and name not in ("pretrained", "student_evidence")
+    and name
+    not in ("pretrained", "student_evidence", "network", "network_labels", "tensor_statistics")
     and not reads_a_table(node)
 )
 BANDS = ["red", "green", "blue"]

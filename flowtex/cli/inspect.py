@@ -26,6 +26,8 @@ def check(graph: o.Graph, settings: o.Settings = None, plugins: o.Plugins = None
         dims = [f"{dim} {size}" for dim, size in (plan.dims[ref] or {}).items()]
         kind = "labels" if plan.specs[plan.outputs[name]].labels else "float32"
         print(f"  {name}: {kind} ({', '.join([*dims, 'y', 'x'])})")
+    for line in sorted(line for asset in plan.assets for line in asset.self_test()):
+        print(line)
     if pipeline.graph.trainable and not pipeline.model.learned:
         print("It learns from labels: `flowtex train` makes a model of it.")
 

@@ -225,9 +225,8 @@ def blank(dtype: np.dtype) -> np.generic:
 
 
 def _trimmed(step: Step, raster: xr.DataArray, made: Box) -> Cells:
-    assert step.node
     given = made
-    if not (step.node.crops or step.node.refine):
+    if not step.trims:
         z = step.z
         given = made.grown(step.halo * step.grid // step.stride, z.halo * z.grid // z.stride)
     _check_size(raster, given)

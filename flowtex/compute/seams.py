@@ -72,8 +72,7 @@ def _fault(step: Step, probe: Probe) -> str | None:
             return _RANDOM
         if trial.agrees(halo, TOLERANCE):
             continue
-        trims = step.node.crops or step.node.refine
-        if not trims and (needed := _halo_needed(step, probe, halo, along_z)):
+        if not step.trims and (needed := _halo_needed(step, probe, halo, along_z)):
             return (
                 f"tiles disagree with the whole image: its {which} is {halo}, but it looks "
                 f"further. With these parameters the {which} should be {needed}: say so in "

@@ -1,6 +1,7 @@
 """Large files that nodes read, such as a network's weights."""
 
 import hashlib
+import os
 import threading
 from collections.abc import Callable, Hashable
 from functools import lru_cache
@@ -43,7 +44,8 @@ class Asset:
         for file in self.files() if files is None else files:
             stat = file.stat()
             version = stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
-            hashes.append((file.relative_to(self.path).as_posix(), _hashed(file, *version)))
+            name = Path(os.path.relpath(file, self.path)).as_posix()
+            hashes.append((name, _hashed(file, *version)))
         return digest(hashes)
 
     def memory(self) -> int:
@@ -56,6 +58,10 @@ class Asset:
         A model stores that. Otherwise it keeps the path, and tests what other content computes.
         """
         return None
+
+    def self_test(self) -> list[str]:
+        """Run any test that the files bring along, and return what `flowtex check` says of it."""
+        return []
 
     def load(self, loader: Callable[..., T], *arguments: Hashable) -> T:
         """Call `loader(path, *arguments)` once a process. Threads share what it gives.

@@ -16,8 +16,8 @@ Function = Callable[..., Any]
 Decorator = Callable[[Function], Node]
 _SEE_VALUES = ("sizes", "unused")
 """The rules that may take a `Value` port as well as parameters."""
-_BY_AXIS = ("halo", "coarsen", "align", "window", "overlap")
-_OTHER_RULES = ("grid", "samples", "flexible", "by_plane", "scratch")
+_BY_AXIS = ("halo", "coarsen", "align", "window", "least_window", "overlap")
+_OTHER_RULES = ("crops", "grid", "samples", "by_plane", "scratch")
 
 
 def _make(function: Function, kind: Kind, signature: Signature, **options: Any) -> Node:
@@ -47,8 +47,8 @@ def _make(function: Function, kind: Kind, signature: Signature, **options: Any) 
             f"node '{made.name}': `combine` takes one iterator of all the partials, and then only "
             f"the node's own parameters, of which '{min(unknown)}' is not one"
         )
-    if not made.window and (made.overlap or made.flexible):
-        raise FlowtexError(f"node '{made.name}': `overlap` and `flexible` need a `window`")
+    if not made.window and (made.overlap or made.least_window):
+        raise FlowtexError(f"node '{made.name}': `overlap` and `least_window` need a `window`")
     if made.window and (kind != "map" or made.blockwise or made.refine):
         raise FlowtexError(
             f"node '{made.name}': a node with a `window` returns rasters, and takes neither "
@@ -66,7 +66,7 @@ def node(function: Function, /) -> Node: ...
 def node(
     *,
     halo: Rule[float] = ...,
-    crops: bool = ...,
+    crops: Rule[bool] = ...,
     coarsen: Rule[int] = ...,
     refine: bool = ...,
     grid: Rule[int | None] = ...,
@@ -75,7 +75,7 @@ def node(
     blockwise: bool = ...,
     window: Rule[int | tuple[int, ...]] = ...,
     overlap: Rule[int | tuple[int, ...]] = ...,
-    flexible: Rule[bool] = ...,
+    least_window: Rule[int | tuple[int, ...]] = ...,
     by_plane: Rule[bool] = ...,
     unused: Rule[Collection[str]] = ...,
     scratch: Rule[float] = ...,
@@ -131,9 +131,9 @@ def node(function: Function | None = None, /, **options: Any) -> Node | Decorato
     overlap
         The cells that neighbouring windows share, apart from their halos. Across them numbers are
         blended, `Objects` are stitched into one id each, and other labels change over halfway.
-    flexible
-        The function also takes smaller windows, so the last ones end at the image's edge, or at the
-        next multiple of `align`.
+    least_window
+        The function also takes smaller windows, down to this size. The last ones then end at the
+        image's edge, or at the next multiple of `align`.
     by_plane
         Although its ports name `z?`, the function gets the planes of a volume one at a time.
     unused

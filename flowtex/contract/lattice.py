@@ -29,7 +29,8 @@ class Row(NamedTuple):
     """The cells that are discarded at a side where another window follows."""
     overlap: int = 0
     align: int = 1
-    flexible: bool = False
+    least: int = 1
+    """The size to which the last window may be cut short."""
     length: int = 1
 
     @property
@@ -37,12 +38,11 @@ class Row(NamedTuple):
         return range(max(cells(self.length - self.size, self.pitch), 0) + 1)
 
     def made(self, index: int) -> range:
-        """Return the cells that a window makes. The last window is moved back, or cut short."""
-        start = index * self.pitch
-        if self.flexible:
-            return range(start, min(start + self.size, self._aligned(self.length)))
-        start = min(start, max(self._aligned(self.length - self.size), 0))
-        return range(start, start + self.size)
+        """Return the cells that a window makes. The last one is cut short and moved back."""
+        roomy = (self.length - self.least) // self.align * self.align
+        start = min(index * self.pitch, max(roomy, self._aligned(self.length - self.size), 0))
+        size = max(self._aligned(self.length) - start, self.least)
+        return range(start, start + min(size, self.size))
 
     def kept(self, index: int) -> range:
         """Return the cells of a window that lie in the image and are not discarded."""

@@ -94,7 +94,7 @@ class Node:
     kind: Kind
     signature: Signature
     halo: Rule[float] = 0
-    crops: bool = False
+    crops: Rule[bool] = False
     coarsen: Rule[int] = 1
     refine: bool = False
     grid: Rule[int | None] = None
@@ -103,7 +103,7 @@ class Node:
     blockwise: bool = False
     window: Rule[Any] = None
     overlap: Rule[Any] = 0
-    flexible: Rule[bool] = False
+    least_window: Rule[Any] = None
     by_plane: Rule[bool] = False
     unused: Rule[Any] = ()
     scratch: Rule[float] = 1.0
@@ -267,7 +267,7 @@ class Node:
                 rasters[name] = xr.DataArray(np.ones(whole.shape, bool), dims=axes)
             elif port.supplied and name not in ports and not port.optional:
                 rasters[name] = xr.DataArray(np.zeros(whole.shape, np.uint16), dims=axes)
-        if self.crops or self.refine:
+        if follow(self.crops, params) or self.refine:
             factor, halo = (by_axis(rule, params, in_volume) for rule in (self.coarsen, self.halo))
             box = whole.aligned(*factor).grown(*halo)
         framed = dict(ports)

@@ -5,11 +5,13 @@ import logging
 import pkgutil
 import sys
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import entry_points
+from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from flowtex.contract.fingerprint import package_digest
 from flowtex.contract.node import Node
@@ -21,11 +23,32 @@ log = logging.getLogger("flowtex")
 _nodes: dict[str, dict[str, Node]] = {}
 """Name, then defining module. A module that defines a name again, as notebooks do, replaces it."""
 _failures: dict[str, str] = {}
+GraphFormat = Callable[[Path], dict[str, Any] | None]
+_graph_formats: dict[str, GraphFormat] = {}
 
 
 def register(node: Node) -> None:
     if not node.name.startswith("_"):
         _nodes.setdefault(node.name, {})[node.function.__module__] = node
+
+
+def graph_format(reader: GraphFormat) -> GraphFormat:
+    """Register a function that lets another kind of file stand wherever a graph file can.
+
+    Parameters
+    ----------
+    reader
+        Given the path of a file or a folder, it returns a graph as a dict with the keys of a graph
+        file, or None if the path is not of its kind.
+    """
+    _graph_formats[f"{reader.__module__}:{reader.__name__}"] = reader
+    return reader
+
+
+def converted(path: Path) -> dict[str, Any] | None:
+    """Return the graph that a registered format makes of a file, if any does."""
+    _load_installed()
+    return next(filter(None, (reader(path) for reader in _graph_formats.values())), None)
 
 
 def forget(module: ModuleType) -> None:

@@ -7,6 +7,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from flowtex.contract import registry
 from flowtex.errors import FlowtexError, suggest
 from flowtex.graph.syntax import MAX_BYTES, Located, parse
 
@@ -47,11 +48,15 @@ def shipped() -> dict[str, Path]:
 
 
 def locate(name: str, beside: Path = Path()) -> Path | None:
-    """The file that `name` means: one in the folder `beside`, else a shipped one."""
+    """Return the graph file that `name` means: one in the folder `beside`, or a shipped one.
+
+    Failing those, it is any other file or folder of that name, which may hold a network.
+    """
     name = name.replace("\\", "/")
     names = [name] if name.lower().endswith(SUFFIXES) else [f"{name}.yaml"]
     places = (folder / each for folder in (beside, shipped_folder()) for each in names)
-    return next((place for place in places if place.is_file()), None)
+    found = next((place for place in places if place.is_file()), None)
+    return found or (other if (other := beside / Path(name).expanduser()).exists() else None)
 
 
 def find(graph: str | Path) -> Path:
@@ -63,13 +68,16 @@ def find(graph: str | Path) -> Path:
         log.warning("'%s' is the shipped graph. For the file here, say %s.yaml", name, name)
     if path := shipped().get(name) or (Path(name) if Path(name).is_file() else locate(name)):
         return path
-    nearby = [str(each) for each in Path(name).parent.glob("*") if each.suffix in SUFFIXES]
+    suffixes = {*SUFFIXES, Path(name).suffix} - {""}
+    nearby = [str(each) for each in Path(name).parent.glob("*") if each.suffix in suffixes]
     raise FlowtexError(f"{name}: no such graph. {suggest(name, [*shipped(), *nearby])}")
 
 
 def read(path: Path) -> Document:
     name = str(path.relative_to(shipped_folder()) if shipped_folder() in path.parents else path)
     try:
+        if shipped_folder() not in path.parents and (data := registry.converted(path)):
+            return checked(data, name, path)
         with path.open("rb") as file:
             text = file.read(MAX_BYTES + 1)
     except OSError as error:

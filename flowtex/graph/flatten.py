@@ -174,7 +174,7 @@ def _wired(entry: Located, first_port: str) -> Located:
 
 def _used(entry: Located, scope: _Scope, state: _State) -> Node | Document:
     name, where, here = entry["use"], entry.at("use"), scope.document.path
-    is_file = name.lower().endswith(document.SUFFIXES)
+    is_file = not {".", "/"}.isdisjoint(name)
     # A plugin that takes a standard node's name must not break what was written for that node.
     if (not here or document.shipped_folder() in here.parents) and (
         node := registry.standard(name)
@@ -192,7 +192,7 @@ def _used(entry: Located, scope: _Scope, state: _State) -> Node | Document:
         if is_file:
             shipped = document.shipped_folder()
             known = [each.relative_to(shipped).as_posix() for each in shipped.rglob("*.yaml")]
-            known += [each.name for each in here.parent.glob("*.yaml")]
+            known += [each.name for each in here.parent.glob(f"*{Path(name).suffix}")]
             raise FlowtexError(f"{where}: there is no graph file '{name}'. {suggest(name, known)}")
     try:
         return registry.find(name)

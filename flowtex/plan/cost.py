@@ -97,7 +97,7 @@ def peak_bytes(program: Program, specs: Specs, size: Size, shape: Shape = ENDLES
         made, z = step.computes(program.asked_of(step, boxes), shape), step.along_z
         reads = {port: step.reads(made, shape, port).area for port in step.inputs}
         given = sum(specs[ref].cell_bytes * reads[port] for port, ref in step.inputs.items())
-        if step.node and not (step.node.crops or step.node.refine or step.lattice):
+        if step.node and not (step.trims or step.lattice):
             made = step.reads(made, shape).coarsened(step.stride // step.grid, z.stride // z.grid)
         results = {ref: specs[ref].cell_bytes * made.area for ref in step.outputs}
         padded = given if step.halo or step.coarser or step.cell != step.grid_of() else 0

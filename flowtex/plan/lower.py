@@ -351,7 +351,8 @@ def _placed(step: Step, node: Node, finest: Size, aspect: float) -> Step:
     cell_depth = aspect * grid.depth if takes_z else None
     params |= {name: in_cells(params[name], grid.side, cell_depth) for name in node.lengths}
     rules = [by_axis(rule, params, not by_plane) for rule in (node.coarsen, node.halo, node.align)]
-    plane, z = (_along_axis(node, *each) for each in zip(grid, *rules, strict=True))
+    crops = follow(node.crops, params)
+    plane, z = (_along_axis(node, crops, *each) for each in zip(grid, *rules, strict=True))
     return replace(
         step,
         params=params,
@@ -364,12 +365,12 @@ def _placed(step: Step, node: Node, finest: Size, aspect: float) -> Step:
     )
 
 
-def _along_axis(node: Node, grid: int, factor: int, halo: int, align: int) -> Depth:
+def _along_axis(node: Node, crops: bool, grid: int, factor: int, halo: int, align: int) -> Depth:
     if not 0 <= halo <= MAX_HALO:
         raise FlowtexError(f"its halo would be {halo:,} cells; the limit is {MAX_HALO:,}")
     if not 1 <= grid * factor <= MAX_STRIDE:
         raise FlowtexError(f"its grid step would be {grid * factor:,}; the limit is {MAX_STRIDE:,}")
-    unit = math.lcm(1 if node.crops else factor, align)
+    unit = math.lcm(1 if crops else factor, align)
     if node.refine:
         return Depth(grid, 1, cells(halo, unit) * unit, align * grid)
     return Depth(grid, grid * factor, cells(halo, unit) * unit, math.lcm(align, factor) // factor)

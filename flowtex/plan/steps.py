@@ -14,7 +14,7 @@ import xarray as xr
 
 from flowtex.contract.arrays import rewrap
 from flowtex.contract.lattice import Lattice
-from flowtex.contract.node import Node
+from flowtex.contract.node import Node, follow
 from flowtex.contract.window import BLOCK, CUBE, Box, Size, Window, cells, mirror_source, whole_of
 from flowtex.graph.graph import FitOn, Ref, Use
 from flowtex.graph.model import Slot
@@ -126,6 +126,11 @@ class Step:
     @property
     def blockwise(self) -> bool:
         return bool(self.node and self.node.blockwise)
+
+    @cached_property
+    def trims(self) -> bool:
+        """Whether its node's result lacks the halo."""
+        return bool(self.node and (follow(self.node.crops, self.params) or self.node.refine))
 
     @property
     def steady(self) -> bool:

@@ -1,10 +1,11 @@
 """The steps of a node with fixed windows: one makes the windows, and others join their results."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from flowtex.contract.lattice import Lattice, Row
-from flowtex.contract.node import Node, by_axis, follow, for_each_axis
+from flowtex.contract.node import Node, by_axis, for_each_axis
 from flowtex.contract.stitching import STITCH
 from flowtex.errors import FlowtexError
 from flowtex.graph.graph import Ref
@@ -17,14 +18,15 @@ MOST_CELLS = 2**26
 def on_windows(step: Step, node: Node) -> Step:
     """Return a node's step with one cell of its results for each of its windows."""
     params, in_volume = step.params, not step.by_plane
-    sides, overlaps = (for_each_axis(r, params, in_volume) for r in (node.window, node.overlap))
+    rules = node.window, node.least_window or node.window, node.overlap
+    along_z, *in_plane = zip(*(for_each_axis(r, params, in_volume) for r in rules), strict=True)
     halo, factor, align = (
         by_axis(rule, params, in_volume) for rule in (node.halo, node.coarsen, node.align)
     )
-    flexible = follow(node.flexible, params)
 
-    def row(side: int, overlap: int, halo: int, factor: int, align: int) -> Row:
-        unit, size = math.lcm(factor, align), side - 2 * halo * node.crops
+    def row(lengths: Sequence[int], halo: int, factor: int, align: int) -> Row:
+        side, least, overlap = lengths
+        unit, size = math.lcm(factor, align), side - 2 * halo * step.trims
         pitch = (side - 2 * halo - overlap) // unit * unit
         if size % factor:
             raise FlowtexError(f"its window of {side} cells must be a multiple of {factor}")
@@ -33,12 +35,12 @@ def on_windows(step: Step, node: Node) -> Step:
                 f"its window of {side} cells is too small for an overlap of {overlap} and a halo "
                 f"of {halo}. The overlap may be up to half of what the halo leaves of the window."
             )
-        margin = 0 if node.crops else halo
-        lengths = (each // factor for each in (size, pitch, margin, overlap, unit))
-        return Row._make((*lengths, flexible, 1))
+        margin = 0 if step.trims else halo
+        least = max(min(least, side) - side + size, factor)
+        return Row(*(each // factor for each in (size, pitch, margin, overlap, unit, least)))
 
-    z = row(sides[0], overlaps[0], halo.depth, factor.depth, align.depth) if in_volume else Row()
-    y, x = (row(sides[n], overlaps[n], halo.side, factor.side, align.side) for n in (1, 2))
+    z = row(along_z, halo.depth, factor.depth, align.depth) if in_volume else Row()
+    y, x = (row(each, halo.side, factor.side, align.side) for each in in_plane)
     pitch = min(y.pitch, x.pitch)  # The cells of a raster are square.
     lattice = Lattice(z, y._replace(pitch=pitch), x._replace(pitch=pitch))
     if math.prod(lattice.shape) > MOST_CELLS:
@@ -49,12 +51,12 @@ def on_windows(step: Step, node: Node) -> Step:
             "its objects are stitched where windows overlap, so it needs an `overlap`. Make that "
             "wider than the objects."
         )
-    z_halo = halo.depth if node.crops and step.takes_z else 0
+    z_halo = halo.depth if step.trims and step.takes_z else 0
     return replace(
         step,
         lattice=lattice,
         stride=step.stride * pitch,
-        halo=halo.side * node.crops,
+        halo=halo.side * step.trims,
         align=1,
         z=step.z._replace(stride=step.z.stride * z.pitch, halo=z_halo, align=1),
     )

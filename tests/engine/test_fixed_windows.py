@@ -114,7 +114,7 @@ def test_each_window_is_computed_once_for_all_outputs(graph, tile):
     assert tifffile.imread("labels.tif")[0, :60].tolist() == [1] * 28 + [25] * 24 + [49] * 8
 
 
-@pytest.mark.parametrize("options", [{}, {"flexible": True}, {"crops": True}, {"coarsen": 2}])
+@pytest.mark.parametrize("options", [{}, {"least_window": 8}, {"crops": True}, {"coarsen": 2}])
 def test_a_halo_is_discarded_so_that_a_local_node_gives_the_whole_result(graph, noise, options):
     factor, sizes = options.get("coarsen", 1), set()
 
@@ -130,7 +130,7 @@ def test_a_halo_is_discarded_so_that_a_local_node_gives_the_whole_result(graph, 
     image = noise[:128, :156]
     expected = filtered(np.pad(image, 4 * options.get("crops", 0), "symmetric"))
     np.testing.assert_allclose(result(graph, "windowed_mean", image), expected, atol=1e-6)
-    assert sizes == ({(48, 48), (48, 36)} if options.get("flexible") else {(48, 48)})
+    assert sizes == ({(48, 48), (48, 36)} if "least_window" in options else {(48, 48)})
 
 
 @pytest.mark.parametrize("corners", [False, True])
