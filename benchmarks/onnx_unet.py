@@ -35,7 +35,8 @@ class Builder:
         return self.add("MaxPool", source, kernel_shape=lengths, strides=lengths)
 
     def enlarged(self, source: str) -> str:
-        return self.add("Resize", source, "", np.float32([1, 1, *[2] * self.dims]))
+        as_pytorch = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        return self.add("Resize", source, "", np.float32([1, 1, *[2] * self.dims]), **as_pytorch)
 
     def unet(
         self, source: str, bands: int, widths: Sequence[int], classes: int, norm: bool = False

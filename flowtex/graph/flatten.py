@@ -174,7 +174,7 @@ def _wired(entry: Located, first_port: str) -> Located:
 
 def _used(entry: Located, scope: _Scope, state: _State) -> Node | Document:
     name, where, here = entry["use"], entry.at("use"), scope.document.path
-    is_file = not {".", "/"}.isdisjoint(name)
+    is_file = "/" in name or name.lower().endswith((*document.SUFFIXES, ".onnx", ".zip"))
     # A plugin that takes a standard node's name must not break what was written for that node.
     if (not here or document.shipped_folder() in here.parents) and (
         node := registry.standard(name)
@@ -193,7 +193,8 @@ def _used(entry: Located, scope: _Scope, state: _State) -> Node | Document:
             shipped = document.shipped_folder()
             known = [each.relative_to(shipped).as_posix() for each in shipped.rglob("*.yaml")]
             known += [each.name for each in here.parent.glob(f"*{Path(name).suffix}")]
-            raise FlowtexError(f"{where}: there is no graph file '{name}'. {suggest(name, known)}")
+            hint = suggest(name, known, f"The path counts from {here.parent.resolve()}.")
+            raise FlowtexError(f"{where}: there is no graph file '{name}'. {hint}")
     try:
         return registry.find(name)
     except FlowtexError as error:

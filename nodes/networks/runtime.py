@@ -39,6 +39,7 @@ def open_session(model: bytes | Path, device: str = "cpu") -> "InferenceSession"
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.use_deterministic_compute = True
+    options.enable_mem_pattern = False  # It doubles a U-Net's memory, and saves no time.
     options.log_severity_level = ONLY_FATAL_MESSAGES  # Errors are raised, and need no log as well.
     if device == "cuda" and CUDA not in onnxruntime.get_available_providers():
         raise FlowtexError(

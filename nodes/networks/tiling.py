@@ -13,14 +13,16 @@ import numpy as np
 from flowtex import FlowtexError
 from flowtex_nodes.networks.network import Network, Output, Shape
 
-PICTURE_WINDOWS = [(1, side, side) for side in (1024, 768, 512, 384, 256)]
+PICTURE_WINDOWS = [(1, side, side) for side in (1024, 896, 768, 640, 512, 384, 256)]
 VOLUME_WINDOWS = [(side // 2, side, side) for side in (256, 192, 128, 96, 64)]
-WINDOW_BYTES = 450e6
+WINDOW_BYTES = 720e6
 """The first window in which the network takes no more memory than this is chosen."""
 BLENDED_SIDE = 512
 """The most for a network that sees all of its window, since few were trained on more."""
-TENSORS_HELD = 4
+TENSORS_HELD = 3.5
 """The memory of a run, as a multiple of the largest tensor within the network."""
+USUAL_CHANNELS = 96
+"""A network is taken to be this wide where its graph does not tell its shapes."""
 Lengths = int | Sequence[int] | None
 
 
@@ -72,7 +74,7 @@ def tiling(
         shared = 0 if far is not None and margin >= far else room // (8 if far is None else 32)
         shared = overlaps[axis] if overlaps else shared // unit * unit
         # Windows that start on multiples of a network's strides pool the same pixels together.
-        strides = min(math.lcm(sizes.step or 32, 16 if axis else 4), _power_of_two(room / 6))
+        strides = sizes.step if sizes.step > 1 else min(32, _power_of_two(room / 6))
         rows.append((side, margin + crop[axis], shared, 1 if far is None else strides))
     windows, halos, shares, aligns = zip(*rows, strict=True)
     channels = max(
@@ -142,7 +144,7 @@ def _reach(network: Network, outputs: Sequence[Output]) -> list[int | None]:
         else:
             first, last = np.array([changed[0], changed[-1] + 1]) * factor[axis] + crop[axis]
             far = max(part[axis].start - first, last - part[axis].stop) - crop[axis]
-            unit = 8 if axis and not network.is_deep else 2
+            unit = 4 if axis and not network.is_deep else 2
             reach.append(math.ceil(max(far, 0) / unit) * unit)
     return reach
 
@@ -162,9 +164,11 @@ def _pixel_bytes(network: Network) -> float:
     computed = {value.name for value in inferred.input}
     for operation in inferred.node:  # A weight that is reshaped does not grow with the window.
         computed.update(operation.output if computed.intersection(operation.input) else ())
-    shapes = (
+    shapes = [
         each.type.tensor_type.shape.dim for each in inferred.value_info if each.name in computed
-    )
+    ]
+    all_known = all(shape and all(dim.dim_value for dim in shape) for shape in shapes)
     largest = max((math.prod(dim.dim_value for dim in shape) for shape in shapes), default=0)
     # ONNX Runtime pads channels to a multiple of 16.
-    return 4 * TENSORS_HELD * max(largest / math.prod(lengths[axis] for axis in "zyx"), 16)
+    least = 16 if all_known else USUAL_CHANNELS
+    return 4 * TENSORS_HELD * max(largest / math.prod(lengths[axis] for axis in "zyx"), least)
