@@ -73,6 +73,15 @@ def objects_of(job: Job, name: str) -> Ref | None:
     return None if step.inputs and "table" in step.values else _read_at(job, ref, "objects")
 
 
+def objects_behind(job: Job, name: str) -> tuple[Ref, Ref] | None:
+    """Return the table and the numbers of the objects that an output lists or counts."""
+    steps = list(steps_behind(job, job.plan.outputs[name]))
+    if not (steps[-1].node and steps[-1].node.name == "measure_objects"):
+        return None
+    rows = next(step for step in steps if not step.inputs or step is steps[-1])
+    return Ref(rows.name), steps[-1].inputs["objects"]
+
+
 def parcels_of(job: Job, name: str, path: str) -> ImageInfo | None:
     """Return the file of zones that a table of areas is written back with, to a GeoPackage."""
     step = job.plan.steps[job.plan.outputs[name].name]

@@ -90,11 +90,14 @@ def run(
     shared = [each for each in out if images[1:] and is_csv(each) and "{stem" not in each]
     named = {each: _named(each, images, "{output}", shared=each in shared) for each in out}
     outs = {image: [named[each][image] for each in out] for image in images}
-    pages = _named(str(report), images) if report else {}
     chosen = o.chosen(context)
     options = Options.of(**chosen)
     pipeline = o.loaded(graph, settings, plugins).adapted(outputs, options)
     names = pipeline.output_names(outputs)
+    shown = next(filter(pipeline.graph.is_table, names), None)
+    # With no {stem}, the tables of a batch share a page too.
+    one_page = bool(shown) and "{stem" not in str(report)
+    pages = _named(str(report), images, shared=one_page) if report else {}
     written = {image: pipeline.files_for(paths, outputs) for image, paths in outs.items()}
     in_all = (path for path in written[images[0]] if images[1:] and path in written[images[1]])
     tables = list(filter(is_csv, in_all))
@@ -102,23 +105,25 @@ def run(
     further = (file for each in given for file in (each.mask, *each.inputs.values()))
     read = local_files([*images, graph, *further])
     apart = (path for path in chain(*written.values()) if path not in tables)
-    targets = [*tables, *apart, *pages.values()]
+    targets = [*tables, *apart, *dict.fromkeys(pages.values())]
     refuse_replacing(read, *targets)
     if pages:
         from flowtex.view import report as reports
+        from flowtex.view.tables import TableReport
 
-        for page in pages.values():
+        gathered = TableReport(len(images) if one_page else 1)
+        for page in set(pages.values()):
             reports.check(page, overwrite=overwrite)
     pipeline.require_trained(names)
-    if pages and pipeline.graph.is_table(names[0]):
-        raise FlowtexError(f"--report shows an image, and '{names[0]}' is a table")
 
     def finished(done: "Run") -> None:
         own = ", ".join(path for path in written[image] if path not in tables)
         what = f"wrote {own}" if own else f"measured {name_of(image)}"
         summary = f"{what} in {time.monotonic() - began:.1f} s"
         print(f"{summary}; {done.tally}" if options.cache else summary, flush=True)
-        if pages:
+        if pages and one_page:
+            gathered.add(done)
+        elif pages:
             reports.of_run(done, path=pages[image], overwrite=overwrite)
             print(f"wrote {pages[image]}")
 
@@ -157,6 +162,9 @@ def run(
             raise FlowtexError(f"all {len(images)} images failed, so {tables[0]} is not written")
     for path in tables:
         print(f"wrote {path}")
+    if pages and one_page and len(failures) < len(images):
+        gathered.save(pages[images[0]], overwrite=overwrite)
+        print(f"wrote {pages[images[0]]}")
     if len(images) > 1 or failures:
         print(f"{len(images) - len(failures)} of {len(images)} images done, {len(failures)} failed")
     for image in failures:

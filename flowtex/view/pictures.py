@@ -64,10 +64,10 @@ def shaded(plane: np.ndarray, limits: Range, *, grey: bool = False) -> np.ndarra
     return colours
 
 
-def photograph(channels: np.ndarray) -> np.ndarray:
+def photograph(channels: np.ndarray, limits: Range | None = None) -> np.ndarray:
     """The first three channels as red, green and blue, or the first of fewer as grey."""
     shown = channels[:3] if len(channels) >= 3 else channels[[0, 0, 0]]
-    low, high = value_range(shown)
+    low, high = limits or value_range(shown)
     # Stretching up from the darkest value would distort an ordinary photograph's colours.
     levels = _levels(shown, (0 if 0 < low < high / 2 else low, high))
     return np.moveaxis(np.where(np.isnan(shown), np.uint8(_NO_DATA), levels), 0, -1)

@@ -21,6 +21,7 @@ from flowtex.view import files, pictures
 from flowtex.view.diagram import diagram, picture
 from flowtex.view.result import around, middle_plane, overlaid
 from flowtex.view.sections import Section, affordable, sections, viewing
+from flowtex.view.tables import TableReport
 
 TRIED = 2048
 """How much of a training image the model is tried on, each way."""
@@ -40,8 +41,15 @@ def check(path: str | Path, *, overwrite: bool = False) -> None:
 
 
 def of_run(run: Run, *, path: str | Path, overwrite: bool = False) -> None:
-    """Write the page for the first output of a run that has been executed, on its middle plane."""
-    files.save(path, _page(run, None).encode(), overwrite=overwrite)
+    """Write the page for a run that has been executed.
+
+    It shows the first output that is a table or, with none, the first output on its middle plane.
+    """
+    if any(map(run.plan.graph.is_table, run.plan.outputs)):
+        (report := TableReport()).add(run)
+        report.save(path, overwrite=overwrite)
+    else:
+        files.save(path, _page(run, None).encode(), overwrite=overwrite)
 
 
 def of_training(

@@ -10,6 +10,7 @@ from flowtex import Channels, Context, Valid, Value, Window, node, reduce
 from flowtex_nodes.objects.columns import aligned, nearest
 from flowtex_nodes.objects.ports import NO_IMAGE, Objects3D
 from flowtex_nodes.objects.runs import Columns, Runs, band_names, columns_of, joined, split_keys
+from flowtex_nodes.objects.shapes import girth
 from flowtex_nodes.objects.whole import rows_of
 
 _LAGS = 1, 2, 4, 8
@@ -140,6 +141,10 @@ def _shapes(own: Columns) -> Iterator[np.ndarray]:
     for name in (name for name in own if name.endswith(("_axis", "feret_max", "feret_min"))):
         yield own[name] / own["diameter"] * own["pixels"] ** (1 / axes)
     yield own["feret_max"] / own["diameter"]
+    if axes == 2:  # These tell how unlike an ellipse it is, however long.
+        yield _ratio(own["area"], own["major_axis"] * own["minor_axis"])
+        yield _ratio(own["perimeter"], girth(own["major_axis"], own["minor_axis"]))
+        yield _ratio(own["area"], own["feret_max"] * own["feret_min"])
 
 
 def _intensities(own: Columns, means: np.ndarray, around: np.ndarray) -> Iterator[np.ndarray]:

@@ -37,7 +37,7 @@ def of_areas(sums: Columns, ruler: Ruler) -> Columns:
         space = to_space(ruler, sums["y"][some], sums["x"][some], 2)
         solid = spread + np.eye(2) / 12  # With each pixel's own square, so that none is a point.
         major[some], minor[some] = _ellipse_axes(placed := space @ spread @ space.mT)
-        girths = (_girth(*_ellipse_axes(each)) for each in (space @ solid @ space.mT, solid))
+        girths = (girth(*_ellipse_axes(each)) for each in (space @ solid @ space.mT, solid))
         stretch[some], angle[some] = np.divide(*girths), _orientations(placed)
     roundness = np.divide(minor, major, np.ones(len(major)), where=major > 0)
     return {
@@ -95,6 +95,6 @@ def _orientations(spread: np.ndarray) -> np.ndarray:
     return np.where((skew == 0) & (excess == 0), -np.pi / 4, np.arctan2(skew, excess) / 2)
 
 
-def _girth(major: np.ndarray, minor: np.ndarray) -> np.ndarray:
+def girth(major: np.ndarray, minor: np.ndarray) -> np.ndarray:
     """Return a number in proportion to an ellipse's perimeter, after Ramanujan."""
     return 3 * (major + minor) - np.sqrt((3 * major + minor) * (major + 3 * minor))

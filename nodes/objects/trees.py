@@ -11,8 +11,9 @@ import numpy as np
 
 from flowtex import FlowtexError
 
-_TRIED = 0.3
-"""The share of the features that each node tries."""
+_BEST = 4, 16, None
+"""The trees take turns to use only so many of the features that best part the classes by
+themselves. With a few examples, most of the others would only offer chance splits."""
 
 
 class Trees(NamedTuple):
@@ -25,11 +26,29 @@ class Trees(NamedTuple):
     child: np.ndarray
 
 
-def grown(features: np.ndarray, classes: np.ndarray, count: int, seed: int) -> Trees:
+def grown(
+    features: np.ndarray,
+    classes: np.ndarray,
+    count: int,
+    seed: int,
+    best: tuple[int | None, ...] = _BEST,
+) -> Trees:
     """Grow trees on `(example, feature)`, whose `classes` count from 0 and weigh alike."""
-    weights, tries = 1 / np.bincount(classes).clip(1), int(np.ceil(_TRIED * features.shape[1]))
-    columns = np.ascontiguousarray(features.T, np.float32)
-    return Trees(*_grow(columns, classes.astype(np.int32), weights, count, tries, seed))
+    weights, order = 1 / np.bincount(classes).clip(1), _by_separation(features, classes)
+    columns = np.ascontiguousarray(features.T[order], np.float32)
+    widths = np.resize([len(order[:most]) for most in best], count)
+    trees = Trees(*_grow(columns, classes.astype(np.int32), weights, widths, seed))
+    return trees._replace(
+        feature=np.where(trees.feature < 0, -1, order[trees.feature]).astype(np.int32)
+    )
+
+
+def _by_separation(features: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Order the features by the share of their variance that lies within the classes."""
+    groups = (features[classes == label] for label in np.unique(classes))
+    within = sum(len(group) * group.var(0, dtype=float) for group in groups)
+    total = features.var(0, dtype=float)
+    return np.argsort(within / np.where(total > 0, total, np.nan), kind="stable")
 
 
 def votes(trees: Trees, features: np.ndarray, classes: int) -> np.ndarray:
@@ -49,9 +68,13 @@ def votes(trees: Trees, features: np.ndarray, classes: int) -> np.ndarray:
 
 @numba.njit(nogil=True, cache=True)
 def _best_split(
-    columns: np.ndarray, classes: np.ndarray, weights: np.ndarray, rows: np.ndarray, tries: int
+    columns: np.ndarray, classes: np.ndarray, weights: np.ndarray, rows: np.ndarray
 ) -> tuple[int, float]:
-    """Return the feature and threshold with the least Gini impurity, or -1 if none parts them."""
+    """Try half the features, and return the one whose threshold leaves the least Gini impurity.
+
+    The feature is -1 if none parts the rows.
+    """
+    tries = (len(columns) + 1) // 2
     best, found, sides = 0.0, (-1, 0.0), np.empty((2, len(weights)))
     for feature in np.random.permutation(len(columns)):
         values, low, high = columns[feature], np.inf, -np.inf
@@ -77,19 +100,21 @@ def _best_split(
 
 @numba.njit(nogil=True, cache=True)
 def _grow(
-    columns: np.ndarray, classes: np.ndarray, weights: np.ndarray, count: int, tries: int, seed: int
+    columns: np.ndarray, classes: np.ndarray, weights: np.ndarray, widths: np.ndarray, seed: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     np.random.seed(seed)  # This is numba's own generator, of which each thread has one.
-    most, roots, used = 2 * len(classes) * count, np.empty(count, np.int32), 0
+    most, roots, used = 2 * len(classes) * len(widths), np.empty(len(widths), np.int32), 0
     feature, threshold, child = np.empty(most, np.int32), np.zeros(most), np.empty(most, np.int32)
-    for tree in range(count):
+    for tree, width in enumerate(widths):
         waiting = [(used, np.arange(len(classes)))]
         roots[tree], used = used, used + 1
         while waiting:
             node, rows = waiting.pop()
             feature[node], child[node] = -1, classes[rows[np.random.randint(len(rows))]]
             if (classes[rows] != child[node]).any():
-                feature[node], threshold[node] = _best_split(columns, classes, weights, rows, tries)
+                feature[node], threshold[node] = _best_split(
+                    columns[:width], classes, weights, rows
+                )
             if feature[node] >= 0:
                 high = columns[feature[node]][rows] > threshold[node]
                 waiting.append((used, rows[~high]))

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numba
 import numpy as np
@@ -12,6 +12,12 @@ from flowtex import Area, Pixels, Valid, Window, node, rewrap
 from flowtex_nodes.objects.merging import borders_of, settled
 from flowtex_nodes.objects.pieces import CUTS, as_volume, contacts, pieces_of
 from flowtex_nodes.objects.ports import Labels3D
+
+_SHARE = 0.1
+"""With no `depth`, a neck must be narrower than the thinner part by this share."""
+_RIPPLE = 0.55
+"""The pixel grid alone makes the middle of a straight rod rise and fall by less than this, once
+the distances are taken `_between_pixels`. Without that, it is less than 1."""
 
 
 def _reach(reach: float, reach_3d: float, in_volume: bool) -> float:
@@ -23,7 +29,7 @@ def necks(
     labels: Labels3D,
     valid: Valid,
     *,
-    depth: Annotated[Pixels, Field(ge=1)] = 1.0,
+    depth: Annotated[Pixels, Field(ge=1)] | Literal["auto"] = "auto",
     reach: Annotated[Pixels, Field(ge=8)] = 128,
     reach_3d: Annotated[Pixels, Field(ge=8)] = 48,
     pinhole: Pixels = 5,
@@ -38,8 +44,8 @@ def necks(
     above, and 4 from the one in the plane before.
 
     depth
-        How much narrower than the thinner part a neck must be, on each side. Raise it if single
-        objects are cut in two.
+        How much narrower than the thinner part a neck must be, on each side. `auto` asks for a
+        tenth, and for more than the pixel grid could cause, which suits objects of any size.
     reach
         How far around itself a block looks. A clump up to this size is cut as on the whole image,
         wherever it lies. No neck wider than this is cut.
@@ -55,27 +61,33 @@ def necks(
     in_volume = "z" in labels.dims
     steps = np.array([window.aspect if in_volume else 1, 1, 1], np.float32)
     # In a volume, each length comes as one for each of z, y and x.
-    depth, reach = (np.ravel(each)[-1] for each in (depth, _reach(reach, reach_3d, in_volume)))
+    reach = np.ravel(_reach(reach, reach_3d, in_volume))[-1]
     hole = np.broadcast_to(pinhole, ids.ndim).clip(min=1).prod() if np.any(pinhole) else 0
     solid = as_volume(_filled(ids, hole), np.uint32)
     height = distances(solid, steps, math.ceil(reach / 2))
-    parts = watershed(solid, height, steps, depth)
+    if depth == "auto":
+        height = height if in_volume else _between_pixels(height)
+        parts = watershed(solid, height, steps, 1 if in_volume else _RIPPLE, _SHARE)
+    else:
+        parts = watershed(solid, height, steps, np.ravel(depth)[-1])
     # A pinhole may be an object of another label, which is not to be cut.
     ids = np.where(solid == ids, solid, 0)
     if min_area:
-        parts = _merged(parts, ids, height, -math.inf, min_area)
+        parts = _merged(parts, ids, height, -math.inf, -1, min_area)
     cuts = np.zeros(labels.shape, np.uint8)
     cuts[on_image] = cuts_between(parts, ids).reshape(cuts[on_image].shape)
     return rewrap(labels, cuts)
 
 
-def watershed(ids: np.ndarray, height: np.ndarray, steps: np.ndarray, depth: float) -> np.ndarray:
+def watershed(
+    ids: np.ndarray, height: np.ndarray, steps: np.ndarray, depth: float, share: float = 0
+) -> np.ndarray:
     """Number the parts of a volume's regions, one for each summit that is over `depth` high.
 
-    A summit's height counts from the highest pass that leads to a higher one. `steps` has the size
-    of a cell along z, y and x.
+    A summit's height counts from the highest pass that leads to a higher one. It must also have
+    this `share` of its whole height above that pass. `steps` has a cell's size along z, y and x.
     """
-    return _merged(_summits(ids, height, steps), ids, height, depth, 0)
+    return _merged(_summits(ids, height, steps), ids, height, depth, share, 0)
 
 
 def cuts_between(parts: np.ndarray, ids: np.ndarray) -> np.ndarray:
@@ -87,6 +99,18 @@ def cuts_between(parts: np.ndarray, ids: np.ndarray) -> np.ndarray:
     return cuts
 
 
+def _between_pixels(height: np.ndarray) -> np.ndarray:
+    """Give each pixel the highest of the heights at its four corners.
+
+    The middle of an object whose width is even lies between pixels, where their centres miss it.
+    """
+    padded = np.pad(height, ((0, 0), (1, 1), (1, 1)), "edge")
+    sums = padded[:, 1:] + padded[:, :-1]
+    corners = (sums[..., 1:] + sums[..., :-1]) / 4
+    highest = np.maximum(corners[:, 1:], corners[:, :-1])
+    return np.maximum(highest[..., 1:], highest[..., :-1]) * (height > 0)
+
+
 def _filled(ids: np.ndarray, most_cells: float) -> np.ndarray:
     """Give small holes the id around them. Small objects amid the background stay."""
     pieces = pieces_of(ids, np.ones(ids.shape, bool))
@@ -96,7 +120,12 @@ def _filled(ids: np.ndarray, most_cells: float) -> np.ndarray:
 
 
 def _merged(
-    parts: np.ndarray, ids: np.ndarray, height: np.ndarray, depth: float, min_area: float
+    parts: np.ndarray,
+    ids: np.ndarray,
+    height: np.ndarray,
+    depth: float,
+    share: float,
+    min_area: float,
 ) -> np.ndarray:
     """Unite the connected parts of one id that are too shallow or too small to stand alone."""
     basins, cells, _ = pieces_of(parts, ids > 0)
@@ -106,7 +135,7 @@ def _merged(
     passes = np.minimum(height.ravel()[one], height.ravel()[other])
     order = np.argsort(-passes, kind="stable")
     pairs = np.stack([basins.ravel()[one[order]], basins.ravel()[other[order]]])
-    limits = float(depth), float(min_area)
+    limits = float(depth), float(share), float(min_area)
     return _united(basins.ravel(), height.ravel(), cells, pairs, passes[order], *limits)[basins]
 
 
@@ -219,6 +248,7 @@ def _united(
     pairs: np.ndarray,
     passes: np.ndarray,
     depth: float,
+    share: float,
     min_area: float,
 ) -> np.ndarray:
     """Return the part that each basin ends in. `pairs` come from the highest pass down."""
@@ -231,7 +261,8 @@ def _united(
             one = part[one]
         while part[other] != other:
             other = part[other]
-        shallow = min(top[one], top[other]) - passes[pair] <= depth + 1e-4
+        lower = min(top[one], top[other])
+        shallow = lower - passes[pair] <= max(depth, share * lower) + 1e-4
         if one != other and (shallow or min(cells[one], cells[other]) < min_area):
             first = min(one, other)
             top[first], cells[first] = max(top[one], top[other]), cells[one] + cells[other]

@@ -375,3 +375,15 @@ def test_no_data_in_the_image_changes_a_mean_and_never_a_count():
     pd.testing.assert_frame_equal(found.drop(columns="mean_grey"), table(labels))
     expected = [np.nanmean(image[labels > 0]), np.nan]
     np.testing.assert_allclose(found["mean_grey"], expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("radius", [4, 12, 50])
+def test_with_no_depth_pairs_of_any_size_are_cut_and_rods_are_not(radius):
+    pair = discs(
+        (3 * radius, 5 * radius), *((1.5 * radius, n * radius, radius) for n in (1.6, 3.4))
+    )
+    assert len(table(pair)) == 1 and len(table(pair, {"split": True})) == 2
+    y, x = np.mgrid[-4 * radius : 4 * radius, -4 * radius : 4 * radius] + 0.3
+    turned = [(y + 1j * x) * np.exp(1j * angle) for angle in (0.03, 0.2, 0.5, 0.77)]
+    rods = [np.hypot((abs(z.real) - 3 * radius).clip(0), z.imag) < radius / 1.7 for z in turned]
+    assert len(table(np.hstack(rods).astype(np.uint8), {"split": True})) == 4

@@ -1,0 +1,183 @@
+"""One self-contained page about a table of objects, from one image, a stack or a batch."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from flowtex.api.tables import objects_behind
+from flowtex.api.writing import tables_by_frame
+from flowtex.graph.graph import Ref
+from flowtex.io.image import Class, Legend
+from flowtex.io.sinks.palette import hex_colour, name_of
+from flowtex.io.sinks.rows import Rows
+from flowtex.io.units import SYMBOLS
+from flowtex.run.job import Job
+from flowtex.run.run import Run
+from flowtex.version import VERSION
+from flowtex.view import distributions, files
+from flowtex.view.distributions import Distribution, rounded
+from flowtex.view.objects import PLAIN, Picture, Scene
+
+EXTREMES = 8
+"""How many of the largest objects are shown, and how many of the smallest."""
+MOST_SCENES = 48
+"""Of more images or frames than this, some that are spread evenly are drawn."""
+_SIDE, _SIDE_IF_MANY = 1100, 540
+_PICTURE_BYTES = 150_000_000
+_MOST_CLASSES, _MOST_CHARTS, _MOST_ROWS, _ROWS_OF_OBJECTS = 20, 9, 200, 10
+_ALL = "objects"
+
+
+class Extreme(NamedTuple):
+    size: float
+    picture: Picture
+    lines: list[str]
+
+
+class Frame(NamedTuple):
+    name: str
+    objects: int
+    on_edge: int
+    median: str
+    pictures: list[Picture]
+
+
+@dataclass
+class TableReport:
+    """Gathers what a page shows of each run that is added, and never holds more than a run's table.
+
+    The page is about the first output that is a table. `images` is how many runs are expected.
+    """
+
+    images: int = 1
+    _facts: dict[str, Any] = field(default_factory=dict)
+    _frames: list[Frame] = field(default_factory=list)
+    _rows: list[dict[str, str]] = field(default_factory=list)
+    _counts: Counter[str] = field(default_factory=Counter)
+    _colours: dict[str, str] = field(default_factory=dict)
+    _charts: dict[str, Distribution] = field(default_factory=dict)
+    _largest: list[Extreme] = field(default_factory=list)
+    _smallest: list[Extreme] = field(default_factory=list)
+    _all_rows: int = 0
+
+    def add(self, run: Run) -> None:
+        """Add a run that has been executed, while its tiles are still held."""
+        graph, image = run.plan.graph, files.bare_name(run.jobs[0].main.info.name)
+        names = list(filter(graph.is_table, run.plan.outputs))
+        name = next((each for each in names if objects_behind(run.jobs[0], each)), names[0])
+        what = image if self.images == 1 else f"{self.images:,} images"
+        self._facts = {"title": f"{Path(graph.name).name} on {what}", "graph": graph, "name": name}
+        run.session.make_room(_PICTURE_BYTES)
+        frames = self.images * len(run.jobs)
+        for place, job, (table, legend) in tables_by_frame(run, name):
+            self._add_rows(({"image": image} if self.images > 1 else {}) | place, table, legend)
+            if behind := objects_behind(job, name):
+                rows, numbers = behind
+                title = " ".join(
+                    [image, *(f"{k}={v}" for k, v in place.items() if "time" not in k)]
+                )
+                own = run.value_of(job, rows)
+                self._add_scene(title, Scene(job, numbers, own, _classes(job, rows, own)), frames)
+
+    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
+        charts = {title: each.chart() for title, each in self._charts.items()}
+        page = files.template("tables.html").render(
+            **self._facts,
+            version=VERSION,
+            frames=self._frames,
+            counts=self._counts,
+            colours=self._colours,
+            charts={title: chart for title, chart in charts.items() if chart},
+            chart_size=(distributions.WIDTH, distributions.HEIGHT),
+            extremes={"largest": self._largest, "smallest": self._smallest},
+            header=list(dict.fromkeys(name for row in self._rows for name in row)),
+            rows=self._rows,
+            all_rows=self._all_rows,
+        )
+        files.save(path, page.encode(), overwrite=overwrite)
+
+    def _add_rows(self, leading: dict[str, Any], table: xr.Dataset, legend: Legend) -> None:
+        ((dim, count),) = table.sizes.items()
+        room = (_ROWS_OF_OBJECTS if "id" in table else _MOST_ROWS) - len(self._rows)
+        columns = Rows.of(table.isel({dim: slice(room)}), legend).columns
+        for cells in zip(*columns.values(), strict=True):
+            row = leading | dict(zip(columns, cells, strict=True))
+            self._rows.append({name: _cell(value) for name, value in row.items()})
+        self._all_rows += count
+
+    def _add_scene(self, title: str, scene: Scene, frames: int) -> None:
+        table, legend = scene.table, scene.legend
+        classes = table["class"].data * bool(legend)
+        for label in dict.fromkeys([*legend, *np.unique(classes).tolist()]):
+            group = name_of(label, legend) if label else "no class" if legend else _ALL
+            plain = "#" + bytes(PLAIN).hex()
+            self._colours.setdefault(group, hex_colour(label, legend) if legend else plain)
+            self._counts[group] += np.count_nonzero(own := classes == label)
+            for heading, column in _charted(scene).items():
+                self._charts.setdefault(heading, Distribution()).add(group, table[column].data[own])
+        size = "volume" if "volume" in table else "area"
+        self._add_extremes(self._largest, title * (frames > 1), scene, -table[size].data)
+        self._add_extremes(self._smallest, title * (frames > 1), scene, table[size].data)
+        drawn = len(self._frames) % -(-frames // MOST_SCENES) == 0
+        pictures = scene.views(_SIDE if frames == 1 else _SIDE_IF_MANY) if drawn else []
+        count, diameters = table.sizes["row"], table["diameter"].data
+        median = f"{rounded(np.median(diameters))} {_unit(table)}" if count else ""
+        self._frames.append(Frame(title, count, int(table["on_edge"].sum()), median, pictures))
+
+    def _add_extremes(
+        self, kept: list[Extreme], title: str, scene: Scene, keys: np.ndarray
+    ) -> None:
+        """Keep the objects with the lowest keys. Only those that are kept for now are drawn."""
+        for row in np.argsort(keys, kind="stable")[:EXTREMES].tolist():
+            if len(kept) == EXTREMES and keys[row] >= kept[-1].size:
+                break
+            own = scene.table.isel(row=row)
+            label, unit = int(own["class"]), _unit(scene.table)
+            lines = [
+                f"{rounded(float(own['diameter']))} {unit} across",
+                f"id {int(own['id'])}"
+                + f", {name_of(label, scene.legend)}" * (label in scene.legend),
+                *(["on the edge"] if own["on_edge"] else []),
+                *([title] if title else []),
+            ]
+            kept.append(Extreme(keys[row], scene.thumbnail(row), lines))
+            kept[:] = sorted(kept, key=lambda each: each.size)[:EXTREMES]
+
+
+def _classes(job: Job, rows: Ref, table: xr.Dataset) -> Legend:
+    """Return the classes to tell objects by. There are none if `class` only numbers them."""
+    if legend := job.legend_of(rows):
+        return legend if len(legend) <= _MOST_CLASSES else {}
+    ids = np.unique(table["class"].data).tolist()
+    are_classes = len(ids) < table.sizes["row"] and 1 < len(ids) <= _MOST_CLASSES
+    return {label: Class(str(label)) for label in ids} if are_classes else {}
+
+
+def _charted(scene: Scene) -> dict[str, str]:
+    """Return the columns to chart, by heading: sizes, any that a setting names, and means."""
+    table = scene.table
+    if not table.sizes["row"]:
+        return {}
+    unit, (size, power) = _unit(table), ("volume", "³") if "volume" in table else ("area", "²")
+    headings = {f"diameter ({unit})": "diameter", f"{size} ({unit}{power})": size}
+    words = set(re.findall(r"\w+", str(list(scene.job.plan.graph.params.values())).lower()))
+    numbers = [str(name) for name in table if table[name].dtype.kind == "f"]
+    others = [name for name in numbers if re.sub(r"\W+", "_", name).lower() in words]
+    others += [name for name in numbers if name.startswith(("mean_", "confidence"))]
+    headings |= {name: name for name in others if name not in ("diameter", size)}
+    return dict(list(headings.items())[:_MOST_CHARTS])
+
+
+def _unit(table: xr.Dataset) -> str:
+    return SYMBOLS.get(unit := str(table["unit"].data[0]), unit)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float | np.floating):
+        return "" if np.isnan(value) else rounded(value) if abs(value) >= 1e4 else f"{value:.4g}"
+    return str(value)
