@@ -1,70 +1,92 @@
-"""The manual's examples, run in order in an empty folder, and its links.
+"""The manual's examples are run page by page, each in a fresh folder, and its links are followed.
 
 A block marked `file=NAME` is saved, `python` blocks are run, and so are the flowtex commands of
-`sh` blocks. The walk-throughs have their own tests.
+`sh` blocks. Blocks marked `py` or `shell` are only shown. A page that says `<!-- tested in ... -->`
+has tests of its own, and so have the walk-throughs.
 """
 
 import re
+import runpy
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pyogrio
 import pytest
 from PIL import Image
 
 from flowtex.contract import manual, registry
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-WITH_EXAMPLES = ["README.md"] + [
-    f"docs/{name}.md"
-    for name in (
-        "reference/graphs",
-        "how-to/objects",
-        "how-to/custom-nodes",
-        "how-to/training",
-        "how-to/classify",
-        "how-to/python",
-        "how-to/large-images",
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def has_examples(page):
+    text = page.read_text("utf-8")
+    if page.name == "pretrained.md":  # Its commands download networks.
+        return False
+    tested_elsewhere = "<!-- tested in" in text or page.parent.name in (
+        "walkthroughs",
+        "explanation",
     )
-]
+    return not tested_elsewhere and re.search(r"```(python\b|sh\n([^`]*\n)?flowtex )", text)
 
 
-@pytest.mark.parametrize("page", WITH_EXAMPLES)
-def test_the_examples_run(page, cli, mosaic, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("FLOWTEX_CACHE", str(tmp_path / "cache"))
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+@pytest.fixture(scope="module")
+def example_files(mosaic, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("examples")
+    runpy.run_path(str(ROOT / "docs/pictures/example_files.py"))["write_all"](folder, step=3)
     image, labels = mosaic
     scribbles = labels * (np.arange(len(labels))[:, None] % 50 < 8)
     for name, pixels in {"photo": image, "other": image[::-1], "scribbles": scribbles}.items():
-        Image.fromarray(pixels).save(f"{name}.png")
-    blocks = re.findall(
-        r"```(\w+)(?: file=(\S+))?\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL
-    )
-    ran = 0
+        Image.fromarray(pixels).save(folder / f"{name}.png")
+    return folder
+
+
+def check_points(path):
+    """Fill in the true class of each point of a sample, as the reader is told to."""
+    about, _, shapes, columns = pyogrio.raw.read(path)
+    fields = list(about["fields"])
+    columns[fields.index("class")] = columns[fields.index("stratum")].astype(str).astype(object)
+    layer = {"crs": about["crs"], "geometry_type": "Point", "layer": "points"}
+    pyogrio.raw.write(path, shapes, columns, fields, **layer)
+
+
+@pytest.mark.parametrize("page", list(filter(has_examples, PAGES)), ids=name_of)
+def test_the_examples_run(page, cli, example_files, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(example_files, tmp_path / "inputs"))
+    monkeypatch.setenv("FLOWTEX_CACHE", str(tmp_path / "cache"))
+    blocks = re.findall(r"```(\w+)(?: file=(\S+))?\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
     for language, file, text in blocks:
         if file:
             Path(file).write_text(text)
         elif language == "python":
-            ran += subprocess.run([sys.executable, "-c", text], check=True).returncode == 0
+            subprocess.run([sys.executable, "-c", text], check=True)
         for line in text.splitlines() * (language == "sh"):
-            if line.startswith("flowtex "):
-                code, said = cli(*shlex.split(line, comments=True)[1:])
+            if line.startswith("flowtex ") and not line.startswith("flowtex paint"):
+                _, command, *arguments = shlex.split(line, comments=True)
+                code, said = cli(command, *arguments)
                 assert code == 0, f"{line}\n{said}"
-                ran += 1
-    assert ran
+                if command == "sample":
+                    check_points(arguments[-1])
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text("utf-8")):
         target = page.parent / file if file else page
         assert target.exists()
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
-            assert anchor in [
+            titles += re.findall(r"^::: (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor.replace(".", "").lower() in [
                 re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in titles
             ]
 

@@ -1,0 +1,87 @@
+site_name: flowtex
+site_description: Colour and texture analysis of images and volumes too large for memory
+use_directory_urls: false
+exclude_docs: "*.py"
+hooks: [docs/hooks.py]
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.footer, navigation.sections, navigation.tabs, search.highlight]
+
+markdown_extensions:
+  - pymdownx.superfences
+  - toc: {permalink: true}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            docstring_section_style: list
+            docstring_options: {warn_missing_types: false, warn_unknown_params: false}
+            heading_level: 3
+            members_order: source
+            separate_signature: true
+            show_bases: false
+            show_overloads: false
+            show_root_heading: true
+            show_source: false
+
+validation:
+  anchors: warn
+  omitted_files: warn
+  unrecognized_links: warn
+
+nav:
+  - Getting started:
+      - index.md
+      - getting-started.md
+      - Walk-throughs:
+          - walkthroughs/land-cover.md
+          - walkthroughs/tissue.md
+          - walkthroughs/micrograph.md
+  - How to:
+      - Map an image:
+          - how-to/open-images.md
+          - how-to/paint.md
+          - how-to/classify.md
+          - how-to/training.md
+          - how-to/pretrained.md
+          - how-to/segment.md
+      - Get numbers:
+          - how-to/objects.md
+          - how-to/areas.md
+      - Scale up:
+          - how-to/batches.md
+          - how-to/stacks.md
+          - how-to/large-images.md
+      - Build your own:
+          - how-to/python.md
+          - how-to/graphs.md
+          - how-to/custom-nodes.md
+          - how-to/seeing.md
+  - Reference:
+      - Running:
+          - reference/commands.md
+          - reference/models.md
+          - reference/scores.md
+          - reference/resources.md
+      - Files:
+          - reference/inputs.md
+          - reference/labels.md
+          - reference/stacks.md
+          - reference/outputs.md
+      - Graphs and code:
+          - reference/graphs.md
+          - reference/nodes.md
+          - reference/node-options.md
+          - reference/node-types.md
+          - reference/api.md
+  - Explanation:
+      - explanation/benchmarks.md
+      - explanation/architecture.md
+      - explanation/chromartex.md
+      - explanation/som.md
