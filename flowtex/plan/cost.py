@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from flowtex.contract.lattice import WINDOW_DIMS
 from flowtex.contract.node import follow
 from flowtex.contract.window import Box, Size, cells
 from flowtex.graph.graph import Ref
@@ -38,10 +39,15 @@ def tile_windows(
 def reach(program: Program, specs: Specs) -> dict[Ref, Size]:
     """Return how far beyond a tile each raster is needed, in image pixels and in planes."""
     size, shape = Size(1024, 128), (2**24, *ENDLESS)
+    if program.steps and program.steps[-1].makes_windows:
+        size = program.steps[-1].cell
     tile, found = _usual_tile(size, shape), {}
     for ref, box in tile_windows(program, specs, size, shape).items():
         pixels = box.refined(*specs[ref].cell)
-        found[ref] = Size(tile.top - pixels.top, tile.planes.start - pixels.planes.start)
+        if set(WINDOW_DIMS) <= set(specs[ref].dims):  # It is read by the window, and not in part.
+            pixels = tile
+        side = max(tile.top - pixels.top, pixels.bottom - tile.bottom)
+        found[ref] = Size(side, tile.planes.start - pixels.planes.start)
     return found
 
 

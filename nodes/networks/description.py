@@ -133,7 +133,7 @@ def _letters(kinds: list[str]) -> str:
 def _old_axes(tensor: Data) -> dict[str, Any]:
     axes, shape = _letters(list(tensor["axes"])), tensor.get("shape") or ()
     halo = dict(zip(axes, map(int, tensor.get("halo") or ()), strict=False))
-    fields: dict[str, Any] = {"ids": list(tensor["axes"]), "axes": axes, "halo": halo}
+    fields: dict[str, Any] = {"ids": map(_long, tensor["axes"]), "axes": axes, "halo": halo}
     if not isinstance(shape, Mapping):
         fields["sizes"] = {n: Sizes(int(size)) for n, size in enumerate(shape)}
     elif "min" in shape:
@@ -146,7 +146,12 @@ def _old_axes(tensor: Data) -> dict[str, Any]:
 
 
 def _id(axis: Data) -> str:
-    return str(axis.get("id", "x" if axis["type"] == "space" else axis["type"]))
+    return _long(axis.get("id", "x" if axis["type"] == "space" else axis["type"]))
+
+
+def _long(axis: str) -> str:
+    """Return an axis's id in full, since both formats let its first letter stand for it."""
+    return {"b": "batch", "c": "channel", "t": "time", "i": "index"}.get(axis, axis)
 
 
 def _axes(tensor: Data, inputs: list[Data]) -> dict[str, Any]:
@@ -161,7 +166,7 @@ def _axes(tensor: Data, inputs: list[Data]) -> dict[str, Any]:
     for position, (letter, axis) in enumerate(zip(axes, entries, strict=True)):
         size, halo[letter] = axis.get("size"), int(axis.get("halo", 0))
         if isinstance(size, Mapping) and "tensor_id" in size:
-            other = known.get((size["tensor_id"], size["axis_id"]), axis)
+            other = known.get((size["tensor_id"], _long(size["axis_id"])), axis)
             factors[letter] = axis.get("scale", 1) / other.get("scale", 1)
             size = other["size"] if tensor in inputs and not size.get("offset") else None
         if isinstance(names := axis.get("channel_names"), list):
@@ -208,7 +213,8 @@ def _steps(
 def _step(name: str, arguments: dict[str, Any], letters: Mapping[str, str]) -> Step:
     if arguments.pop("mode", "fixed") == "fixed" and name == "zero_mean_unit_variance":
         name = "fixed_zero_mean_unit_variance" if "mean" in arguments else name
-    jointly, along = arguments.pop("axes", None), arguments.pop("axis", None)
+    jointly = list(map(_long, arguments.pop("axes", None) or ()))
+    along = _long(arguments.pop("axis", ""))
     apart = {letter for axis, letter in letters.items() if jointly and axis not in jointly} - {"b"}
     given = {key: value for key, value in arguments.items() if value is not None}
     if name == "clip":  # An infinite bound is no bound.

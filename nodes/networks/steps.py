@@ -11,7 +11,7 @@ from flowtex import BandsError, Dims, FlowtexError, Value, Window, node, rewrap,
 Tensor = Annotated[xr.DataArray, Dims(..., "z?", "y", "x", labels=None)]
 Numbers = Annotated[
     tuple[float, ...],
-    BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given]),
+    BeforeValidator(lambda given: np.ravel(given).tolist()),
     Field(min_length=1),
 ]
 """One number for all channels, or one for each."""
@@ -178,7 +178,8 @@ def process_tensor(
         case "scale_range":
             data = (data - measured("low")) / (measured("high") - measured("low") + step.eps)
         case "scale_linear":
-            data = data * given("gain") + given("offset")
+            data = data * given("gain")
+            data += given("offset")
         case "clip":
             low = step.min if step.min_percentile is None else measured("low")
             high = step.max if step.max_percentile is None else measured("high")
@@ -187,7 +188,9 @@ def process_tensor(
             data = (data > given("threshold")).astype(np.float32)
         case "sigmoid":
             with np.errstate(over="ignore"):
-                data = 1 / (1 + np.exp(-data))
+                data = np.exp(-data)
+            data += 1
+            np.reciprocal(data, out=data)
         case "softmax":
             data = np.exp(data - data.max(axis=0))
             data /= data.sum(axis=0)

@@ -70,6 +70,8 @@ def tiling(
         room = side - 2 * crop[axis]
         if margin is None or (halo is None and margin > room * 3 // 8):
             margin = room // 16 if margin is None else room // 4
+        if halo is None and far is not None and margin < far <= margin + room // 64:
+            margin = far  # That costs no more than the overlap which it saves.
         margin = math.ceil(margin / unit) * unit if room > unit else 0
         shared = 0 if far is not None and margin >= far else room // (8 if far is None else 32)
         shared = overlaps[axis] if overlaps else shared // unit * unit

@@ -79,7 +79,7 @@ def nuclei(nets):
 
 
 NEW_STEPS = [
-    ([("zero_mean_unit_variance", {})], lambda x: standard(x, ALL)),
+    ([("zero_mean_unit_variance", {"axes": ["c", "y", "x"]})], lambda x: standard(x, ALL)),
     ([("zero_mean_unit_variance", {"axes": ["batch", "y", "x"]})], lambda x: standard(x, YX)),
     (
         [("fixed_zero_mean_unit_variance", {"mean": [1, 2], "std": [3, 4], "axis": "channel"})],
