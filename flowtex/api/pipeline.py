@@ -1,7 +1,8 @@
-"""`flowtex.load`, and the object that it gives."""
+"""`flowtex.load` reads a graph or a model, and returns a `Pipeline` that runs or trains it."""
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
+from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,7 +22,7 @@ from flowtex.compute.probe import Probe, planned
 from flowtex.compute.seams import check_steps
 from flowtex.contract.plugins import load_plugin
 from flowtex.errors import BandsError, FlowtexError, NodeError
-from flowtex.graph import document, model
+from flowtex.graph import document, inline, model
 from flowtex.graph.composite import composed
 from flowtex.io.class_list import Classes
 from flowtex.io.image import Legend
@@ -44,29 +45,49 @@ _MOST_TRIALS = 64
 
 
 def load(
-    graph_or_model: str | Path,
+    graph_or_model: str | Path | Mapping[str, Any],
     params: Mapping[str, Any] | None = None,
     *,
     plugins: Iterable[str | Path] = (),
 ) -> "Pipeline":
-    """Read a graph (a path, or a shipped graph's name) or a model (`*.ftx`).
+    """Read and check a graph or a model.
 
-    `params` are what `--set` takes: the graph's own by name, or a node's as `node.param`.
+    Parameters
+    ----------
+    graph_or_model
+        A shipped graph's name, or the path of a graph, a network or a model (`*.ftx`). It may also
+        be the graph itself: YAML text, a dict with the same keys, or what `flowtex.builder` makes.
+    params
+        What `--set` takes: the graph's own parameters by name, or a node's as `node.param`.
+    plugins
+        Python files or modules that define further nodes.
     """
     for plugin in [plugins] if isinstance(plugins, str | Path) else plugins:
         load_plugin(plugin)
-    if Path(graph_or_model).suffix.lower() == model.SUFFIX:
-        refuse_drift(trained := model.read(Path(graph_or_model), params or {}))
+    given, params = graph_or_model, params or {}
+    if not isinstance(given, str | PathLike | Mapping):
+        raise FlowtexError(
+            f"load takes a name, a path, YAML text or a dict, not {given!r:.60}. If that is a "
+            "node's result from flowtex.builder, pass it through `build` first."
+        )
+    if isinstance(given, Mapping) or inline.is_yaml(given):
+        return Pipeline(composed(inline.document_of(given), params, refuse_drift))
+    if Path(given).suffix.lower() == model.SUFFIX:
+        refuse_drift(trained := model.read(Path(given), params))
         return Pipeline(trained)
-    top = document.read(document.find(graph_or_model))
-    return Pipeline(composed(top, params or {}, refuse_drift))
+    return Pipeline(composed(document.read(document.find(given)), params, refuse_drift))
 
 
 class Pipeline(Planner):
-    """A graph, trained or not. Every `**options` takes the command line's options as keywords."""
+    """A pipeline runs or trains a graph. `flowtex.load` makes one.
+
+    An image is a path, a URL, or a NumPy, Dask or xarray array. A plain array is `(y, x)` or
+    `(y, x, channel)`. Every `**options` takes the command line's options as keywords, such as
+    `memory="2GB"`, `roi=(x, y, width, height)` or `inputs={"dem": "dem.tif"}`.
+    """
 
     training: Training | None = None
-    """What the last `train` found."""
+    """This holds the scores and the advice from the last call of `train`."""
 
     @property
     def legend(self) -> Legend:
@@ -74,7 +95,17 @@ class Pipeline(Planner):
         return for_files(self.model.legend)
 
     def run(self, image: Any, outputs: Outputs = None, **options: Any) -> xr.Dataset:
-        """Return the outputs, or any inner nodes, as lazy Dask arrays. Nothing is computed yet."""
+        """Return the outputs, or any inner nodes, as lazy Dask arrays. Nothing is computed yet.
+
+        Parameters
+        ----------
+        image
+            The graph's main input.
+        outputs
+            The names of outputs or of inner nodes. By default, all outputs that are images.
+        **options
+            The options of `flowtex run`.
+        """
         from flowtex.api import lazy
 
         chosen, is_table = Options.of(**options), self.graph.is_table
@@ -87,7 +118,17 @@ class Pipeline(Planner):
         return lazy.dataset(self.plan_for(planes, names, chosen), planes, chosen, image)
 
     def table(self, image: Any, output: str | None = None, **options: Any) -> pd.DataFrame:
-        """Return an output that is a table, by default the first. A stack's axes become columns."""
+        """Compute an output that is a table. A stack's axes become columns.
+
+        Parameters
+        ----------
+        image
+            The graph's main input.
+        output
+            The table's name. By default, the first output.
+        **options
+            The options of `flowtex run`.
+        """
         self = self.adapted(output, chosen := Options.of(**options))
         (name,) = self.output_names(output)
         if not self.graph.is_table(name):
@@ -117,9 +158,25 @@ class Pipeline(Planner):
     ) -> Tally:
         """Stream the first output, or those named, to a file whose suffix picks the format.
 
-        `{output}` in the name stands for each output's. Several names take one output, or the
-        outputs in turn. A `session` shares its workers among several images, a `batch` has the
-        tables that they share, and `then` is called while the run's tiles are still held.
+        Parameters
+        ----------
+        image
+            The graph's main input.
+        out
+            The file's name, in which `{output}` stands for each output's. A list of names takes one
+            output in several formats, or the outputs in turn.
+        output
+            The names of outputs or of inner nodes.
+        overwrite
+            Whether to replace a file that flowtex did not write.
+        session
+            Workers to share among several images. By default they are started for this one.
+        then
+            A function that is called with the run, while its tiles are still held.
+        batch
+            The tables that several images share, by output.
+        **options
+            The options of `flowtex run`.
         """
         self = self.adapted(output, chosen := Options.of(**options))
         names = self.output_names(output)
@@ -146,6 +203,11 @@ class Pipeline(Planner):
         """Return the passes, memory and disk that `write` would take, and what is cached.
 
         For a graph that has yet to be trained, they are those of training it on this image.
+
+        Parameters
+        ----------
+        image, out, output, **options
+            These are as for `write`. Without `out`, the output counts as a TIFF.
         """
         self = self.adapted(output, chosen := Options.of(**options))
         names = self.output_names(output)
@@ -160,7 +222,12 @@ class Pipeline(Planner):
     def verify(self, image: Any, **options: Any) -> None:
         """Compare tiled with whole, node by node, on the middle of an image or of its `roi`.
 
-        Raises for the first node at fault.
+        It raises `FlowtexError` for the first node at fault.
+
+        Parameters
+        ----------
+        image, **options
+            These are as for `run`.
         """
         self = self.adapted(None, chosen := Options.of(**options))
         planes = self.planes(image, self.at_middle(image, chosen))
@@ -195,11 +262,23 @@ class Pipeline(Planner):
         holdout: bool = True,
         **options: Any,
     ) -> Self:
-        """Fit on a pairs file or a list of `(image, labels)`. `self.training` tells how it went.
+        """Learn from labelled images, and return this pipeline. `training` tells how it went.
 
-        A pair may have a third item: its own further inputs, or `mask`, by name.
-        `classes` names the ids from 1; by default `classes.txt` beside the pairs file does.
-        Without `holdout` there is no trial fit, which halves the time.
+        Parameters
+        ----------
+        pairs
+            A pairs file, or a list of `(image, labels)`. A pair may have a third item, a dict of
+            its own further inputs and its `mask`.
+        classes
+            The names of the ids from 1. By default `classes.txt` beside the pairs file has them.
+        class_field
+            The attribute that holds the class, where the labels are shapes.
+        unlabelled
+            The value or colour that means no label, where the labels leave that in doubt.
+        holdout
+            Whether to score the model on held-out labels. For some graphs that doubles the time.
+        **options
+            The options of `flowtex train`.
         """
         found, names = listed(pairs, classes, self.graph.inputs[1:])
         chosen = Options.of(**options)
@@ -211,12 +290,28 @@ class Pipeline(Planner):
         return self
 
     def interactive(self, images: Any, **options: Any) -> Interactive:
-        """Open an image, or a list of them, to fit and look again as fast as labels are painted."""
+        """Open images, to fit and look again as fast as labels are painted.
+
+        Parameters
+        ----------
+        images
+            One image, or a list of them.
+        **options
+            The options of `flowtex train`.
+        """
         given = images if isinstance(images, list | tuple) else [images]
         return Interactive(self, given, options, Pipeline)
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
-        """Write the model to one file, `*.ftx`."""
+        """Write the model to one file.
+
+        Parameters
+        ----------
+        path
+            The file's name, which ends in `.ftx`.
+        overwrite
+            Whether to replace a file that flowtex did not write.
+        """
         if self.graph.trainable and not self.model.learned:
             raise FlowtexError(f"{self.graph.name} is not trained, so there is no model to save")
         check_model_path(path, overwrite)

@@ -1,6 +1,10 @@
-"""YAML text to plain data that remembers its lines."""
+"""Plain data that remembers where it was written, from YAML text or from Python's own types."""
 
 import datetime
+import inspect
+import itertools
+from collections.abc import Mapping
+from pathlib import PurePath
 from typing import Any
 
 from ruamel.yaml import YAML, events
@@ -27,7 +31,7 @@ class Located(dict[str, Any]):
         return self._lines.get(key, self.where)
 
     def mapping(self, key: str) -> "Located":
-        """The mapping under `key`, which may be absent or empty."""
+        """Return the mapping under `key`, which may be absent or empty."""
         value = self.get(key)
         if not isinstance(value, dict | None):
             raise FlowtexError(f"{self.at(key)}: '{key}' must be a mapping, not {value!r}")
@@ -42,7 +46,7 @@ class Located(dict[str, Any]):
 
 
 def parse(text: bytes | str, name: str) -> Any:
-    """YAML 1.2 with every mapping a `Located`. `name` starts each message."""
+    """Parse YAML 1.2, and make every mapping a `Located`. `name` starts each message."""
     if len(text) > MAX_BYTES:
         raise FlowtexError(f"{name}: a graph file may hold at most {MAX_BYTES:,} bytes")
     try:
@@ -63,6 +67,47 @@ def parse(text: bytes | str, name: str) -> Any:
     except (YAMLError, ValueError) as error:
         cause = str(error).splitlines()[0]
         raise FlowtexError(f"{name}: not YAML text in UTF-8: {cause}") from None
+
+
+def located(data: Any, name: str) -> Any:
+    """Copy Python data, and make every mapping a `Located`. Its places are like `name['nodes']`."""
+    counter = itertools.count(1)
+
+    def copied(item: Any, where: str, depth: int) -> Any:
+        if depth > MAX_DEPTH:
+            raise FlowtexError(f"{name}: nested more than {MAX_DEPTH} levels deep")
+        if next(counter) > MAX_ITEMS or getattr(item, "nbytes", 0) > 8 * MAX_ITEMS:
+            raise FlowtexError(f"{name}: more than {MAX_ITEMS:,} items")
+        item = _as_builtin(item)
+        if isinstance(item, Mapping):
+            own = item.where if isinstance(item, Located) else where
+            lines = {
+                str(key): item.at(key) if isinstance(item, Located) else f"{where}[{key!r}]"
+                for key in item
+            }
+            items = {str(k): copied(value, lines[str(k)], depth + 1) for k, value in item.items()}
+            return Located(items, own, lines)
+        if isinstance(item, list | tuple | range):
+            return [copied(value, where, depth + 1) for value in item]
+        if isinstance(item, str | int | float | None):
+            return item
+        raise FlowtexError(
+            f"{where}: a graph holds only numbers, text, lists and mappings, not {item!r:.60}"
+        )
+
+    return copied(data, name, 0)
+
+
+def _as_builtin(item: Any) -> Any:
+    """Convert a path, a NumPy array or number, or a scikit-learn estimator. Leave others alone."""
+    kind = type(item)
+    if isinstance(item, PurePath):
+        return item.as_posix()
+    if kind.__module__.startswith("sklearn.") and hasattr(kind, "get_params"):
+        usual = {name: repr(e.default) for name, e in inspect.signature(kind).parameters.items()}
+        settings = item.get_params(deep=False).items()
+        return {kind.__name__: {name: each for name, each in settings if repr(each) != usual[name]}}
+    return item.tolist() if hasattr(kind, "tolist") else item
 
 
 def _check_size(text: bytes | str, name: str) -> None:

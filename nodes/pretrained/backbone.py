@@ -106,7 +106,7 @@ def read_weights(folder: Path, framework: str) -> dict[str, Any]:
     import ml_dtypes  # noqa: F401  It gives NumPy the type bfloat16.
     from safetensors import SafetensorError, safe_open
 
-    weights = {}
+    weights: dict[str, Any] = {}
     for file in _matching(folder, *WEIGHTS):
         try:
             with safe_open(file, framework) as opened:

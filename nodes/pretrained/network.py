@@ -46,7 +46,8 @@ class Network:
         `colours` are red, green and blue of 0 to 1. They are resized to give that many cells.
         """
         size = shape[1] * self._stride, shape[0] * self._stride
-        pixels = np.stack([Image.fromarray(band).resize(size, Image.BICUBIC) for band in colours])
+        bands = (Image.fromarray(band).resize(size, Image.Resampling.BICUBIC) for band in colours)
+        pixels = np.stack([np.asarray(band) for band in bands])
         lacking = [(0, max(self._fewest_cells - side, 0) * self._stride) for side in shape]
         pixels = np.pad(pixels, [(0, 0), *lacking], "edge")
         maps = self._model((pixels - self._mean) / self._deviation)

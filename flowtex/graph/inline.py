@@ -1,0 +1,27 @@
+"""Graphs that have no file: YAML text, or a dict with the same keys."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeGuard
+
+from flowtex.graph.document import FORMAT, Document, checked
+from flowtex.graph.syntax import located, parse
+
+NAME = "graph"
+"""Messages use this name for such a graph."""
+
+
+def is_yaml(graph: Any) -> TypeGuard[str]:
+    """Tell whether this is the text of a graph, and not the name of one or of its file."""
+    return isinstance(graph, str) and bool(re.search(r"\n|^\s*(\{.*: |flowtex: )", graph))
+
+
+def document_of(graph: str | Mapping[str, Any]) -> Document:
+    """Check a graph's shape. The files that it uses count from the working directory."""
+    if isinstance(graph, str):
+        data = parse(graph, NAME)
+    else:
+        data = located(graph, NAME)
+        data.setdefault("flowtex", FORMAT)
+    return checked(data, NAME, Path(f"<{NAME}>"))
