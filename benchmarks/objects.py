@@ -40,6 +40,23 @@ from skimage.measure import label, regionprops_table
 regions = label(tifffile.imread(sys.argv[1]), connectivity=1)
 pandas.DataFrame(regionprops_table(regions, properties={PROPERTIES})).to_csv(sys.argv[2])
 """
+FURTHER = {
+    "solidity": "solidity",
+    "feret_max": "feret_diameter_max",
+    "orientation": "orientation",
+    **{
+        f"{statistic}_{band}": f"intensity_{statistic}-{index}"
+        for statistic in ("mean", "median", "std", "min", "max")
+        for index, band in enumerate(("red", "green", "blue"))
+    },
+}
+EVERY = [*PROPERTIES, *dict.fromkeys(name.split("-")[0] for name in FURTHER.values())]
+FULL_PEER = f"""
+import sys, pandas, tifffile
+from skimage.measure import label, regionprops_table
+regions, image = label(tifffile.imread(sys.argv[1]), connectivity=1), tifffile.imread(sys.argv[2])
+pandas.DataFrame(regionprops_table(regions, image, {EVERY})).to_csv(sys.argv[3])
+"""
 COUNTED = {"nuclei": (2, "nuclei"), "superalloy": (3, "small precipitates")}
 MIN_AREAS = (0, 4, 8, 16, 32, 64)
 PERIOD = 3 * TILE
@@ -77,7 +94,7 @@ def repeated(square: np.ndarray, side: int, path: Path) -> Path:
     corners = itertools.product(np.arange(0, side, TILE) % PERIOD, repeat=2)
     tiles = (square[y : y + TILE, x : x + TILE].copy() for y, x in corners)
     layout = {"tile": (TILE, TILE), "compression": "zlib", "compressionargs": {"level": 1}}
-    tifffile.imwrite(path, tiles, shape=(side, side), dtype="uint8", **layout)
+    tifffile.imwrite(path, tiles, shape=(side, side, *square.shape[2:]), dtype="uint8", **layout)
     return path
 
 
@@ -97,6 +114,29 @@ def speed(folder: Path) -> Iterator[list[object]]:
         peer = measured(sys.executable, "-c", PEER, image, folder / "peer.csv")
         costs = [seconds, peer.cpu, peer.cpu / seconds, peak // 10**6, peer.peak // 10**6]
         yield [make.__name__, f"{count:,}", *costs]
+
+
+def with_every_column(folder: Path, side: int) -> list[object]:
+    """Time both with a colour image and all their columns, and compare the tables."""
+    noise = np.random.default_rng(0).integers(0, 60, (PERIOD, PERIOD, 3), np.uint8)
+    path = repeated(labels := ellipses(), side, folder / "labels.tif")
+    image = repeated(noise + 90 * labels[..., None], side, folder / "image.tif")
+    count, seconds, peak = ours(path, "--input", f"image={image}", "--set", "columns=all")
+    peer = measured(sys.executable, "-c", FULL_PEER, path, image, folder / "peer.csv")
+    columns = COLUMNS | FURTHER
+    own = pd.read_csv(path.with_suffix(".csv"))[list(columns)]
+    theirs = pd.read_csv(folder / "peer.csv")[list(columns.values())].set_axis(own.columns, axis=1)
+    own, theirs = (each.loc[each.round(5).sort_values(["y", "x"]).index] for each in (own, theirs))
+    apart = own.reset_index(drop=True) - theirs.reset_index(drop=True)
+    # A round object has no orientation, and half a turn changes none.
+    apart["orientation"] = np.sin(apart["orientation"]) * (own["eccentricity"].to_numpy() > 1e-3)
+    costs = [seconds, peer.cpu, peer.cpu / seconds, peak // 10**6, peer.peak // 10**6]
+    return [side, f"{count:,}", *costs, f"{np.abs(apart.to_numpy()).max():.0e}"]
+
+
+def every_column(folder: Path) -> Iterator[list[object]]:
+    with_every_column(folder, TILE)  # Kernels compile once for all time.
+    yield from (with_every_column(folder, side) for side in (4096, 8192))
 
 
 def gigapixel(folder: Path) -> Iterator[list[object]]:
@@ -130,7 +170,7 @@ def counts(suites: Path) -> Iterator[list[object]]:
 
 def main() -> None:
     parser = command_line(__doc__)
-    parts = ["agreement", "speed", "gigapixel", "counts"]
+    parts = ["agreement", "speed", "columns", "gigapixel", "counts"]
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
@@ -142,6 +182,10 @@ def main() -> None:
             "speed": (
                 "Labels|Objects|CPU s|Peer's CPU s|Times faster|Peak MB|Peer's peak MB",
                 speed(Path(folder)),
+            ),
+            "columns": (
+                "Side|Objects|CPU s|Peer's CPU s|Times faster|Peak MB|Peer's peak MB|Most apart",
+                every_column(Path(folder)),
             ),
             "gigapixel": ("Objects|CPU s|Peak MB", gigapixel(Path(folder))),
             "counts": (
