@@ -55,6 +55,7 @@ def collages(
         side = side if bands <= MANY_BANDS else SIDE // 2
         image = np.empty((bands, side, side), np.float32)
         labels = np.empty((side, side), examples[0].labels.dtype)
+        pastes = []
         for centre, (rows, columns) in _polygons(round(side / piece) ** 2, side, random):
             label = random.choice(sorted(holding))
             source = holding[label][random.integers(len(holding[label]))]
@@ -62,10 +63,11 @@ def collages(
             if random.random() < turned:
                 offsets = random.permutation(offsets) * random.choice([1, -1], (2, 1))
             y, x = _around(source.labels == label, offsets, random)
-            image[:, rows, columns], labels[rows, columns] = (
-                source.image[:, y, x],
-                source.labels[y, x],
-            )
+            labels[rows, columns] = source.labels[y, x]
+            pastes.append((rows * side + columns, source.image, y * source.labels.shape[1] + x))
+        for band, plane in enumerate(image):  # A plane at a time stays in the cache.
+            for places, planes, taken in pastes:
+                plane.put(places, planes[band].take(taken))
         yield Example(image, labels)
 
 
