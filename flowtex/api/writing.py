@@ -167,7 +167,8 @@ class Destinations:
                 if parcels_of(job, names[0], path):
                     check_place(path, sinks.FORMATS[".gpkg"].tail, overwrite=overwrite)
                 elif out:
-                    sinks.check_table(path, outlines_of(job, *names), overwrite=overwrite)
+                    memory = sinks.check_table(path, outlines_of(job, *names), overwrite=overwrite)
+                    needs[Path(path)] = sinks.Needs(memory, 0)
                 continue
             infos = [(result_of(job, n) if is_csv(path) else stack_of(jobs, n))[0] for n in names]
             if not out:

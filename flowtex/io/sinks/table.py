@@ -55,17 +55,19 @@ def write_rows(path: Path, header: Sequence[str], rows: Iterable[Iterable[object
 
 def check_table(
     path: str | os.PathLike[str], outlines: Outlines | None, *, overwrite: bool
-) -> None:
+) -> int:
+    """Return the memory that writing a table's outlines will take. Raise if it cannot be done."""
     suffix = Path(path).suffix.lower()
     if suffix == ".csv":
         check_place(path, tail, overwrite=overwrite)
-    elif not outlines or suffix not in _WITH_OUTLINES:
+        return 0
+    if not outlines or suffix not in _WITH_OUTLINES:
         able = ".csv, .geojson or .gpkg" if outlines else ".csv"
         raise FlowtexError(f"{path}: this output is a table. Write {able} instead.")
-    elif reason := polygons.refusal(outlines[0]):
+    if reason := polygons.refusal(outlines[0]):
         raise FlowtexError(f"{path}: {reason}. Write .csv instead.")
-    else:
-        check_place(path, _WITH_OUTLINES[suffix][0].tail, overwrite=overwrite)
+    check_place(path, _WITH_OUTLINES[suffix][0].tail, overwrite=overwrite)
+    return polygons.memory(outlines[0])
 
 
 def write_table(
