@@ -1,10 +1,10 @@
-"""How well predicted labels agree with the truth.
+"""How well predicted classes, or numbered objects, agree with the truth.
 
 Unlabelled pixels of the truth are not scored. One that has no predicted class is wrong, unless
 `mapped` leaves it out.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,6 +16,12 @@ from flowtex.io.runs import runs
 _SIDE = 1024
 _BAND_PIXELS = 4_000_000
 _MOST_CELLS = 10_000_000
+LEAST_IOU = 0.5
+"""Two objects match if their intersection is more than this share of their union. No object can
+then match two others."""
+
+Overlaps = tuple[np.ndarray, np.ndarray]
+"""Pairs of a predicted and a true id, each as one 64-bit number, and the pixels that they share."""
 
 
 def _no_ids() -> np.ndarray:
@@ -150,7 +156,7 @@ def _tallied(truth: np.ndarray, predicted: np.ndarray, pixels: np.ndarray, none:
     if true_ids.size * predicted_ids.size > _MOST_CELLS:
         raise FlowtexError(
             f"{predicted_ids.size:,} predicted ids against {true_ids.size:,} true ones would make "
-            f"a table of over {_MOST_CELLS:,} cells. Score classes, not numbered objects."
+            f"a table of over {_MOST_CELLS:,} cells. If they number objects, add --objects."
         )
     counts = np.zeros((true_ids.size, predicted_ids.size), np.int64)
     np.add.at(counts, (rows, columns), pixels)
@@ -183,3 +189,78 @@ def _pieces(first: Source, second: Source) -> Iterator[tuple[Patch, Patch]]:
 def _ids(patch: Patch) -> np.ndarray:
     ids, signed = patch.pixels[0], np.promote_types(patch.pixels.dtype, np.int8).type
     return ids if patch.valid is None else np.where(patch.valid, ids, signed(-1))
+
+
+@dataclass(frozen=True)
+class ObjectScore:
+    """Counts of objects. Scores add, and a ratio is NaN where there is nothing to divide by."""
+
+    true: int = 0
+    found: int = 0
+    matched: int = 0
+    iou_sum: float = 0.0
+
+    @staticmethod
+    def of(predicted: np.ndarray, truth: np.ndarray) -> "ObjectScore":
+        """Return the score of two arrays of numbered objects, in which 0 is the background."""
+        return ObjectScore.of_overlaps([_overlaps(predicted, truth)])
+
+    @staticmethod
+    def of_overlaps(parts: Iterable[Overlaps]) -> "ObjectScore":
+        """Return the score of one picture or volume, from all its `object_overlaps`."""
+        pairs, shared = _summed(*map(np.concat, zip(*parts, strict=True)))
+        ours, our_rows = np.unique(pairs >> 32, return_inverse=True)
+        theirs, their_rows = np.unique(pairs & 0xFFFFFFFF, return_inverse=True)
+        sizes = (np.bincount(rows, shared)[rows] for rows in (our_rows, their_rows))
+        iou = shared / (sum(sizes) - shared)
+        matches = iou[(iou > LEAST_IOU) & (ours[our_rows] > 0) & (theirs[their_rows] > 0)]
+        true, found = int(np.count_nonzero(theirs)), int(np.count_nonzero(ours))
+        return ObjectScore(true, found, len(matches), float(matches.sum()))
+
+    def __add__(self, other: "ObjectScore") -> "ObjectScore":
+        return ObjectScore(
+            self.true + other.true,
+            self.found + other.found,
+            self.matched + other.matched,
+            self.iou_sum + other.iou_sum,
+        )
+
+    @property
+    def f1(self) -> float:
+        return float(_ratio(2 * self.matched, self.true + self.found))
+
+    @property
+    def precision(self) -> float:
+        return float(_ratio(self.matched, self.found))
+
+    @property
+    def recall(self) -> float:
+        return float(_ratio(self.matched, self.true))
+
+    @property
+    def count_error(self) -> float:
+        """How many more objects were found than are true, as a share of the true ones."""
+        return float(_ratio(self.found - self.true, self.true))
+
+    @property
+    def mean_iou(self) -> float:
+        """The mean intersection over union of the matched pairs."""
+        return float(_ratio(self.iou_sum, self.matched))
+
+
+def _overlaps(predicted: np.ndarray, truth: np.ndarray) -> Overlaps:
+    """Count the pixels of each pair of ids in two arrays of one shape."""
+    ours, theirs = np.ravel(predicted), np.ravel(truth)
+    starts, lengths = runs(ours, theirs)
+    return _summed(ours[starts].astype(np.uint64) << 32 | theirs[starts].astype(np.uint64), lengths)
+
+
+def _summed(pairs: np.ndarray, pixels: np.ndarray) -> Overlaps:
+    distinct, rows = np.unique(pairs, return_inverse=True)
+    return distinct, np.bincount(rows, pixels)
+
+
+def object_overlaps(predicted: Source, truth: Source) -> Iterator[Overlaps]:
+    """Yield the overlaps in each piece of two images of numbered objects. No data is background."""
+    for patches in _pieces(predicted, truth):
+        yield _overlaps(*(_ids(patch).clip(0) for patch in patches))

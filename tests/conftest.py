@@ -66,6 +66,12 @@ def trained(mosaic):
         if not flowtex.load(graph).graph.trainable:
             return flowtex.load(graph, {"classes": 2})
         image = mosaic[0][..., 1] if grey else mosaic[0]
+        if flowtex.load(graph).graph.learns_objects:
+            from skimage.measure import label
+
+            spots = label(mosaic[0][..., 1] > 110)
+            pipeline = flowtex.load(graph, {"steps": 30, "diameter": 8})
+            return pipeline.train([(image, spots)], unlabelled="none", holdout=False)
         pipeline = flowtex.load(graph).train([(image, mosaic[1])], holdout=False)
         # A vote needs few of its views for so easy an image, and the rest would go untested.
         if (vote := pipeline.model.learned.get(("vote", None))) is not None and "view" in vote.dims:

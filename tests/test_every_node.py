@@ -34,6 +34,7 @@ NODES = sorted(
     and node.kind != "augment"
     and name
     not in ("pretrained", "student_evidence", "network", "network_labels", "tensor_statistics")
+    and not node.function.__module__.endswith("detect.hints")
     and not reads_a_table(node)
 )
 BANDS = ["red", "green", "blue"]
@@ -54,7 +55,7 @@ def shipped_homes():
     homes = {}
     for graph in document.shipped():
         loaded = flowtex.load(graph).graph
-        if loaded.label_inputs or graph == "classify-deep":
+        if loaded.label_inputs or graph.endswith("-deep"):
             continue
         for use in loaded.needed_for(loaded.outputs.values()):
             for node in filter(None, (use.node, use.node.fit)):

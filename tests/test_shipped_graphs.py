@@ -18,9 +18,10 @@ from flowtex.scores import Confusion
 ON_IMAGES = [
     name
     for name in document.shipped()
-    if name not in ("measure", "change", "classify-deep", "classify-objects")
+    if name not in ("measure", "change", "classify-objects", "detect")
+    and not name.endswith("-deep")
 ]
-"""`classify-deep` needs an extra, and has tests of its own."""
+"""The others need an extra or make no map of classes, and have tests of their own."""
 pytestmark = pytest.mark.parametrize("graph", ON_IMAGES)
 
 

@@ -79,6 +79,11 @@ class Interactive(ExitStack):
         super().__init__()
         if not images:
             raise FlowtexError("interactive takes an image, or a list of one or more")
+        if pipeline.graph.learns_objects:
+            raise FlowtexError(
+                f"{pipeline.graph.name} learns from outlined objects, which is too slow to follow "
+                "the brush. Train it with `train`."
+            )
         self._pipeline, self._images, self._keywords = pipeline, list(images), options
         self._options = chosen = Options.of(**options)
         if chosen.roi:

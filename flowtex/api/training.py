@@ -3,10 +3,11 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from flowtex.api import outlines
 from flowtex.api.binding import jobs_of, layout_of, session_for
 from flowtex.api.drift import behaviours
 from flowtex.api.expectations import SCALE_RATIO, expects_of, opened_for_training
@@ -15,6 +16,7 @@ from flowtex.api.options import MASK, Options
 from flowtex.api.planes import aspect_for
 from flowtex.compute.probe import planned
 from flowtex.errors import FlowtexError
+from flowtex.graph.edits import with_measured
 from flowtex.graph.graph import Graph, Ref
 from flowtex.graph.model import SUFFIX, Model
 from flowtex.io import pairs as pairs_files
@@ -28,6 +30,7 @@ from flowtex.learn import training
 from flowtex.learn.effort import FULL
 from flowtex.learn.findings import Training
 from flowtex.learn.labelled import LABELS
+from flowtex.learn.outlines.fitting import fit_outlines
 from flowtex.learn.review import review
 from flowtex.learn.training_set import training_set
 from flowtex.plan.plan import Plan
@@ -61,25 +64,40 @@ def train(
     stacks = opened_for_training(graph, given, options)
     aspect, files = aspect_of_all(graph, stacks, options), dict(enumerate(e[1] for e in pairs))
     in_volume = aspect < math.inf
-    labels, legend = labelled_frames(
-        stacks, files, in_volume, names, class_field, unlabelled, options, thorough=True
-    )
+    legend: Legend = {}
+    if graph.learns_objects:
+        vouched = outlines.says_complete(class_field, unlabelled)
+        labels = outlines.outlined_frames(stacks, files, in_volume, [own for _, own in given])
+    else:
+        labels, legend = labelled_frames(
+            stacks, files, in_volume, names, class_field, unlabelled, options, thorough=True
+        )
     shapes = [(len(own), *own[0].info.box.shape)[not in_volume :] for own in labels.values()]
 
-    @cache
-    def plan_for(classes: tuple[int, ...]) -> Plan:
+    def plan_of(graph: Graph, classes: tuple[int, ...] = (1, 2)) -> Plan:
         model, channels = Model(graph, legend=legend), stacks[0][0].channels
         plan = planned(model, channels, graph.outputs, classes, aspect=aspect)
         check_planes_can_join(plan := replace(plan, layout=Layout.of(shapes)))
         return plan
 
-    # The labels mostly hold just the classes that they name, and then one plan does.
-    plan = plan_for(tuple(sorted(legend)) if 2 <= len(legend) <= 64 else (1, 2))
-    with session_for(options) as session:
+    def jobs_for(plan: Plan) -> list[Job]:
         frames = [fitted_as_stack(session, plan, planes) for planes in stacks]
-        jobs = [with_labels(frames[n][frame], own, files[n]) for (n, frame), own in labels.items()]
-        ready = training.fit(session, training_set(session, jobs, legend, plan_for, FULL))
-        found = review(session, ready, holdout=holdout)
+        return [with_labels(frames[n][frame], own, files[n]) for (n, frame), own in labels.items()]
+
+    # The labels mostly hold just the classes that they name, and then one plan does.
+    plan_for = cache(partial(plan_of, graph))
+    plan = plan_for(tuple(sorted(legend)) if 2 <= len(legend) <= 64 else (1, 2))
+    found: Training
+    with session_for(options) as session:
+        jobs = jobs_for(plan)
+        if graph.learns_objects:
+            complete = [vouched or given[n][1].mask is not None for n, _ in labels]
+            blocks, diameter = outlines.complete_blocks(session, jobs, complete)
+            jobs = jobs_for(plan_of(graph := with_measured(graph, "diameter", diameter)))
+            ready, found = fit_outlines(session, jobs, blocks, diameter, holdout)
+        else:
+            ready = training.fit(session, training_set(session, jobs, legend, plan_for, FULL))
+            found = review(session, ready, holdout=holdout)
         for job in {n: job for (n, _), job in zip(labels, jobs, strict=True)}.values():
             job.check_unchanged(thorough=True)
     learned = {ready.plan.steps[ref.name].slot: value for ref, value in ready.learned.items()}

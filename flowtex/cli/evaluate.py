@@ -38,6 +38,13 @@ def evaluate(
     match: Annotated[
         bool, typer.Option("--match", help="First pair clusters with true classes, one to one.")
     ] = False,
+    objects: Annotated[
+        bool, typer.Option("--objects", help="Both number objects. flowtex's own files say so.")
+    ] = False,
+    mask: Annotated[
+        str | None, typer.Option(metavar="FILE", help="For objects: where all are outlined.")
+    ] = None,
+    by_plane: o.ByPlane = False,
     class_field: Annotated[
         str | None, typer.Option(metavar="NAME", help="The polygons' property that is the class.")
     ] = None,
@@ -62,16 +69,19 @@ def evaluate(
     ] = None,
     overwrite: o.Overwrite = False,
 ) -> None:
-    """Score labels against the truth, or estimate each class's area from random points."""
+    """Score classes or objects against the truth, or estimate areas from random points."""
     from flowtex.api.options import Options
     from flowtex.io.labels import check_by_plane, open_prediction, read_labels
     from flowtex.io.labels.drawing import is_drawing
+    from flowtex.io.labels.stored import predicted_planes
     from flowtex.scores import Confusion, confusion
 
-    options = Options.of(plane=plane, axes=axes, nodata=nodata)
+    options = Options.of(plane=plane, axes=axes, nodata=nodata, mask=mask, by_plane=by_plane)
     if areas:
         from flowtex.cli.areas import estimate_areas
 
+        if objects or mask or by_plane:
+            raise FlowtexError("--objects, --mask and --by-plane do not go with --areas.")
         if match or unlabelled:
             raise FlowtexError("--match and --unlabelled do not go with --areas. Leave them out.")
         estimate_areas(
@@ -89,6 +99,16 @@ def evaluate(
     if new_classes or nodata or out or report:
         raise FlowtexError("--new-classes, --nodata, -o and --report go with --areas. Add it.")
     reading = options.reading
+    planes = predicted_planes(predicted, reading, "nothing")
+    if objects or (planes[0].raster.numbered and not (planes[0].raster.legend or match)):
+        from flowtex.cli.evaluate_objects import score_objects
+
+        if match or class_field or unlabelled:
+            raise FlowtexError("--match, --class-field and --unlabelled do not go with objects.")
+        score_objects(predicted, truth, [each.values.info for each in planes], options, as_json)
+        return
+    if mask or by_plane:
+        raise FlowtexError("--mask and --by-plane go with numbered objects. Add --objects.")
     everything = (unlabelled or "").strip().lower() == "none"
     ours, known, on_record = open_prediction(predicted, reading, "all" if everything else "nothing")
     # A cluster's number or colour says nothing of which class it is.

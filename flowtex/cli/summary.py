@@ -11,7 +11,11 @@ if TYPE_CHECKING:
 
 def summarise(training: "Training", legend: "Legend") -> None:
     from flowtex.io.legend import file_id
+    from flowtex.learn.outlines.fitting import OutlineTraining
 
+    if isinstance(training, OutlineTraining):
+        print(*training.summary(), *training.advice(legend), sep="\n")
+        return
     scores = training.held_out
     recall = {n: f"{each:.1%}" for n, each in scores.recall.items()} if scores else {}
     rows = [

@@ -38,6 +38,19 @@ def without_inputs(graph: Graph, absent: Collection[str]) -> Graph:
     )
 
 
+def with_measured(graph: Graph, name: str, value: float) -> Graph:
+    """Return the graph with a value for its parameter `name`, if it has that and it is null."""
+    if graph.params.get(name, value) is not None:
+        return graph
+
+    def given(use: Use) -> Use:
+        own = (key for key, written in use.written.items() if written == f"${name}")
+        return replace(use, params={**use.params, **dict.fromkeys(own, value)})
+
+    uses = {key: given(use) for key, use in graph.uses.items()}
+    return replace(graph, params={**graph.params, name: value}, uses=uses)
+
+
 def set_in(inner: Graph, prefix: str, inputs: Mapping[str, Ref]) -> Graph:
     """`inner` as a part of another graph: its nodes renamed, and reading that one's `inputs`."""
     moved = {Ref(name): ref for name, ref in inputs.items()}

@@ -129,6 +129,17 @@ class Graph:
         """Those of them whose ids number things, so that each shape of a file gets its own."""
         return {name for name, port in self._input_ports() if port.dims and port.dims.objects}
 
+    @property
+    def learns_objects(self) -> bool:
+        """Whether its training labels number objects, since a port for `Objects` reads them."""
+        ports = (
+            use.node.ports.get(name)
+            for use in self.trainable
+            for name, ref in use.inputs.items()
+            if ref == TRAINING_LABELS
+        )
+        return any(port and port.dims and port.dims.objects for port in ports)
+
     @cached_property
     def measured_inputs(self) -> set[str]:
         """The further inputs that only `Intensities` ports read. Their no data hides no pixel."""

@@ -14,7 +14,7 @@ from flowtex.learn.training_set import TrainingSet
 from flowtex.plan.fits import TABLE_BYTES, Fit, Sampling
 from flowtex.plan.plan import Plan
 from flowtex.plan.stages import FIT_TILE_BYTES, SMALL_PIXELS
-from flowtex.plan.steps import GROUPS, extent, needs
+from flowtex.plan.steps import GROUPS, Step, extent, needs
 from flowtex.run import fitting, passes, sampling
 from flowtex.run.job import Job, largest_of, sharing
 from flowtex.run.passes import Pass, Windows
@@ -44,6 +44,12 @@ def passes_at_most(session: Session, job: Job) -> list[Pass]:
     return [*widest, Pass("learning any number of classes", None, 1, TABLE_BYTES)]
 
 
+def blocks_for(step: Step, blocks: Sequence[Region]) -> Sequence[Region]:
+    """Return as many of the first outlined blocks as a reduce `near_labels` has room for."""
+    cells = np.cumsum([each.box.coarsened(*step.grid_of()).area for each in blocks])
+    return blocks[: max(np.count_nonzero(cells <= step.near_labels), 1)]
+
+
 def trained_fits(plan: Plan) -> list[str]:
     return [name for name, fit in plan.fits.items() if fit.step.fit == "training"]
 
@@ -58,7 +64,8 @@ class TrainingRun(Run):
         # Among labels, that takes in the whole graph, which shares tables and makes up examples.
         labels = [[job.keys[labelled.LABELS], job.keys[GROUPS.name]] for job in given.jobs]
         code = [[use.node.fingerprint, use.assets] for use in plan.graph.uses.values()]
-        picking = digest(given.effort, labels, plan.graph.as_data(), code)
+        places = [[each.image, str(each.box)] for each in given.regions]
+        picking = digest(given.effort, labels, places, plan.graph.as_data(), code)
         more = {name: picking if name in plan.following_labels else given.effort for name in names}
         super().__init__(session, sharing(given.jobs, names, more), names, quiet=True)
         self.given, self._made_up = given, list[Region]()
@@ -96,6 +103,8 @@ class TrainingRun(Run):
                 return [(each.image, each.box) for each in self._regions(work)]
             if work.source == "anywhere":
                 return [stratum.first_block for stratum in self._strata()]
+        elif work.step.near_labels and self.plan.graph.learns_objects:
+            return [(each.image, each.box) for each in blocks_for(work.step, self.given.regions)]
         elif work.step.near_labels and len(cells):
             return examples.blocks_with_labels(real, cells, work.step.near_labels)
         elif work.step.near_labels:

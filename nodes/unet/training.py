@@ -10,7 +10,6 @@ import numpy as np
 from .gradients import EPSILON, Backward, convolution, joining, rectified_norm
 from .layers import UNet, Weights
 
-KERNEL_RATE, OTHER_RATE = 0.04, 0.02
 DECAY = 0.03
 MOMENTUM, SQUARES_MOMENTUM = 0.9, 0.99
 WARMING, COOLING = 20, 0.7
@@ -100,7 +99,12 @@ class Trainee:
 
 
 def trained(
-    network: UNet, batches: Iterable[Batch], steps: int, random: np.random.Generator
+    network: UNet,
+    batches: Iterable[Batch],
+    steps: int,
+    random: np.random.Generator,
+    muon_rate: float = 0.04,
+    adam_rate: float = 0.02,
 ) -> Weights:
     """Return a network's weights after `steps` batches. Linear layers start at zero.
 
@@ -116,11 +120,11 @@ def trained(
             means[name] += (1 - MOMENTUM) * (gradient - means[name])
             if name in network.layers and network.layers[name].rectified:
                 ahead = gradient + MOMENTUM * (means[name] - gradient)
-                rate, move = KERNEL_RATE, _orthogonalised(ahead)
+                rate, move = muon_rate, _orthogonalised(ahead)
             else:
                 squares[name] += (1 - SQUARES_MOMENTUM) * (gradient**2 - squares[name])
                 spread = np.sqrt(squares[name] / (1 - SQUARES_MOMENTUM**step)) + 1e-8
-                rate, move = OTHER_RATE, means[name] / (1 - MOMENTUM**step) / spread
+                rate, move = adam_rate, means[name] / (1 - MOMENTUM**step) / spread
             trainee.parameters[name] -= pace * rate * (move + DECAY * trainee.parameters[name])
     return trainee.weights()
 

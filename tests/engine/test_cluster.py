@@ -68,7 +68,10 @@ def test_every_scheduler_gives_the_same_bits(fitted, image, address, cli):
 
 @pytest.mark.parametrize(
     "name",
-    sorted(document.shipped().keys() - {"measure", "change", "classify-deep", "classify-objects"}),
+    sorted(
+        document.shipped().keys()
+        - {"measure", "change", "classify-deep", "classify-objects", "detect-deep"}
+    ),
 )
 def test_the_shipped_graphs_give_the_same_bits_on_a_cluster(name, trained, blended, address):
     pipeline = trained(name)

@@ -101,9 +101,7 @@ def _opened(
         # A GIS declares 0 to be no data unasked, so naming another value overrules that.
         other = choice and not choice & {0, BLACK}
         keeps: Kept = "all" if choice == set() else "zero" if other else "nothing"
-        return LabelFile.of(
-            LabelImage.of(labels, Following(image=_at_plane(image, reading)), keeps)
-        )
+        return LabelFile.of(LabelImage.of(labels, Following(image=at_plane(image, reading)), keeps))
     if choice == set():  # What lies outside the shapes or strokes is the class 0.
         return replace(file, classes={0: 0, **file.classes}, unlabelled=frozenset())
     return file
@@ -190,7 +188,7 @@ def check_by_plane(labels: Any, image: ImageInfo, reading: ReadOptions) -> None:
     if is_strokes(labels):
         read_strokes(labels).check_by_plane(image)
     elif not is_drawing(labels):
-        open_stored(labels, Following(image=_at_plane(image, reading), every_axis=True))
+        open_stored(labels, Following(image=at_plane(image, reading), every_axis=True))
     elif not names_planes(location := Location.of(labels), image):
         example = ",".join(f"{axis.name}=0" for axis in image.stack)
         raise FlowtexError(
@@ -199,7 +197,7 @@ def check_by_plane(labels: Any, image: ImageInfo, reading: ReadOptions) -> None:
         )
 
 
-def _at_plane(image: ImageInfo | None, reading: ReadOptions) -> ReadOptions:
+def at_plane(image: ImageInfo | None, reading: ReadOptions) -> ReadOptions:
     if not (image and image.stack):
         return reading
     plane = {**reading.plane, **dict(image.placement.plane)}

@@ -189,8 +189,8 @@ class Prediction(NamedTuple):
     """Whether `legend` holds all the classes of the model that made it."""
 
 
-def open_prediction(given: Any, reading: ReadOptions, keeps: Kept) -> Prediction:
-    """Open every plane that `--plane` leaves. Only no data and negative values are no class."""
+def predicted_planes(given: Any, reading: ReadOptions, keeps: Kept) -> list[LabelImage]:
+    """Open every plane of a result that `--plane` leaves."""
     if is_drawing(given):
         raise FlowtexError(
             f"{Location.of(given).name}: shapes have no pixels of their own. The result comes "
@@ -201,7 +201,12 @@ def open_prediction(given: Any, reading: ReadOptions, keeps: Kept) -> Prediction
     axes = stack_of(partial(open_stored, given, alone))
     stack = unpicked(axes, reading.plane)
     whole = replace(reading, stack=stack, shared=Shared() if stack else None)
-    images = _planes(given, Following(image=whole, plane=series, usual_axes=reading.axes), keeps)
+    return _planes(given, Following(image=whole, plane=series, usual_axes=reading.axes), keeps)
+
+
+def open_prediction(given: Any, reading: ReadOptions, keeps: Kept) -> Prediction:
+    """Open a result's planes as classes. Only no data and negative values are no class."""
+    images = predicted_planes(given, reading, keeps)
     on_record = images[0].is_result and bool(images[0].raster.legend)
     if images[0].is_result and not on_record and keeps != "all":  # Clusters need not be counted.
         return Prediction([renumbered(image.values, {}, [0]) for image in images], {}, False)

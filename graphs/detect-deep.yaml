@@ -1,0 +1,37 @@
+flowtex: 1
+description: detect with hints from a pretrained network, for cluttered images (extra `pretrained`)
+params:
+  backbone: facebook/dinov2-small   # a name on the Hugging Face Hub, or a folder
+  bands: null                       # the three that the network sees, such as [4, 3, 2]
+  device: cpu                       # or cuda
+  diameter: null                    # of a typical object, in pixels; training measures it
+  steps: 2000                       # of training
+  views: 4                          # mirror images that the U-Net's answer is averaged over
+  valley: 0.1                       # raise it if single objects are cut in two
+  threshold: 0.45                   # raise it if there are false objects
+  seed: 0
+inputs: [image]
+nodes:
+  exposed: {use: parts/exposure.yaml, in: image}
+
+  # The pretrained network knows what things are, but its cells are too coarse to outline them.
+  features:
+    use: features_for_objects
+    in: exposed.image
+    with: {backbone: $backbone, bands: $bands, diameter: $diameter, device: $device}
+  hints: {use: object_hints, in: {features: features, labels: labels}, with: {diameter: $diameter}}
+
+  # The rest is `detect`, whose U-Net also reads those hints.
+  maps:
+    use: object_maps
+    in: {image: exposed.image, hints: hints, labels: labels}
+    with: {diameter: $diameter, steps: $steps, views: $views, seed: $seed}
+  separated:
+    use: separate_objects
+    in: {inside: maps.inside, depth: maps.depth, network: maps.network}
+    with: {diameter: $diameter, valley: $valley, threshold: $threshold}
+  numbered: {use: connected_regions, in: {labels: separated.found, cuts: separated.cuts}}
+outputs:
+  objects: numbered
+  inside: maps.inside
+  depth: maps.depth

@@ -1,0 +1,1 @@
+"""Learning to find and outline objects, from examples that are outlined."""

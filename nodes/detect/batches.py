@@ -1,0 +1,131 @@
+"""Crops of the training images whose direction, size, light and noise vary, with their loss."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from ..unet.training import Batch
+from .network import by_cell, logistic
+
+CROPS, SIDE = 6, 96
+UNTURNED = 0.25
+"""This share of the crops is only mirrored, so that the network also sees the pixels' own noise."""
+ZOOM, STRETCH = 0.4, 0.12
+"""These are the largest log of a crop's change of scale, and the deviation of each axis from it."""
+GAIN, TINT, GAMMA = 0.3, 0.08, 0.25
+"""These are the deviations of the log of the contrast, of each band's own, and of the gamma."""
+OFFSET, NOISE = 0.1, 0.07
+"""These are the deviation of the added brightness, and the largest amplitude of the added noise."""
+HINT_OFFSET, HINT_NOISE, HINT_LOSS = 0.12, 0.6, 0.15
+"""Hints are better on the training images than on others. So they get an offset of this deviation,
+smooth noise of up to this deviation, and are left out of this share of the crops."""
+DEPTH_WEIGHT = 2.0
+
+
+class Block(NamedTuple):
+    """A part of a training image. Its rasters are `(plane, z, y, x)`."""
+
+    bands: np.ndarray
+    hints: np.ndarray
+    targets: np.ndarray
+    """These are the inside, the depth and the weight."""
+    centres: np.ndarray
+
+
+def batches(
+    blocks: Sequence[Block], neighbours: int, random: np.random.Generator
+) -> Iterator[Batch]:
+    """Yield batches without end. Half of the crops lie around an object, and half anywhere."""
+    anywhere = _numbered([_some_places(each.targets[2] > 0, random) for each in blocks])
+    on_objects = _numbered([each.centres for each in blocks])
+    kinds = anywhere, on_objects if len(on_objects) else anywhere
+    while True:
+        places = [random.choice(kinds[n % 2]) for n in range(CROPS)]
+        crops = [_crop(blocks[n], place, neighbours, random) for n, *place in places]
+        inputs, targets = (np.stack(each, axis=1) for each in zip(*crops, strict=True))
+        yield Batch([inputs], partial(_gradient, targets))
+
+
+def _some_places(known: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    cells = random.choice(np.flatnonzero(known), 1 + known.sum() // 64)
+    return np.column_stack(np.unravel_index(cells, known.shape))
+
+
+def _numbered(places: Sequence[np.ndarray]) -> np.ndarray:
+    """Join each block's places into rows of the block's number, z, y and x."""
+    return np.vstack([np.insert(each, 0, n, axis=1) for n, each in enumerate(places)])
+
+
+def _gradient(targets: np.ndarray, odds: np.ndarray) -> np.ndarray:
+    """Return the gradient of the weighted cross-entropies of the inside and of the depth."""
+    weights = by_cell(targets[2:]) / targets[2].size
+    return (logistic(odds) - by_cell(targets[:2])) * np.concat([weights, DEPTH_WEIGHT * weights])
+
+
+def _crop(
+    block: Block, place: Sequence[int], neighbours: int, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the network's inputs and its targets near a place."""
+    z, centre = place[0], np.add(place[1:], random.integers(-SIDE // 4, SIDE // 4, 2), dtype=float)
+    axes = np.eye(2)[random.permutation(2)] * random.choice([-1, 1], 2)
+    if random.random() > UNTURNED:
+        angle = random.uniform(0, np.pi / 2)
+        turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+        axes = turn @ axes * np.exp(random.uniform(-ZOOM, ZOOM) + random.normal(0, STRETCH, 2))
+    around = np.pad(np.arange(block.bands.shape[1]), neighbours, "symmetric")
+    planes = around[z : z + 2 * neighbours + 1][:: random.choice([-1, 1])]
+    bands = np.stack([_warped(block.bands, plane, axes, centre) for plane in planes], axis=1)
+    inputs = _relit(bands, random).reshape(-1, SIDE, SIDE)
+    if len(block.hints):
+        inputs = np.concat([inputs, _spoiled(_warped(block.hints, z, axes, centre), random)])
+    return inputs, _warped(block.targets, z, axes, centre)
+
+
+def _relit(bands: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Change the exposure, colour and noise of `(band, z, y, x)` values of about 0 to 1."""
+    each_band = len(bands), 1, 1, 1
+    bands = np.sign(bands) * abs(bands) ** np.float32(np.exp(random.normal(0, GAMMA)))
+    pivot = bands.mean() * np.float32(random.random())
+    gains = np.exp(random.normal(0, GAIN) + random.normal(0, TINT, each_band))
+    offsets = pivot + random.normal(0, OFFSET) + random.normal(0, OFFSET / 4, each_band)
+    noise = NOISE * random.random() ** 2 * (2 * random.random(bands.shape, np.float32) - 1)
+    return (bands - pivot) * gains.astype(np.float32) + offsets.astype(np.float32) + noise
+
+
+def _spoiled(hints: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    if random.random() < HINT_LOSS:
+        return np.zeros_like(hints)
+    grains = random.standard_normal((len(hints), 1, 12, 12), np.float32)
+    noise = _warped(grains, 0, np.eye(2) / random.uniform(8, 20), np.array([6.0, 6.0]))
+    offsets = random.standard_normal((len(hints), 1, 1), np.float32)
+    return hints + HINT_OFFSET * offsets + HINT_NOISE * random.random() * noise
+
+
+@njit(nogil=True, cache=True)
+def _warped(data: np.ndarray, z: int, axes: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """Interpolate a crop of one plane along the columns of `axes`, mirrored at the edges."""
+    count, _, height, width = data.shape
+    out = np.empty((count, SIDE, SIDE), np.float32)
+    for row, column in np.ndindex(SIDE, SIDE):
+        down, across = row + 0.5 - SIDE / 2, column + 0.5 - SIDE / 2
+        top, bottom, low = _between(centre[0] + axes[0, 0] * down + axes[0, 1] * across, height)
+        left, right, far = _between(centre[1] + axes[1, 0] * down + axes[1, 1] * across, width)
+        near = np.float32(1) - far
+        for n in range(count):
+            above = near * data[n, z, top, left] + far * data[n, z, top, right]
+            below = near * data[n, z, bottom, left] + far * data[n, z, bottom, right]
+            out[n, row, column] = above + low * (below - above)
+    return out
+
+
+@njit(nogil=True, cache=True, inline="always")
+def _between(place: float, size: int) -> tuple[int, int, np.float32]:
+    """Return the cells on both sides of a place, and its share of the way to the second."""
+    while not 0 <= place <= size:
+        place = -place if place < 0 else 2 * size - place
+    place = max(place - 0.5, 0)
+    first = int(place)
+    return first, min(first + 1, size - 1), np.float32(place - first)

@@ -1,0 +1,128 @@
+"""Learning from outlines where objects lie, and how deep inside one each pixel is."""
+
+from collections.abc import Iterator
+from typing import Annotated, NamedTuple
+
+import numpy as np
+import xarray as xr
+from pydantic import Field
+
+from flowtex import Dims, Features, Objects, Plane, Seed, Valid, Value, Window, node, reduce, rewrap
+
+from ..colour.band_means import mean_weights
+from ..filters.passes import mix
+from ..unet.training import trained
+from .batches import Block, batches
+from .network import COARSEST, HALO, NEIGHBOURS, Diameter, grid_for, predicted, unet
+from .targets import targets_of
+
+Colours3D = Annotated[xr.DataArray, Dims("channel", "z?", "y", "x")]
+
+CELLS = 3_500_000
+"""The network learns from at most about this many cells of its grid."""
+RATES = 0.03, 0.06
+"""These are the learning rates of Muon and of Adam."""
+MOST_BANDS = 6
+LIMIT = 3
+"""Inputs stop at plus and minus this, or one wild value would upset all its surroundings."""
+
+
+class ObjectMaps(NamedTuple):
+    inside: Plane
+    depth: Plane
+
+
+def _planes(image: xr.DataArray, hints: xr.DataArray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Return at most `MOST_BANDS` means of bands, and the hints, both as `(plane, z, y, x)`."""
+    bands, shape = image.data, (image.sizes.get("z", 1), *image.shape[-2:])
+    if len(bands) > MOST_BANDS:
+        bands = mix(bands.reshape(len(bands), -1, shape[-1]), mean_weights(len(bands), MOST_BANDS))
+    bands = bands.reshape(-1, *shape).clip(-LIMIT, LIMIT)
+    return bands, bands[:0] if hints is None else hints.data.reshape(-1, *shape)
+
+
+def _as_value(arrays: dict[str, np.ndarray]) -> Value:
+    dims = {name: [f"{name} {axis}" for axis in range(each.ndim)] for name, each in arrays.items()}
+    return xr.Dataset({name: (dims[name], each) for name, each in arrays.items()})
+
+
+def _learn(partials: Iterator[Value], steps: int, seed: int) -> Value:
+    blocks, sizes, neighbours = [], [], 0
+    for each in partials:
+        blocks.append(Block(*(each[name].data for name in Block._fields)))
+        sizes.append(each["sizes"].data)
+        neighbours = each.attrs["neighbours"]
+    random = np.random.default_rng(seed)
+    network = unet(len(blocks[0].bands) * (2 * neighbours + 1) + len(blocks[0].hints))
+    weights = trained(network, batches(blocks, neighbours, random), steps, random, *RATES)
+    pixels = np.concat(sizes)
+    small = np.percentile(pixels, 10) if len(pixels) else 0.0
+    return _as_value({**weights, "small": np.array(small)})
+
+
+@reduce(combine=_learn, grid=grid_for, near_labels=CELLS, trial={"steps": 0})
+def _fit_maps(
+    image: Colours3D,
+    labels: Objects,
+    valid: Valid,
+    hints: Features | None = None,
+    *,
+    diameter: Diameter = None,
+    steps: Annotated[int, Field(ge=0, le=1_000_000)] = 1500,
+    seed: Seed = 0,
+    window: Window,
+) -> Value:
+    targets = targets_of(labels, valid, window)
+    rasters = (*_planes(image, hints), np.stack(targets[:3], dtype=np.float32))
+    block = Block(*(np.ascontiguousarray(each) for each in rasters), targets.centres)
+    pixels = targets.sizes * window.step**2 * window.z_step
+    value = _as_value({**block._asdict(), "sizes": pixels})
+    return value.assign_attrs(neighbours=NEIGHBOURS * ("z" in image.dims))
+
+
+@node(
+    fit=_fit_maps,
+    grid=grid_for,
+    halo=lambda in_volume: (NEIGHBOURS * in_volume, HALO, HALO),
+    crops=True,
+    align=(1, COARSEST, COARSEST),
+    scratch=14,
+    cost=150,
+)
+def object_maps(
+    image: Colours3D,
+    network: Value,
+    hints: Features | None = None,
+    *,
+    diameter: Diameter = None,
+    views: Annotated[int, Field(ge=1, le=4)] = 1,
+) -> ObjectMaps:
+    """Give each pixel's chance of being `inside` an object, and its `depth` there from 0 to 1.
+
+    Wire `labels`, which number the objects, and an `image` of about 0 to 1. A small U-Net learns
+    from crops of them whose direction, size, light and noise vary. The depth is the distance from
+    the object's edge, as a share of the greatest in that object, so it has a valley where two
+    objects touch. Give the results to `separate_objects`.
+
+    The network sees 77 cells in each direction and, in a volume, 4 planes on each side. Of more
+    than six bands it sees the means of six runs. It also reads any `object_hints`.
+
+    diameter
+        The width of a typical object, in pixels. From 40 on, the network runs on a grid on which
+        that is 20 to 40 cells. Training measures the graph's `diameter` if that is null.
+    views
+        How many mirror images the answer is averaged over. Each takes as long as the first.
+    steps
+        How many batches of six crops, 96 cells wide, to learn from.
+    seed
+        Picks the starting weights and the crops.
+    """
+    weights = {str(name): network.variables[name].data for name in network}
+    (bands, further), neighbours = _planes(image, hints), NEIGHBOURS * ("z" in image.dims)
+    planes = []
+    for z in range(neighbours, bands.shape[1] - neighbours):
+        around = bands[:, z - neighbours : z + neighbours + 1].reshape(-1, *bands.shape[2:])
+        inputs = np.concat([around, further[:, z]]) if len(further) else around
+        planes.append(predicted(weights, inputs, views))
+    maps = np.stack(planes, axis=1) if neighbours else planes[0]
+    return ObjectMaps(*(rewrap(image, each, image.dims[1:]) for each in maps))

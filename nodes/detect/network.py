@@ -1,0 +1,80 @@
+"""The U-Net that tells whether a pixel is inside an object, and how deep."""
+
+from collections.abc import Callable
+from typing import Annotated, TypeVar
+
+import numpy as np
+from pydantic import Field
+
+from ..filters.smoothing import power_of_two_up_to
+from ..unet.layers import Layer, UNet, Weights, applied
+
+Maps = TypeVar("Maps")
+Diameter = Annotated[float, Field(ge=1, le=4096)] | None
+
+USUAL_DIAMETER = 20
+"""The network runs on the coarsest grid on which a typical object is still this many cells wide."""
+COARSEST, HALO = 16, 80
+"""These are the step of the coarsest layer, and the reach of all layers in whole cells of that."""
+NEIGHBOURS = 4
+"""In a volume, the network sees this many planes on each side as further bands."""
+
+
+def grid_for(diameter: float | None) -> int:
+    return power_of_two_up_to((diameter or USUAL_DIAMETER) / USUAL_DIAMETER)
+
+
+def unet(inputs: int) -> UNet:
+    """Describe the network. Each layer's name ends in the step of its grid."""
+    layers = {
+        "down2": Layer(inputs, 16, 4),
+        "again2": Layer(16, 16),
+        "down4": Layer(16, 32, 4),
+        "again4": Layer(32, 32),
+        "down8": Layer(32, 48, 4),
+        "again8": Layer(48, 48),
+        "down16": Layer(48, 64, 4),
+        "again16": Layer(64, 64),
+        "up16": Layer(64, 48),
+        "up8": Layer(48, 32),
+        "up4": Layer(32, 16),
+        "up2": Layer(16, 16),
+        "last2": Layer(16, 8, 1, rectified=False),
+    }
+    return UNet(layers, _wiring)
+
+
+def _wiring(
+    image: Maps, layer: Callable[[str, Maps], Maps], join: Callable[[Maps, Maps], Maps]
+) -> Maps:
+    finest = layer("again2", layer("down2", image))
+    fine = layer("again4", layer("down4", finest))
+    middle = layer("again8", layer("down8", fine))
+    coarse = layer("up16", layer("again16", layer("down16", middle)))
+    middle = layer("up8", join(middle, coarse))
+    fine = layer("up4", join(fine, middle))
+    return layer("last2", layer("up2", join(finest, fine)))
+
+
+def by_cell(maps: np.ndarray) -> np.ndarray:
+    """Lay maps out like the last layer, which has a unit for each of the four pixels of a cell."""
+    dealt = np.stack([maps[..., down::2, across::2] for down, across in np.ndindex(2, 2)], axis=1)
+    return dealt.reshape(-1, *dealt.shape[2:])
+
+
+def logistic(odds: np.ndarray) -> np.ndarray:
+    return 0.5 + 0.5 * np.tanh(0.5 * odds)
+
+
+def predicted(weights: Weights, inputs: np.ndarray, views: int) -> np.ndarray:
+    """Return the chance of being inside and the depth, for `(plane, y, x)` inputs less the `HALO`.
+
+    Their log odds are averaged over this many mirror images of the inputs.
+    """
+    odds = np.zeros((2, *(size - 2 * HALO for size in inputs.shape[1:])), np.float32)
+    for rows, columns in ((1, 1), (-1, -1), (1, -1), (-1, 1))[:views]:
+        mirrored = np.ascontiguousarray(inputs[:, ::rows, ::columns])
+        last = applied(unet(len(inputs)), weights, [mirrored], [HALO])
+        for phase, (down, across) in enumerate(np.ndindex(2, 2)):
+            odds[:, ::rows, ::columns][:, down::2, across::2] += last[phase::4]
+    return logistic(odds / np.float32(views))
