@@ -2,7 +2,7 @@
 
 python docs/pictures/how_to.py [NAME ...]
 
-The picture of the report needs chromium.
+The pictures of reports need chromium.
 """
 
 import contextlib
@@ -201,17 +201,47 @@ def custom_nodes():
     save(draw(panels, 3), "custom-nodes")
 
 
+def photograph_page(page, name, width, height):
+    options = ["--headless", "--no-sandbox", "--hide-scrollbars", f"--window-size={width},{height}"]
+    address = Path(page).resolve().as_uri()
+    subprocess.run(["chromium", *options, "--screenshot=page.png", address], check=True)
+    shown = Image.open("page.png").convert("RGB").resize((704, 704 * height // width))
+    shown.save(HERE / f"{name}.jpg", quality=80)
+
+
 def report():
     follow("how-to/seeing.md")
-    options = ["--headless", "--no-sandbox", "--hide-scrollbars", "--window-size=1100,1250"]
-    page = Path("report.html").resolve().as_uri()
-    subprocess.run(["chromium", *options, "--screenshot=report.png", page], check=True)
-    Image.open("report.png").convert("RGB").resize((704, 800)).save(HERE / "report.jpg", quality=80)
+    photograph_page("report.html", "report", 1100, 1250)
+
+
+def objects():
+    follow("how-to/objects.md")
+    photograph_page("sizes.html", "objects", 1240, 1640)
+
+
+def counting():
+    follow("how-to/counting.md")
+    photograph_page("counts.html", "counting", 1000, 1130)
+
+
+def classify_objects():
+    follow("how-to/classify-objects.md")
+    figure = draw([panel("slide.tif and clicks.geojson", read("slide.tif"))] * 2)
+    kinds = np.ma.masked_equal(read("kinds.tif") % 1000, 0)
+    figure.axes[1].imshow(kinds, **CLASSES)
+    figure.axes[1].set_title("kinds.tif", fontsize=10)
+    _, _, shapes, (names,) = pyogrio.raw.read("clicks.geojson")
+    colours = {key: CLASSES[key] for key in ("cmap", "vmin", "vmax")}
+    places = shapely.get_coordinates(shapely.from_wkb(shapes)).T - 0.5
+    ids = np.unique(names, return_inverse=True)[1] + 1
+    figure.axes[0].scatter(*places, 28, ids, edgecolors="white", **colours)
+    save(figure, "classify-objects")
 
 
 PICTURES = (
     *(getting_started, training, open_images, batches, stacks),
     *(large_images, areas, graphs, custom_nodes, report),
+    *(objects, counting, classify_objects),
 )
 
 if __name__ == "__main__":
