@@ -62,6 +62,8 @@ nav:
           - how-to/python.md
           - how-to/graphs.md
           - how-to/custom-nodes.md
+          - how-to/networks.md
+          - how-to/segmenters.md
           - how-to/seeing.md
   - Reference:
       - Running:
@@ -77,6 +79,7 @@ nav:
       - Graphs and code:
           - reference/graphs.md
           - reference/nodes.md
+          - reference/networks.md
           - reference/node-options.md
           - reference/node-types.md
           - reference/api.md
