@@ -29,7 +29,10 @@ class Asset:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser().absolute()
         if not self.path.exists():
-            raise ValueError("should name a file or a folder that exists")
+            raise ValueError(
+                "should name a file or a folder that exists. If that has moved, give its new path "
+                "with --set NODE.PARAMETER=PATH."
+            )
         self.content = self.hash_files()
 
     def files(self) -> list[Path]:

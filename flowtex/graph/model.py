@@ -10,6 +10,7 @@ import xarray as xr
 from pydantic import TypeAdapter
 
 from flowtex.contract import registry
+from flowtex.contract.assets import Asset
 from flowtex.contract.node import Node
 from flowtex.contract.ports import DEVICE
 from flowtex.errors import FlowtexError
@@ -123,7 +124,15 @@ def read(path: Path, settings: Mapping[str, Any]) -> Model:
         )
     graph = flatten(flat, settings)
     if settings:
-        _refuse_stale(flatten(flat, {}), graph, path)
+        # Such a file may have moved. `Behaviour`s tell whether it still computes the same.
+        files = {
+            f"{name}.{key}"
+            for name, use in graph.uses.items()
+            for key, value in use.params.items()
+            if isinstance(value, Asset) and not value.pinned()
+        }
+        moved = {key: value for key, value in settings.items() if key in files}
+        _refuse_stale(flatten(flat, moved), graph, path)
     stored = {name: Setting(value, str(path)) for name, value in flat.params.items()}
     for slot, value in learned.items():
         if slot.node in graph.uses and (migrate := graph.uses[slot.node].node.migrate):

@@ -187,7 +187,12 @@ def test_a_model_keeps_a_network_that_feeds_its_learner(nets, mosaic):
     """)
     flowtex.load("graph.yaml").train([mosaic], holdout=False).save("model.ftx")
     assert np.mean(flowtex.load("model.ftx").run(mosaic[0])["labels"].values == mosaic[1]) > 0.9
+    Path("net.onnx").rename("moved.onnx")
+    flowtex.load("model.ftx", {"net.network.file": "moved.onnx"})
     save(seed=1)
+    Path("other.onnx").write_bytes(Path("net.onnx").read_bytes())
+    with pytest.raises(FlowtexError, match="no longer computes what it did"):
+        flowtex.load("model.ftx", {"net.network.file": "other.onnx"})
     with pytest.raises(FlowtexError, match="no longer computes what it did"):
         flowtex.load("model.ftx")
 

@@ -46,9 +46,7 @@ def add_view(nodes):
 def test_the_page_on_networks(follow):
     follow("networks.md", side=112)
     assert len(pd.read_csv("nuclei.csv")) in range(9, 17)
-    Path("nuclei.onnx").rename("moved.onnx")
-    model = flowtex.load("mine.ftx", {"net.network.file": "moved.onnx"})
-    assert model.run("cells.tif")["labels"].max() == 2
+    assert "net_view" in flowtex.load("mine.ftx").graph.uses["vote"].inputs
 
 
 def test_the_page_on_segmenters(follow):
