@@ -263,6 +263,7 @@ class Run:
         made = [ref for fit in _fits_in(batch) for ref in fit.step.outputs]
         read = {ref for work in self.plan.passes for ref in work.program.values}
         read |= {ref for fit in _fits_in(later) for ref in fit.values}
+        read |= {ref for each in later if each.program for ref in each.program.values}
         spare, empty = {}, []
         with self.session.task("" if self.quiet else batch[-1].title, len(self.jobs)) as done:
             for job in self.jobs if made else ():

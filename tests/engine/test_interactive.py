@@ -87,6 +87,19 @@ def test_it_saves_the_bytes_that_train_would(pipeline, ramp):
     assert Path("live.ftx").read_bytes() == Path("trained.ftx").read_bytes()
 
 
+def test_several_images_are_scored_with_what_is_fitted_to_each(graph, ramp):
+    path = graph(
+        """
+        grey: {use: toy_grey, in: image}
+        classes: {use: toy_nearest, in: {image: grey, labels: labels}}
+        centred: {use: toy_centre, in: classes.distance, fit: image}
+    """,
+        "outputs: {labels: classes.labels, confidence: centred}",
+    )
+    with flowtex.load(path).interactive([ramp, ramp + 0.1]) as live:
+        assert live.fit([dabs(ramp.shape, *TWO)] * 2).score().held_out.accuracy == 1
+
+
 def test_a_new_stroke_or_class_computes_no_feature(pipeline, ramp):
     with pipeline.interactive(ramp) as live:
         live.prepare()
