@@ -16,7 +16,7 @@ from scipy import ndimage
 from flowtex.api.options import Options
 from flowtex.cli.survey.assessment import Census, assess
 from flowtex.cli.survey.class_map import ClassMap
-from flowtex.cli.survey.design import Avoided, Frame
+from flowtex.cli.survey.design import Avoided, SamplingFrame
 from flowtex.cli.survey.points import Points
 
 SHARES = 0.55, 0.3, 0.1, 0.04, 0.01
@@ -53,7 +53,7 @@ def save(path: Path, ids: np.ndarray, copies: int, place: tuple) -> Path:
 
 def coverage(path: Path, truth: np.ndarray, standard_error: float) -> None:
     classes = ClassMap.open(str(path), Options())
-    frame = Frame.of(classes, Avoided())
+    frame = SamplingFrame.of(classes, Avoided())
     counts, found = frame.allocation(standard_error, 0.8, 50), []
     for seed in range(SAMPLES):
         strata, rows, columns = frame.draw(counts, seed).T

@@ -21,7 +21,7 @@ from sklearn.neural_network import MLPClassifier
 from threadpoolctl import threadpool_limits
 
 import flowtex
-from flowtex_nodes.textures.cells import Cells
+from flowtex_nodes.textures.cells import SurveyCells
 from flowtex_nodes.textures.evidence import evidence
 from flowtex_nodes.textures.finding import POOLING
 from flowtex_nodes.textures.groups import means
@@ -136,15 +136,17 @@ def toned_alike(tiles: list[np.ndarray], random: np.random.Generator) -> list[np
     return found
 
 
-def surveyed(features: xr.DataArray, truth: np.ndarray) -> tuple[Cells, np.ndarray]:
+def surveyed(features: xr.DataArray, truth: np.ndarray) -> tuple[SurveyCells, np.ndarray]:
     """The cells and their textures. Of the largest mosaics, only scattered patches are kept."""
     patches = 3 + 2 * int(truth.max()) if len(truth) > 1024 else 32
     kept = survey(features, cells=patches * PATCH**2)
     rows, columns = np.minimum(kept["place"].data * STEP + STEP // 2, np.subtract(truth.shape, 1)).T
-    return Cells.of(kept, POOLING / STEP), truth[rows, columns]
+    return SurveyCells.of(kept, POOLING / STEP), truth[rows, columns]
 
 
-def with_faint_borders(cells: Cells, truth: np.ndarray, random: np.random.Generator) -> Cells:
+def with_faint_borders(
+    cells: SurveyCells, truth: np.ndarray, random: np.random.Generator
+) -> SurveyCells:
     """Now and then. In a real image, a border may look just like the edge of an element."""
     if random.random() > 0.3:
         return cells
@@ -154,10 +156,10 @@ def with_faint_borders(cells: Cells, truth: np.ndarray, random: np.random.Genera
     return replace(cells, crossed=cells.crossed * np.where(near, factors[truth], 1))
 
 
-def examples(cells: Cells, truth: np.ndarray) -> list[Examples]:
+def examples(cells: SurveyCells, truth: np.ndarray) -> list[Examples]:
     found = []
 
-    def infallible(cells: Cells, groups: np.ndarray) -> np.ndarray:
+    def infallible(cells: SurveyCells, groups: np.ndarray) -> np.ndarray:
         measures, (a, b), sizes = evidence(cells, groups), pairs(groups), np.bincount(groups)
         shares = means(np.eye(truth.max() + 1)[truth], groups)
         differ = shares[a].argmax(axis=1) != shares[b].argmax(axis=1)

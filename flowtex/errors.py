@@ -37,7 +37,7 @@ def suggest(name: object, known: Iterable[object], otherwise: str = "") -> str:
 
 
 def size_text(count: float) -> str:
-    """A number of bytes in decimal units, as `--memory` takes them."""
+    """Format a number of bytes in decimal units, as `--memory` takes them."""
     for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
         if count >= size:
             return f"{count / size:.{0 if count >= 100 * size else 1}f} {unit}"

@@ -108,13 +108,13 @@ class Confusion:
         return float(_ratio(sum(self.recall.values()), self.truth.size))
 
     def mapped(self) -> "Confusion":
-        """The table without the pixels that have no predicted class."""
+        """Return the table without the pixels that have no predicted class."""
         truth, predicted, counts = self._cells()
         kept = predicted != self.none
         return _tallied(truth[kept], predicted[kept], counts[kept], self.none)
 
     def matching(self) -> dict[int, int]:
-        """The true class of each predicted id, one to one, that gets the most pixels right."""
+        """Pair the predicted ids one to one with true classes, so that most pixels are right."""
         from scipy.optimize import linear_sum_assignment
 
         real = self.predicted != self.none
@@ -123,7 +123,7 @@ class Confusion:
         return dict(sorted(zip(ids[columns].tolist(), self.truth[rows].tolist(), strict=True)))
 
     def matched(self) -> "Confusion":
-        """The table with its predicted ids renamed by `matching`. Those left over are `none`."""
+        """Return the table with its predicted ids renamed by `matching`, and the rest as `none`."""
         return self.renamed(self.matching())
 
     def renamed(self, ids: Mapping[int, int]) -> "Confusion":

@@ -19,7 +19,7 @@ from scipy import ndimage
 
 from flowtex.api.options import Options
 from flowtex.cli.survey import class_map
-from flowtex.cli.survey.design import Avoided, Frame
+from flowtex.cli.survey.design import Avoided, SamplingFrame
 from flowtex.estimates import StratifiedSample
 
 UTM = {"crs": "EPSG:32633", "transform": rasterio.Affine(30, 0, 500_000, 0, -30, 4_000_000)}
@@ -166,7 +166,7 @@ def test_the_margins_of_200_samples_cover_the_true_area_95_times_in_100(scene, g
         save_map("map.tif", mapped, place={"crs": "+proj=longlat +R=6371000", "transform": degrees})
         edges = np.sin(np.radians(84 - 0.28 * np.arange(301)))
         sizes[:] = (6371e3**2 * np.radians(0.28) * -np.diff(edges))[:, None]
-    frame = Frame.of(class_map.ClassMap.open("map.tif", Options()), Avoided())
+    frame = SamplingFrame.of(class_map.ClassMap.open("map.tif", Options()), Avoided())
     counts, found = frame.allocation(0.02, 0.8, 50), []
     for seed in range(200):
         strata, rows, columns = frame.draw(counts, seed).T
@@ -357,7 +357,7 @@ def test_memory_does_not_follow_the_map(monkeypatch):
         ids = np.tile(np.arange(2048, dtype=np.uint16) // 700 + 1, (rows, 1)).astype(np.uint8)
         save_map("map.tif", ids, NAMES, tiled=True, compress="deflate")
         tracemalloc.start()
-        frame = Frame.of(class_map.ClassMap.open("map.tif", Options()), Avoided())
+        frame = SamplingFrame.of(class_map.ClassMap.open("map.tif", Options()), Avoided())
         frame.draw(frame.allocation(0.02, 0.8, 50), 0)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()

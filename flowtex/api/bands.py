@@ -14,7 +14,7 @@ _BY_POSITION = re.compile(r"(band )?\d{1,2}|grey|alpha|.* \(\d+\)")
 
 
 def named_like(wanted: Sequence[str], found: Sequence[str]) -> tuple[str, ...]:
-    """`found` in the order of `wanted`, or nothing unless the names settle it."""
+    """Return `found` in the order of `wanted`, or nothing if the names do not settle the order."""
     by_key = {_key(name): name for name in found}
     keys = [_key(name) for name in wanted]
     if all(map(_BY_POSITION.fullmatch, keys)) or not set(keys) <= by_key.keys():
@@ -31,7 +31,7 @@ def check_count(info: ImageInfo, wanted: Sequence[str], other_has: str) -> None:
 
 
 def check_names(info: ImageInfo, wanted: Sequence[str], other_has: str, by_number: bool) -> None:
-    """Bands go by position only where their names do not speak against it.
+    """Refuse to pair bands by position if their names show that they are other bands.
 
     If they were picked `by_number` or named after files, names that merely differ do not.
     """

@@ -18,7 +18,11 @@ def as_array(info: ResultInfo, data: Any, coords: Mapping[str, Any] | None = Non
 
 
 def as_dataset(arrays: list[xr.DataArray], image: ImageInfo) -> xr.Dataset:
-    """A Dataset has one meaning for a dim, so a later output's differing one is `name_dim`."""
+    """Gather the outputs into one Dataset.
+
+    A dim can have only one meaning there. If a later output's dim differs from an earlier one of
+    the same name, it gets the output's name as a prefix.
+    """
     seen: dict[str, xr.DataArray] = {}
     named = {array.name: array for array in arrays}
     for name, array in named.items():

@@ -77,7 +77,7 @@ def grid_of_labels(files: Mapping[str, File]) -> ImageInfo:
 
 
 def _grid_for_shapes(shapes: Any, name: str, image: File | None) -> ImageInfo:
-    """Shapes have no pixels of their own, so they are drawn on those of their image."""
+    """Return the grid on which shapes are drawn, which is that of their image."""
     if not image:
         raise FlowtexError(
             f"{name_of(shapes)}: shapes have no pixels of their own. Give the image that they lie "
@@ -94,7 +94,10 @@ def _grid_for_shapes(shapes: Any, name: str, image: File | None) -> ImageInfo:
 
 
 def _raise_for_planes(labels: File, image: File | None) -> None:
-    """The run takes the axes of the one that has more. If they tie, one with a spacing leads."""
+    """Make the run go through the planes of the labels or of the image, whichever has more axes.
+
+    If they have as many, one that knows its spacing is preferred.
+    """
     stacks: list[Stack] = []
     errors = []
     for file, reading in filter(None, (labels, image)):

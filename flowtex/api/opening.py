@@ -127,7 +127,7 @@ def local_files(given: list[Any]) -> tuple[Path, ...]:
 
 
 def region_of(info: ImageInfo, roi: tuple[int, int, int, int] | None) -> Box:
-    """`--roi` counts the file's finest pixels, as annotations do, at whatever size it is read."""
+    """Convert `--roi`, which counts the file's finest pixels, to the pixels that are read."""
     if not roi:
         return info.box
     x, y, width, height = roi

@@ -99,7 +99,7 @@ class Planner:
             )
 
     def _model_for(self, outputs: Sequence[str]) -> Model:
-        """Outputs that need no labels need no training: their fits are made on the image."""
+        """Return the model to run. If the outputs need no labels, it is fitted to the image."""
         uses = self.graph.needed_for(self.graph.select(outputs).values())
         if self.model.learned or any(use.reads_labels for use in uses):
             return self.model

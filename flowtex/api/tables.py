@@ -50,7 +50,7 @@ def times_at(place: dict[str, int], axes: Stack) -> dict[str, object]:
 
 
 def _named(table: xr.Dataset, column: str, legend: Legend) -> dict[str, xr.Variable]:
-    """The names of a column's ids and, if they are shapes, a column for each of their fields."""
+    """Replace a column's ids by their names. If they are shapes, add a column for each field."""
     ids, rows = np.unique(table[column].data, return_inverse=True)
     found = [legend.get(label) for label in ids.tolist()]
     cells = {

@@ -36,7 +36,7 @@ class Sample:
     values: np.ndarray
     """`(band, pixel)`, valid pixels only."""
     brightest: float
-    """The largest value, unless it is a lone hot pixel."""
+    """The largest value, unless that is a single hot pixel."""
 
     @classmethod
     def of(cls, source: Source, *, thorough: bool = False, edges: bool = False) -> Self:
@@ -94,7 +94,10 @@ def check_can_hold(info: ImageInfo, nodata: float) -> None:
 
 
 def may_lie_outside(info: ImageInfo, expects: Expects) -> bool:
-    """Most models of 8-bit images can meet no image that does, and then no sample is taken."""
+    """Tell whether an image of this type could be far outside the training images' values.
+
+    For most models of 8-bit images it cannot, and then the image need not be sampled.
+    """
     if not expects.spreads:
         return False
     highs = np.array(expects.spreads)[..., 2].max(axis=0)

@@ -66,7 +66,7 @@ def flowtex(
 
 
 def main() -> None:
-    """The `flowtex` program. Unlike `run_command`, it sets the whole process up for tiles."""
+    """Run the `flowtex` program. Unlike `run_command`, it tunes the whole process for tiles."""
     # Tiles are the parallelism. This must be said before any native library loads.
     for library in ("OMP", "OPENBLAS", "MKL"):
         os.environ[f"{library}_NUM_THREADS"] = "1"
@@ -88,7 +88,7 @@ def run_command(arguments: list[str], *, own_process: bool = False) -> None:
     said: set[str] = set()
 
     def is_new(record: logging.LogRecord) -> bool:
-        """Each plane of a stack would say the same."""
+        """Let each message through once, since every plane of a stack would repeat it."""
         new = record.getMessage() not in said
         said.add(record.getMessage())
         return new

@@ -10,7 +10,7 @@ app = typer.Typer(help="Look at the cache, or make room.", no_args_is_help=True)
 
 @app.command(cls=o.Command)
 def info(cache: o.Cache = None) -> None:
-    """Where the cache is, and how much it holds."""
+    """Show where the cache is, and how much it holds."""
     from flowtex.api.options import Options
     from flowtex.store.cache import Cache
 

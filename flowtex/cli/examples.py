@@ -18,7 +18,7 @@ _MAP_COLUMNS = 8
 
 
 @dataclass(frozen=True)
-class Example:
+class Demonstration:
     graph: str
     image: str
     title: str
@@ -64,7 +64,7 @@ _ENERGY = "Gabor energy; hue is orientation", _by_orientation
 _UNITS = "place on the self-organising map", _by_place
 
 EXAMPLES = (
-    Example(
+    Demonstration(
         "classify",
         "retina.png",
         "thin vessels, from the scribbles at the left",
@@ -76,7 +76,7 @@ EXAMPLES = (
         pair=("retina.png", "retina-scribbles.png"),
         classes=tuple(samples.RETINA_STROKES),
     ),
-    Example(
+    Demonstration(
         "classify",
         "cup.png",
         "the same graph and defaults, on broad regions",
@@ -88,7 +88,7 @@ EXAMPLES = (
         pair=("cup.png", "cup-scribbles.png"),
         classes=tuple(samples.CUP_STROKES),
     ),
-    Example(
+    Demonstration(
         "som",
         "mosaic.png",
         "five textures, with no labels",
@@ -100,7 +100,7 @@ EXAMPLES = (
         params={"classes": 5},
         truth="mosaic-truth.png",
     ),
-    Example(
+    Demonstration(
         "som",
         "tissue.png",
         "stained tissue, with no labels",
@@ -111,7 +111,7 @@ EXAMPLES = (
         },
         params={"classes": 2},
     ),
-    Example(
+    Demonstration(
         "chromartex",
         "mosaic.png",
         "trained on other parts of the same photographs",

@@ -133,7 +133,7 @@ def parsed(settings: list[str] | None) -> dict[str, Any]:
 
 
 def chosen(context: typer.Context) -> dict[str, Any]:
-    """The command's options that say how to run, as the Python interface takes them."""
+    """Return the options that say how to run, as keywords for the Python interface."""
     from flowtex.api.options import Options
     from flowtex.cli.progress import progress_for_stderr
 

@@ -185,7 +185,7 @@ def _with_band_files(image: str) -> list[str]:
 
 
 def _named(pattern: str, images: list[str], *fields: str, shared: bool = False) -> dict[str, str]:
-    """Each image's own file name. Names that differ only in case are one name on many disks."""
+    """Return the name of each image's output. Names that differ only in case count as a clash."""
     from flowtex.io.sources.joined import name_of, with_stem
 
     if unknown := [each for each in re.findall(r"\{\w*\}", pattern) if each not in (STEM, *fields)]:

@@ -15,7 +15,7 @@ from flowtex.version import VERSION
 
 if TYPE_CHECKING:
     from flowtex.cli.survey.class_map import ClassMap
-    from flowtex.cli.survey.design import Frame
+    from flowtex.cli.survey.design import SamplingFrame
     from flowtex.io.image import ReadOptions, Source
 
 _FARTHEST = 2048
@@ -57,7 +57,7 @@ def sample(
     from flowtex.api.options import Options
     from flowtex.api.writing import refuse_replacing
     from flowtex.cli.survey.class_map import ClassMap
-    from flowtex.cli.survey.design import Avoided, Frame
+    from flowtex.cli.survey.design import Avoided, SamplingFrame
     from flowtex.cli.survey.points import CLASS, write_points
     from flowtex.io.sinks.geopackage import GEOPACKAGE
     from flowtex.io.sinks.publish import check_place
@@ -71,7 +71,9 @@ def sample(
     refuse_replacing(local_files([*classes.info.files, *(avoid or ())]), out)
     check_place(out, GEOPACKAGE.tail, overwrite=overwrite)
     labels = [_labelled(each, classes, options.reading, unlabelled) for each in avoid or ()]
-    frame = Frame.of(classes, Avoided(labels, _in_pixels(distance, classes) if distance else 0))
+    frame = SamplingFrame.of(
+        classes, Avoided(labels, _in_pixels(distance, classes) if distance else 0)
+    )
     counts = frame.allocation(standard_error, accuracy, least)
     design = {"standard_error": standard_error, "accuracy": accuracy, "least": least, "seed": seed}
     record = {"version": VERSION, "name": "sample", "params": design}
@@ -116,7 +118,7 @@ def _in_pixels(distance: str, classes: "ClassMap") -> int:
     return math.ceil(round(value / side, 6))
 
 
-def _show(frame: "Frame", counts: dict[int, int]) -> None:
+def _show(frame: "SamplingFrame", counts: dict[int, int]) -> None:
     from flowtex.io.sinks.palette import name_of
 
     (unit, size), whole, rows = frame.classes.area_unit(), sum(frame.mapped.values()), []

@@ -77,7 +77,7 @@ RETINA_STROKES = {
 
 
 def mosaic(*, training: bool) -> tuple[np.ndarray, np.ndarray]:
-    """A disc amid four wavy quadrants, and its true labels.
+    """Return an image of a disc amid four wavy quadrants, and its true labels.
 
     The one for training is cut from the photographs' upper halves, the other from their lower.
     """
@@ -94,7 +94,7 @@ def mosaic(*, training: bool) -> tuple[np.ndarray, np.ndarray]:
 
 
 def retina() -> np.ndarray:
-    """The optic disc, the fovea and the vessels around them."""
+    """Return a photograph of the optic disc, the fovea and the vessels around them."""
     return np.asarray(Image.fromarray(data.retina()[300:1100, 100:900]).resize((546, 546)))
 
 
@@ -107,12 +107,12 @@ def scribbled(image: np.ndarray, strokes: Strokes, width: int) -> np.ndarray:
 
 
 def tissue() -> np.ndarray:
-    """Glands of the colon, stained brown."""
+    """Return a micrograph of glands of the colon, which are stained brown."""
     return data.immunohistochemistry()
 
 
 def files() -> dict[str, np.ndarray]:
-    """All of them, by the names that they are saved under."""
+    """Return all the demo's images and labels, by the names that they are saved under."""
     found = {"tissue.png": tissue(), "cup.png": data.coffee(), "retina.png": retina()}
     found["mosaic.png"], found["mosaic-truth.png"] = mosaic(training=False)
     found["training.png"], found["training-labels.png"] = mosaic(training=True)

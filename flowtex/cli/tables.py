@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A title that starts with `>` aligns its column to the right."""
+    """Print rows in aligned columns. A title that starts with `>` aligns its column right."""
     lines = [
         [title.removeprefix(">") for title in header],
         *([str(c) for c in row] for row in rows),

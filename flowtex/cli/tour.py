@@ -9,7 +9,7 @@ import numpy as np
 
 from flowtex.api.pipeline import Pipeline, load
 from flowtex.cli import samples
-from flowtex.cli.examples import EXAMPLES, Example
+from flowtex.cli.examples import EXAMPLES, Demonstration
 from flowtex.scores import Confusion
 from flowtex.shell import command_line
 from flowtex.view import files, pictures, report
@@ -35,8 +35,8 @@ def _say(*words: object) -> None:
     print(f"  flowtex {command_line(words)}", flush=True)
 
 
-def _prepared(example: Example, folder: Path, overwrite: bool) -> tuple[Pipeline, list[str]]:
-    """The pipeline, and the words that name it after `flowtex run`."""
+def _prepared(example: Demonstration, folder: Path, overwrite: bool) -> tuple[Pipeline, list[str]]:
+    """Return the pipeline, trained if need be, and the arguments that name it to `flowtex run`."""
     pipeline = load(example.graph, example.params)
     words = [example.graph]
     for name, value in example.params.items():
@@ -52,7 +52,7 @@ def _prepared(example: Example, folder: Path, overwrite: bool) -> tuple[Pipeline
 
 
 def _shown(
-    example: Example, inputs: Mapping[str, np.ndarray], folder: Path, overwrite: bool
+    example: Demonstration, inputs: Mapping[str, np.ndarray], folder: Path, overwrite: bool
 ) -> tuple[str, Panels]:
     """Run an example, write its files, and give its title and pictures."""
     title = f"{example.graph}: {example.title}"

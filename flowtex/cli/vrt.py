@@ -34,7 +34,7 @@ _EXACT = 1e-9
 
 
 @dataclass(frozen=True)
-class Part:
+class SceneFile:
     """One file of a scene, and where it lies on the grid of the first file."""
 
     source: RasterSource
@@ -114,7 +114,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Mosaic:
-    scenes: Sequence[Sequence[Part]]
+    scenes: Sequence[Sequence[SceneFile]]
     channels: Sequence[str]
     placement: Placement
     """That of the first file, whose pixels `grid` counts."""
@@ -128,7 +128,7 @@ class Mosaic:
         # A fill of the reflectances is a real value in a DEM that is joined to them.
         fills = {first.raster.dtype: fill}
         scenes = [
-            [Part.of(each, placement, fills.get(each.raster.dtype)) for each in scene]
+            [SceneFile.of(each, placement, fills.get(each.raster.dtype)) for each in scene]
             for scene in sources
         ]
         infos = [open_image(name).info for name in names]
@@ -169,8 +169,14 @@ class Mosaic:
             file: ElementTree.tostring(each, "utf-8") + b"\n" for file, each in documents.items()
         }
 
-    def _document(self, bands: list[tuple[tuple[Part, Path, int], ...]], folder: Path) -> Element:
-        """Each of the `bands` has, for each scene, a part, the file to read and a band of that."""
+    def _document(
+        self, bands: list[tuple[tuple[SceneFile, Path, int], ...]], folder: Path
+    ) -> Element:
+        """Return the VRT's XML.
+
+        For each band, `bands` has one entry for each scene: its part, the file to read, and the
+        band of that file.
+        """
         height, width = self.grid.shape
         root = Element("VRTDataset", rasterXSize=str(width), rasterYSize=str(height))
         corner = rasterio.Affine(*self.placement.of(self.grid, 1).transform)
@@ -192,7 +198,7 @@ class Mosaic:
                 mask.extend(_with(each, ScaleRatio=0, ScaleOffset=255) for each in sources)
         return root
 
-    def _source(self, part: Part, file: Path, band: int, folder: Path) -> Element:
+    def _source(self, part: SceneFile, file: Path, band: int, folder: Path) -> Element:
         source, (height, width) = Element("ComplexSource"), part.box.shape
         _point_to(SubElement(source, "SourceFilename"), file, folder)
         size = {"xSize": str(width), "ySize": str(height)}
@@ -214,7 +220,7 @@ def _georeferenced(file: str) -> RasterSource:
 
 
 def _check_alike(
-    info: ImageInfo, scene: Sequence[Part], first: ImageInfo, first_scene: Sequence[Part]
+    info: ImageInfo, scene: Sequence[SceneFile], first: ImageInfo, first_scene: Sequence[SceneFile]
 ) -> None:
     ours, theirs = ([each for part in s for each in part.storage()] for s in (scene, first_scene))
     if len(ours) != len(theirs) or any(
@@ -251,7 +257,7 @@ def _check_classes(maps: Sequence[RasterSource]) -> None:
                     )
 
 
-def _check_fills(parts: Sequence[Part]) -> None:
+def _check_fills(parts: Sequence[SceneFile]) -> None:
     """Refuse a black border that is not declared, since it would hide the scene below it."""
     for below, above in combinations(parts, 2):
         if (below.box & above.box).area and above.nodata is None and above.has_a_black_corner():
@@ -262,7 +268,7 @@ def _check_fills(parts: Sequence[Part]) -> None:
             )
 
 
-def _shared_fill(parts: Sequence[Part]) -> float | None:
+def _shared_fill(parts: Sequence[SceneFile]) -> float | None:
     """Return the value for no data if all the parts have the same, which may be NaN."""
     return parts[0].nodata if len({str(part.nodata) for part in parts}) == 1 else None
 

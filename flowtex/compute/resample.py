@@ -103,7 +103,7 @@ def _bilinear(
     wide: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Each coarse row is widened once, and fine rows are blended from the last two."""
+    """Enlarge planes bilinearly, by widening each coarse row once and blending pairs of them."""
     factor = len(fractions)
     for p in range(out.shape[0]):
         widened = top // factor
@@ -119,7 +119,7 @@ def _bilinear(
 
 @njit(inline="always")
 def _widen(row: np.ndarray, fractions: np.ndarray, wide: np.ndarray) -> None:
-    """The usual factors are written out, since only a constant stride vectorises."""
+    """Interpolate one row. The usual factors are written out, so that the loops vectorise."""
     if len(fractions) == 2:
         a, b = fractions[0], fractions[1]
         for x in range(len(row) - 1):

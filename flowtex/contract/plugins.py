@@ -76,7 +76,10 @@ def _sources() -> dict[str, Path]:
 
 @contextmanager
 def _importing_from(folder: Path) -> Iterator[None]:
-    """The folder stays on the path afterwards, last, for imports inside functions."""
+    """Put a plugin's folder on the import path while the plugin is imported.
+
+    The folder stays at the end of the path afterwards, for imports inside its functions.
+    """
     sys.path.insert(0, str(folder))
     importlib.invalidate_caches()
     try:

@@ -58,7 +58,7 @@ def forget(module: ModuleType) -> None:
 
 
 def available() -> dict[str, Node]:
-    """Every node whose name is not in dispute."""
+    """Return the nodes by name, without those whose name two modules claim."""
     _load_installed()
     return {name: next(iter(by.values())) for name, by in sorted(_nodes.items()) if len(by) == 1}
 

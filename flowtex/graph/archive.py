@@ -28,7 +28,7 @@ DAMAGE = (
 
 
 def pack(header: dict[str, Any], values: Sequence[xr.Dataset], *, compress: bool = False) -> bytes:
-    """The same bytes for the same content."""
+    """Return a zip file of a header and values. The same content always gives the same bytes."""
     buffer = io.BytesIO()
     method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
     with zipfile.ZipFile(buffer, "w") as archive:
@@ -83,5 +83,5 @@ def unpack(file: Path | IO[bytes]) -> list[xr.Dataset]:
 
 
 def as_stored(value: xr.Dataset) -> xr.Dataset:
-    """The value as it will come back from a file, so that a cold run equals a warm one."""
+    """Return a value as it would come back from a file, so that a cold run equals a warm one."""
     return unpack(io.BytesIO(pack({}, [value])))[0]

@@ -43,7 +43,7 @@ def shipped_folder() -> Path:
 
 
 def shipped() -> dict[str, Path]:
-    """The shipped graphs by name."""
+    """Return the paths of the shipped graphs, by name."""
     return {path.stem: path for path in sorted(shipped_folder().glob("*.yaml"))}
 
 
@@ -60,7 +60,7 @@ def locate(name: str, beside: Path = Path()) -> Path | None:
 
 
 def find(graph: str | Path) -> Path:
-    """The file for a GRAPH argument. A bare name means the shipped graph, whatever lies about."""
+    """Return the file for a GRAPH argument. A bare name always means the shipped graph."""
     name = str(graph)
     if Path(name).suffix.lower() in _IMAGE_SUFFIXES:
         raise FlowtexError(f"{name}: this is an image. The graph or model comes first.")
@@ -86,7 +86,10 @@ def read(path: Path) -> Document:
 
 
 def checked(data: Any, name: str, path: Path | None = None, *, flat: bool = False) -> Document:
-    """A document from parsed data. The names in a `flat` one, as models hold, may have dots."""
+    """Check parsed data and return it as a document.
+
+    The names of nodes may have dots in a `flat` graph, which is how models store theirs.
+    """
     if not isinstance(data, dict):
         raise FlowtexError(f"{name}:1: not a graph, which starts with `flowtex: {FORMAT}`")
     top = data if isinstance(data, Located) else Located(data, name)

@@ -42,7 +42,10 @@ def default_of(parameter: Parameter, where: str) -> Setting:
 
 
 def substitute(setting: Setting, scope: Mapping[str, Setting]) -> Setting:
-    """The setting with every `$name` replaced. One that is only a name takes on its place too."""
+    """Replace every `$name` in a setting by the value of that parameter.
+
+    If the setting is only a name, errors then point to where the parameter was given.
+    """
     count = 0
 
     def named(value: Any) -> Setting | None:
@@ -68,7 +71,7 @@ def substitute(setting: Setting, scope: Mapping[str, Setting]) -> Setting:
 
 
 def validated(parameter: Parameter, setting: Setting, owner: str) -> Any:
-    """The value that the node gets, or a `PerScale` or `TimesScale` for the planner."""
+    """Return the value that the node gets, or a `PerScale` or `TimesScale` for the planner."""
     value, where = setting.value, f"{setting.where}: {owner}"
     form = _form(value)
     if form == "times_scale":
@@ -90,7 +93,7 @@ def validated(parameter: Parameter, setting: Setting, owner: str) -> Any:
 
 
 def checked(parameter: Parameter, value: Any, where: str) -> Any:
-    """One value, converted to the parameter's type."""
+    """Convert one value to the parameter's type, or raise an error that says where it was set."""
     try:
         result = parameter.adapter.validate_python(value)
     except PydanticUserError:
@@ -112,5 +115,5 @@ def checked(parameter: Parameter, value: Any, where: str) -> Any:
 
 
 def _form(value: Any) -> str | None:
-    """The key of a mapping that has only one."""
+    """Return the key of a mapping that has only one."""
     return str(*value) if isinstance(value, dict) and len(value) == 1 else None

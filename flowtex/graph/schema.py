@@ -72,7 +72,7 @@ def _parameter(parameter: Parameter) -> Schema:
 
 
 def _with_references(schema: Schema) -> Schema:
-    """`$name` may stand for the value or for any item in it."""
+    """Return a schema that also admits `$name` in place of the value or of any item in it."""
     if "$defs" in schema:  # They would be looked for at the root of the whole schema.
         return {}
     inner = {

@@ -31,7 +31,7 @@ class Located(dict[str, Any]):
         return self._lines.get(key, self.where)
 
     def mapping(self, key: str) -> "Located":
-        """Return the mapping under `key`, which may be absent or empty."""
+        """Return the mapping under `key`, which is empty if the key is absent."""
         value = self.get(key)
         if not isinstance(value, dict | None):
             raise FlowtexError(f"{self.at(key)}: '{key}' must be a mapping, not {value!r}")

@@ -10,7 +10,7 @@ from flowtex.errors import FlowtexError
 from flowtex.io.image import Class, Legend
 from flowtex.io.legend import folded
 from flowtex.io.sources.record import parse_colour
-from flowtex.io.text import Sheet, find_sheet, read_text
+from flowtex.io.text import Spreadsheet, find_sheet, read_text
 
 LONGEST_LINE = 1000
 
@@ -132,7 +132,7 @@ def _is_header(cells: list[str]) -> bool:
     return not set(cells).isdisjoint(_NAME_COLUMNS) and not others.isdisjoint(cells)
 
 
-def _of_sheet(sheet: Sheet, file: str) -> ClassList:
+def _of_sheet(sheet: Spreadsheet, file: str) -> ClassList:
     ids, names, colours = (
         next((column for column in columns if column in sheet.header), None)
         for columns in (_ID_COLUMNS, _NAME_COLUMNS, _COLOUR_COLUMNS)

@@ -24,7 +24,7 @@ class Converted(Source):
     def of(
         cls, sources: Sequence[Source], function: Callable[..., Patch], *arguments: Any, **info: Any
     ) -> "Converted":
-        """The keywords are the fields of `ImageInfo` that differ from the first source's."""
+        """Wrap some sources. The keywords set the fields of `ImageInfo` that differ from theirs."""
         infos = [source.info for source in sources]
         pooled: dict[str, Any] = {
             "chunk_bytes": sum(each.chunk_bytes for each in infos),

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from flowtex.errors import FlowtexError
 
 
-class Sheet(NamedTuple):
+class Spreadsheet(NamedTuple):
     line: int
     header: list[str]
     """The names of the columns, in lower case."""
@@ -17,7 +17,7 @@ class Sheet(NamedTuple):
     """The line and cells of each row that is not blank."""
 
 
-def find_sheet(path: Path, text: str, is_header: Callable[[list[str]], bool]) -> Sheet | None:
+def find_sheet(path: Path, text: str, is_header: Callable[[list[str]], bool]) -> Spreadsheet | None:
     """Return the rows below the first header, trying each of a spreadsheet's separators."""
     for delimiter in ",;\t":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
@@ -29,7 +29,7 @@ def find_sheet(path: Path, text: str, is_header: Callable[[list[str]], bool]) ->
             if is_header(header := [cell.lower() for cell in row]):
                 below = [each for each in rows[position + 1 :] if any(each[1])]
                 cells = [(n, dict(zip(header, each, strict=False))) for n, each in below]
-                return Sheet(line, header, cells)
+                return Spreadsheet(line, header, cells)
     return None
 
 

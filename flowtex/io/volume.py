@@ -32,7 +32,7 @@ def depth_axis(info: ImageInfo) -> Axis | None:
 
 
 def _may_be_depth(axis: Axis) -> bool:
-    """An axis with a coordinate and a name of its own, such as a wavelength, is no depth."""
+    """Tell whether an axis could be z. One with its own coordinate, such as wavelength, is not."""
     return axis.role == "z" or (axis.role is None and axis.listed is None)
 
 

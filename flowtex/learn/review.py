@@ -72,12 +72,12 @@ def _scored(session: Session, given: TrainingSet, found: Training) -> Training:
     """Add to `found` the held-out score and the classes that are mostly missed."""
     regions, folds = given.regions, given.folds
     if classes := folds.spread_classes():
-        held, answering = Selection(classes), given.learned
+        held, scored_values = Selection(classes), given.learned
         if not _cross_validates(given.plan):
             session.progress.note("a second fit, with some labels held out")
             held = Selection(classes, folds.fullest())
-            answering = training.fit(session, given, held).learned
-        score = scoring.score(session, given.jobs_with(answering), regions, held)
+            scored_values = training.fit(session, given, held).learned
+        score = scoring.score(session, given.jobs_with(scored_values), regions, held)
         whole = "whole slabs" if given.plan.in_volume else "whole images"
         found = replace(
             found,

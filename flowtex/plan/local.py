@@ -32,12 +32,12 @@ from flowtex.plan.steps import AS_STORED, Step
 
 def for_image(plan: Plan, infos: Mapping[str, ImageInfo], of_inputs: Mapping[str, Legend]) -> Plan:
     """Settle a plan's areas, classes and rulers for its inputs. If it has none, it is returned."""
-    asking = [step for step in plan.steps.values() if step.node and _asks(step.node)]
-    if not asking:
+    image_dependent = [step for step in plan.steps.values() if step.node and _asks(step.node)]
+    if not image_dependent:
         return plan
     legends, changed = legends_of(plan.model, plan.steps, plan.specs, of_inputs), {}
     numbered = numbered_rasters(plan.steps, (name for name in infos if infos[name].numbered))
-    for step in asking:
+    for step in image_dependent:
         legend = legend_into(step, legends) or {}
         first = first_input(step)
         stored = infos.get(first.name.removesuffix(AS_STORED)) if first else None

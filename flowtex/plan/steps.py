@@ -356,8 +356,10 @@ class Program:
         """The gathers that only one pointwise node reads, and that so need never be held whole."""
         reads = [(ref, step) for step in self.steps for ref in step.inputs.values()]
         counts = Counter([*self.targets, *(ref for ref, _ in reads)])
-        lone = {ref for ref, step in reads if counts[ref] == 1 and step.node and step.pointwise}
-        return frozenset(s for s in self.steps if s.op == "gather" and s.outputs[0] in lone)
+        read_once = {
+            ref for ref, step in reads if counts[ref] == 1 and step.node and step.pointwise
+        }
+        return frozenset(s for s in self.steps if s.op == "gather" and s.outputs[0] in read_once)
 
     @cached_property
     def frees(self) -> dict[str, list[Ref]]:

@@ -56,7 +56,7 @@ class Requirements:
         files: Iterable[Path],
         hold: Callable[[list[str]], None],
     ) -> "Requirements":
-        """Leaves a new file in the cache, which a folder that only has the same name will lack."""
+        """List what workers must have. This leaves a new file in the cache for them to find."""
         key, nodes = uuid.uuid4().hex, set(nodes)
         hold([key])
         cache.save(key, [])
@@ -156,7 +156,7 @@ class Cluster:
         return list(self.client.scheduler_info(n_workers=-1)["workers"].values())
 
     def _at_once(self, peak: int) -> int:
-        """Tasks to keep in flight. Where memory allows, one waits behind each that runs."""
+        """Return how many tasks to keep in flight. If memory allows, one waits for each thread."""
         workers = self._workers()
         threads = sum(worker["nthreads"] for worker in workers)
         process = self.budget.process

@@ -22,7 +22,7 @@ from flowtex.plan.steps import Program, Step
 from flowtex.run import passes, sampling
 from flowtex.run.job import Job, largest_of
 from flowtex.run.passes import Windows
-from flowtex.run.sampling import Piece, Stratum
+from flowtex.run.sampling import SampledWindow, Stratum
 from flowtex.run.session import Session
 from flowtex.store.tiles import TileStore
 
@@ -117,7 +117,7 @@ def sampled(
     return SampleTable({r: rewrap(specs[r].like, c) for r, c in columns.items()}, points)
 
 
-def _sample(jobs: Sequence[Job], work: Sampling, piece: Piece) -> tuple[Columns, Seconds]:
+def _sample(jobs: Sequence[Job], work: Sampling, piece: SampledWindow) -> tuple[Columns, Seconds]:
     """Return a table's columns at a piece's points. This is a task."""
     job, seconds = jobs[piece.image], Seconds()
     take = partial(_at_points, job, piece, seconds)
@@ -127,7 +127,7 @@ def _sample(jobs: Sequence[Job], work: Sampling, piece: Piece) -> tuple[Columns,
     return take(work.program), seconds
 
 
-def _at_points(job: Job, piece: Piece, seconds: Seconds, program: Program) -> Columns:
+def _at_points(job: Job, piece: SampledWindow, seconds: Seconds, program: Program) -> Columns:
     part = {}
     for ref, cells in job.compute(program, piece.box, seconds).items():
         side, depth = job.specs[ref].cell
@@ -140,7 +140,7 @@ def _at_points(job: Job, piece: Piece, seconds: Seconds, program: Program) -> Co
 
 
 def _remembered(
-    job: Job, work: Sampling, piece: Piece, take: Callable[[Program], Columns]
+    job: Job, work: Sampling, piece: SampledWindow, take: Callable[[Program], Columns]
 ) -> Columns:
     """Return what `take` gives, looking up the columns that follow no labels where that can be.
 

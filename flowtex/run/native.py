@@ -25,7 +25,7 @@ _undo = ExitStack()
 
 
 def keep_freed_memory() -> None:
-    """It lasts as long as the process, so it is only for the command line."""
+    """Make the allocator keep freed memory. This cannot be undone, so only the command does it."""
     for number, value in ALLOCATOR.values() if _GLIBC else ():
         _GLIBC.mallopt(number, value)  # type: ignore[union-attr]
 
@@ -37,7 +37,9 @@ def release_memory() -> None:
 
 @contextmanager
 def one_blas_thread(linger: float = 0) -> Iterator[None]:
-    """Tiles are the parallelism, and threads would change BLAS's rounding. The last user undoes it.
+    """Limit BLAS to one thread until the last caller leaves.
+
+    Tiles already run in parallel, and more threads would change how BLAS rounds.
 
     A user that expects another soon, as a worker's task does, holds on for `linger` more seconds.
     """

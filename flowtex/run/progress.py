@@ -13,7 +13,7 @@ class Progress:
     """Says nothing but warnings. The command line overrides it."""
 
     def note(self, text: str) -> None:
-        """Something worth one line."""
+        """Tell the user something in one line."""
 
     def warn(self, text: str) -> None:
         """Report a doubt about the result."""

@@ -24,7 +24,7 @@ POINT = np.dtype([("hash", "u8"), ("piece", "i4"), ("place", "i4", 3), ("label",
 """A picked pixel at z, y and x, and the piece of an image that it will be computed with."""
 
 
-class Piece(NamedTuple):
+class SampledWindow(NamedTuple):
     """A window of one of the images, and the pixels to take from it."""
 
     image: int
@@ -48,7 +48,7 @@ class Stratum(NamedTuple):
 
 
 def hashed(seed: int, *coordinates: np.ndarray | int) -> np.ndarray:
-    """SplitMix64's finaliser over each coordinate in turn. They broadcast."""
+    """Hash coordinates, which broadcast, by applying SplitMix64's finaliser to each in turn."""
     state = np.array([seed], np.uint64)
     for coordinate in coordinates:
         state = state + np.asarray(coordinate).astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
@@ -172,7 +172,7 @@ def pick_in_stratum(jobs: Sequence[Job], count: int, stratum: Stratum) -> tuple[
     return block, points_in(block, valid.astype(np.uint8), count, seed, image)
 
 
-def pieces_for(points: np.ndarray, windows: Windows, size: Size) -> Iterator[Piece]:
+def pieces_for(points: np.ndarray, windows: Windows, size: Size) -> Iterator[SampledWindow]:
     """Yield the windows that hold points, cut where they are larger than `size`."""
     order = np.argsort(points["piece"], kind="stable")
     pieces, starts = np.unique(points["piece"][order], return_index=True)
@@ -184,4 +184,4 @@ def pieces_for(points: np.ndarray, windows: Windows, size: Size) -> Iterator[Pie
             axes = zip(places, box.slices, strict=True)
             inside = np.all([(at >= span.start) & (at < span.stop) for at, span in axes], axis=0)
             if inside.any():
-                yield Piece(image, box, places[:, inside], rows[inside])
+                yield SampledWindow(image, box, places[:, inside], rows[inside])

@@ -180,7 +180,7 @@ class Session(ExitStack):
             self._lease.hold(keys)
 
     def release(self) -> None:
-        """The jobs so far are done with, so the cache may shrink to its limit."""
+        """Let go of the jobs so far, so that the cache may shrink to its limit."""
         recent.resize(0)
         recent.resize(USUAL_BYTES)
         if self._lease and self._lease.keys:

@@ -14,7 +14,7 @@ from flowtex.plan.steps import AS_STORED, VALID, Step
 
 
 def value_keys(values: Mapping[Ref, xr.Dataset]) -> dict[str, str]:
-    """A trained value's key follows its content, not the images that it was trained on."""
+    """Return a key for each trained value, which depends only on its content."""
     return {ref.name: hashlib.sha256(pack({}, [each])).hexdigest() for ref, each in values.items()}
 
 

@@ -54,12 +54,12 @@ class Diagram:
 
 
 def dims_text(sizes: Mapping[str, int | None]) -> str:
-    """A raster's dims, from the sizes of those ahead of y and x."""
+    """Describe a raster's dims, given the sizes of those ahead of y and x."""
     return ", ".join([*(f"{dim} {size or ''}".strip() for dim, size in sizes.items()), "y", "x"])
 
 
 def diagram(plan: Plan, outputs: Mapping[str, Ref] | None = None) -> Diagram:
-    """The nodes behind `outputs`, by default the graph's own, all of which `plan` must cover."""
+    """Describe the nodes behind `outputs`, by default the graph's. `plan` must cover them all."""
     graph, outputs = plan.graph, outputs or plan.graph.outputs
     uses = graph.needed_for(outputs.values())
     blocks = {name: Block(name, "input", "input") for name in graph.inputs}
@@ -106,7 +106,7 @@ def mermaid(drawn: Diagram) -> str:
 
 
 def picture(drawn: Diagram, kind: str) -> bytes:
-    """`kind` is `svg` or `png`."""
+    """Draw a diagram in the format `kind`, which is `svg` or `png`."""
     import matplotlib.style
 
     settings = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "flowtex"}

@@ -31,7 +31,7 @@ class Hexagon:
 
 
 @dataclass(frozen=True)
-class Lattice:
+class HexagonMap:
     title: str
     view_box: str
     hexagons: list[Hexagon]
@@ -39,7 +39,7 @@ class Lattice:
     """Colours by what they stand for."""
 
 
-def lattices(value: xr.Dataset, legend: Legend) -> list[Lattice]:
+def lattices(value: xr.Dataset, legend: Legend) -> list[HexagonMap]:
     if "position" not in value or value["position"].dims != ("unit", "axis"):
         return []
     centres = value["position"].values
@@ -48,22 +48,22 @@ def lattices(value: xr.Dataset, legend: Legend) -> list[Lattice]:
     outlines = [" ".join(f"{x:.3f},{y:.3f}" for x, y in centre + _CORNERS) for centre in centres]
     view_box = " ".join(f"{n:.2f}" for n in (*centres.min(0) - 0.6, *np.ptp(centres, axis=0) + 1.2))
 
-    def of_ids(title: str, ids: np.ndarray, shares: np.ndarray, known: Legend) -> Lattice:
+    def of_ids(title: str, ids: np.ndarray, shares: np.ndarray, known: Legend) -> HexagonMap:
         name = {n: name_of(n, known) for n in np.unique(ids).tolist()}
         hexagons = [
             Hexagon(points, hex_colour(n, known), f"{name[n]} ({share:.0%})", round(share, 2))
             for points, n, share in zip(outlines, ids.tolist(), shares.tolist(), strict=True)
         ]
-        return Lattice(title, view_box, hexagons, {name[n]: hex_colour(n, known) for n in name})
+        return HexagonMap(title, view_box, hexagons, {name[n]: hex_colour(n, known) for n in name})
 
-    def of_sizes(title: str, sizes: np.ndarray) -> Lattice:
+    def of_sizes(title: str, sizes: np.ndarray) -> HexagonMap:
         low, high = float(np.nanmin(sizes)), float(np.nanmax(sizes))
         *colours, dark, bright = (
             "#" + bytes(colour).hex()
             for colour in shaded(np.append(sizes, [low, high]), (low, high))
         )
         hexagons = list(map(Hexagon, outlines, colours, (f"{size:.4g}" for size in sizes)))
-        return Lattice(title, view_box, hexagons, {f"{low:.3g}": dark, f"{high:.3g}": bright})
+        return HexagonMap(title, view_box, hexagons, {f"{low:.3g}": dark, f"{high:.3g}": bright})
 
     found = []
     for name, variable in value.items():

@@ -16,7 +16,7 @@ _SWEEPS = 12
 
 
 @dataclass(frozen=True)
-class Layout:
+class Arrangement:
     size: Point
     centres: Mapping[Hashable, Point]
     routes: Mapping[Edge, list[Point]]
@@ -32,7 +32,7 @@ class _Lane:
     row: int
 
 
-def lay_out(sizes: Mapping[Hashable, Point], edges: Sequence[Edge]) -> Layout:
+def lay_out(sizes: Mapping[Hashable, Point], edges: Sequence[Edge]) -> Arrangement:
     """Place the vertices and route the edges.
 
     `sizes` has each vertex's width and height, and must list a vertex after those that lead to it.
@@ -71,7 +71,7 @@ def lay_out(sizes: Mapping[Hashable, Point], edges: Sequence[Edge]) -> Layout:
     width = max(x[vertex] + extent[vertex][0] / 2 for vertex in x) + _BESIDE
     centres = {vertex: (x[vertex], y[vertex]) for vertex in sizes}
     routes = {edge: route(chain) for edge, chain in chains.items()}
-    return Layout((width, float(feet[-1]) + _BELOW), centres, routes)
+    return Arrangement((width, float(feet[-1]) + _BELOW), centres, routes)
 
 
 def _rows(order: list[Hashable], edges: Sequence[Edge]) -> dict[Hashable, int]:

@@ -28,7 +28,7 @@ _MOST_THUMBNAIL_PIXELS = 4096
 
 
 @dataclass(frozen=True)
-class Picture:
+class Illustration:
     image: str
     outlines: str
     """A picture of the same size, which is clear but for the outlines."""
@@ -64,7 +64,7 @@ class Scene:
         planes = np.sort(self.places[:, 0])
         return int(planes[len(planes) // 2]) if len(planes) else len(self.job.main.planes) // 2
 
-    def views(self, side: int) -> list[Picture]:
+    def views(self, side: int) -> list[Illustration]:
         """Return the whole image and, if that hides the outlines, a part where objects crowd."""
         whole = self.job.main.info.box.plane
         where = f"Plane {self.plane}" if self.job.plan.in_volume else "The whole image"
@@ -79,7 +79,7 @@ class Scene:
                 views.append(self._picture(part, self.plane, side, f"A closer look at {part}"))
         return views
 
-    def thumbnail(self, row: int) -> Picture:
+    def thumbnail(self, row: int) -> Illustration:
         """Return one object in its own colour, among its neighbours in white."""
         own = self.table.isel(row=row)
         length = self.diameters[row] * max(float(own["major_axis"] / own["diameter"]), 1)
@@ -88,7 +88,7 @@ class Scene:
         box = around(y, x, span, self.job.main.info.box.plane)
         return self._picture(box, z, THUMBNAIL, "", int(own["id"]))
 
-    def _picture(self, box: Box, z: int, side: int, caption: str, only: int = 0) -> Picture:
+    def _picture(self, box: Box, z: int, side: int, caption: str, only: int = 0) -> Illustration:
         numbers, image = self._numbers(box, z, side), self._image(box, z, side)
         if image is None:
             image = np.where(numbers > 0, np.uint8(_FILLED), np.uint8(_GROUND))
@@ -109,7 +109,7 @@ class Scene:
         if not only and (zones := self._zones(box, z, side)) is not None:
             outlines[_rims(zones.repeat(zoom, 0).repeat(zoom, 1), 1)] = _ZONES
         embedded = pictures.embedded(image), pictures.embedded(outlines, exact=True)
-        return Picture(*embedded, numbers.shape[1], caption)
+        return Illustration(*embedded, numbers.shape[1], caption)
 
     def _colours(self, ids: np.ndarray) -> np.ndarray:
         if not (self.legend and self.table.sizes["row"]):

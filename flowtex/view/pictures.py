@@ -21,7 +21,7 @@ _CLIPPED = 0.3
 
 
 def overview(box: Box, read: Callable[[Box], np.ndarray], side: int, planes: int = 1) -> np.ndarray:
-    """`box` shrunk to at most `side` cells each way. A read, of so many `planes`, is kept small."""
+    """Shrink `box` to at most `side` cells each way. The more `planes`, the smaller each read."""
     step = cells(max(box.shape), side)
     # Floats are sampled twice as finely and averaged, so that a fine texture does not shimmer.
     step += step % 2 if step > 1 else 0
@@ -41,7 +41,7 @@ def overview(box: Box, read: Callable[[Box], np.ndarray], side: int, planes: int
 
 
 def value_range(values: np.ndarray) -> Range:
-    """What the ends of a colour scale stand for. It is even about 0 if both signs matter."""
+    """Return the values at the ends of a colour scale, symmetric about 0 if both signs matter."""
     finite = values[np.isfinite(values)]
     if not finite.size:
         return 0.0, 1.0
@@ -65,7 +65,7 @@ def shaded(plane: np.ndarray, limits: Range, *, grey: bool = False) -> np.ndarra
 
 
 def photograph(channels: np.ndarray, limits: Range | None = None) -> np.ndarray:
-    """The first three channels as red, green and blue, or the first of fewer as grey."""
+    """Show the first three channels as red, green and blue, or the first of fewer as grey."""
     shown = channels[:3] if len(channels) >= 3 else channels[[0, 0, 0]]
     low, high = limits or value_range(shown)
     # Stretching up from the darkest value would distort an ordinary photograph's colours.
@@ -80,7 +80,7 @@ def coloured(labels: np.ndarray, legend: Legend) -> np.ndarray:
 
 
 def overlaid(colours: np.ndarray, labels: np.ndarray, legend: Legend, opacity: float) -> np.ndarray:
-    """Labels with white borders, over a picture that turns grey so as not to tint them."""
+    """Draw labels with white borders over a picture, which turns grey so as not to tint them."""
     from skimage.segmentation import find_boundaries
 
     paint = coloured(labels, legend)
@@ -92,7 +92,7 @@ def overlaid(colours: np.ndarray, labels: np.ndarray, legend: Legend, opacity: f
 
 
 def oriented(planes: np.ndarray) -> np.ndarray:
-    """`(orientation, y, x)` responses: hue is the main orientation, vivid if it stands alone."""
+    """Colour `(orientation, y, x)` responses by their main orientation, vividly if it dominates."""
     from matplotlib.colors import hsv_to_rgb
 
     turns = np.exp(2j * np.pi * np.arange(len(planes)) / len(planes))
@@ -115,7 +115,7 @@ def encoded(colours: np.ndarray, kind: str) -> bytes:
 
 
 def embedded(colours: np.ndarray, *, exact: bool = False) -> str:
-    """A picture as a URL that holds it."""
+    """Encode a picture as a data URL."""
     kind = "png" if exact else "jpeg"
     return data_url(encoded(colours, kind), f"image/{kind}")
 

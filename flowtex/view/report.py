@@ -115,7 +115,7 @@ def _times(shown: list[Section], tally: Tally) -> list[Time]:
 
 
 def _settings(written: Mapping[str, Any], graph: Graph) -> str:
-    """Parameters as a graph file would give them, with each `$name` filled in."""
+    """Format parameters as a graph file would give them, with each `$name` filled in."""
     known = {name: Setting(value, "") for name, value in graph.params.items()}
     values = substitute(Setting(dict(written), ""), known).value
     return ", ".join(f"{key}: {json.dumps(values[key], ensure_ascii=False)}" for key in values)

@@ -25,7 +25,7 @@ _SHOWN = 860, 640
 
 
 @dataclass(frozen=True)
-class Result:
+class Overlay:
     name: str
     image: str
     overlay: str
@@ -41,8 +41,8 @@ def middle_plane(job: Job) -> int:
     return job.region.planes[len(job.region.planes) // 2]
 
 
-def overlaid(session: Session, job: Job, name: str) -> tuple[Result, Box, Legend]:
-    """The output `name`, the window for the stages to show, and the output's classes."""
+def overlaid(session: Session, job: Job, name: str) -> tuple[Overlay, Box, Legend]:
+    """Return the output `name` over the image, the window for the stages, and the classes."""
     z = middle_plane(job)
     info, read = result_of(job, name, z // job.specs[job.plan.outputs[name]].cell.depth)
     region, main = job.region.plane, job.main.planes[z]
@@ -83,11 +83,11 @@ def overlaid(session: Session, job: Job, name: str) -> tuple[Result, Box, Legend
     detail = "" if window == region else "; ".join(f"{k}: {v:.3%}" for k, v in frame.items())
     across = max(min(_SHOWN[0], _SHOWN[1] * width // height), 32)
     photograph = pictures.embedded(pictures.photograph(image))
-    return Result(name, photograph, overlay, across, shares, detail, notes), window, info.legend
+    return Overlay(name, photograph, overlay, across, shares, detail, notes), window, info.legend
 
 
 def _window(region: Box, plane: np.ndarray) -> Box:
-    """Where the result has data and changes most."""
+    """Choose a window in which the result has data and changes most."""
     from scipy import ndimage
 
     if region.area <= 1.5 * DETAIL**2:
@@ -102,7 +102,7 @@ def _window(region: Box, plane: np.ndarray) -> Box:
 
 
 def around(row: int, column: int, side: int, whole: Box) -> Box:
-    """The square about a pixel, moved as far as it must be to lie in `whole`."""
+    """Return the square about a pixel, moved as far as it must be to lie in `whole`."""
     top = max(min(row - side // 2, whole.bottom - side), whole.top)
     left = max(min(column - side // 2, whole.right - side), whole.left)
     return Box(top, left, top + side, left + side) & whole

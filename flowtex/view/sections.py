@@ -17,9 +17,9 @@ from flowtex.run.passes import task_bytes
 from flowtex.run.run import Run
 from flowtex.run.session import Session
 from flowtex.view.diagram import dims_text
-from flowtex.view.lattice import Lattice, lattices
+from flowtex.view.lattice import HexagonMap, lattices
 from flowtex.view.result import middle_plane
-from flowtex.view.sheet import Sheet, sheet
+from flowtex.view.sheet import ContactSheet, sheet
 
 _BATCH_BYTES = 250_000_000
 """Rasters are computed together in batches of at most this many bytes. Each batch computes the
@@ -30,12 +30,12 @@ _SHOWN_NUMBERS = 8
 
 
 @dataclass(frozen=True)
-class Part:
+class NodeOutput:
     """One output of a node."""
 
     title: str
-    sheet: Sheet | None = None
-    lattices: Sequence[Lattice] = ()
+    sheet: ContactSheet | None = None
+    lattices: Sequence[HexagonMap] = ()
     lines: Sequence[str] = ()
 
 
@@ -43,7 +43,7 @@ class Part:
 class Section:
     use: Use
     anchor: str
-    parts: list[Part] = field(default_factory=list)
+    parts: list[NodeOutput] = field(default_factory=list)
 
     @property
     def summary(self) -> str:
@@ -91,14 +91,18 @@ def sections(session: Session, job: Job, outputs: Mapping[str, Ref], window: Box
         sizes = dict(zip(map(str, raster.dims[:-2]), raster.shape, strict=False))
         title = ("" if ref.port == "out" else f"{ref.port}: ") + dims_text(sizes)
         legend = job.legend_of(view)
-        found[ref.name].parts.append(Part(title, sheet(raster, legend, job.specs[view].stride)))
+        found[ref.name].parts.append(
+            NodeOutput(title, sheet(raster, legend, job.specs[view].stride))
+        )
         del raster  # Or it would be held while the next are computed.
     for step in plan.steps.values():
         if step.outputs[0] in job.values and step.slot.node in found:
             value = job.values[step.outputs[0]]
             title = "value" if step.scale is None else f"value at scale {step.scale + 1}"
             maps = lattices(value, plan.model.legend)
-            found[step.slot.node].parts.append(Part(title, None, maps, list(_described(value))))
+            found[step.slot.node].parts.append(
+                NodeOutput(title, None, maps, list(_described(value)))
+            )
     return list(found.values())
 
 

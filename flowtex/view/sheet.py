@@ -18,7 +18,7 @@ _RGB = ["red", "green", "blue"]
 
 
 @dataclass(frozen=True)
-class Cell:
+class Thumbnail:
     picture: str
     caption: str = ""
     limits: str = ""
@@ -26,30 +26,37 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Row:
-    cells: list[Cell]
+class PictureRow:
+    cells: list[Thumbnail]
     title: str = ""
     limits: str = ""
 
 
 @dataclass(frozen=True)
-class Sheet:
-    rows: list[Row]
+class ContactSheet:
+    rows: list[PictureRow]
     columns: list[str]
     """Their titles, if the rows share them."""
     planes: int
     shown: int
 
 
-def sheet(raster: xr.DataArray, legend: Legend, stride: int = 1) -> Sheet:
-    """`raster` has its dims ahead of y and x in any order, and `stride` pixels to a cell."""
+def sheet(raster: xr.DataArray, legend: Legend, stride: int = 1) -> ContactSheet:
+    """Lay out a raster's planes as a table of pictures. A cell is `stride` pixels wide."""
     leading = [str(dim) for dim in raster.dims[:-2] if raster.sizes[dim] > 1]
     raster = raster.squeeze([dim for dim in raster.dims[:-2] if dim not in leading], drop=True)
     planes = raster.size // Box.of(raster.shape).area
     if leading == ["channel"] and raster["channel"].values.tolist() == _RGB:
-        return Sheet([Row([Cell(embedded(photograph(_sized(raster.data, 1, stride))))])], [], 3, 3)
+        return ContactSheet(
+            [PictureRow([Thumbnail(embedded(photograph(_sized(raster.data, 1, stride))))])],
+            [],
+            3,
+            3,
+        )
     if not leading:
-        return Sheet([Row([_cell(_sized(raster.data, 1, stride), "", legend)])], [], 1, 1)
+        return ContactSheet(
+            [PictureRow([_cell(_sized(raster.data, 1, stride), "", legend)])], [], 1, 1
+        )
 
     across = "orientation" if "orientation" in leading else leading[-1]
     down = sorted(set(leading) - {across}, key=lambda dim: (dim == "scale", leading.index(dim)))
@@ -64,17 +71,19 @@ def sheet(raster: xr.DataArray, legend: Legend, stride: int = 1) -> Sheet:
         if across == "orientation" and raster.dtype.kind == "f":
             # One colour scale, so that the strongest orientation looks it.
             limits = value_range(data)
-            cells = [Cell(embedded(shaded(plane, limits))) for plane in data]
-            rows.append(Row(cells, title, _limits_text(limits)))
+            cells = [Thumbnail(embedded(shaded(plane, limits))) for plane in data]
+            rows.append(PictureRow(cells, title, _limits_text(limits)))
             continue
         cells = [_cell(p, name * captioned, legend) for p, name in zip(data, names, strict=True)]
         width = _COLUMNS if captioned else len(cells)
-        rows += [Row(cells[n : n + width], title) for n in range(0, len(cells), width)]
-    return Sheet(rows, [] if captioned else names, planes, sum(len(row.cells) for row in rows))
+        rows += [PictureRow(cells[n : n + width], title) for n in range(0, len(cells), width)]
+    return ContactSheet(
+        rows, [] if captioned else names, planes, sum(len(row.cells) for row in rows)
+    )
 
 
 def _sized(data: np.ndarray, planes: int, stride: int) -> np.ndarray:
-    """The more planes share the page, the smaller each is shown."""
+    """Scale planes for the page. The more of them share it, the smaller each is shown."""
     data = data.astype(np.float32 if data.dtype.kind == "f" else np.uint32, copy=False)
     side = 512 if planes <= 3 else 256 if planes <= 8 else 160
     if (zoom := min(stride, side // max(data.shape[-2:]))) > 1:
@@ -82,11 +91,11 @@ def _sized(data: np.ndarray, planes: int, stride: int) -> np.ndarray:
     return overview(Box.of(data.shape), lambda box: data[..., *box.slices], side)
 
 
-def _cell(plane: np.ndarray, caption: str, legend: Legend) -> Cell:
+def _cell(plane: np.ndarray, caption: str, legend: Legend) -> Thumbnail:
     if plane.dtype.kind != "f":
-        return Cell(embedded(coloured(plane, legend), exact=True), caption)
+        return Thumbnail(embedded(coloured(plane, legend), exact=True), caption)
     limits = value_range(plane)
-    return Cell(embedded(shaded(plane, limits, grey=True)), caption, _limits_text(limits))
+    return Thumbnail(embedded(shaded(plane, limits, grey=True)), caption, _limits_text(limits))
 
 
 def _names(raster: xr.DataArray, dim: str) -> list[str]:

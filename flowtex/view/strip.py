@@ -15,7 +15,7 @@ Panels = Mapping[str, np.ndarray]
 
 
 def strips(rows: Mapping[str, Panels], side: int) -> np.ndarray:
-    """Each row under its title, with its pictures `side` pixels wide."""
+    """Draw each row under its title, with its pictures `side` pixels wide."""
     bold = ImageFont.truetype(_FONTS / "DejaVuSans-Bold.ttf", 17)
     plain = ImageFont.truetype(_FONTS / "DejaVuSans.ttf", 15)
     shapes = [next(iter(panels.values())).shape for panels in rows.values()]

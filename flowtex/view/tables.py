@@ -21,7 +21,7 @@ from flowtex.run.run import Run
 from flowtex.version import VERSION
 from flowtex.view import distributions, files
 from flowtex.view.distributions import Distribution, rounded
-from flowtex.view.objects import PLAIN, Picture, Scene
+from flowtex.view.objects import PLAIN, Illustration, Scene
 
 EXTREMES = 8
 """How many of the largest objects are shown, and how many of the smallest."""
@@ -35,16 +35,16 @@ _ALL = "objects"
 
 class Extreme(NamedTuple):
     size: float
-    picture: Picture
+    picture: Illustration
     lines: list[str]
 
 
-class Frame(NamedTuple):
+class FrameSummary(NamedTuple):
     name: str
     objects: int
     on_edge: int
     median: str
-    pictures: list[Picture]
+    pictures: list[Illustration]
 
 
 @dataclass
@@ -56,7 +56,7 @@ class TableReport:
 
     images: int = 1
     _facts: dict[str, Any] = field(default_factory=dict)
-    _frames: list[Frame] = field(default_factory=list)
+    _frames: list[FrameSummary] = field(default_factory=list)
     _rows: list[dict[str, str]] = field(default_factory=list)
     _counts: Counter[str] = field(default_factory=Counter)
     _colours: dict[str, str] = field(default_factory=dict)
@@ -127,7 +127,9 @@ class TableReport:
         pictures = scene.views(_SIDE if frames == 1 else _SIDE_IF_MANY) if drawn else []
         count, diameters = table.sizes["row"], table["diameter"].data
         median = f"{rounded(np.median(diameters))} {_unit(table)}" if count else ""
-        self._frames.append(Frame(title, count, int(table["on_edge"].sum()), median, pictures))
+        self._frames.append(
+            FrameSummary(title, count, int(table["on_edge"].sum()), median, pictures)
+        )
 
     def _add_extremes(
         self, kept: list[Extreme], title: str, scene: Scene, keys: np.ndarray

@@ -23,7 +23,7 @@ SLACK = np.float32(1e-4)
 ZERO = np.float32(0)
 
 
-class Network(NamedTuple):
+class SearchIndex(NamedTuple):
     """The categories, laid out for the search."""
 
     boxes: np.ndarray
@@ -44,7 +44,7 @@ class Network(NamedTuple):
 
 
 def _in_blocks(points: np.ndarray, index: np.ndarray) -> np.ndarray:
-    """`index` in the order of a k-d tree's leaves, repeating some to fill the last block."""
+    """Order `index` as the leaves of a k-d tree, and repeat some to fill the last block."""
     if len(index) <= BLOCK:
         return np.resize(index, BLOCK)
     index = index[np.argsort(points[index, points[index].std(0).argmax()], kind="stable")]
@@ -52,8 +52,8 @@ def _in_blocks(points: np.ndarray, index: np.ndarray) -> np.ndarray:
     return np.concatenate([_in_blocks(points, half) for half in halves])
 
 
-def _network(categories: xr.Dataset) -> tuple[Network, np.ndarray]:
-    """The network, and the label of each of its classes."""
+def _network(categories: xr.Dataset) -> tuple[SearchIndex, np.ndarray]:
+    """Arrange the categories for the search, and return them with the label of each class."""
     group, shifts = (categories[name].values.astype(np.uint32) for name in ("group", "shifts"))
     boxes = np.stack([categories["low"].values, categories["high"].values], 1)
     sums = np.stack([boxes[..., group == g].sum(-1) for g in range(group.max() + 1)], 1)
@@ -61,7 +61,7 @@ def _network(categories: xr.Dataset) -> tuple[Network, np.ndarray]:
     boxes, sums = boxes[order], np.moveaxis(sums[order.reshape(-1, BLOCK)], 1, -1).copy()
     norms = categories["span"].values.sum() - np.diff(boxes, axis=1).sum(-1).reshape(-1, BLOCK)
     labels, classes = np.unique(categories["label"].values[order], return_inverse=True)
-    network = Network(
+    network = SearchIndex(
         boxes=np.pad(boxes, ((0, 0), (0, 0), (0, -len(group) % LANES))),
         sums=sums,
         hulls=np.stack([sums[:, :, 0].min(-1).T, sums[:, :, 1].max(-1).T], 1).copy(),
@@ -82,7 +82,7 @@ def _outside(value: np.float32, low: np.float32, high: np.float32) -> np.float32
 
 @njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc", "nnan", "nsz"})
 def _choose(
-    net: Network,
+    net: SearchIndex,
     pattern: np.ndarray,
     hint: int,
     margin: np.float32,
@@ -92,7 +92,7 @@ def _choose(
     bounds: np.ndarray,
     activities: np.ndarray,
 ) -> tuple[int, np.float32]:
-    """The winning category (eqs 13 to 15) and its |I ^ w|; of equals, the first.
+    """Return the winning category (eqs 13 to 15) and its |I ^ w|. The first wins a tie.
 
     No shift changes a group's total, and that is no farther from a box's than its members are
     together. This bounds the activity of a block, and then of each category in it, and only those
@@ -150,8 +150,8 @@ def _choose(
 
 
 @njit(inline="always")
-def _scratch(net: Network) -> tuple:
-    """The last five arguments of `_choose`."""
+def _scratch(net: SearchIndex) -> tuple:
+    """Allocate the working arrays that `_choose` takes as its last five arguments."""
     return (
         np.zeros((len(net.shifts), net.boxes.shape[2]), np.float32),
         np.empty(net.sums.shape[1], np.float32),
@@ -163,7 +163,7 @@ def _scratch(net: Network) -> tuple:
 
 @njit(nogil=True, cache=True)
 def _classify(
-    net: Network,
+    net: SearchIndex,
     span: np.ndarray,
     cells: np.ndarray,
     top: float,
@@ -209,7 +209,7 @@ def _classify(
         gap //= 2
 
 
-class Prediction(NamedTuple):
+class Winner(NamedTuple):
     labels: Labels
     confidence: Plane
 
@@ -226,7 +226,7 @@ def artmap(
     lattice: Annotated[Pixels, Field(gt=0, le=64)] = 4.0,
     reject: Fraction = 0.0,
     window: Window,
-) -> Prediction:
+) -> Winner:
     """Label each pixel by an orientation-invariant fuzzy ARTMAP (ChromARTex eqs 10 to 17).
 
     The most active category wins, under any shift of the orientations. Its match, the left side
@@ -254,14 +254,12 @@ def artmap(
     confidence = (overlaps[wanted.within(covered)] / span.sum()).clip(0, 1)
     labels = ids[net.classes][winners[wanted.within(covered)]]
     labels[confidence < reject] = 0
-    return Prediction(
-        xr.DataArray(labels, dims=("y", "x")), xr.DataArray(confidence, dims=("y", "x"))
-    )
+    return Winner(xr.DataArray(labels, dims=("y", "x")), xr.DataArray(confidence, dims=("y", "x")))
 
 
 @njit(nogil=True, cache=True)
 def _class_activities(
-    net: Network, patterns: np.ndarray, margin: np.float32, out: np.ndarray
+    net: SearchIndex, patterns: np.ndarray, margin: np.float32, out: np.ndarray
 ) -> None:
     scratch, hint = _scratch(net), 0
     activities = scratch[-1]
@@ -275,7 +273,7 @@ def _class_activities(
 def artmap_probabilities(
     features: Features, categories: Value, *, margin: Annotated[float, Field(gt=0, le=1)] = 0.02
 ) -> Scores:
-    """Each class's probability, by how near its best category comes to the winner of `artmap`.
+    """Give each class a probability by how near its best category comes to `artmap`'s winner.
 
     Wire that node's `categories` to it. The paper's network keeps only the winner, so the rule is
     ours: a class whose activity (eq 13) falls short by d weighs (1 - d / margin)^4, and the

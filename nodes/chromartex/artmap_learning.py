@@ -19,7 +19,7 @@ Count = Annotated[int, Field(ge=1)]
 
 
 def _layout(features: xr.DataArray, invariant: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each feature's span and group, and the shifts of eq 10 as rows of feature indices."""
+    """Return each feature's span and group, and the shifts of eq 10 as rows of feature indices."""
     count = features.sizes["feature"]
     index = np.arange(count)
     span = features["weight"].values if "weight" in features.coords else np.ones(count)

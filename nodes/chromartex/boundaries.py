@@ -33,7 +33,7 @@ ZERO, ONE = np.float32(0), np.float32(1)
 
 
 def inside(data: np.ndarray, margin: int, down: int = 0, right: int = 0) -> np.ndarray:
-    """Planes trimmed by `margin`, seen from `down` and `right` of each cell."""
+    """Trim `margin` off planes, with the crop moved by `down` and `right`."""
     height, width = data.shape[-2:]
     return data[
         ..., margin + down : height - margin + down, margin + right : width - margin + right
@@ -41,19 +41,19 @@ def inside(data: np.ndarray, margin: int, down: int = 0, right: int = 0) -> np.n
 
 
 def across(degrees: float, cells: int) -> tuple[int, int]:
-    """The rows and columns that lead `cells` away from a contour."""
+    """Return the offset in rows and columns that leads `cells` away from a contour."""
     angle = math.radians(degrees)
     return round(cells * math.sin(angle)), round(cells * math.cos(angle))
 
 
 def flanks(plane: np.ndarray, degrees: float, cells: int) -> tuple[np.ndarray, np.ndarray]:
-    """What lies `cells` to either side of a contour, on a plane trimmed by as much."""
+    """Return the values `cells` to either side of a contour, on a plane trimmed by as much."""
     down, right = across(degrees, cells)
     return inside(plane, cells, down, right), inside(plane, cells, -down, -right)
 
 
 def crossed(contours: xr.DataArray) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
-    """Each orientation's plane, that of the perpendicular, and its angle."""
+    """Yield each orientation's plane, the plane of the perpendicular one, and its angle."""
     count = contours.sizes["orientation"]
     if count % 2:
         raise FlowtexError(
@@ -143,7 +143,7 @@ def _lobe_reach(length: float) -> int:
 
 @lru_cache(64)
 def _lobe(length: float, flare: float, degrees: float) -> np.ndarray:
-    """One half of the receptive field of Figure 4. The other is its turn by 180 degrees."""
+    """Return one half of the receptive field of Figure 4. The other is turned by 180 degrees."""
     radius = _lobe_reach(length)
     y, x = np.mgrid[-radius : radius + 1, -radius : radius + 1]
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))

@@ -44,7 +44,7 @@ def line_ends(
     inhibition: Gain = 2.0,
     decay: Positive = 0.02,
 ) -> Contours:
-    """Where a straight contour stops, at a corner or a line's end, with nothing ahead of it.
+    """Mark where a straight contour stops with nothing ahead of it, at a corner or a line's end.
 
     These are what `bipole` joins across a wide gap. A smooth curve or a dense texture has
     hardly any. With E the pooled squares of `contours`, T is their sum over the orientations, and z
@@ -86,7 +86,7 @@ def line_ends(
 
 @lru_cache(64)
 def _line(sigma: float, degrees: float) -> np.ndarray:
-    """A Gaussian along a contour, one cell wide."""
+    """Return a Gaussian kernel that lies along a contour and is one cell wide."""
     radius = reach(sigma, LINE_TRUNCATE)
     y, x = np.mgrid[-radius : radius + 1, -radius : radius + 1]
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))

@@ -20,7 +20,7 @@ CONES = ((0.293, 0.603, 0.104), (0.134, 0.704, 0.162), (0.046, 0.099, 0.854))
 
 @node
 def cones(image: Colours) -> Colours:
-    """The cone responses L, M and S, with Y = L + M and the luminance I (ChromARTex eqs 1, 2).
+    """Compute the cone responses L, M and S, Y = L + M and the luminance I (ChromARTex eqs 1, 2).
 
     In a grey image, L, M, S and I are all its value.
     """
@@ -69,7 +69,7 @@ def opponent_cells(
     inhibition: Gain = 1.0,
     baseline: Gain = 0.5,
 ) -> OnOff:
-    """Shunting centre-surround cells, ON and OFF (ChromARTex eqs 3 to 6).
+    """Compute shunting centre-surround cells, ON and OFF (ChromARTex eqs 3 to 6).
 
     With c and s the Gaussian means of the centre's and the surround's signal,
     on = [(A D + B c - C s) / (A + c + s)]+, and `off` has c and s the other way round. Type 1,

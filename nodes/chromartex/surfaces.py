@@ -13,7 +13,7 @@ Strength = Annotated[float, Field(ge=0)]
 
 
 def _contraction(spread: float) -> float:
-    """No plain sweep leaves more than this share of the error, wherever the boundaries lie."""
+    """Return the largest share of the error that a plain sweep can leave, with any boundaries."""
     return 4 * spread**2 / (1 + 4 * spread**2)
 
 

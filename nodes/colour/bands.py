@@ -72,7 +72,7 @@ def band_index(
     denominator: Terms | None = None,
     offset: float = 0.0,
 ) -> Plane:
-    """A weighted sum of bands, or the ratio of two, such as a vegetation index.
+    """Compute a weighted sum of bands, or the ratio of two sums, such as a vegetation index.
 
     NDVI is `{numerator: {nir: 1, red: -1}, denominator: {nir: 1, red: 1}}`. To add indices to an
     image's bands, by name or by formula, use `indices`.

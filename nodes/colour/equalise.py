@@ -23,7 +23,7 @@ def _histogram(image: Samples) -> Value:
 
 @node(fit=_histogram)
 def equalise(image: Planes, histogram: Value) -> Planes:
-    """The share of the whole image's pixels that are at or below each pixel's level, eq 8.
+    """Give each pixel the share of the image that is at or below its level (SOM paper, eq 8).
 
     The image may have any range. Values that agree to one part in 4,096 may count as one level,
     so images of up to 12 bits are equalised exactly. Several planes share one histogram.
@@ -43,7 +43,7 @@ def _bits(values: np.ndarray) -> np.ndarray:
 
 @njit
 def _level(bits: int) -> int:
-    """Floats of one sign are ordered as their bits are."""
+    """Return a float's bin from its bits, which are in the same order as floats of one sign."""
     size = min(((bits & 0x7FFFFFFF) + (1 << (_DROPPED - 1))) >> _DROPPED, _LEVELS // 2 - 1)
     return _LEVELS // 2 + (size if bits >= 0 else -size)
 

@@ -24,7 +24,7 @@ def opponent_weights(bands: int) -> np.ndarray:
 
 @node
 def band_opponents(image: Colours) -> Opponents:
-    """The mean of the bands, and then each band less the mean of those before it.
+    """Return the mean of the bands, and then each band less the mean of those before it.
 
     Nothing is lost, and what the bands have in common ends up in the first of the `channels`, which
     is also the output `brightness`. For RGB the others are G - R and B - (R + G) / 2, the opponent

@@ -30,7 +30,7 @@ def _named(data: np.ndarray, *names: str) -> xr.DataArray:
 def luminance(
     image: Channels, *, weights: tuple[float, float, float] = (0.299, 0.587, 0.114)
 ) -> Planes:
-    """The brightness of an RGB image, without the `channel` dim. Grey passes through.
+    """Return the brightness of an RGB image, without the `channel` dim. Grey passes through.
 
     weights
         The shares of red, green and blue; by default those of ITU-R BT.601.
@@ -44,7 +44,7 @@ def luminance(
 
 @node
 def colour_opponents(image: Colours) -> Colours:
-    """Red against green, blue against yellow and white against black (SOM paper, eq 9).
+    """Compare red with green, blue with yellow and white with black (SOM paper, eq 9).
 
     RG = R - G, BY = B - (R + G) / 2 and WB = (R + G + B) / 3. Grey gives WB alone.
     """

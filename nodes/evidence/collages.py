@@ -87,7 +87,7 @@ def _polygons(
 
 
 def _around(mask: np.ndarray, offsets: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """The rows and columns at `offsets` from a random pixel of `mask`, mirrored at its edges."""
+    """Return the rows and columns at `offsets` from a random pixel of `mask`, mirrored at edges."""
     place = np.unravel_index(random.choice(np.flatnonzero(mask)), mask.shape)
     periods = 2 * np.array(mask.shape)[:, None]
     places = (np.array(place)[:, None] + offsets) % periods

@@ -26,7 +26,7 @@ def local_likeness(
     floor: Annotated[float, Field(gt=0)] = 0.01,
     step: Step = 2,
 ) -> Scores:
-    """Each class's log odds by how close a place is to that class's mean nearby. Add `evidence`.
+    """Add to each class's `evidence` a score for how close a place is to that class's mean nearby.
 
     Strokes seldom touch a border, and wide views blur it, so bright or small things swell. Here
     `evidence`, in log odds, says which class the neighbours have. Each class is then a normal

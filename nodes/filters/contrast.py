@@ -23,7 +23,7 @@ def _stride(sigma: float) -> int:
 def local_spread(
     image: Planes, *, sigma: Pixels = 48.0, floor: Annotated[float, Field(gt=0)] = 0.01
 ) -> Planes:
-    """Each plane's standard deviation under a Gaussian window, on a grid of up to sigma / 3.
+    """Measure each plane's standard deviation in a Gaussian window, on a grid of up to sigma / 3.
 
     sigma
         Of the window, in pixels. It ends at 2 sigma.

@@ -19,7 +19,7 @@ BorderChances = Annotated[xr.DataArray, Dims("direction", "y", "x")]
 
 @node(halo=1, crops=True)
 def gradient_magnitude(image: Planes, *, window: Window) -> Plane:
-    """How fast all the planes together change, per pixel, by central differences.
+    """Measure how fast all the planes together change per pixel, by central differences.
 
     It is the root of the squared slopes, summed over both directions and every plane.
     """

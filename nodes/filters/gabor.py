@@ -95,7 +95,7 @@ def gabor_energy(
     truncate: Truncate = 3.0,
     window: Window,
 ) -> Energies:
-    """`gabor` and then `magnitude`, without ever holding the even and odd responses.
+    """Compute `gabor` and then `magnitude`, without ever holding the even and odd responses.
 
     The other parameters are those of `gabor`.
 
@@ -112,7 +112,7 @@ def gabor_energy(
 
 @node(scratch=0.1)
 def magnitude(pairs: Pairs, *, norm: Norm = "l2") -> Planes:
-    """The size of the even and odd responses together, without the `phase` dim.
+    """Combine the even and odd responses into their magnitude, which removes the `phase` dim.
 
     norm
         `l2` is sqrt(even^2 + odd^2), and `l1` is |even| + |odd| (ChromARTex's complex cells).

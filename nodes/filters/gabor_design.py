@@ -141,7 +141,7 @@ def _line_step(gabor: Gabor) -> np.ndarray | None:
 
 @lru_cache(1024)
 def kernels(gabor: Gabor) -> dict[str, np.ndarray]:
-    """The taps of each phase in full, for a filter without factors."""
+    """Return the whole kernel of each phase, for a filter that is not separable."""
     covariance = gabor.covariance
     axes = (offsets(gabor.reach(variance), gabor.stride) for variance in covariance.diagonal())
     points = np.stack(np.meshgrid(*axes, indexing="ij"), -1)

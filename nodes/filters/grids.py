@@ -7,7 +7,7 @@ from flowtex import flat_view
 
 
 def phases(maps: np.ndarray) -> np.ndarray:
-    """Four planes for each one, with one cell each of every square of four."""
+    """Split each plane into four of half the size, one for each corner of a square of 2 x 2."""
     out = np.empty((len(maps), 4, maps.shape[1] // 2, maps.shape[2] // 2), np.float32)
     _deal(*flat_view(maps), out)
     return out.reshape(-1, *out.shape[2:])
@@ -21,7 +21,7 @@ def strided(maps: np.ndarray, kernels: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 def joined(fine: np.ndarray, coarse: np.ndarray) -> np.ndarray:
-    """The middle of `fine`, with each cell of `coarse` added to the four that it covers."""
+    """Add each cell of `coarse` to the four that it covers in the middle of `fine`."""
     margin = fine.shape[1] // 2 - coarse.shape[1]
     out = np.empty((len(fine), 2 * coarse.shape[1], 2 * coarse.shape[2]), np.float32)
     _add(*flat_view(fine[:, margin:, margin:]), *flat_view(coarse), out)

@@ -33,7 +33,7 @@ def spot_energy(
     step: Pixels = 4.0,
     window: Window,
 ) -> Spots:
-    """How much each plane stands above and below its surroundings, over the cells of a grid.
+    """Measure how far each plane stands above and below its surroundings, in each cell of a grid.
 
     With d a difference of Gaussians, centre less surround, the `polarity` dim holds `either`, the
     mean of |d| in a cell, and `bright` and `dark`, the root mean squares of its positive and its

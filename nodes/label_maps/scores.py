@@ -20,7 +20,7 @@ class Decision(NamedTuple):
 
 @node(halo=1, refine=True)
 def argmax(scores: Scores, *, window: Window) -> Decision:
-    """The class with the highest score at each pixel, and that score, at full resolution.
+    """Pick the class with the highest score at each pixel, and that score, at full resolution.
 
     Labels are the ids in the `class` coordinate; of equal scores the first wins. Scores on a coarse
     grid count as interpolated bilinearly, but that work is done only along borders, so many

@@ -47,7 +47,7 @@ def threshold(
 
 
 def _bin_exponent(low: float, high: float) -> int:
-    """Bins are a power of two wide and anchored at 0, so those of any two blocks nest."""
+    """Return the bins' width as a power of two. Bins start at 0, so any two blocks' bins nest."""
     finest = max(abs(low), abs(high)) * 2**-23
     return math.frexp(max((high - low) / BINS, finest, 1e-45))[1]
 

@@ -47,7 +47,7 @@ class _Group:
         return _Group(share, mean, self.scatter + other.scatter + between)
 
     def cost(self, other: "_Group", prior: np.ndarray) -> float:
-        """Ward's cost of merging, with distance measured against the pair's own covariance."""
+        """Return Ward's cost of merging, with distance scaled by the pair's own covariance."""
         share, gap = self.share + other.share, other.mean - self.mean
         covariance = (self.scatter + other.scatter) / share + prior
         return float(gap @ np.linalg.solve(covariance, gap)) * self.share * other.share / share
@@ -76,7 +76,7 @@ def _fit_clusters(
 
 @node(fit=_fit_clusters, scratch=0.5)
 def cluster(features: Features, rule: Value) -> Scores:
-    """The probability of each of the image's own classes, which count from 1, largest first.
+    """Cluster the image's features, and give each cluster's probability. The largest is number 1.
 
     k-means cuts a sample into many pieces. These are merged pair by pair, cheapest first, at a cost
     of D^2 p q / (p + q): p and q are the pair's shares of the sample, and D the distance between
@@ -99,7 +99,7 @@ def cluster(features: Features, rule: Value) -> Scores:
 
 
 def _away_from_borders(slope: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Which samples to keep: all up to the median slope, and half at 1.7 times that."""
+    """Choose the samples to keep: all up to the median slope, and half at 1.7 times that."""
     # Measured against a large blank background, every texture would count as a border.
     usual = np.median(slope[slope >= 0.05 * np.quantile(slope, 0.99)])
     steepness = slope.astype(np.float64) / max(1.7 * usual, 1e-12)
@@ -112,7 +112,7 @@ def _leading_components(table: np.ndarray) -> np.ndarray:
 
 
 def k_means(points: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
-    """Each point's cluster, of at most `count`, from a k-means++ start."""
+    """Return each point's cluster, of at most `count`, from a k-means++ start."""
     table = np.ascontiguousarray(points.T, np.float32)
     starts: list[int] = []
     apart = np.ones(len(points))
@@ -128,7 +128,7 @@ def k_means(points: np.ndarray, count: int, random: np.random.Generator) -> np.n
 
 
 def merges(points: np.ndarray, pieces: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
-    """Each point's group when there are 1, 2, ... groups, and the cost of getting to each."""
+    """Return each point's group when there are 1, 2, ... groups, and the cost of each merge."""
     groups = {n: _Group.of(points[pieces == n], len(points)) for n in np.unique(pieces)}
     prior = BORROWED * sum(g.scatter for g in groups.values()) + RIDGE * np.eye(points.shape[1])
     pairs = {(a, b): groups[a].cost(groups[b], prior) for a, b in combinations(groups, 2)}
@@ -146,7 +146,7 @@ def merges(points: np.ndarray, pieces: np.ndarray) -> tuple[list[np.ndarray], np
 
 
 def _count_from(costs: np.ndarray) -> int:
-    """The number of groups at which the next merge costs most, compared with the last."""
+    """Return the number of groups at which the next merge costs most, compared with the last."""
     if len(costs) < 2:
         return len(costs) + 1
     return 2 + int(np.argmax(np.minimum(costs[:-1], DISTINCT) / (costs[1:] + SLIGHT)))

@@ -37,7 +37,7 @@ class Noise(NamedTuple):
         return cls(shifts, np.ones_like(shifts), shifts, np.zeros(classes, np.float32))
 
 
-class Network(NamedTuple):
+class TrainingArrays(NamedTuple):
     """All the arrays of a network in training. Kernels that make none compile much sooner."""
 
     state: np.ndarray
@@ -55,7 +55,7 @@ class Network(NamedTuple):
     """The class of each sample in the batch."""
 
     @classmethod
-    def of(cls, widths: Sequence[int], batch: int) -> "Network":
+    def of(cls, widths: Sequence[int], batch: int) -> "TrainingArrays":
         shapes = [(units, inputs) for inputs, units in pairwise(widths)]
         sizes = [size for units, inputs in shapes for size in (units * inputs, units)]
         state = np.zeros((4, sum(sizes)), np.float32)
@@ -85,7 +85,7 @@ def descend(
     from 0. The rate falls to 0 in a straight line.
     """
     rows = np.arange(len(table)) if rows is None else rows
-    net = Network.of([table.shape[1], *sizes], BATCH)
+    net = TrainingArrays.of([table.shape[1], *sizes], BATCH)
     for weights in net.weights:
         weights[:] = random.normal(0, weights.shape[1] ** -0.5, weights.shape)
     done = 0
@@ -113,7 +113,7 @@ def _take_steps(
     batches: np.ndarray,
     starts: np.ndarray,
     noise: Noise,
-    net: Network,
+    net: TrainingArrays,
     done: int,
     steps: int,
     rate: float,
@@ -148,7 +148,7 @@ def _adam(state: np.ndarray, step: int, rate: float) -> None:
 
 
 @njit(inline="always")
-def backpropagate(net: Network) -> None:
+def backpropagate(net: TrainingArrays) -> None:
     """Work out the gradient of the mean cross-entropy of the network's batch."""
     last = len(net.weights) - 1
     for depth in range(last + 1):

@@ -14,7 +14,7 @@ RIDGE = 0.01
 
 
 def linear_rule(table: np.ndarray, labels: np.ndarray, ridge: float = RIDGE) -> xr.Dataset:
-    """The one layer that tells apart Gaussian classes of a `(sample, feature)` table."""
+    """Fit the one layer that tells apart the Gaussian classes of a `(sample, feature)` table."""
     classes, index, counts = np.unique(labels, return_inverse=True, return_counts=True)
     means = (index == np.arange(len(classes))[:, None]) / counts[:, None] @ table
     residuals = table - means[index]

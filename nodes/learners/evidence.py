@@ -181,7 +181,7 @@ def class_evidence(
     in_volumes: tuple[str, ...] = (),
     **parts: Part,
 ) -> Scores:
-    """Each class's log odds against the likeliest, from a small network on every plane given.
+    """Give each class's log odds against the likeliest, from a small network on all the planes.
 
     This is one view for `learned_vote`. Wire `labels`, and any number of inputs, named as you like;
     it standardises them itself. Every class weighs the same, and the odds stop at -7.

@@ -24,7 +24,7 @@ def second_opinion(
     *,
     weight: Annotated[float, Field(ge=0)] = 0.7,
 ) -> Scores:
-    """The weighted mean of two sets of log odds, of which the `opinion` takes long to form.
+    """Take the weighted mean of two sets of log odds, of which `opinion` is slow to compute.
 
     So it is left out while a user paints. Where it is 0 for every class, it does not count.
 

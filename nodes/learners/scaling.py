@@ -21,7 +21,7 @@ def gains(origin: np.ndarray, spread: np.ndarray) -> np.ndarray:
 
 
 def _line(features: xr.DataArray, origin: np.ndarray, spread: np.ndarray) -> xr.Dataset:
-    """The map (x - origin) * gain, under which a flat plane is 0."""
+    """Return the map (x - origin) * gain, under which a flat plane becomes 0."""
     gain = gains(origin, spread)
     dims = features.dims[:-1]
     return xr.Dataset({"origin": (dims, np.float32(origin)), "gain": (dims, gain)})

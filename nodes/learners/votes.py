@@ -161,7 +161,7 @@ def _without_weight(vote: Value) -> list[str]:
 
 @node(fit=_fit_vote, unused=_without_weight, scratch=0.1, retired=("lenience",))
 def learned_vote(vote: Value, **views: Scores) -> Scores:
-    """A weighted sum of several views' log odds, with the weights that fit held-out labels best.
+    """Add up several views' log odds, with the weights that fit held-out labels best.
 
     Wire `labels`, and any number of views from `class_evidence`, smoothed or not. The weights
     start from `prior`, and move away from it only as far as the labels justify: a class with a

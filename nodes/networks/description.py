@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from flowtex import FlowtexError
-from flowtex_nodes.networks.steps import Step
+from flowtex_nodes.networks.steps import Operation
 
 STEPS = (
     "binarize",
@@ -58,7 +58,7 @@ class Described:
     """The input pixels to one pixel of an output, by the letter of the axis."""
     halo: Mapping[str, int] = field(default_factory=dict)
     channels: tuple[str, ...] = ()
-    steps: tuple[tuple[Step, str | None], ...] = ()
+    steps: tuple[tuple[Operation, str | None], ...] = ()
     """Each with the name of the tensor that it refers to, if any."""
     test: str | None = None
     tolerance: Tolerance = Tolerance()  # noqa: RUF009
@@ -181,7 +181,7 @@ def _axes(tensor: Data, inputs: list[Data]) -> dict[str, Any]:
 
 def _steps(
     tensor: Data, letters: Mapping[str, str], kind: str, *, old: bool
-) -> tuple[tuple[Step, str | None], ...]:
+) -> tuple[tuple[Operation, str | None], ...]:
     """Return a tensor's steps. `letters` gives the letter of each axis by its id."""
     entries = list(tensor.get("preprocessing" if kind == "inputs" else "postprocessing") or ())
     last = entries[-1].get("id") if entries else None
@@ -190,7 +190,7 @@ def _steps(
         data = data[0] if isinstance(data, list) else data
         dtype = data.get("type", "uint8" if "values" in data else "float32")
         entries.append({"id": "ensure_dtype", "kwargs": {"dtype": dtype}})
-    steps: list[tuple[Step, str | None]] = []
+    steps: list[tuple[Operation, str | None]] = []
     for entry in entries:
         name, arguments = entry["name" if old else "id"], dict(entry.get("kwargs") or {})
         if name not in STEPS:
@@ -204,13 +204,13 @@ def _steps(
             continue
         if step.id == "ensure_dtype" and kind == "outputs" and step.dtype != "bool":
             limits = np.iinfo(step.dtype)
-            steps.append((Step(id="clip", min=limits.min, max=np.float32(limits.max)), None))
+            steps.append((Operation(id="clip", min=limits.min, max=np.float32(limits.max)), None))
         own = reference == tensor.get("name" if old else "id") and name != "scale_mean_variance"
         steps.append((step, None if own and kind == "outputs" else reference))
     return tuple(steps)
 
 
-def _step(name: str, arguments: dict[str, Any], letters: Mapping[str, str]) -> Step:
+def _step(name: str, arguments: dict[str, Any], letters: Mapping[str, str]) -> Operation:
     if arguments.pop("mode", "fixed") == "fixed" and name == "zero_mean_unit_variance":
         name = "fixed_zero_mean_unit_variance" if "mean" in arguments else name
     jointly = list(map(_long, arguments.pop("axes", None) or ()))
@@ -221,7 +221,7 @@ def _step(name: str, arguments: dict[str, Any], letters: Mapping[str, str]) -> S
         given = {key: value for key, value in given.items() if np.isfinite(value)}
     by = [axis for axis in ("channel", "z") if axis[0] in apart]
     try:
-        step = Step.model_validate({**given, "id": name, "by": by})
+        step = Operation.model_validate({**given, "id": name, "by": by})
     except ValidationError as error:
         fault = error.errors()[0]
         raise ValueError(f"{fault['loc'][0]} of {name}: {fault['msg']}") from None

@@ -14,7 +14,7 @@ from flowtex_nodes.networks import wiring
 from flowtex_nodes.networks.network import Network, loaded
 from flowtex_nodes.networks.package import Package, is_network, naming
 from flowtex_nodes.networks.steps import as_channels
-from flowtex_nodes.networks.tiling import Tiling, tiling
+from flowtex_nodes.networks.tiling import WindowOptions, tiling
 
 RUNTIME_BYTES = 100_000_000
 Input = Annotated[xr.DataArray, Dims(..., "z?", "y", "x", labels=None)]
@@ -59,7 +59,7 @@ def network_graph(path: Path) -> dict[str, Any] | None:
 
 
 @lru_cache(maxsize=16)
-def _tiling(file: NetworkFile, outputs: tuple[str, ...], *lengths: Any) -> Tiling:
+def _tiling(file: NetworkFile, outputs: tuple[str, ...], *lengths: Any) -> WindowOptions:
     return tiling(file.network, file.network.chosen(outputs), *lengths)
 
 
@@ -78,7 +78,7 @@ def _channels(file: NetworkFile, outputs: tuple[str, ...]) -> dict[str, list[str
     return {"channel": names}
 
 
-_RULES: dict[str, Any] = {option: _rule(option) for option in Tiling._fields}
+_RULES: dict[str, Any] = {option: _rule(option) for option in WindowOptions._fields}
 _on_windows = node(
     **_RULES,
     by_plane=lambda file: not file.network.is_deep,

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from flowtex import Valid, Value, Window, reduce
-from flowtex_nodes.networks.steps import GivenStep, Step, Tensor, as_channels
+from flowtex_nodes.networks.steps import GivenStep, Operation, Tensor, as_channels
 
 MOST_BINS = 2**17
 """Percentiles are exact for an image with up to this many different values."""
@@ -56,7 +56,7 @@ def _most_bins(shape: tuple[int, ...]) -> int:
     return max(min(MOST_BINS, MOST_BINS_IN_ALL // math.prod(shape)), 256)
 
 
-def _statistics(partials: Iterator[xr.Dataset], step: Step | None) -> xr.Dataset:
+def _statistics(partials: Iterator[xr.Dataset], step: Operation | None) -> xr.Dataset:
     groups: dict[tuple[int, int], Summary] = {}
     for partial in partials:
         shape = tuple(partial.attrs["shape"])
@@ -80,7 +80,7 @@ def tensor_statistics(
     image: Tensor,
     valid: Valid,
     *,
-    step: GivenStep = Step(id="zero_mean_unit_variance"),  # noqa: B008
+    step: GivenStep = Operation(id="zero_mean_unit_variance"),  # noqa: B008
     volume: bool = False,
     window: Window,
 ) -> Value:

@@ -36,7 +36,7 @@ ASK_FOR_SCALING = (
 )
 
 
-class Step(BaseModel):
+class Operation(BaseModel):
     """One step, with the names that bioimage.io gives to it and to its arguments."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -97,10 +97,10 @@ def _spelled_out(given: Any) -> Any:
     return given
 
 
-GivenStep = Annotated[Step | None, BeforeValidator(_spelled_out)]
+GivenStep = Annotated[Operation | None, BeforeValidator(_spelled_out)]
 
 
-def _unused(step: Step | None) -> list[str]:
+def _unused(step: Operation | None) -> list[str]:
     if step is None:
         raise FlowtexError(ASK_FOR_SCALING)
     return [] if step.takes_statistics else ["statistics"]
@@ -129,7 +129,7 @@ def process_tensor(
     statistics: Value | None = None,
     reference: Value | None = None,
     *,
-    step: GivenStep = Step(id="none"),  # noqa: B008
+    step: GivenStep = Operation(id="none"),  # noqa: B008
     bands: Annotated[int, Field(ge=1)] | None = None,
     grid: Annotated[int, Field(ge=1)] | None = None,
     volume: bool = False,

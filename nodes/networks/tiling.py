@@ -26,7 +26,7 @@ USUAL_CHANNELS = 96
 Lengths = int | Sequence[int] | None
 
 
-class Tiling(NamedTuple):
+class WindowOptions(NamedTuple):
     """The options of `@node` for one network. Lengths are along z, y and x."""
 
     window: Shape
@@ -41,7 +41,7 @@ class Tiling(NamedTuple):
 
 def tiling(
     network: Network, outputs: Sequence[Output], window: Lengths, halo: Lengths, overlap: Lengths
-) -> Tiling:
+) -> WindowOptions:
     """Choose whichever of the window, the halo and the overlap are not given."""
     factor, crop = outputs[0].factor, outputs[0].crop
     reach, pixel_bytes = _reach(network, outputs), _pixel_bytes(network)
@@ -85,7 +85,7 @@ def tiling(
     # A network that sees all of its window would answer differently in a narrow one.
     smallest = tuple(sizes.least for sizes in network.sizes) if is_local else windows
     scratch = pixel_bytes / (4 * channels) + 2
-    return Tiling(windows, smallest, halos, shares, aligns, factor, any(crop), scratch)
+    return WindowOptions(windows, smallest, halos, shares, aligns, factor, any(crop), scratch)
 
 
 def _by_axis(network: Network, name: str, given: Lengths) -> list:

@@ -12,7 +12,7 @@ from flowtex import FlowtexError
 from flowtex_nodes.networks.description import Described
 from flowtex_nodes.networks.network import Network, Output, as_image
 from flowtex_nodes.networks.statistics import tensor_statistics
-from flowtex_nodes.networks.steps import Step, process_tensor
+from flowtex_nodes.networks.steps import Operation, process_tensor
 
 SETTINGS = {"window": None, "halo": None, "overlap": None, "device": "cpu"}
 DIMS = ("t", "z", "y", "x", "channel")
@@ -28,7 +28,7 @@ def graph_of(network: Network, path: Path) -> dict[str, Any]:
 
     def process(name: str, source: str, step: Any, **more: Any) -> str:
         """Add a step. `statistics` and `reference` name the rasters that are measured for it."""
-        if isinstance(step, Step):
+        if isinstance(step, Operation):
             step = {"id": step.id, **step.model_dump(mode="json", exclude_defaults=True)}
         wired, settings = {"image": source}, {"step": step, "volume": network.is_deep}
         for port in ("statistics", "reference"):
@@ -87,7 +87,7 @@ def graph_of(network: Network, path: Path) -> dict[str, Any]:
             if last or not each.holds_labels:
                 source = processed(result, name, source)
             if last[-1:] == ["binarize"] and len(each.channels) == 1:
-                source = process(f"{name}-mask", source, Step(id="as_labels"))
+                source = process(f"{name}-mask", source, Operation(id="as_labels"))
             if is_bare and not each.holds_labels:
                 params["activation"] = "none"
                 source = process(f"{name}-activated", source, "$activation")
@@ -95,7 +95,7 @@ def graph_of(network: Network, path: Path) -> dict[str, Any]:
     outputs = {name: outputs[own] for own, name in names.items()}
     first, source = next(zip(network.outputs.values(), outputs.values(), strict=True))
     if len(first.channels) > 1 and "labels" not in outputs:
-        outputs["labels"] = on_own_grid(first, process("largest", source, Step(id="argmax")))
+        outputs["labels"] = on_own_grid(first, process("largest", source, Operation(id="argmax")))
     return {
         "flowtex": 1,
         "description": network.package.description.name or "An ONNX network",

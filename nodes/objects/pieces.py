@@ -78,7 +78,7 @@ def _runs(ids: np.ndarray, inside: np.ndarray, cuts: np.ndarray) -> tuple[np.nda
 def _label(
     volume: np.ndarray, inside: np.ndarray, parted: np.ndarray, corners: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each run starts as a piece, and is united with the runs of earlier rows that it touches."""
+    """Label connected pieces by uniting each run with the runs of earlier rows that it touches."""
     _, height, width = volume.shape
     ids, cuts = volume.reshape(-1, width), parted.reshape(-1, width)
     runs, firsts = _runs(ids, inside.reshape(-1, width), cuts)

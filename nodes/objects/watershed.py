@@ -213,7 +213,7 @@ def _summits(ids: np.ndarray, height: np.ndarray, steps: np.ndarray) -> np.ndarr
 
 @numba.njit(nogil=True, cache=True)
 def _climb(ids: np.ndarray, height: np.ndarray, moves: np.ndarray, ease: np.ndarray) -> np.ndarray:
-    """Each pixel takes its steepest move. On the level, it moves to an earlier pixel.
+    """Find each pixel's steepest move uphill. On level ground, it moves to an earlier pixel.
 
     `moves` has the flat offset along each axis, and `ease` the inverse of each move's length.
     """

@@ -13,7 +13,7 @@ from ..colour.bands import bands as pick_bands
 from ..colour.levels import stretch_bands
 from ..colour.spaces import Colours
 from .backbone import Backbone
-from .network import Network
+from .network import FeatureExtractor
 from .plain import evened
 
 CELL = 16
@@ -67,7 +67,7 @@ def pretrained(
     device: Device = "cpu",
     window: Window,
 ) -> Maps:
-    """The feature maps of a pretrained network, on a coarse grid.
+    """Compute the feature maps of a pretrained network, on a coarse grid.
 
     DINOv2 needs the extra `pretrained`. Other networks run in PyTorch, and need the extra `deep`.
 
@@ -103,7 +103,7 @@ def pretrained(
     image = image if ranges is None else stretch_bands.function(image, ranges)
     groups, factor = _colour_bands(image, bands), _factor(step)
     backbone.check_pin()
-    network = backbone.load(Network, stage, device, backbone.preprocessed)
+    network = backbone.load(FeatureExtractor, stage, device, backbone.preprocessed)
 
     # An image that is smaller than a window is mirrored out, but the network sees only the image.
     every = window.box.coarsened(factor)

@@ -13,7 +13,7 @@ from .backbone import CONFIG, read_weights
 from .pytorch import Tensor, check_installed, one_thread, quickest_type
 
 
-class Model:
+class StagedNetwork:
     """This network maps `(3, y, x)` pixels to the feature maps of its stages, by their numbers."""
 
     def __init__(

@@ -10,7 +10,7 @@ from flowtex import FlowtexError
 
 from .backbone import CONFIG, PREPROCESSING, read_json, read_weights
 from .dinov2 import Dinov2, is_as_published
-from .models import Model, check_stage, halfway
+from .models import StagedNetwork, check_stage, halfway
 
 IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 USUAL_STRIDE = 16
@@ -18,7 +18,7 @@ USUAL_STRIDE = 16
 TRIAL_SIDE = 224
 
 
-class Network:
+class FeatureExtractor:
     """A network is a backbone and one of its stages, counted from 1. Threads may share it."""
 
     def __init__(
@@ -65,7 +65,7 @@ def _loaded(
     """Return a function from `(3, y, x)` pixels to feature maps, by the numbers of their stages."""
     config = read_json(folder / CONFIG)
     if not is_as_published(config):
-        return Model(folder, config, stage, device)
+        return StagedNetwork(folder, config, stage, device)
     check_stage(stage, config["num_hidden_layers"])
     last = stage or config["num_hidden_layers"]
     stages, weights = sorted({halfway(last), last}), read_weights(folder, "numpy")

@@ -31,7 +31,7 @@ def local_prototypes(
     step: CellStep = 24,
     sigma: Annotated[float, Field(ge=1, le=16)] = 8.0,
 ) -> Scores:
-    """Each class's log odds by how much a cell's features are like that class's mean nearby.
+    """Give each class log odds by how like that class's mean nearby a cell's features are.
 
     Another stain or light shifts all of an image's features, and misleads what was learned from
     other images. Here `evidence` need only be right more often than not: it says which class the

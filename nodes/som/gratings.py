@@ -65,7 +65,7 @@ def grating_subunits(
     ratio: Annotated[float, Field(gt=0, le=1)] = 0.9,
     floor: Annotated[float, Field(ge=0)] = 0.05,
 ) -> Oriented:
-    """Where `simple_cells` of opposite phase take turns across at least three bars, eqs 4 to 6.
+    """Fire where `simple_cells` of opposite phase alternate across three bars or more, eqs 4 to 6.
 
     The bars' normal is cut into six intervals of half a wavelength, and M_n is the strongest
     response at three points in each, of phase 0 and pi by turns. A subunit fires if every M_n is
@@ -101,7 +101,7 @@ def _fire(
     floor: np.float32,
     out: np.ndarray,
 ) -> None:
-    """Turning by pi swaps the phases, so one look at each interval serves both subunits."""
+    """Evaluate the subunits. Turning by pi swaps the phases, so one pass serves both of a pair."""
     for y in range(len(out)):
         row, source = out[y], cells[y * width :]
         for x in range(len(row)):

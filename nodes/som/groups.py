@@ -51,7 +51,7 @@ def group_units(
 
 @node
 def memberships(units: Labels, groups: Value) -> Scores:
-    """One plane for each segment of `group_units`: 1 where a pixel's unit is in it, else 0."""
+    """Make a plane for each segment of `group_units`, which is 1 where a pixel's unit is in it."""
     segment = np.concatenate([[0], groups["segment"].data])
     ids = np.arange(1, segment.max() + 1, dtype=np.uint16)
     table = (ids[:, None] == segment).astype(np.float32)

@@ -62,7 +62,7 @@ def _frequencies(label: np.ndarray, unit: np.ndarray, classes: int, units: int) 
 
 @node(fit=_count_labels)
 def labelled_map(features: Features, units: Labels, labelled: Value) -> Scores:
-    """Each class's share of the training samples that chose the same unit as this pixel.
+    """Give each class its share of the training samples that chose the same unit as this pixel.
 
     `som` is a `batch_som` and `units` its `best_matching_unit`. A unit of mixed classes gets a
     child map, trained on its own samples, whose units answer in its place.

@@ -24,7 +24,7 @@ def batch_som(
     radius: Annotated[float, Field(gt=0)] = 0.4,
     samples: Annotated[int, Field(ge=1, le=1_000_000)] | None = None,
 ) -> Value:
-    """A hexagonal self-organising map, started on the two leading eigenvectors and batch-trained.
+    """Train a hexagonal self-organising map in batches, from the two leading eigenvectors.
 
     Each epoch moves every unit to the mean of the samples, weighted by a Gaussian of the distance
     on the map between that unit and each sample's best matching one. Nothing is random.
@@ -57,7 +57,7 @@ def batch_som(
 
 @node
 def best_matching_unit(features: Features, som: Value) -> Labels:
-    """The unit of a `batch_som` whose vector is nearest to each pixel's features, from 1."""
+    """Find the unit of a `batch_som` that is nearest to each pixel's features, counted from 1."""
     codebook = som["codebook"].data
     if codebook.shape[1] != len(features):
         raise FlowtexError(
@@ -69,13 +69,13 @@ def best_matching_unit(features: Features, som: Value) -> Labels:
 
 
 def hexagons(columns: int, rows: int) -> np.ndarray:
-    """The x and y of each unit, row by row, with neighbours 1 apart."""
+    """Return the x and y of each unit, row by row, with neighbours 1 apart."""
     row, column = np.divmod(np.arange(rows * columns), columns)
     return np.stack([column + row % 2 / 2, row * np.sqrt(0.75)], axis=1)
 
 
 def train(table: np.ndarray, position: np.ndarray, epochs: int, radius: float) -> np.ndarray:
-    """The `(unit, feature)` codebook for a `(feature, sample)` table."""
+    """Return the `(unit, feature)` codebook for a `(feature, sample)` table."""
     table = np.ascontiguousarray(table, np.float32)
     by_sample = np.ascontiguousarray(table.T)
     codebook = _linear_start(by_sample, position)
@@ -103,7 +103,7 @@ def _sums(by_sample: np.ndarray, winners: np.ndarray, sums: np.ndarray) -> np.nd
 
 
 def _linear_start(by_sample: np.ndarray, position: np.ndarray) -> np.ndarray:
-    """The map laid flat on the two leading eigenvectors, a standard deviation each way."""
+    """Lay the map flat on the two leading eigenvectors, one standard deviation each way."""
     mean = by_sample.mean(axis=0, dtype=np.float64)
     centred = by_sample - mean
     variances, vectors = np.linalg.eigh(centred.T @ centred / len(centred))

@@ -6,7 +6,7 @@ Unlike a group's scatter, its grain does not grow when another texture is merged
 
 import numpy as np
 
-from .cells import Cells
+from .cells import SurveyCells
 from .groups import means
 from .pairs import pairs
 
@@ -16,7 +16,7 @@ AREA, LARGEST_AREA = 800, 4000
 """A gap counts once for every `AREA` cells of the smaller group, up to `LARGEST_AREA`."""
 
 
-def appearance_odds(cells: Cells, groups: np.ndarray) -> np.ndarray:
+def appearance_odds(cells: SurveyCells, groups: np.ndarray) -> np.ndarray:
     """Return what each pair's gap in appearance adds to the log odds that the two differ."""
     (a, b), centres, grain = pairs(groups), means(cells.appearance, groups), _grain(cells, groups)
     gaps = _total(np.square(centres[a] - centres[b]) / (1 + grain[a] + grain[b]))
@@ -25,7 +25,7 @@ def appearance_odds(cells: Cells, groups: np.ndarray) -> np.ndarray:
     return gaps * np.minimum(areas[a], areas[b]) * np.maximum(clutter[a], clutter[b]) / CLUTTERED
 
 
-def misfit(cells: Cells, groups: np.ndarray) -> np.ndarray:
+def misfit(cells: SurveyCells, groups: np.ndarray) -> np.ndarray:
     """Return the squared gap in appearance between each cell's surroundings and its whole group."""
     gaps = cells.pooled(cells.appearance - means(cells.appearance, groups)[groups], 2, groups)
     return _total(np.square(gaps) / (1 + 2 * _grain(cells, groups)[groups]))
@@ -37,7 +37,7 @@ def _total(gaps: np.ndarray) -> np.ndarray:
     return gaps[:, :2].sum(axis=1) + 2 * chroma.sum(axis=1) / max(chroma.shape[1], 2)
 
 
-def _grain(cells: Cells, groups: np.ndarray) -> np.ndarray:
+def _grain(cells: SurveyCells, groups: np.ndarray) -> np.ndarray:
     """Return the mean squared step between neighbours in a group, as `(group, feature)`."""
     first, second = cells.links[:, ~cells.on_border(groups)]
     steps = np.square(cells.appearance[first] - cells.appearance[second])

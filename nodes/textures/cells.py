@@ -28,7 +28,7 @@ and in chroma. The whole range of a band is 6."""
 
 
 @dataclass(frozen=True)
-class Cells:
+class SurveyCells:
     table: np.ndarray
     """`(cell, component)`: the features, less `centre`, times `basis`."""
     centre: np.ndarray

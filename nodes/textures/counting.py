@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..learners.clusters import k_means
-from .cells import Cells
+from .cells import SurveyCells
 from .doubt import Doubt
 from .groups import RIDGE, compacted, means
 from .judge import judge
@@ -18,13 +18,13 @@ COLOUR = 3.0
 STARTS = 3
 
 
-def chosen(cells: Cells, most: int, rounds: int) -> Merged:
+def chosen(cells: SurveyCells, most: int, rounds: int) -> Merged:
     """Merge until all groups differ, and no more than `most` are left."""
     result = merged(cells, judge, 1, most)
     return result._replace(groups=settled(cells, result.groups, rounds))
 
 
-def given(cells: Cells, classes: int, rounds: int) -> Merged:
+def given(cells: SurveyCells, classes: int, rounds: int) -> Merged:
     """Merge down to `classes` groups. If there are too few textures, return their elements."""
     result = merged(cells, judge, classes, classes)
     if Doubt.of(cells, result, told=False).twinned().mean() > ALIKE:
@@ -34,7 +34,7 @@ def given(cells: Cells, classes: int, rounds: int) -> Merged:
     return result._replace(groups=settled(cells, result.groups, rounds))
 
 
-def _elements(cells: Cells, classes: int) -> np.ndarray:
+def _elements(cells: SurveyCells, classes: int) -> np.ndarray:
     """Find the parts that textures are made of, by k-means on pooled colours and traits."""
     colour = cells.colour / np.sqrt(cells.colour.var(axis=0) + RIDGE)
     traits = cells.traits / np.sqrt(cells.traits.var() + RIDGE)

@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 
 from .appearance import misfit
-from .cells import Cells
+from .cells import SurveyCells
 from .merging import Merged
 from .pairs import pairs
 
@@ -32,7 +32,7 @@ class Doubt:
     """Each cell looks too unlike its group to belong there with this chance."""
 
     @classmethod
-    def of(cls, cells: Cells, result: Merged, told: bool) -> Self:
+    def of(cls, cells: SurveyCells, result: Merged, told: bool) -> Self:
         """Assess a result. `told` says whether the number of classes was given."""
         allowance = TOLD if told else 0.0
         same, stray = (

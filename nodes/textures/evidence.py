@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from .cells import Cells
+from .cells import SurveyCells
 from .groups import means, whitening
 from .layout import layout
 from .learned import borders_seen, traits_apart
-from .pairs import Borders, Evidence, of_both, pairs
+from .pairs import Evidence, GroupBorders, of_both, pairs
 
 COMPONENTS = 24
 """The directions kept for comparing groups, whose work grows with the cube of their number."""
@@ -16,9 +16,9 @@ FAR = 6.0
 """The gap to a group that there is not."""
 
 
-def evidence(cells: Cells, groups: np.ndarray) -> Evidence:
-    """Most measures are logarithms, and none grows with the image's size or its bands."""
-    borders = Borders.of(cells, groups)
+def evidence(cells: SurveyCells, groups: np.ndarray) -> Evidence:
+    """Measure each pair of groups. Most measures are logarithms, and none grows with the image."""
+    borders = GroupBorders.of(cells, groups)
     return (
         _separation(cells, groups, borders)
         | _pattern(cells, groups)
@@ -29,7 +29,7 @@ def evidence(cells: Cells, groups: np.ndarray) -> Evidence:
     )
 
 
-def _separation(cells: Cells, groups: np.ndarray, borders: Borders) -> Evidence:
+def _separation(cells: SurveyCells, groups: np.ndarray, borders: GroupBorders) -> Evidence:
     """Measure how far apart the means lie, against several ideas of how much a texture varies."""
     (a, b), sizes = pairs(groups), np.bincount(groups)
     centres = means(cells.table, groups)
@@ -79,9 +79,13 @@ def _among_others(gaps: np.ndarray, groups: np.ndarray) -> Evidence:
 
 
 def _steps(
-    cells: Cells, groups: np.ndarray, borders: Borders, points: np.ndarray, direction: np.ndarray
+    cells: SurveyCells,
+    groups: np.ndarray,
+    borders: GroupBorders,
+    points: np.ndarray,
+    direction: np.ndarray,
 ) -> Evidence:
-    """Regions meet at a step, while light and perspective change on a slope.
+    """Measure how abrupt each border is. Regions meet at a step, but light changes gradually.
 
     Along a pair's `direction`, the `points` go from the second's mean, at 0, to the first's, at 1.
     """
@@ -99,7 +103,7 @@ def _steps(
     }
 
 
-def _pattern(cells: Cells, groups: np.ndarray) -> Evidence:
+def _pattern(cells: SurveyCells, groups: np.ndarray) -> Evidence:
     """Compare the energies in their own units, where a change of light is known for what it is."""
     a, b = pairs(groups)
     energy = means(cells.energy, groups)
@@ -111,7 +115,7 @@ def _pattern(cells: Cells, groups: np.ndarray) -> Evidence:
     }
 
 
-def _colour(cells: Cells, groups: np.ndarray) -> Evidence:
+def _colour(cells: SurveyCells, groups: np.ndarray) -> Evidence:
     """Compare the mean colours, and the directions in which each group's colour varies."""
     (a, b), count = pairs(groups), cells.colour.shape[1]
     colour = means(cells.colour, groups)

@@ -9,7 +9,7 @@ from pydantic import Field
 from flowtex import Features, Plane, Scores, Value, node
 
 from ..learners.layers import probabilities, stored
-from .cells import Cells
+from .cells import SurveyCells
 from .counting import chosen, given
 from .doubt import Doubt
 from .groups import discriminant, means
@@ -56,7 +56,7 @@ def find_textures(
     rounds
         How many more times the borders move once the textures are known.
     """
-    cells = Cells.of(survey, pooling / int(survey["step"]))
+    cells = SurveyCells.of(survey, pooling / int(survey["step"]))
     result = chosen(cells, most, rounds) if classes is None else given(cells, classes, rounds)
     groups = result.groups
     ranks = np.argsort(np.argsort(-np.bincount(groups, survey["weight"].data), kind="stable"))
@@ -85,7 +85,7 @@ def trust(features: Features, pieces: Value) -> Plane:
     return xr.DataArray(np.minimum(sum(weighed), 1), dims=("y", "x"))
 
 
-def _rule(cells: Cells, groups: np.ndarray) -> xr.Dataset:
+def _rule(cells: SurveyCells, groups: np.ndarray) -> xr.Dataset:
     weights, biases = discriminant(cells.table, groups)
     weights = weights @ cells.basis.T
     ids = np.arange(1, len(biases) + 1, dtype=np.uint16)

@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from .appearance import appearance_odds
-from .cells import Cells
+from .cells import SurveyCells
 from .evidence import evidence
 
 WEIGHTS = Path(__file__).with_name("judge.npz")
 """`benchmarks/segment_judge.py` writes the weights of the network to this file."""
 
 
-def judge(cells: Cells, groups: np.ndarray) -> np.ndarray:
+def judge(cells: SurveyCells, groups: np.ndarray) -> np.ndarray:
     """Return, for each pair of groups, the log odds that they differ.
 
     The odds have two terms. A network compares the pair with its own scatter and its borders, which
@@ -26,7 +26,7 @@ def judge(cells: Cells, groups: np.ndarray) -> np.ndarray:
     return _network_odds(cells, groups) + appearance_odds(cells, groups)
 
 
-def _network_odds(cells: Cells, groups: np.ndarray) -> np.ndarray:
+def _network_odds(cells: SurveyCells, groups: np.ndarray) -> np.ndarray:
     """Weigh the evidence with one hidden layer, which was fitted to mosaics of known regions."""
     measures, weights = evidence(cells, groups), _weights()
     table = np.transpose([measures[name] for name in weights["measures"]])

@@ -3,12 +3,12 @@
 import numpy as np
 import scipy
 
-from .cells import Cells
-from .pairs import Borders, Evidence, of_both, pairs
+from .cells import SurveyCells
+from .pairs import Evidence, GroupBorders, of_both, pairs
 
 
-def layout(cells: Cells, groups: np.ndarray, borders: Borders) -> Evidence:
-    """Sizes are those of a group's connected parts, so a larger image gives the same measures."""
+def layout(cells: SurveyCells, groups: np.ndarray, borders: GroupBorders) -> Evidence:
+    """Measure the sizes of each group's connected parts, which do not grow with the image."""
     (a, b), sizes = pairs(groups), np.bincount(groups)
     parts = _part_sizes(cells, groups, borders)
     outlines = np.bincount(borders.sides.ravel(), minlength=len(sizes)) + 1
@@ -23,7 +23,7 @@ def layout(cells: Cells, groups: np.ndarray, borders: Borders) -> Evidence:
     }
 
 
-def _part_sizes(cells: Cells, groups: np.ndarray, borders: Borders) -> np.ndarray:
+def _part_sizes(cells: SurveyCells, groups: np.ndarray, borders: GroupBorders) -> np.ndarray:
     """Return the mean size of the connected part that a cell is in, for each group."""
     first, second = cells.links[:, ~borders.crossing]
     joins = scipy.sparse.coo_array((np.ones(len(first)), (first, second)), (len(cells), len(cells)))
@@ -31,7 +31,7 @@ def _part_sizes(cells: Cells, groups: np.ndarray, borders: Borders) -> np.ndarra
     return np.bincount(groups, np.bincount(part)[part]) / np.bincount(groups)
 
 
-def _sprawl(cells: Cells, groups: np.ndarray) -> Evidence:
+def _sprawl(cells: SurveyCells, groups: np.ndarray) -> Evidence:
     """Compare a group's area with that of the ellipse with its moments. A disc gives 0."""
     (a, b), (y, x) = pairs(groups), cells.places.T.astype(float)
     moments = np.transpose(

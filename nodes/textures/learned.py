@@ -2,19 +2,19 @@
 
 import numpy as np
 
-from .cells import Cells
+from .cells import SurveyCells
 from .groups import sums
-from .pairs import Borders, Evidence, of_both, pairs
+from .pairs import Evidence, GroupBorders, of_both, pairs
 
 
-def traits_apart(cells: Cells, groups: np.ndarray) -> Evidence:
+def traits_apart(cells: SurveyCells, groups: np.ndarray) -> Evidence:
     """Measure the gap between mean traits, leaving out the cells that a border runs through."""
     (a, b), whole = pairs(groups), np.exp(-4 * cells.crossed)[:, None]
     centres = sums(whole * cells.traits, groups) / sums(whole, groups)
     return {"gap in traits": np.log(np.square(centres[a] - centres[b]).sum(axis=1) + 0.1)}
 
 
-def borders_seen(cells: Cells, groups: np.ndarray, borders: Borders) -> Evidence:
+def borders_seen(cells: SurveyCells, groups: np.ndarray, borders: GroupBorders) -> Evidence:
     """Measure how plain a pair's border is, beside their other borders and their insides."""
     seen = np.minimum(cells.crossed[cells.links].sum(axis=0), 1)
     logs = np.log(seen + 0.01) + 2.5

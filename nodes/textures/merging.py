@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .cells import Cells
+from .cells import SurveyCells
 from .groups import compacted
 from .pairs import pairs
 from .pieces import SMALLEST, cut, halved, relaxed
 
-Judge = Callable[[Cells, np.ndarray], np.ndarray]
+Judge = Callable[[SurveyCells, np.ndarray], np.ndarray]
 """A judge takes cells and their groups, and returns each pair's log odds of being two textures."""
 
 SPARE = 24
@@ -38,7 +38,7 @@ class Merged(NamedTuple):
         return cls(groups, groups, odds, np.full(len(groups), -np.inf))
 
 
-def merged(cells: Cells, judge: Judge, least: int, most: int) -> Merged:
+def merged(cells: SurveyCells, judge: Judge, least: int, most: int) -> Merged:
     """Return from `least` to `most` groups, or fewer if there are not enough cells.
 
     The first merges are between small pieces, on little evidence. So the result is cut in halves
@@ -51,7 +51,7 @@ def merged(cells: Cells, judge: Judge, least: int, most: int) -> Merged:
     return joined(cells, halved(cells, first.groups), judge, least, most)
 
 
-def joined(cells: Cells, groups: np.ndarray, judge: Judge, least: int, most: int) -> Merged:
+def joined(cells: SurveyCells, groups: np.ndarray, judge: Judge, least: int, most: int) -> Merged:
     """Merge `groups` in rounds, between which the borders move."""
     for dissolve in (False, True, True):
         groups = relaxed(cells, groups, least, dissolve)

@@ -34,7 +34,7 @@ class Seen(NamedTuple):
 
 @node(halo=HALO, crops=True, coarsen=STEP, align=COARSEST, scratch=6, cost=100)
 def texture_network(image: Colours) -> Seen:
-    """Learned `traits` of the texture at each place, and the `borders` between textures.
+    """Compute learned `traits` of the texture at each place, and the `borders` between textures.
 
     The image should run from about 0 to 1, as `stretch_bands` leaves it. Of more than three bands,
     the network sees the means of the first, middle and last third. Both results have cells of 4

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from .cells import Cells
+from .cells import SurveyCells
 
 Evidence = dict[str, np.ndarray]
 """Named measures, each with one number for every pair of groups in the order of `pairs`."""
@@ -23,7 +23,7 @@ def of_both(name: str, values: np.ndarray) -> Evidence:
 
 
 @dataclass(frozen=True)
-class Borders:
+class GroupBorders:
     crossing: np.ndarray
     """Which of the cells' links join two groups."""
     sides: np.ndarray
@@ -34,7 +34,7 @@ class Borders:
     """Each pair is joined by this many links."""
 
     @classmethod
-    def of(cls, cells: Cells, groups: np.ndarray) -> Self:
+    def of(cls, cells: SurveyCells, groups: np.ndarray) -> Self:
         (a, b), crossing = pairs(groups), cells.on_border(groups)
         index = np.zeros((groups.max() + 1,) * 2, int)
         index[a, b] = index[b, a] = np.arange(len(a))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .cells import Cells
+from .cells import SurveyCells
 from .groups import compacted, discriminant, means, sums, whitening
 
 COMPONENTS = 16
@@ -18,7 +18,7 @@ THIN = 0.7
 """A group whose thickness is under this many poolings is an edge or an element, not a texture."""
 
 
-def cut(cells: Cells, count: int) -> np.ndarray:
+def cut(cells: SurveyCells, count: int) -> np.ndarray:
     """Cut the cells into about `count` groups, each unlikely to hold two textures."""
     groups = np.arange(len(cells))
     if not cells.links.size:
@@ -36,7 +36,7 @@ def cut(cells: Cells, count: int) -> np.ndarray:
     return _ward(points, groups, None, count)
 
 
-def halved(cells: Cells, groups: np.ndarray) -> np.ndarray:
+def halved(cells: SurveyCells, groups: np.ndarray) -> np.ndarray:
     """Cut each group in two, along the direction in which it drifts most against its scatter."""
     residuals = cells.table - means(cells.table, groups)[groups]
     drifts = cells.pooled(residuals, 1.5, within=groups)
@@ -54,7 +54,9 @@ def halved(cells: Cells, groups: np.ndarray) -> np.ndarray:
     return compacted(2 * groups + sides)
 
 
-def relaxed(cells: Cells, groups: np.ndarray, least: int, dissolve: bool = True) -> np.ndarray:
+def relaxed(
+    cells: SurveyCells, groups: np.ndarray, least: int, dissolve: bool = True
+) -> np.ndarray:
     """Move each cell to the group that it resembles and its neighbours are in.
 
     With `dissolve`, thin groups are shared out among the others. If fewer than `least` groups
@@ -68,7 +70,7 @@ def relaxed(cells: Cells, groups: np.ndarray, least: int, dissolve: bool = True)
     return moved if moved.max() + 1 >= least else groups
 
 
-def settled(cells: Cells, groups: np.ndarray, rounds: int) -> np.ndarray:
+def settled(cells: SurveyCells, groups: np.ndarray, rounds: int) -> np.ndarray:
     """Return the same groups with better borders.
 
     The first rounds learn each group from its inside alone. Otherwise a flat region that has taken
@@ -89,7 +91,7 @@ def settled(cells: Cells, groups: np.ndarray, rounds: int) -> np.ndarray:
 
 
 def _voted(
-    cells: Cells, members: np.ndarray, weights: np.ndarray, biases: np.ndarray
+    cells: SurveyCells, members: np.ndarray, weights: np.ndarray, biases: np.ndarray
 ) -> np.ndarray:
     """Take two mean-field steps of a Potts model, starting from `members`, `(cell, group)`."""
     scores = cells.table @ (TEMPER * weights.T) + TEMPER * biases
@@ -101,7 +103,7 @@ def _voted(
     return compacted(cells.averaged(beliefs).argmax(axis=1))
 
 
-def _steady_components(cells: Cells, noise: np.ndarray) -> np.ndarray:
+def _steady_components(cells: SurveyCells, noise: np.ndarray) -> np.ndarray:
     """Project on what stands out most from `noise`, weighed by how much of it pooling leaves."""
     points = cells.table @ whitening(noise)
     pooled = cells.pooled(points)

@@ -7,7 +7,7 @@ from scipy.special import softmax
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from flowtex import FlowtexError
-from flowtex_nodes.learners.descent import Network, backpropagate
+from flowtex_nodes.learners.descent import TrainingArrays, backpropagate
 from flowtex_nodes.learners.discriminant import discriminant
 from flowtex_nodes.learners.layers import probabilities, stored
 from flowtex_nodes.learners.perceptron import perceptron
@@ -93,7 +93,7 @@ def test_backpropagation_matches_finite_differences():
             data = logits.clip(0)
         return -np.log(softmax(logits, axis=0)[index, np.arange(20)]).mean()
 
-    net, expected = Network.of(widths, len(inputs)), []
+    net, expected = TrainingArrays.of(widths, len(inputs)), []
     net.state[0] = np.concatenate([each.ravel() for each in itertools.chain(*layers)])
     net.activities[0][:], net.classes[:] = inputs, index
     backpropagate(net)

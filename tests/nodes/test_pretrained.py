@@ -56,13 +56,13 @@ def _in_a_folder_with_the_graph(tmp_path, monkeypatch):
 @pytest.fixture
 def windows(monkeypatch):
     """What the network is given, call by call."""
-    given, call = [], network.Network.__call__
+    given, call = [], network.FeatureExtractor.__call__
 
     def noted(self, colours, shape):
         given.append(colours)
         return call(self, colours, shape)
 
-    monkeypatch.setattr(network.Network, "__call__", noted)
+    monkeypatch.setattr(network.FeatureExtractor, "__call__", noted)
     return given
 
 
@@ -95,7 +95,9 @@ def test_a_network_that_does_not_normalise_gets_the_colours_as_they_are():
     for mean, deviation in (None, None), ([0, 0, 0], [1, 1, 1]):
         scaling = {"image_mean": mean, "image_std": deviation}
         (folder / "preprocessor_config.json").write_text(json.dumps(scaling))
-        found.append(network.Network(folder, None, "cpu")(PHOTO[:32, :32].T.copy(), (4, 4)))
+        found.append(
+            network.FeatureExtractor(folder, None, "cpu")(PHOTO[:32, :32].T.copy(), (4, 4))
+        )
     np.testing.assert_array_equal(*found)
 
 
@@ -345,14 +347,14 @@ def ground(number):
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     """The file of a `classify-deep` model, and how many windows the network saw in training."""
-    folder, calls, call = tmp_path_factory.mktemp("deep"), [], network.Network.__call__
+    folder, calls, call = tmp_path_factory.mktemp("deep"), [], network.FeatureExtractor.__call__
 
     def noted(self, colours, shape):
         calls.append(shape)
         return call(self, colours, shape)
 
     with pytest.MonkeyPatch.context() as patched:
-        patched.setattr(network.Network, "__call__", noted)
+        patched.setattr(network.FeatureExtractor, "__call__", noted)
         pipeline = flowtex.load("classify-deep", {"vote.worth": 0, "student.steps": 150})
         pipeline.train([ground(n) for n in range(3)], unlabelled=0, cache=folder / "cache")
     pipeline.save(folder / "model.ftx")

@@ -13,7 +13,7 @@ from flowtex.scores import Confusion
 from flowtex_nodes.planes.stacking import stack
 from flowtex_nodes.textures import judge, pieces
 from flowtex_nodes.textures.appearance import appearance_odds
-from flowtex_nodes.textures.cells import Cells
+from flowtex_nodes.textures.cells import SurveyCells
 from flowtex_nodes.textures.evidence import evidence
 from flowtex_nodes.textures.finding import find_textures, resemblance
 from flowtex_nodes.textures.groups import sums
@@ -36,7 +36,7 @@ def features_of(levels, count=6, seed=0):
 def cells_for(levels, valid=None):
     masks = {} if valid is None else {"valid": xr.DataArray(valid, dims=("y", "x"))}
     kept = survey(features_of(levels), **masks)
-    return Cells.of(kept, 1.4), tuple(kept["place"].data.T)
+    return SurveyCells.of(kept, 1.4), tuple(kept["place"].data.T)
 
 
 def test_a_small_image_is_surveyed_whole_but_for_its_holes():

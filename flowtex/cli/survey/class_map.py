@@ -20,7 +20,7 @@ MOST_CLASSES = 1000
 
 
 @dataclass(frozen=True)
-class Window:
+class MapWindow:
     box: Box
     ids: np.ndarray
     """The class of each pixel, or `NO_DATA`."""
@@ -82,7 +82,7 @@ class ClassMap:
     def info(self) -> ImageInfo:
         return self.source.info
 
-    def windows(self, only: Container[Box] | None = None) -> Iterator[Window]:
+    def windows(self, only: Container[Box] | None = None) -> Iterator[MapWindow]:
         """Yield windows that cover the map, or `only` some of them, always in the same order."""
         info = self.info
         if info.windowed:
@@ -91,13 +91,13 @@ class ClassMap:
         bands = self.source.pieces(BLOCK**2 // info.width + 1)
         return (self._window(*band) for band in bands if only is None or band[0] in only)
 
-    def _window(self, box: Box, patch: Patch) -> Window:
+    def _window(self, box: Box, patch: Patch) -> MapWindow:
         ids = patch.pixels[0].astype(np.promote_types(patch.pixels.dtype, np.int8))
         if patch.valid is not None:
             np.putmask(ids, ~patch.valid, NO_DATA)
         if self.fill is not None:
             np.putmask(ids, ids == self.fill, NO_DATA)
-        return Window(box, ids, self.ground.areas(box))
+        return MapWindow(box, ids, self.ground.areas(box))
 
     def area_unit(self) -> tuple[str, float]:
         """Return the unit in which areas are shown to people, and its size in the map's own."""

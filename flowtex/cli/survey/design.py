@@ -8,7 +8,13 @@ from typing import Self
 
 import numpy as np
 
-from flowtex.cli.survey.class_map import MOST_CLASSES, NO_DATA, ClassMap, Window, too_many_classes
+from flowtex.cli.survey.class_map import (
+    MOST_CLASSES,
+    NO_DATA,
+    ClassMap,
+    MapWindow,
+    too_many_classes,
+)
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io.image import Source
@@ -21,7 +27,7 @@ class Avoided:
     labels: Sequence[Source] = ()
     margin: int = 0
 
-    def removed_from(self, window: Window) -> Window:
+    def removed_from(self, window: MapWindow) -> MapWindow:
         for source in self.labels:
             around = window.box.grown(self.margin) & source.info.box
             pixels, valid = source.read(around)
@@ -35,7 +41,7 @@ class Avoided:
 
 
 @dataclass(frozen=True)
-class Frame:
+class SamplingFrame:
     """The pixels that a sample is drawn from: all that have a class and are not avoided."""
 
     classes: ClassMap
@@ -101,7 +107,7 @@ class Frame:
         return random.permutation(np.concat(points))
 
 
-def _located(window: Window, label: int, places: np.ndarray) -> np.ndarray:
+def _located(window: MapWindow, label: int, places: np.ndarray) -> np.ndarray:
     """Find the pixels at `places` along the line of all that the window holds of a class."""
     own = np.flatnonzero(window.ids == label)
     if isinstance(window.pixel_areas, np.ndarray):

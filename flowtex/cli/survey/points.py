@@ -11,7 +11,7 @@ import numpy as np
 import shapely
 
 from flowtex.cli.survey.class_map import NO_DATA, ClassMap
-from flowtex.cli.survey.design import Frame
+from flowtex.cli.survey.design import SamplingFrame
 from flowtex.errors import FlowtexError, suggest
 from flowtex.io.image import Class, Legend
 from flowtex.io.labels.drawing import class_field_of, is_drawing, read_drawing
@@ -28,7 +28,7 @@ _DRAW_A_SAMPLE = "Draw one with: flowtex sample MAP -o points.gpkg"
 
 
 def write_points(
-    path: Path, frame: Frame, points: np.ndarray, record: Mapping[str, Any], overwrite: bool
+    path: Path, frame: SamplingFrame, points: np.ndarray, record: Mapping[str, Any], overwrite: bool
 ) -> None:
     """Write each point at its pixel's centre, with all that is needed to weight it later."""
     labels, rows, columns = points.T

@@ -13,7 +13,7 @@ LARGEST_ROI = 2**26
 
 
 def read_archive(location: Location, hyperstack: tuple[int, int]) -> Features:
-    """A lone ROI is read as an archive of one."""
+    """Read the shapes in a zip file. A single ROI counts as an archive of one."""
     with location.open() as file:
         if file.read(4) == b"Iout":
             return roi_features([b"Iout" + file.read(LARGEST_ROI)], hyperstack)

@@ -13,7 +13,7 @@ import numpy as np
 
 from flowtex.errors import FlowtexError, suggest
 from flowtex.io.image import Colour, ImageInfo, Legend
-from flowtex.io.labels.features import EVERY_PLANE, Classification, Features, Row
+from flowtex.io.labels.features import EVERY_PLANE, Attributes, Classification, Features
 from flowtex.io.labels.numbering import LARGEST_CLASS
 from flowtex.io.labels.placing import in_pixels
 from flowtex.io.labels.planes import as_region, other_planes
@@ -58,7 +58,7 @@ class Drawing:
     """The classes on record, in a file that flowtex wrote."""
     skipped: str
     """A sentence on the features that label nothing, if there are any."""
-    rows: dict[int, Row]
+    rows: dict[int, Attributes]
     """The row of each feature by its number, if the features are read apart."""
 
 
@@ -94,7 +94,7 @@ def read_features(location: Location, image: ImageInfo) -> Features:
         return once(image.shared, ("shapes", location), partial(_read, location, image.hyperstack))
 
 
-def _is_from_qupath(rows: Iterable[Row]) -> bool:
+def _is_from_qupath(rows: Iterable[Attributes]) -> bool:
     return any(
         folded(key) in QUPATH_FIELDS
         or (isinstance(cell, Classification) and folded(key) == "classification")
@@ -127,7 +127,7 @@ def read_drawing(
     geometries = np.array(features.geometries, object)
     _check(name, features, geometries, image)
     # Most features share their row with many others, so each distinct row is judged once.
-    places: dict[Row, int] = {}
+    places: dict[Attributes, int] = {}
     row_of = np.array([places.setdefault(row, len(places)) for row in features.rows])
     rows, from_qupath = list(places), _is_from_qupath(places)
     ours = bool(features.record) and field is None
@@ -217,7 +217,7 @@ def _why_unseen(geometries: np.ndarray, image: ImageInfo) -> np.ndarray:
 
 
 def class_field_of(
-    name: str, rows: list[Row], wanted: str | None, keys_and_dates: tuple[str, ...]
+    name: str, rows: list[Attributes], wanted: str | None, keys_and_dates: tuple[str, ...]
 ) -> str:
     """Return the field that holds the class: the `wanted` one, or else the one that plainly is."""
     filled = {folded(key): key for row in rows for key, _ in row.fields}
@@ -242,7 +242,7 @@ def class_field_of(
     )
 
 
-def _label(name: str, features: Features, row: Row, cell: Any) -> Label | None:
+def _label(name: str, features: Features, row: Attributes, cell: Any) -> Label | None:
     value = cell.name if isinstance(cell, Classification) else cell
     if isinstance(value, str) and re.fullmatch(r"-?\d{1,12}(\.0+)?", value):
         value = float(value)

@@ -20,7 +20,7 @@ class Classification(NamedTuple):
     colour: Colour | None
 
 
-class Row(NamedTuple):
+class Attributes(NamedTuple):
     """All that a feature has besides its shape."""
 
     fields: tuple[tuple[str, Any], ...]
@@ -37,7 +37,7 @@ class Row(NamedTuple):
 class Features:
     geometries: Sequence[Any]
     """Shapely's geometry of each feature, or None where it has none."""
-    rows: list[Row]
+    rows: list[Attributes]
     crs: str | None = None
     record: dict[str, Any] = field(default_factory=dict)
     """What flowtex recorded, in a file that it wrote."""

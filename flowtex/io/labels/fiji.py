@@ -13,7 +13,7 @@ from roifile import ROI_OPTIONS, ROI_SUBTYPE, ROI_TYPE, ImagejRoi
 from scipy.interpolate import BPoly, CubicSpline
 from shapely.affinity import affine_transform
 
-from flowtex.io.labels.features import EVERY_PLANE, Features, Plane, Row
+from flowtex.io.labels.features import EVERY_PLANE, Attributes, Features, Plane
 
 _NAMED_BY_FIJI = re.compile(r"\d{4,}-\d{4,}(-\d+)*")
 _NAMED_WITH_PAGE = re.compile(r"(\d{4,})-\d{4,}-\d{4,}(-\d+)?")
@@ -35,7 +35,7 @@ def roi_features(contents: Iterable[bytes], hyperstack: tuple[int, int]) -> Feat
             own = f"{label or ''} counter {counter}" if counter or counted else label
             fields = {"class": own, "name": roi.name, "group": group, "counter": counter}
             geometries.append(geometry)
-            rows.append(Row.of(fields.items(), _plane(roi, page, *hyperstack)))
+            rows.append(Attributes.of(fields.items(), _plane(roi, page, *hyperstack)))
     return Features(geometries, rows, in_pixels=True)
 
 

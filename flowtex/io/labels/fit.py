@@ -21,7 +21,10 @@ def check_turn(labels: ImageInfo, image: ImageInfo, reading: ReadOptions) -> Non
 
 
 def check_orientation(name: str, image: ImageInfo, reading: ReadOptions) -> None:
-    """Some programs heed an image's tag to turn it and others do not, so labels may fit either."""
+    """Ask which way round the labels were drawn, if the image has an orientation tag.
+
+    Some programs apply that tag and others do not, so the labels could fit either way.
+    """
     if image.orientation != 1 and reading.orientation is None:
         raise FlowtexError(
             f"{image.name} is tagged to be shown turned (Exif orientation {image.orientation}), "

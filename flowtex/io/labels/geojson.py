@@ -9,7 +9,7 @@ import shapely
 from shapely.errors import ShapelyError
 
 from flowtex.errors import FlowtexError
-from flowtex.io.labels.features import EVERY_PLANE, Features, Row
+from flowtex.io.labels.features import EVERY_PLANE, Attributes, Features
 from flowtex.io.labels.labelme import labelme_features
 from flowtex.io.sources.location import Location
 
@@ -25,7 +25,12 @@ def _as_wkb(geometry: dict[str, Any]) -> bytes:
 
 
 def read_geojson(location: Location) -> Features:
-    name, geometries, rows, distinct = location.name, [], list[Row](), dict[Row, Row]()
+    name, geometries, rows, distinct = (
+        location.name,
+        [],
+        list[Attributes](),
+        dict[Attributes, Attributes](),
+    )
 
     def take_feature(members: dict[str, Any]) -> Any:
         """Convert a feature as soon as it is parsed, since lists take ten times the memory."""
@@ -36,7 +41,7 @@ def read_geojson(location: Location) -> Features:
             geometry = members["geometry"] or {}
             plane = geometry.get("plane")
             place = (int(plane.get("z", 0)), int(plane.get("t", 0))) if plane else EVERY_PLANE
-            row = Row.of((members.get("properties") or {}).items(), place)
+            row = Attributes.of((members.get("properties") or {}).items(), place)
             geometries.append(_as_wkb(geometry) if geometry else None)
         except (
             TypeError,
@@ -69,8 +74,8 @@ def read_geojson(location: Location) -> Features:
     # QuPath can also write a bare list of features, a single feature, or a single geometry.
     if head.keys() & {"coordinates", "geometries"}:
         document = take_feature({"type": "Feature", "geometry": head})
-    features = [document] if isinstance(document, Row) else head.get("features", document)
-    if not isinstance(features, list) or not all(isinstance(each, Row) for each in features):
+    features = [document] if isinstance(document, Attributes) else head.get("features", document)
+    if not isinstance(features, list) or not all(isinstance(each, Attributes) for each in features):
         raise FlowtexError(f"{name}: this is not GeoJSON. Export a FeatureCollection.")
     crs = (head.get("crs") or {}).get("properties", {}).get("name")
     return Features(shapely.from_wkb(geometries), rows, crs, dict(head.get("flowtex", {})))

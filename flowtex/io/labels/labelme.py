@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 from PIL import Image
 
-from flowtex.io.labels.features import Features, Row
+from flowtex.io.labels.features import Attributes, Features
 
 NO_LABEL = "__ignore__"
 
@@ -19,7 +19,7 @@ def labelme_features(document: dict[str, Any]) -> Features:
     size = document.get("imageHeight"), document.get("imageWidth")
     return Features(
         [_geometry(each) for each in shapes],
-        [Row.of([("label", label)]) for label in labels],
+        [Attributes.of([("label", label)]) for label in labels],
         in_pixels=True,
         drawn_on=(int(size[0]), int(size[1])) if size[0] and size[1] else None,
     )

@@ -9,7 +9,7 @@ import pyogrio
 import shapely
 
 from flowtex.errors import FlowtexError
-from flowtex.io.labels.features import Features, Row
+from flowtex.io.labels.features import Attributes, Features
 from flowtex.io.sources.location import Location
 
 _SIGNATURES = b"\x00\x00\x27\x0a", b"SQLite format 3"
@@ -39,7 +39,7 @@ def read_layer(location: Location, zipped: list[str] | None = None) -> Features:
     cells = {name: column.tolist() for name, column in table.items()}
     return Features(
         shapely.from_wkb(geometries, on_invalid="fix"),
-        [Row.of((name, cells[name][n]) for name in cells) for n in range(len(keys))],
+        [Attributes.of((name, cells[name][n]) for name in cells) for n in range(len(keys))],
         None if "undefined" in str(about["crs"]).lower()[:40] else about["crs"],
         keys_and_dates=(key, *(name for name in types if types[name].startswith("datetime"))),
         key=key,

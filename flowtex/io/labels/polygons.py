@@ -95,7 +95,7 @@ class PolygonSource(Source):
 
 @lru_cache(maxsize=1)
 def _in_rows(source: PolygonSource, top: int, bottom: int) -> np.ndarray:
-    """Windows are read along a row, so each row looks through all the rings only once."""
+    """Return the rings that reach into these rows. All the windows of a row share the result."""
     return np.flatnonzero((source.bounds[:, 1] < bottom) & (source.bounds[:, 3] > top))
 
 
@@ -111,7 +111,7 @@ def polygon_source(
     ids: dict[Label, int] | None,
     drawing: Drawing | None = None,
 ) -> PolygonSource:
-    """`ids` numbers the drawing's classes. Without them, every shape is 1."""
+    """Return a source that draws the shapes, each with its class's id in `ids`, or else with 1."""
     import shapely
 
     drawing = drawing or read_drawing(location, image, field, classed=ids is not None)

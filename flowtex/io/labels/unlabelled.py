@@ -108,7 +108,7 @@ def _ground(areas: Counter[int]) -> int | None:
 
 
 def _check_palette(mask: LabelImage, expected: Collection[int]) -> None:
-    """An optimiser numbers a palette as it likes, so that the ground need not be index 0."""
+    """Refuse a mask whose black or white ground is not index 0, as after a PNG optimiser."""
     ground = None if mask.coloured or len(mask.areas) < 3 else _ground(mask.areas)
     if ground and ground not in expected and (colour := mask.shown(ground)) in (BLACK, WHITE):
         shade = "black" if colour == BLACK else "white"
@@ -189,7 +189,10 @@ class _Survey:
         return {value for value in values if value < 0 or (void and value == top)}
 
     def _check_zero_is_named(self, listed: ClassList) -> None:
-        """A name to spare may also be a heading, or a class that has no strokes yet."""
+        """Refuse to give a spare name to 0 if 0 covers as much as it does around strokes.
+
+        The spare name could also be a heading, or a class that has no strokes yet.
+        """
         first, last = listed.classes[min(listed.classes)].name, listed.classes[listed.length].name
         if self.share(0) > (STROKES if is_background_name(first) else 0.5):
             raise FlowtexError(

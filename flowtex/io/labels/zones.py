@@ -10,7 +10,7 @@ import numpy as np
 from flowtex.errors import FlowtexError
 from flowtex.io.image import Class, ImageInfo, Legend, ReadOptions, Source
 from flowtex.io.labels.drawing import QUPATH_FIELDS, Drawing, read_drawing
-from flowtex.io.labels.features import Classification, Row
+from flowtex.io.labels.features import Attributes, Classification
 from flowtex.io.labels.fit import check_orientation
 from flowtex.io.labels.polygons import PolygonSource, polygon_source
 from flowtex.io.labels.unlabelled import log
@@ -95,7 +95,7 @@ def _cut_apart(drawing: Drawing, overlaps: Overlaps) -> Drawing:
     return replace(drawing, geometries=geometries, owners=np.arange(len(classes)), classes=classes)
 
 
-def _zone(number: int, row: Row) -> Zone:
+def _zone(number: int, row: Attributes) -> Zone:
     fields = {
         key: value.name if isinstance(value, Classification) else value
         for key, value in row.fields

@@ -102,7 +102,7 @@ def write_together(
 
 
 def _outward(info: ResultInfo, read: Reader) -> tuple[ResultInfo, Reader]:
-    """Formats see the ids and the names that users do."""
+    """Convert a result from the ids that nodes use to those that users see."""
     return info.outward(), lambda box: info.outward_values(read(box))
 
 

@@ -106,7 +106,7 @@ def check_replaceable(path: str | os.PathLike[str]) -> None:
 
 
 def remove_beside(path: str | os.PathLike[str], *, overwrite: bool) -> None:
-    """The names and statistics of an earlier output are not the new one's."""
+    """Remove the `.aux.xml` of an earlier output, whose names and statistics no longer hold."""
     if not overwrite:
         check_replaceable(path)
     _beside(path).unlink(missing_ok=True)

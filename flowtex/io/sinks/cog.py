@@ -13,7 +13,7 @@ _PLACING_TAGS = ("ModelTiepointTag", "ModelTransformationTag")
 
 @functools.cache
 def can_name(crs: str) -> bool:
-    """GeoTIFF's keys know a fixed list of projections. GDAL puts any other in a second file."""
+    """Tell whether GeoTIFF's keys can express a CRS. GDAL would put any other in a second file."""
     import rasterio
 
     shape = {"width": 1, "height": 1, "count": 1, "dtype": "uint8"}

@@ -16,7 +16,7 @@ from flowtex.io.sinks.seal import note_beside
 
 @contextmanager
 def gathering(path: str, *, overwrite: bool) -> Iterator["Gathered"]:
-    """The table appears on leaving, with all the parts that were added."""
+    """Collect the parts of a batch's table, and write the table when the block ends."""
     record: dict[str, Any] = {}
     with publishing(path, table.tail, overwrite=overwrite, note=record) as draft:
         yield (gathered := Gathered(path, draft.parent))

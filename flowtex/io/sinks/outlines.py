@@ -14,7 +14,7 @@ Holes = TypeVar("Holes")
 
 
 @dataclass(frozen=True)
-class Region(Generic[Holes]):
+class Outline(Generic[Holes]):
     label: int
     pixels: int
     shell: np.ndarray
@@ -24,7 +24,7 @@ class Region(Generic[Holes]):
 
 def regions(
     whole: Box, read: Reader, keep: Callable[[list[np.ndarray]], Holes], side: int
-) -> Iterator[Region[Holes]]:
+) -> Iterator[Outline[Holes]]:
     """Yield each region but those of 0, as soon as the sweep has passed it.
 
     A background region can have millions of holes, and those within a window never change. So they
@@ -32,7 +32,7 @@ def regions(
     """
     from scipy.cluster.hierarchy import DisjointSet
 
-    unfinished: dict[int, list[Region[Holes]]] = {}
+    unfinished: dict[int, list[Outline[Holes]]] = {}
     serial = 0
     above = np.zeros((2, whole.right), np.int64)  # the label and piece of each pixel
     for top in range(0, whole.bottom, side):
@@ -59,7 +59,7 @@ def regions(
             above[:, box.slices[1]], left = south, east
             serial += int(parts.max()) + 1
 
-        groups: dict[int, list[Region[Holes]]] = {}
+        groups: dict[int, list[Outline[Holes]]] = {}
         for key, members in unfinished.items():
             groups.setdefault(joined[key], []).extend(members)
         filled = above[0] != 0
@@ -71,7 +71,7 @@ def regions(
 
 def _trace(
     labels: np.ndarray, box: Box, keep: Callable[[list[np.ndarray]], Holes]
-) -> tuple[np.ndarray, Iterator[tuple[int, Region[Holes]]]]:
+) -> tuple[np.ndarray, Iterator[tuple[int, Outline[Holes]]]]:
     """Return a window's connected parts, numbered from 1, and the outline of each."""
     from rasterio import Affine, features
     from skimage import measure
@@ -81,13 +81,13 @@ def _trace(
     label_of = np.zeros(sizes.size, labels.dtype)
     label_of[parts] = labels
 
-    def pieces() -> Iterator[tuple[int, Region[Holes]]]:
+    def pieces() -> Iterator[tuple[int, Outline[Holes]]]:
         corner = Affine.translation(box.left, box.top)
         for polygon, value in features.shapes(parts, parts != 0, transform=corner):
             part = int(value)
             shell, *holes = map(_array, polygon["coordinates"])
             kept = [keep(holes)] if holes else []
-            yield part, Region(int(label_of[part]), int(sizes[part]), shell, kept)
+            yield part, Outline(int(label_of[part]), int(sizes[part]), shell, kept)
 
     return parts, pieces()
 
@@ -97,7 +97,9 @@ def _array(ring: list[tuple[float, float]]) -> np.ndarray:
     return flat.astype(np.int32).reshape(-1, 2)
 
 
-def _union(pieces: list[Region[Holes]], keep: Callable[[list[np.ndarray]], Holes]) -> Region[Holes]:
+def _union(
+    pieces: list[Outline[Holes]], keep: Callable[[list[np.ndarray]], Holes]
+) -> Outline[Holes]:
     import shapely
 
     if len(pieces) == 1:
@@ -106,7 +108,7 @@ def _union(pieces: list[Region[Holes]], keep: Callable[[list[np.ndarray]], Holes
     shell, *gaps = (_corners(shapely.get_coordinates(ring)) for ring in shapely.get_rings(polygon))
     holes = list(itertools.chain.from_iterable(piece.holes for piece in pieces))
     pixels = sum(piece.pixels for piece in pieces)
-    return Region(pieces[0].label, pixels, shell, [*holes, keep(gaps)] if gaps else holes)
+    return Outline(pieces[0].label, pixels, shell, [*holes, keep(gaps)] if gaps else holes)
 
 
 def _corners(ring: np.ndarray) -> np.ndarray:

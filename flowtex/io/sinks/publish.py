@@ -140,7 +140,7 @@ def _objection(target: Path, tail: Tail | None, overwrite: bool) -> str | None:
 
 
 def _move(draft: Path, target: Path) -> None:
-    """A folder cannot be renamed over anything, so the old output steps aside first."""
+    """Rename a draft into place. An old folder is moved aside first, as it cannot be replaced."""
     if draft.is_file() and not target.is_dir():
         draft.replace(target)
         return

@@ -37,7 +37,7 @@ def tail(seal: str) -> bytes:
 
 
 def as_text(name: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
+    """Escape a cell that a spreadsheet would take for a formula."""
     return "'" + name if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name
 
 
@@ -53,9 +53,7 @@ def write_rows(path: Path, header: Sequence[str], rows: Iterable[Iterable[object
         shutil.copyfileobj(source, target)
 
 
-def check_table(
-    path: str | os.PathLike[str], outlines: Outlines | None, *, overwrite: bool
-) -> int:
+def check_table(path: str | os.PathLike[str], outlines: Outlines | None, *, overwrite: bool) -> int:
     """Return the memory that writing a table's outlines will take. Raise if it cannot be done."""
     suffix = Path(path).suffix.lower()
     if suffix == ".csv":

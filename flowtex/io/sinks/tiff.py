@@ -121,7 +121,7 @@ def _write_ome(path: Path, info: ResultInfo, read: Reader, workers: int) -> None
         "Channel": {"Name": fmt.band_names(info)},
     }
     if metres := METRES.get(info.placement.unit or ""):
-        microns = metres / 1e-6  # OME's default unit, and the only one that all readers heed
+        microns = metres / 1e-6  # OME's default unit, and the only one that all readers honour
         down, across = info.placement.pixel_size
         metadata |= {"PhysicalSizeX": across * microns, "PhysicalSizeY": down * microns}
         corner = {

@@ -38,7 +38,11 @@ def _window_bytes(info: ResultInfo) -> int:
 
 
 def walk_memory(info: ResultInfo, depth: int = 1) -> int:
-    """Each window in flight is read, assembled and encoded; each coarser level holds a tile."""
+    """Estimate the memory for writing a result with `depth` levels.
+
+    Each window in flight is held three times: as read, assembled and encoded. Each coarser level
+    also holds a tile.
+    """
     window, whole = _window_bytes(info), 4 * math.prod(info.shape)
     in_flight = min(max(window, _IN_FLIGHT), whole * math.prod(axis.size for axis in info.stack))
     return 3 * in_flight + depth * window // 2

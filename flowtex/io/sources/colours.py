@@ -179,7 +179,7 @@ def as_measured(raster: Raster, bands: tuple[str, ...]) -> Raster:
 
 
 def _is_for_display(raster: Raster, palette: np.ndarray) -> bool:
-    """A display table is a ramp over all values. A picture's own colours come in no such order."""
+    """Tell whether a palette is a display table, which is a smooth ramp over all values."""
     colours = palette[:, :3].astype(int) >> 8 * (palette.itemsize - 1)
     if len(colours) < 256 or palette.shape[1] == 4:
         return False
@@ -210,7 +210,11 @@ def _is_alpha(raster: Raster, band: int) -> bool:
 
 
 def _differs(samples: np.ndarray, nodata: float) -> np.ndarray:
-    """One band of a real colour may well be 0 or 255, but none is ever -9999."""
+    """Mark the samples that are not the no-data value.
+
+    One band of a real colour may well be 0 or 255, so those values count only if all bands have
+    them.
+    """
     with np.errstate(over="ignore"):
         other = samples != nodata
     return other.any(axis=0) if nodata in (0, 255) else other
@@ -230,7 +234,7 @@ def chosen_bands(name: str, names: tuple[str, ...], bands: tuple[str, ...]) -> t
 
 
 def chosen_names(names: tuple[str, ...], chosen: tuple[int, ...]) -> tuple[str, ...]:
-    """A band chosen twice gets a second name, since channel names are coordinates."""
+    """Return the names of the chosen bands. One that is chosen twice gets a second name."""
     return tuple(
         f"{names[n]} ({place + 1})" if n in chosen[:place] else names[n]
         for place, n in enumerate(chosen)

@@ -52,13 +52,13 @@ def with_step(steps: Steps, axis: Axis) -> Axis:
 
 
 def placement_of(steps: Steps) -> Placement:
-    """A pixel is square unless the file gives its height as well."""
+    """Return the placement for a file's pixel size. Pixels are square unless it gives a height."""
     wide = steps.get("x", Length(0))
     return Placement.of_pixels(wide, steps.get("y", wide))
 
 
 def without_series(options: ReadOptions) -> ReadOptions:
-    """`--plane series=` picks one of a file's images, and is no axis of that image."""
+    """Drop `series` from the options' plane, since it picks an image and is no axis of it."""
     return replace(options, plane={dim: n for dim, n in options.plane.items() if dim != "series"})
 
 

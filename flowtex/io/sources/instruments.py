@@ -40,7 +40,7 @@ def _steps(sizes: dict[str, Any], unit: str | None, wanted: str = "micrometer") 
 
 
 def czi_header(location: Location, series: int | None) -> Header:
-    """Each scene is an image. Its tiles are put together at their stage positions."""
+    """Parse one scene of a CZI file, whose tiles are put together at their stage positions."""
     from pylibCZIrw.czi import CziReader
 
     file = CziReader(str(location.local("a CZI file")))
@@ -129,7 +129,7 @@ def nd2_header(location: Location) -> Header:
 
 
 def lif_header(location: Location, series: int | None) -> Header:
-    """The tiles of a mosaic that was not merged are planes along the axis `m`."""
+    """Parse one image of a LIF file. The tiles of an unmerged mosaic lie along the axis `m`."""
     from liffile import LifFile
 
     with LifFile(path := location.local("a LIF file")) as file:
@@ -155,7 +155,7 @@ def lif_header(location: Location, series: int | None) -> Header:
 
 
 def mrc_header(location: Location) -> Header:
-    """A stack of images, such as a tilt series, has the space group 0 and no spacing in z."""
+    """Parse an MRC file. The space group 0 marks a stack of images, which has no spacing in z."""
     import mrcfile
 
     path = location.local("an MRC file")
@@ -177,7 +177,7 @@ def mrc_header(location: Location) -> Header:
 
 
 def nifti_header(location: Location, upright: bool) -> Header:
-    """The axes are as stored or, if `upright`, are turned to run right, forwards and up."""
+    """Parse a NIfTI file. With `upright`, its axes are turned to run right, forwards and up."""
     import nibabel
 
     path = location.local("a NIfTI file")

@@ -109,7 +109,7 @@ class Location:
             yield from self._remote_ranges(spans)
 
     def _remote_ranges(self, spans: Sequence[tuple[int, int]]) -> Iterator[bytes]:
-        """Each request costs a round trip, so neighbours share one and all go out at once."""
+        """Fetch byte ranges from a server. Neighbours share a request, and all go out at once."""
         from fsspec.utils import merge_offset_ranges
 
         wanted = [self._key] * len(spans), [span[0] for span in spans], list(map(sum, spans))

@@ -50,7 +50,9 @@ def indexed_raster(
     at_once: int = 1,
     token: Hashable = None,
 ) -> Raster:
-    """`read` takes numbers and slices, and decodes `at_once` of the `chunks` at a time.
+    """Describe an array that is read by indexing, as in zarr or HDF5.
+
+    `read` takes numbers and slices, and decodes `at_once` of the `chunks` at a time.
 
     The `token` tells the array from others of the same name and shape.
     """

@@ -61,7 +61,7 @@ def open_picture(location: Location, options: ReadOptions, kind: str) -> Raster:
 
 
 def _header(file: IO[bytes], kind: str) -> Any:
-    """`Image.open` would refuse more than 179 megapixels; our own limits apply instead."""
+    """Parse a picture's header without `Image.open`, which refuses over 179 megapixels."""
     plugin = importlib.import_module(f"PIL.{kind}ImagePlugin")
     return getattr(plugin, f"{kind}ImageFile")(file)
 

@@ -65,7 +65,7 @@ class RasterSource(Source):
         return digest(self.location.address, self.recipe.arguments[1:], versions)
 
     def _version(self, file: Location) -> str:
-        """A zarr store has a file or more for each plane, and all of them count."""
+        """Return a digest that changes with the file, or with any file of a zarr store."""
         if self.info.shared and file.is_folder():
             return self.info.shared.get(file, lambda: digest(file.version()), changes=True)
         return digest(file.version())
