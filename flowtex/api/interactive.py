@@ -225,7 +225,7 @@ class Interactive(ExitStack):
         if last.found is None:
             with self._session() as session:
                 last.fitted = fitted = last.preview.completed(session, last.fitted)
-                last.found = review(session, fitted, holdout=True)
+                last.found = replace(review(session, fitted, holdout=True), legend=fitted.legend)
         return last.found
 
     def notices(self, image: int = 0, plane: Plane = None) -> list[str]:

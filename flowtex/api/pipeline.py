@@ -23,6 +23,7 @@ from flowtex.compute.seams import check_steps
 from flowtex.contract.plugins import load_plugin
 from flowtex.errors import BandsError, FlowtexError, NodeError
 from flowtex.graph import document, inline, model
+from flowtex.graph.card import card
 from flowtex.graph.composite import composed
 from flowtex.io.class_list import Classes
 from flowtex.io.image import Legend
@@ -39,6 +40,7 @@ from flowtex.run.forecast import Forecast
 from flowtex.run.progress import Tally
 from flowtex.run.run import Run
 from flowtex.run.session import Session
+from flowtex.summary import as_html
 
 _TRIAL_CHANNELS = (("red", "green", "blue"), ("grey",), tuple(f"band {n}" for n in range(1, 17)))
 _MOST_TRIALS = 64
@@ -317,6 +319,13 @@ class Pipeline(Planner):
         check_model_path(path, overwrite)
         with publishing(path, str.encode, overwrite=overwrite) as draft:
             draft.write_bytes(model.to_bytes(self.model))
+
+    def _repr_html_(self) -> str | None:
+        """A notebook shows a model's inputs, classes and scores, and else the graph's diagram."""
+        if not self.model.learned or any(use.legend for use in self.graph.uses.values()):
+            return None
+        title = f"{self.graph.name}: a model that gives {', '.join(self.graph.outputs)}"
+        return as_html([title, *card(self.model)])
 
     def _repr_svg_(self) -> str:
         from flowtex.view.diagram import diagram, picture

@@ -108,7 +108,10 @@ def train(
         expects[graph.inputs[0]] = replace(expects[graph.inputs[0]], aspect=aspect)
     ids = sorted({*legend, *found.pixels}, key=lambda label: file_id(label, legend))
     named = {label: legend.get(label, Class(str(label))) for label in ids}
-    trained = Model(graph.by_plane(not in_volume), learned, named, expects)
+    found = replace(found, legend=named)
+    caveats = [f"the score rests on {found.caveat}"] if found.held_out and found.caveat else []
+    scores = [*found.summary(), *caveats]
+    trained = Model(graph.by_plane(not in_volume), learned, named, expects, scores=scores)
     return replace(trained, behaviours=behaviours(trained)), found
 
 

@@ -6,12 +6,15 @@ import typer
 
 from flowtex.cli import options as o
 from flowtex.cli.run import Outputs
-from flowtex.cli.tables import print_table
-from flowtex.errors import size_text
+from flowtex.summary import as_text
 
 
 def check(graph: o.Graph, settings: o.Settings = None, plugins: o.Plugins = None) -> None:
-    """Check a graph's wiring, parameters and dims, with no image."""
+    """Check a graph's wiring, parameters and dims, with no image.
+
+    For a model, also tell the bands and pixel size that it takes, its classes and its scores.
+    """
+    from flowtex.graph.card import card
     from flowtex.graph.graph import Ref
 
     pipeline = o.loaded(graph, settings, plugins)
@@ -30,6 +33,8 @@ def check(graph: o.Graph, settings: o.Settings = None, plugins: o.Plugins = None
         print(line)
     if pipeline.graph.trainable and not pipeline.model.learned:
         print("It learns from labels: `flowtex train` makes a model of it.")
+    if pipeline.model.expects:
+        print(as_text(["", *card(pipeline.model)]))
 
 
 def plan(
@@ -69,37 +74,7 @@ def plan(
     """Show a run's stages, halos, memory, disk and cache use."""
     pipeline = o.loaded(graph, settings, plugins)
     ahead = pipeline.plan(image, out, outputs, **o.chosen(context))
-    info, budget = ahead.image, ahead.budget
-    size = (
-        f"{info.width:,} x {info.height:,} pixels, {len(info.channels)}-channel {info.dtype.name}"
-    )
-    size += "".join(f", {axis.size:,} planes along {axis.name}" for axis in info.stack)
-    print(f"{pipeline.graph.name} on {info.name}: {size}\n")
-
-    def sides(side: int, depth: int) -> str:
-        return f"{depth}x{side}x{side}" if ahead.job.plan.in_volume else str(side)
-
-    rows: list[tuple[object, ...]] = []
-    for each in (each for each in ahead.passes if each.tasks and each.peak):
-        tiling = ahead.tiling(each)
-        tiled = ("",) * 3
-        if tiling and each.size:
-            tiled = sides(*each.size), sides(*tiling.halo), f"{tiling.redundancy - 1:.0%}"
-        at_once = min(budget.at_once(each.peak, each.held), each.tasks)
-        counts = (f"{each.tasks:,}", f"{each.cached:,}", size_text(each.peak + each.held), at_once)
-        rows.append((each.title, *tiled, *counts, size_text(each.disk) if each.disk else ""))
-        for step in tiling.steps if tiling and steps else ():
-            halo = sides(step.halo * step.grid, step.along_z.halo * step.z.grid)
-            rows.append((f"  {step.name}, on a grid of {sides(*step.cell)}", "", halo, *[""] * 6))
-    header = "pass|>tile|>halo|>redundant|>tasks|>cached|>memory|>at once|>disk"
-    print_table(header.split("|"), rows)
-    print(f"\npeak memory: {size_text(ahead.memory)} of {size_text(budget.memory)} allowed")
-    print(f"cache disk: {size_text(ahead.cache_disk)}")
-    usual = sum(needs.disk for needs in ahead.outputs.values())
-    most = sum(needs.most_disk or needs.disk for needs in ahead.outputs.values())
-    smooth = f" (about {size_text(usual)} if the regions are smooth)" if most > usual else ""
-    if most:
-        print(f"output disk: at most {size_text(most)}{smooth}")
+    print(as_text(ahead.summary(steps=steps)))
     ahead.check()
 
 

@@ -7,7 +7,6 @@ import typer
 
 from flowtex.cli import options as o
 from flowtex.cli.evaluate import Unlabelled
-from flowtex.cli.summary import summarise
 from flowtex.errors import FlowtexError
 
 
@@ -100,8 +99,7 @@ def train(
         **options,
     )
     pipeline.save(out, overwrite=overwrite)
-    assert pipeline.training
-    summarise(pipeline.training, pipeline.model.legend)
+    print(pipeline.training)
     print(f"wrote {out}")
     if report:
         options |= each[0].model_dump(include={"inputs", "input_options", "mask"})

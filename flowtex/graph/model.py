@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import xarray as xr
-from pydantic import TypeAdapter
+from pydantic import ConfigDict, TypeAdapter
 
 from flowtex.contract import registry
 from flowtex.contract.assets import Asset
@@ -21,11 +21,13 @@ from flowtex.graph.graph import Graph
 from flowtex.graph.params import Setting, substitute
 from flowtex.io.image import Class, Legend
 from flowtex.io.migrations import current_header
+from flowtex.summary import Summary, TextTable
 from flowtex.version import VERSION
 
 FORMAT = 2
 """The format that is written. `flowtex.io.migrations` brings earlier ones up to it."""
 SUFFIX = document.MODEL_SUFFIX
+_SCORES = TypeAdapter(list[str | TextTable], config=ConfigDict(defer_build=True))
 
 
 class Slot(NamedTuple):
@@ -53,6 +55,8 @@ class Model:
     behaviours: Mapping[str, Behaviour] = field(default_factory=dict)
     project: str = ""
     """If a project trained it, this is a digest of that project's strokes and settings then."""
+    scores: Summary = ()
+    """The classes and the held-out scores, as training reported them."""
 
     @property
     def aspect(self) -> float | None:
@@ -77,6 +81,7 @@ def to_bytes(model: Model) -> bytes:
         "classes": {str(number): asdict(each) for number, each in sorted(model.legend.items())},
         "expects": {name: asdict(each) for name, each in model.expects.items()},
         "behaviours": {name: asdict(each) for name, each in model.behaviours.items()},
+        "scores": _SCORES.dump_python(list(model.scores)),
         "slots": list(model.learned),
     }
     if model.project:
@@ -111,6 +116,7 @@ def read(path: Path, settings: Mapping[str, Any]) -> Model:
         legend = TypeAdapter(dict[int, Class]).validate_python(header["classes"])
         expects = TypeAdapter(dict[str, Expects]).validate_python(header["expects"])
         behaviours = TypeAdapter(dict[str, Behaviour]).validate_python(header["behaviours"])
+        scores = _SCORES.validate_python(header.get("scores", []))
         flat = document.checked(header["graph"], str(path), flat=True)
         missing = {name: home for name, home in header["plugins"].items() if not _have(name, home)}
     except OSError as error:
@@ -138,7 +144,9 @@ def read(path: Path, settings: Mapping[str, Any]) -> Model:
         if slot.node in graph.uses and (migrate := graph.uses[slot.node].node.migrate):
             params = Setting(header["graph"]["nodes"][slot.node]["with"], str(path))
             learned[slot] = migrate(value, substitute(params, stored).value)
-    model = Model(graph, learned, legend, expects, behaviours, str(header.get("project", "")))
+    model = Model(
+        graph, learned, legend, expects, behaviours, str(header.get("project", "")), scores
+    )
     return replace(model, graph=graph.by_plane(not model.aspect))
 
 

@@ -92,7 +92,9 @@ def _job_of(session: Session, like: Job, made: Example, groups: GroupMap) -> Job
     named = zip((*like.plan.graph.inputs, LABELS), arrays, strict=True)
     inputs = {name: _input(session, like, array) for name, array in named}
     trained = {n: key for n, key in like.shared.items() if like.plan.steps[n].fit == "training"}
-    return Job(like.plan, inputs, inputs[LABELS].info.box, (), {GROUPS.name: groups}, trained)
+    real = {name: like.inputs[name].info for name in like.plan.graph.inputs}
+    box, supplied = inputs[LABELS].info.box, {GROUPS.name: groups}
+    return Job(like.plan, inputs, box, (), supplied, trained, made_from=real)
 
 
 def _input(session: Session, like: Job, array: np.ndarray) -> AnyInput:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowtex.io.image import Legend
+from flowtex.io.image import Class, Legend
 from flowtex.io.legend import file_id
 from flowtex.scores import Confusion
+from flowtex.summary import Summary, as_html, as_text, table
 
 MOSTLY_MISSED = 0.5
 """A class is named if its recall is below this."""
@@ -27,7 +28,7 @@ class Miss(NamedTuple):
     ones."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Training:
     """What training found."""
 
@@ -52,6 +53,8 @@ class Training:
     """These are the learners' own messages to the user."""
     unit: str = "pixels"
     """What `pixels` and `held_out` count. It is `objects` for a graph that classifies objects."""
+    legend: Legend = field(default_factory=dict)
+    """The classes, by the ids that nodes know them by."""
 
     @property
     def caveat(self) -> str:
@@ -60,6 +63,41 @@ class Training:
         if min(self.strokes.values(), default=np.inf) <= FEW_STROKES:
             scarce.append("very few strokes" if self.unit == "pixels" else "very few objects")
         return " and on ".join(scarce)
+
+    def summary(self) -> Summary:
+        """Return the classes and their scores. A model keeps this."""
+        scores, classes = self.held_out, self._classes
+        recall = {n: f"{each:.1%}" for n, each in scores.recall.items()} if scores else {}
+        rows = [
+            (file_id(n, classes), each.name, f"{self.pixels.get(n, 0):,}", recall.get(n, ""))
+            for n, each in classes.items()
+        ]
+        lines = []
+        if scores:
+            lines += [
+                "",
+                f"held-out mean recall: {scores.mean_recall:.1%}, holding out {self.held_as}",
+                f"held-out accuracy: {scores.accuracy:.1%} on {scores.total:,} {self.unit}",
+            ]
+        if (error := self.calibration_error) is not None:
+            lines.append(f"calibration error of `confidence`: {100 * error:.1f} points")
+        return [table((">id", "class", f">labelled {self.unit}", ">held-out recall"), rows), *lines]
+
+    @property
+    def _classes(self) -> Legend:
+        return {**self.legend, **{n: Class(str(n)) for n in self.pixels if n not in self.legend}}
+
+    def __repr__(self) -> str:
+        return as_text([*self.summary(), *self.advice(self._classes)])
+
+    def _repr_html_(self) -> str:
+        summary, classes = [*self.summary(), *self.advice(self._classes)], self._classes
+        if scores := self.held_out:
+            names = [classes[n].name if n in classes else "none" for n in scores.predicted]
+            pairs = zip(scores.truth, scores.counts, strict=True)
+            rows = [(classes[n].name, *(f"{count:,}" for count in row)) for n, row in pairs]
+            summary += ["", table(["held-out labels", *(f">taken for {n}" for n in names)], rows)]
+        return as_html(summary)
 
     def advice(self, legend: Legend) -> list[str]:
         """Return a sentence for each thing that the user should know or do."""

@@ -15,6 +15,7 @@ from flowtex.plan.steps import Step
 from flowtex.run.budget import Budget
 from flowtex.run.job import Job
 from flowtex.run.passes import Pass
+from flowtex.summary import Summary, as_html, as_text, table
 
 
 class Tiling(NamedTuple):
@@ -25,7 +26,7 @@ class Tiling(NamedTuple):
     steps: list[Step]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Forecast:
     job: Job
     passes: Sequence[Pass]
@@ -62,10 +63,48 @@ class Forecast:
         redundancy = cost.redundancy(program, self.job.specs, each.size, self.job.shape)
         return Tiling(halo, redundancy, [step for step in program.steps if step.node])
 
+    def summary(self, *, steps: bool = False) -> Summary:
+        """Return the passes and their totals. With `steps`, each step's grid and halo is listed."""
+        info = self.image
+        size = f"{info.width:,} x {info.height:,} pixels"
+        size += f", {len(info.channels)}-channel {info.dtype.name}"
+        size += "".join(f", {axis.size:,} planes along {axis.name}" for axis in info.stack)
+        titles = "pass|>tile|>halo|>redundant|>tasks|>cached|>memory|>at once|>disk"
+        working = (each for each in self.passes if each.tasks and each.peak)
+        totals = [
+            f"peak memory: {size_text(self.memory)} of {size_text(self.budget.memory)} allowed",
+            f"cache disk: {size_text(self.cache_disk)}",
+        ]
+        usual = sum(needs.disk for needs in self.outputs.values())
+        if most := sum(needs.most_disk or needs.disk for needs in self.outputs.values()):
+            smooth = f" (about {size_text(usual)} if the regions are smooth)" * (most > usual)
+            totals.append(f"output disk: at most {size_text(most)}{smooth}")
+        rows = [row for each in working for row in self._rows(each, steps)]
+        passes = table(titles.split("|"), rows)
+        return [f"{self.job.plan.graph.name} on {info.name}: {size}", "", passes, "", *totals]
+
+    def _rows(self, each: Pass, steps: bool) -> list[tuple[object, ...]]:
+        def sides(side: int, depth: int) -> str:
+            return f"{depth}x{side}x{side}" if self.job.plan.in_volume else str(side)
+
+        tiling, tiled = self.tiling(each), ("", "", "")
+        if tiling and each.size:
+            tiled = sides(*each.size), sides(*tiling.halo), f"{tiling.redundancy - 1:.0%}"
+        at_once = min(self.budget.at_once(each.peak, each.held), each.tasks)
+        counts = (f"{each.tasks:,}", f"{each.cached:,}", size_text(each.peak + each.held), at_once)
+        rows: list[tuple[object, ...]] = [
+            (each.title, *tiled, *counts, size_text(each.disk) if each.disk else "")
+        ]
+        for step in tiling.steps if tiling and steps else ():
+            halo = sides(step.halo * step.grid, step.along_z.halo * step.z.grid)
+            rows.append((f"  {step.name}, on a grid of {sides(*step.cell)}", "", halo, *[""] * 6))
+        return rows
+
     def __repr__(self) -> str:
-        titles = ", ".join(dict.fromkeys(each.title for each in self.passes if each.tasks))
-        sizes = f"{size_text(self.memory)} of memory and {size_text(self.cache_disk)} of cache"
-        return f"<flowtex plan for {self.image.name}: {titles}; {sizes}>"
+        return as_text(self.summary())
+
+    def _repr_html_(self) -> str:
+        return as_html(self.summary())
 
     def check(self) -> None:
         self.check_memory()

@@ -17,7 +17,7 @@ from flowtex.compute.probe import specs_under
 from flowtex.contract.fingerprint import digest
 from flowtex.contract.window import Box, cells
 from flowtex.graph.graph import Ref
-from flowtex.io.image import Legend
+from flowtex.io.image import ImageInfo, Legend
 from flowtex.io.memory import Recent
 from flowtex.plan.legends import numbered_rasters
 from flowtex.plan.local import for_image
@@ -64,10 +64,12 @@ class Job:
     shared: Mapping[str, str] = field(default_factory=dict)
     """This maps each step that is fitted to more than this image to the key of its value."""
     values: dict[Ref, xr.Dataset] = field(default_factory=dict)
+    made_from: Mapping[str, ImageInfo] = field(default_factory=dict)
+    """A made-up image has the pixel size and the type of the real inputs that these describe."""
 
     def __post_init__(self) -> None:
         infos = {name: each.info for name, each in self.inputs.items()}
-        self.plan = for_image(self.plan, infos, self._legends)
+        self.plan = for_image(self.plan, {**infos, **self.made_from}, self._legends)
         self.specs = self.plan.specs
         self._specified: set[Ref] = set()
         # A copy of a job may have another plan or other labels, which only shared values outlast.

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from functools import lru_cache
 from typing import Annotated
 
@@ -9,7 +10,7 @@ import numpy as np
 import xarray as xr
 from pydantic import AfterValidator, Field
 
-from flowtex import Dims, Features, FlowtexError, node, rewrap, suggest
+from flowtex import Channels, Dims, Features, FlowtexError, node, rewrap, suggest
 
 
 def _power_of_two(step: int) -> int:
@@ -91,6 +92,27 @@ def stack(*, weights: Weights | None = None, step: Step | None = None, **parts: 
             planes *= weight
         start = stop
     return rewrap(first, data, ("feature", "y", "x"), coords)
+
+
+@node
+def join_bands(**parts: Part) -> Channels:
+    """Make one image whose bands are all the planes of the inputs. Name the inputs as you like.
+
+    Use it to give `classify` a second input, or further features, beside an image's own bands. A
+    band keeps its name unless another has it too, and a grey one takes its input's name.
+    """
+    stacked = stack.function(**parts)
+    unique = stacked["feature"].values.tolist()
+    short = [_band_name(name) for name in unique]
+    names = [name if short.count(name) == 1 else unique[n] for n, name in enumerate(short)]
+    return xr.DataArray(stacked.data, {"channel": names}, ("channel", "y", "x"))
+
+
+def _band_name(feature: str) -> str:
+    """Shorten `image[channel=red]` to `red`, and `dem[channel=grey]` to `dem`."""
+    if not (found := re.fullmatch(r"([^[]*)\[channel=(.*)\]", feature)):
+        return feature
+    return found[1] if found[2] == "grey" else found[2]
 
 
 def _axes(part: xr.DataArray) -> Axes:

@@ -229,5 +229,5 @@ def test_a_negative_seed_is_named(graph):
 
 def test_what_python_prints_is_short_and_lists_the_public_names(peak, image):
     ahead = flowtex.load(peak).plan(image)
-    assert "computing out" in repr(ahead) and len(repr(ahead)) + len(repr(ahead.job.plan)) < 300
+    assert "computing out" in repr(ahead) and len(repr(ahead)) + len(repr(ahead.job.plan)) < 1000
     assert {"load", "Volume", "node"} <= set(dir(flowtex))

@@ -26,7 +26,7 @@ FOLDS = 4
 """One part in this many is held out."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class OutlineTraining(Training):
     """What training on outlined objects found."""
 
