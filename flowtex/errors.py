@@ -27,7 +27,17 @@ class NodeError(Exception):
 
 
 def suggest(name: object, known: Iterable[object], otherwise: str = "") -> str:
-    """The end of a message about an unknown `name`: the nearest valid one, or else all of them."""
+    """Return a hint for an unknown name, such as "Did you mean 'sigma'?".
+
+    Parameters
+    ----------
+    name
+        The name that the user gave.
+    known
+        The valid names.
+    otherwise
+        The hint if no valid name is close. By default it lists them all.
+    """
     names = sorted(map(str, known))
     if close := difflib.get_close_matches(str(name).lower(), names, n=1):
         return f"Did you mean '{close[0]}'?"

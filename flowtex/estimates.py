@@ -37,14 +37,27 @@ class StratifiedSample:
         return (np.array([self.areas[each] for each in strata.tolist()]) / points)[stratum]
 
     def area(self, where: np.ndarray) -> Estimate:
-        """Estimate the area in which a condition holds, given whether it does at each point."""
+        """Estimate the area in which a condition holds.
+
+        Parameters
+        ----------
+        where
+            Whether the condition holds at each point.
+        """
         whole, share = float(self.weights.sum()), self.share(where, np.ones_like(where))
         return Estimate(whole * share.value, whole * share.margin)
 
     def share(self, where: np.ndarray, within: np.ndarray) -> Estimate:
-        """Estimate in which share of the area `within` the condition `where` holds.
+        """Estimate in which share of some area a condition holds.
 
-        The value is NaN if no point lies within, and the margin is NaN unless two do.
+        The value is NaN if no point lies within that area, and the margin is NaN unless two do.
+
+        Parameters
+        ----------
+        where
+            Whether the condition holds at each point.
+        within
+            Whether each point lies in the area.
         """
         if not within.any():
             return Estimate(np.nan, np.nan)

@@ -30,9 +30,10 @@ def _no_ids() -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Confusion:
-    """Pixels by true class and predicted id. Tables add, and `Confusion()` is the empty one.
+    """A confusion matrix counts pixels by their true class and their predicted id.
 
-    Scores are fractions from 0 to 1, or NaN where there is nothing to divide by.
+    Two such tables can be added, and `Confusion()` is the empty one. Scores are fractions from 0
+    to 1, or NaN where there is nothing to divide by.
     """
 
     truth: np.ndarray = field(default_factory=_no_ids)
@@ -45,7 +46,17 @@ class Confusion:
 
     @staticmethod
     def of(predicted: np.ndarray, truth: np.ndarray, unlabelled: int | None = 0) -> "Confusion":
-        """The table of two arrays of ids of one shape. `unlabelled` is no class in either."""
+        """Count the pixels of two label images by their pair of ids.
+
+        Parameters
+        ----------
+        predicted
+            The predicted ids.
+        truth
+            The true ids, in an array of the same shape.
+        unlabelled
+            The id that is no class in either array, or None if every id is one.
+        """
         none = -1 if unlabelled is None else unlabelled
         predicted, truth = np.asarray(predicted), np.asarray(truth)
         if predicted.shape != truth.shape:
@@ -67,10 +78,12 @@ class Confusion:
 
     @property
     def total(self) -> int:
+        """The number of pixels that were scored."""
         return int(self.counts.sum())
 
     @property
     def accuracy(self) -> float:
+        """The share of all pixels that are right."""
         return float(_ratio(self._right().sum(), self.total))
 
     @property
@@ -81,30 +94,32 @@ class Confusion:
 
     @property
     def support(self) -> dict[int, int]:
-        """Pixels of each true class."""
+        """The number of pixels of each true class."""
         return dict(zip(self.truth.tolist(), self.counts.sum(1).tolist(), strict=True))
 
     @property
     def recall(self) -> dict[int, float]:
+        """The share of each true class's pixels that were found."""
         return self._by_class(self.counts.sum(1))
 
     @property
     def precision(self) -> dict[int, float]:
-        """NaN for a class that was never predicted."""
+        """The share of the pixels given to each class that are right, or NaN if there are none."""
         return self._by_class(self._claimed())
 
     @property
     def iou(self) -> dict[int, float]:
+        """The intersection over union of each true class."""
         return self._by_class(self.counts.sum(1) + self._claimed() - self._right())
 
     @property
     def mean_iou(self) -> float:
-        """The mean is taken over the classes in the truth."""
+        """The mean of `iou` over the classes in the truth."""
         return float(_ratio(sum(self.iou.values()), self.truth.size))
 
     @property
     def mean_recall(self) -> float:
-        """The mean is taken over the classes in the truth."""
+        """The mean of `recall` over the classes in the truth."""
         return float(_ratio(sum(self.recall.values()), self.truth.size))
 
     def mapped(self) -> "Confusion":
@@ -127,7 +142,13 @@ class Confusion:
         return self.renamed(self.matching())
 
     def renamed(self, ids: Mapping[int, int]) -> "Confusion":
-        """The table with each predicted id looked up in `ids`, or `none` if it is not there."""
+        """Return the table with other predicted ids.
+
+        Parameters
+        ----------
+        ids
+            The new id for each old one. Those that it lacks become `none`.
+        """
         truth, predicted, counts = self._cells()
         renamed = np.array([ids.get(n, self.none) for n in predicted.tolist()])
         return _tallied(truth, renamed, counts, self.none)

@@ -28,13 +28,22 @@ class Fault(FlowtexError, AssertionError):
 
 
 def check_node(node: Node, *inputs: Any, **keywords: Any) -> None:
-    """Raise unless the node gives the same on tiles as on the whole image.
+    """Raise an error unless a node gives the same result on tiles as on the whole image.
 
-    Give inputs and parameters as in a call of the node. Raster ports that are left out get random
-    data of the dims that they ask for. It catches too small a halo, and says what it should be; a
-    statistic of the tile; a result of the wrong dims or size; a changed input; and unseeded
-    randomness. A node that names `z` is also cut into slabs, on a volume of cubic voxels that is
-    built from the middle plane of each input.
+    It catches too small a halo, and says what the halo should be. It also catches a statistic of
+    the tile, a result of the wrong dims or size, a changed input, and unseeded randomness. A node
+    that names `z` is also cut into slabs, on a volume of cubic voxels that is built from the middle
+    plane of each input.
+
+    Parameters
+    ----------
+    node
+        The node to check.
+    *inputs
+        Its inputs, as in a call of the node. Image ports that are left out get random data with the
+        dims that they ask for.
+    **keywords
+        Its parameters, and any inputs by name.
     """
     given = dict(zip(node.ports, inputs, strict=False))
     given |= {

@@ -5,6 +5,8 @@ A block marked `file=NAME` is saved, `python` blocks are run, and so are the flo
 has tests of its own, and so have the walk-throughs.
 """
 
+import inspect
+import pkgutil
 import re
 import runpy
 import shlex
@@ -89,6 +91,28 @@ def test_links_lead_somewhere(page):
             assert anchor.replace(".", "").lower() in [
                 re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in titles
             ]
+
+
+def public_functions():
+    """Yield the functions of the API reference, and the methods of classes that it shows whole."""
+    text = (ROOT / "docs/reference/api.md").read_text("utf-8")
+    for name in re.findall(r"^::: (\S+)$(?!\n +options)", text, re.MULTILINE):
+        thing = pkgutil.resolve_name(name)
+        members = vars(thing) if inspect.isclass(thing) else {"": thing}
+        for key in (key for key in members if not key.startswith("_")):
+            function = getattr(thing, key) if key else thing
+            if inspect.isfunction(function) and function.__doc__:
+                yield function
+
+
+def test_public_functions_describe_their_arguments():
+    undescribed = [
+        f"{function.__qualname__}: {name}"
+        for function in public_functions()
+        for name in inspect.signature(function).parameters.keys() - {"self", "options"}
+        if not re.search(rf"^\**(\w+, )*{name}(, \w+)*$", inspect.getdoc(function), re.MULTILINE)
+    ]
+    assert not undescribed
 
 
 def test_the_node_reference_is_current():

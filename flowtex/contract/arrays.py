@@ -15,10 +15,18 @@ def rewrap(
     dims: Sequence[Hashable] | None = None,
     coords: Mapping[Any, Any] | None = None,
 ) -> xr.DataArray:
-    """Wrap `data` in the dims and coordinates of `like`, though its height and width may differ.
+    """Wrap an array in the dims and coordinates of another, whose height and width may differ.
 
-    With `dims`, it takes those instead, and keeps the coordinates along the ones that `like` has.
-    `coords` gives the coordinates of new dims, as sequences or as `xarray.Coordinates`.
+    Parameters
+    ----------
+    like
+        The DataArray whose dims and coordinates are taken.
+    data
+        The new values.
+    dims
+        The new dims, if they differ. The coordinates along those that `like` has are kept.
+    coords
+        The coordinates of new dims, as sequences by name or as `xarray.Coordinates`.
     """
     variable = xr.Variable(like.dims if dims is None else dims, data)
     old, new = like.variable.sizes, variable.sizes
@@ -69,9 +77,16 @@ def first_plane(volume: xr.DataArray) -> xr.DataArray:
 
 
 def flat_view(data: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
-    """Return the float32 memory under `data`, where each plane starts, and the pitch of rows.
+    """Return an array's memory as a flat array, where each plane starts, and the pitch of its rows.
 
-    For compiled kernels: a cropped view is not copied, and every input has one type.
+    This is for compiled kernels. A cropped view is not copied, and every input has the same type,
+    so a kernel is compiled once. Row `y` of plane `p` starts at `starts[p] + y * pitch`.
+
+    Parameters
+    ----------
+    data
+        An array whose last two axes are y and x. It is copied unless it is float32 with unbroken
+        rows.
     """
     if data.dtype != np.float32 or data.strides[-1] != 4 or min(data.strides) < 0:
         data = np.ascontiguousarray(data, np.float32)

@@ -42,7 +42,13 @@ class Asset:
         return [self.path]
 
     def hash_files(self, files: list[Path] | None = None) -> str:
-        """Return the hash of its files, or of those given."""
+        """Return a hash of the asset's content.
+
+        Parameters
+        ----------
+        files
+            The files to hash. By default they are those that `files` lists.
+        """
         hashes = []
         for file in self.files() if files is None else files:
             stat = file.stat()
@@ -67,9 +73,17 @@ class Asset:
         return []
 
     def load(self, loader: Callable[..., T], *arguments: Hashable) -> T:
-        """Call `loader(path, *arguments)` once a process. Threads share what it gives.
+        """Return `loader(path, *arguments)`, which is called once in each process.
 
-        A loader is known by its code, so pass it any setting as one of the `arguments`.
+        Threads share the result.
+
+        Parameters
+        ----------
+        loader
+            A function that reads the file. It is recognised by its code, so it must not close over
+            any setting.
+        *arguments
+            Further arguments for the loader.
         """
         key = self.content, getattr(loader, "__code__", loader), arguments
         with _loading:

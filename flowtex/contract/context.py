@@ -68,15 +68,37 @@ class Ruler:
         return "pixel"
 
     def areas(self, box: Box) -> np.ndarray | float:
-        """Return the area, in `unit` squared, of each pixel of `box`, or one that holds for all."""
+        """Return the area of each pixel in `unit` squared, or one number if it holds for all.
+
+        Parameters
+        ----------
+        box
+            The pixels whose areas are wanted.
+        """
         return 1.0
 
     def steps(self, row: np.ndarray, column: np.ndarray) -> np.ndarray:
-        """Return where one pixel down, and one across, lead: `(..., axis in space, 2)`."""
+        """Return how far one pixel down, and one across, lead in space, as `(..., axis, 2)`.
+
+        Parameters
+        ----------
+        row
+            The row of each place.
+        column
+            The column of each place.
+        """
         return np.eye(2)
 
     def places(self, row: np.ndarray, column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the y and x of places, which are given with the first pixel's centre at 0, 0."""
+        """Return the y and x of some places in the image's own coordinates.
+
+        Parameters
+        ----------
+        row
+            The row of each place. The centre of the first pixel is at 0.
+        column
+            The column of each place.
+        """
         return row, column
 
 
@@ -103,5 +125,11 @@ class Context:
     """The type in which a file stores its first input, if that is an input of the graph."""
 
     def class_ids(self, ids: np.ndarray) -> np.ndarray:
-        """Return the classes that some ids of the first input stand for."""
+        """Return the classes that some ids stand for.
+
+        Parameters
+        ----------
+        ids
+            Ids of the node's first input.
+        """
         return ids % CLASS_BASE if self.numbered and self.classes else ids

@@ -86,7 +86,7 @@ def node(
     migrate: Function = ...,
 ) -> Decorator: ...
 def node(function: Function | None = None, /, **options: Any) -> Node | Decorator:
-    """Register a map, which turns windows into a window, or a step from values to a value.
+    """Register a function that turns parts of images into a part of another, or values into one.
 
     Positional arguments are ports and keyword-only ones are parameters; `**ports` takes any
     number of named inputs. Return a NamedTuple for several outputs. Inputs are read-only and may
@@ -99,6 +99,8 @@ def node(function: Function | None = None, /, **options: Any) -> Node | Decorato
 
     Parameters
     ----------
+    function
+        The function, if the decorator is used without options.
     halo
         How far an output cell looks, in cells. The engine adds that margin, mirrored beyond the
         image's edge, and trims it off the result.
@@ -184,18 +186,31 @@ def learner(
     steady: bool = ...,
 ) -> Decorator: ...
 def learner(function: Function | None = None, /, **options: Any) -> Node | Decorator:
-    """Register a function from a bounded sample of pixels to a value.
+    """Register a function that turns a random sample of pixels into a value.
 
-    Its raster ports are `Samples`, in random order, so the first `n` are a fair sample too.
-    `samples` is how many it wants: by default 20,000 of an image, or 2,000 a class in training,
-    where the classes take turns. With `grid`, finer inputs are first averaged to that step. With
-    `anywhere`, training samples whole images, labelled or not, and the learner gets no labels.
-    One that reads labels gets up to `unlabelled` further samples at the end: pixels of label 0
-    from among the labelled ones.
-    `trial` holds parameters, such as no iterations, for the dummy fit that only tells sizes.
-    `preview` holds the most that some parameters are while a user paints and waits for the fit.
-    `steady` says that its value is a few numbers which one more stroke barely moves, so that a
-    preview may keep them.
+    Its image ports are `Samples`. They come in random order, so the first `n` are a fair sample
+    too.
+
+    Parameters
+    ----------
+    function
+        The function, if the decorator is used without options.
+    samples
+        How many pixels it wants. The default is 20,000 of an image, or 2,000 of each class in
+        training, where the classes take turns.
+    grid
+        The step, in image pixels, to which finer inputs are first averaged.
+    anywhere
+        Whether training samples the whole images, labelled or not. The learner then gets no labels.
+    unlabelled
+        The most pixels of label 0, from around the labelled ones, that are added at the end.
+    trial
+        Parameters, such as a single iteration, for the small fit that only finds the value's dims.
+    preview
+        Upper limits for some parameters, which hold while a user paints and waits for the fit.
+    steady
+        Whether its value is a few numbers that one more stroke barely moves, so that it need not be
+        fitted after every stroke.
     """
 
     def decorate(function: Function) -> Node:
@@ -217,18 +232,31 @@ def reduce(
     trial: Mapping[str, Any] = ...,
 ) -> Decorator: ...
 def reduce(function: Function | None = None, /, **options: Any) -> Node | Decorator:
-    """Register a function from one block of the image to a small partial result.
+    """Register a function that turns each block of the image into a small partial result.
 
-    With `Samples` ports it gets the block's valid pixels, and with raster ports the block itself.
-    Blocks with no valid pixel are skipped. `combine` turns an iterator of the partials, row by
-    row, into the value, and may take parameters by name; by default it adds them. If it holds
-    them all, `keeps` is its memory as a multiple of theirs, and a run stops short of `--memory`.
-    A partial's attribute `keeps` adds so many bytes to that.
+    With `Samples` ports it gets the block's valid pixels, and with image ports the block itself.
+    Blocks with no valid pixel are skipped.
 
-    With `near_labels`, training gives it only blocks that hold labels: about that many pixels, with
-    every class among them, in random order. So `combine` can learn from whole patterns, as a
-    convolutional network does. The partials may come to 100 MB, and `combine` to 300 with them.
-    `trial` is as for a learner, and `by_plane` as for a node.
+    Parameters
+    ----------
+    function
+        The function, if the decorator is used without options.
+    combine
+        A function from an iterator over the partial results, row by row, to the value. It may take
+        the reduce's parameters by name. By default the partial results are added.
+    grid
+        The step, in image pixels, to which the inputs are resampled.
+    by_plane
+        Whether it gets the planes of a volume one at a time, although its ports name `z?`.
+    keeps
+        If `combine` holds all the partial results, its memory as a multiple of theirs. A run then
+        stops before it passes `--memory`. A partial's attribute `keeps` adds so many bytes.
+    near_labels
+        In training, it gets only blocks that hold labels: about this many pixels, in random order,
+        with every class among them. The partial results may take 100 MB, and `combine` 300 MB
+        including them.
+    trial
+        Parameters for the small fit that only finds the value's dims.
     """
 
     def decorate(function: Function) -> Node:
@@ -242,10 +270,17 @@ def augment(function: Function, /) -> Node: ...
 @overload
 def augment(*, preview: Mapping[str, float] = ...) -> Decorator: ...
 def augment(function: Function | None = None, /, **options: Any) -> Node | Decorator:
-    """Register a function from a list of `Example`s, cut from the training set, to further ones.
+    """Register a function that makes further training images from a list of `Example`s.
 
-    In a graph it reads the image and passes it on unchanged. In training, the examples that it
-    yields join the training images. `preview` is as for a learner.
+    In a graph it passes its input on unchanged. In training it gets crops of the training images,
+    and the examples that it yields join those images.
+
+    Parameters
+    ----------
+    function
+        The function, if the decorator is used without options.
+    preview
+        Upper limits for some parameters, which hold while a user paints and waits for the fit.
     """
     image = Dims("channel", "y", "x")
     ports, outputs = {"image": Port("image", image)}, {"out": Port("out", image)}

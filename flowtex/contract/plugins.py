@@ -19,7 +19,13 @@ _files: dict[Path, set[Path]] = {}
 
 
 def load_plugin(path: str | Path) -> None:
-    """Import a Python file for the nodes it defines. It may import modules that lie beside it."""
+    """Import a Python file, so that graphs can use the nodes that it defines.
+
+    Parameters
+    ----------
+    path
+        The file. It may import modules that lie beside it.
+    """
     path = Path(path).resolve()
     if path.suffix != ".py" or not path.is_file():
         raise FlowtexError(f"{path}: no such plugin. A plugin is a Python file that ends in .py")

@@ -11,20 +11,30 @@ from pydantic import Field
 
 
 class Dims:
-    """The dims a port demands, in the order the node gets them.
+    """This declares the dims that a port takes, in the order in which the node gets them.
 
-    A leading `...` admits any others, ahead of those named. `"scale?"` takes a dim if it is
-    there. A node that does not name `scale` is run once per scale and never sees that dim.
-    `labels` marks integer ids, which are never interpolated and where 0 means none; None
-    admits both kinds, and makes a result labels if it is integer. `objects` marks labels that
-    number things afresh, so that no class's name is put on them, unless they are `classified`:
-    each id is then `CLASS_BASE * object + class`. With `overlaps`, a place where
-    shapes overlap has an id of its own, which `Context.overlaps` explains. `pairs` marks a
-    result whose classes are the pairs of those of the node's two inputs, as in `Context.pairs`.
+    A node that does not name `scale` or `z` is called once for each scale or plane. If any of its
+    ports names `z`, all its images have that dim just ahead of `y`, and a 2-D image arrives as one
+    plane. With `z?`, a 2-D image arrives without it.
 
-    A node that does not name `z` is run once per plane of a volume. If any of its ports names `z`,
-    all its rasters have that dim just ahead of `y`, and a picture arrives as one plane. With `z?`
-    a picture arrives without it.
+    Parameters
+    ----------
+    *dims
+        The names. A leading `...` admits any other dims ahead of them, and a name that ends in `?`
+        is optional.
+    labels
+        Whether it holds integer ids, which are never interpolated and in which 0 means none. None
+        admits both kinds, and then an integer result counts as labels.
+    objects
+        Whether the ids number objects, so that no class's name is put on them.
+    classified
+        Whether each object's id also holds its class, as `CLASS_BASE * object + class`.
+    overlaps
+        Whether a place where shapes overlap has an id of its own, which `Context.overlaps`
+        explains.
+    pairs
+        Whether the result's classes are pairs of the classes of the node's two inputs, as in
+        `Context.pairs`.
     """
 
     def __init__(
