@@ -8,6 +8,15 @@ import pytest
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import ONNX Runtime before flowtex does.
 
+SLOW_FIXTURES = {"address", "cli", "shared", "trained"}
+"""Tests that use these start a cluster, run whole commands, read large files or train a model."""
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
 
 @pytest.fixture(scope="session")
 def shared():

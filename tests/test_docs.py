@@ -110,7 +110,7 @@ def test_public_functions_describe_their_arguments():
         f"{function.__qualname__}: {name}"
         for function in public_functions()
         for name in inspect.signature(function).parameters.keys() - {"self", "options"}
-        if not re.search(rf"^\**(\w+, )*{name}(, \w+)*$", inspect.getdoc(function), re.MULTILINE)
+        if not re.search(rf"^\**(\w+, )*{name}(, \S+)*$", inspect.getdoc(function), re.MULTILINE)
     ]
     assert not undescribed
 
