@@ -1,5 +1,6 @@
 """A graph file as a model: one that holds what the models that it uses have learned."""
 
+import logging
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -17,8 +18,12 @@ from flowtex.graph.model import Model, Slot
 from flowtex.graph.params import Setting, substitute
 from flowtex.io.units import Length
 
-_READ_BY = ("channels", "dtype", "bands", "level", "pixel_size", "axes", "nodata", "orientation")
+log = logging.getLogger("flowtex")
+
+_READ_BY = ("channels", "dtype", "bands", "axes", "nodata", "orientation")
 """Two models can share an image only if they agree on these."""
+CLOSE = 0.1
+"""The user is told if a model gets pixels that differ from its own by more than this share."""
 
 
 def composed(top: Document, settings: Mapping[str, Any], check: Callable[[Model], None]) -> Model:
@@ -34,7 +39,12 @@ def composed(top: Document, settings: Mapping[str, Any], check: Callable[[Model]
         raise FlowtexError(f"{top.name}: it and its models must have one seed, not {sorted(seeds)}")
     if parts.seeds:  # It picks the samples of whatever a model fits to each image.
         graph = replace(graph, params={**graph.params, "seed": min(seeds)})
-    return Model(graph, parts.learned, expects=parts.expects)
+    uses = dict(graph.uses)
+    for used, expects in parts.mains:
+        pixel = parts.pixel_of(used, expects)
+        own = {name: use for name, use in uses.items() if name.startswith(used.prefix)}
+        uses |= {name: replace(use, pixel=pixel) for name, use in own.items()}
+    return Model(replace(graph, uses=uses), parts.learned, expects=parts.expects)
 
 
 @dataclass
@@ -43,7 +53,22 @@ class _Parts:
     check: Callable[[Model], None]
     learned: dict[Slot, xr.Dataset] = field(default_factory=dict)
     expects: dict[str, Expects] = field(default_factory=dict)
+    """Each input is read as the model with the finest pixels reads it."""
     seeds: set[int] = field(default_factory=set)
+    mains: list[tuple[UsedModel, Expects]] = field(default_factory=list)
+    """Each model, with what it expects of the main input."""
+
+    def pixel_of(self, used: UsedModel, expects: Expects) -> int:
+        """Return how many of the pixels that are read make one of a model's."""
+        ratio = _size_ratio(expects, self.expects[self.top.inputs[0]]) or 1
+        pixel = min(math.floor(ratio), math.ceil(ratio), key=lambda n: max(n / ratio, ratio / n))
+        if not math.isclose(pixel, ratio, rel_tol=CLOSE):
+            log.warning(
+                f"{used.where}: the pixels of {used.path.name} are {ratio:.3g} times as wide as "
+                f"the finest model's, and it is run at {pixel} times. For its exact result, train "
+                "it with a --pixel-size that is a whole multiple of the other's."
+            )
+        return pixel
 
     def embed(self, used: UsedModel) -> Graph:
         try:
@@ -81,9 +106,12 @@ class _Parts:
             )
         earlier = self.expects.setdefault(source.name, expects)
         differing = [key for key in _READ_BY if getattr(earlier, key) != getattr(expects, key)]
-        if earlier.pixel and expects.pixel:
-            side = Length(*expects.pixel).to(earlier.pixel[1]) or 0
-            differing += [] if math.isclose(side, earlier.pixel[0], rel_tol=0.1) else ["pixel"]
+        if (ratio := _size_ratio(expects, earlier)) is None:
+            differing.append("level" if earlier.level != expects.level else "pixel")
+        elif ratio < 1:
+            self.expects[source.name] = expects
+        if main:
+            self.mains.append((used, expects))
         if differing:
             key = differing[0]
             raise FlowtexError(
@@ -91,3 +119,15 @@ class _Parts:
                 f"and another model here with {getattr(earlier, key)}. Train them alike, or run "
                 "one first and give its labels to the other with --mask."
             )
+
+
+def _size_ratio(one: Expects, other: Expects) -> float | None:
+    """Return how many times as wide one model's pixels are as another's, if that can be told."""
+    if one.pixel and other.pixel:
+        side = Length(*one.pixel).to(other.pixel[1])
+        return side and side / other.pixel[0]
+    if (one.level or 0) != (other.level or 0):
+        return None
+    if one.pixel or other.pixel:  # Only one was trained on files that state their pixel size.
+        return 1 if one.pixel_size == other.pixel_size else None
+    return (one.pixel_size or 1) / (other.pixel_size or 1)

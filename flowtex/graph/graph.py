@@ -52,6 +52,8 @@ class Use:
     """The classes of the trained model that it is part of, if the graph uses one."""
     by_plane: bool = False
     """Whether it gets a volume's planes one at a time, as a model trained on pictures needs."""
+    pixel: int = 1
+    """The image pixels to one pixel of its model, if another model has the image read finer."""
 
     @property
     def assets(self) -> list[Asset]:

@@ -61,11 +61,12 @@ def _measures(
     found: dict[str, Any] = {}
     with step.blamed("its parameters"):
         spacing = None if step.by_plane else spacing_of(image)
+        image = _coarsened(image, step.pixel)
         ruler = partial(Ground, image.placement, image.box.plane, spacing=spacing)
         for name in step.node.marked(AREA):
             area = parsed_area(step.use.params[name])
             pixels = _in_pixels(area, image, ruler()) if area.unit else area.value
-            found[name] = pixels / step.grid**2 / (step.z.grid if spacing else 1)
+            found[name] = pixels / (step.grid / step.pixel) ** 2 / (step.z.grid if spacing else 1)
         if context := step.node.signature.context:
             found[context] = replace(
                 facts,
@@ -75,6 +76,14 @@ def _measures(
                 pairs=tuple(pairs_into(step, legends)),
             )
     return found
+
+
+def _coarsened(image: ImageInfo, factor: int) -> ImageInfo:
+    if factor == 1:
+        return image
+    height, width = image.box.plane.coarsened(factor).shape
+    placement = image.placement.scaled(factor, factor)
+    return replace(image, height=height, width=width, placement=placement)
 
 
 def _in_pixels(area: Area, image: ImageInfo, ruler: Ground) -> float:

@@ -72,6 +72,8 @@ class Lowering:
             measures = port in node.ports and node.ports[port].intensities
             if measures and ref.name in self._graph.inputs:
                 edges[port] = Edge((self._add(Step(ref.name + AS_STORED, "input")),))
+            elif use.pixel > 1 and ref.name in self._graph.inputs:
+                edges[port] = Edge((self._coarser_input(use, ref),))
         if node.kind == "augment":  # It makes up the graph's inputs, wherever it stands.
             self.edges[Ref(use.name)] = edges["image"]
             return
@@ -93,6 +95,8 @@ class Lowering:
             for step in self.steps.values()
         )
         grid = self._finest([edge]) if placed or own_grid else PIXEL
+        if use and grid.side == use.pixel and not own_grid:  # That is its model's full resolution.
+            grid = Size(1, grid.depth)
         inputs = {"in": self._whole(edge, grid), "valid": self._on_grid(VALID, grid)}
         return self._add(_own_step(f"<output {source}@{_text(grid)}>", "mask", inputs, grid))
 
@@ -111,6 +115,12 @@ class Lowering:
                 self.probe.values[Ref(step.name)] = self._learned[step.slot]
             self.probe.run(step)
         return step.outputs[0]
+
+    def _coarser_input(self, use: Use, ref: Ref) -> Ref:
+        """Return an input at a model's pixel size. It is stored, as the halos reach far."""
+        name, stored = f"{ref} at {use.pixel}", replace(use, cache=True)
+        step = _own_step(name, "resample", {"in": ref}, PIXEL, use=stored)
+        return self._add(replace(step, stride=use.pixel))
 
     def _add_call(self, use: Use, node: Node, edges: Mapping[str, Edge]) -> dict[str, Edge]:
         """Add the steps for a node's function, or for its `fit`: one, or one a scale."""
@@ -194,7 +204,10 @@ class Lowering:
         aspect = self._aspect if use.sees_depth(node) else math.inf
         with use.blamed("its parameters"):
             step = Step(name, op, {}, values, params, node=node, use=use, scale=index)
-            step = _placed(step, node, self._finest(rasters.values()), aspect)
+            # The node's rules count in its model's pixels, each of which may be several.
+            side, depth = self._finest(rasters.values())
+            step = _placed(step, node, Size(cells(side, use.pixel), depth), aspect / use.pixel)
+            step = replace(step, grid=step.grid * use.pixel, stride=step.stride * use.pixel)
             step = windowed.on_windows(step, node) if node.window else step
         rasters |= {port: Edge((ref,)) for port, ref in self._supplied(use, node).items()}
         # A sampled pixel keeps its own label and group, where a coarse cell would have another's.

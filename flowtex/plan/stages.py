@@ -220,7 +220,7 @@ class _Cutter:
             wide = widened.intersection(step.outputs)
             grows = step.halo or step.along_z.halo or step.coarser or step.lattice
             widened.update(step.inputs.values() if grows or wide else ())
-            if step.use and step.op in ("map", "blend"):
+            if step.use and step.op in ("map", "blend", "resample"):
                 repeats = step.makes_windows or (step.blockwise and wide)
                 automatic = step.use.cache is None and repeats
                 asked |= read.intersection(step.outputs) if step.use.cache or automatic else set()

@@ -93,6 +93,11 @@ class Step:
         return Size(self.stride, self.along_z.stride)
 
     @property
+    def pixel(self) -> int:
+        """The image pixels that its node counts as one."""
+        return self.use.pixel if self.use else 1
+
+    @property
     def makes_windows(self) -> bool:
         return bool(self.lattice and self.node)
 
@@ -207,7 +212,8 @@ class Step:
 
     def window(self, box: Box, shape: Shape) -> Window:
         """Return what tells its node that the inputs lie at `box`."""
-        return Window(box, self.grid, extent(shape, *self.grid_of()), self.z.grid, self.z.aspect)
+        whole = extent(shape, *self.grid_of())
+        return Window(box, self.grid // self.pixel, whole, self.z.grid, self.z.aspect)
 
 
 @dataclass(frozen=True, eq=False)

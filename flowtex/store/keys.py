@@ -22,7 +22,7 @@ def step_digest(step: Step) -> str:
     """Digest a step by itself, apart from its inputs and its node's code."""
     name = step.node and step.node.name
     geometry = step.grid, step.stride, step.halo, step.align, step.z, step.by_plane, step.lattice
-    return digest(step.op, name, step.params, geometry)
+    return digest(step.op, name, step.params, geometry, step.pixel)
 
 
 @lru_cache(maxsize=8)

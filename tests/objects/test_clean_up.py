@@ -202,7 +202,7 @@ outputs: {labels: within, tissue: tissue, plain: plain}
         ("a: {use: tisue.ftx, in: image}", "graph.yaml:2.*no model.*tissue.ftx"),
         ("a: {use: tissue.ftx, in: image, with: {sigma: 3}}", "graph.yaml:2.*train again"),
         ("a: {use: tissue.ftx, in: b}, b: {use: median, in: image}", "reads the input 'image'"),
-        ("a: {use: coarse.ftx, in: image}, b: {use: tissue.ftx, in: image}", "Train them alike"),
+        ("a: {use: other.ftx, in: image}, b: {use: tissue.ftx, in: image}", "Train them alike"),
         (
             "a: {use: nearest.yaml, in: {image: image}}, b: {use: tissue.ftx, in: image}",
             "not trained itself",
@@ -210,9 +210,9 @@ outputs: {labels: within, tissue: tissue, plain: plain}
     ],
 )
 def test_mistakes_with_models(slide, nodes, words):
-    if "coarse" in nodes:
-        coarse = flowtex.load("nearest.yaml")
-        coarse.train([("slide.tif", slide)], holdout=False, pixel_size="0.4um").save("coarse.ftx")
+    if "other" in nodes:
+        other = flowtex.load("nearest.yaml")
+        other.train([("slide.tif", slide)], holdout=False, nodata=1).save("other.ftx")
     with pytest.raises(flowtex.FlowtexError, match=words):
         flowtex.load(graph(f"nodes: {{{nodes}}}\noutputs: {{labels: a}}"))
 
