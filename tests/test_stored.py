@@ -50,6 +50,13 @@ def test_a_deep_model_still_gives_its_labels_and_its_confidence(mosaic):
     assert abs(found.confidence.data - np.load(folder / "confidence.npy")).mean() < 0.01
 
 
+def test_a_model_with_a_network_still_gives_its_labels(mosaic):
+    folder = Path(__file__).with_name("stored") / "0.3.0" / "network"
+    model = flowtex.load(folder / "model.ftx", {"net.network.file": str(folder / "net.onnx")})
+    found = model.run(mosaic[0], cache=False).labels.to_numpy()
+    assert np.mean(found == np.array(Image.open(folder / "labels.png"))) > 0.99
+
+
 @pytest.mark.parametrize("name", ["classify", "own-view", "classify-deep"])
 def test_a_graph_that_learns_still_opens_and_trains(name, mosaic):
     pipeline = flowtex.load(Path(__file__).with_name("stored") / "0.2.0/graphs" / f"{name}.yaml")

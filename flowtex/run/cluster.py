@@ -1,5 +1,6 @@
 """Running tasks on `dask.distributed` workers that share the cache folder."""
 
+import io
 import logging
 import os
 import sys
@@ -92,6 +93,29 @@ def _unmet(required: Requirements) -> str | None:
     return None
 
 
+class _Pickler(cloudpickle.Pickler):
+    """Also sends a plugin's function that has `functools.cache`, as one that loads a model may.
+
+    Such a function is otherwise sent by its name, which a worker cannot import.
+    """
+
+    def reducer_override(self, thing: Any) -> Any:
+        if isinstance(thing, type(_unpickled)):
+            home = thing.__wrapped__.__module__
+            if home == "__main__" or home in cloudpickle.list_registry_pickle_by_value():
+                return _cached, (thing.__wrapped__, thing.cache_parameters())
+        return super().reducer_override(thing)
+
+
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Callable[..., Any]:
+    return lru_cache(**parameters)(function)
+
+
+def _pickled(thing: Any) -> bytes:
+    _Pickler(file := io.BytesIO()).dump(thing)
+    return file.getvalue()
+
+
 _unpickled = lru_cache(maxsize=2)(cloudpickle.loads)
 
 
@@ -126,7 +150,7 @@ class Cluster:
         done: Callable[[], None],
     ) -> Iterator[Any]:
         # A task's result, unlike scattered data, is made again if its worker dies.
-        payload = self.client.submit(bytes, cloudpickle.dumps((function, shared)), pure=False)
+        payload = self.client.submit(bytes, _pickled((function, shared)), pure=False)
         running: dict[distributed.Future, int] = {}
         finished, results = distributed.as_completed(loop=self.client.loop), {}
         sent = 0

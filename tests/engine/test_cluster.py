@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import textwrap
 import threading
 import time
 from contextlib import ExitStack
@@ -80,6 +81,28 @@ def test_the_shipped_graphs_give_the_same_bits_on_a_cluster(name, trained, blend
         pipeline.write(blended, out, outputs, tile=100, scheduler=scheduler, cache=False)
     here, there = (xr.open_zarr(out, consolidated=False) for out in ("here.zarr", "there.zarr"))
     xr.testing.assert_equal(there.load(), here.load())
+
+
+def test_a_plugin_with_windows_and_a_cached_model_runs_on_a_cluster(graph, image, address):
+    Path("cached.py").write_text(
+        textwrap.dedent("""
+            from functools import cache
+            from scipy import ndimage
+            from flowtex import Channels, Objects, node, rewrap
+
+            @cache
+            def model(level):
+                return lambda plane: ndimage.label(plane > level)[0]
+
+            @node(window=64, overlap=16)
+            def cached_segmenter(image: Channels) -> Objects:
+                return rewrap(image, model(0.7)(image.data[0]), ("y", "x"))
+        """)
+    )
+    pipeline = flowtex.load(graph("out: {use: cached_segmenter, in: image}"), plugins="cached.py")
+    pipeline.write(image, "there.tif", scheduler=address, cache="there")
+    pipeline.write(image, "here.tif")
+    np.testing.assert_array_equal(tifffile.imread("there.tif"), tifffile.imread("here.tif"))
 
 
 def test_the_python_interface_uses_the_active_client_and_sends_no_pixels(fitted, address):
