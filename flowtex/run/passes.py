@@ -77,7 +77,7 @@ def making(jobs: Sequence[Job], stage: Stage, regions: Sequence[Box | None]) -> 
     title = f"computing {', '.join(outputs)}" if outputs else "filtering the image"
     way_out = "" if stage.for_fits else "Lower --tile"
     if (last := stage.program.steps[-1]).makes_windows:
-        title, way_out = f"running {last.slot.node} on its windows", "Use smaller windows"
+        title, way_out = f"running {last.slot.node} on its windows", "Set a smaller `window` for it"
     count, todo = 0, list[tuple[int, Box]]()
     for number, (job, region) in enumerate(zip(jobs, regions, strict=True)):
         if region:

@@ -6,11 +6,12 @@ image would, and need no overlap. Any other network gets windows that overlap an
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from flowtex import FlowtexError
+from flowtex_nodes.networks.description import Sizes
 from flowtex_nodes.networks.network import Network, Output, Shape
 
 PICTURE_WINDOWS = [(1, side, side) for side in (1024, 896, 768, 640, 512, 384, 256)]
@@ -43,49 +44,54 @@ def tiling(
     network: Network, outputs: Sequence[Output], window: Lengths, halo: Lengths, overlap: Lengths
 ) -> WindowOptions:
     """Choose whichever of the window, the halo and the overlap are not given."""
-    factor, crop = outputs[0].factor, outputs[0].crop
-    reach, pixel_bytes = _reach(network, outputs), _pixel_bytes(network)
+    factor, crop, trial = outputs[0].factor, outputs[0].crop, _NoiseRun(network, outputs)
+    reach, pixel_bytes = trial.reach(), _pixel_bytes(network)
     is_local = None not in reach
-    described = [network.results[each.name].halo for each in outputs]
-    stated = [
-        max(each.get(a, 0) for each in described) * f for a, f in zip("zyx", factor, strict=True)
-    ]
-    margins = _by_axis(network, "halo", halo) or [
-        a or b for a, b in zip(stated, reach, strict=True)
-    ]
-    sides = _by_axis(network, "window", window)
-    for sizes, side in zip(network.sizes, sides, strict=False):
-        if side and not sizes.step and side != sizes.least:
+    given_sides, given_halos = _by_axis(network, "window", window), _by_axis(network, "halo", halo)
+    usual = _usual_window(network, pixel_bytes, is_local)
+    rows = []
+    for axis, (letter, sizes, far) in enumerate(zip("zyx", network.sizes, reach, strict=True)):
+        stated = max(network.results[each.name].halo.get(letter, 0) for each in outputs)
+        margin = given_halos[axis] if given_halos else stated * factor[axis] or far
+        least = (4 if network.is_deep else 6) * ((margin or 0) + crop[axis])
+        side = sizes.above(given_sides[axis] if given_sides else max(usual[axis], least))
+        if given_sides and not sizes.step and given_sides[axis] not in (0, side):
             shape = " x ".join(str(each.least) for each in network.sizes[not network.is_deep :])
             raise FlowtexError(f"the network takes only windows of {shape}")
-    usual, overlaps = (
-        _usual_window(network, pixel_bytes, is_local),
-        _by_axis(network, "overlap", overlap),
-    )
-    rows = []
-    for axis, sizes in enumerate(network.sizes):
-        margin, unit, far = margins[axis], factor[axis], reach[axis]
-        least = (4 if network.is_deep else 6) * ((margin or 0) + crop[axis])
-        side = sizes.above(sides[axis] if sides else max(usual[axis], least))
         room = side - 2 * crop[axis]
-        if margin is None or (halo is None and margin > room * 3 // 8):
-            margin = room // 16 if margin is None else room // 4
-        if halo is None and far is not None and margin < far <= margin + room // 64:
-            margin = far  # That costs no more than the overlap which it saves.
-        margin = math.ceil(margin / unit) * unit if room > unit else 0
-        shared = 0 if far is not None and margin >= far else room // (8 if far is None else 32)
-        shared = overlaps[axis] if overlaps else shared // unit * unit
+        margin = given_halos[axis] if given_halos else _affordable(margin, far, room)
+        margin = math.ceil(margin / factor[axis]) * factor[axis] if room > factor[axis] else 0
         # Windows that start on multiples of a network's strides pool the same pixels together.
         strides = sizes.step if sizes.step > 1 else min(32, _power_of_two(room / 6))
-        rows.append((side, margin + crop[axis], shared, 1 if far is None else strides))
-    windows, halos, shares, aligns = zip(*rows, strict=True)
-    channels = max(
-        sum(network.bands), sum(len(each.channels) for each in outputs) / math.prod(factor)
+        rows.append((side, room, margin, math.lcm(1 if far is None else strides, factor[axis])))
+    windows, rooms, margins, aligns = zip(*rows, strict=True)
+
+    is_exact, overlaps = is_local and trial.follows_a_shift(aligns, reach), []
+    for room, margin, far, unit in zip(rooms, margins, reach, factor, strict=True):
+        share = 1 / 8 if far is None else 0 if is_exact and margin >= far else 1 / 32
+        overlaps.append(int(room * share) // unit * unit)
+    made = sum(len(each.channels) for each in outputs) / math.prod(factor)
+    return WindowOptions(
+        window=windows,
+        # A network that sees all of its window would answer differently in a narrow one.
+        least_window=tuple(sizes.least for sizes in network.sizes) if is_local else windows,
+        halo=tuple(margin + cropped for margin, cropped in zip(margins, crop, strict=True)),
+        overlap=tuple(_by_axis(network, "overlap", overlap) or overlaps),
+        align=aligns,
+        coarsen=factor,
+        crops=any(crop),
+        scratch=pixel_bytes / (4 * max(sum(network.bands), made)) + 2,
     )
-    # A network that sees all of its window would answer differently in a narrow one.
-    smallest = tuple(sizes.least for sizes in network.sizes) if is_local else windows
-    scratch = pixel_bytes / (4 * channels) + 2
-    return WindowOptions(windows, smallest, halos, shares, aligns, factor, any(crop), scratch)
+
+
+def _affordable(halo: int | None, reach: int | None, side: int) -> int:
+    """Return a halo like the described or measured one that leaves enough of the window."""
+    if halo is None:
+        return side // 16
+    if halo > side * 3 // 8:
+        return side // 4
+    # A little more halo costs less than the overlap that it saves.
+    return reach if reach and halo < reach <= halo + side // 64 else halo
 
 
 def _by_axis(network: Network, name: str, given: Lengths) -> list:
@@ -118,37 +124,67 @@ def _usual_window(network: Network, pixel_bytes: float, is_local: bool) -> Shape
     return window
 
 
-def _reach(network: Network, outputs: Sequence[Output]) -> list[int | None]:
-    """Measure how far, along each axis, a change in the input spreads beyond what is cropped.
+class _NoiseRun:
+    """A network's result on noise, to compare with its results on variations of that noise."""
 
-    None stands for further than can be measured, as with instance normalisation or attention.
-    """
-    factor, crop = outputs[0].factor, outputs[0].crop
-    wanted = (64, 128, 128) if network.is_deep else (1, 384, 384)
-    shape = tuple(s.above(n + 2 * c) for s, n, c in zip(network.sizes, wanted, crop, strict=True))
-    widths = [min(_power_of_two(length / 8), 32) for length in shape]
-    starts = [
-        (length - width) // 2 // width * width for length, width in zip(shape, widths, strict=True)
-    ]
-    part = [slice(start, start + width) for start, width in zip(starts, widths, strict=True)]
-    before, after, names = network.noise(shape), network.noise(shape), [o.name for o in outputs]
-    for number, other in enumerate(network.noise(shape, seed=1)):
-        after[number][:, *part] = other[:, *part] * (1 if network.takes_integers(number) else 50)
-    made = (np.nan_to_num(np.concat(network.run(each, names))) for each in (before, after))
-    change = np.not_equal(*made).any(axis=0)
-    reach: list[int | None] = []
-    for axis, length in enumerate(change.shape):
-        changed = np.flatnonzero(change.any(axis=tuple({0, 1, 2} - {axis})))
-        if length == 1:
-            reach.append(0)
-        elif not len(changed) or changed[0] == 0 or changed[-1] == length - 1:
-            reach.append(None)
-        else:
-            first, last = np.array([changed[0], changed[-1] + 1]) * factor[axis] + crop[axis]
-            far = max(part[axis].start - first, last - part[axis].stop) - crop[axis]
-            unit = 4 if axis and not network.is_deep else 2
-            reach.append(math.ceil(max(far, 0) / unit) * unit)
-    return reach
+    def __init__(self, network: Network, outputs: Sequence[Output]) -> None:
+        self.network, self.names = network, [each.name for each in outputs]
+        self.factor, self.crop = outputs[0].factor, outputs[0].crop
+        wanted = np.add(
+            (64, 128, 128) if network.is_deep else (1, 384, 384), 2 * np.array(self.crop)
+        )
+        self.shape = tuple(map(Sizes.above, network.sizes, wanted.tolist()))
+        self.result = self._run(network.noise(self.shape))
+
+    def reach(self) -> list[int | None]:
+        """Measure how far, along each axis, a change in the input spreads beyond what is cropped.
+
+        None stands for further than can be measured, as with instance normalisation or attention.
+        """
+        network, patch = self.network, []
+        for length in self.shape:
+            width = min(_power_of_two(length / 8), 32)
+            start = (length - width) // 2 // width * width
+            patch.append(slice(start, start + width))
+        images = network.noise(self.shape)
+        for number, other in enumerate(network.noise(self.shape, seed=1)):
+            images[number][:, *patch] = other[:, *patch] * (
+                1 if network.takes_integers(number) else 50
+            )
+        change = (self._run(images) != self.result).any(axis=0)
+        reach: list[int | None] = []
+        for axis, (length, span, crop) in enumerate(
+            zip(change.shape, patch, self.crop, strict=True)
+        ):
+            changed = np.flatnonzero(change.any(axis=tuple({0, 1, 2} - {axis})))
+            if length == 1:
+                reach.append(0)
+            elif not len(changed) or changed[0] == 0 or changed[-1] == length - 1:
+                reach.append(None)
+            else:
+                first, last = np.array([changed[0], changed[-1] + 1]) * self.factor[axis] + crop
+                far = max(span.start - first, last - span.stop, crop) - crop
+                unit = 2 if network.is_deep else 4
+                reach.append(math.ceil(far / unit) * unit)
+        return reach
+
+    def follows_a_shift(self, shift: Shape, reach: Sequence[Any]) -> bool:
+        """Tell whether the result merely moves with the input. Some upsampling breaks that."""
+        images = [np.roll(each, shift, (1, 2, 3)) for each in self.network.noise(self.shape)]
+        back = np.roll(self._run(images), -np.floor_divide(shift, self.factor), (1, 2, 3))
+        inside = [
+            slice(-(-far // unit), length - (far + moved) // unit - 1)
+            if length > 1
+            else slice(None)
+            for far, moved, unit, length in zip(
+                reach, shift, self.factor, back.shape[1:], strict=True
+            )
+        ]
+        apart = abs(back - self.result)[:, *inside]
+        return bool(apart.size and apart.max() <= 1e-4 * np.ptp(self.result))
+
+    def _run(self, images: Sequence[np.ndarray]) -> np.ndarray:
+        return np.nan_to_num(np.concat(self.network.run(images, self.names), dtype=np.float32))
 
 
 def _pixel_bytes(network: Network) -> float:

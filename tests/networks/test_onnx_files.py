@@ -49,6 +49,18 @@ def test_an_image_of_a_size_that_it_does_not_take_is_mirrored_out(nets, result, 
     close(result(model, picture, SCALED), expected[:, : shape[0], : shape[1]])
 
 
+def test_windows_overlap_only_if_they_would_disagree(nets):
+    def overlap(**upsampling):
+        builder = nets.Builder()
+        small = builder.pooled(builder.convolved("x", 3, 2))
+        large = builder.add("Resize", small, "", np.float32([1, 1, 2, 2]), **upsampling)
+        onnx.save(builder.model({"x": ANY_SIZE}, {"y": large}), "net.onnx")
+        return flowtex.load("net.onnx", SCALED).check().steps["network"].lattice.x.overlap
+
+    assert overlap(mode="linear") == 0
+    assert overlap(mode="linear", coordinate_transformation_mode="align_corners") == 32
+
+
 def test_instance_normalisation_gets_whole_windows_that_are_blended(nets, result, picture):
     model = nets.unet(ANY_SIZE, norm=True)
     close(result(model, picture, SCALED), nets.whole(model, scaled(picture))[0][0])
