@@ -19,6 +19,10 @@ from flowtex.plan.lower import Lowering, Prober
 from flowtex.plan.stages import Layout, Stage, Work, with_stages
 from flowtex.plan.steps import GROUPS, Program, Spec, Steps, needs
 
+MADE_UP_VOLUME = (17, 512, 512)
+"""The usual shape of a volume that an `@augment` node makes up. Tiles that suit a small real volume
+would cut it into thousands."""
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Plan:
@@ -51,7 +55,11 @@ class Plan:
         values = {n for n in needed if self.steps[n].makes_value and Ref(n) not in self.trained}
         ordered = fits.in_order(self.steps, self.specs, values, self.classes, self.layout.early)
         rasters = [ref for ref in dict.fromkeys(self.outputs.values()) if ref in self.specs]
-        return with_stages(self.steps, self.specs, ordered, rasters, self.layout)
+        layout, trains = self.layout, any(self.steps[name].fit == "training" for name in values)
+        augments = any(use.node.kind == "augment" for use in self.graph.uses.values())
+        if layout.volume and trains and augments:
+            layout = replace(layout, volume=tuple(map(max, layout.volume, MADE_UP_VOLUME)))
+        return with_stages(self.steps, self.specs, ordered, rasters, layout)
 
     @cached_property
     def stages(self) -> dict[Ref, Stage]:

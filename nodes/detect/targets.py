@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 import xarray as xr
-from scipy import ndimage
 
 from flowtex import Window
 
@@ -46,7 +46,7 @@ def targets_of(labels: xr.DataArray, valid: xr.DataArray, window: Window) -> Tar
     ids, known = as_volume(labels.data, np.uint32), as_volume(valid.data, np.bool_)
     steps = cell_sizes(labels, window)
     if not known.all():
-        nearest = ndimage.distance_transform_edt(~known, steps, False, return_indices=True)
+        nearest = scipy.ndimage.distance_transform_edt(~known, steps, False, return_indices=True)
         ids = ids[tuple(nearest)]
     numbers = pieces_of(ids, ids > 0, corners=True).numbers
     away, seen = distances(as_volume(numbers, np.uint32), steps, DEEPEST), numbers * known
@@ -64,7 +64,7 @@ def _weights(numbers: np.ndarray, radii: np.ndarray) -> np.ndarray:
     """Give more weight to small objects, and to the places where two objects meet."""
     typical = np.median(radii[1:]) if len(radii) > 1 else 1
     own = np.clip(typical / radii, LIGHTEST, HEAVIEST)
-    weights = ndimage.maximum_filter(own[numbers] * (numbers > 0), NEAR)
-    lowest = ndimage.minimum_filter(np.where(numbers, numbers, len(radii)), NEAR)
-    meeting = ndimage.maximum_filter(numbers, NEAR) > lowest
+    weights = scipy.ndimage.maximum_filter(own[numbers] * (numbers > 0), NEAR)
+    lowest = scipy.ndimage.minimum_filter(np.where(numbers, numbers, len(radii)), NEAR)
+    meeting = scipy.ndimage.maximum_filter(numbers, NEAR) > lowest
     return np.where(weights > 0, weights, 1) + np.float32(MEETING) * meeting

@@ -1,9 +1,12 @@
 """`classify` sees through depth in a volume, and spends nothing on that in a picture."""
 
+from unittest.mock import create_autospec
+
 import numpy as np
 import tifffile
 
 import flowtex
+from flowtex.run.job import Job
 
 
 def rods_and_discs(path, seed):
@@ -19,11 +22,14 @@ def rods_and_discs(path, seed):
     return truth
 
 
-def test_depth_tells_apart_what_no_plane_does(tmp_path):
+def test_depth_tells_apart_what_no_plane_does(tmp_path, monkeypatch):
     strokes, truth = (rods_and_discs(tmp_path / f"{n}.tif", n) for n in range(2))
     strokes[np.arange(14) % 7 != 3] = 0
     pairs = [(tmp_path / "0.tif", strokes)]
+    make_tile = create_autospec(Job.make_tile, side_effect=Job.make_tile)
+    monkeypatch.setattr(Job, "make_tile", make_tile)
     model = flowtex.load("classify").train(pairs, holdout=False, unlabelled=0)
+    assert make_tile.call_count < 500  # The tiles suit the collages, which dwarf this volume.
     found = model.run(tmp_path / "1.tif", "labels")["labels"].values
     assert min(np.mean(found[truth == label] == label) for label in (1, 2, 3)) > 0.9
 
