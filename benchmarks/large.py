@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,6 +41,16 @@ def large_image(suites: Path, folder: Path, side: int) -> Path:
         shape, tile = (side, side, 3), (TILE, TILE)
         tifffile.imwrite(path, tiles, shape=shape, dtype="uint8", tile=tile, bigtiff=True)
     return path
+
+
+def crops(suite: Path, random: np.random.Generator) -> Iterator[np.ndarray]:
+    """Yield tiles without end, cut from the suite's test images and turned at random."""
+    images = [np.atleast_3d(image) for image, _ in pairs(suite)]
+    images = [image for image in images if min(image.shape[:2]) >= TILE]
+    while True:
+        image = images[random.integers(len(images))]
+        top, left = random.integers(np.array(image.shape[:2]) - TILE + 1)
+        yield np.rot90(image[top : top + TILE, left : left + TILE], random.integers(4))
 
 
 def model(suites: Path, folder: Path, graph: str) -> Path:

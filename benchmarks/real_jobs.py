@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import peer
 import tifffile
-from large import FLOWTEX, TILE, Cost, measured
+from large import FLOWTEX, TILE, Cost, crops, measured
 from PIL import Image
 from suites import command_line, pairs, print_table
 
@@ -39,16 +39,9 @@ class Bench:
         """Return a tiled TIFF of random crops of the job's test images, with glass around them."""
         if (path := self.folder / f"{job}-{self.side}-{tissue_share}.tif").exists():
             return path
-        images = [np.atleast_3d(image) for image, _ in pairs(self.suites / job)]
-        images = [image for image in images if min(image.shape[:2]) >= TILE]
         random, count = np.random.default_rng(0), self.side // TILE
-
-        def crop() -> np.ndarray:
-            image = images[random.integers(len(images))]
-            top, left = random.integers(np.array(image.shape[:2]) - TILE + 1)
-            return np.rot90(image[top : top + TILE, left : left + TILE], random.integers(4))
-
-        pixels = np.vstack([np.hstack([crop() for _ in range(count)]) for _ in range(count)])
+        tiles = crops(self.suites / job, random)
+        pixels = np.vstack([np.hstack([next(tiles) for _ in range(count)]) for _ in range(count)])
         if tissue_share < 1:
             y, x = np.ogrid[: self.side, : self.side]
             distances = np.hypot(y / self.side - 0.45, x / self.side - 0.4)

@@ -7,9 +7,8 @@ import numpy as np
 from numba import njit
 from pydantic import Field
 
-from flowtex import Pixels, Plane, Planes, node, rewrap
+from flowtex import Pixels, Plane, Planes, flat_view, node, rewrap
 
-from ..kernels import read_only
 from .smoothing import blur, power_of_two_up_to, reach
 
 TRUNCATE = 2.0
@@ -51,18 +50,26 @@ def local_contrast(
     gain
         Higher values soften more.
     """
-    out, divisor = np.empty(image.shape, np.float32), read_only(spread.data)
-    for index in np.ndindex(image.shape[:-2]):
-        plane = image.data[index]
-        if mean is not None:
-            plane = plane - np.broadcast_to(mean.data, image.shape)[index]
-        _soften(read_only(plane), divisor, np.float32(gain), out[index])
+    level = np.zeros(image.shape[-1], np.float32) if mean is None else mean.data
+    out = np.empty(image.shape, np.float32)
+    given = (flat_view(np.broadcast_to(a, image.shape)) for a in (image.data, level, spread.data))
+    _soften(*given, np.float32(gain), out.reshape(-1, *image.shape[-2:]))
     return rewrap(image, out)
 
 
 @njit(nogil=True, cache=True, error_model="numpy")
-def _soften(plane: np.ndarray, spread: np.ndarray, gain: np.float32, out: np.ndarray) -> None:
-    for y in range(out.shape[0]):
-        for x in range(out.shape[1]):
-            value, unit = gain * plane[y, x], spread[y, x]
-            out[y, x] = value / math.sqrt(unit * (unit + abs(value)))
+def _soften(image: tuple, mean: tuple, spread: tuple, gain: np.float32, out: np.ndarray) -> None:
+    """Each input is a `flat_view`."""
+    for plane in range(len(out)):
+        for y in range(out.shape[1]):
+            values, softened = _row(image, plane, y), out[plane, y]
+            levels, units = _row(mean, plane, y), _row(spread, plane, y)
+            for x in range(len(softened)):
+                value = gain * (values[x] - levels[x])
+                softened[x] = value / math.sqrt(units[x] * (units[x] + abs(value)))
+
+
+@njit(inline="always")
+def _row(view: tuple, plane: int, y: int) -> np.ndarray:
+    source, starts, pitch = view
+    return source[starts[plane] + y * pitch :]
