@@ -11,10 +11,30 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import ONNX Runtime befo
 SLOW_FIXTURES = {"address", "cli", "shared", "trained"}
 """Tests that use these start a cluster, run whole commands, read large files or train a model."""
 
+SLOW_MODULES = (
+    "engine/test_cache.py",
+    "engine/test_interactive.py",
+    "engine/test_plugins.py",
+    "engine/test_stacks.py",
+    "engine/test_training.py",
+    "engine/test_volumes.py",
+    "networks/*",
+    "nodes/test_*_graph*.py",
+    "nodes/test_classify*.py",
+    "nodes/test_estimators.py",
+    "nodes/test_pretrained.py",
+    "nodes/test_segment.py",
+    "objects/*",
+    "paint/*",
+    "test_storage.py",
+    "test_stored.py",
+)
+"""Most tests in these run a whole graph, start another process or open a window."""
+
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if SLOW_FIXTURES.intersection(item.fixturenames):
+        if SLOW_FIXTURES.intersection(item.fixturenames) or any(map(item.path.match, SLOW_MODULES)):
             item.add_marker(pytest.mark.slow)
 
 
