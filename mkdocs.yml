@@ -42,6 +42,7 @@ nav:
       - Walk-throughs:
           - walkthroughs/land-cover.md
           - walkthroughs/tissue.md
+          - walkthroughs/positive-fraction.md
           - walkthroughs/micrograph.md
   - How to:
       - Map an image:
@@ -53,6 +54,8 @@ nav:
           - how-to/segment.md
       - Get numbers:
           - how-to/objects.md
+          - how-to/counting.md
+          - how-to/classify-objects.md
           - how-to/areas.md
       - Scale up:
           - how-to/batches.md
@@ -70,6 +73,7 @@ nav:
           - reference/commands.md
           - reference/models.md
           - reference/scores.md
+          - reference/objects.md
           - reference/resources.md
       - Files:
           - reference/inputs.md

@@ -65,5 +65,6 @@ outputs:
   counts: counted
   numbers: regions
   classified: painted.classified
+  labels: painted.labels
   cells: grown.cells
   rings: grown.rings

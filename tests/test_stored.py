@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -64,3 +65,13 @@ def test_a_graph_that_learns_still_opens_and_trains(name, mosaic):
     if name != "classify-deep":  # It takes a quarter of a minute to train.
         labels = pipeline.train([mosaic], holdout=False).run(mosaic[0], ["labels"]).labels
         assert np.mean(labels.to_numpy() == mosaic[1]) > 0.97
+
+
+def test_classified_objects_and_their_model_keep_their_classes():
+    folder = Path(__file__).with_name("stored") / "0.3.0" / "objects"
+    expected, objects = pd.read_csv(folder / "kinds.csv"), folder / "kinds.tif"
+    read = flowtex.load("measure").table(objects, cache=False)
+    model = flowtex.load(folder / "kinds.ftx")
+    again = model.table(folder / "slide.tif", "objects", inputs={"objects": objects}, cache=False)
+    assert read["class"].tolist() == again["class"].tolist() == expected["class"].tolist()
+    np.testing.assert_allclose(again["confidence"], expected["confidence"], atol=0.04)

@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -16,7 +17,7 @@ import shapely
 import tifffile
 import zarr
 from PIL import Image
-from skimage import data
+from skimage import data, measure
 
 from flowtex.scores import Confusion
 
@@ -66,6 +67,8 @@ def follow(cli, tmp_path, monkeypatch):
             program, *arguments = shlex.split(line)
             if arguments[:2] == ["train", "classify"]:
                 arguments += [*BRIEFLY, *["--no-holdout"] * (not holdout)]
+            if arguments[:2] == ["train", "detect"]:
+                arguments += ["--set", "steps=150", "--no-holdout"]
             code, printed = cli(*arguments)
             assert (program, code) == ("flowtex", 0), f"{line}\n{printed}"
             said += printed
@@ -208,3 +211,19 @@ def test_micrograph(follow):
     islands = pd.read_csv("islands.csv")
     assert islands["area"].max() == pytest.approx(BAND * HEIGHT * 0.2**2, rel=0.15)
     assert islands["pixels"].min() >= 30 and set(islands["class"]) == {"martensite"}
+
+
+def test_positive_fraction(follow):
+    examples = runpy.run_path(str(PAGES.parent / "pictures/example_files.py"))
+    examples["write_slide"](Path())
+    Path("nuclei.tif").unlink()
+    follow("positive-fraction.md")
+    numbers, _, dab = examples["nuclei"]((288, 432))
+    centres = shapely.points([each.centroid[::-1] for each in measure.regionprops(numbers)])
+    found = pd.read_csv("fractions.csv").set_index(["zone", "class"])
+    for region in json.loads(Path("regions.geojson").read_text())["features"]:
+        positive = dab[shapely.geometry.shape(region["geometry"]).contains(centres)] > 0
+        rows = found.loc[region["properties"]["name"]]
+        # With a tenth of its training, the detector misses up to a tenth of the crowded nuclei.
+        assert rows["count"].sum() == pytest.approx(len(positive), rel=0.15, abs=2)
+        assert rows["share"]["positive"] == pytest.approx(positive.mean(), abs=0.06)

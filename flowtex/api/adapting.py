@@ -1,6 +1,7 @@
 """The options that change a graph: optional inputs, `--min-area` and `--leave-out`."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +9,7 @@ from flowtex.api.options import Options
 from flowtex.errors import FlowtexError
 from flowtex.graph import document, edits
 from flowtex.graph.flatten import flatten
-from flowtex.graph.graph import Graph
+from flowtex.graph.graph import Graph, Ref
 
 
 def adapted(graph: Graph, names: Sequence[str], options: Options) -> Graph:
@@ -24,6 +25,15 @@ def adapted(graph: Graph, names: Sequence[str], options: Options) -> Graph:
         graph, neighbours = _with_min_area(graph, options.min_area)
         steps["--min-area"] = "merge_small", {"min_area": options.min_area, **neighbours}
     sources = dict.fromkeys(filter(None, (edits.classes_behind(graph, r) for r in refs.values())))
+    if (
+        options.leave_out
+        and sources
+        and _learners(graph, refs.values()) - _learners(graph, sources)
+    ):
+        raise FlowtexError(
+            f"--leave-out would act before {graph.name} has given the objects their classes. "
+            "Write the classified objects, and give the option to `measure`."
+        )
     for option, (node, params) in steps.items():
         if not sources:
             raise FlowtexError(
@@ -34,6 +44,26 @@ def adapted(graph: Graph, names: Sequence[str], options: Options) -> Graph:
             prefix = f"{source.name}.{source.port}."
             graph = edits.followed_by(graph, source, _one(node, params, option), prefix)
     return graph
+
+
+def _learners(graph: Graph, refs: Iterable[Ref]) -> set[str]:
+    return {use.name for use in graph.needed_for(refs) if use.reads_labels}
+
+
+def idle_settings(graph: Graph, names: Sequence[str], settings: Iterable[str]) -> Iterator[str]:
+    """Yield a warning for each of the graph's parameters that only other outputs follow."""
+
+    def follows(output: str, setting: str) -> bool:
+        uses = graph.needed_for(graph.select([output]).values())
+        return any(f'"${setting}"' in json.dumps(dict(use.written)) for use in uses)
+
+    for setting in settings:
+        others = [output for output in graph.outputs if follows(output, setting)]
+        if others and not any(follows(name, setting) for name in names):
+            yield (
+                f"--set {setting} has no effect on the output '{names[0]}'. Did you mean to give "
+                f"--output {' or '.join(others[:2])}?"
+            )
 
 
 def _with_min_area(graph: Graph, area: float | str) -> tuple[Graph, dict[str, Any]]:

@@ -78,6 +78,7 @@ def run(
     leave_out: o.LeaveOut = None,
 ) -> None:
     """Run a graph or a trained model on images of any size."""
+    from flowtex.api.adapting import idle_settings
     from flowtex.api.binding import session_for
     from flowtex.api.opening import local_files
     from flowtex.api.options import Options
@@ -129,6 +130,8 @@ def run(
 
     failures: dict[str, Exception] = {}
     with session_for(options) as session, ExitStack() as opened:
+        for warning in idle_settings(pipeline.graph, names, o.parsed(settings)):
+            session.progress.warn(warning)
         for image in images if images[1:] else ():
             with suppress(FlowtexError, NodeError) if keep_going else nullcontext():
                 jobs = pipeline.jobs(image, names, session, options)

@@ -62,6 +62,7 @@ def overlaid(session: Session, job: Job, name: str) -> tuple[Overlay, Box, Legen
         notes.append(f"Shown and counted on 1 pixel in {region.area / image[0].size:.0f}.")
     shares: dict[int, float] = {}
     if info.labels:
+        plane = info.class_ids(plane)
         overlay = pictures.embedded(pictures.coloured(plane, info.legend), exact=True)
         ids, counts = np.unique(plane[plane != 0], return_counts=True)
         for index in np.sort(np.argsort(-counts, kind="stable")[:_MOST_CLASSES]):

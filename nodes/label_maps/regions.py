@@ -68,7 +68,7 @@ def _region_numbers(
         absorbed=("row", piece[absorbed]),
         ids=("object", ids if numbered else ids[:0]),
     )
-    return value.assign_attrs(remarks)
+    return value.assign_attrs(remarks, numbered=bool(numbered))
 
 
 def _seem_numbered(ids: int, regions: int) -> tuple[bool, dict[str, str]]:

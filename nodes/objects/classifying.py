@@ -20,6 +20,8 @@ _GRAZED = 1 / 3
 another, and less than this share of the object."""
 _MOST_EXAMPLES = 2000
 """The most objects of one class that the trees are grown on."""
+_FOLDS = 10
+"""Few objects are labelled, so a trial must keep most of them to be like the final forest."""
 _AT_ONCE = 2**16
 
 
@@ -47,7 +49,8 @@ def _learned(partials: Iterator[xr.Dataset], trees: int, seed: int) -> xr.Datase
         )
     order = np.random.default_rng(seed).permutation(len(classes))
     kept = np.concat([order[classes[order] == n][:_MOST_EXAMPLES] for n in range(len(ids))])
-    features, classes, folds = examples["features"][kept], classes[kept], examples["fold"][kept]
+    features, classes = examples["features"][kept], classes[kept]
+    folds = np.unique(examples["place"][kept], return_inverse=True)[1] % _FOLDS
 
     held_out = np.zeros((len(ids), len(ids)), np.int64)
     for fold in np.unique(folds):
@@ -92,7 +95,7 @@ def learn_object_classes(
     One pixel is enough to label an object. It takes the class that covers most of it, and the edge
     of a dab that spills over from a neighbour is not counted. `features` comes from
     `object_features`. The learner is a forest of extremely randomised trees. It also scores itself
-    on objects that it has not seen, in the folds of training.
+    on objects that it has not seen, holding out whole images or whole strokes.
 
     trees
         More give a steadier answer, and take longer.
@@ -111,7 +114,7 @@ def learn_object_classes(
         "id": ids,
         "class": strokes.labels[stroke],
         "pixels": pixels,
-        "fold": CrossValidation(runs.sample(groups.data)).folds(),
+        "place": CrossValidation(runs.sample(groups.data)).places(),
     }
     return xr.Dataset({name: ("row", each[kept]) for name, each in columns.items()}).assign(
         features=(("row", "feature"), features["features"].data[rows]),

@@ -39,7 +39,13 @@ def _by_class(rule: Any) -> dict[str, str]:
         )
     conditions = {str(name): str(text).strip() for name, text in rule.items()}
     for text in set(conditions.values()) - {ELSE}:
-        _holds(formulas.parsed(text), lambda name: np.zeros(0))
+        try:
+            _holds(formulas.parsed(text), lambda name: np.zeros(0))
+        except ValueError:
+            raise ValueError(
+                f"holds '{text}', which is not a condition. Compare columns and bare numbers by <, "
+                "> or ==, and join those by `and` or `or`, as in: area > 50 and solidity < 0.9"
+            ) from None
     if ELSE not in conditions.values() and "other" in conditions:
         raise ValueError(f"needs a class for the objects that meet no condition, as `rest: {ELSE}`")
     return conditions if ELSE in conditions.values() else conditions | {"other": ELSE}
@@ -110,4 +116,4 @@ def _holds(part: ast.expr, column: formulas.Lookup) -> np.ndarray:
             return reduce(np.logical_and, (_COMPARISONS[type(s)](*pair) for s, pair in pairs))
         case ast.Name("on_edge"):
             return column("on_edge") > 0
-    raise ValueError(f"holds '{ast.unparse(part)}', which is not a comparison such as area > 50")
+    raise ValueError(f"'{ast.unparse(part)}' is not a comparison")

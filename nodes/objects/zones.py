@@ -162,7 +162,7 @@ def count_objects(
     `connected_regions`, which tells whether the ids in `class` only numbered the objects.
     """
     rows = columns_of(table)
-    numbered = numbering is not None and numbering.sizes["object"] > 0
+    numbered = numbering is not None and numbering.attrs["numbered"]
     one_class = not context.classes and (numbered or not len(rows["id"]))
     # Each object is counted by the block that holds its centroid.
     own = np.ones(len(rows["id"]), bool)

@@ -146,6 +146,8 @@ nodes:
 outputs: {counts: table.counts}"""
     )
     assert flowtex.load("all.yaml").table(image, inputs={"map": numbers})["count"].sum() == 64
+    with pytest.raises(flowtex.FlowtexError, match="give the option to `measure`"):
+        model.table(image, "counts", inputs={"objects": numbers}, leave_out=1)
     with pytest.warns(flowtex.FlowtexWarning, match="no objects"):
         found = model.table(image, "counts", inputs={"objects": 0 * numbers})
     assert found["count"].tolist() == [0, 0]

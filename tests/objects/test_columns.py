@@ -162,6 +162,12 @@ def test_an_object_with_no_value_has_no_class_and_is_not_counted():
     assert found[1]["count"].tolist() == [1, 1]
 
 
+def test_a_rule_that_the_default_output_ignores_is_told(stained, cli):
+    arguments = "run measure labels.tif --input zones=labels.tif --set rule=area>3 -o a.csv"
+    assert "--output objects or counts" in cli(*arguments.split())[1]
+    assert "no effect" not in cli(*arguments.split(), "--output", "counts")[1]
+
+
 def test_no_objects_give_every_column(cli):
     tifffile.imwrite("a.tif", np.zeros((9, 9), np.uint8))
     settings = "--set columns=all --set grow=2 --set rule=area>3 --input image=a.tif"
@@ -179,13 +185,13 @@ def test_no_objects_give_every_column(cli):
         ("--set stains=PAS --input image=slide.tif", "H-E, H-DAB"),
         ("--set stains=H-E --input image=labels.tif", "red, green and blue"),
         ("--set stains=H-E --input image=deep.tif", "--set white="),
-        ("--set rule=area", "not a comparison"),
-        ("--set rule=area=3", "amiss"),
+        ("--set rule=area", "not a condition"),
+        ("--set rule=area=3", "not a condition"),
         ("--set rule=aera>3", "Did you mean 'area'"),
         ("--set rule=mean_red>3", "--input image=FILE"),
         ("--set rule=mean_dab>3 --input image=slide.tif", "--set stains="),
         ("--set rule=ring_mean_red>3 --input image=slide.tif", "--set grow="),
-        ("--set rule=open(area)>3", "takes only"),
+        ("--set rule=open(area)>3", "not a condition"),
     ],
 )
 def test_mistakes(stained, cli, arguments, words):

@@ -135,6 +135,8 @@ def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
 def _refusal(info: ResultInfo) -> str | None:
     if fmt.bands(info) not in ((1,) if info.labels else (1, 3)):
         return f"a PNG holds one plane of labels, or 1 or 3 of floats, and {fmt.described(info)}"
+    if info.numbered and info.legend:
+        return "a PNG cannot hold classified objects, but only their classes (--output labels)"
     if info.labels and info.dtype.itemsize > 2:
         return f"a PNG holds ids up to 65,535, and those of '{info.name}' may be larger"
     if max(info.shape[-2:]) > _LONGEST_SIDE:
