@@ -25,11 +25,13 @@ from flowtex.errors import FlowtexError, suggest
 from flowtex.graph import document, inline, model
 from flowtex.graph.composite import composed
 from flowtex.graph.document import LABELS, Document
+from flowtex.graph.graph import Graph
 from flowtex.graph.syntax import MAX_DEPTH, Located, located
 
 __all__ = ["BuiltGraph", "Function", "Input", "Param", "Wire", "build", "nodes", "use"]
 
 _OPTIONS = ("name", "fit", "cache", "repeat", "carry")
+_PIXELS_COME_LATER = "The pixels come later, as in flowtex.load(graph).run(image)."
 _numbers = itertools.count()
 
 
@@ -97,6 +99,8 @@ class Input(Wire):
     """
 
     def __init__(self, name: str = "image", *, optional: bool = False) -> None:
+        if not isinstance(name, str):
+            raise FlowtexError(f"{_caller()}: an Input takes a name. {_PIXELS_COME_LATER}")
         super().__init__(_Call(None, _caller(), options={"name": name, "optional": optional}))
 
 
@@ -117,17 +121,18 @@ class Function:
             self.__doc__ = f"{use}\n\n{used.description}\n\nout   {', '.join(used.outputs)}"
             ports = {name: name in (LABELS, *used.optional) for name in used.inputs}
             self._defaults = dict(used.params)
+        # A graph may read the training labels without listing them. To wire them is then harmless.
+        self._finds_labels = isinstance(used, Document) and LABELS not in ports
+        ports |= {LABELS: True} if self._finds_labels else {}
         self._ports = ports
         self._takes_any_ports = isinstance(used, Node) and used.signature.any_port is not None
 
     def __call__(self, /, *wires: Wire, **keywords: Any) -> Wire:
         where = _caller()
         if len(wires) > len(self._ports):
-            listed = ", ".join(f"{port}=" for port in self._ports) or "names of your choice"
-            raise FlowtexError(
-                f"{where}: {self._use} takes {len(self._ports)} inputs by position, not "
-                f"{len(wires)}. Give parameters by name, and its inputs as {listed}."
-            )
+            way = f"Its ports are {', '.join(self._ports)}. Give parameters by name."
+            way = way if self._ports else f"Name them, as in {self._use}(a=..., b=...)."
+            raise FlowtexError(f"{where}: too many inputs by position for {self._use}. {way}")
         given = dict(zip(self._ports, wires, strict=False))
         for port in given.keys() & keywords.keys():
             raise FlowtexError(f"{where}: {self._use} got two sources for '{port}'")
@@ -139,13 +144,19 @@ class Function:
                 if value is not None:
                     raise FlowtexError(
                         f"{where}: the port '{key}' of {self._use} takes an Input or another "
-                        f"node's result, not a {type(value).__name__}. The pixels come later, as "
-                        "in flowtex.load(graph).run(image)."
+                        f"node's result, not a {type(value).__name__}. {_PIXELS_COME_LATER}"
                     )
             elif key in _OPTIONS and key not in self._defaults:
                 options[key] = value
             else:
                 settings[key] = value
+        labels = inputs.get(LABELS)
+        if (
+            self._finds_labels
+            and isinstance(labels, Input)
+            and labels._call.options["name"] == LABELS
+        ):
+            del inputs[LABELS]
         first = next(iter(self._ports), None)
         return Wire(_Call(self._use, where, self._outputs, inputs, settings, options, first))
 
@@ -180,6 +191,11 @@ def use(what: str | Path | Node) -> Function:
     """
     if isinstance(what, Node):
         return Function(what.name, what)
+    if not isinstance(what, str | Path):
+        raise FlowtexError(
+            f"{_caller()}: use takes a node, a name or a file, not a {type(what).__name__}. Save a "
+            "graph or a model to a file first, and put @flowtex.node on a function."
+        )
     name = Path(what).as_posix()
     if name.lower().endswith(document.MODEL_SUFFIX):
         stored = model.read(Path(name).expanduser(), {}).graph.as_data()
@@ -214,6 +230,11 @@ nodes = _Nodes()
 class BuiltGraph(Located):
     """A graph as a dict with the keys of a graph file. It prints as that file's YAML."""
 
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(
+            f"a built graph is a dict. For '{name}', pass it to flowtex.load first"
+        )
+
     def __repr__(self) -> str:
         data = {key: value for key, value in self.items() if value}
         data["inputs"] = _on_one_line(self["inputs"])
@@ -231,21 +252,44 @@ def build(outputs: Wire | Mapping[str, Wire], description: str = "") -> BuiltGra
     Parameters
     ----------
     outputs
-        Wires by the names that they are to have. One wire alone gives all its node's outputs.
+        Wires by the names that they are to have. One wire alone gives all the images and tables
+        of its node.
     description
         A line for people.
     """
     where = _caller()
     if isinstance(outputs, Wire):
-        ports = [outputs._port] if outputs._port else outputs._call.outputs
-        outputs = {port: Wire(outputs._call, port) for port in ports} or {"out": outputs}
+        outputs = _outputs_of(outputs, where)
     if not (isinstance(outputs, Mapping) and all(isinstance(w, Wire) for w in outputs.values())):
         raise FlowtexError(f"{where}: build takes a node's result, or a dict of them by name")
+    _checked(graph := _graph_of(outputs, description, where))
+    return graph
+
+
+def _outputs_of(wire: Wire, where: str) -> dict[str, Wire]:
+    """Return a node's outputs, but not its learned values or those that lack an optional input."""
+    if wire._port or len(wire._call.outputs) < 2:
+        return {wire._port or next(iter(wire._call.outputs), "out"): wire}
+    written = _graph_of({"first": wire}, "", where)
+    graph, name, found = _checked(written), written["outputs"]["first"], {}
+    for port in wire._call.outputs:
+        if ref := graph.inner.get(name if port == "out" else f"{name}.{port}"):
+            made = graph.uses[ref.name].node.outputs[ref.port] if ref.name in graph.uses else None
+            if not made or made.dims or made.table:
+                found[port] = Wire(wire._call, port)
+    return found
+
+
+def _checked(graph: BuiltGraph) -> Graph:
+    return composed(inline.document_of(graph), {}, check=lambda _: None).graph
+
+
+def _graph_of(outputs: Mapping[str, Wire], description: str, where: str) -> BuiltGraph:
     calls = sorted(_calls_behind(outputs), key=lambda call: call.number)
     names, params = _names_of(calls), Located(where=where)
 
     def source(wire: Wire) -> str:
-        is_plain = wire._port is None or len(wire._call.outputs) == 1
+        is_plain = wire._port in (None, "out") or len(wire._call.outputs) == 1
         return names[wire._call] if is_plain else f"{names[wire._call]}.{wire._port}"
 
     def entry(call: _Call) -> Located:
@@ -267,9 +311,7 @@ def build(outputs: Wire | Mapping[str, Wire], description: str = "") -> BuiltGra
         "nodes": Located(entries, where, {name: call.where for name, call in uses.items()}),
         "outputs": Located({name: source(wire) for name, wire in outputs.items()}, where),
     }
-    graph = BuiltGraph(located(Located(data, where), where), where)
-    composed(inline.document_of(graph), {}, check=lambda _: None)
-    return graph
+    return BuiltGraph(located(Located(data, where), where), where)
 
 
 def _caller() -> str:

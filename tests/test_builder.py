@@ -89,6 +89,8 @@ def test_a_mistake_is_named_with_its_place(graph, message):
         (lambda image: nodes.gaussian(image, sigma=-1), "sigma cannot be -1"),
         (lambda image: nodes.gaussian(image, 2), "Give parameters by name"),
         (lambda image: nodes.gaussian(np.zeros((9, 9))), "takes an Input"),
+        (lambda image: Input(np.zeros(9)), "takes a name"),
+        (lambda image: use(print), "put @flowtex.node on a function"),
         (lambda image: nodes.gaussian(image, image=image), "two sources"),
         (lambda image: nodes.bilateral(guide=image), "lacks a source for 'image'"),
         (lambda image: nodes.gaussian(image, fit="training"), "learns nothing"),
@@ -123,6 +125,14 @@ def test_only_the_calls_behind_the_outputs_count_and_each_has_its_own_name():
     assert list(graph["nodes"]) == ["gaussian_2", "gaussian_3", "gaussian", "stack"]
     assert graph["inputs"] == ["image", "dem?"] and graph["nodes"]["gaussian_2"]["cache"]
     assert flowtex.load(str(graph)).graph.as_data() == flowtex.load(graph).graph.as_data()
+
+
+def test_one_wire_gives_the_images_and_tables_that_its_node_has():
+    scores = nodes.discriminant(nodes.stack(bands=Input()), Input("labels"))
+    assert build(scores)["outputs"] == {"out": "discriminant"}
+    measured = build(nodes.measure(Input("map")))["outputs"]
+    assert "objects" in measured and "areas" not in measured  # That one needs zones.
+    assert build(nodes.classify(Input(), Input("labels"))) == build(nodes.classify(Input()))
 
 
 def test_it_uses_nodes_of_the_program_graph_files_and_models(mosaic, monkeypatch):

@@ -28,8 +28,6 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").r
 
 def has_examples(page):
     text = page.read_text("utf-8")
-    if page.name == "pretrained.md":  # Its commands download networks.
-        return False
     tested_elsewhere = "<!-- tested in" in text or page.parent.name in (
         "walkthroughs",
         "explanation",

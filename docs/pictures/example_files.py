@@ -43,7 +43,7 @@ def write_geotiff(path: Path, pixels: np.ndarray, east: float = 0) -> None:
 
 
 def write_scene(folder: Path, side: int) -> None:
-    """Write a scene's bands, its cloud mask, a neighbour, a flawed map and an earlier map."""
+    """Write a scene's bands, cloud mask, heights and strokes, a neighbour, and two maps."""
     cover, clouds = land_cover(side), blobs((side, side), side / 14, 2) > 1.3
     photographs = [each()[:side, :side] for each in (data.brick, data.grass, data.gravel)]
     texture = np.choose(cover - 1, photographs)
@@ -52,6 +52,8 @@ def write_scene(folder: Path, side: int) -> None:
         band = np.where(clouds, 4000, 500 + texture * np.choose(cover - 1, by_class))
         write_geotiff(folder / f"{name}.tif", band.astype(np.uint16))
     write_geotiff(folder / "SCL.tif", np.where(clouds, 9, 4).astype(np.uint8))
+    write_geotiff(folder / "dem.tif", np.float32(400 + side / 6 * blobs((side, side), side / 9, 4)))
+    write_geotiff(folder / "examples.tif", cover * ~clouds * (np.arange(side)[:, None] % 24 < 6))
     (folder / "east").mkdir()
     write_geotiff(folder / "east/B08.tif", band[:, ::-1].astype(np.uint16), east=10 * side)
     mistaken = (cover == 2) & (blobs((side, side), side / 60, 3) > 0.9)

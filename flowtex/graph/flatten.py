@@ -16,7 +16,7 @@ from flowtex.graph import document, edits
 from flowtex.graph.document import LABELS, MODEL_SUFFIX, Document
 from flowtex.graph.graph import TRAINING_LABELS, Graph, Ref, Use
 from flowtex.graph.params import Setting, default_of, substitute, validated
-from flowtex.graph.syntax import Located
+from flowtex.graph.syntax import Located, located
 
 MAX_NODES = 2000
 MAX_NESTING = 16
@@ -46,7 +46,7 @@ def flatten(
 
     `embed` gives the nodes of each model that it uses.
     """
-    settings = to_jsonable_python(dict(settings), fallback=lambda value: value.tolist())
+    settings = to_jsonable_python(dict(settings), fallback=lambda each: located(each, "params"))
     values = {name: Setting(value, top.params.at(name)) for name, value in top.params.items()}
     state = _State({name: Setting(value, f"--set {name}") for name, value in settings.items()})
     state.embed = embed

@@ -14,7 +14,7 @@ NAME = "graph"
 
 def is_yaml(graph: Any) -> TypeGuard[str]:
     """Tell whether this is the text of a graph, and not the name of one or of its file."""
-    return isinstance(graph, str) and bool(re.search(r"\n|^\s*(\{.*: |flowtex: )", graph))
+    return isinstance(graph, str) and bool(re.search(r"\n|^\s*(\{.*|flowtex|nodes): ", graph))
 
 
 def document_of(graph: str | Mapping[str, Any]) -> Document:

@@ -91,8 +91,9 @@ def located(data: Any, name: str) -> Any:
             return [copied(value, where, depth + 1) for value in item]
         if isinstance(item, str | int | float | None):
             return item
+        hint = f". For an estimator, write {item.__name__}()" if isinstance(item, type) else ""
         raise FlowtexError(
-            f"{where}: a graph holds only numbers, text, lists and mappings, not {item!r:.60}"
+            f"{where}: a graph holds only numbers, text, lists and mappings, not {item!r:.60}{hint}"
         )
 
     return copied(data, name, 0)

@@ -114,6 +114,7 @@ def graph_of(learner, **settings):
         ("LinearRegression", "not a classifier"),
         ({"SVC": {"gama": 1}}, "Did you mean 'gamma'"),
         ("VotingClassifier", "needs the setting 'estimators'"),
+        (SVC, r"write SVC\(\)"),
         ({"SVC": 3}, "as a mapping"),
         (make_pipeline(SVC(), memory="pickles"), "no setting 'memory'"),
         (KNeighborsClassifier(weights=np.exp), "holds only numbers"),
@@ -122,6 +123,12 @@ def graph_of(learner, **settings):
 def test_a_wrong_estimator_is_refused_before_any_pixel_is_read(estimator, message):
     with pytest.raises(FlowtexError, match=message):
         graph_of(nodes.sklearn_classifier, estimator=estimator).check()
+
+
+def test_load_takes_an_estimator_as_a_parameter():
+    graph = build(nodes.sklearn_classifier(nodes.stack(bands=Input()), Input("labels"), name="fit"))
+    use = flowtex.load(graph, {"fit.estimator": SVC(C=2)}).graph.uses["fit"]
+    assert use.params["estimator"] == {"SVC": {"C": 2}}
 
 
 def test_an_estimator_that_changes_when_it_is_stored_is_refused(monkeypatch):

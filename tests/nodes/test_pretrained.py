@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -334,6 +336,19 @@ def test_another_network_says_that_it_needs_pytorch(monkeypatch):
     monkeypatch.setattr("flowtex.contract.assets._loaded", {})
     with pytest.raises(flowtex.FlowtexError, match=r"pip install '\.\[deep\]'"):
         loaded(backbone=RESNET).check()
+
+
+def test_the_commands_of_its_page_run(cli, mosaic):
+    page = (Path(__file__).parents[2] / "docs/how-to/pretrained.md").read_text("utf-8")
+    for name, pixels in zip(
+        ("mosaic", "training", "training-labels"), (mosaic[0], *mosaic), strict=True
+    ):
+        Image.fromarray(pixels).save(f"{name}.png")
+    Path("maps.yaml").write_text(re.search(r"file=maps.yaml\n(.*?)```", page, re.DOTALL)[1])
+    for line in "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).splitlines():
+        quicker = ["--set", "student=0"] if "train " in line else []  # It is tested below.
+        code, said = cli(*shlex.split(line)[1:], *quicker)
+        assert code == 0, said
 
 
 def ground(number):
