@@ -96,6 +96,7 @@ def test_models_of_different_pixel_sizes_give_in_one_graph_what_they_give_alone(
     both = flowtex.load(build(outputs))
     found = both.run(image, cache=False).compute()
     xr.testing.assert_equal(both.run(image, tile=50, cache=False).compute(), found)
+    both.verify(image)
 
     np.testing.assert_array_equal(found["fine"], flowtex.load(fine).run(image).labels)
     alone = flowtex.load(coarse).run(image).compute()

@@ -75,3 +75,9 @@ def test_classified_objects_and_their_model_keep_their_classes():
     again = model.table(folder / "slide.tif", "objects", inputs={"objects": objects}, cache=False)
     assert read["class"].tolist() == again["class"].tolist() == expected["class"].tolist()
     np.testing.assert_allclose(again["confidence"], expected["confidence"], atol=0.04)
+
+
+def test_a_model_whose_vote_dropped_views_can_be_verified(mosaic):
+    pipeline = flowtex.load(Path(__file__).with_name("stored") / "0.2.0/classify.ftx")
+    assert not pipeline.model.learned["vote", None]["weight"].all()
+    pipeline.verify(mosaic[0][:48, 60:108])

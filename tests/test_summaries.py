@@ -46,3 +46,8 @@ def test_a_notebook_shows_tables_in_which_names_stay_text(model, mosaic):
     assert f"taken for {CLASSES[0]}" in texts(model.training)
     assert {"pass", "computing labels"} < set(texts(model.plan(mosaic[0])))
     assert flowtex.load(GRAPH)._repr_html_() is None
+
+
+def test_a_stored_model_keeps_its_scores(cli):
+    code, said = cli("check", Path(__file__).with_name("stored") / "0.3.0/forest.ftx")
+    assert code == 0 and re.search(r"(?s)1  brick +13,500 .*held-out accuracy: \d", said)

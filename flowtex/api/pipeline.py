@@ -236,7 +236,9 @@ class Pipeline(Planner):
         images, outputs = planes[len(planes) // 2], self.graph.outputs
         aspect = aspect_for(self.model, outputs.values(), images.info, chosen)
         plan = planned(self.model, images.channels, outputs, every_node=True, aspect=aspect)
-        check_steps(Probe(excerpt(images), plan.trained), plan.steps.values(), set(plan.steps))
+        # What a model has learned is never fitted again, and its learner may now lack inputs.
+        suspects = plan.steps.keys() - {ref.name for ref in plan.trained}
+        check_steps(Probe(excerpt(images), plan.trained), plan.steps.values(), suspects)
 
     def check(self) -> Plan:
         """Check every node's dims with no image at hand: for RGB or, failing that, other bands."""

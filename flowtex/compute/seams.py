@@ -29,7 +29,7 @@ def check_steps(probe: Probe, steps: Iterable[Step], suspects: set[str]) -> None
         judge = _value_fault if step.makes_value else _fault
         # Fixed windows do not follow the tiles, so they cannot disagree with the whole.
         suspected = step.name in suspects and not step.lattice
-        if suspected and step.use and (fault := judge(step, probe)):
+        if suspected and step.node and step.use and (fault := judge(step, probe)):
             raise step.use.mistake(fault)
         probe.compute(step)
 
