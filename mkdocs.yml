@@ -64,6 +64,9 @@ nav:
       - Build your own:
           - how-to/python.md
           - how-to/graphs.md
+          - how-to/builder.md
+          - how-to/composing.md
+          - how-to/learners.md
           - how-to/custom-nodes.md
           - how-to/networks.md
           - how-to/segmenters.md
@@ -72,6 +75,7 @@ nav:
       - Running:
           - reference/commands.md
           - reference/models.md
+          - reference/pretrained.md
           - reference/scores.md
           - reference/objects.md
           - reference/resources.md
