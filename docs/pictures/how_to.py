@@ -102,6 +102,28 @@ def training():
     save(draw(panels), "training")
 
 
+def classify():
+    command(
+        "flowtex train classify --image retina.png --labels retina-scribbles.png -o vessels.ftx"
+    )
+    command("flowtex run vessels.ftx retina.png -o classes.png")
+    retina, (_, strokes, _) = read("retina.png"), classes("", "retina-scribbles.png")
+    faded = panel("Its scribbles", retina.mean(2), {**GREY, "alpha": 0.4})
+    figure = draw([panel("A retina", retina), faded, classes("The classes", "classes.png")])
+    figure.axes[1].imshow(strokes, **CLASSES)
+    save(figure, "classify")
+
+
+def segment():
+    follow("how-to/segment.md")
+    panels = [
+        panel("mosaic.png", read("mosaic.png")),
+        classes("segments.png", "segments.png"),
+        panel("confidence.tif", read("confidence.tif"), {**GREY, "vmin": 0, "vmax": 1}),
+    ]
+    save(draw(panels), "segment")
+
+
 def open_images():
     follow("how-to/open-images.md")
     bands = np.dstack([read(f"{name}.tif") for name in ("B08", "B04", "B03")])
@@ -133,10 +155,8 @@ def stacks():
 
 def large_images():
     image, tile, halo = read("mosaic.png"), 128, 32
-    segment = flowtex.load("segment")
-    tiled, whole = (
-        segment.run(image, tile=side, cache=False).labels.values for side in (tile, 512)
-    )
+    graph = flowtex.load("segment")
+    tiled, whole = (graph.run(image, tile=side, cache=False).labels.values for side in (tile, 512))
     results = [panel("Tile by tile", tiled, CLASSES), panel("In one piece", whole, CLASSES)]
     figure = draw([panel("Tiles, and one tile's halo", image), *results])
     for top, left in np.ndindex(4, 4):
@@ -239,7 +259,7 @@ def classify_objects():
 
 
 PICTURES = (
-    *(getting_started, training, open_images, batches, stacks),
+    *(getting_started, training, classify, segment, open_images, batches, stacks),
     *(large_images, areas, graphs, custom_nodes, report),
     *(objects, counting, classify_objects),
 )
