@@ -94,5 +94,6 @@ nav:
   - Explanation:
       - explanation/benchmarks.md
       - explanation/architecture.md
+      - explanation/segment.md
       - explanation/chromartex.md
       - explanation/som.md

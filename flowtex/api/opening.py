@@ -22,7 +22,7 @@ from flowtex.io.sources.joined import files_in
 from flowtex.io.sources.location import Location
 
 Opener = Callable[[str, Any, ReadOptions], Source]
-"""Opens the image that is given for the input of that name."""
+"""This function opens the image that is given for the input of that name."""
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,10 @@ _FORMS = {
 
 
 class Options(BaseModel):
-    """`docs/how-to/large-images.md` and `docs/reference/inputs.md` explain each."""
+    """These options say how to run a graph, and how to read its images.
+
+    `docs/reference/resources.md` and `docs/reference/inputs.md` explain each of them.
+    """
 
     model_config = ConfigDict(
         frozen=True, arbitrary_types_allowed=True, coerce_numbers_to_str=True, allow_inf_nan=False

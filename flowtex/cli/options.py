@@ -18,7 +18,7 @@ OWN_PROCESS = "own process"
 
 
 class Command(TyperCommand):
-    """Refuses a second value for an option that takes one, where the last would win unsaid."""
+    """This command refuses an option that is given twice, where the last would silently win."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _, _, given = self.make_parser(ctx).parse_args(list(args))

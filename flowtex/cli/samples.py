@@ -73,7 +73,7 @@ RETINA_STROKES = {
         [(34, 50), (38, 125), (44, 170)],
     ],
 }
-"""Likewise, on the photograph of a retina."""
+"""The x and y of model-labelled scribbles on the photograph of a retina."""
 
 
 def mosaic(*, training: bool) -> tuple[np.ndarray, np.ndarray]:

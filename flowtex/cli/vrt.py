@@ -117,7 +117,7 @@ class Mosaic:
     scenes: Sequence[Sequence[SceneFile]]
     channels: Sequence[str]
     placement: Placement
-    """That of the first file, whose pixels `grid` counts."""
+    """The placement of the first file, whose pixels `grid` counts."""
     grid: Box
 
     @classmethod

@@ -22,7 +22,7 @@ Rasters = dict[Ref, xr.DataArray]
 Seconds = Counter[str]
 """CPU time by node."""
 Gather = tuple[Step, Mapping[Ref, "Cells"]]
-"""One that is put off until it is read, with its inputs."""
+"""A step that gathers scales, with its inputs. It is put off until its result is read."""
 
 STRIP = 2**17
 """The cells in a strip. Fewer would cost more in calls than they save."""

@@ -52,7 +52,10 @@ def _bands_of(ids: Sequence[int], shape: Shape) -> xr.DataArray:
 
 
 class Probe:
-    """Takes steps in order. A value that is `known` is used in place of a dummy fit."""
+    """A probe tries the steps in order on a tiny image, to find out what each one makes.
+
+    A value that is `known` is used in place of a trial fit.
+    """
 
     def __init__(
         self, images: Mapping[str, xr.DataArray], known: Values, classes: Sequence[int] = (1, 2)

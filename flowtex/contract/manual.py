@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 import sys
 from collections.abc import Iterable
 from itertools import groupby
@@ -20,6 +21,7 @@ _KINDS = {
     "value": "turns values into a value",
     "augment": "adds training images",
 }
+_DESCRIBED_PARAMETER = re.compile(r"^(?P<names>\w+(, \w+)*)(?P<text>(\n {4}.*)+)", re.MULTILINE)
 _PREFACE = """# Nodes
 
 Each entry ends with the node's interface. `in` lists the ports that a graph wires, with the dims
@@ -62,7 +64,13 @@ def _position(node: Node) -> tuple[str, str, int]:
 
 
 def _section(node: Node) -> str:
-    return f"### {node.name}\n\n{node.__doc__ or ''}\n\n```text\n{_interface(node)}\n```"
+    text = _DESCRIBED_PARAMETER.sub(_as_list_item, node.__doc__ or "")
+    return f"### {node.name}\n\n{text}\n\n```text\n{_interface(node)}\n```"
+
+
+def _as_list_item(described: re.Match[str]) -> str:
+    names = ", ".join(f"`{name}`" for name in described["names"].split(", "))
+    return f"- {names}: {' '.join(described['text'].split())}"
 
 
 def _interface(node: Node) -> str:

@@ -129,11 +129,11 @@ Dim = Annotated[str, DIM]
 """The name of a dim, which the node's first input must have and gets whole."""
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Device = Annotated[Literal["cpu", "cuda"], DEVICE]
-"""Unlike other parameters ahead of a learner, it may be changed in a trained model."""
+"""The processor to run on. Unlike other parameters, it may be changed in any trained model."""
 
 
 class CrossValidation:
-    """Tells a node how training holds labels out, from the ids at its `Groups` port."""
+    """This tells a node how training holds labels out, from the ids at its `Groups` port."""
 
     count = FOLDS
     """The number of folds. Some may be empty."""

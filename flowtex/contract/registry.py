@@ -21,7 +21,7 @@ ENTRY_POINT = "flowtex.nodes"
 log = logging.getLogger("flowtex")
 
 _nodes: dict[str, dict[str, Node]] = {}
-"""Name, then defining module. A module that defines a name again, as notebooks do, replaces it."""
+"""The nodes by name, and then by module. A module that defines a name again replaces it."""
 _failures: dict[str, str] = {}
 GraphFormat = Callable[[Path], dict[str, Any] | None]
 _graph_formats: dict[str, GraphFormat] = {}

@@ -128,7 +128,7 @@ class Graph:
 
     @property
     def object_inputs(self) -> set[str]:
-        """Those of them whose ids number things, so that each shape of a file gets its own."""
+        """The label inputs whose ids number objects, so that each shape gets its own id."""
         return {name for name, port in self._input_ports() if port.dims and port.dims.objects}
 
     @property

@@ -22,7 +22,7 @@ _UNPLACED = (
 
 @dataclass
 class Ground(Ruler):
-    """Measures the pixels of `whole`. A map's are measured on the ellipsoid of its own planet."""
+    """This measures the pixels of `whole`, and those of a map on the ellipsoid of its planet."""
 
     placement: Placement
     whole: Box

@@ -58,7 +58,7 @@ class Training:
 
     @property
     def caveat(self) -> str:
-        """Say what the held-out score rests on, if that is too little to promise much."""
+        """A warning about the held-out score, if it rests on too few labels to promise much."""
         scarce = ["one image"] if self.images == 1 else []
         if min(self.strokes.values(), default=np.inf) <= FEW_STROKES:
             scarce.append("very few strokes" if self.unit == "pixels" else "very few objects")

@@ -31,7 +31,7 @@ MOST_HELD = 0.85
 SHORT = 48
 """The most squares of a stroke whose parts still count as one place."""
 MOST_GROUPS = MADE_UP // FOLDS - 1
-"""Ids repeat beyond it, within their folds."""
+"""Beyond this many groups, their ids repeat within each fold."""
 
 LABELLED_CELL = np.dtype(
     [

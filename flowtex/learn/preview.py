@@ -25,7 +25,10 @@ STEADY_SHARE = 0.5
 
 
 class Preview:
-    """Fits that follow no labels are made once for a set of images, so features stay valid."""
+    """A preview makes quick fits while a user paints.
+
+    The fits that need no labels are made once for a set of images, so their features stay valid.
+    """
 
     def __init__(self, session: Session, jobs: Sequence[Job]) -> None:
         """Start from jobs that stand for the labelled images, planned for any two classes."""

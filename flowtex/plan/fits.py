@@ -44,7 +44,7 @@ class Fit:
 
     @property
     def values(self) -> list[Ref]:
-        """Those that it reads once its pixels are at hand."""
+        """The values that it reads once its pixels are at hand."""
         return [ref for step in (*self.chain, self.step) for ref in step.values.values()]
 
 
@@ -59,9 +59,9 @@ class Sampling:
     unlabelled: int
     """Further samples of label 0, which follow the classes' own."""
     rows: int
-    """`count`, times the classes where each gets that many, and the `unlabelled`."""
+    """The size of the sample: `count`, or that many of each class, and then the `unlabelled`."""
     peak: int
-    """Bytes, while its learners are at work."""
+    """The most bytes that its learners take."""
 
 
 def source_of(learner: Step) -> Source:

@@ -13,9 +13,9 @@ from flowtex.io.legend import file_id, folded, is_ignored, zero_id, zero_is_back
 from flowtex.plan.steps import Spec, Step, Steps
 
 STARRED = "*"
-"""Stands for the classes whose names end in a star."""
+"""This stands for the classes whose names end in a star."""
 BACKGROUND = "(background)"
-"""Stands for a class 0 that is called background, or is the unnamed half of a binary mask."""
+"""This stands for a class 0 that is called background, or is the unnamed half of a binary mask."""
 
 
 def legends_of(

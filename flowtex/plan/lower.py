@@ -26,7 +26,7 @@ PIXEL = Size(1, 1)
 
 
 class Prober(Protocol):
-    """Tells what each step makes. `compute.probe.Probe` does so by trying it on a tiny image."""
+    """A prober tells what each step makes. `compute.probe.Probe` tries it on a tiny image."""
 
     specs: dict[Ref, Spec]
     values: dict[Ref, xr.Dataset]
@@ -46,7 +46,7 @@ class Edge:
 
 
 class Lowering:
-    """Adds steps node by node, running each on the probe to learn what the next one gets.
+    """This turns a graph into steps, node by node, and probes each to learn what the next gets.
 
     `aspect` is a voxel's depth divided by its width, and is infinite for a picture.
     """

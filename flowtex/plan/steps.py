@@ -34,7 +34,7 @@ Op = Literal[
 VALID = Ref("<valid>")
 GROUPS = Ref("<groups>")
 AS_STORED = " as stored"
-"""Ends the name of the step that reads an input for an `Intensities` port."""
+"""This suffix marks the step that reads an input for an `Intensities` port."""
 Shape = tuple[int, ...]
 """The height and width of a picture, or the depth, height and width of a volume."""
 

@@ -94,7 +94,7 @@ def _unmet(required: Requirements) -> str | None:
 
 
 class _Pickler(cloudpickle.Pickler):
-    """Also sends a plugin's function that has `functools.cache`, as one that loads a model may.
+    """This pickler can also send a plugin's function that has `functools.cache`.
 
     Such a function is otherwise sent by its name, which a worker cannot import.
     """

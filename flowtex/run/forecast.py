@@ -22,7 +22,7 @@ class Tiling(NamedTuple):
     halo: Size
     """The widest halo, in image pixels and in planes."""
     redundancy: float
-    """Numbers computed, over those that are kept."""
+    """The ratio of the numbers that are computed to those that are kept."""
     steps: list[Step]
 
 

@@ -10,7 +10,7 @@ from flowtex.errors import FlowtexWarning
 
 
 class Progress:
-    """Says nothing but warnings. The command line overrides it."""
+    """This reports only warnings. The command line overrides it to show progress too."""
 
     def note(self, text: str) -> None:
         """Tell the user something in one line."""

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 BATCH = 128
-"""Tasks a worker in one Dask graph, which bounds the results that wait to be handed on."""
+"""Each Dask graph has this many tasks for each worker, which bounds the results that wait."""
 PLANE_BYTES = 100_000
 """What a plane's headers and keys take, for as long as its stack is open."""
 

@@ -52,7 +52,7 @@ class Cache:
     root: Path
     limit: int | None = None
     environments: tuple[Environment, ...] = field(default_factory=lambda: (environment(),))
-    """Those of all the machines that compute. They are part of every key."""
+    """The libraries and processors of all the machines that compute. They are part of every key."""
     features: Recent | None = None
     """Where a preview keeps its features, most of which take longer to write than to make."""
     samples: Recent | None = None

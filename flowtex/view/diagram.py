@@ -22,12 +22,12 @@ _PAINT: dict[Role, tuple[str, str]] = {
     "learner": ("#fdf0dc", "#c98222"),
     "output": ("#f1e9fa", "#8657b8"),
 }
-"""Fill and outline."""
+"""The colours of a box's fill and outline."""
 _INK, _FAINT, _WIRE = "#1d2530", "#566170", "#8a94a3"
 _TITLE, _DETAIL = 10.0, 8.0
 """Font sizes in points, which are also the layout's unit."""
 _LONGEST_SIDE = 16_000
-"""Pixels."""
+"""A picture has at most this many pixels on a side."""
 
 
 @dataclass(frozen=True)

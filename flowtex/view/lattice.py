@@ -26,7 +26,7 @@ class Hexagon:
     points: str
     colour: str
     text: str
-    """Shown under the pointer."""
+    """The text that is shown under the pointer."""
     opacity: float = 1.0
 
 

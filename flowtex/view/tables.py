@@ -26,7 +26,7 @@ from flowtex.view.objects import PLAIN, Illustration, Scene
 EXTREMES = 8
 """How many of the largest objects are shown, and how many of the smallest."""
 MOST_SCENES = 48
-"""Of more images or frames than this, some that are spread evenly are drawn."""
+"""At most this many images or frames are drawn, evenly spread over all of them."""
 _SIDE, _SIDE_IF_MANY = 1100, 540
 _PICTURE_BYTES = 150_000_000
 _MOST_CLASSES, _MOST_CHARTS, _MOST_ROWS, _ROWS_OF_OBJECTS = 20, 9, 200, 10
@@ -49,7 +49,7 @@ class FrameSummary(NamedTuple):
 
 @dataclass
 class TableReport:
-    """Gathers what a page shows of each run that is added, and never holds more than a run's table.
+    """This gathers a page's content run by run, and never holds more than one run's table.
 
     The page is about the first output that is a table. `images` is how many runs are expected.
     """

@@ -19,7 +19,7 @@ LANES = 16
 BLOCK = 64
 """How many similar categories are bounded, and passed over, together."""
 SLACK = np.float32(1e-4)
-"""Keeps rounding from lifting an activity above its bound."""
+"""This margin keeps rounding from lifting an activity above its bound."""
 ZERO = np.float32(0)
 
 

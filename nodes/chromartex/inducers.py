@@ -53,9 +53,9 @@ def line_ends(
     result is the geometric mean of the two, over decay^2 and T at all three places.
 
     sigma
-        Of the pooling, in pixels.
+        The pooling's standard deviation, in pixels.
     distance
-        In pixels, rounded up to whole cells. A shorter contour, or a narrower gap, has no ends.
+        A length in pixels, rounded up to cells. A shorter contour, or a narrower gap, has no ends.
     coherence
         The |z| / T above which there is no corner. A straight edge gives about 0.6.
     straightness
@@ -120,7 +120,7 @@ def texture_borders(
     scales
         How many scales to read, from the first.
     sigma
-        Of a round pooling, in pixels.
+        The standard deviation of a round pooling, in pixels.
     length
         The sigma of the pooling along the contour.
     depth

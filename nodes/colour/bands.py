@@ -152,7 +152,7 @@ def indices(
     gain
         The indices see each value times this, plus `offset`. The image's own bands do not change.
     offset
-        For stored reflectances that do not start at 0, such as those of Landsat's Collection 2.
+        Give it if the stored reflectances do not start at 0, as in Landsat's Collection 2.
     """
     names = [str(name) for name in image.get_index("channel")]
     own = {_plain(name): place for place, name in enumerate(names)}

@@ -23,7 +23,7 @@ _FUNCTIONS: dict[str, np.ufunc] = {
 }
 
 Lookup = Callable[[str], np.ndarray]
-"""Gives the values that a name in a formula stands for."""
+"""This function gives the values that a name in a formula stands for."""
 
 
 def calculate(formula: str, lookup: Lookup) -> np.ndarray:

@@ -43,7 +43,7 @@ def features_for_objects(
     """Give the features of `pretrained`, on cells that suit objects of a given size.
 
     backbone, bands, device
-        As for `pretrained`.
+        This is as for `pretrained`.
     diameter
         The width of a typical object, in pixels. A cell is 8 pixels wide, and twice that for each
         doubling of the diameter from 20.

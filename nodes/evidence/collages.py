@@ -33,7 +33,7 @@ def collages(
         How many collages; 0 for none. `null` makes one for every two classes, from 1 to 8. A graph
         that cross-validates makes this many of each fold.
     side
-        Of a collage, in pixels. With over 32 bands it is 256.
+        The side of a collage, in pixels. With over 32 bands it is 256.
     piece
         The typical width of a polygon, in pixels.
     turned
@@ -41,7 +41,7 @@ def collages(
         known in other directions too. While most stay upright, classes that differ only in
         direction are still told apart. Use 1 for images with no up or down.
     seed
-        Picks the polygons and what they show.
+        It picks the polygons and what they show.
     """
     random = np.random.default_rng(seed)
     holding: dict[int, list[Example]] = {}

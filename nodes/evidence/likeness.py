@@ -35,7 +35,7 @@ def local_likeness(
     the sides have the same mean, it says nothing.
 
     sigma
-        Of the neighbourhood, in pixels. It ends at 2 sigma.
+        The width of the neighbourhood, in pixels. It ends at 2 sigma.
     gain
         A factor on the result.
     floor

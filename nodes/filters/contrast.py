@@ -25,7 +25,7 @@ def local_spread(
     """Measure each plane's standard deviation in a Gaussian window, on a grid of up to sigma / 3.
 
     sigma
-        Of the window, in pixels. It ends at 2 sigma.
+        The window's standard deviation, in pixels. It ends at 2 sigma.
     floor
         Added to the result, so that dividing by it does not blow up a flat region's noise.
     """

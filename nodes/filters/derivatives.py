@@ -31,8 +31,8 @@ def derivatives(blurred: Plane, *, sigma: Pixels = 1.0) -> Derivatives:
     two agree. Put `gaussian` in front.
 
     sigma
-        Of that Gaussian, in pixels. Slopes are multiplied by it and curvatures by its square, so
-        that a shape gives the same values at every scale.
+        That Gaussian's sigma, in pixels. Slopes are multiplied by it and curvatures by its square,
+        so that a shape gives the same values at every scale.
     """
     out = np.empty((3, blurred.shape[0] - 2, blurred.shape[1] - 2), np.float32)
     _derivatives(read_only(blurred.data), np.float32(sigma), out)
@@ -50,8 +50,9 @@ def derivatives_3d(
     front. On a picture one eigenvalue is 0.
 
     sigma
-        Of that Gaussian, in pixel widths. Slopes are per this length and curvatures per its square,
-        along every axis, so that a shape gives the same values whatever its scale and the voxels'.
+        That Gaussian's sigma, in pixel widths. Slopes are per this length and curvatures per its
+        square, along every axis, so that a shape gives the same values whatever its scale and the
+        voxels'.
     """
     out = np.empty((4, *(size - 2 for size in blurred.shape)), np.float32)
     sigmas = cast(Lengths, sigma)
@@ -71,9 +72,9 @@ def edge_moments(blurred: Plane, *, sigma: Pixels = 1.0, step: Pixels = 2.0) -> 
     of `lower`, and `xx`, `yy` and `xy` are the structure tensor.
 
     sigma
-        As for `derivatives`.
+        This is as for `derivatives`.
     step
-        In pixels. An input with cells of half this or less is averaged over 2 x 2 of them.
+        The result's step, in pixels. An input with cells of up to half this is averaged 2 x 2.
     """
     stride = _stride(step)
     height, width = (size - 2 for size in blurred.shape)

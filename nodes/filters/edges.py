@@ -51,7 +51,7 @@ def bilateral(
     sum along the way counts as one more component of d.
 
     sigma
-        In pixels. The average ends at 2 sigma. 0 changes nothing.
+        The width of the average, in pixels. It ends at 2 sigma. 0 changes nothing.
     contrast
         The difference in the guide that halves a neighbour's weight.
     """

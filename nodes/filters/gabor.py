@@ -53,7 +53,7 @@ def gabor(
     It runs on its input's grid, so put `pyramid` ahead of it to make coarse scales cheap.
 
     wavelengths
-        In pixels. They become the `scale` dim.
+        The wavelengths, in pixels. They become the `scale` dim.
     orientations
         How many, spread evenly over 180 degrees.
     width

@@ -38,7 +38,7 @@ def pyramid(
     quarter of the one an octave finer. A Lanczos filter keeps finer detail from aliasing.
 
     wavelengths
-        In pixels. They become the `scale` dim.
+        The wavelengths, in pixels. They become the `scale` dim.
     cells
         The fewest cells that a wavelength may span. Steps are powers of two.
     max_step

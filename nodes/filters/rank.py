@@ -55,9 +55,9 @@ def morphology(
         `erode` takes the neighbourhood's minimum and `dilate` its maximum. `open` is one and then
         the other, and `close` the reverse.
     radius
-        In pixels. The time grows in proportion to it.
+        The radius, in pixels. The time grows in proportion to it.
     shape
-        Of the neighbourhood.
+        The shape of the neighbourhood.
     """
     return rewrap(image, _morphology(image.data, op, _footprint((radius, radius), shape)))
 
@@ -73,9 +73,9 @@ def morphology_3d(
     """Erode, dilate, open or close a volume, as `morphology` does a picture.
 
     radius
-        In pixel widths. Along z it is the same length, so it may not reach the next plane.
+        The radius, in pixel widths. It is as long in z, so it may not reach the next plane.
     shape
-        Of the neighbourhood.
+        The shape of the neighbourhood.
     """
     return rewrap(image, _morphology(image.data, op, _footprint(cast(Lengths, radius), shape)))
 
@@ -114,9 +114,9 @@ def median(
     On two labels it is the majority. On more it is the middle id, which need not be the commonest.
 
     radius
-        In pixels. Up to 3 is quick; the time grows steeply beyond.
+        The radius, in pixels. Up to 3 is quick; the time grows steeply beyond.
     shape
-        Of the neighbourhood.
+        The shape of the neighbourhood.
     """
     return rewrap(image, _median(image.data, _footprint((radius, radius), shape)))
 
@@ -128,9 +128,9 @@ def median_3d(
     """Take the median of each voxel's neighbourhood, as `median` does on a picture.
 
     radius
-        In pixel widths. Along z it is the same length, so it may not reach the next plane.
+        The radius, in pixel widths. It is as long in z, so it may not reach the next plane.
     shape
-        Of the neighbourhood.
+        The shape of the neighbourhood.
     """
     return rewrap(image, _median(image.data, _footprint(cast(Lengths, radius), shape)))
 

@@ -68,7 +68,7 @@ def merge_blobs(labels: Labels, area: Plane, *, size: Pixels = 16, window: Windo
     after `size` steps: a small region that they cannot reach stays as it is.
 
     size
-        In image pixels. 0 merges nothing.
+        The side of the square, in image pixels. 0 merges nothing.
     """
     reach = math.ceil(size)
     small = np.pad((area.data > 0) & (area.data < (size * window.step) ** 2), 1)

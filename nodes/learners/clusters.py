@@ -25,7 +25,7 @@ BORROWED = 0.3
 DISTINCT = 4.0
 """A merge that costs this much surely joins two textures, so a higher cost says no more."""
 SLIGHT = 0.1
-"""Added to a cost before dividing by it, so that a rise among tiny costs means nothing."""
+"""This is added to a cost before dividing by it, so that a rise among tiny costs means nothing."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def cluster(features: Features, rule: Value) -> Scores:
     most
         The largest number to choose when `classes` is not given.
     seed
-        Picks the start of k-means.
+        It picks the start of k-means.
     """
     return probabilities(features, rule)
 

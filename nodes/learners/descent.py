@@ -17,7 +17,7 @@ DECAY = 0.01
 MEMORY = 0.9, 0.99
 """How much of its means of the gradient, and of its square, Adam keeps at each step."""
 AT_ONCE = 1000
-"""Batches that are drawn together. Between them, Ctrl-C is heard."""
+"""This many batches are trained in one call. Ctrl-C takes effect between calls."""
 
 
 class Noise(NamedTuple):

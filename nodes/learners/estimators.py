@@ -94,7 +94,7 @@ def forest(features: Features, grown: Value) -> Scores:
     samples
         How many pixels of each class to learn from.
     seed
-        Picks each tree's samples and the features that it tries.
+        It picks each tree's samples and the features that it tries.
     """
     return _scores(features, mean_votes(features.data, grown), grown)
 

@@ -217,7 +217,7 @@ def class_evidence(
     samples
         How many pixels of each class to learn from.
     seed
-        Picks the starting weights, the batches and the noise.
+        It picks the starting weights, the batches and the noise.
     """
     arrays = {name: variable.data for name, variable in networks.variables.items()}
     planes = [part.data for part in parts.values()]

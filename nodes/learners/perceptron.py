@@ -57,6 +57,6 @@ def perceptron(features: Features, network: Value) -> Scores:
     samples
         How many pixels of each class to learn from.
     seed
-        Picks the starting weights, the batches and the noise.
+        It picks the starting weights, the batches and the noise.
     """
     return probabilities(features, network)

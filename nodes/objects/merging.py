@@ -104,9 +104,9 @@ def merge_small(
     no data is neither filled nor merged into.
 
     min_area
-        In pixels, or with a unit, such as `50um2`. In a volume, in voxels or such as `50um3`.
+        The least area: pixels, or such as `50um2`. In a volume it is voxels, or such as `50um3`.
     neighbours
-        As for `connected_regions`. Regions of label 0 are only ever joined at their sides.
+        This is as for `connected_regions`. Regions of label 0 are only ever joined at their sides.
     """
     pieces = pieces_of(labels.data, valid.data, corners=takes_corners(neighbours))
     small = pieces.cells < min_area

@@ -95,7 +95,7 @@ def pretrained(
         The transformer's block or the ConvNet's stage that the features come from, counted from 1.
         By default, the last whose stride is at most 16.
     side, overlap
-        Of the windows, in cells.
+        The windows' side and their overlap, in cells.
     device
         `cuda` runs the network on a GPU.
     """

@@ -28,7 +28,7 @@ def group_units(
     most
         The largest number of segments to try when `classes` is not given.
     seed
-        Picks the starts of k-means.
+        It picks the starts of k-means.
     """
     codebook, hits = som["codebook"].data.astype(np.float64), som["hits"].data
     if classes and classes > len(codebook):

@@ -16,7 +16,7 @@ from ..filters.grids import joined, phases
 from ..filters.passes import convolved, mix
 
 WEIGHTS = Path(__file__).with_name("network.npz")
-"""`benchmarks/segment_network.py` writes them."""
+"""`benchmarks/segment_network.py` trains the network and writes this file."""
 STEP = 4
 """The results have cells of this many pixels."""
 COARSEST = 16

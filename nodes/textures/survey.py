@@ -26,13 +26,13 @@ APART = 2**28
 @dataclass
 class _Patch:
     table: np.ndarray
-    """`(cell, feature)`."""
+    """The features of the cells, as `(cell, feature)`."""
     places: np.ndarray
     """Each cell's row and column."""
     square: np.ndarray
     """Each cell's square, counted from 0 within the patch."""
     means: np.ndarray
-    """`(square, feature)`."""
+    """The mean features of the squares, as `(square, feature)`."""
     weights: np.ndarray
     """Each square stands for this many of the image's cells."""
 

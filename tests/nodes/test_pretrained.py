@@ -408,7 +408,9 @@ def test_a_large_image_stores_nothing_wide_but_the_networks_maps(model):
     stored = plan.stages.keys() - plan.outputs.values()
     sizes = {ref.name: plan.specs[ref].pixel_bytes for ref in stored}
     assert sizes.pop("network")
-    assert max(sizes.values(), default=0) <= 8  # The log odds of two classes.
+    # A view's answer, one float32 for each class, may be stored. Its features, which are many
+    # times as wide, would fill the cache on a slide.
+    assert max(sizes.values(), default=0) <= len(flowtex.load(model[0]).legend) * 4
 
 
 def test_a_model_records_its_weights_and_refuses_others(model):

@@ -36,7 +36,7 @@ HOW_TO_SAVE = (
 )
 
 Kept = Literal["nothing", "zero", "all"]
-"""Which of the values that a file marks as no data count all the same."""
+"""This says which of the values that a file marks as no data are labels all the same."""
 
 
 def open_stored(labels: Any, reading: ReadOptions) -> RasterSource:

@@ -15,7 +15,7 @@ from flowtex.io.legend import is_background_name
 from flowtex.io.sources.record import parse_colour
 
 TOPS = 255, 65_535, 2**32 - 1
-"""What -1 becomes in each unsigned type. These are the usual marks of a void."""
+"""These are -1 in each unsigned type, and are the usual values for pixels to ignore."""
 SMALL_ID = 32
 """Greys that were chosen to be seen start above this."""
 STROKES = 0.75

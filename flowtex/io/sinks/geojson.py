@@ -22,7 +22,7 @@ from flowtex.io.sinks.rows import Rows
 
 _FEATURE = b'\n{"type":"Feature","properties":'
 _LONGEST_SQUARE = 210
-"""Five points of two floats, each with all its digits."""
+"""The most bytes for one pixel's outline: five points of two floats with all their digits."""
 
 
 def _text(data: Any) -> bytes:

@@ -165,7 +165,7 @@ def _sources(vrt: Location, found: dict[str, None]) -> list[str]:
 
 
 class Opener(MultiByteRangeResourceContainer):
-    """Opens a dataset for each read: threads cannot share one, and closing it frees GDAL's cache.
+    """This opens a dataset for each read. Threads cannot share one, and closing frees its cache.
 
     It also serves GDAL the bytes of a URL, as the one file of a folder.
     """

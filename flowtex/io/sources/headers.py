@@ -23,7 +23,7 @@ class Header:
     shape: Sequence[int]
     dims: Sequence[str] | None
     samples: Callable[[Axes], Raster]
-    """Returns the stored numbers of one plane."""
+    """This function returns the stored numbers of one plane."""
     steps: Steps = field(default_factory=dict)
     channels: Sequence[object] = ()
     with_coordinate: Callable[[Axis], Axis] = lambda axis: axis

@@ -14,7 +14,7 @@ from flowtex.io.sources.location import Location
 from flowtex.io.units import Length, time_unit_named, unit_named
 
 COARSEST_MICROGRAPH = 20.0
-"""Micrometres. Coarser resolution tags, such as 72 or 300 dpi, describe a print, not a specimen."""
+"""A resolution tag that is coarser than this many micrometres, as 300 dpi is, describes a print."""
 
 
 def companion_of(location: Location, tiff: TiffFile) -> Path | None:

@@ -28,7 +28,7 @@ async def _client(**options: Any) -> aiohttp.ClientSession:
 
 
 class WebFiles(HTTPFileSystem):
-    """`query` goes with every request, as the files of a signed zarr store need."""
+    """These are files on a web server. `query` goes with every request, as a signed URL needs."""
 
     def __init__(self, query: str = "", **options: Any) -> None:
         super().__init__(encoded=True, get_client=_client, **options)
