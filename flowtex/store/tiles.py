@@ -63,10 +63,18 @@ class TileStore:
             if cells is None and part & box == box:
                 return data[..., *box.within(part)]
             if cells is None:
-                cells = np.empty((*self.shape[: -len(box.shape)], *box.shape), self.dtype)
+                cells = self._empty(box)
             cells[..., *(part & box).within(box)] = data[..., *(part & box).within(part)]
         assert cells is not None
         return cells
+
+    def _empty(self, box: Box) -> np.ndarray:
+        sizes, axes = self.shape[: -len(box.shape)], range(len(box.shape))
+        if self.side > 1:
+            return np.empty((*sizes, *box.shape), self.dtype)
+        # A cell that fills a chunk, as a fixed window does, is copied far sooner in one piece.
+        cells = np.empty((*box.shape, *sizes), self.dtype)
+        return np.moveaxis(cells, axes, range(-len(axes), 0))
 
     def has(self, chunk: Box) -> bool:
         if self._memory.get((self.cache.root, self.key, chunk)) is not None:

@@ -53,7 +53,7 @@ class Described:
     axes: str = ""
     """A letter for each: b for the batch, z, y and x, and c for channels and any other."""
     sizes: Mapping[int, Sizes] = field(default_factory=dict)
-    """By the position of the axis."""
+    """The keys are the positions of the axes."""
     factors: Mapping[str, float] = field(default_factory=dict)
     """The input pixels to one pixel of an output, by the letter of the axis."""
     halo: Mapping[str, int] = field(default_factory=dict)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto, TensorProto
 
 DESCRIPTIONS = r"(.*\.)?(bioimageio|rdf)\.ya?ml"
+OTHER_WEIGHTS = (".pt", ".pth", ".ckpt", ".h5", ".keras", ".pb")
 MOST_DESCRIPTION_BYTES = 1_000_000
 MOST_ZIPPED_BYTES = 2**31
 """An ONNX model that is loaded from memory cannot be larger."""
@@ -30,7 +31,14 @@ Place = Path | zipfile.Path
 
 def is_network(path: Path) -> bool:
     """Tell whether a file or a folder is meant to hold a network, and not a graph."""
+    if path.suffix.lower() in OTHER_WEIGHTS:
+        raise FlowtexError(
+            f"{path}: loading such weights can run code, and flowtex treats files as data. Export "
+            "the network to ONNX, or wrap it in a node of your own."
+        )
     if path.is_dir() or path.suffix.lower() in (".onnx", ".zip"):
+        return True
+    if re.fullmatch(DESCRIPTIONS, path.name):
         return True
     if path.suffix.lower() not in (".yaml", ".yml"):
         return False
@@ -67,7 +75,7 @@ class Package:
         if is_url := "://" in source:
             name = unquote(urlsplit(source).path).removesuffix("/content").rpartition("/")[2]
         else:
-            name = source.removeprefix("./")
+            name = source.replace("\\", "/").removeprefix("./")
         if (place := self._main.parent / name).is_file():
             return place
         if is_url:
@@ -104,7 +112,7 @@ class Package:
         except DecodeError:
             model = onnx.ModelProto()
         if not model.graph.output:
-            raise FlowtexError(f"{self.weights.name} is damaged, or is not an ONNX model")
+            raise FlowtexError(f"the file {self.weights.name} is damaged, or is not an ONNX model")
         return model
 
     def model(self) -> bytes | Path:
@@ -144,6 +152,12 @@ class Package:
             raise FlowtexError(f"not valid YAML: {' '.join(str(error).split())}") from None
         if not isinstance(data, dict):
             raise FlowtexError(f"{self._main.name} is not a bioimage.io description")
+        items = [data]
+        for item in items:  # Aliases can make a short file stand for a vast one.
+            if isinstance(item, dict | list):
+                items += item.values() if isinstance(item, dict) else item
+            if len(items) > MOST_DESCRIPTION_BYTES:
+                raise FlowtexError(f"it has over {MOST_DESCRIPTION_BYTES:,} items, with aliases")
         return data
 
 

@@ -48,6 +48,8 @@ def tiling(
     reach, pixel_bytes = trial.reach(), _pixel_bytes(network)
     is_local = None not in reach
     given_sides, given_halos = _by_axis(network, "window", window), _by_axis(network, "halo", halo)
+    if 0 in given_sides[not network.is_deep :]:
+        raise FlowtexError("`window` cannot be 0. Leave it out to have it chosen.")
     usual = _usual_window(network, pixel_bytes, is_local)
     rows = []
     for axis, (letter, sizes, far) in enumerate(zip("zyx", network.sizes, reach, strict=True)):

@@ -173,6 +173,13 @@ def test_a_folder_or_a_zip_reproduces_its_test_output_offline(nuclei, result, cl
     assert channels.values.tolist() == ["inside", "edge"]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_description_that_was_saved_on_windows(nuclei, encoding):
+    text = nuclei[0].read_text().replace("weights.onnx", ".\\weights.onnx")
+    nuclei[0].write_text(text, encoding, newline="\r\n")
+    assert "reproduces" in self_test(nuclei[0])[0]
+
+
 def test_any_tile_gives_the_same_bits(nuclei, result):
     image = np.tile(TENSOR[0], (1, 9, 14)) * np.linspace(1, 3, 1120, dtype=np.float32)
     np.testing.assert_array_equal(result(nuclei[0], image, tile=200), result(nuclei[0], image))
@@ -239,6 +246,7 @@ def test_a_volume_is_measured_whole_or_by_plane(nets, result, axes, over):
         ("id: sigmoid", "id: custom", "its step 'custom' is none of those"),
         ("      - x\n", "", "differs along c and x"),
         ("outputs:", "results:", "lacks 'outputs'"),
+        ("name: Made up", "name: &itself [*itself, *itself]", "over 1,000,000 items"),
         ("name: Made up", "name: !!python/name:os.system", "not valid YAML"),
     ],
 )

@@ -233,6 +233,9 @@ def test_what_cannot_run_is_refused_with_the_reason(nets, result, picture):
         result(builder.model({"x": ANY_SIZE}, {"y": builder.enlarged("x")}), picture)
     with pytest.raises(FlowtexError, match="not that of an image"):
         result(nets.Builder().model({"x": [7]}, {"y": "x"}), picture)
+    Path("net.pt").touch()
+    with pytest.raises(FlowtexError, match="Export the network to ONNX"):
+        flowtex.load("net.pt")
     Path("net.onnx").write_text("version https://git-lfs.github.com/spec/v1")
     with pytest.raises(FlowtexError, match="is not an ONNX model"):
         flowtex.load("net.onnx")
