@@ -25,6 +25,7 @@ from flowtex.contract.window import Box
 from flowtex.graph.graph import Ref
 from flowtex.io.image import Stack
 from flowtex.io.volume import depth_axis
+from flowtex.plan.legends import numbered_rasters
 from flowtex.plan.plan import Plan
 from flowtex.plan.steps import extent
 from flowtex.run.job import Job
@@ -83,12 +84,15 @@ def dataset(plan: Plan, planes: Sequence[Images], options: Options, image: objec
     task = partial(_prepare, start, cache, plans, options, token, keeper)
     ready = dask.delayed(task, name=f"flowtex-fit-{token}")()
     arrays = []
+    numbered = numbered_rasters(
+        plan.steps, (n for n, e in images.sources.items() if e.info.numbered)
+    )
     for name, ref in plan.outputs.items():
         spec = plan.specs[ref]
         info = described(
             plan, name, spec, plan.legend_of(ref, images.legends), images.info, images.region
         )
-        info = replace(info, stack=(axes := axes_of(images.info, spec)))
+        info = replace(info, stack=(axes := axes_of(images.info, spec)), numbered=ref in numbered)
         whole = extent(images.info.box.shape, spec.stride)
         shape = (*(axis.size for axis in axes), *spec.sizes, *whole.shape)
         tile = next(each.stages[ref].tile for each in plans if ref in each.stages)

@@ -92,7 +92,8 @@ class ResultInfo:
         if not self.labels:
             return {}
         names = {label: each.name for label, each in self.legend.items()}
-        return {"classes": names, "nodata": self.nodata} if names else {"nodata": self.nodata}
+        facts: dict[str, Any] = {"classes": names} if names else {}
+        return facts | {"nodata": self.nodata} | ({"numbered": 1} if self.numbered else {})
 
     def coordinates(self) -> dict[str, tuple[str, np.ndarray, dict[str, str]]]:
         """Return `coords`, and `y` and `x` at pixel centres, each with its dim and attributes."""

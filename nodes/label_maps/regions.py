@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from flowtex import (
+    CLASS_BASE,
     Context,
     FlowtexError,
     Labels,
@@ -48,7 +49,6 @@ def _region_numbers(
     context: Context = _NO_IMAGE,
 ) -> xr.Dataset:
     seen: list[np.ndarray] = []
-    numbered = True if numbered == "auto" and context.numbered else numbered
 
     def noted(partial: xr.Dataset) -> xr.Dataset:
         seen.append(partial["ids"].data)
@@ -62,6 +62,9 @@ def _region_numbers(
     ids, regions = np.unique(np.concat(seen)), int(joined.counts.sum() - absorbed.sum())
     if regions >= 2**32:
         raise FlowtexError("more than 4,294,967,295 regions. Smooth the labels first.")
+    # A mask that was made of numbered objects may still carry their record.
+    if numbered == "auto" and context.numbered and (len(ids) != 1 or regions < _MOST_PARTS):
+        numbered = True
     numbered, remarks = _seem_numbered(len(ids), regions) if numbered == "auto" else (numbered, {})
     value = joined.value(absorbed, first=first).assign(
         pieces_before=("block", before),
@@ -102,7 +105,8 @@ def _number_regions(
         raise FlowtexError("a numbered object is never cut. Set either `numbered` or `split`.")
     pieces = _pieces(labels, valid, cuts, neighbours)
     shared, given = blocks.at_sides(pieces, window), None if cuts is None else cuts.data
-    named = context.classes and not context.numbered
+    # Classified objects whose ids were cut down to their classes are plain classes again.
+    named = context.classes and not (context.numbered and pieces.labels.max() >= CLASS_BASE)
     are_classes = not numbered or (numbered == "auto" and (named or cuts is not None))
     ids = np.unique(pieces.labels[:0] if are_classes else pieces.labels[1:])
     found = blocks.summary(pieces, shared, window, takes_corners(neighbours), given)

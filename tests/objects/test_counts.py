@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import shapely
 import tifffile
+import xarray as xr
 
 import flowtex
 
@@ -136,3 +137,22 @@ def test_classified_objects_stay_apart_and_are_classes_to_other_readers(touching
     tifffile.imwrite("truth.tif", np.take(np.uint8([0, 2, 2, 1]), touching))
     code, said = cli("evaluate", "b.tif", "truth.tif")
     assert code == 0 and "100.0" in said, said
+
+
+def test_classified_objects_pass_from_run_to_table_in_python(touching, dots):
+    pipeline = flowtex.load("measure", {"numbered": True, "rule": "area > 10"})
+    made = pipeline.run("a.tif", ["classified", "numbers"]).compute()
+    assert counts(made["numbers"])[["class", "count"]].values.tolist() == [["all", 3]]
+    assert counts(made["classified"])["count"].tolist() == [1, 2]
+    classes = made["classified"].copy(data=made["classified"].data % 1000)
+    assert counts(classes)["count"].tolist() == [2, 1]
+    numbers = flowtex.load("measure").run(dots)["numbers"].compute()
+    assert counts(numbers.copy(data=numbers.data.clip(max=1)))["count"].tolist() == [18]
+
+
+def test_frames_with_dates_have_them(dots):
+    days = pd.to_datetime(["2024-05-01", "2024-06-01"])
+    movie = xr.DataArray(np.stack([dots, dots]), {"time": days}, ("time", "y", "x"))
+    found = counts(movie)
+    assert found["time_value"].tolist() == [0, 0, 31, 31]
+    assert found["time_unit"][0].startswith("days since 2024-05-01")

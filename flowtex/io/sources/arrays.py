@@ -16,6 +16,7 @@ from flowtex.io.sources.headers import Header
 from flowtex.io.sources.location import Location
 from flowtex.io.sources.mapped import indexed_raster, mapped_raster
 from flowtex.io.sources.raster import Raster, band_names
+from flowtex.io.sources.record import with_record
 from flowtex.io.units import Length, time_unit_named, unit_named
 
 LONGEST_COORDINATE = 10**7
@@ -98,7 +99,7 @@ def described(
         rows, columns = _spacing(values(axes.y)), _spacing(values(axes.x))
         units = coords[dims[axes.x]].attrs.get("units") if rows and columns else None
         transform = rows and columns and (columns[0], 0.0, columns[1], 0.0, *rows)
-        return replace(
+        raster = replace(
             samples(axes),
             bands=band_names(axes.count, names.tolist() if names.dtype.kind in "OTU" else listed),
             nodata=tuple(filter(math.isfinite, nodata))[:1],
@@ -106,6 +107,8 @@ def described(
             legend={int(n): Class(name) for n, name in flags if n >= 0 and n not in nodata},
             placement=_placement(transform, units, coords, attrs),
         )
+        # Objects from `Pipeline.run` have the attributes that their file would have.
+        return with_record(raster, attrs) if attrs.get("numbered") == 1 else raster
 
     # CF marks the axes of a map, whatever they are called.
     marked = (coords[dim].attrs.get("axis") if dim in coords else None for dim in dims)
