@@ -42,8 +42,8 @@ def composed(top: Document, settings: Mapping[str, Any], check: Callable[[Model]
     uses = dict(graph.uses)
     for used, expects in parts.mains:
         pixel = parts.pixel_of(used, expects)
-        own = {name: use for name, use in uses.items() if name.startswith(used.prefix)}
-        uses |= {name: replace(use, pixel=pixel) for name, use in own.items()}
+        names = [name for name in uses if name.startswith(used.prefix)]
+        uses |= {name: replace(uses[name], pixel=pixel) for name in names}
     return Model(replace(graph, uses=uses), parts.learned, expects=parts.expects)
 
 

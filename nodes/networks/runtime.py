@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 PACKAGES = ("onnx", "onnxruntime")
 CUDA = "CUDAExecutionProvider"
 CUDA_OPTIONS = {"cudnn_conv_algo_search": "HEURISTIC", "use_tf32": "0"}
-"""By default cuDNN times its algorithms and takes the quickest, so the bits could vary by run."""
+"""These keep cuDNN from timing its algorithms, which would let the bits vary by run."""
 ONLY_FATAL_MESSAGES = 4
 
 # ONNX Runtime reports its use to its makers, unless this is set before it is imported.
