@@ -207,6 +207,8 @@ def _steps(
             steps.append((Operation(id="clip", min=limits.min, max=np.float32(limits.max)), None))
         own = reference == tensor.get("name" if old else "id") and name != "scale_mean_variance"
         steps.append((step, None if own and kind == "outputs" else reference))
+    if len(steps) > 1 and steps[0][0].id == "ensure_dtype" and steps[1][0].takes_statistics:
+        del steps[0]  # The next step makes any range do, and the cast would only ruin other types.
     return tuple(steps)
 
 

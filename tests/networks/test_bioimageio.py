@@ -102,6 +102,7 @@ NEW_STEPS = [
     ),
     ([("binarize", {"threshold": [40, 70], "axis": "channel"})], lambda x: x > column(40, 70)),
     ([("ensure_dtype", {"dtype": "uint16"})], np.floor),
+    ([("ensure_dtype", {"dtype": "uint8"}), ("scale_range", {})], lambda x: ranged(x, 0, 100, ALL)),
     # The test tensors settle which tensor a later step measures.
     ([("clip", {"max": 50}), ("scale_range", {})], lambda x: ranged(x.clip(0, 50), 0, 100, ALL)),
     ([("clip", {"max": 50}), ("scale_range", {})], lambda x: ranged(x.clip(0, 50), 0, 100, ALL, x)),
