@@ -55,6 +55,7 @@ if TYPE_CHECKING:
     )
     from flowtex.contract.registry import graph_format
     from flowtex.contract.window import Box, Cuboid, Window
+    from flowtex.scores import ObjectScore
 
 __all__ = [
     "CLASS_BASE",
@@ -86,6 +87,7 @@ __all__ = [
     "Lengths",
     "NamedClasses",
     "NodeError",
+    "ObjectScore",
     "Objects",
     "Oriented",
     "Pipeline",
@@ -119,6 +121,7 @@ __all__ = [
 _HOMES = (
     *(f"contract.{m}" for m in ("window", "ports", "context", "arrays", "assets")),
     *(f"contract.{m}" for m in ("decorators", "plugins", "registry")),
+    "scores",
     "api.pipeline",
 )
 

@@ -5,10 +5,11 @@ params:
   bands: null                       # the three that the network sees, such as [4, 3, 2]
   device: cpu                       # or cuda
   diameter: null                    # of a typical object, in pixels; training measures it
-  steps: 2000                       # of training
-  views: 4                          # mirror images that the U-Net's answer is averaged over
-  valley: 0.1                       # raise it if single objects are cut in two
-  threshold: 0.45                   # raise it if there are false objects
+  networks: 3                       # that are trained and averaged
+  steps: 800                        # of training, for each
+  valley: null                      # the fall in depth that parts two objects; training picks it
+  threshold: 0.4                    # raise it if there are false objects
+  smallest: 0.3                     # of the size of the smaller training objects; less is dropped
   seed: 0
 inputs: [image]
 nodes:
@@ -25,11 +26,16 @@ nodes:
   maps:
     use: object_maps
     in: {image: exposed.image, hints: hints, labels: labels}
-    with: {diameter: $diameter, steps: $steps, views: $views, seed: $seed}
+    with: {diameter: $diameter, networks: $networks, steps: $steps, seed: $seed}
   separated:
     use: separate_objects
-    in: {inside: maps.inside, depth: maps.depth, network: maps.network}
-    with: {diameter: $diameter, valley: $valley, threshold: $threshold}
+    in: {inside: maps.inside, depth: maps.depth, labels: labels}
+    with:
+      diameter: $diameter
+      smoothing: 1.2   # Less than in `detect`, since the hints and a third network calm the depth.
+      valley: $valley
+      threshold: $threshold
+      smallest: $smallest
   numbered: {use: connected_regions, in: {labels: separated.found, cuts: separated.cuts}}
 outputs:
   objects: numbered

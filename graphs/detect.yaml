@@ -2,10 +2,11 @@ flowtex: 1
 description: Learns from about a hundred outlined objects to find and number each one, though they touch
 params:
   diameter: null    # of a typical object, in pixels; training measures it
-  steps: 1500       # of training
-  views: 2          # mirror images that the network's answer is averaged over, up to 4
-  valley: 0.06      # raise it if single objects are cut in two, lower it if neighbours are joined
-  threshold: 0.45   # raise it if there are false objects, lower it if faint ones are missed
+  networks: 2       # that are trained and averaged
+  steps: 800        # of training, for each
+  valley: null      # the fall in depth that parts two objects; training picks it
+  threshold: 0.4    # raise it if there are false objects, lower it if faint ones are missed
+  smallest: 0.3     # of the size of the smaller training objects; less is dropped
   seed: 0
 inputs: [image]
 nodes:
@@ -15,13 +16,13 @@ nodes:
   maps:
     use: object_maps
     in: {image: exposed.image, labels: labels}
-    with: {diameter: $diameter, steps: $steps, views: $views, seed: $seed}
+    with: {diameter: $diameter, networks: $networks, steps: $steps, seed: $seed}
 
   # Each summit of the depth is an object.
   separated:
     use: separate_objects
-    in: {inside: maps.inside, depth: maps.depth, network: maps.network}
-    with: {diameter: $diameter, valley: $valley, threshold: $threshold}
+    in: {inside: maps.inside, depth: maps.depth, labels: labels}
+    with: {diameter: $diameter, valley: $valley, threshold: $threshold, smallest: $smallest}
   numbered: {use: connected_regions, in: {labels: separated.found, cuts: separated.cuts}}
 outputs:
   objects: numbered

@@ -258,10 +258,27 @@ def classify_objects():
     save(figure, "classify-objects")
 
 
+def detect():
+    follow("how-to/detect.md")
+    slide, found = read("slide.tif"), read("found.tif")
+    colours = np.ma.masked_where(found == 0, found % 10 + 1)
+    figure = draw(
+        [
+            panel("outlines.geojson in boxes.geojson", slide),
+            panel("depth.tif", read("depth.tif"), GREY),
+            panel("found.tif", colours, CLASSES),
+        ]
+    )
+    for name, colour in ("outlines", "yellow"), ("boxes", "black"):
+        for shape in shapely.from_wkb(pyogrio.raw.read(f"{name}.geojson")[2]):
+            figure.axes[0].plot(*np.subtract(shape.exterior.xy, 0.5), color=colour, linewidth=0.7)
+    save(figure, "detect")
+
+
 PICTURES = (
     *(getting_started, training, classify, segment, open_images, batches, stacks),
     *(large_images, areas, graphs, custom_nodes, report),
-    *(objects, counting, classify_objects),
+    *(objects, counting, classify_objects, detect),
 )
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from flowtex.io.labels.objects import check_shows_depth, open_objects
 from flowtex.io.labels.unlabelled import parse_unlabelled
 from flowtex.io.volume import planes_by_frame
 from flowtex.learn.labelled import LABELS
-from flowtex.learn.outlines.blocks import Block, for_nodes, outlined_blocks
+from flowtex.learn.outlines.blocks import OutlinedBlock, for_nodes, outlined_blocks
 from flowtex.learn.outlines.completeness import check_complete
 from flowtex.run.job import Job
 from flowtex.run.session import Session
@@ -58,7 +58,7 @@ def outlined_frames(
 
 def complete_blocks(
     session: Session, jobs: Sequence[Job], complete: Sequence[bool]
-) -> tuple[list[Block], float]:
+) -> tuple[list[OutlinedBlock], float]:
     """Return the blocks in which every object is outlined, and a typical object's diameter.
 
     `complete` says for each job whether the user has vouched for that. The others are checked.

@@ -13,7 +13,7 @@ from .network import by_cell, logistic
 CROPS, SIDE = 6, 96
 UNTURNED = 0.25
 """This share of the crops is only mirrored, so that the network also sees the pixels' own noise."""
-ZOOM, STRETCH = 0.4, 0.12
+ZOOM, STRETCH = 0.3, 0.08
 """These are the largest log of a crop's change of scale, and the deviation of each axis from it."""
 GAIN, TINT, GAMMA = 0.3, 0.08, 0.25
 """These are the deviations of the log of the contrast, of each band's own, and of the gamma."""
@@ -25,7 +25,7 @@ smooth noise of up to this deviation, and are left out of this share of the crop
 DEPTH_WEIGHT = 2.0
 
 
-class Block(NamedTuple):
+class TrainingBlock(NamedTuple):
     """A part of a training image. Its rasters are `(plane, z, y, x)`."""
 
     bands: np.ndarray
@@ -36,7 +36,7 @@ class Block(NamedTuple):
 
 
 def batches(
-    blocks: Sequence[Block], neighbours: int, random: np.random.Generator
+    blocks: Sequence[TrainingBlock], neighbours: int, random: np.random.Generator
 ) -> Iterator[Batch]:
     """Yield batches without end. Half of the crops lie around an object, and half anywhere."""
     anywhere = _numbered([_some_places(each.targets[2] > 0, random) for each in blocks])
@@ -66,7 +66,7 @@ def _gradient(targets: np.ndarray, odds: np.ndarray) -> np.ndarray:
 
 
 def _crop(
-    block: Block, place: Sequence[int], neighbours: int, random: np.random.Generator
+    block: TrainingBlock, place: Sequence[int], neighbours: int, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the network's inputs and its targets near a place."""
     z, centre = place[0], np.add(place[1:], random.integers(-SIDE // 4, SIDE // 4, 2), dtype=float)

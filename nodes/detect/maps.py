@@ -12,7 +12,7 @@ from flowtex import Dims, Features, Objects, Plane, Seed, Valid, Value, Window, 
 from ..colour.band_means import mean_weights
 from ..filters.passes import mix
 from ..unet.training import trained
-from .batches import Block, batches
+from .batches import TrainingBlock, batches
 from .network import COARSEST, HALO, NEIGHBOURS, Diameter, grid_for, predicted, unet
 from .targets import targets_of
 
@@ -46,21 +46,20 @@ def _as_value(arrays: dict[str, np.ndarray]) -> Value:
     return xr.Dataset({name: (dims[name], each) for name, each in arrays.items()})
 
 
-def _learn(partials: Iterator[Value], steps: int, seed: int) -> Value:
-    blocks, sizes, neighbours = [], [], 0
+def _learn(partials: Iterator[Value], networks: int, steps: int, seed: int) -> Value:
+    blocks, neighbours = [], 0
     for each in partials:
-        blocks.append(Block(*(each[name].data for name in Block._fields)))
-        sizes.append(each["sizes"].data)
+        blocks.append(TrainingBlock(*(each[name].data for name in TrainingBlock._fields)))
         neighbours = each.attrs["neighbours"]
     random = np.random.default_rng(seed)
     network = unet(len(blocks[0].bands) * (2 * neighbours + 1) + len(blocks[0].hints))
-    weights = trained(network, batches(blocks, neighbours, random), steps, random, *RATES)
-    pixels = np.concat(sizes)
-    small = np.percentile(pixels, 10) if len(pixels) else 0.0
-    return _as_value({**weights, "small": np.array(small)})
+    crops = batches(blocks, neighbours, random)
+    fitted = [trained(network, crops, steps, random, *RATES) for _ in range(networks)]
+    # Half precision changes no answer that matters, and halves the model's file.
+    return _as_value({n: np.array([each[n] for each in fitted], np.float16) for n in fitted[0]})
 
 
-@reduce(combine=_learn, grid=grid_for, near_labels=CELLS, trial={"steps": 0})
+@reduce(combine=_learn, grid=grid_for, near_labels=CELLS, trial={"networks": 1, "steps": 0})
 def _fit_maps(
     image: Colours3D,
     labels: Objects,
@@ -68,16 +67,15 @@ def _fit_maps(
     hints: Features | None = None,
     *,
     diameter: Diameter = None,
-    steps: Annotated[int, Field(ge=0, le=1_000_000)] = 1500,
+    networks: Annotated[int, Field(ge=1, le=16)] = 2,
+    steps: Annotated[int, Field(ge=0, le=1_000_000)] = 800,
     seed: Seed = 0,
     window: Window,
 ) -> Value:
     targets = targets_of(labels, valid, window)
     rasters = (*_planes(image, hints), np.stack(targets[:3], dtype=np.float32))
-    block = Block(*(np.ascontiguousarray(each) for each in rasters), targets.centres)
-    pixels = targets.sizes * window.step**2 * window.z_step
-    value = _as_value({**block._asdict(), "sizes": pixels})
-    return value.assign_attrs(neighbours=NEIGHBOURS * ("z" in image.dims))
+    block = TrainingBlock(*(np.ascontiguousarray(each) for each in rasters), targets.centres)
+    return _as_value(block._asdict()).assign_attrs(neighbours=NEIGHBOURS * ("z" in image.dims))
 
 
 @node(
@@ -95,7 +93,6 @@ def object_maps(
     hints: Features | None = None,
     *,
     diameter: Diameter = None,
-    views: Annotated[int, Field(ge=1, le=4)] = 1,
 ) -> ObjectMaps:
     """Give each pixel's chance of being `inside` an object, and its `depth` there from 0 to 1.
 
@@ -110,19 +107,21 @@ def object_maps(
     diameter
         The width of a typical object, in pixels. From 40 on, the network runs on a grid on which
         that is 20 to 40 cells. Training measures the graph's `diameter` if that is null.
-    views
-        How many mirror images the answer is averaged over. Each takes as long as the first.
+    networks
+        How many networks are trained and averaged. Each takes as long as the first, also to run.
     steps
-        How many batches of six crops, 96 cells wide, to learn from.
+        How many batches of six crops, 96 cells wide, each network learns from.
     seed
         Picks the starting weights and the crops.
     """
-    weights = {str(name): network.variables[name].data for name in network}
+    stacked = {str(name): network.variables[name].data.astype(np.float32) for name in network}
+    rows = zip(*stacked.values(), strict=True)
+    networks = [dict(zip(stacked, row, strict=True)) for row in rows]
     (bands, further), neighbours = _planes(image, hints), NEIGHBOURS * ("z" in image.dims)
     planes = []
     for z in range(neighbours, bands.shape[1] - neighbours):
         around = bands[:, z - neighbours : z + neighbours + 1].reshape(-1, *bands.shape[2:])
         inputs = np.concat([around, further[:, z]]) if len(further) else around
-        planes.append(predicted(weights, inputs, views))
+        planes.append(predicted(networks, inputs))
     maps = np.stack(planes, axis=1) if neighbours else planes[0]
     return ObjectMaps(*(rewrap(image, each, image.dims[1:]) for each in maps))

@@ -1,6 +1,6 @@
 """The U-Net that tells whether a pixel is inside an object, and how deep."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, TypeVar
 
 import numpy as np
@@ -66,15 +66,14 @@ def logistic(odds: np.ndarray) -> np.ndarray:
     return 0.5 + 0.5 * np.tanh(0.5 * odds)
 
 
-def predicted(weights: Weights, inputs: np.ndarray, views: int) -> np.ndarray:
+def predicted(networks: Sequence[Weights], inputs: np.ndarray) -> np.ndarray:
     """Return the chance of being inside and the depth, for `(plane, y, x)` inputs less the `HALO`.
 
-    Their log odds are averaged over this many mirror images of the inputs.
+    Their log odds are averaged over the networks.
     """
-    odds = np.zeros((2, *(size - 2 * HALO for size in inputs.shape[1:])), np.float32)
-    for rows, columns in ((1, 1), (-1, -1), (1, -1), (-1, 1))[:views]:
-        mirrored = np.ascontiguousarray(inputs[:, ::rows, ::columns])
-        last = applied(unet(len(inputs)), weights, [mirrored], [HALO])
-        for phase, (down, across) in enumerate(np.ndindex(2, 2)):
-            odds[:, ::rows, ::columns][:, down::2, across::2] += last[phase::4]
-    return logistic(odds / np.float32(views))
+    last = sum(applied(unet(len(inputs)), weights, [inputs], [HALO]) for weights in networks)
+    cells = logistic(last / np.float32(len(networks)))
+    maps = np.empty((2, 2 * cells.shape[1], 2 * cells.shape[2]), np.float32)
+    for phase, (down, across) in enumerate(np.ndindex(2, 2)):
+        maps[:, down::2, across::2] = cells[phase::4]
+    return maps

@@ -1,27 +1,47 @@
 """Turning the maps of the inside and the depth into separate objects."""
 
 import math
+from collections.abc import Iterator
+from dataclasses import astuple
 from typing import Annotated, NamedTuple
 
 import numpy as np
 import xarray as xr
 from pydantic import Field
 
-from flowtex import Dims, Labels, Plane, Valid, Value, Window, node, rewrap
+from flowtex import (
+    Dims,
+    Labels,
+    Objects,
+    ObjectScore,
+    Plane,
+    Valid,
+    Value,
+    Window,
+    node,
+    reduce,
+    rewrap,
+)
 
 from ..filters.smoothing import blur, blur_along_z, reach
-from ..objects.pieces import as_volume
+from ..objects.pieces import as_volume, pieces_of
 from ..objects.watershed import cuts_between, watershed
+from .maps import CELLS
 from .network import USUAL_DIAMETER, Diameter, grid_for
 from .targets import cell_sizes
 
 Plane3D = Annotated[xr.DataArray, Dims("z?", "y", "x")]
+Smoothing = Annotated[float, Field(ge=0, le=8)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
-SMOOTHING = 1 / 14
-"""The depth is smoothed by this share of the diameter, and by at most 1.5 cells of its own grid."""
+MOST_SMOOTHING = 0.1
+"""The depth is smoothed by no more than this share of the diameter."""
 Z_SMOOTHING, TRUNCATE = 0.7, 2.5
 """The network answers for each plane by itself, so both maps are smoothed by this many planes."""
+THRESHOLD, SMALLEST = 0.4, 0.3
+VALLEYS, USUAL_VALLEY = (0.04, 0.07, 0.11, 0.17, 0.26, 0.4), 0.07
+DOUBT = 0.015
+"""A valley that is e times deeper or shallower than usual must gain this much F1 to be chosen."""
 
 
 class Separated(NamedTuple):
@@ -29,58 +49,110 @@ class Separated(NamedTuple):
     cuts: Labels
 
 
+def _best_valley(partials: Iterator[Value]) -> Value:
+    blocks = list(partials)
+    scores = [ObjectScore(*row) for row in sum(each["scores"].data for each in blocks)]
+    f1 = np.nan_to_num([each.f1 for each in scores])
+    valley = VALLEYS[np.argmax(f1 - DOUBT * abs(np.log(np.divide(VALLEYS, USUAL_VALLEY))))]
+    sizes = np.concat([each["sizes"].data for each in blocks])
+    notice = f"it parts objects at a valley of {valley}, which `run --set valley=` changes."
+    return xr.Dataset({"valley": valley, "small": _small(sizes)}, attrs={"notice": notice})
+
+
+def _small(sizes: np.ndarray) -> float:
+    return float(np.percentile(sizes, 10)) if len(sizes) else 0.0
+
+
+@reduce(combine=_best_valley, grid=1, near_labels=CELLS)
+def _try_valleys(
+    inside: Plane3D,
+    depth: Plane,
+    labels: Objects,
+    valid: Valid,
+    *,
+    diameter: Diameter = None,
+    smoothing: Smoothing = 2.0,
+    window: Window,
+) -> Value:
+    true = pieces_of(labels.data, (labels.data > 0) & valid.data, corners=True)
+    ids, height = _relief(inside, depth, valid, _sigma(smoothing, diameter))
+    least = SMALLEST * _small(true.cells[1:])
+    parts = (watershed(ids, height, cell_sizes(inside, window), valley) for valley in VALLEYS)
+    scores = [ObjectScore.of(_kept(each, height, THRESHOLD, least), true.numbers) for each in parts]
+    table = np.array([astuple(each) for each in scores], float)
+    return xr.Dataset({"scores": (("valley", "count"), table), "sizes": ("object", true.cells[1:])})
+
+
 def _halo(diameter: float | None, in_volume: bool) -> int:
     diameters = 1 if in_volume else 4
     return min(max(math.ceil(diameters * (diameter or USUAL_DIAMETER)), 16), 64 * diameters)
 
 
-@node(blockwise=True, halo=_halo, grid=1, scratch=10, cost=60)
+@node(fit=_try_valleys, blockwise=True, halo=_halo, grid=1, scratch=10, cost=60)
 def separate_objects(
     inside: Plane3D,
     depth: Plane,
     valid: Valid,
-    network: Value | None = None,
+    learned: Value,
     *,
     diameter: Diameter = None,
-    valley: Share = 0.06,
-    threshold: Share = 0.45,
-    smallest: Annotated[float, Field(ge=0)] = 0.3,
+    smoothing: Smoothing = 2.0,
+    valley: Share | None = None,
+    threshold: Share = THRESHOLD,
+    smallest: Annotated[float, Field(ge=0)] = SMALLEST,
     window: Window,
 ) -> Separated:
     """Find the objects in the results of `object_maps`, and cut those apart that touch.
 
     Every pixel that is more likely inside than not climbs the depth to a summit, and each summit
-    is an object. `found` is 1 on the objects. Give it and the `cuts` to `connected_regions`.
+    is an object. `found` is 1 on the objects. Give it and the `cuts` to `connected_regions`. Wire
+    `labels` too, from which it learns the `valley` and how small objects can be.
 
     diameter
         The width of a typical object, in pixels. A block looks four times as far around itself, up
         to 256 pixels, and in a volume once as far, up to 64.
+    smoothing
+        The sigma by which the depth is blurred first, in cells of the network's grid. It is at most
+        a tenth of the diameter.
     valley
         Two summits are one object unless the depth between them falls this far below the lower.
-        Raise it if single objects are cut in two, and lower it if neighbours are joined.
+        Raise it if single objects are cut in two, and lower it if neighbours are joined. By default
+        it is what best finds the training objects, from 0.04 for round ones to 0.4 for lobed ones.
     threshold
         An object is dropped if its summit is lower than this. Raise it if there are false objects,
         and lower it if faint ones are missed.
     smallest
         An object is dropped if it is smaller than this share of the training objects' tenth
-        percentile, which the `network` of `object_maps` knows.
+        percentile.
     """
     on_image = (window.box & window.whole).within(window.box)
-    sigma = min(SMOOTHING * (diameter or USUAL_DIAMETER), 1.5 * grid_for(diameter))
-    chance, height = _smoothed(inside, 0)[on_image], _smoothed(depth, sigma)[on_image]
-    ids = as_volume((chance > 0.5) & valid.data[on_image], np.uint32)
-    height = as_volume(height, np.float32)
+    ids, height = _relief(inside, depth, valid, _sigma(smoothing, diameter), on_image)
+    valley = float(learned["valley"]) if valley is None else valley
     parts = watershed(ids, height, cell_sizes(inside, window), valley)
-    sizes = np.bincount(parts.ravel())
-    kept = np.zeros(len(sizes), bool)
-    kept[parts[height >= threshold]] = True
-    kept &= sizes >= (0 if network is None else smallest * float(network["small"]))
-    kept[0] = False
+    parts = _kept(parts, height, threshold, smallest * float(learned["small"]))
     found, cuts = np.zeros((2, *inside.shape), np.uint8)
-    objects = kept[parts]
-    found[on_image] = objects.reshape(chance.shape)
-    cuts[on_image] = cuts_between(parts, objects).reshape(chance.shape)
+    objects, shape = parts > 0, found[on_image].shape
+    found[on_image], cuts[on_image] = (
+        objects.reshape(shape),
+        cuts_between(parts, objects).reshape(shape),
+    )
     return Separated(rewrap(inside, found), rewrap(inside, cuts))
+
+
+def _sigma(smoothing: float, diameter: float | None) -> float:
+    return min(smoothing * grid_for(diameter), MOST_SMOOTHING * (diameter or USUAL_DIAMETER))
+
+
+def _relief(
+    inside: xr.DataArray,
+    depth: xr.DataArray,
+    valid: xr.DataArray,
+    sigma: float,
+    part: tuple[slice, ...] = (),
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return a part of the window as two volumes: 1 inside objects, and the smoothed depth."""
+    ids = (_smoothed(inside, 0)[part] > 0.5) & valid.data[part]
+    return as_volume(ids, np.uint32), as_volume(_smoothed(depth, sigma)[part], np.float32)
 
 
 def _smoothed(raster: xr.DataArray, sigma: float) -> np.ndarray:
@@ -89,3 +161,12 @@ def _smoothed(raster: xr.DataArray, sigma: float) -> np.ndarray:
     margins = [(reach(each, TRUNCATE),) * 2 for each in (z_sigma, sigma, sigma)[-raster.ndim :]]
     data = np.pad(raster.data, margins, "edge") if np.any(margins) else raster.data
     return blur(blur_along_z(data, z_sigma, TRUNCATE), sigma, TRUNCATE)
+
+
+def _kept(parts: np.ndarray, height: np.ndarray, threshold: float, least: float) -> np.ndarray:
+    """Give 0 to the parts whose summit is below `threshold`, or that have under `least` cells."""
+    sizes = np.bincount(parts.ravel())
+    kept = np.zeros(len(sizes), parts.dtype)
+    summits = parts[height >= threshold]
+    kept[summits] = summits
+    return (kept * (sizes >= least))[parts]

@@ -15,7 +15,7 @@ DEEPEST = 128
 """Distances from an object's edge are measured up to this many cells."""
 LIGHTEST, HEAVIEST = 0.5, 3
 """An object's cells are weighted by the inverse of its radius, within these limits."""
-MEETING = 2
+MEETING = 1
 """This is added to the weight where two objects meet."""
 NEAR = (1, 5, 5)
 """Both kinds of weight spread over a box of this shape."""
@@ -29,8 +29,6 @@ class Targets(NamedTuple):
     """Each cell's weight in the loss. It is 0 at no data."""
     centres: np.ndarray
     """The z, y and x of each object's deepest cell."""
-    sizes: np.ndarray
-    """The number of cells of each object."""
 
 
 def cell_sizes(raster: xr.DataArray, window: Window) -> np.ndarray:
@@ -43,6 +41,7 @@ def targets_of(labels: xr.DataArray, valid: xr.DataArray, window: Window) -> Tar
 
     The side of the block and the border of no data are no edges, since an object may go on there.
     """
+
     ids, known = as_volume(labels.data, np.uint32), as_volume(valid.data, np.bool_)
     steps = cell_sizes(labels, window)
     if not known.all():
@@ -50,18 +49,18 @@ def targets_of(labels: xr.DataArray, valid: xr.DataArray, window: Window) -> Tar
         ids = ids[tuple(nearest)]
     numbers = pieces_of(ids, ids > 0, corners=True).numbers
     away, seen = distances(as_volume(numbers, np.uint32), steps, DEEPEST), numbers * known
-    sizes = np.bincount(seen.ravel(), minlength=numbers.max() + 1)
-    radii, objects = np.ones(len(sizes), np.float32), np.flatnonzero(sizes[1:]) + 1
+    radii = np.ones(numbers.max() + 1, np.float32)
     np.maximum.at(radii, seen.ravel(), away.ravel())
     deepest = np.flatnonzero((away == radii[numbers]) & (seen > 0))
     firsts = deepest[np.unique(seen.ravel()[deepest], return_index=True)[1]]
     centres = np.column_stack(np.unravel_index(firsts, ids.shape))
     depth = np.minimum(away / radii[numbers], 1)
-    return Targets(numbers > 0, depth, known * _weights(numbers, radii), centres, sizes[objects])
+    return Targets(numbers > 0, depth, known * _weights(numbers, radii), centres)
 
 
 def _weights(numbers: np.ndarray, radii: np.ndarray) -> np.ndarray:
     """Give more weight to small objects, and to the places where two objects meet."""
+
     typical = np.median(radii[1:]) if len(radii) > 1 else 1
     own = np.clip(typical / radii, LIGHTEST, HEAVIEST)
     weights = scipy.ndimage.maximum_filter(own[numbers] * (numbers > 0), NEAR)

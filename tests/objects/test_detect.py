@@ -34,8 +34,9 @@ def balls(shape, radius, seed, tries=None):
     return image.clip(0, 255).astype(np.uint8), numbers
 
 
-def trained(pairs, steps=0, graph="detect", holdout=False, **options):
-    return flowtex.load(graph, {"steps": steps}).train(pairs, holdout=holdout, **options)
+def trained(pairs, steps=0, graph="detect", holdout=False, networks=1, **options):
+    pipeline = flowtex.load(graph, {"steps": steps, "networks": networks})
+    return pipeline.train(pairs, holdout=holdout, **options)
 
 
 def found_by(pipeline, image, **options):
@@ -73,7 +74,7 @@ def crop():
 
 @pytest.fixture(scope="module")
 def model(crop):
-    return trained([crop], 100, holdout=True)
+    return trained([crop], 60, holdout=True, networks=2)
 
 
 def test_it_parts_objects_that_touch(model):
@@ -89,6 +90,24 @@ def test_training_measures_the_objects_and_scores_a_held_out_part(model, crop):
     assert model.training.outlined == crop[1].max()
     assert 5 < model.training.objects.true < crop[1].max() / 2
     assert model.training.objects.f1 > 0.8
+
+
+def test_a_stored_model_still_finds_its_objects():
+    folder = Path(__file__).parents[1] / "stored/0.3.0/detect"
+    image, then = (np.array(Image.open(folder / name)) for name in ("image.png", "objects.png"))
+    score = ObjectScore.of(found_by(flowtex.load(folder / "detect.ftx"), image), then)
+    assert score.f1 == 1
+    assert score.mean_iou > 0.99
+
+
+def test_lobed_objects_are_not_cut_at_their_necks():
+    y, x = np.indices((96, 144))
+    lobes = np.hypot(y % 24 - 12, abs(x % 36 - 18) - 6.5) < 7.5
+    image = np.random.default_rng(0).normal(30 + 150 * lobes, 6).astype(np.uint8)
+    numbers = measure.label(lobes)
+    pipeline = trained([(image, numbers)], 80)
+    assert pipeline.model.learned["separated", None]["valley"] > 0.1
+    assert ObjectScore.of(found_by(pipeline, image), numbers).f1 == 1
 
 
 def test_an_empty_field_has_no_objects(model):

@@ -29,7 +29,7 @@ PIXEL_BYTES = 40
 
 
 @dataclass(frozen=True)
-class Block(Region):
+class OutlinedBlock(Region):
     """The part of a block that has data. `pixels` has the size of each of its objects."""
 
     known: int
@@ -52,7 +52,7 @@ def objects_in(ids: np.ndarray) -> np.ndarray:
     return label(ids) if ids.any() else ids
 
 
-def outlined_blocks(session: Session, jobs: Sequence[Job]) -> tuple[list[Block], float]:
+def outlined_blocks(session: Session, jobs: Sequence[Job]) -> tuple[list[OutlinedBlock], float]:
     """Return the blocks that have data, fullest first, and the diameter of a typical object."""
     run = Run(session, jobs)
     run.execute(run.passes([]))  # This decodes the files that cannot be read by window.
@@ -65,7 +65,7 @@ def outlined_blocks(session: Session, jobs: Sequence[Job]) -> tuple[list[Block],
     return blocks, diameter
 
 
-def _surveyed(session: Session, jobs: Sequence[Job], most: int) -> list[Block]:
+def _surveyed(session: Session, jobs: Sequence[Job], most: int) -> list[OutlinedBlock]:
     boxes = [(n, box) for n, job in enumerate(jobs) for box in _even_tiles(job, most)]
     peak = max(box.area for _, box in boxes) * (PIXEL_BYTES + 4 * len(jobs[0].main.info.channels))
     blocks = list(filter(None, session.map("finding outlines", _block, (jobs,), boxes, peak)))
@@ -80,7 +80,7 @@ def _even_tiles(job: Job, most: int) -> list[Box]:
     return list(whole.tiles(side, depth))
 
 
-def _block(jobs: Sequence[Job], item: tuple[int, Box]) -> Block | None:
+def _block(jobs: Sequence[Job], item: tuple[int, Box]) -> OutlinedBlock | None:
     image, box = item
     if not (valid := jobs[image].valid(box)).any():
         return None
@@ -92,7 +92,7 @@ def _block(jobs: Sequence[Job], item: tuple[int, Box]) -> Block | None:
             "background seems not to be 0. Make it 0, and give each object a number of its own."
         )
     known = box if valid.all() else Box.around(valid).moved(box.top, box.left, box.planes.start)
-    return Block(image, known, dict(enumerate(sizes[1:].tolist(), 1)), int(valid.sum()))
+    return OutlinedBlock(image, known, dict(enumerate(sizes[1:].tolist(), 1)), int(valid.sum()))
 
 
 def _is_ground(region: np.ndarray) -> bool:
@@ -101,16 +101,16 @@ def _is_ground(region: np.ndarray) -> bool:
     return all(side.mean() > 0.5 for side in sides) and objects_in(~region).max() > 5
 
 
-def _diameter(blocks: Sequence[Block], jobs: Sequence[Job]) -> float:
+def _diameter(blocks: Sequence[OutlinedBlock], jobs: Sequence[Job]) -> float:
     """Return the width, in pixels, of a disc or a ball that is as large as a typical object.
 
-    That is the median, leaving out specks that together have a hundredth of the objects' pixels.
+    That is the median, leaving out specks that together have a thousandth of the objects' pixels.
     """
     name = jobs[0].inputs[LABELS].info.name if len(jobs) == 1 else "the labels"
     sizes = np.sort([size for block in blocks for size in block.pixels.values()])
     if not len(sizes):
         raise FlowtexError(f"{name}: no object is outlined where the image has data.")
-    size, plan = np.median(sizes[np.cumsum(sizes) > sizes.sum() / 100]), jobs[0].plan
+    size, plan = np.median(sizes[np.cumsum(sizes) > sizes.sum() / 1000]), jobs[0].plan
     diameter = (
         np.cbrt(6 / np.pi * size * plan.aspect) if plan.in_volume else np.sqrt(4 / np.pi * size)
     )

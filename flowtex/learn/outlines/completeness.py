@@ -13,7 +13,7 @@ import numpy as np
 from flowtex.errors import FlowtexError
 from flowtex.graph.graph import TRAINING_LABELS
 from flowtex.learn.labelled import LABELS
-from flowtex.learn.outlines.blocks import PIXEL_BYTES, Block
+from flowtex.learn.outlines.blocks import PIXEL_BYTES, OutlinedBlock
 from flowtex.run.job import Job
 from flowtex.run.session import Session
 
@@ -33,7 +33,7 @@ class _Sample(NamedTuple):
 
 
 def check_complete(
-    session: Session, jobs: Sequence[Job], blocks: Sequence[Block], diameter: float
+    session: Session, jobs: Sequence[Job], blocks: Sequence[OutlinedBlock], diameter: float
 ) -> None:
     """Raise if the background of one image, whose `blocks` these are, seems to hold objects."""
     job, outlined = jobs[blocks[0].image], sum(sum(each.pixels.values()) for each in blocks)
@@ -75,7 +75,7 @@ def _log_density(features: np.ndarray, sample: np.ndarray) -> np.ndarray:
     return -(away @ np.linalg.inv(covariance) * away).sum(axis=1) - np.linalg.slogdet(covariance)[1]
 
 
-def _samples(jobs: Sequence[Job], diameter: float, block: Block) -> list[_Sample]:
+def _samples(jobs: Sequence[Job], diameter: float, block: OutlinedBlock) -> list[_Sample]:
     """Return samples of the objects, the near background and the far one. This is a task."""
     from scipy import ndimage
 

@@ -10,7 +10,7 @@ from flowtex.io.image import Legend
 from flowtex.learn import scoring, training
 from flowtex.learn.effort import FULL
 from flowtex.learn.findings import Training
-from flowtex.learn.outlines.blocks import Block, objects_in
+from flowtex.learn.outlines.blocks import OutlinedBlock, objects_in
 from flowtex.learn.training_set import TrainingSet
 from flowtex.plan.steps import Program
 from flowtex.run.job import Job
@@ -63,13 +63,17 @@ class OutlineTraining(Training):
 
 
 def fit_outlines(
-    session: Session, jobs: Sequence[Job], blocks: Sequence[Block], diameter: float, holdout: bool
+    session: Session,
+    jobs: Sequence[Job],
+    blocks: Sequence[OutlinedBlock],
+    diameter: float,
+    holdout: bool,
 ) -> tuple[TrainingSet, OutlineTraining]:
     """Return the set with what is learned from all `blocks`, and the findings."""
     given = TrainingSet(jobs, FULL, blocks)
     ready = training.fit(session, given)
     readers = (fit.step for fit in given.plan.fits.values() if fit.step.near_labels)
-    used = min((training.blocks_for(step, blocks) for step in readers), key=len, default=blocks)
+    used = max((training.blocks_for(step, blocks) for step in readers), key=len, default=blocks)
     outlined, learned = (sum(len(block.pixels) for block in each) for each in (blocks, used))
     notices = tuple(e.attrs["notice"] for e in ready.learned.values() if "notice" in e.attrs)
     found = OutlineTraining(
@@ -86,7 +90,7 @@ def fit_outlines(
     return ready, replace(found, objects=score if score.true else None, held_as=held_as)
 
 
-def _split(blocks: Sequence[Block]) -> tuple[list[Block], list[Block]]:
+def _split(blocks: Sequence[OutlinedBlock]) -> tuple[list[OutlinedBlock], list[OutlinedBlock]]:
     """Hold out every fourth block or, if under three have objects, a quarter of each block."""
     if sum(bool(each.pixels) for each in blocks) >= FOLDS - 1:
         kept = [each for n, each in enumerate(blocks) if n % FOLDS != 1]
@@ -104,7 +108,7 @@ def _cut(box: Box) -> tuple[Box, Box]:
     return first.moved(box.top, box.left, box.planes.start), box & box.moved(down, across)
 
 
-def _score(session: Session, jobs: Sequence[Job], blocks: Sequence[Block]) -> ObjectScore:
+def _score(session: Session, jobs: Sequence[Job], blocks: Sequence[OutlinedBlock]) -> ObjectScore:
     numbers = {image: n for n, image in enumerate(sorted({each.image for each in blocks}))}
     run, scores = Run(session, [jobs[image] for image in numbers], quiet=True), list[ObjectScore]()
     windows = [(numbers[each.image], each.box) for each in blocks]
