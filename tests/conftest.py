@@ -28,6 +28,7 @@ SLOW_MODULES = (
     "paint/*",
     "test_storage.py",
     "test_stored.py",
+    "test_composing.py",
 )
 """Most tests in these run a whole graph, start another process or open a window."""
 
