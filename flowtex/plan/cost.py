@@ -76,7 +76,7 @@ def pixel_work(program: Program, specs: Specs, size: Size, shape: Shape = ENDLES
         made = program.asked_of(step, boxes)
         calls = len(made.planes) if step.by_plane and not step.pointwise else 1
         pixels = made.refined(*step.cell).area
-        if step.along_z.halo and len(shape) == 3:  # It passes over its thick halo in z as well.
+        if step.node and (step.halo or step.along_z.halo):  # Its first passes cover its halo too.
             pixels = (pixels + step.reads(made, shape).refined(*step.grid_of()).area) // 2
         total += CALL * calls + int(work(step, specs) * pixels)
     if len(shape) == 3:
