@@ -26,6 +26,7 @@ SLOW_MODULES = (
     "nodes/test_segment.py",
     "objects/*",
     "paint/*",
+    "view/test_table_report.py",
     "test_storage.py",
     "test_stored.py",
     "test_composing.py",

@@ -113,7 +113,7 @@ class Scene:
 
     def _colours(self, ids: np.ndarray) -> np.ndarray:
         if not (self.legend and self.table.sizes["row"]):
-            return np.tile(np.uint8(PLAIN), (len(ids), 1))
+            return np.tile(np.array(PLAIN, np.uint8), (len(ids), 1))
         rows = self.table["id"].data.searchsorted(ids).clip(max=self.table.sizes["row"] - 1)
         classes, index = np.unique(self.table["class"].data[rows], return_inverse=True)
         return palette(classes, self.legend)[index]

@@ -117,7 +117,7 @@ class TableReport:
             group = name_of(label, legend) if label else "no class" if legend else _ALL
             plain = "#" + bytes(PLAIN).hex()
             self._colours.setdefault(group, hex_colour(label, legend) if legend else plain)
-            self._counts[group] += np.count_nonzero(own := classes == label)
+            self._counts[group] += int((own := classes == label).sum())
             for heading, column in _charted(scene).items():
                 self._charts.setdefault(heading, Distribution()).add(group, table[column].data[own])
         size = "volume" if "volume" in table else "area"
@@ -180,6 +180,8 @@ def _unit(table: xr.Dataset) -> str:
 
 
 def _cell(value: Any) -> str:
-    if isinstance(value, float | np.floating):
-        return "" if np.isnan(value) else rounded(value) if abs(value) >= 1e4 else f"{value:.4g}"
-    return str(value)
+    if not isinstance(value, float | np.floating):
+        return str(value)
+    if np.isnan(number := float(value)):
+        return ""
+    return rounded(number) if abs(number) >= 1000 else f"{number:.4g}"
