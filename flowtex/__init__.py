@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from flowtex.contract.arrays import flat_view, rewrap
     from flowtex.contract.assets import Asset
     from flowtex.contract.context import (
-        CLASS_BASE,
         Area,
         Context,
         DroppedClasses,
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
         Ruler,
     )
     from flowtex.contract.decorators import augment, learner, node, reduce
+    from flowtex.contract.object_ids import CLASS_BASE
     from flowtex.contract.plugins import load_plugin
     from flowtex.contract.ports import (
         FOLDS,

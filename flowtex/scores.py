@@ -223,7 +223,15 @@ class ObjectScore:
 
     @staticmethod
     def of(predicted: np.ndarray, truth: np.ndarray) -> "ObjectScore":
-        """Return the score of two arrays of numbered objects, in which 0 is the background."""
+        """Match the objects of two label images, and count the matches.
+
+        Parameters
+        ----------
+        predicted
+            The objects that were found, each with a number of its own and with 0 between them.
+        truth
+            The true objects, numbered likewise in an array of the same shape.
+        """
         return ObjectScore.of_overlaps([_overlaps(predicted, truth)])
 
     @staticmethod

@@ -74,7 +74,7 @@ def test_nothing_to_score_is_nan():
 
 
 def test_a_table_too_large_to_hold_is_refused():
-    with pytest.raises(FlowtexError, match="numbered objects"):
+    with pytest.raises(FlowtexError, match="If they number objects"):
         Confusion.of(np.arange(5000), np.arange(5000))
 
 

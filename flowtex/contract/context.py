@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import PlainValidator, WithJsonSchema
 
+from flowtex.contract.object_ids import CLASS_BASE
 from flowtex.contract.ports import Mark
 from flowtex.contract.window import Box
 
@@ -14,8 +15,6 @@ AREA = Mark("an area, in pixels or with a unit")
 KEPT = Mark("the only classes that a node's result holds")
 DROPPED = Mark("classes that a node's result lacks")
 NAMED = Mark("the classes that a node sorts into")
-CLASS_BASE = 1000
-"""In an image of classified objects, a pixel's id is `CLASS_BASE * object + class`."""
 
 
 def _number_or_text(value: Any) -> float | str:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from flowtex.contract.context import CLASS_BASE
+from flowtex.contract.object_ids import CLASS_BASE
 from flowtex.contract.window import Box
 from flowtex.io.image import Axis, Legend, Placement, Stack
 from flowtex.io.legend import file_id, for_files, traded, zero_id

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import psutil
 
-from flowtex.contract.context import CLASS_BASE
+from flowtex.contract.object_ids import CLASS_BASE
 from flowtex.errors import FlowtexError, size_text
 from flowtex.io.converted import Converted
 from flowtex.io.image import (
