@@ -68,7 +68,7 @@ def follow(cli, tmp_path, monkeypatch):
             if arguments[:2] == ["train", "classify"]:
                 arguments += [*BRIEFLY, *["--no-holdout"] * (not holdout)]
             if arguments[:2] == ["train", "detect"]:
-                arguments += ["--set", "steps=150", "--no-holdout"]
+                arguments += ["--set", "steps=150", "--set", "networks=1", "--no-holdout"]
             code, printed = cli(*arguments)
             assert (program, code) == ("flowtex", 0), f"{line}\n{printed}"
             said += printed
@@ -224,6 +224,6 @@ def test_positive_fraction(follow):
     for region in json.loads(Path("regions.geojson").read_text())["features"]:
         positive = dab[shapely.geometry.shape(region["geometry"]).contains(centres)] > 0
         rows = found.loc[region["properties"]["name"]]
-        # With a tenth of its training, the detector misses up to a tenth of the crowded nuclei.
+        # With so little training, the detector misses up to a tenth of the crowded nuclei.
         assert rows["count"].sum() == pytest.approx(len(positive), rel=0.15, abs=2)
         assert rows["share"]["positive"] == pytest.approx(positive.mean(), abs=0.06)
