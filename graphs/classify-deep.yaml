@@ -23,7 +23,6 @@ nodes:
     use: pretrained
     in: {image: collages, ranges: views.ranges}
     with: {backbone: $backbone, bands: $bands, step: $step, device: $device}
-    cache: true
   deep:
     use: class_evidence
     in: {labels: labels, features: network.features}
@@ -62,8 +61,8 @@ nodes:
   # A U-Net learns from those answers, around the labels, what shapes the classes have.
   student:
     use: student_evidence
-    in: {image: views.levelled, teacher: sharpened, labels: labels}
-    with: {seed: $seed}
+    in: {image: views.levelled, teacher: sharpened, labels: labels, typical: typical}
+    with: {sure: 5, seed: $seed}
   shaped:
     use: second_opinion
     in: {evidence: sharpened, opinion: student, merit: student.network}

@@ -1,8 +1,9 @@
 flowtex: 1
-description: Our best supervised graph, in which small networks on six views of the image vote
+description: The usual supervised graph, in which six views of the image vote and then teach a U-Net
 params:
   wavelengths: [2.83, 5.66, 11.3, 22.6]   # of the Gabor filters, in pixels
   smoothing: 16.0                         # of the two broad views, in pixels
+  student: 0.7                            # the U-Net's weight beside the vote; 0 saves training it
   favour: {}                              # factors on the classes' odds, such as {2: 4}
   seed: 0
 inputs: [image]
@@ -35,9 +36,20 @@ nodes:
   typical: {use: typical_leads, in: {evidence: vote, labels: labels}}
   weighted: {use: class_shares, in: {evidence: vote, typical: typical}, fit: training}
 
+  # Strokes are too few to train a U-Net, but the vote's answers around them are not. The two are
+  # averaged. If the U-Net has learned all that the vote knows, the model needs no view at all.
+  student:
+    use: student_evidence
+    in: {image: views.levelled, teacher: weighted, labels: labels, typical: typical}
+    with: {sure: 5, seed: $seed}
+  answer:
+    use: second_opinion
+    in: {evidence: weighted, opinion: student, merit: student.network}
+    with: {weight: $student, alone: true}
+
   decided:
     use: parts/decide.yaml
-    in: {evidence: weighted, look: views.outline}
+    in: {evidence: answer, look: views.outline}
     with: {favour: $favour}
 outputs:
   labels: decided.labels

@@ -74,6 +74,11 @@ def holding_out(job: Job, held: Selection) -> Job:
     return replace(job, supplied={**job.supplied, LABELS: remaining})
 
 
+def without_groups(job: Job) -> Job:
+    """Return a job in which cross-validated nodes answer as they do in a trained model."""
+    return replace(job, supplied={n: ids for n, ids in job.supplied.items() if n != GROUPS.name})
+
+
 def labels_in(job: Job, box: Box, only: Selection | None = None) -> np.ndarray:
     """Return a window's labels, with 0 at no data and in place of those that are left out."""
     labels = job.input(TRAINING_LABELS, box)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -133,6 +134,15 @@ class TrainingRun(Run):
         if work.unlabelled:
             points = np.concatenate([points, self._picked(real, work.unlabelled, unlabelled=True)])
         return points, [(each.image, each.box) for each in (*real, *self._made_up)]
+
+    def _fitted(self, fits: Sequence[Fit], jobs: Sequence[Job], title: str) -> dict[Ref, Any]:
+        """Give a reduce near the labels the answers of the model, and not the held-out ones."""
+        step = fits[0].step
+        if step.near_labels and step.node and not step.node.takes_groups:
+            jobs = [labelled.without_groups(job) for job in jobs[: len(self.given.jobs)]]
+            run = Run(self.session, jobs, quiet=True)
+            run.execute(run.passes(fits[0].program.values))
+        return super()._fitted(fits, jobs, title)
 
     def _make_up(self) -> None:
         real = list(self.jobs)

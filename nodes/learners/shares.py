@@ -42,7 +42,7 @@ def typical_leads(evidence: ScoreSamples, labels: LabelSamples, groups: GroupSam
     A class's `lead` is the median of its log odds against its strongest rival, and `clear` is the
     share of its labels that reach that lead. The `reliability` of the evidence runs from 0 to 1.
     It is 0 if the held-out labels are found no better than by chance, or if each class is labelled
-    in only one image or stroke. It grows with their recall, and with the images or strokes.
+    in only one image or stroke. It grows with their mean `recall`, and with the images or strokes.
     """
     classes, leads = evidence["class"].data, _leads(evidence.data)
     lead, clear, recall = np.zeros((3, len(classes)), np.float32)
@@ -54,7 +54,8 @@ def typical_leads(evidence: ScoreSamples, labels: LabelSamples, groups: GroupSam
     above_chance = np.interp(recall.mean(), [1 / len(classes), 1], [0, 1])
     spread = 1 - np.mean(1 / count_places(labels.data, groups.data, classes))
     arrays = {"lead": ("class", lead), "clear": ("class", clear)}
-    return xr.Dataset(arrays | {"reliability": above_chance * spread}, {"class": classes})
+    scores = {"recall": recall.mean(), "reliability": above_chance * spread}
+    return xr.Dataset(arrays | scores, {"class": classes})
 
 
 @learner(anywhere=True, steady=True)

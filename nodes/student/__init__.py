@@ -1,3 +1,3 @@
-"""A small U-Net that learns the classes from a vote. Only its training needs PyTorch."""
+"""A small U-Net that learns the classes from the labels and from a vote's answers around them."""
 
 TITLE = "The student network"

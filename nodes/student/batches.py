@@ -5,94 +5,97 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .lessons import Lesson
+from ..unet.crops import SIDE, by_cell, warp
+from .lessons import UNIT, Lesson
 
-BATCH, SIDE = 8, 96
+CROPS = 8
 UPRIGHT = 0.4
-"""The share of crops that are at most mirrored, so that up and down can still matter."""
+"""This share of the crops is at most mirrored, so that up and down can still matter."""
 PASTED = 0.3
-"""The share of crops that get a square of another."""
-ZOOM, CONTRAST, LEVEL, HUE, GRAIN = 0.2, 0.6, 0.17, 0.6, 0.25
-"""How far crops change at most, in size, contrast, level, the mixture of their bands, and noise."""
-WIDEST = int(SIDE * np.exp(ZOOM)) + 1
+"""This share of the crops gets a square of another, which shows borders that no image has."""
+ZOOM, CONTRAST, LEVEL, HUE, GRAIN = 0.2, 0.45, 0.12, 0.35, 0.25
+"""Crops change by up to about this much in size, contrast, level, mixture of bands, and noise."""
 
 
-class Crop(NamedTuple):
-    """The planes of a lesson that the student is trained on."""
+class Crops(NamedTuple):
+    """A batch. The last three axes of each array are crop, y and x."""
 
     bands: np.ndarray
     classes: np.ndarray
     weights: np.ndarray
 
+    def gradient(self, odds: np.ndarray) -> np.ndarray:
+        """Return the gradient of the weighted cross-entropy, given the network's last maps."""
+        classes, weights = by_cell(self.classes[None]), by_cell(self.weights[None])
+        errors = odds.reshape(-1, *classes.shape)
+        errors = np.exp(np.maximum(errors - errors.max(axis=0), -20))
+        errors /= errors.sum(axis=0)
+        for number, plane in enumerate(errors):
+            plane -= classes == number
+        errors *= weights / np.float32(weights.size)
+        return errors.reshape(odds.shape)
 
-def batches(lessons: Sequence[Lesson], random: np.random.Generator) -> Iterator[Crop]:
-    """Yield batches of crops forever. Half lie anywhere, and half on a label of a random class."""
-    wholes = [Crop(*map(_wide_enough, (e.bands, e.classes, e.weights))) for e in lessons]
+
+def batches(lessons: Sequence[Lesson], random: np.random.Generator) -> Iterator[Crops]:
+    """Yield batches without end. Half of the crops lie anywhere, and half on some class's label."""
     marks = np.concatenate([np.insert(e.marks, 1, n, axis=1) for n, e in enumerate(lessons)])
     by_class = [marks[marks[:, 0] == each, 1:] for each in np.unique(marks[:, 0])]
+    noise = random.standard_normal((4 * SIDE, 4 * SIDE), np.float32)
     while True:
-        crops: list[Crop] = []
-        for number in range(BATCH):
+        crops: list[Crops] = []
+        for number in range(CROPS):
             if number % 2:
                 which, *place = random.choice(by_class[random.integers(len(by_class))])
+                place = place + random.integers(-SIDE // 2, SIDE // 2, 2)
             else:
-                which = random.integers(len(wholes))
-                place = random.integers(wholes[which].classes.shape).tolist()
-            crop = _turned(_around(wholes[which], np.array(place), random), random)
-            crops.append(crop._replace(bands=_exposed(crop.bands, random)))
+                which = random.integers(len(lessons))
+                place = random.integers(lessons[which].classes.shape)
+            crop = _around(lessons[which], place, random)
+            crops.append(crop._replace(bands=_exposed(crop.bands, noise, random)))
             if number and random.random() < PASTED:
                 _paste(crops[-2], crops[-1], random)
-        yield Crop(*map(np.stack, zip(*crops, strict=True)))
+        yield Crops(*(np.stack(each, axis=-3) for each in zip(*crops, strict=True)))
 
 
-def _wide_enough(planes: np.ndarray) -> np.ndarray:
-    margins = [(0, max(WIDEST - size, 0)) for size in planes.shape[-2:]]
-    if not np.any(margins):
-        return planes
-    return np.pad(planes, [(0, 0)] * (planes.ndim - 2) + margins, "symmetric")
+def _around(lesson: Lesson, place: np.ndarray, random: np.random.Generator) -> Crops:
+    """Cut one crop near `place`, at a random size and in one of a square's eight positions."""
+    shape = np.array(lesson.classes.shape)
+    margin = np.minimum(SIDE // 2 - 8, shape // 2)
+    centre, zoom = np.clip(place, margin, shape - margin), np.exp(random.uniform(-ZOOM, ZOOM))
+    signs = random.choice([-1, 1], 2)
+    upright = random.random() < UPRIGHT
+    scales = zoom * np.array([1 if upright else signs[0], signs[1]])
+    bands = np.empty((len(lesson.bands), SIDE, SIDE), np.float32)
+    warp(lesson.bands, np.diag(scales), centre.astype(float), bands)
+    places = centre[:, None] + scales[:, None] * (np.arange(SIDE) + 0.5 - SIDE / 2)
+    periodic = np.floor(places).astype(int) % (2 * shape[:, None])
+    rows, columns = np.minimum(periodic, 2 * shape[:, None] - 1 - periodic)
+    classes, weights = (each[rows][:, columns] for each in (lesson.classes, lesson.weights))
+    crop = Crops(bands * np.float32(UNIT), classes, weights.astype(np.float32))
+    if upright or random.random() < 0.5:
+        return crop
+    return Crops(*(each.swapaxes(-2, -1) for each in crop))
 
 
-def _around(whole: Crop, place: np.ndarray, random: np.random.Generator) -> Crop:
-    """Cut a square that holds `place`, and enlarge or shrink it to `SIDE`."""
-    side = int(SIDE * np.exp(random.uniform(-ZOOM, ZOOM)))
-    last = np.array(whole.classes.shape) - side
-    top, left = np.clip(place - random.integers(side, size=2), 0, last)
-    bands, classes, weights = (each[..., top : top + side, left : left + side] for each in whole)
-    centres = np.clip((np.arange(SIDE) + 0.5) * side / SIDE - 0.5, 0, side - 1)
-    linear = np.maximum(1 - abs(centres[:, None] - np.arange(side)), 0).astype(np.float32)
-    nearest = np.rint(centres).astype(int)
-    return Crop(
-        linear @ bands.astype(np.float32) @ linear.T,
-        classes[nearest][:, nearest],
-        weights[nearest][:, nearest].astype(np.float32),
-    )
-
-
-def _turned(crop: Crop, random: np.random.Generator) -> Crop:
-    turns = 0 if random.random() < UPRIGHT else int(random.integers(4))
-    direction = random.choice([1, -1])
-    return Crop(*(np.rot90(each, turns, (-2, -1))[..., ::direction] for each in crop))
-
-
-def _exposed(bands: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def _exposed(bands: np.ndarray, noise: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Change the bands at random, as another light, stain or sensor would.
 
     Part of the change is common to all bands, and part is each band's own.
     """
     count, strength = len(bands), random.random() ** 2
     gains, offsets = strength * (random.normal(size=(2, 1)) + 0.5 * random.normal(size=(2, count)))
-    levels = bands.mean(axis=(1, 2))
     gains = np.exp(CONTRAST * gains)
-    offsets = levels * (1 - gains) + LEVEL * offsets
+    offsets = bands.mean(axis=(1, 2)) * (1 - gains) + LEVEL * offsets
     shifts = strength * random.normal(size=(count, count))
     hues = np.eye(count) + HUE * (shifts - shifts.mean(axis=1, keepdims=True))  # Grey stays grey.
     changed = np.tensordot((hues * gains).astype(np.float32), bands, 1)
-    changed += (hues @ offsets)[:, None, None]
-    grain = GRAIN * strength * changed.std()
-    return changed + np.float32(grain) * random.standard_normal(bands.shape[1:], np.float32)
+    changed += (hues @ offsets).astype(np.float32)[:, None, None]
+    top, left = random.integers(len(noise) - SIDE, size=2)
+    grain = np.float32(GRAIN * strength * changed[:, ::4].std())
+    return changed + grain * noise[top : top + SIDE, left : left + SIDE]
 
 
-def _paste(source: Crop, target: Crop, random: np.random.Generator) -> None:
+def _paste(source: Crops, target: Crops, random: np.random.Generator) -> None:
     top, left = random.integers(SIDE // 2, size=2)
     square = np.s_[..., top : top + SIDE // 2, left : left + SIDE // 2]
     for given, changed in zip(source, target, strict=True):

@@ -4,12 +4,24 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import xarray as xr
 
 from ..filters.grids import joined, strided
 from ..filters.passes import convolved
 
 Weights = dict[str, np.ndarray]
 """Each layer's kernels, `(unit, input, y, x)`, under its name, and its `NAME biases`."""
+
+
+def as_value(arrays: Mapping[str, np.ndarray]) -> xr.Dataset:
+    """Put named arrays of any shapes, such as weights, into a value that a model can keep."""
+    dims = {name: [f"{name} {axis}" for axis in range(each.ndim)] for name, each in arrays.items()}
+    return xr.Dataset({name: (dims[name], each) for name, each in arrays.items()})
+
+
+def as_arrays(value: xr.Dataset) -> dict[str, np.ndarray]:
+    """Undo `as_value`."""
+    return {str(name): value.variables[name].data for name in value}
 
 
 class Layer(NamedTuple):
