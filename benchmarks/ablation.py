@@ -75,29 +75,11 @@ def followed_by(opinion: dict, weight: float) -> Edit:
     return edit
 
 
-def with_prototypes_in_vote(nodes: Nodes) -> None:
-    inputs = {"evidence": "pooled", "opinion": "prototypes"}
-    nodes["prototypes"] = PROTOTYPES
-    nodes["local"] = {"use": "second_opinion", "in": inputs, "with": {"weight": 1.5}}
-    nodes["vote"]["in"] = {"deep": "local"} | nodes["vote"]["in"]
-
-
-def with_unsmoothed_view(nodes: Nodes) -> None:
-    nodes["vote"]["in"] = {"deep": "pooled"} | nodes["vote"]["in"]
-
-
-def with_halfway_features(nodes: Nodes) -> None:
-    nodes["halfway"] = nodes["deep"] | {"in": {"labels": "labels", "features": "network.halfway"}}
-    inputs = {"evidence": "deep", "opinion": "halfway"}
-    nodes["mean"] = {"use": "second_opinion", "in": inputs, "with": {"weight": 1}}
-    nodes["pooled"]["in"]["image"] = "mean"
-
-
 def without_student(*edits: Edit) -> Edit:
-    """The student takes long to train, so the other parts of `classify-deep` are tried without."""
+    """The student takes long to train, so the other parts are tried without it."""
 
     def edit(nodes: Nodes) -> None:
-        for each in (bypassed("shaped", "sharpened"), *edits):
+        for each in (bypassed("answer", nodes["answer"]["in"]["evidence"]), *edits):
             each(nodes)
 
     return edit
@@ -107,8 +89,7 @@ LIKENESS = {
     "use": "local_likeness",
     "in": {"evidence": "weighted", "image": "views.seen.opponents.brightness"},
 }
-PROTOTYPES = {"use": "local_prototypes", "in": {"evidence": "deep", "features": "network.features"}}
-VARIANTS: dict[str, dict[str, Edit]] = {
+OF_THE_VOTE: dict[str, dict[str, Edit]] = {
     "classify": {
         "Without the view `bands`": unwired("bands"),
         "Without the view `fine`": unwired("fine"),
@@ -126,23 +107,25 @@ VARIANTS: dict[str, dict[str, Edit]] = {
         "With `local_likeness`": followed_by(LIKENESS, 1),
     },
     "classify-deep": {
-        "Without the student": without_student(),
-        "Also without DINOv2": without_student(unwired("smooth_deep")),
-        "Also without `pool_alike`": without_student(bypassed("pooled", "deep")),
-        "Also without `local_likeness`": without_student(bypassed("sharpened", "weighted")),
-        "And with the halfway features": without_student(with_halfway_features),
-        "And with an unsmoothed deep view": without_student(with_unsmoothed_view),
-        "And with `local_prototypes` in the vote": without_student(with_prototypes_in_vote),
-        "And with `local_prototypes` after it": without_student(followed_by(PROTOTYPES, 0.09)),
+        "Without DINOv2": unwired("smooth_deep"),
+        "Without `pool_alike`": bypassed("pooled", "deep"),
+        "Without `local_likeness`": bypassed("sharpened", "weighted"),
     },
+}
+OF_THE_STUDENT: dict[str, dict[str, Edit]] = {
+    "classify": {
+        "With the student": lambda _: None,
+        "With a student that never stands alone": changed("second_opinion", alone=False),
+    },
+    "classify-deep": {"With the student": lambda _: None},
 }
 
 
 def with_variants(graph: str, edits: dict[str, Edit], seed: int) -> flowtex.Pipeline:
-    """Return a graph with an output for each edit, after a first for the graph as it is."""
+    """Return a graph with an output for each edit, after a first for the vote alone."""
     data = flowtex.load(graph, {"seed": seed}).graph.as_data()
     original, data["nodes"], data["outputs"] = data["nodes"], {}, {}
-    for number, edit in enumerate([lambda _: None, *edits.values()]):
+    for number, edit in enumerate([without_student(), *edits.values()]):
         nodes = copy.deepcopy(original)
         edit(nodes)
         odds = _added(nodes[RESULT]["in"]["result"], nodes, data["nodes"], {})
@@ -167,11 +150,11 @@ def _added(source: str, nodes: Nodes, shared: Nodes, names: dict[str, str]) -> s
 
 
 def summary(scores: dict[str, np.ndarray], names: list[str]) -> Iterator[list]:
-    """Yield the whole graph's scores, and then how each variant differs from them.
+    """Yield the vote's scores, and then how each variant differs from them.
 
     `scores` holds `(job, variant)` for each group, with the jobs of all seeds.
     """
-    yield ["The graph as it is", *(each[:, 0].mean() for each in scores.values()), None, None, None]
+    yield ["The vote alone", *(each[:, 0].mean() for each in scores.values()), None, None, None]
     for number, name in enumerate(names, 1):
         changes = [each[:, number] - each[:, 0] for each in scores.values()]
         every = np.concatenate(changes)
@@ -182,12 +165,13 @@ def summary(scores: dict[str, np.ndarray], names: list[str]) -> Iterator[list]:
 
 def main() -> None:
     parser = command_line(__doc__)
-    parser.add_argument("--graph", default="classify", choices=VARIANTS)
+    parser.add_argument("--graph", default="classify", choices=OF_THE_VOTE)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--every", type=int, default=1, help="take every nth job of each group")
     given = parser.parse_args()
     warnings.simplefilter("ignore", flowtex.FlowtexWarning)
-    edits, scores = VARIANTS[given.graph], defaultdict(list)
+    edits = {name: without_student(edit) for name, edit in OF_THE_VOTE[given.graph].items()}
+    edits, scores = edits | OF_THE_STUDENT[given.graph], defaultdict(list)
     for seed in given.seeds:
         seen: Counter[str] = Counter()
         for job in validation_jobs(given.suites, seed):

@@ -18,7 +18,7 @@ nodes:
     in: {image: collages, labels: labels}
     with: {wavelengths: $wavelengths, smoothing: $smoothing, seed: $seed}
 
-  # The network runs once on each place: every pass of training, and every rerun, reads the cache.
+  # The network runs once on each place: its windows are stored for every later pass to read.
   network:
     use: pretrained
     in: {image: collages, ranges: views.ranges}
@@ -63,14 +63,14 @@ nodes:
     use: student_evidence
     in: {image: views.levelled, teacher: sharpened, labels: labels, typical: typical}
     with: {sure: 5, seed: $seed}
-  shaped:
+  answer:
     use: second_opinion
     in: {evidence: sharpened, opinion: student, merit: student.network}
     with: {weight: $student}
 
   decided:
     use: parts/decide.yaml
-    in: {evidence: shaped, look: views.outline}
+    in: {evidence: answer, look: views.outline}
     with: {favour: $favour}
 outputs:
   labels: decided.labels
