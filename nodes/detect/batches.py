@@ -5,12 +5,12 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from ..unet.crops import SIDE, by_cell, warped
 from ..unet.training import Batch
-from .network import by_cell, logistic
+from .network import logistic
 
-CROPS, SIDE = 6, 96
+CROPS = 6
 UNTURNED = 0.25
 """This share of the crops is only mirrored, so that the network also sees the pixels' own noise."""
 ZOOM, STRETCH = 0.3, 0.08
@@ -77,11 +77,11 @@ def _crop(
         axes = turn @ axes * np.exp(random.uniform(-ZOOM, ZOOM) + random.normal(0, STRETCH, 2))
     around = np.pad(np.arange(block.bands.shape[1]), neighbours, "symmetric")
     planes = around[z : z + 2 * neighbours + 1][:: random.choice([-1, 1])]
-    bands = np.stack([_warped(block.bands, plane, axes, centre) for plane in planes], axis=1)
+    bands = np.stack([warped(block.bands, plane, axes, centre) for plane in planes], axis=1)
     inputs = _relit(bands, random).reshape(-1, SIDE, SIDE)
     if len(block.hints):
-        inputs = np.concat([inputs, _spoiled(_warped(block.hints, z, axes, centre), random)])
-    return inputs, _warped(block.targets, z, axes, centre)
+        inputs = np.concat([inputs, _spoiled(warped(block.hints, z, axes, centre), random)])
+    return inputs, warped(block.targets, z, axes, centre)
 
 
 def _relit(bands: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -99,33 +99,6 @@ def _spoiled(hints: np.ndarray, random: np.random.Generator) -> np.ndarray:
     if random.random() < HINT_LOSS:
         return np.zeros_like(hints)
     grains = random.standard_normal((len(hints), 1, 12, 12), np.float32)
-    noise = _warped(grains, 0, np.eye(2) / random.uniform(8, 20), np.array([6.0, 6.0]))
+    noise = warped(grains, 0, np.eye(2) / random.uniform(8, 20), np.array([6.0, 6.0]))
     offsets = random.standard_normal((len(hints), 1, 1), np.float32)
     return hints + HINT_OFFSET * offsets + HINT_NOISE * random.random() * noise
-
-
-@njit(nogil=True, cache=True)
-def _warped(data: np.ndarray, z: int, axes: np.ndarray, centre: np.ndarray) -> np.ndarray:
-    """Interpolate a crop of one plane along the columns of `axes`, mirrored at the edges."""
-    count, _, height, width = data.shape
-    out = np.empty((count, SIDE, SIDE), np.float32)
-    for row, column in np.ndindex(SIDE, SIDE):
-        down, across = row + 0.5 - SIDE / 2, column + 0.5 - SIDE / 2
-        top, bottom, low = _between(centre[0] + axes[0, 0] * down + axes[0, 1] * across, height)
-        left, right, far = _between(centre[1] + axes[1, 0] * down + axes[1, 1] * across, width)
-        near = np.float32(1) - far
-        for n in range(count):
-            above = near * data[n, z, top, left] + far * data[n, z, top, right]
-            below = near * data[n, z, bottom, left] + far * data[n, z, bottom, right]
-            out[n, row, column] = above + low * (below - above)
-    return out
-
-
-@njit(nogil=True, cache=True, inline="always")
-def _between(place: float, size: int) -> tuple[int, int, np.float32]:
-    """Return the cells on both sides of a place, and its share of the way to the second."""
-    while not 0 <= place <= size:
-        place = -place if place < 0 else 2 * size - place
-    place = max(place - 0.5, 0)
-    first = int(place)
-    return first, min(first + 1, size - 1), np.float32(place - first)

@@ -11,6 +11,7 @@ from flowtex import Dims, Features, Objects, Plane, Seed, Valid, Value, Window, 
 
 from ..colour.band_means import mean_weights
 from ..filters.passes import mix
+from ..unet.layers import as_value
 from ..unet.training import trained
 from .batches import TrainingBlock, batches
 from .network import COARSEST, HALO, NEIGHBOURS, Diameter, grid_for, predicted, unet
@@ -41,11 +42,6 @@ def _planes(image: xr.DataArray, hints: xr.DataArray | None) -> tuple[np.ndarray
     return bands, bands[:0] if hints is None else hints.data.reshape(-1, *shape)
 
 
-def _as_value(arrays: dict[str, np.ndarray]) -> Value:
-    dims = {name: [f"{name} {axis}" for axis in range(each.ndim)] for name, each in arrays.items()}
-    return xr.Dataset({name: (dims[name], each) for name, each in arrays.items()})
-
-
 def _learn(partials: Iterator[Value], networks: int, steps: int, seed: int) -> Value:
     blocks, neighbours = [], 0
     for each in partials:
@@ -56,7 +52,7 @@ def _learn(partials: Iterator[Value], networks: int, steps: int, seed: int) -> V
     crops = batches(blocks, neighbours, random)
     fitted = [trained(network, crops, steps, random, *RATES) for _ in range(networks)]
     # Half precision changes no answer that matters, and halves the model's file.
-    return _as_value({n: np.array([each[n] for each in fitted], np.float16) for n in fitted[0]})
+    return as_value({n: np.array([each[n] for each in fitted], np.float16) for n in fitted[0]})
 
 
 @reduce(combine=_learn, grid=grid_for, near_labels=CELLS, trial={"networks": 1, "steps": 0})
@@ -75,7 +71,7 @@ def _fit_maps(
     targets = targets_of(labels, valid, window)
     rasters = (*_planes(image, hints), np.stack(targets[:3], dtype=np.float32))
     block = TrainingBlock(*(np.ascontiguousarray(each) for each in rasters), targets.centres)
-    return _as_value(block._asdict()).assign_attrs(neighbours=NEIGHBOURS * ("z" in image.dims))
+    return as_value(block._asdict()).assign_attrs(neighbours=NEIGHBOURS * ("z" in image.dims))
 
 
 @node(

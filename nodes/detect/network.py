@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from ..filters.smoothing import power_of_two_up_to
+from ..unet.crops import by_pixel
 from ..unet.layers import Layer, UNet, Weights, applied
 
 Maps = TypeVar("Maps")
@@ -56,12 +57,6 @@ def _wiring(
     return layer("last2", layer("up2", join(finest, fine)))
 
 
-def by_cell(maps: np.ndarray) -> np.ndarray:
-    """Lay maps out like the last layer, which has a unit for each of the four pixels of a cell."""
-    dealt = np.stack([maps[..., down::2, across::2] for down, across in np.ndindex(2, 2)], axis=1)
-    return dealt.reshape(-1, *dealt.shape[2:])
-
-
 def logistic(odds: np.ndarray) -> np.ndarray:
     return 0.5 + 0.5 * np.tanh(0.5 * odds)
 
@@ -72,8 +67,4 @@ def predicted(networks: Sequence[Weights], inputs: np.ndarray) -> np.ndarray:
     Their log odds are averaged over the networks.
     """
     last = sum(applied(unet(len(inputs)), weights, [inputs], [HALO]) for weights in networks)
-    cells = logistic(last / np.float32(len(networks)))
-    maps = np.empty((2, 2 * cells.shape[1], 2 * cells.shape[2]), np.float32)
-    for phase, (down, across) in enumerate(np.ndindex(2, 2)):
-        maps[:, down::2, across::2] = cells[phase::4]
-    return maps
+    return by_pixel(logistic(last / np.float32(len(networks))))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..unet.crops import SIDE, by_cell, warp
+from ..unet.crops import SIDE, by_cell, warped
 from .lessons import UNIT, Lesson
 
 CROPS = 8
@@ -65,8 +65,7 @@ def _around(lesson: Lesson, place: np.ndarray, random: np.random.Generator) -> C
     signs = random.choice([-1, 1], 2)
     upright = random.random() < UPRIGHT
     scales = zoom * np.array([1 if upright else signs[0], signs[1]])
-    bands = np.empty((len(lesson.bands), SIDE, SIDE), np.float32)
-    warp(lesson.bands, np.diag(scales), centre.astype(float), bands)
+    bands = warped(lesson.bands[:, None], 0, np.diag(scales), centre.astype(float))
     places = centre[:, None] + scales[:, None] * (np.arange(SIDE) + 0.5 - SIDE / 2)
     periodic = np.floor(places).astype(int) % (2 * shape[:, None])
     rows, columns = np.minimum(periodic, 2 * shape[:, None] - 1 - periodic)

@@ -22,23 +22,23 @@ def by_pixel(units: np.ndarray) -> np.ndarray:
 
 
 @njit(nogil=True, cache=True)
-def warp(data: np.ndarray, axes: np.ndarray, centre: np.ndarray, out: np.ndarray) -> None:
-    """Fill `out` with a crop of `(plane, y, x)` data, interpolated along the columns of `axes`.
+def warped(data: np.ndarray, z: int, axes: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """Interpolate a crop of plane `z` of `(band, z, y, x)` along the columns of `axes`.
 
-    The data are mirrored at their edges.
+    The plane is mirrored at its edges.
     """
-    count, height, width = data.shape
-    for row in range(SIDE):
-        for column in range(SIDE):
-            down, across = row + 0.5 - SIDE / 2, column + 0.5 - SIDE / 2
-            y = centre[0] + axes[0, 0] * down + axes[0, 1] * across
-            x = centre[1] + axes[1, 0] * down + axes[1, 1] * across
-            (top, bottom, low), (left, right, far) = _between(y, height), _between(x, width)
-            near = np.float32(1) - far
-            for n in range(count):
-                above = near * data[n, top, left] + far * data[n, top, right]
-                below = near * data[n, bottom, left] + far * data[n, bottom, right]
-                out[n, row, column] = above + low * (below - above)
+    count, _, height, width = data.shape
+    out = np.empty((count, SIDE, SIDE), np.float32)
+    for row, column in np.ndindex(SIDE, SIDE):
+        down, across = row + 0.5 - SIDE / 2, column + 0.5 - SIDE / 2
+        top, bottom, low = _between(centre[0] + axes[0, 0] * down + axes[0, 1] * across, height)
+        left, right, far = _between(centre[1] + axes[1, 0] * down + axes[1, 1] * across, width)
+        near = np.float32(1) - far
+        for n in range(count):
+            above = near * data[n, z, top, left] + far * data[n, z, top, right]
+            below = near * data[n, z, bottom, left] + far * data[n, z, bottom, right]
+            out[n, row, column] = above + low * (below - above)
+    return out
 
 
 @njit(nogil=True, cache=True, inline="always")
