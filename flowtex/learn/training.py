@@ -139,9 +139,10 @@ class TrainingRun(Run):
         """Give a reduce near the labels the answers of the model, and not the held-out ones."""
         step = fits[0].step
         if step.near_labels and step.node and not step.node.takes_groups:
+            known = list(jobs[0].values)
             jobs = [labelled.without_groups(job) for job in jobs[: len(self.given.jobs)]]
             run = Run(self.session, jobs, quiet=True)
-            run.execute(run.passes(fits[0].program.values))
+            run.execute(run.passes(known))
         return super()._fitted(fits, jobs, title)
 
     def _make_up(self) -> None:
