@@ -98,9 +98,10 @@ def trained(mosaic):
             return flowtex.load(graph, {"classes": 2})
         image = mosaic[0][..., 1] if grey else mosaic[0]
         if flowtex.load(graph).graph.learns_objects:
+            from skimage.filters import gaussian
             from skimage.measure import label
 
-            spots = label(mosaic[0][..., 1] > 110)
+            spots = label(gaussian(mosaic[0][..., 1], 2, preserve_range=True) > 110)
             pipeline = flowtex.load(graph, {"steps": 30, "networks": 1, "diameter": 8})
             return pipeline.train([(image, spots)], unlabelled="none", holdout=False)
         pipeline = flowtex.load(graph).train([(image, mosaic[1])], holdout=False)

@@ -178,7 +178,7 @@ def test_the_held_out_score_is_of_a_fit_with_the_made_up_examples(graph, pair, f
 
 
 def test_the_same_training_gives_the_same_file(nearest, pair, model):
-    flowtex.load(nearest).train([pair], workers=1, cache=False).save("again.ftx")
+    flowtex.load(nearest).train([pair], holdout=False, workers=1, cache=False).save("again.ftx")
     assert Path("again.ftx").read_bytes() == Path(model).read_bytes()
 
 
