@@ -1,5 +1,5 @@
 flowtex: 1
-description: classify with a pretrained network among its views, for larger patterns (extra `deep`)
+description: classify with DINOv2 among its views, for larger patterns (extra `pretrained`)
 params:
   backbone: facebook/dinov2-small         # a name on the Hugging Face Hub, or a folder
   bands: null                             # the three that the network sees, such as [4, 3, 2]
