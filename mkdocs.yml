@@ -56,10 +56,12 @@ nav:
           - how-to/objects.md
           - how-to/counting.md
           - how-to/classify-objects.md
+          - how-to/paint-objects.md
           - how-to/areas.md
       - Scale up:
           - how-to/batches.md
           - how-to/stacks.md
+          - how-to/paint-volumes.md
           - how-to/large-images.md
       - Build your own:
           - how-to/python.md
@@ -74,6 +76,7 @@ nav:
   - Reference:
       - Running:
           - reference/commands.md
+          - reference/window.md
           - reference/models.md
           - reference/pretrained.md
           - reference/scores.md

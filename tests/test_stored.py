@@ -15,6 +15,7 @@ from PIL import Image
 
 import flowtex
 from flowtex.io.labels import open_labels, read_labels
+from flowtex.paint.opening import open_project
 from flowtex.scores import confusion
 from flowtex_nodes.pretrained.backbone import PACKAGES
 
@@ -40,6 +41,20 @@ def test_strokes_keep_their_pixels_and_classes(path):
     np.testing.assert_array_equal(source.read(source.info.box).pixels, expected)
     classes = [(label, each.name, each.colour) for label, each in legend.items()]
     assert classes == [(1, "brick", (200, 80, 40)), (2, "grass", (60, 160, 60))]
+
+
+def test_a_project_opens_whole_and_its_model_is_known_to_be_current(tmp_path):
+    folder = shutil.copytree(Path(__file__).with_name("stored") / "0.3.0/study", tmp_path / "s")
+    with open_project([str(folder / "study.flowtex")]) as project:
+        assert [each.name for each in project.strokes.classes.values()] == ["ground", "square"]
+        assert [each.name for each in project.clicks.classes.values()] == ["small", "large"]
+        assert (project.strokes.pixels, project.clicks.pixels) == ({1: 96, 2: 16}, {1: 1, 2: 1})
+        assert project.images[1].section.pixel_size == (2, 2) and project.model_is_current
+        assert (project.graph.factors, project.objects.min_area) == ({2: 1.2}, "8um2")
+        labels = flowtex.load(project.model_path).run(project.names[1]).labels
+        assert np.count_nonzero(labels == 2) == 6**2 + 12**2
+    with open_project([str(folder / "outlined.flowtex")]) as project:
+        assert project.strokes.count == 2 and project.strokes.can_teach
 
 
 @pytest.mark.skipif(not all(map(find_spec, PACKAGES)), reason="needs the extra `pretrained`")

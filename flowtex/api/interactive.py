@@ -79,11 +79,8 @@ class Interactive(ExitStack):
         super().__init__()
         if not images:
             raise FlowtexError("interactive takes an image, or a list of one or more")
-        if pipeline.graph.learns_objects:
-            raise FlowtexError(
-                f"{pipeline.graph.name} learns from outlined objects, which is too slow to follow "
-                "the brush. Train it with `train`."
-            )
+        if not pipeline.model.learned:
+            _refuse_outlines(pipeline.graph)
         self._pipeline, self._images, self._keywords = pipeline, list(images), options
         self._options = chosen = Options.of(**options)
         if chosen.roi:
@@ -284,6 +281,7 @@ class Interactive(ExitStack):
         """Return the preview that learns from these images alone, as the saved model will."""
         if not self._frames:
             training.check_trainable(graph := self._previewed_graph())
+            _refuse_outlines(graph)
             given = [(image, self._options.for_image(image)) for image in self._images]
             self._stacks = opened_for_training(graph, given, self._options)
             plan = self._planned(graph)
@@ -336,6 +334,14 @@ class Interactive(ExitStack):
         if self._labels is None:
             raise FlowtexError("there are no labels yet. Call `fit` first.")
         return self._labels
+
+
+def _refuse_outlines(graph: Graph) -> None:
+    if graph.learns_objects:
+        raise FlowtexError(
+            f"{graph.name} learns from outlined objects, which is too slow to follow the brush. "
+            "Train it with `train`."
+        )
 
 
 def _as_now(labels: Any, names: ClassList, usual: bool) -> Any:

@@ -1,8 +1,8 @@
 """`flowtex paint`: label, see and correct in napari."""
 
-from contextlib import closing
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,12 +12,19 @@ from flowtex.cli.evaluate import Unlabelled
 
 def paint(
     context: typer.Context,
-    images: Annotated[
-        list[str], typer.Argument(metavar="IMAGE...", help="Several train one model.")
-    ],
+    files: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[PROJECT.flowtex] [IMAGE...]",
+            help="The images join the project, which is made if it is new. With neither, the "
+            "window asks.",
+            show_default=False,
+        ),
+    ] = None,
     graph: Annotated[
-        str, typer.Option("--graph", metavar="GRAPH", help="A graph file, or a shipped graph.")
-    ] = "classify",
+        str | None,
+        typer.Option("--graph", metavar="GRAPH", help="A graph or a model. Default: classify."),
+    ] = None,
     labels: Annotated[
         list[str] | None,
         typer.Option(
@@ -59,27 +66,22 @@ def paint(
     axes: o.Axes = None,
     range: o.Range = None,
 ) -> None:
-    """Paint strokes in napari, see the result at once, and save the model."""
+    """Paint strokes in napari, see the result and its objects, and run the model on all images."""
     from flowtex.paint.screen import check_screen
 
     check_screen()
 
-    from flowtex.api.training import check_model_path
-    from flowtex.paint.graphs import GraphChoice
-    from flowtex.paint.preview import Previewer
-    from flowtex.paint.project import Project
+    from flowtex.paint.opening import open_project
 
-    if out:
-        check_model_path(out, overwrite)
-    options = o.chosen(context)
-    choice = GraphChoice(graph, o.parsed(settings), tuple(plugins or ())).current()
-    how = {"classes": classes, "class_field": class_field, "unlabelled": unlabelled}
-    with closing(Previewer(images, options)) as previewer:
-        previewer.load(choice)
-        known = previewer.model_classes
-        with Project(images, labels or (), model_classes=known, **how, **options) as project:
-            from flowtex.paint.window.start import show
+    how: dict[str, Any] = {"graph": graph, "settings": o.parsed(settings), "plugins": plugins or ()}
+    how |= {"model": out, "overwrite": overwrite, **o.chosen(context)}
+    how |= {"classes": classes, "class_field": class_field, "unlabelled": unlabelled}
+    with ExitStack() as opened:
+        given = files or labels
+        project = (
+            opened.enter_context(open_project(files or (), labels or (), **how)) if given else None
+        )
 
-            for sheet in project.sheets:
-                options["progress"].note(f"the strokes are kept in {sheet.store.path}")
-            show(project, previewer, choice, out, overwrite)
+        from flowtex.paint.window.start import show
+
+        show(project, how)

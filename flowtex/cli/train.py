@@ -1,7 +1,8 @@
 """`flowtex train`: from labelled images to a model file."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,10 +13,18 @@ from flowtex.errors import FlowtexError
 
 def train(
     context: typer.Context,
-    graph: o.Graph,
-    out: Annotated[
-        Path, typer.Option("-o", "--out", metavar="MODEL.ftx", help="The model to write.")
+    graph: Annotated[
+        str,
+        typer.Argument(
+            metavar="GRAPH", help="A graph file, a shipped graph's name, or a PROJECT.flowtex."
+        ),
     ],
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            "-o", "--out", metavar="MODEL.ftx", help="The model to write. A project names its own."
+        ),
+    ] = None,
     pairs: Annotated[
         Path | None,
         typer.Option(metavar="FILE.csv", help="With the columns image,labels, and any for inputs."),
@@ -69,17 +78,28 @@ def train(
     """Make a model file from labelled images or scribbles."""
     from flowtex.api.opening import local_files
     from flowtex.api.options import Options
-    from flowtex.api.pipeline import check_model_path
+    from flowtex.api.pipeline import check_model_path, load
     from flowtex.api.training import options_of
     from flowtex.api.writing import refuse_replacing
     from flowtex.io.pairs import listed
+    from flowtex.paint.project_file import is_project
+    from flowtex.paint.training import training_of
 
     images, labels = images or [], labels or []
-    if len(images) != len(labels) or not (images or pairs):
+    if len(images) != len(labels) or not (images or pairs or is_project(graph)):
         raise FlowtexError("give --pairs FILE.csv, or one --labels for each --image")
+    given: list[tuple[Any, ...]] = list(zip(images, labels, strict=True))
+    params, options, fingerprint = o.parsed(settings), o.chosen(context), ""
+    if is_project(graph):
+        project = training_of(Path(graph), params, plugins or (), options)
+        fingerprint = "" if given or pairs else project.fingerprint
+        pipeline, options = project.pipeline, project.options
+        given, out = project.pairs + given, out or project.model
+    else:
+        pipeline = load(graph, params, plugins=plugins or ())
+    if not out:
+        raise FlowtexError("give -o MODEL.ftx, the model to write")
     check_model_path(out, overwrite)
-    given = list(zip(images, labels, strict=True))
-    pipeline, options = o.loaded(graph, settings, plugins), o.chosen(context)
     found, legend = listed(pairs or given, classes, pipeline.graph.inputs[1:])
     found += given if pairs else []
     each = [options_of(pair, pipeline.graph, Options.of(**options)) for pair in found]
@@ -98,6 +118,7 @@ def train(
         holdout=holdout,
         **options,
     )
+    pipeline.model = replace(pipeline.model, project=fingerprint)
     pipeline.save(out, overwrite=overwrite)
     print(pipeline.training)
     print(f"wrote {out}")

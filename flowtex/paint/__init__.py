@@ -1,1 +1,1 @@
-"""Paint, see, correct. Only `window` imports napari and Qt; the rest is what it shows and does."""
+"""This package is `flowtex paint`. Only `window` imports napari and Qt."""

@@ -1,4 +1,4 @@
-"""What to tell someone who is painting."""
+"""These functions say what someone who is painting should know, or do next."""
 
 from collections.abc import Mapping
 
@@ -26,9 +26,8 @@ def about_model(name: str, *, replaced: bool) -> str:
             "its own prediction returns if you undo or erase them."
         )
     return (
-        f"This is the prediction of {name}. Strokes do not add to that model: once two classes "
-        "are painted, a new one that learns from the strokes here alone is shown in its place. "
-        "To build on it, also open the images that it was trained on, with their strokes."
+        f"This is the prediction of {name}, whose own strokes are not at hand. New ones do not add "
+        "to it: once two classes are painted, a model of those strokes alone is shown instead."
     )
 
 
@@ -58,4 +57,4 @@ def _need(found: Training, classes: Legend) -> str:
     for label, each in classes.items():
         if label in found.cut:
             return f"Paint '{each.name}' in another place too: one stroke flatters the score."
-    return "Look for mistakes, and paint over them."
+    return "Paint over any mistakes, and then go on to Objects or Run."

@@ -1,22 +1,27 @@
-"""The graph in use: its files, the parameters that can be set, and the commands that run it."""
+"""This module describes the graph in use: its files, and the parameters that can be set."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
-from pydantic import PydanticUserError
+from pydantic import PositiveFloat, PydanticUserError, TypeAdapter, ValidationError
 
 from flowtex.api.pipeline import Pipeline, load
 from flowtex.contract.fingerprint import files_imported_by
+from flowtex.contract.manual import summary
+from flowtex.contract.node import Node
 from flowtex.contract.signature import Parameter
 from flowtex.errors import FlowtexError
 from flowtex.graph import document
 from flowtex.graph.graph import Graph
 from flowtex.graph.params import Setting, substitute
-from flowtex.shell import command_line
+
+FAVOUR = "favour"
+"""A graph with this parameter gets a slider that makes a class commoner or rarer."""
 
 Kind = Literal["flag", "choice", "whole", "number", "text"]
 _KINDS: dict[str, Kind] = {"boolean": "flag", "integer": "whole", "number": "number"}
@@ -25,13 +30,13 @@ _BY_VALUE: dict[type, Kind] = {bool: "flag", int: "whole", float: "number"}
 
 @dataclass(frozen=True)
 class GraphChoice:
-    """All that decides which graph is loaded. It differs once any of its files is saved."""
+    """This is all that decides which graph is loaded. It differs once one of its files is saved."""
 
     name: str
     settings: Mapping[str, Any] = field(default_factory=dict)
     plugins: tuple[Path, ...] = ()
     saved: Mapping[Path, tuple[int, int] | None] = field(default_factory=dict)
-    """The time and size of each file."""
+    """This has the time and size of each file."""
 
     def load(self) -> Pipeline:
         return load(self.name, self.settings, plugins=self.plugins)
@@ -50,6 +55,20 @@ class GraphChoice:
 
     def set(self, name: str, value: Any) -> Self:
         return replace(self, settings={**self.settings, name: value})
+
+    @property
+    def factors(self) -> dict[int, float]:
+        """The factors by which the odds of some classes are multiplied."""
+        given = self.settings.get(FAVOUR)
+        try:
+            return TypeAdapter(dict[int, PositiveFloat]).validate_python(given)
+        except ValidationError:  # There are none, or loading the graph will name the mistake.
+            return {}
+
+    def favouring(self, factors: Mapping[int, float]) -> Self:
+        others = {name: value for name, value in self.settings.items() if name != FAVOUR}
+        changed = {str(label): factor for label, factor in sorted(factors.items()) if factor != 1}
+        return replace(self, settings=others | ({FAVOUR: changed} if changed else {}))
 
 
 def file_state(file: Path) -> tuple[int, int] | None:
@@ -73,7 +92,7 @@ def _find_graphs(file: Path, found: set[Path], seen: frozenset[Path] = frozenset
 
 
 class Field(NamedTuple):
-    """A parameter, and the kind of control that its type asks for. Text is YAML, as in `--set`."""
+    """A field is a parameter with the control that suits its type. Text is YAML, as in `--set`."""
 
     name: str
     value: Any
@@ -81,27 +100,46 @@ class Field(NamedTuple):
     choices: tuple[Any, ...] = ()
     low: float | None = None
     high: float | None = None
+    about: str = ""
 
 
 def graph_fields(graph: Graph) -> list[Field]:
-    """The graph's own parameters. Each has the type of a node's parameter that it feeds."""
+    """Return the graph's own parameters. Each has the type of a node's parameter that it feeds."""
     fed = {
-        written[1:]: use.node.parameters[key]
+        written[1:]: (use.node, key)
         for use in graph.uses.values()
         for key, written in use.written.items()
         if isinstance(written, str) and written.startswith("$")
     }
-    return [_field(name, value, fed.get(name)) for name, value in graph.params.items()]
+    comments, fields = _comments(graph), []
+    for name, value in graph.params.items():
+        own = _node_field(name, value, *fed[name]) if name in fed else _field(name, value, None)
+        fields.append(own._replace(about=comments.get(name, own.about)))
+    return fields
+
+
+def _comments(graph: Graph) -> dict[str, str]:
+    """Return the comment beside each parameter in the graph's file."""
+    file = document.locate(graph.name)
+    text = file.read_text(encoding="utf-8", errors="replace") if file else ""
+    return dict(reversed(re.findall(r"(?m)^ +([\w-]+):[^#\n]* # *(.+)", text)))
 
 
 def node_fields(graph: Graph, name: str) -> list[Field]:
-    """Those of the node behind an output or inner name."""
+    """Return the parameters of the node behind an output or inner name."""
     (ref,) = graph.select([name]).values()
     if not (use := graph.uses.get(ref.name)):
         return []
     scope = {key: Setting(value, "") for key, value in graph.params.items()}
     values = substitute(Setting(dict(use.written), ""), scope).value
-    return [_field(f"{use.name}.{k}", v, use.node.parameters[k]) for k, v in values.items()]
+    return [_node_field(f"{use.name}.{k}", v, use.node, k) for k, v in values.items()]
+
+
+def _node_field(name: str, value: Any, node: Node, key: str) -> Field:
+    """A node's docstring explains a parameter in the indented lines under its name."""
+    found = re.search(rf"(?m)^(?:\w+, )*{key}(?:, \w+)*\n((?: .*\n?)+)", node.__doc__ or "")
+    about = " ".join(found[1].split()) if found else f"Of {node.name}: {summary(node)}"
+    return _field(name, value, node.parameters[key])._replace(about=about)
 
 
 def _field(name: str, value: Any, parameter: Parameter | None) -> Field:
@@ -121,7 +159,7 @@ def _field(name: str, value: Any, parameter: Parameter | None) -> Field:
 
 
 def showable(graph: Graph) -> list[str]:
-    """The outputs, and then the inner nodes, that are images."""
+    """Return the outputs, and then the inner nodes, that are images."""
 
     def is_image(name: str) -> bool:
         (ref,) = graph.select([name]).values()
@@ -131,35 +169,5 @@ def showable(graph: Graph) -> list[str]:
 
 
 def as_typed(value: Any) -> str:
-    """Text that `--set` reads as this value."""
+    """Return text that `--set` reads as this value."""
     return json.dumps(value, ensure_ascii=False)
-
-
-def train_command(
-    choice: GraphChoice, pairs: Sequence[tuple[str, Path]], model: Path, options: Mapping[str, Any]
-) -> str:
-    words: list[Any] = ["flowtex", "train", choice.name]
-    for image, strokes in pairs:
-        words += ["--image", image, "--labels", strokes]
-    return command_line([*words, *_flags(choice, options), "-o", model])
-
-
-def run_command(choice: GraphChoice, image: str, out: Path, options: Mapping[str, Any]) -> str:
-    words = ["flowtex", "run", choice.name, image, *_flags(choice, options), "-o", out]
-    return command_line(words)
-
-
-def _flags(choice: GraphChoice, options: Mapping[str, Any]) -> Iterator[Any]:
-    for name, value in choice.settings.items():
-        yield from ("--set", f"{name}={as_typed(value)}")
-    for plugin in choice.plugins:
-        yield from ("--plugin", plugin)
-    for name, value in options.items():
-        if name == "inputs":
-            yield from (word for pair in value.items() for word in ("--input", "=".join(pair)))
-        elif name == "by_plane":
-            yield from ["--by-plane"] * bool(value)
-        elif value is False:
-            yield f"--no-{name}"
-        elif value is not None:
-            yield from (f"--{name.replace('_', '-')}", value)

@@ -1,4 +1,4 @@
-"""Whether a window can open. Where it cannot, Qt would abort the process with its own message."""
+"""This module checks that a window can open. Otherwise Qt would abort with its own message."""
 
 import importlib.util
 import os

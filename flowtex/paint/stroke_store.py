@@ -1,4 +1,4 @@
-"""Writing strokes to their folder as they are painted."""
+"""This module writes strokes to their folder as they are painted."""
 
 import json
 import os
@@ -25,33 +25,33 @@ from flowtex.io.sinks.palette import colour_of
 from flowtex.io.sinks.publish import replacing
 from flowtex.io.units import METRES
 
+COPIED = ".imported"
+"""This file, in a folder of strokes, lists the fingerprints of the labels that were copied in."""
+
 
 class StrokeStore:
-    """Keeps a folder equal to the latest strokes. It has one writer at a time."""
+    """A store keeps a folder equal to the latest strokes. It has one writer at a time."""
 
     def __init__(self, path: Path, grid: Grid) -> None:
-        """Open the strokes at `path`, or make empty ones on `grid`."""
-        from filelock import FileLock, Timeout
+        """Open the strokes at `path`. If there are none, the first `save` makes the folder."""
+        from filelock import FileLock
 
-        self.path = path
-        if not os.path.lexists(path):
-            with replacing(path) as draft:
-                _create(draft, Strokes(str(path), grid))
-        elif not is_strokes(path):
-            raise FlowtexError(f"{path}: this exists, and holds no strokes. Move it away.")
+        self.path, self.exists = path, os.path.lexists(path)
         self._lock = FileLock(path / ".lock", timeout=0, thread_local=False)
-        with self._writing():
-            try:
-                self._lock.acquire()
-            except Timeout:
-                raise FlowtexError(f"{path}: another window is painting these strokes.") from None
-        self.strokes = read_strokes(path)
-        """What is on disk, unless a full disk has interrupted a save."""
+        self.strokes = Strokes(str(path), grid)
+        """These strokes are on disk, unless a full disk has interrupted a save."""
         self._interrupted = False
+        if self.exists:
+            if not is_strokes(path):
+                raise FlowtexError(f"{path}: this exists, and holds no strokes. Move it away.")
+            self._claim()
+            self.strokes = read_strokes(path)
 
     def save(self, strokes: Strokes) -> None:
         """Write what differs."""
         with self._writing():
+            if not self.exists:
+                self._make_folder()
             if not (self.path / ".zattrs").exists():  # The folder was moved or deleted.
                 _create(self.path, strokes)
                 self._interrupted = True
@@ -64,9 +64,18 @@ class StrokeStore:
                 _finish(self.path)
         self.strokes, self._interrupted = strokes, False
 
+    def has_copied(self, fingerprint: str) -> bool:
+        return (self.path / COPIED).exists() and fingerprint in (self.path / COPIED).read_text()
+
+    def record_copy(self, fingerprint: str) -> None:
+        if self.exists:
+            with self._writing(), (self.path / COPIED).open("a") as record:
+                print(fingerprint, file=record)
+
     def close(self, *, keep_empty: bool = True) -> None:
         self._lock.release()
-        if not (keep_empty or self.strokes.planes or self._interrupted):
+        needed = self.strokes.planes or self._interrupted or (self.path / COPIED).exists()
+        if self.exists and not (keep_empty or needed):
             shutil.rmtree(self.path, ignore_errors=True)
 
     def __enter__(self) -> Self:
@@ -74,6 +83,27 @@ class StrokeStore:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _make_folder(self) -> None:
+        if os.path.lexists(self.path):
+            raise FlowtexError(
+                f"{self.path}: another window has painted these strokes since this one opened "
+                "them, so this edit is not saved. Close both, and open the image again."
+            )
+        with replacing(self.path) as draft:
+            _create(draft, self.strokes)
+        self._claim()
+        self.exists = True
+
+    def _claim(self) -> None:
+        from filelock import Timeout
+
+        with self._writing():
+            try:
+                self._lock.acquire()
+            except Timeout:
+                message = f"{self.path}: another window is painting these strokes."
+                raise FlowtexError(message) from None
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -94,7 +124,7 @@ def _replace(file: Path, content: bytes) -> None:
 def _changes(before: Strokes, after: Strokes) -> dict[str, bytes]:
     """Return the new content of each file that differs. A square that is gone has none."""
     changes = {}
-    if after.known != before.known:
+    if (after.known, after.grid) != (before.known, before.grid):
         changes[".zattrs"] = json.dumps(_attributes(after)).encode()
     for plane in {*before.planes, *after.planes}:
         old, new = before.planes.get(plane, {}), after.planes.get(plane, {})

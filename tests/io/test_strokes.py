@@ -166,8 +166,10 @@ def test_strokes_remember_which_way_up_the_photograph_was(tmp_path):
 
 def test_a_store_has_one_writer_and_replaces_nothing(tmp_path):
     grid = Grid(10, 10)
-    with StrokeStore(tmp_path / "s.zarr", grid), pytest.raises(FlowtexError, match="another win"):
-        StrokeStore(tmp_path / "s.zarr", grid)
+    with StrokeStore(tmp_path / "s.zarr", grid) as store:
+        store.save(store.strokes)
+        with pytest.raises(FlowtexError, match="another window"):
+            StrokeStore(tmp_path / "s.zarr", grid)
     StrokeStore(tmp_path / "s.zarr", grid).close(keep_empty=False)
     assert not list(tmp_path.iterdir())
     (tmp_path / "s.zarr").write_text("mine")

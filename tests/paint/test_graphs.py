@@ -1,12 +1,12 @@
 import shlex
-from pathlib import Path
 
 import pytest
 
 import flowtex
 from flowtex.cli.options import parsed
 from flowtex.graph.document import shipped
-from flowtex.paint.graphs import GraphChoice, graph_fields, node_fields, showable, train_command
+from flowtex.paint.commands import CommandLine, flags
+from flowtex.paint.graphs import GraphChoice, graph_fields, node_fields, showable
 
 PLUGIN = '''
 from typing import Annotated, Literal
@@ -24,12 +24,18 @@ def typed_knobs(
     limit: float | None = 2.0,
     sizes: tuple[int, ...] = (1, 2),
 ) -> flowtex.Planes:
-    """Does nothing."""
+    """Do nothing.
+
+    kind, count
+        These two are
+        explained together.
+    """
     return image
 '''
 GRAPH = """
 flowtex: 1
-params: {gain: 2}
+params:
+  gain: 2  # how loud it is
 nodes:
   a: {use: USED, in: image, with: {gain: $gain}}
 outputs: {out: a}
@@ -49,7 +55,7 @@ def choice(tmp_path):
 def test_parameters_get_controls_by_their_types(choice):
     graph = choice.load().graph
     assert [each[:3] for each in graph_fields(graph)] == [("gain", 2, "number")]
-    fields = {each.name.removeprefix("a.a.a."): each[1:] for each in node_fields(graph, "out")}
+    fields = {each.name.removeprefix("a.a.a."): each[1:-1] for each in node_fields(graph, "out")}
     assert fields == {
         "on": (True, "flag", (), None, None),
         "kind": ("b", "choice", ("a", "b"), None, None),
@@ -79,10 +85,15 @@ def test_every_control_of_a_shipped_graph_can_be_set(name):
 def test_the_command_says_what_was_chosen():
     settings = {"a.kind": "no; it's", "sizes": [1, 2.5], "tiny": 1e-05, "limit": None}
     options = {"bands": "3,2", "level": 0, "cache": False, "mask": None, "inputs": {"dem": "d.tif"}}
-    pairs = [("my $image.tif", Path("s.zarr"))]
-    words = shlex.split(
-        train_command(GraphChoice("g.yaml", settings), pairs, Path("m.ftx"), options)
-    )
-    assert words[:7] == ["flowtex", "train", "g.yaml", "--image", pairs[0][0], "--labels", "s.zarr"]
-    assert parsed(words[8:15:2]) == settings
-    assert " ".join(words[15:]) == "--bands 3,2 --level 0 --no-cache --input dem=d.tif -o m.ftx"
+    command = CommandLine("", ["run", "my $image.tif", *flags(GraphChoice("g", settings), options)])
+    words = shlex.split(str(command))
+    assert words[:3] == ["flowtex", "run", "my $image.tif"] and parsed(words[4:11:2]) == settings
+    assert " ".join(words[11:]) == "--bands 3,2 --level 0 --no-cache --input dem=d.tif"
+
+
+def test_parameters_are_explained_by_comments_and_docstrings(choice):
+    graph = choice.load().graph
+    assert graph_fields(graph)[0].about == "how loud it is"
+    about = {each.name.rpartition(".")[2]: each.about for each in node_fields(graph, "out")}
+    assert about["count"] == about["kind"] == "These two are explained together."
+    assert about["on"] == "Of typed_knobs: Do nothing."

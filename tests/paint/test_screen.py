@@ -26,6 +26,6 @@ def test_it_says_what_to_do_without_a_display(cli, monkeypatch):
 
 
 def test_only_the_window_imports_napari():
-    modules = "flowtex.cli, flowtex.paint.project, flowtex.paint.preview, flowtex.paint.brushwork"
+    modules = "flowtex.cli, flowtex.paint.opening, flowtex.paint.preview, flowtex.paint.batch"
     check = f"import sys, {modules}; assert not {{'napari', 'qtpy'}} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", check], check=True)

@@ -1,4 +1,4 @@
-"""The real window under Xvfb. What is done at it is in `sittings.py`."""
+"""These tests open the real window under Xvfb. What is done at it is in `scenarios.py`."""
 
 import importlib.util
 import os
@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import tifffile
 import zarr
@@ -64,12 +65,12 @@ def folder(tmp_path, monkeypatch, mosaic):
     Path("quick.yaml").write_text(QUICK)
 
 
-def play(sitting, *arguments, killed=False):
+def play(scenario, *arguments, killed=False):
     """napari keeps its settings in the test's folder, and not the user's."""
     own = {"XDG_CONFIG_HOME": str(Path("config").absolute()), "XDG_CACHE_HOME": str(Path.cwd())}
-    hand = [sys.executable, HERE / "hand.py", f"{HERE / 'sittings.py'}:{sitting}", *arguments]
+    driver = [sys.executable, HERE / "driver.py", f"{HERE / 'scenarios.py'}:{scenario}", *arguments]
     ended = subprocess.run(
-        [*SCREEN, *hand],
+        [*SCREEN, *driver],
         env=os.environ | own | {"QT_QPA_PLATFORM": "xcb"},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -80,22 +81,22 @@ def play(sitting, *arguments, killed=False):
 
 
 def test_paint_correct_kill_reopen_save_and_run(cli):
-    play("first_sitting", "paint", "photo.png", "-o", "model.ftx", killed=True)
-    play("second_sitting", "paint", "photo.png", "-o", "model.ftx")
+    play("until_killed", "paint", "photo.png", "-o", "model.ftx", killed=True)
+    play("after_the_kill", "paint", "photo.png", "-o", "model.ftx")
     assert cli("run", "model.ftx", "photo.png", "-o", "line.tif")[0] == 0
     labels = tifffile.imread("line.tif")
-    assert (labels == tifffile.imread("window.tif")).all()
+    assert (labels == tifffile.imread("model-results/photo.tif")).all()
     assert (labels == np.load("preview.npy")).mean() > 0.9
     assert labels[125, 140] == int(Path("patch.txt").read_text())
 
     saved = Path("model.ftx").read_bytes()
-    for name in ("model.ftx", "window.tif"):
+    for name in ("model.ftx", "model-results/photo.tif"):
         Path(name).unlink()
     for line in Path("commands.txt").read_text().split("\n\n"):
         code, said = cli(*shlex.split(line)[1:])
         assert code == 0, said
     assert Path("model.ftx").read_bytes() == saved
-    assert (labels == tifffile.imread("window.tif")).all()
+    assert (labels == tifffile.imread("model-results/photo.tif")).all()
 
 
 def test_a_gigapixel_slide(mosaic):
@@ -146,6 +147,23 @@ def test_opened_images_join_the_one_panel(mosaic):
     bands = np.moveaxis(mosaic[0][..., [0, 1, 2, 0, 1]], -1, 0)
     tifffile.imwrite("five.tif", bands, imagej=True, metadata={"axes": "CYX"})
     play("opening_more_images", "paint", "photo.png", "--graph", "quick.yaml")
+
+
+def test_from_an_empty_window_to_counts_of_two_kinds(discs):
+    Image.fromarray(discs[0]).save("discs.png")
+    Image.fromarray(discs[0][:60]).save("fewer.png")
+    play("counting_objects", "paint")
+    counts = pd.read_csv("study-results/counts.csv")
+    assert counts["count"].tolist() == [16, 9, 6, 4] and set(counts["unit"]) == {
+        "square micrometer"
+    }
+
+
+def test_outlined_objects_train_a_detector(discs):
+    Image.fromarray(discs[0]).save("discs.png")
+    detect = "--graph", "detect", "--set", "steps=80"
+    play("outlining_objects", "paint", "discs.flowtex", "discs.png", *detect)
+    assert "outlines: discs.png.outlines.zarr" in Path("discs.flowtex").read_text()
 
 
 def test_from_naparis_menu():

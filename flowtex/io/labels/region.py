@@ -15,6 +15,7 @@ from flowtex.io.labels.drawing import is_drawing, read_drawing
 from flowtex.io.labels.fit import check_orientation, on_grid
 from flowtex.io.labels.polygons import polygon_source
 from flowtex.io.labels.rasters import as_classes, open_stored, sampled
+from flowtex.io.labels.stroke_files import is_strokes, read_strokes
 from flowtex.io.legend import folded, zero_is_background
 from flowtex.io.shared import once
 from flowtex.io.sources.axes import Following
@@ -53,6 +54,12 @@ def open_region(
         kept = _chosen(location.name, values, {str(label): label for label in drawing.classes})
         ids = {label: int(label in kept) for label in drawing.classes}
         return polygon_source(location, image, None, ids, drawing=drawing)
+    band = {"channels": ("inside",), "dtype": np.dtype("u1")}
+    if is_strokes(mask):
+        strokes = read_strokes(mask)
+        kept = _chosen(strokes.name, values, {e.name: n for n, e in strokes.known.items()})
+        ids = strokes.plane_for(image, reading).values
+        return on_grid(Converted.of([ids], _inside, kept, False, **band), image, reading)
     source = open_stored(mask, Following(image=reading))
     legend = source.raster.legend
     kept = _chosen(source.name, values, {each.name: n for n, each in legend.items()})
@@ -60,7 +67,6 @@ def open_region(
     if not values:
         check = partial(_check_is_plain, source, zero_is_inside)
         once(reading.shared, "the mask's values", check)
-    band = {"channels": ("inside",), "dtype": np.dtype("u1")}
     inside = Converted.of([as_classes(source)], _inside, kept, zero_is_inside, **band)
     return on_grid(inside, image, reading)
 

@@ -1,1 +1,1 @@
-"""The napari plugin: layers, controls and workers around the rest of `flowtex.paint`."""
+"""This package is the napari plugin. It has the layers and controls around `flowtex.paint`."""

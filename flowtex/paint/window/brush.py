@@ -1,30 +1,26 @@
-"""The layer that is painted on. It holds what is in view, and moves with it."""
+"""A brush is the layer that is painted on. It holds what is in view, and moves with it."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import napari
 import numpy as np
-from napari.utils.colormaps import DirectLabelColormap
 from qtpy.QtCore import QTimer
 
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io.image import Legend
 from flowtex.io.labels.strokes import DTYPE
-from flowtex.io.sinks.palette import hex_colour
-from flowtex.paint.brushwork import Brushwork
-from flowtex.paint.project import Project
+from flowtex.io.sources.joined import name_of
+from flowtex.paint.stroke_buffer import StrokeBuffer
+from flowtex.paint.stroke_set import StrokeSet
+from flowtex.paint.window.colours import class_colours
 from flowtex.paint.window.picture import Picture, View
 
 BRUSH_SHARE, BRUSH_SIZES = 1 / 70, (3, 15)
-"""The brush at first: a share of the view's side, within these limits."""
-
-
-def class_colours(labels: Iterable[int], classes: Legend) -> DirectLabelColormap:
-    colours: dict[int | None, str] = {label: hex_colour(label, classes) for label in labels}
-    return DirectLabelColormap(color_dict=colours | {0: "transparent", None: "white"})
+"""At first the brush is this share of the view's side, within these limits."""
 
 
 class Labels(napari.layers.Labels):
@@ -43,64 +39,68 @@ class Labels(napari.layers.Labels):
 
 
 class Brush:
+    """`edited` is called after each edit, with any message or error that comes of it."""
+
     def __init__(
         self,
-        viewer: napari.Viewer,
         picture: Picture,
-        project: Project,
-        sheet: int,
-        edited: Callable[[str], None],
+        strokes: StrokeSet,
+        image: int,
+        name: str,
+        edited: Callable[[str | FlowtexError], None],
     ) -> None:
-        """`edited` is called after each edit, with anything that there is to say of it."""
-        self._picture, self._project, self._sheet, self._edited = picture, project, sheet, edited
+        self._picture, self.strokes, self._image, self._edited = picture, strokes, image, edited
         self._view, self._dragging = picture.view(), False
-        self._work: Brushwork | None = None
+        self._buffer: StrokeBuffer | None = None
         self._classes: Legend | None = None
         self.latest: Box | None = None
-        """Where the last stroke was made."""
-        self.layer = Labels(np.zeros((1, 1), DTYPE), name="strokes", opacity=1)
+        """The last stroke was made here."""
+        self.layer = Labels(np.zeros((1, 1), DTYPE), name=name, opacity=1)
         self.layer.step = self._step
         self.show()
         self.layer.brush_size = np.clip(max(self.layer.data.shape) * BRUSH_SHARE, *BRUSH_SIZES)
         self.layer.events.paint.connect(self._painted)
         self.layer.mouse_drag_callbacks.append(self._drag)
-        viewer.add_layer(self.layer)
+        for position in range(9):
+            self.layer.bind_key(str(position + 1), partial(self._choose, position), overwrite=True)
 
     def follow(self, view: View) -> None:
-        if not view.box.area or self._in_use:
+        if not view.box.area or self.in_use:
             return
         if (corners := self._corners()).size:  # Or the polygon would be cut off.
             around = Box(*map(int, corners.min(0)), *map(int, corners.max(0))).grown(2)
-            view = view._replace(box=(view.box | around) & self._picture.info.box)
+            view = view._replace(box=(view.box | around) & self._picture.section.box)
         self._view = view
-        if not (self._work and self._work.suits(*view)):
+        if not (self._buffer and self._buffer.covers(*view)):
             self._commit()
             self.show()
 
     def show(self) -> None:
-        """Draw the strokes and classes as the project has them."""
+        """Draw the strokes and classes as they are saved."""
         layer, corners = self.layer, self._corners()
-        self._work = Brushwork.of(self._project.strokes[self._sheet], *self._view)
-        layer.data, frame = self._work.ids, self._work.frame
-        for name, value in self._picture.placed(frame).items():
+        self._buffer = StrokeBuffer.of(
+            self.strokes.by_image[self._image], self._picture.section, *self._view
+        )
+        layer.data, crop = self._buffer.ids, self._buffer.crop
+        for name, value in self._picture.placed(crop).items():
             setattr(layer, name, value)
         if corners.size:
-            cells = corners / frame.stride - (frame.cells.top, frame.cells.left)
+            cells = corners / crop.stride - (crop.cells.top, crop.cells.left)
             layer._overlays["polygon"].points = cells.tolist()
         layer.brush_size = layer.brush_size  # Which redraws the cursor at the new scale.
         self._colour()
 
     @property
-    def _in_use(self) -> bool:
+    def in_use(self) -> bool:
         """Whether napari is in the midst of a stroke, whose points count this array's cells."""
         return self._dragging or self.layer._overlays["brush_stroke"].active
 
     def _corners(self) -> np.ndarray:
         """Return the corners of an unfinished polygon, in the image's pixels."""
-        if not (self._work and (points := self.layer._overlays["polygon"].points)):
+        if not (self._buffer and (points := self.layer._overlays["polygon"].points)):
             return np.empty((0, 2))
-        frame = self._work.frame
-        return np.add(points, (frame.cells.top, frame.cells.left)) * frame.stride
+        crop = self._buffer.crop
+        return np.add(points, (crop.cells.top, crop.cells.left)) * crop.stride
 
     def _drag(self, layer: Labels, event: Any) -> Iterator[None]:
         self._dragging = layer.mode in ("paint", "erase", "fill")
@@ -112,9 +112,9 @@ class Brush:
             self._dragging = False
 
     def _colour(self) -> None:
-        if (classes := self._project.classes) != self._classes:
+        if (classes := self.strokes.classes) != self._classes:
             self._classes = classes
-            self.layer.colormap = class_colours(classes, classes)
+            self.layer.colormap = class_colours(classes, classes, dark=self._picture.reader.is_dark)
             names = [each.name for each in classes.values()]
             self.layer.features = {"index": [0, *classes], "class": ["", *names]}
 
@@ -124,31 +124,47 @@ class Brush:
         QTimer.singleShot(0, self._commit_unless_in_use)
 
     def _commit_unless_in_use(self) -> None:
-        if not self._in_use:
+        if not self.in_use:
             self._commit()
 
     def _commit(self) -> None:
-        if not (work := self._work) or not (changed := work.changed()):
+        if not (buffer := self._buffer) or not (changed := buffer.changed()):
             return
         try:
-            work.check(changed, filled=self.layer.mode == "fill")
-            self._project.paint(self._sheet, work.plane, partial(work.applied, changed=changed))
+            buffer.check(changed, filled=self.layer.mode == "fill")
+            self._save(buffer)
         except FlowtexError as error:
             self.show()
-            self._edited(str(error))
+            self._edited(error)
             return
-        work.known[...] = work.ids
-        self.latest = changed.refined(work.frame.stride)
+        buffer.saved[...] = buffer.ids
+        self.latest = changed.refined(buffer.crop.stride)
         self._colour()
         self._edited("")
 
+    def _save(self, buffer: StrokeBuffer) -> None:
+        if changed := buffer.changed():
+            edit = partial(buffer.applied, changed=changed)
+            self.strokes.paint(self._image, f"a stroke on {self._place(buffer)}", edit)
+
+    def _place(self, buffer: StrokeBuffer) -> str:
+        planes = (
+            f", {a.name}={n}" for a, n in zip(buffer.section.stack, buffer.plane, strict=True)
+        )
+        return Path(name_of(self._picture.reader.name)).name + "".join(planes)
+
+    def _choose(self, position: int, _: Labels) -> None:
+        if position < len(self.strokes.classes):
+            self.layer.selected_label = list(self.strokes.classes)[position]
+
     def _step(self, forwards: bool) -> None:
-        if self._in_use:
+        if self.in_use:
             return
+        said: str | FlowtexError
         try:
-            what = self._project.redo() if forwards else self._project.undo()
+            what = self.strokes.redo() if forwards else self.strokes.undo()
             said = f"{'redid' if forwards else 'undid'} {what}." if what else ""
         except FlowtexError as error:
-            said = str(error)
+            said = error
         self.show()
         self._edited(said)

@@ -25,21 +25,22 @@ from flowtex.errors import FlowtexError
 from flowtex.graph.graph import Graph
 from flowtex.graph.syntax import parse
 from flowtex.paint.graphs import Field, as_typed, graph_fields, node_fields, showable
-from flowtex.paint.preview import Shown
-from flowtex.paint.window.texts import narrow_list, plain_label
+from flowtex.paint.preview import LayerSource
+from flowtex.paint.window.widgets import narrow_list, plain_label, tooltip
 
 NO_NODE = "(none)"
 LARGEST_WHOLE = 2**31 - 1
 SHORTEST = -128
-"""`QLocale.FloatingPointShortest`, which the bindings of Qt spell differently."""
+"""This is `QLocale.FloatingPointShortest`, which the bindings of Qt spell differently."""
 
 
 class NodeTab(QScrollArea):
     chosen = Signal()
+    slid = Signal()
     changed = Signal(str, object)
-    """A parameter's name as `--set` has it, and its value."""
+    """This carries a parameter's name as `--set` has it, and its value."""
     reset = Signal()
-    refused = Signal(str)
+    refused = Signal(object)
 
     def __init__(self) -> None:
         super().__init__(widgetResizable=True)
@@ -68,13 +69,13 @@ class NodeTab(QScrollArea):
         self.setWidget(inner)
 
     @property
-    def shown(self) -> Shown | None:
+    def shown(self) -> LayerSource | None:
         if self.node.currentIndex() < 1:
             return None
         moved = {dim: slider.value() for dim, slider in self.sliders.items() if slider.value()}
-        return Shown(self.node.currentText(), moved)
+        return LayerSource(self.node.currentText(), moved)
 
-    def suit(self, graph: Graph) -> None:
+    def follow_graph(self, graph: Graph) -> None:
         """A graph that learns nothing has no prediction, so it begins with its first output."""
         names, first = showable(graph), self._graph is None
         was = names[0] if first and names and not graph.trainable else self.node.currentText()
@@ -104,6 +105,7 @@ class NodeTab(QScrollArea):
             slider.setValue(places.get(dim, 0))
             self.sliders[dim], label = slider, plain_label()
             slider.valueChanged.connect(tick := partial(_show_tick, label, dim, ticks))
+            slider.valueChanged.connect(lambda _: self.slid.emit())
             tick(slider.value())
             self._along.addRow(label)
             self._along.addRow(slider)
@@ -130,7 +132,12 @@ class NodeTab(QScrollArea):
             _empty(self._parameters)
             for each in fields:
                 self.controls[each.name] = self._control(each)
-                self._parameters.addRow(plain_label(_title(each.name)), self.controls[each.name])
+                self._parameters.addRow(
+                    label := plain_label(_title(each.name)), self.controls[each.name]
+                )
+                about = tooltip(f"{each.about}\n--set {each.name}=...".strip())
+                for widget in (label, self.controls[each.name]):
+                    widget.setToolTip(about)
 
     def _control(self, field: Field) -> QWidget:
         tell = partial(self._tell, field.name)
@@ -148,7 +155,6 @@ class NodeTab(QScrollArea):
         else:
             control = _spin_box(field)
             control.valueChanged.connect(tell)
-        control.setToolTip(f"--set {field.name}=...")
         return control
 
     def _typed(self, name: str, control: QLineEdit) -> None:
@@ -157,7 +163,7 @@ class NodeTab(QScrollArea):
             try:
                 self._tell(name, parse(control.text(), name))
             except FlowtexError as error:
-                self.refused.emit(str(error))
+                self.refused.emit(error)
 
     def _tell(self, name: str, value: Any) -> None:
         """The control stays as it is when the graph comes back with this value."""
@@ -166,7 +172,7 @@ class NodeTab(QScrollArea):
 
 
 class _NumberBox(QDoubleSpinBox):
-    """Shows the digits that a number has, be it 0.00001 or 16."""
+    """This box shows the digits that a number has, be it 0.00001 or 16."""
 
     def textFromValue(self, value: float) -> str:
         return self.locale().toString(value, "f", SHORTEST)

@@ -1,357 +1,425 @@
-"""The dock. It looks at the viewer many times a second, and asks for whatever is out of date."""
+"""The panel joins the controls, the canvas and the previewer.
 
-from collections.abc import Callable, Iterator
+Whatever changes, it calls `refresh`, which describes what should be shown as a `Request`. The
+previewer answers on its worker, and `_receive` hands each answer to the layer or tab that shows it.
+"""
+
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import napari
-from qtpy.QtCore import Qt, QTimer
-from qtpy.QtWidgets import QApplication, QTabWidget, QVBoxLayout, QWidget
+from qtpy.QtCore import QFileSystemWatcher
+from qtpy.QtWidgets import QApplication, QTabWidget, QWidget
 
+from flowtex.api.pipeline import Pipeline
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
-from flowtex.graph.graph import Graph
-from flowtex.io.sources.joined import name_of
 from flowtex.learn.findings import Training
-from flowtex.paint import advice
+from flowtex.paint import doubt
 from flowtex.paint.graphs import GraphChoice
+from flowtex.paint.objects import FoundObjects, ObjectQuery, part_around
+from flowtex.paint.outlines import OutlineSet
+from flowtex.paint.predictor import Setup, check_alike
 from flowtex.paint.preview import (
     LARGEST_VIEW,
-    News,
-    Piece,
+    EmptyLayers,
+    LayerPart,
     Previewer,
     Request,
-    Step,
-    Untaught,
-    classes_painted,
+    Solid,
+    Suitability,
     region_for,
 )
 from flowtex.paint.project import Project
-from flowtex.paint.window.classes import ClassTable
-from flowtex.paint.window.errands import Errand, Errands
-from flowtex.paint.window.exports import Exports
+from flowtex.paint.window.canvas import Canvas
+from flowtex.paint.window.images import ImageList
+from flowtex.paint.window.layers import MARKER, NODE, OBJECTS, PREDICTION
 from flowtex.paint.window.nodes import NodeTab
-from flowtex.paint.window.picture import View
-from flowtex.paint.window.stage import NODE, Stage
+from flowtex.paint.window.objects import ObjectsTab
+from flowtex.paint.window.outlining import OutlineTab
+from flowtex.paint.window.painting import PaintTab
+from flowtex.paint.window.run import RunTab
 from flowtex.paint.window.status import Status
-from flowtex.paint.window.texts import narrow_list, plain_label
+from flowtex.paint.window.threads import new_worker
+from flowtex.paint.window.widgets import column
+from flowtex.paint.worker import Activity, Notice
 
-LOOK_MS, FILES_MS = 60, 400
-WIDTH = 330
+WIDTH = 350
 
 
 class Panel(QWidget):
-    """`previewer` has loaded `choice`. The panel closes both it and the project."""
+    """The panel closes the project when it is closed itself."""
 
-    def __init__(
-        self,
-        viewer: napari.Viewer,
-        project: Project,
-        previewer: Previewer,
-        choice: GraphChoice,
-        model: Path | None = None,
-        overwrite: bool = False,
-    ) -> None:
+    def __init__(self, viewer: napari.Viewer, project: Project) -> None:
         super().__init__(minimumWidth=WIDTH)
-        self.viewer, self.project, self._previewer = viewer, project, previewer
-        self._choice, self._graph = choice, previewer.load(choice)
-        self._first_settings, self._loaded = choice.settings, choice
-        self._errands = Errands(previewer.watch)
+        self.viewer, self.project, self._closed = viewer, project, False
+        self._loaded, self._pipeline = project.graph, project.graph.load()
+        self._worker = new_worker()
+        self._previewer = Previewer(self._worker)
         self._asked: Request | None = None
-        self._seen: View | None = None
-        self._step, self._exporting, self._broken = Step(""), False, False
+        self._broken = False
         self.score: Training | None = None
         """The score of the present strokes, once it is known."""
-        self.images = narrow_list(focusPolicy=Qt.FocusPolicy.NoFocus)
-        self.classes, self.nodes, self.status = ClassTable(project), NodeTab(), Status()
-        self.exports = Exports(project, previewer, model, overwrite)
-        self.advice, self.tabs = plain_label(), QTabWidget()
-        self._arrange()
-        self._open_sheet(0)
+        self._notices: dict[str, list[str]] = {}
+        self._visited: tuple[doubt.Place, ...] = ()
+        self._seeking = False
+        self._files = QFileSystemWatcher(self)
+        self.canvas, self.status = Canvas(viewer, project), Status()
+        self.images, self.tabs = ImageList(project), QTabWidget()
+        self.painting, self.objects = self._first_tab(), ObjectsTab(project)
+        self.running, self.nodes = RunTab(project, self.status), NodeTab()
+        titles = {
+            "1 Outline" if project.learns_objects else "1 Paint": self.painting,
+            "2 Objects": self.objects,
+            "3 Run": self.running,
+        }
+        for title, tab in (titles | {"Graph": self.nodes}).items():
+            self.tabs.addTab(tab, title)
+        self.tabs.setCurrentWidget(self.painting if self._pipeline.graph.trainable else self.nodes)
+        layout = column(self, self.images, self.tabs, self.status, stretch=self.tabs)
+        layout.setContentsMargins(6, 6, 6, 2)
+        self.nodes.follow_graph(self._pipeline.graph)
+        strokes = project.strokes
+        first = (
+            strokes.next_number if isinstance(strokes, OutlineSet) else next(iter(strokes.classes))
+        )
+        self.canvas.layers.brush.layer.selected_label = first
         self._connect()
-        self._show_state()
+        self._watch_files()
+        self._layers_rebuilt()
 
     @property
     def idle(self) -> bool:
-        return self._errands.idle and self.stage.picture.idle and self._request() == self._asked
+        return self._worker.idle and self.running.idle and self.canvas.idle
 
     def close_project(self) -> None:
-        """Waits for the workers. The strokes are saved already."""
-        if not self._timers:
-            return
-        while self._timers:
-            self._timers.pop().stop()
-        self.viewer.dims.events.disconnect(self._dims_changed)
-        self.viewer.layers.events.inserted.disconnect(self._layer_inserted)
-        self._errands.close()
-        self.stage.picture.close()
-        self._previewer.close()
-        self.project.close()
+        """Wait for the workers to stop. The strokes and the project are saved already."""
+        if not self._closed:
+            self._closed = True
+            for key in ("T", "N"):
+                self.viewer.bind_key(key, None, overwrite=True)
+            self.canvas.close()
+            self.running.close_worker()
+            self._worker.close()
+            self._previewer.close()
+            self.project.close()
 
-    def join(self, image: str) -> None:
-        """Go to an image, which joins the project unless it is part of it already."""
-        try:
-            if self.project.sheet_of(image) is None:
-                self._previewer.check_joins(image)
-                self.project.add(image)
-                self.status.say(f"Added {Path(image).name}. The list above has all the images.")
-        except FlowtexError as error:
-            self.status.say(str(error))
-        for sheet in self.project.sheets[self.images.count() :]:
-            self._previewer.add(sheet.name)
-        self._list_images()
-        if (number := self.project.sheet_of(image)) is not None:
-            self.images.setCurrentIndex(number)
-        if self._graph.trainable:
-            self.stage.take_brush(self.stage.brush.layer.selected_label)
-
-    def _list_images(self) -> None:
-        sheets = self.project.sheets
-        self.images.addItems([name_of(sheet.name) for sheet in sheets[self.images.count() :]])
-        self.images.setVisible(len(sheets) > 1)
-
-    def _arrange(self) -> None:
-        painting = QVBoxLayout(page := QWidget())
-        painting.addWidget(self.classes, stretch=1)
-        painting.addWidget(self.advice)
-        self.tabs.addTab(page, "Paint")
-        self.tabs.addTab(self.nodes, "Graph")
-        self.tabs.setCurrentIndex(0 if self._graph.trainable else 1)
-        self.nodes.suit(self._graph)
-        layout = QVBoxLayout(self)
-        for widget in (self.images, self.tabs, self.status, self.exports):
-            layout.addWidget(widget, stretch=widget is self.tabs)
-        self._list_images()
+    def _first_tab(self) -> PaintTab | OutlineTab:
+        if isinstance(strokes := self.project.strokes, OutlineSet):
+            outlining = OutlineTab(self.project, strokes)
+            outlining.chosen.connect(self._choose_class)
+            outlining.training_asked.connect(lambda: self.running.save_button.click())
+            return outlining
+        painting = PaintTab(self.project)
+        painting.classes.chosen.connect(self._choose_class)
+        painting.classes.edited.connect(self._classes_edited)
+        painting.favoured.connect(self._favour)
+        painting.doubt_asked.connect(self._seek_doubt)
+        self.viewer.bind_key("N", lambda _: painting.doubt_button.click(), overwrite=True)
+        return painting
 
     def _connect(self) -> None:
-        self.images.currentIndexChanged.connect(self._change_sheet)
-        self.classes.chosen.connect(lambda label: self.stage.take_brush(label))
-        self.classes.edited.connect(self._classes_edited)
-        self.nodes.chosen.connect(lambda: self.stage.drop(NODE))
-        self.nodes.changed.connect(lambda *given: self._choose(self._choice.set(*given)))
+        canvas, images, status = self.canvas, self.images, self.status
+        canvas.settled.connect(self.refresh)
+        canvas.rebuilt.connect(self._layers_rebuilt)
+        canvas.edited.connect(self._edited)
+        canvas.dropped.connect(lambda image: self.join([image]))
+        canvas.warned.connect(status.warn)
+        canvas.failed.connect(status.failed)
+        images.chosen.connect(self._show_image)
+        images.added.connect(self.join)
+        images.removed.connect(self._remove_image)
+        images.sized.connect(self._state_pixel_size)
+        images.turned.connect(lambda name: canvas.show(canvas.image, name))
+        images.planes.clicked.connect(self._go_to_plane)
+        images.save_asked.connect(self.running.save_project)
+        self.tabs.currentChanged.connect(self._take_brush)
+        self.objects.changed.connect(self._take_brush)
+        self.objects.picked.connect(self._go_to_object)
+        self.objects.refused.connect(status.failed)
+        self.objects.kinds.chosen.connect(self._choose_kind)
+        self.objects.kinds.edited.connect(self._classes_edited)
+        self.running.changed.connect(self.refresh)
+        self.nodes.chosen.connect(self._node_chosen)
+        self.nodes.changed.connect(lambda *given: self._choose(self.project.graph.set(*given)))
+        self.nodes.slid.connect(self.refresh)
         self.nodes.reset.connect(self._reset)
-        self.nodes.refused.connect(self.status.say)
-        self.exports.asked.connect(self._export)
-        self.status.cancel.clicked.connect(self._errands.cancel)
-        self.viewer.dims.events.connect(self._dims_changed)
-        self.viewer.layers.events.inserted.connect(self._layer_inserted)
+        self.nodes.refused.connect(status.failed)
+        self._files.fileChanged.connect(canvas.wake)
+        self._files.directoryChanged.connect(canvas.wake)
+        self.viewer.bind_key("T", lambda _: canvas.layers.toggle_prediction(), overwrite=True)
         # Qt would drop a connection to a method of the very object that it is destroying.
         self.destroyed.connect(lambda: self.close_project())
         QApplication.instance().aboutToQuit.connect(self.close_project)
-        self._timers = [QTimer(interval=each) for each in (LOOK_MS, FILES_MS)]
-        self._timers[0].timeout.connect(self._look)
-        self._timers[1].timeout.connect(lambda: self._choose(self._choice.current()))
-        for timer in self._timers:
-            timer.start()
 
-    # What the user does.
+    # These methods do what the user asks for.
 
-    def _open_sheet(self, sheet: int) -> None:
-        self.stage = Stage(self.viewer, self.project, sheet, self._edited, self.status.failed)
-        self.stage.suit(self._graph)
-        layer = self.stage.brush.layer
-        layer.events.selected_label.connect(lambda _: self.classes.select(layer.selected_label))
-        if self._graph.trainable:
-            self.stage.take_brush(next(iter(self.project.classes), 1))
-        self.classes.select(layer.selected_label)
-        self._show_classes()
-
-    def _change_sheet(self, sheet: int) -> None:
-        old = self.stage.brush.layer
-        self._errands.hurry()
-        with self.viewer.dims.events.blocker(self._dims_changed):
-            self.stage.close()
-            self._open_sheet(sheet)
-        self.stage.brush.layer.selected_label = old.selected_label
-        self.stage.brush.layer.brush_size = old.brush_size
-        self._asked = None
-
-    def _layer_inserted(self, event: Any) -> None:
-        """Wait until the layer's maker is done, as only then does the stage know its own."""
-        if isinstance(event.value, napari.layers.Image):
-            QTimer.singleShot(0, partial(self._take_in, event.value))
-
-    def _take_in(self, layer: napari.layers.Image) -> None:
-        """Let no other image cover the one that the strokes go onto."""
-        if not self._timers or layer not in self.viewer.layers or layer in self.stage.layers:
-            return
-        if layer.source.path:
-            self.viewer.layers.remove(layer)
-            self.join(layer.source.path)
-        else:
-            layer.visible = False
-            self.status.say(
-                f"'{layer.name}' is hidden, as strokes would go onto the image under it. "
-                "To paint on it, save it and open the file."
+    def join(self, images: Sequence[str]) -> None:
+        """Add those images that the project lacks, and go to the first of them."""
+        project, count, errors = self.project, len(self.project.images), []
+        for image in (each for each in images if project.index_of(each) is None):
+            try:
+                check_alike(self._pipeline.graph, [project.names[0], image], project.options)
+                project.add(image)
+            except FlowtexError as error:
+                errors.append(str(error))
+        known = (index for index in map(project.index_of, images) if index is not None)
+        self._show_image(next(known, self.canvas.image))
+        if errors:
+            self.status.failed(FlowtexError("\n".join(errors)))
+        elif added := [Path(name).name for name in project.names[count:]]:
+            self.status.succeeded(
+                f"Added {added[0] if len(added) == 1 else f'{len(added)} images'}."
             )
 
-    def _dims_changed(self, event: Any) -> None:
-        dims = self.viewer.dims
-        if dims.ndisplay == 3 or dims.displayed != (dims.ndim - 2, dims.ndim - 1):
-            self.status.say("flowtex works on the planes of y and x, so the view stays on them.")
-            upright = {"ndisplay": 2, "order": tuple(range(dims.ndim))}
-            QTimer.singleShot(0, lambda: dims.update(upright))
-        elif event.type == "point":  # At once, or a quick stroke would land on the last plane.
-            QTimer.singleShot(0, self._look)
+    def _show_image(self, image: int) -> None:
+        self.canvas.show(image)
+        self.status.warn(" ".join(self._notices.get(self.project.names[image], ())))
 
-    def _edited(self, said: str) -> None:
-        self.status.say(said)
-        if self._asked and self._asked.strokes != self.project.strokes:
-            self.score = None
-        self._show_classes()
-        for result in self.stage.results.values():
-            result.recolour(self.project.classes)
-        self._ask()
+    def _remove_image(self) -> None:
+        image = self.canvas.image
+        name = Path(self.project.names[image]).name
+        self.project.remove(image)
+        self._show_image(min(image, len(self.project.images) - 1))
+        self.status.succeeded(f"Removed {name} from the project. Its strokes stay on the disk.")
 
-    def _classes_edited(self, said: str) -> None:
-        self.stage.brush.show()
+    def _state_pixel_size(self, text: str) -> None:
+        try:
+            self.project.state_pixel_size(text)
+        except FlowtexError as error:
+            self.status.failed(error)
+            self.refresh()
+        else:
+            self._show_image(self.canvas.image)
+
+    def _go_to_plane(self, position: int) -> None:
+        plane = list(self.canvas.view.plane)
+        plane[self.canvas.section.main_axis] = position
+        self.canvas.layers.picture.go_to(tuple(plane))
+
+    def _go_to_object(self, number: int) -> None:
+        if found := self.objects.found:
+            voxel, radius = found.place_of(number)
+            self.canvas.point_at(self.canvas.image, found.part.frame, voxel, radius)
+
+    def _choose_class(self, label: int) -> None:
+        self.canvas.layers.brush.layer.selected_label = label
+        self._take_brush()
+
+    def _choose_kind(self, label: int) -> None:
+        self.canvas.layers.clicks.layer.selected_label = label
+        self._take_brush()
+
+    def _take_brush(self) -> None:
+        """Put the brush that the tab calls for into the user's hand."""
+        layers, on_objects = self.canvas.layers, self.tabs.currentWidget() is self.objects
+        if not self.canvas.solid:
+            if on_objects and self.objects.is_sorting:
+                layers.take(layers.clicks)
+            else:
+                layers.put_clicks_away()
+                if self._pipeline.graph.trainable:
+                    layers.take(layers.brush)
+        self.refresh()
+
+    def _layers_rebuilt(self) -> None:
+        self._asked = None
+        self.canvas.layers.follow_graph(self._pipeline.graph)
+        self.objects.show_objects(None)
+        self._take_brush()
+
+    def _edited(self, said: str | FlowtexError) -> None:
+        self.refresh()
+        self.canvas.layers.drop(MARKER)
+        self.canvas.layers.recolour()
+        if isinstance(said, FlowtexError):
+            self.status.failed(said)
+        else:
+            self.status.say(said)
+
+    def _classes_edited(self, said: str | FlowtexError) -> None:
+        self.canvas.layers.brush.show()
+        self.canvas.layers.clicks.show()
         self._edited(said)
 
+    def _favour(self, label: int, factor: float) -> None:
+        self.project.favour(label, factor)
+        self.refresh()
+
+    def _seek_doubt(self) -> None:
+        self._seeking = True
+        self.refresh()
+
+    def _node_chosen(self) -> None:
+        self.canvas.layers.drop(NODE)
+        self.refresh()
+
     def _reset(self) -> None:
-        self._choose(replace(self._choice, settings=self._first_settings))
-        self.nodes.suit(self._graph)
+        self._choose(replace(self.project.graph, settings={}))
+        self.nodes.follow_graph(self._pipeline.graph)
 
-    def _choose(self, choice: GraphChoice) -> None:
-        if choice != self._choice:
-            self._choice, self.score = choice, None
-            first = self._first_settings.items()
-            self.nodes.offer_reset(
-                [each[0] for each in choice.settings.items() if each not in first]
-            )
-            self.status.say("")
-            self._errands.hurry()
-            self._show_classes()
-            self._ask()
-
-    def _export(self, work: Callable[[], Iterator[News]], done: str) -> None:
-        def ended(error: BaseException | None) -> None:
-            self._exporting, self._asked = False, None
-            self.status.say(done)
-            self.status.failed(error)
-
-        self._exporting = True
+    def _choose(self, graph: GraphChoice) -> None:
+        self.project.graph = graph
         self.status.say("")
-        self._errands.hurry()
-        self._errands.add(Errand(work, self._stepped, ended, gives_way=False))
-        self._show_state()
+        self.refresh()
 
-    # Keeping up.
+    # These methods keep what is shown up to date.
 
-    def _look(self) -> None:
-        self.stage.picture.keep_fitted()
-        stage, view = self.stage, self.stage.picture.view()
-        stage.picture.follow(view)
-        stage.brush.follow(view)
-        if self._seen and view.plane != self._seen.plane:
-            stage.clear()
-            self._asked = None
-        if view == self._seen:  # Not for each place that a pan passes through.
-            self._ask()
-        self._seen = view
+    def refresh(self) -> None:
+        """Ask for whatever is out of date, and then show the state of the project."""
+        if self._closed:
+            return
+        if (graph := self.project.graph.current()) is not self.project.graph:
+            self.project.graph = graph
+            self._watch_files()
+        old, request = self._asked, self._request()
+        if request != old:
+            self._asked = request
+            work = partial(self._previewer.answer, request)
+            self._worker.submit(work, partial(self._receive, request), self._ended)
+            if old and (old.strokes, old.setup) != (request.strokes, request.setup):
+                self.score = None
+            self._tidy_layers(request)
         self._show_state()
 
     def _request(self) -> Request:
-        stage, info, view = self.stage, self.stage.picture.info, self.stage.picture.view()
-        plane = {axis.name: n for axis, n in zip(info.stack, view.plane, strict=True)}
-        region = region_for(view.box, info.box) if view.box.area else Box(0, 0, 0, 0)
-        layers, strokes = stage.wanted(self._graph, self.nodes.shown), self.project.strokes
+        project, canvas = self.project, self.canvas
+        (plane, box), section = canvas.view, canvas.section
+        region = region_for(box, section.box) if box.area else Box(0, 0, 0, 0)
+        layers = (
+            {} if canvas.solid else canvas.layers.wanted(self._pipeline.graph, self.nodes.shown)
+        )
+        objects = None
+        if project.objects and (
+            project.learns_objects or self.tabs.currentWidget() is self.objects
+        ):
+            part = part_around(section.frame(plane), canvas.middle[1])
+            if (found := self.objects.found) and found.part.holds(*canvas.middle):
+                part = found.part  # Its rows keep their numbers while the view stays in it.
+            part = canvas.solid.part if canvas.solid else part
+            objects = ObjectQuery(project.objects, part, project.clicks.by_image)
+            layers.pop(PREDICTION, None)  # Its colours would hide what the outlines surround.
         return Request(
-            self._choice, strokes, stage.sheet, plane, region, layers, stage.brush.latest
+            Setup(project.graph, tuple(project.images), project.options, project.trained_detector),
+            project.strokes.by_image,
+            canvas.image,
+            section,
+            plane,
+            region,
+            layers,
+            objects,
+            canvas.solid and (canvas.solid.part, canvas.layers.brush.layer.selected_label),
+            self._visited if self._seeking else None,
+            canvas.layers.brush.latest,
         )
 
-    def _ask(self) -> None:
-        if (request := self._request()) == self._asked:
-            return
-        # What a hidden layer holds would be out of date by the time it is shown again.
-        for role in self.stage.results.keys() - request.layers.keys():
-            self.stage.clear(role)
-        self._asked = request
-        work = partial(self._previewer.follow, request)
-        self._errands.add(Errand(work, partial(self._hear, request), self._ended))
+    def _tidy_layers(self, request: Request) -> None:
+        """Empty the layers that are not asked for, as they would be out of date when next shown."""
+        layers = self.canvas.layers
+        for role in layers.results.keys() - {*request.layers, OBJECTS, MARKER}:
+            layers.clear(role)
+        if not request.objects:
+            layers.drop(OBJECTS)
+            self.objects.show_objects(None)
 
-    def _hear(self, request: Request, news: News) -> None:
-        """News for older strokes or another zoom is still the best there is. The rest is stale."""
-        now = self._asked
-        if isinstance(news, Step):
-            self._stepped(news)
-        elif not now or request.graph != now.graph:
+    def _receive(self, request: Request, update: Any) -> None:
+        """Show an answer. One for older strokes or another zoom is still the best that there is."""
+        now, layers = self._asked, self.canvas.layers
+        if not now or request.setup != now.setup:
             return
-        elif isinstance(news, Graph):
-            self._graph_loaded(news, request.graph)
-        elif isinstance(news, Training) and request.strokes == now.strokes:
-            self.score = news
-            self._show_classes()
-        elif (request.image, request.plane) != (now.image, now.plane):
-            return
-        elif isinstance(news, Untaught):
-            for role in news.layers:
-                self.stage.clear(role)
-            if NODE in news.layers:
-                self.status.say("This node learns from strokes. Paint two classes to see it.")
-        elif isinstance(news, Piece) and now.layers.get(news.layer) == request.layers[news.layer]:
-            if now.region.area:
-                self.stage.put(news, request.layers[news.layer], now.region)
-            if news.layer == NODE:
-                self.nodes.slide_along(news.dims)
+        same_view = all(
+            getattr(request, k) == getattr(now, k) for k in ("image", "section", "plane")
+        )
+        match update:
+            case Activity() if self.running.idle:
+                self.status.working(update) if update.text else self._rest()
+            case Notice():
+                self.status.warn(update.text)
+            case Pipeline():
+                self._graph_loaded(update, request.setup.graph)
+            case Training() if request.strokes == now.strokes:
+                self.score = update
+                self._show_state()
+            case Suitability():
+                self._notices[update.image] = update.notices
+                self._show_state()
+                if update.notices and update.image == self.project.names[now.image]:
+                    self.status.warn(" ".join(update.notices))
+            case doubt.Place() if self._seeking:
+                self._seeking, self._visited = False, (*self._visited, update)
+                self.canvas.point_at(update.image, update.frame, update.voxel, doubt.PATCH)
+                self.status.say(f"The model is only {1 - update.doubt:.0%} sure within the ring.")
+            case EmptyLayers() if same_view:
+                for role in update.layers:
+                    layers.clear(role)
+                if NODE in update.layers:
+                    self.status.warn("This node learns from strokes. Paint two classes to see it.")
+            case LayerPart(role) if same_view and now.layers.get(role) == request.layers[role]:
+                if now.region.area:
+                    layers.put(update, request.layers[role], now.region)
+                if role == NODE:
+                    self.nodes.slide_along(update.dims)
+            case FoundObjects() if same_view and request.objects == now.objects:
+                self.objects.show_objects(update)
+                self.canvas.show_objects(update)
+            case Solid() if same_view and request.solid == now.solid:
+                self.canvas.show_solid(update, with_class=not now.objects)
 
-    def _stepped(self, step: Step) -> None:
-        self._step = step
-        self._show_state()
-
-    def _graph_loaded(self, graph: Graph, choice: GraphChoice) -> None:
-        if choice != self._loaded or graph is not self._graph:
-            self._graph, self._loaded = graph, choice
-            self.nodes.suit(graph)
-            self.stage.suit(graph)
-            self.stage.clear(NODE)
+    def _graph_loaded(self, pipeline: Pipeline, choice: GraphChoice) -> None:
+        if choice != self._loaded:
+            self._pipeline, self._loaded = pipeline, choice
+            self.project.confirm_settings()
+            self.nodes.follow_graph(pipeline.graph)
+            self.canvas.layers.follow_graph(pipeline.graph)
+            self.canvas.layers.clear(NODE)
             if not self.nodes.shown:
-                self.stage.drop(NODE)
+                self.canvas.layers.drop(NODE)
+            self.refresh()
 
     def _ended(self, error: BaseException | None) -> None:
-        self._step = Step("Stopped." if error else "")
         if error:  # Nothing on show may pass for the answer.
-            self.stage.clear()
+            self._seeking = False
+            self.canvas.layers.clear()
+            self.objects.show_objects(None)
         elif self._broken:
             self.status.say("")
         self._broken = bool(error)
+        self._show_state()
         self.status.failed(error)
 
-    def _show_classes(self) -> None:
-        project, score = self.project, self.score
-        self.classes.fill(score.held_out.recall if score and score.held_out else {})
-        taught = classes_painted(project.strokes) >= 2
-        if not self._graph.trainable:
-            said = f"{self._graph.name} learns nothing from strokes."
-        elif not taught:
-            said = advice.next_step(project.classes, project.pixels)
-        else:
-            said = advice.verdict(score, project.classes) if score else "Held-out score: ..."
-        if self._graph.trainable and self._previewer.model_classes:
-            name = Path(self._choice.name).name
-            said = f"{advice.about_model(name, replaced=taught)}\n\n{said}"
-        self.advice.setText(said)
+    def _watch_files(self) -> None:
+        """An editor may save a file by replacing it, so the files' folders are watched too."""
+        files = self.project.graph.saved
+        paths = {str(path) for file in files for path in (file, file.parent) if path.exists()}
+        self._files.addPaths(list(paths))
 
     def _show_state(self) -> None:
-        watch, step = self._previewer.watch, self._step
-        if watch.warnings:
-            self.status.say(watch.warnings.pop(0))
-        if (doing := watch.doing) and step.text and (self._exporting or doing.total > 8):
-            step = doing._replace(text=f"{step.text}: {doing.text}")
-        elif not step.text:
-            step = Step(self._at_rest())
-        self.status.show_step(step, cancellable=self._exporting)
-        ready = self._loaded == self._choice and not self._exporting
-        learns = bool(self._graph.trainable)
-        self.exports.suit(self._choice, self.stage.sheet, learns=learns, ready=ready)
+        project, canvas, layers = self.project, self.canvas, self.canvas.layers
+        self.images.fill(canvas.image, self._notices)
+        self.images.show_view(canvas.image, canvas.section, canvas.view_name, canvas.view.plane)
+        self.objects.kinds.label = layers.clicks.layer.selected_label
+        self.objects.fill()
+        self.running.fill(self._pipeline, canvas.image, loaded=self._loaded == project.graph)
+        label = layers.brush.layer.selected_label
+        if isinstance(self.painting, PaintTab):
+            self.painting.fill(label, self._pipeline, self.score)
+        else:
+            self.painting.fill(label, may_train=self.running.save_button.isEnabled())
+        self.nodes.offer_reset(list(project.graph.settings))
+        if self._worker.idle and self.running.idle:
+            self._rest()
 
-    def _at_rest(self) -> str:
-        if not self.project.saved:
-            return "The last edit is NOT saved. Mend the disk, and the next edit saves both."
-        if not self.stage.picture.idle:
-            return "Reading the image"
-        if self._seen and self._seen.box.area > LARGEST_VIEW:
-            size = f"{self._seen.box.area / 1e6:,.0f} megapixels"
-            return f"Of the {size} in view, only the middle is computed. Zoom in or pan for more."
-        return "The strokes are saved." if self.project.pixels else ""
+    def _rest(self) -> None:
+        project, area = self.project, self.canvas.view.box.area
+        if not (project.strokes.saved and project.clicks.saved):
+            text = "The last edit is NOT saved. Mend the disk, and edit again."
+        elif area > LARGEST_VIEW:
+            text = f"Of {area / 1e6:,.0f} megapixels, only the middle is predicted."
+        elif project.model_is_outdated:
+            text = "The strokes are saved. The model is older than they are."
+        else:
+            text = "The strokes are saved." if project.strokes.pixels else ""
+        self.status.resting(text)

@@ -1,4 +1,4 @@
-"""The image's own layers, and what of them is in view."""
+"""A picture is the layers of the image itself, and knows what of them is in view."""
 
 import math
 import time
@@ -13,70 +13,82 @@ from flowtex.contract.window import Box
 from flowtex.io.labels.strokes import Plane
 from flowtex.io.sources.joined import name_of
 from flowtex.io.units import METRES, SECONDS
-from flowtex.paint.frames import Frame
-from flowtex.paint.project import Sheet
-from flowtex.paint.window.errands import Errand, Errands
+from flowtex.paint.crops import Crop
+from flowtex.paint.pyramid import Pyramid
+from flowtex.paint.reader import ImageReader
+from flowtex.paint.sections import Section
+from flowtex.paint.window.threads import new_worker
+from flowtex.paint.worker import Updates
 
 TINTS = ("magenta", "green", "cyan", "yellow", "red", "blue")
 SHOWN_AT_FIRST = 3
 REDRAW_SECONDS = 0.25
 FILLED = 0.97
-"""The share of the canvas that the image takes at first."""
+"""The image takes this share of the canvas at first."""
 
 
 class View(NamedTuple):
     plane: Plane
     box: Box
-    """The image's pixels on screen. There may be none."""
+    """These pixels of the plane are on screen. There may be none."""
 
 
 class Picture:
     def __init__(
-        self, viewer: napari.Viewer, sheet: Sheet, failed: Callable[[BaseException | None], None]
+        self,
+        viewer: napari.Viewer,
+        reader: ImageReader,
+        section: Section,
+        failed: Callable[[BaseException | None], None],
     ) -> None:
-        self._viewer, self._pyramid, self._failed = viewer, sheet.pyramid, failed
-        self.info = info = sheet.pyramid.info
-        measured = info.placement.unit in METRES
-        tall, wide = info.placement.pixel_size
-        self._size = np.array([tall, wide] if measured else [1, wide / tall])
-        self._unit = info.placement.unit if measured else "pixel"
-        self._extent = self._size * info.box.shape
+        self._viewer, self.reader, self.section, self._failed = viewer, reader, section, failed
+        self._pyramid, self._worker = Pyramid(reader, section), new_worker()
+        self._size = np.array(section.pixel_size)
+        self._extent = self._size * section.box.shape
         self._middle = (self._extent - self._size) / 2
         self._fitted: tuple[int, int] | None = None
-        """The size of the canvas, while the whole image is fitted to it."""
-        self._errands = Errands()
-        self._fetched: tuple[Plane, Frame] | None = None
-        self.layers = list(self._add_layers(Path(name_of(sheet.name)).name))
-        viewer.canvas.overlays.scale_bar.visible = measured
-        for axis, each in enumerate(info.stack, viewer.dims.ndim - len(info.stack) - 2):
-            viewer.dims.set_point(axis, each.size // 2 * (each.step or 1))
+        """This is the size of the canvas, for as long as the whole image is fitted to it."""
+        self._fetched: tuple[Plane, Crop] | None = None
+        self.layers = list(self._add_layers(Path(name_of(reader.name)).name))
+        viewer.canvas.overlays.scale_bar.visible = section.unit != "pixel"
+        self.go_to(tuple(axis.size // 2 for axis in section.stack))
         self._show_all()
 
     @property
     def idle(self) -> bool:
-        return self._errands.idle
+        return self._worker.idle
 
     def close(self) -> None:
-        self._errands.close()
-        self._pyramid.clear()
+        self._worker.close()
 
-    def placed(self, frame: Frame) -> dict[str, Any]:
-        """What puts a layer that holds `frame` over the image. napari places cells by centre."""
-        corner = np.array([frame.box.top, frame.box.left]) + (frame.stride - 1) / 2
-        scale, units = self._size * frame.stride, (self._unit,) * 2
+    def placed(self, crop: Crop) -> dict[str, Any]:
+        """Return what puts a layer that holds `crop` over the image. napari places by centres."""
+        corner = np.array([crop.box.top, crop.box.left]) + (crop.stride - 1) / 2
+        scale, units = self._size * crop.stride, (self.section.unit,) * 2
         return {"scale": scale, "translate": corner * self._size, "units": units}
 
     def view(self) -> View:
-        viewer, camera = self._viewer, self._viewer.scene.camera
+        viewer, camera, stack = self._viewer, self._viewer.scene.camera, self.section.stack
         centre = np.array(camera.center[-2:]) / self._size + 0.5
         reach = np.array(viewer.canvas.viewbox_size(viewer.layers)) / camera.zoom / self._size / 2
         box = Box(*map(math.floor, centre - reach), *map(math.ceil, centre + reach))
-        along = viewer.dims.point[-len(self.info.stack) - 2 : -2]
+        along = viewer.dims.point[-len(stack) - 2 : -2]
         plane = tuple(
             min(max(round(place / (axis.step or 1)), 0), axis.size - 1)
-            for axis, place in zip(self.info.stack, along, strict=True)
+            for axis, place in zip(stack, along, strict=True)
         )
-        return View(plane, box & self.info.box)
+        return View(plane, box & self.section.box)
+
+    def go_to(self, plane: Plane) -> None:
+        dims, stack = self._viewer.dims, self.section.stack
+        for index, (axis, n) in enumerate(zip(stack, plane, strict=True), -len(stack) - 2):
+            dims.set_point(dims.ndim + index, n * (axis.step or 1))
+
+    def look_at(self, row: int, column: int, side: float) -> None:
+        """Put a pixel in the middle of the view, with `side` pixels across its shorter side."""
+        camera, self._fitted = self._viewer.scene.camera, None
+        camera.center = tuple(self._size * (row, column))
+        camera.zoom = min(self._viewer.canvas.size) / (side * self._size[1])
 
     def keep_fitted(self) -> None:
         """Fit the image to the window whenever that is resized, until the user pans or zooms."""
@@ -94,14 +106,14 @@ class Picture:
     def follow(self, view: View) -> None:
         """Fetch what napari is trying to draw."""
         stride = 2 ** self.layers[0].data_level
-        wanted = view.plane, Frame(view.box.coarsened(stride).aligned(64), stride)
+        wanted = view.plane, Crop(view.box.coarsened(stride).aligned(64), stride)
         if view.box.area and wanted != self._fetched:
             self._fetched = wanted
-            self._errands.add(Errand(lambda: self._fetch(*wanted), self._redraw, self._failed))
+            self._worker.submit(lambda: self._fetch(*wanted), self._redraw, self._failed)
 
-    def _fetch(self, plane: Plane, frame: Frame) -> Iterator[bool | None]:
+    def _fetch(self, plane: Plane, crop: Crop) -> Updates:
         drawn = time.monotonic()
-        for _ in self._pyramid.fetch(plane, frame):
+        for _ in self._pyramid.fetch(plane, crop):
             due = time.monotonic() > drawn + REDRAW_SECONDS
             drawn = time.monotonic() if due else drawn
             yield due or None
@@ -118,27 +130,30 @@ class Picture:
         self._fitted = canvas
 
     def _add_layers(self, name: str) -> Iterator[napari.layers.Image]:
-        pyramid, stack = self._pyramid, self.info.stack
+        pyramid, reader, stack = self._pyramid, self.reader, self.section.stack
         known = {*METRES, *SECONDS}
         common = {
             "multiscale": True,
             "projection_mode": "none",
             "scale": [*(axis.step or 1 for axis in stack), *self._size],
-            "units": [*(a.unit if a.unit in known else "pixel" for a in stack), *[self._unit] * 2],
-            "axis_labels": [*(axis.name for axis in stack), "y", "x"],
+            "units": [
+                *(a.unit if a.unit in known else "pixel" for a in stack),
+                *[self.section.unit] * 2,
+            ],
+            "axis_labels": [*(axis.name for axis in stack), *self.section.axis_names],
         }
-        if pyramid.in_colour:
-            levels, limits = pyramid.levels(slice(3)), pyramid.limits[0]
+        if reader.in_colour:
+            levels, limits = pyramid.levels(slice(3)), reader.limits[0]
             yield self._viewer.add_image(
                 levels, name=name, rgb=True, contrast_limits=limits, **common
             )
-        several = len(pyramid.bands) > 1
-        for n in range(3 * pyramid.in_colour, len(pyramid.bands)):
+        several = len(reader.bands) > 1
+        for n in range(3 * reader.in_colour, len(reader.bands)):
             yield self._viewer.add_image(
                 pyramid.levels(n),
-                name=self.info.channels[pyramid.bands[n]] if several else name,
+                name=reader.info.channels[reader.bands[n]] if several else name,
                 rgb=False,
-                contrast_limits=pyramid.limits[n],
+                contrast_limits=reader.limits[n],
                 colormap=TINTS[n % len(TINTS)] if several else "gray",
                 blending="additive" if n else "translucent",
                 visible=n < SHOWN_AT_FIRST,

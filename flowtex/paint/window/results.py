@@ -1,4 +1,4 @@
-"""Layers of what is computed for the view. Pieces fill them in as they come."""
+"""A result layer shows what is computed for the view. It is filled in part by part."""
 
 from typing import Any
 
@@ -7,22 +7,21 @@ import numpy as np
 
 from flowtex.contract.window import Box
 from flowtex.io.image import Legend
-from flowtex.paint.frames import Frame
-from flowtex.paint.preview import Piece
-from flowtex.paint.window.brush import class_colours
+from flowtex.paint.crops import Crop
+from flowtex.paint.window.colours import class_colours
 from flowtex.paint.window.picture import Picture
 from flowtex.view.pictures import value_range
 
-NOWHERE = Frame(Box(0, 0, 1, 1))
+NOWHERE = Crop(Box(0, 0, 1, 1))
 
 
-class Result:
-    """One layer, of labels or of values. `style` is napari's; without limits they are fitted."""
+class ResultLayer:
+    """It holds labels or values. `style` is napari's. Without limits there, they are fitted."""
 
     def __init__(
         self, viewer: napari.Viewer, picture: Picture, name: str, *, labels: bool, **style: Any
     ) -> None:
-        self._picture, self.labels, self._frame = picture, labels, NOWHERE
+        self._picture, self.labels, self._crop = picture, labels, NOWHERE
         self._fits_limits = not labels and "contrast_limits" not in style
         self._limits: tuple[float, float] | None = None
         self._group: object = None
@@ -36,7 +35,7 @@ class Result:
 
     def clear(self) -> None:
         self._limits = None
-        if self._frame is not NOWHERE:
+        if self._crop is not NOWHERE:
             self._hold(NOWHERE, self._blank(NOWHERE, np.uint16))
 
     def compare_within(self, group: object) -> None:
@@ -44,40 +43,41 @@ class Result:
         if group != self._group:
             self._group, self._limits = group, None
 
-    def put(self, piece: Piece, region: Box) -> None:
-        """What the layer held of `region` stays until a piece replaces it, so nothing flickers."""
-        frame, values = Frame.over(region), self.layer.data
-        if frame != self._frame or self._frame is NOWHERE:
-            values = self._blank(frame, np.promote_types(piece.values.dtype, np.uint16))
-            frame.paste(values, self._frame, self.layer.data)
-        frame.paste(values, piece.frame, piece.values)
+    def put(self, source: Crop, part: np.ndarray, region: Box) -> None:
+        """What the layer held of `region` stays until a part replaces it, so nothing flickers."""
+        crop, values = Crop.over(region), self.layer.data
+        if crop != self._crop or self._crop is NOWHERE:
+            values = self._blank(crop, np.promote_types(part.dtype, np.uint16))
+            crop.paste(values, self._crop, self.layer.data)
+        crop.paste(values, source, part)
         if self._fits_limits:
-            self._widen(*value_range(piece.values))
+            self._widen(*value_range(part))
         if values is self.layer.data:
             self.layer.refresh(extent=False)
         else:
-            self._hold(frame, values)
+            self._hold(crop, values)
 
     def colour(self, labels: tuple[int, ...], classes: Legend) -> None:
-        if self.labels and labels and (labels, classes) != self._colours:
+        if self.labels and (labels, classes) != self._colours:
             self._colours = labels, classes
-            self.layer.colormap = class_colours(labels, classes)
+            self.layer.colormap = class_colours(labels, classes, dark=self._picture.reader.is_dark)
 
     def recolour(self, classes: Legend) -> None:
-        self.colour(self._colours[0] if self._colours else (), classes)
+        if self._colours:
+            self.colour(self._colours[0], classes)
 
-    def _blank(self, frame: Frame, ids: Any) -> np.ndarray:
-        shape = frame.cells.shape
+    def _blank(self, crop: Crop, ids: Any) -> np.ndarray:
+        shape = crop.cells.shape
         return np.zeros(shape, ids) if self.labels else np.full(shape, np.nan, np.float32)
 
-    def _hold(self, frame: Frame, values: np.ndarray) -> None:
-        self._frame, self.layer.data = frame, values
-        for name, value in self._picture.placed(frame).items():
+    def _hold(self, crop: Crop, values: np.ndarray) -> None:
+        self._crop, self.layer.data = crop, values
+        for name, value in self._picture.placed(crop).items():
             setattr(self.layer, name, value)
         self.layer.editable = False
 
     def _widen(self, low: float, high: float) -> None:
-        """They never narrow, so that places can be compared."""
+        """Widen the limits. They never narrow, so that places can be compared."""
         if self._limits:
             low, high = min(low, self._limits[0]), max(high, self._limits[1])
         if (low, high) != self._limits:

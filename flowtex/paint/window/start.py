@@ -1,72 +1,75 @@
-"""The two ways in: `flowtex paint`, and napari's menu."""
+"""There are two ways into the window: `flowtex paint`, and napari's menu."""
 
 import signal
 import sys
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Mapping
+from typing import Any
 
 import napari
 from qtpy.QtCore import QEvent
-from qtpy.QtWidgets import QComboBox, QFileDialog, QPushButton, QSizePolicy, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QComboBox, QFileDialog, QSizePolicy, QWidget
 
 from flowtex.graph.document import shipped
-from flowtex.paint.graphs import GraphChoice
-from flowtex.paint.preview import Previewer, Step
+from flowtex.paint.opening import open_project
 from flowtex.paint.project import Project
-from flowtex.paint.window.errands import Errand, Errands
-from flowtex.paint.window.panel import Panel
+from flowtex.paint.project_file import SUFFIX, USUAL_GRAPH, is_project
+from flowtex.paint.window.panel import WIDTH, Panel
 from flowtex.paint.window.status import Status
-from flowtex.paint.window.texts import plain_label
+from flowtex.paint.window.threads import new_worker
+from flowtex.paint.window.widgets import button, column, plain_label, row
+from flowtex.paint.worker import Activity, Updates
 
-USUAL_GRAPH = "classify"
 WINDOW = 1400, 860
+_ABOUT_GRAPHS = (
+    "With classify, you paint a few strokes of each class. With detect, you outline some objects, "
+    "and it finds the others even where they touch."
+)
+_NEED_FURTHER_INPUTS = "change", "classify-objects", "measure"
 
 
-def show(
-    project: Project, previewer: Previewer, choice: GraphChoice, model: Path | None, overwrite: bool
-) -> None:
-    """Returns when the window is closed."""
+def show(project: Project | None, how: Mapping[str, Any]) -> None:
+    """Open the window, and return when it is closed.
+
+    Without a project the window asks for one, and gives `how` to `open_project` as keywords.
+    """
     # Qt would swallow the exception that the command line makes of it, and nothing is unsaved.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     del sys.argv[1:]  # Qt would take `--plugin` for its own.
     viewer = napari.Viewer(title="flowtex paint")
     left, top, width, height = viewer.window.geometry()
     viewer.window.set_geometry(left, top, max(width, WINDOW[0]), max(height, WINDOW[1]))
-    start = Start(viewer)
-    start.hold(panel := Panel(viewer, project, previewer, choice, model, overwrite))
+    start = Start(viewer, how)
+    if project:
+        start.hold(Panel(viewer, project))
     viewer.window.add_dock_widget(start, name="flowtex", add_vertical_stretch=False)
     try:
         napari.run()
     finally:
-        panel.close_project()
+        if start.panel:
+            start.panel.close_project()
 
 
 class Start(QWidget):
-    """Asks for a graph and images, and then holds the panel."""
+    """This asks for images or a project, and then holds the panel."""
 
-    def __init__(self, napari_viewer: napari.Viewer) -> None:
-        super().__init__()
+    def __init__(self, napari_viewer: napari.Viewer, how: Mapping[str, Any] | None = None) -> None:
+        super().__init__(minimumWidth=WIDTH)
         # A plugin gets a proxy, which would wrap each layer anew at every look.
         self._viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
-        self._errands, self._status = Errands(), Status()
+        self._how, self._worker, self.status = dict(how or {}), new_worker(), Status()
         self.panel: Panel | None = None
-        self.graph = QComboBox(editable=True)
-        self.graph.addItems(list(shipped()))
-        self.graph.setCurrentText(USUAL_GRAPH)
-        self.layers_button = QPushButton("Paint on the selected layers")
-        self.files_button = QPushButton("Paint on files...")
-        self.layers_button.clicked.connect(self._from_layers)
-        self.files_button.clicked.connect(self._from_files)
-        self._form = QWidget()
-        form = QVBoxLayout(self._form)
-        form.addWidget(plain_label("A graph's name, or the path of your own:"))
-        for widget in (self.graph, self.layers_button, self.files_button, self._status):
-            form.addWidget(widget)
-        form.addStretch()
-        self._status.show_step(Step(""), cancellable=False)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(self._form)
+        self.graph = QComboBox(editable=True, toolTip="A shipped graph, or the path of your own")
+        self.graph.addItems([name for name in shipped() if name not in _NEED_FURTHER_INPUTS])
+        self.graph.setCurrentText(self._how.get("graph") or USUAL_GRAPH)
+        self.files_button = button("Open images...", self._from_files)
+        self.project_button = button("Open a project...", self._from_project)
+        self.layers_button = button("Paint on the selected layers", self._from_layers)
+        self._form, space = QWidget(), QWidget()
+        buttons = self.files_button, self.project_button, self.layers_button
+        choice = row("Graph", self.graph, stretch=self.graph)
+        widgets = *buttons, choice, plain_label(_ABOUT_GRAPHS), self.status, space
+        column(self._form, *widgets, stretch=space).setContentsMargins(9, 9, 9, 9)
+        column(self, self._form)
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
 
     def hold(self, panel: Panel) -> None:
@@ -79,21 +82,25 @@ class Start(QWidget):
         if event.type() == QEvent.Type.ParentChange and not self.parent() and self.panel:
             panel, self.panel = self.panel, None
             panel.close_project()
-            panel.stage.close()
+            panel.canvas.remove_layers()
         return super().event(event)
 
     def _from_files(self) -> None:
         if names := QFileDialog.getOpenFileNames(self, "Images to paint on")[0]:
             self._open(names, [])
 
+    def _from_project(self) -> None:
+        if name := QFileDialog.getOpenFileName(self, "Open a project", "", f"*{SUFFIX}")[0]:
+            self._open([name], [])
+
     def _from_layers(self) -> None:
         """Open the selected layers' files, since the model must read them without napari."""
         everything = [e for e in self._viewer.layers if isinstance(e, napari.layers.Image)]
         if panel := self._open_panel():
-            everything = [each for each in everything if each not in panel.stage.layers]
+            everything = [each for each in everything if each not in panel.canvas.own_layers]
         layers = [each for each in everything if each in self._viewer.layers.selection]
         if not layers and not panel:
-            self._status.say("Select an image layer first, or choose files.")
+            self.status.warn("Select an image layer first, or choose files.")
             return
         names = [layer.source.path or self._saved(layer) for layer in layers]
         if all(names):
@@ -115,38 +122,33 @@ class Start(QWidget):
         """Let the images join the open panel, and show its dock in place of this one."""
         for layer in copies:
             layer.visible = False
-        for image in images:
-            panel.join(image)
+        panel.join(images)
         self.parent().hide()
         panel.parent().parent().show()
 
-    def _open(self, images: list[str], copies: list[napari.layers.Image]) -> None:
-        if panel := self._open_panel():
-            self._hand_over(panel, images, copies)
+    def _open(self, files: list[str], copies: list[napari.layers.Image]) -> None:
+        if (panel := self._open_panel()) and is_project(files[0] if files else ""):
+            self.status.warn("A window holds one project. Close its panel first.")
             return
-        graph = self.graph.currentText().strip()
+        if panel:
+            self._hand_over(panel, files, copies)
+            return
+        graph = {} if is_project(files[0]) else {"graph": self.graph.currentText().strip()}
 
-        def work() -> Iterator[tuple[Project, Previewer, GraphChoice]]:
-            choice, previewer = GraphChoice(graph).current(), Previewer(images, {})
-            previewer.load(choice)
-            try:
-                project = Project(images, model_classes=previewer.model_classes)
-            except BaseException:
-                previewer.close()
-                raise
-            yield project, previewer, choice
+        def work() -> Updates:
+            yield open_project(files, **self._how | graph)
 
-        def opened(parts: tuple[Project, Previewer, GraphChoice]) -> None:
+        def opened(project: Project) -> None:
             for layer in copies:
                 layer.visible = False
-            self.hold(Panel(self._viewer, *parts))
+            self.hold(Panel(self._viewer, project))
 
         def ended(error: BaseException | None) -> None:
             self._form.setEnabled(True)
-            self._status.show_step(Step(""), cancellable=False)
-            self._status.failed(error)
+            self.status.resting("")
+            self.status.failed(error)
 
         self._form.setEnabled(False)
-        self._status.say("")
-        self._status.show_step(Step("Opening"), cancellable=False)
-        self._errands.add(Errand(work, opened, ended))
+        self.status.say("")
+        self.status.working(Activity("opening"))
+        self._worker.submit(work, opened, ended)

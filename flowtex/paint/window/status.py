@@ -1,54 +1,74 @@
-"""What is going on, and what went wrong."""
+"""The foot of the panel says what is going on, and how the last thing that was done went."""
 
-from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QGridLayout, QProgressBar, QPushButton, QWidget
+from qtpy.QtCore import QTimer
+from qtpy.QtWidgets import QProgressBar, QSizePolicy, QWidget
 
 from flowtex.errors import FlowtexError, NodeError
-from flowtex.paint.preview import Cancelled, Step
-from flowtex.paint.window.texts import plain_label
+from flowtex.paint.window.colours import ACCENT, BAD, GOOD, WARNING
+from flowtex.paint.window.widgets import Paragraph, column, plain_label
+from flowtex.paint.worker import Activity, Interrupted
 
-WARNING = "color: #e8a33d"
+DELAY_MS = 300
+"""Work shows only after this long, so that the panel does not flicker at every stroke."""
 
 
 class Status(QWidget):
+    """Its height is fixed, so the buttons above it stay where they are."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.state, self.message = plain_label(), plain_label()
-        self.message.setStyleSheet(WARNING)
-        self.bar = QProgressBar(textVisible=False, maximumHeight=8)
+        self.message, self.state = Paragraph(lines=3), plain_label(" ", wraps=False)
+        self.state.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+        self.bar = QProgressBar(textVisible=False, maximumHeight=6, visible=False)
+        self.bar.setStyleSheet(f"QProgressBar::chunk {{background: {ACCENT}}}")
         policy = self.bar.sizePolicy()
         policy.setRetainSizeWhenHidden(True)
         self.bar.setSizePolicy(policy)
-        self.cancel = QPushButton("Cancel", focusPolicy=Qt.FocusPolicy.NoFocus)
-        layout = QGridLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(self.message, 0, 0, 1, 2)
-        layout.addWidget(self.state, 1, 0)
-        layout.addWidget(self.cancel, 1, 1)
-        layout.addWidget(self.bar, 2, 0, 1, 2)
-        layout.setColumnStretch(0, 1)
-        self.say("")
+        column(self, self.message, self.state, self.bar).setSpacing(2)
+        self._activity = Activity("")
+        self._timer = QTimer(self, singleShot=True, interval=DELAY_MS)
+        self._timer.timeout.connect(self._show_activity)
 
-    def say(self, text: str) -> None:
-        """Something that stays until the next thing that the user does."""
-        first = text.partition(" ")[0]
-        self.message.setText(text.replace(first, first.capitalize(), first.isalpha()))
-        self.message.setVisible(bool(text))
+    def say(self, text: str, colour: str | None = None) -> None:
+        """Show a message until the next thing that the user does."""
+        self.message.show_text(_capitalised(text), colour)
+
+    def succeeded(self, text: str) -> None:
+        self.say(text, GOOD)
+
+    def warn(self, text: str) -> None:
+        self.say(text, WARNING)
 
     def failed(self, error: BaseException | None) -> None:
-        """A fault of flowtex's own goes on to napari, which shows its traceback."""
-        if isinstance(error, Cancelled):
-            self.say("Cancelled. What was computed is kept, so doing it again goes on from there.")
+        """Show an error, if there is one. A fault of flowtex's own also goes on to napari."""
+        if isinstance(error, Interrupted):
+            self.warn("Cancelled. What was computed is kept, so doing it again goes on from there.")
         elif isinstance(error, FlowtexError | NodeError | OSError):
-            self.say(str(error))
+            self.say(str(error), BAD)
         elif error:
-            self.say(f"{type(error).__name__}: {error}")
+            self.say(f"{type(error).__name__}: {error}", BAD)
             raise error
 
-    def show_step(self, step: Step, *, cancellable: bool) -> None:
-        count = f" {step.done} of {step.total}" if step.total > 1 else ""
-        self.state.setText(step.text + count)
-        self.bar.setRange(0, max(step.total, 1))
-        self.bar.setValue(step.done)
-        self.bar.setVisible(step.total > 1)
-        self.cancel.setVisible(cancellable)
+    def working(self, activity: Activity) -> None:
+        self._activity = activity
+        if not self._timer.isActive():
+            self._timer.start()
+
+    def resting(self, text: str) -> None:
+        self._timer.stop()
+        self.state.setText(text or " ")
+        self.bar.hide()
+
+    def _show_activity(self) -> None:
+        text, done, total = self._activity
+        self.state.setText(_capitalised(text) + (f": {done} of {total}" if total > 1 else "..."))
+        # With no total, Qt would animate the bar, and redraw the whole window for each frame.
+        self.bar.setRange(0, max(total, 1))
+        self.bar.setValue(done)
+        self.bar.show()
+
+
+def _capitalised(text: str) -> str:
+    """Capitalise the first word, unless it may be a file's name."""
+    first = text.partition(" ")[0]
+    return text.replace(first, first.capitalize(), first.isalpha())

@@ -1,4 +1,4 @@
-"""The part of an image that a layer holds. No layer holds much more than a screen shows."""
+"""A crop is the part of a plane that a layer holds, which is little more than a screen shows."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -8,19 +8,19 @@ import numpy as np
 from flowtex.contract.window import Box
 
 SIDE = 2048
-"""The cells across what is in view, at most."""
+"""What is in view is held in at most this many cells across."""
 
 
 @dataclass(frozen=True)
-class Frame:
-    """Some cells of a grid that is `stride` times coarser than the image."""
+class Crop:
+    """A crop is some cells of a grid that is `stride` times coarser than the image."""
 
     cells: Box
     stride: int = 1
 
     @classmethod
     def over(cls, box: Box) -> Self:
-        """The finest in which `box` is at most `SIDE` cells across."""
+        """Return the finest crop in which `box` is at most `SIDE` cells across."""
         stride = 1
         while max(box.shape) > SIDE * stride:
             stride *= 2
@@ -31,7 +31,7 @@ class Frame:
         """The box counts pixels. The last cells may overhang the image."""
         return self.cells.refined(self.stride)
 
-    def paste(self, target: np.ndarray, source: "Frame", data: np.ndarray) -> None:
+    def paste(self, target: np.ndarray, source: "Crop", data: np.ndarray) -> None:
         """Copy `data`, which holds `source`, to where it overlaps `target`, which holds this.
 
         Each cell takes the value at its first pixel.

@@ -1,7 +1,7 @@
-"""Works the real window with Qt's mouse and key events, in a process of its own.
+"""This drives the real window with Qt's mouse and key events, in a process of its own.
 
-python hand.py SCRIPT.py:FUNCTION ARGUMENT... runs `flowtex ARGUMENT...`, or napari if there are
-none, and gives the function a `Hand` once the window is up. If that fails, it leaves `failure.png`.
+`python driver.py SCRIPT.py:FUNCTION ARGUMENT...` runs `flowtex ARGUMENT...`, or napari if there are
+none, and gives the function a `Driver` once the window is up. A failure leaves `failure.png`.
 """
 
 import os
@@ -13,7 +13,7 @@ from pathlib import Path
 
 import napari
 import numpy as np
-from qtpy.QtCore import QEvent, QEventLoop, QMimeData, QPointF, Qt, QTimer, QUrl
+from qtpy.QtCore import QEvent, QEventLoop, QMimeData, QPoint, QPointF, Qt, QTimer, QUrl
 from qtpy.QtGui import QDropEvent, QMouseEvent
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication, QFileDialog
@@ -24,7 +24,7 @@ PATIENCE = 300
 LEFT = Qt.MouseButton.LeftButton
 
 
-class Hand:
+class Driver:
     def __init__(self):
         self.viewer = napari.current_viewer()
         self.window = self.viewer.window._qt_window
@@ -39,6 +39,10 @@ class Hand:
         return self.window.findChild(Panel)
 
     @property
+    def layers(self):
+        return self.panel.canvas.layers
+
+    @property
     def message(self):
         return self.panel.status.message.text()
 
@@ -46,7 +50,7 @@ class Hand:
         QTimer.singleShot(round(seconds * 1000), (loop := QEventLoop()).quit)
         loop.exec()
 
-    def until(self, condition, every=0.02):
+    def until(self, condition, every=0.05):
         deadline = time.monotonic() + PATIENCE
         while not condition():
             assert time.monotonic() < deadline, f"waited in vain: {self.message}"
@@ -59,18 +63,18 @@ class Hand:
         assert not self.faults, self.faults
 
     def world(self, x, y):
-        image = self.panel.stage.picture.layers[0]
+        image = self.layers.picture.layers[0]
         return np.multiply([y, x], image.scale[-2:])
 
     def look_at(self, x, y, side):
-        """So that `side` pixels fill the shorter side of the canvas."""
+        """Zoom so that `side` pixels fill the shorter side of the canvas."""
         camera = self.viewer.scene.camera
         camera.center = tuple(self.world(x, y))
         camera.zoom = min(self.viewer.canvas.size) / self.world(side, side)[0]
         self.pause()
 
     def drag(self, *points):
-        """Through the image's pixels, as x and y."""
+        """Drag through the image's pixels, as x and y."""
         kinds = QEvent.Type
         self._mouse(kinds.MouseButtonPress, points[0], LEFT, LEFT)
         for point in points[1:]:
@@ -78,6 +82,11 @@ class Hand:
             self._mouse(kinds.MouseMove, point, Qt.MouseButton.NoButton, LEFT)
         self.pause(0.03)
         self._mouse(kinds.MouseButtonRelease, points[-1], LEFT, Qt.MouseButton.NoButton)
+
+    def draw_polygon(self, *corners):
+        for corner in corners:
+            self.drag(corner)
+        self.double_click(*corners[-1])
 
     def double_click(self, x, y):
         self._mouse(QEvent.Type.MouseButtonDblClick, (x, y), LEFT, LEFT)
@@ -99,28 +108,58 @@ class Hand:
 
     def click(self, button):
         assert button.isEnabled() and button.isVisible()
-        QTest.mouseClick(button, LEFT)
+        QTest.mouseClick(button, LEFT, pos=QPoint(8, button.height() // 2))
 
-    def choose(self, row):
-        table = self.panel.classes.table
-        place = table.visualItemRect(table.item(row, 0)).center()
-        QTest.mouseClick(table.viewport(), LEFT, pos=place)
+    def open_tab(self, tab):
+        bar = self.panel.tabs.tabBar()
+        QTest.mouseClick(bar, LEFT, pos=bar.tabRect(self.panel.tabs.indexOf(tab)).center())
+        self.pause()
+        return tab
 
-    def type_name(self, name):
-        editor = self.panel.classes.table.viewport().focusWidget()
-        QTest.keyClicks(editor, name)
+    def click_row(self, view, row):
+        assert view.isVisible()
+        view.scrollTo(index := view.model().index(row, 0))
+        QTest.mouseClick(view.viewport(), LEFT, pos=view.visualRect(index).center())
+
+    def choose(self, row, classes=None):
+        self.click_row((classes or self.panel.painting.classes).table, row)
+
+    def name_classes(self, *names, classes=None):
+        classes = classes or self.panel.painting.classes
+        for row, name in enumerate(names):
+            is_new = row >= classes.table.rowCount()
+            if not is_new:
+                self.choose(row, classes)
+            self.click(classes.buttons["Add" if is_new else "Rename"])
+            self.type_into(classes.table.viewport().focusWidget(), name)
+
+    def type_into(self, editor, text):
+        editor.selectAll()
+        QTest.keyClicks(editor, text)
         QTest.keyClick(editor, Qt.Key.Key_Return)
         self.pause()
 
-    def undo(self):
+    def pick(self, box, text):
+        """Choose an item of a drop-down list."""
+        assert box.isVisible() and box.findText(text) >= 0
+        box.setCurrentIndex(box.findText(text))
+        box.activated.emit(box.currentIndex())
+
+    def press(self, key, modifier=Qt.KeyboardModifier.NoModifier):
         self.window.activateWindow()
         self.canvas.setFocus()
         self.pause()
-        QTest.keyClick(self.canvas, Qt.Key.Key_Z, Qt.KeyboardModifier.ControlModifier)
+        QTest.keyClick(self.canvas, key, modifier)
+
+    def undo(self):
+        self.press(Qt.Key.Key_Z, Qt.KeyboardModifier.ControlModifier)
 
     def answer_dialogs(self, *names):
         waiting = list(names)
         QFileDialog.getSaveFileName = lambda *_: (waiting.pop(0), "")
+        QFileDialog.getOpenFileName = QFileDialog.getSaveFileName
+        QFileDialog.getOpenFileNames = QFileDialog.getSaveFileName
+        QFileDialog.getExistingDirectory = lambda *_: waiting.pop(0)
 
     def answer_question(self, button, answer):
         """Click a button, and answer the question that it raises. Return the question."""
@@ -136,9 +175,9 @@ class Hand:
         return asked[0]
 
     def value(self, role, x, y):
-        """What a layer shows at a pixel of the image."""
-        stage = self.panel.stage
-        layer = stage.brush.layer if role == "strokes" else stage.results[role].layer
+        """Return what a layer shows at a pixel of the image."""
+        brushes = {"strokes": self.layers.brush, "clicks": self.layers.clicks}
+        layer = (brushes | self.layers.results)[role].layer
         return layer.get_value(self.world(x, y), world=True)
 
     def screenshot(self, path):
@@ -152,8 +191,8 @@ def main(script, *arguments):
 
     def play():
         try:
-            runpy.run_path(file)[name](hand := Hand())
-            assert not hand.faults, hand.faults
+            runpy.run_path(file)[name](user := Driver())
+            assert not user.faults, user.faults
         except BaseException:
             traceback.print_exc()
             napari.current_viewer().screenshot("failure.png", canvas_only=False, flash=False)

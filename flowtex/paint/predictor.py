@@ -1,0 +1,173 @@
+"""A predictor keeps `Interactive` in step with the window's graph, images and strokes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from flowtex.api.adapting import adapted
+from flowtex.api.expectations import opened_for_training
+from flowtex.api.interactive import Interactive
+from flowtex.api.options import Options
+from flowtex.api.pipeline import Pipeline
+from flowtex.api.training import aspect_of_all
+from flowtex.graph.graph import Graph
+from flowtex.io.labels.strokes import Strokes
+from flowtex.io.legend import traded
+from flowtex.io.memory import Recent
+from flowtex.learn.findings import Training
+from flowtex.paint.graphs import GraphChoice
+from flowtex.paint.reader import ImageReader
+from flowtex.paint.sections import Subimage
+from flowtex.run.progress import Progress
+
+KEPT_BYTES = 128_000_000
+
+
+@dataclass(frozen=True)
+class Setup:
+    """This is all that a prediction depends on, but for the strokes."""
+
+    graph: GraphChoice
+    images: tuple[ImageReader, ...]
+    options: Mapping[str, Any]
+    model: GraphChoice | None = None
+    """This saved model predicts in place of a graph that is too slow to follow the brush."""
+
+
+class Predictor:
+    """Call it from one thread at a time. Any call may be interrupted, and then made again."""
+
+    def __init__(self, progress: Progress) -> None:
+        self.progress = progress
+        self.setup: Setup | None = None
+        self.score: Training | None = None
+        """The score of the present fit, once `complete` has been called."""
+        self.strokes: tuple[Strokes, ...] = ()
+        """The present fit learned from these strokes. It is empty if there is no fit."""
+        self.results = Recent(KEPT_BYTES)
+        """What was computed from the present fit is kept here, for another class or plane."""
+        self.chosen: Pipeline
+        self.pipeline: Pipeline
+        """This predicts. It is the `chosen` graph, unless the setup has a saved model."""
+        self._opened: Interactive | None = None
+
+    @property
+    def images(self) -> tuple[ImageReader, ...]:
+        return self.setup.images if self.setup else ()
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {**(self.setup.options if self.setup else {}), "progress": self.progress}
+
+    def close(self) -> None:
+        if self.setup:
+            self.setup, self.strokes = None, ()
+            self._forget()
+        if self._opened:
+            self._opened.close()
+            self._opened = None
+
+    def load(self, setup: Setup) -> None:
+        """Load the graph if anything has changed. Settings that need no new fit keep the fit."""
+        if setup == (old := self.setup):
+            return
+        chosen = setup.graph.load()
+        pipeline = setup.model.load() if setup.model else chosen
+        set_alike = old and replace(old, graph=replace(old.graph, settings=setup.graph.settings))
+        if setup == set_alike and self._opened and self._opened.adjust(pipeline):
+            self._forget()
+        else:
+            self.close()
+        self.setup, self.chosen, self.pipeline = setup, chosen, pipeline
+
+    def needs_fit(self, strokes: Sequence[Strokes]) -> bool:
+        return [each.planes for each in strokes] != [each.planes for each in self.strokes]
+
+    def fit(self, strokes: tuple[Strokes, ...]) -> None:
+        self._live.fit([each if each.planes else None for each in strokes], quick=True)
+        self.strokes = strokes
+        self._forget()
+
+    def unlearn(self) -> None:
+        """Drop the fit, so that a model which was opened as the graph answers again."""
+        if self.strokes and (setup := self.setup):
+            self.strokes = ()
+            self._forget()
+            if self.pipeline.model.learned:
+                self.close()
+                self.load(setup)
+
+    def complete(self) -> None:
+        """Fit the learners that a stroke leaves as they were, and score the result."""
+        self._forget()
+        self.score = self._live.score()
+
+    def can_predict(self, name: str) -> bool:
+        if self.pipeline.graph.learns_objects:
+            return bool(self.pipeline.model.learned)
+        return bool(self.strokes) or not self.pipeline.untrained([name])
+
+    def predict(self, image: int, part: Subimage, names: Sequence[str]) -> dict[str, xr.DataArray]:
+        """Return outputs or inner nodes on a part of an image. A volume's first dim is z."""
+        if (found := self.results.get(key := (image, part, *names))) is None:
+            roi = part.box.plane if part.z_axis is None else part.box
+            made = self._live.predict(roi, names, image=image, plane=self._place(image, part))
+            # A Dataset cannot name a variable as one of its dims.
+            found = {n: made[n if n in made.data_vars else f"{n}_values"] for n in names}
+            self.results.put(key, found, made.nbytes)
+        return found
+
+    def prepare(self, image: int, part: Subimage) -> None:
+        """Compute the features of a part of one plane, so that the first fit finds them."""
+        (plane,), stack = part.planes(), self.images[image].info.stack
+        place = {axis.name: n for axis, n in zip(stack, plane, strict=True)}
+        self._live.prepare(part.box.plane, image=image, plane=place or None)
+
+    def notices(self, image: int) -> list[str]:
+        """Return the fit's warnings about the middle of an image."""
+        place = {axis.name: axis.size // 2 for axis in self.images[image].info.stack}
+        return self._live.notices(image, place or None)
+
+    @property
+    def _live(self) -> Interactive:
+        if not self._opened:
+            names = [image.name for image in self.images]
+            self._opened = self.pipeline.interactive(names, **self.options)
+        return self._opened
+
+    def _place(self, image: int, part: Subimage) -> dict[str, int] | None:
+        axes = enumerate(self.images[image].info.stack)
+        return {axis.name: part.frame[n] for n, axis in axes if n != part.z_axis} or None
+
+    def _forget(self) -> None:
+        self.score, self.results = None, Recent(KEPT_BYTES)
+
+
+def voxels_of(array: xr.DataArray, part: Subimage) -> np.ndarray:
+    """Return one raster of a prediction as `(z, y, x)` cells. Labels get the painted ids."""
+    values = array.values.reshape(len(part.box.planes), *array.shape[-2:])
+    return traded(values, array.attrs.get("nodata", 0)) if values.dtype.kind == "u" else values
+
+
+def pixels_of(array: xr.DataArray, part: Subimage) -> np.ndarray:
+    """Return the same with a value for each pixel of the image, even if its grid is coarser."""
+    values, stride = voxels_of(array, part), array.attrs["stride"]
+    if stride == 1:
+        return values
+    rows, columns = (
+        np.arange(each.start, each.stop) // stride - each.start // stride
+        for each in part.box.plane.slices
+    )
+    return values.take(rows, -2).take(columns, -1)
+
+
+def check_alike(graph: Graph, images: Sequence[str], options: Mapping[str, Any]) -> None:
+    """Refuse images that cannot train one model together."""
+    if graph.trainable:
+        chosen = Options.of(**options)
+        given = [(image, chosen.for_image(image)) for image in images]
+        graph = adapted(graph, [], given[0][1]).by_plane(False)
+        aspect_of_all(graph, opened_for_training(graph, given, chosen), chosen)

@@ -1,0 +1,182 @@
+"""These tests check the project's file, `flowtex train` on it, and the commands of the tab Run."""
+
+import shutil
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import tifffile
+from PIL import Image
+
+import flowtex
+from flowtex.contract.window import Box
+from flowtex.errors import FlowtexError
+from flowtex.paint import batch
+from flowtex.paint.commands import CommandLine, execute
+from flowtex.paint.opening import open_project
+from flowtex.paint.project_file import ObjectSettings
+
+QUICK = """\
+flowtex: 1
+params: {favour: {}}
+nodes:
+  features: {use: stack, in: {colour: image}}
+  odds: {use: discriminant, in: {features: features, labels: labels}}
+  favoured: {use: favour_classes, in: odds, with: {factors: $favour}}
+  decision: {use: argmax, in: favoured}
+outputs: {labels: decision.labels}
+"""
+STUDY = "lab/study.flowtex"
+
+
+def dab(strokes, box, label, image=0):
+    strokes.paint(image, "a dab", lambda each: each.painted((), box, np.full(box.shape, label)))
+
+
+@pytest.fixture(autouse=True)
+def study(tmp_path, monkeypatch, discs):
+    """Make a project of two images, of which the first is painted."""
+    monkeypatch.chdir(tmp_path)
+    Path("lab/images").mkdir(parents=True)
+    Path("lab/quick.yaml").write_text(QUICK)
+    for name, pixels in {"a": discs[0], "b": discs[0][:60]}.items():
+        Image.fromarray(pixels).save(f"lab/images/{name}.png")
+    files = [STUDY, "lab/images/a.png", "lab/images/b.png"]
+    with open_project(
+        files, graph="lab/quick.yaml", classes="ground,disc", memory="1GB"
+    ) as project:
+        dab(project.strokes, Box(0, 0, 100, 3), 1)
+        dab(project.strokes, Box(10, 15, 20, 25), 2)
+        project.state_pixel_size("2um")
+
+
+def test_the_file_is_small_and_readable():
+    assert Path(STUDY).read_text() == (
+        "flowtex_project: 1\n"
+        "graph: quick.yaml\n"
+        "options: {stated_pixel_size: 2um}\n"
+        "classes:\n"
+        "- {id: 1, name: ground, colour: '#3b7dd8'}\n"
+        "- {id: 2, name: disc, colour: '#f28e2b'}\n"
+        "images:\n"
+        "- {image: images/a.png, strokes: images/a.png.strokes.zarr}\n"
+        "- {image: images/b.png}\n"
+    )
+
+
+def test_a_moved_project_opens_and_trains_and_knows_when_its_model_is_old(cli):
+    with open_project([STUDY]) as project:
+        project.favour(2, 1.2)
+        project.confirm_settings()
+        project.set_objects(ObjectSettings(class_id=2, split=True))
+    assert cli("train", STUDY)[0] == 0
+    shutil.move("lab", "sent")
+    with open_project(["sent/study.flowtex"]) as project:
+        assert project.strokes.pixels == {1: 300, 2: 100} and project.objects.split
+        assert project.images[1].section.pixel_size == (2, 2)
+        assert project.model_is_current and not project.model_is_foreign
+        project.remove(1)
+        assert project.model_is_current
+        dab(project.strokes, Box(0, 0, 1, 9), 1)
+        assert project.model_is_outdated and not project.model_is_foreign
+        project.strokes.undo()
+        assert project.model_is_current
+    model = flowtex.load("sent/study.ftx")
+    assert model.graph.params["favour"] == {"2": 1.2} and model.legend[2].name == "disc"
+    assert model.run("sent/images/b.png").labels[15, [2, 20]].values.tolist() == [1, 2]
+
+
+def test_a_model_continues_from_its_own_strokes_where_they_are_at_hand(cli, discs):
+    Image.fromarray(discs[0][::-1]).save("new.png")
+    assert cli("train", STUDY)[0] == 0
+    before = Path(STUDY).read_text()
+    with open_project(["new.png"], graph="lab/study.ftx") as project:
+        assert len(project.images) == 3 and project.strokes.can_teach and not project.path
+        assert project.first_image == 2 and project.stated_pixel_size == "2um"
+    with open_project(["new.png"], graph="lab/study.ftx", stated_pixel_size="2.1um") as project:
+        assert len(project.images) == 1 and project.strokes.classes[2].name == "disc"
+    assert Path(STUDY).read_text() == before
+    with open_project(["new.png"], model=Path("lab/study.ftx")) as project:
+        assert project.path == Path(STUDY) and len(project.images) == 3
+        assert not project.model_is_foreign
+    shutil.copy("lab/study.ftx", "apart.ftx")
+    with open_project(["new.png"], model=Path("apart.ftx")) as project:
+        assert len(project.images) == 1 and project.model_is_foreign
+
+
+def test_settings_that_do_not_load_or_whose_class_is_gone_are_not_kept():
+    with open_project([STUDY]) as project:
+        project.favour(2, 4)
+        project.confirm_settings()
+        project.set_objects(ObjectSettings(class_id=2))
+        project.strokes.remove_class(2)
+        assert not project.graph.settings and not project.objects
+        project.graph = project.graph.set("nothing", 1)
+        project.strokes.add_class()
+    assert "nothing" not in Path(STUDY).read_text()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("images/b.png", "images/c.png", r"study.flowtex:9: there is no 'images/c.png'"),
+        ("a.png.strokes", "c.strokes", r"study.flowtex:8: there is no 'images/c.strokes.zarr'"),
+        ("{image: images/b", "{imag: images/b", r"study.flowtex:9: images.1.image"),
+        ("'#3b7dd8'", "blue", r"study.flowtex:5: classes.0.colour"),
+        ("stated_pixel_size", "scheduler", r"study.flowtex:3: unknown key 'scheduler'"),
+        ("graph:", "plugins: [x.py]\ngraph:", r"study.flowtex:2: unknown key 'plugins'"),
+        ("project: 1", "project: 2", "a later flowtex"),
+        ("flowtex_project", "flowtex", "not a project"),
+    ],
+)
+def test_a_mistake_in_the_file_is_named_with_its_line(old, new, cause):
+    Path(STUDY).write_text(text := Path(STUDY).read_text().replace(old, new))
+    with pytest.raises(FlowtexError, match=cause):
+        open_project([STUDY])
+    assert Path(STUDY).read_text() == text
+
+
+def test_an_edited_file_reads_alike():
+    text = Path(STUDY).read_text().replace("images/", "images\\").replace("\n", "\r\n")
+    Path(STUDY).write_bytes(f"\ufeff# My notes\r\n{text}".encode())
+    with open_project([STUDY]) as project:
+        assert project.strokes.pixels == {1: 300, 2: 100}
+    assert b"My notes" in Path(STUDY).read_bytes()
+
+
+def run_here(planned, cli):
+    """Run a script's commands in this process, which saves starting others."""
+    list(batch.Script([], planned.graphs, "").run())
+    for command in planned.commands:
+        code, said = cli(*command.arguments)
+        assert code == 0, said
+
+
+def test_a_batch_gives_maps_one_table_and_a_report_with_the_kinds(cli, discs):
+    _, centres, radii = discs
+    with open_project([STUDY]) as project:
+        graph, images = project.graph.load().graph, batch.images_in(Path("lab/images"), ["x.png"])
+        run_here(batch.running(project, graph, images, Path("maps"), ".tif"), cli)
+        assert len(pd.read_csv("maps/areas.csv")) == 4 and Path("maps/b.html").exists()
+
+        project.set_objects(ObjectSettings(class_id=2, min_area="20"))
+        project.clicks.rename(1, "small")
+        project.clicks.rename(2, "large")
+        for (y, x), radius in zip(centres[:8].tolist(), radii, strict=False):
+            dab(project.clicks, Box(y, x, y + 1, x + 1), 1 + (radius > 8))
+        run_here(planned := batch.running(project, graph, images, Path("out"), ".tif"), cli)
+    counts = pd.read_csv("out/counts.csv").set_index(["image", "class"])["count"]
+    assert counts.to_numpy().tolist() == [16, 9, 6, 4] and counts.index[0][1] == "small"
+    objects = pd.read_csv("out/objects.csv")
+    assert len(objects) == 35 and abs(objects["diameter"].max() - 44) < 2
+    assert planned.report.exists() and tifffile.imread("out/b.tif").shape == (60, 173)
+
+
+def test_a_command_that_fails_gives_its_message_and_one_that_is_closed_stops():
+    with pytest.raises(FlowtexError, match=r"^absent.flowtex: No such file"):
+        list(execute([CommandLine("training", ["train", "absent.flowtex"])]))
+    with closing(execute([CommandLine("training", ["train", STUDY])])) as updates:
+        next(updates), next(updates)
+    assert not Path("lab/study.ftx").exists()
