@@ -124,8 +124,9 @@ class ObjectFinder:
             first = next(iter(predictor.pipeline.graph.outputs))
             labels = predictor.predict(image, part, [first])[first]
             measure, least = load("measure", measure_settings(settings)), settings.min_area
-            table = measure.table(labels, "objects", min_area=least, **self._options)
-            found = self._raster(measure, labels, "numbers", part, min_area=least), table
+            with predictor.worker.muted():  # Its warnings are about an array that no user has.
+                table = measure.table(labels, "objects", min_area=least, **self._options)
+                found = self._raster(measure, labels, "numbers", part, min_area=least), table
             predictor.results.put(key, found, found[0].nbytes)
         return found
 

@@ -21,7 +21,7 @@ from flowtex.learn.findings import Training
 from flowtex.paint.graphs import GraphChoice
 from flowtex.paint.reader import ImageReader
 from flowtex.paint.sections import Subimage
-from flowtex.run.progress import Progress
+from flowtex.paint.worker import Worker
 
 KEPT_BYTES = 128_000_000
 
@@ -40,8 +40,8 @@ class Setup:
 class Predictor:
     """Call it from one thread at a time. Any call may be interrupted, and then made again."""
 
-    def __init__(self, progress: Progress) -> None:
-        self.progress = progress
+    def __init__(self, worker: Worker) -> None:
+        self.worker = worker
         self.setup: Setup | None = None
         self.score: Training | None = None
         """The score of the present fit, once `complete` has been called."""
@@ -60,7 +60,7 @@ class Predictor:
 
     @property
     def options(self) -> dict[str, Any]:
-        return {**(self.setup.options if self.setup else {}), "progress": self.progress}
+        return {**(self.setup.options if self.setup else {}), "progress": self.worker}
 
     def close(self) -> None:
         if self.setup:

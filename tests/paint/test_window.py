@@ -161,7 +161,16 @@ def test_from_an_empty_window_to_counts_of_two_kinds(discs):
 
 def test_outlined_objects_train_a_detector(discs):
     Image.fromarray(discs[0]).save("discs.png")
-    detect = "--graph", "detect", "--set", "steps=80"
+    detect = (
+        "--graph",
+        "detect",
+        "--set",
+        "steps=120",
+        "--set",
+        "networks=1",
+        "--set",
+        "threshold=0.2",
+    )
     play("outlining_objects", "paint", "discs.flowtex", "discs.png", *detect)
     assert "outlines: discs.png.outlines.zarr" in Path("discs.flowtex").read_text()
 
