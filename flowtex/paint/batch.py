@@ -109,7 +109,7 @@ def _measuring(
     choice = GraphChoice(_word(path := folder / "objects.yaml"), settings, choice.plugins)
     options = project.options | {"min_area": project.objects.min_area}
     graphs, measured = {path: _graph_text(graph, nodes, "found")}, "found"
-    if project.clicks.can_teach:
+    if project.objects.sort and project.clicks.can_teach:
         kinds = folder / "kinds.ftx"
         commands += _training_kinds(project, choice, options, kinds)
         nodes["kinds"] = {"use": kinds.name, "in": {"image": main, "objects": "found.numbers"}}

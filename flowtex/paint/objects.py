@@ -132,7 +132,8 @@ class ObjectFinder:
 
     def _kinds_model(self, query: ObjectQuery) -> Pipeline | None:
         """Train `classify-objects` on the parts of the images that have clicks."""
-        if len({kind for clicks in query.clicks for kind in clicks.pixels}) < 2:
+        clicked = {kind for clicks in query.clicks for kind in clicks.pixels}
+        if not query.settings.sort or len(clicked) < 2:
             return None
         results, key = self._predictor.results, ("kinds", query.settings, query.clicks)
         if (model := results.get(key)) is None:

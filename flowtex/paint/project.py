@@ -50,9 +50,8 @@ class Project:
         """These are the last settings with which the graph loaded. Only they are saved."""
         self.objects = content.objects
         if learns_objects:
-            self.objects = ObjectSettings(
-                min_area=(content.objects and content.objects.min_area) or None
-            )
+            given = content.objects or ObjectSettings()
+            self.objects = ObjectSettings(min_area=given.min_area, sort=given.sort)
         self.model = Path(content.model) if content.model else None
         self.owns_model = bool(self.model and project_file.trained_from(self.model))
         """Whether the model's file may be replaced without a question."""

@@ -61,6 +61,8 @@ class ObjectSettings(_Data):
     class_id: int | None = None
     min_area: str | None = None
     split: bool = False
+    sort: bool = False
+    """Whether the objects are sorted into the kinds that the clicks teach."""
 
 
 class ProjectFile(_Data):

@@ -158,7 +158,7 @@ def test_objects_are_counted_measured_and_sorted_by_a_few_clicks(asker, discs):
     ask, blank = asker(pixels, stated_pixel_size="2um"), Strokes("", Grid(150, 173))
     strokes = painted(brick=1).painted((), Box(6, 18, 25, 23), np.ones((19, 5), int))
     whole = ask.project.images[0].section.frame(())
-    query = ObjectQuery(ObjectSettings(class_id=1), whole, (blank,))
+    query = ObjectQuery(ObjectSettings(class_id=1, sort=True), whole, (blank,))
     found = only(FoundObjects, ask(strokes, objects=query))
     assert len(found.table) == len(centres) and found.is_whole and not found.is_sorted
     rows = found.table.set_index("id").loc[found.numbers[0][*centres.T]]

@@ -161,7 +161,7 @@ def test_a_batch_gives_maps_one_table_and_a_report_with_the_kinds(cli, discs):
         run_here(batch.running(project, graph, images, Path("maps"), ".tif"), cli)
         assert len(pd.read_csv("maps/areas.csv")) == 4 and Path("maps/b.html").exists()
 
-        project.set_objects(ObjectSettings(class_id=2, min_area="20"))
+        project.set_objects(ObjectSettings(class_id=2, min_area="20", sort=True))
         project.clicks.rename(1, "small")
         project.clicks.rename(2, "large")
         for (y, x), radius in zip(centres[:8].tolist(), radii, strict=False):

@@ -63,7 +63,7 @@ class _Rows(QAbstractTableModel):
 
 class ObjectsTab(QWidget):
     changed = Signal()
-    """The project's settings for objects have changed, or whether they are being sorted."""
+    """The project's settings for objects have changed."""
     picked = Signal(int)
     """This carries the number of the object whose row was clicked."""
     refused = Signal(object)
@@ -82,8 +82,8 @@ class ObjectsTab(QWidget):
         self.summary, self.histogram = Paragraph(lines=2), BarChart(height=70)
         self.rows, self.table = _Rows(), QTableView(focusPolicy=Qt.FocusPolicy.NoFocus)
         self._arrange_table()
-        self.sorting = _tick_box("Sort them into kinds", _ABOUT_KINDS, bool(project.clicks.pixels))
-        self.sorting.toggled.connect(lambda _: self.changed.emit())
+        self.sorting = _tick_box("Sort them into kinds", _ABOUT_KINDS, settings.sort)
+        self.sorting.toggled.connect(self._set)
         self.kinds = ClassTable(project.clicks, {"Objects": "How many are of this kind"})
         self.kinds.setFixedHeight(4 * ROW_HEIGHT + 20)
         self._choice = row("Objects of", self.of_class, stretch=self.of_class)
@@ -113,7 +113,7 @@ class ObjectsTab(QWidget):
 
     @property
     def is_sorting(self) -> bool:
-        return bool(self._project.objects) and self.sorting.isChecked()
+        return bool(self._project.objects and self._project.objects.sort)
 
     def show_objects(self, found: FoundObjects | None) -> None:
         if found is self.found:
@@ -166,7 +166,8 @@ class ObjectsTab(QWidget):
         label, area = self.of_class.currentData(), self.min_area.text().strip() or None
         try:
             Options.of(min_area=area)
-            settings = ObjectSettings(class_id=label, min_area=area, split=self.split.isChecked())
+            ticked = {"split": self.split.isChecked(), "sort": self.sorting.isChecked()}
+            settings = ObjectSettings(class_id=label, min_area=area, **ticked)
             is_off = label is None and not self._project.learns_objects
             self._project.set_objects(None if is_off else settings)
         except FlowtexError as error:
