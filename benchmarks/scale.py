@@ -19,6 +19,7 @@ from large import FLOWTEX, Cost, large_image, measured, model
 from suites import command_line, print_table
 
 import flowtex
+from flowtex.run.native import ALLOCATOR
 
 SIDES = {16: 4096, 160: 12_650, 1000: 31_623}
 KILLS = 20
@@ -113,7 +114,8 @@ def workers(bench: Bench) -> None:
 def cluster(folder: Path) -> Iterator[str]:
     from distributed import Client
 
-    os.environ["MALLOC_ARENA_MAX"] = "1"  # As docs/how-to/large-images.md advises.
+    # docs/how-to/large-images.md advises these variables.
+    os.environ.update({name: str(value) for name, (_, value) in ALLOCATOR.items()})
     file = folder / "scheduler.json"
     common = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     worker = ["worker", "--nthreads", "1"]
