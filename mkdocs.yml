@@ -55,6 +55,7 @@ nav:
       - Get numbers:
           - how-to/objects.md
           - how-to/counting.md
+          - how-to/detect.md
           - how-to/classify-objects.md
           - how-to/paint-objects.md
           - how-to/areas.md
@@ -81,6 +82,7 @@ nav:
           - reference/pretrained.md
           - reference/scores.md
           - reference/objects.md
+          - reference/detect.md
           - reference/resources.md
       - Files:
           - reference/inputs.md
@@ -97,6 +99,7 @@ nav:
   - Explanation:
       - explanation/benchmarks.md
       - explanation/architecture.md
+      - explanation/classify.md
       - explanation/segment.md
       - explanation/chromartex.md
       - explanation/som.md
