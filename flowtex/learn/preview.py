@@ -59,8 +59,8 @@ class Preview:
             return self.completed(session, given)
         # Folds are only for learners that read other learners' answers.
         folds = PREVIEW.folds if _reads_answers(plan) else 1
-        quick = training.fit(session, given.dealt(plan, given.folds.cells, folds))
-        return replace(given, learned={**last.learned, **quick.learned})
+        fitted = training.fit(session, given.dealt(plan, given.folds.cells, folds))
+        return replace(given, learned={**last.learned, **fitted.learned})
 
     def completed(self, session: Session, fitted: TrainingSet) -> TrainingSet:
         """Return a fit to the same labels in which no value is kept from other labels."""

@@ -53,7 +53,7 @@ def running(
     project: Project, graph: Graph, images: Sequence[str], folder: Path, suffix: str
 ) -> Script:
     """Plan to write the results for `images` into `folder`, with a map of each in `suffix`."""
-    commands, choice = [], project.graph
+    commands, choice = list[CommandLine](), project.graph
     if graph.trainable and project.strokes.can_teach:
         commands += training(project).commands
         choice = GraphChoice(_word(project.model_path), plugins=choice.plugins)

@@ -245,7 +245,7 @@ def _explained(top: Located, error: ValidationError) -> FlowtexError:
     item: Any = top
     for key in first["loc"]:
         if isinstance(item, Located):
-            where, item = item.at(str(key)), item.get(key)
+            where, item = item.at(str(key)), item.get(str(key))
         elif isinstance(item, list):
             item = item[int(key)]
     name, cause = ".".join(map(str, first["loc"])), first["msg"].lower()

@@ -58,8 +58,8 @@ def open_region(
     if is_strokes(mask):
         strokes = read_strokes(mask)
         kept = _chosen(strokes.name, values, {e.name: n for n, e in strokes.known.items()})
-        ids = strokes.plane_for(image, reading).values
-        return on_grid(Converted.of([ids], _inside, kept, False, **band), image, reading)
+        painted = strokes.plane_for(image, reading).values
+        return on_grid(Converted.of([painted], _inside, kept, False, **band), image, reading)
     source = open_stored(mask, Following(image=reading))
     legend = source.raster.legend
     kept = _chosen(source.name, values, {each.name: n for n, each in legend.items()})

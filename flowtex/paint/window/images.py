@@ -1,7 +1,7 @@
 """The head of the panel lists the project's images, and says how the one in view is looked at."""
 
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from qtpy.QtCore import Qt, Signal
@@ -51,7 +51,7 @@ class ImageList(QWidget):
         self.remove_button = button("Remove", self.removed.emit, about)
         self.size = QLineEdit(toolTip=tooltip(_ABOUT_SIZE))
         self.size.editingFinished.connect(self._sized)
-        self.views = {name: button(name, lambda n=name: self.turned.emit(n)) for name in VIEWS}
+        self.views = {name: button(name, partial(self.turned.emit, name)) for name in VIEWS}
         group = QButtonGroup(self)
         for each in self.views.values():
             each.setCheckable(True)

@@ -58,7 +58,7 @@ class _Rows(QAbstractTableModel):
         if role != Qt.ItemDataRole.DisplayRole:
             return None
         value = self.table.iat[index.row(), index.column()]
-        return _number(value) if isinstance(value, float | np.floating) else str(value)
+        return _number(float(value)) if isinstance(value, float | np.floating) else str(value)
 
 
 class ObjectsTab(QWidget):

@@ -311,7 +311,7 @@ class Panel(QWidget):
             region,
             layers,
             objects,
-            canvas.solid and (canvas.solid.part, canvas.layers.brush.layer.selected_label),
+            (canvas.solid.part, canvas.layers.brush.layer.selected_label) if canvas.solid else None,
             self._visited if self._seeking else None,
             canvas.layers.brush.latest,
         )

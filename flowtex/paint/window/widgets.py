@@ -75,7 +75,7 @@ class Paragraph(QTextEdit):
         super().__init__(readOnly=True, focusPolicy=Qt.FocusPolicy.NoFocus)
         self.document().setDocumentMargin(0)
         self.setFixedHeight(lines * self.fontMetrics().lineSpacing() + 6)
-        self.colour = "unset"
+        self.colour: str | None = "unset"
         self.show_text("")
 
     def text(self) -> str:
