@@ -13,25 +13,34 @@ SLOW_FIXTURES = {"address", "cli", "shared", "trained"}
 
 SLOW_MODULES = (
     "engine/test_cache.py",
+    "engine/test_commands.py",
+    "engine/test_fixed_windows.py",
     "engine/test_interactive.py",
     "engine/test_plugins.py",
+    "engine/test_sampling.py",
     "engine/test_stacks.py",
     "engine/test_training.py",
     "engine/test_volumes.py",
+    "io/test_reading/test_urls.py",
+    "io/test_reading/test_web.py",
+    "io/test_write_safely.py",
     "networks/*",
     "nodes/test_*_graph*.py",
     "nodes/test_classify*.py",
     "nodes/test_estimators.py",
+    "nodes/test_illusory_contours.py",
     "nodes/test_pretrained.py",
     "nodes/test_segment.py",
+    "nodes/test_student.py",
     "objects/*",
     "paint/*",
     "view/test_table_report.py",
+    "test_composing.py",
     "test_storage.py",
     "test_stored.py",
     "test_composing.py",
 )
-"""Most tests in these run a whole graph, start another process or open a window."""
+"""Most tests in these run a whole graph, start another process or a server, or open a window."""
 
 
 def pytest_collection_modifyitems(items):

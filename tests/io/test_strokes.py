@@ -187,6 +187,7 @@ def test_a_draft_is_passed_over_and_a_damaged_square_is_named(tmp_path):
         read_strokes(store.path)
 
 
+@pytest.mark.slow
 def test_training_on_strokes_gives_the_model_of_the_same_mask(tmp_path):
     pixels = np.random.default_rng(0).integers(0, 99, (64, 64), "u1")
     pixels[:, 32:] += 150
