@@ -109,7 +109,7 @@ OF_THE_VOTE: dict[str, dict[str, Edit]] = {
     "classify-deep": {
         "Without DINOv2": unwired("smooth_deep"),
         "Without `pool_alike`": bypassed("pooled", "deep"),
-        "Without `local_likeness`": bypassed("sharpened", "weighted"),
+        "With `local_likeness`": followed_by(LIKENESS, 1),
     },
 }
 OF_THE_STUDENT: dict[str, dict[str, Edit]] = {

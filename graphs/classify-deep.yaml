@@ -37,7 +37,7 @@ nodes:
     in: {scores: finer_deep, look: views.look}
     with: {sigma: $smoothing}
 
-  # The vote and the shares are those of `classify`, with that one view more.
+  # The rest is `classify` with that one view more, but the student never stands alone.
   vote:
     use: learned_vote
     in:
@@ -52,20 +52,13 @@ nodes:
     with: {prior: {fine: 2, relative: 2}}
   typical: {use: typical_leads, in: {evidence: vote, labels: labels}}
   weighted: {use: class_shares, in: {evidence: vote, typical: typical}, fit: training}
-
-  # Wide views blur the borders. So each border is moved towards the brightness that lies halfway
-  # between its two sides.
-  likeness: {use: local_likeness, in: {evidence: weighted, image: views.brightness}}
-  sharpened: {use: arithmetic, in: {a: weighted, b: likeness}}
-
-  # A U-Net learns from those answers, around the labels, what shapes the classes have.
   student:
     use: student_evidence
-    in: {image: views.levelled, teacher: sharpened, labels: labels, typical: typical}
+    in: {image: views.levelled, teacher: weighted, labels: labels, typical: typical}
     with: {sure: 5, seed: $seed}
   answer:
     use: second_opinion
-    in: {evidence: sharpened, opinion: student, merit: student.network}
+    in: {evidence: weighted, opinion: student, merit: student.network}
     with: {weight: $student}
 
   decided:
