@@ -83,6 +83,11 @@ class Operation(BaseModel):
 
 def _spelled_out(given: Any) -> Any:
     if isinstance(given, int | float) and not isinstance(given, bool):
+        if 0 < given < 1:  # Most likely it was meant as a factor, such as 1 / 255.
+            raise ValueError(
+                f"is what the values are divided by. To multiply by it, give {1 / given:g}. To "
+                f"divide by a number below 1, give {{std: {given:g}}}."
+            )
         given = {"std": given}
     elif isinstance(given, str) and given not in SHORTHANDS:
         raise ValueError(f"is neither a number nor a known name. {suggest(given, SHORTHANDS)}")
@@ -156,16 +161,17 @@ def process_tensor(
         takes = f"the network takes {bands} band{'s' * (bands > 1)}, not {len(data)}"
         if len(data) > bands:
             raise BandsError(f"{takes}. Choose among them with --bands.")
-        raise BandsError(f"{takes}. --bands may name one twice.", f"band {len(data) + 1}")
+        repeat = "--bands can repeat a band, as --bands 1,1,1 does for a grey image"
+        raise BandsError(f"{takes}. {repeat}.", f"band {len(data) + 1}")
 
     def measured(name: str, value: xr.Dataset | None = statistics) -> np.ndarray:
         if value is None:
             raise FlowtexError(f"{step.id} needs what `tensor_statistics` measures. Wire that.")
         planes = window.box.planes if value.sizes["z"] > 1 else range(1)
-        return _for_channels(value[name].data[:, planes], len(data))
+        return _for_channels(name, value[name].data[:, planes], len(data))
 
     def given(name: str) -> np.ndarray:
-        return _for_channels(np.array(getattr(step, name))[:, None], len(data))
+        return _for_channels(name, np.array(getattr(step, name))[:, None], len(data))
 
     match step.id:
         case "fixed_zero_mean_unit_variance":
@@ -192,6 +198,8 @@ def process_tensor(
             data += 1
             np.reciprocal(data, out=data)
         case "softmax":
+            if len(data) == 1:
+                raise FlowtexError("the softmax of a single channel is 1 everywhere. Use sigmoid.")
             data = np.exp(data - data.max(axis=0))
             data /= data.sum(axis=0)
         case "ensure_dtype":
@@ -204,8 +212,10 @@ def process_tensor(
     return rewrap(image, data.reshape(image.shape))
 
 
-def _for_channels(numbers: np.ndarray, channels: int) -> np.ndarray:
+def _for_channels(name: str, numbers: np.ndarray, channels: int) -> np.ndarray:
     """Make a `(channel, z)` table of numbers ready to be combined with `(channel, z, y, x)`."""
     if len(numbers) not in (1, channels):
-        raise FlowtexError(f"it has numbers for {len(numbers)} channels, but there are {channels}")
+        raise FlowtexError(
+            f"the {name} has numbers for {len(numbers)} channels, but there are {channels}"
+        )
     return numbers[..., None, None].astype(np.float32)

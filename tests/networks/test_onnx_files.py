@@ -214,7 +214,8 @@ def test_a_model_keeps_a_network_that_feeds_its_learner(nets, mosaic):
     [
         ({"scaling": "percentiles"}, "Did you mean 'percentile'"),
         ({"scaling": 0}, "divide by 0"),
-        ({"scaling": {"mean": [1, 2]}}, "numbers for 2 channels, but there are 3"),
+        ({"scaling": 0.0001}, "To multiply by it, give 10000"),
+        ({"scaling": {"mean": [1, 2]}}, "the mean has numbers for 2 channels, but there are 3"),
         (SCALED | {"window": 128}, "takes only windows of 64 x 64"),
         (SCALED | {"halo": 40}, "too small for an overlap of 0 and a halo of 40"),
         (SCALED | {"halo": [1, 2, 3]}, "one for each of y, x"),
@@ -226,7 +227,7 @@ def test_wrong_settings_are_named(nets, result, picture, params, message):
 
 
 def test_what_cannot_run_is_refused_with_the_reason(nets, result, picture):
-    with pytest.raises(FlowtexError, match="takes 3 bands, not 2"):
+    with pytest.raises(FlowtexError, match=r"takes 3 bands, not 2\. --bands can repeat a band"):
         result(nets.unet(ANY_SIZE), picture[:2], SCALED)
     builder = nets.Builder()
     with pytest.raises(FlowtexError, match="no result can be larger than its image"):
@@ -239,3 +240,9 @@ def test_what_cannot_run_is_refused_with_the_reason(nets, result, picture):
     Path("net.onnx").write_text("version https://git-lfs.github.com/spec/v1")
     with pytest.raises(FlowtexError, match="is not an ONNX model"):
         flowtex.load("net.onnx")
+
+
+def test_a_softmax_of_one_channel_is_refused(nets, result, picture):
+    model = nets.Builder().model({"x": ["n", 1, "h", "w"]}, {"y": "x"})
+    with pytest.raises(FlowtexError, match="Use sigmoid"):
+        result(model, picture[:1], SCALED | {"activation": "softmax"})
