@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import xarray as xr
 from ruamel.yaml import YAML, CommentedMap, CommentedSeq
 
 from flowtex.contract import manual, registry
@@ -74,6 +75,11 @@ class Wire:
     def __getattr__(self, port: str) -> "Wire":
         if port.startswith("_"):
             raise AttributeError(port)
+        if port not in self._call.outputs and hasattr(xr.DataArray, port):
+            raise AttributeError(
+                f"{self} holds no pixels, so it has no '{port}'. To wire a node of your own, call "
+                f"nodes.NAME(...) and not the function itself. {_PIXELS_COME_LATER}"
+            )
         if port not in self._call.outputs:
             raise AttributeError(f"{self} has no output '{port}'. {suggest(port, dir(self))}")
         return Wire(self._call, port)
@@ -150,6 +156,12 @@ class Function:
                 options[key] = value
             else:
                 settings[key] = value
+        for port, optional in self._ports.items():
+            if not optional and port not in inputs and inputs.keys() <= self._ports.keys():
+                example = 'Input("labels")' if port == LABELS else "..."
+                raise FlowtexError(
+                    f"{where}: {self._use} lacks a source for '{port}'. Give it {port}={example}."
+                )
         labels = inputs.get(LABELS)
         if (
             self._finds_labels

@@ -93,6 +93,7 @@ def test_a_mistake_is_named_with_its_place(graph, message):
         (lambda image: use(print), "put @flowtex.node on a function"),
         (lambda image: nodes.gaussian(image, image=image), "two sources"),
         (lambda image: nodes.bilateral(guide=image), "lacks a source for 'image'"),
+        (lambda image: nodes.discriminant(image), 'Give it labels=Input("labels")'),
         (lambda image: nodes.gaussian(image, fit="training"), "learns nothing"),
         (lambda image: nodes.gaussian(image, name="image"), "already the name"),
         (lambda i: nodes.gabor(i, wavelengths=[Param("w", 4), Param("w", 8)]), "two different"),
@@ -148,3 +149,8 @@ def test_it_uses_nodes_of_the_program_graph_files_and_models(mosaic, monkeypatch
     flowtex.load(build(nodes.argmax(scores))).train([mosaic], holdout=False).save("model.ftx")
     found = flowtex.load(build({"map": use("model.ftx")(Input()).labels})).run(mosaic[0])["map"]
     assert np.mean(found.values == mosaic[1]) > 0.95
+
+
+def test_a_wire_that_is_taken_for_an_array_says_how_to_call_a_node():
+    with pytest.raises(AttributeError, match=r"holds no pixels.*nodes\.NAME"):
+        _ = Input().data
