@@ -41,6 +41,13 @@ def _checked(step: Step, result: Any) -> dict[Ref, Any]:
             f"it returned {len(results)} results but declares {len(step.outputs)}. "
             "Several outputs take a NamedTuple as the return type."
         )
+    if step.makes_windows:
+        for port, each in zip(signature.outputs.values(), results, strict=True):
+            if port.dims and port.dims.objects and getattr(each, "dtype", None) == np.bool_:
+                raise FlowtexError(
+                    "it returned a mask of True and False, but each of its `Objects` needs a "
+                    "number. Number them with scipy.ndimage.label, or return `Labels`."
+                )
     return {
         ref: _checked_raster(each, port.dims, ("z", "y", "x")[not step.takes_z :])
         if port.dims
@@ -82,7 +89,8 @@ def _checked_raster(raster: Any, dims: Dims, axes: tuple[str, ...]) -> xr.DataAr
     if not isinstance(raster, xr.DataArray):
         raise FlowtexError(
             f"it must return an xarray DataArray, not {type(raster).__name__}. "
-            "`image.copy(data=...)` wraps an array."
+            "`image.copy(data=...)` wraps an array of the image's shape, and "
+            '`flowtex.rewrap(image, data, ("y", "x"))` one with other dims.'
         )
     if not dims.admit(raster.dims) or ("z" in axes and "z" not in raster.dims):
         raise FlowtexError(f"it returned dims ({', '.join(map(str, raster.dims))}), not {dims}")

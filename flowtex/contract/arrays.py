@@ -28,7 +28,16 @@ def rewrap(
     coords
         The coordinates of new dims, as sequences by name or as `xarray.Coordinates`.
     """
-    variable = xr.Variable(like.dims if dims is None else dims, data)
+    dims = like.dims if dims is None else dims
+    try:
+        variable = xr.Variable(dims, data)
+    except ValueError:
+        given = getattr(data, "shape", None)
+        given = f"a {type(data).__name__}" if given is None else f"an array of shape {given}"
+        raise ValueError(
+            f"rewrap cannot give the dims {tuple(dims)} to {given}. It takes an array, and a name "
+            f"for each of its axes. The input has the dims {like.dims}."
+        ) from None
     old, new = like.variable.sizes, variable.sizes
     kept = {dim for dim in new if dim not in ("y", "x") and old.get(dim) == new[dim]}
     kept.difference_update(() if coords is None else coords)

@@ -1,5 +1,6 @@
 """What a list of passes will take, and the refusal of one that will not fit."""
 
+import math
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -61,7 +62,8 @@ class Forecast:
         reach = cost.reach(program, self.job.specs)
         halo = Size(*map(max, (0, 0), *(reach[ref] for ref in program.sources)))
         redundancy = cost.redundancy(program, self.job.specs, each.size, self.job.shape)
-        return Tiling(halo, redundancy, [step for step in program.steps if step.node])
+        # The raster of a node's windows has spare cells, which nothing computes.
+        return Tiling(halo, max(redundancy, 1), [step for step in program.steps if step.node])
 
     def summary(self, *, steps: bool = False) -> Summary:
         """Return the passes and their totals. With `steps`, each step's grid and halo is listed."""
@@ -95,10 +97,26 @@ class Forecast:
         rows: list[tuple[object, ...]] = [
             (each.title, *tiled, *counts, size_text(each.disk) if each.disk else "")
         ]
+        rows += [self._windows_row(s) for s in (tiling.steps if tiling else ()) if s.makes_windows]
         for step in tiling.steps if tiling and steps else ():
             halo = sides(step.halo * step.grid, step.along_z.halo * step.z.grid)
             rows.append((f"  {step.name}, on a grid of {sides(*step.cell)}", "", halo, *[""] * 6))
         return rows
+
+    def _windows_row(self, step: Step) -> tuple[object, ...]:
+        """Return the row that tells of a node's fixed windows, in image pixels."""
+        side, depth = step.window_cell
+        lattice, cropped = step.lattice_on(self.job.shape), step.halo * step.grid
+        axes = [(lattice.y, side, cropped), (lattice.x, side, cropped)]
+        if lattice.z.size > 1:
+            axes.insert(0, (lattice.z, depth, step.z.halo * step.z.grid))
+        count = math.prod(len(axis.indices) for axis in lattice)
+        size = " x ".join(str(axis.size * cell + 2 * crop) for axis, cell, crop in axes)
+        title = f"  {count:,} window{'s' * (count > 1)} of {size}"
+        if lattice.x.overlap:
+            title += f", overlapping by {lattice.x.overlap * side}"
+        computed = math.prod(sum(len(a.made(n)) for n in a.indices) / a.length for a in lattice)
+        return title, "", lattice.x.margin * side + cropped, f"{computed - 1:.0%}", *[""] * 5
 
     def __repr__(self) -> str:
         return as_text(self.summary())

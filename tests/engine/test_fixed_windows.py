@@ -1,6 +1,7 @@
 """Nodes with `window` and `overlap`: their windows, the blend, and stitched objects."""
 
 import itertools
+import re
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -180,7 +181,7 @@ def test_touching_objects_stay_apart_though_the_windows_disagree(graph):
 def test_an_object_that_one_window_misses_is_still_whole(graph):
     @node(window=32, overlap=16)
     def windowed_first(image: Channels, *, window: Window) -> Objects:
-        return (image[0] > 0) & (window.box.left == 0)
+        return (image[0] > 0) * int(window.box.left == 0)
 
     image = np.zeros((32, 48), np.uint8)
     image[5:10, 20:28] = 1
@@ -224,3 +225,27 @@ def test_the_seam_checks_pass_a_node_with_windows(graph, image):
 def test_impossible_windows_are_refused_with_their_line(graph, entry, message):
     with pytest.raises(flowtex.FlowtexError, match=f"graph.yaml:3.*{message}"):
         flowtex.load(graph(f"out: {{use: {entry}, in: image}}")).check()
+
+
+def test_a_mask_is_not_taken_for_one_object(graph, image):
+    @node(window=32, overlap=8, sizes={})
+    def windowed_mask(image: Channels) -> Objects:
+        return image[0] > 0
+
+    with pytest.raises(flowtex.FlowtexError, match="needs a number"):
+        result(graph, "windowed_mask", image)
+
+
+def test_rewrap_says_what_does_not_fit():
+    like = xr.DataArray(np.ones((1, 4, 5)), dims=("channel", "y", "x"))
+    with pytest.raises(ValueError, match=r"to an array of shape \(4, 5\)"):
+        rewrap(like, like.data[0])
+    with pytest.raises(ValueError, match="to a tuple"):
+        rewrap(like, ndimage.label(like.data[0]), ("y", "x"))
+
+
+def test_the_plan_shows_the_windows(graph):
+    entry = "out: {use: windowed_centre, in: image, with: {side: 128, overlap: 32}}"
+    text = str(flowtex.load(graph(entry)).plan(np.zeros((300, 410), np.float32)))
+    assert re.search(r"12 windows of 128 x 128, overlapping by 32 +0 +60%", text), text
+    assert not re.search(r"-\d+%", text)
