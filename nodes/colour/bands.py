@@ -165,9 +165,14 @@ def indices(
 
     def lookup(name: str) -> np.ndarray:
         if _plain(name) not in places:
+            advice = (
+                "`sensor` finds only bands with names such as B04, so give its number"
+                if sensor
+                else "Give the `sensor`, or the band's number"
+            )
             raise BandsError(
-                f"it is not known which band is '{name}'. The image has {', '.join(names)}. Give "
-                f"the `sensor`, or say so with such as `bands: {{{name}: 4}}`.",
+                f"it is not known which band is '{name}'. The image has {', '.join(names)}. "
+                f"{advice}, as in `bands: {{{name}: 4}}`.",
                 name,
             )
         return image.data[places[_plain(name)]] * np.float32(gain) + np.float32(offset)

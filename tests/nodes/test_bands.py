@@ -118,3 +118,9 @@ def test_slope_is_measured_on_the_ground(crs, transform, down, across, tmp_path)
     assert_allclose(
         tifffile.imread(tmp_path / "s.tif")[1:-1, 1:-1], expected[1:-1, 1:-1], rtol=1e-3
     )
+
+
+def test_a_sensor_that_finds_no_band_is_not_asked_for_again():
+    unnamed = xr.DataArray(np.ones((2, 4, 4)), {"channel": ["1", "2"]}, ("channel", "y", "x"))
+    with pytest.raises(FlowtexError, match="`sensor` finds only bands with names"):
+        indices(unnamed, sensor="sentinel-2", add=("ndvi",))
