@@ -58,6 +58,8 @@ class Described:
     """The input pixels to one pixel of an output, by the letter of the axis."""
     halo: Mapping[str, int] = field(default_factory=dict)
     channels: tuple[str, ...] = ()
+    pixel_size: str | None = None
+    """The width of its pixels, such as `0.5 micrometer`, if the description gives a unit."""
     steps: tuple[tuple[Operation, str | None], ...] = ()
     """Each with the name of the tensor that it refers to, if any."""
     test: str | None = None
@@ -175,7 +177,11 @@ def _axes(tensor: Data, inputs: list[Data]) -> dict[str, Any]:
             sizes[position] = Sizes(size)
         elif isinstance(size, Mapping) and "step" in size:
             sizes[position] = Sizes(int(size["min"]), int(size["step"]))
-    fields = {"axes": axes, "sizes": sizes, "factors": factors, "halo": halo, "channels": channels}
+    fields: dict[str, Any] = {"axes": axes, "sizes": sizes, "factors": factors}
+    fields |= {"halo": halo, "channels": channels}
+    across = dict(zip(axes, entries, strict=True)).get("x", {})
+    if unit := across.get("unit"):
+        fields["pixel_size"] = f"{float(across.get('scale', 1)):g} {unit}"
     return {"ids": list(map(_id, entries)), **fields}
 
 

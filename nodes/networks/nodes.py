@@ -44,9 +44,14 @@ class NetworkFile(Asset):
 
     def self_test(self) -> list[str]:
         network = self.network
-        left_out = [f"Left out: {reason}." for reason in network.left_out.values()]
+        lines = [f"Left out: {reason}." for reason in network.left_out.values()]
+        if size := network.inputs[0].pixel_size:
+            lines.append(
+                f"It is described for pixels of {size}. An image is resampled to that only if you "
+                "give --pixel-size."
+            )
         with naming(self.path):
-            return [*left_out, *wiring.self_test(network)]
+            return [*lines, *wiring.self_test(network)]
 
 
 @graph_format

@@ -257,3 +257,12 @@ def test_what_cannot_run_is_refused_with_the_reason(nuclei, old, new, message):
     path.write_text(path.read_text().replace(old, new))
     with pytest.raises(FlowtexError, match=f"rdf.yaml: .*{message}"):
         flowtex.load(path)
+
+
+def test_check_tells_the_described_pixel_size(passing):
+    raw = new_tensor("raw", ["a", "b"], scale=0.5)
+    made = new_tensor("out", ["a", "b"], "yx", "raw", scale=0.5)
+    for axis in raw["axes"][2:] + made["axes"][2:]:
+        axis["unit"] = "micrometer"
+    path = packaged(passing, [raw], [made], {"raw": TENSOR, "out": TENSOR})
+    assert "pixels of 0.5 micrometer" in self_test(path)[0]
