@@ -19,7 +19,7 @@ _load_overload = Cache.load_overload
 
 def take_shortcuts() -> None:
     pycompat.array_type = variable.array_type = _imported_array_type  # type: ignore[assignment]
-    Cache.load_overload = _load_kernel  # type: ignore[method-assign, assignment]
+    Cache.load_overload = _load_kernel  # type: ignore[method-assign]
 
 
 def _imported_array_type(library: Any) -> tuple[type, ...]:

@@ -52,8 +52,10 @@ def local_contrast(
     """
     level = np.zeros(image.shape[-1], np.float32) if mean is None else mean.data
     out = np.empty(image.shape, np.float32)
-    given = (flat_view(np.broadcast_to(a, image.shape)) for a in (image.data, level, spread.data))
-    _soften(*given, np.float32(gain), out.reshape(-1, *image.shape[-2:]))
+    values, levels, units = (
+        flat_view(np.broadcast_to(each, image.shape)) for each in (image.data, level, spread.data)
+    )
+    _soften(values, levels, units, np.float32(gain), out.reshape(-1, *image.shape[-2:]))
     return rewrap(image, out)
 
 
