@@ -51,6 +51,13 @@ def until_killed(user):
     assert user.value("probability", 25, 30) > 0.9 > 0.1 > user.value("probability", 150, 30)
     assert user.value("doubt", 25, 30) < 0.1
 
+    before = np.mean(user.layers.results["prediction"].layer.data == 1)
+    panel.painting.share.setValue(panel.painting.share.maximum())
+    user.wait()
+    assert np.mean(user.layers.results["prediction"].layer.data == 1) > before
+    assert panel.project.content().settings == {"favour": {"1": 256}}
+    panel.painting.share.setValue(0)
+
     user.press(Qt.Key.Key_2)
     assert brush.selected_label == 2 and brush.mode == "paint"
     user.press(Qt.Key.Key_1)
@@ -135,6 +142,7 @@ def on_a_slide(user):
     user.answer_dialogs("slide")
     user.click(user.open_tab(panel.running).run_button)
     user.until(lambda: "Running" in panel.status.state.text())
+    assert not user.viewer.window._task_status_manager.get_status()  # Or closing would ask twice.
     user.click(panel.running.cancel_button)
     user.until(lambda: "Cancelled" in user.message)
     assert Path("slide.ftx").exists() and not Path("slide-results/slide.tif").exists()
@@ -304,7 +312,7 @@ def counting_objects(user):
     """This goes from an empty window to the counts of two kinds of disc."""
     start = user.window.findChild(Start)
     start.graph.setCurrentText("quick.yaml")
-    user.answer_dialogs(["discs.png", "fewer.png"], "study")
+    user.answer_dialogs(["discs.png", "fewer.png"], "folder", "study")
     user.click(start.files_button)
     user.until(lambda: start.panel)
     user.type_into((panel := start.panel).images.size, "2um")
@@ -334,7 +342,8 @@ def counting_objects(user):
     y, x = (round(each / 2) for each in user.viewer.scene.camera.center[-2:])
     assert objects.found.numbers[0, y, x] == 25 and "marker" in user.layers.results
 
-    user.click(user.open_tab(panel.running).run_button)
+    user.pick(user.open_tab(panel.running).scope, "A folder of images...")
+    user.click(panel.running.run_button)
     user.wait()
     assert "counts.csv" in user.message and panel.running.report_button.isEnabled()
 

@@ -152,9 +152,12 @@ def test_opened_images_join_the_one_panel(mosaic):
 def test_from_an_empty_window_to_counts_of_two_kinds(discs):
     Image.fromarray(discs[0]).save("discs.png")
     Image.fromarray(discs[0][:60]).save("fewer.png")
+    Path("folder").mkdir()
+    for name, rows in {"a": 150, "b": 30}.items():
+        Image.fromarray(discs[0][:rows]).save(f"folder/{name}.png")
     play("counting_objects", "paint")
     counts = pd.read_csv("study-results/counts.csv")
-    assert counts["count"].tolist() == [16, 9, 6, 4] and set(counts["unit"]) == {
+    assert counts["count"].tolist() == [16, 9, 3, 2] and set(counts["unit"]) == {
         "square micrometer"
     }
 

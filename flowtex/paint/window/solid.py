@@ -48,8 +48,9 @@ class SolidLayers:
             )
             self._images.append(self._viewer.add_layer(layer))
         self._viewer.reset_view()
-        self._viewer.scene.camera.angles = ANGLES
-        self._viewer.scene.camera.zoom *= 0.7
+        diagonal = np.linalg.norm(np.multiply(self.part.box.shape, self._reader.section.voxel))
+        camera = self._viewer.scene.camera
+        camera.angles, camera.zoom = ANGLES, min(self._viewer.canvas.size) / diagonal
 
     def show_class(self, labels: np.ndarray, label: int, classes: Legend) -> None:
         """Show only one class, as the outermost would hide the others."""
