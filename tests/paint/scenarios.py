@@ -55,7 +55,7 @@ def until_killed(user):
     panel.painting.share.setValue(panel.painting.share.maximum())
     user.wait()
     assert np.mean(user.layers.results["prediction"].layer.data == 1) > before
-    assert panel.project.content().settings == {"favour": {"1": 256}}
+    assert panel.project.content().settings["favour"] == {"1": 256}
     panel.painting.share.setValue(0)
 
     user.press(Qt.Key.Key_2)

@@ -81,8 +81,9 @@ def play(scenario, *arguments, killed=False):
 
 
 def test_paint_correct_kill_reopen_save_and_run(cli):
-    play("until_killed", "paint", "photo.png", "-o", "model.ftx", killed=True)
-    play("after_the_kill", "paint", "photo.png", "-o", "model.ftx")
+    command = "paint", "photo.png", "--set", "student=0", "-o", "model.ftx"
+    play("until_killed", *command, killed=True)
+    play("after_the_kill", *command)
     assert cli("run", "model.ftx", "photo.png", "-o", "line.tif")[0] == 0
     labels = tifffile.imread("line.tif")
     assert (labels == tifffile.imread("model-results/photo.tif")).all()
