@@ -67,7 +67,11 @@ class _Call:
 
 
 class Wire:
-    """A wire stands for a node's first output. Its attributes are the outputs by name."""
+    """A wire stands for a node's first output. Its attributes are the outputs by name.
+
+    It holds no pixels, so it cannot be indexed, compared or added. Use nodes such as `bands`,
+    `threshold` and `arithmetic` for that.
+    """
 
     def __init__(self, call: _Call, port: str | None = None) -> None:
         self._call, self._port = call, port
@@ -128,8 +132,8 @@ class Function:
             ports = {name: name in (LABELS, *used.optional) for name in used.inputs}
             self._defaults = dict(used.params)
         # A graph may read the training labels without listing them. To wire them is then harmless.
-        self._finds_labels = isinstance(used, Document) and LABELS not in ports
-        ports |= {LABELS: True} if self._finds_labels else {}
+        self._reads_labels_itself = isinstance(used, Document) and LABELS not in ports
+        ports |= {LABELS: True} if self._reads_labels_itself else {}
         self._ports = ports
         self._takes_any_ports = isinstance(used, Node) and used.signature.any_port is not None
 
@@ -164,7 +168,7 @@ class Function:
                 )
         labels = inputs.get(LABELS)
         if (
-            self._finds_labels
+            self._reads_labels_itself
             and isinstance(labels, Input)
             and labels._call.options["name"] == LABELS
         ):
@@ -309,7 +313,7 @@ def _graph_of(outputs: Mapping[str, Wire], description: str, where: str) -> Buil
         wired = wired[call.first_port] if list(wired) == [call.first_port] else wired
         keys = {"use": call.use, "in": wired, "with": call.settings or None, **call.options}
         written = {k: value for k, value in keys.items() if value is not None and k != "name"}
-        return _written(written, params, call.where)
+        return _with_param_names(written, params, call.where)
 
     uses = {names[call]: call for call in calls if call.use}
     entries = {name: entry(call) for name, call in uses.items()}
@@ -362,15 +366,17 @@ def _numbered(use: str) -> Iterator[str]:
     yield from (f"{stem}_{number}" for number in itertools.count(2))
 
 
-def _written(value: Any, params: dict[str, Any], where: str, depth: int = 0) -> Any:
+def _with_param_names(value: Any, params: dict[str, Any], where: str, depth: int = 0) -> Any:
     """Return a value with `$name` for each `Param` in it, which is added to `params`."""
     if depth > MAX_DEPTH:
         raise FlowtexError(f"{where}: nested more than {MAX_DEPTH} levels deep")
     if isinstance(value, Mapping):
-        items = {key: _written(item, params, where, depth + 1) for key, item in value.items()}
+        items = {
+            key: _with_param_names(item, params, where, depth + 1) for key, item in value.items()
+        }
         return Located(items, where)
     if isinstance(value, list | tuple):
-        return [_written(item, params, where, depth + 1) for item in value]
+        return [_with_param_names(item, params, where, depth + 1) for item in value]
     if not isinstance(value, Param):
         return value
     default = located(value.default, where)

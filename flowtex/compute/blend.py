@@ -6,20 +6,22 @@ Which windows a cell is made from, and in what order, does not depend on the cel
 import numpy as np
 import xarray as xr
 
-from flowtex.contract.lattice import Results, Row, spans_of
+from flowtex.contract.lattice import AxisWindows, WindowResults, spans_of
 from flowtex.contract.stitching import keys_of
 from flowtex.contract.window import Box
 
 
-def blended(results: Results, wanted: Box) -> np.ndarray:
+def blended(results: WindowResults, wanted: Box) -> np.ndarray:
     """Return the weighted mean of the windows, or for labels those of the nearest window."""
     lattice, labels = results.lattice, results.data.dtype.kind != "f"
     out = np.zeros((*results.data.shape[:-6], *wanted.shape), results.data.dtype)
     for index in lattice.among(results.indices):
-        if not (part := lattice.part(Row.own if labels else Row.kept, index) & wanted).area:
+        if not (
+            part := lattice.part(AxisWindows.own if labels else AxisWindows.kept, index) & wanted
+        ).area:
             continue
         data = results.of(index, part)
-        shares = () if labels else map(Row.weights, lattice, index, spans_of(part))
+        shares = () if labels else map(AxisWindows.weights, lattice, index, spans_of(part))
         for axis, share in enumerate(shares):
             if share.min() < 1:
                 data = data * share.reshape(-1, *[1] * (2 - axis))
@@ -27,14 +29,14 @@ def blended(results: Results, wanted: Box) -> np.ndarray:
     return out
 
 
-def stitched(results: Results, wanted: Box, pieces: xr.Dataset) -> np.ndarray:
+def stitched(results: WindowResults, wanted: Box, pieces: xr.Dataset) -> np.ndarray:
     """Return the objects of the nearest window, by the numbers that they have in `pieces`.
 
     An object that the neighbouring window has missed is not cut off where that window takes over.
     """
     lattice, out = results.lattice, np.zeros(wanted.shape, np.uint32)
     keys, numbers, matched = (pieces[name].data for name in ("key", "number", "matched"))
-    for which in (Row.own, Row.kept) if len(keys) else ():
+    for which in (AxisWindows.own, AxisWindows.kept) if len(keys) else ():
         for index in lattice.among(results.indices):
             if not (part := lattice.part(which, index) & wanted).area:
                 continue
@@ -42,6 +44,6 @@ def stitched(results: Results, wanted: Box, pieces: xr.Dataset) -> np.ndarray:
             free = (ids > 0) & (into == 0)
             found = keys_of(lattice, index, ids[free])
             rows = keys.searchsorted(found).clip(max=len(keys) - 1)
-            drawn = (keys[rows] == found) & (which is Row.own or ~matched[rows])
+            drawn = (keys[rows] == found) & (which is AxisWindows.own or ~matched[rows])
             into[free] = numbers[rows] * drawn
     return out

@@ -12,7 +12,7 @@ import xarray as xr
 from flowtex.compute import blend, calls, resample
 from flowtex.compute.calls import Values
 from flowtex.contract.arrays import first_plane, rewrap, with_z
-from flowtex.contract.lattice import WINDOW_DIMS, Results, box_like, spans_of
+from flowtex.contract.lattice import WINDOW_DIMS, WindowResults, box_like, spans_of
 from flowtex.contract.window import Box, Cuboid, mirrored
 from flowtex.errors import FlowtexError
 from flowtex.graph.graph import Ref
@@ -261,7 +261,7 @@ def _as_window(step: Step, ref: Ref, raster: xr.DataArray, index: Box, shape: Sh
 def _blended(step: Step, windows: Cells, made: Box, shape: Shape, values: Values) -> Cells:
     if not isinstance(made, Cuboid):
         return _blended(step, windows.as_plane(0), made.through(0, 1), shape, values).plane(0)
-    results = Results(step.lattice_on(shape), windows.data, windows.box)
+    results = WindowResults(step.lattice_on(shape), windows.data, windows.box)
     if step.values:
         data = blend.stitched(results, made, values[step.values["pieces"]])
     else:

@@ -19,8 +19,13 @@ Index = tuple[int, ...]
 """A window's place in the lattice, along z, y and x."""
 
 
-class Row(NamedTuple):
-    """The windows along one axis of an image, which is `length` cells long."""
+class AxisWindows(NamedTuple):
+    """The windows along one axis of an image, which is `length` cells long.
+
+    Each window has three nested spans. `made` is all that the node computes for it, `kept` is that
+    without the discarded margins, and `own` is that without half of each overlap. Neighbouring
+    `own` spans meet without overlapping.
+    """
 
     size: int = 1
     pitch: int = 1
@@ -50,7 +55,7 @@ class Row(NamedTuple):
         return self._between(index, made.start + self.margin, made.stop - self.margin)
 
     def own(self, index: int) -> range:
-        """Return the cells that a window has to itself, if overlaps are divided in the middle."""
+        """Return the cells that go to a window when each overlap is divided in the middle."""
         start = index * self.pitch + (self.size - self.pitch) // 2
         return self._between(index, start, start + self.pitch)
 
@@ -81,9 +86,9 @@ class Row(NamedTuple):
 class Lattice(NamedTuple):
     """The windows of an image. On a picture, or plane by plane, they are one plane deep."""
 
-    z: Row
-    y: Row
-    x: Row
+    z: AxisWindows
+    y: AxisWindows
+    x: AxisWindows
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -97,15 +102,15 @@ class Lattice(NamedTuple):
 
     def covering(self, wanted: Box) -> Box:
         """Return the box of the indices of the windows that keep any of the `wanted` cells."""
-        return box_like(wanted, list(map(Row.covering, self, spans_of(wanted))))
+        return box_like(wanted, list(map(AxisWindows.covering, self, spans_of(wanted))))
 
     def among(self, indices: Box) -> Iterator[Index]:
         """Yield the windows in a box of indices. The raster of windows may have spare cells."""
         spans = zip(self, spans_of(indices), strict=True)
         return product(*(row.indices[span.start : span.stop] for row, span in spans))
 
-    def part(self, which: Callable[[Row, int], range], index: Index) -> Box:
-        """Return the cuboid that `Row.made`, `Row.kept` or `Row.own` gives for a window."""
+    def part(self, which: Callable[[AxisWindows, int], range], index: Index) -> Box:
+        """Return the cuboid of a window's `made`, `kept` or `own` spans."""
         z, y, x = map(which, self, index)
         return Cuboid(y.start, x.start, y.stop, x.stop, z.start, z.stop)
 
@@ -122,7 +127,7 @@ class Lattice(NamedTuple):
         return int(np.ravel_multi_index(index, [len(row.indices) for row in self]))
 
 
-class Results(NamedTuple):
+class WindowResults(NamedTuple):
     """Some cells of the raster of windows. `data` ends in `WINDOW_DIMS`, and then z, y and x."""
 
     lattice: Lattice
@@ -130,11 +135,11 @@ class Results(NamedTuple):
     indices: Box
 
     def of(self, index: Index, box: Box) -> np.ndarray:
-        """Return what one window made of a cuboid of cells."""
+        """Return one window's result within `box`, which is given in the whole image's cells."""
         place = (
             each - span.start for each, span in zip(index, spans_of(self.indices), strict=True)
         )
-        return self.data[..., *box.within(self.lattice.part(Row.made, index)), *place]
+        return self.data[..., *box.within(self.lattice.part(AxisWindows.made, index)), *place]
 
 
 def spans_of(box: Box) -> tuple[range, range, range]:

@@ -11,7 +11,7 @@ from typing import Annotated
 import numpy as np
 import xarray as xr
 
-from flowtex.contract.lattice import Index, Lattice, Results, Row, box_like, spans_of
+from flowtex.contract.lattice import AxisWindows, Index, Lattice, WindowResults, box_like, spans_of
 from flowtex.contract.node import Node
 from flowtex.contract.ports import Dims, Value
 from flowtex.contract.signature import signature_of
@@ -23,6 +23,7 @@ WindowIds = Annotated[xr.DataArray, Dims(..., "z", "y", "x", labels=True, object
 
 
 def keys_of(lattice: Lattice, index: Index, ids: np.ndarray) -> np.ndarray:
+    """Return keys for a window's ids that no other window's pieces have."""
     return ids.astype(np.int64) + (lattice.number(index) << 32)
 
 
@@ -31,11 +32,11 @@ def stitch(ids: WindowIds, *, lattice: Lattice, window: Window) -> Value:
     lattice = lattice.over(window.whole)
     spans = zip(lattice, spans_of(window.box), strict=True)
     indices = [range(span.start // row.pitch, cells(span.stop, row.pitch)) for row, span in spans]
-    results = Results(lattice, ids.data, box_like(window.box, indices))
+    results = WindowResults(lattice, ids.data, box_like(window.box, indices))
     present = set(lattice.among(results.indices))
     pieces, pairs = [], [np.empty((2, 0), np.int64)]
     for index in sorted(present):
-        own = results.of(index, lattice.part(Row.own, index))
+        own = results.of(index, lattice.part(AxisWindows.own, index))
         pieces.append(keys_of(lattice, index, np.unique(own[own > 0])))
         for axis in range(3):
             following = tuple(each + (n == axis) for n, each in enumerate(index))
@@ -46,14 +47,14 @@ def stitch(ids: WindowIds, *, lattice: Lattice, window: Window) -> Value:
     )
 
 
-def _matches(results: Results, first: Index, second: Index, axis: int) -> np.ndarray:
+def _matches(results: WindowResults, first: Index, second: Index, axis: int) -> np.ndarray:
     """Return the keys of the pieces that match in two windows that are neighbours along `axis`."""
     from skimage.measure import label
 
     lattice = results.lattice
-    shared = lattice.part(Row.kept, first) & lattice.part(Row.kept, second)
+    shared = lattice.part(AxisWindows.kept, first) & lattice.part(AxisWindows.kept, second)
     # Near their other sides both windows see too little. One cell more joins objects by a corner.
-    spans = list(spans_of(lattice.part(Row.own, first).grown(1, 1) & shared))
+    spans = list(spans_of(lattice.part(AxisWindows.own, first).grown(1, 1) & shared))
     spans[axis] = spans_of(shared)[axis]
     zone: Box = box_like(shared, spans)
     ids = [results.of(index, zone) for index in (first, second)]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from flowtex.contract.lattice import Lattice, Row
+from flowtex.contract.lattice import AxisWindows, Lattice
 from flowtex.contract.node import Node, by_axis, for_each_axis
 from flowtex.contract.stitching import STITCH
 from flowtex.errors import FlowtexError
@@ -12,11 +12,14 @@ from flowtex.graph.graph import Ref
 from flowtex.plan.steps import VALID, Depth, Step
 
 MOST_CELLS = 2**26
-"""The most in one window."""
+"""The most cells that one window may have."""
 
 
 def on_windows(step: Step, node: Node) -> Step:
-    """Return a node's step with one cell of its results for each of its windows."""
+    """Lay out a node's windows, and return its step changed to compute one window for each cell.
+
+    The step's result is thus a coarse raster of whole windows, which `blending` joins.
+    """
     params, in_volume = step.params, not step.by_plane
     rules = node.window, node.least_window or node.window, node.overlap
     along_z, *in_plane = zip(*(for_each_axis(r, params, in_volume) for r in rules), strict=True)
@@ -24,7 +27,7 @@ def on_windows(step: Step, node: Node) -> Step:
         by_axis(rule, params, in_volume) for rule in (node.halo, node.coarsen, node.align)
     )
 
-    def row(lengths: Sequence[int], halo: int, factor: int, align: int) -> Row:
+    def row(lengths: Sequence[int], halo: int, factor: int, align: int) -> AxisWindows:
         side, least, overlap = lengths
         unit, size = math.lcm(factor, align), side - 2 * halo * step.trims
         pitch = (side - 2 * halo - overlap) // unit * unit
@@ -37,9 +40,11 @@ def on_windows(step: Step, node: Node) -> Step:
             )
         margin = 0 if step.trims else halo
         least = max(min(least, side) - side + size, factor)
-        return Row(*(each // factor for each in (size, pitch, margin, overlap, unit, least)))
+        return AxisWindows(
+            *(each // factor for each in (size, pitch, margin, overlap, unit, least))
+        )
 
-    z = row(along_z, halo.depth, factor.depth, align.depth) if in_volume else Row()
+    z = row(along_z, halo.depth, factor.depth, align.depth) if in_volume else AxisWindows()
     y, x = (row(each, halo.side, factor.side, align.side) for each in in_plane)
     pitch = min(y.pitch, x.pitch)  # The cells of a raster are square.
     lattice = Lattice(z, y._replace(pitch=pitch), x._replace(pitch=pitch))

@@ -1,4 +1,4 @@
-"""What running a model takes from its bioimage.io description, in format 0.4 or 0.5.
+"""Reading a bioimage.io description, in format 0.4 or 0.5, as far as a run needs it.
 
 The description is only read. Nothing that it links to is fetched, and no code of it is run.
 """
@@ -34,8 +34,8 @@ class Sizes(NamedTuple):
     least: int
     step: int = 0
 
-    def above(self, size: int) -> int:
-        """Return the first that is at least `size`, or the only one."""
+    def round_up(self, size: int) -> int:
+        """Return the smallest size that is at least `size`. A fixed size is returned as it is."""
         return self.least + (self.step and max(-((self.least - size) // self.step), 0) * self.step)
 
 
@@ -46,7 +46,7 @@ class Tolerance(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Described:
+class TensorDescription:
     """An input or an output of a network. What is not stated is found by trying the network."""
 
     name: str
@@ -55,14 +55,15 @@ class Described:
     sizes: Mapping[int, Sizes] = field(default_factory=dict)
     """The keys are the positions of the axes."""
     factors: Mapping[str, float] = field(default_factory=dict)
-    """The input pixels to one pixel of an output, by the letter of the axis."""
+    """How many input pixels one pixel of an output spans, by the letter of the axis."""
     halo: Mapping[str, int] = field(default_factory=dict)
     channels: tuple[str, ...] = ()
     pixel_size: str | None = None
     """The width of its pixels, such as `0.5 micrometer`, if the description gives a unit."""
     steps: tuple[tuple[Operation, str | None], ...] = ()
-    """Each with the name of the tensor that it refers to, if any."""
+    """Its preprocessing or postprocessing. Each step comes with its `reference_tensor`, if any."""
     test: str | None = None
+    """The file of its test tensor."""
     tolerance: Tolerance = Tolerance()  # noqa: RUF009
 
 
@@ -70,11 +71,11 @@ class Description(NamedTuple):
     name: str
     weights: str
     sha256: str | None = None
-    inputs: tuple[Described, ...] = ()
-    outputs: tuple[Described, ...] = ()
+    inputs: tuple[TensorDescription, ...] = ()
+    outputs: tuple[TensorDescription, ...] = ()
 
 
-def described(data: Data) -> Description:
+def read_description(data: Data) -> Description:
     """Read a description that has been parsed from YAML."""
     version = str(data.get("format_version"))
     if data.get("type", "model") != "model":
@@ -85,22 +86,22 @@ def described(data: Data) -> Description:
             "converts older descriptions."
         )
     try:
-        return _described(data, old=version.startswith("0.4"))
+        return _read_description(data, old=version.startswith("0.4"))
     except KeyError as error:
         raise FlowtexError(f"the description lacks {error}") from None
     except (TypeError, ValueError, AttributeError, IndexError, ZeroDivisionError) as error:
         raise FlowtexError(f"it does not follow format {version} of bioimage.io: {error}") from None
 
 
-def _described(data: Data, *, old: bool) -> Description:
+def _read_description(data: Data, *, old: bool) -> Description:
     if not (weights := data["weights"].get("onnx")):
         raise FlowtexError(
             f"it has no ONNX weights, only {', '.join(data['weights']) or 'none'}. Loading those "
             "can run code, and flowtex treats files as data. Convert the model with "
             "`bioimageio add-weights`, or wrap it in a node of your own."
         )
-    inputs: list[Described] = []
-    outputs: list[Described] = []
+    inputs: list[TensorDescription] = []
+    outputs: list[TensorDescription] = []
     for kind, found in (("inputs", inputs), ("outputs", outputs)):
         tests = data.get(f"test_{kind}") or ()
         for number, tensor in enumerate(data[kind]):
@@ -113,7 +114,9 @@ def _described(data: Data, *, old: bool) -> Description:
             steps = _steps(tensor, dict(zip(ids, fields["axes"], strict=True)), kind, old=old)
             tolerance = _tolerance(data, name)
             found.append(
-                Described(name, **fields, steps=steps, test=_source(test), tolerance=tolerance)
+                TensorDescription(
+                    name, **fields, steps=steps, test=_source(test), tolerance=tolerance
+                )
             )
     for reference in (name for each in inputs + outputs for _, name in each.steps):
         if reference and reference not in [each.name for each in inputs]:

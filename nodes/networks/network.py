@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flowtex import FlowtexError, suggest
-from flowtex_nodes.networks.description import Described, Sizes
-from flowtex_nodes.networks.package import Package, naming
+from flowtex_nodes.networks.description import Sizes, TensorDescription
+from flowtex_nodes.networks.package import Package, errors_naming
 from flowtex_nodes.networks.runtime import open_session
 from flowtex_nodes.networks.steps import check_fits
 
@@ -37,7 +37,7 @@ class Output(NamedTuple):
     name: str
     channels: tuple[str, ...]
     factor: Shape
-    """The input pixels to one of its pixels."""
+    """How many pixels of the input one of its pixels spans."""
     crop: Shape
     """The input pixels that it lacks on each side."""
     holds_labels: bool
@@ -52,33 +52,38 @@ class Network:
         self.package = Package(path)
         self.package.check_weights()
         description, session = self.package.description, self._session("cpu")
-        self._takes, self._gives = session.get_inputs(), session.get_outputs()
-        inputs = description.inputs or [Described(each.name) for each in self._takes]
-        outputs = description.outputs or [Described(each.name) for each in self._gives]
-        if len(inputs) < len(self._takes) or len(outputs) > len(self._gives):
+        self._onnx_inputs, self._onnx_outputs = session.get_inputs(), session.get_outputs()
+        inputs = description.inputs or [TensorDescription(each.name) for each in self._onnx_inputs]
+        outputs = description.outputs or [
+            TensorDescription(each.name) for each in self._onnx_outputs
+        ]
+        if len(inputs) < len(self._onnx_inputs) or len(outputs) > len(self._onnx_outputs):
             raise FlowtexError(
                 f"it describes {len(inputs)} inputs and {len(outputs)} outputs, but the ONNX file "
-                f"has {len(self._takes)} and {len(self._gives)}"
+                f"has {len(self._onnx_inputs)} and {len(self._onnx_outputs)}"
             )
-        self.inputs = list(map(self._completed, inputs, self._takes))
-        self.is_deep = "z" in self.inputs[0].axes
-        self.results = {each.name: each for each in outputs}
-        self.bands, self._trial, first = self._first_run()
+        self.inputs = list(map(self._complete_input, inputs, self._onnx_inputs))
+        self.is_3d = "z" in self.inputs[0].axes
+        self.described_outputs = {each.name: each for each in outputs}
+        """Every output tensor. `outputs` has only those that can be laid over the image."""
+        self.bands, self._trial_size, first = self._first_run()
         for each, data in zip(outputs, first, strict=False):
             axes = each.axes or self._output_axes(data.shape)
             if len(axes) != data.ndim:
                 raise FlowtexError(f"'{each.name}' has {data.ndim} axes, not {len(axes)}")
-            self.results[each.name] = replace(each, axes=axes.replace("z", "cz"[self.is_deep]))
-        self._first = {
+            self.described_outputs[each.name] = replace(
+                each, axes=axes.replace("z", "cz"[self.is_3d])
+            )
+        self._trial_outputs = {
             name: as_image(data, each.axes)
-            for (name, each), data in zip(self.results.items(), first, strict=False)
+            for (name, each), data in zip(self.described_outputs.items(), first, strict=False)
         }
         self.outputs: dict[str, Output] = {}
         self.left_out: dict[str, str] = {}
         """Why each of the other outputs cannot be laid over the image."""
-        for name, each in self.results.items():
+        for name, each in self.described_outputs.items():
             try:
-                self.outputs[name] = self._placed(each)
+                self.outputs[name] = self._locate_output(each)
             except FlowtexError as error:
                 self.left_out[name] = f"its output '{name}' {error}"
         if not self.outputs:
@@ -86,8 +91,13 @@ class Network:
 
     def run(self, images: Sequence[np.ndarray], names: Sequence[str], device: str = "cpu") -> list:
         """Return the named outputs for one window of each input."""
-        made = self._run(images, [list(self.results).index(name) for name in names], device)
-        return [as_image(data, self.results[n].axes) for n, data in zip(names, made, strict=True)]
+        made = self._run(
+            images, [list(self.described_outputs).index(name) for name in names], device
+        )
+        return [
+            as_image(data, self.described_outputs[n].axes)
+            for n, data in zip(names, made, strict=True)
+        ]
 
     def chosen(self, names: Sequence[str]) -> list[Output]:
         """Return the named outputs, or the first. They must lie on one grid."""
@@ -100,7 +110,7 @@ class Network:
         return found
 
     def takes_integers(self, number: int) -> bool:
-        return _dtype(self._takes[number].type).kind != "f"
+        return _dtype(self._onnx_inputs[number].type).kind != "f"
 
     def noise(self, shape: Shape, seed: int = 0) -> list[np.ndarray]:
         return self._noise(self.bands, shape, seed)
@@ -118,17 +128,17 @@ class Network:
 
     def _run(self, images: Sequence[np.ndarray], outputs: Sequence[int], device: str) -> list:
         feed = {}
-        for image, each, port in zip(images, self.inputs, self._takes, strict=True):
+        for image, each, port in zip(images, self.inputs, self._onnx_inputs, strict=True):
             check_fits(image, dtype := _dtype(port.type))
             feed[port.name] = np.ascontiguousarray(_as_tensor(image, each), dtype)
         session = self._session(device)
         try:
-            return session.run([self._gives[n].name for n in outputs], feed)
+            return session.run([self._onnx_outputs[n].name for n in outputs], feed)
         except Exception as error:  # ONNX Runtime's errors share no narrower class.
             shapes = " and ".join(str(each.shape) for each in feed.values())
             raise RunError(f"the network fails on an input of shape {shapes}: {error}") from None
 
-    def _completed(self, stated: Described, port: Any) -> Described:
+    def _complete_input(self, stated: TensorDescription, port: Any) -> TensorDescription:
         """Add what the ONNX file says of an input. A size that is fixed there prevails."""
         fixed = {
             n: Sizes(size) for n, size in enumerate(port.shape) if type(size) is int and size > 0
@@ -162,7 +172,7 @@ class Network:
 
     def _output_axes(self, shape: Shape) -> str:
         """Return the axes with which an output's shape is most like the trial input's."""
-        spatial, lengths = "zyx"[not self.is_deep :], dict(zip("zyx", self._trial, strict=True))
+        spatial, lengths = "zyx"[not self.is_3d :], dict(zip("zyx", self._trial_size, strict=True))
         batch = "b" * ("b" in self.inputs[0].axes)
 
         def unlikeness(axes: str) -> float:
@@ -176,14 +186,14 @@ class Network:
         return min(fitting, key=unlikeness, default="c" * len(shape))
 
     def _stated(self, axis: str) -> Sizes | None:
-        if axis == "z" and not self.is_deep:
+        if axis == "z" and not self.is_3d:
             return Sizes(1)
         stated = [each.sizes.get(each.axes.find(axis)) for each in self.inputs]
         return min(filter(None, stated), key=lambda sizes: bool(sizes.step), default=None)
 
-    def _stated_above(self, side: int) -> Shape:
+    def _size_to_try(self, side: int) -> Shape:
         wanted = zip(map(self._stated, "zyx"), (side // 4, side, side), strict=True)
-        return tuple(sizes.above(length) if sizes else length for sizes, length in wanted)
+        return tuple(sizes.round_up(length) if sizes else length for sizes, length in wanted)
 
     def _noise(self, bands: Sequence[int], shape: Shape, seed: int) -> list[np.ndarray]:
         random = np.random.default_rng(seed).random
@@ -195,9 +205,11 @@ class Network:
         stated, errors = list(map(_bands, self.inputs)), []
         for guess in TRIAL_BANDS if None in stated else [0]:
             bands = [count or guess for count in stated]
-            for shape in dict.fromkeys(map(self._stated_above, TRIAL_SIDES)):
+            for shape in dict.fromkeys(map(self._size_to_try, TRIAL_SIDES)):
                 try:
-                    made = self._run(self._noise(bands, shape, 0), range(len(self.results)), "cpu")
+                    made = self._run(
+                        self._noise(bands, shape, 0), range(len(self.described_outputs)), "cpu"
+                    )
                 except RunError as error:
                     errors.append(error)
                     continue
@@ -208,13 +220,17 @@ class Network:
 
     def _growth(self, axis: int, more: int) -> dict[str, int]:
         """Return how much each output grows along an axis if the trial input has `more` there."""
-        shape = tuple(n + more * (each == axis) for each, n in enumerate(self._trial))
-        made = zip(self._first.items(), self.run(self.noise(shape), list(self._first)), strict=True)
+        shape = tuple(n + more * (each == axis) for each, n in enumerate(self._trial_size))
+        made = zip(
+            self._trial_outputs.items(),
+            self.run(self.noise(shape), list(self._trial_outputs)),
+            strict=True,
+        )
         return {name: now.shape[axis + 1] - was.shape[axis + 1] for (name, was), now in made}
 
     @cached_property
     def _factors(self) -> list[dict[str, float]]:
-        """The input pixels to one pixel of each output, along each axis whose size can vary."""
+        """How many input pixels a pixel of each output spans, along each axis of variable size."""
         factors = []
         for axis, sizes in enumerate(map(self._stated, "zyx")):
             more = math.lcm(sizes.step, 32) if sizes else LONGEST_STEP
@@ -226,8 +242,11 @@ class Network:
         return factors
 
     def _sizes_along(self, axis: int) -> Sizes:
-        """Find the sizes of the input for which every output is to scale."""
-        factors, tried = self._factors[axis], self._trial[axis]
+        """Find the sizes that the network takes along an axis, by trying steps of 1, 2, 4 and on.
+
+        A size counts only if every output grows in proportion to the input.
+        """
+        factors, tried = self._factors[axis], self._trial_size[axis]
 
         def takes(size: int) -> bool:
             try:
@@ -242,21 +261,20 @@ class Network:
         small = (tried - (tried - size) // step * step for size in (8, 32) if size < tried)
         return Sizes(next(filter(takes, small), tried), step)
 
-    def _placed(self, result: Described) -> Output:
+    def _locate_output(self, result: TensorDescription) -> Output:
         """Find how an output lies over the input, or say why it does not."""
-        channels, *made = (first := self._first[result.name]).shape
+        channels, *made = (first := self._trial_outputs[result.name]).shape
         is_scaled = self._is_scaled(result)
         factors, crops = [], []
         for axis, given, length, measured in zip(
-            "zyx", self._trial, made, self._factors, strict=True
+            "zyx", self._trial_size, made, self._factors, strict=True
         ):
             guess = given / length if is_scaled else 1
             factor = measured.get(result.name) or result.factors.get(axis) or guess
             factors.append(1 if given == length == 1 else round(factor, 3))
             crops.append((given - length * factors[-1]) / 2)
-        sizes = (
-            f"{' x '.join(map(str, made[1:]))} for an input of {self._trial[1]} x {self._trial[2]}"
-        )
+        _, height, width = self._trial_size
+        sizes = f"{' x '.join(map(str, made[1:]))} for an input of {height} x {width}"
         if min(factors) < 1 or -math.inf < min(crops) < 0:
             raise FlowtexError(f"is {sizes}, and no result can be larger than its image")
         whole = all(math.isfinite(n) and n == int(n) for n in factors + crops)
@@ -268,9 +286,9 @@ class Network:
         factor, crop = (tuple(map(int, each)) for each in (factors, crops))
         return Output(result.name, names, factor, crop, first.dtype.kind != "f" and channels == 1)
 
-    def _is_scaled(self, result: Described) -> bool:
+    def _is_scaled(self, result: TensorDescription) -> bool:
         """Tell whether an output of a fixed size shows all of the input, and not its middle."""
-        given, made = self._trial[2], self._first[result.name].shape[3]
+        given, made = self._trial_size[2], self._trial_outputs[result.name].shape[3]
         if not made:
             raise FlowtexError("is empty")
         if made == 1 or made > given or given % made or made == given:
@@ -281,16 +299,19 @@ class Network:
         factor, shift = given // made, 2 ** ((made // 2).bit_length() - 1)
         if shift % factor:
             return True
-        shifted = [np.roll(each, shift, axis=-1) for each in self.noise(self._trial)]
-        before, (after,) = self._first[result.name].astype(float), self.run(shifted, [result.name])
+        shifted = [np.roll(each, shift, axis=-1) for each in self.noise(self._trial_size)]
+        before, (after,) = (
+            self._trial_outputs[result.name].astype(float),
+            self.run(shifted, [result.name]),
+        )
         scaled, cropped = (
             np.mean(abs(after[..., n:] - before[..., :-n])) for n in (shift // factor, shift)
         )
         return bool(scaled <= cropped)
 
 
-def loaded(path: Path) -> Network:
-    with naming(path):
+def load_network(path: Path) -> Network:
+    with errors_naming(path):
         return Network(path)
 
 
@@ -302,7 +323,7 @@ def as_image(tensor: np.ndarray, axes: str, sample: int = 0) -> np.ndarray:
     return ordered.reshape(ordered.size // max(math.prod(lengths), 1), *lengths)
 
 
-def _as_tensor(image: np.ndarray, port: Described) -> np.ndarray:
+def _as_tensor(image: np.ndarray, port: TensorDescription) -> np.ndarray:
     """Arrange `(channel, z, y, x)` as an input. A batch of a fixed size is filled with copies."""
     axes, lengths = port.axes, dict(zip("czyx", image.shape, strict=True)) | {"b": 1}
     order, several = _order(axes), axes.count("c") > 1
@@ -316,7 +337,7 @@ def _order(axes: str) -> list[int]:
     return sorted(range(len(axes)), key=lambda position: "bczyx".index(axes[position]))
 
 
-def _bands(port: Described) -> int | None:
+def _bands(port: TensorDescription) -> int | None:
     sizes = [port.sizes.get(n) for n, axis in enumerate(port.axes) if axis == "c"]
     return None if None in sizes else math.prod(each.least for each in sizes if each)
 

@@ -11,8 +11,8 @@ from pydantic import Field
 
 from flowtex import Asset, Device, Dims, FlowtexError, Window, graph_format, node, rewrap
 from flowtex_nodes.networks import wiring
-from flowtex_nodes.networks.network import Network, loaded
-from flowtex_nodes.networks.package import Package, is_network, naming
+from flowtex_nodes.networks.network import Network, load_network
+from flowtex_nodes.networks.package import Package, errors_naming, is_network
 from flowtex_nodes.networks.steps import as_channels
 from flowtex_nodes.networks.tiling import WindowOptions, tiling
 
@@ -29,7 +29,7 @@ class NetworkFile(Asset):
 
     def files(self) -> list[Path]:
         if self._files is None:
-            with naming(self.path):
+            with errors_naming(self.path):
                 self._files = Package(self.path).files()
         return self._files
 
@@ -40,7 +40,7 @@ class NetworkFile(Asset):
     @property
     def network(self) -> Network:
         # A copy elsewhere has the same content, but may have other test tensors.
-        return self.load(lambda path, _: loaded(path), self.path)
+        return self.load(lambda path, _: load_network(path), self.path)
 
     def self_test(self) -> list[str]:
         network = self.network
@@ -50,7 +50,7 @@ class NetworkFile(Asset):
                 f"It is described for pixels of {size}. An image is resampled to that only if you "
                 "give --pixel-size."
             )
-        with naming(self.path):
+        with errors_naming(self.path):
             return [*lines, *wiring.self_test(network)]
 
 
@@ -69,6 +69,8 @@ def _tiling(file: NetworkFile, outputs: tuple[str, ...], *lengths: Any) -> Windo
 
 
 def _rule(option: str) -> Callable[..., Any]:
+    """Return a function that gives one option of `@node` for the network in `file`."""
+
     def rule(file: NetworkFile, outputs: Any, window: Any, halo: Any, overlap: Any) -> Any:
         return getattr(_tiling(file, outputs, window, halo, overlap), option)
 
@@ -86,7 +88,7 @@ def _channels(file: NetworkFile, outputs: tuple[str, ...]) -> dict[str, list[str
 _RULES: dict[str, Any] = {option: _rule(option) for option in WindowOptions._fields}
 _on_windows = node(
     **_RULES,
-    by_plane=lambda file: not file.network.is_deep,
+    by_plane=lambda file: not file.network.is_3d,
     sizes=_channels,
     grid=1,
     cost=200,
@@ -126,7 +128,7 @@ def network(
         `cuda` runs the network on a GPU.
     """
     data = _run(file, outputs, (window, halo, overlap), device, place, images)
-    dims = ("channel", "z", "y", "x") if file.network.is_deep else ("channel", "y", "x")
+    dims = ("channel", "z", "y", "x") if file.network.is_3d else ("channel", "y", "x")
     return rewrap(images["image"], data, dims, _channels(file, outputs))
 
 
@@ -163,7 +165,7 @@ def _run(
     net, chosen = file.network, file.network.chosen(outputs)
     if sorted(ports := wiring.input_names(net)) != sorted(images):
         raise FlowtexError(f"its ports are {', '.join(ports)}")
-    if net.is_deep and "z" not in images["image"].dims:
+    if net.is_3d and "z" not in images["image"].dims:
         raise FlowtexError(
             "the network works on volumes, and was given a picture. Give it a stack with its voxel "
             "size, if need be with --stated-pixel-size Z,Y,X, and without --by-plane or --plane z."
@@ -172,13 +174,13 @@ def _run(
     margin = np.array(_tiling(file, outputs, *lengths).halo) if crop.any() else crop
     real = place.box & place.whole.grown(int(margin[1]), int(margin[0]))
     arrays = [as_channels(images[port]) for port in ports]
-    shape = [sizes.above(n) for sizes, n in zip(net.sizes, (1, *real.shape)[-3:], strict=True)]
+    shape = [sizes.round_up(n) for sizes, n in zip(net.sizes, (1, *real.shape)[-3:], strict=True)]
     given = [_resized(each[..., *real.within(place.box)], shape) for each in arrays]
     made = net.run(given, [each.name for each in chosen], device)
     data = np.concat(made) if len(made) > 1 else made[0]
     data = data[:, *(slice(n, None) for n in (margin - crop) // factor)]
     data = _resized(data, (arrays[0].shape[1:] - 2 * margin) // factor)
-    return data if net.is_deep else data[:, 0]
+    return data if net.is_3d else data[:, 0]
 
 
 def _resized(data: np.ndarray, shape: Any) -> np.ndarray:

@@ -15,7 +15,7 @@ from urllib.parse import unquote, urlsplit
 import numpy as np
 
 from flowtex import FlowtexError
-from flowtex_nodes.networks.description import Description, described
+from flowtex_nodes.networks.description import Description, read_description
 from flowtex_nodes.networks.runtime import check_installed
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def is_network(path: Path) -> bool:
 
 
 @contextmanager
-def naming(path: Path) -> Iterator[None]:
+def errors_naming(path: Path) -> Iterator[None]:
     """Put the network's file before whatever is wrong with it."""
     try:
         yield
@@ -62,12 +62,14 @@ class Package:
     """The files of one network. Only files on this machine are read."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.is_bare = path, path.suffix.lower() == ".onnx"
+        self.path, self.is_plain_onnx = path, path.suffix.lower() == ".onnx"
         self._zipped = path.suffix.lower() == ".zip" and not path.is_dir()
         self._main: Any = path
         if self._zipped or path.is_dir():
             self._main = _description_in(zipfile.Path(path) if self._zipped else path)
-        self.description = Description("", path.name) if self.is_bare else described(self._yaml())
+        self.description = (
+            Description("", path.name) if self.is_plain_onnx else read_description(self._yaml())
+        )
         self.weights: Any = self.find(self.description.weights)
 
     def find(self, source: str) -> Place:

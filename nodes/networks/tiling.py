@@ -19,7 +19,7 @@ VOLUME_WINDOWS = [(side // 2, side, side) for side in (256, 192, 128, 96, 64)]
 WINDOW_BYTES = 720e6
 """The first window in which the network takes no more memory than this is chosen."""
 BLENDED_SIDE = 512
-"""The most for a network that sees all of its window, since few were trained on more."""
+"""The largest window for a network that sees all of its input. Few were trained on larger ones."""
 TENSORS_HELD = 3.5
 """The memory of a run, as a multiple of the largest tensor within the network."""
 USUAL_CHANNELS = 96
@@ -48,20 +48,20 @@ def tiling(
     reach, pixel_bytes = trial.reach(), _pixel_bytes(network)
     is_local = None not in reach
     given_sides, given_halos = _by_axis(network, "window", window), _by_axis(network, "halo", halo)
-    if 0 in given_sides[not network.is_deep :]:
+    if 0 in given_sides[not network.is_3d :]:
         raise FlowtexError("`window` cannot be 0. Leave it out to have it chosen.")
     usual = _usual_window(network, pixel_bytes, is_local)
     rows = []
     for axis, (letter, sizes, far) in enumerate(zip("zyx", network.sizes, reach, strict=True)):
-        stated = max(network.results[each.name].halo.get(letter, 0) for each in outputs)
+        stated = max(network.described_outputs[each.name].halo.get(letter, 0) for each in outputs)
         margin = given_halos[axis] if given_halos else stated * factor[axis] or far
-        least = (4 if network.is_deep else 6) * ((margin or 0) + crop[axis])
-        side = sizes.above(given_sides[axis] if given_sides else max(usual[axis], least))
+        least = (4 if network.is_3d else 6) * ((margin or 0) + crop[axis])
+        side = sizes.round_up(given_sides[axis] if given_sides else max(usual[axis], least))
         if given_sides and not sizes.step and given_sides[axis] not in (0, side):
-            shape = " x ".join(str(each.least) for each in network.sizes[not network.is_deep :])
+            shape = " x ".join(str(each.least) for each in network.sizes[not network.is_3d :])
             raise FlowtexError(f"the network takes only windows of {shape}")
         room = side - 2 * crop[axis]
-        margin = given_halos[axis] if given_halos else _affordable(margin, far, room)
+        margin = given_halos[axis] if given_halos else _practical_halo(margin, far, room)
         margin = math.ceil(margin / factor[axis]) * factor[axis] if room > factor[axis] else 0
         # Windows that start on multiples of a network's strides pool the same pixels together.
         strides = sizes.step if sizes.step > 1 else min(32, _power_of_two(room / 6))
@@ -86,7 +86,7 @@ def tiling(
     )
 
 
-def _affordable(halo: int | None, reach: int | None, side: int) -> int:
+def _practical_halo(halo: int | None, reach: int | None, side: int) -> int:
     """Return a halo like the described or measured one that leaves enough of the window."""
     if halo is None:
         return side // 16
@@ -99,7 +99,7 @@ def _affordable(halo: int | None, reach: int | None, side: int) -> int:
 def _by_axis(network: Network, name: str, given: Lengths) -> list:
     if given is None:
         return []
-    count = 2 + network.is_deep
+    count = 2 + network.is_3d
     lengths = [given] * count if isinstance(given, int) else list(given)
     if len(lengths) != count:
         raise FlowtexError(
@@ -114,7 +114,7 @@ def _power_of_two(most: float) -> int:
 
 def _usual_window(network: Network, pixel_bytes: float, is_local: bool) -> Shape:
     """Return a window that suits the network's memory, and that holds its test tensor whole."""
-    windows = VOLUME_WINDOWS if network.is_deep else PICTURE_WINDOWS
+    windows = VOLUME_WINDOWS if network.is_3d else PICTURE_WINDOWS
     windows = [each for each in windows if is_local or each[1] <= BLENDED_SIDE]
     window = next((w for w in windows if math.prod(w) * pixel_bytes <= WINDOW_BYTES), windows[-1])
     if (first := network.inputs[0]).test:
@@ -132,10 +132,8 @@ class _NoiseRun:
     def __init__(self, network: Network, outputs: Sequence[Output]) -> None:
         self.network, self.names = network, [each.name for each in outputs]
         self.factor, self.crop = outputs[0].factor, outputs[0].crop
-        wanted = np.add(
-            (64, 128, 128) if network.is_deep else (1, 384, 384), 2 * np.array(self.crop)
-        )
-        self.shape = tuple(map(Sizes.above, network.sizes, wanted.tolist()))
+        wanted = np.add((64, 128, 128) if network.is_3d else (1, 384, 384), 2 * np.array(self.crop))
+        self.shape = tuple(map(Sizes.round_up, network.sizes, wanted.tolist()))
         self.result = self._run(network.noise(self.shape))
 
     def reach(self) -> list[int | None]:
@@ -166,7 +164,7 @@ class _NoiseRun:
             else:
                 first, last = np.array([changed[0], changed[-1] + 1]) * self.factor[axis] + crop
                 far = max(span.start - first, last - span.stop, crop) - crop
-                unit = 2 if network.is_deep else 4
+                unit = 2 if network.is_3d else 4
                 reach.append(math.ceil(far / unit) * unit)
         return reach
 
@@ -195,7 +193,7 @@ def _pixel_bytes(network: Network) -> float:
 
     model, lengths = ModelProto(), {"b": 1}
     model.CopyFrom(network.package.graph)
-    lengths |= {axis: sizes.above(256) for axis, sizes in zip("zyx", network.sizes, strict=True)}
+    lengths |= {axis: sizes.round_up(256) for axis, sizes in zip("zyx", network.sizes, strict=True)}
     del model.graph.value_info[:]
     for value, port, bands in zip(model.graph.input, network.inputs, network.bands, strict=False):
         for dim, axis in zip(value.type.tensor_type.shape.dim, port.axes, strict=False):

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from flowtex import FlowtexError
-from flowtex_nodes.networks.description import Described
+from flowtex_nodes.networks.description import TensorDescription
 from flowtex_nodes.networks.network import Network, Output, as_image
 from flowtex_nodes.networks.statistics import tensor_statistics
 from flowtex_nodes.networks.steps import Operation, process_tensor
@@ -21,7 +21,7 @@ Nodes = dict[str, dict[str, Any]]
 
 def graph_of(network: Network, path: Path) -> dict[str, Any]:
     """Return the graph as data, with the keys of a graph file."""
-    is_bare, ports = network.package.is_bare, input_names(network)
+    is_plain_onnx, ports = network.package.is_plain_onnx, input_names(network)
     from_raw = _measures_raw_tensors(network)
     params: dict[str, Any] = {}
     nodes: Nodes = {}
@@ -30,7 +30,7 @@ def graph_of(network: Network, path: Path) -> dict[str, Any]:
         """Add a step. `statistics` and `reference` name the rasters that are measured for it."""
         if isinstance(step, Operation):
             step = {"id": step.id, **step.model_dump(mode="json", exclude_defaults=True)}
-        wired, settings = {"image": source}, {"step": step, "volume": network.is_deep}
+        wired, settings = {"image": source}, {"step": step, "volume": network.is_3d}
         for port in ("statistics", "reference"):
             if measured := more.pop(port, None):
                 wired[port] = f"{name}-{port}"
@@ -38,7 +38,7 @@ def graph_of(network: Network, path: Path) -> dict[str, Any]:
         nodes[name] = {"use": "process_tensor", "in": wired, "with": settings | more}
         return name
 
-    def processed(tensor: Described, name: str, source: str) -> str:
+    def processed(tensor: TensorDescription, name: str, source: str) -> str:
         raw, sources = source, dict(zip((each.name for each in network.inputs), ports, strict=True))
         for number, (step, reference) in enumerate(tensor.steps, 1):
             own = (raw if from_raw else source) if step.takes_statistics else None
@@ -50,13 +50,13 @@ def graph_of(network: Network, path: Path) -> dict[str, Any]:
 
     def on_own_grid(output: Output, source: str) -> str:
         """Keep an output that is coarser than the image from being interpolated to its size."""
-        if output.factor[2] == 1 or network.is_deep or nodes[source]["use"].startswith("network"):
+        if output.factor[2] == 1 or network.is_3d or nodes[source]["use"].startswith("network"):
             return source
         return process(f"{source}-coarse", source, "none", grid=output.factor[2])
 
     prepared = {}
     for number, (port, tensor) in enumerate(zip(ports, network.inputs, strict=True)):
-        if is_bare:
+        if is_plain_onnx:
             scaling = f"scaling_{port}" if number else "scaling"
             params[scaling] = "none" if network.takes_integers(number) else None
             more = {"bands": network.bands[number], "statistics": port}
@@ -78,7 +78,7 @@ def graph_of(network: Network, path: Path) -> dict[str, Any]:
             "with": settings | {"outputs": [each.name for each in group]},
         }
         for each in group:
-            name, source, result = names[each.name], use, network.results[each.name]
+            name, source, result = names[each.name], use, network.described_outputs[each.name]
             if len(group) > 1:
                 keep = [before + n + 1 for n in range(len(each.channels))]
                 source, before = f"{name}-channels", keep[-1]
@@ -88,7 +88,7 @@ def graph_of(network: Network, path: Path) -> dict[str, Any]:
                 source = processed(result, name, source)
             if last[-1:] == ["binarize"] and len(each.channels) == 1:
                 source = process(f"{name}-mask", source, Operation(id="as_labels"))
-            if is_bare and not each.holds_labels:
+            if is_plain_onnx and not each.holds_labels:
                 params["activation"] = "none"
                 source = process(f"{name}-activated", source, "$activation")
             outputs[each.name] = on_own_grid(each, source)
@@ -139,12 +139,12 @@ def _measures_raw_tensors(network: Network) -> bool:
     The format leaves that open. bioimageio.core measures the raw tensor, and authors' own code
     mostly what the step is given. So where it matters, the test tensors decide.
     """
-    tensors = [*network.inputs, *network.results.values()]
+    tensors = [*network.inputs, *network.described_outputs.values()]
     if not any(step.takes_statistics for each in tensors for step, _ in each.steps[1:]):
         return False
     for from_raw in (False, True):
         try:
-            compared(network, from_raw=from_raw)
+            run_test_tensors(network, from_raw=from_raw)
         except FlowtexError:
             continue
         return from_raw
@@ -152,14 +152,14 @@ def _measures_raw_tensors(network: Network) -> bool:
 
 
 def self_test(network: Network) -> list[str]:
-    return compared(network, from_raw=_measures_raw_tensors(network))
+    return run_test_tensors(network, from_raw=_measures_raw_tensors(network))
 
 
-def compared(network: Network, *, from_raw: bool) -> list[str]:
+def run_test_tensors(network: Network, *, from_raw: bool) -> list[str]:
     """Run the test inputs, and say how near the test outputs are. Raise if they are too far."""
-    tested = [each for each in network.results.values() if each.test]
+    tested = [each for each in network.described_outputs.values() if each.test]
     if not (tested and all(each.test for each in network.inputs)):
-        return [] if network.package.is_bare else ["It has no test tensors."]
+        return [] if network.package.is_plain_onnx else ["It has no test tensors."]
     tensors = {each.name: _test_tensor(network, each) for each in [*network.inputs, *tested]}
     made: dict[str, list[np.ndarray]] = {each.name: [] for each in tested}
     for sample in range(len(tensors[network.inputs[0].name])):
@@ -184,7 +184,7 @@ def compared(network: Network, *, from_raw: bool) -> list[str]:
     return lines
 
 
-def _test_tensor(network: Network, tensor: Described) -> np.ndarray:
+def _test_tensor(network: Network, tensor: TensorDescription) -> np.ndarray:
     """Return a test tensor as `(sample, channel, z, y, x)`."""
     data, axes = network.package.tensor(str(tensor.test)), tensor.axes
     if data.ndim != len(axes):
@@ -194,7 +194,7 @@ def _test_tensor(network: Network, tensor: Described) -> np.ndarray:
 
 
 def _applied(
-    tensor: Described, data: np.ndarray, inputs: dict[str, np.ndarray], from_raw: bool
+    tensor: TensorDescription, data: np.ndarray, inputs: dict[str, np.ndarray], from_raw: bool
 ) -> np.ndarray:
     """Apply a tensor's steps to a whole array, by the nodes that a graph applies them with."""
 
