@@ -73,11 +73,11 @@ def load(
             "node's result from flowtex.builder, pass it through `build` first."
         )
     if isinstance(given, Mapping) or inline.is_yaml(given):
-        return Pipeline(composed(inline.document_of(given), params, refuse_drift))
+        return Pipeline(composed(inline.document_of(given), params, refuse_drift), params)
     if Path(given).suffix.lower() == model.SUFFIX:
         refuse_drift(trained := model.read(Path(given), params))
-        return Pipeline(trained)
-    return Pipeline(composed(document.read(document.find(given)), params, refuse_drift))
+        return Pipeline(trained, params)
+    return Pipeline(composed(document.read(document.find(given)), params, refuse_drift), params)
 
 
 class Pipeline(Planner):
@@ -137,6 +137,8 @@ class Pipeline(Planner):
             raise FlowtexError(f"'{name}' is an image, not a table. Use `run`.")
         self.require_trained([name])
         with session_for(chosen) as session:
+            if not output:  # One pipeline may serve several outputs, so a named one is meant.
+                self.warn_of_idle_settings([name], session.progress)
             run = Run.of_stack(session, self.jobs(image, [name], session, chosen))
             run.execute(run.passes())
             run.jobs[0].check_unchanged(thorough=True)
@@ -186,6 +188,8 @@ class Pipeline(Planner):
         with ExitStack() as opened:
             session = session or opened.enter_context(session_for(chosen))
             opened.callback(session.release)
+            if not output:
+                self.warn_of_idle_settings(names, session.progress)
             run = Run.of_stack(session, self.jobs(image, names, session, chosen))
             files = Destinations.checked(run.jobs, self.files_for(out, output), overwrite=overwrite)
             if run.plan.in_volume and not self.model.aspect:

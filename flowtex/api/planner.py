@@ -1,6 +1,6 @@
 """A model, and its plans for the images and the outputs that it is asked for."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -19,6 +19,7 @@ from flowtex.plan.plan import Plan
 from flowtex.plan.scopes import check_planes_can_join
 from flowtex.plan.stages import Layout
 from flowtex.run.job import Job
+from flowtex.run.progress import Progress
 from flowtex.run.session import Session
 
 Outputs = str | Sequence[str] | None
@@ -27,8 +28,9 @@ Outputs = str | Sequence[str] | None
 class Planner:
     """The part of a `Pipeline` that opens images and plans for them. It computes nothing."""
 
-    def __init__(self, loaded: Model) -> None:
+    def __init__(self, loaded: Model, settings: Iterable[str] = ()) -> None:
         self.model = loaded
+        self._unchecked_settings = tuple(settings)
         self._plans: dict[tuple[Any, ...], dict[Layout | None, Plan]] = {}
         self._adapted: dict[tuple[Any, ...], Self] | None = {}
 
@@ -44,8 +46,8 @@ class Planner:
         names = self.output_names(outputs) if outputs else []
         key = tuple(names), tuple(options.inputs), options.min_area, options.leave_out
         if key not in self._adapted:
-            graph = adapting.adapted(self.graph, names, options)
-            self._adapted[key] = type(self)(replace(self.model, graph=graph))
+            model = replace(self.model, graph=adapting.adapted(self.graph, names, options))
+            self._adapted[key] = type(self)(model, self._unchecked_settings)
             self._adapted[key]._adapted = None
         return self._adapted[key]
 
@@ -53,6 +55,12 @@ class Planner:
         """Return the names as a list. By default it holds the first output."""
         names = [outputs] if isinstance(outputs, str) else outputs
         return list(dict.fromkeys(names or list(self.graph.outputs)[:1]))
+
+    def warn_of_idle_settings(self, outputs: Sequence[str], progress: Progress) -> None:
+        """Warn, once, of each parameter that was set and that only other outputs follow."""
+        settings, self._unchecked_settings = self._unchecked_settings, ()
+        for warning in adapting.idle_settings(self.graph, outputs, settings):
+            progress.warn(warning)
 
     def planes(self, image: Any, options: Options) -> list[Images]:
         return each_plane(partial(opened_for, self.model, image), options)

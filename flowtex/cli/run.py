@@ -4,6 +4,7 @@ import glob
 import re
 import sys
 import time
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, nullcontext, suppress
 from itertools import chain
 from typing import TYPE_CHECKING, Annotated
@@ -78,7 +79,6 @@ def run(
     leave_out: o.LeaveOut = None,
 ) -> None:
     """Run a graph or a trained model on images of any size."""
-    from flowtex.api.adapting import idle_settings
     from flowtex.api.binding import session_for
     from flowtex.api.opening import local_files
     from flowtex.api.options import Options
@@ -130,7 +130,8 @@ def run(
 
     failures: dict[str, Exception] = {}
     with session_for(options) as session, ExitStack() as opened:
-        for warning in idle_settings(pipeline.graph, names, o.parsed(settings)):
+        pipeline.warn_of_idle_settings(names, session.progress)
+        for warning in _unpaired_inputs(options.inputs) if images[1:] else ():
             session.progress.warn(warning)
         for image in images if images[1:] else ():
             with suppress(FlowtexError, NodeError) if keep_going else nullcontext():
@@ -174,6 +175,16 @@ def run(
         print(f"failed: {name_of(image)}")
     if failures:
         raise typer.Exit(1 if any(isinstance(e, NodeError) for e in failures.values()) else 2)
+
+
+def _unpaired_inputs(inputs: Mapping[str, object]) -> Iterator[str]:
+    """Yield a warning if a batch shares a file that is usually each image's own."""
+    for name in ("image", "objects"):
+        if name in inputs and "{stem" not in str(inputs[name]):
+            yield (
+                f"every image of the batch is paired with the same file, {inputs[name]}. To give "
+                f"each its own, put {STEM} or {{stem:OLD=NEW}} in --input {name}=."
+            )
 
 
 def _with_band_files(image: str) -> list[str]:

@@ -164,8 +164,32 @@ def test_an_object_with_no_value_has_no_class_and_is_not_counted():
 
 def test_a_rule_that_the_default_output_ignores_is_told(stained, cli):
     arguments = "run measure labels.tif --input zones=labels.tif --set rule=area>3 -o a.csv"
-    assert "--output objects or counts" in cli(*arguments.split())[1]
+    assert cli(*arguments.split())[1].count("--output objects or counts") == 1
     assert "no effect" not in cli(*arguments.split(), "--output", "counts")[1]
+
+
+def test_python_also_tells_of_a_rule_that_the_default_output_ignores(stained, recwarn):
+    pipeline, inputs = flowtex.load("measure", {"rule": "area > 3"}), {"zones": "labels.tif"}
+    pipeline.table("labels.tif", "areas", inputs=inputs)
+    assert not [each for each in recwarn if "no effect" in str(each.message)]
+    with pytest.warns(flowtex.FlowtexWarning, match="rule has no effect on the output 'areas'"):
+        pipeline.table("labels.tif", inputs=inputs)
+    with pytest.warns(flowtex.FlowtexWarning, match="rule has no effect"):
+        flowtex.load("measure", {"rule": "area > 3"}).write("labels.tif", "a.csv", inputs=inputs)
+
+
+def test_a_batch_that_is_measured_on_one_image_is_told(stained, cli):
+    tifffile.imwrite("other.tif", tifffile.imread("labels.tif"))
+    batch = ["run", "measure", "labels.tif", "other.tif", "-o", "a.csv", "--input"]
+    assert "paired with the same file, slide.tif" in cli(*batch, "image=slide.tif")[1]
+    assert "paired" not in cli(*batch, "image={stem}.tif")[1]
+    assert "paired" not in cli(*batch, "zones=labels.tif")[1]
+
+
+def test_a_photograph_in_place_of_the_labels_is_told(cli):
+    tifffile.imwrite("a.tif", np.random.default_rng(0).integers(0, 255, (40, 40, 3), np.uint8))
+    code, said = cli("run", "measure", "a.tif", "-o", "a.csv")
+    assert code == 2 and "is a photograph, give the labels in its place" in said
 
 
 def test_no_objects_give_every_column(cli):

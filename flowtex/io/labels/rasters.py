@@ -107,8 +107,9 @@ class LabelImage:
             areas.update(totals(pixels[0].ravel() if valid is None else pixels[0][valid]))
             if self.coloured and len(areas.keys() - {0}) > MOST_COLOURS:
                 raise FlowtexError(
-                    f"{self.name}: it has over {MOST_COLOURS} colours, so it is a photograph, or a "
-                    f"mask that was anti-aliased or saved with loss. {HOW_TO_SAVE}"
+                    f"{self.name}: it has over {MOST_COLOURS} colours. If it is a photograph, give "
+                    "the labels in its place. If it is a mask, it was anti-aliased or saved with "
+                    f"loss. {HOW_TO_SAVE}"
                 )
         colours = np.array([colour_of(value) for value in areas] if self.coloured else [[0]])
         if colours.size and colours.max() < DARKEST_COLOUR and np.ptp(colours, axis=1).any():
