@@ -72,6 +72,8 @@ def test_the_examples_run(page, cli, example_files, tmp_path, monkeypatch):
         for line in text.splitlines() * (language == "sh"):
             if line.startswith("flowtex ") and not line.startswith("flowtex paint"):
                 _, command, *arguments = shlex.split(line, comments=True)
+                if (command, *arguments[:1]) == ("train", "classify"):
+                    arguments += ["--set", "student=0"]  # It would be most of the tests' time.
                 code, said = cli(command, *arguments)
                 assert code == 0, f"{line}\n{said}"
                 if command == "sample":

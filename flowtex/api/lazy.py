@@ -39,11 +39,11 @@ from flowtex.store.cache import Cache, scratch_cache
 COSTLY_COPY = 4096**2
 """The pixels of an image whose copy outlives the cache's limit while its tiles are being made."""
 Start = Callable[[Cache], Sequence[Job]]
-"""Makes the jobs, once it is known where they will be computed."""
+"""This function makes the jobs, once it is known where they will be computed."""
 
 
 class _Keeper:
-    """Holds a scratch cache open for as long as a Dask graph refers to it."""
+    """This holds a scratch cache open for as long as a Dask graph refers to it."""
 
     def __init__(self) -> None:
         self.stack = ExitStack()

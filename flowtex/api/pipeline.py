@@ -327,7 +327,7 @@ class Pipeline(Planner):
             draft.write_bytes(model.to_bytes(self.model))
 
     def _repr_html_(self) -> str | None:
-        """A notebook shows a model's inputs, classes and scores, and else the graph's diagram."""
+        """Show a model's inputs, classes and scores in a notebook, or else the graph's diagram."""
         if not self.model.learned or any(use.legend for use in self.graph.uses.values()):
             return None
         title = f"{self.graph.name}: a model that gives {', '.join(self.graph.outputs)}"

@@ -21,7 +21,7 @@ def uses_without(uses: Mapping[str, Use], absent: Collection[str]) -> dict[str, 
 
 
 def without_inputs(graph: Graph, absent: Collection[str]) -> Graph:
-    """The graph that is left when these optional inputs are not given."""
+    """Return the graph that is left when these optional inputs are not given."""
     inputs = tuple(name for name in graph.inputs if name not in absent)
     uses = uses_without(graph.uses, absent)
 
@@ -52,7 +52,7 @@ def with_measured(graph: Graph, name: str, value: float) -> Graph:
 
 
 def set_in(inner: Graph, prefix: str, inputs: Mapping[str, Ref]) -> Graph:
-    """`inner` as a part of another graph: its nodes renamed, and reading that one's `inputs`."""
+    """Return `inner` as a part of another graph, with its nodes renamed and wired to `inputs`."""
     moved = {Ref(name): ref for name, ref in inputs.items()}
     uses = {}
     for name, use in inner.uses.items():
@@ -71,7 +71,7 @@ def set_in(inner: Graph, prefix: str, inputs: Mapping[str, Ref]) -> Graph:
 
 
 def classes_behind(graph: Graph, ref: Ref) -> Ref | None:
-    """The class labels that `ref` is, or that it selects from, numbers or measures."""
+    """Return the class labels that `ref` is, or that it selects from, numbers or measures."""
     if not (use := graph.uses.get(ref.name)):
         return ref if ref.name in graph.label_inputs else None
     port, first = use.node.outputs[ref.port], next(iter(use.live_inputs.values()))

@@ -156,7 +156,7 @@ class Graph:
                     yield ref.name, port
 
     def select(self, names: Iterable[str]) -> dict[str, Ref]:
-        """Outputs or inner nodes by name."""
+        """Look up outputs or inner nodes by name."""
         known = {**self.inner, **self.outputs}
         for name in names:
             if name not in known:
@@ -171,7 +171,7 @@ class Graph:
         return ref.name in self.uses and self.uses[ref.name].node.outputs[ref.port].table
 
     def given(self, learned: Mapping[Any, xr.Dataset]) -> "Graph":
-        """This graph with a model's values, by node and scale, at the ports that take them."""
+        """Return this graph with a model's values at the ports that take them."""
 
         def trained(use: Use) -> dict[str, xr.Dataset]:
             makers = {port: use.inputs.get(port, Ref(use.name)) for port in use.node.value_ports}
@@ -182,7 +182,7 @@ class Graph:
         return replace(self, uses=uses)
 
     def fitted_to_image(self) -> "Graph":
-        """This graph with every fit that reads no labels made on the image in hand."""
+        """Return this graph with every fit that reads no labels made on the image in hand."""
         uses = {
             name: replace(use, fit="image") if use.fit and not use.reads_labels else use
             for name, use in self.uses.items()
@@ -200,7 +200,7 @@ class Graph:
         return any(use.sees_depth(node) for use in uses for node in (use.node, use.node.fit))
 
     def previewed(self) -> "Graph":
-        """This graph within the limits that its learners set for a quick fit."""
+        """Return this graph within the limits that its learners set for a quick fit."""
 
         def limited(use: Use) -> Use:
             params = dict(use.params)
@@ -213,7 +213,7 @@ class Graph:
         return replace(self, uses={name: limited(use) for name, use in self.uses.items()})
 
     def needed_for(self, refs: Iterable[Ref]) -> list[Use]:
-        """The nodes that `refs` depend on, in order."""
+        """Return the nodes that `refs` depend on, in order."""
         needed = {ref.name for ref in refs}
         for use in reversed(list(self.uses.values())):
             if use.name in needed:
@@ -227,7 +227,7 @@ class Graph:
         return [use for use in uses if use.fit == "training" and use.legend is None]
 
     def pinned(self) -> "Graph":
-        """This graph with each asset that can be pinned written so that no other will do."""
+        """Return this graph with its assets pinned to their present content, where they can be."""
         params, uses = dict(self.params), {}
         for name, use in self.uses.items():
             written = dict(use.written)
@@ -241,7 +241,7 @@ class Graph:
         return replace(self, params=params, uses=uses)
 
     def as_data(self) -> dict[str, Any]:
-        """The flat graph in the graph language, as JSON data."""
+        """Return the flat graph as JSON data, with the keys of a graph file."""
         return {
             "flowtex": FORMAT,
             "description": self.description,

@@ -54,7 +54,7 @@ class Model:
     """This maps each input to what training saw of it. It is empty in an untrained model."""
     behaviours: Mapping[str, Behaviour] = field(default_factory=dict)
     project: str = ""
-    """If a project trained it, this is a digest of that project's strokes and settings then."""
+    """A digest of the strokes and settings of the project that trained it, if one did."""
     scores: Summary = ()
     """The classes and the held-out scores, as training reported them."""
 

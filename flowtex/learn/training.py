@@ -56,7 +56,7 @@ def trained_fits(plan: Plan) -> list[str]:
 
 
 class TrainingRun(Run):
-    """Its jobs are the labelled images and, once they are made up, those of `@augment` nodes."""
+    """This run fits a graph to the labelled images, and to those that `@augment` nodes make."""
 
     def __init__(self, session: Session, given: TrainingSet) -> None:
         names = trained_fits(plan := given.plan)

@@ -120,7 +120,7 @@ def _read(output: Iterable[str], lines: SimpleQueue[str]) -> None:
 
 
 def _as_word(value: Any) -> object:
-    """A project's file may have a list or a mapping where the command line has commas."""
+    """Format a project's setting as one argument, with commas for a list or a mapping."""
     if isinstance(value, Mapping):
         return ",".join(f"{key}={each}" for key, each in value.items())
     return ",".join(map(str, value)) if isinstance(value, list | tuple) else value

@@ -1,4 +1,4 @@
-"""For a graph such as `detect`, the strokes outline objects, and each has a number of its own."""
+"""Strokes can also outline objects, each with a number of its own, for a graph such as `detect`."""
 
 from dataclasses import replace
 

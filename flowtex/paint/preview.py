@@ -23,7 +23,7 @@ from flowtex.paint.worker import Activity, Updates, Worker
 LARGEST_VIEW = 5120**2
 """A view of up to this many pixels is predicted whole, which is enough for a photograph."""
 MIDDLE = 2048
-"""Of a larger view, a square of this side is predicted."""
+"""Only a square of this side is predicted of a larger view."""
 LATTICE = 32
 PIECE = 1024
 PIECES_BEFORE_SCORE = 4
@@ -57,7 +57,7 @@ class Request:
     solid: tuple[Subimage, int] | None = None
     """This part of a volume is wanted for the view in 3-D, which shows this class."""
     visited: tuple[doubt.Place, ...] | None = None
-    """If this is given, the place of most doubt is wanted, but none of these."""
+    """Giving this asks for the most doubtful place that is not among these."""
     focus: Box | None = field(default=None, compare=False)
     """The last stroke was made here."""
 

@@ -76,7 +76,7 @@ class Pyramid:
         return [Crop(tile, crop.stride) for tile in around.tiles(TILE)]
 
     def _forget(self, spared: set[tuple[Plane, Crop]]) -> None:
-        """The finest go first, and of those the oldest: they are the quickest to read again."""
+        """Drop cached cells, the finest and oldest first, as those are quickest to read again."""
         size = sum(tile.pixels.nbytes for tile in self._tiles.values())
         for key in sorted(self._tiles, key=lambda key: key[1].stride):
             if size > KEPT_BYTES and key not in spared:
@@ -90,7 +90,7 @@ class Pyramid:
         return max(usable, key=lambda each: each.step)
 
     def _shrunk(self, stored: StoredLevel, crop: Crop) -> np.ndarray:
-        """Each cell is the mean of four samples, so that a fine texture does not shimmer."""
+        """Average four samples for each cell, so that a fine texture does not shimmer."""
         samples = 2 if crop.stride > max(stored.step) * CLOSE else 1
 
         def places(axis: int) -> np.ndarray:

@@ -69,7 +69,7 @@ class StrokeBuffer:
             )
 
     def applied(self, strokes: Strokes, changed: Box) -> Strokes:
-        """Each changed cell gives its id to all its pixels. The others keep their finer detail."""
+        """Give each changed cell's id to all its pixels. The others keep their finer detail."""
         stride, section = self.crop.stride, self.section
         for cells in changed.tiles(max(1, 4 * SIDE // stride)):
             part = cells.within(self.crop.cells)
@@ -87,7 +87,7 @@ def _enlarged(cells: np.ndarray, factor: int) -> np.ndarray:
 
 
 def _shrunk(strokes: Strokes, plane: Plane, crop: Crop) -> np.ndarray:
-    """Each cell shows its highest id, so that no stroke is too thin to be seen."""
+    """Shrink by taking each cell's highest id, so that no stroke is too thin to be seen."""
     ids = np.zeros(crop.cells.shape, DTYPE)
     for (row, column), square in strokes.planes.get(plane, {}).items():
         own = Box(row, column, row + 1, column + 1).refined(SIDE).coarsened(crop.stride)

@@ -85,7 +85,7 @@ class Worker(Progress):
 
     @contextmanager
     def muted(self) -> Iterator[None]:
-        """Within a task, keep the engine's progress and warnings from the user."""
+        """Keep the engine's progress and warnings from the user during a task."""
         self._muted = True
         try:
             yield

@@ -38,7 +38,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Wire:
+class Arrow:
     source: Block
     text: str
     targets: tuple[Block, ...]
@@ -50,7 +50,7 @@ class Wire:
 class Diagram:
     blocks: tuple[Block, ...]
     """Each after those that feed it."""
-    wires: tuple[Wire, ...]
+    wires: tuple[Arrow, ...]
 
 
 def dims_text(sizes: Mapping[str, int | None]) -> str:
@@ -75,14 +75,14 @@ def diagram(plan: Plan, outputs: Mapping[str, Ref] | None = None) -> Diagram:
     for block, ref in zip(ends, outputs.values(), strict=True):
         readers.setdefault(ref, []).append(block)
 
-    def wire(ref: Ref) -> Wire:
+    def wire(ref: Ref) -> Arrow:
         sizes = plan.dims.get(ref, {})
         text = "value"
         if sizes is not None:
             # How many classes there are is learned, so a plan's count is only its dummy fit's.
             text = dims_text({dim: None if dim == "class" else n for dim, n in sizes.items()})
         port = "" if ref.port == "out" else f"{ref.port}: "
-        return Wire(blocks[ref.name], port + text, tuple(readers[ref]), sizes is None)
+        return Arrow(blocks[ref.name], port + text, tuple(readers[ref]), sizes is None)
 
     return Diagram((*blocks.values(), *ends), tuple(map(wire, readers)))
 
@@ -151,14 +151,14 @@ def _figure(drawn: Diagram) -> "Figure":
         for (x0, y0), (x1, y1) in itertools.pairwise(route):
             points += [(x0, (y0 + y1) / 2), (x1, y0 + (y1 - y0) / 4), (x1, y1)]
         path = Path(points, [Path.MOVETO] + [Path.CURVE4] * (len(points) - 1))
-        dashed = any(isinstance(end, Wire) and end.value for end in (source, target))
+        dashed = any(isinstance(end, Arrow) and end.value for end in (source, target))
         axes.add_artist(PathPatch(path, fill=False, color=_WIRE, ls="--" if dashed else "-"))
         if isinstance(target, Block):
             x, y = route[-1]
             axes.add_artist(Polygon([(x, y), (x - 2.5, y - 5), (x + 2.5, y - 5)], color=_WIRE))
     for vertex, (x, y) in layout.centres.items():
         centred: dict[str, Any] = {"ha": "center", "va": "center_baseline"}
-        if isinstance(vertex, Wire):
+        if isinstance(vertex, Arrow):
             axes.text(x, y, vertex.text, font=plain, color=_FAINT, **centred)
         elif isinstance(vertex, Block):
             (across, down), (fill, outline) = sizes[vertex], _PAINT[vertex.role]

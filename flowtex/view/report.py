@@ -20,7 +20,7 @@ from flowtex.version import VERSION
 from flowtex.view import files, pictures
 from flowtex.view.diagram import diagram, picture
 from flowtex.view.result import around, middle_plane, overlaid
-from flowtex.view.sections import Section, affordable, sections, viewing
+from flowtex.view.sections import NodeSection, affordable, sections, viewing
 from flowtex.view.tables import TableReport
 
 TRIED = 2048
@@ -101,7 +101,7 @@ def _page(run: Run, training: Training | None) -> str:
     )
 
 
-def _times(shown: list[Section], tally: Tally) -> list[Time]:
+def _times(shown: list[NodeSection], tally: Tally) -> list[Time]:
     times = []
     for section in shown:
         name = section.use.name

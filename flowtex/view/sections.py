@@ -40,7 +40,7 @@ class NodeOutput:
 
 
 @dataclass(frozen=True)
-class Section:
+class NodeSection:
     use: Use
     anchor: str
     parts: list[NodeOutput] = field(default_factory=list)
@@ -80,11 +80,13 @@ def viewing(session: Session, job: Job, outputs: Mapping[str, Ref]) -> Job:
     return job
 
 
-def sections(session: Session, job: Job, outputs: Mapping[str, Ref], window: Box) -> list[Section]:
+def sections(
+    session: Session, job: Job, outputs: Mapping[str, Ref], window: Box
+) -> list[NodeSection]:
     """Return a section for each node behind `outputs`, with pictures of `window`."""
     plan = job.plan
     uses = _branch_by_branch(plan.graph, outputs.values())
-    found = {use.name: Section(use, f"stage-{number}") for number, use in enumerate(uses)}
+    found = {use.name: NodeSection(use, f"stage-{number}") for number, use in enumerate(uses)}
     sources = plan.graph.select(list(plan.views))
     for name, raster in _rasters(session, job, window):
         ref, view = sources[name], plan.views[name]

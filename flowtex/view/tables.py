@@ -26,7 +26,7 @@ from flowtex.view.objects import PLAIN, Illustration, Scene
 EXTREMES = 8
 """How many of the largest objects are shown, and how many of the smallest."""
 MOST_SCENES = 48
-"""At most this many images or frames are drawn, evenly spread over all of them."""
+"""No more images or frames than this are drawn. They are spread evenly over all of them."""
 _SIDE, _SIDE_IF_MANY = 1100, 540
 _PICTURE_BYTES = 150_000_000
 _MOST_CLASSES, _MOST_CHARTS, _MOST_ROWS, _ROWS_OF_OBJECTS = 20, 9, 200, 10

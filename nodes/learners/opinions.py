@@ -8,18 +8,20 @@ from pydantic import Field
 from flowtex import FlowtexError, Scores, Value, node, rewrap
 
 
-def _earned(weight: float, merit: Value | None) -> float:
+def _trusted_weight(weight: float, merit: Value | None) -> float:
     return weight if merit is None else weight * float(merit.variables["trust"].data)
 
 
-def _unheard(weight: float, alone: bool, in_volume: bool, merit: Value | None = None) -> list[str]:
-    if not _earned(weight, merit):
+def _unused_ports(
+    weight: float, alone: bool, in_volume: bool, merit: Value | None = None
+) -> list[str]:
+    if not _trusted_weight(weight, merit):
         return ["opinion", "merit"]
     suffices = merit is not None and bool(merit.get("suffices", False))
     return ["evidence"] if alone and suffices and not in_volume else []
 
 
-@node(unused=_unheard, preview={"weight": 0}, scratch=0.5)
+@node(unused=_unused_ports, preview={"weight": 0}, scratch=0.5)
 def second_opinion(
     evidence: Scores | None = None,
     opinion: Scores | None = None,
@@ -43,7 +45,7 @@ def second_opinion(
         if (given := opinion if evidence is None else evidence) is None:
             raise FlowtexError("it needs the input `evidence`")
         return given
-    weight = _earned(weight, merit)
+    weight = _trusted_weight(weight, merit)
     data = opinion.data - evidence.data
     data *= np.float32(weight / (1 + weight)) * opinion.data.any(axis=0)
     data += evidence.data

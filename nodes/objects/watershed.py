@@ -14,7 +14,7 @@ from flowtex_nodes.objects.pieces import CUTS, as_volume, contacts, pieces_of
 from flowtex_nodes.objects.ports import Labels3D
 
 _SHARE = 0.1
-"""With no `depth`, a neck must be narrower than the thinner part by this share."""
+"""A neck must be narrower than the thinner part by this share, unless `depth` is given."""
 _RIPPLE = 0.55
 """The pixel grid alone makes the middle of a straight rod rise and fall by less than this, once
 the distances are taken `_between_pixels`. Without that, it is less than 1."""

@@ -26,7 +26,7 @@ class Batch(NamedTuple):
 
 
 @dataclass
-class _Maps:
+class _TrainingMaps:
     data: np.ndarray
     gradient: np.ndarray | None = None
     is_input: bool = False
@@ -51,13 +51,15 @@ class Trainee:
     def gradients(self, batch: Batch) -> Weights:
         """Return the gradient of the batch's loss for each parameter."""
         self._batches += 1
-        tape: list[tuple[_Maps, Backward, Sequence[str | _Maps]]] = []
+        tape: list[tuple[_TrainingMaps, Backward, Sequence[str | _TrainingMaps]]] = []
 
-        def recorded(data: np.ndarray, backward: Backward, *arguments: str | _Maps) -> _Maps:
-            tape.append((_Maps(data), backward, arguments))
+        def recorded(
+            data: np.ndarray, backward: Backward, *arguments: str | _TrainingMaps
+        ) -> _TrainingMaps:
+            tape.append((_TrainingMaps(data), backward, arguments))
             return tape[-1][0]
 
-        def layer(name: str, maps: _Maps) -> _Maps:
+        def layer(name: str, maps: _TrainingMaps) -> _TrainingMaps:
             kernels, gains, biases = name, f"{name} gains", f"{name} biases"
             made = convolution(maps.data, self.parameters[kernels], to_maps=not maps.is_input)
             sums = recorded(*made, kernels, maps)
@@ -71,10 +73,10 @@ class Trainee:
             self._moments[name] += weight * (moments - self._moments[name])
             return recorded(data, backward, gains, biases, sums)
 
-        def join(fine: _Maps, coarse: _Maps) -> _Maps:
+        def join(fine: _TrainingMaps, coarse: _TrainingMaps) -> _TrainingMaps:
             return recorded(*joining(fine.data, coarse.data), fine, coarse)
 
-        inputs = (_Maps(each, is_input=True) for each in batch.inputs)
+        inputs = (_TrainingMaps(each, is_input=True) for each in batch.inputs)
         last, found = self.network.wiring(*inputs, layer, join), Weights()
         last.gradient = batch.gradient(last.data)
         while tape:

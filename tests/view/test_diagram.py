@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import flowtex
-from flowtex.view.diagram import Block, Diagram, Wire, diagram, mermaid, picture
+from flowtex.view.diagram import Arrow, Block, Diagram, diagram, mermaid, picture
 from flowtex.view.layout import lay_out
 
 
@@ -73,7 +73,7 @@ def test_show_names_the_kinds_that_it_draws(cli, energy_graph, tmp_path):
 
 def test_names_stay_text(hostile):
     first, last = Block(hostile, "input", "input"), Block("end", "output", "output")
-    drawn = Diagram((first, last), (Wire(first, hostile, (last,), value=False),))
+    drawn = Diagram((first, last), (Arrow(first, hostile, (last,), value=False),))
     assert texts(picture(drawn, "svg")).count(hostile) == 2
     assert "<script" not in mermaid(drawn)
     assert [line.count('"') for line in mermaid(drawn).splitlines()[1:4]] == [2, 2, 2]

@@ -125,7 +125,7 @@ def _shapes(
 
 
 def _without_stars(file: LabelFile, scored: Legend | None) -> LabelFile:
-    """A class like QuPath's `Ignore*` is learned, and is scored only for a result that has it."""
+    """Drop the classes like QuPath's `Ignore*` from a truth, unless the result has them too."""
     for value, name in file.classes.items():
         if not (isinstance(name, str) and name.endswith("*")):
             continue
@@ -169,7 +169,7 @@ def _named(files: Sequence[LabelFile], listed: ClassList, told: bool) -> Legend:
 
 
 def _check_colours(listed: ClassList, classes: Legend, codes: dict[int, str]) -> None:
-    """Names without colours go to the colours in turn, so one too many or few shifts the rest."""
+    """Refuse names that do not match the colours in number, as they are paired in order."""
     if not classes.keys() <= codes.keys() or codes.keys() - classes.keys() - {0}:
         raise FlowtexError(
             f"{listed.where}: it has {len(classes)} names, and the masks have the colours "

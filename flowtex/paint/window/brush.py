@@ -20,7 +20,7 @@ from flowtex.paint.window.colours import class_colours
 from flowtex.paint.window.picture import Picture, View
 
 BRUSH_SHARE, BRUSH_SIZES = 1 / 70, (3, 15)
-"""At first the brush is this share of the view's side, within these limits."""
+"""The brush starts at this share of the view's side, within these limits."""
 
 
 class Labels(napari.layers.Labels):

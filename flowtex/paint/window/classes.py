@@ -57,7 +57,7 @@ class ClassTable(QWidget):
         column(self, table, row(*self.buttons.values()), stretch=table)
 
     def fill(self, *cells: Mapping[int, str]) -> None:
-        """Items are changed in place, so that a name that is being typed is not disturbed."""
+        """Update the list in place, so that a name that is being typed is not disturbed."""
         table, classes = self.table, self._strokes.classes
         table.blockSignals(True)
         table.setRowCount(len(classes))

@@ -1,4 +1,4 @@
-"""For a graph such as `detect`, the first tab and its brush outline objects one by one."""
+"""The first tab and its brush outline objects one by one, for a graph such as `detect`."""
 
 from pathlib import Path
 

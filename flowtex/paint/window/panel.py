@@ -391,7 +391,7 @@ class Panel(QWidget):
         self.status.failed(error)
 
     def _watch_files(self) -> None:
-        """An editor may save a file by replacing it, so the files' folders are watched too."""
+        """Watch the files and their folders, since an editor may save a file by replacing it."""
         files = self.project.graph.saved
         paths = {str(path) for file in files for path in (file, file.parent) if path.exists()}
         self._files.addPaths(list(paths))

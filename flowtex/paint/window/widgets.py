@@ -22,7 +22,7 @@ from flowtex.paint.window.colours import ACCENT, FAINT, GOOD
 
 
 def plain_label(text: str = "", *, wraps: bool = True) -> QLabel:
-    """Names and messages are the user's text, which Qt would take for HTML."""
+    """Return a label that shows text as it is. Qt would take a user's text for HTML."""
     label = QLabel(text, textFormat=Qt.TextFormat.PlainText, wordWrap=wraps)
     label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
     label.setFocusPolicy(Qt.FocusPolicy.NoFocus)
