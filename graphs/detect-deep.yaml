@@ -32,7 +32,10 @@ nodes:
     in: {inside: maps.inside, depth: maps.depth, labels: labels}
     with:
       diameter: $diameter
-      smoothing: 1.2   # Less than in `detect`, since the hints and a third network calm the depth.
+      # The hints and a third network calm the depth, so it needs less care than in `detect`.
+      smoothing: 1.2
+      necks: 0
+      least_valley: 0.07
       valley: $valley
       threshold: $threshold
       smallest: $smallest

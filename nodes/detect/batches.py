@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..filters.smoothing import blur, reach
 from ..unet.crops import SIDE, by_cell, warped
 from ..unet.training import Batch
 from .network import logistic
@@ -13,12 +14,16 @@ from .network import logistic
 CROPS = 6
 UNTURNED = 0.25
 """This share of the crops is only mirrored, so that the network also sees the pixels' own noise."""
-ZOOM, STRETCH = 0.3, 0.08
+ZOOM, STRETCH = 0.55, 0.1
 """These are the largest log of a crop's change of scale, and the deviation of each axis from it."""
-GAIN, TINT, GAMMA = 0.3, 0.08, 0.25
+GAIN, TINT, GAMMA = 0.4, 0.08, 0.25
 """These are the deviations of the log of the contrast, of each band's own, and of the gamma."""
 OFFSET, NOISE = 0.1, 0.07
 """These are the deviation of the added brightness, and the largest amplitude of the added noise."""
+MOTTLING, SHARPENING = 0.2, 2.0
+"""Half of the crops are mottled by up to this share of their brightness, and half have their fine
+detail raised by up to this many times itself. Another microscope or camera differs in those ways,
+and the network would cut objects wherever their texture is new to it."""
 HINT_OFFSET, HINT_NOISE, HINT_LOSS = 0.12, 0.6, 0.15
 """Hints are better on the training images than on others. So they get an offset of this deviation,
 smooth noise of up to this deviation, and are left out of this share of the crops."""
@@ -78,10 +83,28 @@ def _crop(
     around = np.pad(np.arange(block.bands.shape[1]), neighbours, "symmetric")
     planes = around[z : z + 2 * neighbours + 1][:: random.choice([-1, 1])]
     bands = np.stack([warped(block.bands, plane, axes, centre) for plane in planes], axis=1)
-    inputs = _relit(bands, random).reshape(-1, SIDE, SIDE)
+    inputs = _relit(_retextured(bands, random), random).reshape(-1, SIDE, SIDE)
     if len(block.hints):
         inputs = np.concat([inputs, _spoiled(warped(block.hints, z, axes, centre), random)])
     return inputs, warped(block.targets, z, axes, centre)
+
+
+def _retextured(bands: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    if random.random() < 0.5:
+        mottling = _smooth_noise(1, np.exp(random.uniform(0.4, 2.2)), random)
+        bands = bands * (1 + MOTTLING * random.random() * mottling)
+    if random.random() < 0.5:
+        margins = [(0, 0), (0, 0), *[(reach(1.5, 2),) * 2] * 2]
+        detail = bands - blur(np.pad(bands, margins, "edge"), 1.5, 2)
+        bands = bands + random.uniform(-0.5, SHARPENING) * detail
+    return bands
+
+
+def _smooth_noise(planes: int, grain: float, random: np.random.Generator) -> np.ndarray:
+    """Return a crop of noise that changes over about `grain` cells."""
+    side = int(SIDE / grain) + 2
+    values = random.standard_normal((planes, 1, side, side), np.float32)
+    return warped(values, 0, np.eye(2) / grain, np.full(2, side / 2))
 
 
 def _relit(bands: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -98,7 +121,6 @@ def _relit(bands: np.ndarray, random: np.random.Generator) -> np.ndarray:
 def _spoiled(hints: np.ndarray, random: np.random.Generator) -> np.ndarray:
     if random.random() < HINT_LOSS:
         return np.zeros_like(hints)
-    grains = random.standard_normal((len(hints), 1, 12, 12), np.float32)
-    noise = warped(grains, 0, np.eye(2) / random.uniform(8, 20), np.array([6.0, 6.0]))
+    noise = _smooth_noise(len(hints), random.uniform(8, 20), random)
     offsets = random.standard_normal((len(hints), 1, 1), np.float32)
     return hints + HINT_OFFSET * offsets + HINT_NOISE * random.random() * noise

@@ -25,7 +25,7 @@ from flowtex import (
 
 from ..filters.smoothing import blur, blur_along_z, reach
 from ..objects.pieces import as_volume, pieces_of
-from ..objects.watershed import cuts_between, watershed
+from ..objects.watershed import cuts_between, distances, watershed
 from .maps import CELLS
 from .network import USUAL_DIAMETER, Diameter, grid_for
 from .targets import cell_sizes
@@ -39,9 +39,10 @@ MOST_SMOOTHING = 0.1
 Z_SMOOTHING, TRUNCATE = 0.7, 2.5
 """The network answers for each plane by itself, so both maps are smoothed by this many planes."""
 THRESHOLD, SMALLEST = 0.4, 0.3
-VALLEYS, USUAL_VALLEY = (0.04, 0.07, 0.11, 0.17, 0.26, 0.4), 0.07
-DOUBT = 0.015
-"""A valley that is e times deeper or shallower than usual must gain this much F1 to be chosen."""
+DEEPER = (1, 1.5, 2.3, 3.5)
+"""Training tries these multiples of the least valley."""
+DOUBT = 0.005
+"""Each step to a deeper valley must gain this much F1."""
 
 
 class Separated(NamedTuple):
@@ -49,11 +50,28 @@ class Separated(NamedTuple):
     cuts: Labels
 
 
-def _best_valley(partials: Iterator[Value]) -> Value:
+class _Relief(NamedTuple):
+    """The landscape that the watershed parts. Its arrays are `(z, y, x)`."""
+
+    inside: np.ndarray
+    depth: np.ndarray
+    height: np.ndarray
+    steps: np.ndarray
+
+    def objects(self, valley: float, threshold: float, least: float) -> np.ndarray:
+        """Number the parts whose depth reaches `threshold` and that have `least` cells or more."""
+        parts = watershed(self.inside, self.height, self.steps, valley)
+        sizes = np.bincount(parts.ravel())
+        kept, summits = np.zeros(len(sizes), parts.dtype), parts[self.depth >= threshold]
+        kept[summits] = summits
+        return (kept * (sizes >= least))[parts]
+
+
+def _best_valley(partials: Iterator[Value], least_valley: float) -> Value:
     blocks = list(partials)
     scores = [ObjectScore(*row) for row in sum(each["scores"].data for each in blocks)]
     f1 = np.nan_to_num([each.f1 for each in scores])
-    valley = VALLEYS[np.argmax(f1 - DOUBT * abs(np.log(np.divide(VALLEYS, USUAL_VALLEY))))]
+    valley = round(least_valley * DEEPER[np.argmax(f1 - DOUBT * np.arange(len(f1)))], 3)
     sizes = np.concat([each["sizes"].data for each in blocks])
     notice = f"it parts objects at a valley of {valley}, which `run --set valley=` changes."
     return xr.Dataset({"valley": valley, "small": _small(sizes)}, attrs={"notice": notice})
@@ -72,13 +90,15 @@ def _try_valleys(
     *,
     diameter: Diameter = None,
     smoothing: Smoothing = 2.0,
+    necks: Share = 0.15,
+    least_valley: Share = 0.11,
     window: Window,
 ) -> Value:
     true = pieces_of(labels.data, (labels.data > 0) & valid.data, corners=True)
-    ids, height = _relief(inside, depth, valid, _sigma(smoothing, diameter))
+    relief = _relief(inside, depth, valid, diameter, smoothing, necks, window)
     least = SMALLEST * _small(true.cells[1:])
-    parts = (watershed(ids, height, cell_sizes(inside, window), valley) for valley in VALLEYS)
-    scores = [ObjectScore.of(_kept(each, height, THRESHOLD, least), true.numbers) for each in parts]
+    found = (relief.objects(least_valley * factor, THRESHOLD, least) for factor in DEEPER)
+    scores = [ObjectScore.of(each, true.numbers) for each in found]
     table = np.array([astuple(each) for each in scores], float)
     return xr.Dataset({"scores": (("valley", "count"), table), "sizes": ("object", true.cells[1:])})
 
@@ -97,6 +117,7 @@ def separate_objects(
     *,
     diameter: Diameter = None,
     smoothing: Smoothing = 2.0,
+    necks: Share = 0.15,
     valley: Share | None = None,
     threshold: Share = THRESHOLD,
     smallest: Annotated[float, Field(ge=0)] = SMALLEST,
@@ -114,10 +135,16 @@ def separate_objects(
     smoothing
         The sigma by which the depth is blurred first, in cells of the network's grid. It is at most
         a tenth of the diameter.
+    necks
+        How much the distance from the edge of what is inside, in typical radii, is added to the
+        depth. It deepens a valley at a neck, and fills one that only texture has made.
+    least_valley
+        The shallowest `valley` that training tries. The maps are rougher on new images than on
+        the training images, so the valley that is best on those would often be too shallow.
     valley
         Two summits are one object unless the depth between them falls this far below the lower.
         Raise it if single objects are cut in two, and lower it if neighbours are joined. By default
-        it is what best finds the training objects, from 0.04 for round ones to 0.4 for lobed ones.
+        it is what best finds the training objects, which is deeper if they have lobes.
     threshold
         An object is dropped if its summit is lower than this. Raise it if there are false objects,
         and lower it if faint ones are missed.
@@ -126,10 +153,9 @@ def separate_objects(
         percentile.
     """
     on_image = (window.box & window.whole).within(window.box)
-    ids, height = _relief(inside, depth, valid, _sigma(smoothing, diameter), on_image)
+    relief = _relief(inside, depth, valid, diameter, smoothing, necks, window)
     valley = float(learned["valley"]) if valley is None else valley
-    parts = watershed(ids, height, cell_sizes(inside, window), valley)
-    parts = _kept(parts, height, threshold, smallest * float(learned["small"]))
+    parts = relief.objects(valley, threshold, smallest * float(learned["small"]))
     found, cuts = np.zeros((2, *inside.shape), np.uint8)
     objects, shape = parts > 0, found[on_image].shape
     found[on_image], cuts[on_image] = (
@@ -139,20 +165,23 @@ def separate_objects(
     return Separated(rewrap(inside, found), rewrap(inside, cuts))
 
 
-def _sigma(smoothing: float, diameter: float | None) -> float:
-    return min(smoothing * grid_for(diameter), MOST_SMOOTHING * (diameter or USUAL_DIAMETER))
-
-
 def _relief(
     inside: xr.DataArray,
     depth: xr.DataArray,
     valid: xr.DataArray,
-    sigma: float,
-    part: tuple[slice, ...] = (),
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return a part of the window as two volumes: 1 inside objects, and the smoothed depth."""
-    ids = (_smoothed(inside, 0)[part] > 0.5) & valid.data[part]
-    return as_volume(ids, np.uint32), as_volume(_smoothed(depth, sigma)[part], np.float32)
+    diameter: float | None,
+    smoothing: float,
+    necks: float,
+    window: Window,
+) -> _Relief:
+    """Return the relief of the part of the window that lies on the image."""
+    part, steps = (window.box & window.whole).within(window.box), cell_sizes(inside, window)
+    width = diameter or USUAL_DIAMETER
+    sigma = min(smoothing * grid_for(diameter), MOST_SMOOTHING * width)
+    ids = as_volume((_smoothed(inside, 0)[part] > 0.5) & valid.data[part], np.uint32)
+    smooth = as_volume(_smoothed(depth, sigma)[part], np.float32)
+    height = smooth + 2 * necks / width * distances(ids, steps, width) if necks else smooth
+    return _Relief(ids, smooth, as_volume(height, np.float32), steps)
 
 
 def _smoothed(raster: xr.DataArray, sigma: float) -> np.ndarray:
@@ -161,12 +190,3 @@ def _smoothed(raster: xr.DataArray, sigma: float) -> np.ndarray:
     margins = [(reach(each, TRUNCATE),) * 2 for each in (z_sigma, sigma, sigma)[-raster.ndim :]]
     data = np.pad(raster.data, margins, "edge") if np.any(margins) else raster.data
     return blur(blur_along_z(data, z_sigma, TRUNCATE), sigma, TRUNCATE)
-
-
-def _kept(parts: np.ndarray, height: np.ndarray, threshold: float, least: float) -> np.ndarray:
-    """Give 0 to the parts whose summit is below `threshold`, or that have under `least` cells."""
-    sizes = np.bincount(parts.ravel())
-    kept = np.zeros(len(sizes), parts.dtype)
-    summits = parts[height >= threshold]
-    kept[summits] = summits
-    return (kept * (sizes >= least))[parts]

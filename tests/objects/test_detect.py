@@ -106,7 +106,7 @@ def test_lobed_objects_are_not_cut_at_their_necks():
     image = np.random.default_rng(0).normal(30 + 150 * lobes, 6).astype(np.uint8)
     numbers = measure.label(lobes)
     pipeline = trained([(image, numbers)], 80)
-    assert pipeline.model.learned["separated", None]["valley"] > 0.1
+    assert pipeline.model.learned["separated", None]["valley"] > 0.11
     assert ObjectScore.of(found_by(pipeline, image), numbers).f1 == 1
 
 
