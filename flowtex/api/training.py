@@ -91,7 +91,9 @@ def train(
     with session_for(options) as session:
         jobs = jobs_for(plan)
         if graph.learns_objects:
-            complete = [vouched or given[n][1].mask is not None for n, _ in labels]
+            # One flat mask may serve all the planes of a stack, of which only some are outlined.
+            masked = (given[n][1].mask is not None and not stacks[n][1:] for n, _ in labels)
+            complete = [vouched or each for each in masked]
             blocks, diameter = outlines.complete_blocks(session, jobs, complete)
             jobs = jobs_for(plan_of(graph := with_measured(graph, "diameter", diameter)))
             ready, found = fit_outlines(session, jobs, blocks, diameter, holdout)

@@ -184,6 +184,20 @@ def test_an_image_with_no_outlines_is_not_taken_for_background(crop, caplog):
     assert "outlines nothing, so it is left out" in caplog.text
 
 
+def test_frames_with_no_outlines_are_left_out_though_one_mask_serves_all(crop):
+    image, numbers = crop
+    movie, some = np.stack([image, image[::-1]]), np.stack([numbers, 0 * numbers])
+    for name, data in {"movie": movie, "some": some}.items():
+        tifffile.imwrite(f"{name}.tif", data, imagej=True, metadata={"axes": "TYX"})
+    save_shapes("cells.geojson", outlines(numbers))
+    options = {"steps": 2, "mask": np.ones(image.shape, np.uint8)}
+    for labels in "some.tif", "cells.geojson":
+        pipeline = trained([("movie.tif", labels)], **options)
+        assert pipeline.training.outlined == numbers.max()
+        told = trained([("movie.tif", labels)], unlabelled="none", **options)
+        assert not pipeline.model.learned["maps", None].equals(told.model.learned["maps", None])
+
+
 def test_a_frame_around_outlines_is_a_mask_and_no_object(crop):
     image, numbers = crop
     frame = [(0, 0), (128, 0), (128, 128), (0, 128), (0, 0)]
