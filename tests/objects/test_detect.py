@@ -74,7 +74,7 @@ def crop():
 
 @pytest.fixture(scope="module")
 def model(crop):
-    return trained([crop], 60, holdout=True, networks=2)
+    return trained([crop], 140, holdout=True)
 
 
 def test_it_parts_objects_that_touch(model):
@@ -105,7 +105,7 @@ def test_lobed_objects_are_not_cut_at_their_necks():
     lobes = np.hypot(y % 24 - 12, abs(x % 36 - 18) - 6.5) < 7.5
     image = np.random.default_rng(0).normal(30 + 150 * lobes, 6).astype(np.uint8)
     numbers = measure.label(lobes)
-    pipeline = trained([(image, numbers)], 80)
+    pipeline = trained([(image, numbers)], 130)
     assert pipeline.model.learned["separated", None]["valley"] > 0.11
     assert ObjectScore.of(found_by(pipeline, image), numbers).f1 == 1
 
@@ -224,7 +224,7 @@ def test_labels_that_are_no_outlines_are_refused(mistake, message, crop):
 
 def test_large_objects_are_found_on_a_coarser_grid():
     (image, numbers), (other, truth) = (balls((300, 300), 24, seed) for seed in (6, 7))
-    pipeline = trained([(image, numbers)], 80)
+    pipeline = trained([(image, numbers)], 130)
     result = pipeline.run(other, ["depth"])
     assert result["depth"].shape == (150, 150)
     assert ObjectScore.of(found_by(pipeline, other), truth).f1 > 0.85
@@ -232,7 +232,7 @@ def test_large_objects_are_found_on_a_coarser_grid():
 
 def test_objects_are_followed_through_a_volume():
     (image, numbers), (other, truth) = (balls((16, 48, 48), 7, seed, 60) for seed in (8, 9))
-    pipeline = trained([(image, numbers)], 100, **VOXELS)
+    pipeline = trained([(image, numbers)], 130, **VOXELS)
     assert pipeline.graph.params["diameter"] == pytest.approx(13, abs=1.5)
     found = found_by(pipeline, other, **VOXELS)
     assert ObjectScore.of(found, truth).f1 > 0.85
@@ -241,7 +241,7 @@ def test_objects_are_followed_through_a_volume():
 
 @pytest.mark.skipif(not all(map(find_spec, PACKAGES)), reason="needs the extra `pretrained`")
 def test_the_pretrained_network_hints_at_the_objects(crop):
-    pipeline = trained([crop], 60, "detect-deep")
+    pipeline = trained([crop], 130, "detect-deep")
     image, truth = balls((100, 170), 7, 10)
     hint = pipeline.run(image, "hints")["hints"][0].to_numpy()
     assert np.corrcoef(hint.ravel(), truth.ravel() > 0)[0, 1] > 0.5
