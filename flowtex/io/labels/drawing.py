@@ -116,10 +116,12 @@ def read_drawing(
     *,
     classed: bool = True,
     apart: bool = False,
+    outlines: bool = False,
 ) -> Drawing:
     """Read the shapes that lie on `image`, with the class that `field` gives each one.
 
-    Unless `classed`, every shape is of the class 1 or, if `apart`, of its feature's number.
+    Unless `classed`, every shape is of the class 1 or, if `apart`, of its feature's number. Such
+    shapes may serve every plane of a stack, as regions do, unless they are `outlines` of objects.
     """
     import shapely
 
@@ -140,7 +142,7 @@ def read_drawing(
 
     # QuPath does not name the first plane.
     planes = [(0, 0) if from_qupath and row.plane == EVERY_PLANE else row.plane for row in rows]
-    planes = planes if classed else as_region(planes)
+    planes = planes if classed or outlines else as_region(planes)
     others = other_planes(name, set(planes), image)
     elsewhere = np.array([plane in others for plane in planes])
     causes = np.where(elsewhere, "on other planes", "").astype(object)
@@ -156,7 +158,7 @@ def read_drawing(
         raise FlowtexError(
             f"{name}: no shape is a label: {_counted(causes)}. Check the classes, or --class-field."
         )
-    elif not classed and image.shared:
+    elif not (classed or outlines) and image.shared:
         warning = f"{name} has no shape on some planes of {image.name}, so they are left out."
         image.shared.get(warning, partial(log.warning, warning))
     if image.stack:  # The shapes of the other planes have their turn.

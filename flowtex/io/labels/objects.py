@@ -34,7 +34,7 @@ def open_objects(given: Any, image: ImageInfo, reading: ReadOptions, *, masked: 
     if is_drawing(given):
         location = Location.of(given)
         check_orientation(location.name, image, reading)
-        drawing = read_drawing(location, image, None, classed=False, apart=True)
+        drawing = read_drawing(location, image, None, classed=False, apart=True, outlines=True)
         _check_shapes(drawing, masked)
         return _drawn(location, image, drawing)
     if is_strokes(given):
@@ -91,7 +91,9 @@ def _marks_region(drawing: Drawing) -> np.ndarray:
 
 
 def _drawn(location: Location, image: ImageInfo, drawing: Drawing | None = None) -> Source:
-    drawing = drawing or read_drawing(location, image, None, classed=False, apart=True)
+    drawing = drawing or read_drawing(
+        location, image, None, classed=False, apart=True, outlines=True
+    )
     objects = ~_marks_region(drawing)
     own = replace(drawing, geometries=drawing.geometries[objects], owners=drawing.owners[objects])
     source = polygon_source(location, image, None, {n: int(n) for n in own.classes}, own)
