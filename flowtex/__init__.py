@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from flowtex.contract.ports import (
         FOLDS,
         MADE_UP,
+        WITH_UNIT,
         Channels,
         CrossValidation,
         Device,
@@ -61,6 +62,7 @@ __all__ = [
     "CLASS_BASE",
     "FOLDS",
     "MADE_UP",
+    "WITH_UNIT",
     "Area",
     "Asset",
     "BandsError",

@@ -5,7 +5,7 @@ params:
   columns: []     # further groups of columns: any of intensity, shape and neighbours, or all
   stains: null    # H-E or H-DAB, to measure each stain's density in place of red, green and blue
   white: null     # the value of bare glass, which stains need unless the image has 8 bits
-  grow: 0         # how far to grow each object into a cell, in pixels
+  grow: 0         # how far to grow each object into a cell: in pixels, or such as 5um
   rule: null      # sorts the objects into classes, such as "mean_dab > 0.2"
   neighbours: 4   # 8 also joins pixels that share only a corner
   numbered: auto  # true if each id is one object whatever its parts, false if ids are classes

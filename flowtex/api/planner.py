@@ -15,6 +15,7 @@ from flowtex.compute.probe import planned
 from flowtex.errors import FlowtexError
 from flowtex.graph.graph import Graph
 from flowtex.graph.model import Model
+from flowtex.plan.lengths import lengths_in_pixels, with_lengths
 from flowtex.plan.plan import Plan
 from flowtex.plan.scopes import check_planes_can_join
 from flowtex.plan.stages import Layout
@@ -73,10 +74,14 @@ class Planner:
     def plan_for(self, planes: Sequence[Images], outputs: Sequence[str], options: Options) -> Plan:
         refs, first = self.graph.select(outputs), planes[0]
         aspect = aspect_for(self.model, refs.values(), first.info, options)
-        layouts = self._plans.get(key := (*first.channels.items(), aspect, *outputs))
+        lengths = lengths_in_pixels(self.graph, first.info)
+        key = (*first.channels.items(), aspect, *lengths.items(), *outputs)
+        layouts = self._plans.get(key)
         # What a notebook's node refers to may have changed since.
         if not layouts or not all(node.source_digest for node in layouts[None].nodes):
-            plan = planned(self._model_for(outputs), first.channels, refs, aspect=aspect)
+            model = self._model_for(outputs)
+            model = replace(model, graph=with_lengths(model.graph, lengths)) if lengths else model
+            plan = planned(model, first.channels, refs, aspect=aspect)
             layouts = self._plans[key] = {None: plan}
         layout = layout_of(planes, layouts[None].in_volume, options.tile)
         check_planes_can_join(

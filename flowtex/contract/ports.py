@@ -3,11 +3,11 @@
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from types import EllipsisType
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 import xarray as xr
-from pydantic import Field
+from pydantic import Field, ValidatorFunctionWrapHandler, WrapValidator
 
 
 class Dims:
@@ -167,3 +167,18 @@ class Example(NamedTuple):
 
     image: np.ndarray
     labels: np.ndarray
+
+
+class LengthWithUnit(str):
+    """A length such as `5um`, which has yet to be converted to an image's pixels."""
+
+    __slots__ = ()
+
+
+def _number_or_text(value: Any, as_number: ValidatorFunctionWrapHandler) -> Any:
+    has_unit = isinstance(value, str) and value.strip()[-1:].isalpha()
+    return LengthWithUnit(value) if has_unit else as_number(value)
+
+
+WITH_UNIT = WrapValidator(_number_or_text, json_schema_input_type=float | str)
+"""As the last annotation of a `Pixels` parameter, it lets graphs also give such as `5um`."""

@@ -9,7 +9,7 @@ import xarray as xr
 
 from flowtex.contract.context import AREA, DROPPED, KEPT
 from flowtex.contract.node import Node, by_axis, follow, in_cells
-from flowtex.contract.ports import DIM, SCALES, VALIDITY
+from flowtex.contract.ports import DIM, SCALES, VALIDITY, LengthWithUnit
 from flowtex.contract.signature import Port
 from flowtex.contract.window import Size, cells
 from flowtex.errors import FlowtexError, suggest
@@ -18,6 +18,7 @@ from flowtex.graph.model import Slot
 from flowtex.graph.params import PerScale, TimesScale, checked
 from flowtex.io.units import Area
 from flowtex.plan import windowed
+from flowtex.plan.lengths import parsed_length
 from flowtex.plan.steps import AS_STORED, GROUPS, VALID, Depth, Op, Spec, Step
 
 MAX_HALO = 2048
@@ -346,9 +347,12 @@ def parsed_area(given: Any) -> Area:
 
 def _placed(step: Step, node: Node, finest: Size, aspect: float) -> Step:
     """Give a node's step its grids and halos, and its lengths in cells of the input grid."""
-    # Only an image settles areas and classes, so values that will do for planning stand in.
+    # Only an image settles units and classes, so values that will do for planning stand in.
     params = {**step.params, **dict.fromkeys((*node.marked(KEPT), *node.marked(DROPPED)), ())}
     params |= {name: parsed_area(params[name]).value for name in node.marked(AREA)}
+    for name in node.lengths:
+        if isinstance(params[name], LengthWithUnit):
+            params[name] = min(parsed_length(params[name]).value, 1.0)
     by_plane = aspect == math.inf
     takes_z = node.takes_z(not by_plane)
     if side := follow(node.grid, params):

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BeforeValidator, WithJsonSchema
 
-from flowtex import Context, FlowtexError, Ruler, Table, Value, node
+from flowtex import WITH_UNIT, Context, FlowtexError, Ruler, Table, Value, node
 from flowtex_nodes.objects import rules
 from flowtex_nodes.objects.intensities import STATISTICS
 from flowtex_nodes.objects.ports import NO_IMAGE
@@ -44,7 +44,7 @@ def _wanted(columns: tuple[str, ...], rule: dict[str, str]) -> set[str]:
     return used.union(_GROUPS if "all" in columns else columns)
 
 
-def _unused(columns: tuple[str, ...], rule: dict[str, str], grow: float) -> list[str]:
+def _unused(columns: tuple[str, ...], rule: dict[str, str], grow: float | str) -> list[str]:
     wanted = _wanted(columns, rule)
     ports = [] if "shape" in wanted else ["hulls"]
     ports += [] if "intensity" in wanted else ["bands", "cell_bands", "ring_bands"]
@@ -62,7 +62,7 @@ def object_table(
     ring_bands: Value | None = None,
     *,
     columns: Groups = (),
-    grow: float = 0,
+    grow: Annotated[float, WITH_UNIT] = 0,
     rule: Rule = {},  # noqa: B006
     needs_image: Any = None,
     context: Context = NO_IMAGE,

@@ -7,7 +7,7 @@ import numba
 import numpy as np
 from pydantic import Field
 
-from flowtex import Pixels, Valid, node, rewrap
+from flowtex import WITH_UNIT, Pixels, Valid, node, rewrap
 from flowtex_nodes.objects.ports import Objects3D
 
 _LIMIT = 2**30
@@ -21,7 +21,7 @@ class Grown(NamedTuple):
 
 @node(halo=lambda distance: math.floor(distance), grid=1, scratch=4)
 def grow_objects(
-    objects: Objects3D, valid: Valid, *, distance: Annotated[Pixels, Field(le=256)] = 5
+    objects: Objects3D, valid: Valid, *, distance: Annotated[Pixels, Field(le=256), WITH_UNIT] = 5
 ) -> Grown:
     """Grow each object into the ground around it, as a nucleus is grown into a cell.
 
@@ -29,7 +29,7 @@ def grow_objects(
     the grown objects, and `rings` are what they have gained. Both keep the objects' numbers.
 
     distance
-        How far the objects grow.
+        How far the objects grow: up to 256 pixels, or a length such as `5um`.
     """
     ids, reaches = objects.data * valid.data, np.broadcast_to(distance, objects.ndim).tolist()
     # A pixel's key is its squared distance and then the object's number, so the least key wins.

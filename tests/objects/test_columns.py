@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import tifffile
 from scipy import ndimage, spatial
-from skimage import color, draw, measure
+from skimage import color, draw, measure, morphology
 
 import flowtex
 from flowtex_nodes.objects import whole
@@ -117,6 +117,21 @@ def test_cells_are_the_pixels_nearest_to_each_nucleus(blocks, shape, aspect):
     assert_statistics(found, cells * (numbers == 0), image, "grey", "ring_")
 
 
+def test_a_length_to_grow_by_is_converted_for_each_image():
+    nuclei, pipeline = np.zeros((40, 40), np.uint8), flowtex.load("measure", {"grow": "1 µm"})
+    nuclei[20, 20] = 1
+    for size, pixels in (("0.2um", 5), ("100nm", 10)):
+        found = pipeline.table(nuclei, stated_pixel_size=size, tile=17)
+        assert found["cell_pixels"].tolist() == [morphology.disk(pixels).sum()]
+
+
+def test_training_refuses_a_length_with_a_unit():
+    nuclei = np.kron([[1, 0, 2, 0] * 3], np.ones((4, 4))).astype(np.uint8)
+    pipeline = flowtex.load("classify-objects", {"ring": "2um"})
+    with pytest.raises(flowtex.FlowtexError, match="bare number of pixels, not 2um"):
+        pipeline.train([(nuclei * 99, nuclei, {"objects": nuclei})], unlabelled=0)
+
+
 @pytest.fixture
 def stained():
     """Four squares with 0.5 of hematoxylin, and with 0, 0.1, 0.3 and 0.7 of DAB."""
@@ -209,6 +224,11 @@ def test_no_objects_give_every_column(cli):
         ("--set stains=PAS --input image=slide.tif", "H-E, H-DAB"),
         ("--set stains=H-E --input image=labels.tif", "red, green and blue"),
         ("--set stains=H-E --input image=deep.tif", "--set white="),
+        ("--set grow=5um", "does not say how large its pixels are"),
+        ("--set grow=far", "far is no length"),
+        ("--set grow=300", "256"),
+        ("--set grow=5mm --stated-pixel-size 1um", "5mm is 5000 pixels"),
+        ("--set grow=5nm --stated-pixel-size 1um", "less than a pixel"),
         ("--set rule=area", "not a condition"),
         ("--set rule=area=3", "not a condition"),
         ("--set rule=aera>3", "Did you mean 'area'"),
