@@ -74,10 +74,12 @@ def student_evidence(
     the means of six runs.
 
     Give the result to `second_opinion`, with the `network` as its `merit`. The student is not
-    trusted unless it finds three quarters of the labels. With the teacher's `typical_leads` as
-    `typical`, two more rules hold. A teacher that finds 99% of its held-out labels gets no student.
-    And a student `suffices` alone if it has seen 0.8 megapixels of mixed classes, and misses the
-    teacher's answers of any class at most half as often as the teacher misses held-out labels.
+    trusted unless it finds 75% of the labels or, from full masks, as many as its teacher does.
+
+    With the teacher's `typical_leads` as `typical`, two more rules hold. A teacher that finds 99%
+    of its held-out labels gets no student. And a student `suffices` alone if it has seen 0.8
+    megapixels of mixed classes, and misses the teacher's answers of any class at most half as often
+    as the teacher misses held-out labels.
 
     It has seen every label, so while training goes on it says nothing, and adds nothing to the
     held-out score.

@@ -59,9 +59,23 @@ def learn(
     weights["last"] *= gain
     weights["last biases"] *= gain
     mixed = sum(np.sum(each) for each in counts if np.count_nonzero(each) > 1)
-    trusted = np.nanmean(on_labels) >= LEAST_RECALL
-    faithful = 1 - np.nanmin(on_answers, initial=1) <= teacher_errors / 2
+    trusted = np.nanmean(on_labels) >= _recall_needed(lessons, classes)
+    faithful = not np.any(1 - on_answers > teacher_errors / 2)
     return Student(weights, trusted, trusted and faithful and mixed >= ENOUGH_PIXELS)
+
+
+def _recall_needed(lessons: Sequence[Lesson], classes: int) -> float:
+    """Return the mean recall of the labels that a student needs to be trusted.
+
+    Full masks cannot be learned by heart, so there it must do as well as its teacher.
+    """
+    labelled = sum(np.bincount(e.classes[e.labelled], minlength=classes) for e in lessons)
+    if 2 * np.sum(labelled) < sum(each.classes.size for each in lessons):
+        return LEAST_RECALL
+    confirmed = sum(np.bincount(e.classes[e.confirmed], minlength=classes) for e in lessons)
+    return float(
+        np.mean(np.divide(confirmed, np.maximum(labelled, 1)), where=np.greater(labelled, 0))
+    )
 
 
 def _examined(

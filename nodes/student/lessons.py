@@ -32,6 +32,11 @@ class Lesson(NamedTuple):
     def labelled(self) -> np.ndarray:
         return self.weights > 1
 
+    @property
+    def confirmed(self) -> np.ndarray:
+        """The labelled pixels whose label the teacher finds likelier than not."""
+        return self.weights > 0.75 * LABEL_WEIGHT
+
 
 def lesson(bands: np.ndarray, teacher: np.ndarray, labels: np.ndarray, valid: np.ndarray) -> Lesson:
     """Make the lesson of one block.

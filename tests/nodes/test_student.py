@@ -154,6 +154,15 @@ def test_it_suffices_after_enough_lessons_from_a_teacher_that_errs(
     assert student.suffices == suffices
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("teacher_errs, trusted", [(False, False), (True, True)])
+def test_from_full_masks_it_must_do_as_well_as_its_teacher(teacher_errs, trusted):
+    image, _, truth = blobs(0)
+    answers = np.where(image > 0.5, 8, 3) if teacher_errs else truth
+    student = learning.learn([lesson_of(image, answers, truth)], 2, 50, 0.2, seed=0)
+    assert student.trusted == trusted
+
+
 def test_one_that_suffices_replaces_its_teacher(trained, monkeypatch):
     monkeypatch.setattr(learning, "ENOUGH_PIXELS", 50_000)
     pipeline = trained(pairs=[blobs(seed, noise=0.25)[:2] for seed in range(3)], workers=1)
