@@ -20,7 +20,7 @@ from flowtex.run.session import Session
 MOST_BLOCKS, MOST_BANDS, MOST_SAMPLES = 12, 6, 4000
 REACH = 3
 """The background is far if it lies over this many diameters from every outline."""
-NEAR_EXCESS, FAR_EXCESS = 2.0, 0.5
+NEAR_EXCESS, FAR_EXCESS = 2.0, 0.15
 """The outlines are incomplete if the near or the far background has so many times their area in
 what looks like objects."""
 
