@@ -49,8 +49,8 @@ def batches(lessons: Sequence[Lesson], random: np.random.Generator) -> Iterator[
                 place = place + random.integers(-SIDE // 2, SIDE // 2, 2)
             else:
                 which = random.integers(len(lessons))
-                place = random.integers(lessons[which].classes.shape)
-            crop = _around(lessons[which], place, random)
+                place = random.integers(lessons[int(which)].classes.shape)
+            crop = _around(lessons[int(which)], place, random)
             crops.append(crop._replace(bands=_exposed(crop.bands, noise, random)))
             if number and random.random() < PASTED:
                 _paste(crops[-2], crops[-1], random)

@@ -58,8 +58,8 @@ def learn(
     gain = _gain(odds, sum(each.confidence for each in lessons) / np.sum(counts))
     weights["last"] *= gain
     weights["last biases"] *= gain
-    mixed = sum(np.sum(each) for each in counts if np.count_nonzero(each) > 1)
-    trusted = np.nanmean(on_labels) >= _recall_needed(lessons, classes)
+    mixed = sum(int(each.sum()) for each in counts if np.count_nonzero(each) > 1)
+    trusted = float(np.nanmean(on_labels)) >= _recall_needed(lessons, classes)
     faithful = not np.any(1 - on_answers > teacher_errors / 2)
     return Student(weights, trusted, trusted and faithful and mixed >= ENOUGH_PIXELS)
 
@@ -69,13 +69,13 @@ def _recall_needed(lessons: Sequence[Lesson], classes: int) -> float:
 
     Full masks cannot be learned by heart, so there it must do as well as its teacher.
     """
-    labelled = sum(np.bincount(e.classes[e.labelled], minlength=classes) for e in lessons)
-    if 2 * np.sum(labelled) < sum(each.classes.size for each in lessons):
+    labelled, confirmed = np.zeros((2, classes))
+    for each in lessons:
+        labelled += np.bincount(each.classes[each.labelled], minlength=classes)
+        confirmed += np.bincount(each.classes[each.confirmed], minlength=classes)
+    if labelled.sum() < sum(each.classes.size for each in lessons) / 2:
         return LEAST_RECALL
-    confirmed = sum(np.bincount(e.classes[e.confirmed], minlength=classes) for e in lessons)
-    return float(
-        np.mean(np.divide(confirmed, np.maximum(labelled, 1)), where=np.greater(labelled, 0))
-    )
+    return float(np.mean(confirmed[labelled > 0] / labelled[labelled > 0]))
 
 
 def _examined(

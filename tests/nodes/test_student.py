@@ -157,7 +157,7 @@ def test_it_suffices_after_enough_lessons_from_a_teacher_that_errs(
 @pytest.mark.slow
 @pytest.mark.parametrize("teacher_errs, trusted", [(False, False), (True, True)])
 def test_from_full_masks_it_must_do_as_well_as_its_teacher(teacher_errs, trusted):
-    image, _, truth = blobs(0)
+    image, _, truth = blobs(0, noise=0.25)
     answers = np.where(image > 0.5, 8, 3) if teacher_errs else truth
     student = learning.learn([lesson_of(image, answers, truth)], 2, 50, 0.2, seed=0)
     assert student.trusted == trusted
