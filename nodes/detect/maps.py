@@ -33,8 +33,10 @@ class ObjectMaps(NamedTuple):
     depth: Plane
 
 
-def _planes(image: xr.DataArray, hints: xr.DataArray | None) -> tuple[np.ndarray, np.ndarray]:
-    """Return at most `MOST_BANDS` means of bands, and the hints, both as `(plane, z, y, x)`."""
+def _bands_and_hints(
+    image: xr.DataArray, hints: xr.DataArray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the bands, averaged down to `MOST_BANDS`, and the hints, as `(band, z, y, x)`."""
     bands, shape = image.data, (image.sizes.get("z", 1), *image.shape[-2:])
     if len(bands) > MOST_BANDS:
         bands = mix(bands.reshape(len(bands), -1, shape[-1]), mean_weights(len(bands), MOST_BANDS))
@@ -69,7 +71,7 @@ def _fit_maps(
     window: Window,
 ) -> Value:
     targets = targets_of(labels, valid, window)
-    rasters = (*_planes(image, hints), np.stack(targets[:3], dtype=np.float32))
+    rasters = (*_bands_and_hints(image, hints), np.stack(targets[:3], dtype=np.float32))
     block = TrainingBlock(*(np.ascontiguousarray(each) for each in rasters), targets.centres)
     return as_value(block._asdict()).assign_attrs(neighbours=NEIGHBOURS * ("z" in image.dims))
 
@@ -113,7 +115,7 @@ def object_maps(
     stacked = {str(name): network.variables[name].data.astype(np.float32) for name in network}
     rows = zip(*stacked.values(), strict=True)
     networks = [dict(zip(stacked, row, strict=True)) for row in rows]
-    (bands, further), neighbours = _planes(image, hints), NEIGHBOURS * ("z" in image.dims)
+    (bands, further), neighbours = _bands_and_hints(image, hints), NEIGHBOURS * ("z" in image.dims)
     planes = []
     for z in range(neighbours, bands.shape[1] - neighbours):
         around = bands[:, z - neighbours : z + neighbours + 1].reshape(-1, *bands.shape[2:])

@@ -15,9 +15,9 @@ DEEPEST = 128
 """Distances from an object's edge are measured up to this many cells."""
 LIGHTEST, HEAVIEST = 0.5, 3
 """An object's cells are weighted by the inverse of its radius, within these limits."""
-MEETING = 1
+CONTACT_WEIGHT = 1
 """This is added to the weight where two objects meet."""
-NEAR = (1, 5, 5)
+WEIGHT_BOX = (1, 5, 5)
 """Both kinds of weight spread over a box of this shape."""
 
 
@@ -63,7 +63,7 @@ def _weights(numbers: np.ndarray, radii: np.ndarray) -> np.ndarray:
 
     typical = np.median(radii[1:]) if len(radii) > 1 else 1
     own = np.clip(typical / radii, LIGHTEST, HEAVIEST)
-    weights = scipy.ndimage.maximum_filter(own[numbers] * (numbers > 0), NEAR)
-    lowest = scipy.ndimage.minimum_filter(np.where(numbers, numbers, len(radii)), NEAR)
-    meeting = scipy.ndimage.maximum_filter(numbers, NEAR) > lowest
-    return np.where(weights > 0, weights, 1) + np.float32(MEETING) * meeting
+    weights = scipy.ndimage.maximum_filter(own[numbers] * (numbers > 0), WEIGHT_BOX)
+    lowest = scipy.ndimage.minimum_filter(np.where(numbers, numbers, len(radii)), WEIGHT_BOX)
+    meeting = scipy.ndimage.maximum_filter(numbers, WEIGHT_BOX) > lowest
+    return np.where(weights > 0, weights, 1) + np.float32(CONTACT_WEIGHT) * meeting

@@ -15,18 +15,18 @@ from flowtex_nodes.objects.runs import Columns, Runs, columns_of, joined, split_
 from flowtex_nodes.objects.trees import Trees
 from flowtex_nodes.objects.whole import rows_of
 
-_GRAZED = 1 / 3
-"""A dab only spills onto an object if it covers less of it than this share of what it covers of
-another, and less than this share of the object."""
+_SPILL_SHARE = 1 / 3
+"""A dab does not label an object that it merely spills onto. It spills if its pixels there are
+under this share both of the object's pixels, and of its own on the object that it covers most."""
 _MOST_EXAMPLES = 2000
 """The most objects of one class that the trees are grown on."""
 _FOLDS = 10
-"""Few objects are labelled, so a trial must keep most of them to be like the final forest."""
-_AT_ONCE = 2**16
+"""The held-out score has this many folds, so that each trains on most of the few labels."""
+_ROWS_AT_ONCE = 2**16
 
 
 def _examples(marks: Columns) -> tuple[Columns, int]:
-    """Give each object the class with most pixels on it, and count those that had a choice."""
+    """Give each object the class with most pixels on it, and count those with several classes."""
     # An object may lie in several blocks. Its id and its features tell it from other images' too.
     known = np.column_stack([marks["id"], marks["features"]])
     objects = np.unique(known, axis=0, return_inverse=True)[1].astype(np.uint64)
@@ -108,7 +108,9 @@ def learn_object_classes(
     np.maximum.at(most, stroke, pixels * (ids > 0))
     kept = np.flatnonzero(ids)
     rows = rows_of(features, ids[kept])
-    meant = pixels[kept] >= _GRAZED * np.minimum(most[stroke[kept]], features["pixels"].data[rows])
+    meant = pixels[kept] >= _SPILL_SHARE * np.minimum(
+        most[stroke[kept]], features["pixels"].data[rows]
+    )
     kept, rows = kept[meant], rows[meant]
     columns = {
         "id": ids,
@@ -130,7 +132,7 @@ def classify_objects(learned: Value, features: Value, table: Value) -> Table:
     """
     trees, ids = Trees(*(learned[name].data for name in Trees._fields)), learned["classes"].data
     matrix, classes, confidence = features["features"].data, [], []
-    for some in np.array_split(matrix, len(matrix) // _AT_ONCE + 1):
+    for some in np.array_split(matrix, len(matrix) // _ROWS_AT_ONCE + 1):
         votes = forests.votes(trees, some, len(ids))
         classes.append(ids[votes.argmax(1)])
         confidence.append(votes.max(1))

@@ -11,7 +11,10 @@ Columns = dict[str, np.ndarray]
 
 
 class Runs:
-    """The stretches of rows on which `first` and `second` stay the same, and `first` is not 0."""
+    """A run is a stretch of a row on which two images of ids stay the same, and the first is not 0.
+
+    `first` usually numbers objects, and `second` zones. Sums have an entry for each pair of ids.
+    """
 
     def __init__(self, first: np.ndarray, second: np.ndarray | None) -> None:
         begins = np.ones(first.shape, bool)
@@ -34,6 +37,7 @@ class Runs:
         return np.bincount(self.group, of_runs, len(self.keys)).astype(float)
 
     def sum(self, values: np.ndarray) -> np.ndarray:
+        """Add up a number for each pixel into one for each pair of ids."""
         return self.total(np.add.reduceat(values.ravel(), self._starts, dtype=float)[self._kept])
 
     def sparse_sum(self, values: np.ndarray) -> np.ndarray:
@@ -75,6 +79,7 @@ def band_names(image: xr.DataArray) -> list[str]:
 
 
 def split_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the first and the second id of each of `Runs.keys`."""
     return (keys >> 32).astype(np.uint32), keys.astype(np.uint32)
 
 

@@ -1,7 +1,7 @@
 """Measurements that need all of an object at once, such as a median or a convex hull.
 
-A block describes the objects that lie wholly within it. Of the others it hands on records, which
-are held only until the rest of the object has come.
+A block describes the objects that lie wholly within it. Of the others it hands on records, such as
+their values or their corners, which are held only until the rest of the object has come.
 """
 
 from collections.abc import Callable, Iterator
