@@ -65,12 +65,12 @@ def node(function: Function, /) -> Node: ...
 @overload
 def node(
     *,
-    halo: Rule[float] = ...,
+    halo: Rule[float | tuple[float, ...]] = ...,
     crops: Rule[bool] = ...,
     coarsen: Rule[int] = ...,
     refine: bool = ...,
     grid: Rule[int | None] = ...,
-    align: Rule[int] = ...,
+    align: Rule[int | tuple[int, ...]] = ...,
     sizes: Rule[Mapping[str, Any]] = ...,
     blockwise: bool = ...,
     window: Rule[int | tuple[int, ...]] = ...,

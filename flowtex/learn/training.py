@@ -48,7 +48,7 @@ def passes_at_most(session: Session, job: Job) -> list[Pass]:
 def blocks_for(step: Step, blocks: Sequence[Region]) -> Sequence[Region]:
     """Return as many of the first outlined blocks as a reduce `near_labels` has room for."""
     cells = np.cumsum([each.box.coarsened(*step.grid_of()).area for each in blocks])
-    return blocks[: max(np.count_nonzero(cells <= step.near_labels), 1)]
+    return blocks[: max(int(np.count_nonzero(cells <= step.near_labels)), 1)]
 
 
 def trained_fits(plan: Plan) -> list[str]:

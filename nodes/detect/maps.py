@@ -71,8 +71,9 @@ def _fit_maps(
     window: Window,
 ) -> Value:
     targets = targets_of(labels, valid, window)
-    rasters = (*_bands_and_hints(image, hints), np.stack(targets[:3], dtype=np.float32))
-    block = TrainingBlock(*(np.ascontiguousarray(each) for each in rasters), targets.centres)
+    bands, guesses = (np.ascontiguousarray(each) for each in _bands_and_hints(image, hints))
+    wanted = np.ascontiguousarray(np.stack(targets[:3], dtype=np.float32))
+    block = TrainingBlock(bands, guesses, wanted, targets.centres)
     return as_value(block._asdict()).assign_attrs(neighbours=NEIGHBOURS * ("z" in image.dims))
 
 

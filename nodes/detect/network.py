@@ -1,6 +1,7 @@
 """The U-Net that tells whether a pixel is inside an object, and how deep."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Annotated, TypeVar
 
 import numpy as np
@@ -66,5 +67,5 @@ def predicted(networks: Sequence[Weights], inputs: np.ndarray) -> np.ndarray:
 
     Their log odds are averaged over the networks.
     """
-    last = sum(applied(unet(len(inputs)), weights, [inputs], [HALO]) for weights in networks)
-    return by_pixel(logistic(last / np.float32(len(networks))))
+    last = [applied(unet(len(inputs)), weights, [inputs], [HALO]) for weights in networks]
+    return by_pixel(logistic(reduce(np.add, last) / np.float32(len(networks))))

@@ -69,7 +69,7 @@ class _Relief(NamedTuple):
 
 def _best_valley(partials: Iterator[Value], least_valley: float) -> Value:
     blocks = list(partials)
-    scores = [ObjectScore(*row) for row in sum(each["scores"].data for each in blocks)]
+    scores = [ObjectScore(*row) for row in np.sum([each["scores"] for each in blocks], axis=0)]
     f1 = np.nan_to_num([each.f1 for each in scores])
     valley = round(least_valley * DEEPER[np.argmax(f1 - DOUBT * np.arange(len(f1)))], 3)
     sizes = np.concat([each["sizes"].data for each in blocks])

@@ -90,8 +90,8 @@ def _of_taps(gradient: np.ndarray, source: np.ndarray, side: int) -> np.ndarray:
     shifts = np.add.outer(np.arange(side) * pitch, np.arange(side)).ravel()
     theirs = np.add.outer(np.arange(planes) * rows * pitch, shifts).ravel()
     ours = np.arange(len(gradient)) * rows * pitch + pitch + 1
-    fours = [np.resize(each, len(each) + -len(each) % 4) for each in (ours, theirs)]
-    sums = _dot_products(gradient.ravel(), source.ravel(), *fours, (rows - 2) * pitch - 2)
+    left, right = (np.resize(each, len(each) + -len(each) % 4) for each in (ours, theirs))
+    sums = _dot_products(gradient.ravel(), source.ravel(), left, right, (rows - 2) * pitch - 2)
     return sums[: len(ours), : len(theirs)].reshape(len(ours), planes, side, side)
 
 

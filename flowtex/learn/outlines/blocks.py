@@ -70,7 +70,8 @@ def _surveyed(session: Session, jobs: Sequence[Job], most: int) -> list[Outlined
     peak = max(box.area for _, box in boxes) * (PIXEL_BYTES + 4 * len(jobs[0].main.info.channels))
     blocks = list(filter(None, session.map("finding outlines", _block, (jobs,), boxes, peak)))
     chance = sampling.hashed(jobs[0].plan.graph.seed, np.arange(len(blocks)))
-    return [blocks[n] for n in np.lexsort((chance, [-len(each.pixels) for each in blocks]))]
+    objects = np.array([len(each.pixels) for each in blocks])
+    return [blocks[n] for n in np.lexsort((chance, -objects))]
 
 
 def _even_tiles(job: Job, most: int) -> list[Box]:
