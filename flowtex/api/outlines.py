@@ -21,11 +21,12 @@ from flowtex.run.session import Session
 log = logging.getLogger(__name__)
 
 
-def says_complete(class_field: str | None, unlabelled: Any) -> bool:
+def says_complete(names: object, class_field: str | None, unlabelled: Any) -> bool:
     """Tell whether the options say that every object is outlined. Refuse those for classes."""
-    if class_field:
+    if names or class_field:
+        option = "--classes" if names else "--class-field"
         raise FlowtexError(
-            "--class-field: this graph takes each shape as one object, whatever its class. Sort "
+            f"{option}: this graph takes each outline as one object, whatever its class. Sort "
             "the objects that it finds with classify-objects."
         )
     if unlabelled is not None and parse_unlabelled(unlabelled):

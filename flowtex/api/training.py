@@ -66,7 +66,7 @@ def train(
     in_volume = aspect < math.inf
     legend: Legend = {}
     if graph.learns_objects:
-        vouched = outlines.says_complete(class_field, unlabelled)
+        vouched = outlines.says_complete(names, class_field, unlabelled)
         labels = outlines.outlined_frames(stacks, files, in_volume, [own for _, own in given])
     else:
         labels, legend = labelled_frames(

@@ -259,3 +259,10 @@ def test_the_score_is_that_of_comparing_every_pair(seed):
     score = ObjectScore.of(found, truth)
     assert (score.true, score.found, score.matched) == (*ious.shape, (ious > 0.5).sum())
     assert score.iou_sum == pytest.approx(ious[ious > 0.5].sum())
+
+
+@pytest.mark.parametrize("option", [{"classes": ["cell"]}, {"class_field": "kind"}])
+def test_options_for_classes_are_refused(option):
+    pair = np.zeros((40, 40), np.uint8), np.pad(np.ones((10, 10), np.uint8), 15)
+    with pytest.raises(flowtex.FlowtexError, match="whatever its class"):
+        flowtex.load("detect").train([pair], **option)
