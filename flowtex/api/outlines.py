@@ -7,6 +7,7 @@ from typing import Any
 from flowtex.api.opening import Images
 from flowtex.api.options import Options
 from flowtex.errors import FlowtexError
+from flowtex.io.class_list import Classes, class_list
 from flowtex.io.image import Source
 from flowtex.io.labels import check_by_plane
 from flowtex.io.labels.objects import check_shows_depth, open_objects
@@ -21,12 +22,13 @@ from flowtex.run.session import Session
 log = logging.getLogger(__name__)
 
 
-def says_complete(names: object, class_field: str | None, unlabelled: Any) -> bool:
+def says_complete(names: Classes, class_field: str | None, unlabelled: Any) -> bool:
     """Tell whether the options say that every object is outlined. Refuse those for classes."""
-    if names or class_field:
-        option = "--classes" if names else "--class-field"
+    if (listed := class_list(names)).classes:
+        log.warning(f"{listed.where} is passed over, because this graph learns no classes.")
+    if class_field:
         raise FlowtexError(
-            f"{option}: this graph takes each outline as one object, whatever its class. Sort "
+            "--class-field: this graph takes each shape as one object, whatever its class. Sort "
             "the objects that it finds with classify-objects."
         )
     if unlabelled is not None and parse_unlabelled(unlabelled):

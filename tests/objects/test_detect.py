@@ -13,6 +13,7 @@ from scipy import ndimage
 from skimage import measure
 
 import flowtex
+from flowtex.api import outlines
 from flowtex.scores import ObjectScore
 from flowtex_nodes.pretrained.backbone import PACKAGES
 
@@ -261,8 +262,8 @@ def test_the_score_is_that_of_comparing_every_pair(seed):
     assert score.iou_sum == pytest.approx(ious[ious > 0.5].sum())
 
 
-@pytest.mark.parametrize("option", [{"classes": ["cell"]}, {"class_field": "kind"}])
-def test_options_for_classes_are_refused(option):
-    pair = np.zeros((40, 40), np.uint8), np.pad(np.ones((10, 10), np.uint8), 15)
-    with pytest.raises(flowtex.FlowtexError, match="whatever its class"):
-        flowtex.load("detect").train([pair], **option)
+def test_class_names_are_passed_over_with_a_warning(caplog):
+    assert not outlines.says_complete(None, None, None)
+    assert not caplog.text
+    outlines.says_complete(["cell"], None, None)
+    assert "--classes is passed over" in caplog.text
