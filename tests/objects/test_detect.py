@@ -13,7 +13,7 @@ from scipy import ndimage
 from skimage import measure
 
 import flowtex
-from flowtex.api import outlines
+from flowtex.api.outlines import says_complete
 from flowtex.scores import ObjectScore
 from flowtex_nodes.pretrained.backbone import PACKAGES
 
@@ -263,7 +263,7 @@ def test_the_score_is_that_of_comparing_every_pair(seed):
 
 
 def test_class_names_are_passed_over_with_a_warning(caplog):
-    assert not outlines.says_complete(None, None, None)
+    assert not says_complete(None, None, None)
     assert not caplog.text
-    outlines.says_complete(["cell"], None, None)
+    says_complete(["cell"], None, None)
     assert "--classes is passed over" in caplog.text
