@@ -2,9 +2,9 @@ flowtex: 1
 description: The usual supervised graph, in which six views of the image vote and then teach a U-Net
 params:
   wavelengths: [2.83, 5.66, 11.3, 22.6]   # of the Gabor filters, in pixels
-  smoothing: 16.0                         # of the two broad views, in pixels
-  student: 0.7                            # the U-Net's weight beside the vote; 0 saves training it
-  favour: {}                              # factors on the classes' odds, such as {2: 4}
+  smoothing: 16.0                         # of the views `context` and `regions`, in pixels
+  student: 0.7                            # the U-Net's weight, where the vote has 1; 0 trains none
+  favour: {}                              # factors on the odds, by class id, such as {2: 4}
   seed: 0
 inputs: [image]
 nodes:
@@ -17,9 +17,10 @@ nodes:
     in: {image: collages, labels: labels}
     with: {wavelengths: $wavelengths, smoothing: $smoothing, seed: $seed}
 
-  # The views are weighed by their answers on held-out labels. With few labels the prior decides,
-  # and it favours the narrow views, which cannot learn a stroke's surroundings by heart. Views
-  # that change nothing are dropped for speed. The last, `patterns`, ignores exposure and stays.
+  # Each view gets a weight, which is fitted to held-out labels. With few labels the weights stay
+  # near `prior`. That doubles `fine` and `relative`, which see little of a stroke's surroundings
+  # and so overfit least. Views that change nothing are dropped for speed. The last one is never
+  # dropped, so that place goes to `patterns`, which works at any exposure.
   vote:
     use: learned_vote
     in:
@@ -33,11 +34,14 @@ nodes:
     with: {prior: {fine: 2, relative: 2}}
 
   # Users label rare and common classes alike, so the map would show too much of the rare ones.
+  # `typical` measures how clearly each class wins on held-out labels. With that, `weighted`
+  # estimates how common each class is, and lowers the odds of the rare ones.
   typical: {use: typical_leads, in: {evidence: vote, labels: labels}}
   weighted: {use: class_shares, in: {evidence: vote, typical: typical}, fit: training}
 
-  # Strokes are too few to train a U-Net, but the vote's answers around them are not. The two are
-  # averaged. If the U-Net has learned all that the vote knows, the model needs no view at all.
+  # Strokes are too few to train a U-Net, so the student also learns from the vote's map around them.
+  # `answer` averages the student and the vote. If the student copies the vote closely enough, it
+  # is used alone and no view is computed. `student.network` holds training's verdict on that.
   student:
     use: student_evidence
     in: {image: views.levelled, teacher: weighted, labels: labels, typical: typical}
@@ -47,6 +51,7 @@ nodes:
     in: {evidence: weighted, opinion: student, merit: student.network}
     with: {weight: $student, alone: true}
 
+  # This applies `favour`, picks the likeliest class, and warns of images unlike those of training.
   decided:
     use: parts/decide.yaml
     in: {evidence: answer, look: views.outline}

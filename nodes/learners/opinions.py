@@ -1,4 +1,4 @@
-"""Evidence that joins a vote with a weight of its own."""
+"""This node averages a vote's log odds with those of a slower classifier, such as the student."""
 
 from typing import Annotated
 
@@ -30,16 +30,23 @@ def second_opinion(
     weight: Annotated[float, Field(ge=0)] = 0.7,
     alone: bool = False,
 ) -> Scores:
-    """Take the weighted mean of two sets of log odds, of which `opinion` is slow to fit.
+    """Return the weighted mean of two sets of log odds, `evidence` and `opinion`.
 
-    So it is left out while a user paints. Where it is 0 for every class, it does not count.
+    Wire a classifier that is quick to train as `evidence`, and a slow one as `opinion`. The
+    painting window's preview leaves the opinion out. Wherever the opinion is 0 for every class,
+    the result is the evidence unchanged.
+
+    `merit` is optional, and holds training's verdict on the opinion. For a `student_evidence`
+    node, wire its `network`. The variable `trust` in it is 1 if the student learned the labels and
+    0 if not, and `suffices` says whether the student is good enough to be used alone.
 
     weight
-        The weight of the opinion, beside the evidence's 1. It is multiplied by the `trust` in
-        `merit`, which a `student_evidence`'s network has. An opinion of no weight is not computed.
+        The weight of the opinion, where the evidence has a weight of 1. It is multiplied by
+        `trust`. If the product is 0, the opinion is not computed.
     alone
-        If `merit` says that the opinion `suffices`, give only that, and never compute the evidence.
-        This does not hold in a volume, where the evidence may see through depth.
+        If this and `suffices` are both true, return the opinion alone, and save the time of
+        computing the evidence. It is ignored in a volume, because the evidence may use the
+        neighbouring planes.
     """
     if evidence is None or opinion is None:
         if (given := opinion if evidence is None else evidence) is None:

@@ -1,3 +1,6 @@
-"""A small U-Net that learns the classes from the labels and from a vote's answers around them."""
+"""The student is a small U-Net that learns from the labels and from another classifier's map.
+
+That classifier is its teacher.
+"""
 
 TITLE = "The student network"

@@ -1,4 +1,4 @@
-"""Random crops of the lessons, changed in ways that leave their classes as they are."""
+"""This module cuts the student's training batches from the lessons, with data augmentation."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -10,22 +10,22 @@ from .lessons import UNIT, Lesson
 
 CROPS = 8
 UPRIGHT = 0.4
-"""This share of the crops is at most mirrored, so that up and down can still matter."""
+"""This share of the crops may only be mirrored left to right, so that up and down still count."""
 PASTED = 0.3
-"""This share of the crops gets a square of another, which shows borders that no image has."""
+"""This share of the crops gets a square of another crop, as in CutMix, to show new borders."""
 ZOOM, CONTRAST, LEVEL, HUE, GRAIN = 0.2, 0.45, 0.12, 0.35, 0.25
-"""Crops change by up to about this much in size, contrast, level, mixture of bands, and noise."""
+"""These scale the random changes in size, contrast, brightness, mixture of bands, and noise."""
 
 
 class Crops(NamedTuple):
-    """A batch. The last three axes of each array are crop, y and x."""
+    """This is one crop or a batch. In a batch, each array's last axes are crop, y and x."""
 
     bands: np.ndarray
     classes: np.ndarray
     weights: np.ndarray
 
     def gradient(self, odds: np.ndarray) -> np.ndarray:
-        """Return the gradient of the weighted cross-entropy, given the network's last maps."""
+        """Return the weighted cross-entropy's gradient with respect to the network's output."""
         classes, weights = by_cell(self.classes[None]), by_cell(self.weights[None])
         errors = odds.reshape(-1, *classes.shape)
         errors = np.exp(np.maximum(errors - errors.max(axis=0), -20))
@@ -37,7 +37,11 @@ class Crops(NamedTuple):
 
 
 def batches(lessons: Sequence[Lesson], random: np.random.Generator) -> Iterator[Crops]:
-    """Yield batches without end. Half of the crops lie anywhere, and half on some class's label."""
+    """Yield batches without end.
+
+    Half of the crops lie anywhere. The others lie near a label of a class that is drawn at random,
+    so that rare classes are seen often.
+    """
     marks = np.concatenate([np.insert(e.marks, 1, n, axis=1) for n, e in enumerate(lessons)])
     by_class = [marks[marks[:, 0] == each, 1:] for each in np.unique(marks[:, 0])]
     noise = random.standard_normal((4 * SIDE, 4 * SIDE), np.float32)
@@ -50,15 +54,15 @@ def batches(lessons: Sequence[Lesson], random: np.random.Generator) -> Iterator[
             else:
                 which = random.integers(len(lessons))
                 place = random.integers(lessons[int(which)].classes.shape)
-            crop = _around(lessons[int(which)], place, random)
-            crops.append(crop._replace(bands=_exposed(crop.bands, noise, random)))
+            crop = _random_crop(lessons[int(which)], place, random)
+            crops.append(crop._replace(bands=_vary_exposure(crop.bands, noise, random)))
             if number and random.random() < PASTED:
                 _paste(crops[-2], crops[-1], random)
         yield Crops(*(np.stack(each, axis=-3) for each in zip(*crops, strict=True)))
 
 
-def _around(lesson: Lesson, place: np.ndarray, random: np.random.Generator) -> Crops:
-    """Cut one crop near `place`, at a random size and in one of a square's eight positions."""
+def _random_crop(lesson: Lesson, place: np.ndarray, random: np.random.Generator) -> Crops:
+    """Cut one crop near `place`, and zoom, mirror and turn it by right angles at random."""
     shape = np.array(lesson.classes.shape)
     margin = np.minimum(SIDE // 2 - 8, shape // 2)
     centre, zoom = np.clip(place, margin, shape - margin), np.exp(random.uniform(-ZOOM, ZOOM))
@@ -76,7 +80,7 @@ def _around(lesson: Lesson, place: np.ndarray, random: np.random.Generator) -> C
     return Crops(*(each.swapaxes(-2, -1) for each in crop))
 
 
-def _exposed(bands: np.ndarray, noise: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def _vary_exposure(bands: np.ndarray, noise: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Change the bands at random, as another light, stain or sensor would.
 
     Part of the change is common to all bands, and part is each band's own.

@@ -1,4 +1,4 @@
-"""Strokes are too few to train a U-Net, but the other views' answers around them are not."""
+"""This node trains the student on the labels and on its teacher's map, and then runs it."""
 
 from collections.abc import Iterator
 from typing import Annotated
@@ -21,6 +21,7 @@ FEWEST_ERRORS = 0.01
 
 
 def _learn(partials: Iterator[Value], steps: int, seed: int) -> Value:
+    """Train on every block's lesson. Return the weights, with `trust` and `suffices`."""
     blocks = list(partials)
     lessons, ids = [Lesson(**as_arrays(each)) for each in blocks], blocks[0]["class"].data
     errors = blocks[0].attrs["teacher_errors"]
@@ -65,32 +66,40 @@ def student_evidence(
     *,
     sure: Annotated[float, Field(gt=0, le=40)] = 4.0,
 ) -> Scores:
-    """Give each class's log odds against the likeliest, by a U-Net that learned from a `teacher`.
+    """Classify with a small U-Net, the student, that learns from the labels and from a `teacher`.
 
-    Wire `labels`, an `image` of about 0 to 1, and as `teacher` the log odds of a vote. The network
-    learns the labels, and around them the teacher's answers, on crops whose size, direction, light
-    and colour vary. It cannot follow the teacher's chance mistakes, and so learns the shapes that
-    the classes have. Its mean confidence is set to the teacher's. Of more than six bands, it sees
-    the means of six runs.
+    Wire `labels`, an `image` with values of about 0 to 1, and as `teacher` the log odds of another
+    classifier, such as a vote. Where the pixels around the labels have no label, the teacher's
+    class stands in for one. The teacher's random mistakes follow no pattern that the student could
+    learn, so it learns the typical shapes of the classes. More than six bands are averaged into six
+    groups of neighbouring bands.
 
-    Give the result to `second_opinion`, with the `network` as its `merit`. The student is not
-    trusted unless it finds 75% of the labels or, from full masks, as many as its teacher does.
+    The result is each class's log odds against the likeliest class. They are scaled so that the
+    student is on average as confident as its teacher.
 
-    With the teacher's `typical_leads` as `typical`, two more rules hold. A teacher that finds 99%
-    of its held-out labels gets no student. And a student `suffices` alone if it has seen 0.8
-    megapixels of mixed classes, and misses the teacher's answers of any class at most half as often
-    as the teacher misses held-out labels.
+    Give the result to `second_opinion`, and wire this node's `network` to its port `merit`. That
+    node ignores a student whose mean recall of the labels is under 75%. If the labels are full
+    masks, the student must instead reach its teacher's recall.
 
-    It has seen every label, so while training goes on it says nothing, and adds nothing to the
-    held-out score.
+    If you wire the teacher's `typical_leads` as `typical`, two more rules hold:
+
+    - No student is trained if the teacher finds 99% of its held-out labels.
+    - The student may be used alone if it has learned from 0.8 megapixels in blocks that show two
+      classes or more, and copies its teacher closely. In every class, it must disagree with the
+      teacher at most half as often as the teacher misses held-out labels.
+
+    The student is not cross-validated. So it returns zeros while the held-out score is measured,
+    and that score is the teacher's.
 
     sure
-        The log odds go no lower than minus this, so that the teacher can overrule a blunder.
+        The log odds are clipped at minus this value, so that the teacher can overrule a student
+        that is confident but wrong.
     steps
-        The most batches of eight crops, 96 pixels wide, to learn from. It takes one for every 1,000
-        pixels around the labels, and at least 400.
+        The limit on training steps. A step learns from eight crops that are 96 pixels wide. Up to
+        this limit, training takes one step for every 1,000 pixels around the labels, or 400 if
+        that is more.
     seed
-        Picks the starting weights and the crops.
+        It picks the starting weights and the crops.
     """
     ids = network["class"].data
     if groups is not None and groups.data.any():

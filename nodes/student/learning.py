@@ -1,4 +1,4 @@
-"""Training the student on its lessons, and judging what it has learned."""
+"""This module trains the student on its lessons, and decides how far it can be trusted."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -13,25 +13,25 @@ from .lessons import UNIT, Lesson
 from .network import COARSEST, HALO, log_odds, unet
 
 PIXELS_A_STEP, FEWEST_STEPS = 1000, 400
-"""A few lessons are soon learned, so the steps follow their area, from this many upwards."""
+"""Training takes a step for every `PIXELS_A_STEP` pixels, and at least `FEWEST_STEPS`."""
 RATES = 0.04, 0.05
-"""These are the learning rates of Muon and of Adam."""
-CORRECTION = 0.5
-"""Batches favour rare classes. This share of that bias is taken out of the log odds afterwards."""
-JUDGED = 100_000
+"""These are the learning rates of the two optimisers, Muon and Adam."""
+BIAS_CORRECTION = 0.5
+"""The batches oversample rare classes. This share of the resulting bias is removed afterwards."""
+CALIBRATION_PIXELS = 100_000
 """About this many pixels of the lessons are kept for setting the student's confidence."""
 LEAST_RECALL = 0.75
 """A student is not trusted if it finds less than this share of the labels, on average by class."""
 ENOUGH_PIXELS = 800_000
-"""A student may stand alone only if lessons of this area have each shown it two classes or more."""
+"""A student is used alone only if the lessons with two classes or more have this many pixels."""
 
 
 class Student(NamedTuple):
     weights: Weights
     trusted: bool
-    """Whether it has learned the labels."""
+    """This is true if it finds enough of its training labels to be used at all."""
     suffices: bool
-    """Whether it has learned so much from its teacher that it can stand alone."""
+    """This is true if it copies its teacher so closely that it can be used alone."""
 
 
 def learn(
@@ -52,9 +52,11 @@ def learn(
         return Student(weights, trusted=False, suffices=False)
     counts = [np.bincount(each.classes[each.weights > 0], minlength=classes) for each in lessons]
     shares = np.sum(counts, axis=0) + 1
-    weights["last biases"] -= CORRECTION * np.log(seen / shares).repeat(4).astype(np.float32)
+    weights["last biases"] -= BIAS_CORRECTION * np.log(seen / shares).repeat(4).astype(np.float32)
 
-    on_labels, on_answers, odds = _examined(lessons, weights, classes, 1 + area // JUDGED)
+    on_labels, on_answers, odds = _evaluate(
+        lessons, weights, classes, 1 + area // CALIBRATION_PIXELS
+    )
     gain = _gain(odds, sum(each.confidence for each in lessons) / np.sum(counts))
     weights["last"] *= gain
     weights["last biases"] *= gain
@@ -67,7 +69,8 @@ def learn(
 def _recall_needed(lessons: Sequence[Lesson], classes: int) -> float:
     """Return the mean recall of the labels that a student needs to be trusted.
 
-    Full masks cannot be learned by heart, so there it must do as well as its teacher.
+    If half of the pixels or more are labelled, the labels count as full masks. The student cannot
+    memorise those, so its recall is a fair score, and it must be as high as its teacher's.
     """
     labelled, confirmed = np.zeros((2, classes))
     for each in lessons:
@@ -78,13 +81,15 @@ def _recall_needed(lessons: Sequence[Lesson], classes: int) -> float:
     return float(np.mean(confirmed[labelled > 0] / labelled[labelled > 0]))
 
 
-def _examined(
+def _evaluate(
     lessons: Sequence[Lesson], weights: Weights, classes: int, stride: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Run the student on its lessons.
 
-    Return each class's recall of the labels, its recall of the teacher's sure answers, and the
-    `(class, sample)` log odds of one pixel in `stride`. A recall of nothing is NaN.
+    Return three arrays. The first is each class's recall of the labels. The second is its recall
+    of the teacher's classes on unlabelled pixels, weighted by the teacher's certainty. Both are NaN
+    for a class with no such pixels. The third holds the `(class, sample)` log odds of one pixel in
+    every `stride`.
     """
     right, total, samples = np.zeros((2, classes)), np.zeros((2, classes)), []
     for each in lessons:
@@ -102,9 +107,10 @@ def _examined(
 
 
 def _gain(odds: np.ndarray, confidence: float) -> np.float32:
-    """Return the factor on the log odds that brings their mean confidence nearest to this one.
+    """Return the factor on the log odds that brings their mean confidence nearest to `confidence`.
 
-    The student is taught plain answers, and would be far surer than its calibrated teacher.
+    This is temperature scaling. The student learns from hard labels, so without it the student
+    would be far more confident than its calibrated teacher.
     """
     gains = np.geomspace(0.2, 2, 21, dtype=np.float32)
     found = np.array([softmaxed(gain * odds).max(axis=0).mean() for gain in gains])

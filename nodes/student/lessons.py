@@ -1,4 +1,4 @@
-"""What the student is to learn from each block of the training images."""
+"""A lesson is one block of a training image, with a target class and a weight for each pixel."""
 
 from typing import NamedTuple
 
@@ -7,10 +7,11 @@ import numpy as np
 from ..learners.layers import softmaxed
 
 LABEL_WEIGHT = 10
-"""A labelled pixel has this weight in the loss, or half of it if the teacher contradicts it. A
-pixel that only the teacher is sure of weighs 1."""
+"""A labelled pixel has this weight in the loss if the teacher agrees with it, falling to half if
+the teacher rules its label out. An unlabelled pixel weighs from 0 to 1, by the teacher's certainty.
+"""
 SHARPNESS = 1.5
-"""The teacher's log odds are multiplied by this before its sureness is measured."""
+"""The teacher's log odds are multiplied by this before they set the pixels' weights."""
 MOST_MARKS = 200
 """A lesson lists at most this many labelled pixels of each class, for crops to be drawn around."""
 UNIT = 2.0**-13
@@ -18,15 +19,18 @@ UNIT = 2.0**-13
 
 
 class Lesson(NamedTuple):
+    """This holds the student's training data from one block."""
+
     bands: np.ndarray
-    """These are `(band, y, x)`, in multiples of `UNIT`."""
+    """This is the network's input as `(band, y, x)`, in multiples of `UNIT`."""
     classes: np.ndarray
     """Each pixel has its label, or else the teacher's answer. Classes count from 0."""
     weights: np.ndarray
+    """These are the pixels' weights in the loss. Only labelled pixels weigh more than 1."""
     marks: np.ndarray
     """These are some labelled pixels, as rows of class, y and x."""
     confidence: np.ndarray
-    """This is the sum, over the pixels of any weight, of the teacher's highest probability."""
+    """This is the sum, over pixels that weigh more than 0, of the teacher's top probability."""
 
     @property
     def labelled(self) -> np.ndarray:
@@ -34,14 +38,15 @@ class Lesson(NamedTuple):
 
     @property
     def confirmed(self) -> np.ndarray:
-        """The labelled pixels whose label the teacher finds likelier than not."""
+        """Return a mask of the labelled pixels whose label the teacher finds likelier than not."""
         return self.weights > 0.75 * LABEL_WEIGHT
 
 
 def lesson(bands: np.ndarray, teacher: np.ndarray, labels: np.ndarray, valid: np.ndarray) -> Lesson:
     """Make the lesson of one block.
 
-    `teacher` has log odds. `labels` count its classes from 0, and are -1 where there is none.
+    `teacher` holds log odds as `(class, y, x)`. `labels` holds each pixel's index along that first
+    axis, or -1 where it has no label. `valid` is false where the image has no data.
     """
     labelled, chances = valid & (labels >= 0), softmaxed(SHARPNESS * teacher)
     classes = np.where(labelled, labels, teacher.argmax(axis=0)).astype(np.int16)

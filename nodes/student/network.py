@@ -1,4 +1,4 @@
-"""The student's layers, and running them on a window."""
+"""This module defines the student's layers, and runs them on a window of an image."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -14,15 +14,17 @@ Maps = TypeVar("Maps")
 
 MOST_BANDS = 6
 COARSEST, HALO = 16, 64
-"""These are the step of the coarsest layer, and the reach of all layers in whole cells of that."""
+"""A cell of the coarsest layer is `COARSEST` pixels wide. `HALO` is how many pixels the network
+looks in each direction, rounded up to whole such cells."""
 LIMIT = 2
-"""Inputs stop at plus and minus this, or one wild value would upset all its surroundings."""
+"""Inputs are clipped to plus and minus this, so that an outlier cannot spoil its surroundings."""
 
 
 def unet(bands: int, classes: int) -> UNet:
-    """Describe the network. Each layer's name ends in the step of its grid.
+    """Describe the network. The number in a layer's name is the width of its cells, in pixels.
 
-    The last layer has a step of 2, and a unit for each class and each pixel of a cell.
+    The last layer has cells of 2 by 2 pixels. It gives four outputs for each class, one for each
+    of those pixels, so the result has the full resolution.
     """
     layers = {
         "down2": Layer(bands, 16, 4),
@@ -60,7 +62,10 @@ def few_bands(bands: np.ndarray) -> np.ndarray:
 
 
 def log_odds(bands: np.ndarray, weights: Weights) -> np.ndarray:
-    """Return log odds against the likeliest class, for a window's `few_bands` less its `HALO`."""
+    """Run the network, and return each class's log odds against the likeliest class.
+
+    `bands` comes from `few_bands`. The result is smaller by `HALO` pixels on every side.
+    """
     network = unet(len(bands), len(weights["last"]) // 4)
     odds = by_pixel(applied(network, weights, [bands], [HALO]))
     odds -= odds.max(axis=0)
