@@ -415,11 +415,11 @@ class Panel(QWidget):
     def _rest(self) -> None:
         project, area = self.project, self.canvas.view.box.area
         if not (project.strokes.saved and project.clicks.saved):
-            text = "The last edit is NOT saved. Mend the disk, and edit again."
+            text = "The edit is NOT saved. Mend the disk, and edit again."
         elif area > LARGEST_VIEW:
             text = f"Of {area / 1e6:,.0f} megapixels, only the middle is predicted."
         elif project.model_is_outdated:
-            text = "The strokes are saved. The model is older than they are."
+            text = "The strokes are saved. The model is out of date."
         else:
             text = "The strokes are saved." if project.strokes.pixels else ""
         self.status.resting(text)
