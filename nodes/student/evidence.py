@@ -84,9 +84,9 @@ def student_evidence(
     If you wire the teacher's `typical_leads` as `typical`, two more rules hold:
 
     - No student is trained if the teacher finds 99% of its held-out labels.
-    - The student may be used alone if it has learned from 0.8 megapixels in blocks that show two
+    - The student may be used alone if it has learned from 1.1 megapixels in blocks that show two
       classes or more, and copies its teacher closely. In every class, it must disagree with the
-      teacher at most half as often as the teacher misses held-out labels.
+      teacher no more often than the teacher misses held-out labels.
 
     The student is not cross-validated. So it returns zeros while the held-out score is measured,
     and that score is the teacher's.

@@ -22,7 +22,7 @@ CALIBRATION_PIXELS = 100_000
 """About this many pixels of the lessons are kept for setting the student's confidence."""
 LEAST_RECALL = 0.75
 """A student is not trusted if it finds less than this share of the labels, on average by class."""
-ENOUGH_PIXELS = 800_000
+ENOUGH_PIXELS = 1_100_000
 """A student is used alone only if the lessons with two classes or more have this many pixels."""
 
 
@@ -62,7 +62,7 @@ def learn(
     weights["last biases"] *= gain
     mixed = sum(int(each.sum()) for each in counts if np.count_nonzero(each) > 1)
     trusted = float(np.nanmean(on_labels)) >= _recall_needed(lessons, classes)
-    faithful = not np.any(1 - on_answers > teacher_errors / 2)
+    faithful = not np.any(1 - on_answers > teacher_errors)
     return Student(weights, trusted, trusted and faithful and mixed >= ENOUGH_PIXELS)
 
 
