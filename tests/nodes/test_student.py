@@ -167,9 +167,10 @@ def test_one_that_suffices_replaces_its_teacher(trained, monkeypatch):
     monkeypatch.setattr(learning, "ENOUGH_PIXELS", 50_000)
     pipeline = trained(pairs=[blobs(seed, noise=0.25)[:2] for seed in range(3)], workers=1)
     image = blobs(9)[0]
-    steps = pipeline.plan(image).job.plan.steps
-    assert "student" in steps
-    assert "vote" not in steps
+    stages = pipeline.plan(image).job.plan.stages.values()
+    computed = {step.name for stage in stages for step in stage.program.steps}
+    assert "student" in computed
+    assert "vote" not in computed
     found = pipeline.run(image, ["student", "odds"], cache=False).compute()
     np.testing.assert_array_equal(found["odds"], found["student"])
 
