@@ -59,7 +59,7 @@ nodes:
   answer:
     use: second_opinion
     in: {evidence: weighted, opinion: student, merit: student.network}
-    with: {weight: $student}
+    with: {weight: $student, in_volumes: false}
 
   decided:
     use: parts/decide.yaml

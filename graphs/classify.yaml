@@ -49,7 +49,7 @@ nodes:
   answer:
     use: second_opinion
     in: {evidence: weighted, opinion: student, merit: student.network}
-    with: {weight: $student, alone: true}
+    with: {weight: $student, alone: true, in_volumes: false}
 
   # This applies `favour`, picks the likeliest class, and warns of images unlike those of training.
   decided:

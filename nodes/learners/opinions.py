@@ -13,12 +13,12 @@ def _trusted_weight(weight: float, merit: Value | None) -> float:
 
 
 def _unused_ports(
-    weight: float, alone: bool, in_volume: bool, merit: Value | None = None
+    weight: float, alone: bool, in_volumes: bool, in_volume: bool, merit: Value | None = None
 ) -> list[str]:
-    if not _trusted_weight(weight, merit):
+    if not _trusted_weight(weight, merit) or (in_volume and not in_volumes):
         return ["opinion", "merit"]
     suffices = merit is not None and bool(merit.get("suffices", False))
-    return ["evidence"] if alone and suffices and not in_volume else []
+    return ["evidence"] if alone and suffices else []
 
 
 @node(unused=_unused_ports, preview={"weight": 0}, scratch=0.5)
@@ -29,6 +29,7 @@ def second_opinion(
     *,
     weight: Annotated[float, Field(ge=0)] = 0.7,
     alone: bool = False,
+    in_volumes: bool = True,
 ) -> Scores:
     """Return the weighted mean of two sets of log odds, `evidence` and `opinion`.
 
@@ -45,8 +46,10 @@ def second_opinion(
         `trust`. If the product is 0, the opinion is not computed.
     alone
         If this and `suffices` are both true, return the opinion alone, and save the time of
-        computing the evidence. It is ignored in a volume, because the evidence may use the
-        neighbouring planes.
+        computing the evidence.
+    in_volumes
+        If this is false, the opinion is left out in a volume. That suits an opinion that sees one
+        plane at a time, beside evidence that sees through depth.
     """
     if evidence is None or opinion is None:
         if (given := opinion if evidence is None else evidence) is None:

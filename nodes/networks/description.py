@@ -213,7 +213,9 @@ def _steps(
             continue
         if step.id == "ensure_dtype" and kind == "outputs" and step.dtype != "bool":
             limits = np.iinfo(step.dtype)
-            steps.append((Operation(id="clip", min=limits.min, max=np.float32(limits.max)), None))
+            steps.append(
+                (Operation(id="clip", min=limits.min, max=float(np.float32(limits.max))), None)
+            )
         own = reference == tensor.get("name" if old else "id") and name != "scale_mean_variance"
         steps.append((step, None if own and kind == "outputs" else reference))
     if len(steps) > 1 and steps[0][0].id == "ensure_dtype" and steps[1][0].takes_statistics:

@@ -92,7 +92,10 @@ def tensor_statistics(
         They are the same as for `process_tensor`.
     """
     data, known = as_channels(image), as_channels(valid)[0].astype(bool)
-    by, everything = step.by if step else (), [(0, slice(None))]
+    by = step.by if step else ()
+    everything: list[tuple[int, int | slice]] = [(0, slice(None))]
+    channels: list[tuple[int, int | slice]]
+    planes: list[tuple[int, int | slice]]
     channels = [(n, n) for n in range(len(data))] if "channel" in by else everything
     planes = [(z, n) for n, z in enumerate(window.box.planes)] if "z" in by else everything
     shape = len(channels), len(window.whole.planes) if "z" in by else 1

@@ -132,13 +132,14 @@ def nearest(table: Columns, ruler: Ruler, count: int) -> tuple[np.ndarray, np.nd
     if len(own) < 2:
         return distances, rows
     axes, middle = places.shape[1], np.median(places, axis=0, keepdims=True)
-    tree = KDTree(places @ to_space(ruler, *middle.T[-2:], axes)[0].T)
+    tree = KDTree(places @ to_space(ruler, middle[:, -2], middle[:, -1], axes)[0].T)
     sought = min(count + _CANDIDATES, len(own))
     for some in np.array_split(own[:, 0], len(own) // 2**15 + 1):
         others = tree.query(tree.data[some], sought)[1]
         halfway = ((places[others] + places[some, None]) / 2).reshape(-1, axes)
         steps = (places[others] - places[some, None]).reshape(-1, axes, 1)
-        apart = np.linalg.norm(to_space(ruler, *halfway.T[-2:], axes) @ steps, axis=(1, 2))
+        lengths = to_space(ruler, halfway[:, -2], halfway[:, -1], axes) @ steps
+        apart = np.linalg.norm(lengths, axis=(1, 2))
         apart = np.where(others == own[some], np.inf, apart.reshape(others.shape))
         order = np.argsort(apart, kind="stable")[:, : min(count, sought - 1)]
         distances[some, : order.shape[1]] = np.take_along_axis(apart, order, 1)

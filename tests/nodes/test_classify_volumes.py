@@ -30,6 +30,7 @@ def test_depth_tells_apart_what_no_plane_does(tmp_path, monkeypatch):
     monkeypatch.setattr(Job, "make_tile", make_tile)
     model = flowtex.load("classify").train(pairs, holdout=False, unlabelled=0)
     assert make_tile.call_count < 500  # The tiles suit the collages, which dwarf this volume.
+    assert ("student", None) not in model.model.learned
     found = model.run(tmp_path / "1.tif", "labels")["labels"].values
     assert min(np.mean(found[truth == label] == label) for label in (1, 2, 3)) > 0.9
 
