@@ -100,7 +100,7 @@ def test_a_label_overrules_the_teacher_and_no_data_teaches_nothing():
 
 @pytest.mark.parametrize("shape", [(40, 60), (150, 300)])
 def test_classes_and_weights_move_with_their_pixels(shape, monkeypatch):
-    monkeypatch.setattr(batches, "_exposed", lambda bands, *_: bands)
+    monkeypatch.setattr(batches, "_vary_exposure", lambda bands, *_: bands)
     truth = blobs(0, shape)[2]
     made = lesson_of(np.float32(truth == 8), truth, truth * (truth == 8))
     for batch in islice(batches.batches([made], np.random.default_rng(0)), 10):
