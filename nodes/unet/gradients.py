@@ -11,6 +11,7 @@ from numba import njit
 
 from ..filters.grids import joined, phases, strided
 from ..filters.passes import convolved
+from .crops import by_pixel
 
 Backward = Callable[[np.ndarray], tuple[np.ndarray, ...]]
 
@@ -42,14 +43,14 @@ def convolution(
     def backward(gradient: np.ndarray) -> tuple[np.ndarray, ...]:
         framed = _framed(gradient, 1)
         of_taps = _of_taps(framed, source, taps.shape[-1])
-        of_kernels = _interleaved(of_taps) if stride == 2 else of_taps
+        of_kernels = by_pixel(of_taps.swapaxes(0, 1)).swapaxes(0, 1) if stride == 2 else of_taps
         if not to_maps:
             return (of_kernels,)
         turned = taps[:, :, ::-1, ::-1].swapaxes(0, 1)
         of_source = by_crop(convolved(framed, turned, np.zeros(len(turned), np.float32)))
         if stride == 1:
             return of_kernels, of_source[:, :, :height]
-        return of_kernels, _interleaved(of_source.swapaxes(0, 1)).swapaxes(0, 1)[..., 1:-1, 1:-1]
+        return of_kernels, by_pixel(of_source)[..., 1:-1, 1:-1]
 
     sums = by_crop(convolved(source, taps, np.zeros(len(taps), np.float32)))
     return np.ascontiguousarray(sums[:, :, :height, :width]), backward
@@ -73,15 +74,6 @@ def _framed(maps: np.ndarray, gap: int) -> np.ndarray:
     rows = sheet[:, 1 : 1 + crops * (height + gap)].reshape(planes, crops, height + gap, -1)
     rows[:, :, :height, 1 : 1 + width] = maps
     return sheet
-
-
-def _interleaved(dealt: np.ndarray) -> np.ndarray:
-    """Undo `phases` on the second axis of a four-dimensional array."""
-    count, planes, height, width = dealt.shape
-    whole = np.empty((count, planes // 4, 2 * height, 2 * width), np.float32)
-    for phase, (down, across) in enumerate(np.ndindex(2, 2)):
-        whole[:, :, down::2, across::2] = dealt[:, phase::4]
-    return whole
 
 
 def _of_taps(gradient: np.ndarray, source: np.ndarray, side: int) -> np.ndarray:
