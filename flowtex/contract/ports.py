@@ -181,4 +181,4 @@ def _number_or_text(value: Any, as_number: ValidatorFunctionWrapHandler) -> Any:
 
 
 WITH_UNIT = WrapValidator(_number_or_text, json_schema_input_type=float | str)
-"""As the last annotation of a `Pixels` parameter, it lets graphs also give such as `5um`."""
+"""Put this last among a `Pixels` parameter's annotations to let graphs give a length like `5um`."""

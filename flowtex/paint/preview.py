@@ -23,7 +23,7 @@ from flowtex.paint.worker import Activity, Updates, Worker
 LARGEST_VIEW = 5120**2
 """A view of up to this many pixels is predicted whole, which is enough for a photograph."""
 MIDDLE = 2048
-"""Only a square of this side is predicted of a larger view."""
+"""A larger view is predicted only within a square of this side."""
 LATTICE = 32
 PIECE = 1024
 PIECES_BEFORE_SCORE = 4

@@ -28,7 +28,7 @@ from flowtex.store.cache import scratch_cache
 
 
 class Project:
-    """Once it has a `path`, every change is written there. Strokes are saved in any case.
+    """A project writes every change to its `path`, if it has one. Strokes are always saved.
 
     `machine` holds the options that the file does not keep, such as `memory`.
     """

@@ -20,7 +20,7 @@ _GROUPS = {
 }
 """How the columns of each group begin."""
 _CANDIDATES = 4
-"""On a map whose pixels vary in shape, the nearest object is sought among this many."""
+"""This many further neighbours are compared, because a map's pixels can vary in shape."""
 
 
 def _listed(groups: Any) -> Any:
