@@ -131,7 +131,7 @@ def with_variants(graph: str, edits: dict[str, Edit], seed: int) -> flowtex.Pipe
         odds = _added(nodes[RESULT]["in"]["result"], nodes, data["nodes"], {})
         data["nodes"][f"labels{number}"] = {"use": "argmax", "in": {"scores": odds}}
         data["outputs"][f"variant{number}"] = f"labels{number}.labels"
-    return flowtex.Pipeline(Model(flatten(document.checked(data, graph, flat=True), {})))
+    return flowtex.Pipeline(Model(flatten(document.check_document(data, graph, flat=True), {})))
 
 
 def _added(source: str, nodes: Nodes, shared: Nodes, names: dict[str, str]) -> str:

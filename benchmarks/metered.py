@@ -31,7 +31,7 @@ def metered(arguments: list[str], run_command: Callable = cli.run_command) -> No
     """Called by `main`, since libraries must not load before it has set the process up."""
     from flowtex.io import sinks
     from flowtex.run.session import Session
-    from flowtex.store.inputs import Input
+    from flowtex.store.inputs import PlaneInput
 
     admit = Session.admit
 
@@ -41,7 +41,7 @@ def metered(arguments: list[str], run_command: Callable = cli.run_command) -> No
         seconds["all"] -= time.process_time()
         admit(session, ahead, jobs)
 
-    Session.admit, Input.read = begin, timed("files", Input.read)
+    Session.admit, PlaneInput.read = begin, timed("files", PlaneInput.read)
     sinks.write = timed("files", sinks.write, time.process_time)
     try:
         run_command(arguments[1:])

@@ -27,7 +27,7 @@ from flowtex.graph import document, inline, model
 from flowtex.graph.composite import composed
 from flowtex.graph.document import LABELS, Document
 from flowtex.graph.graph import Graph
-from flowtex.graph.syntax import MAX_DEPTH, Located, located
+from flowtex.graph.syntax import MAX_DEPTH, Located, with_locations
 
 __all__ = ["BuiltGraph", "Function", "Input", "Param", "Wire", "build", "nodes", "use"]
 
@@ -124,7 +124,7 @@ class Function:
     def __init__(self, use: str, used: Node | Document) -> None:
         self._use, self._outputs = use, tuple(used.outputs)
         if isinstance(used, Node):
-            self.__doc__ = manual.page(used)
+            self.__doc__ = manual.node_page(used)
             ports = {name: port.optional for name, port in used.ports.items()}
             self._defaults = {name: each.default for name, each in used.parameters.items()}
         else:
@@ -215,7 +215,7 @@ def use(what: str | Path | Node) -> Function:
     name = Path(what).as_posix()
     if name.lower().endswith(document.MODEL_SUFFIX):
         stored = model.read(Path(name).expanduser(), {}).graph.as_data()
-        return Function(name, document.checked(stored, name, flat=True))
+        return Function(name, document.check_document(stored, name, flat=True))
     if name not in registry.available() and (Path(name).suffix or document.locate(name)):
         return Function(name, document.read(document.find(name)))
     return Function(name, registry.find(name))
@@ -327,7 +327,7 @@ def _graph_of(outputs: Mapping[str, Wire], description: str, where: str) -> Buil
         "nodes": Located(entries, where, {name: call.where for name, call in uses.items()}),
         "outputs": Located({name: source(wire) for name, wire in outputs.items()}, where),
     }
-    return BuiltGraph(located(Located(data, where), where), where)
+    return BuiltGraph(with_locations(Located(data, where), where), where)
 
 
 def _caller() -> str:
@@ -379,7 +379,7 @@ def _with_param_names(value: Any, params: dict[str, Any], where: str, depth: int
         return [_with_param_names(item, params, where, depth + 1) for item in value]
     if not isinstance(value, Param):
         return value
-    default = located(value.default, where)
+    default = with_locations(value.default, where)
     if params.setdefault(value.name, default) != default:
         raise FlowtexError(f"{where}: the parameter '{value.name}' has two different defaults")
     return f"${value.name}"

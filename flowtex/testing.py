@@ -12,7 +12,7 @@ from flowtex.contract.ports import Dims
 from flowtex.contract.signature import REQUIRED
 from flowtex.errors import FlowtexError, NodeError, suggest
 from flowtex.graph.graph import Graph, Ref, Use
-from flowtex.graph.params import Setting, validated
+from flowtex.graph.params import Setting, validate_setting
 from flowtex.plan.lower import Lowering
 
 _SIDE = 64
@@ -80,7 +80,7 @@ def _use(node: Node, ports: list[str], settings: dict[str, Any]) -> Use:
     for name, parameter in node.parameters.items():
         if (value := settings.get(name, parameter.default)) is REQUIRED:
             raise TypeError(f"check_node needs a value for the parameter '{name}'")
-        params[name] = validated(parameter, Setting(value, where), node.name)
+        params[name] = validate_setting(parameter, Setting(value, where), node.name)
     inputs = {port: Ref(port) for port in ports}
     return Use("node", node, inputs, params, {}, "image" if node.learns else None, None, where)
 

@@ -74,7 +74,7 @@ def alone(name):
     for sources in itertools.product(*(["mask"] if port in of_labels else POOL for port in ports)):
         entry = {"use": name, "in": dict(zip(ports, sources, strict=True))}
         data = {"flowtex": 1, "nodes": POOL | {"tried": entry}, "outputs": {"out": "tried"}}
-        pipeline = flowtex.Pipeline(Model(flatten(document.checked(data, name), {})))
+        pipeline = flowtex.Pipeline(Model(flatten(document.check_document(data, name), {})))
         try:
             planned(pipeline)
         except flowtex.FlowtexError as error:

@@ -42,7 +42,7 @@ def adapted(graph: Graph, names: Sequence[str], options: Options) -> Graph:
             )
         for source in sources:
             prefix = f"{source.name}.{source.port}."
-            graph = edits.followed_by(graph, source, _one(node, params, option), prefix)
+            graph = edits.insert_after(graph, source, _one(node, params, option), prefix)
     return graph
 
 
@@ -95,4 +95,4 @@ def _one(node: str, params: dict[str, Any], where: str) -> Graph:
     """Return a graph of one standard node."""
     nodes = {node: {"use": node, "in": "map", "with": params}}
     data = {"flowtex": document.FORMAT, "inputs": ["map"], "nodes": nodes, "outputs": {"out": node}}
-    return flatten(document.checked(data, where), {})
+    return flatten(document.check_document(data, where), {})

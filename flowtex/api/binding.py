@@ -6,7 +6,7 @@ from itertools import zip_longest
 import numpy as np
 import xarray as xr
 
-from flowtex.api.opening import Images
+from flowtex.api.opening import OpenedInputs
 from flowtex.api.options import Options
 from flowtex.contract.window import Box
 from flowtex.io.volume import frame_axes, planes_by_frame
@@ -15,7 +15,7 @@ from flowtex.plan.stages import Layout
 from flowtex.run.job import Job
 from flowtex.run.session import Session
 from flowtex.store.cache import Cache, scratch_cache
-from flowtex.store.inputs import Input, share_chunks
+from flowtex.store.inputs import PlaneInput, share_chunks
 from flowtex.store.volumes import joined
 
 EXCERPT = 160
@@ -33,20 +33,23 @@ def session_for(options: Options) -> Session:
 
 
 def inputs_of(
-    images: Images, cache: Cache, identities: Mapping[str, str] | None = None
-) -> dict[str, Input]:
+    images: OpenedInputs, cache: Cache, identities: Mapping[str, str] | None = None
+) -> dict[str, PlaneInput]:
     """Return the inputs, each with its identity as it is now, unless that was taken earlier."""
     inputs = {}
     for index, (name, source) in enumerate(images.sources.items()):
         identity = (identities or {}).get(name) or source.fingerprint()
         gain, offset = (1.0, 0.0) if index else images.scaling
         legend = images.legends.get(name, {})
-        inputs[name] = Input(source, source.info, cache, identity, gain, offset, legend)
+        inputs[name] = PlaneInput(source, source.info, cache, identity, gain, offset, legend)
     return inputs
 
 
 def jobs_of(
-    planes: Sequence[Images], plan: Plan, cache: Cache, identities: Sequence[Mapping[str, str]] = ()
+    planes: Sequence[OpenedInputs],
+    plan: Plan,
+    cache: Cache,
+    identities: Sequence[Mapping[str, str]] = (),
 ) -> list[Job]:
     """Return a job for each picture or volume that the planes of one image make."""
     for images in planes:
@@ -64,12 +67,12 @@ def jobs_of(
     return jobs
 
 
-def layout_of(planes: Sequence[Images], in_volume: bool, tile: int | None = None) -> Layout:
+def layout_of(planes: Sequence[OpenedInputs], in_volume: bool, tile: int | None = None) -> Layout:
     frames, shape = planes_by_frame(planes[0].info, in_volume), planes[0].info.box.shape
     return Layout.of([(len(each), *shape) if in_volume else shape for each in frames], tile)
 
 
-def located(jobs: Sequence[Job], place: Mapping[str, int]) -> tuple[Job, int]:
+def find_plane(jobs: Sequence[Job], place: Mapping[str, int]) -> tuple[Job, int]:
     """Return the job that has the plane at `place` in a stack, and the plane's z in that job."""
     number, rest = 0, dict(place)
     for axis in frame_axes(jobs[0].main.info):
@@ -77,13 +80,13 @@ def located(jobs: Sequence[Job], place: Mapping[str, int]) -> tuple[Job, int]:
     return jobs[number], sum(rest.values())
 
 
-def excerpt(images: Images) -> dict[str, xr.DataArray]:
+def excerpt(images: OpenedInputs) -> dict[str, xr.DataArray]:
     """Return the middle of the region, as nodes get it."""
     height, width = images.region.shape
     top, left = images.region.top + height // 2, images.region.left + width // 2
     box = Box(top, left, top, left).grown(EXCERPT // 2) & images.region
 
-    def read(name: str, image: Input) -> xr.DataArray:
+    def read(name: str, image: PlaneInput) -> xr.DataArray:
         if name in images.legends:
             return xr.DataArray(image.labels(box, np.dtype(np.uint32)), dims=("y", "x"))
         names = {"channel": list(image.info.channels)}

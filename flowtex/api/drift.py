@@ -14,7 +14,7 @@ from flowtex.compute.seams import trial_images
 from flowtex.errors import FlowtexError
 from flowtex.graph.graph import Ref, Use
 from flowtex.graph.model import Behaviour, Model
-from flowtex.plan.steps import needs
+from flowtex.plan.steps import dependencies
 
 
 def behaviours(model: Model) -> dict[str, Behaviour]:
@@ -25,7 +25,9 @@ def behaviours(model: Model) -> dict[str, Behaviour]:
         return {}
     channels = {name: each.channels for name, each in model.expects.items()}
     steps = (plan := planned(replace(model, learned={}), channels, graph.outputs)).steps
-    needed = needs(steps, (Ref(name) for name, step in steps.items() if step.fit == "training"))
+    needed = dependencies(
+        steps, (Ref(name) for name, step in steps.items() if step.fit == "training")
+    )
     probe = Probe(trial_images(channels_of(plan), model.expects[graph.inputs[0]].range[1]), {})
     moments: dict[str, list[float]] = defaultdict(list)
     for step in (step for name, step in steps.items() if name in needed):

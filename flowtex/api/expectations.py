@@ -14,11 +14,11 @@ from dask import is_dask_collection
 from psutil import virtual_memory
 
 from flowtex.api import bands, values
-from flowtex.api.fills import guarded
-from flowtex.api.opening import Images, open_images
+from flowtex.api.fills import with_fill_check
+from flowtex.api.opening import OpenedInputs, open_images
 from flowtex.api.options import Options
 from flowtex.api.planes import each_plane
-from flowtex.api.values import Sample
+from flowtex.api.values import ValueSample
 from flowtex.errors import FlowtexError
 from flowtex.graph.expects import Expects
 from flowtex.graph.graph import Graph
@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 
 def opened_for_training(
     graph: Graph, images: Sequence[tuple[Any, Options]], options: Options
-) -> list[list[Images]]:
+) -> list[list[OpenedInputs]]:
     """Open the planes of every training image, each with its options, and read all like the
     first."""
     if options.roi:
@@ -64,7 +64,7 @@ def opened_for_training(
     return opened
 
 
-def expects_of(images: Sequence[Images], options: Options) -> dict[str, Expects]:
+def expects_of(images: Sequence[OpenedInputs], options: Options) -> dict[str, Expects]:
     """Return what a model that is trained on these images will expect of each input.
 
     Unless the options state a range, it is that of the bit depth that holds the brightest value,
@@ -74,7 +74,7 @@ def expects_of(images: Sequence[Images], options: Options) -> dict[str, Expects]
     for name, expects in found.items():
         spreads, brightest = [], 0.0
         for each in images:
-            sample = Sample.of(each.sources[name], thorough=True)
+            sample = ValueSample.of(each.sources[name], thorough=True)
             spreads.append(sample.spread)
             brightest = max(brightest, sample.brightest)
         bits = max(8, math.ceil(math.log2(brightest + 1)))
@@ -86,7 +86,7 @@ def expects_of(images: Sequence[Images], options: Options) -> dict[str, Expects]
     return found
 
 
-def opened_for(model: Model, image: Any, options: Options) -> Images:
+def opened_for(model: Model, image: Any, options: Options) -> OpenedInputs:
     """Open an image, and scale and check it as the graph or model needs."""
     graph = model.graph
     if not model.expects:
@@ -106,7 +106,7 @@ def opened_for(model: Model, image: Any, options: Options) -> Images:
         source = images.sources[name]
         if not _same_type(source.info, expects.dtype) and not (options.range and expects is main):
             low, high = expects.range
-            example = values.matching_range(source.info, Sample.of(source), expects)
+            example = values.matching_range(source.info, ValueSample.of(source), expects)
             raise FlowtexError(
                 f"{source.info.name} is {source.info.dtype.name}, but {other_has} {expects.dtype} "
                 f"images with values from {low:g} to {high:g}. Say which of this image's values "
@@ -115,7 +115,7 @@ def opened_for(model: Model, image: Any, options: Options) -> Images:
     return _scaled(_checked(images, image, options, model), options.range, main.range)
 
 
-def _headers(images: Images, options: Options) -> dict[str, Expects]:
+def _headers(images: OpenedInputs, options: Options) -> dict[str, Expects]:
     """Return what a model expects of each input, apart from the range and spread of its values."""
     infos = {name: source.info for name, source in images.sources.items()}
     found = {
@@ -134,7 +134,7 @@ def _headers(images: Images, options: Options) -> dict[str, Expects]:
 
 def _opened_like(
     graph: Graph, like: Mapping[str, Expects], image: Any, options: Options, other_has: str
-) -> Images:
+) -> OpenedInputs:
     """Open an image with the reading options and the order of bands that `like` records."""
     main = like[graph.inputs[0]]
 
@@ -170,7 +170,7 @@ def _opened_like(
     return open_images(graph, image, options.model_copy(update=remembered), opener)
 
 
-def _checked(images: Images, image: Any, options: Options, model: Model) -> Images:
+def _checked(images: OpenedInputs, image: Any, options: Options, model: Model) -> OpenedInputs:
     """Check the images' values. For a Dask array, the check is put off until it is computed."""
     images = _guarded(images, options, model.expects)
     portable = Options(nodata=options.nodata, range=options.range, memory=options.memory)
@@ -181,12 +181,12 @@ def _checked(images: Images, image: Any, options: Options, model: Model) -> Imag
     return images
 
 
-def _guarded(images: Images, options: Options, like: Mapping[str, Expects]) -> Images:
+def _guarded(images: OpenedInputs, options: Options, like: Mapping[str, Expects]) -> OpenedInputs:
     """Have each image refuse an undeclared fill, unless all its values count as measurements."""
     if (options.nodata or next((each.nodata for each in like.values()), None)) == "none":
         return images
     pictures = {
-        name: guarded(source)
+        name: with_fill_check(source)
         for name, source in images.sources.items()
         if name not in images.legends and options.of_input(name).get("nodata") != "none"
     }
@@ -194,7 +194,7 @@ def _guarded(images: Images, options: Options, like: Mapping[str, Expects]) -> I
 
 
 def _check_values(
-    images: Images, options: Options, like: Mapping[str, Expects], model: str
+    images: OpenedInputs, options: Options, like: Mapping[str, Expects], model: str
 ) -> None:
     if isinstance(options.nodata, float) and next(iter(images.sources)) not in images.legends:
         values.check_can_hold(images.info, options.nodata)
@@ -206,14 +206,14 @@ def _check_values(
         if not info.windowed and info.chunk_bytes > (options.memory or virtual_memory().available):
             continue
         if info.dtype.kind in "if":  # Most fills lie along an edge, and so are refused at once.
-            Sample.of(source, edges=True)
+            ValueSample.of(source, edges=True)
         if expects and not options.range and values.may_lie_outside(info, expects):
             values.check_range(source, expects, model, main=number == 0)
 
 
 def _scaled(
-    images: Images, stated: tuple[float, float] | None, onto: tuple[float, float]
-) -> Images:
+    images: OpenedInputs, stated: tuple[float, float] | None, onto: tuple[float, float]
+) -> OpenedInputs:
     if not stated:
         return images
     gain = (onto[1] - onto[0]) / (stated[1] - stated[0])

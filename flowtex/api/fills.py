@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from flowtex.api.values import FILLS, Sample
+from flowtex.api.values import FILLS, ValueSample
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io.image import ImageInfo, Patch, Source
@@ -16,7 +16,7 @@ OUTLYING = 1e6
 """A value beyond `HUGE` is a fill if it is also this many times the usual size of its band."""
 
 
-def guarded(source: Source) -> Source:
+def with_fill_check(source: Source) -> Source:
     """Return a source that refuses fills, unless its type is too small to hold any."""
     dtype = source.info.dtype
     return (
@@ -49,11 +49,11 @@ class _Guarded(Source):
         return ((box, self._checked(patch)) for box, patch in self.source.pieces(rows))
 
     def __reduce__(self) -> tuple[object, tuple[Source]]:
-        return guarded, (self.source,)
+        return with_fill_check, (self.source,)
 
     @cached_property
     def _sample(self) -> np.ndarray:
-        return Sample.of(self.source).values
+        return ValueSample.of(self.source).values
 
     def _checked(self, patch: Patch) -> Patch:
         for number, band in enumerate(patch.pixels):

@@ -11,13 +11,13 @@ import numpy as np
 import xarray as xr
 
 from flowtex.api import training
-from flowtex.api.binding import cache_of, layout_of, located
+from flowtex.api.binding import cache_of, find_plane, layout_of
 from flowtex.api.datasets import as_array, as_dataset
 from flowtex.api.expectations import opened_for_training
-from flowtex.api.opening import Images, region_of
+from flowtex.api.opening import OpenedInputs, region_of
 from flowtex.api.options import Options
 from flowtex.api.planner import Outputs, Planner
-from flowtex.api.writing import described
+from flowtex.api.writing import result_info
 from flowtex.compute.evaluate import Cells
 from flowtex.compute.probe import planned
 from flowtex.contract.window import BLOCK, CUBE, Box, Cuboid, Size
@@ -28,9 +28,9 @@ from flowtex.io.class_list import Classes, ClassList, class_list
 from flowtex.io.image import planes_of
 from flowtex.io.labels.sparse import from_large
 from flowtex.io.labels.stroke_files import is_strokes, read_strokes
-from flowtex.io.memory import Recent
+from flowtex.io.memory import LRUCache
 from flowtex.io.volume import depth_axis
-from flowtex.learn.findings import Training
+from flowtex.learn.findings import TrainingReport
 from flowtex.learn.labelled import LABELS
 from flowtex.learn.preview import Preview
 from flowtex.learn.review import review
@@ -40,7 +40,7 @@ from flowtex.plan.stages import Layout
 from flowtex.plan.steps import Program
 from flowtex.run.budget import PROCESS_BYTES, default_memory
 from flowtex.run.job import Job, after_features
-from flowtex.run.run import Run, cut
+from flowtex.run.run import Run, split_box
 from flowtex.run.session import Session
 from flowtex.store.cache import scratch_cache
 
@@ -48,7 +48,7 @@ FEATURE_BYTES = 600_000_000
 """The most that kept features take, however much memory there is."""
 
 Roi = Sequence[int] | str | Box | None
-Plane = Mapping[str, int] | None
+PlanePosition = Mapping[str, int] | None
 
 
 @dataclass
@@ -59,7 +59,7 @@ class _Labels:
     reading: Mapping[str, Any]
     preview: Preview
     fitted: TrainingSet
-    found: Training | None = None
+    found: TrainingReport | None = None
     trained: Any = None
 
 
@@ -88,12 +88,12 @@ class Interactive(ExitStack):
         cache = cache_of(chosen) or self.enter_context(scratch_cache())
         memory = chosen.memory or default_memory()
         kept = min(max(memory - PROCESS_BYTES, 0) // 3, FEATURE_BYTES)
-        features, samples = Recent(kept - kept // 4), Recent(kept // 4)
+        features, samples = LRUCache(kept - kept // 4), LRUCache(kept // 4)
         self.callback(features.resize, 0)
         self.callback(samples.resize, 0)
         self._cache = replace(cache, features=features, samples=samples)
         self._memory, self._as_pipeline = memory - kept, as_pipeline
-        self._stacks: list[list[Images]] = []
+        self._stacks: list[list[OpenedInputs]] = []
         self._frames: list[list[Job]] = []
         self._previews: dict[tuple[int, ...], Preview] = {}
         self._labels: _Labels | None = None
@@ -102,7 +102,7 @@ class Interactive(ExitStack):
     def __enter__(self) -> Self:
         return self
 
-    def prepare(self, roi: Roi = None, *, image: int = 0, plane: Plane = None) -> None:
+    def prepare(self, roi: Roi = None, *, image: int = 0, plane: PlanePosition = None) -> None:
         """Compute a crop's features before there are labels, so that the first fit is quick too.
 
         Parameters
@@ -165,7 +165,12 @@ class Interactive(ExitStack):
         return self
 
     def predict(
-        self, roi: Roi = None, output: Outputs = None, *, image: int = 0, plane: Plane = None
+        self,
+        roi: Roi = None,
+        output: Outputs = None,
+        *,
+        image: int = 0,
+        plane: PlanePosition = None,
     ) -> Any:
         """Return a crop of the result as a DataArray, or as a Dataset if `output` is a list.
 
@@ -216,7 +221,7 @@ class Interactive(ExitStack):
             self._labels = replace(last, fitted=fitted, found=None, trained=None)
         return True
 
-    def score(self) -> Training:
+    def score(self) -> TrainingReport:
         """Complete the last fit. Return its held-out score and the classes that lack labels."""
         last = self._last()
         if last.found is None:
@@ -225,7 +230,7 @@ class Interactive(ExitStack):
                 last.found = replace(review(session, fitted, holdout=True), legend=fitted.legend)
         return last.found
 
-    def notices(self, image: int = 0, plane: Plane = None) -> list[str]:
+    def notices(self, image: int = 0, plane: PlanePosition = None) -> list[str]:
         """Give the warnings that the last fit's model has for an image, and return them.
 
         `classify` says here that an image is unlike those that have labels.
@@ -287,7 +292,9 @@ class Interactive(ExitStack):
             plan = self._planned(graph)
             self._frames = [training.fitted_as_stack(session, plan, each) for each in self._stacks]
         if (key := tuple(images)) not in self._previews:
-            standing = [job for image in key for job in training.spread(self._frames[image])]
+            standing = [
+                job for image in key for job in training.representative_planes(self._frames[image])
+            ]
             self._previews = {key: Preview(session, standing)}
         return self._previews[key]
 
@@ -353,7 +360,7 @@ def _as_now(labels: Any, names: ClassList, usual: bool) -> Any:
     return labels.copy() if isinstance(labels, np.ndarray | xr.DataArray) else labels
 
 
-def _crop(jobs: Sequence[Job], plane: Plane, roi: Roi) -> tuple[Job, Box]:
+def _crop(jobs: Sequence[Job], plane: PlanePosition, roi: Roi) -> tuple[Job, Box]:
     """Return the job that has a plane, and the box of that job which `roi` means on it."""
     info, place = jobs[0].main.planes[0].info, dict(Options.of(plane=plane).plane)
     if place not in (places := planes_of(info.stack)):
@@ -365,11 +372,11 @@ def _crop(jobs: Sequence[Job], plane: Plane, roi: Roi) -> tuple[Job, Box]:
     box = roi if isinstance(roi, Box) else region_of(info, Options.of(roi=roi).roi)
     if not box.area or box & info.box != box:
         raise FlowtexError(f"{box} is no crop of {info.name}, which has {info.box}.")
-    job, z = located(jobs, place)
+    job, z = find_plane(jobs, place)
     return job, job.main.info.box & box.through(z, z + 1)
 
 
-def _crops(jobs: Sequence[Job], plane: Plane, roi: Roi) -> list[tuple[Job, Box]]:
+def _crops(jobs: Sequence[Job], plane: PlanePosition, roi: Roi) -> list[tuple[Job, Box]]:
     """Return the jobs that a crop lies in, each with its box. Only a cuboid can lie in several."""
     if not isinstance(roi, Cuboid):
         return [_crop(jobs, plane, roi)]
@@ -388,7 +395,7 @@ def _fitted_part(graph: Graph) -> list[tuple[Any, ...]]:
 
 def _windows(box: Box) -> list[tuple[int, Box]]:
     size = Size(BLOCK) if len(box.planes) == 1 else Size(2 * CUBE, CUBE)
-    return [(0, piece) for piece in cut(box, size)]
+    return [(0, piece) for piece in split_box(box, size)]
 
 
 def _computed(session: Session, job: Job, refs: Sequence[Ref], box: Box) -> dict[Ref, np.ndarray]:
@@ -435,7 +442,7 @@ def _as_array(
 ) -> xr.DataArray:
     """Join the parts of an output. It has a dim for depth only if `planes` were asked for."""
     ref = job.plan.outputs[name]
-    info = described(job.plan, name, job.specs[ref], job.legend_of(ref), job.main.info, box)
+    info = result_info(job.plan, name, job.specs[ref], job.legend_of(ref), job.main.info, box)
     data = np.concatenate([part[ref] for part in parts]) if parts[1:] else parts[0][ref]
     if planes and (axis := depth_axis(job.main.info)):
         depths = np.multiply(planes, axis.step or 1), {"units": str(axis.unit)}

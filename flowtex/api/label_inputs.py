@@ -20,19 +20,19 @@ from flowtex.io.labels.fit import check_turn
 from flowtex.io.labels.stroke_files import is_strokes
 from flowtex.io.labels.zones import FIRST_OVERLAP, open_zones
 from flowtex.io.legend import has_names, zero_id
-from flowtex.io.shared import Shared
+from flowtex.io.shared import StackMemo
 from flowtex.io.sources import open_image
-from flowtex.io.sources.axes import PAGE, Following, StackError, stack_of
-from flowtex.io.sources.joined import name_of
+from flowtex.io.sources.axes import PAGE, PairedOptions, StackError, remaining_axes
+from flowtex.io.sources.joined import display_name
 from flowtex.io.sources.pyramid import CLOSE
 from flowtex.io.units import METRES
 
-File = tuple[Any, Following]
+File = tuple[Any, PairedOptions]
 """A path or an array, and how it is read."""
 
 
 @contextmanager
-def explained(name: str) -> Iterator[None]:
+def naming_input(name: str) -> Iterator[None]:
     """Add to a message that names an option how that option is given to a further input."""
     try:
         yield
@@ -58,7 +58,7 @@ def grid_of_labels(files: Mapping[str, File]) -> ImageInfo:
     if not image:
         return open_image(*labels).info
     own = open_image(labels[0], replace(labels[1], level=None, pixel_size=None)).info
-    with explained(name):
+    with naming_input(name):
         theirs = open_image(image[0], replace(image[1], level=None, pixel_size=None)).info
     check_turn(own, theirs, image[1])
     if own.box == theirs.box:
@@ -80,8 +80,8 @@ def _grid_for_shapes(shapes: Any, name: str, image: File | None) -> ImageInfo:
     """Return the grid on which shapes are drawn, which is that of their image."""
     if not image:
         raise FlowtexError(
-            f"{name_of(shapes)}: shapes have no pixels of their own. Give the image that they lie "
-            "on as a further input, such as --input image=FILE."
+            f"{display_name(shapes)}: shapes have no pixels of their own. Give the image that "
+            "they lie on as a further input, such as --input image=FILE."
         )
     (file, reading), run = image, image[1].image
     if not run.stack:  # This raises a StackError if it has planes.
@@ -89,7 +89,7 @@ def _grid_for_shapes(shapes: Any, name: str, image: File | None) -> ImageInfo:
         open_image(
             file, replace(run, axes=reading.axes, plane={**run.plane, **reading.plane}, **own)
         )
-    with explained(name):
+    with naming_input(name):
         return open_image(*image).info
 
 
@@ -107,7 +107,7 @@ def _raise_for_planes(labels: File, image: File | None) -> None:
         stated = reading.stated_pixel_size
         alone = replace(alone, stated_pixel_size=stated, orientation=reading.orientation)
         try:
-            stack = stack_of(partial(open_image, file, alone))
+            stack = remaining_axes(partial(open_image, file, alone))
         except FlowtexError as error:  # --plane or --axes may be meant for the other one.
             errors.append(error)
             continue
@@ -121,15 +121,15 @@ def _raise_for_planes(labels: File, image: File | None) -> None:
     if stack := max(stacks, key=len):
         stack = _as_deep_as(*labels, stack) if image else stack
         is_file = isinstance(labels[0], str | PathLike)
-        raise StackError.along(name_of(labels[0]) if is_file else "the array", stack)
+        raise StackError.along(display_name(labels[0]) if is_file else "the array", stack)
 
 
-def _as_deep_as(labels: Any, reading: Following, stack: Stack) -> Stack:
+def _as_deep_as(labels: Any, reading: PairedOptions, stack: Stack) -> Stack:
     """Drop the spacing in z if the labels are flat, so that each plane is measured on its own."""
     series = {axis: n for axis, n in reading.image.plane.items() if axis == "series"}
     axes = reading.axes or reading.usual_axes
     whole = ReadOptions(ids=True, plane=series, usual_axes=axes, orientation=reading.orientation)
-    own = stack_of(partial(open_image, labels, whole))
+    own = remaining_axes(partial(open_image, labels, whole))
     sizes = {axis.size for axis in own}
     return tuple(
         replace(axis, step=None) if axis.role == "z" and axis.size not in sizes else axis
@@ -150,7 +150,7 @@ def _check_pixel_sizes(labels: ImageInfo, image: ImageInfo) -> None:
 
 
 def open_label_input(
-    graph: Graph, name: str, given: Any, grid: ImageInfo, reading: Following, field: str | None
+    graph: Graph, name: str, given: Any, grid: ImageInfo, reading: PairedOptions, field: str | None
 ) -> tuple[Source, Legend]:
     """Return the input `name` on the grid, and its classes, both as nodes see them.
 
@@ -190,7 +190,7 @@ def _classes(
     name: str, given: Any, grid: ImageInfo, run: ReadOptions, field: str | None
 ) -> tuple[Source, Legend]:
     # A name keeps its id from plane to plane.
-    known: dict[int, Class] = (run.shared or Shared()).get(("classes of", name), dict)
+    known: dict[int, Class] = (run.shared or StackMemo()).get(("classes of", name), dict)
     how = {"class_field": field, "reading": run, "scoring": True}
     (source,), legend = open_labels([(given, grid)], legend=known, **how)
     known |= legend

@@ -16,11 +16,11 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from flowtex.api.binding import cache_of, jobs_of, located
+from flowtex.api.binding import cache_of, find_plane, jobs_of
 from flowtex.api.datasets import as_array, as_dataset
-from flowtex.api.opening import Images
+from flowtex.api.opening import OpenedInputs
 from flowtex.api.options import Options
-from flowtex.api.writing import axes_of, described
+from flowtex.api.writing import axes_of, result_info
 from flowtex.contract.window import Box
 from flowtex.graph.graph import Ref
 from flowtex.io.image import Stack
@@ -38,7 +38,7 @@ from flowtex.store.cache import Cache, scratch_cache
 
 COSTLY_COPY = 4096**2
 """The pixels of an image whose copy outlives the cache's limit while its tiles are being made."""
-Start = Callable[[Cache], Sequence[Job]]
+JobFactory = Callable[[Cache], Sequence[Job]]
 """This function makes the jobs, once it is known where they will be computed."""
 
 
@@ -61,7 +61,9 @@ class _Ready:
     keeper: _Keeper
 
 
-def dataset(plan: Plan, planes: Sequence[Images], options: Options, image: object) -> xr.Dataset:
+def dataset(
+    plan: Plan, planes: Sequence[OpenedInputs], options: Options, image: object
+) -> xr.Dataset:
     images = planes[0]
     keeper, token = _Keeper(), uuid.uuid4().hex
     cache = cache_of(options) or keeper.stack.enter_context(scratch_cache())
@@ -71,7 +73,7 @@ def dataset(plan: Plan, planes: Sequence[Images], options: Options, image: objec
     arrays_in = {name for name, each in images.sources.items() if each.info.in_memory}
     files = images.sources.keys() - arrays_in
     identities = [{name: each.sources[name].fingerprint() for name in files} for each in planes]
-    start: Start = partial(jobs_of, planes, plan, identities=identities)
+    start: JobFactory = partial(jobs_of, planes, plan, identities=identities)
     if client := active_client():
         options = options.model_copy(update={"scheduler": None})
         if arrays_in and not dask.is_dask_collection(image):
@@ -89,7 +91,7 @@ def dataset(plan: Plan, planes: Sequence[Images], options: Options, image: objec
     )
     for name, ref in plan.outputs.items():
         spec = plan.specs[ref]
-        info = described(
+        info = result_info(
             plan, name, spec, plan.legend_of(ref, images.legends), images.info, images.region
         )
         info = replace(info, stack=(axes := axes_of(images.info, spec)), numbered=ref in numbered)
@@ -118,7 +120,9 @@ def _computed_together(plan: Plan) -> list[list[str]]:
     return list(groups.values())
 
 
-def _own_axes(image: object, images: Images, stack: Stack, stride: int) -> dict[str, xr.Variable]:
+def _own_axes(
+    image: object, images: OpenedInputs, stack: Stack, stride: int
+) -> dict[str, xr.Variable]:
     """Return an xarray input's own coordinates, so that a result on its grid aligns with it."""
     if not isinstance(image, xr.DataArray):
         return {}
@@ -133,7 +137,7 @@ def _own_axes(image: object, images: Images, stack: Stack, stride: int) -> dict[
 
 
 def _prepare(
-    start: Start,
+    start: JobFactory,
     cache: Cache,
     plans: Sequence[Plan],
     options: Options,
@@ -188,7 +192,7 @@ def _gate(token: str, at_once: int) -> threading.Semaphore:
 def _tile(ref: Ref, axes: Sequence[str], ready: _Ready, block_info: Any = None) -> np.ndarray:
     *spans, (top, bottom), (left, right) = block_info[None]["array-location"]
     first = {name: span[0] for name, span in zip(axes, spans, strict=False)}
-    (job, z), shape = located(ready.jobs[ref], first), block_info[None]["chunk-shape"]
+    (job, z), shape = find_plane(ready.jobs[ref], first), block_info[None]["chunk-shape"]
     box = Box(top, left, bottom, right)
     with _gate(ready.token, ready.at_once), one_blas_thread(linger=0.2):
         if job.plan.in_volume:

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from flowtex.api.label_inputs import explained, grid_of_labels, open_label_input
+from flowtex.api.label_inputs import grid_of_labels, naming_input, open_label_input
 from flowtex.api.options import Options
 from flowtex.api.values import FILLS
 from flowtex.contract.window import Box, cells
@@ -17,7 +17,7 @@ from flowtex.io.labels import masked, open_region
 from flowtex.io.sinks.publish import is_store
 from flowtex.io.sources import open_image
 from flowtex.io.sources.aligned import open_aligned
-from flowtex.io.sources.axes import ROLES, Following
+from flowtex.io.sources.axes import ROLES, PairedOptions
 from flowtex.io.sources.joined import files_in
 from flowtex.io.sources.location import Location
 
@@ -26,7 +26,7 @@ Opener = Callable[[str, Any, ReadOptions], Source]
 
 
 @dataclass(frozen=True)
-class Images:
+class OpenedInputs:
     """The inputs of one run, the main one first."""
 
     sources: Mapping[str, Source]
@@ -56,7 +56,7 @@ def open_images(
     image: Any,
     options: Options,
     opener: Opener = lambda _, image, reading: open_image(image, reading),
-) -> Images:
+) -> OpenedInputs:
     """Open every input at the plane that the options pick, on the grid of the main one."""
     (main, *further), options = graph.inputs, options.for_image(image)
     _check_names(graph, options)
@@ -70,7 +70,7 @@ def open_images(
         sources[main] = opener(main, image, replace(options.reading, **options.of_input(main)))
         grid = sources[main].info
     for name in (name for name in graph.inputs if name not in sources):
-        with explained("" if name == main else name):
+        with naming_input("" if name == main else name):
             if name in ids:
                 field = options.input_options.get(name, {}).get("class_field")
                 opened = open_label_input(graph, name, given[name], grid, readings[name], field)
@@ -82,7 +82,7 @@ def open_images(
         region = open_region(options.mask, grid, options.reading, options.mask_values)
         sources[main] = masked(sources[main], region)
     read = local_files([file for each in sources.values() for file in each.info.files])
-    return Images(sources, read, region_of(grid, options.roi), legends=legends)
+    return OpenedInputs(sources, read, region_of(grid, options.roi), legends=legends)
 
 
 def _check_names(graph: Graph, options: Options) -> None:
@@ -99,7 +99,7 @@ def _check_names(graph: Graph, options: Options) -> None:
         raise FlowtexError("--mask-values names the values of a mask. Give one with --mask.")
 
 
-def _reading(graph: Graph, name: str, pictures: list[str], options: Options) -> Following:
+def _reading(graph: Graph, name: str, pictures: list[str], options: Options) -> PairedOptions:
     """Return how an input is read: by its own options, and otherwise like the main input.
 
     Labels have no use for `--bands`, so if they come with an image, it takes that option.
@@ -116,7 +116,7 @@ def _reading(graph: Graph, name: str, pictures: list[str], options: Options) -> 
             own = {axis: n for axis, n in run.plane.items() if axis in (*ROLES, "series")}
             like |= {"bands": run.bands, "plane": own}
     like["by_band"] = name in graph.measured_inputs
-    return Following(image=run, ids=name in graph.label_inputs, **like | options.of_input(name))
+    return PairedOptions(image=run, ids=name in graph.label_inputs, **like | options.of_input(name))
 
 
 def local_files(given: list[Any]) -> tuple[Path, ...]:

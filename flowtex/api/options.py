@@ -14,7 +14,7 @@ from flowtex.contract.context import listed_classes
 from flowtex.errors import FlowtexError, suggest
 from flowtex.io.image import ReadOptions
 from flowtex.io.sources.joined import STEM, with_stem
-from flowtex.io.units import Area, Length
+from flowtex.io.units import Length, StatedArea
 from flowtex.run.progress import Progress
 
 CACHE_LIMIT = "20GB"
@@ -53,7 +53,7 @@ def _with_unit(length: Length) -> Length:
 
 
 def _an_area(value: Any) -> Any:
-    Area.parse(value)
+    StatedArea.parse(value)
     return value
 
 
@@ -63,11 +63,11 @@ def _fill(value: Any) -> Any:
     return {"none": "none", "nan": None}.get(word, value)
 
 
-Size = Annotated[int, BeforeValidator(parse_bytes), Field(ge=0)]
-Count = Annotated[int, Field(ge=1)]
-Index = Annotated[int, Field(ge=0)]
-Side = Annotated[Length, BeforeValidator(Length.parse)]
-Listed = BeforeValidator(_listed)
+_Bytes = Annotated[int, BeforeValidator(parse_bytes), Field(ge=0)]
+_Positive = Annotated[int, Field(ge=1)]
+_NonNegative = Annotated[int, Field(ge=0)]
+_PixelSize = Annotated[Length, BeforeValidator(Length.parse)]
+_FROM_COMMAS = BeforeValidator(_listed)
 
 _STATED = "a length with its unit, such as 5.8nm, or Z,Y,X with Y as X, such as 47nm,4.6nm,4.6nm"
 _FORMS = {
@@ -96,27 +96,29 @@ class Options(BaseModel):
     )
 
     tile: Annotated[int, Field(ge=1, le=2**20)] | None = None
-    workers: Count = dask.system.CPU_COUNT
-    memory: Annotated[Size, Field(ge=10**6)] | None = None
+    workers: _Positive = dask.system.CPU_COUNT
+    memory: Annotated[_Bytes, Field(ge=10**6)] | None = None
     scheduler: Any = None
     """`threads`, `processes`, an address or a `Client`. By default the active `Client`, if any."""
     cache: bool | Path = True
-    cache_limit: Size = Field(
+    cache_limit: _Bytes = Field(
         default_factory=lambda: os.environ.get("FLOWTEX_CACHE_LIMIT", CACHE_LIMIT),
         validate_default=True,
     )
     inputs: Mapping[str, Any] = {}
     input_options: Mapping[str, Mapping[str, Any]] = {}
     """Each input's own options. They are given among `inputs`, with a dot in their names."""
-    roi: Annotated[tuple[Index, Index, Count, Count], Listed] | None = None
-    range: Annotated[tuple[float, float], Listed] | None = None
-    bands: Annotated[tuple[str, ...], Listed] = ()
-    level: Index | None = None
-    pixel_size: Side | None = None
-    plane: Annotated[dict[str, Index], BeforeValidator(_paired)] = {}
+    roi: Annotated[tuple[_NonNegative, _NonNegative, _Positive, _Positive], _FROM_COMMAS] | None = (
+        None
+    )
+    range: Annotated[tuple[float, float], _FROM_COMMAS] | None = None
+    bands: Annotated[tuple[str, ...], _FROM_COMMAS] = ()
+    level: _NonNegative | None = None
+    pixel_size: _PixelSize | None = None
+    plane: Annotated[dict[str, _NonNegative], BeforeValidator(_paired)] = {}
     axes: str | None = None
-    stated_pixel_size: Annotated[Side, AfterValidator(_with_unit)] | None = None
-    stated_spacing: Annotated[Side, AfterValidator(_with_unit)] | None = None
+    stated_pixel_size: Annotated[_PixelSize, AfterValidator(_with_unit)] | None = None
+    stated_spacing: Annotated[_PixelSize, AfterValidator(_with_unit)] | None = None
     """The distance between planes. It is given as the first of three in `stated_pixel_size`."""
     by_plane: bool = False
     nodata: Annotated[Literal["none"] | float | None, BeforeValidator(_fill)] = None

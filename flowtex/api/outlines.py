@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from flowtex.api.opening import Images
+from flowtex.api.opening import OpenedInputs
 from flowtex.api.options import Options
 from flowtex.errors import FlowtexError
 from flowtex.io.class_list import Classes, class_list
@@ -40,7 +40,7 @@ def says_complete(names: Classes, class_field: str | None, unlabelled: Any) -> b
 
 
 def outlined_frames(
-    stacks: Sequence[Sequence[Images]],
+    stacks: Sequence[Sequence[OpenedInputs]],
     labels: Mapping[int, Any],
     in_volume: bool,
     options: Sequence[Options],

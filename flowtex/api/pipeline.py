@@ -28,12 +28,12 @@ from flowtex.graph.composite import composed
 from flowtex.io.class_list import Classes
 from flowtex.io.image import Legend
 from flowtex.io.legend import for_files
-from flowtex.io.pairs import Pairs, listed
+from flowtex.io.pairs import TrainingPairs, pairs_and_classes
 from flowtex.io.sinks import counts
 from flowtex.io.sinks.gathered import Gathered
 from flowtex.io.sinks.publish import publishing
 from flowtex.io.sinks.rows import Rows
-from flowtex.learn.findings import Training
+from flowtex.learn.findings import TrainingReport
 from flowtex.learn.training import passes_at_most
 from flowtex.plan.plan import Plan
 from flowtex.run.forecast import Forecast
@@ -88,7 +88,7 @@ class Pipeline(Planner):
     `memory="2GB"`, `roi=(x, y, width, height)` or `inputs={"dem": "dem.tif"}`.
     """
 
-    training: Training | None = None
+    training: TrainingReport | None = None
     """This holds the scores and the advice from the last call of `train`."""
 
     @property
@@ -262,7 +262,7 @@ class Pipeline(Planner):
 
     def train(
         self,
-        pairs: Pairs,
+        pairs: TrainingPairs,
         *,
         classes: Classes = None,
         class_field: str | None = None,
@@ -288,7 +288,7 @@ class Pipeline(Planner):
         **options
             The options of `flowtex train`.
         """
-        found, names = listed(pairs, classes, self.graph.inputs[1:])
+        found, names = pairs_and_classes(pairs, classes, self.graph.inputs[1:])
         chosen = Options.of(**options)
         model = self.adapted(None, training.options_of(found[0], self.graph, chosen)).model
         self.model, self.training = training.train(

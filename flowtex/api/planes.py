@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from flowtex.api.opening import Images
+from flowtex.api.opening import OpenedInputs
 from flowtex.api.options import Options
 from flowtex.errors import FlowtexError
 from flowtex.graph.graph import Ref
 from flowtex.graph.model import Model
 from flowtex.io.image import ImageInfo, Stack, planes_of
-from flowtex.io.shared import Shared
+from flowtex.io.shared import StackMemo
 from flowtex.io.sources.axes import StackError
 from flowtex.io.units import METRES, Length
 from flowtex.io.volume import aspect_of, spacing_of
@@ -24,10 +24,10 @@ log = logging.getLogger(__name__)
 
 class _AtPlane(Options):
     stack: Stack
-    shared: Shared
+    shared: StackMemo
 
 
-def each_plane(opened: Callable[[Options], Images], options: Options) -> list[Images]:
+def each_plane(opened: Callable[[Options], OpenedInputs], options: Options) -> list[OpenedInputs]:
     """Open the planes along all the axes that `--plane` leaves open."""
     try:
         return [opened(options)]
@@ -39,7 +39,7 @@ def each_plane(opened: Callable[[Options], Images], options: Options) -> list[Im
         fields: dict[str, Any] = vars(options) | {
             "stack": with_stated_spacing(error.stack, options)
         }
-    first = _AtPlane.model_construct(**fields, shared=Shared())
+    first = _AtPlane.model_construct(**fields, shared=StackMemo())
     places = (options.plane | place for place in planes_of(first.stack))
     planes = [opened(first.model_copy(update={"plane": place})) for place in places]
     for plane, place in zip(planes, planes_of(first.stack), strict=True):
@@ -55,7 +55,7 @@ def each_plane(opened: Callable[[Options], Images], options: Options) -> list[Im
     return [replace(plane, legends=legends) for plane in planes]
 
 
-def at_middle(opened: Callable[[Options], Images], options: Options, depth: bool) -> Options:
+def at_middle(opened: Callable[[Options], OpenedInputs], options: Options, depth: bool) -> Options:
     """Return options that pick the middle plane of a stack or, with `depth`, the middle volume."""
     try:
         opened(options)

@@ -8,7 +8,7 @@ from typing import Any, Self
 from flowtex.api import adapting
 from flowtex.api.binding import jobs_of, layout_of
 from flowtex.api.expectations import opened_for
-from flowtex.api.opening import Images
+from flowtex.api.opening import OpenedInputs
 from flowtex.api.options import Options
 from flowtex.api.planes import aspect_for, at_middle, each_plane
 from flowtex.compute.probe import planned
@@ -63,7 +63,7 @@ class Planner:
         for warning in adapting.idle_settings(self.graph, outputs, settings):
             progress.warn(warning)
 
-    def planes(self, image: Any, options: Options) -> list[Images]:
+    def planes(self, image: Any, options: Options) -> list[OpenedInputs]:
         return each_plane(partial(opened_for, self.model, image), options)
 
     def at_middle(self, image: Any, options: Options) -> Options:
@@ -71,7 +71,9 @@ class Planner:
         depth = self.graph.sees_depth(self.graph.outputs.values()) and not options.by_plane
         return at_middle(partial(opened_for, self.model, image), options, depth)
 
-    def plan_for(self, planes: Sequence[Images], outputs: Sequence[str], options: Options) -> Plan:
+    def plan_for(
+        self, planes: Sequence[OpenedInputs], outputs: Sequence[str], options: Options
+    ) -> Plan:
         refs, first = self.graph.select(outputs), planes[0]
         aspect = aspect_for(self.model, refs.values(), first.info, options)
         lengths = lengths_in_pixels(self.graph, first.info)

@@ -11,7 +11,7 @@ from flowtex.api import outlines
 from flowtex.api.binding import jobs_of, layout_of, session_for
 from flowtex.api.drift import behaviours
 from flowtex.api.expectations import SCALE_RATIO, expects_of, opened_for_training
-from flowtex.api.opening import Images, local_files
+from flowtex.api.opening import OpenedInputs, local_files
 from flowtex.api.options import MASK, Options
 from flowtex.api.planes import aspect_for
 from flowtex.compute.probe import planned
@@ -28,7 +28,7 @@ from flowtex.io.sinks.publish import check_place
 from flowtex.io.volume import planes_by_frame
 from flowtex.learn import training
 from flowtex.learn.effort import FULL
-from flowtex.learn.findings import Training
+from flowtex.learn.findings import TrainingReport
 from flowtex.learn.labelled import LABELS
 from flowtex.learn.outlines.fitting import fit_outlines
 from flowtex.learn.review import review
@@ -36,15 +36,15 @@ from flowtex.learn.training_set import training_set
 from flowtex.plan.plan import Plan
 from flowtex.plan.scopes import check_planes_can_join, shared_fits
 from flowtex.plan.stages import Layout
-from flowtex.plan.steps import needs
+from flowtex.plan.steps import dependencies
 from flowtex.run.job import Job
 from flowtex.run.run import Run
 from flowtex.run.session import Session
-from flowtex.store.inputs import Input, share_chunks
+from flowtex.store.inputs import PlaneInput, share_chunks
 from flowtex.store.volumes import joined
 
 T = TypeVar("T")
-Stacks = Sequence[Sequence[Images]]
+Stacks = Sequence[Sequence[OpenedInputs]]
 """The planes of each training image."""
 Labelled = dict[tuple[int, int], list[Source]]
 """The labels of each plane, by the numbers of an image and of one of its pictures or volumes."""
@@ -58,7 +58,7 @@ def train(
     unlabelled: Any,
     holdout: bool,
     options: Options,
-) -> tuple[Model, Training]:
+) -> tuple[Model, TrainingReport]:
     check_trainable(graph := model.graph.by_plane(False))
     given = [(pair[0], options_of(pair, graph, options)) for pair in pairs]
     stacks = opened_for_training(graph, given, options)
@@ -87,7 +87,7 @@ def train(
     # The labels mostly hold just the classes that they name, and then one plan does.
     plan_for = cache(partial(plan_of, graph))
     plan = plan_for(tuple(sorted(legend)) if 2 <= len(legend) <= 64 else (1, 2))
-    found: Training
+    found: TrainingReport
     with session_for(options) as session:
         jobs = jobs_for(plan)
         if graph.learns_objects:
@@ -104,7 +104,7 @@ def train(
             job.check_unchanged(thorough=True)
     learned = {ready.plan.steps[ref.name].slot: value for ref, value in ready.learned.items()}
     images = [stacks[n][frame] for n, frame in labels if not in_volume]
-    further = (each for planes in stacks if planes[1:] for each in spread(planes))
+    further = (each for planes in stacks if planes[1:] for each in representative_planes(planes))
     expects = expects_of([*images, *further], options)
     if in_volume:
         expects[graph.inputs[0]] = replace(expects[graph.inputs[0]], aspect=aspect)
@@ -190,7 +190,7 @@ def labelled_frames(
 
 def with_labels(job: Job, sources: Sequence[Source], given: Any, *, local: bool = False) -> Job:
     """Return a job that has the labels of each of its planes, which were opened from `given`."""
-    planes = [replace(Input.of(source, job.cache), local=local) for source in sources]
+    planes = [replace(PlaneInput.of(source, job.cache), local=local) for source in sources]
     share_chunks(planes, job.plan.in_volume)
     inputs = {**job.inputs, LABELS: joined(planes, job.plan.in_volume)}
     return replace(job, inputs=inputs, files=(*job.files, *local_files([given])))
@@ -202,7 +202,7 @@ def _has_labels(source: Source) -> bool:
     return any(source.read(box).pixels.any() for box in boxes)
 
 
-def spread(planes: Sequence[T]) -> Sequence[T]:
+def representative_planes(planes: Sequence[T]) -> Sequence[T]:
     """Return up to eight planes that stand for a stack."""
     return planes[:: len(planes) // 8 + 1]
 
@@ -215,13 +215,15 @@ def options_of(pair: tuple[Any, ...], graph: Graph, options: Options) -> Options
     return options.for_image(pair[0], own)
 
 
-def fitted_as_stack(session: Session, plan: Plan, planes: Sequence[Images]) -> list[Job]:
+def fitted_as_stack(session: Session, plan: Plan, planes: Sequence[OpenedInputs]) -> list[Job]:
     """Return an image's jobs, having fitted to all its frames what a run would fit to them.
 
     Nodes downstream of a learner are skipped, as nothing has been learned yet.
     """
     jobs = jobs_of(planes, plan, session.cache)
-    above = {name: needs(plan.steps, [Ref(name)], plan.trained) for name in shared_fits(plan)}
+    above = {
+        name: dependencies(plan.steps, [Ref(name)], plan.trained) for name in shared_fits(plan)
+    }
     fits = [n for n, names in above.items() if all(plan.steps[e].fit != "training" for e in names)]
     if len(jobs) == 1 or not fits:
         return jobs

@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Sample:
+class ValueSample:
     values: np.ndarray
     """`(band, pixel)`, valid pixels only."""
     brightest: float
@@ -106,7 +106,7 @@ def may_lie_outside(info: ImageInfo, expects: Expects) -> bool:
 
 def check_range(source: Source, expects: Expects, model: str, main: bool) -> None:
     """Refuse an image that is far from every training image."""
-    info, sample = source.info, Sample.of(source)
+    info, sample = source.info, ValueSample.of(source)
     own, trained = np.array(sample.spread), np.array(expects.spreads)
     if not np.ptp(own, axis=1).any():  # It is empty.
         return
@@ -183,7 +183,7 @@ def _is_shallower(own: np.ndarray, trained: np.ndarray) -> bool:
     return bool((dimmer & (((alike >= 1) & (alike < 1.5)) | throughout)).any())
 
 
-def matching_range(info: ImageInfo, sample: Sample, expects: Expects) -> str:
+def matching_range(info: ImageInfo, sample: ValueSample, expects: Expects) -> str:
     """Return the `--range` that brings the image's values onto those of the training images."""
     low, high = expects.range
     if info.dtype == np.uint8 != expects.dtype:

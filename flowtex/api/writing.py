@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from flowtex.api.binding import located
+from flowtex.api.binding import find_plane
 from flowtex.api.tables import objects_of, parcels_of, reader_of, table_of, times_at
 from flowtex.contract.window import Box, cells
 from flowtex.errors import FlowtexError
@@ -40,7 +40,7 @@ Files = dict[str, list[str]]
 """The outputs that go to each."""
 
 
-def described(
+def result_info(
     plan: Plan, name: str, spec: Spec, legend: Legend, image: ImageInfo, region: Box
 ) -> ResultInfo:
     box = region.coarsened(spec.stride)
@@ -69,7 +69,7 @@ def _provenance(plan: Plan) -> dict[str, Any]:
 def result_of(job: Job, name: str, z: int = 0) -> tuple[ResultInfo, Reader]:
     """Return an output's region on the plane `z` of its own grid, and the means to read it."""
     ref, region = job.plan.outputs[name], job.region.plane
-    info = described(job.plan, name, job.specs[ref], job.legend_of(ref), job.main.info, region)
+    info = result_info(job.plan, name, job.specs[ref], job.legend_of(ref), job.main.info, region)
     return replace(info, numbered=job.is_numbered(ref)), _reader(job, ref, z)
 
 
@@ -90,7 +90,7 @@ def outlines_of(job: Job, name: str) -> tuple[ResultInfo, Reader] | None:
     """Return the numbered objects that a table's rows stand for, if there are any."""
     if job.plan.in_volume or not (ref := objects_of(job, name)):
         return None
-    info = described(job.plan, name, job.specs[ref], {}, job.main.info, job.region)
+    info = result_info(job.plan, name, job.specs[ref], {}, job.main.info, job.region)
     return info, reader_of(job, ref)
 
 
@@ -103,7 +103,7 @@ def axes_of(image: ImageInfo, spec: Spec) -> Stack:
     return tuple(coarse if axis is joined else axis for axis in image.stack)
 
 
-def stack_of(jobs: Sequence[Job], name: str) -> tuple[ResultInfo, Reader]:
+def stacked_result(jobs: Sequence[Job], name: str) -> tuple[ResultInfo, Reader]:
     """Return an output on all the planes of an image, and the means to read it."""
     (info, read), ref = result_of(jobs[0], name), jobs[0].plan.outputs[name]
     if not (axes := axes_of(jobs[0].main.info, jobs[0].specs[ref])):
@@ -118,7 +118,7 @@ def stack_of(jobs: Sequence[Job], name: str) -> tuple[ResultInfo, Reader]:
         placement=replace(info.placement, plane=picked),
         provenance={**info.provenance, "stack": names},
     )
-    planes = [_reader(job, ref, z) for job, z in (located(jobs, at) for at in planes_of(axes))]
+    planes = [_reader(job, ref, z) for job, z in (find_plane(jobs, at) for at in planes_of(axes))]
     return info, one_below_another(planes, info.shape[-2])
 
 
@@ -170,7 +170,9 @@ class Destinations:
                     memory = sinks.check_table(path, outlines_of(job, *names), overwrite=overwrite)
                     needs[Path(path)] = sinks.Needs(memory, 0)
                 continue
-            infos = [(result_of(job, n) if is_csv(path) else stack_of(jobs, n))[0] for n in names]
+            infos = [
+                (result_of(job, n) if is_csv(path) else stacked_result(jobs, n))[0] for n in names
+            ]
             if not out:
                 each = sinks.FORMATS[".tif"].needs(infos[0].outward())
             elif len(infos) == 1:
@@ -230,9 +232,9 @@ class Destinations:
                 yield place, _bound(sinks.write_table, *given, provenance=_provenance(run.plan))
         elif apart:
             for place in planes_of(axes_of(run.jobs[0].main.info, run.plan.specs[ref])):
-                job, z = located(run.jobs, place)
+                job, z = find_plane(run.jobs, place)
                 yield place, _bound(sinks.write, *result_of(job, names[0], z), workers=workers)
-        elif len(results := [stack_of(run.jobs, name) for name in names]) == 1:
+        elif len(results := [stacked_result(run.jobs, name) for name in names]) == 1:
             yield {}, _bound(sinks.write, *results[0], workers=workers)
         else:
             yield {}, _bound(sinks.write_together, results, workers=workers)

@@ -27,11 +27,11 @@ def nodes(
     for plugin in plugins or ():
         load_plugin(plugin)
     if name:
-        print(manual.page(registry.find(name)))
+        print(manual.node_page(registry.find(name)))
     elif markdown:
         print(manual.reference(registry.available().values()))
     else:
-        rows = [(name, manual.summary(node)) for name, node in registry.available().items()]
+        rows = [(name, manual.node_summary(node)) for name, node in registry.available().items()]
         print_table(("node", "what it does"), rows)
 
 

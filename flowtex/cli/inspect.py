@@ -17,7 +17,7 @@ def check(graph: o.Graph, settings: o.Settings = None, plugins: o.Plugins = None
     from flowtex.graph.card import card
     from flowtex.graph.graph import Ref
 
-    pipeline = o.loaded(graph, settings, plugins)
+    pipeline = o.load_pipeline(graph, settings, plugins)
     plan = pipeline.check()
     main = plan.specs[Ref(pipeline.graph.inputs[0])]
     kind = "label" if main.labels else f"{main.planes}-channel"
@@ -72,8 +72,8 @@ def plan(
     leave_out: o.LeaveOut = None,
 ) -> None:
     """Show a run's stages, halos, memory, disk and cache use."""
-    pipeline = o.loaded(graph, settings, plugins)
-    ahead = pipeline.plan(image, out, outputs, **o.chosen(context))
+    pipeline = o.load_pipeline(graph, settings, plugins)
+    ahead = pipeline.plan(image, out, outputs, **o.run_options(context))
     print(as_text(ahead.summary(steps=steps)))
     ahead.check()
 
@@ -100,6 +100,6 @@ def verify(
     range: o.Range = None,
 ) -> None:
     """Compare tiled with whole, and name the first node at fault."""
-    pipeline = o.loaded(graph, settings, plugins)
-    pipeline.verify(image, **o.chosen(context))
+    pipeline = o.load_pipeline(graph, settings, plugins)
+    pipeline.verify(image, **o.run_options(context))
     print(f"{pipeline.graph.name}: ok, tiles agree with the whole image in every node")

@@ -119,20 +119,20 @@ LeaveOut = Annotated[
 ]
 
 
-def loaded(graph: str, settings: list[str] | None, plugins: list[Path] | None) -> "Pipeline":
+def load_pipeline(graph: str, settings: list[str] | None, plugins: list[Path] | None) -> "Pipeline":
     from flowtex.api.pipeline import load
 
-    return load(graph, parsed(settings), plugins=plugins or ())
+    return load(graph, parse_settings(settings), plugins=plugins or ())
 
 
-def parsed(settings: list[str] | None) -> dict[str, Any]:
+def parse_settings(settings: list[str] | None) -> dict[str, Any]:
     from flowtex.graph.syntax import parse
 
     texts = _assignments(settings, "--set", "NAME=VALUE")
     return {name: parse(text, f"--set {name}") for name, text in texts.items()}
 
 
-def chosen(context: typer.Context) -> dict[str, Any]:
+def run_options(context: typer.Context) -> dict[str, Any]:
     """Return the options that say how to run, as keywords for the Python interface."""
     from flowtex.api.options import Options
     from flowtex.cli.progress import progress_for_stderr

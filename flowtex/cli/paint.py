@@ -73,8 +73,12 @@ def paint(
 
     from flowtex.paint.opening import open_project
 
-    how: dict[str, Any] = {"graph": graph, "settings": o.parsed(settings), "plugins": plugins or ()}
-    how |= {"model": out, "overwrite": overwrite, **o.chosen(context)}
+    how: dict[str, Any] = {
+        "graph": graph,
+        "settings": o.parse_settings(settings),
+        "plugins": plugins or (),
+    }
+    how |= {"model": out, "overwrite": overwrite, **o.run_options(context)}
     how |= {"classes": classes, "class_field": class_field, "unlabelled": unlabelled}
     with ExitStack() as opened:
         given = files or labels

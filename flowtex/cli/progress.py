@@ -11,7 +11,7 @@ from flowtex.run.progress import Progress
 LINE_SECONDS = 10
 
 
-class Lines(Progress):
+class LineProgress(Progress):
     def note(self, text: str) -> None:
         print(text, file=sys.stderr, flush=True)
 
@@ -35,7 +35,7 @@ class Lines(Progress):
         yield advance
 
 
-class Bars(Lines):
+class BarProgress(LineProgress):
     @contextmanager
     def task(self, title: str, total: int) -> Iterator[Callable[[], None]]:
         from rich import progress as bars
@@ -53,4 +53,4 @@ class Bars(Lines):
 
 
 def progress_for_stderr() -> Progress:
-    return Bars() if sys.stderr.isatty() else Lines()
+    return BarProgress() if sys.stderr.isatty() else LineProgress()

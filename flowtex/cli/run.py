@@ -84,16 +84,16 @@ def run(
     from flowtex.api.options import Options
     from flowtex.api.writing import Destinations, is_csv, refuse_replacing
     from flowtex.io.sinks.gathered import gathering
-    from flowtex.io.sources.joined import name_of
+    from flowtex.io.sources.joined import display_name
 
     images = [each for image in images for each in _with_band_files(image)]
     # With no {stem}, a batch's images share a table.
     shared = [each for each in out if images[1:] and is_csv(each) and "{stem" not in each]
     named = {each: _named(each, images, "{output}", shared=each in shared) for each in out}
     outs = {image: [named[each][image] for each in out] for image in images}
-    chosen = o.chosen(context)
+    chosen = o.run_options(context)
     options = Options.of(**chosen)
-    pipeline = o.loaded(graph, settings, plugins).adapted(outputs, options)
+    pipeline = o.load_pipeline(graph, settings, plugins).adapted(outputs, options)
     names = pipeline.output_names(outputs)
     shown = next(filter(pipeline.graph.is_table, names), None)
     # With no {stem}, the tables of a batch share a page too.
@@ -119,7 +119,7 @@ def run(
 
     def finished(done: "Run") -> None:
         own = ", ".join(path for path in written[image] if path not in tables)
-        what = f"wrote {own}" if own else f"measured {name_of(image)}"
+        what = f"wrote {own}" if own else f"measured {display_name(image)}"
         summary = f"{what} in {time.monotonic() - began:.1f} s"
         print(f"{summary}; {done.tally}" if options.cache else summary, flush=True)
         if pages and one_page:
@@ -161,7 +161,7 @@ def run(
                 failures[image] = error
                 print(f"error: {error}", file=sys.stderr)
                 for table in batch.values():
-                    table.discard(image=name_of(image))
+                    table.discard(image=display_name(image))
         if batch and len(failures) == len(images):
             raise FlowtexError(f"all {len(images)} images failed, so {tables[0]} is not written")
     for path in tables:
@@ -172,7 +172,7 @@ def run(
     if len(images) > 1 or failures:
         print(f"{len(images) - len(failures)} of {len(images)} images done, {len(failures)} failed")
     for image in failures:
-        print(f"failed: {name_of(image)}")
+        print(f"failed: {display_name(image)}")
     if failures:
         raise typer.Exit(1 if any(isinstance(e, NodeError) for e in failures.values()) else 2)
 
@@ -200,7 +200,7 @@ def _with_band_files(image: str) -> list[str]:
 
 def _named(pattern: str, images: list[str], *fields: str, shared: bool = False) -> dict[str, str]:
     """Return the name of each image's output. Names that differ only in case count as a clash."""
-    from flowtex.io.sources.joined import name_of, with_stem
+    from flowtex.io.sources.joined import display_name, with_stem
 
     if unknown := [each for each in re.findall(r"\{\w*\}", pattern) if each not in (STEM, *fields)]:
         allowed = " and ".join((STEM, *fields))
@@ -209,14 +209,15 @@ def _named(pattern: str, images: list[str], *fields: str, shared: bool = False) 
     owners: dict[str, str] = {}
     for image in images:
         if image in names:
-            raise FlowtexError(f"{name_of(image)} is given twice. Give it once.")
+            raise FlowtexError(f"{display_name(image)} is given twice. Give it once.")
         name = names[image] = with_stem(pattern, image)
         if (other := owners.get(name.casefold())) is not None and not shared:
             way_out = (
                 "Rename one, or run them apart" if STEM in pattern else f"Put {STEM} in the name"
             )
             raise FlowtexError(
-                f"{name_of(other)} and {name_of(image)} would both be written to {name}. {way_out}."
+                f"{display_name(other)} and {display_name(image)} would both be written to "
+                f"{name}. {way_out}."
             )
         owners[name.casefold()] = image
     return names

@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from skimage import data
 
-Strokes = dict[str, list[list[tuple[int, int]]]]
+Polylines = dict[str, list[list[tuple[int, int]]]]
 
 SIDE = 512
 _RED, _GREEN, _GREY = (1.3, 0.72, 0.55), (0.7, 1.1, 0.5), (1.0, 1.0, 1.0)
@@ -76,7 +76,7 @@ RETINA_STROKES = {
 """The x and y of model-labelled scribbles on the photograph of a retina."""
 
 
-def mosaic(*, training: bool) -> tuple[np.ndarray, np.ndarray]:
+def texture_mosaic(*, training: bool) -> tuple[np.ndarray, np.ndarray]:
     """Return an image of a disc amid four wavy quadrants, and its true labels.
 
     The one for training is cut from the photographs' upper halves, the other from their lower.
@@ -98,7 +98,7 @@ def retina() -> np.ndarray:
     return np.asarray(Image.fromarray(data.retina()[300:1100, 100:900]).resize((546, 546)))
 
 
-def scribbled(image: np.ndarray, strokes: Strokes, width: int) -> np.ndarray:
+def scribbled(image: np.ndarray, strokes: Polylines, width: int) -> np.ndarray:
     labels = Image.new("L", image.shape[1::-1])
     for label, lines in enumerate(strokes.values(), 1):
         for points in lines:
@@ -114,8 +114,8 @@ def tissue() -> np.ndarray:
 def files() -> dict[str, np.ndarray]:
     """Return all the demo's images and labels, by the names that they are saved under."""
     found = {"tissue.png": tissue(), "cup.png": data.coffee(), "retina.png": retina()}
-    found["mosaic.png"], found["mosaic-truth.png"] = mosaic(training=False)
-    found["training.png"], found["training-labels.png"] = mosaic(training=True)
+    found["mosaic.png"], found["mosaic-truth.png"] = texture_mosaic(training=False)
+    found["training.png"], found["training-labels.png"] = texture_mosaic(training=True)
     found["cup-scribbles.png"] = scribbled(found["cup.png"], CUP_STROKES, 9)
     found["retina-scribbles.png"] = scribbled(found["retina.png"], RETINA_STROKES, 2)
     return found

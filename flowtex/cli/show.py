@@ -24,7 +24,7 @@ def show(
 
     if out:
         files.check(out, (".svg", ".png", ".mmd"), overwrite=overwrite)
-    drawn = diagram(o.loaded(graph, settings, plugins).check())
+    drawn = diagram(o.load_pipeline(graph, settings, plugins).check())
     if not out:
         print(mermaid(drawn), end="")
         return

@@ -81,7 +81,7 @@ def train(
     from flowtex.api.pipeline import check_model_path, load
     from flowtex.api.training import options_of
     from flowtex.api.writing import refuse_replacing
-    from flowtex.io.pairs import listed
+    from flowtex.io.pairs import pairs_and_classes
     from flowtex.paint.project_file import is_project
     from flowtex.paint.training import training_of
 
@@ -89,7 +89,7 @@ def train(
     if len(images) != len(labels) or not (images or pairs or is_project(graph)):
         raise FlowtexError("give --pairs FILE.csv, or one --labels for each --image")
     given: list[tuple[Any, ...]] = list(zip(images, labels, strict=True))
-    params, options, fingerprint = o.parsed(settings), o.chosen(context), ""
+    params, options, fingerprint = o.parse_settings(settings), o.run_options(context), ""
     if is_project(graph):
         project = training_of(Path(graph), params, plugins or (), options)
         fingerprint = "" if given or pairs else project.fingerprint
@@ -100,7 +100,7 @@ def train(
     if not out:
         raise FlowtexError("give -o MODEL.ftx, the model to write")
     check_model_path(out, overwrite)
-    found, legend = listed(pairs or given, classes, pipeline.graph.inputs[1:])
+    found, legend = pairs_and_classes(pairs or given, classes, pipeline.graph.inputs[1:])
     found += given if pairs else []
     each = [options_of(pair, pipeline.graph, Options.of(**options)) for pair in found]
     further = (file for own in each for file in (own.mask, *own.inputs.values()))

@@ -21,7 +21,7 @@ from rasterio.warp import transform_bounds
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io.image import ImageInfo, Placement
-from flowtex.io.legend import file_id, folded
+from flowtex.io.legend import file_id, name_key
 from flowtex.io.sources import open_image, open_source
 from flowtex.io.sources.joined import files_in
 from flowtex.io.sources.raster import check_size
@@ -246,7 +246,7 @@ def _check_classes(maps: Sequence[RasterSource]) -> None:
     for source in maps:
         legend = source.raster.legend
         for label, each in legend.items():
-            own, name = file_id(label, legend), folded(each.name)
+            own, name = file_id(label, legend), name_key(each.name)
             for key in () if name == str(own) else (own, name):
                 other, other_name, file = seen.setdefault(key, (own, name, source.name))
                 if file != source.name and (other, other_name) != (own, name):

@@ -13,7 +13,7 @@ from flowtex.compute.evaluate import Cells, run_step
 from flowtex.compute.values import combined, partial_of, value_of
 from flowtex.contract.arrays import rewrap
 from flowtex.contract.lattice import WINDOW_DIMS
-from flowtex.contract.node import follow
+from flowtex.contract.node import evaluate_rule
 from flowtex.contract.window import Box, cells
 from flowtex.errors import FlowtexError
 from flowtex.graph.graph import TRAINING_LABELS, Ref
@@ -109,7 +109,7 @@ class Probe:
     def _declared(self, step: Step, ref: Ref) -> Spec:
         assert step.node
         values = {port: self.values[each] for port, each in step.values.items()}
-        sizes: Any = follow(step.node.sizes, {**step.params, **values})
+        sizes: Any = evaluate_rule(step.node.sizes, {**step.params, **values})
         dims = step.node.signature.outputs[ref.port].dims
         assert dims
         names = [dim for dim in sizes if dims.open and dim not in dims.names]

@@ -9,7 +9,7 @@ import xarray as xr
 
 from flowtex.compute.evaluate import Cells, run_step
 from flowtex.compute.probe import ChannelNames, Probe, dummies
-from flowtex.contract.node import add
+from flowtex.contract.node import sum_partials
 from flowtex.contract.window import Box, Cuboid, Size, cells
 from flowtex.graph.graph import Ref
 from flowtex.plan.steps import Shape, Step, extent
@@ -47,7 +47,7 @@ def _value_fault(step: Step, probe: Probe) -> str | None:
     first, again = probe.value(step), probe.value(step)
     if not all(again[ref].equals(value) for ref, value in first.items()):
         return _RANDOM
-    if step.op == "reduce" and step.node.combine is add:
+    if step.op == "reduce" and step.node.combine is sum_partials:
         (whole,), (parts,) = first.values(), probe.value(step, blocks=2).values()
         whole, parts = xr.align(whole, parts, join="outer", fill_value=0)
         if not all(

@@ -7,20 +7,20 @@ from typing import Any, overload
 import xarray as xr
 
 from flowtex.contract import registry
-from flowtex.contract.node import IN_VOLUME, Kind, Node, Rule, asks_for
+from flowtex.contract.node import IN_VOLUME, Node, NodeKind, Rule, rule_arguments
 from flowtex.contract.ports import Dims
 from flowtex.contract.signature import Port, Signature, parameters_of, signature_of
 from flowtex.errors import FlowtexError, suggest
 
-Function = Callable[..., Any]
-Decorator = Callable[[Function], Node]
+_Function = Callable[..., Any]
+Decorator = Callable[[_Function], Node]
 _SEE_VALUES = ("sizes", "unused")
 """The rules that may take a `Value` port as well as parameters."""
 _BY_AXIS = ("halo", "coarsen", "align", "window", "least_window", "overlap")
 _OTHER_RULES = ("crops", "grid", "samples", "by_plane", "scratch")
 
 
-def _make(function: Function, kind: Kind, signature: Signature, **options: Any) -> Node:
+def _make(function: _Function, kind: NodeKind, signature: Signature, **options: Any) -> Node:
     made = Node(function, kind, signature, **options)
     for option in (*_BY_AXIS, *_SEE_VALUES, *_OTHER_RULES):
         rule = getattr(made, option)
@@ -30,7 +30,7 @@ def _make(function: Function, kind: Kind, signature: Signature, **options: Any) 
             )
         known = [*signature.parameters, *(made.value_ports if option in _SEE_VALUES else ())]
         known += [IN_VOLUME] * (option in (*_BY_AXIS, "unused"))
-        for name in asks_for(rule):
+        for name in rule_arguments(rule):
             if name not in known:
                 raise FlowtexError(
                     f"node '{made.name}': `{option}` asks for '{name}', which is not one of its "
@@ -61,7 +61,7 @@ def _make(function: Function, kind: Kind, signature: Signature, **options: Any) 
 
 
 @overload
-def node(function: Function, /) -> Node: ...
+def node(function: _Function, /) -> Node: ...
 @overload
 def node(
     *,
@@ -81,11 +81,11 @@ def node(
     scratch: Rule[float] = ...,
     cost: float = ...,
     preview: Mapping[str, float] = ...,
-    fit: Function | None = ...,
+    fit: _Function | None = ...,
     retired: tuple[str, ...] = ...,
-    migrate: Function = ...,
+    migrate: _Function = ...,
 ) -> Decorator: ...
-def node(function: Function | None = None, /, **options: Any) -> Node | Decorator:
+def node(function: _Function | None = None, /, **options: Any) -> Node | Decorator:
     """Register a function that turns parts of images into a part of another, or values into one.
 
     Positional arguments are ports and keyword-only ones are parameters; `**ports` takes any
@@ -161,7 +161,7 @@ def node(function: Function | None = None, /, **options: Any) -> Node | Decorato
         the value that the node takes today.
     """
 
-    def decorate(function: Function) -> Node:
+    def decorate(function: _Function) -> Node:
         signature = signature_of(function)
         fit = options.get("fit")
         if fit is not None and not isinstance(fit, Node):
@@ -173,7 +173,7 @@ def node(function: Function | None = None, /, **options: Any) -> Node | Decorato
 
 
 @overload
-def learner(function: Function, /) -> Node: ...
+def learner(function: _Function, /) -> Node: ...
 @overload
 def learner(
     *,
@@ -185,7 +185,7 @@ def learner(
     preview: Mapping[str, float] = ...,
     steady: bool = ...,
 ) -> Decorator: ...
-def learner(function: Function | None = None, /, **options: Any) -> Node | Decorator:
+def learner(function: _Function | None = None, /, **options: Any) -> Node | Decorator:
     """Register a function that turns a random sample of pixels into a value.
 
     Its image ports are `Samples`. They come in random order, so the first `n` are a fair sample
@@ -213,14 +213,14 @@ def learner(function: Function | None = None, /, **options: Any) -> Node | Decor
         fitted after every stroke.
     """
 
-    def decorate(function: Function) -> Node:
+    def decorate(function: _Function) -> Node:
         return _make(function, "learner", signature_of(function), **options)
 
     return decorate(function) if function else decorate
 
 
 @overload
-def reduce(function: Function, /) -> Node: ...
+def reduce(function: _Function, /) -> Node: ...
 @overload
 def reduce(
     *,
@@ -231,7 +231,7 @@ def reduce(
     near_labels: int = ...,
     trial: Mapping[str, Any] = ...,
 ) -> Decorator: ...
-def reduce(function: Function | None = None, /, **options: Any) -> Node | Decorator:
+def reduce(function: _Function | None = None, /, **options: Any) -> Node | Decorator:
     """Register a function that turns each block of the image into a small partial result.
 
     With `Samples` ports it gets the block's valid pixels, and with image ports the block itself.
@@ -259,17 +259,17 @@ def reduce(function: Function | None = None, /, **options: Any) -> Node | Decora
         Parameters for the small fit that only finds the value's dims.
     """
 
-    def decorate(function: Function) -> Node:
+    def decorate(function: _Function) -> Node:
         return _make(function, "reduce", signature_of(function), **options)
 
     return decorate(function) if function else decorate
 
 
 @overload
-def augment(function: Function, /) -> Node: ...
+def augment(function: _Function, /) -> Node: ...
 @overload
 def augment(*, preview: Mapping[str, float] = ...) -> Decorator: ...
-def augment(function: Function | None = None, /, **options: Any) -> Node | Decorator:
+def augment(function: _Function | None = None, /, **options: Any) -> Node | Decorator:
     """Register a function that makes further training images from a list of `Example`s.
 
     In a graph it passes its input on unchanged. In training it gets crops of the training images,
@@ -285,7 +285,7 @@ def augment(function: Function | None = None, /, **options: Any) -> Node | Decor
     image = Dims("channel", "y", "x")
     ports, outputs = {"image": Port("image", image)}, {"out": Port("out", image)}
 
-    def decorate(function: Function) -> Node:
+    def decorate(function: _Function) -> Node:
         signature = Signature(ports, None, parameters_of(function), outputs, None)
         return _make(function, "augment", signature, **options)
 

@@ -15,7 +15,7 @@ import numpy as np
 from flowtex.contract.window import Box, Cuboid, cells
 
 WINDOW_DIMS = ("window z", "window y", "window x")
-Index = tuple[int, ...]
+WindowIndex = tuple[int, ...]
 """A window's place in the lattice, along z, y and x."""
 
 
@@ -104,12 +104,12 @@ class Lattice(NamedTuple):
         """Return the box of the indices of the windows that keep any of the `wanted` cells."""
         return box_like(wanted, list(map(AxisWindows.covering, self, spans_of(wanted))))
 
-    def among(self, indices: Box) -> Iterator[Index]:
+    def among(self, indices: Box) -> Iterator[WindowIndex]:
         """Yield the windows in a box of indices. The raster of windows may have spare cells."""
         spans = zip(self, spans_of(indices), strict=True)
         return product(*(row.indices[span.start : span.stop] for row, span in spans))
 
-    def part(self, which: Callable[[AxisWindows, int], range], index: Index) -> Box:
+    def part(self, which: Callable[[AxisWindows, int], range], index: WindowIndex) -> Box:
         """Return the cuboid of a window's `made`, `kept` or `own` spans."""
         z, y, x = map(which, self, index)
         return Cuboid(y.start, x.start, y.stop, x.stop, z.start, z.stop)
@@ -122,7 +122,7 @@ class Lattice(NamedTuple):
             spans.append(range(row.made(first).start, row.made(last).stop))
         return box_like(indices, spans)
 
-    def number(self, index: Index) -> int:
+    def number(self, index: WindowIndex) -> int:
         """Return a window's place when all of them are counted from 0."""
         return int(np.ravel_multi_index(index, [len(row.indices) for row in self]))
 
@@ -134,7 +134,7 @@ class WindowResults(NamedTuple):
     data: np.ndarray
     indices: Box
 
-    def of(self, index: Index, box: Box) -> np.ndarray:
+    def of(self, index: WindowIndex, box: Box) -> np.ndarray:
         """Return one window's result within `box`, which is given in the whole image's cells."""
         place = (
             each - span.start for each, span in zip(index, spans_of(self.indices), strict=True)

@@ -30,11 +30,11 @@ defaults, and `out` the results. `flowtex nodes NAME` prints one entry, and
 `flowtex nodes --markdown` writes this page."""
 
 
-def summary(node: Node) -> str:
+def node_summary(node: Node) -> str:
     return " ".join((node.__doc__ or "").split("\n\n")[0].split())
 
 
-def page(node: Node) -> str:
+def node_page(node: Node) -> str:
     return f"{node.name}\n\n{node.__doc__ or ''}\n\n{_interface(node)}"
 
 

@@ -20,27 +20,27 @@ from flowtex.contract.window import Size, Window, mirrored, whole_of
 T = TypeVar("T")
 Rule: TypeAlias = T | Callable[..., T]
 """A constant, or a function of any of the node's parameters, which it takes by name."""
-Kind = Literal["map", "value", "learner", "reduce", "augment"]
+NodeKind = Literal["map", "value", "learner", "reduce", "augment"]
 IN_VOLUME = "in_volume"
 
 
-def asks_for(rule: Rule[Any]) -> list[str]:
+def rule_arguments(rule: Rule[Any]) -> list[str]:
     return list(inspect.signature(rule).parameters) if callable(rule) else []
 
 
-def insists_on(rule: Rule[Any]) -> set[str]:
+def required_arguments(rule: Rule[Any]) -> set[str]:
     """Return what it asks for and has no default for."""
     parameters = inspect.signature(rule).parameters.values() if callable(rule) else ()
     return {each.name for each in parameters if each.default is each.empty}
 
 
-def follow(rule: Rule[T], params: Mapping[str, Any]) -> T:
+def evaluate_rule(rule: Rule[T], params: Mapping[str, Any]) -> T:
     if not callable(rule):
         return rule
-    return rule(**{name: params[name] for name in asks_for(rule) if name in params})
+    return rule(**{name: params[name] for name in rule_arguments(rule) if name in params})
 
 
-def for_each_axis(rule: Rule[Any], params: Mapping[str, Any], in_volume: bool) -> list[int]:
+def rule_per_axis(rule: Rule[Any], params: Mapping[str, Any], in_volume: bool) -> list[int]:
     """Follow a rule for a number of cells three times, with the lengths along z, y and x.
 
     The rule may also give a number for each of z, y and x itself, and may ask for `in_volume`.
@@ -48,7 +48,9 @@ def for_each_axis(rule: Rule[Any], params: Mapping[str, Any], in_volume: bool) -
     params = {IN_VOLUME: in_volume, **params}
 
     def along(axis: int) -> int:
-        value: Any = follow(rule, {name: _along(axis, each) for name, each in params.items()})
+        value: Any = evaluate_rule(
+            rule, {name: _along(axis, each) for name, each in params.items()}
+        )
         if isinstance(value, tuple | list):
             value = value[0] if len(value) == 2 and not axis else value[axis - 3]
         return math.ceil(value)
@@ -56,9 +58,9 @@ def for_each_axis(rule: Rule[Any], params: Mapping[str, Any], in_volume: bool) -
     return [along(axis) for axis in range(3)]
 
 
-def by_axis(rule: Rule[Any], params: Mapping[str, Any], in_volume: bool) -> Size:
+def rule_as_size(rule: Rule[Any], params: Mapping[str, Any], in_volume: bool) -> Size:
     """Follow a rule for a number of cells that is the same along y and x."""
-    z, y, x = for_each_axis(rule, params, in_volume)
+    z, y, x = rule_per_axis(rule, params, in_volume)
     return Size(max(y, x), z)
 
 
@@ -77,7 +79,7 @@ def in_cells(length: Any, width: float, depth: float | None = None) -> Any:
     return Lengths(length / depth, length / width, length / width) if depth else length / width
 
 
-def add(partials: Iterator[xr.Dataset]) -> xr.Dataset:
+def sum_partials(partials: Iterator[xr.Dataset]) -> xr.Dataset:
     """Return the sum of the partials, in which a coordinate that one of them lacks counts as 0."""
     total = next(partials)
     for partial in partials:
@@ -91,7 +93,7 @@ class Node:
     """What the decorators make. `flowtex.node` explains the fields."""
 
     function: Callable[..., Any]
-    kind: Kind
+    kind: NodeKind
     signature: Signature
     halo: Rule[float] = 0
     crops: Rule[bool] = False
@@ -115,7 +117,7 @@ class Node:
     trial: Mapping[str, Any] = field(default_factory=dict)
     preview: Mapping[str, float] = field(default_factory=dict)
     steady: bool = False
-    combine: Callable[..., xr.Dataset] = add
+    combine: Callable[..., xr.Dataset] = sum_partials
     keeps: float = 0
     near_labels: int = 0
     retired: tuple[str, ...] = ()
@@ -267,8 +269,10 @@ class Node:
                 rasters[name] = xr.DataArray(np.ones(whole.shape, bool), dims=axes)
             elif port.supplied and name not in ports and not port.optional:
                 rasters[name] = xr.DataArray(np.zeros(whole.shape, np.uint16), dims=axes)
-        if follow(self.crops, params) or self.refine:
-            factor, halo = (by_axis(rule, params, in_volume) for rule in (self.coarsen, self.halo))
+        if evaluate_rule(self.crops, params) or self.refine:
+            factor, halo = (
+                rule_as_size(rule, params, in_volume) for rule in (self.coarsen, self.halo)
+            )
             box = whole.aligned(*factor).grown(*halo)
         framed = dict(ports)
         for name, raster in rasters.items():

@@ -45,7 +45,7 @@ def graph_format(reader: GraphFormat) -> GraphFormat:
     return reader
 
 
-def converted(path: Path) -> dict[str, Any] | None:
+def convert_to_graph(path: Path) -> dict[str, Any] | None:
     """Return the graph that a registered format makes of a file, if any does."""
     _load_installed()
     return next(filter(None, (reader(path) for reader in _graph_formats.values())), None)

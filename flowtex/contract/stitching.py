@@ -11,7 +11,14 @@ from typing import Annotated
 import numpy as np
 import xarray as xr
 
-from flowtex.contract.lattice import AxisWindows, Index, Lattice, WindowResults, box_like, spans_of
+from flowtex.contract.lattice import (
+    AxisWindows,
+    Lattice,
+    WindowIndex,
+    WindowResults,
+    box_like,
+    spans_of,
+)
 from flowtex.contract.node import Node
 from flowtex.contract.ports import Dims, Value
 from flowtex.contract.signature import signature_of
@@ -22,7 +29,7 @@ LEAST_IOU = 0.5
 WindowIds = Annotated[xr.DataArray, Dims(..., "z", "y", "x", labels=True, objects=True)]
 
 
-def keys_of(lattice: Lattice, index: Index, ids: np.ndarray) -> np.ndarray:
+def keys_of(lattice: Lattice, index: WindowIndex, ids: np.ndarray) -> np.ndarray:
     """Return keys for a window's ids that no other window's pieces have."""
     return ids.astype(np.int64) + (lattice.number(index) << 32)
 
@@ -47,7 +54,9 @@ def stitch(ids: WindowIds, *, lattice: Lattice, window: Window) -> Value:
     )
 
 
-def _matches(results: WindowResults, first: Index, second: Index, axis: int) -> np.ndarray:
+def _matches(
+    results: WindowResults, first: WindowIndex, second: WindowIndex, axis: int
+) -> np.ndarray:
     """Return the keys of the pieces that match in two windows that are neighbours along `axis`."""
     from skimage.measure import label
 
@@ -68,7 +77,7 @@ def _matches(results: WindowResults, first: Index, second: Index, axis: int) -> 
     return np.stack([keys_of(lattice, index, each[both][where]) for index, each in found])
 
 
-def numbered(partials: Iterator[xr.Dataset]) -> xr.Dataset:
+def number_objects(partials: Iterator[xr.Dataset]) -> xr.Dataset:
     """Give each piece that reaches into its window's own cells the number of its object."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
@@ -83,5 +92,5 @@ def numbered(partials: Iterator[xr.Dataset]) -> xr.Dataset:
     return xr.Dataset({name: ("piece", column) for name, column in columns.items()})
 
 
-STITCH = Node(stitch, "reduce", signature_of(stitch), combine=numbered, keeps=8)
+STITCH = Node(stitch, "reduce", signature_of(stitch), combine=number_objects, keeps=8)
 STITCH.standard = True

@@ -90,7 +90,7 @@ class _Parts:
             )
             for name, use in graph.uses.items()
         }
-        return edits.set_in(replace(graph, uses=uses), used.prefix, inputs)
+        return edits.as_subgraph(replace(graph, uses=uses), used.prefix, inputs)
 
     def _expect(self, used: UsedModel, source: Ref, expects: Expects, main: bool) -> None:
         """Record what a model expects of an input, and refuse it if another model disagrees.

@@ -76,16 +76,18 @@ def find(graph: str | Path) -> Path:
 def read(path: Path) -> Document:
     name = str(path.relative_to(shipped_folder()) if shipped_folder() in path.parents else path)
     try:
-        if shipped_folder() not in path.parents and (data := registry.converted(path)):
-            return checked(data, name, path)
+        if shipped_folder() not in path.parents and (data := registry.convert_to_graph(path)):
+            return check_document(data, name, path)
         with path.open("rb") as file:
             text = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise FlowtexError(f"{name}: {error.strerror}") from None
-    return checked(parse(text, name), name, path)
+    return check_document(parse(text, name), name, path)
 
 
-def checked(data: Any, name: str, path: Path | None = None, *, flat: bool = False) -> Document:
+def check_document(
+    data: Any, name: str, path: Path | None = None, *, flat: bool = False
+) -> Document:
     """Check parsed data and return it as a document.
 
     The names of nodes may have dots in a `flat` graph, which is how models store theirs.

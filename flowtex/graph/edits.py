@@ -51,7 +51,7 @@ def with_measured(graph: Graph, name: str, value: float) -> Graph:
     return replace(graph, params={**graph.params, name: value}, uses=uses)
 
 
-def set_in(inner: Graph, prefix: str, inputs: Mapping[str, Ref]) -> Graph:
+def as_subgraph(inner: Graph, prefix: str, inputs: Mapping[str, Ref]) -> Graph:
     """Return `inner` as a part of another graph, with its nodes renamed and wired to `inputs`."""
     moved = {Ref(name): ref for name, ref in inputs.items()}
     uses = {}
@@ -84,9 +84,9 @@ def classes_behind(graph: Graph, ref: Ref) -> Ref | None:
     return ref if port.dims.labels else None
 
 
-def followed_by(graph: Graph, ref: Ref, inner: Graph, prefix: str) -> Graph:
+def insert_after(graph: Graph, ref: Ref, inner: Graph, prefix: str) -> Graph:
     """Insert `inner`, which has one input and output, between `ref` and all that it feeds."""
-    added = set_in(inner, prefix, {inner.inputs[0]: ref})
+    added = as_subgraph(inner, prefix, {inner.inputs[0]: ref})
     (result,) = added.outputs.values()
 
     def rewired(refs: Mapping[str, Ref]) -> dict[str, Ref]:

@@ -15,8 +15,8 @@ from flowtex.errors import FlowtexError, suggest
 from flowtex.graph import document, edits
 from flowtex.graph.document import LABELS, MODEL_SUFFIX, Document
 from flowtex.graph.graph import TRAINING_LABELS, Graph, Ref, Use
-from flowtex.graph.params import Setting, default_of, substitute, validated
-from flowtex.graph.syntax import Located, located
+from flowtex.graph.params import Setting, default_of, substitute, validate_setting
+from flowtex.graph.syntax import Located, with_locations
 
 MAX_NODES = 2000
 MAX_NESTING = 16
@@ -24,7 +24,7 @@ MAX_NESTING = 16
 ABSENT = Ref("<absent>")
 """This stands for the source of a sub-graph's optional input when none is wired."""
 
-Outputs = dict[str, Ref]
+Refs = dict[str, Ref]
 
 
 class UsedModel(NamedTuple):
@@ -34,7 +34,7 @@ class UsedModel(NamedTuple):
     prefix: str
     """The names of the model's nodes start with this."""
     settings: Mapping[str, Any]
-    wire: Callable[[Iterable[str]], Outputs]
+    wire: Callable[[Iterable[str]], Refs]
     """Given the names of the model's inputs, this returns their sources."""
     where: str
 
@@ -46,7 +46,9 @@ def flatten(
 
     `embed` gives the nodes of each model that it uses.
     """
-    settings = to_jsonable_python(dict(settings), fallback=lambda each: located(each, "params"))
+    settings = to_jsonable_python(
+        dict(settings), fallback=lambda each: with_locations(each, "params")
+    )
     values = {name: Setting(value, top.params.at(name)) for name, value in top.params.items()}
     state = _State({name: Setting(value, f"--set {name}") for name, value in settings.items()})
     state.embed = embed
@@ -98,7 +100,7 @@ class _Scope:
     prefixes: tuple[str, ...]
     """The names of its nodes start with these. The first omits the pass numbers of loops."""
     params: dict[str, Setting]
-    sources: dict[str, Outputs]
+    sources: dict[str, Refs]
     parents: tuple[Path | None, ...]
 
     def owner(self, source: Any, where: str) -> str:
@@ -126,7 +128,7 @@ class _Scope:
         return f"{self.prefixes[0]}{name}.", f"{self.prefixes[-1]}{name}.{passed}"
 
 
-def _expand(scope: _Scope, state: _State) -> Outputs:
+def _expand(scope: _Scope, state: _State) -> Refs:
     nodes = scope.document.nodes
     for name in _in_order(scope):
         if (count := state.expanded + 1) > MAX_NODES:
@@ -201,7 +203,7 @@ def _used(entry: Located, scope: _Scope, state: _State) -> Node | Document:
         raise FlowtexError(f"{where}: {error}") from None
 
 
-def _inputs(entry: Located, ports: Mapping[str, bool], scope: _Scope, is_open: bool) -> Outputs:
+def _inputs(entry: Located, ports: Mapping[str, bool], scope: _Scope, is_open: bool) -> Refs:
     """Resolve `in` against `ports`, which says of each whether it is required."""
     wired = _wired(entry, next(iter(ports), "in"))
     for port in wired:
@@ -243,7 +245,7 @@ def _option(entry: Located, key: str, scope: _Scope, state: _State) -> Setting:
     )
 
 
-def _add_node(name: str, entry: Located, node: Node, scope: _Scope, state: _State) -> Outputs:
+def _add_node(name: str, entry: Located, node: Node, scope: _Scope, state: _State) -> Refs:
     full, where = scope.prefixes[-1] + name, scope.document.nodes.at(name)
     if looping := sorted({"repeat", "carry"} & entry.keys()):
         raise FlowtexError(f"{entry.at(looping[0])}: only a sub-graph takes `{looping[0]}`")
@@ -257,7 +259,7 @@ def _add_node(name: str, entry: Located, node: Node, scope: _Scope, state: _Stat
         setting = settings.get(key) or default_of(parameter, where)
         value = substitute(setting, state.values)
         params[key], written[key] = (
-            validated(parameter, value, f"{full} ({node.name})"),
+            validate_setting(parameter, value, f"{full} ({node.name})"),
             setting.value,
         )
     fit, cache = (_option(entry, key, scope, state) for key in ("fit", "cache"))
@@ -284,7 +286,7 @@ def _add_node(name: str, entry: Located, node: Node, scope: _Scope, state: _Stat
     return {port: Ref(full, port) for port in node.outputs}
 
 
-def _add_graph(name: str, entry: Located, inner: Document, scope: _Scope, state: _State) -> Outputs:
+def _add_graph(name: str, entry: Located, inner: Document, scope: _Scope, state: _State) -> Refs:
     if misplaced := sorted({"fit", "cache"} & entry.keys()):
         raise FlowtexError(
             f"{entry.at(misplaced[0])}: `{misplaced[0]}` belongs on a node inside {inner.name}"
@@ -321,11 +323,11 @@ def _add_graph(name: str, entry: Located, inner: Document, scope: _Scope, state:
     return _present(outputs, state)
 
 
-def _present(refs: Outputs, state: _State) -> Outputs:
+def _present(refs: Refs, state: _State) -> Refs:
     return {name: ref for name, ref in refs.items() if ref.name not in state.absent}
 
 
-def _add_model(name: str, entry: Located, scope: _Scope, state: _State) -> Outputs:
+def _add_model(name: str, entry: Located, scope: _Scope, state: _State) -> Refs:
     here, where, prefix = scope.document.path, entry.at("use"), scope.inside(name)[-1]
     if not (here and state.embed):
         raise FlowtexError(f"{where}: only a graph file can use a model")
@@ -340,7 +342,7 @@ def _add_model(name: str, entry: Located, scope: _Scope, state: _State) -> Outpu
     given = _settings(name, entry, [*entry.mapping("with"), *asked], scope, state)
     settings = {key: substitute(each, state.values).value for key, each in given.items()}
 
-    def wire(ports: Iterable[str]) -> Outputs:
+    def wire(ports: Iterable[str]) -> Refs:
         return _inputs(entry, dict.fromkeys(ports, True), scope, is_open=False)
 
     inner = state.embed(UsedModel(path, prefix, settings, wire, where))

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import xarray as xr
 
 from flowtex.contract.assets import Asset
-from flowtex.contract.node import IN_VOLUME, Node, follow, insists_on
+from flowtex.contract.node import IN_VOLUME, Node, evaluate_rule, required_arguments
 from flowtex.contract.signature import Port
 from flowtex.errors import BandsError, FlowtexError, NodeError, suggest
 from flowtex.graph.document import FORMAT, LABELS
@@ -67,17 +67,17 @@ class Use:
         """Tell whether its node, or that node's fit, gets several planes of a volume at once."""
         if self.by_plane or not (node and node.takes_z(True)):
             return False
-        return not follow(node.by_plane, self.params)
+        return not evaluate_rule(node.by_plane, self.params)
 
     @property
     def live_inputs(self) -> dict[str, Ref]:
         """The inputs that neither its parameters nor its trained values have switched off."""
         known = {IN_VOLUME: not self.by_plane, **self.params, **self.trained}
         varying = any(isinstance(value, PerScale | TimesScale) for value in self.params.values())
-        if varying or not known.keys() >= insists_on(self.node.unused):
+        if varying or not known.keys() >= required_arguments(self.node.unused):
             return dict(self.inputs)
         with self.blamed("its parameters"):
-            unused = list(follow(self.node.unused, known))
+            unused = list(evaluate_rule(self.node.unused, known))
         for port in set(unused) - {*self.inputs, *self.node.ports}:
             raise self.mistake(f"it has no input '{port}'. {suggest(port, self.inputs)}")
         return {port: ref for port, ref in self.inputs.items() if port not in unused}

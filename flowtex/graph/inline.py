@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeGuard
 
-from flowtex.graph.document import FORMAT, Document, checked
-from flowtex.graph.syntax import located, parse
+from flowtex.graph.document import FORMAT, Document, check_document
+from flowtex.graph.syntax import parse, with_locations
 
 NAME = "graph"
 """Messages use this name for such a graph."""
@@ -22,6 +22,6 @@ def document_of(graph: str | Mapping[str, Any]) -> Document:
     if isinstance(graph, str):
         data = parse(graph, NAME)
     else:
-        data = located(graph, NAME)
+        data = with_locations(graph, NAME)
         data.setdefault("flowtex", FORMAT)
-    return checked(data, NAME, Path(f"<{NAME}>"))
+    return check_document(data, NAME, Path(f"<{NAME}>"))

@@ -117,7 +117,7 @@ def read(path: Path, settings: Mapping[str, Any]) -> Model:
         expects = TypeAdapter(dict[str, Expects]).validate_python(header["expects"])
         behaviours = TypeAdapter(dict[str, Behaviour]).validate_python(header["behaviours"])
         scores = _SCORES.validate_python(header.get("scores", []))
-        flat = document.checked(header["graph"], str(path), flat=True)
+        flat = document.check_document(header["graph"], str(path), flat=True)
         missing = {name: home for name, home in header["plugins"].items() if not _have(name, home)}
     except OSError as error:
         raise FlowtexError(f"{path}: {error.strerror}") from None

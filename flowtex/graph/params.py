@@ -70,7 +70,7 @@ def substitute(setting: Setting, scope: Mapping[str, Setting]) -> Setting:
     return Setting(replaced(setting.value), (named(setting.value) or setting).where)
 
 
-def validated(parameter: Parameter, setting: Setting, owner: str) -> Any:
+def validate_setting(parameter: Parameter, setting: Setting, owner: str) -> Any:
     """Return the value that the node gets, or a `PerScale` or `TimesScale` for the planner."""
     value, where = setting.value, f"{setting.where}: {owner}"
     form = _form(value)
@@ -83,16 +83,16 @@ def validated(parameter: Parameter, setting: Setting, owner: str) -> Any:
         if not isinstance(values, list) or not 1 <= len(values) <= MAX_SCALES:
             raise FlowtexError(f"{where}: per_scale takes a list of 1 to {MAX_SCALES} values")
         if not parameter.marked(SCALES):
-            return PerScale(tuple(checked(parameter, each, where) for each in values))
+            return PerScale(tuple(validate_value(parameter, each, where) for each in values))
         value = values
     if parameter.marked(SCALES) and isinstance(value, int | float):
         value = [value]
     if parameter.marked(SCALES) and isinstance(value, list) and len(value) > MAX_SCALES:
         raise FlowtexError(f"{where}: at most {MAX_SCALES} scales")
-    return checked(parameter, value, where)
+    return validate_value(parameter, value, where)
 
 
-def checked(parameter: Parameter, value: Any, where: str) -> Any:
+def validate_value(parameter: Parameter, value: Any, where: str) -> Any:
     """Convert one value to the parameter's type, or raise an error that says where it was set."""
     try:
         result = parameter.adapter.validate_python(value)

@@ -18,7 +18,7 @@ _REFERENCE = {"type": "string", "pattern": r"^\$", "description": "A parameter o
 def graph_schema(nodes: Iterable[Node]) -> Schema:
     nodes = list(nodes)
     uses: list[Schema] = [
-        {"const": node.name, "description": manual.summary(node)} for node in nodes
+        {"const": node.name, "description": manual.node_summary(node)} for node in nodes
     ]
     uses += [{"enum": list(shipped())}, {"type": "string", "pattern": r"\.(ya?ml|ftx)$"}]
     entry = _object(

@@ -69,7 +69,7 @@ def parse(text: bytes | str, name: str) -> Any:
         raise FlowtexError(f"{name}: not YAML text in UTF-8: {cause}") from None
 
 
-def located(data: Any, name: str) -> Any:
+def with_locations(data: Any, name: str) -> Any:
     """Copy Python data, and make every mapping a `Located`. Its places are like `name['nodes']`."""
     counter = itertools.count(1)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from flowtex.errors import FlowtexError
 from flowtex.io.image import Class, Legend
-from flowtex.io.legend import folded
+from flowtex.io.legend import name_key
 from flowtex.io.sources.record import parse_colour
 from flowtex.io.text import Spreadsheet, find_sheet, read_text
 
@@ -176,7 +176,7 @@ def _headings(lines: list[str]) -> int:
     numbered = [bool(_with_id(line)) for line in lines]
     if sum(numbered) > 1 and all(numbered[numbered.index(True) :]):
         return numbered.index(True)
-    titles = [bool(_HEADING.fullmatch(folded(line))) for line in lines]
+    titles = [bool(_HEADING.fullmatch(name_key(line))) for line in lines]
     return titles.index(False) if not all(titles) else 0
 
 
@@ -194,7 +194,7 @@ def _listed(entries: list[tuple[str, int, str]], file: str | None) -> ClassList:
     numbered = len(with_ids) == len(entries) > 0
     if numbered:
         entries = with_ids
-    elif entries and folded(entries[0][2].partition("#")[0].strip(" ,;")) in _NO_CLASS:
+    elif entries and name_key(entries[0][2].partition("#")[0].strip(" ,;")) in _NO_CLASS:
         entries, numbered = [(where, n - 1, text) for where, n, text in entries], True
     elif len(with_ids) > max(1, len(entries) / 2):
         where, _, text = next(entry for entry in entries if not _with_id(entry[2]))
@@ -205,7 +205,7 @@ def _listed(entries: list[tuple[str, int, str]], file: str | None) -> ClassList:
 
 
 def _real(classes: Legend) -> Legend:
-    return {n: each for n, each in classes.items() if folded(each.name) not in _NO_CLASS}
+    return {n: each for n, each in classes.items() if name_key(each.name) not in _NO_CLASS}
 
 
 def _classes(entries: list[tuple[str, int, str]]) -> dict[int, Class]:
@@ -216,7 +216,7 @@ def _classes(entries: list[tuple[str, int, str]]) -> dict[int, Class]:
         new = Class(found[1], parse_colour(found[2])) if found else Class(text)
         if label in classes:
             raise FlowtexError(f"{where}: the id {label} is already '{classes[label].name}'.")
-        if (earlier := ids.setdefault(folded(new.name), label)) != label:
+        if (earlier := ids.setdefault(name_key(new.name), label)) != label:
             raise FlowtexError(
                 f"{where}: '{new.name}' is already the name of class {earlier}. "
                 "Give each class its own name."

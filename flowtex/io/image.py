@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from flowtex.contract.window import Box
-from flowtex.io.shared import Shared
+from flowtex.io.shared import StackMemo
 from flowtex.io.units import Length, unit_named
 
 Transform = tuple[float, float, float, float, float, float]
@@ -139,7 +139,7 @@ class ReadOptions:
     """The position along each axis that `--plane` names."""
     stack: Stack = ()
     """The axes of `plane` along which every plane is being read in turn."""
-    shared: Shared | None = field(default=None, compare=False, repr=False)
+    shared: StackMemo | None = field(default=None, compare=False, repr=False)
     """What the planes of `stack` find out only once."""
     axes: str | None = None
     """A letter for each axis, such as `yxc`, overrules the names in the file."""
@@ -204,7 +204,7 @@ class ImageInfo:
     """Whether it holds labels whose ids are known to number objects."""
     stack: Stack = ()
     """The axes along which it is one of many planes that are read in turn."""
-    shared: Shared | None = field(default=None, compare=False, repr=False)
+    shared: StackMemo | None = field(default=None, compare=False, repr=False)
 
     @property
     def box(self) -> Box:

@@ -54,7 +54,7 @@ def _for_nodes(spare: int, dtype: np.dtype, masked: bool, patch: Patch) -> Patch
     return Patch(ids if patch.valid is None else ids * patch.valid, patch.valid if masked else None)
 
 
-def traded(labels: Any, spare: int) -> Any:
+def swap_with_zero(labels: Any, spare: int) -> Any:
     """Return a NumPy or Dask array of unsigned ids, with 0 and `spare` exchanged."""
     if not spare:
         return labels
@@ -62,7 +62,7 @@ def traded(labels: Any, spare: int) -> Any:
     return np.bitwise_xor(labels, either * labels.dtype.type(spare))
 
 
-def folded(name: str) -> str:
+def name_key(name: str) -> str:
     """Return one text for every way of typing a name, in any case, spacing and Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
@@ -73,7 +73,7 @@ def has_names(legend: Legend) -> bool:
 
 
 def is_background_name(name: str) -> bool:
-    return folded(name) in ("background", "back ground", "bg", "none", "nothing")
+    return name_key(name) in ("background", "back ground", "bg", "none", "nothing")
 
 
 def zero_is_background(legend: Legend) -> bool:

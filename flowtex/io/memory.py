@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from typing import Any
 
 
-class Recent:
+class LRUCache:
     """A cache of values whose sizes add up to at most `limit`. Threads may share it."""
 
     def __init__(self, limit: int) -> None:
@@ -40,7 +40,7 @@ class Recent:
 
 
 DECODED_BYTES = 64_000_000
-decoded = Recent(DECODED_BYTES)
+decoded = LRUCache(DECODED_BYTES)
 """What the readers of all open files decoded last, since neighbouring windows read it again."""
 
 

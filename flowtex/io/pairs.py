@@ -15,7 +15,7 @@ COLUMNS = ("image", "labels")
 MASK = "mask"
 CLASS_LIST = "classes.txt"
 
-Pairs = str | Path | Iterable[tuple[Any, ...]]
+TrainingPairs = str | Path | Iterable[tuple[Any, ...]]
 
 
 def read_pairs(path: str | os.PathLike[str], further: Iterable[str] = ()) -> list[tuple[Any, ...]]:
@@ -42,8 +42,8 @@ def read_pairs(path: str | os.PathLike[str], further: Iterable[str] = ()) -> lis
     return pairs
 
 
-def listed(
-    pairs: Pairs, classes: Classes, further: Iterable[str] = ()
+def pairs_and_classes(
+    pairs: TrainingPairs, classes: Classes, further: Iterable[str] = ()
 ) -> tuple[list[tuple[Any, ...]], ClassList]:
     """Return the pairs and the class names, read from their files if they are not given."""
     if isinstance(pairs, str | Path):

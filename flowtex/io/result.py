@@ -10,7 +10,7 @@ import numpy as np
 from flowtex.contract.object_ids import CLASS_BASE
 from flowtex.contract.window import Box
 from flowtex.io.image import Axis, Legend, Placement, Stack
-from flowtex.io.legend import file_id, for_files, traded, zero_id
+from flowtex.io.legend import file_id, for_files, swap_with_zero, zero_id
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class ResultInfo:
         """Convert a NumPy or Dask array of this result to go with `outward`."""
         if (order := self._class_order()) != sorted(order):
             data = data[..., order, *[slice(None)] * self.dims[::-1].index("class")]
-        return traded(data, zero_id(self.legend)) if self.labels else data
+        return swap_with_zero(data, zero_id(self.legend)) if self.labels else data
 
     def _class_order(self) -> list[int]:
         """List the planes along `class` with class 0 first, or none if the legend is not theirs."""

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-class Shared:
+class StackMemo:
     """A memo for the planes of one stack. Each process has its own copy."""
 
     def __init__(self, token: str = "") -> None:
@@ -38,11 +38,11 @@ class Shared:
         return _in_this_process, (self.token,)
 
 
-def once(shared: Shared | None, key: Hashable, find: Callable[[], T]) -> T:
+def once(shared: StackMemo | None, key: Hashable, find: Callable[[], T]) -> T:
     """Call `find` once for all the planes of a stack or, with no stack, every time."""
     return shared.get(key, find) if shared else find()
 
 
 @lru_cache(maxsize=2)
-def _in_this_process(token: str) -> Shared:
-    return Shared(token)
+def _in_this_process(token: str) -> StackMemo:
+    return StackMemo(token)

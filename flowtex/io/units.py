@@ -92,7 +92,7 @@ class Length(NamedTuple):
         return f"{self.value:.15g}{SYMBOLS.get(self.unit or '', self.unit or '')}"
 
 
-class Area(NamedTuple):
+class StatedArea(NamedTuple):
     value: float
     unit: str | None = None
     """The unit of a square's side, or None for pixels."""

@@ -20,7 +20,7 @@ from flowtex.plan.steps import GROUPS, Program, extent
 from flowtex.run import sampling
 from flowtex.run.job import Job
 from flowtex.run.session import Session
-from flowtex.store.inputs import Input
+from flowtex.store.inputs import PlaneInput
 from flowtex.store.volumes import AnyInput, joined
 
 EXAMPLE_SIDE = 256
@@ -58,7 +58,9 @@ def held_bytes(job: Job) -> int:
     return EXAMPLE_BYTES + 2 * labelled.SIDE**2 * 4 * band_count(job)
 
 
-def made_up(session: Session, jobs: Sequence[Job], folds: Folds, effort: Effort) -> Iterator[Job]:
+def augmented_jobs(
+    session: Session, jobs: Sequence[Job], folds: Folds, effort: Effort
+) -> Iterator[Job]:
     """Yield further images. In a graph that cross-validates, each is made of one fold's labels."""
     by_fold = any(node.takes_groups for node in jobs[0].plan.nodes)
     batches = np.unique(folds.of_cells).tolist() if by_fold else [None]
@@ -100,7 +102,7 @@ def _job_of(session: Session, like: Job, made: Example, groups: GroupMap) -> Job
 def _input(session: Session, like: Job, array: np.ndarray) -> AnyInput:
     """Make an input of a `(channel, z, y, x)` array. Only a preview keeps it in memory."""
     sources = (open_image(plane, ReadOptions(axes="cyx")) for plane in array.swapaxes(0, 1))
-    planes = [Input.of(source, session.cache) for source in sources]
+    planes = [PlaneInput.of(source, session.cache) for source in sources]
     if like.plan.layout.keeps_features:
         return joined([replace(plane, local=True) for plane in planes], like.plan.in_volume)
     session.hold(copy.key for plane in planes for copy in plane.copies)
@@ -171,7 +173,7 @@ def _even_part(place: int, size: int, most: int) -> tuple[int, int]:
 def _in_turns(cells: np.ndarray, spacing: int, seed: int) -> np.ndarray:
     """Shuffle one cell of each class from each square of `spacing` cells. Classes take turns."""
     layers = cells["image"] + (cells["plane"].astype(np.int64) << 32)
-    hashes = sampling.hashed(seed, layers, cells["row"], cells["column"])
+    hashes = sampling.hash_coordinates(seed, layers, cells["row"], cells["column"])
     order = np.argsort(hashes, kind="stable")
     cells = cells[order]
     keys = [cells["label"], layers[order], cells["row"] // spacing, cells["column"] // spacing]

@@ -29,7 +29,7 @@ class Miss(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Training:
+class TrainingReport:
     """What training found."""
 
     pixels: Mapping[int, int]

@@ -149,7 +149,7 @@ def pixel_counts(regions: Sequence[Region]) -> dict[int, int]:
     return dict(sorted(counts.items()))
 
 
-def bounded(
+def limit_regions(
     regions: Sequence[Region],
     seed: int,
     areas: Sequence[int],
@@ -161,7 +161,7 @@ def bounded(
     corners = np.array([(layer, top // SIDE, left // SIDE) for layer, top, left in places]).T
     area: dict[int, int] = defaultdict(int)
     kept, total = [], 0
-    for index in np.argsort(sampling.hashed(seed, *corners)):
+    for index in np.argsort(sampling.hash_coordinates(seed, *corners)):
         region = regions[index]
         if total < least or any(area[label] < class_pixels for label in region.pixels):
             kept.append(index)

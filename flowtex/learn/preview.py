@@ -15,7 +15,7 @@ from flowtex.learn.effort import FULL, PREVIEW
 from flowtex.learn.training import trained_fits
 from flowtex.learn.training_set import TrainingSet, training_set
 from flowtex.plan.plan import Plan
-from flowtex.plan.steps import needs
+from flowtex.plan.steps import dependencies
 from flowtex.run.job import Job, with_values
 from flowtex.run.session import Session
 
@@ -110,7 +110,7 @@ def _without_steady(plan: Plan) -> Plan | None:
 
 def _reads_answers(plan: Plan) -> bool:
     above = (ref for name in trained_fits(plan) for ref in plan.steps[name].needs)
-    return not needs(plan.steps, above).isdisjoint(trained_fits(plan))
+    return not dependencies(plan.steps, above).isdisjoint(trained_fits(plan))
 
 
 def _are_alike(new: TrainingSet, old: TrainingSet) -> bool:

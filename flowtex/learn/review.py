@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from flowtex.learn import scoring, training
-from flowtex.learn.findings import Training, misses
+from flowtex.learn.findings import TrainingReport, misses
 from flowtex.learn.labelled import Selection
 from flowtex.learn.training_set import TrainingSet
 from flowtex.plan.plan import Plan
@@ -17,10 +17,10 @@ FEW_PIXELS = 100
 FEW_OBJECTS = 5
 
 
-def review(session: Session, given: TrainingSet, *, holdout: bool) -> Training:
+def review(session: Session, given: TrainingSet, *, holdout: bool) -> TrainingReport:
     learned = given.learned.values()
     notices = tuple(each.attrs["notice"] for each in learned if "notice" in each.attrs)
-    found = Training(given.pixels, _too_few(given), notices=notices)
+    found = TrainingReport(given.pixels, _too_few(given), notices=notices)
     if scored := next((each for each in learned if {"objects", "held_out"} <= each.keys()), None):
         return _by_objects(given, scored, notices, holdout)
     if holdout and scoring.program_of(given.jobs[0]):
@@ -30,7 +30,7 @@ def review(session: Session, given: TrainingSet, *, holdout: bool) -> Training:
 
 def _by_objects(
     given: TrainingSet, value: xr.Dataset, notices: tuple[str, ...], holdout: bool
-) -> Training:
+) -> TrainingReport:
     """Return the findings of a learner that has scored itself on held-out objects.
 
     Its value has the ids of its `classes`, how many `objects` each has, and a confusion matrix.
@@ -42,7 +42,7 @@ def _by_objects(
         for label in sorted({*given.legend, *given.pixels})
         if objects.get(label, 0) < FEW_OBJECTS
     }
-    found = Training(objects, too_few, notices=notices, unit="objects")
+    found = TrainingReport(objects, too_few, notices=notices, unit="objects")
     if not (holdout and counts.any()):
         return found
     table = Confusion(ids[counts.any(1)], ids, counts[counts.any(1)])
@@ -68,7 +68,7 @@ def _too_few(given: TrainingSet) -> dict[int, str]:
     return dict(sorted(causes.items()))
 
 
-def _scored(session: Session, given: TrainingSet, found: Training) -> Training:
+def _scored(session: Session, given: TrainingSet, found: TrainingReport) -> TrainingReport:
     """Add to `found` the held-out score and the classes that are mostly missed."""
     regions, folds = given.regions, given.folds
     if classes := folds.spread_classes():

@@ -15,10 +15,10 @@ from flowtex.learn.training_set import TrainingSet
 from flowtex.plan.fits import TABLE_BYTES, Fit, Sampling
 from flowtex.plan.plan import Plan
 from flowtex.plan.stages import FIT_TILE_BYTES, SMALL_PIXELS
-from flowtex.plan.steps import GROUPS, Step, extent, needs
+from flowtex.plan.steps import GROUPS, Step, dependencies, extent
 from flowtex.run import fitting, passes, sampling
-from flowtex.run.job import Job, largest_of, sharing
-from flowtex.run.passes import Pass, Windows
+from flowtex.run.job import Job, largest_of, with_shared_fits
+from flowtex.run.passes import JobBoxes, Pass
 from flowtex.run.run import Run
 from flowtex.run.session import Session
 
@@ -68,7 +68,7 @@ class TrainingRun(Run):
         places = [[each.image, str(each.box)] for each in given.regions]
         picking = digest(given.effort, labels, places, plan.graph.as_data(), code)
         more = {name: picking if name in plan.following_labels else given.effort for name in names}
-        super().__init__(session, sharing(given.jobs, names, more), names, quiet=True)
+        super().__init__(session, with_shared_fits(given.jobs, names, more), names, quiet=True)
         self.given, self._made_up = given, list[Region]()
 
     def passes(self, wanted: Iterable[Ref] | None = None) -> list[Pass]:
@@ -77,7 +77,7 @@ class TrainingRun(Run):
             making_up = Pass(
                 "making up examples", self._make_up, 1, 0, held=examples.held_bytes(job)
             )
-            listed.insert(len(passes.copying(self.jobs)), making_up)
+            listed.insert(len(passes.copy_passes(self.jobs)), making_up)
         if self.given.regions and (program := scoring.program_of(job)):
             size = passes.size_of([(each.image, each.box) for each in self.given.regions])
             size = passes.piece_size(job, program, size)
@@ -97,7 +97,7 @@ class TrainingRun(Run):
         of_labels = work.count and work.source == "labels"
         return "learning the classes" if of_labels else "fitting to the images"
 
-    def windows(self, work: Sampling | Fit, jobs: Sequence[Job]) -> Windows:
+    def windows(self, work: Sampling | Fit, jobs: Sequence[Job]) -> JobBoxes:
         real, cells = self.given.jobs, self.given.folds.cells
         if isinstance(work, Sampling):
             if work.source == "labels":
@@ -112,12 +112,12 @@ class TrainingRun(Run):
             return [(0, box) for box in extent(real[0].shape).tiles(examples.BLOCK_SIDE)]
         return super().windows(work, jobs[: len(real)])
 
-    def points(self, work: Sampling, jobs: Sequence[Job]) -> tuple[np.ndarray, Windows]:
+    def points(self, work: Sampling, jobs: Sequence[Job]) -> tuple[np.ndarray, JobBoxes]:
         if work.source == "image":
             return super().points(work, jobs)
         if work.source == "anywhere":
             count = min(self.given.effort.samples or work.count, work.count)
-            return fitting.picked(self.session, jobs, self._strata(), count)
+            return fitting.pick_points(self.session, jobs, self._strata(), count)
         # Each class's real and made-up pixels take turns, so that neither crowds the other out.
         real, kinds = self._regions(work), []
         for turn, regions in enumerate((real, self._made_up)):
@@ -147,7 +147,9 @@ class TrainingRun(Run):
 
     def _make_up(self) -> None:
         real = list(self.jobs)
-        self.jobs += examples.made_up(self.session, real, self.given.folds, self.given.effort)
+        self.jobs += examples.augmented_jobs(
+            self.session, real, self.given.folds, self.given.effort
+        )
         self._made_up = labelled.find_regions(self.session, self.jobs, len(real))
 
     def _regions(self, work: Sampling) -> Sequence[Region]:
@@ -159,18 +161,18 @@ class TrainingRun(Run):
         images = [extent(job.shape) for job in given.jobs]
         areas = [given.effort.area(each.box, images[each.image]) for each in given.regions]
         seed, each_class = given.plan.graph.seed, most // len(given.pixels)
-        return labelled.bounded(given.regions, seed, areas, each_class, most)
+        return labelled.limit_regions(given.regions, seed, areas, each_class, most)
 
     def _strata(self) -> list[sampling.Stratum]:
         """Return the parts that stand for the whole images, labelled or not."""
         effort, shapes = self.given.effort, [job.shape for job in self.given.jobs]
         pixels = effort.anywhere_pixels
         small = min(SMALL_PIXELS, pixels // min(len(shapes), FEWEST_IMAGES))
-        return sampling.spread(shapes, pixels, small, effort.anywhere_side, effort.margin)
+        return sampling.spread_strata(shapes, pixels, small, effort.anywhere_side, effort.margin)
 
     def _picked(self, regions: Sequence[Region], count: int, *, unlabelled: bool) -> np.ndarray:
         peak, shared = labelled.reading_bytes(self.jobs[0]), (self.jobs, count, unlabelled)
-        return sampling.lowest(self.session.map("", _pick, shared, regions, peak), count)
+        return sampling.lowest_hashes(self.session.map("", _pick, shared, regions, peak), count)
 
 
 def _pick(jobs: Sequence[Job], count: int, unlabelled: bool, region: Region) -> np.ndarray:
@@ -186,7 +188,7 @@ def _pick(jobs: Sequence[Job], count: int, unlabelled: bool, region: Region) -> 
 
 def _refuse_values_of_one_image(plan: Plan, trained: Sequence[str]) -> None:
     for fit in (plan.fits[name] for name in trained if plan.fits[name].count):
-        above = needs(plan.steps, fit.values, [*plan.trained, *map(Ref, trained)])
+        above = dependencies(plan.steps, fit.values, [*plan.trained, *map(Ref, trained)])
         for other in (plan.steps[name] for name in sorted(above)):
             if other.fit == "image" and fit.step.use:
                 raise fit.step.use.mistake(

@@ -65,7 +65,7 @@ def training_set(
     pixels = labelled.pixel_counts(regions)
     _check_classes(pixels, legend, jobs)
     plan = plan_for(tuple(pixels))
-    regions = labelled.bounded(regions, plan.graph.seed, [each.box.area for each in regions])
+    regions = labelled.limit_regions(regions, plan.graph.seed, [each.box.area for each in regions])
     cells = labelled.find_cells(session, jobs, regions)
     return TrainingSet(jobs, effort, regions, NO_FOLDS, pixels, legend).dealt(
         plan, cells, effort.folds

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from flowtex.io.image import Legend
-from flowtex.learn.findings import Training
+from flowtex.learn.findings import TrainingReport
 
 GOOD_RECALL = 0.9
 
@@ -31,7 +31,7 @@ def about_model(name: str, *, replaced: bool) -> str:
     )
 
 
-def verdict(found: Training, classes: Legend) -> str:
+def verdict(found: TrainingReport, classes: Legend) -> str:
     """Give the held-out score, and the class that would gain most from another stroke."""
     scores = found.held_out
     if not scores:
@@ -40,7 +40,7 @@ def verdict(found: Training, classes: Legend) -> str:
     return f"Held-out score: {scores.mean_recall:.1%}{caveat}. {_need(found, classes)}"
 
 
-def _need(found: Training, classes: Legend) -> str:
+def _need(found: TrainingReport, classes: Legend) -> str:
     for label, each in classes.items():
         if not found.pixels.get(label):
             return f"'{each.name}' has no strokes."

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from flowtex.io.image import Class, Legend
 from flowtex.io.labels.strokes import Strokes
-from flowtex.io.legend import folded, zero_id
+from flowtex.io.legend import name_key, zero_id
 from flowtex.io.sinks.palette import colour_of
 
 
@@ -29,11 +29,11 @@ def numbered_alike(each: Sequence[Strokes]) -> list[Strokes]:
         own = {label: new_class(label) for label in strokes.pixels} | dict(strokes.known)
         changes = {}
         for label, known in own.items():
-            ids = {folded(other.name): n for n, other in classes.items()}
+            ids = {name_key(other.name): n for n, other in classes.items()}
             if known.zero and zero_id(classes):
                 changes[label] = zero_id(classes)
-            elif folded(known.name) in ids:
-                changes[label] = ids[folded(known.name)]
+            elif name_key(known.name) in ids:
+                changes[label] = ids[name_key(known.name)]
             elif label not in classes or not is_named(label, classes[label]):
                 classes[label] = known
             elif is_named(label, known):

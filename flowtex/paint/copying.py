@@ -13,7 +13,7 @@ from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io.image import ImageInfo, ReadOptions, Source, planes_of
 from flowtex.io.labels import check_by_plane, open_labels
-from flowtex.io.labels.strokes import SIDE, Plane, Strokes
+from flowtex.io.labels.strokes import SIDE, PlaneIndex, Strokes
 from flowtex.io.sources.location import Location
 from flowtex.paint.classes import is_named, new_class
 from flowtex.paint.stroke_set import StrokeSet
@@ -64,7 +64,7 @@ def copy_labels(
         note(f"copied {given[n]} into {strokes.path(n)}")
 
 
-def _each_plane(image: ImageInfo) -> dict[Plane, ImageInfo]:
+def _each_plane(image: ImageInfo) -> dict[PlaneIndex, ImageInfo]:
     """Return the headers of all the planes of a stack, given one of them."""
     known = dict(image.placement.plane)
     return {
@@ -75,7 +75,7 @@ def _each_plane(image: ImageInfo) -> dict[Plane, ImageInfo]:
     }
 
 
-def _underlaid(strokes: Strokes, plane: Plane, labels: Source) -> Strokes:
+def _underlaid(strokes: Strokes, plane: PlaneIndex, labels: Source) -> Strokes:
     """Return the strokes with `labels` wherever nothing is painted."""
     for box, ids in _parts(labels):
         if ids.any():

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from flowtex.contract.window import Box, cells
-from flowtex.io.labels.strokes import Plane, Strokes
+from flowtex.io.labels.strokes import PlaneIndex, Strokes
 from flowtex.paint.predictor import Predictor, pixels_of
 from flowtex.paint.sections import Section, Subimage
 from flowtex.paint.worker import Activity
@@ -24,7 +24,7 @@ APART = 96
 
 class Place(NamedTuple):
     image: int
-    frame: Plane
+    frame: PlaneIndex
     voxel: tuple[int, int, int]
     """Its z, y and x."""
     doubt: float

@@ -12,7 +12,7 @@ from pydantic import PositiveFloat, PydanticUserError, TypeAdapter, ValidationEr
 
 from flowtex.api.pipeline import Pipeline, load
 from flowtex.contract.fingerprint import files_imported_by
-from flowtex.contract.manual import summary
+from flowtex.contract.manual import node_summary
 from flowtex.contract.node import Node
 from flowtex.contract.signature import Parameter
 from flowtex.errors import FlowtexError
@@ -138,7 +138,7 @@ def node_fields(graph: Graph, name: str) -> list[Field]:
 def _node_field(name: str, value: Any, node: Node, key: str) -> Field:
     """A node's docstring explains a parameter in the indented lines under its name."""
     found = re.search(rf"(?m)^(?:\w+, )*{key}(?:, \w+)*\n((?: .*\n?)+)", node.__doc__ or "")
-    about = " ".join(found[1].split()) if found else f"Of {node.name}: {summary(node)}"
+    about = " ".join(found[1].split()) if found else f"Of {node.name}: {node_summary(node)}"
     return _field(name, value, node.parameters[key])._replace(about=about)
 
 

@@ -13,7 +13,7 @@ from skimage.segmentation import find_boundaries
 
 from flowtex.api.pipeline import Pipeline, load
 from flowtex.contract.window import Box
-from flowtex.io.labels.strokes import SIDE, Plane, Strokes
+from flowtex.io.labels.strokes import SIDE, PlaneIndex, Strokes
 from flowtex.paint.crops import Crop
 from flowtex.paint.predictor import Predictor
 from flowtex.paint.project_file import KEPT_OPTIONS, ObjectSettings
@@ -54,7 +54,7 @@ class FoundObjects:
         radius = np.hypot(*(voxels - middle).T[1:]).max()
         return tuple(np.add(middle, (box.front, box.top, box.left)).tolist()), int(radius) + 4
 
-    def outlines(self, section: Section, plane: Plane) -> tuple[Crop, np.ndarray] | None:
+    def outlines(self, section: Section, plane: PlaneIndex) -> tuple[Crop, np.ndarray] | None:
         """Return the objects' outlines on a plane, with their kinds as ids, if it cuts the part."""
         cut = section.subimage(plane, section.box)
         shared = cut.box & self.part.box

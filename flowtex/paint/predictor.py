@@ -15,9 +15,9 @@ from flowtex.api.pipeline import Pipeline
 from flowtex.api.training import aspect_of_all
 from flowtex.graph.graph import Graph
 from flowtex.io.labels.strokes import Strokes
-from flowtex.io.legend import traded
-from flowtex.io.memory import Recent
-from flowtex.learn.findings import Training
+from flowtex.io.legend import swap_with_zero
+from flowtex.io.memory import LRUCache
+from flowtex.learn.findings import TrainingReport
 from flowtex.paint.graphs import GraphChoice
 from flowtex.paint.reader import ImageReader
 from flowtex.paint.sections import Subimage
@@ -43,11 +43,11 @@ class Predictor:
     def __init__(self, worker: Worker) -> None:
         self.worker = worker
         self.setup: Setup | None = None
-        self.score: Training | None = None
+        self.score: TrainingReport | None = None
         """The score of the present fit, once `complete` has been called."""
         self.strokes: tuple[Strokes, ...] = ()
         """The present fit learned from these strokes. It is empty if there is no fit."""
-        self.results = Recent(KEPT_BYTES)
+        self.results = LRUCache(KEPT_BYTES)
         """What was computed from the present fit is kept here, for another class or plane."""
         self.chosen: Pipeline
         self.pipeline: Pipeline
@@ -143,13 +143,15 @@ class Predictor:
         return {axis.name: part.frame[n] for n, axis in axes if n != part.z_axis} or None
 
     def _forget(self) -> None:
-        self.score, self.results = None, Recent(KEPT_BYTES)
+        self.score, self.results = None, LRUCache(KEPT_BYTES)
 
 
 def voxels_of(array: xr.DataArray, part: Subimage) -> np.ndarray:
     """Return one raster of a prediction as `(z, y, x)` cells. Labels get the painted ids."""
     values = array.values.reshape(len(part.box.planes), *array.shape[-2:])
-    return traded(values, array.attrs.get("nodata", 0)) if values.dtype.kind == "u" else values
+    return (
+        swap_with_zero(values, array.attrs.get("nodata", 0)) if values.dtype.kind == "u" else values
+    )
 
 
 def pixels_of(array: xr.DataArray, part: Subimage) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from flowtex.contract.window import Box, cells
-from flowtex.io.labels.strokes import Plane, Strokes
+from flowtex.io.labels.strokes import PlaneIndex, Strokes
 from flowtex.paint import doubt
 from flowtex.paint.crops import Crop
 from flowtex.paint.graphs import showable
@@ -50,7 +50,7 @@ class Request:
     strokes: tuple[Strokes, ...]
     image: int
     section: Section
-    plane: Plane
+    plane: PlaneIndex
     region: Box
     layers: Mapping[str, LayerSource]
     objects: ObjectQuery | None = None

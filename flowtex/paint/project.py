@@ -11,7 +11,7 @@ from flowtex.errors import FlowtexError
 from flowtex.graph import model as model_files
 from flowtex.io.labels.strokes import Grid
 from flowtex.io.legend import for_files
-from flowtex.io.sources.joined import name_of, stem_of
+from flowtex.io.sources.joined import display_name, stem_of
 from flowtex.paint import places, project_file
 from flowtex.paint.graphs import GraphChoice, file_state
 from flowtex.paint.outlines import OutlineSet
@@ -236,7 +236,7 @@ class Project:
     def _open(self, entry: ImageEntry) -> None:
         options = Options.of(**self.options)
         image = ImageReader(entry.image, options, self._cache)
-        grid, name = Grid.of(image.info, options.reading), name_of(entry.image)
+        grid, name = Grid.of(image.info, options.reading), display_name(entry.image)
         own, suffix = (
             (entry.outlines, places.OUTLINES)
             if self.learns_objects

@@ -13,7 +13,7 @@ import numpy as np
 
 from flowtex.contract.window import Box, cells
 from flowtex.errors import FlowtexError
-from flowtex.io.labels.strokes import Plane
+from flowtex.io.labels.strokes import PlaneIndex
 from flowtex.io.sources.pyramid import CLOSE
 from flowtex.paint.crops import Crop
 from flowtex.paint.reader import READ_AT_ONCE, ImageReader, StoredLevel
@@ -36,14 +36,14 @@ class Pyramid:
         self.section, self.reader, self._bands = section, reader, reader.bands
         dtype = reader.info.dtype
         self._dtype = np.dtype(np.float32 if dtype.kind == "f" else dtype.name)
-        self._tiles: dict[tuple[Plane, Crop], _Tile] = {}
+        self._tiles: dict[tuple[PlaneIndex, Crop], _Tile] = {}
 
     def levels(self, bands: int | slice) -> list["Level"]:
         """Return the levels of one band, or of three bands as colours."""
         depth = max(2, (cells(max(self.section.box.shape), THUMBNAIL) - 1).bit_length() + 1)
         return [Level(self, bands, 2**n, self._dtype) for n in range(depth)]
 
-    def read(self, plane: Plane, crop: Crop, bands: int | slice = slice(None)) -> np.ndarray:
+    def read(self, plane: PlaneIndex, crop: Crop, bands: int | slice = slice(None)) -> np.ndarray:
         """Return what is known of a crop. The rest is black."""
         pixels = np.zeros((len(self._bands), *crop.cells.shape), self._dtype)[bands]
         tiles = {own: tile for (at, own), tile in self._tiles.copy().items() if at == plane}
@@ -55,7 +55,7 @@ class Pyramid:
             crop.paste(pixels, own, tiles[own].pixels[bands])
         return pixels
 
-    def fetch(self, plane: Plane, crop: Crop) -> Iterator[None]:
+    def fetch(self, plane: PlaneIndex, crop: Crop) -> Iterator[None]:
         """Read what is missing of a crop, pausing after each part."""
         wanted = self._crops(crop)
         for own in wanted:
@@ -75,14 +75,14 @@ class Pyramid:
         around = crop.cells.aligned(TILE) & self.section.box.coarsened(crop.stride)
         return [Crop(tile, crop.stride) for tile in around.tiles(TILE)]
 
-    def _forget(self, spared: set[tuple[Plane, Crop]]) -> None:
+    def _forget(self, spared: set[tuple[PlaneIndex, Crop]]) -> None:
         """Drop cached cells, the finest and oldest first, as those are quickest to read again."""
         size = sum(tile.pixels.nbytes for tile in self._tiles.values())
         for key in sorted(self._tiles, key=lambda key: key[1].stride):
             if size > KEPT_BYTES and key not in spared:
                 size -= self._tiles.pop(key).pixels.nbytes
 
-    def _best(self, plane: Plane, stride: int) -> StoredLevel:
+    def _best(self, plane: PlaneIndex, stride: int) -> StoredLevel:
         """Return the coarsest level that is fine enough."""
         if (section := self.section).name != XY:
             return StoredLevel(partial(section.read, self.reader.read, plane), section.box, (1, 1))

@@ -13,14 +13,14 @@ from flowtex.api.planes import with_stated_spacing
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io.image import ImageInfo, Patch, ReadOptions, sample_boxes
-from flowtex.io.labels.strokes import Plane
-from flowtex.io.shared import Shared
+from flowtex.io.labels.strokes import PlaneIndex
+from flowtex.io.shared import StackMemo
 from flowtex.io.sources import open_image
 from flowtex.io.sources.axes import StackError
 from flowtex.io.sources.raster import RGB
 from flowtex.paint.sections import Section
 from flowtex.store.cache import Cache
-from flowtex.store.inputs import Input
+from flowtex.store.inputs import PlaneInput
 from flowtex.view.pictures import value_range
 
 READ_AT_ONCE = 1024
@@ -48,7 +48,7 @@ class ImageReader:
             self.info: ImageInfo = open_image(name, self._reading).info
         except StackError as error:
             stack = with_stated_spacing(error.stack, options)
-            self._reading = replace(self._reading, stack=stack, shared=Shared())
+            self._reading = replace(self._reading, stack=stack, shared=StackMemo())
             first = {axis.name: 0 for axis in stack}
             self.info = open_image(name, self._reading_at(first)).info
         self.section = Section.of(self.info)
@@ -66,7 +66,7 @@ class ImageReader:
         low, high = self.limits[0]
         self.is_dark = bool(sample.size and np.median(sample[:3]) < low + DARK * (high - low))
 
-    def read(self, plane: Plane, box: Box) -> np.ndarray:
+    def read(self, plane: PlaneIndex, box: Box) -> np.ndarray:
         """Return all the channels of a box on a stored plane."""
         return self._input(plane).read(box).pixels
 
@@ -78,21 +78,21 @@ class ImageReader:
     def _reading_at(self, place: dict[str, int]) -> ReadOptions:
         return replace(self._reading, plane={**self._reading.plane, **place})
 
-    def _open(self, plane: Plane, level: int | None = None) -> Input:
+    def _open(self, plane: PlaneIndex, level: int | None = None) -> PlaneInput:
         place = {axis.name: n for axis, n in zip(self.info.stack, plane, strict=True)}
         reading = self._reading_at(place)
         if level:
             reading = replace(reading, level=level, pixel_size=None)
-        return Input.of(open_image(self.name, reading), self._cache)
+        return PlaneInput.of(open_image(self.name, reading), self._cache)
 
-    def _levels(self, plane: Plane) -> list[StoredLevel]:
+    def _levels(self, plane: PlaneIndex) -> list[StoredLevel]:
         inputs = [self._input(plane)]
         with suppress(FlowtexError):  # There are no more levels.
             for level in itertools.count(1) if self.info.box.area > READ_AT_ONCE**2 else ():
                 inputs.append(self._open(plane, level))
         return list(map(self._as_level, inputs))
 
-    def _as_level(self, opened: Input) -> StoredLevel:
+    def _as_level(self, opened: PlaneInput) -> StoredLevel:
         own, finest = opened.info.placement.base, self.info.placement.base
         step = own[4] / finest[4], own[0] / finest[0]
         return StoredLevel(lambda box: opened.read(box).pixels, opened.info.box, step)

@@ -8,7 +8,7 @@ import numpy as np
 
 from flowtex.contract.window import Box, Cuboid
 from flowtex.io.image import Axis, ImageInfo, Stack
-from flowtex.io.labels.strokes import SIDE, Plane, Strokes
+from flowtex.io.labels.strokes import SIDE, PlaneIndex, Strokes
 from flowtex.io.units import METRES
 from flowtex.io.volume import depth_axis, spacing_of
 
@@ -21,22 +21,22 @@ _CUT_AXIS = {XY: -3, XZ: -2, YZ: -1}
 class Subimage:
     """This is a cuboid in one frame of an image. A picture counts as a volume of one plane."""
 
-    frame: Plane
+    frame: PlaneIndex
     """The position along each axis of the stack. That along z is 0."""
     box: Cuboid
     z_axis: int | None = None
     """The position of z among the axes of the stack, if the image is a volume."""
 
-    def planes(self) -> Iterator[Plane]:
+    def planes(self) -> Iterator[PlaneIndex]:
         """Yield the stored planes that it lies on."""
         for z in self.box.planes:
             yield tuple(z if axis == self.z_axis else n for axis, n in enumerate(self.frame))
 
-    def holds(self, frame: Plane, voxel: tuple[int, ...]) -> bool:
+    def holds(self, frame: PlaneIndex, voxel: tuple[int, ...]) -> bool:
         spans = zip(voxel, self.box.slices, strict=True)
         return frame == self.frame and all(span.start <= n < span.stop for n, span in spans)
 
-    def read(self, read_plane: Callable[[Plane, Box], np.ndarray]) -> np.ndarray:
+    def read(self, read_plane: Callable[[PlaneIndex, Box], np.ndarray]) -> np.ndarray:
         """Return an array that ends in z, y and x, given the means to read a stored plane."""
         return np.stack([read_plane(plane, self.box.plane) for plane in self.planes()], axis=-3)
 
@@ -97,12 +97,12 @@ class Section:
         across = Axis("zyx"[cut], self.whole.shape[cut], self.voxel[cut], self.unit)
         return tuple(across if n == self.z_axis else axis for n, axis in enumerate(self.stored))
 
-    def frame(self, plane: Plane) -> Subimage:
+    def frame(self, plane: PlaneIndex) -> Subimage:
         """Return the whole picture or volume that a plane belongs to."""
         position = tuple(0 if axis == self.z_axis else n for axis, n in enumerate(plane))
         return Subimage(position, self.whole, self.z_axis)
 
-    def subimage(self, plane: Plane, box: Box) -> Subimage:
+    def subimage(self, plane: PlaneIndex, box: Box) -> Subimage:
         """Return where a box on one of its planes lies in the image."""
         n = 0 if self.z_axis is None else plane[self.z_axis]
         cuboids = {
@@ -112,7 +112,9 @@ class Section:
         }
         return replace(self.frame(plane), box=cuboids[self.name])
 
-    def locate(self, frame: Plane, voxel: tuple[int, ...]) -> tuple[Plane, tuple[int, int]]:
+    def locate(
+        self, frame: PlaneIndex, voxel: tuple[int, ...]
+    ) -> tuple[PlaneIndex, tuple[int, int]]:
         """Return the plane, and the row and column, at which a voxel's z, y and x are seen."""
         cut = voxel[_CUT_AXIS[self.name]]
         plane = tuple(cut if axis == self.z_axis else n for axis, n in enumerate(frame))
@@ -123,12 +125,12 @@ class Section:
         return voxels.squeeze(_CUT_AXIS[self.name])
 
     def read(
-        self, read_plane: Callable[[Plane, Box], np.ndarray], plane: Plane, box: Box
+        self, read_plane: Callable[[PlaneIndex, Box], np.ndarray], plane: PlaneIndex, box: Box
     ) -> np.ndarray:
         """Return a box on one of its planes, given the means to read a stored plane."""
         return self.flat(self.subimage(plane, box).read(read_plane))
 
-    def painted(self, strokes: Strokes, plane: Plane, box: Box, ids: np.ndarray) -> Strokes:
+    def painted(self, strokes: Strokes, plane: PlaneIndex, box: Box, ids: np.ndarray) -> Strokes:
         """Return the strokes with `ids` in a box on one of its planes."""
         part = self.subimage(plane, box)
         voxels = np.expand_dims(ids, _CUT_AXIS[self.name])
@@ -136,7 +138,7 @@ class Section:
             strokes = strokes.painted(stored, part.box.plane, own)
         return strokes
 
-    def painted_planes(self, strokes: Strokes, plane: Plane) -> np.ndarray:
+    def painted_planes(self, strokes: Strokes, plane: PlaneIndex) -> np.ndarray:
         """Count the painted pixels on each plane along the `main_axis`, through `plane`."""
         axis = self.main_axis
         counts = np.zeros(self.stack[axis].size + SIDE, int)

@@ -10,7 +10,7 @@ import numpy as np
 
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
-from flowtex.io.labels.strokes import DTYPE, SIDE, Grid, Plane, Square, Strokes
+from flowtex.io.labels.strokes import DTYPE, SIDE, Grid, PlaneIndex, Square, Strokes
 from flowtex.paint.crops import Crop
 from flowtex.paint.sections import XY, Section
 
@@ -23,7 +23,7 @@ LARGEST_EDIT = 4096**2
 @dataclass(frozen=True)
 class StrokeBuffer:
     section: Section
-    plane: Plane
+    plane: PlaneIndex
     crop: Crop
     ids: np.ndarray
     """The brush paints on this array."""
@@ -31,7 +31,7 @@ class StrokeBuffer:
     """This is what `ids` held when the strokes were last brought up to date."""
 
     @classmethod
-    def of(cls, strokes: Strokes, section: Section, plane: Plane, view: Box) -> Self:
+    def of(cls, strokes: Strokes, section: Section, plane: PlaneIndex, view: Box) -> Self:
         whole, seen = section.box, Crop.over(view)
         crop = Crop(seen.cells.grown(MARGIN) & whole.coarsened(seen.stride), seen.stride)
         if (entire := Crop.over(whole)).stride == crop.stride:
@@ -44,7 +44,7 @@ class StrokeBuffer:
             ids = _shrunk(Strokes("", Grid(*whole.shape)).painted((), box, cut), (), crop)
         return cls(section, plane, crop, ids, ids.copy())
 
-    def covers(self, plane: Plane, view: Box) -> bool:
+    def covers(self, plane: PlaneIndex, view: Box) -> bool:
         covered = view & self.crop.box == view
         return covered and (plane, Crop.over(view).stride) == (self.plane, self.crop.stride)
 
@@ -86,7 +86,7 @@ def _enlarged(cells: np.ndarray, factor: int) -> np.ndarray:
     return cells.repeat(factor, 0).repeat(factor, 1)
 
 
-def _shrunk(strokes: Strokes, plane: Plane, crop: Crop) -> np.ndarray:
+def _shrunk(strokes: Strokes, plane: PlaneIndex, crop: Crop) -> np.ndarray:
     """Shrink by taking each cell's highest id, so that no stroke is too thin to be seen."""
     ids = np.zeros(crop.cells.shape, DTYPE)
     for (row, column), square in strokes.planes.get(plane, {}).items():

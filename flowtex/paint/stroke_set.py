@@ -9,7 +9,7 @@ from typing import Self
 from flowtex.errors import FlowtexError
 from flowtex.io.image import Colour, Legend
 from flowtex.io.labels.strokes import Grid, Strokes
-from flowtex.io.legend import folded, for_files, for_nodes, zero_id
+from flowtex.io.legend import for_files, for_nodes, name_key, zero_id
 from flowtex.io.sinks.palette import colour_of
 from flowtex.paint.classes import free_id, is_named, new_class, numbered_alike
 from flowtex.paint.places import same_pixels
@@ -130,9 +130,9 @@ class StrokeSet:
         classes, passed_over = dict(for_files(self.classes)), []
         for label, each in listed.items():
             old = classes.get(label, new_class(label))
-            if folded(old.name) == folded(each.name):
+            if name_key(old.name) == name_key(each.name):
                 continue
-            taken = folded(each.name) in {folded(other.name) for other in classes.values()}
+            taken = name_key(each.name) in {name_key(other.name) for other in classes.values()}
             if taken or is_named(label, old):
                 passed_over.append(each.name)
             else:
@@ -164,7 +164,10 @@ class StrokeSet:
         return {**self.classes, **{n: new_class(n, f"{self.noun} {n}") for n in new}}
 
     def add_class(self) -> int:
-        label, taken = free_id(self.classes), {folded(each.name) for each in self.classes.values()}
+        label, taken = (
+            free_id(self.classes),
+            {name_key(each.name) for each in self.classes.values()},
+        )
         names = (f"{self.noun} {n}" for n in range(label, label + len(taken) + 1))
         added = new_class(label, next(name for name in names if name not in taken))
         self._edit(f"a new {self.noun}", self.by_image, {**self.classes, label: added})
@@ -174,9 +177,9 @@ class StrokeSet:
         """Rename a class. If another class has that name, the two are merged."""
         if not (name := " ".join(name.split())):
             raise FlowtexError("a class needs a name.")
-        others = {folded(each.name): n for n, each in self.classes.items() if n != label}
-        if folded(name) in others:
-            self._renumber(label, others[folded(name)], f"merging two classes into '{name}'")
+        others = {name_key(each.name): n for n, each in self.classes.items() if n != label}
+        if name_key(name) in others:
+            self._renumber(label, others[name_key(name)], f"merging two classes into '{name}'")
         else:
             renamed = replace(self.classes[label], name=name)
             self._edit(f"the name '{name}'", self.by_image, {**self.classes, label: renamed})

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from flowtex.contract.lattice import WINDOW_DIMS
-from flowtex.contract.node import follow
+from flowtex.contract.node import evaluate_rule
 from flowtex.contract.window import Box, Size, cells
 from flowtex.graph.graph import Ref
 from flowtex.plan.steps import Program, Shape, Spec, Step, extent
@@ -63,7 +63,7 @@ def work(step: Step, specs: Specs) -> float:
     return weight * max(sum(specs[ref].pixel_bytes for ref in side) for side in sides) / 4
 
 
-def storing(spec: Spec) -> float:
+def storage_cost(spec: Spec) -> float:
     return STORING * spec.pixel_bytes / 4 + 1  # Each raster has files of its own, too.
 
 
@@ -81,7 +81,7 @@ def pixel_work(program: Program, specs: Specs, size: Size, shape: Shape = ENDLES
         total += CALL * calls + int(work(step, specs) * pixels)
     if len(shape) == 3:
         total += sum(specs[ref].cell_bytes * boxes[ref].area for ref in program.sources)
-    return total / tile.area + sum(storing(specs[ref]) for ref in program.targets)
+    return total / tile.area + sum(storage_cost(specs[ref]) for ref in program.targets)
 
 
 def redundancy(program: Program, specs: Specs, size: Size, shape: Shape) -> float:
@@ -107,7 +107,7 @@ def peak_bytes(program: Program, specs: Specs, size: Size, shape: Shape = ENDLES
             made = step.reads(made, shape).coarsened(step.stride // step.grid, z.stride // z.grid)
         results = {ref: specs[ref].cell_bytes * made.area for ref in step.outputs}
         padded = given if step.halo or step.coarser or step.cell != step.grid_of() else 0
-        scratch = follow(step.node.scratch, step.params) if step.node else 0
+        scratch = evaluate_rule(step.node.scratch, step.params) if step.node else 0
         scratch *= max(given, sum(results.values()))
         if step.makes_windows:
             scratch /= max(len(list(step.lattice_on(shape).among(made))), 1)
@@ -121,7 +121,7 @@ def peak_bytes(program: Program, specs: Specs, size: Size, shape: Shape = ENDLES
     return max(peak, 3 * sum(live.values()))
 
 
-def halved(program: Program, specs: Specs, size: Size, shape: Shape) -> Size:
+def halve_tile(program: Program, specs: Specs, size: Size, shape: Shape) -> Size:
     """Return `size` with its side or its depth halved, whichever adds less work to a pixel."""
     narrower, thinner = Size(size.side // 2, size.depth), Size(size.side, cells(size.depth, 2))
     if size.depth == 1 or size.side <= 64:
@@ -140,7 +140,7 @@ def size_within(
     """Halve `size` until a task takes at most `limit` bytes, or halos leave little to gain."""
     peak = peak_bytes(program, specs, size, shape)
     while peak > limit and (size.side > 64 or size.depth > 1):
-        smaller = halved(program, specs, size, shape)
+        smaller = halve_tile(program, specs, size, shape)
         less = peak_bytes(program, specs, smaller, shape)
         if size.depth == 1 and size.side <= max(shape) and less > 0.8 * peak:
             break

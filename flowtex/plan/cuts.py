@@ -16,7 +16,7 @@ _Room = dict[Hashable, dict[Hashable, int]]
 """The further flow that each link can take, by its start and then its end."""
 
 
-def side_of_least_cut(links: Sequence[Link], source: Hashable, sink: Hashable) -> set[Hashable]:
+def minimum_cut(links: Sequence[Link], source: Hashable, sink: Hashable) -> set[Hashable]:
     """Return the fewest places that can stay with `source`. Its own links must have a price.
 
     This is Edmonds and Karp's method, which sends flow along shortest paths until none has room.

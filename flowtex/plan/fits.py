@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Literal
 
-from flowtex.contract.node import follow
+from flowtex.contract.node import evaluate_rule
 from flowtex.graph.graph import Ref
-from flowtex.plan.steps import Program, Spec, Step, Steps, needs, upstream
+from flowtex.plan.steps import Program, Spec, Step, Steps, dependencies, upstream
 
 IMAGE_SAMPLES = 20_000
 CLASS_SAMPLES = 2_000
@@ -18,7 +18,7 @@ COLUMN_BYTES = 110_000_000
 LEARNER_COPIES = 3
 """What a learner is taken to need, as a multiple of its samples."""
 
-Source = Literal["image", "labels", "anywhere"]
+SampleSource = Literal["image", "labels", "anywhere"]
 """What a learner samples: the image in hand, each class's labels, or whole training images."""
 
 
@@ -35,7 +35,7 @@ class Fit:
     """The samples that a learner gets: of an image, or of each class in training."""
 
     @property
-    def source(self) -> Source:
+    def source(self) -> SampleSource:
         return source_of(self.step)
 
     @property
@@ -54,7 +54,7 @@ class Sampling:
 
     program: Program
     learners: tuple[Step, ...]
-    source: Source
+    source: SampleSource
     count: int
     unlabelled: int
     """Further samples of label 0, which follow the classes' own."""
@@ -64,14 +64,14 @@ class Sampling:
     """The most bytes that its learners take."""
 
 
-def source_of(learner: Step) -> Source:
+def source_of(learner: Step) -> SampleSource:
     assert learner.node
     if learner.fit == "image":
         return "image"
     return "anywhere" if learner.node.anywhere else "labels"
 
 
-def in_order(
+def order_fits(
     steps: Steps, specs: Mapping[Ref, Spec], wanted: Collection[str], classes: int, early: bool
 ) -> list[Sampling | Fit]:
     """Order the `wanted` value steps. Unless `early`, each is put off, so more share a table."""
@@ -112,7 +112,7 @@ def _fit(steps: Steps, step: Step) -> Fit:
         if step.fit != "training" or not maker.values:
             return maker.pointwise
         # A training table mixes images, so what is fitted to each image must come before it.
-        above = needs(steps, maker.values.values(), trained)
+        above = dependencies(steps, maker.values.values(), trained)
         return maker.pointwise and all(steps[name].fit != "image" for name in above)
 
     assert step.node
@@ -120,7 +120,7 @@ def _fit(steps: Steps, step: Step) -> Fit:
     columns = (ref for each in (*chain, step) for ref in each.inputs.values() if not on_table(ref))
     fit = Fit(step, Program.of(steps, columns), tuple(chain))
     default = CLASS_SAMPLES if fit.source == "labels" else IMAGE_SAMPLES
-    return replace(fit, count=follow(step.node.samples, step.params) or default)
+    return replace(fit, count=evaluate_rule(step.node.samples, step.params) or default)
 
 
 def _waits_for(fit: Fit) -> Iterator[tuple[Ref, int]]:

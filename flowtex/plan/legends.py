@@ -9,7 +9,7 @@ from flowtex.graph.graph import TRAINING_LABELS, Ref
 from flowtex.graph.model import Model
 from flowtex.io.image import Class, Legend
 from flowtex.io.labels.zones import Zone
-from flowtex.io.legend import file_id, folded, is_ignored, zero_id, zero_is_background
+from flowtex.io.legend import file_id, is_ignored, name_key, zero_id, zero_is_background
 from flowtex.plan.steps import Spec, Step, Steps
 
 STARRED = "*"
@@ -118,7 +118,7 @@ def _selected(step: Step, legend: Legend) -> Legend:
 
 
 def _ids(classes: Iterable[int | str], legend: Legend) -> tuple[int, ...]:
-    known: dict[int | str, int] = {folded(each.name): label for label, each in legend.items()}
+    known: dict[int | str, int] = {name_key(each.name): label for label, each in legend.items()}
     known |= {file_id(label, legend): label for label in legend}
     ids = []
     for each in classes:
@@ -126,7 +126,7 @@ def _ids(classes: Iterable[int | str], legend: Legend) -> tuple[int, ...]:
             ids += [label for label in legend if is_ignored(label, legend)]
         elif each == BACKGROUND:
             ids += [zero_id(legend)] if zero_is_background(legend) else []
-        elif (label := known.get(each, known.get(folded(str(each))))) is not None:
+        elif (label := known.get(each, known.get(name_key(str(each))))) is not None:
             ids.append(label)
         elif isinstance(each, int) and (each == 0 or not legend) and each < 2**32:
             ids.append(each)

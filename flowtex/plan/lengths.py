@@ -12,7 +12,7 @@ import numpy as np
 from flowtex.contract.ports import LengthWithUnit
 from flowtex.errors import FlowtexError
 from flowtex.graph.graph import Graph, Use
-from flowtex.graph.params import checked
+from flowtex.graph.params import validate_value
 from flowtex.io.ground import Ground
 from flowtex.io.image import ImageInfo
 from flowtex.io.units import Length
@@ -39,7 +39,9 @@ def lengths_in_pixels(graph: Graph, image: ImageInfo) -> dict[tuple[str, str], f
         for name in with_units(use):
             pixels = _in_pixels(parsed_length(use.params[name]), image) / use.pixel
             where = f"{use.params[name]} is {pixels:.4g} pixels of {image.name}"
-            found[use.name, name] = checked(use.node.signature.parameters[name], pixels, where)
+            found[use.name, name] = validate_value(
+                use.node.signature.parameters[name], pixels, where
+            )
     return found
 
 

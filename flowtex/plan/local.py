@@ -14,7 +14,7 @@ from flowtex.errors import FlowtexError
 from flowtex.graph.graph import Ref
 from flowtex.io.ground import Ground
 from flowtex.io.image import ImageInfo, Legend
-from flowtex.io.units import Area
+from flowtex.io.units import StatedArea
 from flowtex.io.volume import spacing_of
 from flowtex.plan.legends import (
     chosen_classes,
@@ -90,7 +90,7 @@ def _coarsened(image: ImageInfo, factor: int) -> ImageInfo:
     return replace(image, height=height, width=width, placement=placement)
 
 
-def _in_pixels(area: Area, image: ImageInfo, ruler: Ground) -> float:
+def _in_pixels(area: StatedArea, image: ImageInfo, ruler: Ground) -> float:
     """Count an area in pixels, or a volume in voxels. On a map, those at its middle are taken."""
     if area.power == 2 and ruler.spacing:
         raise FlowtexError(

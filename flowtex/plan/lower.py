@@ -8,18 +8,18 @@ from typing import Any, Protocol
 import xarray as xr
 
 from flowtex.contract.context import AREA, DROPPED, KEPT
-from flowtex.contract.node import Node, by_axis, follow, in_cells
+from flowtex.contract.node import Node, evaluate_rule, in_cells, rule_as_size
 from flowtex.contract.ports import DIM, SCALES, VALIDITY, LengthWithUnit
 from flowtex.contract.signature import Port
 from flowtex.contract.window import Size, cells
 from flowtex.errors import FlowtexError, suggest
 from flowtex.graph.graph import TRAINING_LABELS, Graph, Ref, Use
 from flowtex.graph.model import Slot
-from flowtex.graph.params import PerScale, TimesScale, checked
-from flowtex.io.units import Area
+from flowtex.graph.params import PerScale, TimesScale, validate_value
+from flowtex.io.units import StatedArea
 from flowtex.plan import windowed
 from flowtex.plan.lengths import parsed_length
-from flowtex.plan.steps import AS_STORED, GROUPS, VALID, Depth, Op, Spec, Step
+from flowtex.plan.steps import AS_STORED, GROUPS, VALID, AxisGeometry, Op, Spec, Step
 
 MAX_HALO = 2048
 MAX_STRIDE = 1024
@@ -36,7 +36,7 @@ class Prober(Protocol):
 
 
 @dataclass(frozen=True)
-class Edge:
+class LoweredEdge:
     """What one of the graph's edges became: a raster or value, or one for each of `scales`."""
 
     refs: tuple[Ref, ...]
@@ -62,9 +62,9 @@ class Lowering:
         self.steps: dict[str, Step] = {}
         self._aspect = aspect
         self.probe, self._graph, self._learned = probe, graph, learned
-        self.edges = {ref: Edge((ref,)) for ref in probe.values}
+        self.edges = {ref: LoweredEdge((ref,)) for ref in probe.values}
         for ref in (*map(Ref, graph.inputs), TRAINING_LABELS, VALID, GROUPS):
-            self.edges[ref] = Edge((self._add(Step(ref.name, "input")),))
+            self.edges[ref] = LoweredEdge((self._add(Step(ref.name, "input")),))
 
     def add_use(self, use: Use) -> None:
         node = use.node
@@ -72,9 +72,9 @@ class Lowering:
         for port, ref in use.live_inputs.items():
             measures = port in node.ports and node.ports[port].intensities
             if measures and ref.name in self._graph.inputs:
-                edges[port] = Edge((self._add(Step(ref.name + AS_STORED, "input")),))
+                edges[port] = LoweredEdge((self._add(Step(ref.name + AS_STORED, "input")),))
             elif use.pixel > 1 and ref.name in self._graph.inputs:
-                edges[port] = Edge((self._coarser_input(use, ref),))
+                edges[port] = LoweredEdge((self._coarser_input(use, ref),))
         if node.kind == "augment":  # It makes up the graph's inputs, wherever it stands.
             self.edges[Ref(use.name)] = edges["image"]
             return
@@ -92,7 +92,7 @@ class Lowering:
                 return edge.refs[0]
             raise FlowtexError(f"{self._graph.name}: '{name}' is a learned value, not an image")
         placed = use and any(
-            step.use is use and step.op == "map" and follow(use.node.grid, step.params)
+            step.use is use and step.op == "map" and evaluate_rule(use.node.grid, step.params)
             for step in self.steps.values()
         )
         grid = self._finest([edge]) if placed or own_grid else PIXEL
@@ -123,7 +123,9 @@ class Lowering:
         step = _own_step(name, "resample", {"in": ref}, PIXEL, use=stored)
         return self._add(replace(step, stride=use.pixel))
 
-    def _add_call(self, use: Use, node: Node, edges: Mapping[str, Edge]) -> dict[str, Edge]:
+    def _add_call(
+        self, use: Use, node: Node, edges: Mapping[str, LoweredEdge]
+    ) -> dict[str, LoweredEdge]:
         """Add the steps for a node's function, or for its `fit`: one, or one a scale."""
         ports = {name: port for name in edges if (port := node.port_for(name, use.node))}
         named = [use.params[n] for n, each in use.node.parameters.items() if each.marked(DIM)]
@@ -140,7 +142,7 @@ class Lowering:
         scales = _scales(use, node, {n: e for n, e in given.items() if n not in whole})
         steps = []
         for index in [None] if scales is None else range(len(scales)):
-            inputs = {n: e if n in whole else Edge((e.at(index),)) for n, e in given.items()}
+            inputs = {n: e if n in whole else LoweredEdge((e.at(index),)) for n, e in given.items()}
             step = self._step(use, node, inputs, index, _params(use, node, scales, index))
             self._add(step)
             steps.append(step)
@@ -187,7 +189,7 @@ class Lowering:
         self,
         use: Use,
         node: Node,
-        given: Mapping[str, Edge],
+        given: Mapping[str, LoweredEdge],
         index: int | None,
         params: dict[str, Any],
     ) -> Step:
@@ -210,7 +212,7 @@ class Lowering:
             step = _placed(step, node, Size(cells(side, use.pixel), depth), aspect / use.pixel)
             step = replace(step, grid=step.grid * use.pixel, stride=step.stride * use.pixel)
             step = windowed.on_windows(step, node) if node.window else step
-        rasters |= {port: Edge((ref,)) for port, ref in self._supplied(use, node).items()}
+        rasters |= {port: LoweredEdge((ref,)) for port, ref in self._supplied(use, node).items()}
         # A sampled pixel keeps its own label and group, where a coarse cell would have another's.
         exact = (TRAINING_LABELS, GROUPS) if node.kind == "learner" else ()
         inputs = {
@@ -219,7 +221,7 @@ class Lowering:
         }
         return replace(step, inputs=inputs)
 
-    def _finest(self, edges: Iterable[Edge]) -> Size:
+    def _finest(self, edges: Iterable[LoweredEdge]) -> Size:
         sizes = [self.probe.specs[ref].cell for edge in edges for ref in edge.refs] or [PIXEL]
         return Size(*map(min, zip(*sizes, strict=True)))
 
@@ -234,19 +236,19 @@ class Lowering:
                 ports[name] = GROUPS
         return ports
 
-    def _joined(self, use: Use, refs: list[Ref], scales: tuple[Any, ...] | None) -> Edge:
+    def _joined(self, use: Use, refs: list[Ref], scales: tuple[Any, ...] | None) -> LoweredEdge:
         """Return one edge from a node's results. A scale dim that it made itself is taken off."""
         if scales is None:
-            return Edge(tuple(refs))
-        slices = [self._sliced(Edge((ref,))).refs for ref in refs]
+            return LoweredEdge(tuple(refs))
+        slices = [self._sliced(LoweredEdge((ref,))).refs for ref in refs]
         if any(len(each) > 1 for each in slices):
             raise use.mistake("it runs once per scale, yet returns several scales each time")
         specs = [self.probe.specs.get(each[0]) for each in slices]
         if len({spec and (spec.dims, spec.sizes, spec.dtype) for spec in specs}) > 1:
             raise use.mistake("its result must have the same dims and sizes at every scale")
-        return Edge(tuple(each[0] for each in slices), scales)
+        return LoweredEdge(tuple(each[0] for each in slices), scales)
 
-    def _sliced(self, edge: Edge) -> Edge:
+    def _sliced(self, edge: LoweredEdge) -> LoweredEdge:
         source = edge.refs[0]
         spec = self.probe.specs.get(source)
         if not spec or "scale" not in spec.dims:
@@ -257,9 +259,9 @@ class Lowering:
             _own_step(f"{source}[{i}]", "pick", {"in": source}, spec.cell, params={"index": i})
             for i in range(count)
         ]
-        return Edge(tuple(map(self._add, picks)), tuple(scales))
+        return LoweredEdge(tuple(map(self._add, picks)), tuple(scales))
 
-    def _whole(self, edge: Edge, grid: Size) -> Ref:
+    def _whole(self, edge: LoweredEdge, grid: Size) -> Ref:
         if edge.scales is None:
             return self._on_grid(edge.refs[0], grid)
         slices, coarser = {}, {}
@@ -279,14 +281,14 @@ class Lowering:
             if own != target:
                 halo, z_halo = (int(new < old) for new, old in zip(target, own, strict=True))
                 step = _own_step(f"{ref}@{_text(target)}", "resample", {"in": ref}, own, halo=halo)
-                z = Depth(own.depth, target.depth, z_halo)
+                z = AxisGeometry(own.depth, target.depth, z_halo)
                 ref, own = self._add(replace(step, stride=target.side, z=z)), target
         return ref
 
 
 def _own_step(name: str, op: Op, inputs: Mapping[str, Ref], grid: Size, **fields: Any) -> Step:
     """Return one of the engine's own steps, whose inputs and result lie on one grid."""
-    z = Depth(grid.depth, grid.depth)
+    z = AxisGeometry(grid.depth, grid.depth)
     return Step(name, op, inputs, grid=grid.side, stride=grid.side, z=z, **fields)
 
 
@@ -294,7 +296,7 @@ def _text(grid: Size) -> str:
     return str(grid.side) if grid.depth == 1 else f"{grid.depth}x{grid.side}"
 
 
-def _scales(use: Use, node: Node, sliced: Mapping[str, Edge]) -> tuple[Any, ...] | None:
+def _scales(use: Use, node: Node, sliced: Mapping[str, LoweredEdge]) -> tuple[Any, ...] | None:
     """Return the scale coordinate that a node runs along, if it has one."""
     own, followed = {}, {}
     for name, parameter in node.signature.parameters.items():
@@ -328,7 +330,7 @@ def _params(
                 raise use.mistake(f"{name} follows the scale, but its input has no scale dim")
         elif isinstance(value, TimesScale):
             where = f"{use.where}: {use.name} ({use.node.name})"
-            params[name] = checked(parameter, value.factor * scales[index], where)
+            params[name] = validate_value(parameter, value.factor * scales[index], where)
         elif isinstance(value, PerScale):
             params[name] = value.values[index]
         elif parameter.marked(SCALES):
@@ -336,9 +338,9 @@ def _params(
     return params
 
 
-def parsed_area(given: Any) -> Area:
+def parsed_area(given: Any) -> StatedArea:
     try:
-        return Area.parse(given)
+        return StatedArea.parse(given)
     except ValueError:
         raise FlowtexError(
             f"{given} is no area. Give a number of pixels, or such as 50um2, 2ha or 50um3."
@@ -355,20 +357,23 @@ def _placed(step: Step, node: Node, finest: Size, aspect: float) -> Step:
             params[name] = min(parsed_length(params[name]).value, 1.0)
     by_plane = aspect == math.inf
     takes_z = node.takes_z(not by_plane)
-    if side := follow(node.grid, params):
+    if side := evaluate_rule(node.grid, params):
         depth = min(finest.depth if by_plane else max(int(side / aspect + 1e-9), 1), side)
         grid = Size(int(side), int(depth))
     else:
         knows_grids = node.lengths or node.signature.window or node.refine
         rules = [
-            by_axis(rule, params, not by_plane) for rule in (node.halo, node.coarsen, node.align)
+            rule_as_size(rule, params, not by_plane)
+            for rule in (node.halo, node.coarsen, node.align)
         ]
         anywhere = knows_grids or (rules == [(0, 0), PIXEL, PIXEL] and not node.window)
         grid = finest if anywhere else Size(1, finest.depth if by_plane else 1)
     cell_depth = aspect * grid.depth if takes_z else None
     params |= {name: in_cells(params[name], grid.side, cell_depth) for name in node.lengths}
-    rules = [by_axis(rule, params, not by_plane) for rule in (node.coarsen, node.halo, node.align)]
-    crops = follow(node.crops, params)
+    rules = [
+        rule_as_size(rule, params, not by_plane) for rule in (node.coarsen, node.halo, node.align)
+    ]
+    crops = evaluate_rule(node.crops, params)
     plane, z = (_along_axis(node, crops, *each) for each in zip(grid, *rules, strict=True))
     return replace(
         step,
@@ -377,17 +382,21 @@ def _placed(step: Step, node: Node, finest: Size, aspect: float) -> Step:
         stride=plane.stride,
         halo=plane.halo,
         align=plane.align,
-        z=z._replace(aspect=aspect * grid.depth / grid.side) if takes_z else Depth(z.grid),
+        z=z._replace(aspect=aspect * grid.depth / grid.side) if takes_z else AxisGeometry(z.grid),
         by_plane=by_plane,
     )
 
 
-def _along_axis(node: Node, crops: bool, grid: int, factor: int, halo: int, align: int) -> Depth:
+def _along_axis(
+    node: Node, crops: bool, grid: int, factor: int, halo: int, align: int
+) -> AxisGeometry:
     if not 0 <= halo <= MAX_HALO:
         raise FlowtexError(f"its halo would be {halo:,} cells; the limit is {MAX_HALO:,}")
     if not 1 <= grid * factor <= MAX_STRIDE:
         raise FlowtexError(f"its grid step would be {grid * factor:,}; the limit is {MAX_STRIDE:,}")
     unit = math.lcm(1 if crops else factor, align)
     if node.refine:
-        return Depth(grid, 1, cells(halo, unit) * unit, align * grid)
-    return Depth(grid, grid * factor, cells(halo, unit) * unit, math.lcm(align, factor) // factor)
+        return AxisGeometry(grid, 1, cells(halo, unit) * unit, align * grid)
+    return AxisGeometry(
+        grid, grid * factor, cells(halo, unit) * unit, math.lcm(align, factor) // factor
+    )

@@ -17,7 +17,7 @@ from flowtex.plan.fits import Fit, Sampling
 from flowtex.plan.legends import legends_of
 from flowtex.plan.lower import Lowering, Prober
 from flowtex.plan.stages import Layout, Stage, Work, with_stages
-from flowtex.plan.steps import GROUPS, Program, Spec, Steps, needs
+from flowtex.plan.steps import GROUPS, Program, Spec, Steps, dependencies
 
 MADE_UP_VOLUME = (17, 512, 512)
 """The usual shape of a volume that an `@augment` node makes up. Tiles that suit a small real volume
@@ -51,9 +51,11 @@ class Plan:
     @cached_property
     def passes(self) -> tuple[Work, ...]:
         """The stages, tables and fits that the outputs need, in running order."""
-        needed = needs(self.steps, [*self.outputs.values(), *self.views.values()], self.trained)
+        needed = dependencies(
+            self.steps, [*self.outputs.values(), *self.views.values()], self.trained
+        )
         values = {n for n in needed if self.steps[n].makes_value and Ref(n) not in self.trained}
-        ordered = fits.in_order(self.steps, self.specs, values, self.classes, self.layout.early)
+        ordered = fits.order_fits(self.steps, self.specs, values, self.classes, self.layout.early)
         rasters = [ref for ref in dict.fromkeys(self.outputs.values()) if ref in self.specs]
         layout, trains = self.layout, any(self.steps[name].fit == "training" for name in values)
         augments = any(use.node.kind == "augment" for use in self.graph.uses.values())

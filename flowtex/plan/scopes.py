@@ -4,14 +4,16 @@ from collections.abc import Iterable
 
 from flowtex.graph.graph import Ref
 from flowtex.plan.plan import Plan
-from flowtex.plan.steps import Step, needs
+from flowtex.plan.steps import Step, dependencies
 
 
 def shared_fits(plan: Plan) -> set[str]:
     """Return the fits to the image that neither describe one frame nor follow one that does."""
     own = {step.name for step in _describing_a_frame(plan)}
     fits = (fit.step for fit in plan.fits.values() if fit.step.fit != "training")
-    return {s.name for s in fits if own.isdisjoint(needs(plan.steps, s.outputs, plan.trained))}
+    return {
+        s.name for s in fits if own.isdisjoint(dependencies(plan.steps, s.outputs, plan.trained))
+    }
 
 
 def check_planes_can_join(plan: Plan) -> None:
@@ -36,7 +38,10 @@ def _describing_a_frame(plan: Plan) -> list[Step]:
         for step in (fit.step for fit in plan.fits.values() if fit.step.op == "reduce")
         if step.name in counted
         or (step.name in looked_up and _takes_window(step))
-        or any(_numbers_objects(steps[name]) for name in needs(steps, step.outputs, plan.trained))
+        or any(
+            _numbers_objects(steps[name])
+            for name in dependencies(steps, step.outputs, plan.trained)
+        )
     ]
 
 

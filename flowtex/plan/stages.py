@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from flowtex.contract.window import BLOCK, CUBE, Box, Size, cells
 from flowtex.graph.graph import Ref
 from flowtex.plan import cost
-from flowtex.plan.cuts import Link, side_of_least_cut
+from flowtex.plan.cuts import Link, minimum_cut
 from flowtex.plan.fits import Fit, Sampling
-from flowtex.plan.steps import Program, Shape, Spec, Steps, needs
+from flowtex.plan.steps import Program, Shape, Spec, Steps, dependencies
 
 SMALL_PIXELS = 4 * BLOCK**2
 """An image up to this size is sampled all over."""
@@ -84,7 +84,7 @@ def with_stages(
     """Return the fits and then the outputs, each after the stages that it reads."""
     cutter = _Cutter(steps, specs, layout)
     cutter.unknown = {ref for fit in fits if isinstance(fit, Fit) for ref in fit.step.outputs}
-    needed = needs(steps, [*outputs, *cutter.unknown])
+    needed = dependencies(steps, [*outputs, *cutter.unknown])
     cutter.read = {ref for name in needed for ref in steps[name].inputs.values()}
     reading = [each for each in fits if isinstance(each, Sampling) or each.step.op == "reduce"]
     for each in fits:
@@ -283,8 +283,10 @@ class _Cutter:
             links.append(("now", step, work) if step in twice else (step, "later", work / 100))
             for ref in program.makes[step]:
                 storable = self._may_store(ref, widest)
-                links.append((step, ref, cost.storing(self.specs[ref]) if storable else math.inf))
-        early = side_of_least_cut(links, "now", "later")
+                links.append(
+                    (step, ref, cost.storage_cost(self.specs[ref]) if storable else math.inf)
+                )
+        early = minimum_cut(links, "now", "later")
         made = (ref for step in program.steps if step in early for ref in program.makes[step])
         return [ref for ref in made if ref not in early]
 
@@ -301,7 +303,7 @@ def default_tile(
         depth = CUBE if program.reaches_in_z else max(min(TILES) ** 2 // side**2, 1)
         size = Size(side, min(depth, volume[0]))
         while size.side**2 * size.depth > TILE_VOXELS:
-            size = cost.halved(program, specs, size, volume)
+            size = cost.halve_tile(program, specs, size, volume)
         return cost.size_within(limit, program, specs, size, volume)
     fitting = [Size(side) for side in TILES if cost.peak_bytes(program, specs, Size(side)) <= limit]
     times = {size: TILES[size.side] * cost.pixel_work(program, specs, size) for size in fitting}

@@ -14,7 +14,7 @@ import xarray as xr
 
 from flowtex.contract.arrays import rewrap
 from flowtex.contract.lattice import Lattice
-from flowtex.contract.node import Node, follow
+from flowtex.contract.node import Node, evaluate_rule
 from flowtex.contract.window import BLOCK, CUBE, Box, Size, Window, cells, mirror_source, whole_of
 from flowtex.graph.graph import FitOn, Ref, Use
 from flowtex.graph.model import Slot
@@ -39,7 +39,7 @@ Shape = tuple[int, ...]
 """The height and width of a picture, or the depth, height and width of a volume."""
 
 
-class Depth(NamedTuple):
+class AxisGeometry(NamedTuple):
     """A step's geometry along z. Each field means what that of `Step` means along y and x."""
 
     grid: int = 1
@@ -71,16 +71,16 @@ class Step:
     """Its results start and end on multiples of this many cells."""
     coarser: Mapping[str, int] = field(default_factory=dict)
     """The strides of those inputs that a gather brings to its grid as it copies them."""
-    z: Depth = Depth()  # noqa: RUF009
+    z: AxisGeometry = AxisGeometry()  # noqa: RUF009
     by_plane: bool = False
     """Whether its node gets the planes of a volume one at a time."""
     lattice: Lattice | None = None
     """The fixed windows that it makes, each as one cell of its results, or that it blends."""
 
     @cached_property
-    def along_z(self) -> Depth:
+    def along_z(self) -> AxisGeometry:
         """Its geometry in a volume. A step that is run by plane leaves z as it finds it."""
-        return Depth(self.z.grid, self.z.grid) if self.by_plane else self.z
+        return AxisGeometry(self.z.grid, self.z.grid) if self.by_plane else self.z
 
     @cached_property
     def on_one_plane(self) -> "Step":
@@ -135,7 +135,7 @@ class Step:
     @cached_property
     def trims(self) -> bool:
         """Whether its node's result lacks the halo."""
-        return bool(self.node and (follow(self.node.crops, self.params) or self.node.refine))
+        return bool(self.node and (evaluate_rule(self.node.crops, self.params) or self.node.refine))
 
     @property
     def steady(self) -> bool:
@@ -277,7 +277,7 @@ def extent(shape: Shape, stride: int = 1, z: int = 1) -> Box:
     return whole_of(shape).coarsened(stride, z)
 
 
-def needs(steps: Steps, refs: Iterable[Ref], known: Iterable[Ref] = ()) -> set[str]:
+def dependencies(steps: Steps, refs: Iterable[Ref], known: Iterable[Ref] = ()) -> set[str]:
     """Return the names of the steps that `refs` depend on, short of the `known` values."""
     names, known = {ref.name for ref in refs}, set(known)
     for step in reversed(list(steps.values())):

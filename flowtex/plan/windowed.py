@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from flowtex.contract.lattice import AxisWindows, Lattice
-from flowtex.contract.node import Node, by_axis, for_each_axis
+from flowtex.contract.node import Node, rule_as_size, rule_per_axis
 from flowtex.contract.stitching import STITCH
 from flowtex.errors import FlowtexError
 from flowtex.graph.graph import Ref
-from flowtex.plan.steps import VALID, Depth, Step
+from flowtex.plan.steps import VALID, AxisGeometry, Step
 
 MOST_CELLS = 2**26
 """The most cells that one window may have."""
@@ -22,9 +22,9 @@ def on_windows(step: Step, node: Node) -> Step:
     """
     params, in_volume = step.params, not step.by_plane
     rules = node.window, node.least_window or node.window, node.overlap
-    along_z, *in_plane = zip(*(for_each_axis(r, params, in_volume) for r in rules), strict=True)
+    along_z, *in_plane = zip(*(rule_per_axis(r, params, in_volume) for r in rules), strict=True)
     halo, factor, align = (
-        by_axis(rule, params, in_volume) for rule in (node.halo, node.coarsen, node.align)
+        rule_as_size(rule, params, in_volume) for rule in (node.halo, node.coarsen, node.align)
     )
 
     def row(lengths: Sequence[int], halo: int, factor: int, align: int) -> AxisWindows:
@@ -76,7 +76,7 @@ def blending(windows: Step, ref: Ref) -> Step:
         {"in": ref},
         grid=windows.stride,
         stride=side,
-        z=Depth(windows.cell.depth, depth),
+        z=AxisGeometry(windows.cell.depth, depth),
         use=windows.use,
         scale=windows.scale,
         lattice=windows.lattice,
@@ -96,7 +96,7 @@ def stitching(windows: Step, ref: Ref, valid: Ref) -> Step:
         grid=side,
         stride=side,
         halo=max(y, x),
-        z=Depth(depth, depth, z, aspect=windows.z.aspect),
+        z=AxisGeometry(depth, depth, z, aspect=windows.z.aspect),
         node=STITCH,
         use=replace(windows.use, fit="image"),
         scale=windows.scale,

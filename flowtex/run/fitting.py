@@ -21,7 +21,7 @@ from flowtex.plan.plan import Plan
 from flowtex.plan.steps import Program, Step
 from flowtex.run import passes, sampling
 from flowtex.run.job import Job, largest_of
-from flowtex.run.passes import Windows
+from flowtex.run.passes import JobBoxes
 from flowtex.run.sampling import SampledWindow, Stratum
 from flowtex.run.session import Session
 from flowtex.store.tiles import TileStore
@@ -30,7 +30,7 @@ NEAR_LABELS_BYTES = 100_000_000
 """What the partials of a reduce `near_labels` may come to."""
 _COPIES = 3
 """A step from values to a value is taken to need this many copies of them, as it stores its own."""
-Columns = dict[Ref, np.ndarray]
+SampledColumns = dict[Ref, np.ndarray]
 
 
 class SampleTable:
@@ -52,9 +52,9 @@ class SampleTable:
         return {ref: rewrap(each, each.data[..., rows]) for ref, each in columns.items()}
 
 
-def picked(
+def pick_points(
     session: Session, jobs: Sequence[Job], strata: Sequence[Stratum], count: int
-) -> tuple[np.ndarray, Windows]:
+) -> tuple[np.ndarray, JobBoxes]:
     """Return a fair sample of the valid pixels in the strata, and the blocks that it lies in."""
     peak = sampling.PICKING_BYTES * max(each.first_block[1].area for each in strata)
     windows: list[tuple[int, Box]] = []
@@ -65,17 +65,17 @@ def picked(
             windows.append((stratum.image, block))
             yield points
 
-    if not len(points := sampling.lowest(candidates(), count)):
-        raise no_data(jobs[0])
+    if not len(points := sampling.lowest_hashes(candidates(), count)):
+        raise no_data_error(jobs[0])
     return points, windows
 
 
-def sampled(
+def sample_table(
     session: Session,
     jobs: Sequence[Job],
     work: Sampling,
     points: np.ndarray,
-    windows: Windows,
+    windows: JobBoxes,
     title: str,
     seconds: Seconds,
 ) -> SampleTable:
@@ -117,7 +117,9 @@ def sampled(
     return SampleTable({r: rewrap(specs[r].like, c) for r, c in columns.items()}, points)
 
 
-def _sample(jobs: Sequence[Job], work: Sampling, piece: SampledWindow) -> tuple[Columns, Seconds]:
+def _sample(
+    jobs: Sequence[Job], work: Sampling, piece: SampledWindow
+) -> tuple[SampledColumns, Seconds]:
     """Return a table's columns at a piece's points. This is a task."""
     job, seconds = jobs[piece.image], Seconds()
     take = partial(_at_points, job, piece, seconds)
@@ -127,7 +129,9 @@ def _sample(jobs: Sequence[Job], work: Sampling, piece: SampledWindow) -> tuple[
     return take(work.program), seconds
 
 
-def _at_points(job: Job, piece: SampledWindow, seconds: Seconds, program: Program) -> Columns:
+def _at_points(
+    job: Job, piece: SampledWindow, seconds: Seconds, program: Program
+) -> SampledColumns:
     part = {}
     for ref, cells in job.compute(program, piece.box, seconds).items():
         side, depth = job.specs[ref].cell
@@ -140,8 +144,8 @@ def _at_points(job: Job, piece: SampledWindow, seconds: Seconds, program: Progra
 
 
 def _remembered(
-    job: Job, work: Sampling, piece: SampledWindow, take: Callable[[Program], Columns]
-) -> Columns:
+    job: Job, work: Sampling, piece: SampledWindow, take: Callable[[Program], SampledColumns]
+) -> SampledColumns:
     """Return what `take` gives, looking up the columns that follow no labels where that can be.
 
     As labels grow, an old stroke's points only get fewer, so they mostly are among the last fit's.
@@ -169,11 +173,11 @@ def _parted(plan: Plan, program: Program) -> tuple[list[Ref], Program]:
     return fixed, Program.of(plan.steps, changing, program.sources)
 
 
-def reduced(
+def run_reduce(
     session: Session,
     jobs: Sequence[Job],
     fit: Fit,
-    blocks: Windows,
+    blocks: JobBoxes,
     title: str,
     seconds: Seconds,
 ) -> dict[Ref, xr.Dataset]:
@@ -197,7 +201,7 @@ def reduced(
                 yield made
                 kept -= made.attrs.get("freed", 0)
         if empty:
-            raise no_data(jobs[0])
+            raise no_data_error(jobs[0])
         if step.near_labels:
             session.progress.note("learning from the examples")
 
@@ -215,7 +219,7 @@ def _reduce(
     return partial_of(fit.step, cells, job.shape, job.values), seconds
 
 
-def fitted(
+def run_fits(
     session: Session,
     job: Job,
     fits: Sequence[Fit],
@@ -259,7 +263,7 @@ def _too_many(job: Job, memory: int) -> FlowtexError:
     )
 
 
-def no_data(job: Job) -> FlowtexError:
+def no_data_error(job: Job) -> FlowtexError:
     return FlowtexError(
         f"{job.main.info.name}: every pixel is no data, so there is nothing to fit the graph to"
     )

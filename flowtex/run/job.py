@@ -18,7 +18,7 @@ from flowtex.contract.fingerprint import digest
 from flowtex.contract.window import Box, cells
 from flowtex.graph.graph import Ref
 from flowtex.io.image import ImageInfo, Legend
-from flowtex.io.memory import Recent
+from flowtex.io.memory import LRUCache
 from flowtex.plan.legends import numbered_rasters
 from flowtex.plan.local import for_image
 from flowtex.plan.plan import Plan
@@ -36,7 +36,7 @@ FEATURE_SIDE = 128
 """The tiles of features can be this small, since all that a window lacks are made together."""
 _making: WeakValueDictionary[tuple[str, Box], threading.Lock] = WeakValueDictionary()
 """These locks see to it that threads which miss the same tile make it once."""
-_specs = Recent(16)
+_specs = LRUCache(16)
 """Images that share their values also share the specs that follow from them."""
 
 
@@ -301,7 +301,9 @@ def largest_of(jobs: Iterable[Job]) -> Job:
     return max(jobs, key=lambda job: job.main.info.box.area)
 
 
-def sharing(jobs: Sequence[Job], fits: Collection[str], more: Mapping[str, Any]) -> list[Job]:
+def with_shared_fits(
+    jobs: Sequence[Job], fits: Collection[str], more: Mapping[str, Any]
+) -> list[Job]:
     """Return the jobs afresh, with each of `fits` keyed by all of them and by `more` about it."""
     keys = {name: digest([job.keys[name] for job in jobs], more.get(name)) for name in fits}
     return [replace(job, shared={**job.shared, **keys}) for job in jobs]

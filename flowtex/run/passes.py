@@ -15,7 +15,7 @@ from flowtex.run.job import Job, largest_of
 from flowtex.store import holes
 
 LABEL_COMPRESSION = 4
-Windows = Sequence[tuple[int, Box]]
+JobBoxes = Sequence[tuple[int, Box]]
 """Boxes of image pixels, each with the number of its job."""
 
 
@@ -34,14 +34,14 @@ class Pass:
     size: Size | None = None
     """The size of a task's window, if it runs a program."""
     program: Program | None = None
-    tiles: Windows = ()
+    tiles: JobBoxes = ()
     """The tiles that a stage has yet to make."""
     disk: int = 0
     """The bytes that it will add to the cache."""
     way_out: str = ""
 
 
-def copying(jobs: Iterable[Job]) -> list[Pass]:
+def copy_passes(jobs: Iterable[Job]) -> list[Pass]:
     """Return the pass that decodes into the cache whatever cannot be read by window, if any."""
     found = [
         (plane, job.region.plane.area / plane.info.box.area if plane.slab else 1)
@@ -70,7 +70,7 @@ def copying(jobs: Iterable[Job]) -> list[Pass]:
     return [Pass(title, copy, 1, peaks[name], cached=not todo, disk=disk, way_out=way_out)]
 
 
-def making(jobs: Sequence[Job], stage: Stage, regions: Sequence[Box | None]) -> Pass:
+def stage_pass(jobs: Sequence[Job], stage: Stage, regions: Sequence[Box | None]) -> Pass:
     """Return the pass that makes a region of a stage for each job, less what is stored already."""
     plan, targets = jobs[0].plan, stage.program.targets
     outputs = [name for name, ref in plan.outputs.items() if ref in targets]
@@ -109,7 +109,7 @@ def table_bytes(job: Job, work: Sampling) -> int:
     return 2 * work.rows * sum(job.specs[ref].cell_bytes for ref in work.program.targets)
 
 
-def size_of(windows: Windows) -> Size:
+def size_of(windows: JobBoxes) -> Size:
     """Return the size of a tile that would hold any of the windows."""
     sizes = [(max(box.plane.shape), len(box.planes)) for _, box in windows]
     return Size(*map(max, (1, 1), *sizes)) if sizes else Size()
@@ -125,7 +125,7 @@ def piece_size(job: Job, program: Program, size: Size) -> Size:
 def task_bytes(job: Job, program: Program, size: Size, *, making: bool = False) -> int:
     """Return the peak of a task that runs `program` on a window of this size.
 
-    With `making`, the task may first have to make the stored tiles that it reads.
+    With `stage_pass`, the task may first have to make the stored tiles that it reads.
     """
     specs, whole = job.specs, extent(job.shape).plane
     boxes, reading = cost.tile_windows(program, specs, size, job.shape), 0

@@ -21,11 +21,11 @@ from flowtex.io.volume import VolumeInfo, depth_axis
 from flowtex.plan.fits import Fit, Sampling
 from flowtex.plan.scopes import shared_fits
 from flowtex.plan.stages import FIT_TILE_BYTES, SMALL_PIXELS, Stage
-from flowtex.plan.steps import Program, Step, extent, needs
+from flowtex.plan.steps import Program, Step, dependencies, extent
 from flowtex.run import fitting, passes, sampling
 from flowtex.run.fitting import SampleTable
-from flowtex.run.job import Job, largest_of, sharing
-from flowtex.run.passes import Pass, Windows
+from flowtex.run.job import Job, largest_of, with_shared_fits
+from flowtex.run.passes import JobBoxes, Pass
 from flowtex.run.progress import Tally
 from flowtex.run.session import Session
 
@@ -62,7 +62,7 @@ class Run:
         if len(frames) == 1:
             return cls(session, frames)
         fits = shared_fits(frames[0].plan) if fits is None else fits
-        return cls(session, sharing(frames, fits, {}), fits)
+        return cls(session, with_shared_fits(frames, fits, {}), fits)
 
     def passes(self, wanted: Iterable[Ref] | None = None) -> list[Pass]:
         """List, in running order, what it takes to make each job's region of all the outputs.
@@ -76,7 +76,7 @@ class Run:
         for work in reversed(self.plan.passes):  # Each pass says what it needs of those before it.
             if isinstance(work, Stage) and needed.intersection(work.program.targets):
                 asked = [_union(map(each.get, work.program.targets)) for each in regions]
-                found.append(passes.making(self.jobs, work, asked))
+                found.append(passes.stage_pass(self.jobs, work, asked))
             elif isinstance(work, Sampling) and (learners := _learners_of(work, found)):
                 found.append(self._reading(work, all(each.cached for each in learners)))
             elif isinstance(work, Fit) and needed & set(work.step.outputs) and not self.knows(work):
@@ -91,21 +91,21 @@ class Run:
                 for ref in work.program.sources:
                     pixels = windows[ref].refined(*job.specs[ref].cell)
                     own[ref] = own.get(ref, pixels) | pixels
-        return [*passes.copying(self.jobs), *self._side_by_side(reversed(found))]
+        return [*passes.copy_passes(self.jobs), *self._side_by_side(reversed(found))]
 
     def passes_over(
         self,
         title: str,
         program: Program,
         task: Callable[[Sequence[Job], Program, tuple[int, Box]], Result],
-        windows: Windows,
+        windows: JobBoxes,
         take: Callable[[Result], object],
         held: int = 0,
     ) -> list[Pass]:
         """List what it takes to run a program on some windows, handing each result to `take`."""
         largest = largest_of(self.jobs)
         size = passes.piece_size(largest, program, passes.size_of(windows))
-        pieces = [(image, piece) for image, box in windows for piece in cut(box, size)]
+        pieces = [(image, piece) for image, box in windows for piece in split_box(box, size)]
         peak = passes.task_bytes(largest, program, size, making=True)
 
         def work() -> None:
@@ -172,7 +172,7 @@ class Run:
             return f"sampling the {what}"
         return f"measuring the {what}" if work.step.op == "reduce" else f"fitting to the {what}"
 
-    def windows(self, work: Sampling | Fit, jobs: Sequence[Job]) -> Windows:
+    def windows(self, work: Sampling | Fit, jobs: Sequence[Job]) -> JobBoxes:
         """Return the blocks that a reduce reads, or ones like those that a sampling will pick."""
         if isinstance(work, Sampling):
             return [stratum.first_block for stratum in _strata(jobs)]
@@ -184,11 +184,14 @@ class Run:
             found += [(number, block.refined(*step.cell) & whole) for block in grown]
         return found
 
-    def points(self, work: Sampling, jobs: Sequence[Job]) -> tuple[Any, Windows]:
+    def points(self, work: Sampling, jobs: Sequence[Job]) -> tuple[Any, JobBoxes]:
         """Return the pixels of a table, and the windows in which they are computed."""
         if self._points[0] != list(jobs):
             count = max(fit.count for fit in self.plan.fits.values() if fit.step.fit == "image")
-            self._points = list(jobs), *fitting.picked(self.session, jobs, _strata(jobs), count)
+            self._points = (
+                list(jobs),
+                *fitting.pick_points(self.session, jobs, _strata(jobs), count),
+            )
         return self._points[1][: work.count], self._points[2]
 
     def _fitting(self, fit: Fit) -> list[Pass]:
@@ -201,7 +204,7 @@ class Run:
         learning = Pass("learning from the examples", None, 1, int(FIT_TILE_BYTES))
         return [*[learning] * bool(fit.step.near_labels), self._reading(fit, cached)]
 
-    def _read_now(self, each: Pass) -> Windows:
+    def _read_now(self, each: Pass) -> JobBoxes:
         """Return a box of each image whose stored sources are made ahead of a pass.
 
         A pass that reads only parts of the images leaves it to its tasks to make what they need.
@@ -249,7 +252,7 @@ class Run:
         table, other = (plan.samplings.get(each.step.name) for each in (fit, fits[0]))
         alike = (fit.step.name in self.together) == (fits[0].step.name in self.together)
         shares = table is not None and table is other and alike
-        return shares and names.isdisjoint(needs(plan.steps, fit.values))
+        return shares and names.isdisjoint(dependencies(plan.steps, fit.values))
 
     def _is_made_apart(self, each: Pass) -> bool:
         fits = len(self.jobs) > 1 and isinstance(each.work, Sampling | tuple)
@@ -277,7 +280,7 @@ class Run:
                     empty.append(job)
                 done()
         if made and not spare:
-            raise fitting.no_data(self.jobs[0])
+            raise fitting.no_data_error(self.jobs[0])
         for job in empty:
             job.values |= spare
 
@@ -331,7 +334,9 @@ class Run:
         shown = title and (step.fit == "training" or not self.quiet)
         if step.op == "reduce":
             blocks = self.windows(fits[0], jobs)
-            return fitting.reduced(session, jobs, fits[0], blocks, title if shown else "", seconds)
+            return fitting.run_reduce(
+                session, jobs, fits[0], blocks, title if shown else "", seconds
+            )
         table = None
         if work := jobs[0].plan.samplings.get(step.name):
             # A table is sampled when the first of its learners is not found in the cache.
@@ -339,13 +344,13 @@ class Run:
                 self._tables.pop(work.source, None)
                 points, windows = self.points(work, jobs)
                 sampling_title = self.title(work) if shown else ""
-                table = fitting.sampled(
+                table = fitting.sample_table(
                     session, jobs, work, points, windows, sampling_title, seconds
                 )
                 self._tables[work.source] = jobs[0], work, table
             table = self._tables[work.source][2]
         slow = work and work.source == "labels" and not step.steady
-        return fitting.fitted(session, jobs[0], fits, table, title if slow else "", seconds)
+        return fitting.run_fits(session, jobs[0], fits, table, title if slow else "", seconds)
 
 
 def has_data(job: Job) -> bool:
@@ -360,7 +365,7 @@ def _make_tile(jobs: Sequence[Job], target: Ref, item: tuple[int, Box]) -> Any:
 def _strata(jobs: Sequence[Job]) -> list[sampling.Stratum]:
     total = sum(extent(job.shape).area for job in jobs)
     small = SMALL_PIXELS if total <= SMALL_PIXELS else 0
-    return sampling.spread([job.shape for job in jobs], SMALL_PIXELS, small)
+    return sampling.spread_strata([job.shape for job in jobs], SMALL_PIXELS, small)
 
 
 def _step_of(work: Any) -> Step:
@@ -397,7 +402,7 @@ def _union(boxes: Iterable[Box | None]) -> Box | None:
     return reduce(or_, given) if given else None
 
 
-def cut(box: Box, size: Size) -> list[Box]:
+def split_box(box: Box, size: Size) -> list[Box]:
     """Cut a box into pieces that are counted from its own corner, so that few are needed."""
     corner = box.top, box.left, box.planes.start
     return [piece.moved(*corner) for piece in extent(box.shape).tiles(*size)]

@@ -9,7 +9,7 @@ import numpy as np
 from flowtex.contract.window import BLOCK, Box, Size, cells
 from flowtex.plan.steps import Shape, extent
 from flowtex.run.job import Job
-from flowtex.run.passes import Windows
+from flowtex.run.passes import JobBoxes
 
 PICKING_BYTES = 40
 """A pixel, while a block's hashes are sorted."""
@@ -47,7 +47,7 @@ class Stratum(NamedTuple):
         return self.image, next(self.box.tiles(self.side, 2**31))
 
 
-def hashed(seed: int, *coordinates: np.ndarray | int) -> np.ndarray:
+def hash_coordinates(seed: int, *coordinates: np.ndarray | int) -> np.ndarray:
     """Hash coordinates, which broadcast, by applying SplitMix64's finaliser to each in turn."""
     state = np.array([seed], np.uint64)
     for coordinate in coordinates:
@@ -67,9 +67,9 @@ def points_in(box: Box, labels: np.ndarray, count: int, seed: int, image: int = 
         return np.column_stack(np.unravel_index(numbers, box.shape)) + corner
 
     if len(places) < labels.size // 4:  # Strokes: most pixels need no hash.
-        hashes = hashed(seed, image, *coordinates(places).T)
+        hashes = hash_coordinates(seed, image, *coordinates(places).T)
     else:
-        hashes = hashed(seed, image, *np.ogrid[box.slices]).ravel()[places]
+        hashes = hash_coordinates(seed, image, *np.ogrid[box.slices]).ravel()[places]
     picked = [np.empty(0, np.intp)]
     for label in np.flatnonzero(np.bincount(flat)):
         own = np.flatnonzero(flat == label)
@@ -91,7 +91,7 @@ def ranks(points: np.ndarray) -> np.ndarray:
     return places
 
 
-def lowest(candidates: Iterable[np.ndarray], count: int) -> np.ndarray:
+def lowest_hashes(candidates: Iterable[np.ndarray], count: int) -> np.ndarray:
     """Pick the best `count` of each label. Labels take turns, so that any prefix is fair too."""
 
     kept, cutoffs = [np.empty(0, POINT)], np.full(2**16, 2**64 - 1, np.uint64)
@@ -132,7 +132,7 @@ def strata(shape: Shape, count: int = SPREAD_BLOCKS, side: int = SPREAD_SIDE) ->
     return [part.refined(side) & whole for part in parts]
 
 
-def spread(
+def spread_strata(
     shapes: Sequence[Shape], pixels: int, small: int, side: int = SPREAD_SIDE, margin: int = 0
 ) -> list[Stratum]:
     """Return strata whose blocks come to about `pixels`, spread evenly over the images.
@@ -165,14 +165,14 @@ def pick_in_stratum(jobs: Sequence[Job], count: int, stratum: Stratum) -> tuple[
     """Return the stratum's first block, by hash, that has any data, and candidates from it."""
     (image, part, side), seed = stratum, jobs[0].plan.graph.seed
     corners = side * np.mgrid[part.plane.coarsened(side).slices].reshape(2, -1)
-    for index in np.argsort(hashed(seed + image + part.planes.start, *corners)):
+    for index in np.argsort(hash_coordinates(seed + image + part.planes.start, *corners)):
         square = Box(0, 0, side, side).moved(*corners[:, index].tolist())
         if (valid := jobs[image].valid(block := part & square.through(0, 2**31))).any():
             break
     return block, points_in(block, valid.astype(np.uint8), count, seed, image)
 
 
-def pieces_for(points: np.ndarray, windows: Windows, size: Size) -> Iterator[SampledWindow]:
+def pieces_for(points: np.ndarray, windows: JobBoxes, size: Size) -> Iterator[SampledWindow]:
     """Yield the windows that hold points, cut where they are larger than `size`."""
     order = np.argsort(points["piece"], kind="stable")
     pieces, starts = np.unique(points["piece"][order], return_index=True)

@@ -6,7 +6,7 @@ from flowtex.contract.fingerprint import digest
 from flowtex.graph.graph import Ref
 from flowtex.io.image import ImageInfo
 from flowtex.plan.plan import Plan
-from flowtex.plan.steps import needs
+from flowtex.plan.steps import dependencies
 from flowtex.store.cache import Cache
 from flowtex.store.keys import step_digest
 
@@ -25,7 +25,7 @@ def check_new_nodes(plan: Plan, image: ImageInfo, cache: Cache) -> None:
     new = {name for name, key in keys.items() if not cache.has(key)}
     if not new:
         return
-    needed = needs(plan.steps, map(Ref, new))
+    needed = dependencies(plan.steps, map(Ref, new))
     for brightest in ranges:
         probe = Probe(seams.trial_images(channels_of(plan), brightest), plan.trained)
         seams.check_steps(probe, (step for step in plan.steps.values() if step.name in needed), new)

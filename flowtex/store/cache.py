@@ -26,7 +26,7 @@ from filelock import FileLock, Timeout
 from flowtex.contract.window import cells
 from flowtex.errors import FlowtexError
 from flowtex.graph import archive
-from flowtex.io.memory import Recent
+from flowtex.io.memory import LRUCache
 from flowtex.store.environment import Environment, environment
 
 VALUES = "values.npz"
@@ -53,9 +53,9 @@ class Cache:
     limit: int | None = None
     environments: tuple[Environment, ...] = field(default_factory=lambda: (environment(),))
     """The libraries and processors of all the machines that compute. They are part of every key."""
-    features: Recent | None = None
+    features: LRUCache | None = None
     """Where a preview keeps its features, most of which take longer to write than to make."""
-    samples: Recent | None = None
+    samples: LRUCache | None = None
     """Where it keeps their values at the sampled points, which must outlast any large view."""
 
     @classmethod

@@ -33,7 +33,7 @@ _copying: WeakValueDictionary[Hashable, threading.Lock] = WeakValueDictionary()
 
 
 @dataclass(eq=False)
-class Input:
+class PlaneInput:
     source: Source | None
     """None for an array that only its copy stands for, as on a worker."""
     info: ImageInfo
@@ -55,7 +55,9 @@ class Input:
         self._inodes = list(map(_inode, self.info.files))
 
     @classmethod
-    def of(cls, source: Source, cache: Cache, gain: float = 1.0, offset: float = 0.0) -> "Input":
+    def of(
+        cls, source: Source, cache: Cache, gain: float = 1.0, offset: float = 0.0
+    ) -> "PlaneInput":
         return cls(source, source.info, cache, source.fingerprint(), gain, offset)
 
     @property
@@ -63,7 +65,7 @@ class Input:
         return digest(self.cache.environments, self.identity, self.gain, self.offset)
 
     @property
-    def planes(self) -> Sequence["Input"]:
+    def planes(self) -> Sequence["PlaneInput"]:
         return [self]
 
     def occupied(self) -> list[Box]:
@@ -194,10 +196,10 @@ class Input:
     def __reduce__(self) -> tuple[Any, ...]:
         source = None if self.info.in_memory else self.source
         fields = self.info, self.cache, self.identity, self.gain, self.offset, self.legend
-        return Input, (source, *fields, False, self.slab)
+        return PlaneInput, (source, *fields, False, self.slab)
 
 
-def share_chunks(planes: Sequence[Input], in_volume: bool) -> None:
+def share_chunks(planes: Sequence[PlaneInput], in_volume: bool) -> None:
     """Have those planes of one input that lie in the same chunks decoded together, and once.
 
     Each tile of a volume reads many planes, so its chunks would not stay in memory until the next

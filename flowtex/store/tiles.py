@@ -17,7 +17,7 @@ from numcodecs.checksum32 import CRC32C
 
 from flowtex.contract.window import Box, Cuboid
 from flowtex.errors import FlowtexError
-from flowtex.io.memory import Recent
+from flowtex.io.memory import LRUCache
 from flowtex.store.cache import Cache
 
 ATTEMPTS = 4
@@ -25,7 +25,7 @@ USUAL_BYTES = 64_000_000
 """The size of the memory tier where no session sets one: on workers, and for lazy results."""
 _CHECKSUM = CRC32C(location="end")
 
-recent = Recent(USUAL_BYTES)
+recent = LRUCache(USUAL_BYTES)
 """The store's memory tier: the chunks that this process made or read last."""
 
 
@@ -134,7 +134,7 @@ class TileStore:
         )
 
     @property
-    def _memory(self) -> Recent:
+    def _memory(self) -> LRUCache:
         return self.cache.features if self.place == "features" and self.cache.features else recent
 
     @cached_property

@@ -9,14 +9,14 @@ from flowtex.contract.fingerprint import digest
 from flowtex.contract.window import Box
 from flowtex.io.image import ImageInfo
 from flowtex.io.volume import VolumeInfo
-from flowtex.store.inputs import Input
+from flowtex.store.inputs import PlaneInput
 
 
 @dataclass(eq=False)
 class VolumeInput:
-    """Planes along z, read by cuboid as an `Input` is read by box."""
+    """Planes along z, read by cuboid as an `PlaneInput` is read by box."""
 
-    planes: Sequence[Input]
+    planes: Sequence[PlaneInput]
     info: ImageInfo
 
     def __post_init__(self) -> None:
@@ -32,7 +32,7 @@ class VolumeInput:
         return [box.through(z, z + 1) for z, plane in planes for box in plane.occupied()]
 
     def valid(self, box: Box) -> np.ndarray | None:
-        def of_plane(plane: Input) -> np.ndarray:
+        def of_plane(plane: PlaneInput) -> np.ndarray:
             valid = plane.valid(box.plane)
             return np.ones(box.plane.shape, bool) if valid is None else valid
 
@@ -48,7 +48,7 @@ class VolumeInput:
     def labels(self, box: Box, dtype: np.dtype) -> np.ndarray:
         return self._stacked(box, lambda plane: plane.labels(box.plane, dtype))
 
-    def _stacked(self, box: Box, read: Callable[[Input], np.ndarray]) -> np.ndarray:
+    def _stacked(self, box: Box, read: Callable[[PlaneInput], np.ndarray]) -> np.ndarray:
         first = read(self.planes[box.planes[0]])
         stack = np.empty((*first.shape[:-2], *box.shape), first.dtype)
         for index, z in enumerate(box.planes):
@@ -56,10 +56,10 @@ class VolumeInput:
         return stack
 
 
-AnyInput = Input | VolumeInput
+AnyInput = PlaneInput | VolumeInput
 
 
-def joined(planes: Sequence[Input], in_volume: bool) -> AnyInput:
+def joined(planes: Sequence[PlaneInput], in_volume: bool) -> AnyInput:
     """Return all the planes as a volume, or else the only one."""
     if not in_volume:
         return planes[0]

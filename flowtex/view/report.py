@@ -13,7 +13,7 @@ from flowtex.graph.graph import Graph
 from flowtex.graph.params import Setting, substitute
 from flowtex.io.legend import file_id
 from flowtex.io.sinks.palette import hex_colour, name_of
-from flowtex.learn.findings import Training
+from flowtex.learn.findings import TrainingReport
 from flowtex.run.progress import Tally
 from flowtex.run.run import Run
 from flowtex.version import VERSION
@@ -68,7 +68,7 @@ def of_training(
         files.save(path, _page(run, pipeline.training).encode(), overwrite=overwrite)
 
 
-def _page(run: Run, training: Training | None) -> str:
+def _page(run: Run, training: TrainingReport | None) -> str:
     session, ran = run.session, run.jobs[len(run.jobs) // 2]
     graph, info, name = ran.plan.graph, ran.main.info, next(iter(ran.plan.outputs))
     result, window, legend = overlaid(session, ran, name)

@@ -68,7 +68,7 @@ def test_a_sample_is_balanced_and_the_same_however_the_image_is_cut():
 
     def picked(side):
         parts = (sampling.points_in(box, labels[box.slices], 100, 0) for box in whole.tiles(side))
-        return sampling.lowest(parts, 100)[["place", "label"]]
+        return sampling.lowest_hashes(parts, 100)[["place", "label"]]
 
     points = picked(90)
     np.testing.assert_array_equal(picked(11), points)

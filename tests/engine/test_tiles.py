@@ -10,7 +10,7 @@ import flowtex
 from flowtex import Box
 from flowtex.compute import resample
 from flowtex.contract.window import mirror_source, mirrored
-from flowtex.plan.cuts import side_of_least_cut
+from flowtex.plan.cuts import minimum_cut
 
 
 def result(path, image, **options):
@@ -213,6 +213,6 @@ def test_the_least_cut_is_networkxs(seed):
     ]
     links = [(a, b, np.inf if a and random.random() < 0.3 else random.random()) for a, b in pairs]
     network = nx.DiGraph((a, b, {"capacity": price}) for a, b, price in links)
-    side = side_of_least_cut(links, 0, 8)
+    side = minimum_cut(links, 0, 8)
     price = sum(price for a, b, price in links if a in side and b not in side)
     assert price == pytest.approx(nx.maximum_flow_value(network, 0, 8), rel=1e-5)

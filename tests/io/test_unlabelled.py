@@ -9,7 +9,7 @@ from PIL import Image
 from flowtex.errors import FlowtexError
 from flowtex.io.labels import open_labels
 from flowtex.io.legend import file_id, for_files
-from flowtex.io.pairs import listed
+from flowtex.io.pairs import pairs_and_classes
 
 FULL = np.repeat(np.uint8([[0, 1, 2]]), 20, 1).repeat(40, 0)
 INKED = np.zeros(FULL.shape, bool)
@@ -212,6 +212,6 @@ def test_thin_strokes_on_white_are_not_taken_for_blur(tmp_path):
 
 def test_the_suites_need_no_option(shared):
     for name in "drive/dense", "drive/train", "multitex/train", "landsat/test", "scenes/test":
-        pairs, names = listed(shared / "suites" / f"{name}.csv", None)
+        pairs, names = pairs_and_classes(shared / "suites" / f"{name}.csv", None)
         _, legend = open_labels([(labels, None) for _, labels in pairs], names=names)
         assert legend == names.classes

@@ -3,7 +3,7 @@ import shlex
 import pytest
 
 import flowtex
-from flowtex.cli.options import parsed
+from flowtex.cli.options import parse_settings
 from flowtex.graph.document import shipped
 from flowtex.paint.commands import CommandLine, flags
 from flowtex.paint.graphs import GraphChoice, graph_fields, node_fields, showable
@@ -87,7 +87,10 @@ def test_the_command_says_what_was_chosen():
     options = {"bands": "3,2", "level": 0, "cache": False, "mask": None, "inputs": {"dem": "d.tif"}}
     command = CommandLine("", ["run", "my $image.tif", *flags(GraphChoice("g", settings), options)])
     words = shlex.split(str(command))
-    assert words[:3] == ["flowtex", "run", "my $image.tif"] and parsed(words[4:11:2]) == settings
+    assert (
+        words[:3] == ["flowtex", "run", "my $image.tif"]
+        and parse_settings(words[4:11:2]) == settings
+    )
     assert " ".join(words[11:]) == "--bands 3,2 --level 0 --no-cache --input dem=d.tif"
 
 

@@ -10,7 +10,7 @@ from PIL import Image
 from flowtex.contract.window import Box
 from flowtex.io.image import Class
 from flowtex.io.labels.strokes import Grid, Strokes
-from flowtex.learn.findings import Miss, Training
+from flowtex.learn.findings import Miss, TrainingReport
 from flowtex.paint import preview
 from flowtex.paint.advice import next_step, verdict
 from flowtex.paint.doubt import APART, Place
@@ -107,7 +107,7 @@ def test_layers_follow_the_strokes_and_empty_when_a_class_is_gone(asker, mosaic)
     assert found["brick"].values[30, 10] > 0.9 and not found["sky"].values.any()
     assert found["green"].values.shape == found["green"].crop.cells.shape == (75, 87)
     assert "green" in found["green"].dims["feature"][1]
-    score = only(Training, updates)
+    score = only(TrainingReport, updates)
     assert "'sky' has no strokes" in verdict(score, CLASSES)
     turn = [each is score for each in updates].index(True)
     # The labels come before the score, and again from the fit that scoring completed.
@@ -126,7 +126,7 @@ def test_work_that_was_interrupted_is_done_again(asker, mosaic, after):
     with pytest.raises(Interrupted):
         ask(strokes, on_update=lambda _: next(count) == after and ask.worker.cancel())
     assert parts(updates := ask(strokes))["labels"].values[30, 10] == 255
-    assert only(Training, updates).held_out.accuracy > 0.9
+    assert only(TrainingReport, updates).held_out.accuracy > 0.9
 
 
 def test_favouring_a_class_makes_it_commoner_without_learning_again(asker):
@@ -193,7 +193,9 @@ def test_advice_names_the_class_to_paint_next():
 
     pixels = dict.fromkeys(CLASSES, 500)
     assert "'grass'" in next_step(CLASSES, {255: 9})
-    found = Training(pixels, {}, Scores, cut=frozenset([255]), missed={1: Miss(0.3, 2, False)})
+    found = TrainingReport(
+        pixels, {}, Scores, cut=frozenset([255]), missed={1: Miss(0.3, 2, False)}
+    )
     said = "Held-out score: 70.0%. Paint more of 'grass': it is mostly taken for 'sky'."
     assert verdict(found, CLASSES) == said
-    assert "'sky': it has 3" in verdict(Training(pixels, {2: "it has 3"}), CLASSES)
+    assert "'sky': it has 3" in verdict(TrainingReport(pixels, {2: "it has 3"}), CLASSES)

@@ -16,7 +16,7 @@ from flowtex.errors import FlowtexError, suggest
 from flowtex.io.image import Class, Legend
 from flowtex.io.labels.drawing import class_field_of, is_drawing, read_drawing
 from flowtex.io.labels.features import Classification
-from flowtex.io.legend import folded
+from flowtex.io.legend import name_key
 from flowtex.io.sinks import geopackage
 from flowtex.io.sinks.publish import publishing
 from flowtex.io.sources.location import Location
@@ -84,7 +84,7 @@ def read_points(
         )
     if "no geometry" in drawing.skipped:
         logging.getLogger("flowtex").warning(f"{name}: {drawing.skipped}.")
-    fields = [{folded(key): cell for key, cell in row.fields} for row in rows]
+    fields = [{name_key(key): cell for key, cell in row.fields} for row in rows]
     if not field and any(STRATUM in each and AVOIDED in each for each in fields):
         field = CLASS
         if not any(CLASS in each for each in fields):
@@ -92,7 +92,7 @@ def read_points(
                 f"{name}: no point has its true class yet. Fill in the field '{CLASS}' and save "
                 "the layer's edits, or name another field with --class-field."
             )
-    key = folded(class_field_of(name, rows, field, ("fid", STRATUM)))
+    key = name_key(class_field_of(name, rows, field, ("fid", STRATUM)))
     typed = [_typed(each.get(key)) for each in fields]
     legend = _with_new_classes(classes.legend, new_classes)
     ids = _ids(name, typed, [each.get("fid") for each in fields], legend)
@@ -112,17 +112,17 @@ def _typed(cell: Any) -> int | str | None:
 def _with_new_classes(legend: Legend, new_classes: Sequence[int | str]) -> Legend:
     legend = {n: Class(str(n)) for n in new_classes if isinstance(n, int)} | dict(legend)
     for name in (each for each in new_classes if isinstance(each, str)):
-        if folded(name) not in {folded(each.name) for each in legend.values()}:
+        if name_key(name) not in {name_key(each.name) for each in legend.values()}:
             legend[max(legend, default=0) + 1] = Class(name)
     return dict(sorted(legend.items()))
 
 
 def _ids(name: str, typed: list[int | str | None], keys: list[Any], legend: Legend) -> np.ndarray:
     known = {str(label): label for label in legend}
-    known |= {folded(each.name): label for label, each in legend.items()}
+    known |= {name_key(each.name): label for label, each in legend.items()}
     unknown: dict[int | str, list[str]] = {}
     for number, (cell, key) in enumerate(zip(typed, keys, strict=True), 1):
-        if cell is not None and folded(str(cell)) not in known:
+        if cell is not None and name_key(str(cell)) not in known:
             unknown.setdefault(cell, []).append(str(number if key is None else key))
     if unknown:
         names = [each.name for each in legend.values()]
@@ -136,4 +136,4 @@ def _ids(name: str, typed: list[int | str | None], keys: list[Any], legend: Lege
             "mistyped. If the map really lacks that class, name it with --new-classes."
             + "".join(lines)
         )
-    return np.array([NO_DATA if cell is None else known[folded(str(cell))] for cell in typed])
+    return np.array([NO_DATA if cell is None else known[name_key(str(cell))] for cell in typed])

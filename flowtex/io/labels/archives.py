@@ -3,7 +3,7 @@
 import zipfile
 
 from flowtex.errors import FlowtexError
-from flowtex.io.labels.features import Features
+from flowtex.io.labels.features import FeatureCollection
 from flowtex.io.labels.fiji import roi_features
 from flowtex.io.labels.layers import read_layer
 from flowtex.io.sources.location import Location
@@ -12,7 +12,7 @@ LARGEST_ROI = 2**26
 """The most bytes that one ROI may have, unpacked."""
 
 
-def read_archive(location: Location, hyperstack: tuple[int, int]) -> Features:
+def read_archive(location: Location, hyperstack: tuple[int, int]) -> FeatureCollection:
     """Read the shapes in a zip file. A single ROI counts as an archive of one."""
     with location.open() as file:
         if file.read(4) == b"Iout":

@@ -13,11 +13,11 @@ import numpy as np
 
 from flowtex.errors import FlowtexError, suggest
 from flowtex.io.image import Colour, ImageInfo, Legend
-from flowtex.io.labels.features import EVERY_PLANE, Attributes, Classification, Features
+from flowtex.io.labels.features import EVERY_PLANE, Attributes, Classification, FeatureCollection
 from flowtex.io.labels.numbering import LARGEST_CLASS
 from flowtex.io.labels.placing import in_pixels
 from flowtex.io.labels.planes import as_region, other_planes
-from flowtex.io.legend import folded
+from flowtex.io.legend import name_key
 from flowtex.io.shared import once
 from flowtex.io.sources.location import Location
 from flowtex.io.sources.record import recorded_classes
@@ -74,7 +74,7 @@ def is_drawing(labels: Any) -> bool:
     return suffix in VECTORS
 
 
-def _read(location: Location, hyperstack: tuple[int, int]) -> Features:
+def _read(location: Location, hyperstack: tuple[int, int]) -> FeatureCollection:
     """Choose the reader. The slow imports wait until a file needs them."""
     if location.suffix in (".geojson", ".json"):
         from flowtex.io.labels.geojson import read_geojson
@@ -89,15 +89,15 @@ def _read(location: Location, hyperstack: tuple[int, int]) -> Features:
     return read_archive(location, hyperstack)
 
 
-def read_features(location: Location, image: ImageInfo) -> Features:
+def read_features(location: Location, image: ImageInfo) -> FeatureCollection:
     with location.reading():
         return once(image.shared, ("shapes", location), partial(_read, location, image.hyperstack))
 
 
 def _is_from_qupath(rows: Iterable[Attributes]) -> bool:
     return any(
-        folded(key) in QUPATH_FIELDS
-        or (isinstance(cell, Classification) and folded(key) == "classification")
+        name_key(key) in QUPATH_FIELDS
+        or (isinstance(cell, Classification) and name_key(key) == "classification")
         for row in rows
         for key, cell in row.fields
     )
@@ -136,8 +136,8 @@ def read_drawing(
     cells: list[Any] = [1] * len(rows)
     if classed:
         field = "class_id" if ours else class_field_of(name, rows, field, features.keys_and_dates)
-        tables = ({folded(key): cell for key, cell in row.fields} for row in rows)
-        cells = [table.get(folded(field)) for table in tables]
+        tables = ({name_key(key): cell for key, cell in row.fields} for row in rows)
+        cells = [table.get(name_key(field)) for table in tables]
     labels = [_label(name, features, *each) for each in zip(rows, cells, strict=True)]
 
     # QuPath does not name the first plane.
@@ -147,7 +147,7 @@ def read_drawing(
     elsewhere = np.array([plane in others for plane in planes])
     causes = np.where(elsewhere, "on other planes", "").astype(object)
     causes[[label is None for label in labels]] = f"with no class in '{field}'"
-    causes[[folded(str(label)) == "region*" for label in labels]] = "of the class Region*"
+    causes[[name_key(str(label)) == "region*" for label in labels]] = "of the class Region*"
     causes = causes[row_of]
     causes[shapely.get_num_coordinates(geometries) == 0] = "with no geometry"
     if (kept := np.flatnonzero(causes == "")).size:
@@ -187,7 +187,9 @@ def read_drawing(
     )
 
 
-def _check(name: str, features: Features, geometries: np.ndarray, image: ImageInfo) -> None:
+def _check(
+    name: str, features: FeatureCollection, geometries: np.ndarray, image: ImageInfo
+) -> None:
     import shapely
 
     points, owners = shapely.get_coordinates(geometries, return_index=True)
@@ -222,12 +224,12 @@ def class_field_of(
     name: str, rows: list[Attributes], wanted: str | None, keys_and_dates: tuple[str, ...]
 ) -> str:
     """Return the field that holds the class: the `wanted` one, or else the one that plainly is."""
-    filled = {folded(key): key for row in rows for key, _ in row.fields}
+    filled = {name_key(key): key for row in rows for key, _ in row.fields}
     if not filled.keys() - QUPATH_FIELDS:
         raise NoClassError(f"{name}: its shapes have no class. Give them a field named 'class'.")
     if wanted:
-        if folded(wanted) in filled:
-            return filled[folded(wanted)]
+        if name_key(wanted) in filled:
+            return filled[name_key(wanted)]
         raise FlowtexError(
             f"{name}: --class-field: no shape has a value for '{wanted}'. "
             f"{suggest(wanted, filled.values())}"
@@ -236,7 +238,7 @@ def class_field_of(
         return usual[0]
     # A lone field is the class, unless it is one that programs fill in by themselves.
     others = [key for key in filled.values() if key not in keys_and_dates]
-    if len(others) == 1 and folded(others[0]) not in ("id", "fid", "objectid"):
+    if len(others) == 1 and name_key(others[0]) not in ("id", "fid", "objectid"):
         return others[0]
     raise NoClassError(
         f"{name}: say which field holds the class, with --class-field. "
@@ -244,7 +246,7 @@ def class_field_of(
     )
 
 
-def _label(name: str, features: Features, row: Attributes, cell: Any) -> Label | None:
+def _label(name: str, features: FeatureCollection, row: Attributes, cell: Any) -> Label | None:
     value = cell.name if isinstance(cell, Classification) else cell
     if isinstance(value, str) and re.fullmatch(r"-?\d{1,12}(\.0+)?", value):
         value = float(value)

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Self
 
 from flowtex.io.image import Colour
 
-Plane = tuple[int | None, int | None]
+PositionZT = tuple[int | None, int | None]
 """A position in z and in t, from 0. None stands for every position along that axis."""
-EVERY_PLANE: Plane = (None, None)
+EVERY_PLANE: PositionZT = (None, None)
 
 
 class Classification(NamedTuple):
@@ -25,16 +25,16 @@ class Attributes(NamedTuple):
 
     fields: tuple[tuple[str, Any], ...]
     """The fields that hold a number, a text or a classification."""
-    plane: Plane
+    plane: PositionZT
 
     @classmethod
-    def of(cls, fields: Iterable[tuple[str, Any]], plane: Plane = EVERY_PLANE) -> Self:
+    def of(cls, fields: Iterable[tuple[str, Any]], plane: PositionZT = EVERY_PLANE) -> Self:
         cells = ((key, _cell(value)) for key, value in fields)
         return cls(tuple(cell for cell in cells if cell[1] not in (None, "")), plane)
 
 
 @dataclass(frozen=True)
-class Features:
+class FeatureCollection:
     geometries: Sequence[Any]
     """Shapely's geometry of each feature, or None where it has none."""
     rows: list[Attributes]

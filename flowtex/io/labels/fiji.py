@@ -13,7 +13,7 @@ from roifile import ROI_OPTIONS, ROI_SUBTYPE, ROI_TYPE, ImagejRoi
 from scipy.interpolate import BPoly, CubicSpline
 from shapely.affinity import affine_transform
 
-from flowtex.io.labels.features import EVERY_PLANE, Attributes, Features, Plane
+from flowtex.io.labels.features import EVERY_PLANE, Attributes, FeatureCollection, PositionZT
 
 _NAMED_BY_FIJI = re.compile(r"\d{4,}-\d{4,}(-\d+)*")
 _NAMED_WITH_PAGE = re.compile(r"(\d{4,})-\d{4,}-\d{4,}(-\d+)?")
@@ -21,7 +21,7 @@ _POINTS_IN_STEP = (1, 1, 2, 3, 0)
 """The steps of a Java path are move, line, quadratic curve, cubic curve and close."""
 
 
-def roi_features(contents: Iterable[bytes], hyperstack: tuple[int, int]) -> Features:
+def roi_features(contents: Iterable[bytes], hyperstack: tuple[int, int]) -> FeatureCollection:
     """Decode ROIs that were drawn on an image with that many channels and slices."""
     rois = [ImagejRoi.frombytes(content) for content in contents]
     classes = _classes({roi.name for roi in rois})
@@ -36,7 +36,7 @@ def roi_features(contents: Iterable[bytes], hyperstack: tuple[int, int]) -> Feat
             fields = {"class": own, "name": roi.name, "group": group, "counter": counter}
             geometries.append(geometry)
             rows.append(Attributes.of(fields.items(), _plane(roi, page, *hyperstack)))
-    return Features(geometries, rows, in_pixels=True)
+    return FeatureCollection(geometries, rows, in_pixels=True)
 
 
 def _parts(roi: Any) -> Iterator[tuple[Any, int | None, int]]:
@@ -61,7 +61,7 @@ def _classes(names: set[str]) -> dict[str, str]:
     return {n: stems[n] if stems[n] in plain and n not in repeated else n for n in given}
 
 
-def _plane(roi: Any, page: int, channels: int, slices: int) -> Plane:
+def _plane(roi: Any, page: int, channels: int, slices: int) -> PositionZT:
     """Fiji counts from 1, and 0 means all. Its pages run through channels, slices, then frames."""
     if not page and (roi.c_position or roi.z_position or roi.t_position):
         z, t = (n - 1 if n > 0 else None for n in (roi.z_position, roi.t_position))

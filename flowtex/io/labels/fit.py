@@ -2,7 +2,7 @@
 
 from flowtex.errors import FlowtexError
 from flowtex.io.image import ImageInfo, ReadOptions, Source
-from flowtex.io.sources.aligned import aligned
+from flowtex.io.sources.aligned import align_to
 
 
 def on_grid(labels: Source, image: ImageInfo | None, reading: ReadOptions) -> Source:
@@ -10,7 +10,7 @@ def on_grid(labels: Source, image: ImageInfo | None, reading: ReadOptions) -> So
     if image is None:
         return labels
     check_turn(labels.info, image, reading)
-    return aligned(labels, image, ids=True)
+    return align_to(labels, image, ids=True)
 
 
 def check_turn(labels: ImageInfo, image: ImageInfo, reading: ReadOptions) -> None:

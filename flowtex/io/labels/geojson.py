@@ -9,7 +9,7 @@ import shapely
 from shapely.errors import ShapelyError
 
 from flowtex.errors import FlowtexError
-from flowtex.io.labels.features import EVERY_PLANE, Attributes, Features
+from flowtex.io.labels.features import EVERY_PLANE, Attributes, FeatureCollection
 from flowtex.io.labels.labelme import labelme_features
 from flowtex.io.sources.location import Location
 
@@ -24,7 +24,7 @@ def _as_wkb(geometry: dict[str, Any]) -> bytes:
     return shapely.geometry.shape(geometry).wkb
 
 
-def read_geojson(location: Location) -> Features:
+def read_geojson(location: Location) -> FeatureCollection:
     name, geometries, rows, distinct = (
         location.name,
         [],
@@ -78,4 +78,4 @@ def read_geojson(location: Location) -> Features:
     if not isinstance(features, list) or not all(isinstance(each, Attributes) for each in features):
         raise FlowtexError(f"{name}: this is not GeoJSON. Export a FeatureCollection.")
     crs = (head.get("crs") or {}).get("properties", {}).get("name")
-    return Features(shapely.from_wkb(geometries), rows, crs, dict(head.get("flowtex", {})))
+    return FeatureCollection(shapely.from_wkb(geometries), rows, crs, dict(head.get("flowtex", {})))

@@ -8,16 +8,16 @@ import numpy as np
 import shapely
 from PIL import Image
 
-from flowtex.io.labels.features import Attributes, Features
+from flowtex.io.labels.features import Attributes, FeatureCollection
 
 NO_LABEL = "__ignore__"
 
 
-def labelme_features(document: dict[str, Any]) -> Features:
+def labelme_features(document: dict[str, Any]) -> FeatureCollection:
     shapes = document["shapes"]
     labels = [None if each["label"] == NO_LABEL else each["label"] for each in shapes]
     size = document.get("imageHeight"), document.get("imageWidth")
-    return Features(
+    return FeatureCollection(
         [_geometry(each) for each in shapes],
         [Attributes.of([("label", label)]) for label in labels],
         in_pixels=True,

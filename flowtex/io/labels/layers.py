@@ -9,13 +9,13 @@ import pyogrio
 import shapely
 
 from flowtex.errors import FlowtexError
-from flowtex.io.labels.features import Attributes, Features
+from flowtex.io.labels.features import Attributes, FeatureCollection
 from flowtex.io.sources.location import Location
 
 _SIGNATURES = b"\x00\x00\x27\x0a", b"SQLite format 3"
 
 
-def read_layer(location: Location, zipped: list[str] | None = None) -> Features:
+def read_layer(location: Location, zipped: list[str] | None = None) -> FeatureCollection:
     """Read the layer that `location` names. `zipped` lists the shapefiles of an archive."""
     path = location.local("a shapefile or GeoPackage")
     member = zipped and zipped[location.choose([PurePosixPath(each).stem for each in zipped])]
@@ -37,7 +37,7 @@ def read_layer(location: Location, zipped: list[str] | None = None) -> Features:
     if key := pyogrio.read_info(source, layer)["fid_column"]:
         table = {key: keys} | table
     cells = {name: column.tolist() for name, column in table.items()}
-    return Features(
+    return FeatureCollection(
         shapely.from_wkb(geometries, on_invalid="fix"),
         [Attributes.of((name, cells[name][n]) for name in cells) for n in range(len(keys))],
         None if "undefined" in str(about["crs"]).lower()[:40] else about["crs"],

@@ -9,8 +9,8 @@ from typing import Self
 
 from flowtex.errors import FlowtexError, suggest
 from flowtex.io.image import Class, Colour, Legend, Source
-from flowtex.io.labels.rasters import LabelImage, colour_of, renumbered
-from flowtex.io.legend import folded
+from flowtex.io.labels.rasters import LabelImage, renumbered, unpack_colour
+from flowtex.io.legend import name_key
 
 LARGEST_CLASS = 2**16 - 1
 BLACK, WHITE = (0, 0, 0), (255, 255, 255)
@@ -37,7 +37,7 @@ class LabelFile:
     @classmethod
     def of(cls, image: LabelImage) -> Self:
         values = sorted({*image.areas, *image.raster.legend})
-        classes = {value: colour_of(value) if image.coloured else value for value in values}
+        classes = {value: unpack_colour(value) if image.coloured else value for value in values}
         # The results of 0.1.0 do not declare their 0 as no data.
         unlabelled = frozenset({0} - classes.keys() if image.is_result else ())
         return cls(image.values, classes, image.legend(values), unlabelled, image=image)
@@ -62,7 +62,7 @@ class LabelFile:
         )
 
 
-def numbered(
+def number_classes(
     files: Sequence[LabelFile], listed: Legend, known: Legend
 ) -> tuple[dict[Key, int], Legend]:
     """Return the id of every class of the files, and the legend of them all.
@@ -105,9 +105,9 @@ def _describe(classes: dict[int, Class], label: int, new: Class) -> None:
 
 def _add_legend(classes: dict[int, Class], file: LabelFile) -> None:
     """Add a file's own legend, whose numbers must mean what they mean in the others."""
-    ids = {folded(each.name): label for label, each in classes.items()}
+    ids = {name_key(each.name): label for label, each in classes.items()}
     for label, new in file.legend.items():
-        if (other := ids.get(folded(new.name), label)) != label and not new.name.isdigit():
+        if (other := ids.get(name_key(new.name), label)) != label and not new.name.isdigit():
             raise FlowtexError(
                 f"{file.name}: '{new.name}' is id {label} here, but id {other} in what it goes "
                 "with. Number the classes alike."
@@ -119,18 +119,18 @@ def _of_names(
     classes: dict[int, Class], names: Mapping[str, str], taken: Collection[int], only_known: bool
 ) -> dict[Key, int]:
     """Number new names in alphabetical order. `names` gives a file that each is from."""
-    known = {folded(each.name): label for label, each in classes.items()}
+    known = {name_key(each.name): label for label, each in classes.items()}
     free = (n for n in itertools.count(1) if n not in classes and n not in taken)
-    for name in sorted(names, key=folded):
-        if folded(name) not in known:
+    for name in sorted(names, key=name_key):
+        if name_key(name) not in known:
             if only_known and not name.endswith("*"):
                 hint = suggest(name, [each.name for each in classes.values()])
                 raise FlowtexError(
                     f"{names[name]}: the class '{name}' is not in the class list. {hint}"
                 )
-            known[folded(name)] = label = next(free)
+            known[name_key(name)] = label = next(free)
             classes[label] = Class(name)
-    return {name: known[folded(name)] for name in names}
+    return {name: known[name_key(name)] for name in names}
 
 
 def _of_colours(

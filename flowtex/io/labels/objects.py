@@ -15,8 +15,8 @@ from flowtex.io.labels.rasters import LabelImage, open_stored, renumbered
 from flowtex.io.labels.sets import at_plane
 from flowtex.io.labels.stroke_files import is_strokes, read_strokes
 from flowtex.io.labels.unlabelled import log
-from flowtex.io.legend import folded
-from flowtex.io.sources.axes import Following
+from flowtex.io.legend import name_key
+from flowtex.io.sources.axes import PairedOptions
 from flowtex.io.sources.location import Location
 from flowtex.io.sources.source import Recipe
 
@@ -40,7 +40,7 @@ def open_objects(given: Any, image: ImageInfo, reading: ReadOptions, *, masked: 
     if is_strokes(given):
         values = read_strokes(given).plane_for(image, reading).values
     else:
-        labels = LabelImage.of(given, plane := Following(image=at_plane(image, reading)))
+        labels = LabelImage.of(given, plane := PairedOptions(image=at_plane(image, reading)))
         # The labels of classified objects are their classes, and the file has their numbers.
         values = open_stored(given, plane) if labels.raster.numbered else labels.values
     return on_grid(renumbered(values, {}, (), _CURE), image, reading)
@@ -82,7 +82,7 @@ def _marks_region(drawing: Drawing) -> np.ndarray:
     rows = (drawing.rows[drawing.classes[owner]] for owner in drawing.owners)  # type: ignore[index]
     named = [
         any(
-            isinstance(cell, Classification) and folded(cell.name) == "region*"
+            isinstance(cell, Classification) and name_key(cell.name) == "region*"
             for _, cell in row.fields
         )
         for row in rows

@@ -4,17 +4,17 @@ from collections.abc import Mapping
 
 from flowtex.errors import FlowtexError
 from flowtex.io.image import Axis, ImageInfo
-from flowtex.io.labels.features import EVERY_PLANE, Plane
+from flowtex.io.labels.features import EVERY_PLANE, PositionZT
 from flowtex.io.sources.axes import ROLES
 
 
-def as_region(planes: list[Plane]) -> list[Plane]:
+def as_region(planes: list[PositionZT]) -> list[PositionZT]:
     """Spread a mask or zones that were drawn once over every frame, and from the top over all z."""
     depths, frames = (set(each) - {None} for each in zip(*planes, strict=True))
     return [(z if depths - {0} else None, t if len(frames) > 1 else None) for z, t in planes]
 
 
-def other_planes(name: str, drawn: set[Plane], image: ImageInfo) -> set[Plane]:
+def other_planes(name: str, drawn: set[PositionZT], image: ImageInfo) -> set[PositionZT]:
     """Return those of the planes with shapes that are not the image's."""
     axes = {axis: position for axis, position in image.placement.plane if axis not in ROLES}
     where = "; ".join(sorted({f"z={z or 0}, t={t or 0}" for z, t in drawn - {EVERY_PLANE}})[:8])
@@ -43,7 +43,7 @@ def other_planes(name: str, drawn: set[Plane], image: ImageInfo) -> set[Plane]:
     return others
 
 
-def _steps_past(plane: Plane, axes: Mapping[str, int]) -> list[int]:
+def _steps_past(plane: PositionZT, axes: Mapping[str, int]) -> list[int]:
     """Return how far `plane` lies past a position in the stack, along z and along t."""
     roles = {Axis(axis, 0).role: position for axis, position in axes.items()}
     if None in roles:  # Programs differ on whether a plain stack runs along z or along t.

@@ -16,7 +16,7 @@ from flowtex.contract.window import Box
 from flowtex.io.image import ImageInfo, Patch, Source
 from flowtex.io.labels.drawing import Drawing, Label, read_drawing
 from flowtex.io.sources.location import Location
-from flowtex.io.sources.source import Recipe, follow
+from flowtex.io.sources.source import Recipe, reopen
 
 SUBPIXELS = 1024
 """Corners snap to this fraction of a pixel, so that rounding in a reprojection moves no edge."""
@@ -90,7 +90,7 @@ class PolygonSource(Source):
         return [box for each in boxes if (box := each.refined(LATTICE) & self.info.box).area]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return follow, (self.recipe,)
+        return reopen, (self.recipe,)
 
 
 @lru_cache(maxsize=1)

@@ -35,7 +35,7 @@ HOW_TO_SAVE = (
     "from the original drawing."
 )
 
-Kept = Literal["nothing", "zero", "all"]
+NodataAsLabel = Literal["nothing", "zero", "all"]
 """This says which of the values that a file marks as no data are labels all the same."""
 
 
@@ -72,7 +72,9 @@ class LabelImage:
     """Whether flowtex wrote it as labels, so that its classes and no data are on record."""
 
     @classmethod
-    def of(cls, labels: Any, reading: ReadOptions, keeps: Kept = "nothing") -> "LabelImage":
+    def of(
+        cls, labels: Any, reading: ReadOptions, keeps: NodataAsLabel = "nothing"
+    ) -> "LabelImage":
         """Open one plane. NaN, negative no data and the no data of a model are never kept."""
         source = open_stored(labels, reading)
         info, raster, coloured = source.info, source.raster, len(source.info.channels) == 3
@@ -111,7 +113,7 @@ class LabelImage:
                     "the labels in its place. If it is a mask, it was anti-aliased or saved with "
                     f"loss. {HOW_TO_SAVE}"
                 )
-        colours = np.array([colour_of(value) for value in areas] if self.coloured else [[0]])
+        colours = np.array([unpack_colour(value) for value in areas] if self.coloured else [[0]])
         if colours.size and colours.max() < DARKEST_COLOUR and np.ptp(colours, axis=1).any():
             raise FlowtexError(
                 f"{self.name}: its three bands hold ids and not colours. If they are planes, give "
@@ -134,7 +136,7 @@ class LabelImage:
     def shown(self, value: int) -> Colour | None:
         """Return a value's colour in an RGB image or in the palette."""
         if self.coloured:
-            return colour_of(value)
+            return unpack_colour(value)
         palette = self.raster.palette
         if palette is None or not 0 <= value < len(palette):
             return None
@@ -147,7 +149,7 @@ class LabelImage:
         return {n: Class(each.name, self.shown(n) or each.colour) for n, each in legend.items()}
 
 
-def colour_of(value: int) -> Colour:
+def unpack_colour(value: int) -> Colour:
     return value >> 16, value >> 8 & 255, value & 255
 
 
@@ -156,7 +158,7 @@ def numbers_objects(areas: Counter[int]) -> bool:
     return len(areas) > 256 or (len(areas) > 32 and areas.most_common(1)[0][0] == 0)
 
 
-def sampled(source: Source) -> list[np.ndarray]:
+def sample_values(source: Source) -> list[np.ndarray]:
     """Return the valid values of a few squares of the first band, if those are cheap to read."""
     if not is_cheap(source.info):
         return []

@@ -14,11 +14,11 @@ from flowtex.io.image import ImageInfo, Patch, ReadOptions, Source
 from flowtex.io.labels.drawing import is_drawing, read_drawing
 from flowtex.io.labels.fit import check_orientation, on_grid
 from flowtex.io.labels.polygons import polygon_source
-from flowtex.io.labels.rasters import as_classes, open_stored, sampled
+from flowtex.io.labels.rasters import as_classes, open_stored, sample_values
 from flowtex.io.labels.stroke_files import is_strokes, read_strokes
-from flowtex.io.legend import folded, zero_is_background
+from flowtex.io.legend import name_key, zero_is_background
 from flowtex.io.shared import once
-from flowtex.io.sources.axes import Following
+from flowtex.io.sources.axes import PairedOptions
 from flowtex.io.sources.joined import stem_of
 from flowtex.io.sources.location import Location
 from flowtex.io.sources.source import RasterSource
@@ -60,7 +60,7 @@ def open_region(
         kept = _chosen(strokes.name, values, {e.name: n for n, e in strokes.known.items()})
         painted = strokes.plane_for(image, reading).values
         return on_grid(Converted.of([painted], _inside, kept, False, **band), image, reading)
-    source = open_stored(mask, Following(image=reading))
+    source = open_stored(mask, PairedOptions(image=reading))
     legend = source.raster.legend
     kept = _chosen(source.name, values, {each.name: n for n, each in legend.items()})
     zero_is_inside = 0 in legend and not zero_is_background(legend)
@@ -73,12 +73,12 @@ def open_region(
 
 def _chosen(name: str, values: Sequence[int | str], classes: Mapping[str, Any]) -> list[Any]:
     """Return the values, with a name replaced by what `classes` gives for it."""
-    known = {folded(title): label for title, label in classes.items()}
+    known = {name_key(title): label for title, label in classes.items()}
     for value in values:
-        if isinstance(value, str) and folded(value) not in known:
+        if isinstance(value, str) and name_key(value) not in known:
             hint = suggest(value, classes) if classes else "Give its number."
             raise FlowtexError(f"--mask-values: {name} has no class '{value}'. {hint}")
-    return [known[folded(value)] if isinstance(value, str) else value for value in values]
+    return [known[name_key(value)] if isinstance(value, str) else value for value in values]
 
 
 def _check_is_plain(source: RasterSource, zero_is_inside: bool) -> None:
@@ -86,7 +86,7 @@ def _check_is_plain(source: RasterSource, zero_is_inside: bool) -> None:
     info = source.info
     if info.in_memory or source.raster.numbered or len(info.channels) > 1 or info.dtype.kind == "f":
         return
-    found = {value for each in sampled(source) for value in np.unique(each).tolist()}
+    found = {value for each in sample_values(source) for value in np.unique(each).tolist()}
     kept = sorted(found if zero_is_inside else found - {0})
     said = f"{source.name} as a mask keeps all of its values {', '.join(map(str, kept[:12]))}"
     if _QUALITY_BAND.search(stem_of(source.name)) and found - {0, 1, 255}:

@@ -11,15 +11,15 @@ from flowtex.io.image import ImageInfo, Legend, ReadOptions, Source
 from flowtex.io.labels.background import check_ground_is_no_class
 from flowtex.io.labels.drawing import is_drawing, names_planes, read_drawing
 from flowtex.io.labels.fit import check_orientation, on_grid
-from flowtex.io.labels.numbering import BLACK, LARGEST_CLASS, Key, LabelFile, numbered
+from flowtex.io.labels.numbering import BLACK, LARGEST_CLASS, Key, LabelFile, number_classes
 from flowtex.io.labels.painted import check_palettes, check_sharp
 from flowtex.io.labels.polygons import polygon_source
-from flowtex.io.labels.rasters import Kept, LabelImage, check_ids, open_stored
+from flowtex.io.labels.rasters import LabelImage, NodataAsLabel, check_ids, open_stored
 from flowtex.io.labels.stroke_files import is_strokes, read_strokes
-from flowtex.io.labels.unlabelled import as_told, by_the_rule, log, parse_unlabelled
-from flowtex.io.legend import folded, for_files, for_nodes, ids_for_nodes, is_background_name
+from flowtex.io.labels.unlabelled import infer_unlabelled, log, parse_unlabelled, without_unlabelled
+from flowtex.io.legend import for_files, for_nodes, ids_for_nodes, is_background_name, name_key
 from flowtex.io.sources import WHOLE_IMAGE
-from flowtex.io.sources.axes import Following
+from flowtex.io.sources.axes import PairedOptions
 from flowtex.io.sources.location import Location
 
 Items = Sequence[tuple[Any, ImageInfo | None]]
@@ -68,15 +68,15 @@ def read_labels(
         check_sharp(mask, len(listed.classes))
     files = [_without_stars(file, legend if scoring else None) for file in files]
     if choice is not None:
-        files = [as_told(file, choice) for file in files]
+        files = [without_unlabelled(file, choice) for file in files]
     else:
-        files = by_the_rule(files, listed, legend if scoring else {}, legend, on_record)
+        files = infer_unlabelled(files, listed, legend if scoring else {}, legend, on_record)
     for file in files:
         numbers = [0, *(key for key in file.classes.values() if isinstance(key, int))]
         limit = 2**32 - 1 if scoring else LARGEST_CLASS
         check_ids(file.name, min(numbers), max(numbers), limit, "--unlabelled")
 
-    ids, legend = numbered(files, _named(files, listed, told=choice is not None), legend)
+    ids, legend = number_classes(files, _named(files, listed, told=choice is not None), legend)
     images = (image for _, image in items)
     sources = (file.numbered(ids) for file in files)
     placed = list(map(partial(on_grid, reading=reading), sources, images))
@@ -100,8 +100,10 @@ def _opened(
     else:
         # A GIS declares 0 to be no data unasked, so naming another value overrules that.
         other = choice and not choice & {0, BLACK}
-        keeps: Kept = "all" if choice == set() else "zero" if other else "nothing"
-        return LabelFile.of(LabelImage.of(labels, Following(image=at_plane(image, reading)), keeps))
+        keeps: NodataAsLabel = "all" if choice == set() else "zero" if other else "nothing"
+        return LabelFile.of(
+            LabelImage.of(labels, PairedOptions(image=at_plane(image, reading)), keeps)
+        )
     if choice == set():  # What lies outside the shapes or strokes is the class 0.
         return replace(file, classes={0: 0, **file.classes}, unlabelled=frozenset())
     return file
@@ -134,7 +136,7 @@ def _without_stars(file: LabelFile, scored: Legend | None) -> LabelFile:
                 f"{file.name}: as in QuPath, '{name}' is learned as a class, and then left out "
                 "of outlines and area tables."
             )
-        elif folded(name) not in {folded(each.name) for each in scored.values()}:
+        elif name_key(name) not in {name_key(each.name) for each in scored.values()}:
             log.warning(f"{file.name}: the shapes of the class '{name}' are not scored.")
             file = file.without([value])
     return file
@@ -144,11 +146,11 @@ def _named(files: Sequence[LabelFile], listed: ClassList, told: bool) -> Legend:
     """Return the class list by id. `told` is whether an option has said what is unlabelled."""
     if not listed.classes:
         return {}
-    keys, _ = numbered([replace(file, legend={}) for file in files], listed.classes, {})
+    keys, _ = number_classes([replace(file, legend={}) for file in files], listed.classes, {})
     ids = {label for key, label in keys.items() if not isinstance(key, str)}
-    names = {folded(key) for key in keys if isinstance(key, str)}
+    names = {name_key(key) for key in keys if isinstance(key, str)}
     first, last = listed.classes[min(listed.classes)].name, listed.classes[listed.length].name
-    if names and (listed.numbered or folded(first) in names):
+    if names and (listed.numbered or name_key(first) in names):
         ids.discard(0)  # The ground around the shapes has no name in the list.
     classes = listed.naming(ids)
     if listed.numbered or names or not ids:
@@ -188,7 +190,7 @@ def check_by_plane(labels: Any, image: ImageInfo, reading: ReadOptions) -> None:
     if is_strokes(labels):
         read_strokes(labels).check_by_plane(image)
     elif not is_drawing(labels):
-        open_stored(labels, Following(image=at_plane(image, reading), every_axis=True))
+        open_stored(labels, PairedOptions(image=at_plane(image, reading), every_axis=True))
     elif not names_planes(location := Location.of(labels), image):
         example = ",".join(f"{axis.name}=0" for axis in image.stack)
         raise FlowtexError(

@@ -13,18 +13,18 @@ from flowtex.errors import FlowtexError
 from flowtex.io.image import Class, ImageInfo, Legend, ReadOptions, Source, planes_of
 from flowtex.io.labels.drawing import is_drawing
 from flowtex.io.labels.fit import on_grid
-from flowtex.io.labels.numbering import BLACK, WHITE, LabelFile, numbered
+from flowtex.io.labels.numbering import BLACK, WHITE, LabelFile, number_classes
 from flowtex.io.labels.rasters import (
-    Kept,
     LabelImage,
+    NodataAsLabel,
     numbers_objects,
     open_stored,
     renumbered,
-    sampled,
+    sample_values,
 )
 from flowtex.io.legend import for_nodes, has_names, ids_for_nodes
-from flowtex.io.shared import Shared, once
-from flowtex.io.sources.axes import Following, stack_of, unpicked
+from flowtex.io.shared import StackMemo, once
+from flowtex.io.sources.axes import PairedOptions, remaining_axes, unpicked
 from flowtex.io.sources.location import Location
 
 FEWEST_OBJECTS = 8
@@ -45,7 +45,7 @@ class _Meaning(NamedTuple):
 def open_ids(
     given: Any,
     image: ImageInfo,
-    reading: Following,
+    reading: PairedOptions,
     chosen: Sequence[int | str] | None,
     listed: bool = False,
     main: bool = False,
@@ -57,7 +57,7 @@ def open_ids(
     `listed`, every value that is not no data is one, named or not. The gaps in the `main` input
     are no data to the whole run.
     """
-    keeps: Kept = "zero" if 0 in (chosen or ()) else "nothing"
+    keeps: NodataAsLabel = "zero" if 0 in (chosen or ()) else "nothing"
     labels = LabelImage.of(given, reading, keeps)
     # flowtex has recorded what the ids of its own numbered objects mean, so there is no guessing.
     if is_numbered := labels.is_result and labels.raster.numbered and not listed:
@@ -77,7 +77,7 @@ def open_ids(
     return replace(source, info=info), legend
 
 
-def _planes(given: Any, reading: Following, keeps: Kept) -> list[LabelImage]:
+def _planes(given: Any, reading: PairedOptions, keeps: NodataAsLabel) -> list[LabelImage]:
     image = reading.image
     places = (replace(image, plane={**image.plane, **place}) for place in planes_of(image.stack))
     return [LabelImage.of(given, replace(reading, image=place), keeps) for place in places]
@@ -115,7 +115,7 @@ def _survey(
         ground = _is_around_objects(images, areas)
     unlabelled = () if named or (marked and not ground) else (0,)
     files = [LabelFile.of(image).without(unlabelled) for image in images]
-    ids, legend = numbered(files, {}, {})
+    ids, legend = number_classes(files, {}, {})
     if not has_names(legend):  # One image of a batch may lack a class.
         legend = {**{n: Class(str(n)) for n in chosen or () if isinstance(n, int)}, **legend}
     own = {value: ids[key] for file in files for value, key in file.classes.items()}
@@ -149,7 +149,7 @@ def _is_around_objects(images: list[LabelImage], areas: Counter[int]) -> bool:
 
 def _check_holds_labels(labels: LabelImage) -> None:
     """Refuse an image of many values, in which few pixels have the value of the one before."""
-    values = np.concat([np.empty(0), *([] if labels.coloured else sampled(labels.values))])
+    values = np.concat([np.empty(0), *([] if labels.coloured else sample_values(labels.values))])
     values = values[values != 0]
     if len(np.unique(values)) > MOST_SPECKLED and np.mean(values[1:] != values[:-1]) > 2 / 3:
         raise FlowtexError(
@@ -189,7 +189,7 @@ class Prediction(NamedTuple):
     """Whether `legend` holds all the classes of the model that made it."""
 
 
-def predicted_planes(given: Any, reading: ReadOptions, keeps: Kept) -> list[LabelImage]:
+def predicted_planes(given: Any, reading: ReadOptions, keeps: NodataAsLabel) -> list[LabelImage]:
     """Open every plane of a result that `--plane` leaves."""
     if is_drawing(given):
         raise FlowtexError(
@@ -198,13 +198,13 @@ def predicted_planes(given: Any, reading: ReadOptions, keeps: Kept) -> list[Labe
         )
     series = {axis: n for axis, n in reading.plane.items() if axis == "series"}
     alone = ReadOptions(plane=series, usual_axes=reading.axes, orientation=reading.orientation)
-    axes = stack_of(partial(open_stored, given, alone))
+    axes = remaining_axes(partial(open_stored, given, alone))
     stack = unpicked(axes, reading.plane)
-    whole = replace(reading, stack=stack, shared=Shared() if stack else None)
-    return _planes(given, Following(image=whole, plane=series, usual_axes=reading.axes), keeps)
+    whole = replace(reading, stack=stack, shared=StackMemo() if stack else None)
+    return _planes(given, PairedOptions(image=whole, plane=series, usual_axes=reading.axes), keeps)
 
 
-def open_prediction(given: Any, reading: ReadOptions, keeps: Kept) -> Prediction:
+def open_prediction(given: Any, reading: ReadOptions, keeps: NodataAsLabel) -> Prediction:
     """Open a result's planes as classes. Only no data and negative values are no class."""
     images = predicted_planes(given, reading, keeps)
     on_record = images[0].is_result and bool(images[0].raster.legend)
@@ -212,5 +212,5 @@ def open_prediction(given: Any, reading: ReadOptions, keeps: Kept) -> Prediction
         return Prediction([renumbered(image.values, {}, [0]) for image in images], {}, False)
     files = [LabelFile.of(image) for image in images]
     files = [file.without(value for value in file.classes if value < 0) for file in files]
-    ids, legend = numbered(files, {}, {})
+    ids, legend = number_classes(files, {}, {})
     return Prediction([file.numbered(ids) for file in files], legend, on_record)

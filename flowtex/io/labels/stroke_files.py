@@ -18,7 +18,7 @@ from typing import Any
 from flowtex.errors import FlowtexError
 from flowtex.io.image import Axis, Class, Placement
 from flowtex.io.labels.sparse import from_sparse, is_sparse
-from flowtex.io.labels.strokes import Grid, Plane, Square, Strokes
+from flowtex.io.labels.strokes import Grid, PlaneIndex, Square, Strokes
 from flowtex.io.sources.location import Location
 
 KEY = "flowtex_strokes"
@@ -51,7 +51,7 @@ def read_strokes(labels: Any) -> Strokes:
         attributes = json.loads(files.pop(".zattrs"))
         if attributes[KEY]["version"] > VERSION:
             raise FlowtexError(f"{location.name}: a later flowtex painted these. Upgrade it.")
-        planes: dict[Plane, dict[tuple[int, int], Square]] = {}
+        planes: dict[PlaneIndex, dict[tuple[int, int], Square]] = {}
         for place, square in _squares(location.path, files):
             planes.setdefault(place[:-2], {})[place[-2], place[-1]] = square
         return Strokes(location.name, _grid(attributes[KEY]), _classes(attributes), planes)

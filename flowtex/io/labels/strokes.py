@@ -21,7 +21,7 @@ from flowtex.io.sources.axes import ROLES
 SIDE = 256
 DTYPE = np.dtype("<u2")
 
-Plane = tuple[int, ...]
+PlaneIndex = tuple[int, ...]
 """A plane is a position along each axis of a stack. For a plain image it is `()`."""
 Squares = Mapping[tuple[int, int], "Square"]
 """The painted squares of a plane, by row and column."""
@@ -100,7 +100,7 @@ class Strokes:
     grid: Grid
     known: Legend = field(default_factory=dict)
     """The classes by the ids that are painted, which are those that nodes see."""
-    planes: Mapping[Plane, Squares] = field(default_factory=dict)
+    planes: Mapping[PlaneIndex, Squares] = field(default_factory=dict)
 
     @cached_property
     def pixels(self) -> Counter[int]:
@@ -111,10 +111,10 @@ class Strokes:
                 total.update(square.pixels)
         return total
 
-    def read(self, plane: Plane, box: Box) -> np.ndarray:
+    def read(self, plane: PlaneIndex, box: Box) -> np.ndarray:
         return _read(self.planes.get(plane, {}), box)
 
-    def painted(self, plane: Plane, box: Box, ids: np.ndarray) -> Self:
+    def painted(self, plane: PlaneIndex, box: Box, ids: np.ndarray) -> Self:
         """Return the strokes with `ids` in place of all that `box` held. 0 erases."""
         squares = dict(self.planes.get(plane, {}))
         for part in (box & self.grid.box).tiles(SIDE):
@@ -164,7 +164,7 @@ class Strokes:
                 f"not. Say which plane it labels, such as --plane {'=0,'.join(lacking)}=0."
             )
 
-    def _plane(self, image: ImageInfo, reading: ReadOptions) -> Plane | None:
+    def _plane(self, image: ImageInfo, reading: ReadOptions) -> PlaneIndex | None:
         """Return the image's plane, or None if it was not among those open for painting."""
         position, sizes = _position(image, reading), {a.name: a.size for a in image.stack}
         for axis in self.grid.stack:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from flowtex.errors import FlowtexError
 from flowtex.io.class_list import ClassList
 from flowtex.io.image import Legend
-from flowtex.io.labels.numbering import BLACK, WHITE, Key, LabelFile, numbered
+from flowtex.io.labels.numbering import BLACK, WHITE, Key, LabelFile, number_classes
 from flowtex.io.labels.rasters import LabelImage, numbers_objects
 from flowtex.io.legend import is_background_name
 from flowtex.io.sources.record import parse_colour
@@ -44,7 +44,7 @@ def parse_unlabelled(given: str | int | Iterable[str | int]) -> set[Key]:
     return keys
 
 
-def as_told(file: LabelFile, keys: set[Key]) -> LabelFile:
+def without_unlabelled(file: LabelFile, keys: set[Key]) -> LabelFile:
     """Return the file without the values that `keys` name, by number or by the colour shown."""
     greys = {(key,) * 3 for key in keys}  # A grey is both a value and a colour.
     return file.without(
@@ -56,7 +56,7 @@ def as_told(file: LabelFile, keys: set[Key]) -> LabelFile:
     )
 
 
-def by_the_rule(
+def infer_unlabelled(
     files: Sequence[LabelFile], listed: ClassList, expected: Legend, known: Legend, complete: bool
 ) -> list[LabelFile]:
     """Return the files with their unlabelled values set aside, where no option names those.
@@ -67,7 +67,7 @@ def by_the_rule(
     if not masks:
         return list(files)
     unnamed = [replace(file, legend={}) for file in files]
-    ids, _ = numbered(unnamed, listed.classes if listed.numbered else {}, known)
+    ids, _ = number_classes(unnamed, listed.classes if listed.numbered else {}, known)
     tied = {each.colour for each in (*listed.classes.values(), *known.values())}
     if WHITE not in tied and 0xFFFFFF in (_ground(each.areas) for each in masks.values()):
         ids[WHITE] = 255

@@ -14,7 +14,7 @@ from flowtex.io.labels.features import Attributes, Classification
 from flowtex.io.labels.fit import check_orientation
 from flowtex.io.labels.polygons import PolygonSource, polygon_source
 from flowtex.io.labels.unlabelled import log
-from flowtex.io.legend import folded
+from flowtex.io.legend import name_key
 from flowtex.io.shared import once
 from flowtex.io.sources.location import Location
 from flowtex.io.sources.source import Recipe
@@ -23,7 +23,7 @@ FIRST_OVERLAP = 2**31
 """The ids of the places where zones overlap start here, far above any feature's number."""
 MOST_OVERLAPS = 100_000
 
-Overlaps = dict[tuple[int, ...], int]
+OverlapIds = dict[tuple[int, ...], int]
 """The id of each set of zones that overlap somewhere. A set lists the smallest zone first."""
 
 
@@ -49,14 +49,17 @@ def open_zones(
         log.warning(f"{drawing.name}: {drawing.skipped}.")
     legend = {number: _zone(number, row) for number, row in drawing.rows.items()}
     # A set of zones keeps its id from plane to plane.
-    overlaps: Overlaps = once(image.shared, ("overlaps", location), dict)
+    overlaps: OverlapIds = once(image.shared, ("overlaps", location), dict)
     source = _source(location, image, overlaps if overlapping else None, drawing)
     own = (zones for zones in overlaps if zones[0] in legend)
     return source, legend | {overlaps[z]: replace(legend[z[0]], within=z) for z in own}
 
 
 def _source(
-    location: Location, image: ImageInfo, overlaps: Overlaps | None, drawing: Drawing | None = None
+    location: Location,
+    image: ImageInfo,
+    overlaps: OverlapIds | None,
+    drawing: Drawing | None = None,
 ) -> PolygonSource:
     """Draw the zones, and add to `overlaps` the sets of them that it lacks."""
     drawing = drawing or read_drawing(location, image, None, classed=False, apart=True)
@@ -65,7 +68,7 @@ def _source(
     return replace(source, recipe=Recipe(_source, (location, image, overlaps)))
 
 
-def _cut_apart(drawing: Drawing, overlaps: Overlaps) -> Drawing:
+def _cut_apart(drawing: Drawing, overlaps: OverlapIds) -> Drawing:
     """Cut the zones that overlap by more than a pixel's width along each other's outlines."""
     import shapely
 
@@ -99,7 +102,7 @@ def _zone(number: int, row: Attributes) -> Zone:
     fields = {
         key: value.name if isinstance(value, Classification) else value
         for key, value in row.fields
-        if folded(key) not in QUPATH_FIELDS
+        if name_key(key) not in QUPATH_FIELDS
     }
-    named = next((key for key in fields if folded(key) == "name"), None)
+    named = next((key for key in fields if name_key(key) == "name"), None)
     return Zone(str(fields.pop(named) if named else number), fields=fields)

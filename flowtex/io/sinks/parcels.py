@@ -9,7 +9,7 @@ import numpy as np
 from flowtex.errors import FlowtexError
 from flowtex.io.image import ImageInfo, Legend
 from flowtex.io.labels.drawing import read_drawing, read_features
-from flowtex.io.labels.features import Features
+from flowtex.io.labels.features import FeatureCollection
 from flowtex.io.sinks import geopackage
 from flowtex.io.sinks.palette import name_of
 from flowtex.io.sinks.publish import publishing
@@ -56,7 +56,7 @@ def write_parcels(
         geopackage.write_layer(draft, *layer, provenance, chunks, key)
 
 
-def _own_fields(features: Features) -> dict[str, np.ndarray]:
+def _own_fields(features: FeatureCollection) -> dict[str, np.ndarray]:
     if features.columns:
         with warnings.catch_warnings(action="ignore"):  # NumPy warns as it converts times to UTC.
             return {name: cells.astype(kind) for name, (cells, kind) in features.columns.items()}

@@ -12,7 +12,7 @@ import numpy as np
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError, size_text
 from flowtex.io.image import Transform
-from flowtex.io.legend import is_ignored, traded
+from flowtex.io.legend import is_ignored, swap_with_zero
 from flowtex.io.result import Reader, ResultInfo
 from flowtex.io.sinks import format as fmt
 from flowtex.io.sinks.outlines import regions
@@ -70,7 +70,7 @@ def batches(
         """Read labels with 0 for what gets no polygon, and the no-data value for a class 0."""
         labels = read(box)
         kept = ~np.isin(info.class_ids(labels), ignored) if ignored else True
-        return traded(labels, info.nodata) * kept
+        return swap_with_zero(labels, info.nodata) * kept
 
     side = _window_side(draft, info, read, workers)
     with closing(Spool(draft)) as spool:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from flowtex.io.image import Legend
-from flowtex.io.legend import file_id, has_names, traded, zero_id
+from flowtex.io.legend import file_id, has_names, swap_with_zero, zero_id
 from flowtex.io.sinks.palette import name_of
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class Rows:
             names_of = [name_of(label, legend) if label else "" for label in ids.tolist()]
             columns["class"] = np.array(names_of, object)[rows]
         else:
-            columns["class"] = traded(labels, zero_id(legend))
+            columns["class"] = swap_with_zero(labels, zero_id(legend))
         return cls(columns, legend, labels)
 
     def of_objects(self, numbers: list[int]) -> dict[str, np.ndarray]:

@@ -8,8 +8,8 @@ from flowtex.errors import FlowtexError
 from flowtex.io.image import ImageInfo, ReadOptions, Source
 from flowtex.io.migrations import as_shown
 from flowtex.io.sources.arrays import check_type, open_array
-from flowtex.io.sources.axes import of_the_image
-from flowtex.io.sources.colours import Reading, as_measured
+from flowtex.io.sources.axes import image_options
+from flowtex.io.sources.colours import BandConversion, as_measured
 from flowtex.io.sources.formats import open_file
 from flowtex.io.sources.joined import files_in, open_joined
 from flowtex.io.sources.location import Location
@@ -55,14 +55,14 @@ def open_source(image: Any, options: ReadOptions = WHOLE_IMAGE) -> RasterSource:
     if options.as_shown:
         full = as_shown(full)
     raster, finest = at_level(name, full, options), (full.height, full.width)
-    lead = of_the_image(options)
+    lead = image_options(options)
     picked = {axis.lower(): n for axis, n in lead.plane.items() if axis != "series"}
     plane = tuple((dict(raster.placement.plane) | picked).items())
     raster = replace(raster, placement=replace(raster.placement, plane=plane))
     orientation = _orientation(raster, options)
     if orientation > 1:
         raster, finest = upright(raster), finest[::-1] if orientation > 4 else finest
-    reading = Reading.of(name, raster, options)
+    reading = BandConversion.of(name, raster, options)
     info = ImageInfo(
         name,
         raster.height,

@@ -18,7 +18,7 @@ from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io.image import ImageInfo, Patch, ReadOptions, Source, transformed
 from flowtex.io.sources.pyramid import CLOSE
-from flowtex.io.sources.resampled import READ_AT_ONCE, Read, Resampled, around, at_pixel_size
+from flowtex.io.sources.resampled import READ_AT_ONCE, Read, Resampled, at_pixel_size, bounding_box
 from flowtex.io.units import METRES
 
 LATTICE = 16
@@ -35,7 +35,7 @@ def open_aligned(
     if reading.coarser:
         with suppress(FlowtexError):  # It need not have the image's levels.
             if _is_on_grid((source := opened(reading)).info, image):
-                return aligned(source, image)
+                return align_to(source, image)
     source = opened(reading := replace(reading, level=None, pixel_size=None))
     if (step := min(_steps(own := source.info, image))) > CLOSE:
         size = step * max(own.placement.pixel_size)
@@ -43,10 +43,10 @@ def open_aligned(
             source = opened(replace(reading, pixel_size=size))
         else:
             source = at_pixel_size(source, size)
-    return aligned(source, image)
+    return align_to(source, image)
 
 
-def aligned(source: Source, image: ImageInfo, *, ids: bool = False) -> Source:
+def align_to(source: Source, image: ImageInfo, *, ids: bool = False) -> Source:
     """Return a source on the image's grid. With `ids`, a pixel takes the id under its centre."""
     _check_corners(own := source.info, image)
     if _is_on_grid(own, image):
@@ -109,7 +109,7 @@ class Aligned(Resampled):
             places = _located(rows[:, None], columns, self.info, self.fine.info)
             if not all(np.isfinite(each).all() for each in places):
                 return None
-            found.append(around(*places) & self.info.box)
+            found.append(bounding_box(*places) & self.info.box)
         return [box for box in found if box.area]
 
     def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
@@ -121,7 +121,7 @@ class Aligned(Resampled):
         rows, columns = _centres(box, own, self.info)
         if not (inside := _lie_in(own, rows, columns)).any():
             return np.zeros((1, 1, 1), own.dtype), False
-        held = around(*(np.broadcast_to(each, box.shape)[inside] for each in (rows, columns)))
+        held = bounding_box(*(np.broadcast_to(each, box.shape)[inside] for each in (rows, columns)))
         pixels, valid = read(held := held & own.box)
 
         def at(data: np.ndarray, y: np.ndarray, x: np.ndarray) -> np.ndarray:

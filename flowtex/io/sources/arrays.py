@@ -41,7 +41,7 @@ def open_array(name: str, image: Any, options: ReadOptions) -> Raster:
         return replace(raster, mask=lambda box: ~axes.arranged(hidden[axes.index(box)]).any(0))
 
     if hasattr(image, "dims"):
-        header = described(image.shape, image.dims, image.coords, image.attrs, samples)
+        header = xarray_header(image.shape, image.dims, image.coords, image.attrs, samples)
         return header.raster(name, options)
     return Header(image.shape, None, samples).raster(name, options)
 
@@ -74,7 +74,7 @@ def images_among(arrays: Mapping[Any, Any]) -> list[str]:
     return sorted(key for key in numeric if key.rpartition("/")[2] not in places)
 
 
-def described(
+def xarray_header(
     shape: Sequence[int],
     dims: Sequence[Any],
     coords: Mapping[Any, Any],

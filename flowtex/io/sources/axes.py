@@ -9,7 +9,7 @@ from typing import Any
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError, suggest
 from flowtex.io.image import Axis, ReadOptions, Stack
-from flowtex.io.shared import Shared
+from flowtex.io.shared import StackMemo
 
 ROLES = {
     **dict.fromkeys(("y", "row", "rows", "lat", "latitude", "height"), "y"),
@@ -49,7 +49,7 @@ class Axes:
     """The position along every other axis."""
     names: tuple[str, ...] = field(default=(), compare=False)
     """The name of each axis, in lower case."""
-    shared: Shared | None = field(default=None, compare=False)
+    shared: StackMemo | None = field(default=None, compare=False)
     """It is there if all the planes of a stack are being read."""
 
     @property
@@ -90,7 +90,7 @@ class Axes:
 
 
 @dataclass(frozen=True)
-class Following(ReadOptions):
+class PairedOptions(ReadOptions):
     """How to read a file that goes with an image. Its axes are paired with the image's.
 
     A file that lacks one of the image's axes serves every plane along that axis.
@@ -101,16 +101,16 @@ class Following(ReadOptions):
     """Whether the file must have each axis of the image's `stack`, as training labels must."""
 
 
-def of_the_image(options: ReadOptions) -> ReadOptions:
+def image_options(options: ReadOptions) -> ReadOptions:
     """Return the options of the image that a file goes with, or else the file's own."""
-    return options.image if isinstance(options, Following) else options
+    return options.image if isinstance(options, PairedOptions) else options
 
 
-def shared_by(options: ReadOptions) -> Shared | None:
-    return of_the_image(options).shared
+def shared_by(options: ReadOptions) -> StackMemo | None:
+    return image_options(options).shared
 
 
-def stack_of(opened: Callable[[], object]) -> Stack:
+def remaining_axes(opened: Callable[[], object]) -> Stack:
     """Return the axes that are still to be picked when a file is opened in this way."""
     try:
         opened()
@@ -128,7 +128,7 @@ def unpicked(stack: Stack, plane: Mapping[str, int]) -> Stack:
 
 
 def _followed(
-    name: str, names: list[str], shape: tuple[int, ...], options: Following
+    name: str, names: list[str], shape: tuple[int, ...], options: PairedOptions
 ) -> tuple[list[str], dict[str, int]]:
     """Return the final names of a second file's axes, and its position along each."""
     given = {dim.lower(): n for dim, n in options.image.plane.items()}
@@ -191,7 +191,7 @@ def find_axes(
     if len(shape) < 2:
         raise FlowtexError(f"{name}: an image needs two axes or more, and its shape is {shape}.")
     names, wanted = _names(name, shape, dims, options), options.plane
-    if isinstance(options, Following):
+    if isinstance(options, PairedOptions):
         names, wanted = _followed(name, names, shape, options)
     roles = [ROLES.get(dim) for dim in names]
 
@@ -231,14 +231,14 @@ def frame_of(name: str, frames: int, options: ReadOptions) -> int:
 def _names(
     name: str, shape: tuple[int, ...], dims: Sequence[object] | None, options: ReadOptions
 ) -> list[str]:
-    own, follows = [str(dim).lower() for dim in dims or ()], isinstance(options, Following)
+    own, follows = [str(dim).lower() for dim in dims or ()], isinstance(options, PairedOptions)
     if options.bands or not follows:
         meaning = PAGE if options.ids and not options.bands else "s"
         settled = [meaning if dim == PAGE_OR_CHANNEL else dim for dim in own]
     else:
         settled = own
     unstated = not own or not {PAGE, PAGE_OR_CHANNEL}.isdisjoint(own)
-    lent = follows and unstated and (of_the_image(options).axes or "").lower().replace("c", "")
+    lent = follows and unstated and (image_options(options).axes or "").lower().replace("c", "")
     offers = ["c" not in map(ROLES.get, own) and options.usual_axes, lent, settled]
     for offer in [options.axes] if options.axes else offers:
         names = [dim.lower() for dim in offer or ()]

@@ -10,7 +10,7 @@ import numpy as np
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError, suggest
 from flowtex.io.image import Patch, ReadOptions, sample_boxes
-from flowtex.io.sources.raster import GREY, RGB, Raster, picked
+from flowtex.io.sources.raster import GREY, RGB, Raster, select_bands
 
 LARGEST_VALUE = np.float32(1e38)
 """Beyond it lie the infinities, and the extremes that GIS tools use for no data."""
@@ -18,7 +18,7 @@ CONVERTED_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True)
-class Reading:
+class BandConversion:
     """Which bands to fetch, and what to make of them."""
 
     raster: Raster
@@ -105,7 +105,9 @@ class Reading:
             tests.append((self._palette[3] > 0)[samples[0]])
         if self.chosen is not None:  # In parts, as conversions pass through wider types.
             parts = np.array_split(samples, samples[0].size // CONVERTED_AT_ONCE + 1, axis=1)
-            samples = np.concat([picked(self._converted(part), self.chosen) for part in parts], 1)
+            samples = np.concat(
+                [select_bands(self._converted(part), self.chosen) for part in parts], 1
+            )
         if self.fill is not None:
             tests.append(_differs(samples, self.fill))
         if raster.scaling:

@@ -6,7 +6,7 @@ from functools import partial
 
 from flowtex.errors import FlowtexError
 from flowtex.io.image import ReadOptions
-from flowtex.io.sources.axes import frame_of, of_the_image
+from flowtex.io.sources.axes import frame_of, image_options
 from flowtex.io.sources.headers import parsed_once, without_series
 from flowtex.io.sources.location import Location
 from flowtex.io.sources.raster import Raster
@@ -75,7 +75,7 @@ def open_file(location: Location, options: ReadOptions) -> Raster:
         return open_picture(location, options, kind)
     packed = location.address.lower().endswith(".nii.gz") and start.startswith(b"\x1f\x8b")
     if packed or re.match(NIFTI, start, re.DOTALL):
-        turned = (options.orientation or of_the_image(options).orientation) == "upright"
+        turned = (options.orientation or image_options(options).orientation) == "upright"
         return _open_array(location, options, "instruments:nifti_header", turned)
     if parser := _match(ARRAYS, start):
         return _open_array(location, options, parser)

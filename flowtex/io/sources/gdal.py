@@ -52,7 +52,7 @@ def driver_for(path: Path) -> str | None:
 
 def open_gdal(location: Location, options: ReadOptions, driver: str) -> Raster:
     files = _sources(location, {}) if driver == "VRT" else []
-    opener = Opener(location, driver)
+    opener = DatasetOpener(location, driver)
     with opener.dataset() as dataset:
         raster = _with_header(_samples(opener, dataset), dataset, location)
         files += dataset.files if location.path else []
@@ -67,7 +67,7 @@ def open_gdal(location: Location, options: ReadOptions, driver: str) -> Raster:
     return replace(raster, levels=tuple(levels), sidecars=tuple(files))
 
 
-def _samples(opener: "Opener", dataset: Any, **level: int) -> Raster:
+def _samples(opener: "DatasetOpener", dataset: Any, **level: int) -> Raster:
     name, dtype = opener.location.name, np.result_type(*dataset.dtypes)
     mixed, own_masks = len(set(dataset.dtypes)) > 1, len(set(map(str, dataset.nodatavals))) > 1
     needed = dataset.height * dataset.width * dataset.count * dtype.itemsize
@@ -104,7 +104,7 @@ def _samples(opener: "Opener", dataset: Any, **level: int) -> Raster:
 
 def with_place(raster: Raster, location: Location, driver: str) -> Raster:
     """Give what another library decodes the place, bands and record that GDAL finds for it."""
-    with Opener(location, driver).dataset() as dataset:
+    with DatasetOpener(location, driver).dataset() as dataset:
         raster = _with_header(raster, dataset, location)
     return replace(raster, sidecars=raster.sidecars + location.sidecars())
 
@@ -164,7 +164,7 @@ def _sources(vrt: Location, found: dict[str, None]) -> list[str]:
     return list(found)
 
 
-class Opener(MultiByteRangeResourceContainer):
+class DatasetOpener(MultiByteRangeResourceContainer):
     """This opens a dataset for each read. Threads cannot share one, and closing frees its cache.
 
     It also serves GDAL the bytes of a URL, as the one file of a folder.

@@ -6,13 +6,13 @@ from functools import partial
 from typing import TypeVar
 
 from flowtex.io.image import Axis, Placement, ReadOptions
-from flowtex.io.sources.axes import Axes, find_axes, of_the_image, shared_by
+from flowtex.io.sources.axes import Axes, find_axes, image_options, shared_by
 from flowtex.io.sources.location import Location
 from flowtex.io.sources.raster import Raster, band_names
 from flowtex.io.units import Length
 
 T = TypeVar("T")
-Steps = Mapping[str, Length]
+Spacings = Mapping[str, Length]
 """The distance from one sample to the next along those of x, y, z and t for which a file has it."""
 
 
@@ -24,7 +24,7 @@ class Header:
     dims: Sequence[str] | None
     samples: Callable[[Axes], Raster]
     """This function returns the stored numbers of one plane."""
-    steps: Steps = field(default_factory=dict)
+    steps: Spacings = field(default_factory=dict)
     channels: Sequence[object] = ()
     with_coordinate: Callable[[Axis], Axis] = lambda axis: axis
 
@@ -35,7 +35,7 @@ class Header:
             self.shape,
             self.dims,
             options,
-            lambda axis: with_step(self.steps, self.with_coordinate(axis)),
+            lambda axis: with_spacing(self.steps, self.with_coordinate(axis)),
         )
         raster = self.samples(axes)
         return replace(
@@ -46,12 +46,12 @@ class Header:
         )
 
 
-def with_step(steps: Steps, axis: Axis) -> Axis:
+def with_spacing(steps: Spacings, axis: Axis) -> Axis:
     step = steps.get(axis.role or axis.name)
     return replace(axis, step=step.value, unit=step.unit) if step and step.value > 0 else axis
 
 
-def placement_of(steps: Steps) -> Placement:
+def placement_of(steps: Spacings) -> Placement:
     """Return the placement for a file's pixel size. Pixels are square unless it gives a height."""
     wide = steps.get("x", Length(0))
     return Placement.of_pixels(wide, steps.get("y", wide))
@@ -72,5 +72,5 @@ def parsed_once(location: Location, options: ReadOptions, parse: partial[T]) -> 
 
 def is_first_plane(options: ReadOptions) -> bool:
     """Return whether this is a lone plane or a stack's first, which lists the files of them all."""
-    image = of_the_image(options)
+    image = image_options(options)
     return not any(image.plane[axis.name] for axis in image.stack)

@@ -16,7 +16,7 @@ import numpy as np
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io.sources.axes import Axes
-from flowtex.io.sources.headers import Header, Steps
+from flowtex.io.sources.headers import Header, Spacings
 from flowtex.io.sources.location import Location, damaged
 from flowtex.io.sources.mapped import indexed_raster, mapped_raster
 from flowtex.io.sources.raster import RGB, Raster, chunked
@@ -33,7 +33,7 @@ EXIF_FLIPS = {(False, False): 1, (False, True): 2, (True, True): 3, (True, False
 """The Exif orientation that reverses the rows, the columns, both or neither."""
 
 
-def _steps(sizes: dict[str, Any], unit: str | None, wanted: str = "micrometer") -> Steps:
+def _steps(sizes: dict[str, Any], unit: str | None, wanted: str = "micrometer") -> Spacings:
     """Convert the sizes that are given, and round them to what single precision can hold."""
     given = {dim.lower(): Length(abs(float(size)), unit) for dim, size in sizes.items() if size}
     return {dim: Length(float(f"{size.to(wanted):.7g}"), wanted) for dim, size in given.items()}

@@ -15,7 +15,7 @@ from flowtex.errors import FlowtexError
 from flowtex.io.converted import Converted
 from flowtex.io.image import Patch, ReadOptions, Source
 from flowtex.io.sources.aligned import open_aligned
-from flowtex.io.sources.axes import Following, of_the_image
+from flowtex.io.sources.axes import PairedOptions, image_options
 from flowtex.io.sources.colours import chosen_bands, chosen_names
 from flowtex.io.sources.location import Location
 
@@ -58,13 +58,15 @@ def with_stem(pattern: str, image: Any) -> str:
     def filled(field: re.Match[str]) -> str:
         old, new = field.groups("")
         if old not in stem:
-            raise FlowtexError(f"{pattern}: the name of {name_of(image)} has no '{old}' in it.")
+            raise FlowtexError(
+                f"{pattern}: the name of {display_name(image)} has no '{old}' in it."
+            )
         return new.join(stem.rsplit(old, 1)) if old else stem
 
     return STEM.sub(filled, pattern)
 
 
-def name_of(image: Any) -> str:
+def display_name(image: Any) -> str:
     """Return an image's name for messages, without a URL's signature."""
     return "+".join(Location.of(file).name for file in files_in(image))
 
@@ -76,9 +78,11 @@ def open_joined(
     fill = options.nodata if options.nodata in (0, 255) else None
     each = replace(options, bands=(), nodata=options.nodata if fill is None else None)
     first = opener(files[0], each)
-    image = of_the_image(options)
+    image = image_options(options)
     axes = options.axes or options.usual_axes
-    following = replace(Following(**vars(each)), image=image, plane={}, axes=None, usual_axes=axes)
+    following = replace(
+        PairedOptions(**vars(each)), image=image, plane={}, axes=None, usual_axes=axes
+    )
     parts = [first, *(open_aligned(partial(opener, f), following, first.info) for f in files[1:])]
 
     name, (names, guessed) = "+".join(part.info.name for part in parts), _names(parts, files)

@@ -12,7 +12,7 @@ from flowtex.contract.window import Box
 from flowtex.io.memory import decoded, keep_decoded
 from flowtex.io.sources.axes import Axes
 from flowtex.io.sources.location import damaged
-from flowtex.io.sources.raster import BATCH, Raster, band_names, check_size, chunked, picked
+from flowtex.io.sources.raster import BATCH, Raster, band_names, check_size, chunked, select_bands
 
 MAPPED_AT_ONCE = 8_000_000
 
@@ -34,7 +34,9 @@ def mapped_raster(
             for top in range(box.top, box.bottom, rows):
                 part = Box(top, box.left, min(top + rows, box.bottom), box.right)
                 array = np.memmap(file, dtype, "r", offset, axes.shape, order)
-                window[:, *part.within(box)] = picked(axes.arranged(array[axes.index(part)]), bands)
+                window[:, *part.within(box)] = select_bands(
+                    axes.arranged(array[axes.index(part)]), bands
+                )
         return window
 
     names, memory = band_names(axes.count), min(rows, axes.height) * row_bytes
@@ -76,13 +78,15 @@ def indexed_raster(
     def fetch(box: Box, bands: Sequence[int]) -> np.ndarray:
         index = list(axes.index(box))
         if len(axes.channels) != 1:
-            return picked(axes.arranged(read_plane(index)), bands)
+            return select_bands(axes.arranged(read_plane(index)), bands)
         # Bands that share a chunk, or are all wanted, are read in one call. Others are read apart.
         apart = chunks[axes.channels[0]] == 1 and len(bands) < axes.count
         parts = []
         for run in [[band] for band in bands] if apart else [bands]:
             index[axes.channels[0]] = slice(min(run), max(run) + 1)
-            parts.append(picked(axes.arranged(read_plane(index)), [n - min(run) for n in run]))
+            parts.append(
+                select_bands(axes.arranged(read_plane(index)), [n - min(run) for n in run])
+            )
         return np.concat(parts) if apart else parts[0]
 
     chunk = chunks[axes.y], chunks[axes.x]

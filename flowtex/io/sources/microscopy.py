@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 from tifffile import TiffFile, TiffPageSeries
 
-from flowtex.io.sources.headers import Steps
+from flowtex.io.sources.headers import Spacings
 from flowtex.io.sources.location import Location
 from flowtex.io.units import Length, time_unit_named, unit_named
 
@@ -80,7 +80,7 @@ def _summary(tiff: TiffFile) -> dict[str, Any]:
     return (tiff.micromanager_metadata or {}).get("Summary", {}) | notes
 
 
-def steps(tiff: TiffFile, series: int) -> Steps:
+def steps(tiff: TiffFile, series: int) -> Spacings:
     """Return the distances between pixels, slices and frames that the file gives."""
     imagej = tiff.imagej_metadata or {}
     if (pixels := _ome_pixels(tiff, series)) is not None:

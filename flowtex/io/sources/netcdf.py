@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 import xarray as xr
 
-from flowtex.io.sources.arrays import described, images_among
+from flowtex.io.sources.arrays import images_among, xarray_header
 from flowtex.io.sources.axes import Axes
 from flowtex.io.sources.headers import Header
 from flowtex.io.sources.location import Location
@@ -42,7 +42,7 @@ def netcdf_header(location: Location, series: int | None) -> Header:
             return file.variables[key][index].to_numpy().astype(dtype)
 
     samples = partial(indexed_raster, location.name, read, dtype, None)
-    return described(image.shape, image.dims, coords, attrs, samples)
+    return xarray_header(image.shape, image.dims, coords, attrs, samples)
 
 
 def hdf5_header(location: Location, series: int | None) -> Header:
@@ -83,7 +83,7 @@ def hdf5_header(location: Location, series: int | None) -> Header:
         dims = dims if all(dims) or len(shape) != 3 else list("zyx")
     if "axistags" in attrs:  # This is how ilastik names the axes.
         dims = [axis["key"] for axis in json.loads(attrs["axistags"])["axes"]]
-    return replace(described(shape, dims, coords, attrs, samples), steps=steps)
+    return replace(xarray_header(shape, dims, coords, attrs, samples), steps=steps)
 
 
 def _coordinate(dataset: h5py.Dataset) -> xr.Variable:

@@ -18,7 +18,14 @@ from flowtex.io.image import ReadOptions, row_bands
 from flowtex.io.sources.axes import find_axes, frame_of, shared_by
 from flowtex.io.sources.location import Location, damaged
 from flowtex.io.sources.mapped import mapped_raster
-from flowtex.io.sources.raster import Fetch, Raster, band_names, check_size, picked, with_alpha
+from flowtex.io.sources.raster import (
+    Fetch,
+    Raster,
+    band_names,
+    check_size,
+    select_bands,
+    with_alpha,
+)
 from flowtex.io.sources.record import with_record
 
 MOST_PIXELS_A_BYTE = {"Png": 8 * 1032, "Jpeg": 1024, "Gif": 4096, "Ppm": 8, "Raw": 8}
@@ -77,7 +84,7 @@ def _by_libpng(location: Location, picture: Any) -> Raster:
             samples = np.atleast_3d(imagecodecs.png_decode(file.read()))
         if depth < 8:  # libpng stretches these to 255, and in labels they are ids.
             samples //= 255 // (2**depth - 1)
-        return picked(samples.transpose(2, 0, 1)[:, *box.slices], bands)
+        return select_bands(samples.transpose(2, 0, 1)[:, *box.slices], bands)
 
     # A transparent colour is decoded as one more band.
     pixel_bytes = dtype.itemsize * (count + ("transparency" in picture.info))
@@ -99,7 +106,7 @@ def _by_pillow(location: Location, picture: Any, kind: str, frame: int, among_al
                 band = decoded.crop((0, part.top, part.right, part.bottom))
                 band = band if len(band.getbands()) == count else band.convert("RGBA")
                 samples[part.slices] = np.atleast_3d(np.asarray(band))
-        return picked(samples.transpose(2, 0, 1)[:, *box.slices], bands)
+        return select_bands(samples.transpose(2, 0, 1)[:, *box.slices], bands)
 
     pixel_bytes = count * dtype.itemsize + (1 if picture.mode in "1LP" else 4)  # Ours and Pillow's.
     pixel_bytes += 2 * count * ("progressive" in picture.info)  # JPEG's coefficients.

@@ -128,7 +128,7 @@ def with_alpha(names: tuple[str, ...], alpha: int | None, name: str = "alpha") -
     return names if alpha is None else (*names[:alpha], name, *names[alpha:])
 
 
-def picked(samples: np.ndarray, bands: Sequence[int]) -> np.ndarray:
+def select_bands(samples: np.ndarray, bands: Sequence[int]) -> np.ndarray:
     """Return those bands, without a copy if they are consecutive."""
     run = range(bands[0], bands[0] + len(bands))
     return samples[run.start : run.stop] if list(bands) == list(run) else samples[list(bands)]

@@ -78,7 +78,7 @@ class Resampled(Source):
         return mean if self.info.dtype.kind == "f" else np.rint(mean), both[-1] >= 0.5
 
 
-def around(rows: np.ndarray, columns: np.ndarray) -> Box:
+def bounding_box(rows: np.ndarray, columns: np.ndarray) -> Box:
     """Return the pixels that hold those places, with a margin for rounding."""
     return Box(int(rows.min()), int(columns.min()), int(rows.max()), int(columns.max())).grown(2)
 

@@ -16,7 +16,7 @@ from flowtex.io.image import Patch
 from flowtex.io.sources.axes import Axes
 from flowtex.io.sources.location import Location, damaged
 from flowtex.io.sources.mapped import mapped_raster
-from flowtex.io.sources.raster import BATCH, Raster, chunked, chunks_under, picked
+from flowtex.io.sources.raster import BATCH, Raster, chunked, chunks_under, select_bands
 
 
 def series_raster(location: Location, series: TiffPageSeries, axes: Axes) -> Raster:
@@ -47,7 +47,7 @@ def series_raster(location: Location, series: TiffPageSeries, axes: Axes) -> Ras
             levels = (level for each in tiff.series for level in each.levels)
             same = next(each for each in levels if each.keyframe.offset == page.offset)
             array = same.asarray(maxworkers=1).reshape(series.shape)
-        return picked(axes.arranged(array[axes.index(box)]), bands)
+        return select_bands(axes.arranged(array[axes.index(box)]), bands)
 
     raster = chunked(name, axes.bands_shape, series.dtype, fetch, axes.bands_shape[1:])
     return replace(raster, chunk_bytes=3 * series.nbytes, windowed=False)
@@ -122,7 +122,7 @@ class Segments:
     def read(self, box: Box, plane: int, samples: list[int]) -> np.ndarray:
         """Return some of the samples that are interleaved in one plane of the page."""
         blocks = self._decoded(box, plane)
-        parts = ((held, Patch(picked(data, samples), None)) for held, data in blocks)
+        parts = ((held, Patch(select_bands(data, samples), None)) for held, data in blocks)
         if len(self._under(box, plane)) > 1:
             return Patch.joined(box, parts).pixels
         held, (data, _) = next(parts)

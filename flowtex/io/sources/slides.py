@@ -12,7 +12,7 @@ from flowtex.errors import FlowtexError
 from flowtex.io.image import Patch, Placement, ReadOptions
 from flowtex.io.sources.axes import frame_of
 from flowtex.io.sources.location import Location
-from flowtex.io.sources.raster import RGB, Raster, chunked, picked
+from flowtex.io.sources.raster import RGB, Raster, chunked, select_bands
 from flowtex.io.units import Length
 
 BLOCK = 512
@@ -48,7 +48,7 @@ def open_slide(location: Location, options: ReadOptions) -> Raster:
 
         def fetch(box: Box, bands: Sequence[int]) -> np.ndarray:
             # OpenSlide interpolates by where a region starts, so regions start on one lattice.
-            return picked(
+            return select_bands(
                 Patch.joined(box, map(block, box.aligned(BLOCK).tiles(BLOCK))).pixels, bands
             )
 

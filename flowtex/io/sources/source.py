@@ -14,7 +14,7 @@ from flowtex.contract.fingerprint import digest
 from flowtex.contract.window import Box, cells
 from flowtex.io import memory
 from flowtex.io.image import ImageInfo, Patch, Source, row_bands
-from flowtex.io.sources.colours import Reading
+from flowtex.io.sources.colours import BandConversion
 from flowtex.io.sources.location import Location
 from flowtex.io.sources.raster import Raster, chunks_under
 
@@ -31,14 +31,14 @@ class Recipe:
 
 
 @lru_cache(maxsize=64)
-def follow(recipe: Recipe) -> Any:
+def reopen(recipe: Recipe) -> Any:
     return recipe.function(*recipe.arguments)
 
 
 @dataclass(frozen=True, eq=False)
 class RasterSource(Source):
     info: ImageInfo
-    reading: Reading
+    reading: BandConversion
     location: Location | None
     """It is None for an array from Python."""
     recipe: Recipe
@@ -118,4 +118,4 @@ class RasterSource(Source):
         return self.location.reading() if self.location else nullcontext()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return follow, (self.recipe,)
+        return reopen, (self.recipe,)

@@ -18,14 +18,14 @@ from flowtex.io.sources.axes import (
     PAGE_OR_CHANNEL,
     Axes,
     find_axes,
-    of_the_image,
+    image_options,
 )
 from flowtex.io.sources.headers import (
-    Steps,
+    Spacings,
     is_first_plane,
     parsed_once,
     placement_of,
-    with_step,
+    with_spacing,
     without_series,
 )
 from flowtex.io.sources.location import Location
@@ -98,7 +98,7 @@ def _parsed(location: Location) -> tuple[TiffFile | None, list[str]]:
 
 
 def _samples(
-    location: Location, tiff: TiffFile, main: int, options: ReadOptions, steps: Steps
+    location: Location, tiff: TiffFile, main: int, options: ReadOptions, steps: Spacings
 ) -> Raster:
     """Use GDAL for a map or for what needs libtiff, unless there are axes that it does not know."""
     series, page = tiff.series[main], tiff.series[main].keyframe
@@ -153,7 +153,9 @@ def _by_tifffile(location: Location, series: TiffPageSeries, options: ReadOption
     return with_tags(location, raster, series.keyframe)
 
 
-def _axes(location: Location, series: TiffPageSeries, options: ReadOptions, steps: Steps) -> Axes:
+def _axes(
+    location: Location, series: TiffPageSeries, options: ReadOptions, steps: Spacings
+) -> Axes:
     """Find the axes, some of which the writer may have called channels without being told to.
 
     tifffile does so with any 3 or 4 planes, and with any planes at all in a file for ImageJ.
@@ -164,7 +166,7 @@ def _axes(location: Location, series: TiffPageSeries, options: ReadOptions, step
     elif series.kind == "imagej" and options.ids:
         names["C"] = PAGE_OR_CHANNEL
     dims = [names.get(axis, axis) for axis in series.axes]
-    return find_axes(location.name, series.shape, dims, options, partial(with_step, steps))
+    return find_axes(location.name, series.shape, dims, options, partial(with_spacing, steps))
 
 
 def _main_series(name: str, tiff: TiffFile, options: ReadOptions) -> int:
@@ -178,7 +180,7 @@ def _main_series(name: str, tiff: TiffFile, options: ReadOptions) -> int:
         if any(area and not previews[n] for n, area in enumerate(areas) if n not in images):
             log.warning(f"{name}: a smaller image in it is left out; --plane series= picks any one")
         return images[0]
-    asked = options.plane.get("series", of_the_image(options).plane.get("series"))
+    asked = options.plane.get("series", image_options(options).plane.get("series"))
     if asked is None or not 0 <= asked < len(areas):
         raise FlowtexError(
             f"{name}: it holds {len(areas)} separate images. Pick one with --plane series=0, "

@@ -27,7 +27,7 @@ class _Complete(WrapperStore):
 
 
 def zarr_raster(name: str, array: zarr.Array, axes: Axes) -> Raster:
-    if inert(name, array).attrs.get("all_chunks_written"):
+    if refuse_pickle(name, array).attrs.get("all_chunks_written"):
         store = _Complete(array.store)
         store.name = name
         array = zarr.Array(zarr.AsyncArray(array.metadata, StorePath(store, array.path)))
@@ -35,7 +35,7 @@ def zarr_raster(name: str, array: zarr.Array, axes: Axes) -> Raster:
     return indexed_raster(name, array.__getitem__, array.dtype, array.chunks, axes, at_once)  # type: ignore[arg-type]
 
 
-def inert(name: str, array: zarr.Array) -> zarr.Array:
+def refuse_pickle(name: str, array: zarr.Array) -> zarr.Array:
     """Zarr 2 lets a store name `pickle` as its codec, and decoding would then run its code."""
     codecs = array.filters + array.compressors
     if any(getattr(codec, "codec_id", "") == "pickle" for codec in codecs):

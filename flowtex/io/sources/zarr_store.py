@@ -14,13 +14,13 @@ import zarr
 
 from flowtex.io.image import ReadOptions
 from flowtex.io.shared import once
-from flowtex.io.sources.arrays import LONGEST_COORDINATE, described, images_among
+from flowtex.io.sources.arrays import LONGEST_COORDINATE, images_among, xarray_header
 from flowtex.io.sources.axes import shared_by
 from flowtex.io.sources.location import MOST_NAMED, Location
 from flowtex.io.sources.ome_zarr import ome_attributes, open_multiscale
 from flowtex.io.sources.raster import PREVIEWS, Raster
 from flowtex.io.sources.record import with_record
-from flowtex.io.sources.zarr_chunks import inert, zarr_raster
+from flowtex.io.sources.zarr_chunks import refuse_pickle, zarr_raster
 
 
 def open_zarr(location: Location, options: ReadOptions) -> Raster | None:
@@ -53,10 +53,12 @@ def _open_array(
 ) -> Callable[[ReadOptions], Raster]:
     dims, record = _dims(array), getattr(group, "attrs", {}).get("flowtex")
     wanted = (*dims, array.attrs.get("grid_mapping", "spatial_ref"), "xc", "yc") if dims else ()
-    coords = {key: _loaded(inert(name, group[key])) for key in wanted if key and key in group}
+    coords = {
+        key: _loaded(refuse_pickle(name, group[key])) for key in wanted if key and key in group
+    }
     attrs = dict(array.attrs) | _fill_value(array) if dims else {}
     samples = partial(zarr_raster, name, array)
-    header = described(array.shape, dims or [""] * array.ndim, coords, attrs, samples)
+    header = xarray_header(array.shape, dims or [""] * array.ndim, coords, attrs, samples)
     if record and dims:  # The planes of a result are channels, as they are in its TIFF.
         kept = ("y", "x", *options.plane, *record.get("stack", ()))
         header = replace(header, dims=[dim if dim in kept else "c" for dim in dims])

@@ -69,7 +69,7 @@ def _surveyed(session: Session, jobs: Sequence[Job], most: int) -> list[Outlined
     boxes = [(n, box) for n, job in enumerate(jobs) for box in _even_tiles(job, most)]
     peak = max(box.area for _, box in boxes) * (PIXEL_BYTES + 4 * len(jobs[0].main.info.channels))
     blocks = list(filter(None, session.map("finding outlines", _block, (jobs,), boxes, peak)))
-    chance = sampling.hashed(jobs[0].plan.graph.seed, np.arange(len(blocks)))
+    chance = sampling.hash_coordinates(jobs[0].plan.graph.seed, np.arange(len(blocks)))
     objects = np.array([len(each.pixels) for each in blocks])
     return [blocks[n] for n in np.lexsort((chance, -objects))]
 

@@ -9,7 +9,7 @@ from flowtex.graph.graph import TRAINING_LABELS
 from flowtex.io.image import Legend
 from flowtex.learn import scoring, training
 from flowtex.learn.effort import FULL
-from flowtex.learn.findings import Training
+from flowtex.learn.findings import TrainingReport
 from flowtex.learn.outlines.blocks import OutlinedBlock, objects_in
 from flowtex.learn.training_set import TrainingSet
 from flowtex.plan.steps import Program
@@ -27,7 +27,7 @@ FOLDS = 4
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class OutlineTraining(Training):
+class OutlineTraining(TrainingReport):
     """What training on outlined objects found."""
 
     outlined: int

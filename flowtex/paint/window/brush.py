@@ -13,7 +13,7 @@ from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io.image import Legend
 from flowtex.io.labels.strokes import DTYPE
-from flowtex.io.sources.joined import name_of
+from flowtex.io.sources.joined import display_name
 from flowtex.paint.stroke_buffer import StrokeBuffer
 from flowtex.paint.stroke_set import StrokeSet
 from flowtex.paint.window.colours import class_colours
@@ -151,7 +151,7 @@ class Brush:
         planes = (
             f", {a.name}={n}" for a, n in zip(buffer.section.stack, buffer.plane, strict=True)
         )
-        return Path(name_of(self._picture.reader.name)).name + "".join(planes)
+        return Path(display_name(self._picture.reader.name)).name + "".join(planes)
 
     def _choose(self, position: int, _: Labels) -> None:
         if position < len(self.strokes.classes):

@@ -7,7 +7,7 @@ from typing import Any
 import napari
 from qtpy.QtCore import QObject, QTimer, Signal
 
-from flowtex.io.labels.strokes import Plane
+from flowtex.io.labels.strokes import PlaneIndex
 from flowtex.paint.objects import FoundObjects, part_around
 from flowtex.paint.preview import Solid
 from flowtex.paint.project import Project
@@ -68,7 +68,7 @@ class Canvas(QObject):
         return [*self.layers.all, *(self.solid.all if self.solid else ())]
 
     @property
-    def middle(self) -> tuple[Plane, tuple[int, int, int]]:
+    def middle(self) -> tuple[PlaneIndex, tuple[int, int, int]]:
         """The frame in view, and the z, y and x of the voxel in the middle of the view."""
         plane, box = self.view
         part = self.section.subimage(plane, box if box.area else self.section.box)
@@ -115,7 +115,7 @@ class Canvas(QObject):
                 dims.ndisplay = 3
         self.rebuilt.emit()
 
-    def point_at(self, image: int, frame: Plane, voxel: tuple[int, ...], radius: int) -> None:
+    def point_at(self, image: int, frame: PlaneIndex, voxel: tuple[int, ...], radius: int) -> None:
         """Go to a voxel, and draw a ring of `radius` pixels around it."""
         if image != self.image or self.solid:
             self.show(image, XY if self.solid else None)

@@ -8,8 +8,8 @@ from qtpy.QtCore import Qt, Signal
 from qtpy.QtGui import QColor, QIcon, QPainter, QPixmap
 from qtpy.QtWidgets import QButtonGroup, QFileDialog, QLineEdit, QListWidget, QSizePolicy, QWidget
 
-from flowtex.io.labels.strokes import Plane
-from flowtex.io.sources.joined import name_of
+from flowtex.io.labels.strokes import PlaneIndex
+from flowtex.io.sources.joined import display_name
 from flowtex.io.units import Length
 from flowtex.paint.project import Project
 from flowtex.paint.sections import Section
@@ -77,19 +77,19 @@ class ImageList(QWidget):
             items.clear()
             items.addItems(project.names)
         for index, name in enumerate(project.names):
-            mark, colour, about = "", "transparent", [name_of(name)]
+            mark, colour, about = "", "transparent", [display_name(name)]
             if project.strokes.by_image[index].planes:
                 mark, colour = "  (painted)", GOOD
             elif notices.get(name):
                 mark, colour, about = "  (needs strokes)", WARNING, notices[name]
-            items.item(index).setText(Path(name_of(name)).name + mark)
+            items.item(index).setText(Path(display_name(name)).name + mark)
             items.item(index).setIcon(_dot(colour))
             items.item(index).setToolTip(tooltip("\n".join(about)))
         items.setCurrentRow(current)
         items.blockSignals(False)
         items.setFixedHeight(min(items.count(), ROWS) * items.sizeHintForRow(0) + 6)
 
-    def show_view(self, image: int, section: Section, view_name: str, plane: Plane) -> None:
+    def show_view(self, image: int, section: Section, view_name: str, plane: PlaneIndex) -> None:
         self._views.setVisible(section.is_volume)
         self.views[view_name].setChecked(True)
         self.planes.setVisible(bool(section.stack))

@@ -7,7 +7,7 @@ from qtpy.QtCore import Qt, Signal
 from qtpy.QtWidgets import QSlider, QWidget
 
 from flowtex.api.pipeline import Pipeline
-from flowtex.learn.findings import Training
+from flowtex.learn.findings import TrainingReport
 from flowtex.paint import advice, doubt
 from flowtex.paint.graphs import FAVOUR
 from flowtex.paint.project import Project
@@ -39,7 +39,7 @@ class PaintTab(QWidget):
         widgets = self.advice, self.classes, self._share, self.doubt_button
         column(self, *widgets, stretch=self.classes).setContentsMargins(6, 8, 6, 6)
 
-    def fill(self, label: int, pipeline: Pipeline, score: Training | None) -> None:
+    def fill(self, label: int, pipeline: Pipeline, score: TrainingReport | None) -> None:
         self.classes.label = label
         strokes, graph = self._project.strokes, pipeline.graph
         recall = score.held_out.recall if score and score.held_out else {}
@@ -58,7 +58,7 @@ class PaintTab(QWidget):
         self.share.blockSignals(False)
         self.advice.show_text(self._advice(pipeline, score))
 
-    def _advice(self, pipeline: Pipeline, score: Training | None) -> str:
+    def _advice(self, pipeline: Pipeline, score: TrainingReport | None) -> str:
         strokes, graph = self._project.strokes, pipeline.graph
         if not graph.trainable:
             return f"{graph.name} learns nothing from strokes."

@@ -17,7 +17,7 @@ from qtpy.QtWidgets import QApplication, QTabWidget, QWidget
 from flowtex.api.pipeline import Pipeline
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
-from flowtex.learn.findings import Training
+from flowtex.learn.findings import TrainingReport
 from flowtex.paint import doubt
 from flowtex.paint.graphs import GraphChoice
 from flowtex.paint.objects import FoundObjects, ObjectQuery, part_around
@@ -61,7 +61,7 @@ class Panel(QWidget):
         self._previewer = Previewer(self._worker)
         self._asked: Request | None = None
         self._broken = False
-        self.score: Training | None = None
+        self.score: TrainingReport | None = None
         """The score of the present strokes, once it is known."""
         self._notices: dict[str, list[str]] = {}
         self._visited: tuple[doubt.Place, ...] = ()
@@ -340,7 +340,7 @@ class Panel(QWidget):
                 self.status.warn(update.text)
             case Pipeline():
                 self._graph_loaded(update, request.setup.graph)
-            case Training() if request.strokes == now.strokes:
+            case TrainingReport() if request.strokes == now.strokes:
                 self.score = update
                 self._show_state()
             case Suitability():

@@ -10,8 +10,8 @@ import napari
 import numpy as np
 
 from flowtex.contract.window import Box
-from flowtex.io.labels.strokes import Plane
-from flowtex.io.sources.joined import name_of
+from flowtex.io.labels.strokes import PlaneIndex
+from flowtex.io.sources.joined import display_name
 from flowtex.io.units import METRES, SECONDS
 from flowtex.paint.crops import Crop
 from flowtex.paint.pyramid import Pyramid
@@ -28,7 +28,7 @@ FILLED = 0.97
 
 
 class View(NamedTuple):
-    plane: Plane
+    plane: PlaneIndex
     box: Box
     """These pixels of the plane are on screen. There may be none."""
 
@@ -48,8 +48,8 @@ class Picture:
         self._middle = (self._extent - self._size) / 2
         self._fitted: tuple[int, int] | None = None
         """This is the size of the canvas, for as long as the whole image is fitted to it."""
-        self._fetched: tuple[Plane, Crop] | None = None
-        self.layers = list(self._add_layers(Path(name_of(reader.name)).name))
+        self._fetched: tuple[PlaneIndex, Crop] | None = None
+        self.layers = list(self._add_layers(Path(display_name(reader.name)).name))
         viewer.canvas.overlays.scale_bar.visible = section.unit != "pixel"
         self.go_to(tuple(axis.size // 2 for axis in section.stack))
         self._show_all()
@@ -79,7 +79,7 @@ class Picture:
         )
         return View(plane, box & self.section.box)
 
-    def go_to(self, plane: Plane) -> None:
+    def go_to(self, plane: PlaneIndex) -> None:
         dims, stack = self._viewer.dims, self.section.stack
         for index, (axis, n) in enumerate(zip(stack, plane, strict=True), -len(stack) - 2):
             dims.set_point(dims.ndim + index, n * (axis.step or 1))
@@ -111,7 +111,7 @@ class Picture:
             self._fetched = wanted
             self._worker.submit(lambda: self._fetch(*wanted), self._redraw, self._failed)
 
-    def _fetch(self, plane: Plane, crop: Crop) -> Updates:
+    def _fetch(self, plane: PlaneIndex, crop: Crop) -> Updates:
         drawn = time.monotonic()
         for _ in self._pyramid.fetch(plane, crop):
             due = time.monotonic() > drawn + REDRAW_SECONDS
