@@ -52,6 +52,12 @@ def _root(parent: np.ndarray, piece: int) -> int:
 
 
 @numba.njit(nogil=True, cache=True)
+def _unite(parent: np.ndarray, one: int, other: int) -> None:
+    one, other = _root(parent, one), _root(parent, other)
+    parent[max(one, other)] = min(one, other)
+
+
+@numba.njit(nogil=True, cache=True)
 def _runs(ids: np.ndarray, inside: np.ndarray, cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the start and stop of each run of one id, from 1, and each row's first run."""
     height, width = ids.shape
@@ -101,8 +107,7 @@ def _label(
                     continue
                 for x in range(max(start, runs[other, 0]), min(stop, runs[other, 1])):
                     if not cuts[row, x] & cut:
-                        one, another = _root(parent, other), _root(parent, run)
-                        parent[max(one, another)] = min(one, another)
+                        _unite(parent, other, run)
                         break
     numbers, count = np.zeros(ids.shape, np.int32), 0
     cells, labels = np.zeros(len(runs), np.int64), np.zeros(len(runs), np.uint32)
@@ -130,12 +135,18 @@ def _rows_and_neighbours(rows: int, height: int, corners: bool) -> list:
 
 
 def components(count: int, links: np.ndarray) -> np.ndarray:
-    """Give each of `count` things a number, which is the same for those that `links` pair."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
+    """Number the connected components of a graph with `count` vertices and `(2, edge)` links."""
+    roots = _roots(np.arange(count), np.array(links, np.int64, order="C"))
+    return np.unique(roots, return_inverse=True)[1]
 
-    graph = coo_array((np.ones(links.shape[1], bool), tuple(links)), shape=(count, count))
-    return connected_components(graph, directed=False)[1]
+
+@numba.njit(nogil=True, cache=True)
+def _roots(parent: np.ndarray, links: np.ndarray) -> np.ndarray:
+    for link in range(links.shape[1]):
+        _unite(parent, links[0, link], links[1, link])
+    for vertex in range(len(parent)):  # A parent comes before its child, and so is settled.
+        parent[vertex] = parent[parent[vertex]]
+    return parent
 
 
 def contacts(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

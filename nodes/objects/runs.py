@@ -1,11 +1,13 @@
-"""Sums over a block by two ids at once, taken along runs of pixels and not pixel by pixel."""
+"""Sums over the objects and zones of a block, which are taken along runs of pixels for speed."""
 
 from collections.abc import Iterable
 
+import numba
 import numpy as np
 import xarray as xr
 
 from flowtex import Context, Window
+from flowtex_nodes.objects.pieces import as_volume
 
 Columns = dict[str, np.ndarray]
 
@@ -21,11 +23,12 @@ class Runs:
         np.not_equal(first[..., 1:], first[..., :-1], out=begins[..., 1:])
         if second is not None:
             begins[..., 1:] |= second[..., 1:] != second[..., :-1]
-        self._starts = np.flatnonzero(begins)
-        self._kept = first.ravel()[self._starts] > 0
-        self.places = np.unravel_index(self._starts[self._kept], first.shape)
+        starts = np.flatnonzero(begins)
+        kept = first.ravel()[starts] > 0
+        self._starts = starts[kept]
+        self.places = np.unravel_index(self._starts, first.shape)
         """The first pixel of each run, as an array for each axis."""
-        self.lengths = np.diff(self._starts, append=first.size)[self._kept]
+        self.lengths = np.diff(starts, append=first.size)[kept]
         keys = first[self.places].astype(np.uint64) << 32
         if second is not None:
             keys |= second[self.places]
@@ -38,14 +41,8 @@ class Runs:
 
     def sum(self, values: np.ndarray) -> np.ndarray:
         """Add up a number for each pixel into one for each pair of ids."""
-        return self.total(np.add.reduceat(values.ravel(), self._starts, dtype=float)[self._kept])
-
-    def sparse_sum(self, values: np.ndarray) -> np.ndarray:
-        """Do what `sum` does, more quickly for values that are mostly 0."""
-        flat = values.ravel()
-        places = np.flatnonzero(flat != 0)
-        runs = self._starts.searchsorted(places, side="right") - 1
-        return self.total(np.bincount(runs, flat[places], len(self._starts))[self._kept])
+        flat = as_volume(values, np.result_type(values, np.float32)).ravel()
+        return self.total(_run_sums(flat, self._starts, self.lengths, np.zeros(len(self.lengths))))
 
     def sample(self, values: np.ndarray) -> np.ndarray:
         """Return the value at the first pixel of each pair of ids."""
@@ -54,7 +51,7 @@ class Runs:
     def pixels(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the flat index of each pixel of the runs, and which pair of ids it has."""
         before = np.cumsum(self.lengths) - self.lengths
-        offsets = (self._starts[self._kept] - before).repeat(self.lengths)
+        offsets = (self._starts - before).repeat(self.lengths)
         return offsets + np.arange(len(offsets)), self.group.repeat(self.lengths)
 
     def amounts(self, image: xr.DataArray | None, window: Window, context: Context) -> Columns:
@@ -70,6 +67,16 @@ class Runs:
                 sums, counts = self.sum(np.where(known, band, 0)), self.sum(known)
             found |= {f"sum_{name}": sums, f"count_{name}": counts}
         return found
+
+
+@numba.njit(nogil=True, cache=True)
+def _run_sums(
+    values: np.ndarray, starts: np.ndarray, lengths: np.ndarray, sums: np.ndarray
+) -> np.ndarray:
+    for run, start in enumerate(starts):
+        for value in values[start : start + lengths[run]]:
+            sums[run] += value
+    return sums
 
 
 def band_names(image: xr.DataArray) -> list[str]:

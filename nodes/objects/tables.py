@@ -124,8 +124,8 @@ def measure_objects(
             "key": runs.keys,
             "class": context.class_ids(runs.sample(labels.data)),
             **columns,
-            "border": runs.sparse_sum(length.data),
-            "at_edge": runs.sparse_sum(at_edge.data) > 0,
+            "border": runs.sum(length.data),
+            "at_edge": runs.sum(at_edge.data) > 0,
             **({} if zones is None else {"zoned": np.ones(len(runs.keys), bool)}),
         }
     )
