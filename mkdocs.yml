@@ -96,6 +96,7 @@ nav:
           - reference/node-options.md
           - reference/node-types.md
           - reference/api.md
+      - reference/glossary.md
   - Explanation:
       - explanation/benchmarks.md
       - explanation/architecture.md
