@@ -12,6 +12,7 @@ SLOW_FIXTURES = {"address", "cli", "shared", "trained"}
 """Tests that use these start a cluster, run whole commands, read large files or train a model."""
 
 SLOW_MODULES = (
+    "engine/test_background.py",
     "engine/test_cache.py",
     "engine/test_commands.py",
     "engine/test_fixed_windows.py",
@@ -35,7 +36,6 @@ SLOW_MODULES = (
     "objects/*",
     "paint/*",
     "view/test_table_report.py",
-    "test_composing.py",
     "test_storage.py",
     "test_stored.py",
     "test_composing.py",

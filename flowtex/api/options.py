@@ -96,6 +96,7 @@ class Options(BaseModel):
     )
 
     tile: Annotated[int, Field(ge=1, le=2**20)] | None = None
+    every_pixel: bool = False
     workers: _Positive = dask.system.CPU_COUNT
     memory: Annotated[_Bytes, Field(ge=10**6)] | None = None
     scheduler: Any = None

@@ -86,6 +86,7 @@ class Planner:
             plan = planned(model, first.channels, refs, aspect=aspect)
             layouts = self._plans[key] = {None: plan}
         layout = layout_of(planes, layouts[None].in_volume, options.tile)
+        layout = replace(layout, skips_background=not options.every_pixel)
         check_planes_can_join(
             plan := layouts.setdefault(layout, layouts[None].only(outputs, layout))
         )

@@ -49,6 +49,7 @@ def plan(
     plugins: o.Plugins = None,
     steps: Annotated[bool, typer.Option("--steps", help="List each step's halo and grid.")] = False,
     tile: o.Tile = None,
+    every_pixel: o.EveryPixel = False,
     workers: o.Workers = None,
     memory: o.Memory = None,
     scheduler: o.Scheduler = None,

@@ -54,6 +54,9 @@ Overwrite = Annotated[bool, _option("--overwrite", None, "Replace what flowtex d
 Report = Annotated[Path | None, _option("--report", "FILE.html", "Also write a page of pictures.")]
 
 Tile = Annotated[int | None, _option("--tile", "N", "A tile's side in pixels.")]
+EveryPixel = Annotated[
+    bool, _option("--every-pixel", None, "Classify a plain background too, such as glass.")
+]
 Workers = Annotated[
     int | None, _option("--workers", "N", "Tiles at once, at most. Default: all cores.")
 ]

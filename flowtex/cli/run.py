@@ -55,6 +55,7 @@ def run(
         bool, typer.Option("--keep-going", help="In a batch, go on after an image fails.")
     ] = False,
     tile: o.Tile = None,
+    every_pixel: o.EveryPixel = False,
     workers: o.Workers = None,
     memory: o.Memory = None,
     scheduler: o.Scheduler = None,

@@ -29,7 +29,7 @@ TILE_VOXELS = 2**23
 
 @dataclass(frozen=True)
 class Layout:
-    """All that stages take from the size of the images, and `--tile`."""
+    """All that stages take from the size of the images, and from the run's options."""
 
     tile: int | None = None
     small: bool = False
@@ -43,6 +43,8 @@ class Layout:
     """Whether fits are made as early as they can be. Where features are kept, tables are cheap."""
     keeps_features: bool = False
     """Whether the rasters that no label changes are kept in memory, as a preview needs."""
+    skips_background: bool = False
+    """Whether a model's labels are filled in, and not computed, on a plain background."""
 
     @classmethod
     def of(cls, shapes: Sequence[Shape], tile: int | None = None) -> "Layout":

@@ -24,6 +24,7 @@ from flowtex.plan.local import for_image
 from flowtex.plan.plan import Plan
 from flowtex.plan.stages import Stage
 from flowtex.plan.steps import AS_STORED, VALID, Program, Shape, extent, upstream
+from flowtex.run import background
 from flowtex.store.cache import Cache
 from flowtex.store.keys import step_keys, value_keys
 from flowtex.store.tiles import TileStore
@@ -163,7 +164,7 @@ class Job:
         """Compute one tile of one stage, and store it.
 
         A tile of no data is not computed: outputs are blank there, and other rasters are left
-        for `read` to make, should a neighbour's halo reach in.
+        for `read` to make, should a neighbour's halo reach in. So it is with a plain background.
         """
         seconds, wanted = Seconds(), stage.program.cells_of(tile, self.specs)
         if not even_empty and self.is_empty(tile):
@@ -172,8 +173,10 @@ class Job:
             }
         elif stage.has_no_window(tile, self.shape):
             made = {ref: self._blank(ref, box) for ref, box in wanted.items()}
-        else:
+        elif stage.for_fits or not self._skippable or even_empty:
             made = self._evaluate(stage.program, wanted, seconds, f"the tile at {tile}")
+        else:
+            made = self._around_background(stage, tile, seconds)
         self.check_unchanged()
         for ref, each in made.items():
             self.store(ref).put(each.box, self.as_specified(ref, each))
@@ -208,7 +211,8 @@ class Job:
                 self._is_output(ref) or (use and use.cache),
             )
             place = "either" if not asked and extent(self.shape).area <= TINY_PIXELS else place
-        shape, key = (*spec.sizes, *extent(self.shape, *spec.cell).shape), self.key(ref, side)
+        shape = (*spec.sizes, *extent(self.shape, *spec.cell).shape)
+        key = self.key(ref, side, ref in self.plan.reach_of_labels)
         side, has_z = cells(side, spec.stride), len(self.shape) == 3
         return TileStore(self.cache, key, shape, spec.dtype, side, place, has_z)
 
@@ -241,6 +245,44 @@ class Job:
             return Cells(self.specs[ref].like, data, box)
 
         return evaluate(program, wanted, self.shape, fetch, self.values, seconds, place)
+
+    @property
+    def _skippable(self) -> dict[Ref, background.Blocks]:
+        """Return the image's blocks for each output whose background need not be computed."""
+        if len(self.inputs) > 1 or self.main.info.box.area < background.FEWEST_PIXELS:
+            return {}
+        read, box = self.main.planes[0].read, self.main.info.box
+        return {
+            ref: background.Blocks(self.key(ref), read, box, reach, partial(self._labels, ref))
+            for ref, reach in self.plan.reach_of_labels.items()
+        }
+
+    def _labels(self, ref: Ref, box: Box) -> np.ndarray:
+        self.update_specs(program := self.plan.program_for([ref]))
+        return self.compute(program, box)[ref].data
+
+    def _around_background(self, stage: Stage, tile: Box, seconds: Seconds) -> dict[Ref, Cells]:
+        """Compute as little of a tile as the outputs need, and fill in their background."""
+        outputs = {ref for ref in self.plan.outputs.values() if ref in self.specs}
+        found = {ref: own for ref, each in self._skippable.items() if (own := each.background)}
+        skipped = {ref: self._skippable[ref].skipped(tile, own) for ref, own in found.items()}
+        needed: Box | None = tile
+        if skipped.keys() == outputs:
+            needed = background.not_skipped(tile, np.all(list(skipped.values()), axis=0))
+        program, place = stage.program, f"the tile at {tile}"
+        whole = program.cells_of(tile, self.specs)
+        if outputs.isdisjoint(program.targets):
+            return self._evaluate(program, whole, seconds, place) if needed else {}
+        made = {}
+        if needed:
+            made = self._evaluate(program, program.cells_of(needed, self.specs), seconds, place)
+        for ref in skipped:
+            labels = self._blank(ref, tile)
+            if needed:
+                labels.data[..., *needed.within(tile)] = self.as_specified(ref, made[ref])
+            background.fill(labels.data, tile, skipped[ref], found[ref].label)
+            made[ref] = labels
+        return made
 
     def _make_missing(self, ref: Ref, seconds: Seconds | None, chunk: Box) -> None:
         stage = self.plan.stages[ref]

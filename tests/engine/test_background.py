@@ -1,0 +1,114 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import flowtex
+from flowtex.run import background
+
+SHAPE = 1500, 1700
+GLASS, TISSUE = 1, 2
+
+
+@pytest.fixture(autouse=True)
+def _small_images_count_as_large(monkeypatch):
+    monkeypatch.setattr(background, "FEWEST_PIXELS", 1000**2)
+
+
+@pytest.fixture
+def slide():
+    random = np.random.default_rng(0)
+    pixels = random.normal(100, 2, SHAPE)
+    pixels[200:500, 300:700] = random.normal(200, 20, (300, 400))
+    return np.uint8(pixels.clip(0, 255).round())
+
+
+@pytest.fixture
+def model(graph):
+    """Trains a model that calls a pixel tissue if any pixel near it is over `level`."""
+
+    def train(level=150, cache="false"):
+        path = graph(f"""
+            grey: {{use: toy_grey, in: image}}
+            seen: {{use: toy_logged, in: grey, with: {{log: log.txt}}, cache: {cache}}}
+            feature: {{use: toy_max, in: seen, with: {{radius: 5}}}}
+            classes: {{use: toy_nearest, in: {{image: feature, labels: labels}}}}
+        """, "outputs: {labels: classes.labels, distance: classes.distance}")  # fmt: skip
+        pairs = [
+            (np.full((20, 20), value, np.uint8), np.full((20, 20), label, np.uint8))
+            for value, label in ((level - 10, GLASS), (level + 10, TISSUE))
+        ]
+        return flowtex.load(path).train(pairs, holdout=False)
+
+    return train
+
+
+def labels(model, image, **options):
+    """Returns the labels, and how many times the model's first node was called."""
+    Path("log.txt").write_text("")
+    found = model.run(image, ["labels"], cache=False, **options)["labels"].values
+    return found, len(Path("log.txt").read_text().splitlines())
+
+
+@pytest.mark.parametrize("cache", ["false", "true"])
+def test_the_background_is_not_computed_and_gets_the_models_label(model, slide, cache):
+    trained = model(cache=cache)
+    expected, all_calls = labels(trained, slide, tile=128, every_pixel=True)
+    found, calls = labels(trained, slide, tile=128)
+    np.testing.assert_array_equal(found, expected)
+    assert set(np.unique(found)) == {GLASS, TISSUE}
+    assert calls < all_calls / 2
+
+
+def test_a_faint_spot_in_the_background_is_found(model, slide):
+    places = (1000, 1200), (1023, 300), (1499, 1699)
+    for place in places:
+        slide[place] = 114  # That is seven deviations of the noise.
+    found, _ = labels(model(level=112), slide)
+    assert [found[place] for place in places] == [TISSUE] * 3
+    assert found[1027, 300] == TISSUE  # It lies in the next block, within the model's reach.
+
+
+def test_another_plain_colour_is_computed(model, slide):
+    slide[896:, 896:] += 15
+    found, _ = labels(model(level=112), slide)
+    np.testing.assert_array_equal(found, labels(model(level=112), slide, every_pixel=True)[0])
+    assert (found[900:, 900:] == TISSUE).all()
+
+
+def test_nothing_is_skipped_if_the_model_sees_two_classes_in_the_background(model, slide):
+    trained = model(level=105)
+    found, _ = labels(trained, slide)
+    np.testing.assert_array_equal(found, labels(trained, slide, every_pixel=True)[0])
+    assert set(np.unique(found[1000:])) == {GLASS, TISSUE}
+
+
+def test_no_data_in_the_background_stays_blank(model, slide):
+    slide[1100:1110, 1000:1010] = 0
+    found, _ = labels(model(), slide, nodata=0)
+    np.testing.assert_array_equal(found == 0, slide == 0)
+
+
+def test_neither_the_tile_nor_the_other_outputs_change_what_is_skipped(model, slide):
+    # A few pixels of the noise pass this level, so skipping changes the labels.
+    slide[:, :] = np.minimum(slide, np.where(slide < 120, 108, 255))
+    slide[40::200, 1650] = 109
+    trained = model(level=108.5)
+    found, _ = labels(trained, slide)
+    assert (found != labels(trained, slide, every_pixel=True)[0]).any()
+    for tile in (97, 4096):
+        np.testing.assert_array_equal(labels(trained, slide, tile=tile)[0], found)
+    trained.write(slide, "both.zarr", ["labels", "distance"])
+    np.testing.assert_array_equal(xr.open_zarr("both.zarr")["labels"], found)
+
+
+def test_the_statistics_are_those_of_numpy():
+    pixels = np.random.default_rng(0).random((2, 256, 384), np.float32)
+    found = np.empty((2, 3, 2, 1 + background.SCALES), np.float32)
+    background._measure(pixels, found)
+    for row, column, band in np.ndindex(2, 3, 2):
+        block = pixels[band].reshape(2, 128, 3, 128)[row, :, column]
+        means = [block.reshape(128 // n, n, 128 // n, n).mean(axis=(1, 3)) for n in (1, 2, 4, 8)]
+        expected = [block.mean(), *(abs(each - block.mean()).max() for each in means)]
+        np.testing.assert_allclose(found[row, column, band], expected, atol=1e-5)
