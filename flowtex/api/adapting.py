@@ -1,4 +1,4 @@
-"""The options that change a graph: optional inputs, `--min-area` and `--leave-out`."""
+"""Adapting a graph to a command: to its inputs, its clean-up and the tables that it writes."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,6 +10,9 @@ from flowtex.errors import FlowtexError
 from flowtex.graph import document, edits
 from flowtex.graph.flatten import flatten
 from flowtex.graph.graph import Graph, Ref
+
+_MEASURED = "measured "
+"""Put before the name of an output of numbered objects, this names the table of those objects."""
 
 
 def adapted(graph: Graph, names: Sequence[str], options: Options) -> Graph:
@@ -42,7 +45,36 @@ def adapted(graph: Graph, names: Sequence[str], options: Options) -> Graph:
             )
         for source in sources:
             prefix = f"{source.name}.{source.port}."
-            graph = edits.insert_after(graph, source, _one(node, params, option), prefix)
+            graph = edits.insert_after(graph, source, _one(node, ["map"], params, option), prefix)
+    return graph
+
+
+def table_name(graph: Graph, name: str) -> str:
+    """Name the table that has a row for each object of an output, if its pixels number objects.
+
+    Any other output keeps its name. If the graph has no such table, `with_tables` adds it.
+    """
+    (ref,) = graph.select([name]).values()
+    use = graph.uses.get(ref.name)
+    if not (use and (dims := use.node.outputs[ref.port].dims) and dims.objects):
+        return name
+    painted_from = (
+        each for each, table in graph.outputs.items() if table == use.inputs.get("table")
+    )
+    return next(painted_from, _MEASURED + name)
+
+
+def with_tables(graph: Graph, names: Iterable[str]) -> Graph:
+    """Put the graph `measure` after the outputs for which `table_name` gave one of `names`."""
+    image = next((Ref(name) for name in graph.inputs if name not in graph.label_inputs), None)
+    for name in (each for each in names if each.startswith(_MEASURED) and each not in graph.inner):
+        (objects,) = graph.select([name.removeprefix(_MEASURED)]).values()
+        inputs = {"map": objects} | ({"image": image} if image else {})
+        measure = _one("measure", list(inputs), {"numbered": True}, name)
+        # Objects that were found plane by plane have the same numbers on each plane.
+        added = edits.as_subgraph(measure.by_plane(not graph.sees_depth([objects])), name, inputs)
+        inner = {**graph.inner, name: added.outputs["out"]}
+        graph = replace(graph, uses={**graph.uses, **added.uses}, inner=inner)
     return graph
 
 
@@ -69,11 +101,11 @@ def idle_settings(graph: Graph, names: Sequence[str], settings: Iterable[str]) -
 def _with_min_area(graph: Graph, area: float | str) -> tuple[Graph, dict[str, Any]]:
     """Keep cuts from leaving smaller parts, and return which pixels the graph's regions join."""
     uses, neighbours = dict(graph.uses), {}
-    for name, use in graph.uses.items():
-        if use.node.name == "necks":
-            uses[name] = replace(use, params={**use.params, "min_area": area})
-        elif use.node.name == "connected_regions":
-            neighbours["neighbours"] = use.params["neighbours"]
+    for use in (each for each in graph.uses.values() if each.node.name == "connected_regions"):
+        neighbours["neighbours"] = use.params["neighbours"]
+        cutter = uses.get(use.inputs["cuts"].name) if "cuts" in use.inputs else None
+        if cutter and "min_area" in cutter.params:
+            uses[cutter.name] = replace(cutter, params={**cutter.params, "min_area": area})
     return replace(graph, uses=uses), neighbours
 
 
@@ -91,8 +123,14 @@ def _with_given_inputs(graph: Graph, names: Sequence[str], options: Options) -> 
     return edits.without_inputs(graph, absent)
 
 
-def _one(node: str, params: dict[str, Any], where: str) -> Graph:
-    """Return a graph of one standard node."""
-    nodes = {node: {"use": node, "in": "map", "with": params}}
-    data = {"flowtex": document.FORMAT, "inputs": ["map"], "nodes": nodes, "outputs": {"out": node}}
-    return flatten(document.check_document(data, where), {})
+def _one(used: str, ports: list[str], params: dict[str, Any], where: str) -> Graph:
+    """Return a graph of one standard node or shipped graph, with an input for each of `ports`."""
+    nodes = {
+        used: {
+            "use": used,
+            "in": {port: port for port in ports} if ports[1:] else ports[0],
+            "with": params,
+        }
+    }
+    data = {"flowtex": document.FORMAT, "inputs": ports, "nodes": nodes, "outputs": {"out": used}}
+    return flatten(document.check_document(data, where, document.shipped_folder() / where), {})

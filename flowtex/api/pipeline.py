@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
+from copy import copy
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -9,7 +11,7 @@ from typing import Any, Self
 import pandas as pd
 import xarray as xr
 
-from flowtex.api import training
+from flowtex.api import adapting, training
 from flowtex.api.binding import excerpt, session_for
 from flowtex.api.drift import refuse_drift
 from flowtex.api.interactive import Interactive
@@ -17,7 +19,7 @@ from flowtex.api.options import Options
 from flowtex.api.planes import aspect_for, joining_note
 from flowtex.api.planner import Outputs, Planner
 from flowtex.api.training import check_model_path
-from flowtex.api.writing import Destinations, Files, Out, files_for, tables_by_frame
+from flowtex.api.writing import Destinations, Files, Out, files_for, holds_rows, tables_by_frame
 from flowtex.compute.probe import Probe, planned
 from flowtex.compute.seams import check_steps
 from flowtex.contract.plugins import load_plugin
@@ -127,12 +129,11 @@ class Pipeline(Planner):
         image
             The graph's main input.
         output
-            The table's name. By default, the first output.
+            The table's name. By default, the first output. Numbered objects give a row for each.
         **options
             The options of `flowtex run`.
         """
-        self = self.adapted(output, chosen := Options.of(**options))
-        (name,) = self.output_names(output)
+        self, _, (name,) = self.for_files("table.csv", output, chosen := Options.of(**options))
         if not self.graph.is_table(name):
             raise FlowtexError(f"'{name}' is an image, not a table. Use `run`.")
         self.require_trained([name])
@@ -182,8 +183,7 @@ class Pipeline(Planner):
         **options
             The options of `flowtex run`.
         """
-        self = self.adapted(output, chosen := Options.of(**options))
-        names = self.output_names(output)
+        self, named, names = self.for_files(out, output, chosen := Options.of(**options))
         self.require_trained(names)
         with ExitStack() as opened:
             session = session or opened.enter_context(session_for(chosen))
@@ -191,7 +191,7 @@ class Pipeline(Planner):
             if not output:
                 self.warn_of_idle_settings(names, session.progress)
             run = Run.of_stack(session, self.jobs(image, names, session, chosen))
-            files = Destinations.checked(run.jobs, self.files_for(out, output), overwrite=overwrite)
+            files = Destinations.checked(run.jobs, named, overwrite=overwrite)
             if run.plan.in_volume and not self.model.aspect:
                 session.progress.note(joining_note(run.jobs[0].main.info))
             run.execute(files.passes(run, batch or {}), files.needs)
@@ -199,9 +199,23 @@ class Pipeline(Planner):
                 then(run)
         return run.tally
 
-    def files_for(self, out: Out, outputs: Outputs) -> Files:
+    def for_files(
+        self, out: Out, outputs: Outputs, options: Options
+    ) -> tuple[Self, Files, list[str]]:
+        """Return the pipeline that writes `out`, each file's outputs, and all those outputs.
+
+        Where numbered objects are to go into a format of rows, their table takes their place.
+        """
+        self = self.adapted(outputs, options)
         in_turn = outputs and not isinstance(outputs, str) and not isinstance(out, str | Path)
-        return files_for(out, list(outputs or ()) if in_turn else self.output_names(outputs))
+        files = files_for(out, list(outputs or ()) if in_turn else self.output_names(outputs))
+        for path in filter(holds_rows, files):
+            files[path] = [adapting.table_name(self.graph, name) for name in files[path]]
+        names = list(dict.fromkeys(name for each in files.values() for name in each))
+        if (graph := adapting.with_tables(self.graph, names)) is not self.graph:
+            self = copy(self)  # It shares the plans that have been made.
+            self.model, self._adapted = replace(self.model, graph=graph), None
+        return self, files, names
 
     def plan(
         self, image: Any, out: str | Path | None = None, output: Outputs = None, **options: Any
@@ -215,14 +229,13 @@ class Pipeline(Planner):
         image, out, output, **options
             These are as for `write`. Without `out`, the output counts as a TIFF.
         """
-        self = self.adapted(output, chosen := Options.of(**options))
-        names = self.output_names(output)
+        self, named, names = self.for_files(out or "", output, chosen := Options.of(**options))
         with session_for(chosen) as session:
             jobs = self.jobs(image, names, session, chosen)
             if self.untrained(names):
                 return session.forecast(jobs[:1], passes_at_most(session, jobs[0]))
-            run, named = Run.of_stack(session, jobs), self.files_for(out, output) if out else None
-            files = Destinations.checked(run.jobs, named, overwrite=True)
+            run = Run.of_stack(session, jobs)
+            files = Destinations.checked(run.jobs, named if out else None, overwrite=True)
             return session.forecast(run.jobs, files.passes(run, {}), files.needs)
 
     def verify(self, image: Any, **options: Any) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 import xarray as xr
 
 from flowtex.api.binding import find_plane
-from flowtex.api.tables import objects_of, parcels_of, reader_of, table_of, times_at
+from flowtex.api.tables import objects_behind, objects_of, parcels_of, reader_of, table_of, times_at
 from flowtex.contract.window import Box, cells
 from flowtex.errors import FlowtexError
 from flowtex.graph.graph import Ref
@@ -34,10 +34,11 @@ from flowtex.version import VERSION
 
 OUTPUT = "{output}"
 _ONE_PLANE = ".png", ".geojson", ".gpkg"
+_NO_OBJECTS = "it has no objects."
 
 Out = str | Path | Sequence[str | Path]
 Files = dict[str, list[str]]
-"""The outputs that go to each."""
+"""This maps each file to the names of the outputs that go into it."""
 
 
 def result_info(
@@ -127,14 +128,19 @@ def tables_by_frame(
 ) -> Iterator[tuple[dict[str, Any], Job, tuple[xr.Dataset, Legend]]]:
     """Yield the position, the job and the table of each picture or volume that has any data.
 
-    The position of a table of counts includes the frame's time.
+    The position of a table of counts includes the frame's time. If the tables are of objects and
+    no frame has any, the user is warned.
     """
-    ref, axes = run.plan.outputs[name], frame_axes(run.jobs[0].main.info)
+    ref, axes, objects = run.plan.outputs[name], frame_axes(run.jobs[0].main.info), 0
     for place, job in zip(planes_of(axes), run.jobs, strict=True):
         if len(run.jobs) == 1 or has_data(job):
             table = run.value_of(job, ref)
             times = times_at(place, axes) if is_counts(table) else {}
+            objects += int(table["count"].sum()) if is_counts(table) else max(table.sizes.values())
             yield place | times, job, table_of(job, name, table)
+    if not objects and objects_behind(job, name) and _NO_OBJECTS not in run.tally.notices:
+        run.tally.notices.append(_NO_OBJECTS)
+        run.session.progress.warn(f"{job.main.info.name}: {_NO_OBJECTS}")
 
 
 @dataclass(frozen=True)
@@ -243,6 +249,11 @@ class Destinations:
 def _bound(write: Callable[..., Any], *arguments: Any, **keywords: Any) -> Callable[..., None]:
     """Return a sink's function with all but the path, which comes first, and `overwrite`."""
     return lambda path, overwrite: write(path, *arguments, overwrite=overwrite, **keywords)
+
+
+def holds_rows(path: str) -> bool:
+    """Tell whether a file's format holds rows, with or without outlines, and not pixels."""
+    return path.lower().endswith((".csv", ".geojson", ".gpkg"))
 
 
 def is_csv(path: str) -> bool:

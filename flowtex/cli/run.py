@@ -94,13 +94,15 @@ def run(
     outs = {image: [named[each][image] for each in out] for image in images}
     chosen = o.run_options(context)
     options = Options.of(**chosen)
-    pipeline = o.load_pipeline(graph, settings, plugins).adapted(outputs, options)
-    names = pipeline.output_names(outputs)
+    pipeline = o.load_pipeline(graph, settings, plugins)
+    pipeline, _, names = pipeline.for_files(outs[images[0]], outputs, options)
     shown = next(filter(pipeline.graph.is_table, names), None)
     # With no {stem}, the tables of a batch share a page too.
     one_page = bool(shown) and "{stem" not in str(report)
     pages = _named(str(report), images, shared=one_page) if report else {}
-    written = {image: pipeline.files_for(paths, outputs) for image, paths in outs.items()}
+    written = {
+        image: pipeline.for_files(paths, outputs, options)[1] for image, paths in outs.items()
+    }
     in_all = (path for path in written[images[0]] if images[1:] and path in written[images[1]])
     tables = list(filter(is_csv, in_all))
     given = (options.for_image(image) for image in images)

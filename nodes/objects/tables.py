@@ -53,8 +53,6 @@ def _object_table(partials: Iterator[xr.Dataset], context: Context = NO_IMAGE) -
             "its objects have under three pixels each, so this seems to be a picture and not "
             "labels. Give labels to measure, and the picture as --input image=FILE."
         )
-    if not len(ids):
-        table.attrs["notice"] = "it has no objects."
     if "zoned" in rows:
         table["zone"] = "row", _main_zones(rows, context.overlaps), ZONE
     return table

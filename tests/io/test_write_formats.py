@@ -371,7 +371,6 @@ def test_memory_stays_within_the_estimate_and_far_below_the_image(tmp_path, suff
         ("a.pngg", blobs(4, 4), "Did you mean '.png'"),
         ("a", blobs(4, 4), "no suffix.*geojson"),
         ("a.png", floats(2, 3, 4, 4), r"6 planes of floats \(2 scale x 3 orientation\).*zarr"),
-        ("a.png", blobs(4, 4, dtype=np.uint32), "65,535.*Write .tif"),
         ("a.geojson", floats(4, 4), "one plane of labels"),
         ("a.csv", np.ones((2, 4, 4), np.uint8), "one plane of labels"),
         ("a.tif", np.ones((70_000, 1, 1), np.uint8), "Write .zarr instead"),

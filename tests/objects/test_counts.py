@@ -129,7 +129,7 @@ def test_classified_objects_stay_apart_and_are_classes_to_other_readers(touching
     assert found["pixels"].tolist() == [30, 30, 6]
     assert counts("b.tif", {"classes": "positive"})["count"].tolist() == [2]
     assert counts("a.tif", mask="b.tif", mask_values="negative")["measured_area"].tolist() == [6]
-    assert pd.read_csv("b.csv")["pixels"].tolist() == [6, 60]
+    assert pd.read_csv("b.csv")["pixels"].tolist() == [30, 30, 6]
     shapes = json.loads(Path("b.geojson").read_text())["features"]
     assert sorted(each["properties"]["class_id"] for each in shapes) == [1, 1, 2, 2]
     zones = {"zones": np.ones(touching.shape, np.uint8)}

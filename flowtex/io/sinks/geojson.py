@@ -43,16 +43,18 @@ def _crs_name(wkt: str) -> str:
     return "urn:ogc:def:crs:{}::{}".format(*authority) if authority else wkt
 
 
-def _for_qupath(kind: str, label: int, legend: Legend) -> dict[str, Any]:
-    classification = {"name": name_of(label, legend), "color": colour_of(label, legend)}
-    return {"objectType": kind, "classification": classification}
+def _classification(label: int, legend: Legend) -> dict[str, Any]:
+    return {"name": name_of(label, legend), "color": colour_of(label, legend)}
 
 
 def _opening(info: ResultInfo, label: int) -> bytes:
     """Return a region's text, up to its number of pixels."""
     properties: dict[str, Any] = {"class_id": label, "class": name_of(label, info.legend)}
     if not info.placement.on_a_map:
-        properties |= _for_qupath("annotation", label, info.legend)
+        properties |= {
+            "objectType": "annotation",
+            "classification": _classification(label, info.legend),
+        }
     return _FEATURE + _text(properties)[:-1] + b',"pixels":'
 
 
@@ -67,7 +69,9 @@ def _with_rows(info: ResultInfo, rows: Rows, numbers: list[int]) -> Iterator[byt
     for cells in zip(*(column.tolist() for column in columns.values()), strict=True):
         row = dict(zip(columns, cells, strict=True))
         if not info.placement.on_a_map:
-            row |= _for_qupath("detection", row.get("class_id", 1), legend)
+            row["objectType"] = "detection"
+            if rows.has_classes and (row["class_id"] or 0 in legend):
+                row["classification"] = _classification(row["class_id"], legend)
             row["measurements"] = {n: float(row[n]) for n in measured if math.isfinite(row[n])}
         yield _FEATURE + to_json(row, inf_nan_mode="null")[:-1]
 

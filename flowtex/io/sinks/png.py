@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from flowtex.contract.window import Box
+from flowtex.errors import FlowtexError
 from flowtex.io.result import Reader, ResultInfo
 from flowtex.io.sinks import format as fmt
 from flowtex.io.sinks.palette import palette
@@ -21,6 +22,7 @@ _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _GREY, _RGB, _INDEXED, _WITH_ALPHA = 0, 2, 3, 4
 _UP = 2
 """The filter that subtracts the row above, which turns a region's inside into zeros."""
+_LARGEST_ID = 2**16 - 1
 _BAND_BYTES = 48_000_000
 _LONGEST_SIDE = 1_000_000
 """This is libpng's limit when reading."""
@@ -43,6 +45,11 @@ def _chunk(kind: bytes, data: bytes) -> bytes:
 
 def _label_coding(info: ResultInfo, read: Reader, workers: int) -> _Coding:
     largest = largest_label(info, read, workers)
+    if largest > _LARGEST_ID:
+        raise FlowtexError(
+            f"a PNG holds ids up to {_LARGEST_ID:,}, and those of '{info.name}' reach {largest:,}. "
+            "Write .tif or .zarr instead, which will reuse what is cached."
+        )
     if largest > 255:
         # Some libraries add a band for a transparent grey, so 0 goes without saying.
         clear = _chunk(b"tRNS", struct.pack(">H", info.nodata)) if info.nodata else b""
@@ -137,8 +144,6 @@ def _refusal(info: ResultInfo) -> str | None:
         return f"a PNG holds one plane of labels, or 1 or 3 of floats, and {fmt.described(info)}"
     if info.numbered and info.legend:
         return "a PNG cannot hold classified objects, but only their classes (--output labels)"
-    if info.labels and info.dtype.itemsize > 2:
-        return f"a PNG holds ids up to 65,535, and those of '{info.name}' may be larger"
     if max(info.shape[-2:]) > _LONGEST_SIDE:
         return f"few programs open a PNG with a side over {_LONGEST_SIDE:,} pixels"
     return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -40,6 +41,13 @@ class Rows:
         else:
             columns["class"] = swap_with_zero(labels, zero_id(legend))
         return cls(columns, legend, labels)
+
+    @cached_property
+    def has_classes(self) -> bool:
+        """Whether `class` sorts the rows. If no two rows share an id, it only numbers them."""
+        if self.labels is None:
+            return False
+        return has_names(self.legend) or len(np.unique(self.labels)) < len(self.labels)
 
     def of_objects(self, numbers: list[int]) -> dict[str, np.ndarray]:
         """Return the rows with these `id`s, which rise down the table, and their `class_id`."""

@@ -219,14 +219,12 @@ def test_an_image_with_no_objects_is_named(run):
     assert "none.tif: it has no objects" in run("run measure some.tif none.tif -o a.csv")
 
 
-def test_an_empty_frame_is_not_reported_as_an_empty_movie(run, save):
+def test_only_a_movie_with_no_objects_at_all_is_warned_of(run, save):
     save.fiji("movie.tif", np.stack([numbered(2), numbered(2) * 0]), "TYX")
-    said = run("run measure movie.tif -o a.csv")
-    assert "movie.tif t=1 (and maybe later frames): it has no objects" in said
-    volume = np.stack([numbered(2)] * 5)
-    sizes = {"axes": "TZYX", **{f"PhysicalSize{axis}": 2 for axis in "XYZ"}}
-    tifffile.imwrite("deep.ome.tif", np.stack([volume, volume * 0]), metadata=sizes)
-    assert "deep.ome.tif t=1 (and" in run("run measure deep.ome.tif -o b.csv")
+    assert "no objects" not in run("run measure movie.tif -o a.csv")
+    save.fiji("dark.tif", np.stack([numbered(2) * 0] * 2), "TYX")
+    said = run("run measure dark.tif --output counts -o b.csv -o c.csv")
+    assert said.count("dark.tif: it has no objects") == 1
 
 
 @pytest.mark.parametrize(("axis", "rows"), [("z", 2), ("wavelength", 10)])
