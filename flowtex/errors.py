@@ -1,4 +1,4 @@
-"""What flowtex raises, and the wording its messages share."""
+"""The errors that flowtex raises, and helpers for their messages."""
 
 import difflib
 from collections.abc import Iterable

@@ -65,7 +65,8 @@ class StratifiedSample:
         share = weights[where & within].sum() / whole
         residuals = weights * within * (where - share) / whole
         _, stratum, points = np.unique(self.strata, return_inverse=True, return_counts=True)
-        # A lone point has no spread within its stratum, so it is compared with the whole sample.
+        # A stratum with one point has no variance of its own, so that point is compared with the
+        # whole sample.
         means = np.bincount(stratum, residuals) / points * (points > 1)
         variances = np.bincount(stratum, (residuals - means[stratum]) ** 2)
         error = np.sqrt(variances @ (points / np.maximum(points - 1, 1))).round(12)

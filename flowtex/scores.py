@@ -21,7 +21,9 @@ LEAST_IOU = 0.5
 then match two others."""
 
 Overlaps = tuple[np.ndarray, np.ndarray]
-"""Pairs of a predicted and a true id, each as one 64-bit number, and the pixels that they share."""
+"""The distinct pairs of a predicted and a true id, packed into 64 bits, and each pair's pixel
+count.
+"""
 
 
 def _no_ids() -> np.ndarray:
@@ -66,11 +68,11 @@ class Confusion:
         predicted, truth = predicted.ravel(), truth.ravel()
         starts, lengths = runs(predicted, truth)
         scored = truth[starts] != none
-        return _tallied(truth[starts[scored]], predicted[starts[scored]], lengths[scored], none)
+        return _from_pairs(truth[starts[scored]], predicted[starts[scored]], lengths[scored], none)
 
     def __add__(self, other: "Confusion") -> "Confusion":
         truth, predicted, counts = map(np.concat, zip(self._cells(), other._cells(), strict=True))
-        return _tallied(truth, predicted, counts, self.none or other.none)
+        return _from_pairs(truth, predicted, counts, self.none or other.none)
 
     def _cells(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         rows, columns = np.nonzero(self.counts)
@@ -84,7 +86,7 @@ class Confusion:
     @property
     def accuracy(self) -> float:
         """The share of all pixels that are right."""
-        return float(_ratio(self._right().sum(), self.total))
+        return float(_ratio(self._true_positives().sum(), self.total))
 
     @property
     def purity(self) -> float:
@@ -105,12 +107,14 @@ class Confusion:
     @property
     def precision(self) -> dict[int, float]:
         """The share of the pixels given to each class that are right, or NaN if there are none."""
-        return self._by_class(self._claimed())
+        return self._by_class(self._predicted_totals())
 
     @property
     def iou(self) -> dict[int, float]:
         """The intersection over union of each true class."""
-        return self._by_class(self.counts.sum(1) + self._claimed() - self._right())
+        return self._by_class(
+            self.counts.sum(1) + self._predicted_totals() - self._true_positives()
+        )
 
     @property
     def mean_iou(self) -> float:
@@ -126,7 +130,7 @@ class Confusion:
         """Return the table without the pixels that have no predicted class."""
         truth, predicted, counts = self._cells()
         kept = predicted != self.none
-        return _tallied(truth[kept], predicted[kept], counts[kept], self.none)
+        return _from_pairs(truth[kept], predicted[kept], counts[kept], self.none)
 
     def matching(self) -> dict[int, int]:
         """Pair the predicted ids one to one with true classes, so that most pixels are right."""
@@ -151,19 +155,21 @@ class Confusion:
         """
         truth, predicted, counts = self._cells()
         renamed = np.array([ids.get(n, self.none) for n in predicted.tolist()])
-        return _tallied(truth, renamed, counts, self.none)
+        return _from_pairs(truth, renamed, counts, self.none)
 
-    def _same(self) -> np.ndarray:
+    def _diagonal(self) -> np.ndarray:
         return self.truth[:, None] == self.predicted
 
-    def _right(self) -> np.ndarray:
-        return self.counts.sum(1, where=self._same())
+    def _true_positives(self) -> np.ndarray:
+        return self.counts.sum(1, where=self._diagonal())
 
-    def _claimed(self) -> np.ndarray:
-        return self._same() @ self.counts.sum(0)
+    def _predicted_totals(self) -> np.ndarray:
+        return self._diagonal() @ self.counts.sum(0)
 
     def _by_class(self, totals: np.ndarray) -> dict[int, float]:
-        return dict(zip(self.truth.tolist(), _ratio(self._right(), totals).tolist(), strict=True))
+        return dict(
+            zip(self.truth.tolist(), _ratio(self._true_positives(), totals).tolist(), strict=True)
+        )
 
 
 def _ratio(part: np.ndarray | float, whole: np.ndarray | int) -> np.ndarray:
@@ -171,7 +177,9 @@ def _ratio(part: np.ndarray | float, whole: np.ndarray | int) -> np.ndarray:
         return np.divide(part, whole)
 
 
-def _tallied(truth: np.ndarray, predicted: np.ndarray, pixels: np.ndarray, none: int) -> Confusion:
+def _from_pairs(
+    truth: np.ndarray, predicted: np.ndarray, pixels: np.ndarray, none: int
+) -> Confusion:
     true_ids, rows = np.unique(truth.astype(np.int64), return_inverse=True)
     predicted_ids, columns = np.unique(predicted.astype(np.int64), return_inverse=True)
     if true_ids.size * predicted_ids.size > _MOST_CELLS:
@@ -185,7 +193,7 @@ def _tallied(truth: np.ndarray, predicted: np.ndarray, pixels: np.ndarray, none:
 
 
 def confusion(predicted: Source, truth: Source) -> Confusion:
-    """Return the table of two label images of any size. No data has the id -1 in it."""
+    """Return the confusion matrix of two label images of any size. No data has the id -1 in it."""
     ours, theirs = predicted.info, truth.info
     if ours.box != theirs.box:
         raise FlowtexError(
@@ -214,7 +222,10 @@ def _ids(patch: Patch) -> np.ndarray:
 
 @dataclass(frozen=True)
 class ObjectScore:
-    """Counts of objects. Scores add, and a ratio is NaN where there is nothing to divide by."""
+    """This counts true, found and matched objects.
+
+    Scores can be added, and an undefined ratio is NaN.
+    """
 
     true: int = 0
     found: int = 0

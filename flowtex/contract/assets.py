@@ -20,10 +20,11 @@ _loading = threading.Lock()
 
 
 class Asset:
-    """The type of a parameter that names a file or a folder. Keys follow its content, not its path.
+    """An asset is a parameter that names a file or a folder, such as a network's weights.
 
-    Only the path travels to workers, so it must lie on a disk that they share. A subclass may find
-    its `path` and `content` when they are first asked for, as one that is downloaded does.
+    Cache keys depend on its content, not on its path. Only the path is sent to workers, so it must
+    lie on a disk that they share. A subclass may find its `path` and `content` lazily, as one that
+    is downloaded does.
     """
 
     def __init__(self, path: str | Path) -> None:
@@ -58,18 +59,19 @@ class Asset:
         return digest(hashes)
 
     def memory(self) -> int:
-        """Return the bytes that a process holds once it has loaded it."""
+        """Return the bytes of memory that the asset takes once it is loaded."""
         return sum(file.stat().st_size for file in self.files())
 
     def pinned(self) -> str | None:
-        """Return a value for the parameter that admits only this content, if there is such a value.
+        """Return a parameter value that names exactly this content, such as a name with a hash.
 
-        A model stores that. Otherwise it keeps the path, and tests what other content computes.
+        A model stores that value. If it is None, the model stores the path, and checks a file with
+        other content by comparing what the node computes from it.
         """
         return None
 
     def self_test(self) -> list[str]:
-        """Run any test that the files bring along, and return what `flowtex check` says of it."""
+        """Run any test that the files include, and return lines for `flowtex check` to print."""
         return []
 
     def load(self, loader: Callable[..., T], *arguments: Hashable) -> T:

@@ -1,4 +1,4 @@
-"""What differs from image to image: how large its pixels are, and what its classes are called."""
+"""The facts about an image that a node can ask for: its pixel size and its classes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -45,13 +45,16 @@ Area = Annotated[
     PlainValidator(_number_or_text),
     WithJsonSchema({"anyOf": [{"type": "number"}, {"type": "string"}]}),
 ]
-"""Graphs give it in image pixels, or as `50um2`; the node gets it in cells of its grid."""
+"""An area. Graphs give it in image pixels or as `50um2`; the node gets it in cells of its grid."""
 KeptClasses = Annotated[tuple[int, ...], KEPT, *_CLASSES]
 """Classes of the node's first input, by name or id; the node gets ids. Its result has no others."""
 DroppedClasses = Annotated[tuple[int, ...], DROPPED, *_CLASSES]
-"""These are the classes that the node's result lacks, unless some `KeptClasses` are given too."""
+"""Classes of the node's first input that its result leaves out. `KeptClasses` take precedence."""
 NamedClasses = Annotated[dict[str, str], NAMED]
-"""A text for each class, by its name. The ids 1, 2 and so on of the node's result get the names."""
+"""A mapping from class names to texts, such as rules.
+
+The result's ids 1, 2, ... get those names.
+"""
 
 
 @dataclass
@@ -77,7 +80,7 @@ class Ruler:
         return 1.0
 
     def steps(self, row: np.ndarray, column: np.ndarray) -> np.ndarray:
-        """Return how far one pixel down, and one across, lead in space, as `(..., axis, 2)`.
+        """Return the vectors in space of one pixel down and one across, as `(..., axis, 2)`.
 
         Parameters
         ----------
@@ -118,8 +121,9 @@ class Context:
     """The `pairs` node numbers each pair of ids that it finds in its two inputs. This lists the
     pairs that its result's ids 1, 2 and so on stand for."""
     numbered: bool = False
-    """Whether its first input is known to number objects, as a result of the type `Objects` does.
-    If it also has `classes`, each id holds its object's class, which `class_ids` gives."""
+    """Whether the first input holds numbered objects, as a result of the type `Objects` does.
+    If it also has `classes`, each id encodes its object's class, which `class_ids` returns.
+    """
     dtype: str | None = None
     """The type in which a file stores its first input, if that is an input of the graph."""
 

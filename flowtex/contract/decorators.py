@@ -14,22 +14,22 @@ from flowtex.errors import FlowtexError, suggest
 
 _Function = Callable[..., Any]
 Decorator = Callable[[_Function], Node]
-_SEE_VALUES = ("sizes", "unused")
+_RULES_WITH_VALUES = ("sizes", "unused")
 """The rules that may take a `Value` port as well as parameters."""
-_BY_AXIS = ("halo", "coarsen", "align", "window", "least_window", "overlap")
+_RULES_BY_AXIS = ("halo", "coarsen", "align", "window", "least_window", "overlap")
 _OTHER_RULES = ("crops", "grid", "samples", "by_plane", "scratch")
 
 
-def _make(function: _Function, kind: NodeKind, signature: Signature, **options: Any) -> Node:
+def _register(function: _Function, kind: NodeKind, signature: Signature, **options: Any) -> Node:
     made = Node(function, kind, signature, **options)
-    for option in (*_BY_AXIS, *_SEE_VALUES, *_OTHER_RULES):
+    for option in (*_RULES_BY_AXIS, *_RULES_WITH_VALUES, *_OTHER_RULES):
         rule = getattr(made, option)
         if isinstance(rule, str):
             raise FlowtexError(
                 f"node '{made.name}': to follow a parameter, write `{option}=lambda {rule}: {rule}`"
             )
-        known = [*signature.parameters, *(made.value_ports if option in _SEE_VALUES else ())]
-        known += [IN_VOLUME] * (option in (*_BY_AXIS, "unused"))
+        known = [*signature.parameters, *(made.value_ports if option in _RULES_WITH_VALUES else ())]
+        known += [IN_VOLUME] * (option in (*_RULES_BY_AXIS, "unused"))
         for name in rule_arguments(rule):
             if name not in known:
                 raise FlowtexError(
@@ -86,7 +86,7 @@ def node(
     migrate: _Function = ...,
 ) -> Decorator: ...
 def node(function: _Function | None = None, /, **options: Any) -> Node | Decorator:
-    """Register a function that turns parts of images into a part of another, or values into one.
+    """Register a function that computes rasters from rasters, or a value from values.
 
     Positional arguments are ports and keyword-only ones are parameters; `**ports` takes any
     number of named inputs. Return a NamedTuple for several outputs. Inputs are read-only and may
@@ -94,7 +94,7 @@ def node(function: _Function | None = None, /, **options: Any) -> Node | Decorat
 
     An option whose type is a `Rule` is a constant, or a function that takes any of the node's
     parameters by name. For a node that names `z`, the rules `halo`, `coarsen`, `align`, `window`
-    and `overlap` are followed once for each axis, with the lengths along that axis. They may also
+    and `overlap` are evaluated once for each axis, with the lengths along that axis. They may also
     give `(z, y, x)` themselves, and may take the flag `in_volume`.
 
     Parameters
@@ -146,19 +146,20 @@ def node(function: _Function | None = None, /, **options: Any) -> Node | Decorat
         The function's working memory, as a multiple of its result's size or, if that is larger,
         its inputs'.
     cost
-        Its time for one plane of its inputs or results, whichever are larger, as a multiple of
-        a plain copy's. Above 10, its results are kept sooner than computed again. By default 12.
+        The time that it takes for one plane of its inputs or results, whichever are larger, as a
+        multiple of the time to copy that plane. Above 10, storing a result is cheaper than
+        computing it again. The default is 12.
     preview
-        The most that some parameters are while a user paints. With `unused`, it can leave out what
-        is slow to fit. A node with a `fit` takes the limits of that.
+        Upper limits for some parameters, which hold while a user paints. Together with `unused`,
+        they can switch off what is slow to fit. A node with a `fit` uses the limits of that `fit`.
     fit
         A learner or reduce (a plain function counts as a learner) whose value feeds the last
         `Value` port. It shares ports and parameters with the node by name.
     retired
         The parameters that the node once had. Stored graphs and models that set them still open.
     migrate
-        A function from a value that a model stored, and the parameters that it stored with it, to
-        the value that the node takes today.
+        A function that upgrades the value that an older model stored. It gets that value and the
+        stored parameters, and returns the value that the node takes today.
     """
 
     def decorate(function: _Function) -> Node:
@@ -167,7 +168,9 @@ def node(function: _Function | None = None, /, **options: Any) -> Node | Decorat
         if fit is not None and not isinstance(fit, Node):
             fit = Node(fit, "learner", signature_of(fit))
         rasters = any(port.dims for port in signature.outputs.values())
-        return _make(function, "map" if rasters else "value", signature, **options | {"fit": fit})
+        return _register(
+            function, "map" if rasters else "value", signature, **options | {"fit": fit}
+        )
 
     return decorate(function) if function else decorate
 
@@ -209,12 +212,12 @@ def learner(function: _Function | None = None, /, **options: Any) -> Node | Deco
     preview
         Upper limits for some parameters, which hold while a user paints and waits for the fit.
     steady
-        Whether its value is a few numbers that one more stroke barely moves, so that it need not be
-        fitted after every stroke.
+        Whether its value changes so little with one more stroke that a preview need not fit it
+        again after every stroke.
     """
 
     def decorate(function: _Function) -> Node:
-        return _make(function, "learner", signature_of(function), **options)
+        return _register(function, "learner", signature_of(function), **options)
 
     return decorate(function) if function else decorate
 
@@ -249,8 +252,9 @@ def reduce(function: _Function | None = None, /, **options: Any) -> Node | Decor
     by_plane
         Whether it gets the planes of a volume one at a time, although its ports name `z?`.
     keeps
-        If `combine` holds all the partial results, its memory as a multiple of theirs. A run then
-        stops before it passes `--memory`. A partial's attribute `keeps` adds so many bytes.
+        Set this if `combine` holds all the partial results at once. It is the memory that `combine`
+        takes, as a multiple of their size, and lets a run stop before it passes `--memory`. A
+        partial result can claim further bytes in its attribute `keeps`.
     near_labels
         In training, it gets only blocks that hold labels: about this many pixels, in random order,
         with every class among them. The partial results may take 100 MB, and `combine` 300 MB
@@ -260,7 +264,7 @@ def reduce(function: _Function | None = None, /, **options: Any) -> Node | Decor
     """
 
     def decorate(function: _Function) -> Node:
-        return _make(function, "reduce", signature_of(function), **options)
+        return _register(function, "reduce", signature_of(function), **options)
 
     return decorate(function) if function else decorate
 
@@ -287,6 +291,6 @@ def augment(function: _Function | None = None, /, **options: Any) -> Node | Deco
 
     def decorate(function: _Function) -> Node:
         signature = Signature(ports, None, parameters_of(function), outputs, None)
-        return _make(function, "augment", signature, **options)
+        return _register(function, "augment", signature, **options)
 
     return decorate(function) if function else decorate

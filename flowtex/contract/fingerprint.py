@@ -20,7 +20,7 @@ _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 
 
 def digest(*parts: Any) -> str:
-    """Return 32 hex digits for JSON data. Anything else counts as its `repr`."""
+    """Return a hash of JSON data as 32 hex digits. Any other object is hashed by its `repr`."""
     return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()[:32]
 
 
@@ -68,23 +68,23 @@ def _imports(file: Path) -> Iterator[str]:
 
 
 def code_digest(thing: Any) -> str:
-    """Digest functions and all that they refer to, for code that has no file."""
-    return digest(_described(thing, set()))
+    """Hash code that has no file, as in a notebook, together with all that it refers to."""
+    return digest(_as_data(thing, set()))
 
 
-def _described(thing: Any, seen: set[int]) -> Any:
+def _as_data(thing: Any, seen: set[int]) -> Any:
     if isinstance(thing, str | int | float | None):
         return thing
     if isinstance(thing, tuple | list):
-        return [_described(item, seen) for item in thing]
+        return [_as_data(item, seen) for item in thing]
     if isinstance(thing, set | frozenset):
-        return sorted(digest(_described(item, seen)) for item in thing)
+        return sorted(digest(_as_data(item, seen)) for item in thing)
     if isinstance(thing, dict | MappingProxyType):
-        return _described(list(thing.items()), seen)
+        return _as_data(list(thing.items()), seen)
     if isinstance(thing, CodeType):
-        return [thing.co_code.hex(), thing.co_names, _described(thing.co_consts, seen)]
+        return [thing.co_code.hex(), thing.co_names, _as_data(thing.co_consts, seen)]
     if isinstance(thing, partial):
-        return _described((thing.func, thing.args, thing.keywords), seen)
+        return _as_data((thing.func, thing.args, thing.keywords), seen)
     if isinstance(thing, ModuleType):
         top = sys.modules.get(thing.__name__.partition(".")[0], thing)
         if id(top) in seen or in_library(thing):
@@ -94,7 +94,7 @@ def _described(thing: Any, seen: set[int]) -> Any:
     if isinstance(thing, FunctionType | type):
         return _definition(thing, seen)
     if wrapped := getattr(thing, "__wrapped__", None):  # A numba kernel, or another node.
-        return _described(wrapped, seen)
+        return _as_data(wrapped, seen)
     try:
         return [_definition(type(thing), seen), hashlib.sha256(pickle.dumps(thing)).hexdigest()]
     except (pickle.PicklingError, TypeError, AttributeError):
@@ -111,7 +111,7 @@ def _definition(thing: FunctionType | type, seen: set[int]) -> Any:
     if isinstance(thing, type):
         members = {k: getattr(v, "__func__", getattr(v, "fget", v)) for k, v in vars(thing).items()}
         own = {k: v for k, v in members.items() if callable(v) or not k.startswith("_")}
-        return _described((thing.__bases__, own), seen)
+        return _as_data((thing.__bases__, own), seen)
     names = list(_names(thing.__code__))
     referred = {name: thing.__globals__[name] for name in names if name in thing.__globals__}
     # A setting such as `config.GAIN` may have been changed since its module was imported.
@@ -121,7 +121,7 @@ def _definition(thing: FunctionType | type, seen: set[int]) -> Any:
     ]
     enclosed = [cell.cell_contents for cell in thing.__closure__ or ()]
     defaults = (thing.__defaults__, thing.__kwdefaults__, vars(thing))
-    return _described((thing.__code__, defaults, referred, settings, enclosed), seen)
+    return _as_data((thing.__code__, defaults, referred, settings, enclosed), seen)
 
 
 def _names(code: CodeType) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""A node's manual page, made from its signature and docstring."""
+"""The reference entries of nodes, which are made from their signatures and docstrings."""
 
 import inspect
 import json

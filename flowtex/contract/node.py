@@ -1,4 +1,4 @@
-"""A node: an ordinary function, and what the engine must know to run it on tiles."""
+"""A node is an ordinary function, with the facts that the engine needs to run it on tiles."""
 
 import inspect
 import math
@@ -29,7 +29,7 @@ def rule_arguments(rule: Rule[Any]) -> list[str]:
 
 
 def required_arguments(rule: Rule[Any]) -> set[str]:
-    """Return what it asks for and has no default for."""
+    """Return the names of a rule's arguments that have no default."""
     parameters = inspect.signature(rule).parameters.values() if callable(rule) else ()
     return {each.name for each in parameters if each.default is each.empty}
 
@@ -41,7 +41,7 @@ def evaluate_rule(rule: Rule[T], params: Mapping[str, Any]) -> T:
 
 
 def rule_per_axis(rule: Rule[Any], params: Mapping[str, Any], in_volume: bool) -> list[int]:
-    """Follow a rule for a number of cells three times, with the lengths along z, y and x.
+    """Evaluate a rule for a number of cells once for each of z, y and x.
 
     The rule may also give a number for each of z, y and x itself, and may ask for `in_volume`.
     """
@@ -59,7 +59,7 @@ def rule_per_axis(rule: Rule[Any], params: Mapping[str, Any], in_volume: bool) -
 
 
 def rule_as_size(rule: Rule[Any], params: Mapping[str, Any], in_volume: bool) -> Size:
-    """Follow a rule for a number of cells that is the same along y and x."""
+    """Evaluate a rule for a number of cells, and return the larger of y and x as the side."""
     z, y, x = rule_per_axis(rule, params, in_volume)
     return Size(max(y, x), z)
 
@@ -90,7 +90,7 @@ def sum_partials(partials: Iterator[xr.Dataset]) -> xr.Dataset:
 
 @dataclass(eq=False)
 class Node:
-    """What the decorators make. `flowtex.node` explains the fields."""
+    """The decorators return one of these. `flowtex.node` explains the fields."""
 
     function: Callable[..., Any]
     kind: NodeKind
@@ -123,7 +123,7 @@ class Node:
     retired: tuple[str, ...] = ()
     migrate: Callable[[xr.Dataset, Mapping[str, Any]], xr.Dataset] | None = None
     installed: bool = field(default=False, init=False)
-    """Whether it came through an entry point, so that every worker has its own copy."""
+    """Whether it was registered through an entry point, so that every worker can import it."""
     standard: bool = field(default=False, init=False)
     """Whether it ships with flowtex, whose own tests check it."""
     source_digest: str | None = field(default=None, init=False)
@@ -152,7 +152,7 @@ class Node:
 
     @cached_property
     def learned_port(self) -> str | None:
-        """The port that `fit` feeds: the last one that takes a value."""
+        """The port that receives the result of `fit`, which is the last `Value` port."""
         return self.value_ports[-1] if self.fit and self.value_ports else None
 
     @property
@@ -160,7 +160,7 @@ class Node:
         return [name for name, port in self.signature.ports.items() if port.dims is None]
 
     def port_for(self, name: str, owner: "Node") -> Port | None:
-        """Return the port by which it takes an input of `owner`, whose fit it may be."""
+        """Return the port for an input of `owner`, which is this node or the node that it fits."""
         if name in owner.ports or name == owner.learned_port:
             return self.signature.ports.get(name)
         return self.signature.ports.get(name, self.signature.any_port)
@@ -182,7 +182,7 @@ class Node:
 
     @cached_property
     def outputs(self) -> dict[str, Port]:
-        """What a graph can read: the function's results, then what `fit` learned."""
+        """The outputs that a graph can wire: the function's results, then the value of `fit`."""
         if not self.learned_port:
             return self.signature.outputs
         learned = replace(self.signature.ports[self.learned_port], optional=False)
@@ -190,7 +190,7 @@ class Node:
 
     @property
     def learns(self) -> bool:
-        """Whether `fit: image` or `fit: training` means anything on this node."""
+        """Whether the node is fitted, so that it can take `fit: image` or `fit: training`."""
         return self.fit is not None or self.kind in ("learner", "reduce")
 
     @property
@@ -210,7 +210,7 @@ class Node:
 
     @cached_property
     def lengths(self) -> tuple[str, ...]:
-        """The parameters typed `Pixels`."""
+        """The names of the parameters of type `Pixels`."""
         return self.marked(LENGTH)
 
     def marked(self, mark: Mark) -> tuple[str, ...]:
@@ -241,7 +241,7 @@ class Node:
                 params[name] = Lengths(*params[name])
             else:
                 params[name] = in_cells(params[name], 1, math.inf if picture else 1)
-        result = self.function(**self._framed(ports, params, in_volume), **params)
+        result = self.function(**self._direct_inputs(ports, params, in_volume), **params)
         if self.kind == "reduce":
             return self.combined(iter([result]), params)
         if picture and isinstance(result, tuple):
@@ -249,14 +249,14 @@ class Node:
         return first_plane(result) if picture else result
 
     def combined(self, partials: Iterator[xr.Dataset], params: Mapping[str, Any]) -> xr.Dataset:
-        """Return a reduce's value, from its partials."""
+        """Combine the partial results of a reduce into its value."""
         wanted = list(inspect.signature(self.combine).parameters)[1:]
         return self.combine(partials, **{name: params[name] for name in wanted if name in params})
 
-    def _framed(
+    def _direct_inputs(
         self, ports: dict[str, Any], params: Mapping[str, Any], in_volume: bool
     ) -> dict[str, Any]:
-        """Return the arguments for a direct call."""
+        """Return the inputs of a direct call, with their halos, masks and `Window` added."""
         rasters = {n: p for n, p in ports.items() if isinstance(p, xr.DataArray) and "y" in p.dims}
         if not rasters:
             return ports
@@ -274,15 +274,17 @@ class Node:
                 rule_as_size(rule, params, in_volume) for rule in (self.coarsen, self.halo)
             )
             box = whole.aligned(*factor).grown(*halo)
-        framed = dict(ports)
+        arguments = dict(ports)
         for name, raster in rasters.items():
             if box != whole:
                 raster = rewrap(raster, mirrored(raster.data, whole, box, whole))
             dims = (self.signature.ports.get(name) or self.signature.any_port).dims  # type: ignore[union-attr]
-            framed[name] = as_samples(raster) if dims and "sample" in dims.names else raster
+            arguments[name] = as_samples(raster) if dims and "sample" in dims.names else raster
         if self.signature.window:
-            framed[self.signature.window] = Window(box, 1, whole, 1, 1 if in_volume else math.inf)
-        return framed
+            arguments[self.signature.window] = Window(
+                box, 1, whole, 1, 1 if in_volume else math.inf
+            )
+        return arguments
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if self.installed:

@@ -15,7 +15,7 @@ from flowtex.contract.fingerprint import digest, files_digest, files_imported_by
 from flowtex.errors import FlowtexError
 
 _files: dict[Path, set[Path]] = {}
-"""Each plugin's own source files, as its last import found them."""
+"""The source files of each plugin, as they were found when it was last imported."""
 
 
 def load_plugin(path: str | Path) -> None:
@@ -42,7 +42,7 @@ def load_plugin(path: str | Path) -> None:
         except BaseException:
             registry.forget(module)  # The nodes above the failure may rely on what is below it.
             raise
-    # Reading the source finds imports within functions; watching finds those made by other means.
+    # Parsing the source finds imports inside functions, and `sys.modules` shows dynamic ones.
     seen = {f for n, f in _sources().items() if n not in before and path.parent in f.parents}
     files = _files[path] = named | seen
     source = files_digest(files)
@@ -55,7 +55,7 @@ def load_plugin(path: str | Path) -> None:
 
 
 def _unload(plugin: Path, files: set[Path]) -> None:
-    """Forget the plugin's modules, and another plugin's helpers that go by the same names."""
+    """Unload a plugin's modules, and any helper modules of other plugins with the same names."""
     names = {file.relative_to(plugin.parent).parts[0].removesuffix(".py") for file in files}
     others = set().union(*_files.values())
     for name, file in _sources().items():
@@ -63,12 +63,12 @@ def _unload(plugin: Path, files: set[Path]) -> None:
             file in files or (file in others and name.split(".")[0] in names)
         ):
             registry.forget(sys.modules.pop(name))
-            # Or else `from package import module` would still find the old one.
+            # Otherwise `from package import module` would still find the old one.
             package, _, inner = name.rpartition(".")
             with suppress(KeyError, AttributeError):
                 delattr(sys.modules[package], inner)
     for file in files:
-        # Bytecode files go by whole seconds and size, so they can hide a quick edit.
+        # Python validates bytecode by size and by whole seconds, so it can miss a quick edit.
         with suppress(OSError):
             Path(importlib.util.cache_from_source(str(file))).unlink()
 

@@ -79,12 +79,12 @@ INTENSITIES = Mark("an input in its file's own values")
 TABLE = Mark("a value that can be an output")
 FOLDS = 6
 MADE_UP = 30_000
-"""Groups from this id on were made by an `@augment` node."""
+"""The first group id of the images that an `@augment` node made."""
 
 Planes = Annotated[xr.DataArray, Dims(..., "y", "x")]
 Plane = Annotated[xr.DataArray, Dims("y", "x")]
 Volume = Annotated[xr.DataArray, Dims(..., "z", "y", "x")]
-"""Planes with their neighbours in depth. A picture is a volume of one plane."""
+"""A raster with a z axis. A 2-D image arrives as a volume of one plane."""
 Channels = Annotated[xr.DataArray, Dims(..., "channel", "y", "x")]
 Intensities = Annotated[xr.DataArray, Dims(..., "channel", "y", "x"), INTENSITIES]
 """Channels to be measured. An input arrives in its file's own values, with NaN at no data."""
@@ -92,21 +92,21 @@ Oriented = Annotated[xr.DataArray, Dims(..., "orientation", "y", "x")]
 Scaled = Annotated[xr.DataArray, Dims(..., "scale", "y", "x")]
 Features = Annotated[xr.DataArray, Dims("feature", "y", "x")]
 Scores = Annotated[xr.DataArray, Dims("class", "y", "x")]
-"""One plane a class. The `class` coordinate holds the ids."""
+"""A raster with one plane for each class. The `class` coordinate holds the ids."""
 Labels = Annotated[xr.DataArray, Dims("y", "x", labels=True)]
 Objects = Annotated[xr.DataArray, Dims("y", "x", labels=True, objects=True)]
-"""Labels that number regions, not classes."""
+"""Labels in which each id is one object, and not a class."""
 
 Valid = Annotated[xr.DataArray, Dims("y", "x", labels=True), VALIDITY]
-"""True where the image has data. The engine wires this port; few nodes have a use for it."""
+"""A mask that is true where the image has data. The engine wires this port."""
 
 Samples = Annotated[xr.DataArray, Dims(..., "sample")]
-"""A raster's valid pixels in a row, for a learner or a reduce."""
+"""The valid pixels of a raster along one `sample` dim, as a learner or a reduce gets them."""
 FeatureSamples = Annotated[xr.DataArray, Dims("feature", "sample")]
 LabelSamples = Annotated[xr.DataArray, Dims("sample", labels=True)]
 
 Groups = Annotated[xr.DataArray, Dims("y", "x", labels=True), GROUPING]
-"""The labels that training holds out together: a whole image, or a stroke and its surroundings.
+"""The cross-validation group of each pixel: a whole image, or a stroke and its surroundings.
 
 The engine wires this port, and a trained model leaves an optional one out. `CrossValidation` says
 what its ids mean.
@@ -114,7 +114,7 @@ what its ids mean.
 GroupSamples = Annotated[xr.DataArray, Dims("sample", labels=True), GROUPING]
 
 Value = xr.Dataset
-"""Something small that holds for the whole image: a histogram, a codebook."""
+"""A small result that holds for the whole image, such as a histogram or a codebook."""
 Table = Annotated[xr.Dataset, TABLE]
 """A value whose variables are columns along one dim. Unlike other values, it can be an output."""
 
@@ -126,14 +126,14 @@ A node that names `z` gets `Lengths`, since a cell may be deeper than it is wide
 Scales = Annotated[tuple[Annotated[float, LENGTH, Field(gt=0)], ...], SCALES, Field(min_length=1)]
 """Lengths that become the `scale` dim. The engine passes them one at a time."""
 Dim = Annotated[str, DIM]
-"""The name of a dim, which the node's first input must have and gets whole."""
+"""The name of a dim. The node's first input must have that dim, and arrives with all of it."""
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Device = Annotated[Literal["cpu", "cuda"], DEVICE]
 """The processor to run on. Unlike other parameters, it may be changed in any trained model."""
 
 
 class CrossValidation:
-    """This tells a node how training holds labels out, from the ids at its `Groups` port."""
+    """This decodes the ids at a `Groups` port into the folds of the cross-validation."""
 
     count = FOLDS
     """The number of folds. Some may be empty."""

@@ -58,13 +58,13 @@ def forget(module: ModuleType) -> None:
 
 
 def available() -> dict[str, Node]:
-    """Return the nodes by name, without those whose name two modules claim."""
+    """Return the nodes by name. A name that two modules define is left out."""
     _load_installed()
     return {name: next(iter(by.values())) for name, by in sorted(_nodes.items()) if len(by) == 1}
 
 
 def standard(name: str) -> Node | None:
-    """Return the node of that name that ships with flowtex, even if another disputes the name."""
+    """Return the standard node of that name, even if a plugin defines the same name."""
     _load_installed()
     return next((node for node in _nodes.get(name, {}).values() if node.standard), None)
 

@@ -1,4 +1,4 @@
-"""Reading ports and parameters off a function's signature."""
+"""Reading a node's ports and parameters from its function's signature."""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -18,13 +18,13 @@ REQUIRED = inspect.Parameter.empty
 
 @dataclass(frozen=True)
 class Port:
-    """An input or output. One without `dims` carries a value."""
+    """A port is an input or output of a node. It carries a raster or, without `dims`, a value."""
 
     name: str
     dims: Dims | None
     optional: bool = False
     supplied: Mark | None = None
-    """What the engine wires to it, if the graph does not: `VALIDITY` or `GROUPING`."""
+    """`VALIDITY` or `GROUPING`, if the engine wires this port and the graph does not."""
     table: bool = False
     intensities: bool = False
 
@@ -58,7 +58,7 @@ class Signature:
     parameters: dict[str, Parameter]
     outputs: dict[str, Port]
     window: str | None
-    """The argument that wants the `Window`."""
+    """The name of the argument of type `Window`, if there is one."""
     context: str | None = None
 
 
@@ -87,7 +87,7 @@ def _port(function: Callable[..., Any], name: str, annotation: Any, optional: bo
 
 
 def parameters_of(function: Callable[..., Any]) -> dict[str, Parameter]:
-    """Return the keyword-only arguments, but for the window and the context."""
+    """Return the keyword-only arguments, except those of type `Window` or `Context`."""
     hints = get_type_hints(function, include_extras=True)
     return {
         name: Parameter(name, hints.get(name, Any), argument.default)
@@ -97,7 +97,7 @@ def parameters_of(function: Callable[..., Any]) -> dict[str, Parameter]:
 
 
 def signature_of(function: Callable[..., Any]) -> Signature:
-    """Positional arguments are ports, keyword-only ones parameters."""
+    """Read a function's signature. Positional arguments are ports, keyword-only ones parameters."""
     hints = get_type_hints(function, include_extras=True)
     ports, any_port = {}, None
     for name, argument in inspect.signature(function).parameters.items():

@@ -34,7 +34,7 @@ class Size(NamedTuple):
 
 @dataclass(frozen=True, order=True)
 class Box:
-    """Rows `top` up to `bottom` and columns `left` up to `right`.
+    """A box covers the rows `top` up to `bottom`, and the columns `left` up to `right`.
 
     Methods that take a number `z` ignore it. It is there so that one piece of code can serve both
     a `Box` and a `Cuboid`.
@@ -47,7 +47,7 @@ class Box:
 
     @classmethod
     def of(cls, shape: tuple[int, ...]) -> Self:
-        """Return the whole of an array whose last two axes are y and x."""
+        """Return the box that covers an array whose last two axes are y and x."""
         return cls(0, 0, shape[-2], shape[-1])
 
     @staticmethod
@@ -94,7 +94,7 @@ class Box:
         )
 
     def grown(self, margin: int, z: int = 0) -> "Box":
-        if not margin:  # Here and below: each step of each tile asks, and mostly for nothing.
+        if not margin:  # Every step of every tile calls this, mostly with no margin.
             return self
         return Box(self.top - margin, self.left - margin, self.bottom + margin, self.right + margin)
 
@@ -161,7 +161,7 @@ class Cuboid(Box):
 
     @classmethod
     def of(cls, shape: tuple[int, ...]) -> Self:
-        """Return the whole of an array whose last three axes are z, y and x."""
+        """Return the cuboid that covers an array whose last three axes are z, y and x."""
         return cls(0, 0, shape[-2], shape[-1], 0, shape[-3])
 
     @property
@@ -226,7 +226,7 @@ def whole_of(shape: tuple[int, ...]) -> Box:
 
 @dataclass(frozen=True)
 class Window:
-    """Where a node's input lies. A node gets one by naming a keyword argument of this type.
+    """A window says where a node's input lies. A node asks for one by a keyword of this type.
 
     If the node's arrays have a `z` dim, `box` and `whole` are cuboids.
     """
@@ -243,27 +243,27 @@ class Window:
     """A cell's depth divided by its width. It is infinite on a picture."""
 
 
-def _shown(start: int, stop: int, size: int) -> tuple[int, int]:
-    """Return the span of `0..size` that `start..stop` shows, once it is mirrored at both ends."""
+def _mirrored_span(start: int, stop: int, size: int) -> tuple[int, int]:
+    """Return the part of `0..size` that `start..stop` reads if both ends are mirrored."""
     if start >= size or stop <= 0:  # Wholly in a mirror, which only a direct call asks for.
         return 0, size
     return max(min(start, 2 * size - stop), 0), min(max(stop, -start), size)
 
 
 def mirror_source(box: Box, whole: Box) -> Box:
-    """Return the part of the image that `box` shows, counting what its mirrored margins repeat."""
+    """Return the part of the image that is needed to fill `box`, whose margins may be mirrored."""
     if box & whole == box:
         return box
-    top, bottom = _shown(box.top, box.bottom, whole.bottom)
-    left, right = _shown(box.left, box.right, whole.right)
+    top, bottom = _mirrored_span(box.top, box.bottom, whole.bottom)
+    left, right = _mirrored_span(box.left, box.right, whole.right)
     source = Box(top, left, bottom, right)
     if isinstance(box, Cuboid):
-        return source.through(*_shown(box.front, box.back, whole.planes.stop))
+        return source.through(*_mirrored_span(box.front, box.back, whole.planes.stop))
     return source
 
 
 def mirrored(data: np.ndarray, held: Box, box: Box, whole: Box) -> np.ndarray:
-    """Cut `box` out of `data`, which holds `held`. Beyond `whole` lies a symmetric mirror."""
+    """Cut `box` out of `data`, which covers the box `held`, mirroring at the edges of `whole`."""
     source = mirror_source(box, whole)
     data = data[..., *source.within(held)]
     if source is box:
@@ -280,7 +280,7 @@ def mirrored(data: np.ndarray, held: Box, box: Box, whole: Box) -> np.ndarray:
 
 
 def _reflect(data: np.ndarray, start: int, stop: int) -> None:
-    """Fill the last axis outwards from `start..stop`. `np.pad` takes ten times as long to begin."""
+    """Mirror `start..stop` outwards along the last axis. `np.pad` has ten times the overhead."""
     size, period = data.shape[-1], stop - start
     while start or stop < size:
         span = (stop - start) // period * period

@@ -1,4 +1,4 @@
-"""Values as bytes, with no pickle: a zip of one JSON header and `.npy` arrays."""
+"""Storing values without pickle, as a zip of one JSON header and `.npy` arrays."""
 
 import io
 import json
@@ -15,7 +15,7 @@ HEADER = "flowtex.json"
 MAX_BYTES = 2**30
 MAX_HEADER_BYTES = 2**24
 
-DAMAGE = (
+UNPACK_ERRORS = (
     zipfile.BadZipFile,
     zlib.error,
     EOFError,
@@ -24,7 +24,7 @@ DAMAGE = (
     TypeError,
     RuntimeError,
 )
-"""What `unpack` raises for bytes that `pack` did not write."""
+"""The errors that `unpack` may raise for a damaged or foreign file."""
 
 
 def pack(header: dict[str, Any], values: Sequence[xr.Dataset], *, compress: bool = False) -> bytes:
@@ -83,5 +83,5 @@ def unpack(file: Path | IO[bytes]) -> list[xr.Dataset]:
 
 
 def as_stored(value: xr.Dataset) -> xr.Dataset:
-    """Return a value as it would come back from a file, so that a cold run equals a warm one."""
+    """Return a value as it would be read back from the cache, so that caching changes no result."""
     return unpack(io.BytesIO(pack({}, [value])))[0]

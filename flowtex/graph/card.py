@@ -1,4 +1,4 @@
-"""What a colleague needs to know of a model: the images that it takes, its classes and scores."""
+"""A model card lists the images that a model takes, its classes and its scores."""
 
 from flowtex.graph.expects import Expects
 from flowtex.graph.model import Model
@@ -13,7 +13,7 @@ def card(model: Model) -> Summary:
     """Describe a trained model, or the inputs of a graph that uses some."""
     ids = model.graph.label_inputs
     rows = [
-        (name, "labels", "", "") if name in ids else (name, *_described(each))
+        (name, "labels", "", "") if name in ids else (name, *_input_cells(each))
         for name, each in model.expects.items()
     ]
     summary = [table(("input", "bands", "values", "pixel size"), rows)]
@@ -25,7 +25,7 @@ def card(model: Model) -> Summary:
     return summary
 
 
-def _described(expects: Expects) -> tuple[str, str, str]:
+def _input_cells(expects: Expects) -> tuple[str, str, str]:
     names, (low, high) = expects.channels, expects.range
     if len(names) > MOST_BANDS_NAMED:
         names = (*names[:3], "...", f"{names[-1]} ({len(names)} in all)")

@@ -1,4 +1,6 @@
-"""A graph file as a model: one that holds what the models that it uses have learned."""
+"""Turning a graph file into one `Model`, which holds the values of the trained models that it
+uses.
+"""
 
 import logging
 import math
@@ -20,15 +22,15 @@ from flowtex.io.units import Length
 
 log = logging.getLogger("flowtex")
 
-_READ_BY = ("channels", "dtype", "bands", "axes", "nodata", "orientation")
+_READING_OPTIONS = ("channels", "dtype", "bands", "axes", "nodata", "orientation")
 """Two models can share an image only if they agree on these."""
-CLOSE = 0.1
-"""The user is told if a model gets pixels that differ from its own by more than this share."""
+PIXEL_TOLERANCE = 0.1
+"""A model warns if it is run on pixels whose size differs from its own by more than this share."""
 
 
 def composed(top: Document, settings: Mapping[str, Any], check: Callable[[Model], None]) -> Model:
     """Return the model of a graph that may use other models. `check` is called on each of them."""
-    parts = _Parts(top, check)
+    parts = _UsedModels(top, check)
     graph = flatten(top, settings, parts.embed)
     if parts.seeds and (own := graph.trainable):
         raise own[0].mistake(
@@ -37,7 +39,7 @@ def composed(top: Document, settings: Mapping[str, Any], check: Callable[[Model]
         )
     if len(seeds := parts.seeds | ({graph.seed} if "seed" in graph.params else set())) > 1:
         raise FlowtexError(f"{top.name}: it and its models must have one seed, not {sorted(seeds)}")
-    if parts.seeds:  # It picks the samples of whatever a model fits to each image.
+    if parts.seeds:  # The seed picks the samples for the nodes that a model fits to each image.
         graph = replace(graph, params={**graph.params, "seed": min(seeds)})
     uses = dict(graph.uses)
     for used, expects in parts.mains:
@@ -48,7 +50,7 @@ def composed(top: Document, settings: Mapping[str, Any], check: Callable[[Model]
 
 
 @dataclass
-class _Parts:
+class _UsedModels:
     top: Document
     check: Callable[[Model], None]
     learned: dict[Slot, xr.Dataset] = field(default_factory=dict)
@@ -59,10 +61,10 @@ class _Parts:
     """Each model, with what it expects of the main input."""
 
     def pixel_of(self, used: UsedModel, expects: Expects) -> int:
-        """Return how many of the pixels that are read make one of a model's."""
+        """Return the width of one of a model's pixels, in the pixels at which the image is read."""
         ratio = _size_ratio(expects, self.expects[self.top.inputs[0]]) or 1
         pixel = min(math.floor(ratio), math.ceil(ratio), key=lambda n: max(n / ratio, ratio / n))
-        if not math.isclose(pixel, ratio, rel_tol=CLOSE):
+        if not math.isclose(pixel, ratio, rel_tol=PIXEL_TOLERANCE):
             log.warning(
                 f"{used.where}: the pixels of {used.path.name} are {ratio:.3g} times as wide as "
                 f"the finest model's, and it is run at {pixel} times. For its exact result, train "
@@ -105,7 +107,9 @@ class _Parts:
                 "keep its result within some labels, put `inside` after it."
             )
         earlier = self.expects.setdefault(source.name, expects)
-        differing = [key for key in _READ_BY if getattr(earlier, key) != getattr(expects, key)]
+        differing = [
+            key for key in _READING_OPTIONS if getattr(earlier, key) != getattr(expects, key)
+        ]
         if (ratio := _size_ratio(expects, earlier)) is None:
             differing.append("level" if earlier.level != expects.level else "pixel")
         elif ratio < 1:

@@ -1,4 +1,4 @@
-"""One graph file: finding it, and checking its shape."""
+"""Finding and reading a graph file, and checking its structure."""
 
 import logging
 import re
@@ -16,7 +16,7 @@ log = logging.getLogger("flowtex")
 FORMAT = 1
 SUFFIXES = (".yaml", ".yml")
 LABELS = "labels"
-"""The input that only training binds."""
+"""The name of the input that holds the labels. It exists only in training."""
 MODEL_SUFFIX = ".ftx"
 
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".svs", ".zarr")
@@ -48,9 +48,9 @@ def shipped() -> dict[str, Path]:
 
 
 def locate(name: str, beside: Path = Path()) -> Path | None:
-    """Return the graph file that `name` means: one in the folder `beside`, or a shipped one.
+    """Return the graph file that `name` means, which is in the folder `beside` or is shipped.
 
-    Failing those, it is any other file or folder of that name, which may hold a network.
+    If there is none, return any other file or folder of that name, as it may hold a network.
     """
     name = name.replace("\\", "/")
     names = [name] if name.lower().endswith(SUFFIXES) else [f"{name}.yaml"]

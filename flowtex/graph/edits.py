@@ -1,4 +1,4 @@
-"""Changes to a flat graph: inputs taken away, another graph set in, and labels cleaned up."""
+"""Edits to a flat graph: removing inputs, and inserting another graph."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -8,7 +8,10 @@ from flowtex.graph.graph import Graph, Ref, Use
 
 
 def uses_without(uses: Mapping[str, Use], absent: Collection[str]) -> dict[str, Use]:
-    """Optional ports let go of what is `absent`. A node that cannot is absent too."""
+    """Return the nodes that can still run without the `absent` inputs and nodes.
+
+    An optional port is disconnected from an absent source. A node that needs one is dropped too.
+    """
     gone, left = set(absent), {}
     for name, use in uses.items():
         inputs = {port: ref for port, ref in use.inputs.items() if ref.name not in gone}
@@ -39,7 +42,7 @@ def without_inputs(graph: Graph, absent: Collection[str]) -> Graph:
 
 
 def with_measured(graph: Graph, name: str, value: float) -> Graph:
-    """Return the graph with a value for its parameter `name`, if it has that and it is null."""
+    """Set the graph's parameter `name` to a measured value, unless the user has given it one."""
     if graph.params.get(name, value) is not None:
         return graph
 
@@ -57,7 +60,7 @@ def as_subgraph(inner: Graph, prefix: str, inputs: Mapping[str, Ref]) -> Graph:
     uses = {}
     for name, use in inner.uses.items():
         wired = {port: moved.get(ref, ref) for port, ref in use.inputs.items()}
-        if use.node.kind == "augment":  # Outside training, it only hands its image on.
+        if use.node.kind == "augment":  # Outside training, such a node passes its input through.
             moved[Ref(name)] = wired["image"]
             continue
         uses[prefix + name] = replace(use, name=prefix + name, inputs=wired)
@@ -71,7 +74,10 @@ def as_subgraph(inner: Graph, prefix: str, inputs: Mapping[str, Ref]) -> Graph:
 
 
 def classes_behind(graph: Graph, ref: Ref) -> Ref | None:
-    """Return the class labels that `ref` is, or that it selects from, numbers or measures."""
+    """Return the raster of classes behind `ref`, if there is one.
+
+    That is `ref` itself, or the raster whose classes `ref` selects, numbers as objects or measures.
+    """
     if not (use := graph.uses.get(ref.name)):
         return ref if ref.name in graph.label_inputs else None
     port, first = use.node.outputs[ref.port], next(iter(use.live_inputs.values()))
@@ -79,7 +85,7 @@ def classes_behind(graph: Graph, ref: Ref) -> Ref | None:
     selects = use.node.marked(KEPT) or use.node.marked(DROPPED)
     if not port.dims or port.dims.objects or selects:
         return classes_behind(graph, first)
-    if port.dims.labels is None:  # It hands on whichever kind it gets.
+    if port.dims.labels is None:  # The result holds labels only if the input does.
         return classes_behind(graph, first) and ref
     return ref if port.dims.labels else None
 

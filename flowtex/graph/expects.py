@@ -1,10 +1,10 @@
-"""What a model remembers of its training images."""
+"""The record that a model keeps of its training images."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 Spread = tuple[tuple[float, float, float], ...]
-"""A low, a middle and a high value of each band of one image."""
+"""The 5th, 50th and 99th percentiles of each band of one image."""
 
 
 @dataclass(frozen=True)
@@ -15,9 +15,9 @@ class Expects:
     dtype: str
     range: tuple[float, float]
     pixel: tuple[float, str] | None = None
-    """A pixel's side as the nodes saw it, and its unit, if the files told."""
+    """The size of the pixels that the nodes saw, and its unit, if the files stated it."""
     spreads: tuple[Spread, ...] = ()
-    """The spreads of the whole training images, from the dimmest to the brightest."""
+    """The percentiles of the training images, from the dimmest image to the brightest."""
 
     # The options that they were read with.
     bands: tuple[str, ...] = ()

@@ -42,9 +42,10 @@ class UsedModel(NamedTuple):
 def flatten(
     top: Document, settings: Mapping[str, Any], embed: Callable[[UsedModel], Graph] | None = None
 ) -> Graph:
-    """Check a document and write it out. `settings` are keyed `param` or `node.param`.
+    """Check a document, and expand its sub-graphs and loops into one flat graph.
 
-    `embed` gives the nodes of each model that it uses.
+    `settings` are the values of `--set`, keyed by `param` or `node.param`. `embed` returns the
+    nodes of each trained model that the document uses.
     """
     settings = to_jsonable_python(
         dict(settings), fallback=lambda each: with_locations(each, "params")
@@ -94,11 +95,11 @@ class _State:
 
 @dataclass(frozen=True)
 class _Scope:
-    """One document at one place in the graph."""
+    """A scope is one expansion of a document. A sub-graph that is used twice has two."""
 
     document: Document
     prefixes: tuple[str, ...]
-    """The names of its nodes start with these. The first omits the pass numbers of loops."""
+    """The prefixes of its nodes' names, first without and then with the loops' iterations."""
     params: dict[str, Setting]
     sources: dict[str, Refs]
     parents: tuple[Path | None, ...]
@@ -177,7 +178,7 @@ def _wired(entry: Located, first_port: str) -> Located:
 def _used(entry: Located, scope: _Scope, state: _State) -> Node | Document:
     name, where, here = entry["use"], entry.at("use"), scope.document.path
     is_file = "/" in name or name.lower().endswith((*document.SUFFIXES, ".onnx", ".zip"))
-    # A plugin that takes a standard node's name must not break what was written for that node.
+    # Shipped graphs and models get the standard node, even if a plugin defines the same name.
     if (not here or document.shipped_folder() in here.parents) and (
         node := registry.standard(name)
     ):
@@ -204,7 +205,7 @@ def _used(entry: Located, scope: _Scope, state: _State) -> Node | Document:
 
 
 def _inputs(entry: Located, ports: Mapping[str, bool], scope: _Scope, is_open: bool) -> Refs:
-    """Resolve `in` against `ports`, which says of each whether it is required."""
+    """Return the source of each port. `ports` says of each port whether it is required."""
     wired = _wired(entry, next(iter(ports), "in"))
     for port in wired:
         if port not in ports and not is_open:

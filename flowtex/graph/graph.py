@@ -1,4 +1,4 @@
-"""A checked graph, flat: sub-graphs are written out and loops unrolled."""
+"""A flat, checked graph, in which sub-graphs are expanded and loops are unrolled."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -34,26 +34,29 @@ TRAINING_LABELS = Ref(f"<{LABELS}>")
 
 @dataclass(frozen=True)
 class Use:
-    """A node in a graph."""
+    """A use is one place where a graph wires a node, with its inputs and parameters there."""
 
     name: str
     node: Node
     inputs: Mapping[str, Ref]
     params: Mapping[str, Any]
-    """Every parameter, validated."""
+    """The validated value of every parameter."""
     written: Mapping[str, Any]
-    """The same as JSON data, in which `$name` still stands for a parameter of the graph."""
+    """The parameters as JSON data, in which `$name` still refers to a parameter of the graph."""
     fit: FitOn | None
     cache: bool | None
     where: str
     trained: Mapping[str, xr.Dataset] = field(default_factory=dict)
-    """What a model has learned for its `Value` ports."""
+    """The values that a model has learned, by the `Value` port that takes each."""
     legend: Legend | None = None
     """The classes of the trained model that it is part of, if the graph uses one."""
     by_plane: bool = False
     """Whether it gets a volume's planes one at a time, as a model trained on pictures needs."""
     pixel: int = 1
-    """The image pixels to one pixel of its model, if another model has the image read finer."""
+    """The width of its model's pixel in image pixels.
+
+    It is over 1 if another model needs finer ones.
+    """
 
     @property
     def assets(self) -> list[Asset]:
@@ -71,7 +74,7 @@ class Use:
 
     @property
     def live_inputs(self) -> dict[str, Ref]:
-        """The inputs that neither its parameters nor its trained values have switched off."""
+        """The inputs that the node's `unused` rule has not switched off."""
         known = {IN_VOLUME: not self.by_plane, **self.params, **self.trained}
         varying = any(isinstance(value, PerScale | TimesScale) for value in self.params.values())
         if varying or not known.keys() >= required_arguments(self.node.unused):
@@ -84,7 +87,7 @@ class Use:
 
     @contextmanager
     def blamed(self, place: str) -> Iterator[None]:
-        """Put the node's name, its line in the graph and the `place` to whatever goes wrong."""
+        """Add the node's name, its line in the graph and `place` to any error raised within."""
         try:
             yield
         except BandsError as error:
@@ -107,14 +110,14 @@ class Graph:
     description: str
     params: Mapping[str, Any]
     inputs: tuple[str, ...]
-    """The images it takes, the main one first."""
+    """The names of the inputs, with the main one first."""
     uses: Mapping[str, Use]
-    """Each after those it reads."""
+    """The nodes by name, in topological order."""
     outputs: Mapping[str, Ref]
     inner: Mapping[str, Ref]
-    """Everything else that can be asked for by name."""
+    """The inputs and inner nodes, which can be requested by name like outputs."""
     optional: tuple[str, ...] = ()
-    """The inputs that it can do without."""
+    """The names of the inputs that may be left out."""
 
     @property
     def seed(self) -> int:
@@ -144,7 +147,10 @@ class Graph:
 
     @cached_property
     def measured_inputs(self) -> set[str]:
-        """The further inputs that only `Intensities` ports read. Their no data hides no pixel."""
+        """The further inputs that are only measured.
+
+        No data in one of them does not mask the result.
+        """
         filtered = {name for name, port in self._input_ports() if not port.intensities}
         return {name for name, _ in self._input_ports()} - filtered - {self.inputs[0]}
 
@@ -171,7 +177,7 @@ class Graph:
         return ref.name in self.uses and self.uses[ref.name].node.outputs[ref.port].table
 
     def given(self, learned: Mapping[Any, xr.Dataset]) -> "Graph":
-        """Return this graph with a model's values at the ports that take them."""
+        """Return this graph with a model's learned values attached to the ports that take them."""
 
         def trained(use: Use) -> dict[str, xr.Dataset]:
             makers = {port: use.inputs.get(port, Ref(use.name)) for port in use.node.value_ports}
@@ -182,7 +188,7 @@ class Graph:
         return replace(self, uses=uses)
 
     def fitted_to_image(self) -> "Graph":
-        """Return this graph with every fit that reads no labels made on the image in hand."""
+        """Return this graph with `fit: image` on every fitted node that needs no labels."""
         uses = {
             name: replace(use, fit="image") if use.fit and not use.reads_labels else use
             for name, use in self.uses.items()
@@ -190,7 +196,7 @@ class Graph:
         return replace(self, uses=uses)
 
     def by_plane(self, by_plane: bool) -> "Graph":
-        """Return this graph with its nodes kept to single planes of a volume, or free of that."""
+        """Return this graph with `by_plane` set on all its nodes."""
         uses = {name: replace(use, by_plane=by_plane) for name, use in self.uses.items()}
         return replace(self, uses=uses)
 
@@ -200,14 +206,14 @@ class Graph:
         return any(use.sees_depth(node) for use in uses for node in (use.node, use.node.fit))
 
     def previewed(self) -> "Graph":
-        """Return this graph within the limits that its learners set for a quick fit."""
+        """Return this graph with each parameter capped at its node's `preview` limit."""
 
         def limited(use: Use) -> Use:
             params = dict(use.params)
             for name, most in (use.node.fit or use.node).preview.items():
                 if params[name] is None or isinstance(params[name], int | float):
                     params[name] = most if params[name] is None else min(params[name], most)
-            # A stored stage is made in whole tiles, which are many times what a stroke needs.
+            # `cache: true` is ignored, because whole tiles are far more than a stroke needs.
             return replace(use, params=params, cache=None if use.cache else use.cache)
 
         return replace(self, uses={name: limited(use) for name, use in self.uses.items()})
@@ -227,7 +233,7 @@ class Graph:
         return [use for use in uses if use.fit == "training" and use.legend is None]
 
     def pinned(self) -> "Graph":
-        """Return this graph with its assets pinned to their present content, where they can be."""
+        """Return this graph with each asset's parameter set to its `Asset.pinned`, if any."""
         params, uses = dict(self.params), {}
         for name, use in self.uses.items():
             written = dict(use.written)

@@ -31,7 +31,7 @@ _SCORES = TypeAdapter(list[str | TextTable], config=ConfigDict(defer_build=True)
 
 
 class Slot(NamedTuple):
-    """Where a learned value belongs: a node and, if it is fitted per scale, the scale's index."""
+    """A slot names the node that a learned value belongs to, and the scale if there are several."""
 
     node: str
     scale: int | None
@@ -39,7 +39,10 @@ class Slot(NamedTuple):
 
 @dataclass(frozen=True)
 class Behaviour:
-    """A plugin's node as it was in training: its fingerprint, and moments of a test result."""
+    """This records what a plugin's node computed in training, so that a later change is noticed.
+
+    It has the fingerprint of the node's code, and moments of the node's result on a test image.
+    """
 
     source: str
     moments: tuple[float, ...]
@@ -68,7 +71,7 @@ def to_bytes(model: Model) -> bytes:
     if any(use.legend is not None for use in model.graph.uses.values()):
         raise FlowtexError(f"{model.graph.name} uses models. Keep the graph file beside them.")
     graph = model.graph.pinned().as_data()
-    # What only shaped the graph, such as a loop's count, is spent now that it is written out.
+    # A parameter such as a loop's count has no effect on the flat graph, so it is not stored.
     text = json.dumps(graph["nodes"])
     graph["params"] = {k: v for k, v in graph["params"].items() if f'"${k}"' in text or k == "seed"}
     nodes = {use.node for use in model.graph.uses.values()}
@@ -77,7 +80,7 @@ def to_bytes(model: Model) -> bytes:
         "flowtex": VERSION,
         "name": Path(model.graph.name).name,
         "graph": graph,
-        "plugins": dict(sorted((node.name, _home(node)) for node in nodes)),
+        "plugins": dict(sorted((node.name, _origin(node)) for node in nodes)),
         "classes": {str(number): asdict(each) for number, each in sorted(model.legend.items())},
         "expects": {name: asdict(each) for name, each in model.expects.items()},
         "behaviours": {name: asdict(each) for name, each in model.behaviours.items()},
@@ -89,17 +92,17 @@ def to_bytes(model: Model) -> bytes:
     return archive.pack(header, list(model.learned.values()), compress=True)
 
 
-def _home(node: Node) -> str:
+def _origin(node: Node) -> str:
     """Say where a node comes from, in words that help someone who lacks it."""
     if node.installed:
         return f"the package {node.function.__module__.partition('.')[0]}"
     return f"the plugin {Path(node.function.__code__.co_filename).name}"
 
 
-def _have(name: str, home: str) -> bool:
+def _is_available(name: str, origin: str) -> bool:
     """Tell whether a node is available. A standard node cannot stand in for a plugin's namesake."""
     if node := registry.standard(name):
-        return _home(node) == home
+        return _origin(node) == origin
     return name in registry.available()
 
 
@@ -118,19 +121,23 @@ def read(path: Path, settings: Mapping[str, Any]) -> Model:
         behaviours = TypeAdapter(dict[str, Behaviour]).validate_python(header["behaviours"])
         scores = _SCORES.validate_python(header.get("scores", []))
         flat = document.check_document(header["graph"], str(path), flat=True)
-        missing = {name: home for name, home in header["plugins"].items() if not _have(name, home)}
+        missing = {
+            name: origin
+            for name, origin in header["plugins"].items()
+            if not _is_available(name, origin)
+        }
     except OSError as error:
         raise FlowtexError(f"{path}: {error.strerror}") from None
-    except (*archive.DAMAGE, AttributeError) as error:
+    except (*archive.UNPACK_ERRORS, AttributeError) as error:
         raise FlowtexError(f"{path}: damaged, or not a flowtex model ({error})") from None
     if missing:
-        needs = " and ".join(f"the node '{name}' from {home}" for name, home in missing.items())
+        needs = " and ".join(f"the node '{name}' from {origin}" for name, origin in missing.items())
         raise FlowtexError(
             f"{path}: this model needs {needs}. Install it, or name it with --plugin."
         )
     graph = flatten(flat, settings)
     if settings:
-        # Such a file may have moved. `Behaviour`s tell whether it still computes the same.
+        # The path of an asset may be changed. `Behaviour` checks that it still computes the same.
         files = {
             f"{name}.{key}"
             for name, use in graph.uses.items()
@@ -151,9 +158,9 @@ def read(path: Path, settings: Mapping[str, Any]) -> Model:
 
 
 def _refuse_stale(trained: Graph, changed: Graph, path: Path) -> None:
-    """Refuse a setting that changes what the learned values were fitted on, or how.
+    """Refuse a setting that would have changed the training.
 
-    A setting may still change how they are used.
+    A setting may still change how the learned values are applied.
     """
     sources = [ref for use in trained.trainable for ref in use.inputs.values()]
     fixed = {use.name: use.params.keys() for use in trained.needed_for(sources)}

@@ -1,4 +1,4 @@
-"""Parameter values: `$name`, the forms that follow the scale, and validation."""
+"""Substituting `$name` in parameters, and validating them, with `per_scale` and `times_scale`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _NOT_DATA = "is of a type that a graph cannot hold. Use numbers, text, lists or 
 
 @dataclass(frozen=True)
 class Setting:
-    """A value as it was written, and where."""
+    """A setting is a parameter's value as it was written, with the place where it was written."""
 
     value: Any
     where: str

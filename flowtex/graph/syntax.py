@@ -1,4 +1,4 @@
-"""Plain data that remembers where it was written, from YAML text or from Python's own types."""
+"""Parsing YAML text or Python data into mappings that remember where each key was written."""
 
 import datetime
 import inspect
@@ -112,7 +112,7 @@ def _as_builtin(item: Any) -> Any:
 
 
 def _check_size(text: bytes | str, name: str) -> None:
-    """Measure the document as its aliases would expand it, before anything is built."""
+    """Refuse a document that is too large or too deep once its aliases are expanded."""
     count, deepest = 0, 0
     anchors: dict[str, tuple[int, int]] = {}  # Items and depth.
     opened: list[tuple[str | None, int, int]] = []

@@ -206,7 +206,7 @@ def trained_from(model: Path) -> str:
     """Return the fingerprint that a project gave a model, or nothing if no project trained it."""
     try:
         return str(archive.header_of(model).get("project", ""))
-    except (OSError, AttributeError, *archive.DAMAGE):
+    except (OSError, AttributeError, *archive.UNPACK_ERRORS):
         return ""
 
 

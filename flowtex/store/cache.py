@@ -73,7 +73,7 @@ class Cache:
         """Return the values under a key, or None if they are absent or damaged."""
         try:
             return archive.unpack(self.entry(key) / VALUES)
-        except (OSError, *archive.DAMAGE):
+        except (OSError, *archive.UNPACK_ERRORS):
             return None
 
     def save(self, key: str, values: Sequence[xr.Dataset]) -> None:
