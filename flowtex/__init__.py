@@ -54,6 +54,7 @@ if TYPE_CHECKING:
         Value,
         Volume,
     )
+    from flowtex.contract.progress import progress
     from flowtex.contract.registry import graph_format
     from flowtex.contract.window import Box, Cuboid, Window
     from flowtex.scores import ObjectScore
@@ -115,6 +116,7 @@ __all__ = [
     "load",
     "load_plugin",
     "node",
+    "progress",
     "reduce",
     "rewrap",
     "suggest",
@@ -122,7 +124,7 @@ __all__ = [
 
 _HOMES = (
     *(f"contract.{m}" for m in ("window", "ports", "context", "arrays", "assets")),
-    *(f"contract.{m}" for m in ("decorators", "plugins", "registry")),
+    *(f"contract.{m}" for m in ("decorators", "plugins", "progress", "registry")),
     "scores",
     "api.pipeline",
 )

@@ -42,6 +42,8 @@ def passes_at_most(session: Session, job: Job) -> list[Pass]:
     given = TrainingSet([job], FULL, [Region(0, block, {}) for block in blocks])
     listed = TrainingRun(session, given).passes()
     widest = [replace(p, peak=max(p.peak, int(FIT_TILE_BYTES))) if p.size else p for p in listed]
+    if job.plan.graph.learns_objects:
+        return widest
     return [*widest, Pass("learning any number of classes", None, 1, TABLE_BYTES)]
 
 

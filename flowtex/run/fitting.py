@@ -13,6 +13,7 @@ from flowtex.compute.evaluate import Rasters, Seconds
 from flowtex.compute.values import combined, on_table, partial_of, value_of
 from flowtex.contract.arrays import rewrap
 from flowtex.contract.fingerprint import digest
+from flowtex.contract.progress import progress_shown_by
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError, size_text
 from flowtex.graph.graph import Ref
@@ -205,7 +206,8 @@ def run_reduce(
         if step.near_labels:
             session.progress.note("learning from the examples")
 
-    return {Ref(step.name): combined(step, partials())}
+    with progress_shown_by(session.task):
+        return {Ref(step.name): combined(step, partials())}
 
 
 def _reduce(

@@ -7,7 +7,20 @@ import numpy as np
 import xarray as xr
 from pydantic import Field
 
-from flowtex import Dims, Features, Objects, Plane, Seed, Valid, Value, Window, node, reduce, rewrap
+from flowtex import (
+    Dims,
+    Features,
+    Objects,
+    Plane,
+    Seed,
+    Valid,
+    Value,
+    Window,
+    node,
+    progress,
+    reduce,
+    rewrap,
+)
 
 from ..colour.band_means import mean_weights
 from ..filters.passes import mix
@@ -52,7 +65,8 @@ def _learn(partials: Iterator[Value], networks: int, steps: int, seed: int) -> V
     random = np.random.default_rng(seed)
     network = unet(len(blocks[0].bands) * (2 * neighbours + 1) + len(blocks[0].hints))
     crops = batches(blocks, neighbours, random)
-    fitted = [trained(network, crops, steps, random, *RATES) for _ in range(networks)]
+    with progress("training the networks", networks * steps) as advance:
+        fitted = [trained(network, crops, steps, random, *RATES, advance) for _ in range(networks)]
     # Half precision changes no answer that matters, and halves the model's file.
     return as_value({n: np.array([each[n] for each in fitted], np.float16) for n in fitted[0]})
 

@@ -107,11 +107,12 @@ def trained(
     random: np.random.Generator,
     muon_rate: float = 0.04,
     adam_rate: float = 0.02,
+    advance: Callable[[], None] = lambda: None,
 ) -> Weights:
     """Return a network's weights after `steps` batches. Linear layers start at zero.
 
     The kernels of rectified layers are moved by Muon, which needs about a third of Adam's steps.
-    The other parameters are moved by Adam.
+    The other parameters are moved by Adam. `advance` is called after each step.
     """
     trainee = Trainee(network, random)
     means = {name: np.zeros_like(each) for name, each in trainee.parameters.items()}
@@ -128,6 +129,7 @@ def trained(
                 spread = np.sqrt(squares[name] / (1 - SQUARES_MOMENTUM**step)) + 1e-8
                 rate, move = adam_rate, means[name] / (1 - MOMENTUM**step) / spread
             trainee.parameters[name] -= pace * rate * (move + DECAY * trainee.parameters[name])
+        advance()
     return trainee.weights()
 
 

@@ -215,6 +215,7 @@ def test_a_frame_around_outlines_is_a_mask_and_no_object(crop):
         (lambda image, numbers: numbers * 0, "no object is outlined"),
         (lambda image, numbers: image, "clicks or a picture"),
         (lambda image, numbers: np.uint8(ndimage.minimum_filter(numbers, 5) == 0), "not to be 0"),
+        (lambda image, numbers: np.pad(np.ones((60, 80), int), ((9, 59), (9, 39))), "rectangles"),
         (lambda image, numbers: numbers.astype(int) - 1, "holds -1"),
     ],
 )
@@ -260,6 +261,15 @@ def test_the_score_is_that_of_comparing_every_pair(seed):
     score = ObjectScore.of(found, truth)
     assert (score.true, score.found, score.matched) == (*ious.shape, (ious > 0.5).sum())
     assert score.iou_sum == pytest.approx(ious[ious > 0.5].sum())
+
+
+def test_training_shows_its_progress(crop, cli):
+    for name, data in zip(("image.tif", "numbers.tif"), crop, strict=True):
+        tifffile.imwrite(name, data)
+    given = "--image", "image.tif", "--labels", "numbers.tif", "--set", "steps=2", "--no-holdout"
+    said = cli("train", "detect", *given, "--set", "networks=3", "-o", "m.ftx")[1]
+    assert "training the networks: 6 parts" in said
+    assert "classes" not in cli("plan", "detect", "image.tif")[1]
 
 
 def test_class_names_are_passed_over_with_a_warning(caplog):

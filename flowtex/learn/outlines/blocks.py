@@ -22,6 +22,8 @@ PRIME = 65_521
 """Nodes get labels of 16 bits, so numbers repeat after this many. An object is a connected region
 of one number, so a repeat matters only between two objects that touch."""
 LEAST_DIAMETER = 3
+MOST_BOXES = 12
+"""Labels that are no more than this many rectangles mark regions, and outline no objects."""
 OBJECTS_ACROSS, MOST_GROWTH = 8, 4
 """A block grows, up to this many times, to be at least as wide as so many typical objects."""
 PIXEL_BYTES = 40
@@ -34,6 +36,8 @@ class OutlinedBlock(Region):
 
     known: int
     """The number of its pixels that have data."""
+    only_boxes: bool
+    """Whether all its objects are upright rectangles."""
 
 
 def for_nodes(numbers: Source) -> Source:
@@ -82,6 +86,8 @@ def _even_tiles(job: Job, most: int) -> list[Box]:
 
 
 def _block(jobs: Sequence[Job], item: tuple[int, Box]) -> OutlinedBlock | None:
+    from scipy.ndimage import find_objects
+
     image, box = item
     if not (valid := jobs[image].valid(box)).any():
         return None
@@ -93,7 +99,11 @@ def _block(jobs: Sequence[Job], item: tuple[int, Box]) -> OutlinedBlock | None:
             "background seems not to be 0. Make it 0, and give each object a number of its own."
         )
     known = box if valid.all() else Box.around(valid).moved(box.top, box.left, box.planes.start)
-    return OutlinedBlock(image, known, dict(enumerate(sizes[1:].tolist(), 1)), int(valid.sum()))
+    pixels = dict(enumerate(sizes[1:].tolist(), 1))
+    only_boxes = all(
+        objects[each].size == pixels[n] for n, each in enumerate(find_objects(objects), 1)
+    )
+    return OutlinedBlock(image, known, pixels, int(valid.sum()), only_boxes)
 
 
 def _is_ground(region: np.ndarray) -> bool:
@@ -119,5 +129,10 @@ def _diameter(blocks: Sequence[OutlinedBlock], jobs: Sequence[Job]) -> float:
         raise FlowtexError(
             f"{name}: its regions of one number have about {size:g} pixels, so it holds clicks or "
             "a picture, and no outlined objects. Fill each object with a number of its own."
+        )
+    if len(sizes) <= MOST_BOXES and all(block.only_boxes for block in blocks):
+        raise FlowtexError(
+            f"{name}: there are only rectangles, which seem to mark regions. Give those as --mask, "
+            "and the outlines of the objects in them as --labels."
         )
     return round(float(diameter), 1)
