@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from isal import isal_zlib
 
 from flowtex.contract.window import Box
 from flowtex.io.result import Reader, ResultInfo
@@ -41,15 +42,12 @@ class Tiles:
         walk(levels, self._store, info, read, workers)
 
     def _store(self, place: dict[str, int], level: int, box: Box, data: np.ndarray) -> None:
-        import imagecodecs
-
         index = self._index[level][*(place[axis.name] for axis in self._axes)]
         for band, pixels in enumerate(data.reshape(-1, *box.shape)):
             for part in box.tiles(TILE):
                 tile = np.zeros(self._tile, self.dtype)
                 tile[: part.shape[0], : part.shape[1]] = pixels[part.within(box)]
-                # There is no predictor, as Bio-Formats refuses the one for floats.
-                packed = imagecodecs.deflate_encode(tile.tobytes(), level=1)
+                packed = _deflate(tile)
                 entry = *self._spool.put(packed), zlib.crc32(packed)
                 index[band, part.top // TILE, part.left // TILE] = entry
 
@@ -73,3 +71,14 @@ class Tiles:
                     software="flowtex",
                     **{"photometric": "minisblack", "metadata": None, **page},
                 )
+
+
+def _deflate(tile: np.ndarray) -> bytes:
+    """Compress a tile. There is no predictor, as Bio-Formats refuses the one for floats.
+
+    ISA-L packs floats as tightly as libdeflate in a quarter of the time, but not so labels.
+    """
+    import imagecodecs
+
+    compress = isal_zlib.compress if tile.dtype.kind == "f" else imagecodecs.deflate_encode
+    return compress(tile.tobytes(), level=1)
