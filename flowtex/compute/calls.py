@@ -15,6 +15,8 @@ from flowtex.graph.graph import Ref
 from flowtex.plan.steps import Step
 
 Values = Mapping[Ref, xr.Dataset]
+MOST_FRAGMENTS = 4
+"""A window's only id is taken for a mask if it covers more separate regions than this."""
 
 
 def call(
@@ -43,10 +45,10 @@ def _checked(step: Step, result: Any) -> dict[Ref, Any]:
         )
     if step.makes_windows:
         for port, each in zip(signature.outputs.values(), results, strict=True):
-            if port.dims and port.dims.objects and getattr(each, "dtype", None) == np.bool_:
+            if port.dims and port.dims.objects and _is_mask(np.asarray(each)):
                 raise FlowtexError(
-                    "it returned a mask of True and False, but each of its `Objects` needs a "
-                    "number. Number them with scipy.ndimage.label, or return `Labels`."
+                    "it returned a mask, but each of its `Objects` needs a number of its own. "
+                    "Number them with scipy.ndimage.label, or return `Labels`."
                 )
     return {
         ref: _checked_raster(each, port.dims, ("z", "y", "x")[not step.takes_z :])
@@ -111,3 +113,15 @@ def _checked_raster(raster: Any, dims: Dims, axes: tuple[str, ...]) -> xr.DataAr
     if kind != "b" and raster.size and not 0 <= raster.data.min() <= raster.data.max() < 2**32:
         raise FlowtexError("it returned labels outside 0 to 2**32 - 1")
     return raster.astype(np.uint8 if kind == "b" else np.uint32)
+
+
+def _is_mask(ids: np.ndarray) -> bool:
+    """Tell whether an array marks all its objects alike: as True, as 255 or with one other id."""
+    from scipy import ndimage
+
+    if ids.dtype.kind not in "iu" or not ids.any():
+        return ids.dtype == np.bool_
+    if np.count_nonzero(ids) > np.count_nonzero(ids == (largest := ids.max())):
+        return False
+    regions = ndimage.label(ids, np.ones((3,) * ids.ndim))[1]
+    return regions > (1 if largest == 255 else MOST_FRAGMENTS)

@@ -227,10 +227,11 @@ def test_impossible_windows_are_refused_with_their_line(graph, entry, message):
         flowtex.load(graph(f"out: {{use: {entry}, in: image}}")).check()
 
 
-def test_a_mask_is_not_taken_for_one_object(graph, image):
+@pytest.mark.parametrize("mark", [True, np.uint8(255), 1])
+def test_a_mask_is_not_taken_for_one_object(graph, image, mark):
     @node(window=32, overlap=8, sizes={})
     def windowed_mask(image: Channels) -> Objects:
-        return image[0] > 0
+        return (image[0] > np.percentile(image[0], 80)) * mark
 
     with pytest.raises(flowtex.FlowtexError, match="needs a number"):
         result(graph, "windowed_mask", image)
