@@ -33,7 +33,8 @@ from flowtex.run.run import Run, has_data
 from flowtex.version import VERSION
 
 OUTPUT = "{output}"
-_ONE_PLANE = ".png", ".geojson", ".gpkg"
+_SHAPES = ".geojson", ".gpkg"
+_ONE_PLANE = ".png", *_SHAPES
 _NO_OBJECTS = "it has no objects."
 
 Out = str | Path | Sequence[str | Path]
@@ -179,6 +180,12 @@ class Destinations:
             infos = [
                 (result_of(job, n) if is_csv(path) else stacked_result(jobs, n))[0] for n in names
             ]
+            has_labels = "labels" in job.plan.graph.outputs
+            if has_labels and not infos[0].labels and path.lower().endswith(_SHAPES):
+                raise FlowtexError(
+                    f"{path}: this format outlines labels, and '{names[0]}' holds numbers. "
+                    "Give --output labels, or write .tif or .zarr."
+                )
             if not out:
                 each = sinks.FORMATS[".tif"].needs(infos[0].outward())
             elif len(infos) == 1:

@@ -12,23 +12,13 @@ from flowtex.summary import as_text
 def check(graph: o.Graph, settings: o.Settings = None, plugins: o.Plugins = None) -> None:
     """Check a graph's wiring, parameters and dims, with no image.
 
-    For a model, also tell the bands and pixel size that it takes, its classes and its scores.
+    For a model, also tell the bands and pixel size that it takes, its learners, classes and
+    scores, and what must be installed to run it.
     """
     from flowtex.graph.card import card
-    from flowtex.graph.graph import Ref
 
     pipeline = o.load_pipeline(graph, settings, plugins)
-    plan = pipeline.check()
-    main = plan.specs[Ref(pipeline.graph.inputs[0])]
-    kind = "label" if main.labels else f"{main.planes}-channel"
-    print(f"{pipeline.graph.name}: ok for a {kind} image")
-    for name, ref in pipeline.graph.outputs.items():
-        if plan.dims[ref] is None:
-            print(f"  {name}: a table")
-            continue
-        dims = [f"{dim} {size}" for dim, size in (plan.dims[ref] or {}).items()]
-        kind = "labels" if plan.specs[plan.outputs[name]].labels else "float32"
-        print(f"  {name}: {kind} ({', '.join([*dims, 'y', 'x'])})")
+    print(plan := pipeline.check())
     for line in sorted(line for asset in plan.assets for line in asset.self_test()):
         print(line)
     if pipeline.graph.trainable and not pipeline.model.learned:

@@ -149,6 +149,19 @@ class Plan:
             step = self.steps[next(iter(step.inputs.values())).name]
         return step.slot.node
 
+    def __repr__(self) -> str:
+        """Say which image the plan is for, and the type and dims of each output."""
+        main = self.specs[Ref(self.graph.inputs[0])]
+        image = "label" if main.labels else f"{main.planes}-channel"
+        lines = [f"{self.graph.name}: ok for a {image} image"]
+        for name, ref in self.outputs.items():
+            kind = "a table"
+            if spec := self.specs.get(ref):
+                dims = [f"{dim} {size}" for dim, size in zip(spec.dims, spec.sizes, strict=False)]
+                kind = f"{'labels' if spec.labels else 'float32'} ({', '.join([*dims, 'y', 'x'])})"
+            lines.append(f"  {name}: {kind}")
+        return "\n".join(lines)
+
 
 def make_plan(
     model: Model,
