@@ -68,7 +68,7 @@ class SceneFile:
     @property
     def bands(self) -> tuple[int, ...]:
         """The places in the file of the bands that flowtex reads, which leaves out an alpha."""
-        return self.source.reading.stored[: len(self.source.info.channels)]
+        return self.source.conversion.stored[: len(self.source.info.channels)]
 
     def storage(self) -> list[tuple[str, tuple[float, float]]]:
         """Return the type of each band, with its declared scale and offset."""

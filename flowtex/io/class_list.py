@@ -31,7 +31,10 @@ class ClassList:
     classes: Legend = field(default_factory=dict)
     """The classes by id if the list is `numbered`, and otherwise by their place from 1."""
     numbered: bool = False
-    """Whether it fixes its ids. If not, it names them from 0 where 0 is a class."""
+    """Whether the list gives ids.
+
+    If not, it counts from 1, or from 0 if the labels have a class 0.
+    """
     file: str | None = None
     heading: str | None = None
     """The first line, if it was passed over as a heading."""
@@ -45,7 +48,7 @@ class ClassList:
         return max(self.classes, default=0)
 
     def naming(self, ids: Collection[int]) -> Legend:
-        """Return the classes by id, for labels that hold `ids`."""
+        """Return the classes by id, given the `ids` that occur in the labels."""
         classes = self.classes
         if classes and not self.numbered:
             classes = self._from_zero(sorted(ids)) if 0 in ids else classes
@@ -67,7 +70,7 @@ class ClassList:
         return classes
 
     def _from_zero(self, ids: list[int]) -> Legend:
-        if len(ids) == len(self.classes):  # 0, 1 and 2, but also 0 and 255
+        if len(ids) == len(self.classes):  # The ids may be 0, 1 and 2, but also 0 and 255.
             return dict(zip(ids, self.classes.values(), strict=True))
         if len(ids) == 2 and self.length == 1:
             return {ids[1]: self.classes[1]}
@@ -100,7 +103,7 @@ def class_list(given: Classes) -> ClassList:
     if isinstance(given, str | Path):
         return read_classes(given) if given else ClassList()
     names = [str(name).strip() for name in given or ()]
-    return _listed([("--classes", n, name) for n, name in enumerate(names, 1) if name], None)
+    return _from_entries([("--classes", n, name) for n, name in enumerate(names, 1) if name], None)
 
 
 def read_classes(path: str | Path) -> ClassList:
@@ -114,17 +117,17 @@ def read_classes(path: str | Path) -> ClassList:
         )
     if (sheet := find_sheet(Path(path), text, _is_header)) and sheet.rows:
         return _of_sheet(sheet, str(path))
-    lines = [_plain(line) for line in text.split("\n")]
+    lines = [_without_quotes(line) for line in text.split("\n")]
     filled = [(number, line) for number, line in enumerate(lines, 1) if line]
     if not filled:
         raise FlowtexError(f"{path}: the file is empty. Write the name of class n on line n.")
     if len(filled) == 1 and "," in filled[0][1] and not _with_id(filled[0][1]):
         raise FlowtexError(f"{path}:{filled[0][0]}: write each name on a line of its own.")
-    headings = _headings([line for _, line in filled])
+    headings = _count_headings([line for _, line in filled])
     # Blank lines keep their ids, but not those that set a heading apart.
     first = filled[headings][0] if headings else 1
     entries = [(f"{path}:{n}", n - first + 1, line) for n, line in filled[headings:]]
-    return replace(_listed(entries, str(path)), heading=filled[0][1] if headings else None)
+    return replace(_from_entries(entries, str(path)), heading=filled[0][1] if headings else None)
 
 
 def _is_header(cells: list[str]) -> bool:
@@ -152,7 +155,7 @@ def _of_sheet(sheet: Spreadsheet, file: str) -> ClassList:
             if not _COLOURED.fullmatch(name):
                 raise FlowtexError(f"{where}: a colour is written like #ff8000, not '{colour}'.")
         entries.append((where, _number(where, row, ids, 65_535) if ids else place, name))
-    return ClassList(_real(_classes(entries)), True, file)
+    return ClassList(_without_unlabelled(_classes(entries)), True, file)
 
 
 def _number(where: str, row: dict[str, str], column: str, most: int) -> int:
@@ -162,7 +165,7 @@ def _number(where: str, row: dict[str, str], column: str, most: int) -> int:
     return int(found[1])
 
 
-def _plain(line: str) -> str:
+def _without_quotes(line: str) -> str:
     """Strip a spreadsheet's quotes and empty cells from a line."""
     line = line.strip().strip(",;").strip()
     if '"' in line:
@@ -171,7 +174,7 @@ def _plain(line: str) -> str:
     return line
 
 
-def _headings(lines: list[str]) -> int:
+def _count_headings(lines: list[str]) -> int:
     """Count the lines that come before the first class."""
     numbered = [bool(_with_id(line)) for line in lines]
     if sum(numbered) > 1 and all(numbered[numbered.index(True) :]):
@@ -188,7 +191,7 @@ def _with_id(line: str) -> tuple[int, str] | None:
     return None
 
 
-def _listed(entries: list[tuple[str, int, str]], file: str | None) -> ClassList:
+def _from_entries(entries: list[tuple[str, int, str]], file: str | None) -> ClassList:
     """Make a class list. Each entry has its file and line, its place from 1 and its text."""
     with_ids = [(where, *found) for where, _, text in entries if (found := _with_id(text))]
     numbered = len(with_ids) == len(entries) > 0
@@ -199,12 +202,12 @@ def _listed(entries: list[tuple[str, int, str]], file: str | None) -> ClassList:
     elif len(with_ids) > max(1, len(entries) / 2):
         where, _, text = next(entry for entry in entries if not _with_id(entry[2]))
         raise FlowtexError(f"{where}: '{text}' has no id, and most of the other names have one.")
-    classes = _real(_classes(entries))
-    # A colour ties its line to a mask's pixels, whatever the number.
+    classes = _without_unlabelled(_classes(entries))
+    # A list with colours is matched to a mask by colour, so its ids must not shift.
     return ClassList(classes, numbered or any(each.colour for each in classes.values()), file)
 
 
-def _real(classes: Legend) -> Legend:
+def _without_unlabelled(classes: Legend) -> Legend:
     return {n: each for n, each in classes.items() if name_key(each.name) not in _NO_CLASS}
 
 

@@ -17,8 +17,8 @@ class Converted(Source):
     info: ImageInfo
     function: Callable[..., Patch]
     arguments: tuple[Any, ...]
-    fills_ground: bool = False
-    """Whether there are labels outside the boxes that the first source occupies."""
+    labels_everywhere: bool = False
+    """Whether it can have labels outside the `occupied` boxes of the first source."""
 
     @classmethod
     def of(
@@ -42,7 +42,7 @@ class Converted(Source):
         return self.function(*self.arguments, *(source.read(box) for source in self.sources))
 
     def occupied(self) -> list[Box] | None:
-        return None if self.fills_ground else self.sources[0].occupied()
+        return None if self.labels_everywhere else self.sources[0].occupied()
 
     def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
         for row in zip(*(source.pieces(rows) for source in self.sources), strict=True):

@@ -1,4 +1,4 @@
-"""How much ground, or how much of a specimen, lies under a pixel."""
+"""Measuring the lengths and areas of pixels, on a map or under a microscope."""
 
 import math
 from dataclasses import dataclass
@@ -12,8 +12,8 @@ from flowtex.io.image import Placement, transformed
 
 _PATCH_METRES, _PATCH_PIXELS = 10_000, 64
 """The longest side of a square within which a pixel's area on the ground is taken as constant."""
-_TOLERATED = 0.02
-"""A projection that distorts areas by less than this, such as UTM, is taken at its word."""
+_AREA_TOLERANCE = 0.02
+"""If a projection distorts areas by less than this share, as UTM does, its own areas are used."""
 _UNPLACED = (
     "the image's pixels cannot be placed on the ground with its CRS ({}), so their areas are "
     "unknown. Check the CRS, or write a .tif."
@@ -22,7 +22,7 @@ _UNPLACED = (
 
 @dataclass
 class Ground(Ruler):
-    """This measures the pixels of `whole`, and those of a map on the ellipsoid of its planet."""
+    """This ruler measures the pixels of an image. A map's are measured on its CRS's ellipsoid."""
 
     placement: Placement
     whole: Box
@@ -31,7 +31,7 @@ class Ground(Ruler):
         a, b, _, d, e, _ = self._transform = self.placement.transform
         self._nominal, self._varies = abs(a * e - b * d), False
         if self.placement.crs:
-            self._place(self.placement.crs, self.whole)
+            self._use_crs(self.placement.crs, self.whole)
 
     @property
     def unit(self) -> str:
@@ -43,8 +43,8 @@ class Ground(Ruler):
         if not self._varies:
             a, b, _, d, e, _ = self._transform
             return np.array([[e, d], [b, a]]) * math.sqrt(self._nominal / abs(a * e - b * d))
-        down = self._in_space(column + 0.5, row + 1) - self._in_space(column + 0.5, row)
-        across = self._in_space(column + 1, row + 0.5) - self._in_space(column, row + 0.5)
+        down = self._geocentric(column + 0.5, row + 1) - self._geocentric(column + 0.5, row)
+        across = self._geocentric(column + 1, row + 0.5) - self._geocentric(column, row + 0.5)
         return np.nan_to_num(np.stack([down, across], -1))
 
     def places(self, row: np.ndarray, column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -52,12 +52,12 @@ class Ground(Ruler):
         centre = 0.5 if self.placement.on_a_map else 0
         return transformed(self._transform, column + centre, row + centre)[::-1]
 
-    def _place(self, wkt: str, whole: Box) -> None:
+    def _use_crs(self, wkt: str, whole: Box) -> None:
         import pyproj
 
         crs = pyproj.CRS(wkt).to_2d()
-        scale = crs.axis_info[0].unit_conversion_factor  # to metres, or to radians
-        if not (crs.ellipsoid and crs.geodetic_crs):  # a local grid, which is on no planet
+        scale = crs.axis_info[0].unit_conversion_factor  # This converts to metres or radians.
+        if not (crs.ellipsoid and crs.geodetic_crs):  # A local grid has no ellipsoid.
             self._nominal *= scale**2
             return
         self._axes = crs.ellipsoid.semi_major_metre, crs.ellipsoid.semi_minor_metre
@@ -68,10 +68,12 @@ class Ground(Ruler):
         except pyproj.exceptions.ProjError as error:
             raise FlowtexError(_UNPLACED.format(crs.name)) from error
         tops, lefts = (np.linspace(0, size - 1, 5) for size in whole.shape)
-        sample = self._between(np.ravel([tops, tops + 1], "F"), np.ravel([lefts, lefts + 1], "F"))
+        sample = self._cell_areas(
+            np.ravel([tops, tops + 1], "F"), np.ravel([lefts, lefts + 1], "F")
+        )
         if np.isnan(sample).all():
             raise FlowtexError(_UNPLACED.format(crs.name))
-        faithful = np.abs(sample[::2, ::2] / self._nominal - 1) <= _TOLERATED
+        faithful = np.abs(sample[::2, ::2] / self._nominal - 1) <= _AREA_TOLERANCE
         self._varies = crs.is_geographic or not faithful.all()
 
     def areas(self, box: Box) -> np.ndarray | float:
@@ -82,7 +84,8 @@ class Ground(Ruler):
         areas = np.empty(box.shape)
         for part in box.tiles(256 * side):
             patches = self._by_patch(part, side)
-            if side > 1 and 0 < np.isnan(patches).mean() < 1:  # The planet's limb crosses it.
+            # The planet's edge crosses this part.
+            if side > 1 and 0 < np.isnan(patches).mean() < 1:
                 for smaller in part.tiles(256):
                     patches[smaller.within(part)] = self._by_patch(smaller, 1)
             areas[part.within(box)] = np.nan_to_num(patches)
@@ -91,19 +94,20 @@ class Ground(Ruler):
     def _by_patch(self, box: Box, side: int) -> np.ndarray:
         rows, columns = (np.append(np.arange(s.start, s.stop, side), s.stop) for s in box.slices)
         heights, widths = np.diff(rows), np.diff(columns)
-        means = self._between(rows, columns) / np.outer(heights, widths)
+        means = self._cell_areas(rows, columns) / np.outer(heights, widths)
         return means.repeat(heights, 0).repeat(widths, 1)
 
-    def _between(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """Return the square metres of each cell of a grid, or NaN if a corner is off the planet.
+    def _cell_areas(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Return the area of each cell of a grid in square metres, or NaN if it is off the planet.
 
-        They come from its diagonals in three dimensions, where there is no pole and no date line.
+        The areas come from the cells' diagonals in three dimensions, which works at the poles and
+        across the date line.
         """
-        points = self._in_space(*np.meshgrid(columns, rows))
+        points = self._geocentric(*np.meshgrid(columns, rows))
         normals = np.cross(points[1:, 1:] - points[:-1, :-1], points[1:, :-1] - points[:-1, 1:])
         return np.linalg.norm(normals, axis=-1) / 2
 
-    def _in_space(self, column: np.ndarray, row: np.ndarray) -> np.ndarray:
+    def _geocentric(self, column: np.ndarray, row: np.ndarray) -> np.ndarray:
         x, y = transformed(self._transform, column, row)
         if self._inverse:
             longitude, latitude = np.radians(self._inverse(x, y, inverse=True))

@@ -1,4 +1,4 @@
-"""What the engine knows of an image on its way in, whatever the format."""
+"""The types by which the engine reads an image, whatever its format."""
 
 import math
 from abc import ABC, abstractmethod
@@ -33,7 +33,7 @@ class Axis:
 
     @property
     def role(self) -> str | None:
-        """It is `z` or `t`, or None for an axis that may be either, like a TIFF's pages."""
+        """The axis's role is `z` or `t`, or None if it may be either, like a TIFF's pages."""
         return {"z": "z", "depth": "z", "t": "t", "time": "t"}.get(self.name)
 
 
@@ -46,15 +46,20 @@ def planes_of(stack: Stack) -> list[dict[str, int]]:
     return [{axis.name: n for axis, n in zip(stack, place, strict=True)} for place in places]
 
 
+def plane_example(stack: Stack) -> str:
+    """Return the `--plane` option that picks a stack's first plane, for use in messages."""
+    return "--plane " + ",".join(f"{axis.name}=0" for axis in stack)
+
+
 def transformed(transform: Sequence[float], x: Any, y: Any) -> tuple[Any, Any]:
-    """Apply a transform to numbers or arrays. Unless it turns them, x and y are not broadcast."""
+    """Apply an affine transform to x and y, which are broadcast only if it has a rotation."""
     a, b, c, d, e, f = transform
     return (a * x + b * y + c, d * x + e * y + f) if b or d else (a * x + c, e * y + f)
 
 
 @dataclass(frozen=True)
 class Placement:
-    """Where pixels lie in the world, on a map or under a microscope."""
+    """A placement says where an image's pixels lie, on a map or under a microscope."""
 
     transform: Transform = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
     """Its terms `a` to `f` put a corner at `x = a col + b row + c, y = d col + e row + f`."""
@@ -100,7 +105,7 @@ class Placement:
         return math.hypot(b, e), math.hypot(a, d)
 
     def scaled(self, down: float, across: float, top: int = 0, left: int = 0) -> "Placement":
-        """Return it with pixels that many times taller and wider, starting at another corner."""
+        """Return the placement for pixels scaled by `down` and `across`, from another corner."""
 
         def stretched(grid: Transform) -> Transform:
             (a, b, _, d, e, _), (x, y) = grid, transformed(grid, left, top)
@@ -118,7 +123,7 @@ class Class:
     name: str
     colour: Colour | None = None
     zero: bool = False
-    """Whether files call it 0. Nodes know it by its key in the legend, as to them 0 is no label."""
+    """Whether its id in files is 0. Nodes take 0 for no label, so they get a spare id for it."""
 
 
 Legend = Mapping[int, Class]
@@ -127,7 +132,7 @@ Legend = Mapping[int, Class]
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Which part of a file is the image, as the command line's options give it."""
+    """These options say which part of a file is the image, and how its values are read."""
 
     bands: tuple[str, ...] = ()
     """The bands are given by their numbers from 1, or by name."""
@@ -140,9 +145,9 @@ class ReadOptions:
     stack: Stack = ()
     """The axes of `plane` along which every plane is being read in turn."""
     shared: StackMemo | None = field(default=None, compare=False, repr=False)
-    """What the planes of `stack` find out only once."""
+    """A memo that all the planes of `stack` share, so that a header is parsed only once."""
     axes: str | None = None
-    """A letter for each axis, such as `yxc`, overrules the names in the file."""
+    """One letter for each axis, such as `yxc`. It overrules the names in the file."""
     stated_pixel_size: Length | None = None
     """The pixel size of the finest level, whatever the file says."""
     nodata: float | Literal["none"] | None = None
@@ -150,13 +155,21 @@ class ReadOptions:
     orientation: Literal["upright", "stored"] | None = None
     """Whether to turn the image as its tag says. The default is what its viewers do."""
     usual_axes: str | None = None
-    """A model's `--axes`, for the images that they fit and that name no channel axis."""
+    """The `--axes` that a model was trained with.
+
+    It is used only if it fits the array, and the file names no channel axis.
+    """
     ids: bool = False
     """Whether it is a label image, of which one band is read as the numbers that it stores."""
     by_band: bool = False
-    """Whether each band is measured apart, so that one must not lose what another lacks."""
+    """Whether each band keeps its own no data, as NaN. Otherwise no data in one masks them all."""
     as_shown: bool = False
-    """Whether the image is for a model from 0.1.0, and so passes through `migrations.as_shown`."""
+    """Whether the pixels are read as flowtex 0.1.0 read them. See `flowtex.io.migrations`."""
+
+    @property
+    def fill(self) -> float | None:
+        """The value that `nodata` adds to those that the file declares, if any."""
+        return None if self.nodata == "none" else self.nodata
 
     @property
     def coarser(self) -> bool:
@@ -173,17 +186,17 @@ class ImageInfo:
     height: int
     width: int
     channels: tuple[str, ...]
-    """They are `grey`, or `red`, `green` and `blue`, or names of bands. Alpha is no channel."""
+    """The names of the channels, such as `grey` or `red`, `green`, `blue`. Alpha is not one."""
     dtype: np.dtype
     maskable: bool = False
     """Whether any pixel can be no data."""
     placement: Placement = Placement()
     chunk_bytes: int = 0
-    """Memory that one `read` needs beyond its result or, if not `windowed`, that `pieces` needs."""
+    """The bytes of working memory that `read` takes or, if not `windowed`, that `pieces` takes."""
     windowed: bool = True
     """Whether `read` is cheap. If not, the engine copies `pieces` into the cache once."""
     in_memory: bool = False
-    """Whether it is an array from Python, which no task may carry."""
+    """Whether it is an array in memory, which must not be pickled into tasks."""
     finest: tuple[int, int] | None = None
     """The height and width of the file's finest level, if the image is read coarser."""
     files: tuple[str, ...] = field(default=(), compare=False)
@@ -191,19 +204,22 @@ class ImageInfo:
     orientation: int = 1
     """The Exif orientation, 1 to 8, by which the stored pixels were turned upright."""
     hyperstack: tuple[int, int] = (1, 0)
-    """The channels and slices by which Fiji counts the file's pages. With no frames, 0 slices."""
+    """The numbers of channels and slices, by which Fiji numbers pages.
+
+    Slices are 0 without a t axis.
+    """
     corners: tuple[float, ...] = ()
-    """Where a scanner puts a volume's first corner and the far ends of its x, y and z axes."""
+    """The scanner coordinates of a volume's origin, and of the far ends of its x, y and z axes."""
     chunk: tuple[int, int] = (1, 1)
-    """The rows and columns that can only be decoded together."""
+    """The height and width of the file's chunks, each of which is decoded whole."""
     slab: tuple[int, ...] = ()
-    """It is the same for those planes of a stack that can only be decoded together, if any."""
+    """An id that is the same for the planes that share chunks of the file, or () if none do."""
     guessed: frozenset[str] = frozenset()
-    """Those of `channels` that are only words from the names of files."""
+    """The names in `channels` that were guessed from the names of files."""
     numbered: bool = False
     """Whether it holds labels whose ids are known to number objects."""
     stack: Stack = ()
-    """The axes along which it is one of many planes that are read in turn."""
+    """The axes of the stack that this plane belongs to, if all the planes are being read."""
     shared: StackMemo | None = field(default=None, compare=False, repr=False)
 
     @property
@@ -213,16 +229,28 @@ class ImageInfo:
 
 class Patch(NamedTuple):
     pixels: np.ndarray
-    """They are `(channel, y, x)`, in the file's own type and range."""
+    """The pixels as `(channel, y, x)`, in the file's own type and range."""
     valid: np.ndarray | None
-    """It is `(y, x)` and false at no data, or None if every pixel is valid."""
+    """A `(y, x)` mask that is false at no data, or None if every pixel is valid."""
+
+    @classmethod
+    def masked(cls, pixels: np.ndarray, valid: np.ndarray) -> "Patch":
+        """Return a patch that keeps the mask `valid` only if some pixel is no data."""
+        return cls(pixels, None if valid.all() else valid)
+
+    def valid_values(self, band: int = 0) -> np.ndarray:
+        """Return the values of one band's valid pixels, as a flat array."""
+        return self.pixels[band].ravel() if self.valid is None else self.pixels[band][self.valid]
 
     @property
     def nbytes(self) -> int:
         return self.pixels.nbytes + (0 if self.valid is None else self.valid.nbytes)
 
     def with_nan(self) -> np.ndarray:
-        """Return floats with NaN at no data. If only some bands are NaN there, the rest count."""
+        """Return the pixels as floats with NaN at no data.
+
+        Where some bands are NaN already, the other bands keep their values.
+        """
         values = np.ascontiguousarray(self.pixels, np.float32)
         if self.valid is None:
             return values
@@ -282,7 +310,7 @@ def sample_boxes(whole: Box, side: int, count: int, *, edges: bool = False) -> l
             return list(range(0, size, side))
         if edges:
             return [(size - side) * n // (count - 1) for n in range(count)]
-        # On a lattice, so that few of them straddle a file's tiles.
+        # The squares are aligned to their side, so that few of them straddle a file's tiles.
         return [
             min(size * (2 * n + 1) // (2 * count) // side * side, size - side) for n in range(count)
         ]

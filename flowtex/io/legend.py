@@ -39,9 +39,9 @@ def for_files(legend: Legend) -> Legend:
 
 
 def ids_for_nodes(source: Source, legend: Legend, masked: bool = False) -> Converted:
-    """Return labels with 0 at no data, and with a class 0 under its id in the nodes' `legend`.
+    """Return labels as nodes see them: 0 at no data, and a class 0 under its spare id.
 
-    Unless they stay `masked`, no data is then like any other pixel with no label.
+    With `masked`, no data stays no data. Otherwise it becomes a valid pixel with no label.
     """
     dtype = np.promote_types(source.info.dtype, np.min_scalar_type(zero_id(legend)))
     arguments = zero_id(legend), dtype, masked
@@ -63,7 +63,7 @@ def swap_with_zero(labels: Any, spare: int) -> Any:
 
 
 def name_key(name: str) -> str:
-    """Return one text for every way of typing a name, in any case, spacing and Unicode form."""
+    """Return a key for comparing names regardless of case, spacing and Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
@@ -84,5 +84,5 @@ def zero_is_background(legend: Legend) -> bool:
 
 
 def is_ignored(label: int, legend: Legend) -> bool:
-    """QuPath learns a class whose name ends in a star, and neither outlines nor measures it."""
+    """Tell whether a class's name ends in `*`. As in QuPath, it is learned but not measured."""
     return label in legend and legend[label].name.endswith("*")

@@ -41,10 +41,10 @@ class LRUCache:
 
 DECODED_BYTES = 64_000_000
 decoded = LRUCache(DECODED_BYTES)
-"""What the readers of all open files decoded last, since neighbouring windows read it again."""
+"""The chunks that were decoded last, from any file. Neighbouring windows often need them again."""
 
 
 def keep_decoded(key: Hashable, value: Any, copies: int = 1) -> None:
-    """Keep a value, however large, with room for `copies` like it until the next one is kept."""
+    """Put a value in `decoded`, which grows if need be to hold `copies` values of its size."""
     decoded.resize(max(DECODED_BYTES, copies * value.nbytes))
     decoded.put(key, value, value.nbytes)

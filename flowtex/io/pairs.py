@@ -1,4 +1,4 @@
-"""Pairs files, as spreadsheets and editors save them."""
+"""Reading the CSV files that list training images and their labels."""
 
 import os
 from collections.abc import Iterable, Mapping

@@ -1,4 +1,4 @@
-"""What the engine knows of a result on its way out, whatever the format."""
+"""The types by which the engine hands a result to a writer, whatever the format."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -15,7 +15,7 @@ from flowtex.io.legend import file_id, for_files, swap_with_zero, zero_id
 
 @dataclass(frozen=True)
 class ResultInfo:
-    """An output, as it is known before any work."""
+    """This describes an output before it is computed: its shape, type, place and classes."""
 
     name: str
     dims: tuple[str, ...]
@@ -33,15 +33,15 @@ class ResultInfo:
     provenance: Mapping[str, Any] = field(default_factory=dict)
     """The graph, parameters and version that made it, as JSON data."""
     cut_from: tuple[Placement, Box] | None = None
-    """A crop has the whole result's placement here, and the cells of it that it covers."""
+    """For a crop, this has the placement of the whole result and the crop's box within it."""
     region: Box | None = None
     """The image's pixels that it stands for. Cells of a coarser grid may overhang them."""
     stride: int = 1
     """The side of a cell, in the image's pixels."""
     nodata: int = 0
-    """The label for no data is 0, until `outward` gives that id back to a class."""
+    """The label that marks no data. It is 0, unless `outward` has given that id to a class."""
     stack: Stack = ()
-    """The axes of a stack. All the rest is said of each of its planes."""
+    """The axes of a stack of results. The other fields describe one plane."""
     spare_memory: float = math.inf
     """The bytes that its writer may take beyond what the format said that it needs."""
 
@@ -63,7 +63,7 @@ class ResultInfo:
         return box.left / stride, box.top / stride, box.right / stride, box.bottom / stride
 
     def outward(self) -> Self:
-        """Return it as users get it, with the ids of training and planes named after classes."""
+        """Return the description for users, with the files' ids and with named class planes."""
         coords = dict(self.coords)
         if order := self._class_order():
             coords |= {name: (dim, v[order]) for name, (dim, v) in coords.items() if dim == "class"}
@@ -97,7 +97,8 @@ class ResultInfo:
 
     def coordinates(self) -> dict[str, tuple[str, np.ndarray, dict[str, str]]]:
         """Return `coords`, and `y` and `x` at pixel centres, each with its dim and attributes."""
-        # From the whole's origin, since xarray aligns a crop only if its coordinates are exact.
+        # The coordinates count from the whole result's origin, since xarray aligns a crop only if
+        # they are exactly equal.
         whole, box = self.cut_from or (self.placement, Box.of(self.shape))
         a, b, c, d, e, f = whole.transform
         units = {"units": self.placement.unit} if self.placement.unit else {}
@@ -119,7 +120,7 @@ def coordinate_of(axis: Axis) -> tuple[np.ndarray, dict[str, str]]:
 
 
 Reader = Callable[[Box], np.ndarray]
-"""It returns all bands of a window of a result. A stack's planes lie below one another."""
+"""A reader returns all bands of a window. A stack is read as its planes, one below another."""
 
 
 def one_below_another(planes: Sequence[Reader], height: int) -> Reader:

@@ -1,4 +1,4 @@
-"""Labels come in long runs, so counting runs sorts far fewer values than counting pixels."""
+"""Counting labels by their runs of equal values, which is far quicker than pixel by pixel."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""What the planes of one stack find out once, where each on its own would take quadratic time."""
+"""Sharing work among the planes of a stack, which would otherwise take quadratic time."""
 
 import math
 import threading
@@ -20,9 +20,9 @@ class StackMemo:
         self._found: dict[Hashable, tuple[float, Any]] = {}
 
     def get(self, key: Hashable, find: Callable[[], T], *, changes: bool = False) -> T:
-        """Return what `find` gave under `key`, calling it if need be.
+        """Return the value under `key`, and call `find` for it if there is none yet.
 
-        A value that `changes` is found again, so often that this takes a fiftieth of the time.
+        If the value `changes`, it expires after 50 times as long as it took to find.
         """
         with self.lock:
             if (began := time.monotonic()) >= self._found.get(key, (-math.inf,))[0]:

@@ -1,4 +1,4 @@
-"""The small text files that users write."""
+"""Reading the small text files and spreadsheets that users write."""
 
 import csv
 import io
@@ -40,7 +40,7 @@ def read_text(path: Path) -> str:
         raise FlowtexError(f"{path}: cannot be read ({error.strerror}).") from error
     except UnicodeDecodeError as error:
         raise _not_utf8(path, error.object.count(b"\n", 0, error.start) + 1) from error
-    if "\0" in text:  # UTF-16 with no mark
+    if "\0" in text:  # This is UTF-16 with no byte-order mark.
         raise _not_utf8(path, 1)
     return text
 

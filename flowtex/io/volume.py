@@ -11,7 +11,7 @@ from flowtex.io.units import METRES, Length
 
 @dataclass(frozen=True)
 class VolumeInfo(ImageInfo):
-    """What the headers tell of all the planes along z. `stack` still lists that axis."""
+    """This describes all the planes of a volume together. `stack` still lists the z axis."""
 
     depth: int = 1
 
@@ -49,13 +49,13 @@ def aspect_of(info: ImageInfo) -> float | None:
 
 
 def frame_axes(info: ImageInfo) -> Stack:
-    """Return the axes along which a stack is run apart: all of them, but for a volume's z."""
+    """Return the axes that separate a stack's frames, which are all but a volume's z."""
     joined = depth_axis(info) if isinstance(info, VolumeInfo) else None
     return tuple(axis for axis in info.stack if axis is not joined)
 
 
 def planes_by_frame(info: ImageInfo, in_volume: bool) -> list[list[int]]:
-    """Return the numbers of the planes that are run together, in the order of `planes_of`."""
+    """Return the numbers of each frame's planes, counted as `planes_of` lists them."""
     sizes = [axis.size for axis in info.stack]
     numbers = np.arange(np.prod(sizes, dtype=int)).reshape(sizes)
     if not (in_volume and (axis := depth_axis(info))):

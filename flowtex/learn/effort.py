@@ -1,4 +1,7 @@
-"""How much work a training may take. Nodes set their own limits for a preview, by `preview=`."""
+"""The limits on a training's work, in full and in a preview.
+
+Nodes add their own with `preview=`.
+"""
 
 from dataclasses import dataclass
 
@@ -11,17 +14,17 @@ from flowtex.run.sampling import SPREAD_SIDE
 class Effort:
     folds: int
     examples: int
-    """The windows that an `@augment` node is given at once."""
+    """The most examples that an `@augment` node is given at once."""
     anywhere_pixels: int
-    """The area of the blocks that stand for whole training images."""
+    """The total area of the blocks that are sampled for learners with `anywhere`."""
     anywhere_side: int
     """The side of those blocks, in an image that is too large to take whole."""
     steady_pixels: int | None = None
-    """Steady learners are fitted on about this much labelled area."""
+    """Learners with `steady` are fitted on about this many pixels of labelled regions."""
     samples: int | None = None
-    """The most that are taken from anywhere."""
+    """The most samples that a learner with `anywhere` gets."""
     margin: int = 0
-    """Both areas count each window with this much around it, for its halo."""
+    """The margin that is added to each block or region, for its halo, when its area is counted."""
 
     def area(self, window: Box, image: Box) -> int:
         return (window.grown(self.margin) & image).area

@@ -1,4 +1,4 @@
-"""Windows around the labels, and the further images that `@augment` nodes make up of them."""
+"""Cutting examples around the labels, and running the `@augment` nodes on them."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -40,7 +40,7 @@ def augmenters(job: Job) -> list[Use]:
     return [use for use in above if use.node.kind == "augment"]
 
 
-def _neighbours(job: Job) -> int:
+def _context_planes(job: Job) -> int:
     """Return how many planes on each side of a labelled one its features depend on."""
     plan = job.plan
     targets = (ref for work in plan.samplings.values() for ref in work.program.targets)
@@ -49,19 +49,22 @@ def _neighbours(job: Job) -> int:
 
 
 def band_count(job: Job) -> int:
-    """Return the bands of an example: every input's and, in a volume, each on all its planes."""
-    return sum(len(each.info.channels) for each in job.images) * (2 * _neighbours(job) + 1)
+    """Return the number of bands in an example, counting each plane of a volume apart."""
+    return sum(len(each.info.channels) for each in job.images) * (2 * _context_planes(job) + 1)
 
 
 def held_bytes(job: Job) -> int:
-    """Return the size of the examples, and of two images that were made up of them."""
+    """Return the memory that augmenting takes: the examples, and two images made from them."""
     return EXAMPLE_BYTES + 2 * labelled.SIDE**2 * 4 * band_count(job)
 
 
 def augmented_jobs(
     session: Session, jobs: Sequence[Job], folds: Folds, effort: Effort
 ) -> Iterator[Job]:
-    """Yield further images. In a graph that cross-validates, each is made of one fold's labels."""
+    """Yield a job for each augmented image.
+
+    If the graph cross-validates, each image is made from the labels of one fold.
+    """
     by_fold = any(node.takes_groups for node in jobs[0].plan.nodes)
     batches = np.unique(folds.of_cells).tolist() if by_fold else [None]
     for use in augmenters(jobs[0]):
@@ -71,7 +74,7 @@ def augmented_jobs(
             if not (examples := list(_examples(jobs, cells, fold, effort.examples))):
                 continue
             size = 0
-            for number, made in enumerate(_called(use, examples)):
+            for number, made in enumerate(_run_augmenter(use, examples)):
                 group = MADE_UP + group_id(number % 1000, fold or 0)
                 yield _job_of(session, jobs[0], made, GroupMap.uniform(group))
                 if (size := size + made.image.nbytes) > MADE_UP_BYTES / len(batches):
@@ -80,7 +83,7 @@ def augmented_jobs(
             del examples
 
 
-def _called(use: Use, examples: list[Example]) -> Iterator[Example]:
+def _run_augmenter(use: Use, examples: list[Example]) -> Iterator[Example]:
     with use.blamed("the training examples"):
         yield from use.node.function(examples, **use.params)
 
@@ -120,8 +123,8 @@ def _examples(
     side = max(min(math.isqrt(pixels // len(classes)), EXAMPLE_SIDE), CELL)
     most = max(min(pixels // side**2, wanted), len(classes))
     seen: set[tuple[int, Box]] = set()
-    neighbours = _neighbours(jobs[0])
-    for image, z, row, column, *_ in _in_turns(
+    neighbours = _context_planes(jobs[0])
+    for image, z, row, column, *_ in _shuffled_by_class(
         cells, side // CELL, jobs[0].plan.graph.seed
     ).tolist():
         job = jobs[image]
@@ -149,7 +152,7 @@ def blocks_with_labels(
     classes = len(np.unique(cells["label"]))
     side = CELL * max(min(math.isqrt(pixels // classes), BLOCK_SIDE) // CELL, 1)
     blocks: list[tuple[int, Box]] = []
-    for image, z, row, column, *_ in _in_turns(
+    for image, z, row, column, *_ in _shuffled_by_class(
         cells, side // CELL, jobs[0].plan.graph.seed
     ).tolist():
         height, width = jobs[image].shape[-2:]
@@ -164,14 +167,17 @@ def blocks_with_labels(
 
 
 def _even_part(place: int, size: int, most: int) -> tuple[int, int]:
-    """Cut `size` into equal parts of whole cells, up to `most` long. Return that of `place`."""
+    """Cut `size` into equal spans of at most `most`, and return the span that holds `place`."""
     length = CELL * math.ceil(size / math.ceil(size / most) / CELL)
     start = place // length * length
     return start, min(start + length, size)
 
 
-def _in_turns(cells: np.ndarray, spacing: int, seed: int) -> np.ndarray:
-    """Shuffle one cell of each class from each square of `spacing` cells. Classes take turns."""
+def _shuffled_by_class(cells: np.ndarray, spacing: int, seed: int) -> np.ndarray:
+    """Pick one cell of each class from each square of `spacing` cells, in random order.
+
+    The classes take turns, so that any first part of the result has all of them.
+    """
     layers = cells["image"] + (cells["plane"].astype(np.int64) << 32)
     hashes = sampling.hash_coordinates(seed, layers, cells["row"], cells["column"])
     order = np.argsort(hashes, kind="stable")

@@ -1,4 +1,4 @@
-"""What training found, and what to tell the user about it."""
+"""The report of a training: its scores, and advice to the user."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from flowtex.scores import Confusion
 from flowtex.summary import Summary, as_html, as_text, table
 
 MOSTLY_MISSED = 0.5
-"""A class is named if its recall is below this."""
+"""The user is told of a class whose recall is below this."""
 FEW_STROKES = 2
 """The user is told if a class has no more strokes or polygons than this."""
 
@@ -24,22 +24,21 @@ class Miss(NamedTuple):
     taken_for: int
     """The class that most of its other pixels come out as."""
     own: bool
-    """This is true if it is missed even on the labels that were learned from, not only held-out
-    ones."""
+    """Whether it is missed even on the training labels, and not only on held-out ones."""
 
 
 @dataclass(frozen=True, repr=False)
 class TrainingReport:
-    """What training found."""
+    """This holds the held-out scores of a training, and what it found wrong with the labels."""
 
     pixels: Mapping[int, int]
-    """This counts the labelled pixels of each class id."""
+    """The number of labelled pixels of each class."""
     too_few: Mapping[int, str]
     """The classes that need more labels, and why."""
     held_out: Confusion | None = None
-    """This compares the labels with answers from fits that were made without those labels."""
+    """The confusion matrix of the labels, each predicted by a fit that did not see it."""
     held_as: str = ""
-    """This names what was held out at a time, such as "whole images"."""
+    """What was held out at a time, in words, such as "whole images"."""
     cut: frozenset[int] = frozenset()
     """The classes that lie in one stroke or polygon, which was held out in parts."""
     images: int = 0
@@ -50,7 +49,7 @@ class TrainingReport:
     """The mean gap between `confidence` and the share of held-out pixels that are right."""
     missed: Mapping[int, Miss] = field(default_factory=dict)
     notices: tuple[str, ...] = ()
-    """These are the learners' own messages to the user."""
+    """The learners' own messages to the user."""
     unit: str = "pixels"
     """What `pixels` and `held_out` count. It is `objects` for a graph that classifies objects."""
     legend: Legend = field(default_factory=dict)

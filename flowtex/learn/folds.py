@@ -1,4 +1,4 @@
-"""Which labels are held out together, and in which fold.
+"""Dividing the labels into groups, and the groups into the folds of a cross-validation.
 
 Neighbouring pixels are nearly copies, so labels are held out in groups: whole images where every
 class is also labelled elsewhere, and otherwise whole strokes and polygons. A class that lies in one
@@ -25,11 +25,11 @@ from flowtex.contract.window import Box
 CELL = 16
 """Labels of one class in touching squares of this side, in pixels, are one stroke."""
 STROKE_FOLDS = 3
-"""The folds used where an image is split. Each one in a window costs a further answer there."""
+"""The number of folds if an image is split by stroke. Each fold costs one more prediction there."""
 MOST_HELD = 0.85
 """An image or a stroke with more of a class than this cannot be held out whole."""
 SHORT = 48
-"""The most squares of a stroke whose parts still count as one place."""
+"""A stroke of up to this many squares counts as one place, even if it is cut into parts."""
 MOST_GROUPS = MADE_UP // FOLDS - 1
 """Beyond this many groups, their ids repeat within each fold."""
 
@@ -50,7 +50,7 @@ SLAB = 2 * CELL
 
 @dataclass(frozen=True, eq=False)
 class GroupMap:
-    """An image's groups. Each place belongs to that of the nearest labelled square."""
+    """This gives each pixel of an image the group of the nearest labelled square."""
 
     squares: np.ndarray
     """The plane, row and column of each square."""
@@ -86,7 +86,7 @@ class GroupMap:
 
 class Folds(NamedTuple):
     maps: list[GroupMap]
-    """One for each image."""
+    """The groups of each image."""
     cells: np.ndarray
     of_cells: np.ndarray
     """The fold of each of the labelled `cells`."""
@@ -94,7 +94,7 @@ class Folds(NamedTuple):
     cut: frozenset[int]
     """The classes that lie in one stroke or polygon, which is held out in parts."""
 
-    def spread_classes(self) -> frozenset[int]:
+    def testable_classes(self) -> frozenset[int]:
         """Return the classes that lie in more than one fold, so that they can be held out."""
         pairs = np.unique(self.cells["label"].astype(int) * FOLDS + self.of_cells)
         labels, counts = np.unique(pairs // FOLDS, return_counts=True)
@@ -105,7 +105,7 @@ class Folds(NamedTuple):
         _, firsts = np.unique(_strokes(self.cells, _slabs(self.cells, math.inf)), return_index=True)
         return Counter(self.cells["label"][firsts].tolist())
 
-    def fullest(self) -> int:
+    def fullest_fold(self) -> int:
         """Return the fold with the most classes. Ties go to the last, the smallest."""
         counts = [len(np.unique(self.cells["label"][self.of_cells == n])) for n in range(FOLDS)]
         return max(reversed(range(FOLDS)), key=counts.__getitem__)
@@ -121,7 +121,7 @@ def group_id(number: Any, fold: Any) -> Any:
 def make_folds(
     cells: np.ndarray, images: int, most: int = FOLDS, aspect: float = math.inf
 ) -> Folds:
-    """Deal the groups into folds, such that each fold has a like share of every class."""
+    """Divide the labelled cells into groups and folds, with a like share of each class in each."""
     classes, index = np.unique(cells["label"], return_inverse=True)
     totals = np.bincount(index, cells["pixels"])
     shares = cells["pixels"] / totals[index]
@@ -135,7 +135,7 @@ def make_folds(
     places = groups.copy()
     for stroke in np.unique(groups[cut]):
         own = groups == stroke
-        groups[own] = groups.max() + 1 + _parts(cells[own])
+        groups[own] = groups.max() + 1 + _cut_stroke(cells[own])
         if own.sum() > SHORT:
             places[own] = groups[own]
 
@@ -149,7 +149,7 @@ def make_folds(
     _, of_places = np.unique(places[order][first], return_inverse=True)
     groups[order] = numbers[square.ravel()]
 
-    folds = _dealt(groups, index, shares, min(STROKE_FOLDS if split.any() else FOLDS, most))
+    folds = _assign_folds(groups, index, shares, min(STROKE_FOLDS if split.any() else FOLDS, most))
     ids = np.asarray(group_id(of_places, folds[numbers]), np.uint16)
     bounds = np.searchsorted(squares[:, 0], np.arange(images + 1))
     maps = [_map(squares[a:b, 1:], ids[a:b]) for a, b in pairwise(bounds)]
@@ -159,7 +159,7 @@ def make_folds(
 
 
 def _slabs(cells: np.ndarray, aspect: float) -> np.ndarray:
-    """Number each cell's image or, in volumes, its slab of planes less than a square apart."""
+    """Return the number of each cell's image or, in a volume, of its slab of nearby planes."""
     planes, of_cells = np.unique(cells[["image", "plane"]], return_inverse=True)
     numbers, first, last = [-1], (-1, 0), 0
     for image, z in planes.tolist():
@@ -176,7 +176,10 @@ def _holds_most(groups: np.ndarray, index: np.ndarray, shares: np.ndarray) -> np
 
 
 def _strokes(cells: np.ndarray, slabs: np.ndarray) -> np.ndarray:
-    """Number each set of cells of one class that touch, as seen through their slab."""
+    """Return the number of each cell's stroke, which is a connected set of cells of one class.
+
+    The planes of a slab are laid on top of each other for this.
+    """
     from scipy.sparse import coo_array, csgraph
     from scipy.spatial import KDTree
 
@@ -187,13 +190,15 @@ def _strokes(cells: np.ndarray, slabs: np.ndarray) -> np.ndarray:
     return csgraph.connected_components(touching, directed=False)[1]
 
 
-def _parts(cells: np.ndarray) -> np.ndarray:
+def _cut_stroke(cells: np.ndarray) -> np.ndarray:
     """Return numbers that cut one stroke across its length, into a part for each fold."""
     along = max(cells["row"], cells["column"], key=np.ptp)
     return np.searchsorted(np.sort(along), along) * STROKE_FOLDS // len(cells)
 
 
-def _dealt(groups: np.ndarray, index: np.ndarray, shares: np.ndarray, count: int) -> np.ndarray:
+def _assign_folds(
+    groups: np.ndarray, index: np.ndarray, shares: np.ndarray, count: int
+) -> np.ndarray:
     """Return each group's fold. The largest go first, each where its classes are scarcest."""
     order = np.argsort(groups, kind="stable")
     members = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)

@@ -1,4 +1,4 @@
-"""Where the labels of a training set lie."""
+"""Finding the regions of the training images that hold labels."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -10,6 +10,7 @@ from flowtex.contract.fingerprint import digest
 from flowtex.contract.ports import CrossValidation
 from flowtex.contract.window import Box
 from flowtex.graph.graph import TRAINING_LABELS
+from flowtex.io.runs import totals
 from flowtex.learn.folds import CELL, LABELLED_CELL
 from flowtex.plan.steps import GROUPS, extent
 from flowtex.run import sampling
@@ -21,7 +22,7 @@ LABELS = TRAINING_LABELS.name
 SIDE = 512
 """The side of the blocks in which labels are looked for."""
 CLASS_PIXELS = 64 * SIDE**2
-"""The area of blocks that features are computed on, at most, for each class."""
+"""The most area of labelled blocks on which features are computed, for each class."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Selection:
 
 
 @dataclass(frozen=True)
-class _Remaining:
+class _RemainingLabels:
     """An image's labels, less those that are held out."""
 
     labels: AnyInput
@@ -70,7 +71,7 @@ class _Remaining:
 
 
 def holding_out(job: Job, held: Selection) -> Job:
-    remaining = _Remaining(job.inputs[LABELS], job.supplied[GROUPS.name], held)
+    remaining = _RemainingLabels(job.inputs[LABELS], job.supplied[GROUPS.name], held)
     return replace(job, supplied={**job.supplied, LABELS: remaining})
 
 
@@ -88,7 +89,7 @@ def labels_in(job: Job, box: Box, only: Selection | None = None) -> np.ndarray:
 
 
 def find_regions(session: Session, jobs: Sequence[Job], first: int = 0) -> list[Region]:
-    """Read through the labels of the jobs from `first` on."""
+    """Return the labelled regions of the jobs from `first` on."""
     blocks = [(image, box) for image in range(first, len(jobs)) for box in _blocks(jobs[image])]
     title = "" if first else "finding labels"
     found = session.map(title, _region, (jobs,), blocks, reading_bytes(jobs[0]))
@@ -103,7 +104,7 @@ def _blocks(job: Job) -> list[Box]:
 
 
 def find_cells(session: Session, jobs: Sequence[Job], regions: Sequence[Region]) -> np.ndarray:
-    """Return the regions' labels, square by square."""
+    """Return the number of pixels of each class in each square, as `LABELLED_CELL` records."""
     return np.concatenate(list(session.map("", _cells, (jobs,), regions, reading_bytes(jobs[0]))))
 
 
@@ -117,11 +118,8 @@ def _region(jobs: Sequence[Job], item: tuple[int, Box]) -> Region | None:
     labels = labels_in(jobs[image], block)
     if not labels.any():
         return None
-    counts = np.bincount(labels[labels > 0])
-    pixels = {label: int(counts[label]) for label in np.flatnonzero(counts).tolist()}
-    return Region(
-        image, Box.around(labels).moved(block.top, block.left, block.planes.start), pixels
-    )
+    box = Box.around(labels).moved(block.top, block.left, block.planes.start)
+    return Region(image, box, totals(labels[labels > 0]))
 
 
 def _cells(jobs: Sequence[Job], region: Region) -> np.ndarray:
@@ -156,7 +154,10 @@ def limit_regions(
     class_pixels: int = CLASS_PIXELS,
     least: int = 0,
 ) -> list[Region]:
-    """Pick regions at random until each class has `class_pixels` of `areas`, and all `least`."""
+    """Pick regions at random until each class has an area of `class_pixels`.
+
+    `areas` has the area of each region. Picking goes on until their total is at least `least`.
+    """
     places = ((e.image + (e.box.planes.start << 32), e.box.top, e.box.left) for e in regions)
     corners = np.array([(layer, top // SIDE, left // SIDE) for layer, top, left in places]).T
     area: dict[int, int] = defaultdict(int)

@@ -1,4 +1,4 @@
-"""Training as quickly as a user paints: the same run, with less effort and the features kept."""
+"""Training while a user paints. It is the usual run, with lower limits and cached features."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -21,7 +21,7 @@ from flowtex.run.session import Session
 
 ANY_CLASSES = (1, 2)
 STEADY_SHARE = 0.5
-"""Steady values are kept until a class has gained and lost this share of the labels that it had."""
+"""Steady learners are fitted again once this share of a class's labels has changed."""
 
 
 class Preview:
@@ -57,9 +57,9 @@ class Preview:
         same_classes = last and last.pixels.keys() == given.pixels.keys()
         if not (plan and last and same_classes and (quick or _are_alike(given, last))):
             return self.completed(session, given)
-        # Folds are only for learners that read other learners' answers.
-        folds = PREVIEW.folds if _reads_answers(plan) else 1
-        fitted = training.fit(session, given.dealt(plan, given.folds.cells, folds))
+        # Only a learner that reads another learner's results needs cross-validation.
+        folds = PREVIEW.folds if _has_stacked_learners(plan) else 1
+        fitted = training.fit(session, given.with_folds(plan, given.folds.cells, folds))
         return replace(given, learned={**last.learned, **fitted.learned})
 
     def completed(self, session: Session, fitted: TrainingSet) -> TrainingSet:
@@ -108,7 +108,7 @@ def _without_steady(plan: Plan) -> Plan | None:
     return _for_fits(plan, names) if 0 < len(names) < len(trained) else None
 
 
-def _reads_answers(plan: Plan) -> bool:
+def _has_stacked_learners(plan: Plan) -> bool:
     above = (ref for name in trained_fits(plan) for ref in plan.steps[name].needs)
     return not dependencies(plan.steps, above).isdisjoint(trained_fits(plan))
 

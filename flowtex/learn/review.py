@@ -1,4 +1,4 @@
-"""Judging what training learned: on labels that were held out, and class by class."""
+"""Scoring what training learned on held-out labels, and finding the classes that need more."""
 
 from dataclasses import replace
 
@@ -7,7 +7,7 @@ import xarray as xr
 
 from flowtex.learn import scoring, training
 from flowtex.learn.findings import TrainingReport, misses
-from flowtex.learn.labelled import Selection
+from flowtex.learn.labelled import Selection, without_groups
 from flowtex.learn.training_set import TrainingSet
 from flowtex.plan.plan import Plan
 from flowtex.run.session import Session
@@ -59,7 +59,7 @@ def _by_objects(
 def _too_few(given: TrainingSet) -> dict[int, str]:
     pixels, legend, folds = given.pixels, given.legend, given.folds
     causes = {label: "it has no labels" for label in legend if label not in pixels}
-    causes |= dict.fromkeys(pixels.keys() - folds.spread_classes(), "its labels lie in one place")
+    causes |= dict.fromkeys(pixels.keys() - folds.testable_classes(), "its labels lie in one place")
     causes |= {
         n: f"it has only {count} pixels of the {FEW_PIXELS} that are advised"
         for n, count in pixels.items()
@@ -71,11 +71,11 @@ def _too_few(given: TrainingSet) -> dict[int, str]:
 def _scored(session: Session, given: TrainingSet, found: TrainingReport) -> TrainingReport:
     """Add to `found` the held-out score and the classes that are mostly missed."""
     regions, folds = given.regions, given.folds
-    if classes := folds.spread_classes():
+    if classes := folds.testable_classes():
         held, scored_values = Selection(classes), given.learned
         if not _cross_validates(given.plan):
             session.progress.note("a second fit, with some labels held out")
-            held = Selection(classes, folds.fullest())
+            held = Selection(classes, folds.fullest_fold())
             scored_values = training.fit(session, given, held).learned
         score = scoring.score(session, given.jobs_with(scored_values), regions, held)
         whole = "whole slabs" if given.plan.in_volume else "whole images"
@@ -91,7 +91,7 @@ def _scored(session: Session, given: TrainingSet, found: TrainingReport) -> Trai
         )
     recall = found.held_out.recall if found.held_out else {}
     if doubtful := frozenset(found.pixels.keys() - recall.keys() | found.missed.keys()):
-        applied = [replace(job, supplied={}) for job in given.jobs_with(given.learned)]
+        applied = [without_groups(job) for job in given.jobs_with(given.learned)]
         own = scoring.score(session, applied, regions, Selection(doubtful)).table
         found = replace(
             found, missed=dict(sorted({**found.missed, **misses(own, own=True)}.items()))
@@ -100,6 +100,6 @@ def _scored(session: Session, given: TrainingSet, found: TrainingReport) -> Trai
 
 
 def _cross_validates(plan: Plan) -> bool:
-    """Tell whether the graph answers for each fold without its labels, so that one fit will do."""
+    """Tell whether the graph's learners cross-validate themselves, so that one fit is enough."""
     nodes = (use.node for use in plan.graph.trainable if use.reads_labels)
     return all(node.takes_groups or (node.fit and node.fit.takes_groups) for node in nodes)

@@ -25,10 +25,9 @@ BINS = 10
 class Score:
     table: Confusion = field(default_factory=Confusion)
     mapped: Counter[int] = field(default_factory=Counter)
-    """This counts the pixels of each predicted class, in and around the labels."""
+    """The number of pixels of each predicted class, in and around the labels."""
     excess: dict[int, np.ndarray] = field(default_factory=dict)
-    """This holds ten bins of confidence for each true class. A bin has the sum of its pixels'
-    confidence, minus the number of them that are right."""
+    """For each true class and bin of confidence, the summed confidence less the correct pixels."""
 
     def add(self, other: "Score") -> None:
         self.table += other.table
@@ -38,7 +37,7 @@ class Score:
 
     @property
     def calibration_error(self) -> float | None:
-        """The mean gap between confidence and accuracy, each class counting as it is mapped."""
+        """The mean gap between confidence and accuracy. Classes are weighted by mapped area."""
         support = self.table.support
         if not (total := sum(self.mapped[label] for label in self.excess)):
             return None
@@ -47,7 +46,7 @@ class Score:
 
 
 def program_of(job: Job) -> Program | None:
-    """Return the program that makes what is scored, if the first output can be."""
+    """Return the program for the first output and its confidence, or None if it is no label map."""
     outputs, specs = job.plan.outputs, job.plan.specs
     targets = list(outputs.values())[:1]
     if not ((first := specs.get(targets[0])) and first.labels and first.cell == (1, 1)):

@@ -23,7 +23,7 @@ from flowtex.run.run import Run
 from flowtex.run.session import Session
 
 FEWEST_IMAGES = 3
-"""Images are sampled whole only if that leaves room for this many, or for all."""
+"""An image is sampled whole only if the limit leaves room for this many images, or for all."""
 
 
 def fit(session: Session, given: TrainingSet, held: Selection | None = None) -> TrainingSet:
@@ -37,7 +37,7 @@ def fit(session: Session, given: TrainingSet, held: Selection | None = None) -> 
 
 
 def passes_at_most(session: Session, job: Job) -> list[Pass]:
-    """List what training on an image takes, wherever its labels lie and however many classes."""
+    """List the passes of training on an image, at their largest for any labels and classes."""
     blocks = extent(job.shape).tiles(labelled.SIDE, sampling.SLAB)
     given = TrainingSet([job], FULL, [Region(0, block, {}) for block in blocks])
     listed = TrainingRun(session, given).passes()
@@ -63,8 +63,9 @@ class TrainingRun(Run):
     def __init__(self, session: Session, given: TrainingSet) -> None:
         names = trained_fits(plan := given.plan)
         _refuse_values_of_one_image(plan, names)
-        # A fit's key must cover all that picks its pixels, and not only the rasters that it reads.
-        # Among labels, that takes in the whole graph, which shares tables and makes up examples.
+        # A fit's key must cover everything that decides its samples, and not only the rasters that
+        # it reads. For a fit to labels that is the whole graph, since learners share tables and any
+        # `@augment` node adds images.
         labels = [[job.keys[labelled.LABELS], job.keys[GROUPS.name]] for job in given.jobs]
         code = [[use.node.fingerprint, use.assets] for use in plan.graph.uses.values()]
         places = [[each.image, str(each.box)] for each in given.regions]
@@ -88,7 +89,7 @@ class TrainingRun(Run):
         return listed
 
     def knows(self, fit: Fit) -> bool:
-        return False  # The images that are yet to be made up know nothing.
+        return False  # The augmented images do not exist yet, and will lack the value.
 
     def title(self, work: Sampling | Fit) -> str:
         if isinstance(work, Sampling):
@@ -130,7 +131,8 @@ class TrainingRun(Run):
         points = np.concatenate(kinds)
         places = sampling.ranks(points)
         wanted = places < work.count
-        if self.plan.layout.keeps_features:  # The next fit may make up fewer, and find these kept.
+        # A preview keeps these samples, in case the next fit has fewer augmented ones.
+        if self.plan.layout.keeps_features:
             wanted |= points["piece"] < len(real)
         points = points[wanted][np.argsort(places[wanted], kind="stable")]
         if work.unlabelled:
@@ -138,7 +140,7 @@ class TrainingRun(Run):
         return points, [(each.image, each.box) for each in (*real, *self._made_up)]
 
     def _fitted(self, fits: Sequence[Fit], jobs: Sequence[Job], title: str) -> dict[Ref, Any]:
-        """Give a reduce near the labels the answers of the model, and not the held-out ones."""
+        """Fit as usual, except that a reduce with `near_labels` reads no held-out predictions."""
         step = fits[0].step
         if step.near_labels and step.node and not step.node.takes_groups:
             known = list(jobs[0].values)
@@ -155,7 +157,7 @@ class TrainingRun(Run):
         self._made_up = labelled.find_regions(self.session, self.jobs, len(real))
 
     def _regions(self, work: Sampling) -> Sequence[Region]:
-        """Return the labelled regions that a table samples. Steady learners may do with a part."""
+        """Return the labelled regions that a table samples. Steady learners may get only some."""
         given = self.given
         most = given.effort.steady_pixels
         if most is None or not all(step.steady for step in work.learners):
@@ -166,7 +168,7 @@ class TrainingRun(Run):
         return labelled.limit_regions(given.regions, seed, areas, each_class, most)
 
     def _strata(self) -> list[sampling.Stratum]:
-        """Return the parts that stand for the whole images, labelled or not."""
+        """Return the strata from which learners with `anywhere` are sampled."""
         effort, shapes = self.given.effort, [job.shape for job in self.given.jobs]
         pixels = effort.anywhere_pixels
         small = min(SMALL_PIXELS, pixels // min(len(shapes), FEWEST_IMAGES))

@@ -1,4 +1,4 @@
-"""The one object of a training: its labelled images, their folds, and what is learned from them."""
+"""A training set holds the labelled images, their folds, and what has been learned from them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -32,7 +32,7 @@ class TrainingSet:
     legend: Legend = field(default_factory=dict)
     learned: Values = field(default_factory=dict)
     keys: Mapping[str, str] = field(default_factory=dict)
-    """The keys under which training knew the values that follow no labels."""
+    """The cache keys of the learned values that do not depend on the labels."""
 
     @property
     def plan(self) -> Plan:
@@ -43,8 +43,8 @@ class TrainingSet:
         jobs = with_values(self.jobs, learned)
         return [replace(job, shared={**job.shared, **self.keys}) for job in jobs]
 
-    def dealt(self, plan: Plan, cells: np.ndarray, count: int) -> "TrainingSet":
-        """Return this set under a plan, with its labelled `cells` dealt into `count` folds."""
+    def with_folds(self, plan: Plan, cells: np.ndarray, count: int) -> "TrainingSet":
+        """Return this set with a new plan, and with its labelled `cells` in `count` folds."""
         folds = make_folds(cells, len(self.jobs), count, plan.aspect)
         pairs = zip(self.jobs, folds.maps, strict=True)
         jobs = [replace(job, plan=plan, supplied={GROUPS.name: groups}) for job, groups in pairs]
@@ -58,7 +58,10 @@ def training_set(
     plan_for: Callable[[tuple[int, ...]], Plan],
     effort: Effort,
 ) -> TrainingSet:
-    """Find the jobs' labels, and deal them into folds. `plan_for` plans for the classes found."""
+    """Find the jobs' labels and divide them into folds.
+
+    `plan_for` is called with the classes that were found, and returns the plan to train.
+    """
     run = Run(session, jobs)
     run.execute(run.passes([]))
     regions = labelled.find_regions(session, jobs)
@@ -67,7 +70,7 @@ def training_set(
     plan = plan_for(tuple(pixels))
     regions = labelled.limit_regions(regions, plan.graph.seed, [each.box.area for each in regions])
     cells = labelled.find_cells(session, jobs, regions)
-    return TrainingSet(jobs, effort, regions, NO_FOLDS, pixels, legend).dealt(
+    return TrainingSet(jobs, effort, regions, NO_FOLDS, pixels, legend).with_folds(
         plan, cells, effort.folds
     )
 

@@ -42,7 +42,7 @@ def test_only_the_image_that_holds_all_of_a_class_is_split():
     folds = make_folds(cells_of([[1, 0, 1]], [[1, 0, 2, 0, 2]], [[0]]), 3)
     assert len(np.unique(groups_at(folds, 0, (1, 3)))) == 1
     assert len(np.unique(groups_at(folds, 1, (1, 5)))) == 3
-    assert folds.spread_classes() == {1, 2}
+    assert folds.testable_classes() == {1, 2}
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -67,7 +67,7 @@ def test_a_lone_polygon_is_cut_and_a_lone_dab_is_not_held_out():
     folds = make_folds(cells_of([[1] * 9 + [0, 2]]), 1)
     assert sorted(groups_at(folds, 0, (1, 9))[0] % FOLDS) == [0, 0, 0, 1, 1, 1, 2, 2, 2]
     assert 1 in folds.cut
-    assert folds.spread_classes() == {1}
+    assert folds.testable_classes() == {1}
 
 
 @pytest.mark.parametrize(("length", "places"), [(SHORT, 1), (SHORT + 1, STROKE_FOLDS)])

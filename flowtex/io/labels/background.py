@@ -1,4 +1,4 @@
-"""Telling a full mask from strokes by its image, as most pixels of either may be 0."""
+"""Telling a full mask from strokes by looking at the image, since either may be mostly 0."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ EDGE = 0.9
 """An outline follows an edge if the mean step across it is this many standard deviations."""
 
 
-def check_ground_is_no_class(
+def check_zero_is_unlabelled(
     masks: Sequence[LabelImage], images: Sequence[Source], labels: Sequence[Source]
 ) -> None:
     """Refuse to leave the 0 of `masks` unlabelled if it looks like a background.

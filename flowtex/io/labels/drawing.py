@@ -1,4 +1,4 @@
-"""The shapes of a file that label an image, their classes, and why any others do not."""
+"""Reading the shapes of a file that lie on an image, and giving each its class."""
 
 import logging
 import os
@@ -31,7 +31,7 @@ CLASS_FIELDS = (
     "class_id",
     "classid",
 )
-"""These are tried in order when no field is named."""
+"""The fields that may hold the class. They are tried in order if the user names none."""
 VECTORS = (".geojson", ".json", ".shp", ".gpkg", ".roi", ".zip")
 OTHER_VECTORS = (".kml", ".kmz", ".qpdata", ".dbf", ".shx")
 QUPATH_FIELDS = {"objecttype", "object_type", "islocked"}
@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 
 
 class NoClassError(FlowtexError):
-    """No field of the shapes is plainly their class."""
+    """The shapes have no field that is clearly their class."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Drawing:
     geometries: np.ndarray
     """Shapely's geometries, in the pixels of the image that they label."""
     owners: np.ndarray
-    """The place of each geometry's class in `classes`."""
+    """The index in `classes` of each geometry's class."""
     classes: list[Label]
     """The distinct ids and names."""
     colours: dict[Label, Colour]
@@ -59,7 +59,11 @@ class Drawing:
     skipped: str
     """A sentence on the features that label nothing, if there are any."""
     rows: dict[int, Attributes]
-    """The row of each feature by its number, if the features are read apart."""
+    """The attributes of each feature by its number, if they were read with `apart`."""
+
+    def warn_of_skipped(self) -> None:
+        if self.skipped:
+            log.warning(f"{self.name}: {self.skipped}.")
 
 
 def is_drawing(labels: Any) -> bool:
@@ -118,10 +122,19 @@ def read_drawing(
     apart: bool = False,
     outlines: bool = False,
 ) -> Drawing:
-    """Read the shapes that lie on `image`, with the class that `field` gives each one.
+    """Read the shapes that lie on `image`, in its pixels.
 
-    Unless `classed`, every shape is of the class 1 or, if `apart`, of its feature's number. Such
-    shapes may serve every plane of a stack, as regions do, unless they are `outlines` of objects.
+    Parameters
+    ----------
+    field
+        The attribute that holds each shape's class. By default it is guessed.
+    classed
+        Whether the shapes have classes. If not, they are all of the class 1, and shapes that were
+        drawn on one plane of a stack serve every plane, as a mask does.
+    apart
+        Whether each feature is a class of its own, which is its number in the file.
+    outlines
+        Whether the shapes outline objects, and so keep to their plane even if not `classed`.
     """
     import shapely
 
@@ -153,7 +166,7 @@ def read_drawing(
     if (kept := np.flatnonzero(causes == "")).size:
         of_pixels = from_qupath or features.in_pixels
         geometries = in_pixels(name, geometries[kept], features.crs, image, of_pixels)
-        causes[kept] = _why_unseen(geometries, image)
+        causes[kept] = _reasons_to_skip(geometries, image)
     elif not (image.stack and others):
         raise FlowtexError(
             f"{name}: no shape is a label: {_counted(causes)}. Check the classes, or --class-field."
@@ -161,7 +174,7 @@ def read_drawing(
     elif not (classed or outlines) and image.shared:
         warning = f"{name} has no shape on some planes of {image.name}, so they are left out."
         image.shared.get(warning, partial(log.warning, warning))
-    if image.stack:  # The shapes of the other planes have their turn.
+    if image.stack:  # The shapes of the other planes are read with those planes.
         causes[elsewhere[row_of]] = ""
 
     own = (kept + 1).tolist() if apart else [labels[row] for row in row_of[kept].tolist()]
@@ -209,8 +222,8 @@ def _counted(causes: Iterable[str]) -> str:
     return ", ".join(f"{count:,} {cause}" for cause, count in Counter(causes).items() if cause)
 
 
-def _why_unseen(geometries: np.ndarray, image: ImageInfo) -> np.ndarray:
-    """Give a cause for each geometry that is off the image, or around no pixel's centre."""
+def _reasons_to_skip(geometries: np.ndarray, image: ImageInfo) -> np.ndarray:
+    """Say of each geometry why it labels no pixel, or give "" if it labels some."""
     import shapely
 
     bounds, size = shapely.bounds(geometries), (image.width, image.height)

@@ -1,4 +1,4 @@
-"""What any file of shapes holds, whatever its format."""
+"""The features of a file of shapes, in a form that is the same for every format."""
 
 import ast
 from collections.abc import Iterable, Mapping, Sequence

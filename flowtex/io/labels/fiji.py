@@ -51,18 +51,22 @@ def _parts(roi: Any) -> Iterator[tuple[Any, int | None, int]]:
 
 
 def _classes(names: set[str]) -> dict[str, str]:
-    """Give a class to each name that the user typed. Fiji numbers repeats, and so do people."""
+    """Return the class of each ROI name that the user typed, without a suffix such as `-2`."""
     given = {name for name in names if name and not _NAMED_BY_FIJI.fullmatch(name)}
     stems = {name: re.sub(r"-\d+$", "", name) for name in given}
     repeated = given.intersection(stems[name] for name in given if stems[name] != name)
     numbered = Counter(stems[name] for name in given - repeated if stems[name] != name)
-    # With just one, `type-1` and `type-2` may well be two classes.
+    # If only one stem is numbered, `type-1` and `type-2` may well be two classes.
     plain = repeated | (numbered.keys() if sum(n > 1 for n in numbered.values()) > 1 else set())
     return {n: stems[n] if stems[n] in plain and n not in repeated else n for n in given}
 
 
 def _plane(roi: Any, page: int, channels: int, slices: int) -> PositionZT:
-    """Fiji counts from 1, and 0 means all. Its pages run through channels, slices, then frames."""
+    """Return a ROI's plane.
+
+    Fiji counts from 1, and 0 means every plane. Its pages run through channels, slices and then
+    frames.
+    """
     if not page and (roi.c_position or roi.z_position or roi.t_position):
         z, t = (n - 1 if n > 0 else None for n in (roi.z_position, roi.t_position))
         return z, t

@@ -14,14 +14,14 @@ def on_grid(labels: Source, image: ImageInfo | None, reading: ReadOptions) -> So
 
 
 def check_turn(labels: ImageInfo, image: ImageInfo, reading: ReadOptions) -> None:
-    """Ask how an image is to be turned, unless the labels' own tag or size settles that."""
+    """Call `check_orientation`, unless the labels' own tag or size shows which way they lie."""
     stored = labels.box.shape[::-1] if image.orientation > 4 else labels.box.shape
     if labels.orientation == 1 and stored in (image.finest, image.box.shape):
         check_orientation(labels.name, image, reading)
 
 
 def check_orientation(name: str, image: ImageInfo, reading: ReadOptions) -> None:
-    """Ask which way round the labels were drawn, if the image has an orientation tag.
+    """Require `--orientation` if the image has an orientation tag.
 
     Some programs apply that tag and others do not, so the labels could fit either way.
     """

@@ -31,7 +31,9 @@ def read_layer(location: Location, zipped: list[str] | None = None) -> FeatureCo
     )
     types = dict(zip(about["fields"], about["dtypes"], strict=True))
     table = {
-        name: _whole(column, types[name]) if types[name].startswith(("int", "bool")) else column
+        name: _as_integers(column, types[name])
+        if types[name].startswith(("int", "bool"))
+        else column
         for name, column in zip(types, columns, strict=True)
     }
     if key := pyogrio.read_info(source, layer)["fid_column"]:
@@ -47,6 +49,6 @@ def read_layer(location: Location, zipped: list[str] | None = None) -> FeatureCo
     )
 
 
-def _whole(column: np.ndarray, kind: str) -> np.ndarray:
-    """GDAL gives a column of whole numbers as floats if one of its cells is empty."""
+def _as_integers(column: np.ndarray, kind: str) -> np.ndarray:
+    """Restore a column of integers, which GDAL returns as floats if one of its cells is empty."""
     return np.ma.array(np.nan_to_num(column).astype(kind), mask=pd.isna(column))

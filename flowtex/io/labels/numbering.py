@@ -1,4 +1,4 @@
-"""One id for each class, whether a file gives it by number, by name or by colour."""
+"""Giving each class one id across files, which may know it by number, by name or by colour."""
 
 import itertools
 import re
@@ -21,7 +21,7 @@ Key = int | str | Colour
 
 @dataclass(frozen=True)
 class LabelFile:
-    """A plane of a label image, of shapes or of strokes, before it is numbered like the others."""
+    """One plane of a label image, of shapes or of strokes, with the file's own values."""
 
     values: Source
     classes: Mapping[int, Key]
@@ -52,7 +52,7 @@ class LabelFile:
         return renumbered(self.values, own, self.unlabelled)
 
     def without(self, values: Iterable[int]) -> Self:
-        """Return it with those values unlabelled."""
+        """Return a copy in which those values are unlabelled."""
         gone = {value: self.classes[value] for value in values if value in self.classes}
         return replace(
             self,
@@ -67,14 +67,15 @@ def number_classes(
 ) -> tuple[dict[Key, int], Legend]:
     """Return the id of every class of the files, and the legend of them all.
 
-    A class list is `listed`, and `known` are the classes of a model or project. Both prevail.
+    `listed` are the classes of a class list, and `known` those of a model or project. Their ids
+    take precedence over the files' own.
     """
     keys = {key: file.name for file in files for key in file.classes.values()}
     ids: dict[Key, int] = {key: key for key in keys if isinstance(key, int)}
     colours = sorted(key for key in keys if isinstance(key, tuple))
     classes = dict(listed)
     for label, each in known.items():
-        _describe(classes, label, each)
+        _complete_class(classes, label, each)
     # A grey mask that was saved as RGB keeps its values, unless they are known as colours.
     tied = {each.colour for each in classes.values()} - {BLACK}
     if all(min(colour) == max(colour) and colour not in tied for colour in colours):
@@ -83,11 +84,11 @@ def number_classes(
         _add_legend(classes, file)
     taken = set(ids.values())
     names = {key: file for key, file in keys.items() if isinstance(key, str)}
-    ids |= _of_names(classes, names, taken, only_known=bool(listed))
+    ids |= _ids_of_names(classes, names, taken, only_known=bool(listed))
     for file in files:
         for key in file.colours.keys() & ids.keys():
-            _describe(classes, ids[key], Class(str(key), file.colours[key]))
-    ids |= _of_colours(classes, colours, taken)
+            _complete_class(classes, ids[key], Class(str(key), file.colours[key]))
+    ids |= _ids_of_colours(classes, colours, taken)
     legend = {label: Class(str(label)) for label in taken}
     for label, each in classes.items():
         # XML, which TIFFs keep names in, cannot hold control characters.
@@ -96,8 +97,8 @@ def number_classes(
     return ids, dict(sorted(legend.items()))
 
 
-def _describe(classes: dict[int, Class], label: int, new: Class) -> None:
-    """Add what is still unknown of `label`. A name that is just the id is no name."""
+def _complete_class(classes: dict[int, Class], label: int, new: Class) -> None:
+    """Fill in the name and colour of `label` where `classes` lacks them."""
     old = classes.get(label, new)
     name = new.name if old.name == str(label) else old.name
     classes[label] = Class(name, old.colour or new.colour)
@@ -112,10 +113,10 @@ def _add_legend(classes: dict[int, Class], file: LabelFile) -> None:
                 f"{file.name}: '{new.name}' is id {label} here, but id {other} in what it goes "
                 "with. Number the classes alike."
             )
-        _describe(classes, label, new)
+        _complete_class(classes, label, new)
 
 
-def _of_names(
+def _ids_of_names(
     classes: dict[int, Class], names: Mapping[str, str], taken: Collection[int], only_known: bool
 ) -> dict[Key, int]:
     """Number new names in alphabetical order. `names` gives a file that each is from."""
@@ -133,7 +134,7 @@ def _of_names(
     return {name: known[name_key(name)] for name in names}
 
 
-def _of_colours(
+def _ids_of_colours(
     classes: dict[int, Class], colours: Sequence[Colour], taken: Collection[int]
 ) -> dict[Key, int]:
     """Give black the id 0, and other new colours in turn the ids that have no colour yet."""
@@ -143,5 +144,5 @@ def _of_colours(
     for colour in colours:
         if colour not in known:
             known[colour] = label = 0 if colour == BLACK else next(free)
-            _describe(classes, label, Class(f"#{bytes(colour).hex()}", colour))
+            _complete_class(classes, label, Class(f"#{bytes(colour).hex()}", colour))
     return {colour: known[colour] for colour in colours}

@@ -14,7 +14,6 @@ from flowtex.io.labels.polygons import polygon_source
 from flowtex.io.labels.rasters import LabelImage, open_stored, renumbered
 from flowtex.io.labels.sets import at_plane
 from flowtex.io.labels.stroke_files import is_strokes, read_strokes
-from flowtex.io.labels.unlabelled import log
 from flowtex.io.legend import name_key
 from flowtex.io.sources.axes import PairedOptions
 from flowtex.io.sources.location import Location
@@ -22,7 +21,7 @@ from flowtex.io.sources.source import Recipe
 
 MOST_ENCLOSED = 3
 """A shape around more other shapes than this marks a region, and is no object."""
-_CURE = "a --mask that is 0 wherever the labels are"
+_WAY_OUT = "a --mask that is 0 wherever the labels are"
 
 
 def open_objects(given: Any, image: ImageInfo, reading: ReadOptions, *, masked: bool) -> Source:
@@ -43,7 +42,7 @@ def open_objects(given: Any, image: ImageInfo, reading: ReadOptions, *, masked: 
         labels = LabelImage.of(given, plane := PairedOptions(image=at_plane(image, reading)))
         # The labels of classified objects are their classes, and the file has their numbers.
         values = open_stored(given, plane) if labels.raster.numbered else labels.values
-    return on_grid(renumbered(values, {}, (), _CURE), image, reading)
+    return on_grid(renumbered(values, {}, (), _WAY_OUT), image, reading)
 
 
 def check_shows_depth(given: Any) -> None:
@@ -69,8 +68,7 @@ def _check_shapes(drawing: Drawing, masked: bool) -> None:
             f"class Region*, so they are no objects. To keep within them, add --mask "
             f"{drawing.name}."
         )
-    if drawing.skipped:
-        log.warning(f"{drawing.name}: {drawing.skipped}.")
+    drawing.warn_of_skipped()
 
 
 def _marks_region(drawing: Drawing) -> np.ndarray:

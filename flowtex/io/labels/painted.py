@@ -1,4 +1,4 @@
-"""Checks for what painting and image programs do to a mask that is meant for training."""
+"""Checks for training masks that an image editor has anti-aliased or given another palette."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -14,17 +14,18 @@ FEWEST_BLENDS = 4
 
 
 def check_sharp(mask: LabelImage, named: int) -> None:
-    """Refuse a picture in which most values only fringe the others, as blended ones do.
+    """Refuse a mask in which most values occur only along edges, as anti-aliasing leaves them.
 
-    Maps and results are speckled by nature, and so may be a mask whose values are all `named`.
+    Maps and results are exempt, since they are speckled by nature. So is a mask with no more values
+    than the `named` classes.
     """
     info, areas = mask.values.info, mask.areas
     is_picture = mask.coloured or not (info.in_memory or info.placement.on_a_map or mask.is_result)
     if not is_picture or len(areas.keys() - {0}) <= max(named, FEWEST_BLENDS):
         return
-    ground, fringe = areas.most_common(1)[0][0], Counter[int]()
+    background, fringe = areas.most_common(1)[0][0], Counter[int]()
     for (values,), valid in mask.patches():
-        drawn = values != ground if valid is None else (values != ground) & valid
+        drawn = values != background if valid is None else (values != background) & valid
         beside = np.zeros(values.shape, bool)
         for first, second in (np.s_[:-1], np.s_[1:]), (np.s_[:, :-1], np.s_[:, 1:]):
             differ = (values[first] != values[second]) & drawn[first] & drawn[second]

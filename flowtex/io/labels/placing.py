@@ -14,7 +14,10 @@ LONGITUDE_LATITUDE = "OGC:CRS84"
 def in_pixels(
     name: str, geometries: np.ndarray, crs: str | None, image: ImageInfo, of_pixels: bool
 ) -> np.ndarray:
-    """Move geometries onto the image's grid. With `of_pixels`, they count its finest pixels."""
+    """Transform geometries to the image's pixels.
+
+    With `of_pixels`, their coordinates are the file's finest pixels even if it is a map.
+    """
     import shapely
 
     placement, (left, top, right, bottom) = image.placement, shapely.total_bounds(geometries)
@@ -41,16 +44,16 @@ def in_pixels(
         geometries = shapely.transform(geometries, lambda xy: (xy - to_world[:, 2]) @ inverse)
     bounds = shapely.bounds(geometries)
     if not ((bounds[:, :2] <= (image.width, image.height)) & (bounds[:, 2:] >= 0)).all(1).any():
-        cure = "Check that they belong to this image, and their CRS."
+        way_out = "Check that they belong to this image, and their CRS."
         if crs and placement.on_a_map and not placement.crs:
-            cure = (
+            way_out = (
                 f"The image names no CRS, and its first corner is at {grid[2]:.12g}, "
                 f"{grid[5]:.12g}. Export the shapes in its CRS, or record that for the image: "
                 f"gdal_translate -a_srs EPSG:CODE {image.name} placed.tif"
             )
         raise FlowtexError(
             f"{name}: no shape lies on {image.name}. They span x {left:g} to {right:g} and y "
-            f"{top:g} to {bottom:g}. {cure}"
+            f"{top:g} to {bottom:g}. {way_out}"
         )
     return geometries
 

@@ -9,13 +9,17 @@ from flowtex.io.sources.axes import ROLES
 
 
 def as_region(planes: list[PositionZT]) -> list[PositionZT]:
-    """Spread a mask or zones that were drawn once over every frame, and from the top over all z."""
+    """Extend a mask or zones over a stack.
+
+    If all the shapes lie on one frame, they serve every frame. If they lie at z = 0, they serve
+    every z.
+    """
     depths, frames = (set(each) - {None} for each in zip(*planes, strict=True))
     return [(z if depths - {0} else None, t if len(frames) > 1 else None) for z, t in planes]
 
 
 def other_planes(name: str, drawn: set[PositionZT], image: ImageInfo) -> set[PositionZT]:
-    """Return those of the planes with shapes that are not the image's."""
+    """Return those of the `drawn` planes that are not the plane at which the image is read."""
     axes = {axis: position for axis, position in image.placement.plane if axis not in ROLES}
     where = "; ".join(sorted({f"z={z or 0}, t={t or 0}" for z, t in drawn - {EVERY_PLANE}})[:8])
     if not axes:

@@ -84,7 +84,7 @@ class PolygonSource(Source):
             yield self.points[firsts[some]], self.points[firsts[some] + 1], polygons[some]
 
     def occupied(self) -> list[Box] | None:
-        # On a lattice, so that a hundred thousand cells make few boxes.
+        # The bounds are rounded to a lattice, so that many small shapes make few boxes.
         squares = np.unique(self.bounds // LATTICE, axis=0).clip(-1, 2**31).astype(int).tolist()
         boxes = (Box(top, left, bottom + 1, right + 1) for left, top, right, bottom in squares)
         return [box for each in boxes if (box := each.refined(LATTICE) & self.info.box).area]

@@ -36,7 +36,7 @@ HOW_TO_SAVE = (
 )
 
 NodataAsLabel = Literal["nothing", "zero", "all"]
-"""This says which of the values that a file marks as no data are labels all the same."""
+"""This says which of a file's no-data values count as labels: none of them, only 0, or all."""
 
 
 def open_stored(labels: Any, reading: ReadOptions) -> RasterSource:
@@ -75,7 +75,7 @@ class LabelImage:
     def of(
         cls, labels: Any, reading: ReadOptions, keeps: NodataAsLabel = "nothing"
     ) -> "LabelImage":
-        """Open one plane. NaN, negative no data and the no data of a model are never kept."""
+        """Open one plane. NaN, negative values and a model's own no data are never labels."""
         source = open_stored(labels, reading)
         info, raster, coloured = source.info, source.raster, len(source.info.channels) == 3
         if len(info.channels) not in (1, 3):
@@ -101,12 +101,15 @@ class LabelImage:
 
     @cached_property
     def areas(self) -> Counter[int]:
-        """The valid pixels of each value. Of a result's recorded classes, each counts as one."""
+        """The number of valid pixels of each value.
+
+        A result that records its classes is not read, and each class counts as 1.
+        """
         if self.is_result and self.raster.legend:
             return Counter(self.raster.legend.keys())
         areas: Counter[int] = Counter()
-        for pixels, valid in self.patches():
-            areas.update(totals(pixels[0].ravel() if valid is None else pixels[0][valid]))
+        for patch in self.patches():
+            areas.update(totals(patch.valid_values()))
             if self.coloured and len(areas.keys() - {0}) > MOST_COLOURS:
                 raise FlowtexError(
                     f"{self.name}: it has over {MOST_COLOURS} colours. If it is a photograph, give "
@@ -154,7 +157,7 @@ def unpack_colour(value: int) -> Colour:
 
 
 def numbers_objects(areas: Counter[int]) -> bool:
-    """Return whether there are too many ids for classes, so that 0 is the ground between them."""
+    """Tell whether there are too many ids to be classes, so that they must number objects."""
     return len(areas) > 256 or (len(areas) > 32 and areas.most_common(1)[0][0] == 0)
 
 
@@ -162,8 +165,7 @@ def sample_values(source: Source) -> list[np.ndarray]:
     """Return the valid values of a few squares of the first band, if those are cheap to read."""
     if not is_cheap(source.info):
         return []
-    patches = map(source.read, sample_boxes(source.info.box, 128, 4))
-    return [pixels[0].ravel() if valid is None else pixels[0][valid] for pixels, valid in patches]
+    return [source.read(box).valid_values() for box in sample_boxes(source.info.box, 128, 4)]
 
 
 def is_cheap(info: ImageInfo) -> bool:
@@ -200,20 +202,21 @@ def _values(name: str, keeps_no_data: bool, patch: Patch) -> Patch:
 
 
 def renumbered(
-    values: Source, ids: Mapping[int, int], unlabelled: Iterable[int], cure: str = "--unlabelled"
+    values: Source, ids: Mapping[int, int], unlabelled: Iterable[int], option: str = "--unlabelled"
 ) -> Converted:
     """Return a source of unsigned ids, which is no data at the values that are `unlabelled`.
 
-    Any value that is not in `ids` is its own id. `cure` is the option that sets one aside.
+    `ids` maps values to ids, and any other value is its own id. If a value cannot be an id, the
+    error suggests `option` for marking it as no label.
     """
     changes = sorted((value, label) for value, label in ids.items() if value != label)
     width = values.info.dtype.itemsize
     if ids:  # A few classes need no wide type.
         width = max(np.min_scalar_type(max(ids.values())).itemsize, width if width <= 2 else 1)
     dtype, unlabelled = np.dtype(f"u{min(width, 4)}"), sorted(unlabelled)
-    arguments = changes, unlabelled, dtype, values.info.name, cure
+    arguments = changes, unlabelled, dtype, values.info.name, option
     source = Converted.of([values], _renumbered, *arguments, dtype=dtype, maskable=True)
-    return replace(source, fills_ground=0 not in unlabelled)
+    return replace(source, labels_everywhere=0 not in unlabelled)
 
 
 def _renumbered(
@@ -221,7 +224,7 @@ def _renumbered(
     unlabelled: list[int],
     dtype: np.dtype,
     name: str,
-    cure: str,
+    option: str,
     patch: Patch,
 ) -> Patch:
     values, valid = patch.pixels[0], patch.valid
@@ -229,7 +232,7 @@ def _renumbered(
         valid = values != value if valid is None else valid & (values != value)
     if values.dtype.kind == "i" or values.itemsize > 4:
         held = values if valid is None else values * valid
-        check_ids(name, int(held.min()), int(held.max()), 2**32 - 1, cure)
+        check_ids(name, int(held.min()), int(held.max()), 2**32 - 1, option)
     ids = values.astype(dtype, copy=bool(changes))
     if len(changes) <= 8:
         for value, label in changes:
@@ -241,10 +244,10 @@ def _renumbered(
     return Patch(ids[None], valid)
 
 
-def check_ids(name: str, lowest: int, highest: int, limit: int, cure: str) -> None:
+def check_ids(name: str, lowest: int, highest: int, limit: int, option: str) -> None:
     if lowest < 0 or highest > limit:
         wrong = lowest if lowest < 0 else highest
         raise FlowtexError(
             f"{name}: it holds {wrong:,}, and no label has an id below 0 or above {limit:,}. If "
-            f"that value means no label, give {cure} {wrong}. Otherwise number the labels from 1."
+            f"that value means no label, give {option} {wrong}. Otherwise number the labels from 1."
         )

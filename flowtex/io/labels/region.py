@@ -36,7 +36,7 @@ def masked(image: Source, region: Source) -> Source:
 
 def _within(patch: Patch, region: Patch) -> Patch:
     valid = region.pixels[0] != 0 if patch.valid is None else patch.valid & (region.pixels[0] != 0)
-    return Patch(patch.pixels, None if valid.all() else valid)
+    return Patch.masked(patch.pixels, valid)
 
 
 def open_region(
@@ -65,7 +65,7 @@ def open_region(
     kept = _chosen(source.name, values, {each.name: n for n, each in legend.items()})
     zero_is_inside = 0 in legend and not zero_is_background(legend)
     if not values:
-        check = partial(_check_is_plain, source, zero_is_inside)
+        check = partial(_check_is_binary, source, zero_is_inside)
         once(reading.shared, "the mask's values", check)
     inside = Converted.of([as_classes(source)], _inside, kept, zero_is_inside, **band)
     return on_grid(inside, image, reading)
@@ -81,8 +81,8 @@ def _chosen(name: str, values: Sequence[int | str], classes: Mapping[str, Any]) 
     return [known[name_key(value)] if isinstance(value, str) else value for value in values]
 
 
-def _check_is_plain(source: RasterSource, zero_is_inside: bool) -> None:
-    """Say so if a mask keeps several classes, and refuse one that would keep clouds."""
+def _check_is_binary(source: RasterSource, zero_is_inside: bool) -> None:
+    """Warn if a mask has several nonzero values, and refuse a cloud mask that would keep clouds."""
     info = source.info
     if info.in_memory or source.raster.numbered or len(info.channels) > 1 or info.dtype.kind == "f":
         return

@@ -1,5 +1,6 @@
-"""The labels of a training set, or a truth: masks, shapes and strokes, numbered alike."""
+"""Reading the labels of a training set or a truth, with the same ids in all their files."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -7,8 +8,8 @@ from typing import Any
 
 from flowtex.errors import FlowtexError
 from flowtex.io.class_list import Classes, ClassList, class_list
-from flowtex.io.image import ImageInfo, Legend, ReadOptions, Source
-from flowtex.io.labels.background import check_ground_is_no_class
+from flowtex.io.image import ImageInfo, Legend, ReadOptions, Source, plane_example
+from flowtex.io.labels.background import check_zero_is_unlabelled
 from flowtex.io.labels.drawing import is_drawing, names_planes, read_drawing
 from flowtex.io.labels.fit import check_orientation, on_grid
 from flowtex.io.labels.numbering import BLACK, LARGEST_CLASS, Key, LabelFile, number_classes
@@ -16,12 +17,13 @@ from flowtex.io.labels.painted import check_palettes, check_sharp
 from flowtex.io.labels.polygons import polygon_source
 from flowtex.io.labels.rasters import LabelImage, NodataAsLabel, check_ids, open_stored
 from flowtex.io.labels.stroke_files import is_strokes, read_strokes
-from flowtex.io.labels.unlabelled import infer_unlabelled, log, parse_unlabelled, without_unlabelled
+from flowtex.io.labels.unlabelled import infer_unlabelled, parse_unlabelled, without_unlabelled
 from flowtex.io.legend import for_files, for_nodes, ids_for_nodes, is_background_name, name_key
 from flowtex.io.sources import WHOLE_IMAGE
 from flowtex.io.sources.axes import PairedOptions
 from flowtex.io.sources.location import Location
 
+log = logging.getLogger(__name__)
 Items = Sequence[tuple[Any, ImageInfo | None]]
 """Labels, each with the header of the image or plane that they lie on."""
 
@@ -49,11 +51,24 @@ def read_labels(
 ) -> tuple[list[Source], Legend]:
     """Return each item as ids on its image's grid, and the classes of them all.
 
-    A pixel with no label is no data. `names` is a class list, `unlabelled` is what the option
-    takes, and `reading` is how the images were opened. `legend` fixes the ids of the colours and
-    names that are known already. For `scoring` it is the result's, and `on_record` says that the
-    result can hold no other class. Each mask is read through, to find its values. `pictures` are
-    the items' images, by which a full mask is told from strokes.
+    A pixel with no label is no data. Each mask is read through once, to find its values.
+
+    Parameters
+    ----------
+    items
+        The labels, each with the header of its image.
+    legend
+        The classes whose ids are fixed already. In `scoring`, they are the result's.
+    class_field, names, unlabelled
+        The options `--class-field`, `--classes` and `--unlabelled`.
+    reading
+        The options that the images were opened with.
+    scoring
+        Whether the labels are a truth, and not for training.
+    on_record
+        Whether the result that is scored can hold no class outside `legend`.
+    pictures
+        The items' images. If they are given, they are used to tell a full mask from strokes.
     """
     listed, choice = class_list(names), None if unlabelled is None else parse_unlabelled(unlabelled)
     if class_field and not any(is_drawing(labels) for labels, _ in items):
@@ -76,13 +91,15 @@ def read_labels(
         limit = 2**32 - 1 if scoring else LARGEST_CLASS
         check_ids(file.name, min(numbers), max(numbers), limit, "--unlabelled")
 
-    ids, legend = number_classes(files, _named(files, listed, told=choice is not None), legend)
+    ids, legend = number_classes(
+        files, _named(files, listed, has_option=choice is not None), legend
+    )
     images = (image for _, image in items)
     sources = (file.numbered(ids) for file in files)
     placed = list(map(partial(on_grid, reading=reading), sources, images))
     by_rule = (file.image and 0 in file.unlabelled and not file.image.is_result for file in files)
     if pictures and choice is None and all(by_rule):
-        check_ground_is_no_class(masks, pictures, placed)
+        check_zero_is_unlabelled(masks, pictures, placed)
     return placed, legend
 
 
@@ -98,7 +115,7 @@ def _opened(
     elif is_drawing(labels):
         file = _shapes(Location.of(labels), image, field, reading)
     else:
-        # A GIS declares 0 to be no data unasked, so naming another value overrules that.
+        # A GIS often marks 0 as no data by default. If the user names another value, 0 is a class.
         other = choice and not choice & {0, BLACK}
         keeps: NodataAsLabel = "all" if choice == set() else "zero" if other else "nothing"
         return LabelFile.of(
@@ -118,8 +135,7 @@ def _shapes(
         )
     check_orientation(location.name, image, reading)
     drawing = read_drawing(location, image, field)
-    if drawing.skipped:
-        log.warning(f"{drawing.name}: {drawing.skipped}.")
+    drawing.warn_of_skipped()
     values = {label: value for value, label in enumerate(drawing.classes, 1)}
     source = polygon_source(location, image, field, values, drawing=drawing)
     classes = dict(enumerate(drawing.classes, 1))
@@ -142,8 +158,8 @@ def _without_stars(file: LabelFile, scored: Legend | None) -> LabelFile:
     return file
 
 
-def _named(files: Sequence[LabelFile], listed: ClassList, told: bool) -> Legend:
-    """Return the class list by id. `told` is whether an option has said what is unlabelled."""
+def _named(files: Sequence[LabelFile], listed: ClassList, has_option: bool) -> Legend:
+    """Return the class list by id. `has_option` says whether `--unlabelled` was given."""
     if not listed.classes:
         return {}
     keys, _ = number_classes([replace(file, legend={}) for file in files], listed.classes, {})
@@ -151,7 +167,7 @@ def _named(files: Sequence[LabelFile], listed: ClassList, told: bool) -> Legend:
     names = {name_key(key) for key in keys if isinstance(key, str)}
     first, last = listed.classes[min(listed.classes)].name, listed.classes[listed.length].name
     if names and (listed.numbered or name_key(first) in names):
-        ids.discard(0)  # The ground around the shapes has no name in the list.
+        ids.discard(0)  # The background around the shapes has no name in the list.
     classes = listed.naming(ids)
     if listed.numbered or names or not ids:
         return classes
@@ -159,7 +175,7 @@ def _named(files: Sequence[LabelFile], listed: ClassList, told: bool) -> Legend:
     colours = {n: key for key, n in keys.items() if isinstance(key, tuple)}
     if any(min(colour) < max(colour) for colour in colours.values()):
         _check_colours(listed, classes, {n: f"#{bytes(colours[n]).hex()}" for n in sorted(colours)})
-    elif not told and 0 not in ids and max(ids.union(*named)) == listed.length - 1:
+    elif not has_option and 0 not in ids and max(ids.union(*named)) == listed.length - 1:
         surplus = f"{listed.where}: it has {listed.length} names, and the ids end at {max(ids)}"
         if listed.file or is_background_name(first):
             raise FlowtexError(
@@ -192,10 +208,9 @@ def check_by_plane(labels: Any, image: ImageInfo, reading: ReadOptions) -> None:
     elif not is_drawing(labels):
         open_stored(labels, PairedOptions(image=at_plane(image, reading), every_axis=True))
     elif not names_planes(location := Location.of(labels), image):
-        example = ",".join(f"{axis.name}=0" for axis in image.stack)
         raise FlowtexError(
             f"{location.name}: {image.name} is a stack, and not every shape says which plane it "
-            f"lies on. Pick one, such as --plane {example}."
+            f"lies on. Pick one, such as {plane_example(image.stack)}."
         )
 
 

@@ -1,4 +1,4 @@
-"""Arrays that are nearly all unlabelled, as strokes."""
+"""Converting sparse or nearly empty label arrays to `Strokes`, so that only labels are read."""
 
 import sys
 from collections.abc import Callable
@@ -44,7 +44,7 @@ def _strokes(shape: tuple[int, int], places: list[Any], read: Callable[[Box], An
 
 
 def from_large(labels: np.ndarray, listed: ClassList) -> Strokes | None:
-    """Convert a large mask to strokes, unless the rule for what is unlabelled could disagree."""
+    """Convert a large, nearly empty mask to strokes, or return None if its 0 might be a class."""
     plain = type(labels) in (np.ndarray, np.memmap) and labels.dtype.kind in "iu"
     if not plain or labels.ndim != 2 or labels.size <= LARGE_PIXELS:
         return None

@@ -39,7 +39,7 @@ class _Meaning(NamedTuple):
     ids: dict[int, int]
     legend: Legend
     has_gaps: bool
-    """Whether its no data is unknown land, and not just the ground between objects."""
+    """Whether its no data marks gaps in the map, and not just the background around objects."""
 
 
 def open_ids(
@@ -52,10 +52,15 @@ def open_ids(
 ) -> tuple[Source, Legend]:
     """Return a graph's input on the image's grid and its classes, both as nodes see them.
 
-    `chosen` are the classes that the graph asks for, if these are the labels that it measures.
-    0 is no label, unless it is chosen or the file makes it a class. If the classes are to be
-    `listed`, every value that is not no data is one, named or not. The gaps in the `main` input
-    are no data to the whole run.
+    Parameters
+    ----------
+    chosen
+        The classes that the graph selects, or None if the input numbers objects. 0 is no label,
+        unless it is among these or the file makes it a class.
+    listed
+        Whether every value other than no data is a class, named or not.
+    main
+        Whether it is the graph's main input, whose gaps are no data to the whole run.
     """
     keeps: NodataAsLabel = "zero" if 0 in (chosen or ()) else "nothing"
     labels = LabelImage.of(given, reading, keeps)
@@ -65,9 +70,9 @@ def open_ids(
         legend, has_gaps = labels.raster.legend, False
     else:
         planes = partial(_planes, given, reading, keeps)
-        survey = partial(_survey, labels, planes, reading, chosen, listed)
+        find = partial(_find_meaning, labels, planes, reading, chosen, listed)
         key = "classes", labels.name, id(given) if labels.values.info.in_memory else None
-        ids, legend, has_gaps = once(reading.image.shared, key, survey)
+        ids, legend, has_gaps = once(reading.image.shared, key, find)
         source = renumbered(labels.values, ids, (), "--nodata")
         legend = for_nodes(legend) if listed or 0 in legend or has_names(legend) else {}
     source = ids_for_nodes(on_grid(source, image, reading), legend, masked=main and has_gaps)
@@ -83,7 +88,7 @@ def _planes(given: Any, reading: PairedOptions, keeps: NodataAsLabel) -> list[La
     return [LabelImage.of(given, replace(reading, image=place), keeps) for place in places]
 
 
-def _survey(
+def _find_meaning(
     labels: LabelImage,
     planes: Callable[[], list[LabelImage]],
     reading: ReadOptions,
@@ -91,35 +96,35 @@ def _survey(
     listed: bool,
 ) -> _Meaning:
     """Count the values of every plane, unless the header shows that they are plain ids."""
-    raster, fill = labels.raster, None if reading.nodata == "none" else reading.nodata
+    raster, fill = labels.raster, reading.fill
     named, zero_is_free = (
         listed or 0 in (*(chosen or ()), *raster.legend),
         0 not in (*raster.nodata, fill),
     )
-    # Programs show a ground as black, white or clear. Fiji's colours are only for display.
+    # Programs show a background as black, white or clear. Fiji's colours are only for display.
     tinted = labels.shown(0) not in (BLACK, WHITE, None) and not raster.measured
     marked = any(raster.nodata) or (fill or 0) > 0 or (tinted and zero_is_free)
     may_have_holes = labels.values.info.maskable and zero_is_free
     if chosen == () and not (listed or raster.ours or raster.legend):
         _check_holds_labels(labels)
         if fill is None and not raster.nodata:
-            _check_ground(labels)
+            _check_white_background(labels)
     if not (named or marked or may_have_holes or raster.legend or labels.coloured):
         return _Meaning({}, {}, False)
     images = planes()
     marked = marked or (may_have_holes and any(image.has_holes for image in images))
-    # The 0 around numbered objects, or around a region, is their ground in any case.
+    # The 0 around numbered objects, or around one region, is always the background.
     areas = sum((image.areas for image in images), Counter[int]())
-    ground = numbers_objects(areas) or (chosen is None and len(areas) <= 2)
-    if marked and not (named or ground or fill):
-        ground = _is_around_objects(images, areas)
-    unlabelled = () if named or (marked and not ground) else (0,)
+    zero_is_background = numbers_objects(areas) or (chosen is None and len(areas) <= 2)
+    if marked and not (named or zero_is_background or fill):
+        zero_is_background = _is_around_objects(images, areas)
+    unlabelled = () if named or (marked and not zero_is_background) else (0,)
     files = [LabelFile.of(image).without(unlabelled) for image in images]
     ids, legend = number_classes(files, {}, {})
     if not has_names(legend):  # One image of a batch may lack a class.
         legend = {**{n: Class(str(n)) for n in chosen or () if isinstance(n, int)}, **legend}
     own = {value: ids[key] for file in files for value, key in file.classes.items()}
-    # With no 0 to be the ground, no data is the ground if it covers most of the image.
+    # If there is no 0, no data is the background where it covers most of the image.
     covered = 0 in areas or 2 * areas.total() > len(images) * labels.values.info.box.area
     has_gaps = may_have_holes and covered and len(areas) > 1 and all(each.areas for each in images)
     return _Meaning(own, legend, has_gaps)
@@ -160,8 +165,8 @@ def _check_holds_labels(labels: LabelImage) -> None:
         )
 
 
-def _check_ground(labels: LabelImage) -> None:
-    """Refuse a black and white picture whose ground is white, as 0 may well be its objects."""
+def _check_white_background(labels: LabelImage) -> None:
+    """Refuse a black and white picture with a white background, as its objects may be the 0s."""
     info, raster = labels.values.info, labels.raster
     white = 0xFFFFFF if labels.coloured else 2 ** (raster.bits or 8) - 1
     is_picture = raster.dtype.itemsize == 1 and raster.model == "plain"

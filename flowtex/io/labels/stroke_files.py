@@ -24,7 +24,7 @@ from flowtex.io.sources.location import Location
 KEY = "flowtex_strokes"
 VERSION = 1
 PENDING = ".pending"
-"""This lists an edit's files until all are written, so a kill never leaves half of an edit."""
+"""This file holds an edit until all of it is written, so that a kill never leaves half an edit."""
 _OWN_FILE = re.compile(r"\.zattrs|0(/[0-9]+)+")
 
 

@@ -1,4 +1,4 @@
-"""Painted labels, of which only the painted squares exist."""
+"""Painted labels, which are stored sparsely as the squares that have any."""
 
 import hashlib
 import zlib
@@ -16,6 +16,7 @@ from flowtex.errors import FlowtexError
 from flowtex.io.image import ImageInfo, Legend, Patch, Placement, ReadOptions, Source, Stack
 from flowtex.io.labels.numbering import LabelFile
 from flowtex.io.legend import file_id, for_files
+from flowtex.io.runs import totals
 from flowtex.io.sources.axes import ROLES
 
 SIDE = 256
@@ -29,7 +30,7 @@ Squares = Mapping[tuple[int, int], "Square"]
 
 @dataclass(frozen=True)
 class Square:
-    """The ids of `SIDE` by `SIDE` pixels are held compressed, so even a slide's full mask fits."""
+    """The ids of `SIDE` by `SIDE` pixels. They are compressed, so that a slide's full mask fits."""
 
     packed: bytes
 
@@ -44,9 +45,7 @@ class Square:
     @cached_property
     def pixels(self) -> Counter[int]:
         """The number of pixels that have each id other than 0."""
-        ids = self.ids
-        counts = np.bincount(ids[ids > 0])
-        return Counter({label: int(counts[label]) for label in np.flatnonzero(counts).tolist()})
+        return Counter(totals(self.ids[self.ids > 0]))
 
     @cached_property
     def painted(self) -> Box:

@@ -1,4 +1,4 @@
-"""Which value of a mask is no label, when the mask is used for training or as the truth."""
+"""Deciding which value of a mask means no label, for training or for scoring."""
 
 import logging
 import re
@@ -14,11 +14,11 @@ from flowtex.io.labels.rasters import LabelImage, numbers_objects
 from flowtex.io.legend import is_background_name
 from flowtex.io.sources.record import parse_colour
 
-TOPS = 255, 65_535, 2**32 - 1
+IGNORE_VALUES = 255, 65_535, 2**32 - 1
 """These are -1 in each unsigned type, and are the usual values for pixels to ignore."""
 SMALL_ID = 32
-"""Greys that were chosen to be seen start above this."""
-STROKES = 0.75
+"""Ids start below this, whereas grey levels that were chosen to be visible start above it."""
+AROUND_STROKES = 0.75
 """Strokes leave at least this share of an image unlabelled."""
 _IF_NO_LABEL = "If it means no label, give --unlabelled 0."
 _IF_A_CLASS = "If it is a class, give --unlabelled none."
@@ -59,71 +59,71 @@ def without_unlabelled(file: LabelFile, keys: set[Key]) -> LabelFile:
 def infer_unlabelled(
     files: Sequence[LabelFile], listed: ClassList, expected: Legend, known: Legend, complete: bool
 ) -> list[LabelFile]:
-    """Return the files with their unlabelled values set aside, where no option names those.
+    """Return the files without their unlabelled values, when `--unlabelled` is not given.
 
-    The ids in `expected` are surely classes, and if it is `complete` then no others are.
+    The ids in `expected` are certainly classes. If it is `complete`, no other id is one.
     """
-    masks = {n: f.image for n, f in enumerate(files) if f.image and not _settles_it(f.image)}
+    masks = {n: f.image for n, f in enumerate(files) if f.image and not _marks_unlabelled(f.image)}
     if not masks:
         return list(files)
     unnamed = [replace(file, legend={}) for file in files]
     ids, _ = number_classes(unnamed, listed.classes if listed.numbered else {}, known)
     tied = {each.colour for each in (*listed.classes.values(), *known.values())}
-    if WHITE not in tied and 0xFFFFFF in (_ground(each.areas) for each in masks.values()):
+    if WHITE not in tied and 0xFFFFFF in (_majority_value(each.areas) for each in masks.values()):
         ids[WHITE] = 255
     named = expected if complete else listed.classes if listed.numbered else {}
-    tallies = []
+    pixel_counts = []
     for n, mask in masks.items():
         _check_palette(mask, {0, 255, *expected, *named})
-        tallies.append(Counter({ids[files[n].classes[v]]: mask.areas[v] for v in mask.areas}))
+        pixel_counts.append(Counter({ids[files[n].classes[v]]: mask.areas[v] for v in mask.areas}))
     others = [key for n, f in enumerate(files) if n not in masks for key in f.classes.values()]
     first = next(iter(masks.values()))
-    survey = _Survey(
+    unmarked = _MaskSet(
         first.name + (f" and {len(masks) - 1} more" if len(masks) > 1 else ""),
-        tallies,
+        pixel_counts,
         {key if isinstance(key, str) else ids[key] for key in others},
         any(mask.raster.nodata for mask in masks.values()),
         {0: "black", 255: "white"} if first.coloured else {},
     )
-    blank = survey.unlabelled(listed, expected.keys(), named.keys())
+    blank = unmarked.unlabelled(listed, expected.keys(), named.keys())
     for value in sorted(blank - {0}):
-        log.warning(f"{survey.covers([value])}, and is read as no label: no class has that id.")
+        log.warning(f"{unmarked.covers([value])}, and is read as no label: no class has that id.")
     return [
         file.without(v for v, key in file.classes.items() if n in masks and ids[key] in blank)
         for n, file in enumerate(files)
     ]
 
 
-def _settles_it(mask: LabelImage) -> bool:
+def _marks_unlabelled(mask: LabelImage) -> bool:
     """Return whether a mask itself marks what is no label, so that its 0 is a class."""
     if mask.is_result or mask.has_holes or 0 in mask.raster.legend:
         return True
     # Strokes often inherit a no-data value from their image, so theirs settles nothing.
-    return bool(mask.raster.nodata) and mask.areas[0] < STROKES * mask.areas.total()
+    return bool(mask.raster.nodata) and mask.areas[0] < AROUND_STROKES * mask.areas.total()
 
 
-def _ground(areas: Counter[int]) -> int | None:
+def _majority_value(areas: Counter[int]) -> int | None:
     """Return the value that covers more than all the others together, if there is one."""
     return next((value for value in areas if 2 * areas[value] > areas.total()), None)
 
 
 def _check_palette(mask: LabelImage, expected: Collection[int]) -> None:
     """Refuse a mask whose black or white ground is not index 0, as after a PNG optimiser."""
-    ground = None if mask.coloured or len(mask.areas) < 3 else _ground(mask.areas)
-    if ground and ground not in expected and (colour := mask.shown(ground)) in (BLACK, WHITE):
+    index = None if mask.coloured or len(mask.areas) < 3 else _majority_value(mask.areas)
+    if index and index not in expected and (colour := mask.shown(index)) in (BLACK, WHITE):
         shade = "black" if colour == BLACK else "white"
         raise FlowtexError(
-            f"{mask.name}: most of it is {shade}, whose index is {ground}, not 0. If that means "
+            f"{mask.name}: most of it is {shade}, whose index is {index}, not 0. If that means "
             f"no label, give --unlabelled {shade}. If every colour is a class, --unlabelled none."
         )
 
 
 @dataclass(frozen=True)
-class _Survey:
+class _MaskSet:
     """The masks of a set that mark no value as unlabelled, taken together."""
 
     name: str
-    tallies: list[Counter[int]]
+    pixel_counts: list[Counter[int]]
     """The pixels of each mask by id. Black is 0, and a white ground is 255."""
     others: set[Key]
     """The classes of the set's other files."""
@@ -133,9 +133,12 @@ class _Survey:
     """What users call a value, if they do not use its number."""
 
     def share(self, value: int) -> float:
-        """Count only the masks that hold it, since a full mask says nothing of others' strokes."""
-        holding = [tally for tally in self.tallies if value in tally]
-        return sum(tally[value] for tally in holding) / max(1, sum(map(Counter.total, holding)))
+        """Return the share of pixels that have a value, in those masks that hold it at all.
+
+        A full mask without the value says nothing about the strokes of the other masks.
+        """
+        holding = [counts for counts in self.pixel_counts if value in counts]
+        return sum(counts[value] for counts in holding) / max(1, sum(map(Counter.total, holding)))
 
     def covers(self, values: Iterable[int]) -> str:
         shares = (f"{self.words.get(v, v)} covers {self.share(v):.0%}" for v in values)
@@ -148,27 +151,27 @@ class _Survey:
 
         `named` are all the classes, if they are known.
         """
-        values: set[int] = set().union(*self.tallies)
+        values: set[int] = set().union(*self.pixel_counts)
         ids = values | {key for key in self.others if isinstance(key, int)}
         binary = len(values | self.others) == len(ids) == 2 and min(ids) == 0
-        voids = set() if binary else self._voids(values, ids).difference(expected, named)
-        doubtful = voids | (values & {0}).difference(expected, named)
-        top, count = max(ids - voids, default=0), 0 if listed.numbered else listed.length
+        ignored = set() if binary else self._ignore_values(values, ids).difference(expected, named)
+        doubtful = ignored | (values & {0}).difference(expected, named)
+        top, count = max(ids - ignored, default=0), 0 if listed.numbered else listed.length
         if not doubtful:
             return doubtful
         if named and not (binary and len(named) <= 2 and top in named):
             return doubtful
         if binary and len(named) < 2 and (count < 2 or top > count or (count, top) == (2, 1)):
-            if self.share(0) >= STROKES:
+            if self.share(0) >= AROUND_STROKES:
                 log.warning(f"{self.covers([0])}, and is read as a class. {_IF_NO_LABEL}")
             return set()
         if top == count > 0 or (top < count and (binary or 0 not in ids)):
             return doubtful
-        if 0 in doubtful and len(ids - voids) == count:
+        if 0 in doubtful and len(ids - ignored) == count:
             self._check_zero_is_named(listed)
-            return voids
-        objects = numbers_objects(sum(self.tallies, Counter()))
-        if not (voids or named or self.declared) and (self.share(0) >= STROKES or objects):
+            return ignored
+        objects = numbers_objects(sum(self.pixel_counts, Counter()))
+        if not (ignored or named or self.declared) and (self.share(0) >= AROUND_STROKES or objects):
             if self.share(0) < 0.9:
                 log.warning(f"{self.covers([0])}, and is read as no label. {_IF_A_CLASS}")
             return doubtful
@@ -180,13 +183,13 @@ class _Survey:
             "every value is a class."
         )
 
-    def _voids(self, values: set[int], ids: set[int]) -> set[int]:
+    def _ignore_values(self, values: set[int], ids: set[int]) -> set[int]:
         """Return the values other than 0 that may well mean no label."""
         top = max(values, default=0)
         lowest = min((label for label in ids if label > 0), default=top)
-        apart = top in TOPS and top - 1 not in values and lowest < top
-        void = apart and (lowest < SMALL_ID or self.share(top) > 0.5)
-        return {value for value in values if value < 0 or (void and value == top)}
+        apart = top in IGNORE_VALUES and top - 1 not in values and lowest < top
+        is_ignored = apart and (lowest < SMALL_ID or self.share(top) > 0.5)
+        return {value for value in values if value < 0 or (is_ignored and value == top)}
 
     def _check_zero_is_named(self, listed: ClassList) -> None:
         """Refuse to give a spare name to 0 if 0 covers as much as it does around strokes.
@@ -194,7 +197,7 @@ class _Survey:
         The spare name could also be a heading, or a class that has no strokes yet.
         """
         first, last = listed.classes[min(listed.classes)].name, listed.classes[listed.length].name
-        if self.share(0) > (STROKES if is_background_name(first) else 0.5):
+        if self.share(0) > (AROUND_STROKES if is_background_name(first) else 0.5):
             raise FlowtexError(
                 f"{self.covers([0])}, as it does around strokes, but {listed.where} has a name "
                 f"for it as well as for the other values. If it is '{first}', give --unlabelled "

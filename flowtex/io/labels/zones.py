@@ -13,7 +13,6 @@ from flowtex.io.labels.drawing import QUPATH_FIELDS, Drawing, read_drawing
 from flowtex.io.labels.features import Attributes, Classification
 from flowtex.io.labels.fit import check_orientation
 from flowtex.io.labels.polygons import PolygonSource, polygon_source
-from flowtex.io.labels.unlabelled import log
 from flowtex.io.legend import name_key
 from flowtex.io.shared import once
 from flowtex.io.sources.location import Location
@@ -45,8 +44,7 @@ def open_zones(
     location = Location.of(given)
     check_orientation(location.name, image, reading)
     drawing = read_drawing(location, image, None, classed=False, apart=True)
-    if drawing.skipped:
-        log.warning(f"{drawing.name}: {drawing.skipped}.")
+    drawing.warn_of_skipped()
     legend = {number: _zone(number, row) for number, row in drawing.rows.items()}
     # A set of zones keeps its id from plane to plane.
     overlaps: OverlapIds = once(image.shared, ("overlaps", location), dict)

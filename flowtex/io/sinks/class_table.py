@@ -1,4 +1,4 @@
-"""A GeoTIFF's class names, where GDAL finds them for QGIS's legend.
+"""Writing a GeoTIFF's class names as a raster attribute table, which QGIS shows as its legend.
 
 GDAL reads a table inside the TIFF only since 3.12, so it is also in an `.aux.xml` beside it.
 """
@@ -21,7 +21,7 @@ PLACEHOLDER = "CLASS_TABLE"
 """A metadata item that keeps room for the table in the header while GDAL copies the file."""
 _FIELDS = {"Value": (0, 5), "Class": (2, 2), "Red": (0, 6), "Green": (0, 7), "Blue": (0, 8)}
 """GDAL's codes for each column's type and usage."""
-_REMADE = {"PAMDataset", "PAMRasterBand", "Metadata", "Histograms", "Description"}
+_ADDED_BY_GIS = {"PAMDataset", "PAMRasterBand", "Metadata", "Histograms", "Description"}
 """Elements of an `.aux.xml` that a GIS adds by itself, on opening the image."""
 
 
@@ -68,7 +68,7 @@ def _beside(path: str | os.PathLike[str]) -> Path:
 
 
 def _seal(dataset: Element) -> str:
-    """Seal the names and colours, which stay the same when a GIS adds its statistics."""
+    """Return a checksum of the names and colours, which a GIS's statistics leave unchanged."""
     cells = [each.text or "" for tag in ("Category", "F") for each in dataset.iter(tag)]
     return seal_of("\0".join(cells).encode())
 
@@ -94,7 +94,7 @@ def check_replaceable(path: str | os.PathLike[str]) -> None:
         return
     except (OSError, ElementTree.ParseError):
         dataset = Element("unreadable")
-    harmless = set(_REMADE)
+    harmless = set(_ADDED_BY_GIS)
     if dataset.findtext(".//MDI[@key='checksum']") == _seal(dataset):
         harmless |= {"CategoryNames", "GDALRasterAttributeTable"}
     parts = [dataset, *dataset, *dataset.iterfind("PAMRasterBand/*")]

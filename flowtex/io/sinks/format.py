@@ -1,4 +1,4 @@
-"""What each output format provides, and what they all say about a result."""
+"""The interface of an output format, and the metadata that all formats write."""
 
 import itertools
 import json
@@ -21,20 +21,23 @@ class Needs:
     disk: int
     """An upper estimate of the bytes beside the output at the worst moment, drafts included."""
     most_disk: int | None = None
-    """The estimate for speckle, where the size follows the content and `disk` assumes none."""
+    """The estimate for a speckled result, in a format whose size depends on the content."""
 
 
 @dataclass(frozen=True)
 class Format:
     refusal: Callable[[ResultInfo], str | None]
-    """It says why the format cannot hold a result, if it cannot."""
+    """A function that says why the format cannot hold a result, or returns None if it can."""
     needs: Callable[[ResultInfo], Needs]
     write: Callable[[Path, ResultInfo, Reader, int], None]
-    """It takes a draft's path and a number of workers, and may leave files beside the draft."""
+    """A function that writes a draft, with a number of workers. It may leave files beside it."""
     tail: Tail | None
-    """The bytes that end a file and carry its checksum. A zarr store has none."""
+    """A function that gives a file's last bytes, which carry its checksum.
+
+    None for a zarr store.
+    """
     noted: bool = False
-    """Whether the file has no place for them, so that they go into a hidden note beside it."""
+    """Whether the checksum goes into a hidden note beside the file, which has no place for it."""
 
 
 def bands(info: ResultInfo) -> int:
@@ -75,7 +78,7 @@ def band_names(info: ResultInfo) -> list[str]:
 
 
 def record(info: ResultInfo) -> dict[str, Any]:
-    """Return what every output says of itself, as JSON data."""
+    """Return the metadata that every output stores, as JSON data."""
     facts = {**info.provenance, "output": info.name}
     if info.legend:
         facts["classes"] = {str(label): info.legend[label].name for label in sorted(info.legend)}

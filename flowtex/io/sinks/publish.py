@@ -25,7 +25,7 @@ _STORE_MARKS = ("zarr.json", ".zgroup", ".zarray")
 
 def check_place(path: str | os.PathLike[str], tail: Tail | None, *, overwrite: bool) -> None:
     """Raise unless an output may be written at `path`. Nothing is made."""
-    with _explained(path):
+    with _reporting_errors(path):
         target = _target(path)
         folder = next(parent for parent in target.parents if parent.exists())
         if not folder.is_dir():
@@ -51,7 +51,7 @@ def publishing(
         yield draft
         if note is None:
             seal(draft, tail)
-        _check_replaceable(path, tail, overwrite)  # writing may have taken hours
+        _check_replaceable(path, tail, overwrite)  # Writing may have taken hours.
         if note is not None:
             text = draft.with_name("note")
             text.write_text(note_for(draft, _target(path), note))
@@ -64,7 +64,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     from filelock import FileLock
 
     target = _target(path)
-    with _explained(path):
+    with _reporting_errors(path):
         target.parent.mkdir(parents=True, exist_ok=True)
         scratch = _new_folder(target.parent)
         try:
@@ -151,13 +151,17 @@ def _move(draft: Path, target: Path) -> None:
             draft.rename(target)
             return
         except OSError as error:
-            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):  # another run came between
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):  # Another run got there first.
                 raise
 
 
 @functools.lru_cache(maxsize=64)
 def _prepare(folder: Path, minute: int) -> None:
-    """Try a folder and sweep it, once a minute, or a batch would list it for every image."""
+    """Check that a folder is writable, and remove its abandoned drafts.
+
+    `minute` is only a key of the cache, so that a batch does this once a minute and not for each
+    image.
+    """
     # Permission bits do not tell of read-only mounts or network shares; trying does.
     _new_folder(folder).rmdir()
     _sweep(folder)
@@ -168,7 +172,7 @@ def _sweep(folder: Path) -> None:
     from filelock import FileLock
 
     for scratch in folder.glob(f"{_PREFIX}*{_SUFFIX}"):
-        with contextlib.suppress(OSError):  # which a lock's Timeout is, too
+        with contextlib.suppress(OSError):  # A lock's Timeout is an OSError too.
             # Until `work` exists, a live writer may not have taken its lock yet.
             if (scratch / "work").exists() or time.time() - scratch.stat().st_mtime > 60:
                 with FileLock(scratch / "lock", timeout=0):
@@ -177,7 +181,7 @@ def _sweep(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def _explained(path: str | os.PathLike[str]) -> Iterator[None]:
+def _reporting_errors(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -1,4 +1,5 @@
-"""A checksum inside each output, by which flowtex knows its own work while it is unchanged.
+"""A seal is a checksum inside an output, which shows that flowtex wrote it and nobody changed
+it.
 
 It travels with the output and needs no list kept elsewhere. A file ends in it, wrapped in whatever
 its format allows there. A zarr store has it among its root attributes. A CSV or GeoPackage has no
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 Tail = Callable[[str], bytes]
-"""It turns the seal's text into a file's last bytes, whose length must not depend on the text."""
+"""A tail turns a seal into a file's last bytes. Their length must be the same for every seal."""
 
 _PREFIX = "flowtex-checksum:"
 BLANK = _PREFIX + "0" * 16
@@ -25,7 +26,7 @@ _FILE_MANAGERS_FILES = (".DS_Store", "Thumbs.db")
 
 
 def seal(path: Path, tail: Tail | None) -> None:
-    """Add the checksum to a finished draft, and flush it so that a power cut cannot hollow it."""
+    """Add the checksum to a finished draft, and flush it to the disk in case of a power cut."""
     if tail:
         with path.open("ab") as file:
             file.write(tail(_of_file(path)))
@@ -42,7 +43,10 @@ def note_beside(path: Path) -> Path:
 
 
 def note_for(draft: Path, target: Path, record: Mapping[str, Any]) -> str:
-    """Return a draft's note. It also covers the file at `target`, should a kill leave that."""
+    """Return the text of a draft's note.
+
+    It also lists the old file at `target`, which remains if the run is killed before the rename.
+    """
     with draft.open("ab") as file:
         os.fsync(file.fileno())
     files = [draft, target] if _is_noted(target) else [draft]

@@ -1,4 +1,4 @@
-"""Setting bytes aside, for formats that want them in another order than they are made in."""
+"""A temporary file for formats that store their parts in another order than they are made in."""
 
 import threading
 from pathlib import Path

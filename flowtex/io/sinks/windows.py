@@ -23,7 +23,7 @@ _IN_FLIGHT = 12_000_000
 """The most bytes of windows that are worked on at once, unless a single one is larger."""
 
 T = TypeVar("T")
-Part = TypeVar("Part")
+Item = TypeVar("Part")
 
 
 def window_side(info: ResultInfo) -> int:
@@ -49,9 +49,9 @@ def walk_memory(info: ResultInfo, depth: int = 1) -> int:
 
 
 def each(
-    work: Callable[[Part], T], parts: Iterable[Part], info: ResultInfo, workers: int
+    work: Callable[[Item], T], parts: Iterable[Item], info: ResultInfo, workers: int
 ) -> Generator[T, None, None]:
-    """Do as `map` does, on threads that are never far ahead of whoever takes the results."""
+    """Do as `map` does on several threads, which run only a few items ahead of the caller."""
     threads = min(workers, _IN_FLIGHT // _window_bytes(info))
     if threads <= 1:
         yield from map(work, parts)

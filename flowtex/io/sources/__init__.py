@@ -24,7 +24,10 @@ WHOLE_IMAGE = ReadOptions()
 
 
 def open_image(image: Any, options: ReadOptions = WHOLE_IMAGE) -> Source:
-    """Open a path, a URL, or a NumPy, Dask or xarray array. Only a doubtful alpha is sampled."""
+    """Open a path, a URL, or a NumPy, Dask or xarray array.
+
+    Only the header is read, unless a few pixels are needed to tell alpha from a fourth band.
+    """
     if len(files := files_in(image)) > 1:
         return open_joined(files, options, open_image)
     source = open_source(image, options)
@@ -40,36 +43,32 @@ def open_source(image: Any, options: ReadOptions = WHOLE_IMAGE) -> RasterSource:
     if isinstance(image, Location):
         name, location = image.name, image
         with location.reading():
-            full = open_file(location, options)
-            if not (options.ids or options.as_shown):
-                full = as_measured(full, options.bands)
+            full = _interpreted(open_file(location, options), options)
     elif hasattr(image, "shape") and hasattr(getattr(image, "dtype", None), "kind"):
         name, location = "the array of labels" if options.ids else "the array", None
-        full = open_array(name, image, options)
+        full = _interpreted(open_array(name, image, options), options)
     else:
         raise FlowtexError(
             "An image is a path, a URL, or a NumPy, Dask or xarray array, "
             f"not a {type(image).__name__}."
         )
     check_type(name, full.dtype)
-    if options.as_shown:
-        full = as_shown(full)
     raster, finest = at_level(name, full, options), (full.height, full.width)
-    lead = image_options(options)
-    picked = {axis.lower(): n for axis, n in lead.plane.items() if axis != "series"}
+    of_image = image_options(options)
+    picked = {axis.lower(): n for axis, n in of_image.plane.items() if axis != "series"}
     plane = tuple((dict(raster.placement.plane) | picked).items())
     raster = replace(raster, placement=replace(raster.placement, plane=plane))
     orientation = _orientation(raster, options)
     if orientation > 1:
         raster, finest = upright(raster), finest[::-1] if orientation > 4 else finest
-    reading = BandConversion.of(name, raster, options)
+    conversion = BandConversion.of(name, raster, options)
     info = ImageInfo(
         name,
         raster.height,
         raster.width,
-        reading.channels,
-        reading.dtype,
-        reading.maskable,
+        conversion.channels,
+        conversion.dtype,
+        conversion.maskable,
         raster.placement,
         raster.chunk_bytes,
         raster.windowed,
@@ -78,13 +77,20 @@ def open_source(image: Any, options: ReadOptions = WHOLE_IMAGE) -> RasterSource:
         files=(location.address, *raster.sidecars) if location and location.path else (),
         orientation=orientation,
         hyperstack=raster.hyperstack,
-        corners=() if (options.orientation or lead.orientation) == "stored" else raster.corners,
+        corners=() if (options.orientation or of_image.orientation) == "stored" else raster.corners,
         chunk=raster.chunk,
         slab=raster.slab,
-        stack=lead.stack,
-        shared=lead.shared,
+        stack=of_image.stack,
+        shared=of_image.shared,
     )
-    return RasterSource(info, reading, location, Recipe(open_source, (image, options)))
+    return RasterSource(info, conversion, location, Recipe(open_source, (image, options)))
+
+
+def _interpreted(raster: Raster, options: ReadOptions) -> Raster:
+    """Settle which of a header's colour tables, alpha marks and scales apply to the pixels."""
+    if options.as_shown:
+        return as_shown(raster)
+    return raster if options.ids else as_measured(raster, options.bands)
 
 
 def _orientation(raster: Raster, options: ReadOptions) -> int:

@@ -1,4 +1,4 @@
-"""One image on the grid of another, whatever its own pixel size, extent and CRS.
+"""Resampling one image to the grid of another, whatever its pixel size, extent and CRS.
 
 GDAL's warper approximates anew for each window, so its results would depend on the tile.
 """
@@ -31,13 +31,16 @@ Places = tuple[np.ndarray, np.ndarray]
 def open_aligned(
     opened: Callable[[ReadOptions], Source], reading: ReadOptions, image: ImageInfo
 ) -> Source:
-    """Return what `opened` gives on the image's grid: averaged where it is finer, then bilinear."""
+    """Open an image with `opened`, and resample it to the grid of `image`.
+
+    A finer image is first averaged down. The rest is bilinear interpolation.
+    """
     if reading.coarser:
         with suppress(FlowtexError):  # It need not have the image's levels.
             if _is_on_grid((source := opened(reading)).info, image):
                 return align_to(source, image)
     source = opened(reading := replace(reading, level=None, pixel_size=None))
-    if (step := min(_steps(own := source.info, image))) > CLOSE:
+    if (step := min(_pixel_ratios(own := source.info, image))) > CLOSE:
         size = step * max(own.placement.pixel_size)
         if own.placement.unit or own.placement.on_a_map:
             source = opened(replace(reading, pixel_size=size))
@@ -58,7 +61,7 @@ def align_to(source: Source, image: ImageInfo, *, ids: bool = False) -> Source:
                 f"{image.width} x {image.height}. They must be the same size, unless both are "
                 "georeferenced or their pixel sizes show that they cover the same area."
             )
-    elif not (_reaches(own, image) or _reaches(image, own)):
+    elif not (_overlaps(own, image) or _overlaps(image, own)):
         raise FlowtexError(
             f"{own.name} lies elsewhere on the map than {image.name}: they do not overlap. "
             "Check that they belong together, and their CRS."
@@ -75,7 +78,7 @@ def align_to(source: Source, image: ImageInfo, *, ids: bool = False) -> Source:
         + READ_AT_ONCE**2 * (80 + 32 * len(own.channels))
         + held * (not own.windowed),
     )
-    return Aligned(source, info, (max(1.0, *_steps(own, image)),) * 2, ids)
+    return Aligned(source, info, (max(1.0, *_pixel_ratios(own, image)),) * 2, ids)
 
 
 def _check_corners(own: ImageInfo, image: ImageInfo) -> None:
@@ -106,14 +109,14 @@ class Aligned(Resampled):
         found = []
         for box in boxes:
             rows, columns = np.linspace(box.top, box.bottom, 9), np.linspace(box.left, box.right, 9)
-            places = _located(rows[:, None], columns, self.info, self.fine.info)
+            places = _to_own_pixels(rows[:, None], columns, self.info, self.fine.info)
             if not all(np.isfinite(each).all() for each in places):
                 return None
             found.append(bounding_box(*places) & self.info.box)
         return [box for box in found if box.area]
 
     def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
-        # Off a map, its rows are needed from the top down.
+        # Unless both are maps, the rows are needed in order, so the source can be streamed.
         return (Source if _on_maps(self.fine.info, self.info) else Resampled).pieces(self, rows)
 
     def _part(self, box: Box, read: Read) -> tuple[np.ndarray, np.ndarray | bool]:
@@ -153,20 +156,22 @@ def _centres(box: Box, own: ImageInfo, image: ImageInfo) -> Places:
     """Return where in `own` the centres of the image's pixels lie."""
     rows, columns = np.ogrid[box.slices]
     if own.placement.crs == image.placement.crs:
-        y, x = _located(rows + 0.5, columns + 0.5, own, image)
+        y, x = _to_own_pixels(rows + 0.5, columns + 0.5, own, image)
     else:
         cells = box.coarsened(LATTICE)
         knots = np.mgrid[cells.top : cells.bottom + 1, cells.left : cells.right + 1] * LATTICE
-        both = np.array(_located(knots[0] + 0.5, knots[1] + 0.5, own, image))
+        both = np.array(_to_own_pixels(knots[0] + 0.5, knots[1] + 0.5, own, image))
         for axis, places, first in (2, columns, cells.left), (1, rows, cells.top):
             knot, share = places.ravel() // LATTICE - first, places % LATTICE / LATTICE
             both = both.take(knot, axis) + np.diff(both, axis=axis).take(knot, axis) * share
         y, x = np.fmax(both, -1, out=both)  # NaN lies outside too.
-    # Snapped, so that grids which share their corners give their pixels unchanged.
+    # The places are rounded, so that grids which share their corners copy their pixels exactly.
     return np.rint(y * 1024) / 1024, np.rint(x * 1024) / 1024
 
 
-def _located(rows: np.ndarray, columns: np.ndarray, own: ImageInfo, image: ImageInfo) -> Places:
+def _to_own_pixels(
+    rows: np.ndarray, columns: np.ndarray, own: ImageInfo, image: ImageInfo
+) -> Places:
     """Convert places of the image to places of `own`. They are NaN where a projection has none."""
     if not _on_maps(own, image):
         down, across = _scale(own, image) or (1, 1)
@@ -196,19 +201,19 @@ def _transformer(source: str, target: str) -> Any:
     return None
 
 
-def _steps(own: ImageInfo, image: ImageInfo) -> tuple[float, float]:
-    """Return the pixels of `own` to one of the image's, down and across, at the image's centre."""
+def _pixel_ratios(own: ImageInfo, image: ImageInfo) -> tuple[float, float]:
+    """Return how many pixels of `own` span one of `image`, down and across, at its centre."""
     if not _on_maps(own, image):
         return _scale(own, image) or (1, 1)
     rows, columns = image.height / 2 + np.array([0, 1, 0]), image.width / 2 + np.array([0, 0, 1])
-    y, x = _located(rows, columns, own, image)
+    y, x = _to_own_pixels(rows, columns, own, image)
     down, across = np.nan_to_num(np.hypot(y[1:] - y[0], x[1:] - x[0]), nan=1).round(6).tolist()
     return down, across
 
 
-def _reaches(own: ImageInfo, image: ImageInfo) -> bool:
+def _overlaps(own: ImageInfo, image: ImageInfo) -> bool:
     shares = np.linspace(0.001, 0.999, 33)
-    places = _located(shares[:, None] * image.height, shares * image.width, own, image)
+    places = _to_own_pixels(shares[:, None] * image.height, shares * image.width, own, image)
     return bool(_lie_in(own, *places).any())
 
 
@@ -225,13 +230,16 @@ def _is_on_grid(own: ImageInfo, image: ImageInfo) -> bool:
     if own.box != image.box or not _on_maps(own, image) or own.placement == image.placement:
         return own.box == image.box
     corners = np.array([[0, 0, 1, 1], [0, 1, 0, 1]]) * np.reshape(image.box.shape, (2, 1))
-    return bool((np.abs(_located(corners[0], corners[1], own, image) - corners) <= 0.51).all())
+    return bool(
+        (np.abs(_to_own_pixels(corners[0], corners[1], own, image) - corners) <= 0.51).all()
+    )
 
 
 def _scale(own: ImageInfo, image: ImageInfo) -> tuple[float, float] | None:
-    """Return the pixels of `own` to one of the image's, if both cover the same area.
+    """Return how many pixels of `own` span one of `image`, or None unless they cover one area.
 
-    They do if they agree to within a pixel, as levels of one image or by their pixel sizes.
+    They do if their extents agree to within a pixel, as levels of one image or by their pixel
+    sizes.
     """
     shapes, places = np.array([own.box.shape, image.box.shape]), (own.placement, image.placement)
     if any(each.base[2] or each.base[5] for each in places):  # A crop.

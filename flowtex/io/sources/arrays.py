@@ -1,4 +1,4 @@
-"""NumPy, Dask and xarray objects, `.npy` files, and the conventions of xarray and CF."""
+"""Reading NumPy, Dask and xarray objects and `.npy` files, by the conventions of xarray and CF."""
 
 import math
 import re
@@ -132,13 +132,14 @@ def _placement(transform: Any, units: Any, coords: Any, attrs: Mapping[str, Any]
     if crs and unit:  # The coordinates may be in kilometres where the CRS counts metres.
         factor = Length(1, unit).to(Placement.on(transform, crs).unit) or 1
         transform = tuple(factor * term for term in transform)
-    if told := reference.get("GeoTransform"):
-        c, a, b, f, d, e = map(float, told.split())
-        if "xc" in coords and "yc" in coords:  # A crop moves these, and leaves the text as it was.
+    if geotransform := reference.get("GeoTransform"):
+        c, a, b, f, d, e = map(float, geotransform.split())
+        # Cropping changes these coordinates, but not the GeoTransform.
+        if "xc" in coords and "yc" in coords:
             c, f = float(coords["xc"][0, 0]) - (a + b) / 2, float(coords["yc"][0, 0]) - (d + e) / 2
         transform = (a, b, c, d, e, f) if b or d or not transform else transform
     # A geostationary grid counts angles, which no transform can bring into its CRS.
-    if not transform or not (crs or told or unit) or str(units).startswith("rad"):
+    if not transform or not (crs or geotransform or unit) or str(units).startswith("rad"):
         return Placement()
     return Placement.on(transform, crs, unit)
 

@@ -1,4 +1,4 @@
-"""Which axes of an array are rows, columns and channels, and which plane of the rest is meant."""
+"""Finding an array's row, column and channel axes, and the plane to read along the others."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -8,7 +8,7 @@ from typing import Any
 
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError, suggest
-from flowtex.io.image import Axis, ReadOptions, Stack
+from flowtex.io.image import Axis, ReadOptions, Stack, plane_example
 from flowtex.io.shared import StackMemo
 
 ROLES = {
@@ -20,20 +20,18 @@ MOST_UNNAMED_CHANNELS = 32
 PAGE = "page"
 """The name of an axis along which a file has planes, without saying what they are."""
 PAGE_OR_CHANNEL = "page or channel"
-"""The name of an axis that its writer marks as channels unless it is told otherwise."""
+"""The name of an axis that is marked as channels only because that is its writer's default."""
 
 
 class StackError(FlowtexError):
-    """An image has planes, and none was picked. Those who can read them all catch this."""
+    """An image is a stack, and no plane was picked. Callers that read every plane catch this."""
 
     stack: Stack = ()
 
     @classmethod
     def along(cls, name: str, stack: Stack, other_way: str = "") -> "StackError":
-        example = ",".join(f"{axis.name}=0" for axis in stack)
-        error = cls(
-            f"{name}: this is {_described(stack)}. Pick a plane with --plane {example}{other_way}."
-        )
+        way_out = f"Pick a plane with {plane_example(stack)}{other_way}."
+        error = cls(f"{name}: this is {_described(stack)}. {way_out}")
         error.stack = stack
         return error
 
@@ -44,13 +42,13 @@ class Axes:
     y: int
     x: int
     channels: tuple[int, ...]
-    """Several such axes are read as one, with the last varying fastest."""
+    """The channel axes. Several are read as one, with the last varying fastest."""
     plane: Mapping[int, int]
     """The position along every other axis."""
     names: tuple[str, ...] = field(default=(), compare=False)
     """The name of each axis, in lower case."""
     shared: StackMemo | None = field(default=None, compare=False)
-    """It is there if all the planes of a stack are being read."""
+    """The stack's memo, if all its planes are being read."""
 
     @property
     def height(self) -> int:
@@ -91,9 +89,10 @@ class Axes:
 
 @dataclass(frozen=True)
 class PairedOptions(ReadOptions):
-    """How to read a file that goes with an image. Its axes are paired with the image's.
+    """These options read a file that goes with an image, such as its labels or its mask.
 
-    A file that lacks one of the image's axes serves every plane along that axis.
+    The file's axes are paired with the image's. If it lacks one of them, it serves every plane
+    along that axis.
     """
 
     image: ReadOptions = field(default_factory=ReadOptions)
@@ -127,7 +126,7 @@ def unpicked(stack: Stack, plane: Mapping[str, int]) -> Stack:
     return tuple(axis for axis in stack if not picked & {axis.name, axis.role})
 
 
-def _followed(
+def _pair_with_image(
     name: str, names: list[str], shape: tuple[int, ...], options: PairedOptions
 ) -> tuple[list[str], dict[str, int]]:
     """Return the final names of a second file's axes, and its position along each."""
@@ -142,7 +141,7 @@ def _followed(
     if not options.ids and len(own) > len(theirs) and "c" not in map(ROLES.get, names):
         trials += [axis.name for axis in reversed(own) if axis.name.startswith(PAGE)]
     for channel in trials:
-        if (pairs := _paired([a for a in own if a.name != channel], theirs)) is not None:
+        if (pairs := _pair_axes([a for a in own if a.name != channel], theirs)) is not None:
             break
     else:
         has, image_has = (_described(axes) for axes in (own, theirs))
@@ -159,7 +158,7 @@ def _followed(
     return ["s" if dim == channel else dim for dim in names], plane
 
 
-def _paired(own: list[Axis], theirs: list[Axis]) -> dict[str, str] | None:
+def _pair_axes(own: list[Axis], theirs: list[Axis]) -> dict[str, str] | None:
     """Pair each of `own` with one of `theirs`: by name if possible, and otherwise by size.
 
     Return None unless there is exactly one way. A size of 0 is not known, and fits any.
@@ -192,7 +191,7 @@ def find_axes(
         raise FlowtexError(f"{name}: an image needs two axes or more, and its shape is {shape}.")
     names, wanted = _names(name, shape, dims, options), options.plane
     if isinstance(options, PairedOptions):
-        names, wanted = _followed(name, names, shape, options)
+        names, wanted = _pair_with_image(name, names, shape, options)
     roles = [ROLES.get(dim) for dim in names]
 
     others = {dim: axis for axis, dim in enumerate(names) if roles[axis] not in ("y", "x")}
@@ -231,17 +230,19 @@ def frame_of(name: str, frames: int, options: ReadOptions) -> int:
 def _names(
     name: str, shape: tuple[int, ...], dims: Sequence[object] | None, options: ReadOptions
 ) -> list[str]:
-    own, follows = [str(dim).lower() for dim in dims or ()], isinstance(options, PairedOptions)
-    if options.bands or not follows:
+    own, is_paired = [str(dim).lower() for dim in dims or ()], isinstance(options, PairedOptions)
+    if options.bands or not is_paired:
         meaning = PAGE if options.ids and not options.bands else "s"
         settled = [meaning if dim == PAGE_OR_CHANNEL else dim for dim in own]
     else:
         settled = own
     unstated = not own or not {PAGE, PAGE_OR_CHANNEL}.isdisjoint(own)
-    lent = follows and unstated and (image_options(options).axes or "").lower().replace("c", "")
-    offers = ["c" not in map(ROLES.get, own) and options.usual_axes, lent, settled]
-    for offer in [options.axes] if options.axes else offers:
-        names = [dim.lower() for dim in offer or ()]
+    image_axes = (
+        is_paired and unstated and (image_options(options).axes or "").lower().replace("c", "")
+    )
+    candidates = ["c" not in map(ROLES.get, own) and options.usual_axes, image_axes, settled]
+    for candidate in [options.axes] if options.axes else candidates:
+        names = [dim.lower() for dim in candidate or ()]
         roles = [ROLES.get(dim) for dim in names]
         if len(names) == len(shape) and roles.count("y") == roles.count("x") == 1:
             break
@@ -251,7 +252,7 @@ def _names(
                 f"{name}: --axes {options.axes} does not fit the shape {shape}. Give one letter "
                 "for each axis, with one y and one x, and c for channels."
             )
-        names = _by_shape(name, shape, leading_pages=options.ids or follows)
+        names = _by_shape(name, shape, leading_pages=options.ids or is_paired)
     several = names.count(PAGE) > 1
     return [f"{PAGE}{n}" if several and dim == PAGE else dim for n, dim in enumerate(names, 1)]
 

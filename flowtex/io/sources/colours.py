@@ -19,14 +19,14 @@ CONVERTED_AT_ONCE = 2**18
 
 @dataclass(frozen=True)
 class BandConversion:
-    """Which bands to fetch, and what to make of them."""
+    """This says which bands to fetch from a raster, and how they become channels and a mask."""
 
     raster: Raster
     stored: tuple[int, ...]
     """The bands to fetch, alpha last."""
     channels: tuple[str, ...]
     chosen: tuple[int, ...] | None = None
-    """Which of the converted colours are the channels; None if the samples are kept as stored."""
+    """The positions of the channels among the converted colours, or None if none are converted."""
     fill: float | None = None
     by_band: bool = False
     """Whether the samples become floats, in which each band has NaN at its own no data."""
@@ -37,7 +37,7 @@ class BandConversion:
             raster = replace(raster, scaling=())
         if options.nodata == "none":
             raster = replace(raster, nodata=())
-        bands, fill = options.bands, None if options.nodata == "none" else options.nodata
+        bands, fill = options.bands, options.fill
         alpha = () if raster.alpha is None else (raster.alpha,)
         colours = tuple(n for n in range(len(raster.bands)) if n not in alpha)
         if options.ids and len(colours) == 1:
@@ -103,7 +103,7 @@ class BandConversion:
             tests.append(np.abs(samples) < LARGEST_VALUE)
         if self._palette is not None and len(self._palette) == 4:
             tests.append((self._palette[3] > 0)[samples[0]])
-        if self.chosen is not None:  # In parts, as conversions pass through wider types.
+        if self.chosen is not None:  # This goes in parts, because the conversions use wider types.
             parts = np.array_split(samples, samples[0].size // CONVERTED_AT_ONCE + 1, axis=1)
             samples = np.concat(
                 [select_bands(self._converted(part), self.chosen) for part in parts], 1
@@ -118,7 +118,7 @@ class BandConversion:
         if self.by_band:
             samples = np.where(reduce(np.logical_and, tests), samples, np.nan).astype(np.float32)
         valid = np.logical_and.reduce([each.all(0) if each.ndim == 3 else each for each in tests])
-        return Patch(samples, None if valid.all() else valid)
+        return Patch.masked(samples, valid)
 
     @cached_property
     def _palette(self) -> np.ndarray | None:
@@ -162,16 +162,17 @@ class BandConversion:
 
 
 def as_measured(raster: Raster, bands: tuple[str, ...]) -> Raster:
-    """Drop the colours that are only for display, and keep a fourth stain as a band.
+    """Return a raster that gives the measured values, and not the colours of their display.
 
-    A class map's palette is for display too, unless `bands` asks for its colours.
+    A display's lookup table is dropped, and a fourth stain that is marked as alpha becomes a band.
+    A class map's palette is dropped too, unless `bands` asks for its colours.
     """
     if (palette := raster.palette) is not None:
         is_map = raster.placement.on_a_map and np.ptp(palette[:, :3], axis=1).any()
         holds_classes = (raster.ours or is_map) and set(RGB).isdisjoint(bands)
         if holds_classes or _is_for_display(raster, palette):
             raster = replace(raster, palette=None)
-    if raster.model == "inverted" and raster.measured:  # How Fiji saves an inverting table.
+    if raster.model == "inverted" and raster.measured:  # Fiji saves an inverting lookup table so.
         levels = tuple(replace(level, model="plain") for level in raster.levels)
         raster = replace(raster, model="plain", levels=levels)
     if (band := raster.alpha) and raster.alpha_kind == "doubtful" and not _is_alpha(raster, band):
@@ -195,11 +196,14 @@ def _is_for_display(raster: Raster, palette: np.ndarray) -> bool:
 
 
 def _is_alpha(raster: Raster, band: int) -> bool:
-    """Opacity is 0 or full over much of an image, and a measurement hardly ever is full."""
+    """Tell whether a band is opacity, which is 0 or full over much of an image.
+
+    A measurement hardly ever saturates that much.
+    """
     whole = Box(0, 0, raster.height, raster.width)
     boxes = [whole] if raster.chunk == whole.shape else sample_boxes(whole, 128, 5)
     lit, varied = np.empty(0), False
-    for box in boxes[len(boxes) // 2 :] + boxes[: len(boxes) // 2]:  # From the middle.
+    for box in boxes[len(boxes) // 2 :] + boxes[: len(boxes) // 2]:  # Start in the middle.
         first, marked = raster.fetch(box, (0, band))
         lit, varied = np.append(lit, marked[marked > 0]), varied or bool(np.ptp(first))
         if lit.size >= 3 * 128**2:

@@ -32,10 +32,10 @@ COLLECTIONS = {
     "instruments:czi_header": rb"ZISRAWFILE",
     "instruments:lif_header": rb"\x70\0\0\0.{4}\x2a",
 }
-"""These formats may hold several arrays, of which a name or a number picks one."""
+"""The same for formats that may hold several arrays, one of which a name or a number picks."""
 NIFTI = rb".{344}n[i+]1\0|.{4}n[i+]2\0"
 MAPS = {"JP2OpenJPEG": rb"....jP  |\xff\x4f\xff\x51", "VRT": rb".*<VRTDataset"}
-IMPOSTORS = {
+NOT_IMAGES = {
     "a web page, as a failed download leaves": rb"(?i)\s*<(!doctype html|html)",
     "a Git LFS pointer; `git lfs pull` fetches the image": rb"version https://git-lfs",
     "a PDF document": rb"%PDF",
@@ -87,7 +87,7 @@ def open_file(location: Location, options: ReadOptions) -> Raster:
     if driver := driver or (gdal.driver_for(location.path) if location.path else None):
         frame_of(location.name, 1, options)
         return gdal.open_gdal(location, options, driver)
-    found = _match(IMPOSTORS, start[:256])
+    found = _match(NOT_IMAGES, start[:256])
     raise FlowtexError(
         f"{location.name}: not an image: it holds {found or 'unknown data'}. flowtex reads TIFF, "
         "PNG, JPEG, zarr, netCDF, HDF5, .npy, slides, and many formats of maps and microscopes."

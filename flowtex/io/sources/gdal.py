@@ -1,4 +1,4 @@
-"""Maps, by rasterio: GeoTIFF, JPEG 2000, VRT, ENVI and the like, with what lies beside them."""
+"""Reading maps and their sidecar files with rasterio: GeoTIFF, JPEG 2000, VRT, ENVI and others."""
 
 import json
 import logging
@@ -27,7 +27,10 @@ from flowtex.io.sources.record import with_record
 from flowtex.io.sources.remote_file import RemoteFile
 
 DRIVERS = "ENVI EHdr HFA NITF PCIDSK ERS AAIGrid RST SAGA RRASTER SRTMHGT DTED ISIS3 PDS PDS4 VICAR"
-"""These are tried on any other file. None fetches anything, or calls time or depth a band."""
+"""The drivers that are tried on an unrecognised file.
+
+None of them opens a URL that the file names, or reports time or depth as bands.
+"""
 SETTINGS = {
     "GDAL_DISABLE_READDIR_ON_OPEN": True,
     "GDAL_NUM_THREADS": 1,  # Tiles are the parallelism.
@@ -102,8 +105,8 @@ def _samples(opener: "DatasetOpener", dataset: Any, **level: int) -> Raster:
     )
 
 
-def with_place(raster: Raster, location: Location, driver: str) -> Raster:
-    """Give what another library decodes the place, bands and record that GDAL finds for it."""
+def with_georeferencing(raster: Raster, location: Location, driver: str) -> Raster:
+    """Add GDAL's georeferencing and band metadata to a raster that another library decodes."""
     with DatasetOpener(location, driver).dataset() as dataset:
         raster = _with_header(raster, dataset, location)
     return replace(raster, sidecars=raster.sidecars + location.sidecars())
@@ -132,13 +135,13 @@ def _with_bands(raster: Raster, dataset: Any) -> Raster:
     roles = [role.name for role in dataset.colorinterp]
     alpha = roles.index("alpha", 1) if "alpha" in roles[1:] else raster.alpha
     given = [
-        role if role in RGB else told or f"band {n + 1}"
-        for n, (role, told) in enumerate(zip(roles, dataset.descriptions, strict=True))
+        role if role in RGB else description or f"band {n + 1}"
+        for n, (role, description) in enumerate(zip(roles, dataset.descriptions, strict=True))
         if n != alpha
     ]
-    telling = any(dataset.descriptions) or set(RGB) <= set(given)
+    has_names = any(dataset.descriptions) or set(RGB) <= set(given)
     own = (alpha is not None and dataset.descriptions[alpha]) or "alpha"
-    names = with_alpha(band_names(len(given), given if telling else ()), alpha, own)
+    names = with_alpha(band_names(len(given), given if has_names else ()), alpha, own)
     kind: Any = raster.alpha_kind if dataset.driver == "PNG" else "doubtful"
     scaling = tuple(zip(dataset.scales, dataset.offsets, strict=True))
     return replace(raster, bands=names, alpha=alpha, alpha_kind=kind, scaling=scaling)
@@ -194,7 +197,7 @@ class DatasetOpener(MultiByteRangeResourceContainer):
     def open(self, path: str, mode: str = "rb", **_: Any) -> Any:
         if not self.isfile(path):
             raise FileNotFoundError(path)
-        return _Served(self.location, self.header, self.thread.errors)
+        return _FileForGdal(self.location, self.header, self.thread.errors)
 
     def isfile(self, path: str) -> bool:
         return os.path.basename(path) == "image"  # noqa: PTH119
@@ -205,8 +208,11 @@ class DatasetOpener(MultiByteRangeResourceContainer):
     isdir = ls = mtime = rm = lambda self, path: False
 
 
-class _Served(RemoteFile):
-    """An exception cannot pass through GDAL, so it is put in `errors` and the read falls short."""
+class _FileForGdal(RemoteFile):
+    """A remote file for GDAL, through which no exception can pass.
+
+    A read that fails appends its error to `errors`, and returns no bytes.
+    """
 
     def __init__(self, location: Location, header: Any, errors: list[Exception]) -> None:
         super().__init__(location, header)

@@ -1,4 +1,4 @@
-"""What the readers do with any header: parse it once, and apply its axes and voxel size."""
+"""What all readers of n-dimensional arrays share: picking a plane, and applying the voxel size."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +13,7 @@ from flowtex.io.units import Length
 
 T = TypeVar("T")
 Spacings = Mapping[str, Length]
-"""The distance from one sample to the next along those of x, y, z and t for which a file has it."""
+"""The distance between samples along each of x, y, z and t for which a file states it."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,9 @@ def parsed_once(location: Location, options: ReadOptions, parse: partial[T]) -> 
 
 
 def is_first_plane(options: ReadOptions) -> bool:
-    """Return whether this is a lone plane or a stack's first, which lists the files of them all."""
+    """Tell whether this is a single image or a stack's first plane.
+
+    Only that plane lists the files of all the others, which keeps a stack's cost linear.
+    """
     image = image_options(options)
     return not any(image.plane[axis.name] for axis in image.stack)

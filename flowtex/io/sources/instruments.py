@@ -1,4 +1,4 @@
-"""CZI, ND2, LIF, MRC and NIfTI. The libraries of the extra `microscopy` parse their headers."""
+"""Reading CZI, ND2, LIF, MRC and NIfTI, with the libraries of the extra `microscopy`."""
 
 import itertools
 import threading
@@ -33,7 +33,7 @@ EXIF_FLIPS = {(False, False): 1, (False, True): 2, (True, True): 3, (True, False
 """The Exif orientation that reverses the rows, the columns, both or neither."""
 
 
-def _steps(sizes: dict[str, Any], unit: str | None, wanted: str = "micrometer") -> Spacings:
+def _spacings(sizes: dict[str, Any], unit: str | None, wanted: str = "micrometer") -> Spacings:
     """Convert the sizes that are given, and round them to what single precision can hold."""
     given = {dim.lower(): Length(abs(float(size)), unit) for dim, size in sizes.items() if size}
     return {dim: Length(float(f"{size.to(wanted):.7g}"), wanted) for dim, size in given.items()}
@@ -91,7 +91,9 @@ def czi_header(location: Location, series: int | None) -> Header:
 
     xml = ElementTree.fromstring(file.raw_metadata or "<none/>")
     distances = xml.iterfind("Metadata/Scaling/Items/Distance")
-    steps = _steps({d.get("Id", ""): float(d.findtext("Value") or 0) for d in distances}, "meter")
+    steps = _spacings(
+        {d.get("Id", ""): float(d.findtext("Value") or 0) for d in distances}, "meter"
+    )
     channels = xml.iterfind("Metadata/Information/Image/Dimensions/Channels/Channel")
     colour = len(bands) == 3 and len(types) == 1
     names = BGR if colour else [each.get("Name") for each in channels]
@@ -100,7 +102,7 @@ def czi_header(location: Location, series: int | None) -> Header:
 
 
 def nd2_header(location: Location) -> Header:
-    """Stage positions are planes along the axis `p`."""
+    """Parse an ND2 file. Its stage positions become planes along the axis `p`."""
     from nd2 import ND2File
 
     with ND2File(location.local("an ND2 file")) as file:
@@ -121,7 +123,7 @@ def nd2_header(location: Location) -> Header:
 
     volume = channels[0].volume
     known = zip("xyz", volume.axesCalibration, volume.axesCalibrated, strict=True)
-    steps = _steps({dim: size for dim, size, calibrated in known if calibrated}, "micrometer")
+    steps = _spacings({dim: size for dim, size, calibrated in known if calibrated}, "micrometer")
     frame = [size if dim in "CYXS" else 1 for dim, size in sizes.items()]
     samples = partial(indexed_raster, location.name, read, dtype, frame if compressed else None)
     names = BGR if "S" in sizes else [each.channel.name for each in channels]
@@ -151,7 +153,7 @@ def lif_header(location: Location, series: int | None) -> Header:
     channels.sort(key=lambda each: int(each.attrib["BytesInc"]))
     names = [(None, *RGB)[int(each.attrib["ChannelTag"])] for each in channels]
     dims = ["c" if dim == "\N{GREEK SMALL LETTER LAMDA}" else dim for dim in sizes]
-    return Header(image.shape, dims, samples, _steps(metres, "meter"), names)
+    return Header(image.shape, dims, samples, _spacings(metres, "meter"), names)
 
 
 def mrc_header(location: Location) -> Header:
@@ -171,7 +173,7 @@ def mrc_header(location: Location) -> Header:
         dtype = np.dtype("uint8")  # IMOD's bytes have no sign unless it flags them.
     order = [header.mapc, header.mapr, header.maps][: 3 if header.ispg else 2]
     sizes = {dim: voxel[n - 1] for dim, n in zip("xyz", order, strict=False)}
-    steps = _steps(sizes, "angstrom", "nanometer")
+    steps = _spacings(sizes, "angstrom", "nanometer")
     samples = partial(mapped_raster, location.name, path, 1024 + int(header.nsymbt), dtype)
     return Header(shape, "tzyx"[-len(shape) :], samples, steps)
 
@@ -215,4 +217,4 @@ def nifti_header(location: Location, upright: bool) -> Header:
 
     sizes = dict(zip(names, image.header.get_zooms(), strict=False))
     unit = unit_named(unit) or "millimeter"
-    return Header(shape, dims, samples, _steps(sizes, unit, unit))
+    return Header(shape, dims, samples, _spacings(sizes, unit, unit))

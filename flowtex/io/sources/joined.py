@@ -1,4 +1,4 @@
-"""`B2.tif+B3.tif+dem.tif`: several files as the bands of one image, on the first one's grid."""
+"""Reading several files, such as `B2.tif+B3.tif`, as the bands of one image on the first's grid."""
 
 import os
 import re
@@ -113,9 +113,10 @@ def open_joined(
 def _stacked(
     bands: list[tuple[int, int]], dtype: np.dtype, fill: Any, by_band: bool, *patches: Patch
 ) -> Patch:
-    """Stack the bands, each given by its file and its place there. No data in any file counts.
+    """Stack the bands, each of which is given as the numbers of a patch and of a band in it.
 
-    `fill` is no data where all the bands of the first one's type have it, which leaves out a DEM.
+    A pixel is no data if it is so in any patch, or if it equals `fill` in all the bands that have
+    the first band's type. That leaves out a band of another type, such as a DEM.
     """
     planes = [patches[part].pixels[band] for part, band in bands]
     tests = [patch.valid for patch in patches if patch.valid is not None]
@@ -125,8 +126,7 @@ def _stacked(
     if by_band:
         values = [patch.with_nan() for patch in patches]
         planes = [values[part][band] for part, band in bands]
-    valid = np.logical_and.reduce(tests)
-    return Patch(np.stack(planes, dtype=dtype), None if valid.all() else valid)
+    return Patch.masked(np.stack(planes, dtype=dtype), np.logical_and.reduce(tests))
 
 
 def _names(parts: Sequence[Source], files: Sequence[str]) -> tuple[tuple[str, ...], frozenset[str]]:
@@ -167,5 +167,5 @@ def _titles(files: Sequence[str]) -> list[str]:
         next((each[n] for each in choices if each[n] and each.count(each[n]) == 1), [])
         for n in range(len(files))
     ]
-    # To --bands, a small number is a position.
+    # --bands would take a small number for a position.
     return [re.sub(r"^\d{1,2}$", r"file \g<0>", "_".join(title)) for title in titles]

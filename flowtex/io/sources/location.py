@@ -1,4 +1,4 @@
-"""Bytes at a path or URL, and what goes wrong in getting them."""
+"""Reading bytes from a path or a URL, and reporting the errors of that."""
 
 import os
 import re
@@ -24,9 +24,9 @@ class Location:
     name: str
     """The name as the user gave it, less a URL's password and query, which may be secret."""
     address: str = field(repr=False)
-    """A URL or an absolute path, which means the same on a worker."""
+    """A URL or an absolute path, so that a worker finds the same file."""
     member: str = ""
-    """What the name goes on to pick inside a file, as in `scene.nc/ndvi` or `farm.gpkg/fields`."""
+    """The part of the name that picks something inside the file, as in `scene.nc/ndvi`."""
 
     @classmethod
     def of(cls, path: str | os.PathLike[str]) -> Self:
@@ -46,7 +46,7 @@ class Location:
         return PurePath(self.path or self.name.partition("::")[0]).suffix.lower()
 
     def local(self, kind: str) -> Path:
-        """Return the path, for a `kind` of file that cannot be read from a URL."""
+        """Return the local path, or raise an error that this `kind` of file must be downloaded."""
         if not self.path:
             raise FlowtexError(f"{self.name}: {kind} must be local. Download it.")
         return self.path
@@ -164,18 +164,24 @@ class Location:
 
     @property
     def _key(self) -> str:
-        """The address within `_files`. Of `zip://a.tif::s3://bucket/a.zip`, that is the start."""
+        """The path within the file system `_files`.
+
+        Of `zip://a.tif::s3://b/a.zip`, it is the start.
+        """
         return self.address if self.on_the_web else self.address.partition("::")[0]
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """Report any failure as this file's: decoders raise all kinds of error on bad bytes."""
+        """Turn any error within into a message about this file.
+
+        Decoders raise all kinds of exception on damaged bytes.
+        """
         try:
             yield
         except FlowtexError:
             raise
         except FileNotFoundError as error:
-            raise FlowtexError(f"{self.name}: no such file.{self._nearest()}") from error
+            raise FlowtexError(f"{self.name}: no such file.{self._similar_name()}") from error
         except ModuleNotFoundError as error:
             raise FlowtexError(
                 f"{self.name}: cannot be read ({error}). In flowtex's folder, run: "
@@ -184,13 +190,13 @@ class Location:
         except MemoryError as error:
             raise FlowtexError(f"{self.name}: there is not enough memory to decode it.") from error
         except Exception as error:
-            told = error.__cause__ or error if "previous exception" in str(error) else error
-            cause = getattr(told, "strerror", None) or str(told) or type(told).__name__
+            original = error.__cause__ or error if "previous exception" in str(error) else error
+            cause = getattr(original, "strerror", None) or str(original) or type(original).__name__
             if not self.path or isinstance(error, PermissionError):
                 raise FlowtexError(f"{self.name}: cannot be read ({cause}).") from error
             raise damaged(self.name, cause) from error
 
-    def _nearest(self) -> str:
+    def _similar_name(self) -> str:
         beside = self.path.parent.glob("*") if self.path else ()
         hint = suggest(PurePath(self.name).name, (file.name for file in beside))
         return f" {hint}" if hint.startswith("Did") else ""

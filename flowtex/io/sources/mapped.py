@@ -1,4 +1,4 @@
-"""Windows of an array: one that lies uncompressed in a local file, or one that a library reads."""
+"""Reading windows of an array, by memory-mapping a local file or by indexing through a library."""
 
 import math
 from collections.abc import Callable, Hashable, Sequence
@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from flowtex.contract.window import Box
+from flowtex.io.image import row_bands
 from flowtex.io.memory import decoded, keep_decoded
 from flowtex.io.sources.axes import Axes
 from flowtex.io.sources.location import damaged
@@ -31,8 +32,7 @@ def mapped_raster(
         window = np.empty((len(bands), *box.shape), dtype.newbyteorder("="))
         with path.open("rb") as file:
             # Mapped pages count as the process's memory until unmapped, so each map is brief.
-            for top in range(box.top, box.bottom, rows):
-                part = Box(top, box.left, min(top + rows, box.bottom), box.right)
+            for part in row_bands(box, rows):
                 array = np.memmap(file, dtype, "r", offset, axes.shape, order)
                 window[:, *part.within(box)] = select_bands(
                     axes.arranged(array[axes.index(part)]), bands

@@ -1,4 +1,4 @@
-"""What microscopes and slide scanners write into a TIFF: pixel size, channels, other files."""
+"""Reading the metadata that microscopes and slide scanners write into a TIFF."""
 
 import re
 from functools import lru_cache
@@ -25,7 +25,10 @@ def companion_of(location: Location, tiff: TiffFile) -> Path | None:
 
 
 def own_ome(location: Location, tiff: TiffFile, companion: Path | None) -> str | None:
-    """Describe only those images of a set that have planes in this file, within its own folder."""
+    """Return the OME-XML of a set of files, cut down to the images that have planes in this one.
+
+    The names of the other files lose their folders. Return None if the XML names no files.
+    """
     text = companion.read_text(encoding="utf-8") if companion else tiff.ome_metadata or ""
     if "FileName" not in text:
         return None
@@ -67,11 +70,11 @@ def channel_names(tiff: TiffFile, series: int) -> list[Any]:
 def _ome_pixels(tiff: TiffFile, series: int) -> ElementTree.Element | None:
     if tiff.series[series].kind not in ("ome", "mmstack") or not tiff.ome_metadata:
         return None
-    images = parsed(tiff.ome_metadata).findall("{*}Image/{*}Pixels[{*}TiffData]")
+    images = parse_xml(tiff.ome_metadata).findall("{*}Image/{*}Pixels[{*}TiffData]")
     return images[series] if images else None
 
 
-parsed = lru_cache(maxsize=4)(ElementTree.fromstring)
+parse_xml = lru_cache(maxsize=4)(ElementTree.fromstring)
 
 
 def _summary(tiff: TiffFile) -> dict[str, Any]:
@@ -80,7 +83,7 @@ def _summary(tiff: TiffFile) -> dict[str, Any]:
     return (tiff.micromanager_metadata or {}).get("Summary", {}) | notes
 
 
-def steps(tiff: TiffFile, series: int) -> Spacings:
+def spacings(tiff: TiffFile, series: int) -> Spacings:
     """Return the distances between pixels, slices and frames that the file gives."""
     imagej = tiff.imagej_metadata or {}
     if (pixels := _ome_pixels(tiff, series)) is not None:
@@ -119,12 +122,12 @@ def _pixel_sizes(tiff: TiffFile, series: int) -> list[tuple[Any, str]]:
     if unit_named(imagej.get("unit")) and across > 0 and down > 0:
         return [(1 / across, imagej["unit"]), (1 / down, imagej.get("yunit", imagej["unit"]))]
     scan, zeiss = (tiff.fei_metadata or {}).get("Scan", {}), tiff.sem_metadata or {}
-    if told := [scan[key] for key in ("PixelWidth", "PixelHeight") if scan.get(key)]:
-        return [(metres * 1e9, "nm") for metres in told]
+    if stated := [scan[key] for key in ("PixelWidth", "PixelHeight") if scan.get(key)]:
+        return [(metres * 1e9, "nm") for metres in stated]
     # Zeiss's other pixel size is that of an image 1,024 wide, whatever was stored.
     for key, times in ("ap_image_pixel_size", 1), ("ap_pixel_size", 1024 / page.imagewidth):
-        if len(told := zeiss.get(key, ())) == 3:
-            return [(told[1] * times, told[2])]
+        if len(stated := zeiss.get(key, ())) == 3:
+            return [(stated[1] * times, stated[2])]
     length = {2: 25_400, 3: 10_000, 4: 1000, 5: 1}.get(page.resolutionunit, 0)
     if "XResolution" in page.tags and min(across, down) * COARSEST_MICROGRAPH >= length > 0:
         return [(length / across, "um"), (length / down, "um")]

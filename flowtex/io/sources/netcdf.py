@@ -1,4 +1,4 @@
-"""netCDF and HDF5. A file is opened for each read, so that it is never held against its writer."""
+"""Reading netCDF and HDF5. A file is opened for each read, so that it is never left locked."""
 
 import json
 from dataclasses import replace
@@ -19,7 +19,7 @@ from flowtex.io.sources.raster import Raster
 from flowtex.io.units import Length
 
 DEFAULT_FILL = 9.969209968386869e36
-"""What netCDF puts in the floats that were never written, whether or not it says so."""
+"""The value that netCDF gives to floats that were never written, even if it declares no fill."""
 
 
 def netcdf_header(location: Location, series: int | None) -> Header:
@@ -92,7 +92,7 @@ def _coordinate(dataset: h5py.Dataset) -> xr.Variable:
 
 
 def _attributes(dataset: h5py.Dataset) -> dict[str, Any]:
-    """netCDF stores each number as an array of one, and each text as bytes."""
+    """Return attributes as plain values. netCDF stores numbers as arrays, and text as bytes."""
     stored = ((key, np.asarray(value)) for key, value in dataset.attrs.items())
     plain = {key: value.item() if value.size == 1 else value for key, value in stored}
     return {k: v.decode(errors="replace") if isinstance(v, bytes) else v for k, v in plain.items()}

@@ -1,4 +1,4 @@
-"""OME-Zarr 0.4 and 0.5: levels, axes, pixel size and channel names."""
+"""Reading OME-Zarr 0.4 and 0.5, with their levels, axes, pixel size and channel names."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -18,7 +18,7 @@ from flowtex.io.units import Length, unit_named
 
 
 def ome_attributes(group: zarr.Group) -> Mapping[str, Any]:
-    """Version 0.5 keeps under `ome` what 0.4 keeps at the top."""
+    """Return a group's OME attributes, which 0.5 keeps under `ome` and 0.4 at the top."""
     attrs: dict[str, Any] = dict(group.attrs)
     return attrs.get("ome", attrs)
 

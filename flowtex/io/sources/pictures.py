@@ -1,4 +1,4 @@
-"""PNG, JPEG, BMP, GIF, PPM and WebP, which can only be decoded whole."""
+"""Reading PNG, JPEG, BMP, GIF, PPM and WebP, which can only be decoded whole."""
 
 import contextlib
 import importlib
@@ -29,7 +29,10 @@ from flowtex.io.sources.raster import (
 from flowtex.io.sources.record import with_record
 
 MOST_PIXELS_A_BYTE = {"Png": 8 * 1032, "Jpeg": 1024, "Gif": 4096, "Ppm": 8, "Raw": 8}
-"""No valid file is denser. Deflate reaches 1032 to 1, and JPEG spends a bit on each 8 x 8 block."""
+"""The best possible compression of each format. A header that claims more is damaged.
+
+Deflate reaches 1032 to 1, and JPEG spends at least a bit on each 8 x 8 block.
+"""
 TYPES = {"I": "uint16", "I;16": "uint16", "F": "float32"}
 CODEC_BYTES = 16_000_000
 
@@ -60,9 +63,9 @@ def open_picture(location: Location, options: ReadOptions, kind: str) -> Raster:
         raster = _by_pillow(location, picture, kind, frame, frames > 1 and bool(shared_by(options)))
 
     if location.sidecars():
-        from flowtex.io.sources.gdal import with_place
+        from flowtex.io.sources.gdal import with_georeferencing
 
-        raster = with_place(raster, location, kind.upper().replace("PPM", "PNM"))
+        raster = with_georeferencing(raster, location, kind.upper().replace("PPM", "PNM"))
     raster = with_record(raster, json.loads(picture.info.get("flowtex", "{}")))
     return replace(raster, orientation=_orientation(picture))
 
@@ -91,9 +94,9 @@ def _by_libpng(location: Location, picture: Any) -> Raster:
     return _raster(location, picture, fetch, count, dtype, depth, pixel_bytes)
 
 
-def _by_pillow(location: Location, picture: Any, kind: str, frame: int, among_all: bool) -> Raster:
+def _by_pillow(location: Location, picture: Any, kind: str, frame: int, all_frames: bool) -> Raster:
     # An animation's later frames are composed of several palettes, and its first must match them.
-    count = 4 if (frame or among_all) and picture.mode == "P" else len(picture.getbands())
+    count = 4 if (frame or all_frames) and picture.mode == "P" else len(picture.getbands())
     dtype = np.dtype(TYPES.get(picture.mode, "uint8"))
 
     def fetch(box: Box, bands: Sequence[int]) -> np.ndarray:
@@ -108,7 +111,8 @@ def _by_pillow(location: Location, picture: Any, kind: str, frame: int, among_al
                 samples[part.slices] = np.atleast_3d(np.asarray(band))
         return select_bands(samples.transpose(2, 0, 1)[:, *box.slices], bands)
 
-    pixel_bytes = count * dtype.itemsize + (1 if picture.mode in "1LP" else 4)  # Ours and Pillow's.
+    # Pillow holds a copy too.
+    pixel_bytes = count * dtype.itemsize + (1 if picture.mode in "1LP" else 4)
     pixel_bytes += 2 * count * ("progressive" in picture.info)  # JPEG's coefficients.
     pixel_bytes += 12 * (kind == "WebP" or frame > 0)  # An animation decoder's canvases.
     depth = 1 if picture.mode == "1" else 8 * dtype.itemsize

@@ -1,4 +1,4 @@
-"""What each format's reader returns: samples as the file stores them, and how to read them."""
+"""A `Raster` is what each format's reader returns: a header, and a function that reads samples."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -24,7 +24,7 @@ GREY = ("grey",)
 RGB = ("red", "green", "blue")
 
 Fetch = Callable[[Box, Sequence[int]], np.ndarray]
-"""It returns some bands of a window, as `(band, y, x)`."""
+"""A function that returns the given bands of a window, as `(band, y, x)`."""
 
 
 @dataclass(frozen=True)
@@ -36,23 +36,23 @@ class Raster:
     dtype: np.dtype
     fetch: Fetch
     chunk: tuple[int, int] = (1, 1)
-    """The rows and columns that can only be decoded together."""
+    """The height and width of the file's chunks, each of which is decoded whole."""
     chunk_bytes: int = 0
     windowed: bool = True
     batch: int = 0
-    """How many bytes are worth one call to `fetch`, where a call costs more than a copy."""
+    """How many bytes to gather into one call of `fetch`, if calls are costly."""
     slab: tuple[int, ...] = ()
     """Where its chunks start along the other axes, if they also hold other planes of its stack."""
     levels: tuple["Raster", ...] = ()
-    """The coarser levels of a pyramid, if one is asked for. Only their samples count."""
+    """The coarser levels of a pyramid, if one is asked for. Their metadata is not used."""
     step: tuple[float, float] | None = None
-    """A level's pixel in those of the finest, down and across, if their sizes do not tell."""
+    """How much coarser this level is, down and across, if that does not follow from its size."""
 
     model: Literal["plain", "inverted", "cmyk", "ycbcr"] = "plain"
     bits: int | None = None
     """The bits of a sample, where they are fewer than its type holds."""
     palette: np.ndarray | None = None
-    """It has a row of red, green, blue and perhaps alpha for each index."""
+    """One row of red, green, blue and perhaps alpha for each index."""
     measured: bool = False
     """Whether the file comes from an instrument or from Fiji, where colours are for display."""
     scaling: tuple[tuple[float, float], ...] = ()
@@ -64,9 +64,9 @@ class Raster:
     alpha_kind: Literal["straight", "premultiplied", "doubtful"] = "straight"
     """A TIFF's alpha is doubtful, since GDAL and tifffile mark any fourth band as alpha."""
     nodata: tuple[float, ...] = ()
-    """There is one value for all bands, or a colour with one for each."""
+    """The no-data value of all bands, or one value for each band that together make a colour."""
     mask: Callable[[Box], np.ndarray] | None = None
-    """It returns a window that is false at no data."""
+    """A function that returns a window's mask, which is false at no data."""
 
     placement: Placement = field(default_factory=Placement)
     legend: Legend = field(default_factory=dict)
@@ -135,7 +135,7 @@ def select_bands(samples: np.ndarray, bands: Sequence[int]) -> np.ndarray:
 
 
 def check_size(name: str, height: int, width: int, bands: int, chunk: Sequence[int] = ()) -> None:
-    """Refuse a header past the limits, before anything is allocated on its word."""
+    """Refuse a header that claims a size beyond the limits, before any memory is allocated."""
     claim = f"{name}: the header claims {width:,} x {height:,} pixels"
     if min(height, width, bands) < 1:
         raise FlowtexError(f"{name}: the image is empty ({width} x {height}, {bands} bands).")

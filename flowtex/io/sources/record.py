@@ -1,4 +1,4 @@
-"""What flowtex's own outputs say of themselves, so that they read back with classes and place."""
+"""Reading the record that flowtex stores in its outputs, with their classes and placement."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -40,7 +40,10 @@ def recorded_classes(record: Mapping[str, Any], known: Legend) -> Legend:
 
 
 def _current(recorded: Placement, own: Placement, whole: bool) -> Placement:
-    """Other programs copy the record as they crop, warp or calibrate, so the file outranks it."""
+    """Return the recorded placement, or the file's own if another program has changed that.
+
+    Programs copy the record unchanged when they crop, warp or calibrate a file.
+    """
     if own == Placement():
         return recorded
     if not whole:

@@ -1,4 +1,4 @@
-"""Windows of a TIFF's samples, from just the tiles or strips they touch."""
+"""Reading a window of a TIFF from only the tiles or strips that it touches."""
 
 import itertools
 import math

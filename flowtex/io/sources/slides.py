@@ -1,4 +1,4 @@
-"""Whole slides that are more than a tiled TIFF, by OpenSlide: NDPI, Philips, MRXS and others."""
+"""Reading whole slides with OpenSlide, for formats such as NDPI, Philips and MRXS."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -34,11 +34,11 @@ def open_slide(location: Location, options: ReadOptions) -> Raster:
             "bfconvert makes an OME-TIFF of it."
         ) from error
     slide.set_cache(_tiles)
-    told = slide.properties
+    properties = slide.properties
     # QuPath shows, and counts pixels in, only the part of the glass that was scanned.
-    left, top = (int(told.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
-    width = int(told.get("openslide.bounds-width", slide.dimensions[0]))
-    height = int(told.get("openslide.bounds-height", slide.dimensions[1]))
+    left, top = (int(properties.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
+    width = int(properties.get("openslide.bounds-width", slide.dimensions[0]))
+    height = int(properties.get("openslide.bounds-height", slide.dimensions[1]))
 
     def level(number: int, step: float) -> Raster:
         def block(box: Box) -> tuple[Box, Patch]:
@@ -57,7 +57,9 @@ def open_slide(location: Location, options: ReadOptions) -> Raster:
         return replace(raster, step=(step, step))
 
     full, *levels = (level(*each) for each in enumerate(slide.level_downsamples))
-    sizes = (Length(float(told.get(f"openslide.mpp-{axis}", 0)), "micrometer") for axis in "xy")
+    sizes = (
+        Length(float(properties.get(f"openslide.mpp-{axis}", 0)), "micrometer") for axis in "xy"
+    )
     return replace(
         full,
         bands=(*RGB, "alpha"),
@@ -65,5 +67,5 @@ def open_slide(location: Location, options: ReadOptions) -> Raster:
         lossy=True,
         levels=tuple(levels),
         placement=Placement.of_pixels(*sizes),
-        sidecars=(str(path.with_suffix("")),) if told["openslide.vendor"] == "mirax" else (),
+        sidecars=(str(path.with_suffix("")),) if properties["openslide.vendor"] == "mirax" else (),
     )

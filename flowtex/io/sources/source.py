@@ -1,4 +1,4 @@
-"""The one `Source`, over any format's `Raster`."""
+"""The `Source` that reads any format's `Raster`, and caches its decoded chunks."""
 
 import hashlib
 import uuid
@@ -23,7 +23,10 @@ SMALLEST_BLOCK = 32
 
 @dataclass(frozen=True)
 class Recipe:
-    """How to open something again in another process, which then does so only once."""
+    """A recipe is what a source is pickled as.
+
+    Each process follows it once, to reopen the source.
+    """
 
     function: Callable[..., Any]
     arguments: tuple[Any, ...] = field(compare=False)
@@ -38,9 +41,9 @@ def reopen(recipe: Recipe) -> Any:
 @dataclass(frozen=True, eq=False)
 class RasterSource(Source):
     info: ImageInfo
-    reading: BandConversion
+    conversion: BandConversion
     location: Location | None
-    """It is None for an array from Python."""
+    """The file, or None for an array in memory."""
     recipe: Recipe
 
     @property
@@ -49,7 +52,7 @@ class RasterSource(Source):
 
     @property
     def raster(self) -> Raster:
-        return self.reading.raster
+        return self.conversion.raster
 
     def fingerprint(self) -> str:
         if self.location is None:
@@ -72,10 +75,10 @@ class RasterSource(Source):
 
     def read(self, box: Box) -> Patch:
         if self.location is None or self.raster.chunk == (1, 1) or self.raster.slab:
-            return self.reading.patch(*self._fetch(box))
+            return self.conversion.patch(*self._fetch(box))
         rows, columns = (side * cells(SMALLEST_BLOCK, side) for side in self.raster.chunk)
         blocks = [block & self.info.box for block in chunks_under(box, rows, columns)]
-        return self.reading.patch(*Patch.joined(box, self._blocks(blocks)))
+        return self.conversion.patch(*Patch.joined(box, self._blocks(blocks)))
 
     def _blocks(self, blocks: list[Box]) -> Iterator[tuple[Box, Patch]]:
         """Yield each block. Those that are not cached are fetched together, to save calls."""
@@ -85,7 +88,7 @@ class RasterSource(Source):
                 yield block, stored
             else:
                 missing.append(block)
-        most = self.raster.batch // (len(self.reading.stored) * self.raster.dtype.itemsize)
+        most = self.raster.batch // (len(self.conversion.stored) * self.raster.dtype.itemsize)
         while missing:
             held, count = missing[0], 1
             while count < len(missing) and (held | missing[count]).area <= most:
@@ -106,13 +109,13 @@ class RasterSource(Source):
                 more = Box(done, 0, cells(box.bottom, unit) * unit, whole.right) & whole
                 held = [*held[-1:], (more, self._fetch(more))]
             stored = held[-1][1] if held[-1][0] == box and not kept else Patch.joined(box, held)
-            yield box, self.reading.patch(*stored)
+            yield box, self.conversion.patch(*stored)
 
     def _fetch(self, box: Box) -> Patch:
         """Return the samples as they are stored, and the mask band."""
         fetch, mask = self.raster.fetch, self.raster.mask
         with self._guard():
-            return Patch(fetch(box, self.reading.stored), mask(box) if mask else None)
+            return Patch(fetch(box, self.conversion.stored), mask(box) if mask else None)
 
     def _guard(self) -> AbstractContextManager[None]:
         return self.location.reading() if self.location else nullcontext()

@@ -1,4 +1,4 @@
-"""TIFF and its kin: which library reads a file, and which of its images is meant."""
+"""Opening a TIFF: choosing among tifffile, GDAL and OpenSlide, and among the file's images."""
 
 import json
 import logging
@@ -54,13 +54,13 @@ def open_tiff(location: Location, options: ReadOptions) -> Raster:
     with tiff.filehandle.lock, closing(tiff):  # The planes of a stack share it.
         tiff.filehandle.open()
         main = _main_series(location.name, tiff, options)
-        series, steps = tiff.series[main], microscopy.steps(tiff, main)
+        series, spacings = tiff.series[main], microscopy.spacings(tiff, main)
         raster, page = (
-            _samples(location, tiff, main, without_series(options), steps),
+            _samples(location, tiff, main, without_series(options), spacings),
             series.keyframe,
         )
         if raster.placement == Placement():
-            placement = replace(placement_of(steps), plane=raster.placement.plane)
+            placement = replace(placement_of(spacings), plane=raster.placement.plane)
             raster = replace(raster, placement=placement)
         if (imagej := tiff.imagej_metadata or {}).get("cf") == 0:  # A straight line calibrates it.
             line = imagej.get("c1", 1), imagej.get("c0", 0)
@@ -98,7 +98,7 @@ def _parsed(location: Location) -> tuple[TiffFile | None, list[str]]:
 
 
 def _samples(
-    location: Location, tiff: TiffFile, main: int, options: ReadOptions, steps: Spacings
+    location: Location, tiff: TiffFile, main: int, options: ReadOptions, spacings: Spacings
 ) -> Raster:
     """Use GDAL for a map or for what needs libtiff, unless there are axes that it does not know."""
     series, page = tiff.series[main], tiff.series[main].keyframe
@@ -106,27 +106,30 @@ def _samples(
     mapped = not page.is_svs and (GDAL_TAGS & set(page.tags.keys()) or location.sidecars())
     masked = any(each.keyframe.is_mask for each in tiff.series[1:])
     one_page = page is tiff.pages.first and series.shape == page.shape and page.imagedepth == 1
-    axes = _axes(location, series, options, steps)
+    axes = _axes(location, series, options, spacings)
     by_gdal = one_page and (mapped or masked or _needs_libtiff(page))
-    if by_gdal and axes == _axes(location, series, ReadOptions(), steps):
+    if by_gdal and axes == _axes(location, series, ReadOptions(), spacings):
         return _by_gdal(location, levels, options)
     full, *coarser = (_by_tifffile(location, level, options) for level in levels)
     if mapped:
-        from flowtex.io.sources.gdal import with_place
+        from flowtex.io.sources.gdal import with_georeferencing
 
-        full = with_place(full, location, "GTiff")
+        full = with_georeferencing(full, location, "GTiff")
     return replace(full, levels=tuple(coarser), hyperstack=axes.hyperstack)
 
 
 def _needs_libtiff(page: TiffPage) -> bool:
-    """LERC keeps a mask of its own, and tifffile takes any JPEG of three samples for YCbCr."""
+    """Tell whether tifffile would misread a page.
+
+    It ignores the mask of LERC, and takes any JPEG of three samples for YCbCr.
+    """
     unusual = page.photometric == PHOTOMETRIC.MINISBLACK or page.planarconfig == 2
     jpeg = page.compression == COMPRESSION.JPEG and page.bitspersample == 8
     return page.compression == COMPRESSION.LERC or (jpeg and unusual and page.samplesperpixel > 1)
 
 
 def _by_gdal(location: Location, levels: list[TiffPageSeries], options: ReadOptions) -> Raster:
-    """GDAL says what the file means. tifffile decodes the common blocks, and opens no dataset."""
+    """Take the metadata from GDAL, but decode the common codecs with tifffile, which is quicker."""
     from flowtex.io.sources.gdal import open_gdal
 
     raster, page = open_gdal(location, options, "GTiff"), levels[0].keyframe
@@ -154,7 +157,7 @@ def _by_tifffile(location: Location, series: TiffPageSeries, options: ReadOption
 
 
 def _axes(
-    location: Location, series: TiffPageSeries, options: ReadOptions, steps: Spacings
+    location: Location, series: TiffPageSeries, options: ReadOptions, spacings: Spacings
 ) -> Axes:
     """Find the axes, some of which the writer may have called channels without being told to.
 
@@ -166,7 +169,7 @@ def _axes(
     elif series.kind == "imagej" and options.ids:
         names["C"] = PAGE_OR_CHANNEL
     dims = [names.get(axis, axis) for axis in series.axes]
-    return find_axes(location.name, series.shape, dims, options, partial(with_spacing, steps))
+    return find_axes(location.name, series.shape, dims, options, partial(with_spacing, spacings))
 
 
 def _main_series(name: str, tiff: TiffFile, options: ReadOptions) -> int:
@@ -193,5 +196,7 @@ def _record(tiff: TiffFile) -> dict[str, Any] | None:
     if tiff.pages.first.software != "flowtex":
         return None
     if tiff.ome_metadata:
-        return json.loads(microscopy.parsed(tiff.ome_metadata).findtext("*/{*}Description", "{}"))
+        return json.loads(
+            microscopy.parse_xml(tiff.ome_metadata).findtext("*/{*}Description", "{}")
+        )
     return json.loads((tiff.imagej_metadata or {}).get("Info", "{}"))

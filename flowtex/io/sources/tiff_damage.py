@@ -1,4 +1,4 @@
-"""What tifffile would let pass: parts lost to truncation, and claims that it would allocate for."""
+"""Checks for damage that tifffile does not report: truncation, and impossible sizes."""
 
 import math
 import re
@@ -36,7 +36,7 @@ def _planes_claimed(ome: str) -> int:
 
 
 def _check_ends(name: str, tiff: TiffFile) -> None:
-    """tifffile skips whatever lies past the end, be it a mask, a plane or the georeferencing."""
+    """Refuse a file whose tags or pages lie past its end. tifffile would silently skip them."""
     first, layout, file = tiff.pages.first, tiff.tiff, tiff.filehandle
 
     def number(offset: int, form: str) -> int:

@@ -37,7 +37,7 @@ def with_tags(location: Location, raster: Raster, page: TiffPage) -> Raster:
 
 
 def _model(location: Location, page: TiffPage) -> Any:
-    """Return what the samples are once the codec has done its own conversions."""
+    """Return the colour model of the samples as the codec hands them over."""
     if "PhotometricInterpretation" not in page.tags:
         return "plain"
     if page.compression == COMPRESSION.APERIO_JP2000_YCBC:
@@ -58,7 +58,7 @@ def _model(location: Location, page: TiffPage) -> Any:
 
 
 def _palette(page: TiffPage) -> np.ndarray | None:
-    """Return it in 8 bits if it holds no more. Writers multiply those by 1, 256 or 257."""
+    """Return the palette, in 8 bits if it is an 8-bit one that was multiplied by 1, 256 or 257."""
     if page.photometric != PHOTOMETRIC.PALETTE or page.colormap is None:
         return None
     colours = page.colormap.T

@@ -1,4 +1,4 @@
-"""fsspec's HTTP files, made to retry, to send a signature as it is, and to keep it to itself."""
+"""An HTTP file system that retries, sends signed URLs unchanged, and keeps them out of errors."""
 
 import asyncio
 import atexit
@@ -12,7 +12,7 @@ from fsspec.implementations.http import HTTPFileSystem
 PAUSES = (0.2, 0.5, 1.5, 4.0)
 """The seconds to wait before each further try."""
 VERSIONS = ("ETag", "Last-Modified")
-PASSING = (408, 429, 500, 502, 503, 504)
+TRANSIENT = (408, 429, 500, 502, 503, 504)
 
 
 class Reply(bytes):
@@ -21,8 +21,8 @@ class Reply(bytes):
 
 
 async def _client(**options: Any) -> aiohttp.ClientSession:
-    patience = aiohttp.ClientTimeout(sock_connect=30, sock_read=60)
-    session = aiohttp.ClientSession(timeout=patience, **options)
+    timeout = aiohttp.ClientTimeout(sock_connect=30, sock_read=60)
+    session = aiohttp.ClientSession(timeout=timeout, **options)
     atexit.register(HTTPFileSystem.close_session, None, session)  # zarr would leave it open.
     return session
 
@@ -35,7 +35,7 @@ class WebFiles(HTTPFileSystem):
         self.query = query
 
     async def _info(self, url: str, **_: Any) -> dict[str, Any]:
-        # Not by HEAD, for which a signature for GET does not hold.
+        # HEAD would fail on a URL that is signed for GET.
         return {"name": url, "type": "file", **(await self._cat_file(url, 0, 1)).facts}
 
     async def _cat_file(self, url: str, start: Any = None, end: Any = None, **_: Any) -> Reply:
@@ -58,7 +58,7 @@ class WebFiles(HTTPFileSystem):
         url = quote(f"{url}?{self.query}" if self.query else url, safe="%/:?#[]@!$&'()*+,;=~")
         async with (await self.set_session()).get(self.encode_url(url), headers=headers) as reply:
             answer = f"the server answers {reply.status} {reply.reason}"
-            if reply.status in PASSING:
+            if reply.status in TRANSIENT:
                 raise ConnectionError(answer)
             if reply.status in (401, 403):
                 raise PermissionError(f"{answer}; a signed link may have expired")
@@ -70,6 +70,6 @@ class WebFiles(HTTPFileSystem):
             size = reply.content_length if whole else reply.headers["Content-Range"].split("/")[1]
             count = end and min(end, int(size or end)) if whole else None
             data = Reply(await (reply.content.readexactly(count) if count else reply.read()))
-            told = {key: reply.headers[key] for key in VERSIONS if key in reply.headers}
-            data.facts = told | {"size": int(size or 0)}
+            version = {key: reply.headers[key] for key in VERSIONS if key in reply.headers}
+            data.facts = version | {"size": int(size or 0)}
             return data

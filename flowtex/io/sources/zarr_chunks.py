@@ -36,7 +36,7 @@ def zarr_raster(name: str, array: zarr.Array, axes: Axes) -> Raster:
 
 
 def refuse_pickle(name: str, array: zarr.Array) -> zarr.Array:
-    """Zarr 2 lets a store name `pickle` as its codec, and decoding would then run its code."""
+    """Return the array, unless it names `pickle` as a codec. Decoding that would run its code."""
     codecs = array.filters + array.compressors
     if any(getattr(codec, "codec_id", "") == "pickle" for codec in codecs):
         raise FlowtexError(f"{name}: it is stored with pickle, which flowtex never loads.")

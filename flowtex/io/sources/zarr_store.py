@@ -24,7 +24,7 @@ from flowtex.io.sources.zarr_chunks import refuse_pickle, zarr_raster
 
 
 def open_zarr(location: Location, options: ReadOptions) -> Raster | None:
-    """Return None if the folder is no zarr store."""
+    """Open the image in a zarr store, or return None if the folder is no such store."""
     # The planes of a stack differ in nothing that is read here.
     key = location, options.level, options.coarser, tuple(options.plane)
     opened = once(shared_by(options), key, partial(_opened, location, options))
@@ -107,7 +107,7 @@ def _dims(array: Any) -> Sequence[str]:
 
 
 def _fill_value(array: zarr.Array) -> dict[str, Any]:
-    """xarray keeps nodata as the fill value in zarr 2, and in zarr 3 spells a float in base64."""
+    """Return xarray's `_FillValue`: the fill value in zarr 2, or base64 text in zarr 3."""
     if array.metadata.zarr_format == 2:
         return {} if array.fill_value is None else {"_FillValue": array.fill_value}
     if isinstance(text := array.attrs.get("_FillValue"), str):
