@@ -16,7 +16,7 @@ from scipy import ndimage
 from torch import Tensor, nn
 from torch.nn import functional
 
-from flowtex_nodes.patterns.network import LAYERS, STEP, WEIGHTS, is_rectified, through_layers
+from flowtex_nodes.patterns.network import LAYERS, STEP, WEIGHTS, through_layers
 
 STEPS, JOBS_A_STEP = 22_000, 3
 MUON_RATE, ADAM_RATE, DECAY = 0.008, 0.003, 0.02
@@ -60,11 +60,11 @@ class Network(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         def layer(name: str, maps: Tensor) -> Tensor:
-            _, _, side, stride = LAYERS[name]
-            kernels, padding = self.kernels(name), (side - 1) // 2
-            sums = functional.conv2d(maps, kernels, self.biases[name], stride, padding)
+            kernels, shape = self.kernels(name), LAYERS[name]
+            padding = (shape.side - 1) // 2
+            sums = functional.conv2d(maps, kernels, self.biases[name], shape.stride, padding)
             sums = sums.contiguous(memory_format=torch.channels_last)
-            return sums.relu_() if is_rectified(name) else sums
+            return sums.relu_() if shape.rectified else sums
 
         def join(fine: Tensor, coarse: Tensor) -> Tensor:
             return fine + functional.interpolate(coarse, scale_factor=2)

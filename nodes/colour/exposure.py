@@ -121,10 +121,10 @@ def compress_outliers(image: Planes) -> Planes:
 
     A hot pixel then upsets no filter, and a star is still brighter than everything around it.
     """
-    data = image.data.copy()
-    values = data.reshape(-1)
-    beyond = np.flatnonzero((values < 0) | (values > 1))
-    ends = values[beyond].clip(0, 1)
-    excess = values[beyond] - ends
-    values[beyond] = ends + np.sign(excess) * np.log1p(STEEPNESS * abs(excess)) / STEEPNESS
+    data = np.empty(image.shape, np.float32)
+    for band in np.ndindex(image.shape[:-2]):  # A plane at a time stays in the cache.
+        values, clipped = image.data[band].ravel(), data[band].reshape(-1)
+        beyond = np.flatnonzero(values.clip(0, 1, out=clipped) != values)
+        excess = values[beyond] - clipped[beyond]
+        clipped[beyond] += np.copysign(np.log1p(STEEPNESS * abs(excess)) / STEEPNESS, excess)
     return rewrap(image, data)

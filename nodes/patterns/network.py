@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from flowtex import Features, Plane, node, rewrap
 
-from ..filters.grids import joined, strided
-from ..filters.passes import convolved
+from ..unet.layers import Layer, UNet, Weights, applied
 
 Maps = TypeVar("Maps")
 
@@ -19,46 +18,31 @@ WEIGHTS = Path(__file__).with_name("network.npz")
 STEP = 4
 """The features lie on a grid of this step, in pixels."""
 COARSEST = 16
-HALO, REACH = 80, 78
-"""The halo is a whole number of the coarsest cells. The layers use only `REACH` pixels of it."""
-
-
-class LayerSize(NamedTuple):
-    inputs: int
-    units: int
-    side: int
-    stride: int
-
+HALO = 80
+"""The network looks 78 pixels in each direction, and this is that in whole coarsest cells."""
 
 LAYERS = {
-    "down2": LayerSize(1, 16, 6, 2),
-    "again2": LayerSize(16, 16, 3, 1),
-    "down4": LayerSize(16, 32, 4, 2),
-    "again4": LayerSize(32, 32, 3, 1),
-    "down8": LayerSize(32, 48, 4, 2),
-    "again8": LayerSize(48, 48, 3, 1),
-    "down16": LayerSize(48, 80, 4, 2),
-    "again16": LayerSize(80, 80, 3, 1),
-    "up16": LayerSize(80, 48, 3, 1),
-    "up8": LayerSize(48, 32, 3, 1),
-    "up4": LayerSize(32, 32, 3, 1),
-    "features8": LayerSize(48, 32, 1, 1),
-    "features4": LayerSize(32, 32, 1, 1),
+    "down2": Layer(1, 16, 6),
+    "again2": Layer(16, 16),
+    "down4": Layer(16, 32, 4),
+    "again4": Layer(32, 32),
+    "down8": Layer(32, 48, 4),
+    "again8": Layer(48, 48),
+    "down16": Layer(48, 80, 4),
+    "again16": Layer(80, 80),
+    "up16": Layer(80, 48),
+    "up8": Layer(48, 32),
+    "up4": Layer(32, 32),
+    "features8": Layer(48, 32, 1, rectified=False),
+    "features4": Layer(32, 32, 1, rectified=False),
 }
-"""Each name ends in the step of the layer's grid. All but the last two layers are rectified."""
-
-
-def is_rectified(name: str) -> bool:
-    return not name.startswith("features")
+"""Each name ends in the width of the layer's cells, in pixels."""
 
 
 def through_layers(
     image: Maps, layer: Callable[[str, Maps], Maps], join: Callable[[Maps, Maps], Maps]
 ) -> Maps:
-    """Apply the U-Net. Training and running each give their own `layer` and `join`.
-
-    `layer` applies the convolution of that name, and `join` adds coarse maps to fine ones.
-    """
+    """Apply the layers in their order, as the `wiring` of a `UNet`."""
     finest = layer("again2", layer("down2", image))
     fine = layer("again4", layer("down4", finest))
     middle = layer("again8", layer("down8", fine))
@@ -80,24 +64,11 @@ def pattern_features(image: Plane) -> Features:
     was trained on generated images only, so that a linear classifier which is fitted to a few
     pixels of one image also labels another image of the same kind.
     """
-    unused = HALO - REACH
-    window = image.data[None, unused:-unused, unused:-unused]
-    return rewrap(image, through_layers(window, _layer, joined), ("feature", "y", "x"))
+    features = applied(UNet(LAYERS, through_layers), _weights(), [image.data[None]], [HALO])
+    return rewrap(image, features, ("feature", "y", "x"))
 
 
 @cache
-def _weights() -> dict[str, np.ndarray]:
+def _weights() -> Weights:
     with np.load(WEIGHTS) as file:
         return dict(file)
-
-
-def _layer(name: str, maps: np.ndarray) -> np.ndarray:
-    kernels, biases = _weights()[name], _weights()[f"{name} biases"]
-    least = 0 if is_rectified(name) else -np.inf
-    if name == "features4":  # Both are cropped to the output, so that `join` lines them up.
-        maps = maps[:, 1:-1, 1:-1]
-    elif name == "features8":
-        maps = maps[:, 2:-2, 2:-2]
-    if LAYERS[name].stride == 2:
-        maps, kernels = strided(maps, kernels)
-    return convolved(maps, kernels, biases, least)

@@ -25,7 +25,7 @@ def as_arrays(value: xr.Dataset) -> dict[str, np.ndarray]:
 
 
 class Layer(NamedTuple):
-    """A convolution of side 1 or 3 with a stride of 1, or of side 4 with a stride of 2."""
+    """A convolution whose stride is 1 if its side is odd, and 2 if its side is even."""
 
     inputs: int
     units: int
@@ -35,7 +35,7 @@ class Layer(NamedTuple):
 
     @property
     def stride(self) -> int:
-        return 2 if self.side == 4 else 1
+        return 1 if self.side % 2 else 2
 
 
 class UNet(NamedTuple):
@@ -72,8 +72,9 @@ def applied(
     def layer(name: str, maps: _Maps) -> _Maps:
         shape, kernels = network.layers[name], weights[name]
         if shape.stride == 2:
-            margin = (maps.margin - 1) // 2
-            data, kernels = strided(maps.within(2 * margin + 1), kernels)
+            overhang = shape.side // 2 - 1
+            margin = (maps.margin - overhang) // 2
+            data, kernels = strided(maps.within(2 * margin + overhang), kernels)
         else:
             data, margin = maps.data, maps.margin - shape.side // 2
         least = 0 if shape.rectified else -np.inf

@@ -11,11 +11,12 @@ from flowtex_nodes.patterns.network import HALO, LAYERS, STEP, pattern_features
 
 def plain_layer(name, maps):
     """Pad with zeros and keep the size, as the network does in training."""
-    weights, (_, _, side, stride) = np.load(network.WEIGHTS), LAYERS[name]
+    weights, layer = np.load(network.WEIGHTS), LAYERS[name]
+    side, stride = layer.side, layer.stride
     padded = np.pad(maps, [(0, 0), *[((side - 1) // 2,) * 2] * 2])
     sums = [signal.correlate(padded, unit, "valid")[0] for unit in np.float64(weights[name])]
     sums = np.array(sums)[:, ::stride, ::stride] + weights[f"{name} biases"][:, None, None]
-    return np.maximum(sums, 0) if network.is_rectified(name) else sums
+    return np.maximum(sums, 0) if layer.rectified else sums
 
 
 def test_it_gives_what_the_network_gave_in_training():
