@@ -22,11 +22,11 @@ from threadpoolctl import threadpool_limits
 
 import flowtex
 from flowtex_nodes.textures.cells import SurveyCells
-from flowtex_nodes.textures.evidence import evidence
+from flowtex_nodes.textures.evidence import measure_pairs
 from flowtex_nodes.textures.finding import POOLING
 from flowtex_nodes.textures.groups import means
 from flowtex_nodes.textures.judge import WEIGHTS
-from flowtex_nodes.textures.merging import merged
+from flowtex_nodes.textures.merging import merge_cells
 from flowtex_nodes.textures.pairs import Evidence, pairs
 from flowtex_nodes.textures.survey import PATCH, survey
 
@@ -153,14 +153,14 @@ def with_faint_borders(
     ends = cells.links[:, cells.on_border(truth)]
     near = cells.pooled(np.bincount(ends.ravel(), minlength=len(cells))) > 0.1
     factors = 0.02 ** random.uniform(0.2, 1, truth.max() + 1)
-    return replace(cells, crossed=cells.crossed * np.where(near, factors[truth], 1))
+    return replace(cells, border_chance=cells.border_chance * np.where(near, factors[truth], 1))
 
 
 def examples(cells: SurveyCells, truth: np.ndarray) -> list[Examples]:
     found = []
 
     def infallible(cells: SurveyCells, groups: np.ndarray) -> np.ndarray:
-        measures, (a, b), sizes = evidence(cells, groups), pairs(groups), np.bincount(groups)
+        measures, (a, b), sizes = measure_pairs(cells, groups), pairs(groups), np.bincount(groups)
         shares = means(np.eye(truth.max() + 1)[truth], groups)
         differ = shares[a].argmax(axis=1) != shares[b].argmax(axis=1)
         # Each round counts about alike, the last more, and a pair by what is at stake.
@@ -172,7 +172,7 @@ def examples(cells: SurveyCells, truth: np.ndarray) -> list[Examples]:
         nearness = measures["gap against their drift"] - measures["length of the border"] - 5
         return np.where(differ, 100, np.minimum(nearness, 0))
 
-    merged(cells, infallible, least=1, most=64)
+    merge_cells(cells, infallible, least=1, most=64)
     return found
 
 

@@ -17,7 +17,7 @@ from .artmap_learning import Fraction, artmap_categories
 
 LANES = 16
 BLOCK = 64
-"""How many similar categories are bounded, and passed over, together."""
+"""Similar categories form blocks of this many, so that one bound can rule out a whole block."""
 SLACK = np.float32(1e-4)
 """This margin keeps rounding from lifting an activity above its bound."""
 ZERO = np.float32(0)
@@ -27,13 +27,16 @@ class SearchIndex(NamedTuple):
     """The categories, laid out for the search."""
 
     boxes: np.ndarray
-    """`(category, low and high, feature)`, with features padded to whole vectors."""
+    """Each category's box, as `(category, low and high, feature)`.
+
+    Features are padded to `LANES`.
+    """
     sums: np.ndarray
-    """`(block, group, low and high, member)`: boxes summed over orientations."""
+    """The boxes summed over orientations, as `(block, group, low and high, member)`."""
     hulls: np.ndarray
-    """`(group, low and high, block)`: the box around each block's `sums`."""
+    """The bounding box of each block's `sums`, as `(group, low and high, block)`."""
     norms: np.ndarray
-    """`(block, member)`: |w|."""
+    """Each category's |w|, as `(block, member)`."""
     tops: np.ndarray
     """Each block's largest |w|."""
     classes: np.ndarray
@@ -94,11 +97,13 @@ def _choose(
 ) -> tuple[int, np.float32]:
     """Return the winning category (eqs 13 to 15) and its |I ^ w|. The first wins a tie.
 
-    No shift changes a group's total, and that is no farther from a box's than its members are
-    together. This bounds the activity of a block, and then of each category in it, and only those
-    that may beat the best so far are worked out. The `hint` is tried first: it changes the time
-    and never the result. `activities` is raised to each class's highest, if that is within
-    `margin` of the winner's.
+    This is a branch-and-bound search. The sum of a group of orientations is the same under every
+    shift, and its distance from a box's sum is at most the sum of the features' distances. That
+    gives an upper bound on the activity of a block, and then of each category in it. Only the
+    categories whose bound beats the best so far are evaluated.
+
+    The category `hint` is tried first, which changes the time but never the result. `activities`
+    is raised to each class's highest activity, if that is within `margin` of the winner's.
     """
     boxes, sums, hulls, norms, tops, classes, choice, group, shifts = net
     for g in range(len(totals)):
@@ -121,7 +126,7 @@ def _choose(
             block, first, last = hint // BLOCK, hint % BLOCK, hint % BLOCK + 1
             bounds[first] = 1
         else:
-            block, first, last, hopeful = turn, 0, BLOCK, 0
+            block, first, last, candidates = turn, 0, BLOCK, 0
             if limits[block] < best - margin:
                 continue
             for m in range(len(bounds)):
@@ -131,8 +136,8 @@ def _choose(
                     bounds[m] -= _outside(totals[g], sums[block, g, 0, m], sums[block, g, 1, m])
             for m in range(len(bounds)):
                 bounds[m] = bounds[m] / (choice + norms[block, m]) + SLACK
-                hopeful += bounds[m] >= best - margin
-            if not hopeful:
+                candidates += bounds[m] >= best - margin
+            if not candidates:
                 continue
         for m in range(first, last):
             if bounds[m] < best - margin:

@@ -32,7 +32,7 @@ THINNING = np.float32(4)
 ZERO, ONE = np.float32(0), np.float32(1)
 
 
-def inside(data: np.ndarray, margin: int, down: int = 0, right: int = 0) -> np.ndarray:
+def trim(data: np.ndarray, margin: int, down: int = 0, right: int = 0) -> np.ndarray:
     """Trim `margin` off planes, with the crop moved by `down` and `right`."""
     height, width = data.shape[-2:]
     return data[
@@ -49,10 +49,10 @@ def across(degrees: float, cells: int) -> tuple[int, int]:
 def flanks(plane: np.ndarray, degrees: float, cells: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the values `cells` to either side of a contour, on a plane trimmed by as much."""
     down, right = across(degrees, cells)
-    return inside(plane, cells, down, right), inside(plane, cells, -down, -right)
+    return trim(plane, cells, down, right), trim(plane, cells, -down, -right)
 
 
-def crossed(contours: xr.DataArray) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
+def with_perpendiculars(contours: xr.DataArray) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
     """Yield each orientation's plane, the plane of the perpendicular one, and its angle."""
     count = contours.sizes["orientation"]
     if count % 2:
@@ -79,10 +79,10 @@ def end_cuts(
     """
     cells = math.ceil(distance)
     if not gain:
-        return rewrap(contours, inside(contours.data, cells))
+        return rewrap(contours, trim(contours.data, cells))
     planes = [
-        inside(along, cells) + gain * abs(np.subtract(*flanks(crossing, degrees, cells)))
-        for along, crossing, degrees in crossed(contours)
+        trim(along, cells) + gain * abs(np.subtract(*flanks(crossing, degrees, cells)))
+        for along, crossing, degrees in with_perpendiculars(contours)
     ]
     return rewrap(contours, np.stack(planes))
 
@@ -192,8 +192,8 @@ def bipole(
         the image's edge do not, or a figure would be joined to its own mirror image.
     """
     in_image, halo = (window.box & window.whole).within(window.box), _lobe_reach(length) + 1
-    out = np.empty(inside(boundaries.data, halo).shape, np.float32)
-    for k, (along, crossing, degrees) in enumerate(crossed(boundaries)):
+    out = np.empty(trim(boundaries.data, halo).shape, np.float32)
+    for k, (along, crossing, degrees) in enumerate(with_perpendiculars(boundaries)):
         support = -impermeability * crossing
         support += along if ceiling is None else np.minimum(along, ceiling)
         if ends is not None and end_gain:

@@ -1,4 +1,4 @@
-"""What induces a contour where there is no edge: the ends of lines, and a change of texture.
+"""Cells that induce a contour where there is no edge, at line ends and at texture borders.
 
 ChromARTex's paper names neither cell. Without them its bipoles cannot tell the straight edges of a
 Kanizsa figure from the tangents of whole discs, nor find a border between textures of one colour.
@@ -17,9 +17,18 @@ from flowtex import Dims, Pixels, node, rewrap
 
 from ..filters.passes import correlate, mix
 from ..filters.smoothing import blur, reach
-from .boundaries import TRUNCATE, Contours, Gain, Positive, across, crossed, flanks, inside
+from .boundaries import (
+    TRUNCATE,
+    Contours,
+    Gain,
+    Positive,
+    across,
+    flanks,
+    trim,
+    with_perpendiculars,
+)
 
-Length = Annotated[Pixels, Field(gt=0)]
+_PositivePixels = Annotated[Pixels, Field(gt=0)]
 Energies = Annotated[xr.DataArray, Dims("scale", "orientation", "y", "x")]
 
 LINE_TRUNCATE = 2.5
@@ -38,7 +47,7 @@ def line_ends(
     contours: Contours,
     *,
     sigma: Pixels = 1.8,
-    distance: Length = 8.0,
+    distance: _PositivePixels = 8.0,
     coherence: Positive = 0.47,
     straightness: Gain = 7.0,
     inhibition: Gain = 2.0,
@@ -71,8 +80,8 @@ def line_ends(
     pooled = blur(mix(np.square(contours.data), harmonics / len(doubled)), sigma, TRUNCATE)
     total, real, imaginary = pooled
     length = np.sqrt(np.square(real) + np.square(imaginary))
-    corner = np.maximum(inside(total - length / coherence, cells), 0)
-    here, blocked = decay**2 + inside(total, cells), inhibition * total
+    corner = np.maximum(trim(total - length / coherence, cells), 0)
+    here, blocked = decay**2 + trim(total, cells), inhibition * total
     out = np.empty((len(doubled), *corner.shape), np.float32)
     for plane, angle in zip(out, doubled.tolist(), strict=True):
         cos, sin, along = math.cos(angle), math.sin(angle), math.degrees(angle / 2) + 90
@@ -106,8 +115,8 @@ def texture_borders(
     *,
     scales: Annotated[int, Field(ge=1)] = 2,
     sigma: Pixels = 2.8,
-    length: Length = 12.0,
-    depth: Length = 12.0,
+    length: _PositivePixels = 12.0,
+    depth: _PositivePixels = 12.0,
 ) -> Contours:
     """Second-order cells: a contour where one texture gives way to another.
 
@@ -131,16 +140,16 @@ def texture_borders(
     far, plain = math.ceil(depth), energy.isel(scale=0, drop=True)
     pooled = blur(energy.data[:scales].reshape(-1, *energy.shape[-2:]), sigma, TRUNCATE)
     halo = reach(length, LINE_TRUNCATE) + far
-    contrasts = np.zeros((len(plain), *inside(pooled[0], halo).shape), np.float32)
+    contrasts = np.zeros((len(plain), *trim(pooled[0], halo).shape), np.float32)
     for total, degrees in zip(contrasts, energy["orientation"].values.tolist(), strict=True):
         for plane in pooled:
             lines = correlate(plane, _line(length, degrees))
             _add_steps(lines, across(degrees, 1), across(degrees, far), total)
     least = ndimage.minimum_filter(pooled.mean(0), 2 * round(2 * far / 3) + 1)
-    least = inside(least, halo) / len(pooled)
+    least = trim(least, halo) / len(pooled)
     planes = [
         least * np.maximum(along - crossing, 0)
-        for along, crossing, _ in crossed(rewrap(plain, contrasts))
+        for along, crossing, _ in with_perpendiculars(rewrap(plain, contrasts))
     ]
     return rewrap(plain, np.stack(planes))
 

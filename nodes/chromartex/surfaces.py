@@ -31,7 +31,7 @@ def _relax(
     momenta: np.ndarray,
     states: np.ndarray,
 ) -> None:
-    """Chebyshev-accelerated Jacobi sweeps, each a cell short of the last on every side.
+    """Run Chebyshev-accelerated Jacobi sweeps, each on a window one cell smaller on every side.
 
     Sweep k overwrites `states[(k + 1) % 2]`. It runs one row behind sweep k - 1, so all sweeps
     share one trip through memory.

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from flowtex import Dims, Planes, Samples, Value, learner, node, rewrap
 
-from ..learners.familiar import distances
+from ..learners.familiar import KEPT, kept_and_others, nearest_distances
 from ..learners.scaling import gains
 from .opponents import opponent_weights
 from .spaces import Colours
@@ -17,9 +17,8 @@ BandSamples = Annotated[xr.DataArray, Dims("channel", "sample")]
 
 STEP = 4
 """Images are compared at sampled places, each of which is a cell of this side in pixels."""
-KEPT, COMPARED = 256, 1000
-"""A model keeps this many places of its training images, and seeks them among this many of a new
-image's."""
+COMPARED = 1000
+"""The places that a model kept of its training images are sought among this many of a new image."""
 WIDE = 3
 """A change that gains this many margins is made even if it does not reach the least likeness."""
 LEAST_SLOPE = 0.01
@@ -45,15 +44,14 @@ def training_exposure(image: BandSamples, slope: Samples, grain: Samples) -> Val
     """
     looks = _looks(image.data, _slopes(slope, grain))
     scale = gains(looks.mean(axis=0), looks.std(axis=0))
-    kept = min(KEPT, (len(looks) + 1) // 2)
-    places, others = looks[:kept] * scale, looks[min(kept, len(looks) - 1) :] * scale
+    places, others = kept_and_others(looks * scale)
     return xr.Dataset(
         {
             "mean": ("band", image.data.mean(axis=1)),
             "contrast": image.data.mean(axis=0).std(),
             "scale": ("feature", scale),
             "places": (("place", "feature"), places),
-            "distance": ("place", distances(places, others)),
+            "distance": ("place", nearest_distances(places, others)),
         }
     )
 
@@ -77,7 +75,7 @@ def _best_change(
     def likeness(gain: float, offset: np.ndarray) -> float:
         """Tell how well the changed image matches the kept places. A training image gives 1."""
         looks = _looks(gain * bands + offset[:, None], gain * slopes) * arrays["scale"]
-        return closeness(distances(arrays["places"], looks)) / closeness(arrays["distance"])
+        return closeness(nearest_distances(arrays["places"], looks)) / closeness(arrays["distance"])
 
     best = 1.0, np.zeros(len(bands))
     as_it_is = likeness(*best)

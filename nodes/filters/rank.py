@@ -9,7 +9,7 @@ from pydantic import Field
 
 from flowtex import Lengths, Pixels, node, rewrap
 
-from ..planes.stacking import Raster, Raster3D
+from ..planes.stacking import AnyRaster, AnyRaster3D
 
 Op = Literal["erode", "dilate", "open", "close"]
 Shape = Literal["disc", "square"]
@@ -40,12 +40,12 @@ def _footprint(radii: tuple[float, ...], shape: Shape | Shape3D) -> np.ndarray:
 
 @node(halo=lambda op, radius: len(PICKS[op]) * radius, crops=True, scratch=2)
 def morphology(
-    image: Raster,
+    image: AnyRaster,
     *,
     op: Op = "open",
     radius: Annotated[int, Field(ge=0, le=256)] = 1,
     shape: Shape = "disc",
-) -> Raster:
+) -> AnyRaster:
     """Erode, dilate, open or close each plane.
 
     On labels the higher id counts as the object, so after a threshold `open` removes bright specks
@@ -64,12 +64,12 @@ def morphology(
 
 @node(halo=lambda op, radius: len(PICKS[op]) * _reach(radius), crops=True, scratch=3, grid=1)
 def morphology_3d(
-    image: Raster3D,
+    image: AnyRaster3D,
     *,
     op: Op = "open",
     radius: Annotated[Pixels, Field(le=64)] = 1,
     shape: Shape3D = "ball",
-) -> Raster3D:
+) -> AnyRaster3D:
     """Erode, dilate, open or close a volume, as `morphology` does a picture.
 
     radius
@@ -107,8 +107,8 @@ def _extreme(data: np.ndarray, pick: np.ufunc, footprint: np.ndarray) -> np.ndar
 
 @node(halo=lambda radius: radius, crops=True)
 def median(
-    image: Raster, *, radius: Annotated[int, Field(ge=0, le=16)] = 1, shape: Shape = "square"
-) -> Raster:
+    image: AnyRaster, *, radius: Annotated[int, Field(ge=0, le=16)] = 1, shape: Shape = "square"
+) -> AnyRaster:
     """Take the median of each pixel's neighbourhood, which removes specks and keeps edges.
 
     On two labels it is the majority. On more it is the middle id, which need not be the commonest.
@@ -123,8 +123,8 @@ def median(
 
 @node(halo=_reach, crops=True, scratch=2, grid=1)
 def median_3d(
-    image: Raster3D, *, radius: Annotated[Pixels, Field(le=8)] = 1, shape: Shape3D = "cube"
-) -> Raster3D:
+    image: AnyRaster3D, *, radius: Annotated[Pixels, Field(le=8)] = 1, shape: Shape3D = "cube"
+) -> AnyRaster3D:
     """Take the median of each voxel's neighbourhood, as `median` does on a picture.
 
     radius

@@ -1,4 +1,4 @@
-"""Deciding for whole segments at once: one class each, and no specks."""
+"""Giving each segment one class by a vote, and merging small regions into their surroundings."""
 
 import math
 from collections.abc import Iterator
@@ -13,8 +13,7 @@ from .scores import Decision
 
 
 def _add_up(partials: Iterator[xr.Dataset]) -> xr.Dataset:
-    """Add up the blocks' votes with one sort, as aligning each block's would take quadratic
-    time."""
+    """Add up the blocks' votes with one sort. Aligning them in turn would take quadratic time."""
     parts = list(partials)
     ids, column = np.unique(np.concatenate([p["segment"] for p in parts]), return_inverse=True)
     sums = np.concatenate([part["votes"] for part in parts], axis=1)

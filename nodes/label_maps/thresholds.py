@@ -1,4 +1,4 @@
-"""Cutting a plane's values into classes."""
+"""Thresholding a plane's values into classes."""
 
 import math
 from collections.abc import Iterator
@@ -57,12 +57,12 @@ def _binned(values: np.ndarray, counts: np.ndarray | None, low: float, high: flo
     first = math.floor(low / width)
     bins = np.floor(np.divide(values, width, dtype=np.float64)).astype(np.intp) - first
     counts = np.bincount(bins.ravel(), counts)
-    held = np.flatnonzero(counts)
-    edges, pixels = (held + first) * width, counts[held].astype(np.int64)
+    occupied = np.flatnonzero(counts)
+    edges, pixels = (occupied + first) * width, counts[occupied].astype(np.int64)
     return xr.Dataset({"edge": ("bin", edges), "pixels": ("bin", pixels), "low": low, "high": high})
 
 
-def _best_cut(histograms: Iterator[xr.Dataset]) -> xr.Dataset:
+def _otsu_threshold(histograms: Iterator[xr.Dataset]) -> xr.Dataset:
     total = next(histograms)
     for more in histograms:
         edges, pixels = (np.append(total[name], more[name]) for name in ("edge", "pixels"))
@@ -79,7 +79,7 @@ def _best_cut(histograms: Iterator[xr.Dataset]) -> xr.Dataset:
     return xr.Dataset({"level": np.nextafter(middle, np.float32(-np.inf))})
 
 
-@reduce(combine=_best_cut)
+@reduce(combine=_otsu_threshold)
 def _otsu_level(image: Samples) -> Value:
     values = _one_plane(image)
     return _binned(values, None, float(values.min()), float(values.max()))

@@ -1,4 +1,4 @@
-"""What became of each class between two dates."""
+"""Comparing the maps of two dates, pixel by pixel."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Clusters of a sample of pixels, by their features alone."""
+"""Clustering pixels by their features alone, with k-means followed by Ward's merging."""
 
 from dataclasses import dataclass
 from itertools import combinations
@@ -16,16 +16,16 @@ from .nearest import nearest
 
 PlaneSamples = Annotated[xr.DataArray, Dims("sample")]
 
-SPARE = 16
-"""How many more clusters than classes merging starts from."""
+EXTRA_CLUSTERS = 16
+"""k-means makes this many more clusters than are wanted, and they are then merged."""
 COMPONENTS = 64
-"""Principal components kept for merging, whose work grows with the cube of their number."""
-BORROWED = 0.3
-"""How much of the average piece's covariance is added to a pair's, which has few samples."""
-DISTINCT = 4.0
-"""A merge that costs this much surely joins two textures, so a higher cost says no more."""
-SLIGHT = 0.1
-"""This is added to a cost before dividing by it, so that a rise among tiny costs means nothing."""
+"""The number of principal components that merging uses. Its work grows with the cube of this."""
+SHRINKAGE = 0.3
+"""This share of the mean covariance is added to that of a pair, which has few samples."""
+MOST_COST = 4.0
+"""Costs are capped at this when the number of clusters is chosen. Such a merge is surely wrong."""
+COST_OFFSET = 0.1
+"""This is added to a cost before dividing by it, so that tiny costs give no large ratios."""
 
 
 @dataclass(frozen=True)
@@ -66,9 +66,9 @@ def _fit_clusters(
     if slope is not None:
         table = table[_away_from_borders(slope.data, random)]
     points = _leading_components(table)
-    pieces = k_means(points, (classes or most) + SPARE, random)
-    groupings, costs = merges(points, pieces)
-    count = min(classes or _count_from(costs[:most]), len(groupings))
+    pieces = k_means(points, (classes or most) + EXTRA_CLUSTERS, random)
+    groupings, costs = merge_sequence(points, pieces)
+    count = min(classes or _choose_count(costs[:most]), len(groupings))
     _, groups, sizes = np.unique(groupings[count - 1], return_inverse=True, return_counts=True)
     ids = np.argsort(np.argsort(-sizes, kind="stable")).astype(np.uint16) + 1
     return linear_rule(table, ids[groups])
@@ -127,10 +127,10 @@ def k_means(points: np.ndarray, count: int, random: np.random.Generator) -> np.n
     return clusters
 
 
-def merges(points: np.ndarray, pieces: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+def merge_sequence(points: np.ndarray, pieces: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
     """Return each point's group when there are 1, 2, ... groups, and the cost of each merge."""
     groups = {n: _Group.of(points[pieces == n], len(points)) for n in np.unique(pieces)}
-    prior = BORROWED * sum(g.scatter for g in groups.values()) + RIDGE * np.eye(points.shape[1])
+    prior = SHRINKAGE * sum(g.scatter for g in groups.values()) + RIDGE * np.eye(points.shape[1])
     pairs = {(a, b): groups[a].cost(groups[b], prior) for a, b in combinations(groups, 2)}
     groupings, costs = [pieces], []
     while pairs:
@@ -145,8 +145,8 @@ def merges(points: np.ndarray, pieces: np.ndarray) -> tuple[list[np.ndarray], np
     return groupings[::-1], np.array(costs[::-1])
 
 
-def _count_from(costs: np.ndarray) -> int:
+def _choose_count(costs: np.ndarray) -> int:
     """Return the number of groups at which the next merge costs most, compared with the last."""
     if len(costs) < 2:
         return len(costs) + 1
-    return 2 + int(np.argmax(np.minimum(costs[:-1], DISTINCT) / (costs[1:] + SLIGHT)))
+    return 2 + int(np.argmax(np.minimum(costs[:-1], MOST_COST) / (costs[1:] + COST_OFFSET)))

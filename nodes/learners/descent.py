@@ -7,21 +7,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
-from .layers import Layer
+from .layers import DenseLayer
 
 BATCH = 256
-POOL = BATCH + 4096
-"""Fresh random numbers would cost more than the network, so batches cut theirs from this many."""
-DECAY = 0.01
+NOISE_ROWS = BATCH + 4096
+"""The rows in a table of noise. Batches reuse them, as drawing new ones would dominate the time."""
+WEIGHT_DECAY = 0.01
 """Each step shrinks every weight by this times the rate."""
-MEMORY = 0.9, 0.99
-"""How much of its means of the gradient, and of its square, Adam keeps at each step."""
+BETAS = 0.9, 0.99
+"""Adam's decay rates for its running means of the gradient and of the gradient's square."""
 AT_ONCE = 1000
 """This many batches are trained in one call. Ctrl-C takes effect between calls."""
 
 
 class Noise(NamedTuple):
-    """How samples are changed at random in training. Each table is `(POOL, feature)`.
+    """Noise changes the samples at random in training. Each table is `(NOISE_ROWS, feature)`.
 
     A sample is multiplied by a row of `factors`. It then gets that row of `shifts` added, and that
     row of `variations` times its class's number in `variety`.
@@ -38,7 +38,10 @@ class Noise(NamedTuple):
 
 
 class TrainingArrays(NamedTuple):
-    """All the arrays of a network in training. Kernels that make none compile much sooner."""
+    """All the arrays of a network in training.
+
+    A kernel that allocates none compiles much sooner.
+    """
 
     state: np.ndarray
     """Its rows are every weight and bias, their gradient, and Adam's two means of that."""
@@ -46,11 +49,11 @@ class TrainingArrays(NamedTuple):
     biases: tuple[np.ndarray, ...]
     weight_gradients: tuple[np.ndarray, ...]
     bias_gradients: tuple[np.ndarray, ...]
-    """These four are views of `state`, one for each layer."""
+    """These four are views of `state`, with one array for each layer."""
     activities: tuple[np.ndarray, ...]
     """A batch's inputs and then each layer's units, as `(sample, unit)`."""
     errors: tuple[np.ndarray, ...]
-    """The gradient by each layer's units."""
+    """The gradient of the loss with respect to each layer's units."""
     classes: np.ndarray
     """The class of each sample in the batch."""
 
@@ -78,11 +81,12 @@ def descend(
     rate: float,
     noise: Noise,
     rows: np.ndarray | None = None,
-) -> list[Layer]:
-    """Fit rectified layers of `sizes` units. The last has one for each class, and all weigh alike.
+) -> list[DenseLayer]:
+    """Fit a network of ReLU layers with `sizes` units, and return its layers.
 
-    `table` is `(sample, feature)`, of which only `rows` are used, and `index` counts the classes
-    from 0. The rate falls to 0 in a straight line.
+    `table` is `(sample, feature)`, of which only `rows` are used. `index` has each sample's class,
+    counted from 0, and the last layer has a unit for each class. Batches are balanced by class, and
+    the learning rate falls linearly to 0.
     """
     rows = np.arange(len(table)) if rows is None else rows
     net = TrainingArrays.of([table.shape[1], *sizes], BATCH)
@@ -90,7 +94,7 @@ def descend(
         weights[:] = random.normal(0, weights.shape[1] ** -0.5, weights.shape)
     done = 0
     for batches in _balanced(index[rows], steps, random):
-        starts = random.integers(POOL - BATCH, size=len(batches))
+        starts = random.integers(NOISE_ROWS - BATCH, size=len(batches))
         _take_steps(table, index, rows[batches], starts, noise, net, done, steps, rate)
         done += len(batches)
     return list(zip(net.weights, net.biases, strict=True))
@@ -135,16 +139,16 @@ def _take_steps(
 @njit(inline="always")
 def _adam(state: np.ndarray, step: int, rate: float) -> None:
     values, gradient, mean, square = state[0], state[1], state[2], state[3]
-    warmth = (1 - MEMORY[1] ** step) ** 0.5 / (1 - MEMORY[0] ** step)
-    stride, shrink = np.float32(rate * warmth), np.float32(rate * DECAY)
+    bias_correction = (1 - BETAS[1] ** step) ** 0.5 / (1 - BETAS[0] ** step)
+    step_size, shrink = np.float32(rate * bias_correction), np.float32(rate * WEIGHT_DECAY)
     # A dead unit's means would decay into subnormal numbers, which are slow.
     least = np.float32(1e-15)
     for n in range(len(values)):
         slope = gradient[n] + least
-        mean[n] += np.float32(1 - MEMORY[0]) * (slope - mean[n])
-        square[n] += np.float32(1 - MEMORY[1]) * (slope * slope - square[n])
+        mean[n] += np.float32(1 - BETAS[0]) * (slope - mean[n])
+        square[n] += np.float32(1 - BETAS[1]) * (slope * slope - square[n])
         direction = mean[n] / (np.sqrt(square[n]) + np.float32(1e-8))
-        values[n] -= stride * direction + shrink * values[n]
+        values[n] -= step_size * direction + shrink * values[n]
 
 
 @njit(inline="always")

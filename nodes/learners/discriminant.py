@@ -8,7 +8,7 @@ from pydantic import Field
 
 from flowtex import Features, FeatureSamples, LabelSamples, Scores, Value, node
 
-from .layers import probabilities, stored
+from .layers import pack_layers, probabilities
 
 RIDGE = 0.01
 
@@ -20,7 +20,7 @@ def linear_rule(table: np.ndarray, labels: np.ndarray, ridge: float = RIDGE) -> 
     residuals = table - means[index]
     scatter = residuals.T @ residuals / len(table) + ridge * np.eye(table.shape[1])
     weights = np.linalg.solve(scatter, means.T).T
-    return stored([(weights, -0.5 * (weights * means).sum(axis=1))], classes)
+    return pack_layers([(weights, -0.5 * (weights * means).sum(axis=1))], classes)
 
 
 def _fit_discriminant(

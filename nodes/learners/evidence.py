@@ -21,9 +21,9 @@ from flowtex import (
     rewrap,
 )
 
-from ..planes.stacking import Part, Step
-from .descent import POOL, Noise, descend
-from .layers import Layer, log_odds
+from ..planes.stacking import GridStep, Part
+from .descent import NOISE_ROWS, Noise, descend
+from .layers import DenseLayer, log_odds
 from .places import count_places
 from .scaling import gains
 
@@ -59,7 +59,7 @@ def _fit_networks(
     exposure: Annotated[float, Field(ge=0, le=1)] = 0.0,
     made_up: bool = False,
     samples: Annotated[int, Field(ge=1, le=1_000_000)] = 10_000,
-    step: Step | None = None,
+    step: GridStep | None = None,
     seed: Seed = 0,
     **parts: PartSamples,
 ) -> Value:
@@ -71,18 +71,18 @@ def _fit_networks(
     table, origin, gain = _standardised(parts.values(), labelled)
     random = np.random.default_rng(seed)
 
-    noises = np.float32(noise) * random.standard_normal((POOL, table.shape[1]), np.float32)
+    noises = np.float32(noise) * random.standard_normal((NOISE_ROWS, table.shape[1]), np.float32)
     # The factors act on the inputs as they were before they were standardised.
-    logs = np.float32(exposure) * random.standard_normal((POOL, len(parts)), np.float32)
+    logs = np.float32(exposure) * random.standard_normal((NOISE_ROWS, len(parts)), np.float32)
     factors = np.exp(logs).repeat([part.size // len(index) for part in parts.values()], axis=1)
     noises += (factors - 1) * (origin * gain)
     variations = _variations(table[~labelled], random)
     varieties = variety / np.sqrt(count_places(labels.data, groups.data, classes), dtype=np.float32)
     usual = min(max(steps * len(classes), FEWEST_STEPS), MOST_STEPS)
 
-    def fitted(rows: np.ndarray) -> list[Layer]:
+    def fitted(rows: np.ndarray) -> list[DenseLayer]:
         drifts = np.float32(drift) * _drifts(table, index, groups.data, rows)
-        shifts = noises + random.standard_normal((POOL, len(drifts)), np.float32) @ drifts
+        shifts = noises + random.standard_normal((NOISE_ROWS, len(drifts)), np.float32) @ drifts
         return descend(
             table,
             index,
@@ -139,11 +139,11 @@ def _standardised(
 
 
 def _variations(unlabelled: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Draw `POOL` differences between an unlabelled sample and their mean, with random signs."""
+    """Draw differences between an unlabelled sample and their mean, with random signs."""
     if not len(unlabelled):
-        return np.zeros((POOL, unlabelled.shape[1]), np.float32)
-    differences = random.choice(unlabelled, POOL) - unlabelled.mean(axis=0)
-    return differences * random.choice(np.array([-1, 1], np.float32), (POOL, 1))
+        return np.zeros((NOISE_ROWS, unlabelled.shape[1]), np.float32)
+    differences = random.choice(unlabelled, NOISE_ROWS) - unlabelled.mean(axis=0)
+    return differences * random.choice(np.array([-1, 1], np.float32), (NOISE_ROWS, 1))
 
 
 def _drifts(
@@ -177,7 +177,7 @@ def class_evidence(
     networks: Value,
     groups: Groups | None = None,
     *,
-    step: Step | None = None,
+    step: GridStep | None = None,
     in_volumes: tuple[str, ...] = (),
     **parts: Part,
 ) -> Scores:

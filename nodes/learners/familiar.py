@@ -1,4 +1,4 @@
-"""Noticing an image that looks like nothing in training."""
+"""Warning of an image that is unlike all the training images."""
 
 from typing import Annotated
 
@@ -8,21 +8,27 @@ from pydantic import Field
 
 from flowtex import FeatureSamples, Value, learner, node
 
-from ..planes.stacking import Raster
+from ..planes.stacking import AnyRaster
 from .scaling import gains
 
 KEPT = 256
 """How many of the training images' places a model remembers."""
-USUAL = 99
-"""The percentile of their own distances from those places that is still usual."""
+REACH_PERCENTILE = 99
+"""The reach is this percentile of the training places' distances from the nearest kept place."""
 LEAST_REACH = 0.25
 """The least reach, in standard deviations, keeps rounding from setting flat images apart."""
 
 
-def distances(points: np.ndarray, known: np.ndarray) -> np.ndarray:
+def nearest_distances(points: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Return the distance from each row of `points` to the nearest row of `known`."""
     squares = (known**2).sum(axis=1) - 2 * points @ known.T
     return np.sqrt(np.maximum(squares.min(axis=1) + (points**2).sum(axis=1), 0))
+
+
+def kept_and_others(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Split a random sample into the places that a model keeps, and others to compare with them."""
+    kept = min(KEPT, (len(points) + 1) // 2)
+    return points[:kept], points[min(kept, len(points) - 1) :]
 
 
 @learner(samples=4000, anywhere=True)
@@ -34,11 +40,10 @@ def known_looks(look: FeatureSamples) -> Value:
     table = look.data.T.astype(np.float64)
     origin = table.mean(axis=0)
     gain = gains(origin, table.std(axis=0))
-    points = (table - origin) * gain
-    kept = min(KEPT, (len(points) + 1) // 2)
-    reach = max(np.percentile(distances(points[kept - 1 :], points[:kept]), USUAL), LEAST_REACH)
+    places, others = kept_and_others((table - origin) * gain)
+    reach = max(np.percentile(nearest_distances(others, places), REACH_PERCENTILE), LEAST_REACH)
     arrays = {"origin": ("feature", origin), "gain": ("feature", gain), "reach": reach}
-    return xr.Dataset(arrays | {"places": (("place", "feature"), np.float32(points[:kept]))})
+    return xr.Dataset(arrays | {"places": (("place", "feature"), np.float32(places))})
 
 
 @learner(samples=500)
@@ -51,7 +56,7 @@ def _share_unlike(
 ) -> Value:
     arrays = {name: each.data for name, each in known.variables.items()}
     points = (look.data.T - arrays["origin"]) * arrays["gain"]
-    unlike = np.mean(distances(points, arrays["places"]) > tolerance * arrays["reach"])
+    unlike = np.mean(nearest_distances(points, arrays["places"]) > tolerance * arrays["reach"])
     verdict = xr.Dataset({"unlike": unlike})
     if unlike > share:
         verdict.attrs["notice"] = (
@@ -62,7 +67,7 @@ def _share_unlike(
 
 
 @node(fit=_share_unlike, scratch=0)
-def check_familiar(result: Raster, verdict: Value) -> Raster:
+def check_familiar(result: AnyRaster, verdict: Value) -> AnyRaster:
     """Pass a result on unchanged, and warn if most of the image is unlike the training images.
 
     `look` is a few planes that describe a place, and `known` is their `known_looks`.

@@ -10,15 +10,15 @@ from flowtex import FlowtexError, rewrap
 
 from ..filters import passes
 
-Layer = tuple[np.ndarray, np.ndarray]
-"""Weights `(unit, input)` and biases `(unit,)`."""
+DenseLayer = tuple[np.ndarray, np.ndarray]
+"""A layer is its weights, as `(unit, input)`, and its biases, as `(unit,)`."""
 
 LEAST = -40.0
-"""Log odds go no lower. Smaller probabilities would soon be subnormal, which slows every filter."""
+"""The floor of log odds. Smaller probabilities would be subnormal numbers, which are slow."""
 
 
-def stored(layers: Iterable[Layer], classes: np.ndarray) -> xr.Dataset:
-    """Return the value that `probabilities` reads. The last layer has a unit for each class."""
+def pack_layers(layers: Iterable[DenseLayer], classes: np.ndarray) -> xr.Dataset:
+    """Pack layers into the value that `probabilities` applies. The last has a unit per class."""
     arrays: dict[str, tuple] = {}
     for n, (weights, biases) in enumerate(layers):
         arrays[f"weights_{n}"] = (f"unit_{n + 1}", f"unit_{n}"), weights.astype(np.float32)
@@ -34,7 +34,7 @@ def probabilities(features: xr.DataArray, network: xr.Dataset) -> xr.DataArray:
     return rewrap(features, data, ("class", "y", "x"), {"class": arrays["class"].data})
 
 
-def log_odds(parts: Sequence[np.ndarray], layers: Sequence[Layer], least: float) -> np.ndarray:
+def log_odds(parts: Sequence[np.ndarray], layers: Sequence[DenseLayer], least: float) -> np.ndarray:
     """Apply the layers to every plane of `parts`, and return log odds against the likeliest class.
 
     They go no lower than `least`.

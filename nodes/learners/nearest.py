@@ -1,4 +1,4 @@
-"""The nearest of a few vectors, for each of many samples."""
+"""Finding the nearest of a few vectors for each of many samples."""
 
 import numpy as np
 from numba import njit
@@ -6,12 +6,11 @@ from numba import njit
 from ..kernels import read_only
 
 _RUN = 128
-"""This many pixels are searched together, so that all their features stay in the nearest cache."""
+"""This many pixels are searched together, so that their features stay in the CPU's L1 cache."""
 
 
 def nearest(table: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    """Return the index of the nearest of `vectors` to each column of a `(feature, sample)`
-    table."""
+    """Return the index of the nearest vector to each sample of a `(feature, sample)` table."""
     # Distances come from dot products, which lose their digits unless the data are centred.
     centre = vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
     count, depth = vectors.shape

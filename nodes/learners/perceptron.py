@@ -7,8 +7,8 @@ from pydantic import Field
 
 from flowtex import Features, FeatureSamples, LabelSamples, Scores, Seed, Value, learner, node
 
-from .descent import POOL, Noise, descend
-from .layers import probabilities, stored
+from .descent import NOISE_ROWS, Noise, descend
+from .layers import pack_layers, probabilities
 
 RATE = 3e-3
 
@@ -27,7 +27,7 @@ def _fit_perceptron(
     classes, index = np.unique(labels.data, return_inverse=True)
     table = np.array(features.data.T, np.float32, order="C")
     random = np.random.default_rng(seed)
-    noises = random.standard_normal((POOL, table.shape[1]), np.float32)
+    noises = random.standard_normal((NOISE_ROWS, table.shape[1]), np.float32)
     layers = descend(
         table,
         index,
@@ -37,7 +37,7 @@ def _fit_perceptron(
         rate=RATE,
         noise=Noise.additive(noises * np.float32(noise) * table.std(axis=0), len(classes)),
     )
-    return stored(layers, classes)
+    return pack_layers(layers, classes)
 
 
 @node(fit=_fit_perceptron, scratch=1.5)

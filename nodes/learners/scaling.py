@@ -14,13 +14,13 @@ FLAT = 1e-5
 
 
 def gains(origin: np.ndarray, spread: np.ndarray) -> np.ndarray:
-    """1 / spread, or 0 for a flat plane."""
+    """Return the factor that standardises each plane: 1 / `spread`, or 0 if the plane is flat."""
     # A filter's response to a flat image is noise about 0, so the level is never taken under 0.01.
     varies = spread > FLAT * np.maximum(abs(origin), 0.01)
     return np.divide(1, spread, np.zeros(np.shape(spread)), where=varies).astype(np.float32)
 
 
-def _line(features: xr.DataArray, origin: np.ndarray, spread: np.ndarray) -> xr.Dataset:
+def _linear_map(features: xr.DataArray, origin: np.ndarray, spread: np.ndarray) -> xr.Dataset:
     """Return the map (x - origin) * gain, under which a flat plane becomes 0."""
     gain = gains(origin, spread)
     dims = features.dims[:-1]
@@ -28,10 +28,10 @@ def _line(features: xr.DataArray, origin: np.ndarray, spread: np.ndarray) -> xr.
 
 
 def _scaled(
-    features: xr.DataArray, line: xr.Dataset, finish: Callable[[np.ndarray, float], object]
+    features: xr.DataArray, mapping: xr.Dataset, finish: Callable[[np.ndarray, float], object]
 ) -> xr.DataArray:
-    """Apply `line`, then `finish(plane, weight)` in place, while each plane is in the cache."""
-    origin, gain = line.variables["origin"].data, line.variables["gain"].data
+    """Apply `mapping`, then `finish(plane, weight)` in place, while each plane is in the cache."""
+    origin, gain = mapping.variables["origin"].data, mapping.variables["gain"].data
     if origin.shape != features.shape[:-2]:
         raise FlowtexError(f"it was fitted on {origin.shape} planes, not {features.shape[:-2]}")
     weights = np.ones(origin.shape, np.float32)
@@ -47,7 +47,9 @@ def _scaled(
 
 def _moments(features: Samples) -> Value:
     samples = features.data
-    return _line(features, samples.mean(-1, dtype=np.float64), samples.std(-1, dtype=np.float64))
+    return _linear_map(
+        features, samples.mean(-1, dtype=np.float64), samples.std(-1, dtype=np.float64)
+    )
 
 
 @node(fit=_moments, scratch=0)
@@ -92,7 +94,7 @@ def _extremes(
     if "orientation" in shared and "group" in features.coords:
         same = features["group"].data == features["group"].data[:, None]
         low, high = np.where(same, low, np.inf).min(1), np.where(same, high, -np.inf).max(1)
-    return _line(features, low, high - low)
+    return _linear_map(features, low, high - low)
 
 
 @node(fit=_extremes, scratch=0)

@@ -17,7 +17,7 @@ from flowtex import (
     rewrap,
 )
 
-from ..migrations import shares_of_0_2
+from ..retired.migrations import shares_of_0_2
 from .places import count_places
 from .votes import ScoreSamples
 

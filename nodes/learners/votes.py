@@ -23,7 +23,7 @@ from flowtex import (
     suggest,
 )
 
-from ..planes.stacking import Weights
+from ..planes.stacking import InputWeights
 from .layers import softmaxed
 from .places import count_places
 
@@ -104,7 +104,7 @@ def _fit_vote(
     labels: LabelSamples,
     groups: GroupSamples,
     *,
-    prior: Weights | None = None,
+    prior: InputWeights | None = None,
     ridge: Annotated[float, Field(ge=0)] = 1.0,
     worth: Annotated[float, Field(ge=0, le=1)] = 0.006,
     made_up: Annotated[float, Field(gt=0, lt=1)] = 0.1,

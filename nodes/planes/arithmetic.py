@@ -1,4 +1,7 @@
-"""Arithmetic within each pixel. What is undefined gets a number, as a NaN would spread."""
+"""Arithmetic on each pixel.
+
+An undefined result becomes a number, since filters would spread NaN.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,7 +13,7 @@ import xarray as xr
 from flowtex import Dim, FlowtexError, Planes, node, rewrap
 
 TINY = 1e-12
-"""What `log` takes in place of anything smaller."""
+"""`log` raises smaller values to this."""
 
 
 def _finite(function: np.ufunc, *operands: np.ndarray) -> np.ndarray:
@@ -43,7 +46,7 @@ FUNCTIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "tanh": lambda x: np.tanh(x, out=x),
     "sigmoid": lambda x: np.add(np.tanh(x / 2, out=x) / 2, 0.5, out=x),
 }
-"""Each works in place."""
+"""The functions of `pointwise`, each of which overwrites its argument."""
 
 
 @node

@@ -19,19 +19,19 @@ def _power_of_two(step: int) -> int:
     return step
 
 
-Step = Annotated[int, Field(ge=1, le=256), AfterValidator(_power_of_two)]
-Raster = Annotated[xr.DataArray, Dims(..., "y", "x", labels=None)]
-Raster3D = Annotated[xr.DataArray, Dims(..., "z", "y", "x", labels=None)]
+GridStep = Annotated[int, Field(ge=1, le=256), AfterValidator(_power_of_two)]
+AnyRaster = Annotated[xr.DataArray, Dims(..., "y", "x", labels=None)]
+AnyRaster3D = Annotated[xr.DataArray, Dims(..., "z", "y", "x", labels=None)]
 Part = Annotated[xr.DataArray, Dims(..., "scale?", "y", "x")]
-Weights = dict[str, Annotated[float, Field(ge=0)]]
-Axes = tuple[tuple[str, tuple[object, ...]], ...]
+InputWeights = dict[str, Annotated[float, Field(ge=0)]]
+_LeadingDims = tuple[tuple[str, tuple[object, ...]], ...]
 """A part's dims other than y and x, each with its coordinate."""
-Inherited = tuple[tuple[float, int, int], ...]
+_FeatureFacts = tuple[tuple[float, int, int], ...]
 """The weight, group and turn of each feature of a part that is itself a stack."""
 
 
 @node(grid=lambda step: step)
-def resample(image: Raster, *, step: Step = 1) -> Raster:
+def resample(image: AnyRaster, *, step: GridStep = 1) -> AnyRaster:
     """Move to another grid: by block means to a coarser one, bilinearly to a finer one.
 
     Labels take the nearest cell's id.
@@ -43,7 +43,7 @@ def resample(image: Raster, *, step: Step = 1) -> Raster:
 
 
 @node(grid=lambda step: step)
-def resample_3d(image: Raster3D, *, step: Step = 1) -> Raster3D:
+def resample_3d(image: AnyRaster3D, *, step: GridStep = 1) -> AnyRaster3D:
     """Move a volume to another grid, as `resample` does a picture, and along z too.
 
     step
@@ -53,12 +53,14 @@ def resample_3d(image: Raster3D, *, step: Step = 1) -> Raster3D:
     return image
 
 
-def _switched_off(weights: Weights | None) -> list[str]:
+def _switched_off(weights: InputWeights | None) -> list[str]:
     return [name for name, weight in (weights or {}).items() if weight == 0]
 
 
 @node(grid=lambda step: step, unused=_switched_off)
-def stack(*, weights: Weights | None = None, step: Step | None = None, **parts: Part) -> Features:
+def stack(
+    *, weights: InputWeights | None = None, step: GridStep | None = None, **parts: Part
+) -> Features:
     """Lay every plane of the inputs along one `feature` dim. Name the inputs as you like.
 
     The result has four coordinates. `feature` holds names such as `energy[scale=4,orientation=45]`
@@ -79,7 +81,9 @@ def stack(*, weights: Weights | None = None, step: Step | None = None, **parts: 
     if not kept:
         raise FlowtexError("there is nothing to stack: give an input a weight above 0")
     coords = _coordinates(
-        tuple((n, weights.get(n, 1.0), _axes(p), _inherited(p)) for n, p in kept.items())
+        tuple(
+            (n, weights.get(n, 1.0), _leading_dims(p), _feature_facts(p)) for n, p in kept.items()
+        )
     )
     first = next(iter(kept.values()))
     data = np.empty((coords.sizes["feature"], *first.shape[-2:]), np.float32)
@@ -115,7 +119,7 @@ def _band_name(feature: str) -> str:
     return found[1] if found[2] == "grey" else found[2]
 
 
-def _axes(part: xr.DataArray) -> Axes:
+def _leading_dims(part: xr.DataArray) -> _LeadingDims:
     indexes, sizes = part.xindexes, list(part.sizes.items())[:-2]
     return tuple(
         (
@@ -126,7 +130,7 @@ def _axes(part: xr.DataArray) -> Axes:
     )
 
 
-def _inherited(part: xr.DataArray) -> Inherited:
+def _feature_facts(part: xr.DataArray) -> _FeatureFacts:
     names, coords = ("weight", "group", "turn"), part.coords.variables
     if not all(name in coords for name in names):
         return ()
@@ -134,13 +138,17 @@ def _inherited(part: xr.DataArray) -> Inherited:
 
 
 @lru_cache(64)
-def _coordinates(parts: tuple[tuple[str, float, Axes, Inherited], ...]) -> xr.Coordinates:
+def _coordinates(
+    parts: tuple[tuple[str, float, _LeadingDims, _FeatureFacts], ...],
+) -> xr.Coordinates:
     names, weights, groups, turns = [], [], [], []
     seen: dict[object, int] = {}
     for part, weight, axes, inherited in parts:
         for place in itertools.product(*(range(len(values)) for _, values in axes)):
             index = {dim: i for (dim, _), i in zip(axes, place, strict=True)}
-            words = ",".join(f"{dim}={_word(values[index[dim]])}" for dim, values in axes)
+            words = ",".join(
+                f"{dim}={_coordinate_text(values[index[dim]])}" for dim, values in axes
+            )
             names.append(f"{part}[{words}]" if words else part)
             earlier, group, turn = inherited[index.pop("feature")] if inherited else (1, 0, -1)
             weights.append(weight * earlier)
@@ -150,5 +158,5 @@ def _coordinates(parts: tuple[tuple[str, float, Axes, Inherited], ...]) -> xr.Co
     return xr.Coordinates({"feature": names} | {n: ("feature", v) for n, v in others.items()})
 
 
-def _word(value: object) -> str:
+def _coordinate_text(value: object) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -13,7 +13,7 @@ from flowtex import Dims, FlowtexError, Oriented, Pixels, Planes, node, rewrap
 from ..kernels import read_only
 
 _INTERVALS = 6
-"""Three bars and three gaps, each half a wavelength wide."""
+"""A subunit looks at three bars and three gaps, each half a wavelength wide."""
 
 
 @node
@@ -118,14 +118,14 @@ def _fire(
 
 @njit(forceinline=True)
 def _strongest(source: np.ndarray, at: np.uint64, taps: tuple, first: int) -> tuple:
-    """Eq 5 for phase 0 and for phase pi."""
+    """Return the strongest response in one interval, for phase 0 and for phase pi (eq 5)."""
     a, b, c = source[at + taps[first]], source[at + taps[first + 1]], source[at + taps[first + 2]]
     return _high(a, _high(b, c)), -_low(a, _low(b, c))
 
 
 @njit(forceinline=True)
 def _alike(m: tuple, ratio: np.float32, floor: np.float32) -> np.float32:
-    """Eq 4."""
+    """Return 1 if all six responses are near the strongest, and otherwise 0 (eq 4)."""
     least = _low(_low(_low(m[0], m[1]), _low(m[2], m[3])), _low(m[4], m[5]))
     most = _high(_high(_high(m[0], m[1]), _high(m[2], m[3])), _high(m[4], m[5]))
     return np.float32((least >= ratio * most) & (most > floor))

@@ -38,13 +38,15 @@ def group_units(
         )
     codebook -= codebook.mean(axis=0)
     products = codebook @ codebook.T
-    apart = (np.diag(products)[:, None] + np.diag(products) - 2 * products).clip(0)
+    squared_distances = (np.diag(products)[:, None] + np.diag(products) - 2 * products).clip(0)
     weights = hits / hits.sum()
     # With a group for every unit that has hits, the silhouette would be perfect.
     most = max(min(most, int(np.count_nonzero(hits)) - 1), 2)
     counts = [classes] if classes else range(2, most + 1)
-    groupings = [_k_means(apart, weights, count, seed) for count in counts]
-    groups = max(groupings, key=lambda groups: _silhouette(np.sqrt(apart), weights, groups))
+    groupings = [_k_means(squared_distances, weights, count, seed) for count in counts]
+    groups = max(
+        groupings, key=lambda groups: _silhouette(np.sqrt(squared_distances), weights, groups)
+    )
     rank = np.argsort(np.argsort(-np.bincount(groups, weights), kind="stable"))
     return som.assign(segment=("unit", (rank[groups] + 1).astype(np.uint16)))
 
@@ -58,21 +60,23 @@ def memberships(units: Labels, groups: Value) -> Scores:
     return xr.DataArray(table.take(units.data, axis=1), {"class": ids}, ("class", "y", "x"))
 
 
-def _k_means(apart: np.ndarray, weights: np.ndarray, count: int, seed: int) -> np.ndarray:
+def _k_means(
+    squared_distances: np.ndarray, weights: np.ndarray, count: int, seed: int
+) -> np.ndarray:
     """Return the best of many k-means runs, made side by side from the points' squared distances.
 
     scikit-learn's takes longer to import than this takes to segment a photograph.
     """
     random = np.random.default_rng(seed)
-    groups = np.zeros((_RESTARTS, len(apart)), np.intp)
-    to_nearest = np.full(groups.shape, apart.max() + 1)
+    groups = np.zeros((_RESTARTS, len(squared_distances)), np.intp)
+    to_nearest = np.full(groups.shape, squared_distances.max() + 1)
     for group in range(count):  # k-means++
         picked = (weights * to_nearest / random.exponential(size=groups.shape)).argmax(axis=1)
-        groups[apart[picked] < to_nearest] = group
-        to_nearest = np.minimum(to_nearest, apart[picked])
+        groups[squared_distances[picked] < to_nearest] = group
+        to_nearest = np.minimum(to_nearest, squared_distances[picked])
     for _ in range(100):
         shares, mass = _shares(groups, weights, count)
-        to_members = shares @ apart
+        to_members = shares @ squared_distances
         scatter = (shares * to_members).sum(axis=-1, keepdims=True) / 2
         before, groups = groups, np.where(mass > 0, to_members - scatter, np.inf).argmin(axis=1)
         if (groups == before).all():

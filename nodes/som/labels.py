@@ -1,4 +1,4 @@
-"""A self-organising map whose units know their classes."""
+"""Labelling the units of a self-organising map with classes."""
 
 from typing import Annotated
 
@@ -9,7 +9,7 @@ from pydantic import Field
 from flowtex import Features, FeatureSamples, Labels, LabelSamples, Scores, Value, learner, node
 
 from ..learners.nearest import nearest
-from .maps import hexagons, train
+from .maps import hexagons, train_codebook
 
 _EPOCHS, _RADIUS = 10, 0.4
 
@@ -30,12 +30,12 @@ def _count_labels(
     codebook, unit = som["codebook"].data, units.data.astype(np.intp) - 1
     counts = _frequencies(label, unit, len(classes), len(codebook))
     hits = counts.sum(axis=0)
-    # A unit that no sample chose speaks as its nearest one does.
+    # A unit that no sample chose takes the probabilities of the nearest one that has samples.
     chosen = np.flatnonzero(hits)
-    speaker = np.where(
+    stand_in = np.where(
         hits > 0, np.arange(len(hits)), chosen[nearest(codebook.T, codebook[chosen])]
     )
-    probability = counts[:, speaker] / hits[speaker]
+    probability = counts[:, stand_in] / hits[stand_in]
 
     position = hexagons(child_side, child_side)
     mixed = (probability.max(axis=0) < purity) & (hits >= 2 * len(position))
@@ -43,7 +43,7 @@ def _count_labels(
     child_probability = np.empty((len(classes), mixed.sum(), len(position)), np.float32)
     for index, parent in enumerate(np.flatnonzero(mixed)):
         own = unit == parent
-        child_codebook[index] = train(features.data[:, own], position, _EPOCHS, _RADIUS)
+        child_codebook[index] = train_codebook(features.data[:, own], position, _EPOCHS, _RADIUS)
         child = nearest(features.data[:, own], child_codebook[index])
         evidence = _frequencies(label[own], child, len(classes), len(position))
         evidence = evidence + prior * probability[:, [parent]]

@@ -11,15 +11,15 @@ from flowtex import Features, FeatureSamples, FlowtexError, Labels, Value, learn
 
 from ..learners.nearest import nearest
 
-Side = Annotated[int, Field(ge=1, le=32)]
+_MapSide = Annotated[int, Field(ge=1, le=32)]
 
 
 @learner(samples=lambda samples: samples)
 def batch_som(
     features: FeatureSamples,
     *,
-    columns: Side = 8,
-    rows: Side = 9,
+    columns: _MapSide = 8,
+    rows: _MapSide = 9,
     epochs: Annotated[int, Field(ge=1, le=1000)] = 15,
     radius: Annotated[float, Field(gt=0)] = 0.4,
     samples: Annotated[int, Field(ge=1, le=1_000_000)] | None = None,
@@ -42,7 +42,7 @@ def batch_som(
         How many pixels to train on: of the image, or of each class in training.
     """
     position = hexagons(columns, rows)
-    codebook = train(features.data, position, epochs, radius)
+    codebook = train_codebook(features.data, position, epochs, radius)
     hits = np.bincount(nearest(features.data, codebook), minlength=len(codebook))
     return xr.Dataset(
         {
@@ -74,7 +74,9 @@ def hexagons(columns: int, rows: int) -> np.ndarray:
     return np.stack([column + row % 2 / 2, row * np.sqrt(0.75)], axis=1)
 
 
-def train(table: np.ndarray, position: np.ndarray, epochs: int, radius: float) -> np.ndarray:
+def train_codebook(
+    table: np.ndarray, position: np.ndarray, epochs: int, radius: float
+) -> np.ndarray:
     """Return the `(unit, feature)` codebook for a `(feature, sample)` table."""
     table = np.ascontiguousarray(table, np.float32)
     by_sample = np.ascontiguousarray(table.T)
@@ -108,7 +110,7 @@ def _linear_start(by_sample: np.ndarray, position: np.ndarray) -> np.ndarray:
     centred = by_sample - mean
     variances, vectors = np.linalg.eigh(centred.T @ centred / len(centred))
     axes = (vectors * np.sqrt(variances.clip(0))).T[::-1][:2]
-    # An eigenvector's sign is the solver's whim, and would mirror the map.
+    # An eigenvector's sign is arbitrary, so it is fixed here to keep the map from flipping.
     axes *= np.sign(np.take_along_axis(axes, np.abs(axes).argmax(axis=1)[:, None], axis=1))
     extent = np.ptp(position, axis=0)
     spread = (2 * (position - position.min(axis=0)) - extent) / np.maximum(extent, 1)

@@ -1,4 +1,4 @@
-"""Surveyed cells as a graph of neighbours.
+"""The cells of a survey, as a graph in which each is linked to its neighbours.
 
 Patches, holes and the image's edge need no special case: a cell simply lacks a neighbour there.
 """
@@ -30,29 +30,29 @@ and in chroma. The whole range of a band is 6."""
 @dataclass(frozen=True)
 class SurveyCells:
     table: np.ndarray
-    """`(cell, component)`: the features, less `centre`, times `basis`."""
+    """The features less `centre`, times `basis`, as `(cell, component)`."""
     centre: np.ndarray
     basis: np.ndarray
     energy: np.ndarray
-    """`(cell, feature)`: the logarithmic energies that vary."""
+    """The logarithmic energies that are not constant, as `(cell, feature)`."""
     directions: np.ndarray
-    """Energies that differ only in orientation share a number here."""
+    """A number for each energy. Those that differ only in orientation have the same one."""
     colour: np.ndarray
-    """`(cell, channel)`: brightness, then the colour contrasts that add to it."""
+    """The brightness and the colour contrasts that are independent of it, as `(cell, channel)`."""
     traits: np.ndarray
-    """`(cell, trait)`, by `texture_network`."""
-    crossed: np.ndarray
-    """A border runs through each cell with this chance, according to `texture_network`."""
+    """The embedding that `texture_network` gives each cell, as `(cell, trait)`."""
+    border_chance: np.ndarray
+    """The probability that a border runs through each cell, according to `texture_network`."""
     places: np.ndarray
-    """`(cell, 2)`: row and column."""
+    """The row and column of each cell."""
     weights: np.ndarray
-    """Each cell stands for this many of the image's cells."""
+    """The number of the image's cells that each cell stands for."""
     links: np.ndarray
-    """`(2, link)`: every pair of cells side by side."""
+    """The two cells of each pair of neighbours, as `(2, link)`."""
     beyond: np.ndarray
-    """These are the next cells outwards from each link, or its own where there are none."""
+    """The next cell outwards from each end of a link, or that end itself if there is none."""
     pooling: float
-    """A texture's elements blur together at this sigma, in cells."""
+    """The sigma, in cells, at which a texture's elements blur together."""
 
     @classmethod
     def of(cls, survey: xr.Dataset, pooling: float) -> Self:
@@ -82,7 +82,7 @@ class SurveyCells:
             directions=compacted(survey["group"].data[is_energy]),
             colour=centred[:, varies & is_colour],
             traits=centred[:, is_trait],
-            crossed=2 * np.hypot(*features[:, is_border].T),
+            border_chance=2 * np.hypot(*features[:, is_border].T),
             places=survey["place"].data,
             weights=survey["weight"].data,
             links=links,
@@ -106,10 +106,10 @@ class SurveyCells:
 
         A few clean borders hardly raise a mean of logarithms. Roads, roofs and hedges do.
         """
-        return self.pooled(np.log(self.crossed + 0.001), 3)
+        return self.pooled(np.log(self.border_chance + 0.001), 3)
 
     def averaged(self, values: np.ndarray) -> np.ndarray:
-        """Average each cell with its four neighbours. It stands in for any that it lacks."""
+        """Average each cell with its four neighbours, and with itself in place of a missing one."""
         return _averaged(values, self.links, 1)
 
     def pooled(
@@ -138,7 +138,7 @@ def _planes_of(survey: xr.Dataset, part: str) -> np.ndarray:
 
 
 def _independent(channels: np.ndarray) -> np.ndarray:
-    """Return which channels add to those before them, so that grey in several bands is grey."""
+    """Tell which channels are independent of those before them, unlike the copies in a grey RGB."""
     tall = np.pad(channels.astype(float), [(0, channels.shape[1]), (0, 0)])
     return abs(np.diagonal(np.linalg.qr(tall, mode="r"))) > 1e-3 * np.sqrt(len(channels))
 
@@ -163,7 +163,7 @@ def _links(places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _averaged(values: np.ndarray, links: np.ndarray, passes: int) -> np.ndarray:
     table = np.array(values, np.float32, order="C").reshape(len(values), -1)
-    return _passed(table, _neighbours(links, len(table)), passes).reshape(values.shape)
+    return _blur_passes(table, _neighbours(links, len(table)), passes).reshape(values.shape)
 
 
 @njit(nogil=True, cache=True)
@@ -179,7 +179,7 @@ def _neighbours(links: np.ndarray, count: int) -> np.ndarray:
 
 
 @njit(nogil=True, cache=True)
-def _passed(table: np.ndarray, neighbours: np.ndarray, passes: int) -> np.ndarray:
+def _blur_passes(table: np.ndarray, neighbours: np.ndarray, passes: int) -> np.ndarray:
     spare = np.empty_like(table)
     for _ in range(passes):
         for cell in range(len(table)):

@@ -1,4 +1,4 @@
-"""Finding the groups of an image, with their number chosen or given."""
+"""Grouping the cells into textures, whose number is either given or chosen."""
 
 import numpy as np
 
@@ -7,8 +7,8 @@ from .cells import SurveyCells
 from .doubt import Doubt
 from .groups import RIDGE, compacted, means
 from .judge import judge
-from .merging import Merged, merged
-from .pieces import settled
+from .merging import Merged, merge_cells
+from .pieces import refine_borders
 
 ALIKE = 0.7
 """The image is taken to have fewer textures than classes if, on average, a group is more likely
@@ -18,20 +18,20 @@ COLOUR = 3.0
 STARTS = 3
 
 
-def chosen(cells: SurveyCells, most: int, rounds: int) -> Merged:
+def group_by_judge(cells: SurveyCells, most: int, rounds: int) -> Merged:
     """Merge until all groups differ, and no more than `most` are left."""
-    result = merged(cells, judge, 1, most)
-    return result._replace(groups=settled(cells, result.groups, rounds))
+    result = merge_cells(cells, judge, 1, most)
+    return result._replace(groups=refine_borders(cells, result.groups, rounds))
 
 
-def given(cells: SurveyCells, classes: int, rounds: int) -> Merged:
+def group_into(cells: SurveyCells, classes: int, rounds: int) -> Merged:
     """Merge down to `classes` groups. If there are too few textures, return their elements."""
-    result = merged(cells, judge, classes, classes)
-    if Doubt.of(cells, result, told=False).twinned().mean() > ALIKE:
+    result = merge_cells(cells, judge, classes, classes)
+    if Doubt.of(cells, result, count_given=False).duplicate_chances().mean() > ALIKE:
         elements = _elements(cells, classes)
         # They differ plainly, and are parts of one texture all the same.
         return Merged.of(elements, np.minimum(judge(cells, elements), result.odds.min()))
-    return result._replace(groups=settled(cells, result.groups, rounds))
+    return result._replace(groups=refine_borders(cells, result.groups, rounds))
 
 
 def _elements(cells: SurveyCells, classes: int) -> np.ndarray:

@@ -13,10 +13,10 @@ from .pairs import pairs
 
 DOUBTFUL = 0.2
 """A segment that is this likely to be wrong is named in a notice."""
-EVEN = 1.0
-"""Two parts of a photograph are as often one texture as two when the judge gives these log odds."""
-TOLD = 0.7
-"""A given number of classes outweighs the judge by this much, in log odds."""
+EVEN_ODDS = 1.0
+"""At these log odds from the judge, two parts of a photograph are as often one texture as two."""
+GIVEN_COUNT_ODDS = 0.7
+"""If the user gave the number of classes, that shifts the judge's log odds by this much."""
 MISFIT = 1.5
 """A cell with this misfit is as likely as not to be of another texture than its group."""
 
@@ -25,33 +25,35 @@ MISFIT = 1.5
 class Doubt:
     groups: np.ndarray
     same: np.ndarray
-    """Each pair of groups is one texture with this chance."""
-    stray: np.ndarray
-    """The judge merged each cell into another texture with this chance."""
+    """The probability that each pair of groups is really one texture."""
+    wrongly_merged: np.ndarray
+    """The probability that each cell was merged into a group of another texture."""
     unlike: np.ndarray
-    """Each cell looks too unlike its group to belong there with this chance."""
+    """The probability that each cell does not belong to its group, judged by its appearance."""
 
     @classmethod
-    def of(cls, cells: SurveyCells, result: Merged, told: bool) -> Self:
-        """Assess a result. `told` says whether the number of classes was given."""
-        allowance = TOLD if told else 0.0
-        same, stray = (
-            scipy.special.expit(EVEN - result.odds - allowance),
-            scipy.special.expit(result.strain - EVEN - allowance),
+    def of(cls, cells: SurveyCells, result: Merged, count_given: bool) -> Self:
+        """Assess a result. `count_given` says whether the number of classes was given."""
+        allowance = GIVEN_COUNT_ODDS if count_given else 0.0
+        same, wrongly_merged = (
+            scipy.special.expit(EVEN_ODDS - result.odds - allowance),
+            scipy.special.expit(result.merge_odds - EVEN_ODDS - allowance),
         )
         odds = np.square(misfit(cells, result.groups) / MISFIT)
-        return cls(result.groups, same, stray, odds / (1 + odds))
+        return cls(result.groups, same, wrongly_merged, odds / (1 + odds))
 
-    def twinned(self) -> np.ndarray:
-        """Return, for each group, the chance that it is one texture with the likeliest other."""
+    def duplicate_chances(self) -> np.ndarray:
+        """Return each group's highest probability of being the same texture as another group."""
         chances = np.zeros(self.groups.max() + 1)
         for members in pairs(self.groups):
             np.maximum.at(chances, members, self.same)
         return chances
 
     def trust(self) -> np.ndarray:
-        """Return, for each cell, the chance that its group has no twin and is the right one."""
-        return (1 - self.twinned()[self.groups]) * (1 - np.maximum(self.stray, self.unlike))
+        """Return the probability that each cell's group is the right one, and is no duplicate."""
+        return (1 - self.duplicate_chances()[self.groups]) * (
+            1 - np.maximum(self.wrongly_merged, self.unlike)
+        )
 
     def notice(self, ids: np.ndarray) -> str:
         """Describe the worst doubt of either kind, or return "". `ids` name the groups."""
@@ -72,9 +74,9 @@ class Doubt:
         """Return the group that most plainly holds a second texture, if any does."""
         # A stray corner is no cause for a warning: it takes a tenth of a segment, or 100 cells.
         enough = np.minimum(np.bincount(self.groups) / 10, 100)
-        strays = np.bincount(self.groups, self.stray > DOUBTFUL) / enough
-        if strays.max() > 1:
-            return int(strays.argmax())
+        wrong_shares = np.bincount(self.groups, self.wrongly_merged > DOUBTFUL) / enough
+        if wrong_shares.max() > 1:
+            return int(wrong_shares.argmax())
         # Most textures have a few odd places, so it takes a tenth of the image.
         unlike = np.bincount(self.groups, self.unlike > 0.5)
         return int(unlike.argmax()) if unlike.sum() > len(self.groups) / 10 else None

@@ -1,4 +1,4 @@
-"""What speaks for and against two groups of cells being different textures."""
+"""The measures from which the judge tells whether two groups of cells are different textures."""
 
 import numpy as np
 
@@ -9,14 +9,14 @@ from .learned import borders_seen, traits_apart
 from .pairs import Evidence, GroupBorders, of_both, pairs
 
 COMPONENTS = 24
-"""The directions kept for comparing groups, whose work grows with the cube of their number."""
-BORROWED = 0.5
-"""How much of the image's covariance is added to a pair's, which may come from few cells."""
-FAR = 6.0
-"""The gap to a group that there is not."""
+"""The number of components in which groups are compared. The work grows with its cube."""
+SHRINKAGE = 0.5
+"""This share of the image's covariance is added to that of a pair, which may have few cells."""
+NO_NEIGHBOUR = 6.0
+"""The gap that stands in for that to the nearest other group, if there is none."""
 
 
-def evidence(cells: SurveyCells, groups: np.ndarray) -> Evidence:
+def measure_pairs(cells: SurveyCells, groups: np.ndarray) -> Evidence:
     """Measure each pair of groups. Most measures are logarithms, and none grows with the image."""
     borders = GroupBorders.of(cells, groups)
     return (
@@ -30,7 +30,7 @@ def evidence(cells: SurveyCells, groups: np.ndarray) -> Evidence:
 
 
 def _separation(cells: SurveyCells, groups: np.ndarray, borders: GroupBorders) -> Evidence:
-    """Measure how far apart the means lie, against several ideas of how much a texture varies."""
+    """Measure the distance between the means, relative to the scatter and to the slow drift."""
     (a, b), sizes = pairs(groups), np.bincount(groups)
     centres = means(cells.table, groups)
     residuals = cells.table - centres[groups]
@@ -45,12 +45,12 @@ def _separation(cells: SurveyCells, groups: np.ndarray, borders: GroupBorders) -
 
     gaps = centres[a] - centres[b]
     scatter, drift = _covariances(residuals, groups), _covariances(drifts, groups)
-    direction = _solved((scatter[a] + scatter[b]) / 2 + BORROWED * identity, gaps)
+    direction = _solved((scatter[a] + scatter[b]) / 2 + SHRINKAGE * identity, gaps)
     by_scatter = (direction * gaps).sum(axis=1)
     share = (sizes[a] / (sizes[a] + sizes[b])).astype(np.float32)[:, None, None]
     usual = drifts.T @ drifts / len(cells) + 0.002 * identity
     pair_drift = share * drift[a] + (1 - share) * drift[b]
-    by_drift = (_solved(pair_drift + BORROWED * usual, gaps) * gaps).sum(axis=1)
+    by_drift = (_solved(pair_drift + SHRINKAGE * usual, gaps) * gaps).sum(axis=1)
 
     points, direction = centres[groups] + residuals, direction / (by_scatter[:, None] + 1e-6)
     return {
@@ -63,11 +63,11 @@ def _separation(cells: SurveyCells, groups: np.ndarray, borders: GroupBorders) -
 
 
 def _among_others(gaps: np.ndarray, groups: np.ndarray) -> Evidence:
-    """Set a pair's gap beside those that its two groups have to the rest."""
+    """Compare a pair's gap with the gaps between its two groups and all the others."""
     (a, b), count = pairs(groups), groups.max() + 1
-    table = np.full((count, count), FAR)
+    table = np.full((count, count), NO_NEIGHBOUR)
     table[a, b] = table[b, a] = gaps
-    usual = (table.sum(axis=1) - FAR) / (count - 1)
+    usual = (table.sum(axis=1) - NO_NEIGHBOUR) / (count - 1)
     nearest, second = np.sort(table, axis=1)[:, :2].T
     rivals = [np.where(nearest[side] == gaps, second[side], nearest[side]) for side in (a, b)]
     return {
@@ -104,7 +104,7 @@ def _steps(
 
 
 def _pattern(cells: SurveyCells, groups: np.ndarray) -> Evidence:
-    """Compare the energies in their own units, where a change of light is known for what it is."""
+    """Compare the mean log energies. A change of light shifts them all alike, as contrast."""
     a, b = pairs(groups)
     energy = means(cells.energy, groups)
     undirected = means(energy.T, cells.directions).T

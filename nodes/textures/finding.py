@@ -8,11 +8,11 @@ from pydantic import Field
 
 from flowtex import Features, Plane, Scores, Value, node
 
-from ..learners.layers import probabilities, stored
+from ..learners.layers import pack_layers, probabilities
 from .cells import SurveyCells
-from .counting import chosen, given
+from .counting import group_by_judge, group_into
 from .doubt import Doubt
-from .groups import discriminant, means
+from .groups import fit_discriminant, means
 
 POOLING = 11.0
 
@@ -57,10 +57,17 @@ def find_textures(
         How many more times the borders move once the textures are known.
     """
     cells = SurveyCells.of(survey, pooling / int(survey["step"]))
-    result = chosen(cells, most, rounds) if classes is None else given(cells, classes, rounds)
+    result = (
+        group_by_judge(cells, most, rounds)
+        if classes is None
+        else group_into(cells, classes, rounds)
+    )
     groups = result.groups
     ranks = np.argsort(np.argsort(-np.bincount(groups, survey["weight"].data), kind="stable"))
-    rule, doubt = _rule(cells, ranks[groups]), Doubt.of(cells, result, told=classes is not None)
+    rule, doubt = (
+        _rule(cells, ranks[groups]),
+        Doubt.of(cells, result, count_given=classes is not None),
+    )
     if notice := doubt.notice(ids=ranks + 1):
         rule.attrs["notice"] = notice
     sure = means(doubt.trust()[:, None], result.pieces)[:, 0]
@@ -86,7 +93,7 @@ def trust(features: Features, pieces: Value) -> Plane:
 
 
 def _rule(cells: SurveyCells, groups: np.ndarray) -> xr.Dataset:
-    weights, biases = discriminant(cells.table, groups)
+    weights, biases = fit_discriminant(cells.table, groups)
     weights = weights @ cells.basis.T
     ids = np.arange(1, len(biases) + 1, dtype=np.uint16)
-    return stored([(weights, biases - weights @ cells.centre)], ids)
+    return pack_layers([(weights, biases - weights @ cells.centre)], ids)

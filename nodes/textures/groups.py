@@ -40,7 +40,7 @@ def whitening(residuals: np.ndarray) -> np.ndarray:
     return (axes / np.sqrt(variances.clip(0) + RIDGE)).astype(np.float32)
 
 
-def discriminant(table: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def fit_discriminant(table: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return weights `(group, feature)` and biases that give each group's log likelihood."""
     centres = means(table, groups)
     white = whitening(table - centres[groups])

@@ -7,7 +7,7 @@ import numpy as np
 
 from .appearance import appearance_odds
 from .cells import SurveyCells
-from .evidence import evidence
+from .evidence import measure_pairs
 
 WEIGHTS = Path(__file__).with_name("judge.npz")
 """`benchmarks/segment_judge.py` writes the weights of the network to this file."""
@@ -28,7 +28,7 @@ def judge(cells: SurveyCells, groups: np.ndarray) -> np.ndarray:
 
 def _network_odds(cells: SurveyCells, groups: np.ndarray) -> np.ndarray:
     """Weigh the evidence with one hidden layer, which was fitted to mosaics of known regions."""
-    measures, weights = evidence(cells, groups), _weights()
+    measures, weights = measure_pairs(cells, groups), _weights()
     table = np.transpose([measures[name] for name in weights["measures"]])
     hidden = np.maximum(table @ weights["hidden"] + weights["hidden_biases"], 0)
     return hidden @ weights["output"] + weights["output_bias"]

@@ -1,4 +1,4 @@
-"""How two groups lie. A texture's elements are small, thin and interlocked; regions are not."""
+"""Measuring the shapes of two groups. A texture's elements are small, thin and interlocked."""
 
 import numpy as np
 import scipy

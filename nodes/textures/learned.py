@@ -1,4 +1,4 @@
-"""What `texture_network` has to say of two groups of cells."""
+"""The measures of a pair of groups that come from `texture_network`."""
 
 import numpy as np
 
@@ -9,14 +9,14 @@ from .pairs import Evidence, GroupBorders, of_both, pairs
 
 def traits_apart(cells: SurveyCells, groups: np.ndarray) -> Evidence:
     """Measure the gap between mean traits, leaving out the cells that a border runs through."""
-    (a, b), whole = pairs(groups), np.exp(-4 * cells.crossed)[:, None]
+    (a, b), whole = pairs(groups), np.exp(-4 * cells.border_chance)[:, None]
     centres = sums(whole * cells.traits, groups) / sums(whole, groups)
     return {"gap in traits": np.log(np.square(centres[a] - centres[b]).sum(axis=1) + 0.1)}
 
 
 def borders_seen(cells: SurveyCells, groups: np.ndarray, borders: GroupBorders) -> Evidence:
-    """Measure how plain a pair's border is, beside their other borders and their insides."""
-    seen = np.minimum(cells.crossed[cells.links].sum(axis=0), 1)
+    """Measure how strong a pair's border is, beside their other borders and their insides."""
+    seen = np.minimum(cells.border_chance[cells.links].sum(axis=0), 1)
     logs = np.log(seen + 0.01) + 2.5
     on_border, inside = seen[borders.crossing], ~borders.crossing
 

@@ -1,4 +1,4 @@
-"""Joining pieces into textures, for as long as a judge takes two of them for one."""
+"""Merging pieces into textures, for as long as the judge takes two of them for one."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,19 +8,23 @@ import numpy as np
 from .cells import SurveyCells
 from .groups import compacted
 from .pairs import pairs
-from .pieces import SMALLEST, cut, halved, relaxed
+from .pieces import SMALLEST, cut_into_pieces, halve_groups, relax_borders
 
 Judge = Callable[[SurveyCells, np.ndarray], np.ndarray]
 """A judge takes cells and their groups, and returns each pair's log odds of being two textures."""
 
-SPARE = 24
+EXTRA_PIECES = 24
 """Merging starts from this many more pieces than classes."""
-APART = 1.5
-"""These log odds keep a pair apart. At 0, some pair among the many would stay so by chance."""
-HARM = 2.0
-"""This weighs the log of the smaller group's area against the log odds, when all groups differ and
-some must still be merged. It makes small groups go first."""
-SURE = -1.5
+DISTINCT_ODDS = 1.5
+"""Merging stops when every pair has higher log odds than this.
+
+With 0, some of the many pairs would stay apart by chance.
+"""
+AREA_WEIGHT = 2.0
+"""If all groups differ but there are too many, a merge costs its log odds plus this times the
+log of the smaller area. So small groups are merged first.
+"""
+BATCH_ODDS = -1.5
 """Pairs with log odds under this are joined several at a time."""
 
 
@@ -28,17 +32,17 @@ class Merged(NamedTuple):
     pieces: np.ndarray
     groups: np.ndarray
     odds: np.ndarray
-    """Each pair of the groups differs with these log odds."""
-    strain: np.ndarray
-    """Each cell has the highest log odds against a merge in which it was on the smaller side."""
+    """The log odds that each pair of groups are different textures."""
+    merge_odds: np.ndarray
+    """For each cell, the highest log odds of any merge that joined its group to a larger one."""
 
     @classmethod
     def of(cls, groups: np.ndarray, odds: np.ndarray) -> "Merged":
-        """Wrap groups that came of no merging."""
+        """Wrap groups that were found without merging."""
         return cls(groups, groups, odds, np.full(len(groups), -np.inf))
 
 
-def merged(cells: SurveyCells, judge: Judge, least: int, most: int) -> Merged:
+def merge_cells(cells: SurveyCells, judge: Judge, least: int, most: int) -> Merged:
     """Return from `least` to `most` groups, or fewer if there are not enough cells.
 
     The first merges are between small pieces, on little evidence. So the result is cut in halves
@@ -46,33 +50,35 @@ def merged(cells: SurveyCells, judge: Judge, least: int, most: int) -> Merged:
     """
     if most == 1 or not cells.energy.size:
         return Merged.of(np.zeros(len(cells), int), np.empty(0))
-    count = max(least, min(least + SPARE + len(cells) // 2000, len(cells) // SMALLEST))
-    first = joined(cells, cut(cells, count), judge, least, most)
-    return joined(cells, halved(cells, first.groups), judge, least, most)
+    count = max(least, min(least + EXTRA_PIECES + len(cells) // 2000, len(cells) // SMALLEST))
+    first = merge_groups(cells, cut_into_pieces(cells, count), judge, least, most)
+    return merge_groups(cells, halve_groups(cells, first.groups), judge, least, most)
 
 
-def joined(cells: SurveyCells, groups: np.ndarray, judge: Judge, least: int, most: int) -> Merged:
+def merge_groups(
+    cells: SurveyCells, groups: np.ndarray, judge: Judge, least: int, most: int
+) -> Merged:
     """Merge `groups` in rounds, between which the borders move."""
     for dissolve in (False, True, True):
-        groups = relaxed(cells, groups, least, dissolve)
-    pieces, strain = groups, np.full(len(cells), -np.inf)
+        groups = relax_borders(cells, groups, least, dissolve)
+    pieces, merge_odds = groups, np.full(len(cells), -np.inf)
     while (count := groups.max() + 1) > 1:
         odds = judge(cells, groups)
-        if count <= least or (count <= most and odds.min() > APART):
-            return Merged(pieces, groups, odds, strain)
+        if count <= least or (count <= most and odds.min() > DISTINCT_ODDS):
+            return Merged(pieces, groups, odds, merge_odds)
         (a, b), sizes = pairs(groups), np.bincount(groups)
-        into, against = np.arange(count), np.full(count, -np.inf)
+        into, lost_to = np.arange(count), np.full(count, -np.inf)
         if count > most and odds.min() > 0:  # All differ, but there are too many.
-            harm = odds + HARM * np.log(np.minimum(sizes[a], sizes[b]))
-            merges = _next_merges(a, b, harm, np.inf)[: max((count - most) // 3, 1)]
+            costs = odds + AREA_WEIGHT * np.log(np.minimum(sizes[a], sizes[b]))
+            merges = _next_merges(a, b, costs, np.inf)[: max((count - most) // 3, 1)]
         else:
-            merges = _next_merges(a, b, odds, SURE)[: count - least]
+            merges = _next_merges(a, b, odds, BATCH_ODDS)[: count - least]
         for pair in merges:
             smaller, larger = sorted((a[pair], b[pair]), key=sizes.__getitem__)
-            into[smaller], against[smaller] = larger, odds[pair]
-        strain = np.maximum(strain, against[groups])
-        groups = relaxed(cells, compacted(into[groups]), least)
-    return Merged(pieces, groups, np.empty(0), strain)
+            into[smaller], lost_to[smaller] = larger, odds[pair]
+        merge_odds = np.maximum(merge_odds, lost_to[groups])
+        groups = relax_borders(cells, compacted(into[groups]), least)
+    return Merged(pieces, groups, np.empty(0), merge_odds)
 
 
 def _next_merges(a: np.ndarray, b: np.ndarray, costs: np.ndarray, limit: float) -> list[int]:

@@ -21,7 +21,7 @@ STEP = 4
 """The results have cells of this many pixels."""
 COARSEST = 16
 HALO, REACH = 96, 86
-"""The halo is a whole number of the coarsest cells, of which the layers use up only so much."""
+"""The halo is rounded up to whole cells of the coarsest layer. The layers need only `REACH`."""
 OPPONENTS = np.array([[1 / 3, 1 / 3, 1 / 3], [-1, 1, 0], [-0.5, -0.5, 1]])
 STRIP = 8
 """Rows of cells that go through the first layer together, so that they stay in the cache."""

@@ -3,22 +3,23 @@
 import numpy as np
 
 from .cells import SurveyCells
-from .groups import compacted, discriminant, means, sums, whitening
+from .groups import compacted, fit_discriminant, means, sums, whitening
 
 COMPONENTS = 16
-"""The pieces are cut by this many directions in feature space."""
+"""The number of components by which the cells are cut into pieces."""
 SMALLEST = 20
 """A piece is meant to have at least this many cells."""
 PIECE = 100
 """Groups are joined only to their neighbours until the mean group has about this many cells."""
-TEMPER, VETO, PULL = 0.15, 3.0, 4.0
-"""A cell's log likelihoods are scaled by the first and go no lower than minus the second. The
-agreement of all its neighbours adds the third."""
+LIKELIHOOD_WEIGHT, MOST_PENALTY, NEIGHBOUR_WEIGHT = 0.15, 3.0, 4.0
+"""These are the Potts model's terms: the factor on a cell's log likelihoods, the most that they
+can count against a group, and the reward if all its neighbours agree.
+"""
 THIN = 0.7
-"""A group whose thickness is under this many poolings is an edge or an element, not a texture."""
+"""A group that is thinner than this times `pooling` is an edge or an element, and no texture."""
 
 
-def cut(cells: SurveyCells, count: int) -> np.ndarray:
+def cut_into_pieces(cells: SurveyCells, count: int) -> np.ndarray:
     """Cut the cells into about `count` groups, each unlikely to hold two textures."""
     groups = np.arange(len(cells))
     if not cells.links.size:
@@ -36,7 +37,7 @@ def cut(cells: SurveyCells, count: int) -> np.ndarray:
     return _ward(points, groups, None, count)
 
 
-def halved(cells: SurveyCells, groups: np.ndarray) -> np.ndarray:
+def halve_groups(cells: SurveyCells, groups: np.ndarray) -> np.ndarray:
     """Cut each group in two, along the direction in which it drifts most against its scatter."""
     residuals = cells.table - means(cells.table, groups)[groups]
     drifts = cells.pooled(residuals, 1.5, within=groups)
@@ -54,7 +55,7 @@ def halved(cells: SurveyCells, groups: np.ndarray) -> np.ndarray:
     return compacted(2 * groups + sides)
 
 
-def relaxed(
+def relax_borders(
     cells: SurveyCells, groups: np.ndarray, least: int, dissolve: bool = True
 ) -> np.ndarray:
     """Move each cell to the group that it resembles and its neighbours are in.
@@ -65,12 +66,12 @@ def relaxed(
     thickness = cells.thickness(groups)
     thin = min(THIN * cells.pooling, np.sort(thickness)[-least:][0]) if dissolve else 0
     kept = np.flatnonzero(thickness >= thin)
-    weights, biases = discriminant(cells.table, groups)
-    moved = _voted(cells, groups[:, None] == kept, weights[kept], biases[kept])
+    weights, biases = fit_discriminant(cells.table, groups)
+    moved = _mean_field(cells, groups[:, None] == kept, weights[kept], biases[kept])
     return moved if moved.max() + 1 >= least else groups
 
 
-def settled(cells: SurveyCells, groups: np.ndarray, rounds: int) -> np.ndarray:
+def refine_borders(cells: SurveyCells, groups: np.ndarray, rounds: int) -> np.ndarray:
     """Return the same groups with better borders.
 
     The first rounds learn each group from its inside alone. Otherwise a flat region that has taken
@@ -82,29 +83,32 @@ def settled(cells: SurveyCells, groups: np.ndarray, rounds: int) -> np.ndarray:
         rim[cells.links[:, cells.on_border(groups)]] = 1
         inside = cells.averaged(rim) == 0
         inside |= (np.bincount(groups, inside) < SMALLEST)[groups]
-        rule = discriminant(cells.table[inside], groups[inside])
-        moved = _voted(cells, groups[:, None] == np.arange(count), *rule)
+        rule = fit_discriminant(cells.table[inside], groups[inside])
+        moved = _mean_field(cells, groups[:, None] == np.arange(count), *rule)
         groups = moved if moved.max() + 1 == count else groups
     for _ in range(rounds):
-        groups = relaxed(cells, groups, count, dissolve=False)
+        groups = relax_borders(cells, groups, count, dissolve=False)
     return groups
 
 
-def _voted(
+def _mean_field(
     cells: SurveyCells, members: np.ndarray, weights: np.ndarray, biases: np.ndarray
 ) -> np.ndarray:
     """Take two mean-field steps of a Potts model, starting from `members`, `(cell, group)`."""
-    scores = cells.table @ (TEMPER * weights.T) + TEMPER * biases
-    scores = np.maximum(scores - scores.max(axis=1, keepdims=True), -VETO)
+    scores = cells.table @ (LIKELIHOOD_WEIGHT * weights.T) + LIKELIHOOD_WEIGHT * biases
+    scores = np.maximum(scores - scores.max(axis=1, keepdims=True), -MOST_PENALTY)
     beliefs = members.astype(np.float32)
     for _ in range(2):
-        beliefs = np.exp(scores + PULL * cells.pooled(beliefs, 0.8))
+        beliefs = np.exp(scores + NEIGHBOUR_WEIGHT * cells.pooled(beliefs, 0.8))
         beliefs /= beliefs.sum(axis=1, keepdims=True)
     return compacted(cells.averaged(beliefs).argmax(axis=1))
 
 
 def _steady_components(cells: SurveyCells, noise: np.ndarray) -> np.ndarray:
-    """Project on what stands out most from `noise`, weighed by how much of it pooling leaves."""
+    """Return the components that stand out most from `noise`.
+
+    Each is weighted by the share of its variance that survives pooling.
+    """
     points = cells.table @ whitening(noise)
     pooled = cells.pooled(points)
     left, axes = np.linalg.eigh(pooled.T @ pooled)

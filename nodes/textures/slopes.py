@@ -1,6 +1,6 @@
-"""Leaving out the level of a band that only rises and falls, such as height.
+"""Removing smooth signals, such as height, from the colour channels.
 
-It has no borders to show. But it hardly scatters, so it would pass for the surest of all features.
+Such a signal has no borders. But it has so little noise that it would dominate the other features.
 """
 
 import numpy as np

@@ -3,7 +3,7 @@ import pytest
 import xarray as xr
 
 from flowtex.scores import Confusion
-from flowtex_nodes.learners.clusters import cluster, merges
+from flowtex_nodes.learners.clusters import cluster, merge_sequence
 
 
 def labels_of(points, slope=None, **params):
@@ -55,7 +55,7 @@ def test_merge_costs_match_the_formula_worked_from_the_points():
     random = np.random.default_rng(0)
     pieces = random.integers(6, size=300)
     points = random.normal(size=(300, 3)) + 3 * random.normal(size=(6, 3))[pieces]
-    groupings, costs = merges(points, pieces)
+    groupings, costs = merge_sequence(points, pieces)
 
     def within(rows, groups):
         return np.cov((rows - [rows[groups == g].mean(0) for g in groups]).T, bias=True)

@@ -3,7 +3,7 @@ import pytest
 import xarray as xr
 from scipy import ndimage, special
 
-from flowtex_nodes.evidence.likeness import UNLIKE, local_likeness
+from flowtex_nodes.retired.likeness import UNLIKE, local_likeness
 
 
 def likeness(odds, image, **params):

@@ -9,7 +9,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from flowtex import FlowtexError
 from flowtex_nodes.learners.descent import TrainingArrays, backpropagate
 from flowtex_nodes.learners.discriminant import discriminant
-from flowtex_nodes.learners.layers import probabilities, stored
+from flowtex_nodes.learners.layers import pack_layers, probabilities
 from flowtex_nodes.learners.perceptron import perceptron
 
 
@@ -34,7 +34,7 @@ def random_layers(sizes, random):
 def test_layers_match_numpy(sizes):
     random = np.random.default_rng(0)
     layers, data = random_layers(sizes, random), random.normal(size=(sizes[0], 17, 37))
-    found = probabilities(stack(data), stored(layers, np.arange(sizes[-1]) + 1))
+    found = probabilities(stack(data), pack_layers(layers, np.arange(sizes[-1]) + 1))
     for weights, biases in layers:
         logits = np.tensordot(weights, data, 1) + biases[:, None, None]
         data = logits.clip(0)
@@ -44,14 +44,14 @@ def test_layers_match_numpy(sizes):
 @pytest.mark.parametrize("part", [np.s_[:, 3:20, 5:30], np.s_[:, 7:8, 9:10]])
 def test_a_cell_gets_the_same_bits_wherever_it_lies(part):
     random = np.random.default_rng(0)
-    network = stored(random_layers((21, 32, 12), random), np.arange(12) + 1)
+    network = pack_layers(random_layers((21, 32, 12), random), np.arange(12) + 1)
     features = stack(random.normal(size=(21, 30, 41)))
     whole = probabilities(features, network)
     np.testing.assert_array_equal(probabilities(features[part], network), whole[part])
 
 
 def test_another_number_of_features_is_refused():
-    network = stored(random_layers((4, 2), np.random.default_rng(0)), np.array([1, 2]))
+    network = pack_layers(random_layers((4, 2), np.random.default_rng(0)), np.array([1, 2]))
     with pytest.raises(FlowtexError, match="fitted on 4 features, but is given 3"):
         probabilities(stack(np.zeros((3, 2, 2))), network)
 

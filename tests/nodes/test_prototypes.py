@@ -2,7 +2,7 @@ import numpy as np
 import xarray as xr
 from scipy.special import softmax
 
-from flowtex_nodes.pretrained.prototypes import local_prototypes
+from flowtex_nodes.retired.prototypes import local_prototypes
 
 
 def compared(odds, features, sigma):

@@ -14,10 +14,10 @@ from flowtex_nodes.planes.stacking import stack
 from flowtex_nodes.textures import judge, pieces
 from flowtex_nodes.textures.appearance import appearance_odds
 from flowtex_nodes.textures.cells import SurveyCells
-from flowtex_nodes.textures.evidence import evidence
+from flowtex_nodes.textures.evidence import measure_pairs
 from flowtex_nodes.textures.finding import find_textures, resemblance
 from flowtex_nodes.textures.groups import sums
-from flowtex_nodes.textures.merging import merged
+from flowtex_nodes.textures.merging import merge_cells
 from flowtex_nodes.textures.slopes import without_slopes
 from flowtex_nodes.textures.survey import survey
 
@@ -115,7 +115,7 @@ def test_the_evidence_tells_a_step_from_a_slope_and_is_what_the_judge_weighs():
 
     def measures(levels):
         cells, places = cells_for(levels)
-        return evidence(cells, (x >= 30)[places].astype(int))
+        return measure_pairs(cells, (x >= 30)[places].astype(int))
 
     step, slope = measures(2.0 * (x >= 30)), measures(x / 15)
     assert list(step) == np.load(judge.WEIGHTS)["measures"].tolist()
@@ -130,7 +130,7 @@ def test_the_evidence_tells_a_step_from_a_slope_and_is_what_the_judge_weighs():
 def test_the_evidence_ignores_which_group_comes_first():
     cells, places = cells_for(np.indices((40, 60))[1] / 20)
     groups = (np.indices((40, 60))[1] // 25)[places]
-    forwards, backwards = evidence(cells, groups), evidence(cells, 2 - groups)
+    forwards, backwards = measure_pairs(cells, groups), measure_pairs(cells, 2 - groups)
     for name in forwards:
         np.testing.assert_allclose(forwards[name], backwards[name][::-1], atol=1e-3, err_msg=name)
 
@@ -139,7 +139,7 @@ def test_the_evidence_of_areas_does_not_grow_with_the_image():
     def areas(repeats):
         stripes = np.indices((20, 30 * repeats))[1] % 30 // 20
         cells, places = cells_for(1.0 * stripes)
-        measures = evidence(cells, stripes[places])
+        measures = measure_pairs(cells, stripes[places])
         return np.exp([measures["lesser area"][0], measures["greater area"][0]])
 
     np.testing.assert_allclose([areas(1), areas(4)], [[200, 400]] * 2)
@@ -169,7 +169,7 @@ def test_the_count_stays_within_its_bounds_whatever_the_judge_says(odds, count):
     def judge(cells, groups):
         return np.full(groups.max() * (groups.max() + 1) // 2, odds)
 
-    assert merged(cells, judge, least=3, most=7).groups.max() + 1 == count
+    assert merge_cells(cells, judge, least=3, most=7).groups.max() + 1 == count
 
 
 @pytest.mark.parametrize("count", [6, 200])

@@ -23,7 +23,7 @@ _IN_FLIGHT = 12_000_000
 """The most bytes of windows that are worked on at once, unless a single one is larger."""
 
 T = TypeVar("T")
-Item = TypeVar("Part")
+Item = TypeVar("Item")
 
 
 def window_side(info: ResultInfo) -> int:

@@ -1,4 +1,4 @@
-"""Turning what earlier releases' models stored into what the nodes take today."""
+"""Functions for `migrate`, which upgrade the values that older models stored for today's nodes."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""What the classes look like to a network in this part of this image."""
+"""`classify-deep` of 0.2.0 compared a network's features with local means of each class."""
 
 from typing import Annotated
 
@@ -9,7 +9,7 @@ from flowtex import Features, Scores, node, rewrap
 
 from ..filters.smoothing import blur, reach
 from ..learners.layers import softmaxed
-from .features import CellStep
+from ..pretrained.features import CellStep
 
 TRUNCATE = 2.0
 GAIN, UNLIKE = 10.0, 5.0

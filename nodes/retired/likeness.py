@@ -1,4 +1,4 @@
-"""What the classes look like close by, which tells where the borders between them lie."""
+"""`classify-deep` of 0.2.0 sharpened its borders by the local brightness of each class."""
 
 from typing import Annotated
 
@@ -9,7 +9,7 @@ from flowtex import Pixels, Plane, Scores, node, rewrap
 
 from ..filters.smoothing import blur, reach
 from ..learners.layers import softmaxed
-from ..planes.stacking import Step
+from ..planes.stacking import GridStep
 
 TRUNCATE = 2.0
 UNLIKE = 3.0
@@ -24,7 +24,7 @@ def local_likeness(
     sigma: Pixels = 6.0,
     gain: Annotated[float, Field(ge=0)] = 0.9,
     floor: Annotated[float, Field(gt=0)] = 0.01,
-    step: Step = 2,
+    step: GridStep = 2,
 ) -> Scores:
     """Add to each class's `evidence` a score for how close a place is to that class's mean nearby.
 
