@@ -58,7 +58,8 @@ def refuse_drift(model: Model) -> None:
 
 
 def _may_drift(use: Use) -> bool:
-    return not (use.node.standard and all(asset.pinned() for asset in use.assets))
+    assets_are_kept = all(asset.pinned() or asset.carried_files() for asset in use.assets)
+    return not (use.node.standard and assets_are_kept)
 
 
 def _source(use: Use) -> str:

@@ -27,6 +27,7 @@ from flowtex.io.image import ImageInfo, ReadOptions, Source
 from flowtex.io.sources import open_image
 from flowtex.io.sources.joined import files_in
 from flowtex.io.sources.raster import GREY, RGB
+from flowtex.io.sources.resampled import Magnified
 from flowtex.io.units import Length
 
 SCALE_RATIO = 1.5
@@ -46,6 +47,8 @@ def opened_for_training(
     (image, own), *others = images
     opened = [each_plane(partial(open_images, graph, image), own)]
     first = opened[0][0]
+    _check_scale_for_assets(graph, first.info, options)
+    _magnification(graph, most=0)
     like = _headers(first, options)
     other_has = f"{first.info.name} has"
     for image, own in others:
@@ -91,7 +94,10 @@ def opened_for(model: Model, image: Any, options: Options) -> OpenedInputs:
     graph = model.graph
     if not model.expects:
         images = open_images(graph, image, options)
-        return _scaled(_checked(images, image, options, model), options.range, (0, 1))
+        _check_scale_for_assets(graph, images.info, options)
+        images = _scaled(_checked(images, image, options, model), options.range, (0, 1))
+        return _magnified(images, _magnification(graph, most=1))
+    _magnification(graph, most=0)
     main, other_has = model.expects[graph.inputs[0]], f"{graph.name} was trained on"
     images = _opened_like(graph, model.expects, image, options, other_has)
     if not _scale_is_stated(options):
@@ -220,6 +226,34 @@ def _scaled(
     return replace(images, scaling=(gain, onto[0] - gain * stated[0]))
 
 
+def _magnification(graph: Graph, most: int) -> int:
+    """Return how many times finer the image must be read. Refuse over `most` nodes that ask it."""
+    uses = graph.uses.values()
+    found = [(use, each) for use in uses for each in use.assets if each.magnification() > 1]
+    # The nodes of one network read the same sources.
+    if len({(each, *use.inputs.values()) for use, each in found}) > most:
+        raise found[-1][0].mistake(
+            "its result is finer than its image, so it cannot share a graph with a learner, a "
+            "model or another such network. Run it first, and give them its result."
+        )
+    return found[0][1].magnification() if found else 1
+
+
+def _magnified(images: OpenedInputs, times: int) -> OpenedInputs:
+    if times == 1:
+        return images
+    sources = {name: Magnified(source, times) for name, source in images.sources.items()}
+    return replace(images, sources=sources, region=images.region.refined(times))
+
+
+def _check_scale_for_assets(graph: Graph, info: ImageInfo, options: Options) -> None:
+    """Refuse pixels of another size than a network is described for, unless the user chose them."""
+    for use in () if _scale_is_stated(options) else graph.uses.values():
+        for asset in (asset for asset in use.assets if asset.pixel_size()):
+            other_has = f"{asset.path.name} is described for"
+            _check_scale(info, asset.pixel_size(), other_has, can_train=False)
+
+
 def _same_type(info: ImageInfo, dtype: str) -> bool:
     return info.dtype.name == dtype or info.dtype.kind == np.dtype(dtype).kind == "f"
 
@@ -242,7 +276,9 @@ def _pixel(info: ImageInfo) -> tuple[float, str] | None:
     return (min(info.placement.pixel_size), unit) if unit else None
 
 
-def _check_scale(info: ImageInfo, expected: tuple[float, str] | None, other_has: str) -> None:
+def _check_scale(
+    info: ImageInfo, expected: tuple[float, str] | None, other_has: str, *, can_train: bool = True
+) -> None:
     if not (own := _pixel(info)) or not expected:
         return
     metres = [
@@ -254,6 +290,8 @@ def _check_scale(info: ImageInfo, expected: tuple[float, str] | None, other_has:
         coarsest = ours if metres[0] > metres[1] else theirs
         same_kind = Length(*own).to(expected[1]) is not None
         way_out = f"Train and run with --pixel-size {coarsest}" if same_kind else "Warp it"
+        if not can_train:
+            way_out = f"Give --pixel-size {theirs}" if coarsest is theirs else "Use a finer image"
         if metres[0] > metres[1] and len(files_in(info.name)) > 1:
             way_out = "Band files come onto the grid of the first, so name a finer one first"
         raise FlowtexError(

@@ -3,8 +3,9 @@
 import hashlib
 import os
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from functools import lru_cache
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -65,10 +66,25 @@ class Asset:
     def pinned(self) -> str | None:
         """Return a parameter value that names exactly this content, such as a name with a hash.
 
-        A model stores that value. If it is None, the model stores the path, and checks a file with
-        other content by comparing what the node computes from it.
+        A model stores that value. If it is None and the model carries no copy, the model stores the
+        path, and checks a file with other content by comparing what the node computes from it.
         """
         return None
+
+    def carried_files(self) -> Mapping[str, Traversable]:
+        """Return the files of which a model file carries a copy, by name, with the main one first.
+
+        The class must then open a path within that zip, such as `model.ftx/files/1/NAME`.
+        """
+        return {}
+
+    def pixel_size(self) -> tuple[float, str] | None:
+        """Return the pixel size that it was made for, if any, such as `(0.5, "micrometer")`."""
+        return None
+
+    def magnification(self) -> int:
+        """Return how many times each pixel of the image is repeated along y and x for its node."""
+        return 1
 
     def self_test(self) -> list[str]:
         """Run any test that the files include, and return lines for `flowtex check` to print."""

@@ -80,6 +80,7 @@ def node(
     unused: Rule[Collection[str]] = ...,
     scratch: Rule[float] = ...,
     cost: float = ...,
+    extra: str = ...,
     preview: Mapping[str, float] = ...,
     fit: _Function | None = ...,
     retired: tuple[str, ...] = ...,
@@ -149,6 +150,8 @@ def node(function: _Function | None = None, /, **options: Any) -> Node | Decorat
         The time that it takes for one plane of its inputs or results, whichever are larger, as a
         multiple of the time to copy that plane. Above 10, storing a result is cheaper than
         computing it again. The default is 12.
+    extra
+        The extra of its package that running it needs, which `flowtex check` tells of a model.
     preview
         Upper limits for some parameters, which hold while a user paints. Together with `unused`,
         they can switch off what is slow to fit. A node with a `fit` uses the limits of that `fit`.

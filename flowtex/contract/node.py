@@ -110,6 +110,7 @@ class Node:
     unused: Rule[Any] = ()
     scratch: Rule[float] = 1.0
     cost: float | None = None
+    extra: str = ""
     fit: "Node | None" = None
     samples: Rule[int | None] = None
     anywhere: bool = False

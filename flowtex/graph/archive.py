@@ -4,7 +4,7 @@ import io
 import json
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -27,8 +27,14 @@ UNPACK_ERRORS = (
 """The errors that `unpack` may raise for a damaged or foreign file."""
 
 
-def pack(header: dict[str, Any], values: Sequence[xr.Dataset], *, compress: bool = False) -> bytes:
-    """Return a zip file of a header and values. The same content always gives the same bytes."""
+def pack(
+    header: dict[str, Any],
+    values: Sequence[xr.Dataset],
+    files: Iterable[tuple[str, bytes]] = (),
+    *,
+    compress: bool = False,
+) -> bytes:
+    """Return a zip of a header, values and named files. The same content gives the same bytes."""
     buffer = io.BytesIO()
     method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
     with zipfile.ZipFile(buffer, "w") as archive:
@@ -49,6 +55,8 @@ def pack(header: dict[str, Any], values: Sequence[xr.Dataset], *, compress: bool
         ]
         text = json.dumps(header | {"values": described}, indent=1, default=lambda v: v.tolist())
         archive.writestr(zipfile.ZipInfo(HEADER), text, method)
+        for name, content in files:
+            archive.writestr(zipfile.ZipInfo(name), content)
     return buffer.getvalue()
 
 

@@ -1,4 +1,4 @@
-"""A model card lists the images that a model takes, its classes and its scores."""
+"""A model card lists the images that a model takes, its learners, classes and scores."""
 
 from flowtex.graph.expects import Expects
 from flowtex.graph.model import Model
@@ -16,13 +16,27 @@ def card(model: Model) -> Summary:
         (name, "labels", "", "") if name in ids else (name, *_input_cells(each))
         for name, each in model.expects.items()
     ]
-    summary = [table(("input", "bands", "values", "pixel size"), rows)]
+    summary: Summary = [table(("input", "bands", "values", "pixel size"), rows), "", *_nodes(model)]
     if model.scores:
         return [*summary, "", *model.scores]
     if model.legend:
         classes = [(number, each.name) for number, each in for_files(model.legend).items()]
         return [*summary, "", table((">id", "class"), classes), "", "It holds no scores."]
     return summary
+
+
+def _nodes(model: Model) -> list[str]:
+    """Name the nodes that learned from labels, the others, and the extras that they need."""
+    graph = model.graph.given(model.learned)
+    uses = graph.needed_for(graph.outputs.values())
+    lists = {
+        "learners": [use.node.name for use in uses if use.reads_labels],
+        "other nodes": [use.node.name for use in uses if not use.reads_labels],
+        "extras to install": [use.node.extra for use in uses if use.node.extra],
+    }
+    return [
+        f"{title}: {', '.join(dict.fromkeys(names)) or 'none'}" for title, names in lists.items()
+    ]
 
 
 def _input_cells(expects: Expects) -> tuple[str, str, str]:

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,8 @@ class Document:
     outputs: Located
     optional: tuple[str, ...]
     """The inputs that are written `name?`."""
+    generated: bool = False
+    """Whether it was made from a file such as a network, so that users do not know its nodes."""
 
 
 def shipped_folder() -> Path:
@@ -77,7 +79,7 @@ def read(path: Path) -> Document:
     name = str(path.relative_to(shipped_folder()) if shipped_folder() in path.parents else path)
     try:
         if shipped_folder() not in path.parents and (data := registry.convert_to_graph(path)):
-            return check_document(data, name, path)
+            return replace(check_document(data, name, path), generated=True)
         with path.open("rb") as file:
             text = file.read(MAX_BYTES + 1)
     except OSError as error:

@@ -253,16 +253,14 @@ def _add_node(name: str, entry: Located, node: Node, scope: _Scope, state: _Stat
     required = {port.name: not port.optional for port in node.ports.values()}
     inputs = _inputs(entry, required, scope, is_open=node.signature.any_port is not None)
     settings = _settings(name, entry, node.parameters, scope, state, node.retired)
-    params, written = {}, {}
+    params, written, generated = {}, {}, scope.document.generated
+    owner = scope.document.name if generated else f"{full} ({node.name})"
     for key, parameter in node.parameters.items():
         if key not in settings and parameter.default is REQUIRED:
             raise FlowtexError(f"{where}: {full} ({node.name}) needs `with: {{{key}: ...}}`")
         setting = settings.get(key) or default_of(parameter, where)
         value = substitute(setting, state.values)
-        params[key], written[key] = (
-            validate_setting(parameter, value, f"{full} ({node.name})"),
-            setting.value,
-        )
+        params[key], written[key] = validate_setting(parameter, value, owner), setting.value
     fit, cache = (_option(entry, key, scope, state) for key in ("fit", "cache"))
     if fit.value not in (None, "image", "training"):
         hint = suggest(fit.value, ["image", "training"])
@@ -283,7 +281,7 @@ def _add_node(name: str, entry: Located, node: Node, scope: _Scope, state: _Stat
         raise FlowtexError(f"{where}: {node.name} samples anywhere, so it cannot read '{LABELS}'")
     if not supervised and (node.fit or node).near_labels:
         raise FlowtexError(f"{where}: {node.name} learns near labels, so it must read '{LABELS}'")
-    state.uses[full] = Use(full, node, inputs, params, written, mode, cache.value, where)  # type: ignore[arg-type]
+    state.uses[full] = Use(full, node, inputs, params, written, mode, cache.value, where, generated)  # type: ignore[arg-type]
     return {port: Ref(full, port) for port in node.outputs}
 
 

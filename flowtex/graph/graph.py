@@ -46,6 +46,8 @@ class Use:
     fit: FitOn | None
     cache: bool | None
     where: str
+    generated: bool = False
+    """Whether it comes from a file such as a network, which errors then name in its place."""
     trained: Mapping[str, xr.Dataset] = field(default_factory=dict)
     """The values that a model has learned, by the `Value` port that takes each."""
     legend: Legend | None = None
@@ -101,7 +103,8 @@ class Use:
             raise NodeError(str(self.mistake(f"failed on {place}: {cause}"))) from error
 
     def mistake(self, cause: str) -> FlowtexError:
-        return FlowtexError(f"{self.where}: {self.name} ({self.node.name}): {cause}")
+        node = "" if self.generated else f"{self.name} ({self.node.name}): "
+        return FlowtexError(f"{self.where}: {node}{cause}")
 
 
 @dataclass(frozen=True)

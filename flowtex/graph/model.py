@@ -1,6 +1,7 @@
 """A model is a graph with its learned values. It is stored as an `.ftx` file."""
 
 import json
+import posixpath
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -71,6 +72,7 @@ def to_bytes(model: Model) -> bytes:
     if any(use.legend is not None for use in model.graph.uses.values()):
         raise FlowtexError(f"{model.graph.name} uses models. Keep the graph file beside them.")
     graph = model.graph.pinned().as_data()
+    carried, files = _carry_assets(model.graph, graph["nodes"])
     # A parameter such as a loop's count has no effect on the flat graph, so it is not stored.
     text = json.dumps(graph["nodes"])
     graph["params"] = {k: v for k, v in graph["params"].items() if f'"${k}"' in text or k == "seed"}
@@ -86,10 +88,27 @@ def to_bytes(model: Model) -> bytes:
         "behaviours": {name: asdict(each) for name, each in model.behaviours.items()},
         "scores": _SCORES.dump_python(list(model.scores)),
         "slots": list(model.learned),
+        "carried": carried,
     }
     if model.project:
         header["project"] = model.project
-    return archive.pack(header, list(model.learned.values()), compress=True)
+    return archive.pack(header, list(model.learned.values()), files.items(), compress=True)
+
+
+def _carry_assets(graph: Graph, nodes: dict[str, Any]) -> tuple[list[list[str]], dict[str, bytes]]:
+    """Point the parameters in `nodes` to copies of their assets, where those can be carried.
+
+    Return the node and the name of each such parameter, and the copies by their paths in the zip.
+    """
+    carried, files, folders = [], dict[str, bytes](), dict[Asset, str]()
+    for use in graph.uses.values():
+        for key, asset in use.params.items():
+            if isinstance(asset, Asset) and (own := asset.carried_files()):
+                folder = folders.setdefault(asset, f"files/{len(folders) + 1}")
+                files |= {posixpath.join(folder, n): file.read_bytes() for n, file in own.items()}
+                nodes[use.name]["with"][key] = f"{folder}/{next(iter(own))}"
+                carried.append([use.name, key])
+    return carried, files
 
 
 def _origin(node: Node) -> str:
@@ -120,6 +139,9 @@ def read(path: Path, settings: Mapping[str, Any]) -> Model:
         expects = TypeAdapter(dict[str, Expects]).validate_python(header["expects"])
         behaviours = TypeAdapter(dict[str, Behaviour]).validate_python(header["behaviours"])
         scores = _SCORES.validate_python(header.get("scores", []))
+        for name, key in header.setdefault("carried", []):
+            written = header["graph"]["nodes"][name]["with"]
+            written[key] = str(path / written[key])
         flat = document.check_document(header["graph"], str(path), flat=True)
         missing = {
             name: origin
@@ -142,7 +164,7 @@ def read(path: Path, settings: Mapping[str, Any]) -> Model:
             f"{name}.{key}"
             for name, use in graph.uses.items()
             for key, value in use.params.items()
-            if isinstance(value, Asset) and not value.pinned()
+            if isinstance(value, Asset) and not (value.pinned() or [name, key] in header["carried"])
         }
         moved = {key: value for key, value in settings.items() if key in files}
         _refuse_stale(flatten(flat, moved), graph, path)

@@ -78,7 +78,7 @@ def with_locations(data: Any, name: str) -> Any:
             raise FlowtexError(f"{name}: nested more than {MAX_DEPTH} levels deep")
         if next(counter) > MAX_ITEMS or getattr(item, "nbytes", 0) > 8 * MAX_ITEMS:
             raise FlowtexError(f"{name}: more than {MAX_ITEMS:,} items")
-        item = _as_builtin(item)
+        item = _as_builtin(item, where)
         if isinstance(item, Mapping):
             own = item.where if isinstance(item, Located) else where
             lines = {
@@ -99,12 +99,18 @@ def with_locations(data: Any, name: str) -> Any:
     return copied(data, name, 0)
 
 
-def _as_builtin(item: Any) -> Any:
+def _as_builtin(item: Any, where: str) -> Any:
     """Convert a path, a NumPy array or number, or a scikit-learn estimator. Leave others alone."""
     kind = type(item)
     if isinstance(item, PurePath):
         return item.as_posix()
     if kind.__module__.startswith("sklearn.") and hasattr(kind, "get_params"):
+        if any(name.endswith("_") for name in vars(item)):  # That is how scikit-learn tells.
+            raise FlowtexError(
+                f"{where}: this {kind.__name__} is already fitted, but flowtex takes only its "
+                "settings and fits it to your labels. If you mean that, give sklearn.base.clone "
+                "of it. To apply it as it is, call it in a node of your own."
+            )
         usual = {name: repr(e.default) for name, e in inspect.signature(kind).parameters.items()}
         settings = item.get_params(deep=False).items()
         return {kind.__name__: {name: each for name, each in settings if repr(each) != usual[name]}}

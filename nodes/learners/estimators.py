@@ -236,7 +236,7 @@ def _fit_classifier(
     return value
 
 
-@node(fit=_fit_classifier, cost=100)
+@node(fit=_fit_classifier, cost=100, extra="onnx")
 def sklearn_classifier(features: Features, fitted: Value) -> Scores:
     """Class probabilities from a scikit-learn classifier, fitted to `labels`.
 

@@ -6,6 +6,7 @@ Whatever neither the ONNX file nor a description states is found by running it o
 import math
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -23,8 +24,10 @@ TRIAL_SIDES = (64, 128, 252, 256, 512)
 """252 suits the original U-Net, whose convolutions are not padded."""
 TRIAL_BANDS = (1, 3, 4, 2, *range(5, 17))
 LONGEST_STEP = 128
+"""The sizes that a network takes are sought in steps of up to this many pixels."""
+MOST_MAGNIFICATION = 16
 Shape = tuple[int, ...]
-"""Lengths along z, y and x. A network for pictures has a depth of 1."""
+"""These are lengths along z, y and x. A network for pictures has a depth of 1."""
 
 
 class RunError(FlowtexError):
@@ -37,21 +40,25 @@ class Output(NamedTuple):
     name: str
     channels: tuple[str, ...]
     factor: Shape
-    """How many pixels of the input one of its pixels spans."""
+    """One of its pixels spans this many pixels of the input."""
     crop: Shape
-    """The input pixels that it lacks on each side."""
+    """It lacks this many pixels of the input on each side."""
     holds_labels: bool
 
 
 class Network:
-    """A network's sessions and tensors. Arrays go in and come out as `(channel, z, y, x)`."""
+    """This runs a network on arrays, which go in and come out as `(channel, z, y, x)`.
 
-    def __init__(self, path: Path) -> None:
+    No result can be finer than the image. So for a super-resolution network the image is read with
+    each pixel repeated `magnification` times, and all lengths here count those finer pixels.
+    """
+
+    def __init__(self, package: Package) -> None:
         self._sessions: dict[str, Any] = {}
         self._lock = threading.Lock()
-        self.package = Package(path)
-        self.package.check_weights()
-        description, session = self.package.description, self._session("cpu")
+        self.package, self.magnification = package, 1
+        package.check_weights()
+        description, session = package.description, self._session("cpu")
         self._onnx_inputs, self._onnx_outputs = session.get_inputs(), session.get_outputs()
         inputs = description.inputs or [TensorDescription(each.name) for each in self._onnx_inputs]
         outputs = description.outputs or [
@@ -65,7 +72,7 @@ class Network:
         self.inputs = list(map(self._complete_input, inputs, self._onnx_inputs))
         self.is_3d = "z" in self.inputs[0].axes
         self.described_outputs = {each.name: each for each in outputs}
-        """Every output tensor. `outputs` has only those that can be laid over the image."""
+        """These are all its outputs, whereas `outputs` has those that lie over the image."""
         self.bands, self._trial_size, first = self._first_run()
         for each, data in zip(outputs, first, strict=False):
             axes = each.axes or self._output_axes(data.shape)
@@ -78,16 +85,18 @@ class Network:
             name: as_image(data, each.axes)
             for (name, each), data in zip(self.described_outputs.items(), first, strict=False)
         }
+        made = next(iter(self._trial_outputs.values())).shape[2:]
+        down, across = np.ceil(np.divide(made, self._trial_size[1:])).astype(int).tolist()
+        self.magnification = across if 1 < down == across <= MOST_MAGNIFICATION else 1
+        self._trial_size = self._magnified(self._trial_size)
         self.outputs: dict[str, Output] = {}
         self.left_out: dict[str, str] = {}
-        """Why each of the other outputs cannot be laid over the image."""
+        """This says why each of the other outputs does not lie over the image."""
         for name, each in self.described_outputs.items():
             try:
                 self.outputs[name] = self._locate_output(each)
             except FlowtexError as error:
                 self.left_out[name] = f"its output '{name}' {error}"
-        if not self.outputs:
-            raise FlowtexError("; ".join(self.left_out.values()))
 
     def run(self, images: Sequence[np.ndarray], names: Sequence[str], device: str = "cpu") -> list:
         """Return the named outputs for one window of each input."""
@@ -118,7 +127,20 @@ class Network:
     @cached_property
     def sizes(self) -> list[Sizes]:
         """The sizes that it takes along z, y and x."""
-        return [self._stated(axis) or self._sizes_along(n) for n, axis in enumerate("zyx")]
+        return list(map(self._sizes_along, range(3)))
+
+    def test_shape(self) -> Shape | None:
+        """Return the shape of the first test input. The network runs even if it cannot be read."""
+        first = self.inputs[0]
+        with suppress(FlowtexError):
+            lengths = self.package.tensor(first.test_file).shape if first.test_file else ()
+            if len(lengths) == len(first.axes):
+                by_axis = dict(zip(first.axes, lengths, strict=True))
+                return self._magnified([by_axis.get(axis, 1) for axis in "zyx"])
+        return None
+
+    def _magnified(self, shape: Sequence[int]) -> Shape:
+        return shape[0], shape[1] * self.magnification, shape[2] * self.magnification
 
     def _session(self, device: str) -> Any:
         with self._lock:
@@ -129,6 +151,7 @@ class Network:
     def _run(self, images: Sequence[np.ndarray], outputs: Sequence[int], device: str) -> list:
         feed = {}
         for image, each, port in zip(images, self.inputs, self._onnx_inputs, strict=True):
+            image = image[..., :: self.magnification, :: self.magnification]
             check_fits(image, dtype := _dtype(port.type))
             feed[port.name] = np.ascontiguousarray(_as_tensor(image, each), dtype)
         session = self._session(device)
@@ -175,7 +198,7 @@ class Network:
         spatial, lengths = "zyx"[not self.is_3d :], dict(zip("zyx", self._trial_size, strict=True))
         batch = "b" * ("b" in self.inputs[0].axes)
 
-        def unlikeness(axes: str) -> float:
+        def mismatch(axes: str) -> float:
             pairs = [(n, lengths[a]) for a, n in zip(axes, shape, strict=True) if a in lengths]
             return sum(abs(math.log(max(made, 1) / given)) for made, given in pairs)
 
@@ -183,13 +206,19 @@ class Network:
             return batch + "c"
         forms = [f"{batch}c{spatial}", f"{batch}{spatial}c", batch + spatial, spatial]
         fitting = [axes for axes in (self.inputs[0].axes, *forms) if len(axes) == len(shape)]
-        return min(fitting, key=unlikeness, default="c" * len(shape))
+        return min(fitting, key=mismatch, default="c" * len(shape))
 
     def _stated(self, axis: str) -> Sizes | None:
+        """Return the sizes that are stated for an axis. If one input has a fixed size, all do."""
         if axis == "z" and not self.is_3d:
             return Sizes(1)
         stated = [each.sizes.get(each.axes.find(axis)) for each in self.inputs]
-        return min(filter(None, stated), key=lambda sizes: bool(sizes.step), default=None)
+        sizes = min(filter(None, stated), key=lambda sizes: bool(sizes.step), default=None)
+        return sizes and Sizes(*(n * self._unit(axis) for n in sizes))
+
+    def _unit(self, axis: str) -> int:
+        """Return the length of one pixel of the network's input along an axis."""
+        return 1 if axis == "z" else self.magnification
 
     def _size_to_try(self, side: int) -> Shape:
         wanted = zip(map(self._stated, "zyx"), (side // 4, side, side), strict=True)
@@ -205,7 +234,8 @@ class Network:
         stated, errors = list(map(_bands, self.inputs)), []
         for guess in TRIAL_BANDS if None in stated else [0]:
             bands = [count or guess for count in stated]
-            for shape in dict.fromkeys(map(self._size_to_try, TRIAL_SIDES)):
+            shapes = [*map(self._size_to_try, TRIAL_SIDES), self.test_shape()]
+            for shape in dict.fromkeys(filter(None, shapes)):
                 try:
                     made = self._run(
                         self._noise(bands, shape, 0), range(len(self.described_outputs)), "cpu"
@@ -232,8 +262,9 @@ class Network:
     def _factors(self) -> list[dict[str, float]]:
         """How many input pixels a pixel of each output spans, along each axis of variable size."""
         factors = []
-        for axis, sizes in enumerate(map(self._stated, "zyx")):
-            more = math.lcm(sizes.step, 32) if sizes else LONGEST_STEP
+        for axis, letter in enumerate("zyx"):
+            sizes, unit = self._stated(letter), self._unit(letter)
+            more = math.lcm(sizes.step, 32 * unit) if sizes else LONGEST_STEP * unit
             try:
                 grown = self._growth(axis, more) if more else {}
             except RunError:  # Exporters often call a size dynamic that is not.
@@ -242,11 +273,13 @@ class Network:
         return factors
 
     def _sizes_along(self, axis: int) -> Sizes:
-        """Find the sizes that the network takes along an axis, by trying steps of 1, 2, 4 and on.
+        """Find the sizes that the network takes along an axis, by trying it.
 
-        A size counts only if every output grows in proportion to the input.
+        The stated step, or one pixel, is doubled until the network takes it and every output grows
+        in proportion. An ONNX export often takes fewer sizes than its description says.
         """
-        factors, tried = self._factors[axis], self._trial_size[axis]
+        factors, tried, unit = self._factors[axis], self._trial_size[axis], self._unit("zyx"[axis])
+        stated = self._stated("zyx"[axis]) or Sizes(8 * unit, unit)
 
         def takes(size: int) -> bool:
             try:
@@ -255,10 +288,11 @@ class Network:
                 return False
             return all(grown[name] == (size - tried) / factor for name, factor in factors.items())
 
-        steps = (2**n for n in range(LONGEST_STEP.bit_length()) if factors)
+        steps = (stated.step * 2**n for n in range(LONGEST_STEP.bit_length()) if factors)
         if not (step := next((each for each in steps if takes(tried + each)), 0)):
             return Sizes(tried)
-        small = (tried - (tried - size) // step * step for size in (8, 32) if size < tried)
+        wanted = (size for size in (stated.least, max(stated.least, 32)) if size < tried)
+        small = (tried - (tried - size) // step * step for size in wanted)
         return Sizes(next(filter(takes, small), tried), step)
 
     def _locate_output(self, result: TensorDescription) -> Output:
@@ -270,14 +304,13 @@ class Network:
             "zyx", self._trial_size, made, self._factors, strict=True
         ):
             guess = given / length if is_scaled else 1
-            factor = measured.get(result.name) or result.factors.get(axis) or guess
+            factor = measured.get(result.name) or result.factors.get(axis, 0) * self._unit(axis)
+            factor = factor or guess
             factors.append(1 if given == length == 1 else round(factor, 3))
             crops.append((given - length * factors[-1]) / 2)
-        _, height, width = self._trial_size
+        height, width = (length // self.magnification for length in self._trial_size[1:])
         sizes = f"{' x '.join(map(str, made[1:]))} for an input of {height} x {width}"
-        if min(factors) < 1 or -math.inf < min(crops) < 0:
-            raise FlowtexError(f"is {sizes}, and no result can be larger than its image")
-        whole = all(math.isfinite(n) and n == int(n) for n in factors + crops)
+        whole = all(math.isfinite(n) and 0 <= n == int(n) for n in factors + crops)
         if not whole or factors[1] != factors[2] or crops[1] != crops[2]:
             raise FlowtexError(f"is no image that lies over the input: it is {sizes}")
         names = result.channels
@@ -310,9 +343,9 @@ class Network:
         return bool(scaled <= cropped)
 
 
-def load_network(path: Path) -> Network:
-    with errors_naming(path):
-        return Network(path)
+def load_network(path: Path, member: str) -> Network:
+    with errors_naming(path / member):
+        return Network(Package(path, member))
 
 
 def as_image(tensor: np.ndarray, axes: str, sample: int = 0) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The nodes that run an ONNX network, and the graph that `use: net.onnx` stands for."""
 
 from collections.abc import Callable, Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +12,8 @@ from pydantic import Field
 from flowtex import Asset, Device, Dims, FlowtexError, Window, graph_format, node, rewrap
 from flowtex_nodes.networks import wiring
 from flowtex_nodes.networks.network import Network, load_network
-from flowtex_nodes.networks.package import Package, errors_naming, is_network
+from flowtex_nodes.networks.package import File, Package, errors_naming, is_network
+from flowtex_nodes.networks.self_test import self_test
 from flowtex_nodes.networks.steps import as_channels
 from flowtex_nodes.networks.tiling import WindowOptions, tiling
 
@@ -23,15 +24,31 @@ Lengths = Length | tuple[Length, ...] | None
 
 
 class NetworkFile(Asset):
-    """An ONNX file, or a bioimage.io description, folder or zip."""
+    """An ONNX file, or a bioimage.io description, folder or zip.
 
-    _files: list[Path] | None = None
+    A path such as `model.ftx/files/1/net.onnx` names the copy that a model file carries.
+    """
+
+    def __init__(self, path: str | Path) -> None:
+        path = Path(path).expanduser()
+        archive = next(filter(Path.is_file, path.parents), None)
+        self.member = path.relative_to(archive).as_posix() if archive else ""
+        super().__init__(archive or path)
+
+    def carried_files(self) -> Mapping[str, File]:
+        with errors_naming(self.path):
+            return Package(self.path, self.member).files()
+
+    @cached_property
+    def _files(self) -> list[Path]:
+        unzipped = [each for each in self.carried_files().values() if isinstance(each, Path)]
+        return unzipped or [self.path]
 
     def files(self) -> list[Path]:
-        if self._files is None:
-            with errors_naming(self.path):
-                self._files = Package(self.path).files()
         return self._files
+
+    def hash_files(self, files: list[Path] | None = None) -> str:
+        return super().hash_files(files) + self.member
 
     def memory(self) -> int:
         """Return the memory of the runtime, and of the weights as read and as rearranged."""
@@ -39,19 +56,20 @@ class NetworkFile(Asset):
 
     @property
     def network(self) -> Network:
-        # A copy elsewhere has the same content, but may have other test tensors.
-        return self.load(lambda path, _: load_network(path), self.path)
+        return self.load(load_network, self.member)
+
+    def pixel_size(self) -> tuple[float, str] | None:
+        return self.network.inputs[0].pixel_size
+
+    def magnification(self) -> int:
+        return self.network.magnification
 
     def self_test(self) -> list[str]:
-        network = self.network
-        lines = [f"Left out: {reason}." for reason in network.left_out.values()]
-        if size := network.inputs[0].pixel_size:
-            lines.append(
-                f"It is described for pixels of {size}. An image is resampled to that only if you "
-                "give --pixel-size."
-            )
+        lines = [f"Left out: {reason}." for reason in self.network.left_out.values()]
+        if size := self.pixel_size():
+            lines.append(f"It is described for pixels of {size[0]:g} {size[1]}.")
         with errors_naming(self.path):
-            return [*lines, *wiring.self_test(network)]
+            return [*lines, *self_test(self.network)]
 
 
 @graph_format
@@ -59,8 +77,10 @@ def network_graph(path: Path) -> dict[str, Any] | None:
     """Return the graph that runs the network in a file, if the file holds one."""
     if not is_network(path):
         return None
-    file = NetworkFile(path)
-    return wiring.graph_of(file.network, file.path)
+    if not (file := NetworkFile(path)).network.outputs:
+        tested = " ".join(file.self_test())
+        raise FlowtexError(f"{path}: flowtex can lay none of its outputs over an image. {tested}")
+    return wiring.graph_of(file.network, path)
 
 
 @lru_cache(maxsize=16)
@@ -92,6 +112,7 @@ _on_windows = node(
     sizes=_channels,
     grid=1,
     cost=200,
+    extra="onnx",
 )
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import posixpath
 import re
 import zipfile
 import zlib
@@ -24,32 +25,29 @@ if TYPE_CHECKING:
 DESCRIPTIONS = r"(.*\.)?(bioimageio|rdf)\.ya?ml"
 OTHER_WEIGHTS = (".pt", ".pth", ".ckpt", ".h5", ".keras", ".pb")
 MOST_DESCRIPTION_BYTES = 1_000_000
-MOST_ZIPPED_BYTES = 2**31
+MOST_ONNX_BYTES = 2**31
 """An ONNX model that is loaded from memory cannot be larger."""
-Place = Path | zipfile.Path
+File = Path | zipfile.Path
 
 
 def is_network(path: Path) -> bool:
     """Tell whether a file or a folder is meant to hold a network, and not a graph."""
-    if path.suffix.lower() in OTHER_WEIGHTS:
+    suffix = path.suffix.lower()
+    if suffix in OTHER_WEIGHTS:
         raise FlowtexError(
             f"{path}: loading such weights can run code, and flowtex treats files as data. Export "
             "the network to ONNX, or wrap it in a node of your own."
         )
-    if path.is_dir() or path.suffix.lower() in (".onnx", ".zip"):
+    if path.is_dir() or suffix in (".onnx", ".zip") or re.fullmatch(DESCRIPTIONS, path.name):
         return True
-    if re.fullmatch(DESCRIPTIONS, path.name):
-        return True
-    if path.suffix.lower() not in (".yaml", ".yml"):
-        return False
     with path.open("rb") as file:
-        text = file.read(MOST_DESCRIPTION_BYTES)
+        text = file.read(MOST_DESCRIPTION_BYTES) if suffix in (".yaml", ".yml") else b""
     return b"format_version" in text and not re.search(rb"^\W*flowtex\W*:", text, re.MULTILINE)
 
 
 @contextmanager
 def errors_naming(path: Path) -> Iterator[None]:
-    """Put the network's file before whatever is wrong with it."""
+    """Put the name of the network's file before the message of whatever is wrong with it."""
     try:
         yield
     except FlowtexError as error:
@@ -59,48 +57,36 @@ def errors_naming(path: Path) -> Iterator[None]:
 
 
 class Package:
-    """The files of one network. Only files on this machine are read."""
+    """This holds the files of one network. Only files on this machine are read.
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.is_plain_onnx = path, path.suffix.lower() == ".onnx"
-        self._zipped = path.suffix.lower() == ".zip" and not path.is_dir()
-        self._main: Any = path
-        if self._zipped or path.is_dir():
-            self._main = _description_in(zipfile.Path(path) if self._zipped else path)
+    With `member`, `path` is a zip, such as a model file, and that is the network's file within it.
+    """
+
+    def __init__(self, path: Path, member: str = "") -> None:
+        is_zip = member or (path.suffix.lower() == ".zip" and path.is_file())
+        main: Any = zipfile.Path(path, member) if is_zip else path
+        self._main: Any = _description_in(main) if main.is_dir() else main
+        self.is_plain_onnx = self._main.name.lower().endswith(".onnx")
         self.description = (
-            Description("", path.name) if self.is_plain_onnx else read_description(self._yaml())
+            Description("", main.name) if self.is_plain_onnx else read_description(self._yaml())
         )
-        self.weights: Any = self.find(self.description.weights)
+        self.weights = self._find(self.description.weights)
 
-    def find(self, source: str) -> Place:
-        """Return the file that a description names. For a URL, its copy must lie beside that."""
-        if is_url := "://" in source:
-            name = unquote(urlsplit(source).path).removesuffix("/content").rpartition("/")[2]
-        else:
-            name = source.replace("\\", "/").removeprefix("./")
-        if (place := self._main.parent / name).is_file():
-            return place
-        if is_url:
-            raise FlowtexError(
-                f"flowtex downloads nothing. Save {source} as {name} beside the description."
-            )
-        raise FlowtexError(f"it needs the file {name}, which is not beside the description")
+    def files(self) -> dict[str, File]:
+        """Return the files that flowtex reads, by their paths from the first, which is the main."""
+        weights, tensors = _local_name(self.description.weights), _external_tensors(self.graph)
+        external = (self._external(tensor)[0] for tensor in tensors)
+        tests = (each.test_file for each in self.description.inputs + self.description.outputs)
+        names = [self._main.name, weights, *external, *map(_local_name, filter(None, tests))]
+        return {name: file for name in names if (file := self._main.parent / name).is_file()}
 
     def check_weights(self) -> None:
         stated = self.description.sha256
-        if stated and hashlib.sha256(read(self.weights)).hexdigest() != str(stated).lower():
+        if stated and hashlib.sha256(_read(self.weights)).hexdigest() != str(stated).lower():
             raise FlowtexError(
                 f"{self.weights.name} does not have the sha256 that is described, so it is damaged "
                 "or belongs to another version of the model"
             )
-
-    def files(self) -> list[Path]:
-        """Return the files that the network's results depend on."""
-        if self._zipped:
-            return [self.path]
-        external = (self._external(tensor)[0] for tensor in _external_tensors(self.graph))
-        places = dict.fromkeys([self._main, self.weights, *external])
-        return [place for place in places if isinstance(place, Path)]
 
     @cached_property
     def graph(self) -> "ModelProto":
@@ -110,7 +96,7 @@ class Package:
         from google.protobuf.message import DecodeError
 
         try:
-            model = onnx.load_model_from_string(read(self.weights))
+            model = onnx.load_model_from_string(_read(self.weights))
         except DecodeError:
             model = onnx.ModelProto()
         if not model.graph.output:
@@ -121,35 +107,46 @@ class Package:
         """Return the model as ONNX Runtime takes it. From a zip it must come in one piece."""
         if isinstance(self.weights, Path):
             return self.weights
-        model, files = type(self.graph)(), {}
+        model, contents = type(self.graph)(), {}
         model.CopyFrom(self.graph)
         for tensor in _external_tensors(model):
-            place, part = self._external(tensor)
-            if place.name not in files:
-                files[place.name] = read(place)
-            tensor.raw_data, tensor.data_location = files[place.name][part], tensor.DEFAULT
+            name, part = self._external(tensor)
+            if name not in contents:
+                contents[name] = _read(self._main.parent / name)
+            tensor.raw_data, tensor.data_location = contents[name][part], tensor.DEFAULT
             del tensor.external_data[:]
         return model.SerializeToString()
 
     def tensor(self, source: str) -> np.ndarray:
         """Return a test tensor."""
         try:
-            return np.load(io.BytesIO(read(self.find(source))), allow_pickle=False)
+            return np.load(io.BytesIO(_read(self._find(source))), allow_pickle=False)
         except (ValueError, EOFError):
             raise FlowtexError(f"{source} is not a NumPy file of plain numbers") from None
 
-    def _external(self, tensor: "TensorProto") -> tuple[Place, slice]:
+    def _find(self, source: str) -> File:
+        if (file := self._main.parent / (name := _local_name(source))).is_file():
+            return file
+        if "://" in source:
+            raise FlowtexError(
+                f"flowtex downloads nothing. Save {source} as {name} beside the description."
+            )
+        raise FlowtexError(f"it needs the file {name}, which is not beside the description")
+
+    def _external(self, tensor: "TensorProto") -> tuple[str, slice]:
+        """Return the name of the file that holds a tensor's data, and the bytes that it takes."""
         facts = {each.key: each.value for each in tensor.external_data}
-        name, start = facts.get("location", ""), int(facts.get("offset", 0))
-        if not (place := self.weights.parent / name).is_file():
+        folder = posixpath.dirname(_local_name(self.description.weights))
+        name, start = posixpath.join(folder, facts.get("location", "")), int(facts.get("offset", 0))
+        if not (self._main.parent / name).is_file():
             raise FlowtexError(f"part of its weights are in {name}, which must lie beside them")
-        return place, slice(start, start + int(facts["length"]) if "length" in facts else None)
+        return name, slice(start, start + int(facts["length"]) if "length" in facts else None)
 
     def _yaml(self) -> Any:
         from ruamel.yaml import YAML, YAMLError
 
         try:
-            data = YAML(typ="safe", pure=True).load(read(self._main, MOST_DESCRIPTION_BYTES))
+            data = YAML(typ="safe", pure=True).load(_read(self._main, MOST_DESCRIPTION_BYTES))
         except (YAMLError, ValueError, RecursionError) as error:
             raise FlowtexError(f"not valid YAML: {' '.join(str(error).split())}") from None
         if not isinstance(data, dict):
@@ -163,14 +160,21 @@ class Package:
         return data
 
 
-def read(place: Place, most: int = MOST_ZIPPED_BYTES) -> bytes:
-    zipped = isinstance(place, zipfile.Path)
-    if (place.root.getinfo(place.at).file_size if zipped else place.stat().st_size) > most:  # type: ignore[union-attr]
-        raise FlowtexError(f"{place.name} may hold at most {most:,} bytes")
-    return place.read_bytes()
+def _local_name(source: str) -> str:
+    """Return the path of a described file. For a URL, its copy lies beside the description."""
+    if "://" in source:  # Zenodo's addresses end in the file's name and /content.
+        return unquote(urlsplit(source).path).removesuffix("/content").rpartition("/")[2]
+    return source.replace("\\", "/").removeprefix("./")
 
 
-def _description_in(folder: Any) -> Place:
+def _read(file: File, most: int = MOST_ONNX_BYTES) -> bytes:
+    size = file.stat().st_size if isinstance(file, Path) else file.root.getinfo(file.at).file_size
+    if size > most:
+        raise FlowtexError(f"{file.name} may hold at most {most:,} bytes")
+    return file.read_bytes()
+
+
+def _description_in(folder: Any) -> File:
     """Find the description. A zip that was made of a folder has it one level down."""
     entries = [each for each in folder.iterdir() if not each.name.startswith((".", "__MACOSX"))]
     found = {each.name: each for each in entries if re.fullmatch(DESCRIPTIONS, each.name)}

@@ -1,6 +1,6 @@
 """The steps that prepare a network's input and finish its output, as bioimage.io defines them."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
 import xarray as xr
@@ -14,8 +14,21 @@ Numbers = Annotated[
     BeforeValidator(lambda given: np.ravel(given).tolist()),
     Field(min_length=1),
 ]
-"""One number for all channels, or one for each."""
+"""There is one number for all channels, or one for each."""
 Percentile = Annotated[float, Field(ge=0, le=100)]
+BioimageioStep = Literal[
+    "fixed_zero_mean_unit_variance",
+    "zero_mean_unit_variance",
+    "scale_mean_variance",
+    "scale_range",
+    "scale_linear",
+    "clip",
+    "binarize",
+    "sigmoid",
+    "softmax",
+    "ensure_dtype",
+]
+BIOIMAGEIO_STEPS = get_args(BioimageioStep)
 SHORTHANDS: dict[str, dict[str, Any]] = {
     "none": {"id": "none"},
     "standard": {"id": "zero_mean_unit_variance", "by": ["channel"]},
@@ -41,23 +54,9 @@ class Operation(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    id: Literal[
-        "fixed_zero_mean_unit_variance",
-        "zero_mean_unit_variance",
-        "scale_mean_variance",
-        "scale_range",
-        "scale_linear",
-        "clip",
-        "binarize",
-        "sigmoid",
-        "softmax",
-        "ensure_dtype",
-        "none",
-        "argmax",
-        "as_labels",
-    ] = "fixed_zero_mean_unit_variance"
+    id: Literal[BioimageioStep, "none", "argmax", "as_labels"] = "fixed_zero_mean_unit_variance"
     by: tuple[Literal["channel", "z"], ...] = ()
-    """The axes along which each position has statistics of its own."""
+    """Each position along these axes has statistics of its own."""
     gain: Numbers = (1.0,)
     offset: Numbers = (0.0,)
     mean: Numbers = (0.0,)
@@ -81,7 +80,8 @@ class Operation(BaseModel):
         return moments or self.takes_percentiles
 
 
-def _spelled_out(given: Any) -> Any:
+def _expand_shorthand(given: Any) -> Any:
+    """Turn a number, a name or `{mean, std}` into the fields of an `Operation`."""
     if isinstance(given, int | float) and not isinstance(given, bool):
         if 0 < given < 1:  # Most likely it was meant as a factor, such as 1 / 255.
             raise ValueError(
@@ -102,7 +102,7 @@ def _spelled_out(given: Any) -> Any:
     return given
 
 
-GivenStep = Annotated[Operation | None, BeforeValidator(_spelled_out)]
+GivenStep = Annotated[Operation | None, BeforeValidator(_expand_shorthand)]
 
 
 def _unused(step: Operation | None) -> list[str]:

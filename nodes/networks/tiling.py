@@ -19,16 +19,16 @@ VOLUME_WINDOWS = [(side // 2, side, side) for side in (256, 192, 128, 96, 64)]
 WINDOW_BYTES = 720e6
 """The first window in which the network takes no more memory than this is chosen."""
 BLENDED_SIDE = 512
-"""The largest window for a network that sees all of its input. Few were trained on larger ones."""
+"""A network that sees all of its input gets no larger window, as few were trained on one."""
 TENSORS_HELD = 3.5
-"""The memory of a run, as a multiple of the largest tensor within the network."""
+"""A run takes this many times the memory of the largest tensor within the network."""
 USUAL_CHANNELS = 96
 """A network is taken to be this wide where its graph does not tell its shapes."""
 Lengths = int | Sequence[int] | None
 
 
 class WindowOptions(NamedTuple):
-    """The options of `@node` for one network. Lengths are along z, y and x."""
+    """These are the options of `@node` for one network. Lengths are along z, y and x."""
 
     window: Shape
     least_window: Shape
@@ -51,7 +51,7 @@ def tiling(
     if 0 in given_sides[not network.is_3d :]:
         raise FlowtexError("`window` cannot be 0. Leave it out to have it chosen.")
     usual = _usual_window(network, pixel_bytes, is_local)
-    rows = []
+    rows, pixel = [], (1, network.magnification, network.magnification)
     for axis, (letter, sizes, far) in enumerate(zip("zyx", network.sizes, reach, strict=True)):
         stated = max(network.described_outputs[each.name].halo.get(letter, 0) for each in outputs)
         margin = given_halos[axis] if given_halos else stated * factor[axis] or far
@@ -62,10 +62,11 @@ def tiling(
             raise FlowtexError(f"the network takes only windows of {shape}")
         room = side - 2 * crop[axis]
         margin = given_halos[axis] if given_halos else _practical_halo(margin, far, room)
-        margin = math.ceil(margin / factor[axis]) * factor[axis] if room > factor[axis] else 0
+        unit = math.lcm(factor[axis], pixel[axis])
+        margin = math.ceil(margin / unit) * unit if room > factor[axis] else 0
         # Windows that start on multiples of a network's strides pool the same pixels together.
         strides = sizes.step if sizes.step > 1 else min(32, _power_of_two(room / 6))
-        rows.append((side, room, margin, math.lcm(1 if far is None else strides, factor[axis])))
+        rows.append((side, room, margin, math.lcm(1 if far is None else strides, unit)))
     windows, rooms, margins, aligns = zip(*rows, strict=True)
 
     is_exact, overlaps = is_local and trial.follows_a_shift(aligns, reach), []
@@ -92,8 +93,8 @@ def _practical_halo(halo: int | None, reach: int | None, side: int) -> int:
         return side // 16
     if halo > side * 3 // 8:
         return side // 4
-    # A little more halo costs less than the overlap that it saves.
-    return reach if reach and halo < reach <= halo + side // 64 else halo
+    # Where the two nearly agree, the measured reach is exact, and so needs no overlap.
+    return reach if reach and halo * 3 / 4 <= reach <= halo + side // 64 else halo
 
 
 def _by_axis(network: Network, name: str, given: Lengths) -> list:
@@ -117,21 +118,15 @@ def _usual_window(network: Network, pixel_bytes: float, is_local: bool) -> Shape
     windows = VOLUME_WINDOWS if network.is_3d else PICTURE_WINDOWS
     windows = [each for each in windows if is_local or each[1] <= BLENDED_SIDE]
     window = next((w for w in windows if math.prod(w) * pixel_bytes <= WINDOW_BYTES), windows[-1])
-    if (first := network.inputs[0]).test:
-        try:
-            tested = dict(zip(first.axes, network.package.tensor(first.test).shape, strict=False))
-        except FlowtexError:  # The network runs without it, and `flowtex check` says what is wrong.
-            return window
-        return tuple(max(n, tested.get(axis, 0)) for axis, n in zip("zyx", window, strict=True))
-    return window
+    return tuple(map(max, window, network.test_shape() or window))
 
 
 class _NoiseRun:
-    """A network's result on noise, to compare with its results on variations of that noise."""
+    """This compares a network's result on noise with its results on variations of that noise."""
 
     def __init__(self, network: Network, outputs: Sequence[Output]) -> None:
         self.network, self.names = network, [each.name for each in outputs]
-        self.factor, self.crop = outputs[0].factor, outputs[0].crop
+        _, _, self.factor, self.crop, self.holds_labels = outputs[0]
         wanted = np.add((64, 128, 128) if network.is_3d else (1, 384, 384), 2 * np.array(self.crop))
         self.shape = tuple(map(Sizes.round_up, network.sizes, wanted.tolist()))
         self.result = self._run(network.noise(self.shape))
@@ -140,6 +135,7 @@ class _NoiseRun:
         """Measure how far, along each axis, a change in the input spreads beyond what is cropped.
 
         None stands for further than can be measured, as with instance normalisation or attention.
+        It also stands for the reach of labels, since most changes do not show in them.
         """
         network, patch = self.network, []
         for length in self.shape:
@@ -159,7 +155,12 @@ class _NoiseRun:
             changed = np.flatnonzero(change.any(axis=tuple({0, 1, 2} - {axis})))
             if length == 1:
                 reach.append(0)
-            elif not len(changed) or changed[0] == 0 or changed[-1] == length - 1:
+            elif (
+                self.holds_labels
+                or not len(changed)
+                or changed[0] == 0
+                or changed[-1] == length - 1
+            ):
                 reach.append(None)
             else:
                 first, last = np.array([changed[0], changed[-1] + 1]) * self.factor[axis] + crop
@@ -191,15 +192,18 @@ def _pixel_bytes(network: Network) -> float:
     """Estimate the memory of a run, for each pixel of its window, from the shapes in the graph."""
     from onnx import ModelProto, shape_inference
 
-    model, lengths = ModelProto(), {"b": 1}
+    model, times = ModelProto(), network.magnification
     model.CopyFrom(network.package.graph)
-    lengths |= {axis: sizes.round_up(256) for axis, sizes in zip("zyx", network.sizes, strict=True)}
+    depth, height, width = (sizes.round_up(256) for sizes in network.sizes)
+    lengths = {"b": 1, "z": depth, "y": height // times, "x": width // times}
     del model.graph.value_info[:]
-    for value, port, bands in zip(model.graph.input, network.inputs, network.bands, strict=False):
+    weights = {each.name for each in model.graph.initializer}  # Old files list them as inputs too.
+    inputs = [each for each in model.graph.input if each.name not in weights]
+    for value, port, bands in zip(inputs, network.inputs, network.bands, strict=True):
         for dim, axis in zip(value.type.tensor_type.shape.dim, port.axes, strict=False):
             dim.dim_value = dim.dim_value if dim.dim_value > 0 else lengths.get(axis, bands)
     inferred = shape_inference.infer_shapes(model, data_prop=True).graph
-    computed = {value.name for value in inferred.input}
+    computed = {value.name for value in inputs}
     for operation in inferred.node:  # A weight that is reshaped does not grow with the window.
         computed.update(operation.output if computed.intersection(operation.input) else ())
     shapes = [
@@ -209,4 +213,4 @@ def _pixel_bytes(network: Network) -> float:
     largest = max((math.prod(dim.dim_value for dim in shape) for shape in shapes), default=0)
     # ONNX Runtime pads channels to a multiple of 16.
     least = 16 if all_known else USUAL_CHANNELS
-    return 4 * TENSORS_HELD * max(largest / math.prod(lengths[axis] for axis in "zyx"), least)
+    return 4 * TENSORS_HELD * max(largest / (depth * height * width), least)

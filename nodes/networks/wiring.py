@@ -1,18 +1,14 @@
-"""The graph that runs a network with its preprocessing and postprocessing, and its self-test."""
+"""The graph that runs a network with its preprocessing and postprocessing."""
 
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import xarray as xr
-
-from flowtex import FlowtexError
 from flowtex_nodes.networks.description import TensorDescription
-from flowtex_nodes.networks.network import Network, Output, as_image
-from flowtex_nodes.networks.statistics import tensor_statistics
-from flowtex_nodes.networks.steps import Operation, process_tensor
+from flowtex_nodes.networks.network import Network, Output
+from flowtex_nodes.networks.self_test import measures_raw_tensors
+from flowtex_nodes.networks.steps import Operation
 
 SETTINGS = {"window": None, "halo": None, "overlap": None, "device": "cpu"}
 DIMS = ("t", "z", "y", "x", "channel")
@@ -22,7 +18,7 @@ Nodes = dict[str, dict[str, Any]]
 def graph_of(network: Network, path: Path) -> dict[str, Any]:
     """Return the graph as data, with the keys of a graph file."""
     is_plain_onnx, ports = network.package.is_plain_onnx, input_names(network)
-    from_raw = _measures_raw_tensors(network)
+    from_raw = measures_raw_tensors(network)
     params: dict[str, Any] = {}
     nodes: Nodes = {}
 
@@ -131,83 +127,3 @@ def _groups(outputs: Iterable[Output]) -> list[list[Output]]:
             each
         )
     return list(groups.values())
-
-
-def _measures_raw_tensors(network: Network) -> bool:
-    """Tell whether a step's statistics are those of the tensor before any earlier step changed it.
-
-    The format leaves that open. bioimageio.core measures the raw tensor, and authors' own code
-    mostly what the step is given. So where it matters, the test tensors decide.
-    """
-    tensors = [*network.inputs, *network.described_outputs.values()]
-    if not any(step.takes_statistics for each in tensors for step, _ in each.steps[1:]):
-        return False
-    for from_raw in (False, True):
-        try:
-            run_test_tensors(network, from_raw=from_raw)
-        except FlowtexError:
-            continue
-        return from_raw
-    return False
-
-
-def self_test(network: Network) -> list[str]:
-    return run_test_tensors(network, from_raw=_measures_raw_tensors(network))
-
-
-def run_test_tensors(network: Network, *, from_raw: bool) -> list[str]:
-    """Run the test inputs, and say how near the test outputs are. Raise if they are too far."""
-    tested = [each for each in network.described_outputs.values() if each.test]
-    if not (tested and all(each.test for each in network.inputs)):
-        return [] if network.package.is_plain_onnx else ["It has no test tensors."]
-    tensors = {each.name: _test_tensor(network, each) for each in [*network.inputs, *tested]}
-    made: dict[str, list[np.ndarray]] = {each.name: [] for each in tested}
-    for sample in range(len(tensors[network.inputs[0].name])):
-        raw = {each.name: tensors[each.name][sample] for each in network.inputs}
-        inputs = [_applied(each, raw[each.name], raw, from_raw) for each in network.inputs]
-        for each, data in zip(tested, network.run(inputs, list(made)), strict=True):
-            made[each.name].append(_applied(each, data, raw, from_raw))
-    lines = []
-    for each in tested:
-        found, expected = np.array(made[each.name], float), tensors[each.name].astype(float)
-        if found.shape != expected.shape:
-            raise FlowtexError(f"its output '{each.name}' does not have the shape of {each.test}")
-        relative, absolute, per_million = each.tolerance
-        wrong = np.mean(~np.isclose(found, expected, relative, absolute, equal_nan=True))
-        most = np.nanmax(abs(found - expected))
-        if wrong * 1e6 > per_million:
-            raise FlowtexError(
-                f"it does not reproduce its test output {each.test}: {wrong:.2%} of the values "
-                f"differ, by up to {most:.2g}"
-            )
-        lines.append(f"Its output '{each.name}' reproduces {each.test}, to within {most:.2g}.")
-    return lines
-
-
-def _test_tensor(network: Network, tensor: TensorDescription) -> np.ndarray:
-    """Return a test tensor as `(sample, channel, z, y, x)`."""
-    data, axes = network.package.tensor(str(tensor.test)), tensor.axes
-    if data.ndim != len(axes):
-        raise FlowtexError(f"{tensor.test} has {data.ndim} axes, and '{tensor.name}' {len(axes)}")
-    samples = range(data.shape[axes.index("b")] if "b" in axes else 1)
-    return np.stack([as_image(data, axes, sample) for sample in samples])
-
-
-def _applied(
-    tensor: TensorDescription, data: np.ndarray, inputs: dict[str, np.ndarray], from_raw: bool
-) -> np.ndarray:
-    """Apply a tensor's steps to a whole array, by the nodes that a graph applies them with."""
-
-    def wrapped(array: np.ndarray) -> xr.DataArray:
-        return xr.DataArray(array.astype(np.float32), dims=("channel", "z", "y", "x"))
-
-    raw = image = wrapped(data)
-    for step, reference in tensor.steps:
-        measured = []
-        if step.takes_statistics:
-            own = raw if from_raw else image
-            other = wrapped(inputs[reference]) if reference else own
-            sources = [own, other] if step.id == "scale_mean_variance" else [other]
-            measured = [tensor_statistics(each, step=step) for each in sources]
-        image = process_tensor(image, *measured, step=step)
-    return image.data

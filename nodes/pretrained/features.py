@@ -53,6 +53,7 @@ CellStep = Annotated[int, Field(ge=2, le=256), AfterValidator(_halves_evenly)]
     window=lambda step, side: side * _factor(step),
     overlap=_overlap,
     cost=100,
+    extra="pretrained",
 )
 def pretrained(
     image: Colours,

@@ -50,7 +50,7 @@ def packaged(model, inputs, outputs, tensors, version="0.5.4", **more):
         np.save(f"model/{name}.npy", tensor)
     data = {"format_version": version, "type": "model", "name": "Made up"}
     data |= {"inputs": inputs, "outputs": outputs, "weights": {"onnx": {"source": "weights.onnx"}}}
-    if version.startswith("0.4"):
+    if version < "0.5":
         for kind, listed in (("inputs", inputs), ("outputs", outputs)):
             data[f"test_{kind}"] = [f"{each['name']}.npy" for each in listed]
     YAML().dump(json.loads(json.dumps(data | more)), path := Path("model/rdf.yaml"))
@@ -242,7 +242,7 @@ def test_a_volume_is_measured_whole_or_by_plane(nets, result, axes, over):
         ("  onnx:", "  torchscript:", "no ONNX weights, only torchscript. Loading those can run"),
         ("weights.onnx", "https://example.org/files/w.onnx/content", "Save .* as w.onnx beside"),
         ("weights.onnx", "weights.onnx\n    sha256: abc", "does not have the sha256"),
-        ("0.5.4", "0.3.6", "format 0.3.6, and flowtex reads 0.4 and 0.5"),
+        ("0.5.4", "0.6.0", "format 0.6.0, and flowtex reads 0.3, 0.4 and 0.5"),
         ("type: model", "type: dataset", "describes a dataset"),
         ("id: sigmoid", "id: custom", "its step 'custom' is none of those"),
         ("      - x\n", "", "differs along c and x"),
@@ -259,10 +259,65 @@ def test_what_cannot_run_is_refused_with_the_reason(nuclei, old, new, message):
         flowtex.load(path)
 
 
-def test_check_tells_the_described_pixel_size(passing):
+def test_pixels_of_another_size_than_the_described_one_are_refused(passing, result):
     raw = new_tensor("raw", ["a", "b"], scale=0.5)
     made = new_tensor("out", ["a", "b"], "yx", "raw", scale=0.5)
     for axis in raw["axes"][2:] + made["axes"][2:]:
         axis["unit"] = "micrometer"
     path = packaged(passing, [raw], [made], {"raw": TENSOR, "out": TENSOR})
     assert "pixels of 0.5 micrometer" in self_test(path)[0]
+    with pytest.raises(FlowtexError, match=r"described for pixels of 0.5um.*--pixel-size 0.5um"):
+        result(path, TENSOR[0], stated_pixel_size="250nm")
+    for options in ({}, {"stated_pixel_size": "0.4um"}, {"stated_pixel_size": "2um", "level": 0}):
+        np.testing.assert_array_equal(result(path, TENSOR[0], **options), TENSOR[0])
+
+
+def test_a_classifier_in_format_3_with_its_own_tolerance(nets, result):
+    builder = nets.Builder()
+    means = builder.add("Flatten", builder.add("GlobalAveragePool", "x"))
+    model, patch = builder.model({"x": [1, 2, 32, 32]}, {"y": means}), TENSOR[..., :32, :32]
+    steps = [{"name": "scale_linear", "kwargs": {"axes": "xy", "gain": [2, 2], "offset": [0, 0]}}]
+    raw = {"name": "image", "axes": "bcyx", "shape": [1, 2, 32, 32], "preprocessing": steps}
+    classes = {"name": "classes", "axes": "bc", "shape": [1, 2]}
+    tensors = {"image": patch, "classes": 2 * patch.mean((2, 3)) + 1}
+    config = {"bioimageio": {"test_kwargs": {"onnx": {"decimal": 0}}}}
+    path = packaged(model, [raw], [classes], tensors, "0.3.6", config=config)
+    assert "reproduces" in self_test(path)[0]
+    np.testing.assert_allclose(result(path, patch[0]).ravel() + 1, tensors["classes"][0], 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("outputs", "passes"),
+    [(["out"], True), ("any_continuous_output", True), ("any_discrete_output", False)],
+)
+def test_a_tolerance_holds_for_the_outputs_that_it_names(passing, cli, outputs, passes):
+    raw, out = new_tensor("raw", ["a", "b"]), new_tensor("out", ["a", "b"])
+    tolerances = [{"output_ids": outputs, "absolute_tolerance": 0.6}]
+    config = {"bioimageio": {"reproducibility_tolerance": tolerances}}
+    path = packaged(passing, [raw], [out], {"raw": TENSOR, "out": TENSOR + 0.5}, config=config)
+    assert (cli("check", path)[0] == 0) == passes
+
+
+@pytest.mark.parametrize("only_the_test_size", [False, True])
+def test_an_export_may_take_fewer_sizes_than_are_described(nets, result, only_the_test_size):
+    builder = nets.Builder()
+    source = "x"
+    if only_the_test_size:  # Tracing has made a shape a constant.
+        source = builder.add("Reshape", "x", np.array(TENSOR.shape))
+    model = builder.model({"x": ["n", 2, "h", "w"]}, {"y": builder.unet(source, 2, (2, 2, 2), 1)})
+    raw = {"name": "raw", "axes": "bcyx", "shape": {"min": [1, 2, 16, 16], "step": [0, 0, 2, 2]}}
+    tensors = {"raw": TENSOR, "out": nets.whole(model, TENSOR)[0]}
+    path = packaged(model, [raw], [{"name": "out", "axes": "bcyx"}], tensors, "0.4.9")
+    np.testing.assert_allclose(result(path, TENSOR[0]), tensors["out"][0], atol=1e-3)
+    assert result(path, np.tile(TENSOR[0], (2, 2))[:, :70, :90]).shape == (1, 70, 90)
+
+
+def test_a_model_whose_output_is_no_image_is_still_tested(nets, cli):
+    builder = nets.Builder()
+    model = builder.model({"x": [1, 2, 64, 80]}, {"y": builder.convolved("x", 2, 2, pad=3)})
+    tensors = {"raw": TENSOR, "out": nets.whole(model, TENSOR)[0]}
+    tensors_of = [[{"name": name, "axes": "bcyx"}] for name in tensors]
+    code, said = cli("check", packaged(model, *tensors_of, tensors, "0.4.10"))
+    assert code == 2
+    assert "it is 68 x 84 for an input of 64 x 80" in said
+    assert "reproduces out.npy" in said

@@ -1,5 +1,6 @@
 """ONNX files as graphs and as nodes, against ONNX Runtime on the whole image."""
 
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -172,6 +173,7 @@ def test_the_command_line_asks_for_the_scaling_and_follows_external_weights(nets
     assert code == 2
     assert "--set scaling=255" in said
     run = "run", "net.onnx", "photo.png", "--set", "scaling=255", "--overwrite", "-o", "out.tif"
+    assert "Give --output labels" in cli(*run[:-1], "out.geojson")[1]
     assert cli(*run, "--output", "labels")[0] == 0
     assert np.mean(tifffile.imread("out.tif") == expected.argmax(0) + 1) > 0.999
     Path("net.data").write_bytes(bytes(Path("net.data").stat().st_size))
@@ -181,11 +183,12 @@ def test_the_command_line_asks_for_the_scaling_and_follows_external_weights(nets
     assert "net.data, which must lie beside" in cli(*run)[1]
 
 
-def test_a_model_keeps_a_network_that_feeds_its_learner(nets, mosaic):
+def test_a_model_carries_the_network_that_feeds_its_learner(nets, mosaic, cli):
     def save(seed):
         builder = nets.Builder(seed=seed)
         mixed = builder.convolved("x", 3, 6, side=1, pad=0)
-        onnx.save(builder.model({"x": ANY_SIZE}, {"y": mixed}), "net.onnx")
+        model, external = builder.model({"x": ANY_SIZE}, {"y": mixed}), {"location": "net.data"}
+        onnx.save(model, "net.onnx", save_as_external_data=True, size_threshold=0, **external)
 
     save(seed=0)
     Path("graph.yaml").write_text("""
@@ -198,15 +201,39 @@ def test_a_model_keeps_a_network_that_feeds_its_learner(nets, mosaic):
         outputs: {labels: decision.labels}
     """)
     flowtex.load("graph.yaml").train([mosaic], holdout=False).save("model.ftx")
-    assert np.mean(flowtex.load("model.ftx").run(mosaic[0])["labels"].values == mosaic[1]) > 0.9
-    Path("net.onnx").rename("moved.onnx")
-    flowtex.load("model.ftx", {"net.network.file": "moved.onnx"})
+    assert Path.cwd().name.encode() not in zipfile.ZipFile("model.ftx").read("flowtex.json")
+    Path("net.data").unlink()
     save(seed=1)
-    Path("other.onnx").write_bytes(Path("net.onnx").read_bytes())
-    with pytest.raises(FlowtexError, match="no longer computes what it did"):
-        flowtex.load("model.ftx", {"net.network.file": "other.onnx"})
-    with pytest.raises(FlowtexError, match="no longer computes what it did"):
-        flowtex.load("model.ftx")
+    Path("elsewhere").mkdir()
+    flowtex.load("model.ftx").save("elsewhere/again.ftx")
+    Path("model.ftx").unlink()
+    found = flowtex.load("elsewhere/again.ftx").run(mosaic[0])["labels"].values
+    assert np.mean(found == mosaic[1]) > 0.9
+    said = cli("check", "elsewhere/again.ftx")[1]
+    assert "learners: discriminant" in said
+    assert "extras to install: onnx" in said
+    onnx.save(nets.unet(ANY_SIZE, classes=6), "other.onnx")
+    with pytest.raises(FlowtexError, match=r"trained with net\.network\.file"):
+        flowtex.load("elsewhere/again.ftx", {"net.network.file": "other.onnx"})
+
+
+@pytest.mark.parametrize(("shape", "times"), [(ANY_SIZE, 2), (ANY_SIZE, 3), ([1, 3, 40, 40], 3)])
+def test_a_super_resolution_network_gives_finer_pixels(nets, cli, picture, shape, times):
+    builder, picture = nets.Builder(), picture[:, :72, :104]
+    shuffled = builder.add("DepthToSpace", builder.convolved("x", 3, times**2), blocksize=times)
+    outputs = {"y": builder.convolved(shuffled, 1, 1)}
+    expected = nets.whole(builder.model({"x": ANY_SIZE}, outputs), scaled(picture))[0][0, 0]
+    onnx.save(builder.model({"x": shape}, outputs), "net.onnx")
+    Image.fromarray(picture.transpose(1, 2, 0)).save("photo.png")
+    options = "--set", "scaling=255", "--stated-pixel-size", "6um", "--tile", "100"
+    assert cli("run", "net.onnx", "photo.png", *options, "-o", "out.ome.tif")[0] == 0
+    close(tifffile.imread("out.ome.tif"), expected)
+    assert f'PhysicalSizeX="{6 / times}"' in tifffile.tiffcomment("out.ome.tif")
+    nodes = {"first": {"use": "net.onnx", "in": "image", "with": SCALED}}
+    nodes["again"] = {"use": "net.onnx", "in": "first", "with": SCALED}
+    twice = flowtex.load({"flowtex": 1, "nodes": nodes, "outputs": {"out": "again"}})
+    with pytest.raises(FlowtexError, match="Run it first"):
+        twice.run("photo.png")
 
 
 @pytest.mark.parametrize(
@@ -227,11 +254,14 @@ def test_wrong_settings_are_named(nets, result, picture, params, message):
 
 
 def test_what_cannot_run_is_refused_with_the_reason(nets, result, picture):
-    with pytest.raises(FlowtexError, match=r"takes 3 bands, not 2\. --bands can repeat a band"):
+    with pytest.raises(
+        FlowtexError, match=r"^net.onnx: the network takes 3 bands, not 2\. --bands"
+    ):
         result(nets.unet(ANY_SIZE), picture[:2], SCALED)
     builder = nets.Builder()
-    with pytest.raises(FlowtexError, match="no result can be larger than its image"):
-        result(builder.model({"x": ANY_SIZE}, {"y": builder.enlarged("x")}), picture)
+    padded = builder.convolved("x", 3, 1, side=1, pad=1)
+    with pytest.raises(FlowtexError, match="66 x 66 for an input of 64 x 64"):
+        result(builder.model({"x": ANY_SIZE}, {"y": padded}), picture)
     with pytest.raises(FlowtexError, match="not that of an image"):
         result(nets.Builder().model({"x": [7]}, {"y": "x"}), picture)
     Path("net.pt").touch()

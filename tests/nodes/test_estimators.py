@@ -118,6 +118,7 @@ def graph_of(learner, **settings):
         ({"SVC": 3}, "as a mapping"),
         (make_pipeline(SVC(), memory="pickles"), "no setting 'memory'"),
         (KNeighborsClassifier(weights=np.exp), "holds only numbers"),
+        (make_pipeline(StandardScaler(), SVC()).fit([[0], [1]], [1, 2]), "already fitted"),
     ],
 )
 def test_a_wrong_estimator_is_refused_before_any_pixel_is_read(estimator, message):

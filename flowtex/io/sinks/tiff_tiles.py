@@ -73,7 +73,7 @@ class Tiles:
                 )
 
 
-def _deflate(tile: np.ndarray) -> bytes:
+def _deflate(tile: np.ndarray) -> bytes | bytearray:
     """Compress a tile. There is no predictor, as Bio-Formats refuses the one for floats.
 
     ISA-L packs floats as tightly as libdeflate in a quarter of the time, but not so labels.

@@ -1,4 +1,4 @@
-"""An image on a coarser grid than any that its file stores."""
+"""An image on a coarser or a finer grid than any that its file stores."""
 
 import math
 from collections import deque
@@ -76,6 +76,38 @@ class Resampled(Source):
         both = _shrunk(_shrunk(both, rows).swapaxes(1, 2), columns).swapaxes(1, 2)
         mean = both[:-1] / np.maximum(both[-1], 0.25)
         return mean if self.info.dtype.kind == "f" else np.rint(mean), both[-1] >= 0.5
+
+
+class Magnified(Source):
+    """Each pixel of another source is repeated some times along y and x."""
+
+    def __init__(self, source: Source, times: int) -> None:
+        self.source, self.times, info = source, times, source.info
+        self.info = replace(
+            info,
+            height=info.height * times,
+            width=info.width * times,
+            placement=info.placement.scaled(1 / times, 1 / times),
+        )
+
+    def fingerprint(self) -> str:
+        return digest(self.source.fingerprint(), type(self).__name__, self.times)
+
+    def read(self, box: Box) -> Patch:
+        return self._read(box, self.source.read)
+
+    def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
+        read = self.source.read if self.info.windowed else _downwards(self.source)
+        return ((box, self._read(box, read)) for box in row_bands(self.info.box, rows))
+
+    def _read(self, box: Box, read: Read) -> Patch:
+        pixels, valid = read(coarse := box.coarsened(self.times))
+        wanted = box.within(coarse.refined(self.times))
+
+        def repeated(data: np.ndarray) -> np.ndarray:
+            return data.repeat(self.times, -2).repeat(self.times, -1)[..., *wanted]
+
+        return Patch(repeated(pixels), None if valid is None else repeated(valid))
 
 
 def bounding_box(rows: np.ndarray, columns: np.ndarray) -> Box:
