@@ -69,7 +69,7 @@ def test_a_gap_in_appearance_counts_in_clutter_and_against_the_grain_alone():
 
     def odds(levels, crossed):
         cells, places = cells_for(levels)
-        cluttered = replace(cells, crossed=np.full(len(cells), crossed))
+        cluttered = replace(cells, border_chance=np.full(len(cells), crossed))
         return appearance_odds(cluttered, (x >= 60)[places].astype(int))[0]
 
     step = 1.0 * (x >= 60)
