@@ -65,7 +65,7 @@ class Background(NamedTuple):
     def includes(self, blocks: Statistics) -> np.ndarray:
         bounded = zip(self.least, blocks, self.most, strict=True)
         colour, contrast = ((least <= each) & (each <= most) for least, each, most in bounded)
-        return colour.all(axis=2) & contrast.all(axis=(2, 3))
+        return np.logical_and(colour.all(axis=2), contrast.all(axis=(2, 3)))
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Blocks:
                 _found.put((self.key, square), found, 1)
             alike[square.within(read)] = found
         around = sliding_window_view(alike[seen.within(read)], (2 * margin + 1,) * 2)
-        return around.all(axis=(2, 3))
+        return np.asarray(around.all(axis=(2, 3)))
 
     @property
     def _whole(self) -> Box:
@@ -116,7 +116,7 @@ class Blocks:
         if any(lacking := np.subtract(box.shape, pixels.shape[1:])):
             pixels = np.pad(pixels, [(0, 0), *((0, each) for each in lacking)], "symmetric")
         found = np.empty((*blocks.shape, len(pixels), 1 + SCALES), np.float32)
-        _measure(np.require(pixels, requirements="CW"), found)
+        _measure(np.require(pixels, requirements=["C", "W"]), found)
         return Statistics(found[..., 0], found[..., 1:])
 
     def _statistics_of_each(self, blocks: Sequence[Box]) -> Statistics:

@@ -62,7 +62,7 @@ def pretrained(
     backbone: Backbone = "facebook/dinov2-small",  # type: ignore[assignment]
     bands: tuple[Band, Band, Band] | None = None,
     step: CellStep = 24,
-    stage: Annotated[int, Field(ge=1)] | None = None,
+    stage: Annotated[int, Field(ge=1)] | Annotated[float, Field(gt=0, lt=1)] | None = None,
     side: Annotated[int, Field(ge=2, le=36)] = 18,
     overlap: Annotated[int, Field(ge=0)] = 1,
     device: Device = "cpu",
@@ -94,7 +94,8 @@ def pretrained(
         that a cell is one of the network's patches. Halving it takes four times as long.
     stage
         The transformer's block or the ConvNet's stage that the features come from, counted from 1.
-        By default, the last whose stride is at most 16.
+        By default, the last whose stride is at most 16. A fraction, such as 0.5, takes that share
+        of a transformer's blocks, and leaves a ConvNet at its default.
     side, overlap
         The windows' side and their overlap, in cells.
     device

@@ -17,7 +17,7 @@ class StagedNetwork:
     """This network maps `(3, y, x)` pixels to the feature maps of its stages, by their numbers."""
 
     def __init__(
-        self, folder: Path, written: dict[str, Any], stage: int | None, device: str
+        self, folder: Path, written: dict[str, Any], stage: float | None, device: str
     ) -> None:
         check_installed()
         import torch
@@ -52,12 +52,14 @@ def halfway(stage: int) -> int:
     return (stage + 1) // 2
 
 
-def check_stage(stage: int | None, last: int) -> None:
+def stage_number(stage: float | None, last: int) -> int:
+    """Return which of `last` stages is meant by a number, by a fraction of them, or by None."""
     if stage and stage > last:
         raise FlowtexError(f"there is no stage {stage}: this network's run from 1 to {last}")
+    return last if stage is None else int(stage) or max(round(stage * last), 1)
 
 
-def _config(folder: Path, written: dict[str, Any], stage: int | None) -> tuple[Any, list[int]]:
+def _config(folder: Path, written: dict[str, Any], stage: float | None) -> tuple[Any, list[int]]:
     """Return the network's config, and the stages whose feature maps it is set to give."""
     from transformers import CONFIG_MAPPING
     from transformers.models.auto.modeling_auto import MODEL_FOR_BACKBONE_MAPPING_NAMES
@@ -77,9 +79,9 @@ def _config(folder: Path, written: dict[str, Any], stage: int | None) -> tuple[A
         raise FlowtexError(f"{folder} holds a network for {channels} channels, and not for RGB")
     has_blocks = hasattr(config, "num_hidden_layers") and not hasattr(config, "depths")
     last = config.num_hidden_layers if has_blocks else len(config.stage_names) - 1
-    check_stage(stage, last)
+    chosen = stage_number(stage, last)
     if has_blocks:  # Those after the stage need not be loaded.
-        written["num_hidden_layers"] = last = stage or last
+        written["num_hidden_layers"] = last = chosen
     stages = sorted({halfway(last), last}) if has_blocks else list(range(1, last + 1))
     return CONFIG_MAPPING[kind].from_dict(written | {"out_indices": stages}), stages
 

@@ -10,7 +10,7 @@ from flowtex import FlowtexError
 
 from .backbone import CONFIG, PREPROCESSING, read_json, read_weights
 from .dinov2 import Dinov2, is_as_published
-from .models import StagedNetwork, check_stage, halfway
+from .models import StagedNetwork, halfway, stage_number
 
 IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 USUAL_STRIDE = 16
@@ -22,7 +22,7 @@ class FeatureExtractor:
     """A network is a backbone and one of its stages, counted from 1. Threads may share it."""
 
     def __init__(
-        self, folder: Path, stage: int | None, device: str, preprocessed: bool = True
+        self, folder: Path, stage: float | None, device: str, preprocessed: bool = True
     ) -> None:
         self._model = _loaded(folder, stage, device)
         scaling = IMAGENET | (read_json(folder / PREPROCESSING) if preprocessed else {})
@@ -35,7 +35,7 @@ class FeatureExtractor:
         trial = self._model(np.zeros((3, TRIAL_SIDE, TRIAL_SIDE), np.float32))
         strides = {number: TRIAL_SIDE // each.shape[-1] for number, each in trial.items()}
         usual = max((n for n in trial if strides[n] <= USUAL_STRIDE), default=max(trial))
-        self._stage = stage or usual
+        self._stage = stage if isinstance(stage, int) else usual
         self._stride = strides[self._stage]
         self._fewest_cells = max(strides.values()) // self._stride  # Later stages run as well.
         self.features = len(trial[self._stage])
@@ -60,14 +60,13 @@ class FeatureExtractor:
 
 
 def _loaded(
-    folder: Path, stage: int | None, device: str
+    folder: Path, stage: float | None, device: str
 ) -> Callable[[np.ndarray], dict[int, np.ndarray]]:
     """Return a function from `(3, y, x)` pixels to feature maps, by the numbers of their stages."""
     config = read_json(folder / CONFIG)
     if not is_as_published(config):
         return StagedNetwork(folder, config, stage, device)
-    check_stage(stage, config["num_hidden_layers"])
-    last = stage or config["num_hidden_layers"]
+    last = stage_number(stage, config["num_hidden_layers"])
     stages, weights = sorted({halfway(last), last}), read_weights(folder, "numpy")
     try:
         return Dinov2(config, weights, stages, device, quantised=device == "cpu")

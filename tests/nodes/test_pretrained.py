@@ -231,9 +231,16 @@ def test_an_image_of_next_to_nothing_gives_numbers(shape):
 )
 def test_other_kinds_of_network_load_from_a_folder(kind, sizes, count):
     folder = untrained("network", kind, "20KB", **sizes)
-    found = features_of(PHOTO[:70], backbone=folder, stage=None)
+    found = features_of(PHOTO[:70], backbone=folder, stage=0.67)
     assert found.shape == (count, 5, 18)
     assert found.std(axis=(1, 2)).all()
+
+
+def test_a_fraction_takes_that_share_of_a_transformers_blocks():
+    folder = untrained("network", "dinov2", "20KB", **SMALL | {"num_hidden_layers": 3})
+    share, second, last = (features_of(PHOTO[:70], backbone=folder, stage=n) for n in (0.67, 2, 3))
+    np.testing.assert_array_equal(share, second)
+    assert not np.array_equal(share, last)
 
 
 def edit_config(**changes):
