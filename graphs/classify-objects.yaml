@@ -3,7 +3,7 @@ description: Learns each object's class from a few clicks, by shape, intensity, 
 params:
   classes: []     # of `objects`, if that is a map of classes: those whose regions are the objects
   numbered: auto  # true if each id of `objects` is one object whatever its parts
-  ring: 4         # how far around each object its surroundings are measured, in pixels
+  ring: 4         # how far around each object its surroundings are measured: in pixels, or such as 2um
   seed: 0
 inputs: [image, objects]
 nodes:

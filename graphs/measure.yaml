@@ -10,7 +10,7 @@ params:
   neighbours: 4   # 8 also joins pixels that share only a corner
   numbered: auto  # true if each id is one object whatever its parts, false if ids are classes
   split: false    # whether to cut touching objects apart
-  depth: auto     # or the pixels by which a neck must be narrower on each side to be cut
+  depth: auto     # or how much narrower on each side a neck must be: in pixels, or such as 1um
 inputs: [map, image?, zones?]
 nodes:
   things:  {use: select_classes, in: map, with: {keep: $classes, leave_out: ["*", "(background)"]}}

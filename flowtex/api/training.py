@@ -33,6 +33,7 @@ from flowtex.learn.labelled import LABELS
 from flowtex.learn.outlines.fitting import fit_outlines
 from flowtex.learn.review import review
 from flowtex.learn.training_set import training_set
+from flowtex.plan.lengths import lengths_in_pixels, with_lengths
 from flowtex.plan.plan import Plan
 from flowtex.plan.scopes import check_planes_can_join, shared_fits
 from flowtex.plan.stages import Layout
@@ -75,8 +76,9 @@ def train(
     shapes = [(len(own), *own[0].info.box.shape)[not in_volume :] for own in labels.values()]
 
     def plan_of(graph: Graph, classes: tuple[int, ...] = (1, 2)) -> Plan:
-        model, channels = Model(graph, legend=legend), stacks[0][0].channels
-        plan = planned(model, channels, graph.outputs, classes, aspect=aspect)
+        first = stacks[0][0]
+        model = Model(with_lengths(graph, lengths_in_pixels(graph, first.info)), legend=legend)
+        plan = planned(model, first.channels, graph.outputs, classes, aspect=aspect)
         check_planes_can_join(plan := replace(plan, layout=Layout.of(shapes)))
         return plan
 

@@ -4,23 +4,17 @@ A halo may depend on them, so they are converted to pixels before the image's pl
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from flowtex.contract.ports import LengthWithUnit
 from flowtex.errors import FlowtexError
-from flowtex.graph.graph import Graph, Use
+from flowtex.graph.graph import Graph
 from flowtex.graph.params import validate_value
 from flowtex.io.ground import Ground
 from flowtex.io.image import ImageInfo
 from flowtex.io.units import Length
-
-
-def with_units(use: Use) -> Iterator[str]:
-    """Yield the names of a node's lengths that have yet to be converted to pixels."""
-    return (name for name in use.node.lengths if isinstance(use.params[name], LengthWithUnit))
 
 
 def parsed_length(given: str) -> Length:
@@ -36,7 +30,7 @@ def lengths_in_pixels(graph: Graph, image: ImageInfo) -> dict[tuple[str, str], f
     """Convert each length that has a unit, and list it by its node's and its parameter's name."""
     found = {}
     for use in graph.uses.values():
-        for name in with_units(use):
+        for name in (n for n in use.node.lengths if isinstance(use.params[n], LengthWithUnit)):
             pixels = _in_pixels(parsed_length(use.params[name]), image) / use.pixel
             where = f"{use.params[name]} is {pixels:.4g} pixels of {image.name}"
             found[use.name, name] = validate_value(

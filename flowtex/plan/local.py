@@ -25,7 +25,6 @@ from flowtex.plan.legends import (
     overlaps_into,
     pairs_into,
 )
-from flowtex.plan.lengths import with_units
 from flowtex.plan.lower import parsed_area
 from flowtex.plan.plan import Plan
 from flowtex.plan.steps import AS_STORED, Step
@@ -33,9 +32,6 @@ from flowtex.plan.steps import AS_STORED, Step
 
 def for_image(plan: Plan, infos: Mapping[str, ImageInfo], of_inputs: Mapping[str, Legend]) -> Plan:
     """Settle a plan's areas, classes and rulers for its inputs. If it has none, it is returned."""
-    for use in (step.use for step in plan.steps.values() if step.use):
-        for name in with_units(use):  # `Planner.plan_for` converts them, but training does not.
-            raise use.mistake(f"in training, give a bare number of pixels, not {use.params[name]}")
     image_dependent = [step for step in plan.steps.values() if step.node and _asks(step.node)]
     if not image_dependent:
         return plan

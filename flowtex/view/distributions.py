@@ -12,7 +12,7 @@ _LEVELS = 1024
 """Values are tallied to one part in this many, which is finer than any figure that is shown."""
 _SPAN_FOR_LOG = 50
 _TAIL = 0.002
-"""The share of the objects at each end that the outermost bars also stand for."""
+"""The axis leaves out this share of the objects at each end. They join the outermost bars."""
 
 
 class Bar(NamedTuple):
@@ -28,6 +28,7 @@ class Chart(NamedTuple):
     bars: list[Bar]
     ticks: list[tuple[float, str]]
     tallest: int
+    objects: int
     is_log: bool
     deciles: list[str]
     """The 10th, 50th and 90th percentiles."""
@@ -88,4 +89,4 @@ class Distribution:
         marks = [each for each in locator.tick_values(low, high) if low <= each <= high]
         places = np.interp(scale(marks), scale([low, high]), [0, WIDTH])
         ticks = [(x, f"{each:,.6g}") for x, each in zip(places.tolist(), marks, strict=True)]
-        return Chart(drawn, ticks, int(tallest), is_log, list(map(rounded, deciles)))
+        return Chart(drawn, ticks, int(tallest), counts.sum(), is_log, list(map(rounded, deciles)))

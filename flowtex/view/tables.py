@@ -31,10 +31,14 @@ _SIDE, _SIDE_IF_MANY = 1100, 540
 _PICTURE_BYTES = 150_000_000
 _MOST_CLASSES, _MOST_CHARTS, _MOST_ROWS, _ROWS_OF_OBJECTS = 20, 9, 200, 10
 _ALL = "objects"
+_NOT_OF_SIZE = re.compile("(cell_|ring_)?(mean|median|std|min|max)_|confidence")
+"""These columns hold for an object that an edge cuts short. Charts of others leave it out."""
 
 
 class Extreme(NamedTuple):
-    size: float
+    """One of the largest or smallest objects. The lowest `key` is the most extreme."""
+
+    key: float
     picture: Illustration
     lines: list[str]
 
@@ -49,9 +53,9 @@ class FrameSummary(NamedTuple):
 
 @dataclass
 class TableReport:
-    """This gathers a page's content run by run, and never holds more than one run's table.
+    """A report collects its content run by run, and never holds more than one run's table.
 
-    The page is about the first output that is a table. `images` is how many runs are expected.
+    It shows the first output that is a table. `images` is how many runs are expected.
     """
 
     images: int = 1
@@ -112,31 +116,30 @@ class TableReport:
 
     def _add_scene(self, title: str, scene: Scene, frames: int) -> None:
         table, legend = scene.table, scene.legend
-        classes = table["class"].data * bool(legend)
+        classes, whole = table["class"].data * bool(legend), ~table["on_edge"].data
         for label in dict.fromkeys([*legend, *np.unique(classes).tolist()]):
             group = name_of(label, legend) if label else "no class" if legend else _ALL
             plain = "#" + bytes(PLAIN).hex()
             self._colours.setdefault(group, hex_colour(label, legend) if legend else plain)
             self._counts[group] += int((own := classes == label).sum())
             for heading, column in _charted(scene).items():
-                self._charts.setdefault(heading, Distribution()).add(group, table[column].data[own])
-        size = "volume" if "volume" in table else "area"
-        self._add_extremes(self._largest, title * (frames > 1), scene, -table[size].data)
-        self._add_extremes(self._smallest, title * (frames > 1), scene, table[size].data)
+                chart = self._charts.setdefault(heading, Distribution())
+                charted = own if _NOT_OF_SIZE.match(column) else own & whole
+                chart.add(group, table[column].data[charted])
+        diameters, source = table["diameter"].data, title if frames > 1 else ""
+        self._add_extremes(self._largest, source, scene, -diameters)
+        self._add_extremes(self._smallest, source, scene, np.where(whole, diameters, np.inf))
         drawn = len(self._frames) % -(-frames // MOST_SCENES) == 0
         pictures = scene.views(_SIDE if frames == 1 else _SIDE_IF_MANY) if drawn else []
-        count, diameters = table.sizes["row"], table["diameter"].data
-        median = f"{rounded(np.median(diameters))} {_unit(table)}" if count else ""
-        self._frames.append(
-            FrameSummary(title, count, int(table["on_edge"].sum()), median, pictures)
-        )
+        median = f"{rounded(np.median(diameters[whole]))} {_unit(table)}" if whole.any() else ""
+        self._frames.append(FrameSummary(title, len(whole), (~whole).sum(), median, pictures))
 
     def _add_extremes(
         self, kept: list[Extreme], title: str, scene: Scene, keys: np.ndarray
     ) -> None:
-        """Keep the objects with the lowest keys. Only those that are kept for now are drawn."""
+        """Merge the objects with the lowest finite keys into `kept`, drawing only those added."""
         for row in np.argsort(keys, kind="stable")[:EXTREMES].tolist():
-            if len(kept) == EXTREMES and keys[row] >= kept[-1].size:
+            if keys[row] >= (kept[-1].key if len(kept) == EXTREMES else np.inf):
                 break
             own = scene.table.isel(row=row)
             label, unit = int(own["class"]), _unit(scene.table)
@@ -148,7 +151,7 @@ class TableReport:
                 *([title] if title else []),
             ]
             kept.append(Extreme(keys[row], scene.thumbnail(row), lines))
-            kept[:] = sorted(kept, key=lambda each: each.size)[:EXTREMES]
+            kept[:] = sorted(kept, key=lambda each: each.key)[:EXTREMES]
 
 
 def _classes(job: Job, rows: Ref, table: xr.Dataset) -> Legend:

@@ -72,7 +72,8 @@ def separate_stains(
         raise FlowtexError("the stains' colours are too alike to be separated.")
     unmixing = np.linalg.pinv(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
     # Black would have an endless density, so it counts as the darkest grey of 8 bits.
-    red, green, blue = np.moveaxis(np.log10((image.data / (white or 255)).clip(1 / 255)), -3, 0)
+    light = image.data / (white or 255)
+    red, green, blue = np.moveaxis(np.log10(light.clip(1 / 255, out=light), out=light), -3, 0)
     weights = -unmixing.T.astype(np.float32)
     found = np.stack([r * red + g * green + b * blue for r, g, b in weights], axis=-3)
     return rewrap(image, found, image.dims, {"channel": list(colours)})

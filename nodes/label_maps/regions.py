@@ -143,16 +143,18 @@ def connected_regions(
     split
         Whether the `cuts` that `necks` gives, if they are wired, keep pixels apart too.
     """
+    if len(ids := borders["ids"].data) and ids[-1] == len(ids):  # They have no gaps to close.
+        return rewrap(labels, np.multiply(labels.data, valid.data, dtype=np.uint32))
     pieces = _pieces(labels, valid, cuts, neighbours)
-    if borders.sizes["object"]:
-        number = borders["ids"].data.searchsorted(pieces.labels) + 1
+    if len(ids):
+        number = ids.searchsorted(pieces.labels) + 1
     else:
         block = blocks.block_of(borders, window)
         first = np.arange(len(pieces.cells)) + borders["pieces_before"].data[block or 0]
         blocks.fill_in(first, borders, "first", window)
         number = first - borders["absorbed"].data.searchsorted(first)
     number[0] = 0
-    return rewrap(labels, number.astype(np.uint32)[pieces.numbers])
+    return rewrap(labels, number.astype(np.uint32).take(pieces.numbers))
 
 
 def _region_sizes(partials: Iterator[xr.Dataset], neighbours: Neighbours) -> xr.Dataset:

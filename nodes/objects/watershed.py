@@ -8,7 +8,7 @@ import numba
 import numpy as np
 from pydantic import Field
 
-from flowtex import Area, Pixels, Valid, Window, node, rewrap
+from flowtex import WITH_UNIT, Area, Pixels, Valid, Window, node, rewrap
 from flowtex_nodes.objects.merging import borders_of, settled
 from flowtex_nodes.objects.pieces import CUTS, as_volume, contacts, pieces_of
 from flowtex_nodes.objects.ports import Labels3D
@@ -29,7 +29,7 @@ def necks(
     labels: Labels3D,
     valid: Valid,
     *,
-    depth: Annotated[Pixels, Field(ge=1)] | Literal["auto"] = "auto",
+    depth: Literal["auto"] | Annotated[Pixels, Field(ge=1), WITH_UNIT] = "auto",
     reach: Annotated[Pixels, Field(ge=8)] = 128,
     reach_3d: Annotated[Pixels, Field(ge=8)] = 48,
     pinhole: Pixels = 5,
@@ -44,8 +44,9 @@ def necks(
     above, and 4 from the one in the plane before.
 
     depth
-        How much narrower than the thinner part a neck must be, on each side. `auto` asks for a
-        tenth, and for more than the pixel grid could cause, which suits objects of any size.
+        How much narrower than the thinner part a neck must be on each side, in pixels or such as
+        `1um`. `auto` asks for a tenth of that part's radius, and for more than the pixel grid could
+        cause, which suits objects of any size.
     reach
         How far around itself a block looks. A clump up to this size is cut as on the whole image,
         wherever it lies. No neck wider than this is cut.

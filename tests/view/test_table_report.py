@@ -102,3 +102,15 @@ def test_a_chart_has_every_object_and_the_right_percentiles():
     assert chart.is_log and sum(int(bar.text.split()[0]) for bar in chart.bars) == 5000
     expected = np.percentile(values, [10, 50, 90])
     np.testing.assert_allclose(list(map(float, chart.deciles)), expected, 0.01)
+
+
+def test_sizes_leave_out_the_objects_on_an_edge(page):
+    labels = squares([10] * 4)
+    labels[0, 10:200:20] = range(5, 15)
+    tifffile.imwrite("a.tif", labels)
+    text = page("a.tif", "--input", "image=a.tif")
+    medians = dict(re.findall(r"<figcaption>(\w+)[^<]*<small>Median (.*?) objects", text))
+    assert medians == {"diameter": "11.3 of 4", "area": "100 of 4", "mean_grey": "7 of 14"}
+    assert len(outlines(section(text, "smallest"))) == 4
+    tifffile.imwrite("b.tif", labels[:1])
+    assert "leave out the 10 on an edge" in page("b.tif")
