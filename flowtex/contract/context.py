@@ -69,6 +69,16 @@ class Ruler:
         """The unit of lengths."""
         return "pixel"
 
+    def length_of(self, symbol: str) -> float:
+        """Return the length of another unit in `unit`. With no image to go by, it is 1.
+
+        Parameters
+        ----------
+        symbol
+            The other unit, such as `um`.
+        """
+        return 1.0
+
     def areas(self, box: Box) -> np.ndarray | float:
         """Return the area of each pixel in `unit` squared, or one number if it holds for all.
 

@@ -179,7 +179,8 @@ def _charted(scene: Scene) -> dict[str, str]:
 
 
 def _unit(table: xr.Dataset) -> str:
-    return SYMBOLS.get(unit := str(table["unit"].data[0]), unit)
+    unit = str(table["unit"].data[0])
+    return {**SYMBOLS, "pixel": "px"}.get(unit, unit)
 
 
 def _cell(value: Any) -> str:

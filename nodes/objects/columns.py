@@ -39,7 +39,7 @@ Groups = Annotated[
 
 def _wanted(columns: tuple[str, ...], rule: dict[str, str]) -> set[str]:
     """Return the groups that are asked for, and those whose columns the rule uses."""
-    words = {w.removeprefix("cell_").removeprefix("ring_") for w in rules.words_in(rule)}
+    words = {w.removeprefix("cell_").removeprefix("ring_") for w in rules.words_in(rule.values())}
     used = {group for group in _GROUPS if any(w.startswith(_GROUPS[group]) for w in words)}
     return used.union(_GROUPS if "all" in columns else columns)
 
@@ -79,6 +79,7 @@ def object_table(
     rule
         A condition on the columns, such as `mean_dab > 0.2`, which makes an object `positive` or
         `negative`. Or a mapping from classes to conditions, of which the first that is met counts.
+        A size may have a unit, as in `area > 50um2`.
     needs_image
         If it is set, a table that was made with no image is refused.
     """
@@ -98,8 +99,8 @@ def object_table(
         own["nearest_id"] = own["id"][rows[:, 0]] * ~np.isnan(distances[:, 0])
     attrs = {}
     if rule:
-        first = {"id": own["id"], "class": rules.classes_by(rule, own), "label": own.pop("class")}
-        own = first | own
+        classes = rules.classes_by(rule, own, context.ruler)
+        own = {"id": own["id"], "class": classes, "label": own.pop("class")} | own
         if lacking := np.count_nonzero(own["class"] == 0):
             attrs["notice"] = f"{lacking:,} objects have no value for the rule, and so no class."
     found = as_table(own | last).assign_attrs(attrs)

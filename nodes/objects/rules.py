@@ -2,7 +2,8 @@
 
 import ast
 import re
-from collections.abc import Mapping
+import unicodedata
+from collections.abc import Iterable, Mapping
 from functools import reduce
 from itertools import pairwise
 from typing import Annotated, Any
@@ -10,7 +11,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator, WithJsonSchema
 
-from flowtex import FlowtexError, NamedClasses, suggest
+from flowtex import FlowtexError, NamedClasses, Ruler, suggest
 from flowtex_nodes.colour import formulas
 from flowtex_nodes.objects.runs import Columns
 
@@ -24,6 +25,16 @@ _COMPARISONS: dict[type, np.ufunc] = {
     ast.NotEq: np.not_equal,
 }
 _MOST_CLASSES = 100
+_QUANTITY = re.compile(
+    r"(?<![\w.])(\d*\.?\d+(?:e[-+]?\d+)?)\s*([nu\N{GREEK SMALL LETTER MU}mck]?m)(?:\^?([23]))?\b"
+)
+"""This matches a number, its unit and any power, as in `5um` or `50 um2`."""
+_SIZES = {
+    1: ("length", "diameter|perimeter|_axis|feret_|_distance|^[xyz]$"),
+    2: ("area", "area|surface"),
+    3: ("volume", "volume"),
+}
+"""Each power of a unit has a kind of size, and a pattern for the columns that hold such sizes."""
 
 
 def _by_class(rule: Any) -> dict[str, str]:
@@ -39,16 +50,30 @@ def _by_class(rule: Any) -> dict[str, str]:
         )
     conditions = {str(name): str(text).strip() for name, text in rule.items()}
     for text in set(conditions.values()) - {ELSE}:
+        bare = _without_units(text, Ruler())
         try:
-            _holds(formulas.parsed(text), lambda name: np.zeros(0))
+            _holds(formulas.parsed(bare), lambda name: np.zeros(0))
         except ValueError:
             raise ValueError(
-                f"holds '{text}', which is not a condition. Compare columns and bare numbers by <, "
+                f"holds '{text}', which is not a condition. Compare columns and numbers by <, "
                 "> or ==, and join those by `and` or `or`, as in: area > 50 and solidity < 0.9"
             ) from None
     if ELSE not in conditions.values() and "other" in conditions:
         raise ValueError(f"needs a class for the objects that meet no condition, as `rest: {ELSE}`")
     return conditions if ELSE in conditions.values() else conditions | {"other": ELSE}
+
+
+def _without_units(condition: str, ruler: Ruler) -> str:
+    """Convert each size that has a unit, such as `50um2`, to a number in the table's unit."""
+
+    def converted(quantity: re.Match[str]) -> str:
+        number, unit, power = float(quantity[1]), quantity[2], int(quantity[3] or 1)
+        kind, columns = _SIZES[power]
+        if not any(re.search(columns, word) for word in words_in([condition])):
+            raise ValueError(f"holds '{condition}', which compares {quantity[0]} with no {kind}")
+        return f"{number * ruler.length_of(unit) ** power:.12g}"
+
+    return _QUANTITY.sub(converted, unicodedata.normalize("NFKC", condition))
 
 
 Rule = Annotated[
@@ -58,12 +83,12 @@ Rule = Annotated[
 ]
 
 
-def words_in(rule: Mapping[str, str]) -> set[str]:
-    """Return the names that a rule's conditions use."""
-    return {word.lower() for text in rule.values() for word in re.findall(r"\w+", text)}
+def words_in(conditions: Iterable[str]) -> set[str]:
+    """Return the names that some conditions use."""
+    return {word.lower() for text in conditions for word in re.findall(r"\w+", text)}
 
 
-def classes_by(rule: Mapping[str, str], columns: Columns) -> np.ndarray:
+def classes_by(rule: Mapping[str, str], columns: Columns, ruler: Ruler) -> np.ndarray:
     """Return each object's class, from 1: the first whose condition it meets.
 
     An object gets 0 if it comes to a condition on a column in which it has no value.
@@ -85,7 +110,7 @@ def classes_by(rule: Mapping[str, str], columns: Columns) -> np.ndarray:
     classes = np.full(len(undecided), list(rule.values()).index(ELSE) + 1, np.uint32)
     for label, text in enumerate(rule.values(), 1):
         if text != ELSE:
-            met = undecided & _holds(formulas.parsed(text), column)
+            met = undecided & _holds(formulas.parsed(_without_units(text, ruler)), column)
             classes[met], undecided[met] = label, False
     classes[unknown] = 0
     return classes

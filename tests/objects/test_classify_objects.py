@@ -76,6 +76,17 @@ def test_from_clicks_to_counts_with_touching_objects_apart(cli, blocks):
     assert pd.read_csv("counts.csv")["count"].tolist() == [32, 32]
 
 
+def test_a_ring_with_a_unit_gives_what_its_pixels_give():
+    (image, numbers, classes), size = bricks(0), {"stated_pixel_size": "0.5um"}
+    numbers[::SIDE], numbers[1::SIDE], numbers[2::SIDE] = 0, 0, 0
+    inputs, found = {"objects": numbers}, []
+    for ring in ("1um", 2, 1):
+        model = flowtex.load("classify-objects", {"ring": ring})
+        model.train([(image, clicks(classes), inputs)], unlabelled=0, **size).save("m.ftx")
+        found.append(flowtex.load("m.ftx").table(image, inputs=inputs, **size)["confidence"])
+    assert found[0].equals(found[1]) and not found[0].equals(found[2])
+
+
 def test_the_score_is_near_chance_if_the_labels_mean_nothing():
     image, numbers, _ = bricks(0, 12)
     unrelated = bricks(5, 12)[2]

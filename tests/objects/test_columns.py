@@ -117,19 +117,31 @@ def test_cells_are_the_pixels_nearest_to_each_nucleus(blocks, shape, aspect):
     assert_statistics(found, cells * (numbers == 0), image, "grey", "ring_")
 
 
+@pytest.mark.parametrize(
+    "rule", ["area > 5um2", "area>5 µm²", "5e6nm^2 < area and feret_max < 0.01mm", "diameter>2.55um"]
+)
+def test_a_rule_s_sizes_may_have_any_unit(rule):
+    labels = np.zeros((20, 20), np.uint8)
+    labels[1:5, 1:6], labels[10:13, 10:17] = 1, 1  # These have 5 and 5.25 square micrometres.
+    pipeline = flowtex.load("measure", {"rule": rule})
+    for size in ("0.5um", "500nm"):
+        found = pipeline.table(labels, stated_pixel_size=size)
+        assert found["class"].tolist() == ["negative", "positive"]
+
+
+def test_the_depth_of_a_neck_may_have_a_unit():
+    y, x = np.ogrid[:40, :60]
+    pair = np.uint8((np.hypot(y - 20, x - 20) < 12) | (np.hypot(y - 20, x - 39) < 12))
+    pipeline = flowtex.load("measure", {"split": True, "depth": "2um"})
+    assert [len(pipeline.table(pair, stated_pixel_size=s)) for s in ("1um", "0.25um")] == [2, 1]
+
+
 def test_a_length_to_grow_by_is_converted_for_each_image():
     nuclei, pipeline = np.zeros((40, 40), np.uint8), flowtex.load("measure", {"grow": "1 µm"})
     nuclei[20, 20] = 1
     for size, pixels in (("0.2um", 5), ("100nm", 10)):
         found = pipeline.table(nuclei, stated_pixel_size=size, tile=17)
         assert found["cell_pixels"].tolist() == [morphology.disk(pixels).sum()]
-
-
-def test_training_refuses_a_length_with_a_unit():
-    nuclei = np.kron([[1, 0, 2, 0] * 3], np.ones((4, 4))).astype(np.uint8)
-    pipeline = flowtex.load("classify-objects", {"ring": "2um"})
-    with pytest.raises(flowtex.FlowtexError, match="bare number of pixels, not 2um"):
-        pipeline.train([(nuclei * 99, nuclei, {"objects": nuclei})], unlabelled=0)
 
 
 @pytest.fixture
@@ -229,6 +241,10 @@ def test_no_objects_give_every_column(cli):
         ("--set grow=300", "256"),
         ("--set grow=5mm --stated-pixel-size 1um", "5mm is 5000 pixels"),
         ("--set grow=5nm --stated-pixel-size 1um", "less than a pixel"),
+        ("--set rule=area>5um2", "does not say how large its pixels are"),
+        ("--set rule=area>5um", "compares 5um with no length"),
+        ("--set rule=pixels>5um2", "compares 5um2 with no area"),
+        ("--set rule=area>5furlongs", "not a condition"),
         ("--set rule=area", "not a condition"),
         ("--set rule=area=3", "not a condition"),
         ("--set rule=aera>3", "Did you mean 'area'"),

@@ -76,7 +76,7 @@ def test_a_batch_shares_one_page(page, monkeypatch):
 
 def test_a_volume_shows_each_object_on_its_own_plane(page):
     volume = np.zeros((9, 60, 200), np.uint8)
-    volume[:2], volume[6:] = squares([9, 0, 9]) > 0, squares([0, 12]) > 0
+    volume[:2], volume[6:8] = squares([9, 0, 9]) > 0, squares([0, 12]) > 0
     tifffile.imwrite("a.tif", volume)
     text = page("a.tif", "--axes", "zyx", "--stated-pixel-size", "2um,1um,1um")
     assert "<b>3 objects</b>" in text and "volume (um³)" in text
