@@ -4,7 +4,7 @@ import io
 import json
 import zipfile
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -35,25 +35,12 @@ def pack(
     compress: bool = False,
 ) -> bytes:
     """Return a zip of a header, values and named files. The same content gives the same bytes."""
-    buffer = io.BytesIO()
+    (text, arrays), buffer = _taken_apart(header, values), io.BytesIO()
     method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
     with zipfile.ZipFile(buffer, "w") as archive:
-
-        def stored(variable: xr.Variable) -> dict[str, Any]:
-            file, data, content = f"{len(archive.filelist)}.npy", variable.values, io.BytesIO()
-            np.save(content, data.astype(str) if data.dtype == object else data, allow_pickle=False)
+        for file, data in arrays.items():
+            np.save(content := io.BytesIO(), data, allow_pickle=False)
             archive.writestr(zipfile.ZipInfo(file), content.getvalue(), method)
-            return {"dims": variable.dims, "attrs": variable.attrs, "file": file}
-
-        described = [
-            {
-                "variables": {name: stored(each.variable) for name, each in value.items()},
-                "coords": {name: stored(each) for name, each in value.coords.variables.items()},
-                "attrs": value.attrs,
-            }
-            for value in values
-        ]
-        text = json.dumps(header | {"values": described}, indent=1, default=lambda v: v.tolist())
         archive.writestr(zipfile.ZipInfo(HEADER), text, method)
         for name, content in files:
             archive.writestr(zipfile.ZipInfo(name), content)
@@ -69,27 +56,58 @@ def header_of(file: Path | IO[bytes]) -> dict[str, Any]:
 
 def unpack(file: Path | IO[bytes]) -> list[xr.Dataset]:
     with zipfile.ZipFile(file) as archive:
-        left = MAX_BYTES
+        left = limit = max(MAX_BYTES, archive.start_dir)  # What is not compressed cannot swell.
 
-        def variables(described: dict[str, Any]) -> dict[str, Any]:
+        def array(name: str) -> np.ndarray:
             nonlocal left
-            found = {}
-            for name, each in described.items():
-                if (left := left - archive.getinfo(each["file"]).file_size) < 0:
-                    raise ValueError(f"it unpacks to more than {MAX_BYTES:,} bytes")
-                try:
-                    data = np.load(io.BytesIO(archive.read(each["file"])), allow_pickle=False)
-                except MemoryError:
-                    raise ValueError(f"'{name}' claims an impossible size") from None
-                found[name] = (each["dims"], data, each["attrs"])
-            return found
+            if (left := left - archive.getinfo(name).file_size) < 0:
+                raise ValueError(f"it unpacks to more than {limit:,} bytes")
+            try:
+                return np.load(io.BytesIO(archive.read(name)), allow_pickle=False)
+            except MemoryError:
+                raise ValueError(f"'{name}' claims an impossible size") from None
 
-        return [
-            xr.Dataset(variables(value["variables"]), variables(value["coords"]), value["attrs"])
-            for value in header_of(file)["values"]
-        ]
+        return _put_together(header_of(file), array)
 
 
 def as_stored(value: xr.Dataset) -> xr.Dataset:
-    """Return a value as it would be read back from the cache, so that caching changes no result."""
-    return unpack(io.BytesIO(pack({}, [value])))[0]
+    """Return a value as it would be read back from the cache, so that caching changes no result.
+
+    A table can be large, so an array that already has that form is not copied.
+    """
+    text, arrays = _taken_apart({}, [value])
+    return _put_together(json.loads(text), arrays.__getitem__)[0]
+
+
+def _taken_apart(
+    header: dict[str, Any], values: Sequence[xr.Dataset]
+) -> tuple[str, dict[str, np.ndarray]]:
+    """Return the header as JSON with the values' descriptions, and their arrays by file name."""
+    arrays: dict[str, np.ndarray] = {}
+
+    def entry(variable: xr.Variable) -> dict[str, Any]:
+        file, data = f"{len(arrays)}.npy", variable.values
+        data = data.astype(str) if data.dtype == object else data
+        arrays[file] = np.require(data, requirements=["F" if data.flags.fnc else "C", "O", "W"])
+        return {"dims": variable.dims, "attrs": variable.attrs, "file": file}
+
+    described = [
+        {
+            "variables": {name: entry(each.variable) for name, each in value.items()},
+            "coords": {name: entry(each) for name, each in value.coords.variables.items()},
+            "attrs": value.attrs,
+        }
+        for value in values
+    ]
+    text = json.dumps(header | {"values": described}, indent=1, default=lambda v: v.tolist())
+    return text, arrays
+
+
+def _put_together(header: dict[str, Any], array: Callable[[str], np.ndarray]) -> list[xr.Dataset]:
+    def variables(entries: dict[str, Any]) -> dict[str, Any]:
+        return {name: (e["dims"], array(e["file"]), e["attrs"]) for name, e in entries.items()}
+
+    return [
+        xr.Dataset(variables(value["variables"]), variables(value["coords"]), value["attrs"])
+        for value in header["values"]
+    ]

@@ -9,6 +9,7 @@ from flowtex.contract.context import Ruler
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io.image import Placement, transformed
+from flowtex.io.units import Length, unit_named
 
 _PATCH_METRES, _PATCH_PIXELS = 10_000, 64
 """The longest side of a square within which a pixel's area on the ground is taken as constant."""
@@ -38,6 +39,14 @@ class Ground(Ruler):
         if self.placement.crs:
             return "meter"
         return self.placement.unit or ("map unit" if self.placement.on_a_map else "pixel")
+
+    def length_of(self, symbol: str) -> float:
+        if (length := Length(1, unit_named(symbol)).to(self.unit)) is None:
+            raise FlowtexError(
+                f"the image does not say how large its pixels are, so sizes cannot be in {symbol}. "
+                "Give bare numbers of pixels, or add such as --stated-pixel-size 0.5um."
+            )
+        return length
 
     def steps(self, row: np.ndarray, column: np.ndarray) -> np.ndarray:
         if not self._varies:

@@ -29,7 +29,7 @@ from flowtex.store.tiles import TileStore
 
 NEAR_LABELS_BYTES = 100_000_000
 """What the partials of a reduce `near_labels` may come to."""
-_COPIES = 3
+_COPIES = 2
 """A step from values to a value is taken to need this many copies of them, as it stores its own."""
 SampledColumns = dict[Ref, np.ndarray]
 
@@ -188,21 +188,24 @@ def run_reduce(
     step, size = fit.step, passes.size_of(blocks)
     peak = passes.task_bytes(largest_of(jobs), fit.program, size, making=step.fit == "training")
     keeps, held = step.node.keeps if step.node else 0, NEAR_LABELS_BYTES if step.near_labels else 0
-    room = session.budget.memory - session.budget.needs(peak, 1, _held_by(jobs[0]))
+    base, memory = session.budget.needs(peak, 1, _held_by(jobs[0])), session.budget.memory
 
     def partials() -> Iterator[xr.Dataset]:
         empty, kept = True, 0.0
-        for made, took in session.map(title, _reduce, (jobs, fit), blocks, peak, held):
+        results = session.map(title, _reduce, (jobs, fit), blocks, peak, held)
+        for done, (made, took) in enumerate(results, 1):
             seconds.update(took)
             if made is not None:
                 empty = False
                 kept += keeps * made.nbytes + made.attrs.get("keeps", 0)
-                if keeps and kept > room:
-                    raise _too_many(jobs[0], session.budget.memory)
+                if keeps and base + kept > memory:
+                    raise _too_many(jobs[0], memory, base + kept * len(blocks) / done)
                 yield made
                 kept -= made.attrs.get("freed", 0)
         if empty:
             raise no_data_error(jobs[0])
+        if keeps:  # Tiles must give way to the table that `combine` now makes.
+            session.make_room(int(kept))
         if step.near_labels:
             session.progress.note("learning from the examples")
 
@@ -230,13 +233,11 @@ def run_fits(
     seconds: Seconds,
 ) -> dict[Ref, xr.Dataset]:
     """Run learners on their table, or steps between values. None may need another's value."""
-    peak = job.plan.samplings[fits[0].step.name].peak if table else 0
     read = sum(job.values[ref].nbytes for fit in fits for ref in fit.step.values.values())
-    if (
-        not table
-        and session.budget.needs(0, 1, _held_by(job) + _COPIES * read) > session.budget.memory
-    ):
-        raise _too_many(job, session.budget.memory)
+    peak = job.plan.samplings[fits[0].step.name].peak if table else _COPIES * read
+    needed = session.budget.needs(peak, 1, _held_by(job))
+    if not table and needed > session.budget.memory:
+        raise _too_many(job, session.budget.memory, needed)
     tasks = [(fit.step, table.samples_for(fit, job.values) if table else {}) for fit in fits]
     # The widest mostly take longest, so they start first.
     tasks.sort(key=lambda task: -sum(each.nbytes for each in task[1].values()))
@@ -255,13 +256,16 @@ def _fit(values: Values, task: tuple[Step, Rasters]) -> tuple[dict[Ref, xr.Datas
 
 def _held_by(job: Job) -> int:
     """Return the bytes of the values that were fitted to the image, such as tables of objects."""
-    return sum(each.nbytes for ref, each in job.values.items() if ref not in job.plan.trained)
+    fitted = (each for ref, each in job.values.items() if ref not in job.plan.trained)
+    # A table shares columns with the one that it was made from.
+    return sum({id(v.data): v.nbytes for each in fitted for v in each.variables.values()}.values())
 
 
-def _too_many(job: Job, memory: int) -> FlowtexError:
+def _too_many(job: Job, memory: int, needed: float) -> FlowtexError:
     return FlowtexError(
         f"{job.main.info.name} has more regions than fit in the {size_text(memory)} that this job "
-        "may use. Raise --memory, keep fewer classes, or take a part with --mask."
+        f"may use, and seems to need at least {size_text(needed)}. Raise --memory, keep fewer "
+        "classes, or take a part with --mask."
     )
 
 

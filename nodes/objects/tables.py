@@ -87,7 +87,7 @@ def _main_place(pixels: dict[int, float], overlaps: Mapping[int, tuple[int, ...]
     return next(iter(zones))
 
 
-@reduce(combine=_object_table, grid=1, keeps=7)
+@reduce(combine=_object_table, grid=1, keeps=5)
 def measure_objects(
     labels: Labels3D,
     objects: Objects3D,
