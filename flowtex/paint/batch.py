@@ -1,7 +1,13 @@
-"""This module plans the commands that train a project's model and run it on many images."""
+"""This module plans the commands that train a project's model and run it on many images.
 
-from collections.abc import Sequence
+The commands run in the project's folder, and name its files from there. So the column `image` of a
+table does not depend on the folder that the window was started in.
+"""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,57 +22,64 @@ from flowtex.paint.graphs import GraphChoice
 from flowtex.paint.objects import measure_settings
 from flowtex.paint.project import Project
 from flowtex.paint.worker import Updates
+from flowtex.shell import command_line
 
 MAP_FORMATS = {"TIFF": ".tif", "OME-Zarr": ".ome.zarr", "PNG": ".png", "Outlines": ".geojson"}
 
 
 @dataclass(frozen=True)
 class Script:
-    """A script is some commands, with the graph files that have to be written for them."""
+    """A script is a list of commands, with the graph files that must be written before they run."""
 
+    folder: Path
+    """The commands run in this folder."""
     commands: Sequence[CommandLine]
     graphs: dict[Path, str]
     outcome: str
     """This tells the user what was written."""
     report: Path | None = None
+    """The report is written here. If each image has its own, the name holds `{stem}`."""
 
     def __str__(self) -> str:
-        return "\n\n".join(map(str, self.commands))
+        return "\n\n".join([command_line(["cd", self.folder]), *map(str, self.commands)])
 
     def run(self) -> Updates:
         for path, text in self.graphs.items():
             with publishing(path, lambda seal: f"# {seal}\n".encode(), overwrite=False) as draft:
                 draft.write_text(text, encoding="utf-8")
-        yield from execute(self.commands)
+        yield from execute(self.commands, self.folder)
 
 
 def training(project: Project) -> Script:
-    """Plan to save the model. Strokes are not scored again, as the window has done that."""
-    how = flags(replace(project.graph, settings={}), project.machine_options)
-    words = ["train", _word(project.suggested_path), *how]
+    """Plan to train and save the model. The strokes are not scored, as the window has done that."""
+    words: list[object] = ["train", _argument(project, project.suggested_path)]
+    words += _flags(project, replace(project.graph, settings={}), project.machine_options)
     words += [] if project.learns_objects else ["--no-holdout"]
-    command = CommandLine("training the model", [*words, "-o", _word(project.model_path)])
-    return Script([command], {}, f"wrote {project.model_path}")
+    words += ["-o", _argument(project, project.model_path)]
+    command = CommandLine("training the model", words)
+    return Script(project.folder, [command], {}, f"wrote {project.model_path}")
 
 
 def running(
-    project: Project, graph: Graph, images: Sequence[str], folder: Path, suffix: str
+    project: Project, graph: Graph, images: Sequence[str], results: Path, suffix: str
 ) -> Script:
-    """Plan to write the results for `images` into `folder`, with a map of each in `suffix`."""
+    """Plan to run the model on `images`, after training it if it learns from the strokes.
+
+    The tables and maps go into the folder `results`, and `suffix` picks the format of the maps.
+    """
     commands, choice = list[CommandLine](), project.graph
     if graph.trainable and project.strokes.can_teach:
         commands += training(project).commands
-        choice = GraphChoice(_word(project.model_path), plugins=choice.plugins)
-    maps, first = folder / f"{{stem}}{suffix}", next(iter(graph.outputs))
+        choice = GraphChoice(str(project.model_path), plugins=choice.plugins)
+    maps, first = results / f"{{stem}}{suffix}", next(iter(graph.outputs))
     if project.objects and not graph.is_table(first):
         return _measuring(project, graph, choice, commands, images, maps)
-    outs: list[object] = ["-o", maps, "--report", folder / "{stem}.html"]
-    if graph.is_table(first):
-        outs = ["-o", folder / f"{first}.csv"]
-    elif graph.trainable:
-        outs += ["-o", folder / "areas.csv"]
-    commands.append(_run("running the model", choice, images, project.options, outs))
-    return Script(commands, {}, f"wrote the results to {folder}")
+    report = None if graph.is_table(first) else results / "{stem}.html"
+    outputs = ["-o", maps, "--report", report] if report else ["-o", results / f"{first}.csv"]
+    if report and graph.trainable:
+        outputs += ["-o", results / "areas.csv"]
+    commands.append(_run(project, "running the model", choice, images, project.options, outputs))
+    return Script(project.folder, commands, {}, f"wrote the results to {results}", report)
 
 
 def images_in(folder: Path, like: Sequence[str]) -> list[str]:
@@ -91,7 +104,7 @@ def _measuring(
     images: Sequence[str],
     maps: Path,
 ) -> Script:
-    """Chain the model, `measure` and any model of the kinds in one graph."""
+    """Add to `commands` a run of one graph: the model, `measure`, and any model of the kinds."""
     assert project.objects
     folder, main = maps.parent, graph.inputs[0]
     used = choice.name
@@ -106,38 +119,41 @@ def _measuring(
         },
     }
     settings = {f"map.{name}": value for name, value in choice.settings.items()}
-    choice = GraphChoice(_word(path := folder / "objects.yaml"), settings, choice.plugins)
+    path = folder / "objects.yaml"
+    choice = GraphChoice(str(path), settings, choice.plugins)
     options = project.options | {"min_area": project.objects.min_area}
-    graphs, measured = {path: _graph_text(graph, nodes, "found")}, "found"
+    graphs = {path: _graph_text(graph, nodes, "found")}
     if project.objects.sort and project.clicks.can_teach:
         kinds = folder / "kinds.ftx"
         commands += _training_kinds(project, choice, options, kinds)
         nodes["kinds"] = {"use": kinds.name, "in": {"image": main, "objects": "found.numbers"}}
-        nodes[measured := "sorted"] = {"use": "measure", "in": {"map": "kinds", "image": main}}
-        choice = replace(choice, name=_word(path := folder / "kinds.yaml"))
-        graphs[path] = _graph_text(graph, nodes, measured)
+        nodes["sorted"] = {"use": "measure", "in": {"map": "kinds", "image": main}}
+        path = folder / "kinds.yaml"
+        choice = replace(choice, name=str(path))
+        graphs[path] = _graph_text(graph, nodes, "sorted")
     files = {"objects": folder / "objects.csv", "counts": folder / "counts.csv", "map": maps}
-    outs = [word for name, file in files.items() for word in ("--output", name, "-o", file)]
-    outs += ["--report", report := folder / "report.html"]
-    commands.append(_run("measuring the images", choice, images, options, outs))
+    report = folder / "report.html"
+    outputs = [word for name, file in files.items() for word in ("--output", name, "-o", file)]
+    outputs += ["--report", report]
+    commands.append(_run(project, "measuring the images", choice, images, options, outputs))
     outcome = f"wrote the maps, objects.csv, counts.csv and report.html to {folder}"
-    return Script(commands, graphs, outcome, report)
+    return Script(project.folder, commands, graphs, outcome, report)
 
 
 def _training_kinds(
     project: Project, objects: GraphChoice, options: dict[str, Any], model: Path
 ) -> list[CommandLine]:
-    """Write the objects of the images that have clicks, and learn their kinds from those clicks."""
+    """Plan to write the objects of the images that have clicks, and to learn their kinds."""
     pairs = zip(project.names, project.clicks.folders(), strict=True)
-    clicked = {image: folder for image, folder in pairs if folder}
+    clicked = {image: clicks for image, clicks in pairs if clicks}
     numbers = model.parent / "clicked" / "{stem}.tif"
-    outs = ["--output", "numbers", "-o", numbers]
+    outputs = ["--output", "numbers", "-o", numbers]
+    finding = _run(project, "finding the clicked objects", objects, [*clicked], options, outputs)
     words: list[object] = ["train", "classify-objects"]
-    for image, folder in clicked.items():
-        words += ["--image", _word(image), "--labels", _word(folder)]
-    reading = project.options | {"inputs": {"objects": numbers}}
-    words += [*flags(GraphChoice(""), reading), "--no-holdout", "-o", model]
-    finding = _run("finding the clicked objects", objects, list(clicked), options, outs)
+    for image, clicks in clicked.items():
+        words += ["--image", _argument(project, image), "--labels", _argument(project, clicks)]
+    words += _flags(project, GraphChoice(""), project.options | {"inputs": {"objects": numbers}})
+    words += ["--no-holdout", "-o", _argument(project, model)]
     return [finding, CommandLine("learning the kinds", words)]
 
 
@@ -148,16 +164,46 @@ def _graph_text(graph: Graph, nodes: dict[str, Any], measured: str) -> str:
 
 
 def _run(
+    project: Project,
     title: str,
     graph: GraphChoice,
     images: Sequence[str],
-    options: dict[str, Any],
-    outs: Sequence[object],
+    options: Mapping[str, Any],
+    outputs: Sequence[object],
 ) -> CommandLine:
-    words = ["run", graph.name, *map(_word, images), *flags(graph, options), *outs]
-    return CommandLine(title, [*words, *["--keep-going"] * (len(images) > 1)], len(images))
+    """Return a command `flowtex run`. Each `Path` among the words of `outputs` names a file."""
+    argument = partial(_argument, project)
+    words = [
+        "run",
+        graph.name if graph.name in document.shipped() else argument(graph.name),
+        *map(argument, images),
+        *_flags(project, graph, options),
+        *(argument(word) if isinstance(word, Path) else word for word in outputs),
+    ]
+    if len(images) > 1:
+        words.append("--keep-going")
+    return CommandLine(title, words, len(images))
 
 
-def _word(path: str | Path) -> str:
-    """Keep a file whose name starts with a dash from being taken for an option."""
-    return f"./{path}" if str(path).startswith("-") else str(path)
+def _flags(project: Project, graph: GraphChoice, options: Mapping[str, Any]) -> Iterator[object]:
+    """Yield what `commands.flags` does, with every file named from the project's folder."""
+    argument = partial(_argument, project)
+    options = project_file.options_with_paths(options, argument)
+    plugins = tuple(Path(argument(plugin)) for plugin in graph.plugins)
+    return flags(replace(graph, plugins=plugins), options)
+
+
+def _argument(project: Project, name: str | Path) -> str:
+    """Name a file as seen from the project's folder, or by its absolute path if it lies outside.
+
+    A path with `..` would go astray if that folder is a symbolic link.
+    """
+
+    def convert(file: str) -> str:
+        path = Path(os.path.abspath(Path(file).expanduser()))  # noqa: PTH100, as links must stay
+        if path.is_relative_to(project.folder):
+            path = path.relative_to(project.folder)
+        # A name that starts with a dash would be taken for an option.
+        return f"./{path.as_posix()}" if str(path).startswith("-") else path.as_posix()
+
+    return project_file.convert_paths(str(name), convert)

@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
@@ -56,12 +57,15 @@ def flags(graph: GraphChoice, options: Mapping[str, Any]) -> Iterator[object]:
             yield from (f"--{flag}", _as_word(value))
 
 
-def execute(commands: Iterable[CommandLine]) -> Updates:
-    """Run the commands in turn, and yield their progress and warnings. Closing this stops them."""
+def execute(commands: Iterable[CommandLine], folder: Path) -> Updates:
+    """Run the commands in `folder`, one after another, and yield their progress and warnings.
+
+    Closing the generator stops the command that is running.
+    """
     for command in commands:
         yield Activity(command.title)
         done = 0
-        with closing(_lines(command)) as lines:
+        with closing(_lines(command, folder)) as lines:
             for line in lines:
                 if line.startswith("warning: "):
                     yield Notice(line.removeprefix("warning: "))
@@ -79,13 +83,14 @@ def _activity(command: CommandLine, line: str, done: int) -> Activity:
     return Activity(command.title)
 
 
-def _lines(command: CommandLine) -> Generator[str, None, None]:
+def _lines(command: CommandLine, folder: Path) -> Generator[str, None, None]:
     """Yield what a command prints, and "" now and then. Raise its message if it fails."""
     # With -P, a script that lies among the images cannot stand in for a module.
     words = [sys.executable, "-P", "-u", "-m", "flowtex", *map(str, command.arguments)]
     lines, said = SimpleQueue[str](), []
     with subprocess.Popen(
         words,
+        cwd=folder,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

@@ -1,6 +1,7 @@
 """This module describes the graph in use: its files, and the parameters that can be set."""
 
 import json
+import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -55,6 +56,19 @@ class GraphChoice:
 
     def set(self, name: str, value: Any) -> Self:
         return replace(self, settings={**self.settings, name: value})
+
+    def with_absolute_assets(self, graph: Graph) -> Self:
+        """Make the path absolute in each setting that names an asset of the loaded `graph`.
+
+        The project can then be opened, and its commands can run, in another folder.
+        """
+        settings = dict(self.settings)
+        for name, value in self.settings.items():
+            if isinstance(value, str) and os.path.exists(value):  # noqa: PTH110, as Path may raise
+                path = Path(value).absolute()
+                if any(path == asset.path for use in graph.uses.values() for asset in use.assets):
+                    settings[name] = str(path)
+        return replace(self, settings=settings)
 
     @property
     def factors(self) -> dict[int, float]:

@@ -61,7 +61,9 @@ def open_project(
     if not (images or content.images):
         raise FlowtexError(f"{path} lists no image. Name one after it.")
     content = content.overridden(settings or {}, options)
-    pipeline = GraphChoice(content.graph, content.settings, tuple(plugins)).load()
+    choice = GraphChoice(content.graph, content.settings, tuple(plugins))
+    pipeline = choice.load()
+    content = content.overridden(choice.with_absolute_assets(pipeline.graph).settings, {})
     if (learns_objects := pipeline.graph.learns_objects) and labels:
         raise FlowtexError(
             "the window cannot copy --labels into outlines. Give them to `flowtex train`."

@@ -1,5 +1,6 @@
 """A project is the state behind the window: images, strokes, options and the model's file."""
 
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -55,6 +56,8 @@ class Project:
         self.model = Path(content.model) if content.model else None
         self.owns_model = bool(self.model and project_file.trained_from(self.model))
         """Whether the model's file may be replaced without a question."""
+        self.results = Path(content.results) if content.results else None
+        """The user chose this folder for the results."""
         self._reading = dict(content.options)
         self.machine_options = {
             name: value
@@ -115,6 +118,11 @@ class Project:
         return places.usual_place(self.names[0], {}).with_name(name + project_file.SUFFIX)
 
     @property
+    def folder(self) -> Path:
+        """The absolute path of the folder that holds the project's file, or that would hold it."""
+        return Path(os.path.abspath(self.suggested_path.parent))  # noqa: PTH100, as links must stay
+
+    @property
     def model_path(self) -> Path:
         return self.model or self.suggested_path.with_suffix(model_files.SUFFIX)
 
@@ -156,6 +164,7 @@ class Project:
             classes=[] if self.learns_objects else project_file.class_entries(self.strokes.classes),
             images=images,
             model=str(self.model) if own else None,
+            results=str(self.results) if self.results else None,
             objects=self.objects,
         )
 
@@ -180,6 +189,10 @@ class Project:
 
     def set_objects(self, settings: ObjectSettings | None) -> None:
         self.objects = settings
+        self.save()
+
+    def set_results(self, folder: Path | None) -> None:
+        self.results = folder
         self.save()
 
     def favour(self, label: int, factor: float) -> None:

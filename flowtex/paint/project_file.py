@@ -8,6 +8,7 @@ import json
 import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path, PurePath
 from typing import Annotated, Any, Literal, Self
 
@@ -74,6 +75,8 @@ class ProjectFile(_Data):
     classes: list[ClassEntry] = []
     images: list[ImageEntry] = []
     model: str | None = None
+    results: str | None = None
+    """The tab *Run* last wrote into this folder, if the user chose one."""
     objects: ObjectSettings | None = None
 
     @property
@@ -109,21 +112,36 @@ class ProjectFile(_Data):
         """Return it with every local path converted. URLs and shipped graphs stay as they are."""
 
         def converted(name: str | None) -> str | None:
-            files = files_in(name) if name else []
-            return "+".join(each if "://" in each else convert(each) for each in files) or None
+            return convert_paths(name, convert) if name else None
 
-        options = dict(self.options)
-        if "mask" in options:
-            options["mask"] = converted(str(options["mask"]))
-        if isinstance(inputs := options.get("inputs"), Mapping):
-            options["inputs"] = {k: v if "." in k else converted(str(v)) for k, v in inputs.items()}
-        images = [
-            entry.model_copy(update={field: converted(name) for field, name in entry})
-            for entry in self.images
-        ]
-        graph = self.graph if self.graph in document.shipped() else converted(self.graph)
-        changes = {"graph": graph, "options": options, "images": images}
-        return self.model_copy(update=changes | {"model": converted(self.model)})
+        changes = {
+            "graph": self.graph if self.graph in document.shipped() else converted(self.graph),
+            "options": options_with_paths(self.options, partial(convert_paths, convert=convert)),
+            "images": [
+                entry.model_copy(update={field: converted(name) for field, name in entry})
+                for entry in self.images
+            ],
+            "model": converted(self.model),
+            "results": converted(self.results),
+        }
+        return self.model_copy(update=changes)
+
+
+def convert_paths(name: str, convert: Callable[[str], str]) -> str:
+    """Convert the path of each local file in a name, which may join several with `+`."""
+    return "+".join(file if "://" in file else convert(file) for file in files_in(name))
+
+
+def options_with_paths(options: Mapping[str, Any], convert: Callable[[str], str]) -> dict[str, Any]:
+    """Return the options, with `convert` applied to each one that names a file or a folder."""
+    converted = dict(options)
+    for name in ("mask", "cache"):
+        if options.get(name):
+            converted[name] = convert(str(options[name]))
+    if isinstance(inputs := options.get("inputs"), Mapping):
+        # A key with a dot, such as `dem.nodata`, gives an option of an input and not its file.
+        converted["inputs"] = {k: v if "." in k else convert(str(v)) for k, v in inputs.items()}
+    return converted
 
 
 def is_given(option: Any) -> bool:

@@ -348,6 +348,27 @@ def counting_objects(user):
     assert "counts.csv" in user.message and panel.running.report_button.isEnabled()
 
 
+def saving_and_running(user):
+    paint_two_classes(user)
+    user.answer_dialogs("lab/study")
+    user.click(user.panel.images.save_button)
+    user.wait()
+    assert user.message.startswith("Saved the project as lab/study.flowtex")
+    run = user.open_tab(user.panel.running)
+    user.type_into(run.folder, "lab/maps")
+    assert not run.report_button.isEnabled()
+    user.click(run.run_button)
+    user.wait()
+    assert run.report_button.isEnabled() and run.report == Path("lab/maps/a.html")
+
+
+def reopening(user):
+    run = user.open_tab(user.panel.running)
+    user.click_row(user.panel.images.list, 1)
+    user.wait()
+    assert run.report_button.isEnabled() and run.report == Path("maps/b.html")
+
+
 def outlining_objects(user):
     panel, tab = user.panel, user.panel.painting
     for x, y, r in (20, 15, 11), (53, 15, 6), (86, 15, 6), (20, 45, 6), (53, 45, 11), (86, 45, 6):

@@ -1,7 +1,7 @@
 """These tests check the project's file, `flowtex train` on it, and the commands of the tab Run."""
 
 import shutil
-from contextlib import closing
+from contextlib import chdir, closing
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +28,14 @@ nodes:
   decision: {use: argmax, in: favoured}
 outputs: {labels: decision.labels}
 """
+PLUGIN = '''\
+from flowtex import Asset, Planes, node
+
+@node
+def gain_from_file(image: Planes, *, gain: Asset, note: str = "") -> Planes:
+    """Multiply by the number in a file."""
+    return image * float(gain.path.read_text())
+'''
 STUDY = "lab/study.flowtex"
 
 
@@ -148,9 +156,10 @@ def test_an_edited_file_reads_alike():
 
 def run_here(planned, cli):
     """Run a script's commands in this process, which saves starting others."""
-    list(batch.Script([], planned.graphs, "").run())
+    list(batch.Script(planned.folder, [], planned.graphs, "").run())
     for command in planned.commands:
-        code, said = cli(*command.arguments)
+        with chdir(planned.folder):
+            code, said = cli(*command.arguments)
         assert code == 0, said
 
 
@@ -174,9 +183,42 @@ def test_a_batch_gives_maps_one_table_and_a_report_with_the_kinds(cli, discs):
     assert planned.report.exists() and tifffile.imread("out/b.tif").shape == (60, 173)
 
 
+def test_the_tables_name_the_images_alike_wherever_the_window_was_started(cli, discs, tmp_path):
+    Image.fromarray(discs[0][:30]).save("outside.png")
+    Image.fromarray(np.full(discs[0].shape[:2], 255, "u1")).save("lab/-mask.png")
+    open_project([STUDY], mask="lab/-mask.png").close()
+    scripts = set()
+    for start, lab in (".", "lab"), ("lab", "."), ("lab/images", ".."), ("/", tmp_path / "lab"):
+        with chdir(start), open_project([f"{lab}/study.flowtex"], cache=f"{lab}/kept") as project:
+            graph, results = project.graph.load().graph, Path(lab, "results")
+            images = [*project.names, f"{lab}/../outside.png"]
+            scripts.add(str(batch.running(project, graph, images, results, ".tif")))
+    assert len(scripts) == 1 and "--mask ./-mask.png --cache kept" in scripts.pop()
+
+    with open_project([STUDY]) as project:
+        project.remove(1)
+        images = [*project.names, shutil.copy("lab/images/a.png", "outside.png")]
+        run_here(batch.running(project, graph, images, Path("lab/results"), ".tif"), cli)
+    names = pd.read_csv("lab/results/areas.csv")["image"].unique().tolist()
+    assert names == ["images/a.png", (tmp_path / "outside.png").as_posix()]
+
+
+def test_a_setting_that_names_an_asset_holds_in_another_folder():
+    Path("lab/mine.py").write_text(PLUGIN)
+    Path("lab/mine.yaml").write_text(
+        "flowtex: 1\nnodes: {gained: {use: gain_from_file, in: image}}\noutputs: {out: gained}"
+    )
+    Path("gain.txt").write_text("2")
+    settings, plugins = {"gained.gain": "gain.txt", "gained.note": "lab"}, [Path("lab/mine.py")]
+    open_project([STUDY], graph="lab/mine.yaml", settings=settings, plugins=plugins).close()
+    with chdir("lab"), open_project(["study.flowtex"], plugins=[Path("mine.py")]) as project:
+        assert project.graph.settings["gained.note"] == "lab"
+        assert Path(project.graph.settings["gained.gain"]).read_text() == "2"
+
+
 def test_a_command_that_fails_gives_its_message_and_one_that_is_closed_stops():
     with pytest.raises(FlowtexError, match=r"^absent.flowtex: No such file"):
-        list(execute([CommandLine("training", ["train", "absent.flowtex"])]))
-    with closing(execute([CommandLine("training", ["train", STUDY])])) as updates:
+        list(execute([CommandLine("training", ["train", "absent.flowtex"])], Path()))
+    with closing(execute([CommandLine("training", ["train", STUDY])], Path())) as updates:
         next(updates), next(updates)
     assert not Path("lab/study.ftx").exists()

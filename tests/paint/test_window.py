@@ -93,7 +93,7 @@ def test_paint_correct_kill_reopen_save_and_run(cli):
     saved = Path("model.ftx").read_bytes()
     for name in ("model.ftx", "model-results/photo.tif"):
         Path(name).unlink()
-    for line in Path("commands.txt").read_text().split("\n\n"):
+    for line in Path("commands.txt").read_text().split("\n\n")[1:]:  # The first line is `cd`.
         code, said = cli(*shlex.split(line)[1:])
         assert code == 0, said
     assert Path("model.ftx").read_bytes() == saved
@@ -161,6 +161,16 @@ def test_from_an_empty_window_to_counts_of_two_kinds(discs):
     assert counts["count"].tolist() == [16, 9, 3, 2] and set(counts["unit"]) == {
         "square micrometer"
     }
+
+
+def test_a_saved_project_is_confirmed_and_reopens_elsewhere_with_its_report(mosaic, monkeypatch):
+    Path("lab").mkdir()
+    for name in ("a", "b"):
+        Image.fromarray(mosaic[0]).save(f"lab/{name}.png")
+    play("saving_and_running", "paint", "lab/a.png", "lab/b.png", "--graph", "quick.yaml")
+    assert pd.read_csv("lab/maps/areas.csv")["image"].unique().tolist() == ["a.png", "b.png"]
+    monkeypatch.chdir("lab")
+    play("reopening", "paint", "study.flowtex")
 
 
 def test_outlined_objects_train_a_detector(discs):

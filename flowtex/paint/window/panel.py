@@ -371,6 +371,7 @@ class Panel(QWidget):
     def _graph_loaded(self, pipeline: Pipeline, choice: GraphChoice) -> None:
         if choice != self._loaded:
             self._pipeline, self._loaded = pipeline, choice
+            self.project.graph = choice.with_absolute_assets(pipeline.graph)
             self.project.confirm_settings()
             self.nodes.follow_graph(pipeline.graph)
             self.canvas.layers.follow_graph(pipeline.graph)

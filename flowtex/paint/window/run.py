@@ -1,5 +1,7 @@
 """The tab *Run* saves the model and runs it, by the commands that it shows."""
 
+import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from qtpy.QtCore import Qt, QUrl, Signal
@@ -8,8 +10,8 @@ from qtpy.QtWidgets import QFileDialog, QLineEdit, QMessageBox, QPlainTextEdit, 
 
 from flowtex.api.pipeline import Pipeline
 from flowtex.errors import FlowtexError
-from flowtex.graph import model as model_files
-from flowtex.paint import batch, project_file
+from flowtex.io.sources.joined import with_stem
+from flowtex.paint import batch
 from flowtex.paint.batch import MAP_FORMATS, Script
 from flowtex.paint.commands import Finding
 from flowtex.paint.project import Project
@@ -19,8 +21,8 @@ from flowtex.paint.window.threads import new_worker
 from flowtex.paint.window.widgets import Paragraph, button, column, narrow_list, row
 from flowtex.paint.worker import Activity, Notice
 
-ALL, THIS, FOLDER = "All the images", "This image", "A folder of images..."
-_UNASKED = QFileDialog.Option.DontConfirmOverwrite
+ALL, THIS, FOLDER = range(3)
+SCOPES = "All the images", "This image", "A folder of images..."
 
 
 class RunTab(QWidget):
@@ -32,13 +34,14 @@ class RunTab(QWidget):
         self._project, self._status, self._worker = project, status, new_worker()
         self._pipeline: Pipeline
         self._image, self._folder_images = 0, list[str]()
-        self._report: Path | None = None
+        self.report: Path | None = None
+        """This report of an earlier run exists in the folder of results."""
         self.model_state = Paragraph(lines=2)
         self.save_button = button("Save model", self._save, "Train in full, as `train` does.")
         self.scope = narrow_list(focusPolicy=Qt.FocusPolicy.NoFocus)
-        self.scope.addItems([ALL, THIS, FOLDER])
+        self.scope.addItems(SCOPES)
         self.scope.activated.connect(self._choose_scope)
-        self.folder = QLineEdit()
+        self.folder = QLineEdit(str(project.results or ""))
         self.folder.textChanged.connect(lambda _: self._show_commands())
         self.format = narrow_list(focusPolicy=Qt.FocusPolicy.NoFocus)
         self.format.addItems(list(MAP_FORMATS))
@@ -78,7 +81,6 @@ class RunTab(QWidget):
             ready and (self._trains or not learns or bool(pipeline.model.learned))
         )
         self.cancel_button.setEnabled(not self.idle)
-        self.report_button.setEnabled(bool(self._report))
         self.folder.setPlaceholderText(str(self._usual_folder))
         name = project.model_path.name
         if not self._trains:
@@ -106,6 +108,8 @@ class RunTab(QWidget):
                 project.save_as(path)
             except FlowtexError as error:
                 self._status.failed(error)
+            else:
+                self._status.succeeded(f"Saved the project as {path}. Each change now updates it.")
             self.changed.emit()
         return bool(project.path)
 
@@ -118,25 +122,36 @@ class RunTab(QWidget):
         path = self._project.suggested_path
         return path.with_name(f"{path.stem}-results")
 
+    @property
+    def _chosen_folder(self) -> Path | None:
+        return Path(text).expanduser() if (text := self.folder.text().strip()) else None
+
+    @property
+    def _chosen_images(self) -> Sequence[str]:
+        names = self._project.names
+        by_scope = {ALL: names, THIS: [names[self._image]], FOLDER: self._folder_images}
+        return by_scope[self.scope.currentIndex()]
+
     def _batch(self) -> Script:
-        project, scope = self._project, self.scope.currentText()
-        images = {ALL: project.names, THIS: [project.names[self._image]]}
-        folder = Path(self.folder.text().strip() or self._usual_folder).expanduser()
-        chosen, suffix = (
-            images.get(scope, self._folder_images),
-            MAP_FORMATS[self.format.currentText()],
-        )
-        return batch.running(project, self._pipeline.graph, chosen, folder, suffix)
+        graph, suffix = self._pipeline.graph, MAP_FORMATS[self.format.currentText()]
+        folder = self._chosen_folder or self._usual_folder
+        return batch.running(self._project, graph, self._chosen_images, folder, suffix)
 
     def _show_commands(self) -> None:
-        if (text := str(self._batch())) != self.commands.toPlainText():
-            self.commands.setPlainText(text)
+        """Show the commands of a run, and offer the report of an earlier one if there is any."""
+        script = self._batch()
+        if str(script) != self.commands.toPlainText():
+            self.commands.setPlainText(str(script))
+        images = self._project.names[self._image], *self._chosen_images[:1]
+        reports = (Path(with_stem(str(script.report), image)) for image in images if script.report)
+        self.report = next(filter(os.path.isfile, reports), None)
+        self.report_button.setEnabled(bool(self.report))
 
     def _copy(self) -> None:
         QGuiApplication.clipboard().setText(self.commands.toPlainText())
 
     def _choose_scope(self) -> None:
-        if self.scope.currentIndex() == 2:
+        if self.scope.currentIndex() == FOLDER:
             folder, self._folder_images = QFileDialog.getExistingDirectory(self, "Run on"), []
             try:
                 if folder:
@@ -144,8 +159,9 @@ class RunTab(QWidget):
             except (FlowtexError, OSError) as error:
                 self._status.failed(error)
             found = len(self._folder_images)
-            self.scope.setItemText(2, f"{found} in {Path(folder).name}" if found else FOLDER)
-            self.scope.setCurrentIndex(2 if found else 0)
+            text = f"{found} in {Path(folder).name}" if found else SCOPES[FOLDER]
+            self.scope.setItemText(FOLDER, text)
+            self.scope.setCurrentIndex(FOLDER if found else ALL)
         self._show_commands()
 
     def _choose_folder(self) -> None:
@@ -153,7 +169,7 @@ class RunTab(QWidget):
             self.folder.setText(folder)
 
     def _open_report(self) -> None:
-        QDesktopServices.openUrl(QUrl.fromLocalFile(str(Path(str(self._report)).resolve())))
+        QDesktopServices.openUrl(QUrl.fromLocalFile(str(Path(str(self.report)).resolve())))
 
     def _save(self) -> None:
         if self._name_model():
@@ -161,6 +177,7 @@ class RunTab(QWidget):
 
     def _run(self) -> None:
         if not self._trains or self._name_model():
+            self._project.set_results(self._chosen_folder)
             self._start(self._batch())
 
     def _name_model(self) -> bool:
@@ -178,8 +195,9 @@ class RunTab(QWidget):
         return bool(path)
 
     def _ask_for_name(self, title: str, usual: Path) -> Path | None:
-        suffix = project_file.SUFFIX if project_file.is_project(usual) else model_files.SUFFIX
-        name = QFileDialog.getSaveFileName(self, title, str(usual), f"*{suffix}", "", _UNASKED)[0]
+        suffix = usual.suffix.lower()
+        unasked = QFileDialog.Option.DontConfirmOverwrite  # `_may_replace` says what would be lost.
+        name = QFileDialog.getSaveFileName(self, title, str(usual), f"*{suffix}", "", unasked)[0]
         return Path(name if name.lower().endswith(suffix) else name + suffix) if name else None
 
     def _may_replace(self, path: Path, loss: str) -> bool:
@@ -203,7 +221,6 @@ class RunTab(QWidget):
                 self._status.working(update)
 
         def ended(error: BaseException | None) -> None:
-            self._report = planned.report if planned.report and not error else self._report
             self.changed.emit()
             if error:
                 self._status.failed(error)
