@@ -21,7 +21,7 @@ def scenario(user):
     from qtpy.QtCore import QTimer
 
     layers, ticks, shown = user.layers, [], []
-    corner = layers.picture.section.box.right // 2 // VIEW * VIEW
+    corner = layers.display.section.box.right // 2 // VIEW * VIEW
     user.look_at(corner + VIEW / 2, corner + VIEW / 2, VIEW)
     canvas = user.viewer.canvas.size
     user.viewer.scene.camera.zoom *= max(canvas) / min(canvas)

@@ -54,7 +54,7 @@ def test_a_project_opens_whole_and_its_model_is_known_to_be_current(tmp_path):
         labels = flowtex.load(project.model_path).run(project.names[1]).labels
         assert np.count_nonzero(labels == 2) == 6**2 + 12**2
     with open_project([str(folder / "outlined.flowtex")]) as project:
-        assert project.strokes.count == 2 and project.strokes.can_teach
+        assert project.strokes.count == 2 and project.strokes.can_train
 
 
 @pytest.mark.skipif(not all(map(find_spec, PACKAGES)), reason="needs the extra `pretrained`")

@@ -1,4 +1,4 @@
-"""These functions say what someone who is painting should know, or do next."""
+"""This module words the advice that the tab *Paint* shows."""
 
 from collections.abc import Mapping
 
@@ -8,17 +8,17 @@ from flowtex.learn.findings import TrainingReport
 GOOD_RECALL = 0.9
 
 
-def next_step(classes: Legend, pixels: Mapping[int, int]) -> str:
-    """Say what to do before there is anything to learn from."""
-    bare = [each.name for label, each in classes.items() if not pixels.get(label)]
-    if not bare:
+def first_steps(classes: Legend, pixels: Mapping[int, int]) -> str:
+    """Say what to do until two classes are painted. `pixels` counts each class's painted pixels."""
+    unpainted = [each.name for label, each in classes.items() if not pixels.get(label)]
+    if not unpainted:
         return "Add another class, and paint a stroke of it."
     if not any(pixels.values()):
         return "Choose a class, and paint a stroke of it. Hold Space to pan; scroll to zoom."
-    return f"Now choose '{bare[0]}', and paint a stroke of it."
+    return f"Now choose '{unpainted[0]}', and paint a stroke of it."
 
 
-def about_model(name: str, *, replaced: bool) -> str:
+def trained_model_note(name: str, *, replaced: bool) -> str:
     """Say whose prediction is shown when a trained model is opened as the graph."""
     if replaced:
         return (
@@ -26,21 +26,22 @@ def about_model(name: str, *, replaced: bool) -> str:
             "its own prediction returns if you undo or erase them."
         )
     return (
-        f"This is the prediction of {name}, whose own strokes are not at hand. New ones do not add "
+        f"This is the prediction of {name}, whose own strokes were not found. New ones do not add "
         "to it: once two classes are painted, a model of those strokes alone is shown instead."
     )
 
 
-def verdict(found: TrainingReport, classes: Legend) -> str:
-    """Give the held-out score, and the class that would gain most from another stroke."""
+def score_advice(found: TrainingReport, classes: Legend) -> str:
+    """State the held-out score, and name the class that would gain most from another stroke."""
     scores = found.held_out
     if not scores:
-        return f"No held-out score yet. {_need(found, classes)}"
+        return f"No held-out score yet. {_next_class_to_paint(found, classes)}"
     caveat = f", but it rests on {found.caveat}" if found.caveat else ""
-    return f"Held-out score: {scores.mean_recall:.1%}{caveat}. {_need(found, classes)}"
+    score = f"Held-out score: {scores.mean_recall:.1%}{caveat}."
+    return f"{score} {_next_class_to_paint(found, classes)}"
 
 
-def _need(found: TrainingReport, classes: Legend) -> str:
+def _next_class_to_paint(found: TrainingReport, classes: Legend) -> str:
     for label, each in classes.items():
         if not found.pixels.get(label):
             return f"'{each.name}' has no strokes."
@@ -56,5 +57,5 @@ def _need(found: TrainingReport, classes: Legend) -> str:
         return f"{more}: {recall[worst]:.0%} of it is found."
     for label, each in classes.items():
         if label in found.cut:
-            return f"Paint '{each.name}' in another place too: one stroke flatters the score."
+            return f"Paint '{each.name}' in another place too: one stroke makes the score too high."
     return "Paint over any mistakes, and then go on to Objects or Run."

@@ -16,7 +16,7 @@ from flowtex.graph import document
 from flowtex.graph.graph import Graph
 from flowtex.io.sinks.publish import publishing
 from flowtex.io.sources.joined import files_in
-from flowtex.paint import places, project_file
+from flowtex.paint import project_file, stroke_paths
 from flowtex.paint.commands import CommandLine, execute, flags
 from flowtex.paint.graphs import GraphChoice
 from flowtex.paint.objects import measure_settings
@@ -68,7 +68,7 @@ def running(
     The tables and maps go into the folder `results`, and `suffix` picks the format of the maps.
     """
     commands, choice = list[CommandLine](), project.graph
-    if graph.trainable and project.strokes.can_teach:
+    if graph.trainable and project.strokes.can_train:
         commands += training(project).commands
         choice = GraphChoice(str(project.model_path), plugins=choice.plugins)
     maps, first = results / f"{{stem}}{suffix}", next(iter(graph.outputs))
@@ -89,7 +89,7 @@ def images_in(folder: Path, like: Sequence[str]) -> list[str]:
         str(path)
         for path in sorted(folder.iterdir())
         if path.suffix.lower() in suffixes
-        and not (path.name[0] == "." or path.name.endswith(places.SUFFIXES))
+        and not (path.name[0] == "." or path.name.endswith(stroke_paths.SUFFIXES))
     ]
     if not found:
         raise FlowtexError(f"{folder} has no {' or '.join(suffixes)} image.")
@@ -123,7 +123,7 @@ def _measuring(
     choice = GraphChoice(str(path), settings, choice.plugins)
     options = project.options | {"min_area": project.objects.min_area}
     graphs = {path: _graph_text(graph, nodes, "found")}
-    if project.objects.sort and project.clicks.can_teach:
+    if project.objects.sort and project.clicks.can_train:
         kinds = folder / "kinds.ftx"
         commands += _training_kinds(project, choice, options, kinds)
         nodes["kinds"] = {"use": kinds.name, "in": {"image": main, "objects": "found.numbers"}}

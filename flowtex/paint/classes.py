@@ -1,4 +1,4 @@
-"""These functions make up classes, and give each name one id on all the images."""
+"""This module creates classes, and gives each class name the same id on all the images."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,6 +14,7 @@ def new_class(label: int, name: str | None = None) -> Class:
 
 
 def is_named(label: int, known: Class) -> bool:
+    """Tell whether a class has a name that a user gave it, and not a placeholder."""
     return known.name not in (f"class {label}", f"kind {label}", str(label))
 
 
@@ -21,8 +22,11 @@ def free_id(classes: Legend) -> int:
     return next(label for label in range(1, len(classes) + 2) if label not in classes)
 
 
-def numbered_alike(each: Sequence[Strokes]) -> list[Strokes]:
-    """Return strokes that were painted apart with one set of classes, matched by name."""
+def unify_classes(each: Sequence[Strokes]) -> list[Strokes]:
+    """Renumber the strokes of separately painted images, so that they share one set of classes.
+
+    Classes are matched by name. One that has only a placeholder for a name keeps its id.
+    """
     classes: dict[int, Class] = {}
     renumbered = []
     for strokes in each:

@@ -1,6 +1,7 @@
-"""Each button that writes a file runs commands of flowtex, in a process of their own.
+"""This module runs the commands behind the window's buttons, each in a process of its own.
 
-So the window does just what it shows, and a long run neither slows nor endangers the painting.
+So the window does exactly what the commands that it shows would do. A long run does not slow the
+brush, and a crash in one does not close the window.
 """
 
 import os
@@ -15,23 +16,25 @@ from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 from flowtex.errors import FlowtexError
-from flowtex.paint.graphs import GraphChoice, as_typed
+from flowtex.paint.graphs import GraphChoice, as_setting_text
 from flowtex.paint.worker import Activity, Notice, Updates
 from flowtex.shell import command_line
 
 CHECK_SECONDS = 0.2
-"""A command that says nothing can still be cancelled after this long."""
+"""A command that prints nothing is checked this often, so that it can still be cancelled."""
 _PARTS = re.compile(r"(.*): (\d+) of (\d+) done(, .* left)")
 _IMAGE_DONE = re.compile(r"(wrote|measured) .* in [\d.]+ s|error: ")
 
 
-class Finding(NamedTuple):
-    """This is a line of a command's output that the user should see, such as a score."""
+class ScoreLine(NamedTuple):
+    """This is a line of a command's output that gives a held-out score."""
 
     text: str
 
 
 class CommandLine(NamedTuple):
+    """This is one call of `flowtex`. The window shows its `title` while it runs."""
+
     title: str
     arguments: Sequence[object]
     images: int = 0
@@ -42,9 +45,9 @@ class CommandLine(NamedTuple):
 
 
 def flags(graph: GraphChoice, options: Mapping[str, Any]) -> Iterator[object]:
-    """Yield the words that give a graph's settings and plugins, and options, to a command."""
+    """Yield the command-line arguments for a graph's settings and plugins, and for `options`."""
     for name, value in graph.settings.items():
-        yield from ("--set", f"{name}={as_typed(value)}")
+        yield from ("--set", f"{name}={as_setting_text(value)}")
     for plugin in graph.plugins:
         yield from ("--plugin", plugin)
     for name, value in options.items():
@@ -70,7 +73,7 @@ def execute(commands: Iterable[CommandLine], folder: Path) -> Updates:
                 if line.startswith("warning: "):
                     yield Notice(line.removeprefix("warning: "))
                 elif line.startswith("held-out "):
-                    yield Finding(line)
+                    yield ScoreLine(line)
                 done += bool(_IMAGE_DONE.match(line))
                 yield _activity(command, line, done) if line else None
 
@@ -84,10 +87,13 @@ def _activity(command: CommandLine, line: str, done: int) -> Activity:
 
 
 def _lines(command: CommandLine, folder: Path) -> Generator[str, None, None]:
-    """Yield what a command prints, and "" now and then. Raise its message if it fails."""
+    """Run a command and yield each line that it prints, or "" whenever it has been silent a while.
+
+    If the command fails, raise its error message.
+    """
     # With -P, a script that lies among the images cannot stand in for a module.
     words = [sys.executable, "-P", "-u", "-m", "flowtex", *map(str, command.arguments)]
-    lines, said = SimpleQueue[str](), []
+    lines, printed = SimpleQueue[str](), []
     with subprocess.Popen(
         words,
         cwd=folder,
@@ -103,19 +109,19 @@ def _lines(command: CommandLine, folder: Path) -> Generator[str, None, None]:
         try:
             while reader.is_alive() or not lines.empty():
                 try:
-                    said.append(lines.get(timeout=CHECK_SECONDS))
+                    printed.append(lines.get(timeout=CHECK_SECONDS))
                 except Empty:
                     yield ""
                 else:
-                    yield said[-1]
+                    yield printed[-1]
             process.wait()
         finally:
             process.terminate()
             reader.join()
     if process.returncode:
-        errors = [line.removeprefix("error: ") for line in said if line.startswith("error: ")]
-        summary = [line for line in said if re.match(r"\d+ of \d+ images done", line)]
-        stopped = f"{command.title} ended with code {process.returncode}. {' '.join(said[-1:])}"
+        errors = [line.removeprefix("error: ") for line in printed if line.startswith("error: ")]
+        summary = [line for line in printed if re.match(r"\d+ of \d+ images done", line)]
+        stopped = f"{command.title} ended with code {process.returncode}. {' '.join(printed[-1:])}"
         raise FlowtexError("\n".join([*summary, *errors]) or stopped)
 
 
@@ -125,7 +131,7 @@ def _read(output: Iterable[str], lines: SimpleQueue[str]) -> None:
 
 
 def _as_word(value: Any) -> object:
-    """Format a project's setting as one argument, with commas for a list or a mapping."""
+    """Format an option's value as one argument, with commas for a list or a mapping."""
     if isinstance(value, Mapping):
         return ",".join(f"{key}={each}" for key, each in value.items())
     return ",".join(map(str, value)) if isinstance(value, list | tuple) else value

@@ -29,7 +29,10 @@ def copy_labels(
     note: Callable[[str], None],
     **how: Any,
 ) -> None:
-    """Copy the labels that are `given` for some images to wherever nothing is painted.
+    """Copy files of labels into the strokes, wherever nothing is painted yet.
+
+    `given` and `infos` map the index of an image to its file of labels and to its header. `how`
+    holds the keywords of `open_labels`, and `note` shows a message.
 
     A file is copied only once, so what was erased stays erased when it is given again.
     """
@@ -57,7 +60,7 @@ def copy_labels(
     by_image = list(strokes.with_classes(classes))
     for (n, plane), source in zip(planes, sources, strict=True):
         if n in new:
-            by_image[n] = _underlaid(by_image[n], plane, source)
+            by_image[n] = _fill_unpainted(by_image[n], plane, source)
     strokes.save(tuple(by_image))
     for n in new:
         strokes.stores[n].record_copy(marks[n])
@@ -68,14 +71,14 @@ def _each_plane(image: ImageInfo) -> dict[PlaneIndex, ImageInfo]:
     """Return the headers of all the planes of a stack, given one of them."""
     known = dict(image.placement.plane)
     return {
-        tuple(place.values()): replace(
-            image, placement=replace(image.placement, plane=tuple((known | place).items()))
+        tuple(position.values()): replace(
+            image, placement=replace(image.placement, plane=tuple((known | position).items()))
         )
-        for place in planes_of(image.stack)
+        for position in planes_of(image.stack)
     }
 
 
-def _underlaid(strokes: Strokes, plane: PlaneIndex, labels: Source) -> Strokes:
+def _fill_unpainted(strokes: Strokes, plane: PlaneIndex, labels: Source) -> Strokes:
     """Return the strokes with `labels` wherever nothing is painted."""
     for box, ids in _parts(labels):
         if ids.any():
@@ -92,7 +95,7 @@ def _parts(labels: Source) -> Iterator[tuple[Box, np.ndarray]]:
 
 
 def _content_digest(labels: str) -> str:
-    """Digest a file or folder, wherever it is moved to. A URL stands for its content."""
+    """Return a digest of the content of a file or folder. For a URL, digest only its address."""
     location = Location.of(labels)
     if not (path := location.path):
         return digest(location.name)

@@ -1,4 +1,4 @@
-"""A crop is the part of a plane that a layer holds, which is little more than a screen shows."""
+"""A layer holds only a crop of the image: the part in view, at about the screen's resolution."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -7,34 +7,34 @@ import numpy as np
 
 from flowtex.contract.window import Box
 
-SIDE = 2048
-"""What is in view is held in at most this many cells across."""
+LARGEST_SIDE = 2048
+"""A crop of the view is at most this many cells across."""
 
 
 @dataclass(frozen=True)
 class Crop:
-    """A crop is some cells of a grid that is `stride` times coarser than the image."""
+    """A crop is a rectangle of cells, on a grid that is `stride` times coarser than the image."""
 
     cells: Box
     stride: int = 1
 
     @classmethod
     def over(cls, box: Box) -> Self:
-        """Return the finest crop in which `box` is at most `SIDE` cells across."""
+        """Return the finest crop in which `box` is at most `LARGEST_SIDE` cells across."""
         stride = 1
-        while max(box.shape) > SIDE * stride:
+        while max(box.shape) > LARGEST_SIDE * stride:
             stride *= 2
         return cls(box.coarsened(stride), stride)
 
     @property
     def box(self) -> Box:
-        """The box counts pixels. The last cells may overhang the image."""
+        """The same rectangle in the image's pixels. It may reach past the image's edge."""
         return self.cells.refined(self.stride)
 
     def paste(self, target: np.ndarray, source: "Crop", data: np.ndarray) -> None:
-        """Copy `data`, which holds `source`, to where it overlaps `target`, which holds this.
+        """Copy `data`, the array of the crop `source`, into `target`, the array of this crop.
 
-        Each cell takes the value at its first pixel.
+        Only their overlap is copied. Each cell takes the value at its top left pixel.
         """
         shared = (source.box.coarsened(self.stride)) & self.cells
         if not shared.area:

@@ -1,4 +1,4 @@
-"""This module describes the graph in use: its files, and the parameters that can be set."""
+"""This module tracks the files of the window's graph, and describes controls for its parameters."""
 
 import json
 import os
@@ -24,26 +24,29 @@ from flowtex.graph.params import Setting, substitute
 FAVOUR = "favour"
 """A graph with this parameter gets a slider that makes a class commoner or rarer."""
 
-Kind = Literal["flag", "choice", "whole", "number", "text"]
-_KINDS: dict[str, Kind] = {"boolean": "flag", "integer": "whole", "number": "number"}
-_BY_VALUE: dict[type, Kind] = {bool: "flag", int: "whole", float: "number"}
+ControlType = Literal["flag", "choice", "whole", "number", "text"]
+_BY_SCHEMA: dict[str, ControlType] = {"boolean": "flag", "integer": "whole", "number": "number"}
+_BY_VALUE: dict[type, ControlType] = {bool: "flag", int: "whole", float: "number"}
 
 
 @dataclass(frozen=True)
 class GraphChoice:
-    """This is all that decides which graph is loaded. It differs once one of its files is saved."""
+    """This holds the arguments of `load`, and the state of the files that the graph is made from.
+
+    Two choices that are equal load the same graph, so saving one of the files makes a new choice.
+    """
 
     name: str
     settings: Mapping[str, Any] = field(default_factory=dict)
     plugins: tuple[Path, ...] = ()
     saved: Mapping[Path, tuple[int, int] | None] = field(default_factory=dict)
-    """This has the time and size of each file."""
+    """This maps each file to its modification time and size, or to None if it is missing."""
 
     def load(self) -> Pipeline:
         return load(self.name, self.settings, plugins=self.plugins)
 
     def current(self) -> Self:
-        """Return the choice with its files as they are now. They are read only after a change."""
+        """Return the choice with the present state of its files, or itself if none has changed."""
         if self.saved and all(file_state(file) == known for file, known in self.saved.items()):
             return self
         files = {*self.saved, *self.plugins}
@@ -80,6 +83,7 @@ class GraphChoice:
             return {}
 
     def favouring(self, factors: Mapping[int, float]) -> Self:
+        """Return the choice with these factors on the odds of the classes."""
         others = {name: value for name, value in self.settings.items() if name != FAVOUR}
         changed = {str(label): factor for label, factor in sorted(factors.items()) if factor != 1}
         return replace(self, settings=others | ({FAVOUR: changed} if changed else {}))
@@ -94,7 +98,7 @@ def file_state(file: Path) -> tuple[int, int] | None:
 
 
 def _find_graphs(file: Path, found: set[Path], seen: frozenset[Path] = frozenset()) -> None:
-    """Add a graph's file and those that it uses, as far as they can be read."""
+    """Add to `found` a graph's file and the files that it uses, as far as those can be read."""
     found.add(file := file.resolve())
     if file in seen or file.suffix.lower() not in document.SUFFIXES:
         return
@@ -105,20 +109,23 @@ def _find_graphs(file: Path, found: set[Path], seen: frozenset[Path] = frozenset
                 _find_graphs(path, found, seen | {file})
 
 
-class Field(NamedTuple):
-    """A field is a parameter with the control that suits its type. Text is YAML, as in `--set`."""
+class ControlSpec(NamedTuple):
+    """This describes the control for one parameter. A control of the kind `text` takes YAML."""
 
     name: str
     value: Any
-    kind: Kind = "text"
+    kind: ControlType = "text"
     choices: tuple[Any, ...] = ()
     low: float | None = None
     high: float | None = None
     about: str = ""
 
 
-def graph_fields(graph: Graph) -> list[Field]:
-    """Return the graph's own parameters. Each has the type of a node's parameter that it feeds."""
+def graph_controls(graph: Graph) -> list[ControlSpec]:
+    """Describe a control for each of the graph's own parameters.
+
+    Those have no declared types, so each takes the type of a node's parameter that it is passed to.
+    """
     fed = {
         written[1:]: (use.node, key)
         for use in graph.uses.values()
@@ -127,7 +134,11 @@ def graph_fields(graph: Graph) -> list[Field]:
     }
     comments, fields = _comments(graph), []
     for name, value in graph.params.items():
-        own = _node_field(name, value, *fed[name]) if name in fed else _field(name, value, None)
+        own = (
+            _node_control(name, value, *fed[name])
+            if name in fed
+            else _control_spec(name, value, None)
+        )
         fields.append(own._replace(about=comments.get(name, own.about)))
     return fields
 
@@ -139,41 +150,43 @@ def _comments(graph: Graph) -> dict[str, str]:
     return dict(reversed(re.findall(r"(?m)^ +([\w-]+):[^#\n]* # *(.+)", text)))
 
 
-def node_fields(graph: Graph, name: str) -> list[Field]:
-    """Return the parameters of the node behind an output or inner name."""
+def node_controls(graph: Graph, name: str) -> list[ControlSpec]:
+    """Describe a control for each parameter of the node that makes an output or inner result."""
     (ref,) = graph.select([name]).values()
     if not (use := graph.uses.get(ref.name)):
         return []
     scope = {key: Setting(value, "") for key, value in graph.params.items()}
     values = substitute(Setting(dict(use.written), ""), scope).value
-    return [_node_field(f"{use.name}.{k}", v, use.node, k) for k, v in values.items()]
+    return [_node_control(f"{use.name}.{k}", v, use.node, k) for k, v in values.items()]
 
 
-def _node_field(name: str, value: Any, node: Node, key: str) -> Field:
-    """A node's docstring explains a parameter in the indented lines under its name."""
+def _node_control(name: str, value: Any, node: Node, key: str) -> ControlSpec:
+    """Describe the control for a node's parameter, with a tooltip from the node's docstring."""
     found = re.search(rf"(?m)^(?:\w+, )*{key}(?:, \w+)*\n((?: .*\n?)+)", node.__doc__ or "")
     about = " ".join(found[1].split()) if found else f"Of {node.name}: {node_summary(node)}"
-    return _field(name, value, node.parameters[key])._replace(about=about)
+    return _control_spec(name, value, node.parameters[key])._replace(about=about)
 
 
-def _field(name: str, value: Any, parameter: Parameter | None) -> Field:
+def _control_spec(name: str, value: Any, parameter: Parameter | None) -> ControlSpec:
     schema: dict[str, Any] = {}
     with suppress(PydanticUserError):  # A type that JSON has no word for is typed as text.
         schema = parameter.adapter.json_schema() if parameter else {}
     if value in schema.get("enum", ()):
-        return Field(name, value, "choice", tuple(schema["enum"]))
+        return ControlSpec(name, value, "choice", tuple(schema["enum"]))
     # A number may be written as `{per_scale: ...}`, and one that may be null needs text as well.
     if type(value) not in _BY_VALUE:
-        return Field(name, value)
-    kind = _KINDS.get(str(schema.get("type")), "text") if schema else _BY_VALUE[type(value)]
+        return ControlSpec(name, value)
+    kind = _BY_SCHEMA.get(str(schema.get("type")), "text") if schema else _BY_VALUE[type(value)]
     margin = 1 if kind == "whole" else 0
     low = schema["exclusiveMinimum"] + margin if "exclusiveMinimum" in schema else None
     high = schema["exclusiveMaximum"] - margin if "exclusiveMaximum" in schema else None
-    return Field(name, value, kind, (), schema.get("minimum", low), schema.get("maximum", high))
+    return ControlSpec(
+        name, value, kind, (), schema.get("minimum", low), schema.get("maximum", high)
+    )
 
 
-def showable(graph: Graph) -> list[str]:
-    """Return the outputs, and then the inner nodes, that are images."""
+def viewable_names(graph: Graph) -> list[str]:
+    """Return the names of the results that are images: first the outputs, then the inner nodes."""
 
     def is_image(name: str) -> bool:
         (ref,) = graph.select([name]).values()
@@ -182,6 +195,6 @@ def showable(graph: Graph) -> list[str]:
     return list(filter(is_image, dict.fromkeys([*graph.outputs, *graph.inner])))
 
 
-def as_typed(value: Any) -> str:
+def as_setting_text(value: Any) -> str:
     """Return text that `--set` reads as this value."""
     return json.dumps(value, ensure_ascii=False)

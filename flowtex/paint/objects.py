@@ -16,17 +16,19 @@ from flowtex.contract.window import Box
 from flowtex.io.labels.strokes import SIDE, PlaneIndex, Strokes
 from flowtex.paint.crops import Crop
 from flowtex.paint.predictor import Predictor
-from flowtex.paint.project_file import KEPT_OPTIONS, ObjectSettings
+from flowtex.paint.project_file import READING_OPTIONS, ObjectSettings
 from flowtex.paint.sections import Section, Subimage
 
 MOST_VOXELS = 2**23
-"""A picture or volume of up to this size is measured whole. Of a larger one, a part is."""
+"""A frame of up to this size is measured whole. In a larger one, only a part around the view is."""
 UNSORTED = 2**16 - 1
 """This is the kind of every object until two kinds have been clicked."""
 
 
 @dataclass(frozen=True)
 class ObjectQuery:
+    """This asks for the objects in a part of an image. `clicks` has an item for each image."""
+
     settings: ObjectSettings
     part: Subimage
     clicks: tuple[Strokes, ...] = ()
@@ -39,9 +41,9 @@ class FoundObjects:
     """Each voxel of the part has the `id` of its object's row, or 0."""
     table: pd.DataFrame
     kinds: np.ndarray
-    """This has the kind of each object at its `id`."""
+    """`kinds[id]` is the kind of the object with that `id`."""
     is_whole: bool
-    """Whether the part is the whole picture or volume."""
+    """Whether the part is the whole frame."""
 
     @property
     def is_sorted(self) -> bool:
@@ -55,7 +57,10 @@ class FoundObjects:
         return tuple(np.add(middle, (box.front, box.top, box.left)).tolist()), int(radius) + 4
 
     def outlines(self, section: Section, plane: PlaneIndex) -> tuple[Crop, np.ndarray] | None:
-        """Return the objects' outlines on a plane, with their kinds as ids, if it cuts the part."""
+        """Return a crop of a plane, and an array of the objects' outlines there, labelled by kind.
+
+        Return None if the plane misses the part that was measured.
+        """
         cut = section.subimage(plane, section.box)
         shared = cut.box & self.part.box
         if cut.frame != self.part.frame or not shared.area:
@@ -80,7 +85,10 @@ def measure_settings(settings: ObjectSettings) -> dict[str, Any]:
 
 
 def part_around(frame: Subimage, voxel: tuple[int, ...]) -> Subimage:
-    """Return a whole frame if it is small enough, and else the part of a lattice with a voxel."""
+    """Return the whole frame if it is small enough, and otherwise a part of it around a voxel.
+
+    The parts lie at fixed positions, so a small move of the view gives the same part again.
+    """
     if frame.box.area <= MOST_VOXELS:
         return frame
     depth = min(len(frame.box.planes), 128)
@@ -94,7 +102,7 @@ def part_around(frame: Subimage, voxel: tuple[int, ...]) -> Subimage:
 
 
 class ObjectFinder:
-    """A finder keeps what it has found among the predictor's results, until the fit changes."""
+    """This measures objects, and caches them with the predictor's results until the fit changes."""
 
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
@@ -119,12 +127,13 @@ class ObjectFinder:
     def _measured(
         self, image: int, part: Subimage, settings: ObjectSettings
     ) -> tuple[xr.DataArray, pd.DataFrame]:
+        """Return the numbered objects in a part of an image, and their table."""
         predictor, key = self._predictor, ("measured", image, part, settings)
         if (found := predictor.results.get(key)) is None:
             first = next(iter(predictor.pipeline.graph.outputs))
             labels = predictor.predict(image, part, [first])[first]
             measure, least = load("measure", measure_settings(settings)), settings.min_area
-            with predictor.worker.muted():  # Its warnings are about an array that no user has.
+            with predictor.worker.muted():  # Its warnings would name an array, and not a file.
                 table = measure.table(labels, "objects", min_area=least, **self._options)
                 found = self._raster(measure, labels, "numbers", part, min_area=least), table
             predictor.results.put(key, found, found[0].nbytes)
@@ -172,5 +181,5 @@ class ObjectFinder:
 
     @property
     def _options(self) -> dict[str, Any]:
-        """The arrays are read already, so only the options that say how to run apply to them."""
-        return {k: v for k, v in self._predictor.options.items() if k not in KEPT_OPTIONS}
+        """The options without those for reading, which have been applied to the arrays already."""
+        return {k: v for k, v in self._predictor.options.items() if k not in READING_OPTIONS}

@@ -14,7 +14,7 @@ from flowtex.io.class_list import Classes, class_list
 from flowtex.io.labels.stroke_files import is_strokes, read_strokes
 from flowtex.io.labels.strokes import Grid
 from flowtex.io.legend import for_nodes
-from flowtex.paint import places, project_file
+from flowtex.paint import project_file, stroke_paths
 from flowtex.paint.copying import copy_labels
 from flowtex.paint.graphs import GraphChoice
 from flowtex.paint.project import Project
@@ -35,9 +35,10 @@ def open_project(
     unlabelled: Any = None,
     **options: Any,
 ) -> Project:
-    """Open images, a project's file, or both. The images then join that project.
+    """Open a project's file, some images, or both. The images then join that project.
 
-    `labels` has an item for each of the images, or none: strokes to go on with, or labels to copy.
+    `labels` is empty, or has an item for each image. An item is either a folder of strokes to paint
+    into, or a file of labels to copy into the strokes. The keywords are the command's options.
     """
     note = Options.of(**options).progress.note
     options.pop("progress", None)
@@ -53,7 +54,7 @@ def open_project(
             note(f"continuing {path}, which {model} was trained from")
     stored = project_file.read(path) if path and (path.exists() or not images) else None
     content = stored or ProjectFile()
-    if graph and not stored and (source := _source_of(graph, options)):
+    if graph and not stored and (source := _project_to_continue(graph, options)):
         note(f"continuing from the strokes of {source}, which {graph} was trained from")
         content = project_file.read(source).model_copy(update={"model": None})
     elif graph and graph != content.graph:
@@ -71,21 +72,21 @@ def open_project(
     with ExitStack() as opened:
         project = Project(content, plugins, options, learns_objects=learns_objects)
         opened.enter_context(project)
-        project.strokes.keeps_names = not path
+        project.strokes.stores_names_alone = not path
         if model and not (project.model and project.model.resolve() == model.resolve()):
             project.model, project.owns_model = model, False
         project.owns_model |= bool(model and overwrite)
         to_copy = _add_images(project, images, labels)
         project.first_image = (project.index_of(images[0]) or 0) if images else 0
-        project.strokes.start_with(pipeline.model.legend or for_nodes(content.legend))
+        project.strokes.adopt_classes(pipeline.model.legend or for_nodes(content.legend))
         if to_copy:
             how = {"names": classes, "class_field": class_field, "unlabelled": unlabelled}
             infos = {n: project.images[n].info for n in to_copy}
             reading = Options.of(**project.options).reading
             copy_labels(project.strokes, to_copy, infos, reading, note, **how)
-        for name in project.strokes.name({} if to_copy else class_list(classes).classes):
-            note(f"--classes: '{name}' is passed over. The strokes keep their names.")
-        project.clicks.name({})
+        for name in project.strokes.name_classes({} if to_copy else class_list(classes).classes):
+            note(f"--classes: '{name}' is ignored. The strokes keep their names.")
+        project.clicks.name_classes({})
         if path:
             project.save_as(path, stored)
         opened.pop_all()
@@ -107,15 +108,15 @@ def _add_images(project: Project, images: Sequence[str], labels: Sequence[str]) 
 
 
 def _can_be_painted(labels: str, grid: Grid) -> bool:
-    """Tell strokes on the same pixels, or a name for new ones, from labels of any other kind."""
+    """Tell whether `labels` names a folder of strokes that fits the image, or one to be made."""
     if is_strokes(labels):
-        return places.same_pixels(read_strokes(labels).grid, grid)
+        return stroke_paths.same_pixels(read_strokes(labels).grid, grid)
     is_new = "://" not in labels and not Path(labels).expanduser().exists()
-    return is_new and labels.rstrip("/\\").endswith(places.STROKES)
+    return is_new and labels.rstrip("/\\").endswith(stroke_paths.STROKES)
 
 
-def _source_of(graph: str, options: Mapping[str, Any]) -> Path | None:
-    """Return the project of a trained model, unless `options` would read its images otherwise."""
+def _project_to_continue(graph: str, options: Mapping[str, Any]) -> Path | None:
+    """Return the project that trained the model `graph`, if `options` read its images as it did."""
     if not graph.lower().endswith(model_files.SUFFIX):
         return None
     if path := project_file.project_of(Path(graph)):

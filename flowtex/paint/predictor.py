@@ -23,22 +23,25 @@ from flowtex.paint.reader import ImageReader
 from flowtex.paint.sections import Subimage
 from flowtex.paint.worker import Worker
 
-KEPT_BYTES = 128_000_000
+CACHE_BYTES = 128_000_000
 
 
 @dataclass(frozen=True)
 class Setup:
-    """This is all that a prediction depends on, but for the strokes."""
+    """A setup holds everything that a prediction depends on, except the strokes."""
 
     graph: GraphChoice
     images: tuple[ImageReader, ...]
     options: Mapping[str, Any]
     model: GraphChoice | None = None
-    """This saved model predicts in place of a graph that is too slow to follow the brush."""
+    """This saved model predicts in place of a graph that is too slow to train after each stroke."""
 
 
 class Predictor:
-    """Call it from one thread at a time. Any call may be interrupted, and then made again."""
+    """A predictor fits the graph to the strokes, and predicts parts of the images.
+
+    Call it from one thread at a time. Any call may be interrupted, and can then be made again.
+    """
 
     def __init__(self, worker: Worker) -> None:
         self.worker = worker
@@ -47,11 +50,12 @@ class Predictor:
         """The score of the present fit, once `complete` has been called."""
         self.strokes: tuple[Strokes, ...] = ()
         """The present fit learned from these strokes. It is empty if there is no fit."""
-        self.results = LRUCache(KEPT_BYTES)
-        """What was computed from the present fit is kept here, for another class or plane."""
+        self.results = LRUCache(CACHE_BYTES)
+        """This caches what was computed from the present fit."""
         self.chosen: Pipeline
+        """This is the graph that the user chose."""
         self.pipeline: Pipeline
-        """This predicts. It is the `chosen` graph, unless the setup has a saved model."""
+        """This makes the predictions. It is `chosen`, unless the setup has a saved model."""
         self._opened: Interactive | None = None
 
     @property
@@ -71,13 +75,15 @@ class Predictor:
             self._opened = None
 
     def load(self, setup: Setup) -> None:
-        """Load the graph if anything has changed. Settings that need no new fit keep the fit."""
+        """Load the graph if the setup has changed. Keep the fit if the change allows it."""
         if setup == (old := self.setup):
             return
         chosen = setup.graph.load()
         pipeline = setup.model.load() if setup.model else chosen
-        set_alike = old and replace(old, graph=replace(old.graph, settings=setup.graph.settings))
-        if setup == set_alike and self._opened and self._opened.adjust(pipeline):
+        with_new_settings = old and replace(
+            old, graph=replace(old.graph, settings=setup.graph.settings)
+        )
+        if setup == with_new_settings and self._opened and self._opened.adjust(pipeline):
             self._forget()
         else:
             self.close()
@@ -91,8 +97,8 @@ class Predictor:
         self.strokes = strokes
         self._forget()
 
-    def unlearn(self) -> None:
-        """Drop the fit, so that a model which was opened as the graph answers again."""
+    def drop_fit(self) -> None:
+        """Drop the fit, so that a model which was given as `--graph` predicts again."""
         if self.strokes and (setup := self.setup):
             self.strokes = ()
             self._forget()
@@ -101,7 +107,7 @@ class Predictor:
                 self.load(setup)
 
     def complete(self) -> None:
-        """Fit the learners that a stroke leaves as they were, and score the result."""
+        """Fit the slow learners that a quick fit skips, and score the result."""
         self._forget()
         self.score = self._live.score()
 
@@ -111,25 +117,27 @@ class Predictor:
         return bool(self.strokes) or not self.pipeline.untrained([name])
 
     def predict(self, image: int, part: Subimage, names: Sequence[str]) -> dict[str, xr.DataArray]:
-        """Return outputs or inner nodes on a part of an image. A volume's first dim is z."""
+        """Return outputs or inner nodes on a part of an image. In a volume, z comes first."""
         if (found := self.results.get(key := (image, part, *names))) is None:
             roi = part.box.plane if part.z_axis is None else part.box
-            made = self._live.predict(roi, names, image=image, plane=self._place(image, part))
+            made = self._live.predict(
+                roi, names, image=image, plane=self._plane_option(image, part)
+            )
             # A Dataset cannot name a variable as one of its dims.
             found = {n: made[n if n in made.data_vars else f"{n}_values"] for n in names}
             self.results.put(key, found, made.nbytes)
         return found
 
     def prepare(self, image: int, part: Subimage) -> None:
-        """Compute the features of a part of one plane, so that the first fit finds them."""
+        """Compute the features of a part of one plane ahead of time, to speed up the first fit."""
         (plane,), stack = part.planes(), self.images[image].info.stack
-        place = {axis.name: n for axis, n in zip(stack, plane, strict=True)}
-        self._live.prepare(part.box.plane, image=image, plane=place or None)
+        position = {axis.name: n for axis, n in zip(stack, plane, strict=True)}
+        self._live.prepare(part.box.plane, image=image, plane=position or None)
 
     def notices(self, image: int) -> list[str]:
         """Return the fit's warnings about the middle of an image."""
-        place = {axis.name: axis.size // 2 for axis in self.images[image].info.stack}
-        return self._live.notices(image, place or None)
+        position = {axis.name: axis.size // 2 for axis in self.images[image].info.stack}
+        return self._live.notices(image, position or None)
 
     @property
     def _live(self) -> Interactive:
@@ -138,16 +146,19 @@ class Predictor:
             self._opened = self.pipeline.interactive(names, **self.options)
         return self._opened
 
-    def _place(self, image: int, part: Subimage) -> dict[str, int] | None:
+    def _plane_option(self, image: int, part: Subimage) -> dict[str, int] | None:
         axes = enumerate(self.images[image].info.stack)
         return {axis.name: part.frame[n] for n, axis in axes if n != part.z_axis} or None
 
     def _forget(self) -> None:
-        self.score, self.results = None, LRUCache(KEPT_BYTES)
+        self.score, self.results = None, LRUCache(CACHE_BYTES)
 
 
 def voxels_of(array: xr.DataArray, part: Subimage) -> np.ndarray:
-    """Return one raster of a prediction as `(z, y, x)` cells. Labels get the painted ids."""
+    """Return one raster of a prediction as an array of `(z, y, x)` cells.
+
+    A class 0 is given the spare id that it has in the strokes.
+    """
     values = array.values.reshape(len(part.box.planes), *array.shape[-2:])
     return (
         swap_with_zero(values, array.attrs.get("nodata", 0)) if values.dtype.kind == "u" else values
@@ -155,7 +166,7 @@ def voxels_of(array: xr.DataArray, part: Subimage) -> np.ndarray:
 
 
 def pixels_of(array: xr.DataArray, part: Subimage) -> np.ndarray:
-    """Return the same with a value for each pixel of the image, even if its grid is coarser."""
+    """Return what `voxels_of` does, enlarged to the image's resolution if its grid is coarser."""
     values, stride = voxels_of(array, part), array.attrs["stride"]
     if stride == 1:
         return values
@@ -166,7 +177,7 @@ def pixels_of(array: xr.DataArray, part: Subimage) -> np.ndarray:
     return values.take(rows, -2).take(columns, -1)
 
 
-def check_alike(graph: Graph, images: Sequence[str], options: Mapping[str, Any]) -> None:
+def check_compatible(graph: Graph, images: Sequence[str], options: Mapping[str, Any]) -> None:
     """Refuse images that cannot train one model together."""
     if graph.trainable:
         chosen = Options.of(**options)

@@ -1,6 +1,6 @@
-"""This module answers the window's requests: it says what is computed, and in which order.
+"""This module computes what the window asks to show, the most urgent results first.
 
-`Previewer.answer` runs on a worker. A newer request interrupts it, and goes on from there.
+`Previewer.answer` runs on a worker. A newer request interrupts it, and reuses what it has computed.
 """
 
 from collections.abc import Iterator, Mapping
@@ -14,7 +14,7 @@ from flowtex.contract.window import Box, cells
 from flowtex.io.labels.strokes import PlaneIndex, Strokes
 from flowtex.paint import doubt
 from flowtex.paint.crops import Crop
-from flowtex.paint.graphs import showable
+from flowtex.paint.graphs import viewable_names
 from flowtex.paint.objects import ObjectFinder, ObjectQuery
 from flowtex.paint.predictor import Predictor, Setup, pixels_of, voxels_of
 from flowtex.paint.sections import XY, Section, Subimage
@@ -22,10 +22,12 @@ from flowtex.paint.worker import Activity, Updates, Worker
 
 LARGEST_VIEW = 5120**2
 """A view of up to this many pixels is predicted whole, which is enough for a photograph."""
-MIDDLE = 2048
+CENTRAL_SIDE = 2048
 """A larger view is predicted only within a square of this side."""
 LATTICE = 32
+"""Predicted regions start at multiples of this, so that a slight pan needs no new prediction."""
 PIECE = 1024
+"""A region is predicted and shown in pieces of at most this side."""
 PIECES_BEFORE_SCORE = 4
 PAUSE = 0.7
 """Scoring waits for this many seconds without a stroke, so that it does not delay the next one."""
@@ -33,18 +35,18 @@ PAUSE = 0.7
 
 @dataclass(frozen=True)
 class LayerSource:
-    """A layer shows one raster of an output or inner node."""
+    """This names the output or inner node that a layer shows, and picks one raster of it."""
 
     name: str
     position: Mapping[str, int] = field(default_factory=dict)
     """The index along each further dim, which is 0 where none is given."""
     class_id: int | None = None
-    """This picks along `class`, by the id that files have."""
+    """This picks the plane of a class. The id is the one that outputs have."""
 
 
 @dataclass(frozen=True)
 class Request:
-    """A request says all that the window would like to show."""
+    """A request describes everything that the window wants to show."""
 
     setup: Setup
     strokes: tuple[Strokes, ...]
@@ -54,23 +56,23 @@ class Request:
     region: Box
     layers: Mapping[str, LayerSource]
     objects: ObjectQuery | None = None
-    solid: tuple[Subimage, int] | None = None
-    """This part of a volume is wanted for the view in 3-D, which shows this class."""
-    visited: tuple[doubt.Place, ...] | None = None
-    """Giving this asks for the most doubtful place that is not among these."""
+    volume: tuple[Subimage, int] | None = None
+    """The 3-D view needs this part of the volume, and shows the class with this id."""
+    visited: tuple[doubt.DoubtfulPlace, ...] | None = None
+    """If this is not None, the most doubtful place is wanted, apart from these earlier ones."""
     focus: Box | None = field(default=None, compare=False)
     """The last stroke was made here."""
 
 
 class LayerPart(NamedTuple):
-    """This is a part of what a layer should show."""
+    """This is one piece of a layer's content."""
 
     layer: str
     crop: Crop
     values: np.ndarray
-    """It has rows and columns. Labels have the ids that are painted."""
+    """This 2-D array holds the crop's cells. If they are labels, they have the strokes' ids."""
     dims: dict[str, list[str]]
-    """The further dims of what it was cut from, each with its coordinates."""
+    """The result's dims other than z, y and x, each with the captions for its slider."""
     classes: tuple[int, ...]
     """The ids of its labels, if they stand for classes."""
 
@@ -81,32 +83,32 @@ class EmptyLayers(NamedTuple):
     layers: list[str]
 
 
-class Solid(NamedTuple):
-    """This is a part of a volume, for the view in 3-D."""
+class VolumeData(NamedTuple):
+    """This holds the pixels and the prediction of a part of a volume, for the 3-D view."""
 
     part: Subimage
     pixels: np.ndarray
-    """The bands that are displayed, ahead of z, y and x."""
+    """The displayed bands, as `(band, z, y, x)`."""
     labels: np.ndarray | None
 
 
-class Suitability(NamedTuple):
+class ImageWarnings(NamedTuple):
     """These are the model's warnings about an image that has no strokes."""
 
     image: str
     notices: list[str]
 
 
-def region_for(view: Box, whole: Box) -> Box:
-    """Return what is predicted of a view. A slide that is seen whole would take hours."""
+def predicted_region(view: Box, whole: Box) -> Box:
+    """Return the part of a view to predict. A huge view would take hours, so take its middle."""
     if view.area > LARGEST_VIEW:
         y, x = (view.top + view.bottom) // 2, (view.left + view.right) // 2
-        view &= Box(y, x, y, x).grown(MIDDLE // 2)
+        view &= Box(y, x, y, x).grown(CENTRAL_SIDE // 2)
     return view.aligned(LATTICE) & whole
 
 
-def pieces_of(region: Box, focus: Box | None = None) -> list[Box]:
-    """Cut a region into even parts, and put the nearest to `focus` first."""
+def split_region(region: Box, focus: Box | None = None) -> list[Box]:
+    """Cut a region into pieces of about equal size, sorted by their distance from `focus`."""
     if not region.area:
         return []
     near = focus if focus and (focus & region).area else region
@@ -137,7 +139,11 @@ class Previewer:
         self._predictor.close()
 
     def answer(self, request: Request) -> Updates:
-        """Yield the pipeline, then what the user waits for, and then what can wait."""
+        """Yield the loaded pipeline, and then each result as soon as it is computed.
+
+        The layers near the last stroke come first. The score, the rest of the layers, the objects
+        and the warnings about other images follow.
+        """
         predictor = self._predictor
         predictor.load(request.setup)
         yield predictor.chosen
@@ -146,19 +152,19 @@ class Previewer:
         follows_brush = bool(graph.trainable) and not graph.learns_objects
         learns = follows_brush and len(painted) >= 2
         if not learns:
-            predictor.unlearn()
+            predictor.drop_fit()
         elif predictor.needs_fit(request.strokes):
             yield Activity("learning from the strokes")
             predictor.fit(request.strokes)
         if request.visited is not None and predictor.can_predict(doubt.OUTPUT):
             yield from doubt.search(predictor, request.strokes, request.visited)
 
-        known = showable(graph)
+        known = viewable_names(graph)
         layers = {key: each for key, each in request.layers.items() if each.name in known}
         empty = [key for key, each in layers.items() if not predictor.can_predict(each.name)]
         yield EmptyLayers(empty)
         layers = {key: each for key, each in layers.items() if key not in empty}
-        boxes = pieces_of(request.region, request.focus)
+        boxes = split_region(request.region, request.focus)
         if learns and not predictor.score:
             yield from self._layers(request, boxes[:PIECES_BEFORE_SCORE], layers)
             yield Activity("")
@@ -168,14 +174,14 @@ class Previewer:
         yield from self._layers(request, boxes, layers)
 
         has_map = predictor.can_predict(first := next(iter(graph.outputs))) and first in known
-        if request.solid:
-            yield self._solid(request, request.solid[0], first if has_map else None)
+        if request.volume:
+            yield self._volume_data(request, request.volume[0], first if has_map else None)
         if request.objects and has_map:
             yield Activity("finding the objects")
             yield self._objects.found(request.image, request.objects)
         yield Activity("")
         if learns:
-            yield from self._suitability(request)
+            yield from self._image_warnings(request)
         elif follows_brush and request.section.name == XY:
             for box in boxes[:PIECES_BEFORE_SCORE]:
                 predictor.prepare(request.image, request.section.subimage(request.plane, box))
@@ -200,16 +206,19 @@ class Previewer:
                 crop = Crop(box.coarsened(stride), stride)
                 yield LayerPart(layer, crop, section.flat(values), dims, classes)
 
-    def _solid(self, request: Request, part: Subimage, output: str | None) -> Solid:
+    def _volume_data(self, request: Request, part: Subimage, output: str | None) -> VolumeData:
         reader = request.setup.images[request.image]
         pixels = part.read(lambda plane, box: reader.read(plane, box)[reader.bands[:3]])
         if not output:
-            return Solid(part, pixels, None)
+            return VolumeData(part, pixels, None)
         array = self._predictor.predict(request.image, part, [output])[output]
-        return Solid(part, pixels, pixels_of(array, part) if array.dtype.kind == "u" else None)
+        return VolumeData(part, pixels, pixels_of(array, part) if array.dtype.kind == "u" else None)
 
-    def _suitability(self, request: Request) -> Iterator[Suitability]:
-        """Check each image without strokes, once for each set of those with strokes."""
+    def _image_warnings(self, request: Request) -> Iterator[ImageWarnings]:
+        """Yield the model's warnings about each image that has no strokes.
+
+        An image is checked again only when the set of painted images has changed.
+        """
         images = request.setup.images
         painted = tuple(
             e.name for e, own in zip(images, request.strokes, strict=True) if own.planes
@@ -220,7 +229,7 @@ class Previewer:
                 with self._worker.muted():
                     notices = self._predictor.notices(index)
                 self._checked = {each for each in self._checked if each[0] == painted} | {case}
-                yield Suitability(images[index].name, notices)
+                yield ImageWarnings(images[index].name, notices)
 
 
 def _tick(value: Any) -> str:

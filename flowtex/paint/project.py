@@ -13,11 +13,11 @@ from flowtex.graph import model as model_files
 from flowtex.io.labels.strokes import Grid
 from flowtex.io.legend import for_files
 from flowtex.io.sources.joined import display_name, stem_of
-from flowtex.paint import places, project_file
+from flowtex.paint import project_file, stroke_paths
 from flowtex.paint.graphs import GraphChoice, file_state
 from flowtex.paint.outlines import OutlineSet
 from flowtex.paint.project_file import (
-    KEPT_OPTIONS,
+    READING_OPTIONS,
     ImageEntry,
     ObjectSettings,
     ProjectFile,
@@ -31,7 +31,7 @@ from flowtex.store.cache import scratch_cache
 class Project:
     """A project writes every change to its `path`, if it has one. Strokes are always saved.
 
-    `machine` holds the options that the file does not keep, such as `memory`.
+    Of the options in `machine`, it uses those that the file does not keep, such as `memory`.
     """
 
     def __init__(
@@ -54,7 +54,7 @@ class Project:
             given = content.objects or ObjectSettings()
             self.objects = ObjectSettings(min_area=given.min_area, sort=given.sort)
         self.model = Path(content.model) if content.model else None
-        self.owns_model = bool(self.model and project_file.trained_from(self.model))
+        self.owns_model = bool(self.model and project_file.fingerprint_of(self.model))
         """Whether the model's file may be replaced without a question."""
         self.results = Path(content.results) if content.results else None
         """The user chose this folder for the results."""
@@ -62,7 +62,8 @@ class Project:
         self.machine_options = {
             name: value
             for name, value in machine.items()
-            if name not in KEPT_OPTIONS and (is_given(value) or (name, value) == ("cache", False))
+            if name not in READING_OPTIONS
+            and (is_given(value) or (name, value) == ("cache", False))
         }
         self.images: list[ImageReader] = []
         self.first_image = 0
@@ -77,11 +78,11 @@ class Project:
             )
             self.strokes = self._opened.enter_context(strokes)
             self.clicks = self._opened.enter_context(StrokeSet("kind", self.save))
-            """These dabs on a few objects say what kind each is."""
+            """These are the user's clicks on objects, stored as strokes whose classes are kinds."""
             for entry in content.images:
                 self._open(entry)
             for each in (self.strokes, self.clicks):
-                each.reconcile()
+                each.match_classes()
             self._opened = self._opened.pop_all()
 
     def __enter__(self) -> Self:
@@ -109,13 +110,13 @@ class Project:
 
     @property
     def suggested_path(self) -> Path:
-        """Its path or, until it has one, a path beside the model or the first image."""
+        """The project's path or, until it is saved, a path beside the model or the first image."""
         if self.path:
             return self.path
         if self.model:
             return self.model.with_suffix(project_file.SUFFIX)
         name = stem_of(self.names[0]) if len(self.images) == 1 else "study"
-        return places.usual_place(self.names[0], {}).with_name(name + project_file.SUFFIX)
+        return stroke_paths.default_path(self.names[0], {}).with_name(name + project_file.SUFFIX)
 
     @property
     def folder(self) -> Path:
@@ -128,9 +129,9 @@ class Project:
 
     @property
     def model_is_current(self) -> bool:
-        """Whether the saved model learned from just the strokes and settings that there are now."""
+        """Whether the saved model was trained on exactly the present strokes and settings."""
         now = self.content().fingerprint(self.strokes.by_image)
-        return project_file.trained_from(self.model_path) == now
+        return project_file.fingerprint_of(self.model_path) == now
 
     @property
     def model_is_outdated(self) -> bool:
@@ -138,7 +139,7 @@ class Project:
 
     @property
     def trained_detector(self) -> GraphChoice | None:
-        """This is the saved model, if it learned from outlines. Those have no quicker preview."""
+        """The saved model, if it learned from outlines. Such a graph has no quick fit to show."""
         if self.learns_objects and self.owns_model and self.model_path.exists():
             return GraphChoice(
                 str(self.model_path), saved={self.model_path: file_state(self.model_path)}
@@ -146,11 +147,12 @@ class Project:
         return None
 
     @property
-    def model_is_foreign(self) -> bool:
+    def model_needs_confirmation(self) -> bool:
         """Whether saving would replace a model that may have learned from other images."""
         return self.model_path.exists() and not (self.owns_model or self.model_is_current)
 
     def content(self) -> ProjectFile:
+        """Return what the project's file should hold."""
         folders = zip(self.strokes.folders(), self.clicks.folders(), strict=True)
         images = [
             self._entry(name, strokes, clicks)
@@ -174,12 +176,15 @@ class Project:
             self._written = content
 
     def save_as(self, path: Path, stored: ProjectFile | None = None) -> None:
-        """Keep the project at `path` from now on. `stored` is what that file is known to hold."""
+        """Save the project at `path` from now on.
+
+        `stored` is what that file holds already. If nothing differs, the file is left as it is.
+        """
         if (content := self.content()) != stored:
             project_file.write(path, content)
         self.path, self._written = path, content
-        self.strokes.keeps_names = False
-        if stored and not self.model and project_file.trained_from(self.model_path):
+        self.strokes.stores_names_alone = False
+        if stored and not self.model and project_file.fingerprint_of(self.model_path):
             self.owns_model = True  # It has the name that `flowtex train` gives this project's.
 
     def confirm_settings(self) -> None:
@@ -210,15 +215,15 @@ class Project:
         return files.index(file) if (file := Path(image).expanduser().resolve()) in files else None
 
     def grid_of(self, image: str) -> Grid:
-        """Return the pixels that strokes on an image would lie on."""
+        """Return the grid of pixels that an image has with the project's options."""
         options = Options.of(**self.options)
         return Grid.of(ImageReader(image, options, self._cache).info, options.reading)
 
     def add(self, image: str, strokes: str | None = None) -> None:
-        """Add an image with any strokes that it has. The history of edits begins anew."""
+        """Add an image with any strokes that it has. This clears the history for undo."""
         self._open(self._entry(image, strokes))
         for each in (self.strokes, self.clicks):
-            each.reconcile()
+            each.match_classes()
 
     def remove(self, index: int) -> None:
         """Take an image out of the project. Its file and its strokes stay on the disk."""
@@ -239,7 +244,7 @@ class Project:
         self.strokes.check_grids(grids)
         self._reading, self.images = reading, images
         for each in (self.strokes, self.clicks):
-            each.regrid(grids)
+            each.set_grids(grids)
 
     def _entry(self, image: str, strokes: str | None, clicks: str | None = None) -> ImageEntry:
         if self.learns_objects:
@@ -251,12 +256,12 @@ class Project:
         image = ImageReader(entry.image, options, self._cache)
         grid, name = Grid.of(image.info, options.reading), display_name(entry.image)
         own, suffix = (
-            (entry.outlines, places.OUTLINES)
+            (entry.outlines, stroke_paths.OUTLINES)
             if self.learns_objects
-            else (entry.strokes, places.STROKES)
+            else (entry.strokes, stroke_paths.STROKES)
         )
-        usual = places.usual_place(entry.image, grid.picked, suffix)
-        clicks = places.usual_place(entry.image, grid.picked, places.CLICKS)
+        usual = stroke_paths.default_path(entry.image, grid.picked, suffix)
+        clicks = stroke_paths.default_path(entry.image, grid.picked, stroke_paths.CLICKS)
         self.strokes.open(name, Path(own or usual), grid)
         try:
             self.clicks.open(name, Path(entry.clicks or clicks), grid)

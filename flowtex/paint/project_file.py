@@ -29,8 +29,8 @@ from flowtex.io.sources.location import Location
 
 SUFFIX = ".flowtex"
 FORMAT = 1
-USUAL_GRAPH = "classify"
-KEPT_OPTIONS = (
+DEFAULT_GRAPH = "classify"
+READING_OPTIONS = (
     *("bands", "level", "pixel_size", "stated_pixel_size", "nodata", "orientation", "plane"),
     *("by_plane", "axes", "range", "mask", "mask_values", "inputs"),
 )
@@ -47,7 +47,7 @@ class ImageEntry(_Data):
     outlines: str | None = None
     """A graph such as `detect` learns from these, in place of the strokes."""
     clicks: str | None = None
-    """These strokes say what kind of object each of a few objects is."""
+    """These strokes are clicks on a few objects, and give each of those its kind."""
 
 
 class ClassEntry(_Data):
@@ -63,15 +63,15 @@ class ObjectSettings(_Data):
     min_area: str | None = None
     split: bool = False
     sort: bool = False
-    """Whether the objects are sorted into the kinds that the clicks teach."""
+    """Whether the objects are sorted into kinds, which are learned from the clicks."""
 
 
 class ProjectFile(_Data):
-    """This is a project's content. Its paths count from the current folder."""
+    """This is a project's content. In memory, its paths are relative to the current folder."""
 
-    graph: str = USUAL_GRAPH
+    graph: str = DEFAULT_GRAPH
     settings: dict[str, Any] = {}
-    options: dict[Literal[KEPT_OPTIONS], Any] = {}  # type: ignore[valid-type]
+    options: dict[Literal[READING_OPTIONS], Any] = {}  # type: ignore[valid-type]
     classes: list[ClassEntry] = []
     images: list[ImageEntry] = []
     model: str | None = None
@@ -88,8 +88,8 @@ class ProjectFile(_Data):
         }
 
     def overridden(self, settings: Mapping[str, Any], options: Mapping[str, Any]) -> Self:
-        """Return it with what a command line adds or changes."""
-        given = {name: options[name] for name in KEPT_OPTIONS if is_given(options.get(name))}
+        """Return a copy with the settings and options of a command line added."""
+        given = {name: options[name] for name in READING_OPTIONS if is_given(options.get(name))}
         changes = {"settings": {**self.settings, **settings}, "options": {**self.options, **given}}
         return self.model_copy(update=changes)
 
@@ -109,7 +109,7 @@ class ProjectFile(_Data):
         )
 
     def with_paths(self, convert: Callable[[str], str]) -> Self:
-        """Return it with every local path converted. URLs and shipped graphs stay as they are."""
+        """Return a copy with each local path converted. URLs and shipped graphs are kept."""
 
         def converted(name: str | None) -> str | None:
             return convert_paths(name, convert) if name else None
@@ -145,7 +145,7 @@ def options_with_paths(options: Mapping[str, Any], convert: Callable[[str], str]
 
 
 def is_given(option: Any) -> bool:
-    """Tell an option that a user gave from the command line's default. A level of 0 is given."""
+    """Tell whether the user gave an option. A value of 0, as in `--level 0`, counts as given."""
     return not (option is None or option is False or option in ({}, [], ()))
 
 
@@ -171,7 +171,7 @@ def read(path: Path) -> ProjectFile:
     if version > FORMAT:
         raise FlowtexError(f"{path}: a later flowtex saved this project. Upgrade flowtex.")
     top.allow("flowtex_project", *ProjectFile.model_fields)
-    top.mapping("options").allow(*KEPT_OPTIONS)
+    top.mapping("options").allow(*READING_OPTIONS)
     given = {
         key: value for key, value in top.items() if key != "flowtex_project" and value is not None
     }
@@ -220,8 +220,8 @@ def relative(name: str | Path, folder: Path) -> str:
     return path.as_posix()
 
 
-def trained_from(model: Path) -> str:
-    """Return the fingerprint that a project gave a model, or nothing if no project trained it."""
+def fingerprint_of(model: Path) -> str:
+    """Return the fingerprint that a project gave a model, or "" if no project trained it."""
     try:
         return str(archive.header_of(model).get("project", ""))
     except (OSError, AttributeError, *archive.UNPACK_ERRORS):
@@ -229,8 +229,8 @@ def trained_from(model: Path) -> str:
 
 
 def project_of(model: Path) -> Path | None:
-    """Return the project beside a model that trained it, if its images and strokes are there."""
-    for path in sorted(model.parent.glob(f"*{SUFFIX}")) if trained_from(model) else ():
+    """Return the project that trained a model, if it lies beside it and still has its files."""
+    for path in sorted(model.parent.glob(f"*{SUFFIX}")) if fingerprint_of(model) else ():
         with suppress(FlowtexError):
             if (
                 Path(read(path).model or path.with_suffix(model.suffix)).resolve()

@@ -1,6 +1,7 @@
 """A pyramid holds an image at every zoom, for a viewer that must never wait for it.
 
-A read gives at once the best that is in memory. Another thread fetches what is in view.
+`read` returns at once, with the finest data that is in memory. Another thread calls `fetch` to load
+what is in view.
 """
 
 from collections import deque
@@ -21,14 +22,14 @@ from flowtex.paint.sections import XY, Section
 
 TILE = 512
 THUMBNAIL = 64
-KEPT_BYTES = 128_000_000
+CACHE_BYTES = 128_000_000
 
 
 @dataclass(frozen=True)
 class _Tile:
     pixels: np.ndarray
     missing: deque[Box]
-    """These parts still show a guess from another zoom."""
+    """These parts have not been read yet, and hold data from another zoom."""
 
 
 class Pyramid:
@@ -44,7 +45,7 @@ class Pyramid:
         return [Level(self, bands, 2**n, self._dtype) for n in range(depth)]
 
     def read(self, plane: PlaneIndex, crop: Crop, bands: int | slice = slice(None)) -> np.ndarray:
-        """Return what is known of a crop. The rest is black."""
+        """Return a crop from the tiles in memory, at any zoom. Where there is none, it is black."""
         pixels = np.zeros((len(self._bands), *crop.cells.shape), self._dtype)[bands]
         tiles = {own: tile for (at, own), tile in self._tiles.copy().items() if at == plane}
         wanted = self._crops(crop)
@@ -56,17 +57,17 @@ class Pyramid:
         return pixels
 
     def fetch(self, plane: PlaneIndex, crop: Crop) -> Iterator[None]:
-        """Read what is missing of a crop, pausing after each part."""
+        """Load the missing parts of a crop. Yield after each, so that the caller can stop."""
         wanted = self._crops(crop)
         for own in wanted:
-            stored = self._best(plane, own.stride)
+            stored = self._best_level(plane, own.stride)
             if not (tile := self._tiles.get((plane, own))):
                 side = max(1, int(READ_AT_ONCE * max(stored.step) / own.stride))
                 tile = _Tile(self.read(plane, own), deque(own.cells.tiles(side)))
                 self._tiles[plane, own] = tile
             while tile.missing:
                 part = Crop(tile.missing[0], own.stride)
-                tile.pixels[:, *part.cells.within(own.cells)] = self._shrunk(stored, part)
+                tile.pixels[:, *part.cells.within(own.cells)] = self._downsampled(stored, part)
                 tile.missing.popleft()
                 yield
         self._forget({(plane, own) for own in wanted})
@@ -76,30 +77,30 @@ class Pyramid:
         return [Crop(tile, crop.stride) for tile in around.tiles(TILE)]
 
     def _forget(self, spared: set[tuple[PlaneIndex, Crop]]) -> None:
-        """Drop cached cells, the finest and oldest first, as those are quickest to read again."""
+        """Evict tiles to fit the cache, the finest and oldest first, as those load quickest."""
         size = sum(tile.pixels.nbytes for tile in self._tiles.values())
         for key in sorted(self._tiles, key=lambda key: key[1].stride):
-            if size > KEPT_BYTES and key not in spared:
+            if size > CACHE_BYTES and key not in spared:
                 size -= self._tiles.pop(key).pixels.nbytes
 
-    def _best(self, plane: PlaneIndex, stride: int) -> StoredLevel:
+    def _best_level(self, plane: PlaneIndex, stride: int) -> StoredLevel:
         """Return the coarsest level that is fine enough."""
         if (section := self.section).name != XY:
             return StoredLevel(partial(section.read, self.reader.read, plane), section.box, (1, 1))
         usable = (each for each in self.reader.levels(plane) if max(each.step) <= stride * CLOSE)
         return max(usable, key=lambda each: each.step)
 
-    def _shrunk(self, stored: StoredLevel, crop: Crop) -> np.ndarray:
-        """Average four samples for each cell, so that a fine texture does not shimmer."""
+    def _downsampled(self, stored: StoredLevel, crop: Crop) -> np.ndarray:
+        """Read a crop from a finer level. Each cell averages four pixels, to reduce aliasing."""
         samples = 2 if crop.stride > max(stored.step) * CLOSE else 1
 
-        def places(axis: int) -> np.ndarray:
+        def positions(axis: int) -> np.ndarray:
             part = crop.cells.slices[axis]
             centres = (np.arange(part.start * samples, part.stop * samples) + 0.5) / samples
             own = centres * crop.stride / stored.step[axis]
             return own.astype(int).clip(max=stored.box.shape[axis] - 1)
 
-        rows, columns = places(0), places(1)
+        rows, columns = positions(0), positions(1)
         held = Box(int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1)
         pixels = stored.read(held).take(rows - held.top, axis=1)[self._bands]
         pixels = np.nan_to_num(pixels.take(columns - held.left, axis=2))
@@ -110,7 +111,7 @@ class Pyramid:
 
 
 class Level:
-    """A level is one zoom, as an array of the stack's axes, rows, columns and any colours."""
+    """This presents one zoom to napari as an array, with the axes `(*stack, y, x[, colour])`."""
 
     def __init__(self, pyramid: Pyramid, bands: int | slice, stride: int, dtype: np.dtype) -> None:
         self._pyramid, self._bands, self.stride = pyramid, bands, stride
@@ -135,14 +136,17 @@ class Level:
         return np.ascontiguousarray(pixels, self.dtype)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        """napari asks for the thumbnail's level once and keeps it, so `renew` fills that in."""
+        """Return the whole level, which napari asks for only to draw the layer's thumbnail.
+
+        napari keeps the array, so `update_thumbnail` later changes it in place.
+        """
         if max(self._cells.shape) > THUMBNAIL:
             raise FlowtexError("this layer holds only what is in view. Use the image's own file.")
         if self._whole is None:
             self._whole = np.array(self[:])
         return self._whole
 
-    def renew(self) -> None:
+    def update_thumbnail(self) -> None:
         if self._whole is not None:
             self._whole[...] = self[:]
 

@@ -1,10 +1,11 @@
-"""A reader gives the window any box of any plane of an image, and knows how to display it."""
+"""A reader reads any part of an image for the window, and picks its bands and contrast."""
 
 import itertools
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from flowtex.io.labels.strokes import PlaneIndex
 from flowtex.io.shared import StackMemo
 from flowtex.io.sources import open_image
 from flowtex.io.sources.axes import StackError
+from flowtex.io.sources.joined import display_name
 from flowtex.io.sources.raster import RGB
 from flowtex.paint.sections import Section
 from flowtex.store.cache import Cache
@@ -44,6 +46,8 @@ class StoredLevel:
 class ImageReader:
     def __init__(self, name: str, options: Options, cache: Cache) -> None:
         self.name, self._reading, self._cache = name, options.reading, cache
+        self.title = Path(display_name(name)).name
+        """The window calls the image by this name, which has no folder and no query of a URL."""
         try:
             self.info: ImageInfo = open_image(name, self._reading).info
         except StackError as error:
@@ -75,12 +79,12 @@ class ImageReader:
         self._input.cache_clear()
         self.levels.cache_clear()
 
-    def _reading_at(self, place: dict[str, int]) -> ReadOptions:
-        return replace(self._reading, plane={**self._reading.plane, **place})
+    def _reading_at(self, position: dict[str, int]) -> ReadOptions:
+        return replace(self._reading, plane={**self._reading.plane, **position})
 
     def _open(self, plane: PlaneIndex, level: int | None = None) -> PlaneInput:
-        place = {axis.name: n for axis, n in zip(self.info.stack, plane, strict=True)}
-        reading = self._reading_at(place)
+        position = {axis.name: n for axis, n in zip(self.info.stack, plane, strict=True)}
+        reading = self._reading_at(position)
         if level:
             reading = replace(reading, level=level, pixel_size=None)
         return PlaneInput.of(open_image(self.name, reading), self._cache)

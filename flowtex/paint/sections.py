@@ -19,16 +19,16 @@ _CUT_AXIS = {XY: -3, XZ: -2, YZ: -1}
 
 @dataclass(frozen=True)
 class Subimage:
-    """This is a cuboid in one frame of an image. A picture counts as a volume of one plane."""
+    """This is a cuboid in one frame of an image. A 2-D image counts as a volume of one plane."""
 
     frame: PlaneIndex
-    """The position along each axis of the stack. That along z is 0."""
+    """The frame's index along each axis of the stack, with 0 along z."""
     box: Cuboid
     z_axis: int | None = None
     """The position of z among the axes of the stack, if the image is a volume."""
 
     def planes(self) -> Iterator[PlaneIndex]:
-        """Yield the stored planes that it lies on."""
+        """Yield the index of each stored plane that the cuboid covers."""
         for z in self.box.planes:
             yield tuple(z if axis == self.z_axis else n for axis, n in enumerate(self.frame))
 
@@ -37,7 +37,7 @@ class Subimage:
         return frame == self.frame and all(span.start <= n < span.stop for n, span in spans)
 
     def read(self, read_plane: Callable[[PlaneIndex, Box], np.ndarray]) -> np.ndarray:
-        """Return an array that ends in z, y and x, given the means to read a stored plane."""
+        """Read the cuboid plane by plane with `read_plane`. The array's last axes are z, y, x."""
         return np.stack([read_plane(plane, self.box.plane) for plane in self.planes()], axis=-3)
 
 
@@ -49,6 +49,7 @@ class Section:
     """
 
     stored: Stack
+    """The axes of the stack as the file has them."""
     whole: Cuboid
     """The voxels of one frame."""
     voxel: tuple[float, float, float]
@@ -92,13 +93,13 @@ class Section:
 
     @property
     def stack(self) -> Stack:
-        """The axes along which its planes lie."""
+        """The axes that index this section's planes. napari gives each a slider."""
         cut = _CUT_AXIS[self.name]
         across = Axis("zyx"[cut], self.whole.shape[cut], self.voxel[cut], self.unit)
         return tuple(across if n == self.z_axis else axis for n, axis in enumerate(self.stored))
 
     def frame(self, plane: PlaneIndex) -> Subimage:
-        """Return the whole picture or volume that a plane belongs to."""
+        """Return the whole 2-D image or volume that a plane belongs to."""
         position = tuple(0 if axis == self.z_axis else n for axis, n in enumerate(plane))
         return Subimage(position, self.whole, self.z_axis)
 
@@ -127,7 +128,7 @@ class Section:
     def read(
         self, read_plane: Callable[[PlaneIndex, Box], np.ndarray], plane: PlaneIndex, box: Box
     ) -> np.ndarray:
-        """Return a box on one of its planes, given the means to read a stored plane."""
+        """Read a box on one of this section's planes, with a function that reads stored planes."""
         return self.flat(self.subimage(plane, box).read(read_plane))
 
     def painted(self, strokes: Strokes, plane: PlaneIndex, box: Box, ids: np.ndarray) -> Strokes:

@@ -37,11 +37,11 @@ class StrokeBuffer:
         if (entire := Crop.over(whole)).stride == crop.stride:
             crop = entire
         if section.name == XY:
-            ids = _shrunk(strokes, plane, crop)
+            ids = _downsampled(strokes, plane, crop)
         else:
             box = crop.box & whole
             cut = section.read(strokes.read, plane, box)
-            ids = _shrunk(Strokes("", Grid(*whole.shape)).painted((), box, cut), (), crop)
+            ids = _downsampled(Strokes("", Grid(*whole.shape)).painted((), box, cut), (), crop)
         return cls(section, plane, crop, ids, ids.copy())
 
     def covers(self, plane: PlaneIndex, view: Box) -> bool:
@@ -56,7 +56,7 @@ class StrokeBuffer:
         return Box.around(differs).moved(self.crop.cells.top, self.crop.cells.left)
 
     def check(self, changed: Box, *, filled: bool) -> None:
-        """Refuse what was surely not meant."""
+        """Refuse an edit that is surely a slip: a fill that leaks out of view, or a huge stroke."""
         own, everything = self.crop.cells, self.section.box.coarsened(self.crop.stride)
         added = np.count_nonzero((self.ids != self.saved) & (self.ids > 0)) * self.crop.stride**2
         reach = changed.grown(1) & everything
@@ -69,35 +69,38 @@ class StrokeBuffer:
             )
 
     def applied(self, strokes: Strokes, changed: Box) -> Strokes:
-        """Give each changed cell's id to all its pixels. The others keep their finer detail."""
+        """Return the strokes with the brush's changes.
+
+        Every pixel of a changed cell gets that cell's id. Other cells keep their finer detail.
+        """
         stride, section = self.crop.stride, self.section
         for cells in changed.tiles(max(1, 4 * SIDE // stride)):
             part = cells.within(self.crop.cells)
             if (differs := self.ids[part] != self.saved[part]).any():
                 box = cells.refined(stride) & section.box
                 inside = box.within(cells.refined(stride))
-                new, differs = (_enlarged(e, stride)[inside] for e in (self.ids[part], differs))
+                new, differs = (_upsampled(e, stride)[inside] for e in (self.ids[part], differs))
                 ids = np.where(differs, new, section.read(strokes.read, self.plane, box))
                 strokes = section.painted(strokes, self.plane, box, ids)
         return strokes
 
 
-def _enlarged(cells: np.ndarray, factor: int) -> np.ndarray:
+def _upsampled(cells: np.ndarray, factor: int) -> np.ndarray:
     return cells.repeat(factor, 0).repeat(factor, 1)
 
 
-def _shrunk(strokes: Strokes, plane: PlaneIndex, crop: Crop) -> np.ndarray:
-    """Shrink by taking each cell's highest id, so that no stroke is too thin to be seen."""
+def _downsampled(strokes: Strokes, plane: PlaneIndex, crop: Crop) -> np.ndarray:
+    """Return the strokes in a crop. Each cell takes its highest id, so thin strokes still show."""
     ids = np.zeros(crop.cells.shape, DTYPE)
     for (row, column), square in strokes.planes.get(plane, {}).items():
         own = Box(row, column, row + 1, column + 1).refined(SIDE).coarsened(crop.stride)
         if (shared := own & crop.cells).area:
             target = ids[shared.within(crop.cells)]
-            np.maximum(target, _highest(square, own.shape[0])[shared.within(own)], out=target)
+            np.maximum(target, _block_maxima(square, own.shape[0])[shared.within(own)], out=target)
     return ids
 
 
-def _highest(square: Square, side: int) -> np.ndarray:
+def _block_maxima(square: Square, side: int) -> np.ndarray:
     if side == 1 or SIDE**2 in square.pixels.values():
         return np.full((side, side), max(square.pixels), DTYPE)
     rows = square.ids.reshape(side, -1, SIDE).max(1)

@@ -11,8 +11,8 @@ from flowtex.io.image import Colour, Legend
 from flowtex.io.labels.strokes import Grid, Strokes
 from flowtex.io.legend import for_files, for_nodes, name_key, zero_id
 from flowtex.io.sinks.palette import colour_of
-from flowtex.paint.classes import free_id, is_named, new_class, numbered_alike
-from flowtex.paint.places import same_pixels
+from flowtex.paint.classes import free_id, is_named, new_class, unify_classes
+from flowtex.paint.stroke_paths import same_pixels
 from flowtex.paint.stroke_store import StrokeStore
 
 HISTORY = 200
@@ -28,15 +28,18 @@ class _Edit:
 class StrokeSet:
     """Every edit is saved as it is made, and then `on_save` is called.
 
-    `noun` is the word for one of its classes.
+    `noun` is what messages call one of its classes, such as "class" or "kind".
     """
 
     def __init__(self, noun: str, on_save: Callable[[], None]) -> None:
         self.noun, self._on_save = noun, on_save
         self.stores: list[StrokeStore] = []
         self.by_image: tuple[Strokes, ...] = ()
-        self.keeps_names = False
-        """If no project file has the classes, the first image's folder keeps them while empty."""
+        self.stores_names_alone = False
+        """Whether the first image gets a folder for the classes' names even with no strokes.
+
+        That is needed as long as there is no project file to hold them.
+        """
         self._done: deque[_Edit] = deque(maxlen=HISTORY)
         self._undone: list[_Edit] = []
 
@@ -57,7 +60,7 @@ class StrokeSet:
         return sum((strokes.pixels for strokes in self.by_image), Counter())
 
     @property
-    def can_teach(self) -> bool:
+    def can_train(self) -> bool:
         """Whether two classes are painted, which is the least that a model can learn from."""
         return len(self.pixels) >= 2
 
@@ -73,10 +76,10 @@ class StrokeSet:
         """Return the folder of each image's strokes, or None for an image that has none."""
         return [str(store.path) if store.strokes.planes else None for store in self.stores]
 
-    # These methods change the list of images. The history of edits then begins anew.
+    # These methods change the list of images. That clears the history for undo.
 
     def open(self, image: str, path: Path, grid: Grid) -> None:
-        """Add an image's strokes, which need not exist yet. Call `reconcile` after the last."""
+        """Add an image's strokes, which need not exist yet. Call `match_classes` after the last."""
         if any(path.expanduser().resolve() == store.path.resolve() for store in self.stores):
             raise FlowtexError(f"{image}: its strokes, {path}, are given twice. Name each once.")
         store = StrokeStore(path.expanduser(), grid)
@@ -89,16 +92,16 @@ class StrokeSet:
                 "and give it with --labels."
             )
         self.stores.append(store)
-        self._restart((*self.by_image, store.strokes))
+        self._reset_history((*self.by_image, store.strokes))
 
-    def reconcile(self) -> None:
-        """Match the classes of images that were painted apart by their names, and save them."""
-        self.by_image = tuple(numbered_alike(self.by_image))
+    def match_classes(self) -> None:
+        """Match the classes of images that were painted separately by name, and save them."""
+        self.by_image = tuple(unify_classes(self.by_image))
         self.save(self.with_classes(for_nodes(for_files(self.classes))))
 
     def remove(self, image: int) -> None:
         self.stores.pop(image).close(keep_empty=False)
-        self._restart(self.by_image[:image] + self.by_image[image + 1 :])
+        self._reset_history(self.by_image[:image] + self.by_image[image + 1 :])
 
     def check_grids(self, grids: Sequence[Grid]) -> None:
         for strokes, grid in zip(self.by_image, grids, strict=True):
@@ -108,38 +111,39 @@ class StrokeSet:
                     f"opened as {_described(strokes.grid)}. Give the sizes on the command line."
                 )
 
-    def regrid(self, grids: Sequence[Grid]) -> None:
+    def set_grids(self, grids: Sequence[Grid]) -> None:
         """Record that the same pixels now have another size."""
         pairs = zip(self.by_image, grids, strict=True)
-        self._restart(tuple(replace(strokes, grid=grid) for strokes, grid in pairs))
+        self._reset_history(tuple(replace(strokes, grid=grid) for strokes, grid in pairs))
         self.save(self.by_image)
 
     # These methods name the classes when a project is opened.
 
-    def start_with(self, classes: Legend) -> None:
-        """Take the classes of a model or a project file, unless the strokes can teach their own."""
-        if classes and not self.can_teach:
+    def adopt_classes(self, classes: Legend) -> None:
+        """Take the classes of a model or a project file, unless two classes are painted already."""
+        if classes and not self.can_train:
             given = replace(self.by_image[0], planes={}, known=classes)
-            self.by_image = tuple(numbered_alike([given, *self.by_image])[1:])
+            self.by_image = tuple(unify_classes([given, *self.by_image])[1:])
 
-    def name(self, listed: Legend) -> list[str]:
-        """Name the classes that have no name, and return the names that had to be passed over.
+    def name_classes(self, listed: Legend) -> list[str]:
+        """Name the unnamed classes from a class list, and return the names that were ignored.
 
-        A list must never change what a stroke means. Without any classes, two are made.
+        A class that has a name keeps it, so that the list cannot change what a stroke means. If
+        there are no classes at all, two are made.
         """
-        classes, passed_over = dict(for_files(self.classes)), []
+        classes, ignored = dict(for_files(self.classes)), []
         for label, each in listed.items():
             old = classes.get(label, new_class(label))
             if name_key(old.name) == name_key(each.name):
                 continue
             taken = name_key(each.name) in {name_key(other.name) for other in classes.values()}
             if taken or is_named(label, old):
-                passed_over.append(each.name)
+                ignored.append(each.name)
             else:
                 classes[label] = replace(old, name=each.name, colour=each.colour or old.colour)
         named = for_nodes(classes) or {n: new_class(n, f"{self.noun} {n}") for n in (1, 2)}
         self.save(self.with_classes(named), renamed=bool(listed))
-        return passed_over
+        return ignored
 
     def with_classes(self, classes: Legend) -> tuple[Strokes, ...]:
         """Return the strokes with these classes. A class 0 moves to the spare id that they use."""
@@ -220,7 +224,7 @@ class StrokeSet:
         self.save(after, renamed=True)
 
     def save(self, by_image: tuple[Strokes, ...], *, renamed: bool = False) -> None:
-        """Write the strokes. If the disk refuses, the edit stands, and the next one writes both."""
+        """Write the strokes. If that fails, they stay in memory, and the next save retries."""
         self.by_image = by_image
         for index, (store, own) in enumerate(zip(self.stores, by_image, strict=True)):
             for_names = renamed and not index and self._has_only_names
@@ -231,9 +235,9 @@ class StrokeSet:
     @property
     def _has_only_names(self) -> bool:
         named = any(each != new_class(label) for label, each in self.classes.items())
-        return self.keeps_names and named and not self.pixels
+        return self.stores_names_alone and named and not self.pixels
 
-    def _restart(self, by_image: tuple[Strokes, ...]) -> None:
+    def _reset_history(self, by_image: tuple[Strokes, ...]) -> None:
         self.by_image = by_image
         self._done.clear()
         self._undone.clear()

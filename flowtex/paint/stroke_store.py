@@ -44,24 +44,27 @@ class StrokeStore:
         if self.exists:
             if not is_strokes(path):
                 raise FlowtexError(f"{path}: this exists, and holds no strokes. Move it away.")
-            self._claim()
+            self._lock_folder()
             self.strokes = read_strokes(path)
 
     def save(self, strokes: Strokes) -> None:
-        """Write what differs."""
+        """Write the files that differ from those on the disk.
+
+        They all go into the one file `PENDING` first, so a crash never leaves half of an edit.
+        """
         with self._writing():
             if not self.exists:
                 self._make_folder()
             if not (self.path / ".zattrs").exists():  # The folder was moved or deleted.
                 _create(self.path, strokes)
                 self._interrupted = True
-            _finish(self.path)
+            _apply_pending(self.path)
             before = read_strokes(self.path) if self._interrupted else self.strokes
             self._interrupted = True
             if changes := _changes(before, strokes):
                 listed = {name: b64encode(content).decode() for name, content in changes.items()}
                 _replace(self.path / PENDING, json.dumps(listed).encode())
-                _finish(self.path)
+                _apply_pending(self.path)
         self.strokes, self._interrupted = strokes, False
 
     def has_copied(self, fingerprint: str) -> bool:
@@ -92,10 +95,10 @@ class StrokeStore:
             )
         with replacing(self.path) as draft:
             _create(draft, self.strokes)
-        self._claim()
+        self._lock_folder()
         self.exists = True
 
-    def _claim(self) -> None:
+    def _lock_folder(self) -> None:
         from filelock import Timeout
 
         with self._writing():
@@ -122,20 +125,21 @@ def _replace(file: Path, content: bytes) -> None:
 
 
 def _changes(before: Strokes, after: Strokes) -> dict[str, bytes]:
-    """Return the new content of each file that differs. A square that is gone has none."""
+    """Return the new content of each file that differs. It is empty for a file to delete."""
     changes = {}
     if (after.known, after.grid) != (before.known, before.grid):
         changes[".zattrs"] = json.dumps(_attributes(after)).encode()
     for plane in {*before.planes, *after.planes}:
         old, new = before.planes.get(plane, {}), after.planes.get(plane, {})
-        for place in () if old is new else {*old, *new}:
-            if new.get(place) != old.get(place):
-                name = "/".join(map(str, (0, *plane, *place)))
-                changes[name] = new[place].packed if place in new else b""
+        for corner in () if old is new else {*old, *new}:
+            if new.get(corner) != old.get(corner):
+                name = "/".join(map(str, (0, *plane, *corner)))
+                changes[name] = new[corner].packed if corner in new else b""
     return changes
 
 
-def _finish(path: Path) -> None:
+def _apply_pending(path: Path) -> None:
+    """Write each file of the pending edit to its place, and delete the record of that edit."""
     for name, content in pending_files(path).items():
         if content:
             _replace(path / name, content)
@@ -163,7 +167,7 @@ def _create(path: Path, strokes: Strokes) -> None:
 
 
 def _attributes(strokes: Strokes) -> dict[str, Any]:
-    """Return the attributes of OME-Zarr 0.4, and under `KEY` what those cannot say."""
+    """Return the attributes of OME-Zarr 0.4, with flowtex's own under `KEY`."""
     grid, known, placement = strokes.grid, strokes.known, strokes.grid.placement
     unit = {"unit": placement.unit} if placement.unit in METRES else {}
     axes = [

@@ -23,7 +23,7 @@ class ProjectTraining(NamedTuple):
 def training_of(
     path: Path, settings: Mapping[str, Any], plugins: Sequence[Path], options: Mapping[str, Any]
 ) -> ProjectTraining:
-    """Read a project. The command line's `settings` and `options` prevail over its own."""
+    """Read a project. The command line's `settings` and `options` override its own."""
     project = project_file.read(path).overridden(settings, options)
     pipeline = load(project.graph, project.settings, plugins=plugins)
     field = "outlines" if pipeline.graph.learns_objects else "strokes"
@@ -35,7 +35,7 @@ def training_of(
     for entry, own in zip(painted, strokes, strict=True):
         if field == "strokes":
             pairs.append((entry.image, entry.strokes))
-        elif outlines.AREA in own.pixels:
+        elif outlines.FINISHED_AREA in own.pixels:
             objects, mask = outlines.for_training(own)
             pairs.append((entry.image, objects, {"mask": mask}))
         else:

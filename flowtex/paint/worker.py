@@ -16,7 +16,7 @@ Updates = Generator[Any, None, None]
 
 
 class Interrupted(BaseException):
-    """This stops a task. It is no `Exception`, or it would be taken for a node's fault."""
+    """This stops a task. The engine would report a subclass of `Exception` as a node's fault."""
 
 
 class Activity(NamedTuple):
@@ -42,9 +42,10 @@ class _Task:
 
 
 class Worker(Progress):
-    """Give it to the engine as `progress`, and a task can also be stopped between two tiles.
+    """A worker runs one task at a time, and can stop it wherever it yields.
 
-    `post` is handed every callback, and has it called in the thread that submits the tasks.
+    If the worker is also the engine's `progress`, it can stop the task between any two tiles.
+    `post` gets each callback, and must arrange for it to run in the thread that submits the tasks.
     """
 
     def __init__(self, post: Callable[[Callable[[], None]], Any] = operator.call) -> None:

@@ -63,7 +63,7 @@ class Driver:
         assert not self.faults, self.faults
 
     def world(self, x, y):
-        image = self.layers.picture.layers[0]
+        image = self.layers.display.layers[0]
         return np.multiply([y, x], image.scale[-2:])
 
     def look_at(self, x, y, side):

@@ -106,7 +106,7 @@ def after_the_kill(user):
 
 def on_a_slide(user):
     panel, (x, y) = user.panel, (30_208, 20_480)
-    image = user.layers.picture.layers[0]
+    image = user.layers.display.layers[0]
     assert tuple(image.scale) == (0.5, 0.5) and str(image.units[0]) == "micrometer"
     user.look_at(x + 86, y + 75, 200)
     user.wait()
@@ -152,7 +152,7 @@ def on_a_slide(user):
 
 def on_two_stacks(user):
     panel, dims = user.panel, user.viewer.dims
-    assert dims.axis_labels[0] == "z" and user.layers.picture.layers[0].scale[0] == 3
+    assert dims.axis_labels[0] == "z" and user.layers.display.layers[0].scale[0] == 3
     user.drag((25, 10), (25, 80))
     dims.set_current_step(0, 0)
     user.pause()
@@ -186,7 +186,11 @@ def on_two_stacks(user):
     assert panel.canvas.view_name == "yz" and dims.axis_labels == ("x", "z", "y")
     dims.ndisplay = 3
     user.wait()
-    assert dims.ndisplay == 3 and panel.canvas.solid.result.data[:, 50, 50].tolist() == [2, 0, 0]
+    assert dims.ndisplay == 3 and panel.canvas.layers_3d.result.data[:, 50, 50].tolist() == [
+        2,
+        0,
+        0,
+    ]
     user.click(panel.images.views["xy"])
     user.wait()
     assert dims.ndisplay == 2 and user.viewer.layers.selection.active is user.layers.brush.layer
@@ -262,7 +266,7 @@ def with_a_trained_model(user):
     assert Path("kept.ftx").read_bytes() == before
     user.answer_question(save, "Replace it")
     user.wait()
-    assert user.message == "Wrote kept.ftx" and not panel.project.model_is_foreign
+    assert user.message == "Wrote kept.ftx" and not panel.project.model_needs_confirmation
     assert Path("kept.ftx").read_bytes() != before
 
 
@@ -295,7 +299,7 @@ def opening_more_images(user):
     # The menu's form hands its images to the panel that is open.
     dock, start = viewer.window.add_plugin_dock_widget("flowtex")
     user.pause()
-    viewer.layers.selection.active = user.layers.picture.layers[0]
+    viewer.layers.selection.active = user.layers.display.layers[0]
     user.click(start.layers_button)
     assert not dock.isVisible()
     dock.show()

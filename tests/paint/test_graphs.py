@@ -6,7 +6,7 @@ import flowtex
 from flowtex.cli.options import parse_settings
 from flowtex.graph.document import shipped
 from flowtex.paint.commands import CommandLine, flags
-from flowtex.paint.graphs import GraphChoice, graph_fields, node_fields, showable
+from flowtex.paint.graphs import GraphChoice, graph_controls, node_controls, viewable_names
 
 PLUGIN = '''
 from typing import Annotated, Literal
@@ -54,8 +54,8 @@ def choice(tmp_path):
 
 def test_parameters_get_controls_by_their_types(choice):
     graph = choice.load().graph
-    assert [each[:3] for each in graph_fields(graph)] == [("gain", 2, "number")]
-    fields = {each.name.removeprefix("a.a.a."): each[1:-1] for each in node_fields(graph, "out")}
+    assert [each[:3] for each in graph_controls(graph)] == [("gain", 2, "number")]
+    fields = {each.name.removeprefix("a.a.a."): each[1:-1] for each in node_controls(graph, "out")}
     assert fields == {
         "on": (True, "flag", (), None, None),
         "kind": ("b", "choice", ("a", "b"), None, None),
@@ -77,7 +77,10 @@ def test_saving_any_file_of_the_graph_is_noticed_even_a_broken_one(choice, tmp_p
 @pytest.mark.parametrize("name", ["classify", "segment", "chromartex"])
 def test_every_control_of_a_shipped_graph_can_be_set(name):
     graph = flowtex.load(shipped()[name]).graph
-    fields = [*graph_fields(graph), *(f for n in showable(graph) for f in node_fields(graph, n))]
+    fields = [
+        *graph_controls(graph),
+        *(f for n in viewable_names(graph) for f in node_controls(graph, n)),
+    ]
     again = flowtex.load(name, {each.name: each.value for each in fields}).graph
     assert [use.params for use in again.uses.values()] == [e.params for e in graph.uses.values()]
 
@@ -96,7 +99,7 @@ def test_the_command_says_what_was_chosen():
 
 def test_parameters_are_explained_by_comments_and_docstrings(choice):
     graph = choice.load().graph
-    assert graph_fields(graph)[0].about == "how loud it is"
-    about = {each.name.rpartition(".")[2]: each.about for each in node_fields(graph, "out")}
+    assert graph_controls(graph)[0].about == "how loud it is"
+    about = {each.name.rpartition(".")[2]: each.about for each in node_controls(graph, "out")}
     assert about["count"] == about["kind"] == "These two are explained together."
     assert about["on"] == "Of typed_knobs: Do nothing."

@@ -12,8 +12,8 @@ from flowtex.io.image import Class
 from flowtex.io.labels.strokes import Grid, Strokes
 from flowtex.learn.findings import Miss, TrainingReport
 from flowtex.paint import preview
-from flowtex.paint.advice import next_step, verdict
-from flowtex.paint.doubt import APART, Place
+from flowtex.paint.advice import first_steps, score_advice
+from flowtex.paint.doubt import LEAST_DISTANCE, DoubtfulPlace
 from flowtex.paint.objects import FoundObjects, ObjectQuery, part_around
 from flowtex.paint.opening import open_project
 from flowtex.paint.predictor import Setup
@@ -108,7 +108,7 @@ def test_layers_follow_the_strokes_and_empty_when_a_class_is_gone(asker, mosaic)
     assert found["green"].values.shape == found["green"].crop.cells.shape == (75, 87)
     assert "green" in found["green"].dims["feature"][1]
     score = only(TrainingReport, updates)
-    assert "'sky' has no strokes" in verdict(score, CLASSES)
+    assert "'sky' has no strokes" in score_advice(score, CLASSES)
     turn = [each is score for each in updates].index(True)
     # The labels come before the score, and again from the fit that scoring completed.
     assert "labels" in parts(updates[:turn])
@@ -147,10 +147,12 @@ def test_the_most_doubt_is_where_neither_class_fits_and_is_not_shown_twice(asker
     other[90:140, 10:60] += 20
     ask = asker(plain.astype("u1"), other.astype("u1"))
     strokes = painted(brick=20, grass=150), painted()
-    place = only(Place, ask(*strokes, visited=()))
+    place = only(DoubtfulPlace, ask(*strokes, visited=()))
     assert place.image == 1 and 95 < place.voxel[1] < 135 and 15 < place.voxel[2] < 55
-    second = only(Place, ask(*strokes, visited=(place,)))
-    assert second.image == 0 or np.abs(np.subtract(second.voxel, place.voxel)).max() > APART
+    second = only(DoubtfulPlace, ask(*strokes, visited=(place,)))
+    assert (
+        second.image == 0 or np.abs(np.subtract(second.voxel, place.voxel)).max() > LEAST_DISTANCE
+    )
 
 
 def test_objects_are_counted_measured_and_sorted_by_a_few_clicks(asker, discs):
@@ -192,10 +194,10 @@ def test_advice_names_the_class_to_paint_next():
         mean_recall, recall = 0.7, {255: 1.0, 1: 0.3, 2: 0.8}
 
     pixels = dict.fromkeys(CLASSES, 500)
-    assert "'grass'" in next_step(CLASSES, {255: 9})
+    assert "'grass'" in first_steps(CLASSES, {255: 9})
     found = TrainingReport(
         pixels, {}, Scores, cut=frozenset([255]), missed={1: Miss(0.3, 2, False)}
     )
     said = "Held-out score: 70.0%. Paint more of 'grass': it is mostly taken for 'sky'."
-    assert verdict(found, CLASSES) == said
-    assert "'sky': it has 3" in verdict(TrainingReport(pixels, {2: "it has 3"}), CLASSES)
+    assert score_advice(found, CLASSES) == said
+    assert "'sky': it has 3" in score_advice(TrainingReport(pixels, {2: "it has 3"}), CLASSES)

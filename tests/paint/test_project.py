@@ -12,7 +12,7 @@ from flowtex.io.image import ReadOptions
 from flowtex.io.labels.stroke_files import read_strokes
 from flowtex.paint import stroke_store
 from flowtex.paint.opening import open_project
-from flowtex.paint.places import usual_place
+from flowtex.paint.stroke_paths import default_path
 
 WHOLE = Box(0, 0, 60, 80)
 
@@ -169,9 +169,9 @@ def test_a_stroke_that_the_disk_refused_is_written_with_the_next(monkeypatch):
 
 
 def test_where_strokes_are_kept(folder):
-    assert str(usual_place("in/a.png", {})).startswith("a.png.")  # There is no such folder.
+    assert str(default_path("in/a.png", {})).startswith("a.png.")  # There is no such folder.
     urls = (f"https://example.org/{each}/a.tif?signature=1" for each in "xy")
-    assert len({usual_place(url, {}) for url in urls}) == 2
+    assert len({default_path(url, {}) for url in urls}) == 2
     with open_project(["a.png"], ["mine/own.strokes.zarr"]) as project:
         dab(project, Box(0, 0, 2, 2), 1)
     assert read_strokes(folder / "mine/own.strokes.zarr").pixels == {1: 4}

@@ -84,11 +84,11 @@ def test_a_moved_project_opens_and_trains_and_knows_when_its_model_is_old(cli):
     with open_project(["sent/study.flowtex"]) as project:
         assert project.strokes.pixels == {1: 300, 2: 100} and project.objects.split
         assert project.images[1].section.pixel_size == (2, 2)
-        assert project.model_is_current and not project.model_is_foreign
+        assert project.model_is_current and not project.model_needs_confirmation
         project.remove(1)
         assert project.model_is_current
         dab(project.strokes, Box(0, 0, 1, 9), 1)
-        assert project.model_is_outdated and not project.model_is_foreign
+        assert project.model_is_outdated and not project.model_needs_confirmation
         project.strokes.undo()
         assert project.model_is_current
     model = flowtex.load("sent/study.ftx")
@@ -101,17 +101,17 @@ def test_a_model_continues_from_its_own_strokes_where_they_are_at_hand(cli, disc
     assert cli("train", STUDY)[0] == 0
     before = Path(STUDY).read_text()
     with open_project(["new.png"], graph="lab/study.ftx") as project:
-        assert len(project.images) == 3 and project.strokes.can_teach and not project.path
+        assert len(project.images) == 3 and project.strokes.can_train and not project.path
         assert project.first_image == 2 and project.stated_pixel_size == "2um"
     with open_project(["new.png"], graph="lab/study.ftx", stated_pixel_size="2.1um") as project:
         assert len(project.images) == 1 and project.strokes.classes[2].name == "disc"
     assert Path(STUDY).read_text() == before
     with open_project(["new.png"], model=Path("lab/study.ftx")) as project:
         assert project.path == Path(STUDY) and len(project.images) == 3
-        assert not project.model_is_foreign
+        assert not project.model_needs_confirmation
     shutil.copy("lab/study.ftx", "apart.ftx")
     with open_project(["new.png"], model=Path("apart.ftx")) as project:
-        assert len(project.images) == 1 and project.model_is_foreign
+        assert len(project.images) == 1 and project.model_needs_confirmation
 
 
 def test_settings_that_do_not_load_or_whose_class_is_gone_are_not_kept():

@@ -12,7 +12,7 @@ from flowtex.errors import FlowtexError
 from flowtex.io.labels.strokes import Grid, Strokes
 from flowtex.paint import pyramid as pyramids
 from flowtex.paint.crops import Crop
-from flowtex.paint.preview import MIDDLE, PIECE, pieces_of, region_for
+from flowtex.paint.preview import CENTRAL_SIDE, PIECE, predicted_region, split_region
 from flowtex.paint.pyramid import Pyramid
 from flowtex.paint.reader import ImageReader
 from flowtex.paint.sections import Section
@@ -81,10 +81,10 @@ def test_a_fill_must_be_enclosed_and_no_stroke_covers_a_slide():
 
 def test_a_photograph_is_predicted_whole_and_a_slide_in_the_middle():
     photograph, slide = Box(0, 0, 4000, 6000), SLIDE.grid.box
-    assert region_for(photograph, photograph) == photograph
-    assert MIDDLE**2 <= region_for(slide, slide).area < 1.1 * MIDDLE**2
+    assert predicted_region(photograph, photograph) == photograph
+    assert CENTRAL_SIDE**2 <= predicted_region(slide, slide).area < 1.1 * CENTRAL_SIDE**2
     stroke = Box(3900, 10, 3910, 20)
-    pieces = pieces_of(photograph, stroke)
+    pieces = split_region(photograph, stroke)
     assert pieces[0] & stroke == stroke and max(max(each.shape) for each in pieces) <= PIECE
     covered = np.zeros(photograph.shape, "u1")
     for each in pieces:
@@ -104,7 +104,7 @@ def test_a_level_shows_nothing_until_it_is_fetched_and_then_the_means(opened):
     assert (levels[0][::1, 100:200][::2, ::2] == levels[1][:, 50:100]).all()  # A guess.
     list(pyramid.fetch((), Crop(Box(600, 1000, 700, 1100))))
     assert (levels[0][600:, 1000:] == pixels[600:, 1000:]).all()
-    levels[-1].renew()
+    levels[-1].update_thumbnail()
     assert thumbnail.all()
 
 
@@ -119,7 +119,7 @@ def test_a_zoomed_out_view_reads_the_files_own_pyramid(opened, tmp_path):
 
 
 def test_planes_and_bands_stay_apart_within_bounded_memory(opened, monkeypatch):
-    monkeypatch.setattr(pyramids, "KEPT_BYTES", 1)
+    monkeypatch.setattr(pyramids, "CACHE_BYTES", 1)
     pixels = np.random.default_rng(0).integers(100, 4000, (3, 2, 40, 50), "u2")
     pyramid = opened(pixels, imagej=True, metadata={"axes": "ZCYX"})
     level = pyramid.levels(1)[0]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import napari
@@ -13,50 +12,50 @@ from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io.image import Legend
 from flowtex.io.labels.strokes import DTYPE
-from flowtex.io.sources.joined import display_name
 from flowtex.paint.stroke_buffer import StrokeBuffer
 from flowtex.paint.stroke_set import StrokeSet
 from flowtex.paint.window.colours import class_colours
-from flowtex.paint.window.picture import Picture, View
+from flowtex.paint.window.display import ImageDisplay, View
 
 BRUSH_SHARE, BRUSH_SIZES = 1 / 70, (3, 15)
 """The brush starts at this share of the view's side, within these limits."""
 
 
 class Labels(napari.layers.Labels):
-    """This layer uses the project's history, as napari's refers to arrays that have been replaced.
+    """This layer undoes and redoes through the project's history.
 
-    napari tells a layer's kind by the name of its class.
+    napari's own history would refer to arrays that have been replaced as the view moved. The class
+    must be called `Labels`, because napari tells the type of a layer by that name.
     """
 
-    step: Callable[[bool], None]
+    undo_or_redo: Callable[[bool], None]
 
     def undo(self) -> None:
-        self.step(False)
+        self.undo_or_redo(False)
 
     def redo(self) -> None:
-        self.step(True)
+        self.undo_or_redo(True)
 
 
 class Brush:
-    """`edited` is called after each edit, with any message or error that comes of it."""
+    """A brush saves each edit to `strokes`, and then calls `edited` with a message or an error."""
 
     def __init__(
         self,
-        picture: Picture,
+        display: ImageDisplay,
         strokes: StrokeSet,
         image: int,
         name: str,
         edited: Callable[[str | FlowtexError], None],
     ) -> None:
-        self._picture, self.strokes, self._image, self._edited = picture, strokes, image, edited
-        self._view, self._dragging = picture.view(), False
+        self._display, self.strokes, self._image, self._edited = display, strokes, image, edited
+        self._view, self._dragging = display.view(), False
         self._buffer: StrokeBuffer | None = None
         self._classes: Legend | None = None
         self.latest: Box | None = None
         """The last stroke was made here."""
         self.layer = Labels(np.zeros((1, 1), DTYPE), name=name, opacity=1)
-        self.layer.step = self._step
+        self.layer.undo_or_redo = self._undo_or_redo
         self.show()
         self.layer.brush_size = np.clip(max(self.layer.data.shape) * BRUSH_SHARE, *BRUSH_SIZES)
         self.layer.events.paint.connect(self._painted)
@@ -65,11 +64,12 @@ class Brush:
             self.layer.bind_key(str(position + 1), partial(self._choose, position), overwrite=True)
 
     def follow(self, view: View) -> None:
+        """Move the buffer to the view, unless a stroke is in progress."""
         if not view.box.area or self.in_use:
             return
-        if (corners := self._corners()).size:  # Or the polygon would be cut off.
+        if (corners := self._corners()).size:  # Keep an unfinished polygon within the buffer.
             around = Box(*map(int, corners.min(0)), *map(int, corners.max(0))).grown(2)
-            view = view._replace(box=(view.box | around) & self._picture.section.box)
+            view = view._replace(box=(view.box | around) & self._display.section.box)
         self._view = view
         if not (self._buffer and self._buffer.covers(*view)):
             self._commit()
@@ -79,20 +79,19 @@ class Brush:
         """Draw the strokes and classes as they are saved."""
         layer, corners = self.layer, self._corners()
         self._buffer = StrokeBuffer.of(
-            self.strokes.by_image[self._image], self._picture.section, *self._view
+            self.strokes.by_image[self._image], self._display.section, *self._view
         )
         layer.data, crop = self._buffer.ids, self._buffer.crop
-        for name, value in self._picture.placed(crop).items():
-            setattr(layer, name, value)
+        self._display.position(layer, crop)
         if corners.size:
             cells = corners / crop.stride - (crop.cells.top, crop.cells.left)
             layer._overlays["polygon"].points = cells.tolist()
-        layer.brush_size = layer.brush_size  # Which redraws the cursor at the new scale.
+        layer.brush_size = layer.brush_size  # This redraws the cursor at the new scale.
         self._colour()
 
     @property
     def in_use(self) -> bool:
-        """Whether napari is in the midst of a stroke, whose points count this array's cells."""
+        """Whether a stroke is in progress. The buffer must not move until it ends."""
         return self._dragging or self.layer._overlays["brush_stroke"].active
 
     def _corners(self) -> np.ndarray:
@@ -114,12 +113,12 @@ class Brush:
     def _colour(self) -> None:
         if (classes := self.strokes.classes) != self._classes:
             self._classes = classes
-            self.layer.colormap = class_colours(classes, classes, dark=self._picture.reader.is_dark)
+            self.layer.colormap = class_colours(classes, classes, dark=self._display.reader.is_dark)
             names = [each.name for each in classes.values()]
             self.layer.features = {"index": [0, *classes], "class": ["", *names]}
 
     def _painted(self, _: Any) -> None:
-        """napari announces a stroke after it has changed the array, but a polygon before."""
+        """Save the edit now and again shortly, as napari announces a polygon before drawing it."""
         self._commit()
         QTimer.singleShot(0, self._commit_unless_in_use)
 
@@ -145,26 +144,26 @@ class Brush:
     def _save(self, buffer: StrokeBuffer) -> None:
         if changed := buffer.changed():
             edit = partial(buffer.applied, changed=changed)
-            self.strokes.paint(self._image, f"a stroke on {self._place(buffer)}", edit)
+            self.strokes.paint(self._image, f"a stroke on {self._location(buffer)}", edit)
 
-    def _place(self, buffer: StrokeBuffer) -> str:
+    def _location(self, buffer: StrokeBuffer) -> str:
         planes = (
             f", {a.name}={n}" for a, n in zip(buffer.section.stack, buffer.plane, strict=True)
         )
-        return Path(display_name(self._picture.reader.name)).name + "".join(planes)
+        return self._display.reader.title + "".join(planes)
 
     def _choose(self, position: int, _: Labels) -> None:
         if position < len(self.strokes.classes):
             self.layer.selected_label = list(self.strokes.classes)[position]
 
-    def _step(self, forwards: bool) -> None:
+    def _undo_or_redo(self, forwards: bool) -> None:
         if self.in_use:
             return
-        said: str | FlowtexError
+        message: str | FlowtexError
         try:
             what = self.strokes.redo() if forwards else self.strokes.undo()
-            said = f"{'redid' if forwards else 'undid'} {what}." if what else ""
+            message = f"{'redid' if forwards else 'undid'} {what}." if what else ""
         except FlowtexError as error:
-            said = error
+            message = error
         self.show()
-        self._edited(said)
+        self._edited(message)

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Mapping
 
-from qtpy.QtCore import Qt, QTimer, Signal
-from qtpy.QtGui import QColor, QIcon, QPainter, QPixmap
+from qtpy.QtCore import QSignalBlocker, Qt, QTimer, Signal
+from qtpy.QtGui import QColor, QPainter, QPixmap
 from qtpy.QtWidgets import (
     QColorDialog,
     QHeaderView,
@@ -16,14 +16,14 @@ from qtpy.QtWidgets import (
 from flowtex.errors import FlowtexError
 from flowtex.io.sinks.palette import colour_of
 from flowtex.paint.stroke_set import StrokeSet
-from flowtex.paint.window.widgets import button, column, row
+from flowtex.paint.window.widgets import button, column, row, untinted_icon
 
 NAME = 0
 SWATCH, ROW_HEIGHT = 16, 24
 
 
 class ClassTable(QWidget):
-    """Each row has a class's name, and a cell for each of the `columns`, which map to tooltips."""
+    """Each row has a class's name and some further cells. `columns` maps headings to tooltips."""
 
     chosen = Signal(int)
     edited = Signal(object)
@@ -56,28 +56,27 @@ class ClassTable(QWidget):
         self.buttons = {text: button(text, action) for text, action in actions.items()}
         column(self, table, row(*self.buttons.values()), stretch=table)
 
-    def fill(self, *cells: Mapping[int, str]) -> None:
-        """Update the list in place, so that a name that is being typed is not disturbed."""
-        table, classes = self.table, self._strokes.classes
-        table.blockSignals(True)
-        table.setRowCount(len(classes))
-        for line, (label, each) in enumerate(classes.items()):
-            for index, text in enumerate([each.name, *(texts.get(label, "") for texts in cells)]):
-                if not table.item(line, index):
-                    table.setItem(line, index, _item(index))
-                table.item(line, index).setText(text)
-            _swatch(table.item(line, NAME), QColor(*colour_of(label, classes)))
-        table.blockSignals(False)
-        self.select(self.label)
+    def refresh(self, chosen: int, *cells: Mapping[int, str]) -> None:
+        """Show the classes, and select the `chosen` one. Each of `cells` has one column's texts.
 
-    def select(self, label: int) -> None:
-        self.label, known = label, label in self._strokes.classes
-        if known:
-            self.table.selectRow(list(self._strokes.classes).index(label))
+        The table is updated in place, so that a name that is being typed is not disturbed.
+        """
+        table, classes = self.table, self._strokes.classes
+        with QSignalBlocker(table):
+            table.setRowCount(len(classes))
+            for line, (label, each) in enumerate(classes.items()):
+                for index, text in enumerate([each.name, *(own.get(label, "") for own in cells)]):
+                    if not table.item(line, index):
+                        table.setItem(line, index, _item(index))
+                    table.item(line, index).setText(text)
+                _swatch(table.item(line, NAME), QColor(*colour_of(label, classes)))
+        self.label = chosen
+        if chosen in classes:
+            table.selectRow(list(classes).index(chosen))
         else:
-            self.table.clearSelection()
+            table.clearSelection()
         for text in ("Rename", "Colour", "Remove"):
-            self.buttons[text].setEnabled(known)
+            self.buttons[text].setEnabled(chosen in classes)
 
     def _add(self) -> None:
         before = set(self._strokes.classes)
@@ -100,15 +99,15 @@ class ClassTable(QWidget):
 
     def _remove(self) -> None:
         label, name = self.label, self._strokes.classes[self.label].name
-        said = f"removed '{name}' and its strokes. Ctrl-Z brings them back."
-        self._edit(lambda: self._strokes.remove_class(label), said)
+        message = f"removed '{name}' and its strokes. Ctrl-Z brings them back."
+        self._edit(lambda: self._strokes.remove_class(label), message)
 
-    def _edit(self, change: Callable[[], object], said: str | FlowtexError = "") -> None:
+    def _edit(self, change: Callable[[], object], message: str | FlowtexError = "") -> None:
         try:
             change()
         except FlowtexError as error:
-            said = error
-        self.edited.emit(said)
+            message = error
+        self.edited.emit(message)
         if self.label not in (classes := self._strokes.classes) and classes:
             self.chosen.emit(next(iter(classes)))
 
@@ -124,10 +123,8 @@ def _item(index: int) -> QTableWidgetItem:
 def _swatch(item: QTableWidgetItem, colour: QColor) -> None:
     if item.data(Qt.ItemDataRole.UserRole) != colour:
         item.setData(Qt.ItemDataRole.UserRole, colour)
-        square, icon = QPixmap(SWATCH, SWATCH), QIcon()
+        square = QPixmap(SWATCH, SWATCH)
         square.fill(QColor("white"))  # The rim shows a dark colour against a dark theme.
         with QPainter(square) as painter:
             painter.fillRect(square.rect().adjusted(1, 1, -1, -1), colour)
-        for mode in (QIcon.Mode.Normal, QIcon.Mode.Selected):  # Or selection would tint it.
-            icon.addPixmap(square, mode)
-        item.setIcon(icon)
+        item.setIcon(untinted_icon(square))

@@ -27,7 +27,7 @@ def class_colours(labels: Iterable[int], classes: Legend, *, dark: bool) -> Dire
 
 
 def object_colours(last: int, faint: int) -> DirectLabelColormap:
-    """Return see-through colours for the numbers up to `last`, of which one is only a veil."""
+    """Return translucent colours for the ids up to `last`. The id `faint` gets a faint white."""
     colours: dict[int | None, object] = {0: "transparent", None: OUTLINE}
     colours |= {n: (*np.divide(colour_of(n, {}), 255), 0.6) for n in range(1, last + 1)}
     return DirectLabelColormap(color_dict=colours | {faint: (1, 1, 1, 0.2)})

@@ -1,10 +1,9 @@
-"""The head of the panel lists the project's images, and says how the one in view is looked at."""
+"""The top of the panel lists the project's images, with their pixel size and a choice of view."""
 
 from collections.abc import Mapping
 from functools import cache, partial
-from pathlib import Path
 
-from qtpy.QtCore import Qt, Signal
+from qtpy.QtCore import QSignalBlocker, Qt, Signal
 from qtpy.QtGui import QColor, QIcon, QPainter, QPixmap
 from qtpy.QtWidgets import QButtonGroup, QFileDialog, QLineEdit, QListWidget, QSizePolicy, QWidget
 
@@ -15,7 +14,16 @@ from flowtex.paint.project import Project
 from flowtex.paint.sections import Section
 from flowtex.paint.window.canvas import VIEWS
 from flowtex.paint.window.colours import FAINT, GOOD, WARNING
-from flowtex.paint.window.widgets import BarChart, button, column, plain_label, row, tooltip
+from flowtex.paint.window.widgets import (
+    BarChart,
+    button,
+    column,
+    keep_space_when_hidden,
+    plain_label,
+    row,
+    tooltip,
+    untinted_icon,
+)
 
 ROWS = 4
 _ABOUT_SIZE = (
@@ -28,9 +36,9 @@ class ImageList(QWidget):
     chosen = Signal(int)
     added = Signal(list)
     removed = Signal()
-    sized = Signal(str)
+    pixel_size_typed = Signal(str)
     """This carries the pixel size that was typed."""
-    turned = Signal(str)
+    view_chosen = Signal(str)
     """This carries the name of a view, such as xz."""
     save_asked = Signal()
 
@@ -50,8 +58,8 @@ class ImageList(QWidget):
         about = "Take this image out of the project. Its file and its strokes stay."
         self.remove_button = button("Remove", self.removed.emit, about)
         self.size = QLineEdit(toolTip=tooltip(_ABOUT_SIZE))
-        self.size.editingFinished.connect(self._sized)
-        self.views = {name: button(name, partial(self.turned.emit, name)) for name in VIEWS}
+        self.size.editingFinished.connect(self._pixel_size_typed)
+        self.views = {name: button(name, partial(self.view_chosen.emit, name)) for name in VIEWS}
         group = QButtonGroup(self)
         for each in self.views.values():
             each.setCheckable(True)
@@ -61,32 +69,29 @@ class ImageList(QWidget):
         self.planes.setToolTip("The planes that have strokes. Click to go to the nearest.")
         tools = row(self.add_button, self.remove_button, "Pixel size", self.size, stretch=self.size)
         heading = row(self.title, self.save_button, stretch=self.title)
-        policy = self.save_button.sizePolicy()
-        policy.setRetainSizeWhenHidden(True)
-        self.save_button.setSizePolicy(policy)
+        keep_space_when_hidden(self.save_button)
         column(self, heading, self.list, tools, self._views, self.planes)
 
-    def fill(self, current: int, notices: Mapping[str, list[str]]) -> None:
+    def refresh(self, current: int, notices: Mapping[str, list[str]]) -> None:
         """Mark the images that are painted, and those about which the model has `notices`."""
         project, items = self._project, self.list
         self.title.setText(project.path.name if project.path else "No project file yet")
         self.save_button.setVisible(not project.path)
         self.remove_button.setEnabled(len(project.images) > 1)
-        items.blockSignals(True)
-        if items.count() != len(project.images):
-            items.clear()
-            items.addItems(project.names)
-        for index, name in enumerate(project.names):
-            mark, colour, about = "", "transparent", [display_name(name)]
-            if project.strokes.by_image[index].planes:
-                mark, colour = "  (painted)", GOOD
-            elif notices.get(name):
-                mark, colour, about = "  (needs strokes)", WARNING, notices[name]
-            items.item(index).setText(Path(display_name(name)).name + mark)
-            items.item(index).setIcon(_dot(colour))
-            items.item(index).setToolTip(tooltip("\n".join(about)))
-        items.setCurrentRow(current)
-        items.blockSignals(False)
+        with QSignalBlocker(items):
+            if items.count() != len(project.images):
+                items.clear()
+                items.addItems(project.names)
+            for index, image in enumerate(project.images):
+                mark, colour, about = "", "transparent", [display_name(image.name)]
+                if project.strokes.by_image[index].planes:
+                    mark, colour = "  (painted)", GOOD
+                elif notices.get(image.name):
+                    mark, colour, about = "  (needs strokes)", WARNING, notices[image.name]
+                items.item(index).setText(image.title + mark)
+                items.item(index).setIcon(_dot(colour))
+                items.item(index).setToolTip(tooltip("\n".join(about)))
+            items.setCurrentRow(current)
         items.setFixedHeight(min(items.count(), ROWS) * items.sizeHintForRow(0) + 6)
 
     def show_view(self, image: int, section: Section, view_name: str, plane: PlaneIndex) -> None:
@@ -109,22 +114,20 @@ class ImageList(QWidget):
         if names := QFileDialog.getOpenFileNames(self, "Images to add", folder)[0]:
             self.added.emit(names)
 
-    def _sized(self) -> None:
+    def _pixel_size_typed(self) -> None:
         if self.size.isModified():
             self.size.setModified(False)
             self.size.clearFocus()
-            self.sized.emit(self.size.text())
+            self.pixel_size_typed.emit(self.size.text())
 
 
 @cache
 def _dot(colour: str) -> QIcon:
-    picture, icon = QPixmap(16, 16), QIcon()
+    picture = QPixmap(16, 16)
     picture.fill(QColor("transparent"))
     with QPainter(picture) as painter:
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         painter.setPen(Qt.PenStyle.NoPen)
         painter.setBrush(QColor(colour))
         painter.drawEllipse(3, 3, 10, 10)
-    for mode in (QIcon.Mode.Normal, QIcon.Mode.Selected):
-        icon.addPixmap(picture, mode)
-    return icon
+    return untinted_icon(picture)

@@ -18,8 +18,8 @@ from flowtex.paint.preview import LayerPart, LayerSource
 from flowtex.paint.project import Project
 from flowtex.paint.sections import Section
 from flowtex.paint.window.brush import Brush
+from flowtex.paint.window.display import ImageDisplay
 from flowtex.paint.window.outlining import OutlineBrush
-from flowtex.paint.window.picture import Picture
 from flowtex.paint.window.results import ResultLayer
 
 PREDICTION, PROBABILITY, DOUBT, NODE = "prediction", "probability", "doubt", "node"
@@ -35,7 +35,7 @@ _CLICK_SIZE = 5
 
 
 class ImageLayers:
-    """Each layer of results has a role, such as `PREDICTION`."""
+    """These are the image, its brushes and its results. Each result has a role, such as `DOUBT`."""
 
     def __init__(
         self,
@@ -47,29 +47,29 @@ class ImageLayers:
         failed: Callable[[BaseException | None], None],
     ) -> None:
         self._viewer = viewer
-        self.picture = Picture(viewer, project.images[image], section, failed)
+        self.display = ImageDisplay(viewer, project.images[image], section, failed)
         kind, name = (OutlineBrush, "outlines") if project.learns_objects else (Brush, "strokes")
-        self.brush = kind(self.picture, project.strokes, image, name, edited)
-        self.clicks = Brush(self.picture, project.clicks, image, "clicks", edited)
+        self.brush = kind(self.display, project.strokes, image, name, edited)
+        self.clicks = Brush(self.display, project.clicks, image, "clicks", edited)
         """This layer is in the viewer only while objects are being sorted."""
         self.clicks.layer.brush_size = _CLICK_SIZE
         self.results: dict[str, ResultLayer] = {}
         viewer.add_layer(self.brush.layer)
         for layer in self.all:
-            _pin(layer)
+            _lock_in_place(layer)
 
     @property
     def all(self) -> list[napari.layers.Layer]:
         results = (each.layer for each in self.results.values())
-        return [self.clicks.layer, self.brush.layer, *results, *self.picture.layers]
+        return [self.clicks.layer, self.brush.layer, *results, *self.display.layers]
 
     def close(self) -> None:
-        self.picture.close()
+        self.display.close()
         for layer in self.all:
             self._remove(layer)
 
-    def take(self, brush: Brush) -> None:
-        """Make ready to paint with a brush, whichever layer or tool was in hand."""
+    def activate(self, brush: Brush) -> None:
+        """Select a brush's layer and a painting tool, whatever was selected before."""
         layer = brush.layer
         if layer not in self._viewer.layers:
             self._viewer.add_layer(layer)
@@ -78,13 +78,13 @@ class ImageLayers:
         if layer.mode not in ("paint", "fill", "polygon"):
             layer.mode = "polygon" if isinstance(brush, OutlineBrush) else "paint"
 
-    def put_clicks_away(self) -> None:
+    def hide_clicks(self) -> None:
         if self.clicks.layer in self._viewer.layers:
             self._remove(self.clicks.layer)
-            self.take(self.brush)
+            self.activate(self.brush)
 
     def follow_graph(self, graph: Graph) -> None:
-        """Have a hidden layer for each of the graph's probabilities and confidence."""
+        """Add a hidden layer for the graph's probabilities, and one for its confidence."""
         for role, output in _OUTPUTS.items():
             if output not in graph.outputs:
                 self.drop(role)
@@ -105,14 +105,12 @@ class ImageLayers:
         return {role: shown for role, shown in wanted.items() if role not in hidden}
 
     def put(self, part: LayerPart, source: LayerSource, region: Box) -> None:
-        role, labels, classes = (
-            part.layer,
-            part.values.dtype.kind == "u",
-            self.brush.strokes.classes,
-        )
+        """Show a newly computed piece of `region` in its layer."""
+        role, labels = part.layer, part.values.dtype.kind == "u"
+        classes = self.brush.strokes.classes
         style = {"opacity": _LABELS_OPACITY} if labels else _STYLES.get(role, {"colormap": "magma"})
         result = self._layer(role, labels, style)
-        result.compare_within({k: n for k, n in source.position.items() if k != "orientation"})
+        result.set_limits_group({k: n for k, n in source.position.items() if k != "orientation"})
         if part.classes:
             result.colour(part.classes, classes)
         result.put(part.crop, 1 - part.values if role == DOUBT else part.values, region)
@@ -122,9 +120,9 @@ class ImageLayers:
         elif role == PROBABILITY:
             result.layer.name = f"probability: {names.get(source.class_id or 0, 'no class')}"
 
-    def outline(self, objects: FoundObjects | None) -> None:
+    def outline(self, objects: FoundObjects) -> None:
         """Draw the outlines of the objects on the plane in view, in the colours of their kinds."""
-        found = objects and objects.outlines(self.picture.section, self.picture.view().plane)
+        found = objects.outlines(self.display.section, self.display.view().plane)
         if found:
             kinds = self.clicks.strokes.classes
             result = self._layer(OBJECTS, True, {"opacity": 1})
@@ -134,8 +132,8 @@ class ImageLayers:
             self.clear(OBJECTS)
 
     def ring(self, row: int, column: int, radius: int) -> None:
-        """Draw a ring around a pixel. Its radius counts columns."""
-        tall, wide = self.picture.section.pixel_size
+        """Draw a ring around a pixel. The radius is in pixel widths."""
+        tall, wide = self.display.section.pixel_size
         down = max(round(radius * wide / tall), 1)
         ids = np.zeros((2 * down + 1, 2 * radius + 1), np.uint16)
         ids[ellipse_perimeter(down, radius, down, radius, shape=ids.shape)] = 1
@@ -170,15 +168,15 @@ class ImageLayers:
         return self.results[role]
 
     def _add(self, role: str, **style: Any) -> None:
-        """Add a layer under the strokes, without taking the brush out of the user's hand."""
+        """Add a layer under the strokes, and leave the selected layer and tool as they are."""
         layers, strokes = self._viewer.layers, self.brush.layer
         active = layers.selection.active
         mode = active.mode if active else None
-        self.results[role] = ResultLayer(self._viewer, self.picture, role, **style)
+        self.results[role] = ResultLayer(self._viewer, self.display, role, **style)
         roles = _ORDER[_ORDER.index(role) + 1 :]
         above = [*(self.results[each].layer for each in roles if each in self.results), strokes]
-        if places := [layers.index(each) for each in above if each in layers]:
-            layers.move(len(layers) - 1, min(places))
+        if positions := [layers.index(each) for each in above if each in layers]:
+            layers.move(len(layers) - 1, min(positions))
         layers.selection.active = active
         if active:
             active.mode = mode
@@ -193,8 +191,8 @@ class ImageLayers:
                 layers.selection.active = active
 
 
-def _pin(layer: napari.layers.Layer) -> None:
-    """Strokes count the image's pixels, so neither may be deleted or dragged from the other."""
+def _lock_in_place(layer: napari.layers.Layer) -> None:
+    """Keep the user from deleting or moving a layer, as the strokes must stay on their pixels."""
 
     def refuse_to_move(_: Any) -> None:
         if layer.mode == "transform":

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from qtpy.QtCore import Qt, Signal
+from qtpy.QtCore import QSignalBlocker, Qt, Signal
 from qtpy.QtWidgets import (
     QCheckBox,
     QComboBox,
@@ -21,10 +21,17 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
+from flowtex.contract.manual import node_summary
 from flowtex.errors import FlowtexError
 from flowtex.graph.graph import Graph
 from flowtex.graph.syntax import parse
-from flowtex.paint.graphs import Field, as_typed, graph_fields, node_fields, showable
+from flowtex.paint.graphs import (
+    ControlSpec,
+    as_setting_text,
+    graph_controls,
+    node_controls,
+    viewable_names,
+)
 from flowtex.paint.preview import LayerSource
 from flowtex.paint.window.widgets import narrow_list, plain_label, tooltip
 
@@ -36,9 +43,9 @@ SHORTEST = -128
 
 class NodeTab(QScrollArea):
     chosen = Signal()
-    slid = Signal()
+    slider_moved = Signal()
     changed = Signal(str, object)
-    """This carries a parameter's name as `--set` has it, and its value."""
+    """This carries a parameter's name, in the form that `--set` takes, and its new value."""
     reset = Signal()
     refused = Signal(object)
 
@@ -46,7 +53,7 @@ class NodeTab(QScrollArea):
         super().__init__(widgetResizable=True)
         self._graph: Graph | None = None
         self._dims: Mapping[str, Sequence[str]] = {}
-        self._fields: list[Field] = []
+        self._specs: list[ControlSpec] = []
         self.sliders: dict[str, QSlider] = {}
         self.controls: dict[str, QWidget] = {}
         self._title = plain_label()
@@ -76,59 +83,57 @@ class NodeTab(QScrollArea):
         return LayerSource(self.node.currentText(), moved)
 
     def follow_graph(self, graph: Graph) -> None:
-        """A graph that learns nothing has no prediction, so it begins with its first output."""
-        names, first = showable(graph), self._graph is None
+        """List a graph's nodes. One that has no prediction to show starts with its first output."""
+        names, first = viewable_names(graph), self._graph is None
         was = names[0] if first and names and not graph.trainable else self.node.currentText()
         self._graph = graph
         self._title.setText(f"{graph.name}. Save its files, and the view follows.")
-        self.node.blockSignals(True)
-        self.node.clear()
-        self.node.addItems([NO_NODE, *names])
-        self.node.setCurrentText(was)
-        self.node.blockSignals(False)
+        with QSignalBlocker(self.node):
+            self.node.clear()
+            self.node.addItems([NO_NODE, *names])
+            self.node.setCurrentText(was)
         self._describe()
 
     def offer_reset(self, changed: Sequence[str]) -> None:
         self.reset_button.setEnabled(bool(changed))
-        said = f"Set here, whatever the files say: {', '.join(changed)}"
-        self._changes.setText(said if changed else "")
+        message = f"Set here, whatever the files say: {', '.join(changed)}"
+        self._changes.setText(message if changed else "")
 
-    def slide_along(self, dims: Mapping[str, Sequence[str]]) -> None:
-        """A slider keeps its place from node to node."""
+    def show_sliders(self, dims: Mapping[str, Sequence[str]]) -> None:
+        """Show a slider for each dim. One that was there for the last node keeps its position."""
         if (dims := {dim: ticks for dim, ticks in dims.items() if ticks[1:]}) == self._dims:
             return
-        places = {dim: slider.value() for dim, slider in self.sliders.items()}
+        positions = {dim: slider.value() for dim, slider in self.sliders.items()}
         self._dims, self.sliders = dims, {}
         _empty(self._along)
         for dim, ticks in dims.items():
             slider = QSlider(Qt.Orientation.Horizontal, maximum=len(ticks) - 1, pageStep=1)
-            slider.setValue(places.get(dim, 0))
+            slider.setValue(positions.get(dim, 0))
             self.sliders[dim], label = slider, plain_label()
             slider.valueChanged.connect(tick := partial(_show_tick, label, dim, ticks))
-            slider.valueChanged.connect(lambda _: self.slid.emit())
+            slider.valueChanged.connect(lambda _: self.slider_moved.emit())
             tick(slider.value())
             self._along.addRow(label)
             self._along.addRow(slider)
 
     def _choose(self) -> None:
         if not self.shown:
-            self.slide_along({})
+            self.show_sliders({})
         self._describe()
         self.chosen.emit()
 
     def _reset(self) -> None:
-        self._fields = []
+        self._specs = []
         self.reset.emit()
 
     def _describe(self) -> None:
         assert self._graph
         graph, shown = self._graph, self.shown
         use = shown and graph.uses[graph.select([shown.name])[shown.name].name]
-        summary = (use.node.__doc__ or "").partition("\n")[0] if use else ""
-        self._about.setText(f"{use.node.name}: {summary}" if use else "")
-        fields = [*(node_fields(graph, shown.name) if shown else ()), *graph_fields(graph)]
-        if fields != self._fields:
-            self._fields, self.controls = fields, {}
+        self._about.setText(f"{use.node.name}: {node_summary(use.node)}" if use else "")
+        fields = [*(node_controls(graph, shown.name) if shown else ()), *graph_controls(graph)]
+        if fields != self._specs:
+            self._specs, self.controls = fields, {}
             _empty(self._parameters)
             for each in fields:
                 self.controls[each.name] = self._control(each)
@@ -139,8 +144,8 @@ class NodeTab(QScrollArea):
                 for widget in (label, self.controls[each.name]):
                     widget.setToolTip(about)
 
-    def _control(self, field: Field) -> QWidget:
-        tell = partial(self._tell, field.name)
+    def _control(self, field: ControlSpec) -> QWidget:
+        tell = partial(self._emit_change, field.name)
         if field.kind == "flag":
             control = QCheckBox(checked=field.value)
             control.toggled.connect(tell)
@@ -150,7 +155,7 @@ class NodeTab(QScrollArea):
             control.setCurrentIndex(field.choices.index(field.value))
             control.currentIndexChanged.connect(lambda n: tell(field.choices[n]))
         elif field.kind == "text" or abs(field.value) > LARGEST_WHOLE:
-            control = QLineEdit(as_typed(field.value))
+            control = QLineEdit(as_setting_text(field.value))
             control.editingFinished.connect(lambda: self._typed(field.name, control))
         else:
             control = _spin_box(field)
@@ -161,24 +166,24 @@ class NodeTab(QScrollArea):
         if control.isModified():
             control.setModified(False)
             try:
-                self._tell(name, parse(control.text(), name))
+                self._emit_change(name, parse(control.text(), name))
             except FlowtexError as error:
                 self.refused.emit(error)
 
-    def _tell(self, name: str, value: Any) -> None:
-        """The control stays as it is when the graph comes back with this value."""
-        self._fields = [f._replace(value=value) if f.name == name else f for f in self._fields]
+    def _emit_change(self, name: str, value: Any) -> None:
+        """Announce a new value. Record it too, so that reloading the graph keeps the control."""
+        self._specs = [f._replace(value=value) if f.name == name else f for f in self._specs]
         self.changed.emit(name, value)
 
 
 class _NumberBox(QDoubleSpinBox):
-    """This box shows the digits that a number has, be it 0.00001 or 16."""
+    """This box shows as many decimals as its number needs, whether that is 0.00001 or 16."""
 
     def textFromValue(self, value: float) -> str:
         return self.locale().toString(value, "f", SHORTEST)
 
 
-def _spin_box(field: Field) -> QSpinBox | QDoubleSpinBox:
+def _spin_box(field: ControlSpec) -> QSpinBox | QDoubleSpinBox:
     if field.kind == "whole":
         box = QSpinBox()
     else:
@@ -194,7 +199,7 @@ def _spin_box(field: Field) -> QSpinBox | QDoubleSpinBox:
 
 
 def _title(name: str) -> str:
-    """A node's own parameters go without its name, and the graph's as YAML refers to them."""
+    """Return a control's caption, which is `sigma` for `blur.sigma` and `$gain` for `gain`."""
     return name.rpartition(".")[2] if "." in name else f"${name}"
 
 

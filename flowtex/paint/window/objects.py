@@ -15,11 +15,11 @@ from flowtex.paint.objects import FoundObjects
 from flowtex.paint.project import Project
 from flowtex.paint.project_file import ObjectSettings
 from flowtex.paint.window.classes import ROW_HEIGHT, ClassTable
-from flowtex.paint.window.widgets import BarChart, Paragraph, column, narrow_list, row, tooltip
+from flowtex.paint.window.widgets import BarChart, Paragraph, narrow_list, row, tab_column, tooltip
 
 BINS = 24
 _NO_CLASS = "(choose a class)"
-_ABOUT_AREA = "Smaller specks and holes are merged away. Give pixels, or such as 50um2.\n--min-area"
+_ABOUT_AREA = "Smaller specks and holes are removed. Give pixels, or an area: 50um2.\n--min-area"
 _ABOUT_SPLIT = "Cut touching objects apart at their necks.\nmeasure --set split=true"
 _ABOUT_KINDS = "Choose a kind, and click a few objects of it.\nflowtex train classify-objects"
 
@@ -87,16 +87,15 @@ class ObjectsTab(QWidget):
         self.kinds = ClassTable(project.clicks, {"Objects": "How many are of this kind"})
         self.kinds.setFixedHeight(4 * ROW_HEIGHT + 20)
         self._choice = row("Objects of", self.of_class, stretch=self.of_class)
-        self._tidying = row("Least size", self.min_area, self.split, stretch=self.min_area)
+        self._clean_up_row = row("Least size", self.min_area, self.split, stretch=self.min_area)
         results = self.summary, self.histogram, self.table, self.sorting, self.kinds
-        layout = column(self, self._choice, self._tidying, *results, stretch=self.table)
-        layout.setContentsMargins(6, 8, 6, 6)
+        tab_column(self, self._choice, self._clean_up_row, *results, stretch=self.table)
         if project.learns_objects:
             self._choice.hide()
             self.split.hide()
 
-    def fill(self) -> None:
-        """Show the project's classes and kinds as they are now."""
+    def refresh(self, kind: int) -> None:
+        """Show the project's classes and kinds as they are now, and select `kind`."""
         settings, choice = self._project.objects, self.of_class
         classes = {} if self._project.learns_objects else for_files(self._project.strokes.classes)
         items = [(_NO_CLASS, None), *((each.name, label) for label, each in classes.items())]
@@ -108,7 +107,7 @@ class ObjectsTab(QWidget):
         self.sorting.setEnabled(bool(settings))
         self.kinds.setVisible(self.is_sorting)
         counts = self.found.counts if self.found else {}
-        self.kinds.fill({kind: f"{count:,}" for kind, count in counts.items()})
+        self.kinds.refresh(kind, {label: f"{count:,}" for label, count in counts.items()})
         self.summary.show_text(self._summary())
 
     @property
@@ -131,7 +130,7 @@ class ObjectsTab(QWidget):
             counts, edges = np.histogram(table["diameter"], BINS)
             self.histogram.show_bars(counts, (_number(edges[0]), f"{_number(edges[-1])} {unit}"))
         self.rows.show(rows)
-        self.fill()
+        self.refresh(self.kinds.label)
 
     def _summary(self) -> str:
         if not self._project.objects:
@@ -139,13 +138,13 @@ class ObjectsTab(QWidget):
         if not (found := self.found):
             return "The objects appear once there is a prediction."
         where = "this image" if found.is_whole else "this part of the image"
-        said = f"{len(found.table):,} objects in {where}."
+        message = f"{len(found.table):,} objects in {where}."
         if self.is_sorting and not found.is_sorted:
-            return f"{said} Choose a kind, and click a few objects of it. Then do another kind."
+            return f"{message} Choose a kind, and click a few objects of it. Then do another kind."
         if len(found.table):
             median = _number(found.table["diameter"].median())
-            return f"{said} The median of their diameters is {median} {_unit(found.table)}:"
-        return said
+            return f"{message} The median of their diameters is {median} {_unit(found.table)}:"
+        return message
 
     def _arrange_table(self) -> None:
         table = self.table

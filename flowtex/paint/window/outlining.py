@@ -1,18 +1,16 @@
-"""The first tab and its brush outline objects one by one, for a graph such as `detect`."""
-
-from pathlib import Path
+"""With a graph such as `detect`, the tab *Outline* and its brush take the place of *Paint*."""
 
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QWidget
 
-from flowtex.paint.outlines import AREA, OutlineSet
+from flowtex.paint.outlines import FINISHED_AREA, OutlineSet
 from flowtex.paint.project import Project
 from flowtex.paint.stroke_buffer import StrokeBuffer
 from flowtex.paint.window.brush import Brush
 from flowtex.paint.window.colours import object_colours
-from flowtex.paint.window.widgets import Paragraph, button, column
+from flowtex.paint.window.widgets import Paragraph, button, tab_column
 
-ADVISED = 100
+ADVISED_OBJECTS = 100
 _ABOUT_OBJECT = "Each polygon or stroke is a new object. To add to one, pick it with the key L."
 _ABOUT_AREA = "Only what lies in such areas is learned from. It does not cover the objects."
 _ABOUT_TRAINING = "This takes a minute or two. The tab Run shows the command."
@@ -26,7 +24,7 @@ class OutlineBrush(Brush):
 
         In a volume the number stays, as the object has further planes.
         """
-        covered = (buffer.ids == AREA) & (buffer.saved > AREA)
+        covered = (buffer.ids == FINISHED_AREA) & (buffer.saved > FINISHED_AREA)
         buffer.ids[covered] = buffer.saved[covered]
         number = self.strokes.next_number
         super()._save(buffer)
@@ -34,7 +32,7 @@ class OutlineBrush(Brush):
             self.layer.selected_label = self.strokes.next_number
 
     def _colour(self) -> None:
-        self.layer.colormap = object_colours(self.strokes.next_number, faint=AREA)
+        self.layer.colormap = object_colours(self.strokes.next_number, faint=FINISHED_AREA)
 
 
 class OutlineTab(QWidget):
@@ -52,11 +50,11 @@ class OutlineTab(QWidget):
         for each in (self.object_button, self.area_button):
             each.setCheckable(True)
         widgets = self.advice, self.object_button, self.area_button, self.train_button, space
-        column(self, *widgets, stretch=space).setContentsMargins(6, 8, 6, 6)
+        tab_column(self, *widgets, stretch=space)
 
-    def fill(self, label: int, *, may_train: bool) -> None:
-        self.object_button.setChecked(label != AREA)
-        self.area_button.setChecked(label == AREA)
+    def refresh(self, label: int, *, may_train: bool) -> None:
+        self.object_button.setChecked(label != FINISHED_AREA)
+        self.area_button.setChecked(label == FINISHED_AREA)
         self.train_button.setEnabled(may_train)
         self.advice.show_text(self._advice())
 
@@ -65,18 +63,20 @@ class OutlineTab(QWidget):
         if not count:
             return (
                 "Choose a small area, and outline every object in it. Click around an object, and "
-                f"end with a double click. About {ADVISED} objects in a few areas will do."
+                f"end with a double click. About {ADVISED_OBJECTS} objects in a few areas will do."
             )
-        said = f"Objects outlined: {count:,} of about {ADVISED}."
+        message = f"Objects outlined: {count:,} of about {ADVISED_OBJECTS}."
         if lacking := self._outlines.without_area:
-            name = Path(project.names[lacking[0]]).name
-            return f"{said} On {name}, mark the area in which every object is outlined."
+            name = project.images[lacking[0]].title
+            return f"{message} On {name}, mark the area in which every object is outlined."
         if not project.model_is_current:
-            return f"{said} Train, and see what is found."
-        return f"{said} Outline another area where there are mistakes, or go on to Objects or Run."
+            return f"{message} Train, and see what is found."
+        return (
+            f"{message} Outline another area where there are mistakes, or go on to Objects or Run."
+        )
 
     def _new_object(self) -> None:
         self.chosen.emit(self._outlines.next_number)
 
     def _new_area(self) -> None:
-        self.chosen.emit(AREA)
+        self.chosen.emit(FINISHED_AREA)

@@ -3,7 +3,7 @@
 import math
 from pathlib import Path
 
-from qtpy.QtCore import Qt, Signal
+from qtpy.QtCore import QSignalBlocker, Qt, Signal
 from qtpy.QtWidgets import QSlider, QWidget
 
 from flowtex.api.pipeline import Pipeline
@@ -12,10 +12,10 @@ from flowtex.paint import advice, doubt
 from flowtex.paint.graphs import FAVOUR
 from flowtex.paint.project import Project
 from flowtex.paint.window.classes import ClassTable
-from flowtex.paint.window.widgets import Paragraph, button, column, row, tooltip
+from flowtex.paint.window.widgets import Paragraph, button, row, tab_column, tooltip
 
 STEPS = 16
-"""The slider has this many steps each way. Each two of them double or halve a class's odds."""
+"""The slider has this many steps each way. Two steps double or halve a class's odds."""
 _COLUMNS = {"Pixels": "How many are painted", "Score": "The share of its held-out strokes found"}
 _ABOUT_SHARE = f"Make the chosen class rarer or commoner. The model keeps this.\n--set {FAVOUR}=..."
 _ABOUT_DOUBT = f"Go to the image and place at which the output `{doubt.OUTPUT}` is lowest. Key: N"
@@ -33,43 +33,44 @@ class PaintTab(QWidget):
         self.share = QSlider(Qt.Orientation.Horizontal, minimum=-STEPS, maximum=STEPS, pageStep=2)
         self.share.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.share.setToolTip(tooltip(_ABOUT_SHARE))
-        self.share.valueChanged.connect(self._slid)
+        self.share.valueChanged.connect(self._slider_moved)
         self._share = row("Rarer", self.share, "Commoner", stretch=self.share)
         self.doubt_button = button("Where to paint next", self.doubt_asked.emit, _ABOUT_DOUBT)
         widgets = self.advice, self.classes, self._share, self.doubt_button
-        column(self, *widgets, stretch=self.classes).setContentsMargins(6, 8, 6, 6)
+        tab_column(self, *widgets, stretch=self.classes)
 
-    def fill(self, label: int, pipeline: Pipeline, score: TrainingReport | None) -> None:
-        self.classes.label = label
+    def refresh(self, label: int, pipeline: Pipeline, score: TrainingReport | None) -> None:
         strokes, graph = self._project.strokes, pipeline.graph
         recall = score.held_out.recall if score and score.held_out else {}
         pixels = strokes.pixels
-        self.classes.fill(
+        self.classes.refresh(
+            label,
             {label: f"{pixels[label]:,}" for label in strokes.classes},
             {label: f"{share:.0%}" for label, share in recall.items()},
         )
-        predicts = strokes.can_teach or bool(pipeline.model.learned)
+        predicts = strokes.can_train or bool(pipeline.model.learned)
         self._share.setVisible(FAVOUR in graph.params)
         self._share.setEnabled(predicts)
         self.doubt_button.setEnabled(predicts and doubt.OUTPUT in graph.outputs)
-        self.share.blockSignals(True)
-        factor = self._project.graph.factors.get(self.classes.label, 1)
-        self.share.setValue(round(2 * math.log2(factor)))
-        self.share.blockSignals(False)
+        with QSignalBlocker(self.share):
+            self.share.setValue(round(2 * math.log2(self._project.graph.factors.get(label, 1))))
         self.advice.show_text(self._advice(pipeline, score))
 
     def _advice(self, pipeline: Pipeline, score: TrainingReport | None) -> str:
         strokes, graph = self._project.strokes, pipeline.graph
         if not graph.trainable:
             return f"{graph.name} learns nothing from strokes."
-        if not strokes.can_teach:
-            said = advice.next_step(strokes.classes, strokes.pixels)
+        if not strokes.can_train:
+            message = advice.first_steps(strokes.classes, strokes.pixels)
         else:
-            said = advice.verdict(score, strokes.classes) if score else "Held-out score: ..."
+            message = (
+                advice.score_advice(score, strokes.classes) if score else "Held-out score: ..."
+            )
         if pipeline.model.learned:
             name = Path(self._project.graph.name).name
-            return f"{advice.about_model(name, replaced=strokes.can_teach)} {said}"
-        return said
+            note = advice.trained_model_note(name, replaced=strokes.can_train)
+            return f"{note} {message}"
+        return message
 
-    def _slid(self, position: int) -> None:
+    def _slider_moved(self, position: int) -> None:
         self.favoured.emit(self.classes.label, float(f"{2 ** (position / 2):.3g}"))

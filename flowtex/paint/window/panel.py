@@ -1,13 +1,12 @@
 """The panel joins the controls, the canvas and the previewer.
 
-Whatever changes, it calls `refresh`, which describes what should be shown as a `Request`. The
+After any change it calls `refresh`, which describes what should be shown as a `Request`. The
 previewer answers on its worker, and `_receive` hands each answer to the layer or tab that shows it.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import napari
@@ -22,16 +21,16 @@ from flowtex.paint import doubt
 from flowtex.paint.graphs import GraphChoice
 from flowtex.paint.objects import FoundObjects, ObjectQuery, part_around
 from flowtex.paint.outlines import OutlineSet
-from flowtex.paint.predictor import Setup, check_alike
+from flowtex.paint.predictor import Setup, check_compatible
 from flowtex.paint.preview import (
     LARGEST_VIEW,
     EmptyLayers,
+    ImageWarnings,
     LayerPart,
     Previewer,
     Request,
-    Solid,
-    Suitability,
-    region_for,
+    VolumeData,
+    predicted_region,
 )
 from flowtex.paint.project import Project
 from flowtex.paint.window.canvas import Canvas
@@ -59,13 +58,13 @@ class Panel(QWidget):
         self._loaded, self._pipeline = project.graph, project.graph.load()
         self._worker = new_worker()
         self._previewer = Previewer(self._worker)
-        self._asked: Request | None = None
-        self._broken = False
+        self._last_request: Request | None = None
+        self._last_failed = False
         self.score: TrainingReport | None = None
         """The score of the present strokes, once it is known."""
         self._notices: dict[str, list[str]] = {}
-        self._visited: tuple[doubt.Place, ...] = ()
-        self._seeking = False
+        self._visited: tuple[doubt.DoubtfulPlace, ...] = ()
+        self._finding_doubt = False
         self._files = QFileSystemWatcher(self)
         self.canvas, self.status = Canvas(viewer, project), Status()
         self.images, self.tabs = ImageList(project), QTabWidget()
@@ -117,27 +116,27 @@ class Panel(QWidget):
         painting.classes.chosen.connect(self._choose_class)
         painting.classes.edited.connect(self._classes_edited)
         painting.favoured.connect(self._favour)
-        painting.doubt_asked.connect(self._seek_doubt)
+        painting.doubt_asked.connect(self._find_doubt)
         self.viewer.bind_key("N", lambda _: painting.doubt_button.click(), overwrite=True)
         return painting
 
     def _connect(self) -> None:
         canvas, images, status = self.canvas, self.images, self.status
-        canvas.settled.connect(self.refresh)
+        canvas.view_settled.connect(self.refresh)
         canvas.rebuilt.connect(self._layers_rebuilt)
         canvas.edited.connect(self._edited)
-        canvas.dropped.connect(lambda image: self.join([image]))
+        canvas.dropped.connect(lambda image: self.add_images([image]))
         canvas.warned.connect(status.warn)
         canvas.failed.connect(status.failed)
         images.chosen.connect(self._show_image)
-        images.added.connect(self.join)
+        images.added.connect(self.add_images)
         images.removed.connect(self._remove_image)
-        images.sized.connect(self._state_pixel_size)
-        images.turned.connect(lambda name: canvas.show(canvas.image, name))
+        images.pixel_size_typed.connect(self._state_pixel_size)
+        images.view_chosen.connect(lambda name: canvas.show(canvas.image, name))
         images.planes.clicked.connect(self._go_to_plane)
         images.save_asked.connect(self.running.save_project)
-        self.tabs.currentChanged.connect(self._take_brush)
-        self.objects.changed.connect(self._take_brush)
+        self.tabs.currentChanged.connect(self._activate_brush)
+        self.objects.changed.connect(self._activate_brush)
         self.objects.picked.connect(self._go_to_object)
         self.objects.refused.connect(status.failed)
         self.objects.kinds.chosen.connect(self._choose_kind)
@@ -145,11 +144,11 @@ class Panel(QWidget):
         self.running.changed.connect(self.refresh)
         self.nodes.chosen.connect(self._node_chosen)
         self.nodes.changed.connect(lambda *given: self._choose(self.project.graph.set(*given)))
-        self.nodes.slid.connect(self.refresh)
+        self.nodes.slider_moved.connect(self.refresh)
         self.nodes.reset.connect(self._reset)
         self.nodes.refused.connect(status.failed)
-        self._files.fileChanged.connect(canvas.wake)
-        self._files.directoryChanged.connect(canvas.wake)
+        self._files.fileChanged.connect(canvas.schedule_update)
+        self._files.directoryChanged.connect(canvas.schedule_update)
         self.viewer.bind_key("T", lambda _: canvas.layers.toggle_prediction(), overwrite=True)
         # Qt would drop a connection to a method of the very object that it is destroying.
         self.destroyed.connect(lambda: self.close_project())
@@ -157,12 +156,12 @@ class Panel(QWidget):
 
     # These methods do what the user asks for.
 
-    def join(self, images: Sequence[str]) -> None:
+    def add_images(self, images: Sequence[str]) -> None:
         """Add those images that the project lacks, and go to the first of them."""
         project, count, errors = self.project, len(self.project.images), []
         for image in (each for each in images if project.index_of(each) is None):
             try:
-                check_alike(self._pipeline.graph, [project.names[0], image], project.options)
+                check_compatible(self._pipeline.graph, [project.names[0], image], project.options)
                 project.add(image)
             except FlowtexError as error:
                 errors.append(str(error))
@@ -170,7 +169,7 @@ class Panel(QWidget):
         self._show_image(next(known, self.canvas.image))
         if errors:
             self.status.failed(FlowtexError("\n".join(errors)))
-        elif added := [Path(name).name for name in project.names[count:]]:
+        elif added := [image.title for image in project.images[count:]]:
             self.status.succeeded(
                 f"Added {added[0] if len(added) == 1 else f'{len(added)} images'}."
             )
@@ -181,7 +180,7 @@ class Panel(QWidget):
 
     def _remove_image(self) -> None:
         image = self.canvas.image
-        name = Path(self.project.names[image]).name
+        name = self.project.images[image].title
         self.project.remove(image)
         self._show_image(min(image, len(self.project.images) - 1))
         self.status.succeeded(f"Removed {name} from the project. Its strokes stay on the disk.")
@@ -198,7 +197,7 @@ class Panel(QWidget):
     def _go_to_plane(self, position: int) -> None:
         plane = list(self.canvas.view.plane)
         plane[self.canvas.section.main_axis] = position
-        self.canvas.layers.picture.go_to(tuple(plane))
+        self.canvas.layers.display.go_to(tuple(plane))
 
     def _go_to_object(self, number: int) -> None:
         if found := self.objects.found:
@@ -207,50 +206,50 @@ class Panel(QWidget):
 
     def _choose_class(self, label: int) -> None:
         self.canvas.layers.brush.layer.selected_label = label
-        self._take_brush()
+        self._activate_brush()
 
     def _choose_kind(self, label: int) -> None:
         self.canvas.layers.clicks.layer.selected_label = label
-        self._take_brush()
+        self._activate_brush()
 
-    def _take_brush(self) -> None:
-        """Put the brush that the tab calls for into the user's hand."""
+    def _activate_brush(self) -> None:
+        """Select the brush for clicks while objects are being sorted, and otherwise the strokes."""
         layers, on_objects = self.canvas.layers, self.tabs.currentWidget() is self.objects
-        if not self.canvas.solid:
+        if not self.canvas.layers_3d:
             if on_objects and self.objects.is_sorting:
-                layers.take(layers.clicks)
+                layers.activate(layers.clicks)
             else:
-                layers.put_clicks_away()
+                layers.hide_clicks()
                 if self._pipeline.graph.trainable:
-                    layers.take(layers.brush)
+                    layers.activate(layers.brush)
         self.refresh()
 
     def _layers_rebuilt(self) -> None:
-        self._asked = None
+        self._last_request = None
         self.canvas.layers.follow_graph(self._pipeline.graph)
         self.objects.show_objects(None)
-        self._take_brush()
+        self._activate_brush()
 
-    def _edited(self, said: str | FlowtexError) -> None:
+    def _edited(self, message: str | FlowtexError) -> None:
         self.refresh()
         self.canvas.layers.drop(MARKER)
         self.canvas.layers.recolour()
-        if isinstance(said, FlowtexError):
-            self.status.failed(said)
+        if isinstance(message, FlowtexError):
+            self.status.failed(message)
         else:
-            self.status.say(said)
+            self.status.say(message)
 
-    def _classes_edited(self, said: str | FlowtexError) -> None:
+    def _classes_edited(self, message: str | FlowtexError) -> None:
         self.canvas.layers.brush.show()
         self.canvas.layers.clicks.show()
-        self._edited(said)
+        self._edited(message)
 
     def _favour(self, label: int, factor: float) -> None:
         self.project.favour(label, factor)
         self.refresh()
 
-    def _seek_doubt(self) -> None:
-        self._seeking = True
+    def _find_doubt(self) -> None:
+        self._finding_doubt = True
         self.refresh()
 
     def _node_chosen(self) -> None:
@@ -275,22 +274,22 @@ class Panel(QWidget):
         if (graph := self.project.graph.current()) is not self.project.graph:
             self.project.graph = graph
             self._watch_files()
-        old, request = self._asked, self._request()
+        old, request = self._last_request, self._request()
         if request != old:
-            self._asked = request
+            self._last_request = request
             work = partial(self._previewer.answer, request)
             self._worker.submit(work, partial(self._receive, request), self._ended)
             if old and (old.strokes, old.setup) != (request.strokes, request.setup):
                 self.score = None
-            self._tidy_layers(request)
+            self._clear_unwanted_layers(request)
         self._show_state()
 
     def _request(self) -> Request:
         project, canvas = self.project, self.canvas
         (plane, box), section = canvas.view, canvas.section
-        region = region_for(box, section.box) if box.area else Box(0, 0, 0, 0)
+        region = predicted_region(box, section.box) if box.area else Box(0, 0, 0, 0)
         layers = (
-            {} if canvas.solid else canvas.layers.wanted(self._pipeline.graph, self.nodes.shown)
+            {} if canvas.layers_3d else canvas.layers.wanted(self._pipeline.graph, self.nodes.shown)
         )
         objects = None
         if project.objects and (
@@ -299,7 +298,7 @@ class Panel(QWidget):
             part = part_around(section.frame(plane), canvas.middle[1])
             if (found := self.objects.found) and found.part.holds(*canvas.middle):
                 part = found.part  # Its rows keep their numbers while the view stays in it.
-            part = canvas.solid.part if canvas.solid else part
+            part = canvas.layers_3d.part if canvas.layers_3d else part
             objects = ObjectQuery(project.objects, part, project.clicks.by_image)
             layers.pop(PREDICTION, None)  # Its colours would hide what the outlines surround.
         return Request(
@@ -311,12 +310,14 @@ class Panel(QWidget):
             region,
             layers,
             objects,
-            (canvas.solid.part, canvas.layers.brush.layer.selected_label) if canvas.solid else None,
-            self._visited if self._seeking else None,
+            (canvas.layers_3d.part, canvas.layers.brush.layer.selected_label)
+            if canvas.layers_3d
+            else None,
+            self._visited if self._finding_doubt else None,
             canvas.layers.brush.latest,
         )
 
-    def _tidy_layers(self, request: Request) -> None:
+    def _clear_unwanted_layers(self, request: Request) -> None:
         """Empty the layers that are not asked for, as they would be out of date when next shown."""
         layers = self.canvas.layers
         for role in layers.results.keys() - {*request.layers, OBJECTS, MARKER}:
@@ -326,8 +327,11 @@ class Panel(QWidget):
             self.objects.show_objects(None)
 
     def _receive(self, request: Request, update: Any) -> None:
-        """Show an answer. One for older strokes or another zoom is still the best that there is."""
-        now, layers = self._asked, self.canvas.layers
+        """Show one of the previewer's results.
+
+        A result for earlier strokes or another zoom is shown too, until a newer one replaces it.
+        """
+        now, layers = self._last_request, self.canvas.layers
         if not now or request.setup != now.setup:
             return
         same_view = all(
@@ -335,7 +339,7 @@ class Panel(QWidget):
         )
         match update:
             case Activity() if self.running.idle:
-                self.status.working(update) if update.text else self._rest()
+                self.status.show_activity_soon(update) if update.text else self._show_idle()
             case Notice():
                 self.status.warn(update.text)
             case Pipeline():
@@ -343,13 +347,13 @@ class Panel(QWidget):
             case TrainingReport() if request.strokes == now.strokes:
                 self.score = update
                 self._show_state()
-            case Suitability():
+            case ImageWarnings():
                 self._notices[update.image] = update.notices
                 self._show_state()
                 if update.notices and update.image == self.project.names[now.image]:
                     self.status.warn(" ".join(update.notices))
-            case doubt.Place() if self._seeking:
-                self._seeking, self._visited = False, (*self._visited, update)
+            case doubt.DoubtfulPlace() if self._finding_doubt:
+                self._finding_doubt, self._visited = False, (*self._visited, update)
                 self.canvas.point_at(update.image, update.frame, update.voxel, doubt.PATCH)
                 self.status.say(f"The model is only {1 - update.doubt:.0%} sure within the ring.")
             case EmptyLayers() if same_view:
@@ -361,12 +365,12 @@ class Panel(QWidget):
                 if now.region.area:
                     layers.put(update, request.layers[role], now.region)
                 if role == NODE:
-                    self.nodes.slide_along(update.dims)
+                    self.nodes.show_sliders(update.dims)
             case FoundObjects() if same_view and request.objects == now.objects:
                 self.objects.show_objects(update)
                 self.canvas.show_objects(update)
-            case Solid() if same_view and request.solid == now.solid:
-                self.canvas.show_solid(update, with_class=not now.objects)
+            case VolumeData() if same_view and request.volume == now.volume:
+                self.canvas.show_3d(update, with_class=not now.objects)
 
     def _graph_loaded(self, pipeline: Pipeline, choice: GraphChoice) -> None:
         if choice != self._loaded:
@@ -381,13 +385,13 @@ class Panel(QWidget):
             self.refresh()
 
     def _ended(self, error: BaseException | None) -> None:
-        if error:  # Nothing on show may pass for the answer.
-            self._seeking = False
+        if error:  # Clear the old results, or they would be taken for new ones.
+            self._finding_doubt = False
             self.canvas.layers.clear()
             self.objects.show_objects(None)
-        elif self._broken:
+        elif self._last_failed:
             self.status.say("")
-        self._broken = bool(error)
+        self._last_failed = bool(error)
         self._show_state()
         self.status.failed(error)
 
@@ -399,28 +403,27 @@ class Panel(QWidget):
 
     def _show_state(self) -> None:
         project, canvas, layers = self.project, self.canvas, self.canvas.layers
-        self.images.fill(canvas.image, self._notices)
+        self.images.refresh(canvas.image, self._notices)
         self.images.show_view(canvas.image, canvas.section, canvas.view_name, canvas.view.plane)
-        self.objects.kinds.label = layers.clicks.layer.selected_label
-        self.objects.fill()
-        self.running.fill(self._pipeline, canvas.image, loaded=self._loaded == project.graph)
+        self.objects.refresh(layers.clicks.layer.selected_label)
+        self.running.refresh(self._pipeline, canvas.image, loaded=self._loaded == project.graph)
         label = layers.brush.layer.selected_label
         if isinstance(self.painting, PaintTab):
-            self.painting.fill(label, self._pipeline, self.score)
+            self.painting.refresh(label, self._pipeline, self.score)
         else:
-            self.painting.fill(label, may_train=self.running.save_button.isEnabled())
+            self.painting.refresh(label, may_train=self.running.save_button.isEnabled())
         self.nodes.offer_reset(list(project.graph.settings))
         if self._worker.idle and self.running.idle:
-            self._rest()
+            self._show_idle()
 
-    def _rest(self) -> None:
+    def _show_idle(self) -> None:
         project, area = self.project, self.canvas.view.box.area
         if not (project.strokes.saved and project.clicks.saved):
-            text = "The edit is NOT saved. Mend the disk, and edit again."
+            text = "The edit is NOT saved. Check the disk, and edit again."
         elif area > LARGEST_VIEW:
             text = f"Of {area / 1e6:,.0f} megapixels, only the middle is predicted."
         elif project.model_is_outdated:
             text = "The strokes are saved. The model is out of date."
         else:
             text = "The strokes are saved." if project.strokes.pixels else ""
-        self.status.resting(text)
+        self.status.show_idle(text)

@@ -9,19 +9,22 @@ from flowtex.contract.window import Box
 from flowtex.io.image import Legend
 from flowtex.paint.crops import Crop
 from flowtex.paint.window.colours import class_colours
-from flowtex.paint.window.picture import Picture
+from flowtex.paint.window.display import ImageDisplay
 from flowtex.view.pictures import value_range
 
-NOWHERE = Crop(Box(0, 0, 1, 1))
+EMPTY = Crop(Box(0, 0, 1, 1))
 
 
 class ResultLayer:
-    """It holds labels or values. `style` is napari's. Without limits there, they are fitted."""
+    """This layer holds labels or floats, and `style` has napari's keywords for it.
+
+    If `style` gives no contrast limits, they follow the values.
+    """
 
     def __init__(
-        self, viewer: napari.Viewer, picture: Picture, name: str, *, labels: bool, **style: Any
+        self, viewer: napari.Viewer, display: ImageDisplay, name: str, *, labels: bool, **style: Any
     ) -> None:
-        self._picture, self.labels, self._crop = picture, labels, NOWHERE
+        self._display, self.labels, self._crop = display, labels, EMPTY
         self._fits_limits = not labels and "contrast_limits" not in style
         self._limits: tuple[float, float] | None = None
         self._group: object = None
@@ -29,38 +32,38 @@ class ResultLayer:
         add = viewer.add_labels if labels else viewer.add_image
         style = style | ({"contrast_limits": (0, 1)} if self._fits_limits else {})
         self.layer = add(
-            self._blank(NOWHERE, np.uint16), name=name, **style, **picture.placed(NOWHERE)
+            self._blank(EMPTY, np.uint16), name=name, **style, **display.placement(EMPTY)
         )
         self.layer.editable = False
 
     def clear(self) -> None:
         self._limits = None
-        if self._crop is not NOWHERE:
-            self._hold(NOWHERE, self._blank(NOWHERE, np.uint16))
+        if self._crop is not EMPTY:
+            self._set_data(EMPTY, self._blank(EMPTY, np.uint16))
 
-    def compare_within(self, group: object) -> None:
-        """The limits are fitted anew for another group of planes."""
+    def set_limits_group(self, group: object) -> None:
+        """Name the group of planes that share contrast limits. A new group resets the limits."""
         if group != self._group:
             self._group, self._limits = group, None
 
     def put(self, source: Crop, part: np.ndarray, region: Box) -> None:
-        """What the layer held of `region` stays until a part replaces it, so nothing flickers."""
+        """Show one piece of `region`. The rest keeps its old content, so that nothing flickers."""
         crop, values = Crop.over(region), self.layer.data
-        if crop != self._crop or self._crop is NOWHERE:
+        if crop != self._crop or self._crop is EMPTY:
             values = self._blank(crop, np.promote_types(part.dtype, np.uint16))
             crop.paste(values, self._crop, self.layer.data)
         crop.paste(values, source, part)
         if self._fits_limits:
-            self._widen(*value_range(part))
+            self._widen_limits(*value_range(part))
         if values is self.layer.data:
             self.layer.refresh(extent=False)
         else:
-            self._hold(crop, values)
+            self._set_data(crop, values)
 
     def colour(self, labels: tuple[int, ...], classes: Legend) -> None:
         if self.labels and (labels, classes) != self._colours:
             self._colours = labels, classes
-            self.layer.colormap = class_colours(labels, classes, dark=self._picture.reader.is_dark)
+            self.layer.colormap = class_colours(labels, classes, dark=self._display.reader.is_dark)
 
     def recolour(self, classes: Legend) -> None:
         if self._colours:
@@ -70,13 +73,12 @@ class ResultLayer:
         shape = crop.cells.shape
         return np.zeros(shape, ids) if self.labels else np.full(shape, np.nan, np.float32)
 
-    def _hold(self, crop: Crop, values: np.ndarray) -> None:
+    def _set_data(self, crop: Crop, values: np.ndarray) -> None:
         self._crop, self.layer.data = crop, values
-        for name, value in self._picture.placed(crop).items():
-            setattr(self.layer, name, value)
+        self._display.position(self.layer, crop)
         self.layer.editable = False
 
-    def _widen(self, low: float, high: float) -> None:
+    def _widen_limits(self, low: float, high: float) -> None:
         """Widen the limits. They never narrow, so that places can be compared."""
         if self._limits:
             low, high = min(low, self._limits[0]), max(high, self._limits[1])

@@ -13,12 +13,12 @@ from flowtex.errors import FlowtexError
 from flowtex.io.sources.joined import with_stem
 from flowtex.paint import batch
 from flowtex.paint.batch import MAP_FORMATS, Script
-from flowtex.paint.commands import Finding
+from flowtex.paint.commands import ScoreLine
 from flowtex.paint.project import Project
 from flowtex.paint.window.colours import GOOD, WARNING
 from flowtex.paint.window.status import Status
 from flowtex.paint.window.threads import new_worker
-from flowtex.paint.window.widgets import Paragraph, button, column, narrow_list, row
+from flowtex.paint.window.widgets import Paragraph, button, narrow_list, row, tab_column
 from flowtex.paint.worker import Activity, Notice
 
 ALL, THIS, FOLDER = range(3)
@@ -51,7 +51,7 @@ class RunTab(QWidget):
         self.report_button = button("Open the report", self._open_report)
         self.commands = QPlainTextEdit(readOnly=True)
         self.commands.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
-        layout = column(
+        tab_column(
             self,
             row(self.model_state, self.save_button, stretch=self.model_state),
             row("Run on", self.scope, stretch=self.scope),
@@ -63,7 +63,6 @@ class RunTab(QWidget):
             stretch=self.commands,
         )
         copy.setMaximumWidth(60)
-        layout.setContentsMargins(6, 8, 6, 6)
 
     @property
     def idle(self) -> bool:
@@ -72,8 +71,8 @@ class RunTab(QWidget):
     def close_worker(self) -> None:
         self._worker.close()
 
-    def fill(self, pipeline: Pipeline, image: int, *, loaded: bool) -> None:
-        """`loaded` says that the pipeline has the project's present settings."""
+    def refresh(self, pipeline: Pipeline, image: int, *, loaded: bool) -> None:
+        """Update the controls. `loaded` says whether `pipeline` has the project's settings yet."""
         project, self._pipeline, self._image = self._project, pipeline, image
         learns, ready = bool(pipeline.graph.trainable), loaded and self.idle
         self.save_button.setEnabled(ready and self._trains)
@@ -81,7 +80,7 @@ class RunTab(QWidget):
             ready and (self._trains or not learns or bool(pipeline.model.learned))
         )
         self.cancel_button.setEnabled(not self.idle)
-        self.folder.setPlaceholderText(str(self._usual_folder))
+        self.folder.setPlaceholderText(str(self._default_folder))
         name = project.model_path.name
         if not self._trains:
             self.model_state.show_text("There is too little to learn from yet." if learns else "")
@@ -115,10 +114,10 @@ class RunTab(QWidget):
 
     @property
     def _trains(self) -> bool:
-        return bool(self._pipeline.graph.trainable) and self._project.strokes.can_teach
+        return bool(self._pipeline.graph.trainable) and self._project.strokes.can_train
 
     @property
-    def _usual_folder(self) -> Path:
+    def _default_folder(self) -> Path:
         path = self._project.suggested_path
         return path.with_name(f"{path.stem}-results")
 
@@ -134,7 +133,7 @@ class RunTab(QWidget):
 
     def _batch(self) -> Script:
         graph, suffix = self._pipeline.graph, MAP_FORMATS[self.format.currentText()]
-        folder = self._chosen_folder or self._usual_folder
+        folder = self._chosen_folder or self._default_folder
         return batch.running(self._project, graph, self._chosen_images, folder, suffix)
 
     def _show_commands(self) -> None:
@@ -181,12 +180,12 @@ class RunTab(QWidget):
             self._start(self._batch())
 
     def _name_model(self) -> bool:
-        """Settle the files of the project and the model. Return False if the user gives up."""
+        """Make sure that the project and the model have files. Return False if the user cancels."""
         project = self._project
         if not self.save_project():
             return False
         path: Path | None = project.model_path
-        foreign = project.model_is_foreign
+        foreign = project.model_needs_confirmation
         while path and foreign and not self._may_replace(path, "what it learned from other images"):
             path = self._ask_for_name("Save the model", path)
             foreign = bool(path and path.exists())
@@ -212,13 +211,13 @@ class RunTab(QWidget):
     def _start(self, planned: Script) -> None:
         warnings, outcome = list[str](), [planned.outcome]
 
-        def updated(update: Activity | Notice | Finding) -> None:
+        def updated(update: Activity | Notice | ScoreLine) -> None:
             if isinstance(update, Notice):
                 warnings.append(update.text)
-            elif isinstance(update, Finding):
+            elif isinstance(update, ScoreLine):
                 outcome.append(update.text)
             else:
-                self._status.working(update)
+                self._status.show_activity_soon(update)
 
         def ended(error: BaseException | None) -> None:
             self.changed.emit()

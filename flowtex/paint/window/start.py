@@ -1,4 +1,4 @@
-"""There are two ways into the window: `flowtex paint`, and napari's menu."""
+"""This module opens the panel, from `flowtex paint` or from napari's menu of plugins."""
 
 import signal
 import sys
@@ -12,7 +12,7 @@ from qtpy.QtWidgets import QComboBox, QFileDialog, QSizePolicy, QWidget
 from flowtex.graph.document import shipped
 from flowtex.paint.opening import open_project
 from flowtex.paint.project import Project
-from flowtex.paint.project_file import SUFFIX, USUAL_GRAPH, is_project
+from flowtex.paint.project_file import DEFAULT_GRAPH, SUFFIX, is_project
 from flowtex.paint.window.panel import WIDTH, Panel
 from flowtex.paint.window.status import Status
 from flowtex.paint.window.threads import new_worker
@@ -32,7 +32,7 @@ def show(project: Project | None, how: Mapping[str, Any]) -> None:
 
     Without a project the window asks for one, and gives `how` to `open_project` as keywords.
     """
-    # Qt would swallow the exception that the command line makes of it, and nothing is unsaved.
+    # The command line turns SIGTERM into an exception, which Qt would swallow. Nothing is unsaved.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     del sys.argv[1:]  # Qt would take `--plugin` for its own.
     viewer = napari.Viewer(title="flowtex paint")
@@ -40,7 +40,7 @@ def show(project: Project | None, how: Mapping[str, Any]) -> None:
     viewer.window.set_geometry(left, top, max(width, WINDOW[0]), max(height, WINDOW[1]))
     start = Start(viewer, how)
     if project:
-        start.hold(Panel(viewer, project))
+        start.show_panel(Panel(viewer, project))
     viewer.window.add_dock_widget(start, name="flowtex", add_vertical_stretch=False)
     try:
         napari.run()
@@ -54,13 +54,13 @@ class Start(QWidget):
 
     def __init__(self, napari_viewer: napari.Viewer, how: Mapping[str, Any] | None = None) -> None:
         super().__init__(minimumWidth=WIDTH)
-        # A plugin gets a proxy, which would wrap each layer anew at every look.
+        # A plugin gets a proxy of the viewer, which would wrap each layer anew at every access.
         self._viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
         self._how, self._worker, self.status = dict(how or {}), new_worker(), Status()
         self.panel: Panel | None = None
         self.graph = QComboBox(editable=True, toolTip="A shipped graph, or the path of your own")
         self.graph.addItems([name for name in shipped() if name not in _NEED_FURTHER_INPUTS])
-        self.graph.setCurrentText(self._how.get("graph") or USUAL_GRAPH)
+        self.graph.setCurrentText(self._how.get("graph") or DEFAULT_GRAPH)
         self.files_button = button("Open images...", self._from_files)
         self.project_button = button("Open a project...", self._from_project)
         self.layers_button = button("Paint on the selected layers", self._from_layers)
@@ -72,13 +72,13 @@ class Start(QWidget):
         column(self, self._form)
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
 
-    def hold(self, panel: Panel) -> None:
+    def show_panel(self, panel: Panel) -> None:
         self.panel = panel
         self._form.hide()
         self.layout().addWidget(panel)
 
     def event(self, event: QEvent) -> bool:
-        """napari orphans a widget whose dock is closed."""
+        """Close the project when the dock is closed. napari then removes this widget's parent."""
         if event.type() == QEvent.Type.ParentChange and not self.parent() and self.panel:
             panel, self.panel = self.panel, None
             panel.close_project()
@@ -116,13 +116,13 @@ class Start(QWidget):
         """Return the viewer's panel, if it has one. It never has two."""
         return self._viewer.window._qt_window.findChild(Panel)
 
-    def _hand_over(
+    def _add_to_open_panel(
         self, panel: Panel, images: list[str], copies: list[napari.layers.Image]
     ) -> None:
         """Let the images join the open panel, and show its dock in place of this one."""
         for layer in copies:
             layer.visible = False
-        panel.join(images)
+        panel.add_images(images)
         self.parent().hide()
         panel.parent().parent().show()
 
@@ -131,7 +131,7 @@ class Start(QWidget):
             self.status.warn("A window holds one project. Close its panel first.")
             return
         if panel:
-            self._hand_over(panel, files, copies)
+            self._add_to_open_panel(panel, files, copies)
             return
         graph = {} if is_project(files[0]) else {"graph": self.graph.currentText().strip()}
 
@@ -141,14 +141,14 @@ class Start(QWidget):
         def opened(project: Project) -> None:
             for layer in copies:
                 layer.visible = False
-            self.hold(Panel(self._viewer, project))
+            self.show_panel(Panel(self._viewer, project))
 
         def ended(error: BaseException | None) -> None:
             self._form.setEnabled(True)
-            self.status.resting("")
+            self.status.show_idle("")
             self.status.failed(error)
 
         self._form.setEnabled(False)
         self.status.say("")
-        self.status.working(Activity("opening"))
+        self.status.show_activity_soon(Activity("opening"))
         self._worker.submit(work, opened, ended)

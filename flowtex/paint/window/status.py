@@ -1,11 +1,11 @@
-"""The foot of the panel says what is going on, and how the last thing that was done went."""
+"""The bottom of the panel shows the latest message, and the progress of any work."""
 
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QProgressBar, QSizePolicy, QWidget
 
 from flowtex.errors import FlowtexError, NodeError
 from flowtex.paint.window.colours import ACCENT, BAD, GOOD, WARNING
-from flowtex.paint.window.widgets import Paragraph, column, plain_label
+from flowtex.paint.window.widgets import Paragraph, column, keep_space_when_hidden, plain_label
 from flowtex.paint.worker import Activity, Interrupted
 
 DELAY_MS = 300
@@ -13,7 +13,7 @@ DELAY_MS = 300
 
 
 class Status(QWidget):
-    """Its height is fixed, so the buttons above it stay where they are."""
+    """This widget has a fixed height, so that the buttons above it stay where they are."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -21,9 +21,7 @@ class Status(QWidget):
         self.state.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
         self.bar = QProgressBar(textVisible=False, maximumHeight=6, visible=False)
         self.bar.setStyleSheet(f"QProgressBar::chunk {{background: {ACCENT}}}")
-        policy = self.bar.sizePolicy()
-        policy.setRetainSizeWhenHidden(True)
-        self.bar.setSizePolicy(policy)
+        keep_space_when_hidden(self.bar)
         column(self, self.message, self.state, self.bar).setSpacing(2)
         self._activity = Activity("")
         self._timer = QTimer(self, singleShot=True, interval=DELAY_MS)
@@ -40,7 +38,7 @@ class Status(QWidget):
         self.say(text, WARNING)
 
     def failed(self, error: BaseException | None) -> None:
-        """Show an error, if there is one. A fault of flowtex's own also goes on to napari."""
+        """Show an error, if there is one. An unexpected one is raised again, for napari to log."""
         if isinstance(error, Interrupted):
             self.warn("Cancelled. What was computed is kept, so doing it again goes on from there.")
         elif isinstance(error, FlowtexError | NodeError | OSError):
@@ -49,12 +47,12 @@ class Status(QWidget):
             self.say(f"{type(error).__name__}: {error}", BAD)
             raise error
 
-    def working(self, activity: Activity) -> None:
+    def show_activity_soon(self, activity: Activity) -> None:
         self._activity = activity
         if not self._timer.isActive():
             self._timer.start()
 
-    def resting(self, text: str) -> None:
+    def show_idle(self, text: str) -> None:
         self._timer.stop()
         self.state.setText(text or " ")
         self.bar.hide()

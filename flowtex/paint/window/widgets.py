@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from qtpy.QtCore import QRectF, Qt, Signal
-from qtpy.QtGui import QColor, QMouseEvent, QPainter
+from qtpy.QtGui import QColor, QIcon, QMouseEvent, QPainter, QPixmap
 from qtpy.QtWidgets import (
     QComboBox,
     QHBoxLayout,
@@ -59,6 +59,25 @@ def column(parent: QWidget, *items: QWidget | str, stretch: QWidget | None = Non
     """Lay out widgets and captions down `parent`."""
     _fill(layout := QVBoxLayout(parent), items, stretch)
     return layout
+
+
+def tab_column(tab: QWidget, *items: QWidget | str, stretch: QWidget) -> None:
+    """Lay out widgets and captions down a tab, with a margin around them."""
+    column(tab, *items, stretch=stretch).setContentsMargins(6, 8, 6, 6)
+
+
+def keep_space_when_hidden(widget: QWidget) -> None:
+    policy = widget.sizePolicy()
+    policy.setRetainSizeWhenHidden(True)
+    widget.setSizePolicy(policy)
+
+
+def untinted_icon(pixmap: QPixmap) -> QIcon:
+    """Return an icon that keeps its colours in a selected row."""
+    icon = QIcon()
+    for mode in (QIcon.Mode.Normal, QIcon.Mode.Selected):
+        icon.addPixmap(pixmap, mode)
+    return icon
 
 
 def _fill(layout: QLayout, items: Sequence[QWidget | str], stretch: QWidget | None) -> None:

@@ -1,9 +1,8 @@
-"""A picture is the layers of the image itself, and knows what of them is in view."""
+"""This module shows the image itself in napari, and works out which of its pixels are in view."""
 
 import math
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import napari
@@ -11,7 +10,6 @@ import numpy as np
 
 from flowtex.contract.window import Box
 from flowtex.io.labels.strokes import PlaneIndex
-from flowtex.io.sources.joined import display_name
 from flowtex.io.units import METRES, SECONDS
 from flowtex.paint.crops import Crop
 from flowtex.paint.pyramid import Pyramid
@@ -23,7 +21,7 @@ from flowtex.paint.worker import Updates
 TINTS = ("magenta", "green", "cyan", "yellow", "red", "blue")
 SHOWN_AT_FIRST = 3
 REDRAW_SECONDS = 0.25
-FILLED = 0.97
+FIRST_ZOOM = 0.97
 """The image takes this share of the canvas at first."""
 
 
@@ -33,7 +31,7 @@ class View(NamedTuple):
     """These pixels of the plane are on screen. There may be none."""
 
 
-class Picture:
+class ImageDisplay:
     def __init__(
         self,
         viewer: napari.Viewer,
@@ -49,7 +47,7 @@ class Picture:
         self._fitted: tuple[int, int] | None = None
         """This is the size of the canvas, for as long as the whole image is fitted to it."""
         self._fetched: tuple[PlaneIndex, Crop] | None = None
-        self.layers = list(self._add_layers(Path(display_name(reader.name)).name))
+        self.layers = list(self._add_layers(reader.title))
         viewer.canvas.overlays.scale_bar.visible = section.unit != "pixel"
         self.go_to(tuple(axis.size // 2 for axis in section.stack))
         self._show_all()
@@ -61,11 +59,17 @@ class Picture:
     def close(self) -> None:
         self._worker.close()
 
-    def placed(self, crop: Crop) -> dict[str, Any]:
-        """Return what puts a layer that holds `crop` over the image. napari places by centres."""
+    def placement(self, crop: Crop) -> dict[str, Any]:
+        """Return the properties that lay a layer which holds `crop` over the image."""
+        # napari positions a layer by the centre of its first cell.
         corner = np.array([crop.box.top, crop.box.left]) + (crop.stride - 1) / 2
         scale, units = self._size * crop.stride, (self.section.unit,) * 2
         return {"scale": scale, "translate": corner * self._size, "units": units}
+
+    def position(self, layer: napari.layers.Layer, crop: Crop) -> None:
+        """Move a layer that now holds `crop` to its place over the image."""
+        for name, value in self.placement(crop).items():
+            setattr(layer, name, value)
 
     def view(self) -> View:
         viewer, camera, stack = self._viewer, self._viewer.scene.camera, self.section.stack
@@ -100,11 +104,11 @@ class Picture:
             self._fitted = None
         elif canvas != self._fitted:
             self._show_all()
-        elif not np.isclose(filled, FILLED, rtol=0.01):
+        elif not np.isclose(filled, FIRST_ZOOM, rtol=0.01):
             self._fitted = None
 
     def follow(self, view: View) -> None:
-        """Fetch what napari is trying to draw."""
+        """Start to load the view at the zoom that napari is drawing."""
         stride = 2 ** self.layers[0].data_level
         wanted = view.plane, Crop(view.box.coarsened(stride).aligned(64), stride)
         if view.box.area and wanted != self._fetched:
@@ -112,6 +116,7 @@ class Picture:
             self._worker.submit(lambda: self._fetch(*wanted), self._redraw, self._failed)
 
     def _fetch(self, plane: PlaneIndex, crop: Crop) -> Updates:
+        """Load a crop, and yield True whenever it is time to redraw."""
         drawn = time.monotonic()
         for _ in self._pyramid.fetch(plane, crop):
             due = time.monotonic() > drawn + REDRAW_SECONDS
@@ -121,12 +126,12 @@ class Picture:
 
     def _redraw(self, _: bool) -> None:
         for layer in self.layers:
-            layer.data[-1].renew()
+            layer.data[-1].update_thumbnail()
             layer.refresh(extent=False)
 
     def _show_all(self) -> None:
         camera, canvas = self._viewer.scene.camera, self._viewer.canvas.size
-        camera.center, camera.zoom = tuple(self._middle), FILLED * min(canvas / self._extent)
+        camera.center, camera.zoom = tuple(self._middle), FIRST_ZOOM * min(canvas / self._extent)
         self._fitted = canvas
 
     def _add_layers(self, name: str) -> Iterator[napari.layers.Image]:

@@ -5,24 +5,24 @@ import numpy as np
 
 from flowtex.io.image import Legend
 from flowtex.paint.objects import FoundObjects
-from flowtex.paint.preview import Solid
+from flowtex.paint.preview import VolumeData
 from flowtex.paint.reader import ImageReader
 from flowtex.paint.sections import Subimage
 from flowtex.paint.window.colours import class_colours
 
 TINTS = "red", "green", "blue"
 ANGLES = -20, 35, 15
-"""The camera starts at a slant, as a volume looks flat from the front."""
+"""The camera starts at an angle, as a volume looks flat from the front."""
 
 
-class SolidLayers:
+class Layers3D:
     def __init__(self, viewer: napari.Viewer, reader: ImageReader, part: Subimage) -> None:
         self._viewer, self._reader, self.part = viewer, reader, part
         self._images: list[napari.layers.Image] = []
         self.result: napari.layers.Labels | None = None
         corner, voxel = (part.box.front, part.box.top, part.box.left), reader.section.voxel
-        self._placed = {"scale": voxel, "translate": np.multiply(corner, voxel)}
-        self._placed["units"] = (reader.section.unit,) * 3
+        self._placement = {"scale": voxel, "translate": np.multiply(corner, voxel)}
+        self._placement["units"] = (reader.section.unit,) * 3
 
     @property
     def all(self) -> list[napari.layers.Layer]:
@@ -33,18 +33,18 @@ class SolidLayers:
             if layer in self._viewer.layers:
                 self._viewer.layers.remove(layer)
 
-    def show_image(self, solid: Solid) -> None:
+    def show_image(self, volume: VolumeData) -> None:
         if self._images:
             return
-        for band, pixels in enumerate(solid.pixels):
+        for band, pixels in enumerate(volume.pixels):
             layer = napari.layers.Image(
                 np.nan_to_num(pixels),
                 name=f"{self._reader.info.channels[self._reader.bands[band]]} in 3-D",
-                colormap=TINTS[band] if len(solid.pixels) > 1 else "gray",
+                colormap=TINTS[band] if len(volume.pixels) > 1 else "gray",
                 contrast_limits=self._reader.limits[band],
                 blending="additive",
                 opacity=0.35,
-                **self._placed,
+                **self._placement,
             )
             self._images.append(self._viewer.add_layer(layer))
         self._viewer.reset_view()
@@ -68,6 +68,6 @@ class SolidLayers:
     def _show(self, ids: np.ndarray, name: str, **style: object) -> None:
         if self.result in self._viewer.layers:
             self._viewer.layers.remove(self.result)
-        self.result = napari.layers.Labels(ids, name=name, opacity=1, **style, **self._placed)
+        self.result = napari.layers.Labels(ids, name=name, opacity=1, **style, **self._placement)
         self.result.editable = False
         self._viewer.add_layer(self.result)
