@@ -55,7 +55,7 @@ def test_no_seams(graph, trained, strip, monkeypatch):
 def test_no_costly_step_runs_twice_for_a_tile(graph, trained, mosaic, monkeypatch, tmp_path):
     pipeline, calls = trained(graph), Counter()
     job = pipeline.plan(mosaic[0], tile=100).job
-    costly = {s for s in job.plan.steps.values() if s.node and (s.node.cost or 0) > cost.STORING}
+    costly = {s for s in job.plan.steps.values() if s.node and (s.node.cost or 0) > cost.STORE_COST}
     run_step = evaluate.run_step
     monkeypatch.setattr(
         evaluate, "run_step", lambda step, *rest: calls.update([step]) or run_step(step, *rest)

@@ -20,7 +20,7 @@ def adapted(graph: Graph, names: Sequence[str], options: Options) -> Graph:
     graph = _with_given_inputs(graph, names, options)
     refs = graph.select(names or list(graph.outputs)[:1])
     graph = replace(graph, outputs={**graph.outputs, **refs})
-    # Each goes straight after the labels, so the last one here is the first to run.
+    # Each step is inserted right after the labels, so the last one here runs first.
     steps: dict[str, tuple[str, dict[str, Any]]] = {}
     if options.leave_out:
         steps["--leave-out"] = "select_classes", {"leave_out": list(options.leave_out)}

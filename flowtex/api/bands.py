@@ -10,13 +10,13 @@ from flowtex.io.sources.joined import SATELLITE_BAND
 from flowtex.io.sources.raster import RGB
 
 _BY_POSITION = re.compile(r"(band )?\d{1,2}|grey|alpha|.* \(\d+\)")
-"""The names of bands that have none of their own, or that were chosen twice."""
+"""This matches the names that flowtex gives to unnamed bands, and to bands chosen twice."""
 
 
 def named_like(wanted: Sequence[str], found: Sequence[str]) -> tuple[str, ...]:
     """Return `found` in the order of `wanted`, or nothing if the names do not settle the order."""
-    by_key = {_key(name): name for name in found}
-    keys = [_key(name) for name in wanted]
+    by_key = {_band_key(name): name for name in found}
+    keys = [_band_key(name) for name in wanted]
     if all(map(_BY_POSITION.fullmatch, keys)) or not set(keys) <= by_key.keys():
         return ()
     return tuple(by_key[key] for key in keys)
@@ -31,12 +31,13 @@ def check_count(info: ImageInfo, wanted: Sequence[str], other_has: str) -> None:
 
 
 def check_names(info: ImageInfo, wanted: Sequence[str], other_has: str, by_number: bool) -> None:
-    """Refuse to pair bands by position if their names show that they are other bands.
+    """Refuse to pair bands by position if their names show that they are different bands.
 
-    If they were picked `by_number` or named after files, names that merely differ do not.
+    Names that merely differ are accepted if the bands were picked `by_number`, or were named after
+    their files.
     """
-    ours, theirs = ([_key(name) for name in names] for names in (info.channels, wanted))
-    guessed = set(map(_key, info.guessed))
+    ours, theirs = ([_band_key(name) for name in names] for names in (info.channels, wanted))
+    guessed = set(map(_band_key, info.guessed))
     for own, other in zip(ours, theirs, strict=True):
         if own == other:
             continue
@@ -53,7 +54,7 @@ def check_names(info: ImageInfo, wanted: Sequence[str], other_has: str, by_numbe
             )
 
 
-def _key(name: str) -> str:
+def _band_key(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().casefold()
 
 

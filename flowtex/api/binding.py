@@ -18,7 +18,7 @@ from flowtex.store.cache import Cache, scratch_cache
 from flowtex.store.inputs import PlaneInput, share_chunks
 from flowtex.store.volumes import joined
 
-EXCERPT = 160
+EXCERPT_SIDE = 160
 
 
 def cache_of(options: Options) -> Cache | None:
@@ -35,7 +35,10 @@ def session_for(options: Options) -> Session:
 def inputs_of(
     images: OpenedInputs, cache: Cache, identities: Mapping[str, str] | None = None
 ) -> dict[str, PlaneInput]:
-    """Return the inputs, each with its identity as it is now, unless that was taken earlier."""
+    """Wrap opened images as a job's inputs.
+
+    `identities` are fingerprints that were taken earlier.
+    """
     inputs = {}
     for index, (name, source) in enumerate(images.sources.items()):
         identity = (identities or {}).get(name) or source.fingerprint()
@@ -81,10 +84,10 @@ def find_plane(jobs: Sequence[Job], place: Mapping[str, int]) -> tuple[Job, int]
 
 
 def excerpt(images: OpenedInputs) -> dict[str, xr.DataArray]:
-    """Return the middle of the region, as nodes get it."""
+    """Read a small square from the middle of the region, with the values that nodes get."""
     height, width = images.region.shape
     top, left = images.region.top + height // 2, images.region.left + width // 2
-    box = Box(top, left, top, left).grown(EXCERPT // 2) & images.region
+    box = Box(top, left, top, left).grown(EXCERPT_SIDE // 2) & images.region
 
     def read(name: str, image: PlaneInput) -> xr.DataArray:
         if name in images.legends:

@@ -18,7 +18,7 @@ from flowtex.plan.steps import dependencies
 
 
 def behaviours(model: Model) -> dict[str, Behaviour]:
-    """Describe each node behind what is learned that has other people's code or an asset."""
+    """Record the `Behaviour` of each plugin node or asset on which the learned values depend."""
     graph = model.graph
     uses = graph.needed_for(Ref(use.name) for use in graph.trainable)
     if not (sources := {use.name: _source(use) for use in uses if _may_drift(use)}):

@@ -20,20 +20,20 @@ def with_fill_check(source: Source) -> Source:
     """Return a source that refuses fills, unless its type is too small to hold any."""
     dtype = source.info.dtype
     return (
-        _Guarded(source, source.info)
+        _FillChecked(source, source.info)
         if dtype.itemsize > (2 if dtype.kind == "u" else 1)
         else source
     )
 
 
 @dataclass(frozen=True, eq=False)
-class _Guarded(Source):
-    """Every window is checked as it is read, since a sample would miss a small patch."""
+class _FillChecked(Source):
+    """A source that checks every window as it is read, since a sample would miss a small patch."""
 
     source: Source
     info: ImageInfo
     fingerprints: set[str] = field(default_factory=set)
-    """Each different one that was seen. A file that was replaced may read as anything."""
+    """The fingerprints that the source has had. If it has changed, its values prove nothing."""
 
     def fingerprint(self) -> str:
         self.fingerprints.add(fingerprint := self.source.fingerprint())
@@ -56,11 +56,11 @@ class _Guarded(Source):
         return ValueSample.of(self.source).values
 
     def _checked(self, patch: Patch) -> Patch:
-        for number, band in enumerate(patch.pixels):
-            values = band if patch.valid is None else band[patch.valid]
+        for number in range(len(patch.pixels)):
+            values = patch.valid_values(number)
             for extreme in (values.min(), values.max()) if values.size else ():
                 suspect = float(extreme) in FILLS or abs(float(extreme)) >= HUGE
-                if suspect and _is_fill(extreme, values.ravel(), self._sample[number]):
+                if suspect and _is_fill(extreme, values, self._sample[number]):
                     if self.fingerprints and self.fingerprints != {self.source.fingerprint()}:
                         return patch  # The run will stop with the true cause.
                     shown = str(extreme).removesuffix(".0").replace("e+", "e")
@@ -73,7 +73,7 @@ class _Guarded(Source):
 
 
 def _is_fill(value: np.generic, window: np.ndarray, sample: np.ndarray) -> bool:
-    """Judge `value` by the other values of its window and of a sample of the whole band."""
+    """Tell whether `value` lies far from the rest of its window and of a sample of the band."""
     others = window[window != value]
     rest = np.concat([others[:: len(others) // 4096 + 1], sample[sample != np.float32(value)]])
     size, sizes = abs(float(value.item())), np.abs(rest[rest != 0].astype(float))

@@ -33,7 +33,7 @@ File = tuple[Any, PairedOptions]
 
 @contextmanager
 def naming_input(name: str) -> Iterator[None]:
-    """Add to a message that names an option how that option is given to a further input."""
+    """Make an error that suggests an option say how to give it to the input `name` alone."""
     try:
         yield
     except FlowtexError as error:
@@ -44,7 +44,7 @@ def naming_input(name: str) -> Iterator[None]:
 
 
 def grid_of_labels(files: Mapping[str, File]) -> ImageInfo:
-    """Return the header of a main input of labels, with what only their image states.
+    """Return the header of a main input of labels, completed with their image's placement.
 
     The labels are the first of `files`, and their image is the second, if there is one. Raise a
     `StackError` if either of them has planes that are still to be picked.
@@ -84,7 +84,7 @@ def _grid_for_shapes(shapes: Any, name: str, image: File | None) -> ImageInfo:
             "they lie on as a further input, such as --input image=FILE."
         )
     (file, reading), run = image, image[1].image
-    if not run.stack:  # This raises a StackError if it has planes.
+    if not run.stack:  # This raises a StackError if the image is a stack.
         own = {key: getattr(reading, key) for key in ("bands", "usual_axes", "orientation")}
         open_image(
             file, replace(run, axes=reading.axes, plane={**run.plane, **reading.plane}, **own)
@@ -94,9 +94,9 @@ def _grid_for_shapes(shapes: Any, name: str, image: File | None) -> ImageInfo:
 
 
 def _raise_for_planes(labels: File, image: File | None) -> None:
-    """Make the run go through the planes of the labels or of the image, whichever has more axes.
+    """Raise a `StackError` with the axes of the labels or of the image, whichever has more.
 
-    If they have as many, one that knows its spacing is preferred.
+    If both have as many, the one that states its spacing is preferred.
     """
     stacks: list[Stack] = []
     errors = []

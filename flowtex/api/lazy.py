@@ -37,12 +37,12 @@ from flowtex.run.trials import check_new_nodes
 from flowtex.store.cache import Cache, scratch_cache
 
 COSTLY_COPY = 4096**2
-"""The pixels of an image whose copy outlives the cache's limit while its tiles are being made."""
+"""The decoded copy of an image with more pixels than this is spared when the cache is trimmed."""
 JobFactory = Callable[[Cache], Sequence[Job]]
 """This function makes the jobs, once it is known where they will be computed."""
 
 
-class _Keeper:
+class _ScratchHolder:
     """This holds a scratch cache open for as long as a Dask graph refers to it."""
 
     def __init__(self) -> None:
@@ -50,26 +50,26 @@ class _Keeper:
         weakref.finalize(self, self.stack.close)
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        return _Keeper, ()
+        return _ScratchHolder, ()
 
 
 @dataclass(frozen=True)
-class _Ready:
+class _Prepared:
     jobs: Mapping[Ref, Sequence[Job]]
     at_once: int
     token: str
-    keeper: _Keeper
+    holder: _ScratchHolder
 
 
 def dataset(
     plan: Plan, planes: Sequence[OpenedInputs], options: Options, image: object
 ) -> xr.Dataset:
     images = planes[0]
-    keeper, token = _Keeper(), uuid.uuid4().hex
-    cache = cache_of(options) or keeper.stack.enter_context(scratch_cache())
-    keeper.stack.callback(cache.trim)
+    holder, token = _ScratchHolder(), uuid.uuid4().hex
+    cache = cache_of(options) or holder.stack.enter_context(scratch_cache())
+    holder.stack.callback(cache.trim)
     check_new_nodes(plan, images.info, cache)
-    # A file is what it was when it was opened; an array is what it is when it is computed.
+    # A file is fingerprinted now, and an array only when the result is computed.
     arrays_in = {name for name, each in images.sources.items() if each.info.in_memory}
     files = images.sources.keys() - arrays_in
     identities = [{name: each.sources[name].fingerprint() for name in files} for each in planes]
@@ -83,7 +83,7 @@ def dataset(
                 run.execute(run.passes([]))
             start, options = lambda _: jobs, options.model_copy(update={"inputs": {}})
     plans = [plan.only(names, plan.layout) for names in _computed_together(plan)]
-    task = partial(_prepare, start, cache, plans, options, token, keeper)
+    task = partial(_prepare, start, cache, plans, options, token, holder)
     ready = dask.delayed(task, name=f"flowtex-fit-{token}")()
     arrays = []
     numbered = numbered_rasters(
@@ -142,8 +142,8 @@ def _prepare(
     plans: Sequence[Plan],
     options: Options,
     token: str,
-    keeper: _Keeper,
-) -> _Ready:
+    holder: _ScratchHolder,
+) -> _Prepared:
     jobs, peak = {}, 0
     with ExitStack() as opened:
         scheduler = _worker_client(opened) or options.scheduler or "threads"
@@ -161,7 +161,7 @@ def _prepare(
                 _check_size(job := run.jobs[0], ref)
                 jobs[ref], stage = run.jobs, plan.stages[ref]
                 peak = max(peak, task_bytes(job, stage.program, stage.tile, making=True))
-    return _Ready(jobs, 2**16 if ahead.remote else ahead.budget.at_once(peak), token, keeper)
+    return _Prepared(jobs, 2**16 if ahead.remote else ahead.budget.at_once(peak), token, holder)
 
 
 def _check_size(job: Job, ref: Ref) -> None:
@@ -184,17 +184,17 @@ def _worker_client(opened: ExitStack) -> object:
 
 
 @lru_cache(maxsize=64)
-def _gate(token: str, at_once: int) -> threading.Semaphore:
-    """Dask would start a tile on every thread; this holds a run to its memory."""
+def _semaphore(token: str, at_once: int) -> threading.Semaphore:
+    """Return the semaphore that keeps a run's tiles within its memory, however many threads run."""
     return threading.Semaphore(at_once)
 
 
-def _tile(ref: Ref, axes: Sequence[str], ready: _Ready, block_info: Any = None) -> np.ndarray:
+def _tile(ref: Ref, axes: Sequence[str], ready: _Prepared, block_info: Any = None) -> np.ndarray:
     *spans, (top, bottom), (left, right) = block_info[None]["array-location"]
     first = {name: span[0] for name, span in zip(axes, spans, strict=False)}
     (job, z), shape = find_plane(ready.jobs[ref], first), block_info[None]["chunk-shape"]
     box = Box(top, left, bottom, right)
-    with _gate(ready.token, ready.at_once), one_blas_thread(linger=0.2):
+    with _semaphore(ready.token, ready.at_once), one_blas_thread(linger=0.2):
         if job.plan.in_volume:
             tile = np.moveaxis(
                 job.read(ref, box.through(z, z + math.prod(shape[: len(axes)]))), -3, 0

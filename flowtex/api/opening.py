@@ -27,7 +27,7 @@ Opener = Callable[[str, Any, ReadOptions], Source]
 
 @dataclass(frozen=True)
 class OpenedInputs:
-    """The inputs of one run, the main one first."""
+    """The opened inputs of a graph at one plane, with the main one first."""
 
     sources: Mapping[str, Source]
     files: tuple[Path, ...]
@@ -36,7 +36,7 @@ class OpenedInputs:
     scaling: tuple[float, float] = (1.0, 0.0)
     """The gain and offset that `--range` asks for."""
     check: Callable[[], None] | None = None
-    """What has yet to be checked of their values, before a job reads them."""
+    """A check of their values that was put off, and is to be called before a job reads them."""
     legends: Mapping[str, Legend] = field(default_factory=dict)
     """The classes of each input that holds labels. They are empty for plain ids."""
 
@@ -120,7 +120,7 @@ def _reading(graph: Graph, name: str, pictures: list[str], options: Options) -> 
 
 
 def local_files(given: list[Any]) -> tuple[Path, ...]:
-    """Return those that name a file or a zarr store on a disk."""
+    """Return the paths of those items that name a local file or zarr store."""
     named = (file for each in given if isinstance(each, str | Path) for file in files_in(each))
     paths = (Path(Location.of(each).address) for each in named)
     return tuple(path.absolute() for path in paths if path.is_file() or is_store(path))

@@ -1,4 +1,4 @@
-"""How to run, as opposed to what: the command line's options, as keyword arguments."""
+"""The options that say how to run a graph, which the command line and Python share."""
 
 import os
 from collections.abc import Mapping
@@ -24,19 +24,19 @@ OF_AN_INPUT = "axes", "bands", "plane", "nodata", "stated_pixel_size", "orientat
 """The options that one input can have for itself, as in `--input image.axes=cyx`."""
 
 
-def _listed(value: Any) -> Any:
+def _split_commas(value: Any) -> Any:
     return (
         [part.strip() for part in str(value).split(",")] if isinstance(value, str | int) else value
     )
 
 
-def _paired(value: Any) -> Any:
+def _parse_plane(value: Any) -> Any:
     if not isinstance(value, str | Mapping):
         return value
     pairs = (
         value.items()
         if isinstance(value, Mapping)
-        else (p.partition("=")[::2] for p in _listed(value))
+        else (p.partition("=")[::2] for p in _split_commas(value))
     )
     positions: dict[str, Any] = {}
     for axis, position in pairs:
@@ -57,8 +57,8 @@ def _an_area(value: Any) -> Any:
     return value
 
 
-def _fill(value: Any) -> Any:
-    """NaN is no data in any case."""
+def _parse_nodata(value: Any) -> Any:
+    """Parse `--nodata`. NaN becomes None, because it is always no data."""
     word = "nan" if value is None else str(value).strip().lower()
     return {"none": "none", "nan": None}.get(word, value)
 
@@ -67,7 +67,7 @@ _Bytes = Annotated[int, BeforeValidator(parse_bytes), Field(ge=0)]
 _Positive = Annotated[int, Field(ge=1)]
 _NonNegative = Annotated[int, Field(ge=0)]
 _PixelSize = Annotated[Length, BeforeValidator(Length.parse)]
-_FROM_COMMAS = BeforeValidator(_listed)
+_FROM_COMMAS = BeforeValidator(_split_commas)
 
 _STATED = "a length with its unit, such as 5.8nm, or Z,Y,X with Y as X, such as 47nm,4.6nm,4.6nm"
 _FORMS = {
@@ -116,13 +116,13 @@ class Options(BaseModel):
     bands: Annotated[tuple[str, ...], _FROM_COMMAS] = ()
     level: _NonNegative | None = None
     pixel_size: _PixelSize | None = None
-    plane: Annotated[dict[str, _NonNegative], BeforeValidator(_paired)] = {}
+    plane: Annotated[dict[str, _NonNegative], BeforeValidator(_parse_plane)] = {}
     axes: str | None = None
     stated_pixel_size: Annotated[_PixelSize, AfterValidator(_with_unit)] | None = None
     stated_spacing: Annotated[_PixelSize, AfterValidator(_with_unit)] | None = None
     """The distance between planes. It is given as the first of three in `stated_pixel_size`."""
     by_plane: bool = False
-    nodata: Annotated[Literal["none"] | float | None, BeforeValidator(_fill)] = None
+    nodata: Annotated[Literal["none"] | float | None, BeforeValidator(_parse_nodata)] = None
     mask: Any = None
     mask_values: Annotated[tuple[int | str, ...], BeforeValidator(listed_classes)] = ()
     orientation: Literal["upright", "stored"] | None = None
@@ -138,8 +138,8 @@ class Options(BaseModel):
         if isinstance(given.get("cache"), str):
             given["cache"] = Path(given["cache"])
         if isinstance(given.get("inputs"), Mapping):
-            given |= _split(given["inputs"], given.get("input_options") or {})
-        sides = _listed(given.get("stated_pixel_size"))
+            given |= _split_input_options(given["inputs"], given.get("input_options") or {})
+        sides = _split_commas(given.get("stated_pixel_size"))
         if isinstance(sides, list | tuple) and len(sides) == 3 and sides[1] == sides[2]:
             given |= {"stated_spacing": sides[0], "stated_pixel_size": sides[2]}
         try:
@@ -181,7 +181,9 @@ class Options(BaseModel):
         return ReadOptions(**{name: getattr(self, name) for name in shared})
 
 
-def _split(inputs: Mapping[str, Any], earlier: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+def _split_input_options(
+    inputs: Mapping[str, Any], earlier: Mapping[str, Mapping[str, Any]]
+) -> dict[str, Any]:
     """Take the entries that are named like `image.axes` out of the inputs."""
     own = {name: dict(options) for name, options in earlier.items()}
     for key in (key for key in inputs if "." in key):

@@ -64,7 +64,7 @@ def load(
     params
         What `--set` takes: the graph's own parameters by name, or a node's as `node.param`.
     plugins
-        Python files or modules that define further nodes.
+        Python files that define further nodes.
     """
     for plugin in [plugins] if isinstance(plugins, str | Path) else plugins:
         load_plugin(plugin)
@@ -270,7 +270,7 @@ class Pipeline(Planner):
                 if isinstance(error, BandsError) and error.args[1:] and len(trials) < _MOST_TRIALS:
                     more = {name: (*own, error.args[1]) for name, own in channels.items()}
                     trials.insert(len(errors), more | known)
-        # A node that only objects to the made-up bands is not the mistake.
+        # An error about the trial bands is reported only if there is no other.
         raise next((error for error in errors if not isinstance(error, BandsError)), errors[0])
 
     def train(

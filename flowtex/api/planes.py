@@ -69,12 +69,12 @@ def at_middle(opened: Callable[[Options], OpenedInputs], options: Options, depth
 
 
 def aspect_for(model: Model, refs: Iterable[Ref], info: ImageInfo, options: Options) -> float:
-    """Return the aspect of the voxels that `refs` are planned for. For planes it is infinite."""
+    """Return the voxels' depth over their width, or infinity if the planes are to be run apart."""
     if not ((info.stack or model.aspect) and model.graph.sees_depth(refs)):
         return math.inf
     if not options.by_plane and (aspect := aspect_of(info)):
         return aspect
-    # An axis with a unit and no step is one along which flat labels serve every plane.
+    # An axis has a unit but no step if 2-D labels serve every plane along it.
     deep = (axis for axis in info.stack if axis.role != "t" and (axis.step or not axis.unit))
     unspaced = [] if options.by_plane else list(deep)
     stating = "--stated-pixel-size Z,Y,X, such as 47nm,4.6nm,4.6nm"

@@ -40,7 +40,7 @@ class Planner:
         return self.model.graph
 
     def adapted(self, outputs: Outputs, options: Options) -> Self:
-        """Return it without the inputs that are not given, and with any clean-up that is asked."""
+        """Return a copy for these options: without absent inputs, and with any clean-up steps."""
         changes = self.graph.optional or options.min_area or options.leave_out
         if self._adapted is None or not changes:
             return self
@@ -58,7 +58,7 @@ class Planner:
         return list(dict.fromkeys(names or list(self.graph.outputs)[:1]))
 
     def warn_of_idle_settings(self, outputs: Sequence[str], progress: Progress) -> None:
-        """Warn, once, of each parameter that was set and that only other outputs follow."""
+        """Warn once of each `--set` parameter that affects only other outputs than these."""
         settings, self._unchecked_settings = self._unchecked_settings, ()
         for warning in adapting.idle_settings(self.graph, outputs, settings):
             progress.warn(warning)

@@ -1,4 +1,4 @@
-"""Judging an image's values on a small sample, for another range or unit than a model knows."""
+"""Checking a sample of an image's values, in case their range or unit is not the model's."""
 
 import logging
 import math
@@ -17,7 +17,7 @@ from flowtex.io.memory import DECODED_BYTES, decoded
 MOST_VALUES = 2**20
 MOST_SPREADS = 16
 FILLS = (-999, -9999, -99999, -999999, -32767, -32768, -(2**31), 2**31 - 1, 2**32 - 1)
-"""What programs write where they have no data."""
+"""The values that programs commonly write for no data."""
 
 BRIGHTER = 8
 BRIGHTER_THAN_RANGE = 3
@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class ValueSample:
     values: np.ndarray
-    """`(band, pixel)`, valid pixels only."""
+    """The valid pixels, as `(band, pixel)`."""
     brightest: float
     """The largest value, unless that is a single hot pixel."""
 
@@ -50,7 +50,7 @@ class ValueSample:
         boxes = [info.box] if small else sample_boxes(info.box, side, count, edges=edges)
         sample = cls._within(source, boxes, thorough)
         if thorough and not small and np.count_nonzero(sample.values[0]) < side**2 // 16:
-            # What there is to see is a small part of it.
+            # The image is nearly empty, so more squares are needed.
             return cls._within(source, sample_boxes(info.box, side, 4 * count), thorough)
         return sample
 
@@ -58,7 +58,7 @@ class ValueSample:
     def _within(cls, source: Source, boxes: list[Box], thorough: bool) -> Self:
         bands = len(source.info.channels)
         stride = sum(box.area for box in boxes) * bands // MOST_VALUES | 1
-        parts, peak, lasting = [], 0.0, 0.0
+        parts, peak, brightest_square = [], 0.0, 0.0
         for box in boxes:
             pixels, valid = source.read(box)
             values = pixels.reshape(bands, -1) if valid is None else pixels[:, valid]
@@ -68,13 +68,18 @@ class ValueSample:
                 pairs = np.minimum(lit[:, 1:], lit[:, :-1])
                 squares = np.minimum(pairs[:, :, 1:], pairs[:, :, :-1])
                 peak = max(peak, float(lit.max()))
-                lasting = max(lasting, float(squares.max(initial=0)))
+                brightest_square = max(brightest_square, float(squares.max(initial=0)))
         decoded.resize(DECODED_BYTES)  # A picture too large to keep was decoded whole.
-        return cls(np.concat(parts, axis=1), lasting if peak > 4 * lasting > 0 else peak)
+        return cls(
+            np.concat(parts, axis=1), brightest_square if peak > 4 * brightest_square > 0 else peak
+        )
 
     @property
     def spread(self) -> Spread:
-        """Zeros are left out, as a margin or a subtracted background would be all there is."""
+        """The 5th, 50th and 99th percentiles of each band's nonzero values.
+
+        Zeros are left out, since a margin or a subtracted background could fill most of the sample.
+        """
         lit = (band[band != 0] for band in self.values)
         found = [np.percentile(band, [5, 50, 99]) if band.size else np.zeros(3) for band in lit]
         return tuple((float(low), float(middle), float(high)) for low, middle, high in found)
@@ -111,12 +116,12 @@ def check_range(source: Source, expects: Expects, model: str, main: bool) -> Non
     if not np.ptp(own, axis=1).any():  # It is empty.
         return
     low, high = expects.range
-    times = _times(own, np.abs(trained).max(axis=0))
-    # Twice beyond the range, it is enough to outshine the dimmest training image.
-    reference = _times(own, np.abs(trained[0])) if own[:, 2].max() > 2 * high else times
+    times = _brightness_ratios(own, np.abs(trained).max(axis=0))
+    # An image that reaches twice the model's range is compared with the dimmest training image.
+    reference = _brightness_ratios(own, np.abs(trained[0])) if own[:, 2].max() > 2 * high else times
     deeper = own[:, 2].max() > high and np.fmin.reduce(reference) > BRIGHTER_THAN_RANGE
     everywhere = np.fmin.reduce(times) > BRIGHTER_THAN_RANGE
-    shallower = info.dtype != np.uint8 and _is_shallower(own, trained)
+    shallower = info.dtype != np.uint8 and _has_fewer_bits(own, trained)
     band, way_out = (
         int(np.nan_to_num(times).argmax()),
         "Convert it to the unit of the training images",
@@ -156,17 +161,17 @@ def _in_another_scale(own: np.ndarray, trained: np.ndarray) -> tuple[int, str] |
     return None
 
 
-def _times(own: np.ndarray, usual: np.ndarray) -> np.ndarray:
-    """Return how much larger each band is in its bulk, since a cloud raises only its highlights.
+def _brightness_ratios(own: np.ndarray, usual: np.ndarray) -> np.ndarray:
+    """Return how many times brighter each band is than usual, or NaN if either is empty.
 
-    It is NaN for a band that is empty on either side.
+    The median must be brighter too, since a cloud raises only the highlights.
     """
     largest = np.where(usual.any(axis=1) & own.any(axis=1), usual.max(axis=1), np.nan)
     middle = np.maximum(usual[:, 1], largest / 20)
     return np.minimum(np.abs(own[:, 1]) / middle, np.abs(own).max(axis=1) / largest)
 
 
-def _is_shallower(own: np.ndarray, trained: np.ndarray) -> bool:
+def _has_fewer_bits(own: np.ndarray, trained: np.ndarray) -> bool:
     """Return whether the image looks like a training image in far fewer bits.
 
     An empty field does not: it keeps the background of the training images, or is nearly flat.

@@ -9,7 +9,7 @@ app = typer.Typer(help="Look at the cache, or make room.", no_args_is_help=True)
 
 
 @app.command(cls=o.Command)
-def info(cache: o.Cache = None) -> None:
+def info(cache: o.CacheFolder = None) -> None:
     """Show where the cache is, and how much it holds."""
     from flowtex.api.options import Options
     from flowtex.store.cache import Cache
@@ -22,7 +22,7 @@ def info(cache: o.Cache = None) -> None:
 
 
 @app.command(cls=o.Command)
-def prune(cache: o.Cache = None, cache_limit: o.CacheLimit = None) -> None:
+def prune(cache: o.CacheFolder = None, cache_limit: o.CacheLimit = None) -> None:
     """Evict the least recently used entries, down to the limit."""
     from flowtex.api.options import Options
     from flowtex.store.cache import Cache
@@ -36,6 +36,6 @@ def prune(cache: o.Cache = None, cache_limit: o.CacheLimit = None) -> None:
 
 
 @app.command(cls=o.Command)
-def clear(cache: o.Cache = None) -> None:
+def clear(cache: o.CacheFolder = None) -> None:
     """Evict everything that no running job is using."""
     prune(cache, "0")

@@ -1,4 +1,4 @@
-"""`flowtex nodes`, `graphs` and `schema`: what there is to write graphs with."""
+"""`flowtex nodes`, `graphs` and `schema` list the parts that graphs are written with."""
 
 import json
 import sys

@@ -19,15 +19,6 @@ if TYPE_CHECKING:
 _BY_CLASS = ("iou", "precision", "recall")
 _WIDEST_MATRIX = 16
 
-Unlabelled = Annotated[
-    str | None,
-    typer.Option(
-        metavar="0|255|none",
-        help="Which value or colour of a mask is no label. Needed only where that is not clear.",
-        show_default=False,
-    ),
-]
-
 
 def evaluate(
     predicted: Annotated[str, typer.Argument(help="A label image or stack, as `run` writes it.")],
@@ -45,10 +36,8 @@ def evaluate(
         str | None, typer.Option(metavar="FILE", help="For objects: where all are outlined.")
     ] = None,
     by_plane: o.ByPlane = False,
-    class_field: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The polygons' property that is the class.")
-    ] = None,
-    unlabelled: Unlabelled = None,
+    class_field: o.ClassField = None,
+    unlabelled: o.Unlabelled = None,
     plane: o.Plane = None,
     axes: o.Axes = None,
     areas: Annotated[

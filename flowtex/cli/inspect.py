@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 
 from flowtex.cli import options as o
-from flowtex.cli.run import Outputs
 from flowtex.summary import as_text
 
 
@@ -27,6 +26,7 @@ def check(graph: o.Graph, settings: o.Settings = None, plugins: o.Plugins = None
         print(as_text(["", *card(pipeline.model)]))
 
 
+@o.takes(o.TILES, o.RESOURCES, o.SCHEDULER, o.ROI, o.READING, o.CLEAN_UP)
 def plan(
     context: typer.Context,
     graph: o.Graph,
@@ -35,32 +35,9 @@ def plan(
         str | None, typer.Option("-o", "--out", metavar="OUT", help="Default: a TIFF.")
     ] = None,
     settings: o.Settings = None,
-    outputs: Outputs = None,
+    outputs: o.Outputs = None,
     plugins: o.Plugins = None,
     steps: Annotated[bool, typer.Option("--steps", help="List each step's halo and grid.")] = False,
-    tile: o.Tile = None,
-    every_pixel: o.EveryPixel = False,
-    workers: o.Workers = None,
-    memory: o.Memory = None,
-    scheduler: o.Scheduler = None,
-    cache: o.Cache = None,
-    no_cache: o.NoCache = False,
-    inputs: o.Inputs = None,
-    roi: o.Roi = None,
-    bands: o.Bands = None,
-    level: o.Level = None,
-    pixel_size: o.PixelSize = None,
-    stated_pixel_size: o.StatedPixelSize = None,
-    nodata: o.NoData = None,
-    mask: o.Mask = None,
-    mask_values: o.MaskValues = None,
-    orientation: o.Orientation = None,
-    plane: o.Plane = None,
-    by_plane: o.ByPlane = False,
-    axes: o.Axes = None,
-    range: o.Range = None,
-    min_area: o.MinArea = None,
-    leave_out: o.LeaveOut = None,
 ) -> None:
     """Show a run's stages, halos, memory, disk and cache use."""
     pipeline = o.load_pipeline(graph, settings, plugins)
@@ -69,26 +46,13 @@ def plan(
     ahead.check()
 
 
+@o.takes(o.ROI, o.READING)
 def verify(
     context: typer.Context,
     graph: o.Graph,
     image: o.Image,
     settings: o.Settings = None,
     plugins: o.Plugins = None,
-    inputs: o.Inputs = None,
-    roi: o.Roi = None,
-    bands: o.Bands = None,
-    level: o.Level = None,
-    pixel_size: o.PixelSize = None,
-    stated_pixel_size: o.StatedPixelSize = None,
-    nodata: o.NoData = None,
-    mask: o.Mask = None,
-    mask_values: o.MaskValues = None,
-    orientation: o.Orientation = None,
-    plane: o.Plane = None,
-    by_plane: o.ByPlane = False,
-    axes: o.Axes = None,
-    range: o.Range = None,
 ) -> None:
     """Compare tiled with whole, and name the first node at fault."""
     pipeline = o.load_pipeline(graph, settings, plugins)

@@ -1,7 +1,9 @@
 """The arguments and options that commands share."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -47,79 +49,116 @@ Settings = Annotated[
     list[str] | None, _option("--set", "NAME=VALUE", "A graph's parameter, or node.param.")
 ]
 Plugins = Annotated[list[Path] | None, _option("--plugin", "FILE.py", "A file of your own nodes.")]
-Output = Annotated[
-    str | None, _option("--output", "NAME", "An output or inner node. Default: the first output.")
+Outputs = Annotated[
+    list[str] | None,
+    _option("--output", "NAME", "An output or inner node. Repeatable. Default: the first output."),
 ]
 Overwrite = Annotated[bool, _option("--overwrite", None, "Replace what flowtex did not write.")]
 Report = Annotated[Path | None, _option("--report", "FILE.html", "Also write a page of pictures.")]
-
-Tile = Annotated[int | None, _option("--tile", "N", "A tile's side in pixels.")]
-EveryPixel = Annotated[
-    bool, _option("--every-pixel", None, "Classify a plain background too, such as glass.")
+ClassField = Annotated[
+    str | None, _option("--class-field", "NAME", "The polygons' property that is the class.")
 ]
-Workers = Annotated[
-    int | None, _option("--workers", "N", "Tiles at once, at most. Default: all cores.")
+Unlabelled = Annotated[
+    str | None,
+    _option(
+        "--unlabelled",
+        "0|255|none",
+        "Which value or colour of a mask is no label. Needed only where that is not clear.",
+    ),
 ]
-Memory = Annotated[
-    str | None, _option("--memory", "2GB", "Peak memory. Default: half of what is free.")
-]
-Scheduler = Annotated[
-    str | None, _option("--scheduler", "WHERE", "threads, processes or tcp://HOST:PORT.")
-]
-Cache = Annotated[
+CacheFolder = Annotated[
     Path | None, _option("--cache", "DIR", "The cache folder, as FLOWTEX_CACHE sets it.")
 ]
-NoCache = Annotated[bool, _option("--no-cache", None, "Reuse nothing and keep nothing.")]
 CacheLimit = Annotated[
     str | None, _option("--cache-limit", "20GB", "As FLOWTEX_CACHE_LIMIT sets it.")
 ]
-
-Inputs = Annotated[
-    list[str] | None,
-    _option(
-        "--input",
-        "NAME=PATH",
-        "A further input of the graph. PATH may hold {stem} or {stem:OLD=NEW}. "
-        "NAME.OPTION=VALUE gives it an option of its own, such as image.axes=cyx.",
-    ),
-]
-Roi = Annotated[
-    str | None, _option("--roi", "X,Y,W,H", "Only this crop, in the file's finest pixels.")
-]
-Bands = Annotated[str | None, _option("--bands", "4,3,2", "By number from 1, or name.")]
-Level = Annotated[int | None, _option("--level", "N", "Of a pyramid; 0 is the finest.")]
-PixelSize = Annotated[
-    str | None,
-    _option("--pixel-size", "2um", "Resample to this. A bare number is in the file's unit."),
-]
-StatedPixelSize = Annotated[
-    str | None,
-    _option("--stated-pixel-size", "5.8nm", "For a file that gives none. Z,Y,X for a volume."),
-]
 NoData = Annotated[str | None, _option("--nodata", "VALUE", "An undeclared fill value, or none.")]
-Mask = Annotated[str | None, _option("--mask", "FILE", "A raster or polygons. Outside is no data.")]
-MaskValues = Annotated[
-    str | None, _option("--mask-values", "4,5,6", "The mask's values or classes that are inside.")
-]
-Orientation = Annotated[
-    str | None, _option("--orientation", "upright|stored", "Whether an Exif turn is applied.")
-]
 Plane = Annotated[
     str | None, _option("--plane", "z=3,t=0", "Only this plane of a stack. Default: all.")
 ]
 ByPlane = Annotated[bool, _option("--by-plane", None, "Keep the planes of a volume apart.")]
 Axes = Annotated[str | None, _option("--axes", "yxc", "For an array with no names.")]
-Range = Annotated[
-    str | None,
-    _option("--range", "LOW,HIGH", "The image's full range, to match a model's."),
-]
-MinArea = Annotated[
-    str | None,
-    _option("--min-area", "50um2", "Merge smaller regions away. A bare number is in pixels."),
-]
-LeaveOut = Annotated[
-    str | None, _option("--leave-out", "glass,3", "Classes that become no label: names or ids.")
-]
+
+
+def _text(flag: str, metavar: str, text: str) -> Any:
+    return Annotated[str | None, _option(flag, metavar, text)]
+
+
+RESOURCES: dict[str, Any] = {
+    "workers": Annotated[
+        int | None, _option("--workers", "N", "Tiles at once, at most. Default: all cores.")
+    ],
+    "memory": _text("--memory", "2GB", "Peak memory. Default: half of what is free."),
+    "cache": CacheFolder,
+    "no_cache": Annotated[bool, _option("--no-cache", None, "Reuse nothing and keep nothing.")],
+    "cache_limit": CacheLimit,
+}
+SCHEDULER = {"scheduler": _text("--scheduler", "WHERE", "threads, processes or tcp://HOST:PORT.")}
+TILES: dict[str, Any] = {
+    "tile": Annotated[int | None, _option("--tile", "N", "A tile's side in pixels.")],
+    "every_pixel": Annotated[
+        bool, _option("--every-pixel", None, "Classify a plain background too, such as glass.")
+    ],
+}
+ROI = {"roi": _text("--roi", "X,Y,W,H", "Only this crop, in the file's finest pixels.")}
+READING: dict[str, Any] = {
+    "inputs": Annotated[
+        list[str] | None,
+        _option(
+            "--input",
+            "NAME=PATH",
+            "A further input of the graph. PATH may hold {stem} or {stem:OLD=NEW}. "
+            "NAME.OPTION=VALUE gives it an option of its own, such as image.axes=cyx.",
+        ),
+    ],
+    "bands": _text("--bands", "4,3,2", "By number from 1, or name."),
+    "level": Annotated[int | None, _option("--level", "N", "Of a pyramid; 0 is the finest.")],
+    "pixel_size": _text(
+        "--pixel-size", "2um", "Resample to this. A bare number is in the file's unit."
+    ),
+    "stated_pixel_size": _text(
+        "--stated-pixel-size", "5.8nm", "For a file that gives none. Z,Y,X for a volume."
+    ),
+    "nodata": NoData,
+    "mask": _text("--mask", "FILE", "A raster or polygons. Outside is no data."),
+    "mask_values": _text("--mask-values", "4,5,6", "The mask's values or classes that are inside."),
+    "orientation": _text("--orientation", "upright|stored", "Whether an Exif turn is applied."),
+    "plane": Plane,
+    "by_plane": ByPlane,
+    "axes": Axes,
+    "range": _text("--range", "LOW,HIGH", "The image's full range, to match a model's."),
+}
+CLEAN_UP = {
+    "min_area": _text(
+        "--min-area", "50um2", "Merge smaller regions away. A bare number is in pixels."
+    ),
+    "leave_out": _text("--leave-out", "glass,3", "Classes that become no label: names or ids."),
+}
+
+
+def takes(*groups: Mapping[str, Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Add groups of options, such as `READING`, to a command's signature.
+
+    The command does not get them as arguments. It calls `run_options` for all of them at once.
+    """
+    added = {name: kind for group in groups for name, kind in group.items()}
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        own = signature(command).parameters
+
+        @wraps(command)
+        def with_options(**given: Any) -> None:
+            command(**{name: given[name] for name in own})
+
+        further = (
+            Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+            for name, kind in added.items()
+        )
+        with_options.__signature__ = Signature([*own.values(), *further])  # type: ignore[attr-defined]
+        with_options.__annotations__ = command.__annotations__ | added
+        return with_options
+
+    return decorate
 
 
 def load_pipeline(graph: str, settings: list[str] | None, plugins: list[Path] | None) -> "Pipeline":

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import typer
 
 from flowtex.cli import options as o
-from flowtex.cli.evaluate import Unlabelled
 
 
+@o.takes(o.RESOURCES, o.READING)
 def paint(
     context: typer.Context,
     files: Annotated[
@@ -40,31 +40,11 @@ def paint(
     classes: Annotated[
         str | None, typer.Option(metavar="FILE|A,B,C", help="Names for the ids.")
     ] = None,
-    class_field: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The polygons' property that is the class.")
-    ] = None,
-    unlabelled: Unlabelled = None,
+    class_field: o.ClassField = None,
+    unlabelled: o.Unlabelled = None,
     settings: o.Settings = None,
     plugins: o.Plugins = None,
     overwrite: o.Overwrite = False,
-    workers: o.Workers = None,
-    memory: o.Memory = None,
-    cache: o.Cache = None,
-    no_cache: o.NoCache = False,
-    cache_limit: o.CacheLimit = None,
-    inputs: o.Inputs = None,
-    bands: o.Bands = None,
-    level: o.Level = None,
-    pixel_size: o.PixelSize = None,
-    stated_pixel_size: o.StatedPixelSize = None,
-    nodata: o.NoData = None,
-    mask: o.Mask = None,
-    mask_values: o.MaskValues = None,
-    orientation: o.Orientation = None,
-    plane: o.Plane = None,
-    by_plane: o.ByPlane = False,
-    axes: o.Axes = None,
-    range: o.Range = None,
 ) -> None:
     """Paint strokes in napari, see the result and its objects, and run the model on all images."""
     from flowtex.paint.screen import check_screen

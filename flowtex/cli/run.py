@@ -18,17 +18,9 @@ if TYPE_CHECKING:
     from flowtex.run.run import Run
 
 STEM = "{stem}"
-Outputs = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--output",
-        metavar="NAME",
-        help="An output or inner node. Repeatable. Default: the first output.",
-        show_default=False,
-    ),
-]
 
 
+@o.takes(o.TILES, o.RESOURCES, o.SCHEDULER, o.ROI, o.READING, o.CLEAN_UP)
 def run(
     context: typer.Context,
     graph: o.Graph,
@@ -47,37 +39,13 @@ def run(
         ),
     ],
     settings: o.Settings = None,
-    outputs: Outputs = None,
+    outputs: o.Outputs = None,
     plugins: o.Plugins = None,
     report: o.Report = None,
     overwrite: o.Overwrite = False,
     keep_going: Annotated[
         bool, typer.Option("--keep-going", help="In a batch, go on after an image fails.")
     ] = False,
-    tile: o.Tile = None,
-    every_pixel: o.EveryPixel = False,
-    workers: o.Workers = None,
-    memory: o.Memory = None,
-    scheduler: o.Scheduler = None,
-    cache: o.Cache = None,
-    no_cache: o.NoCache = False,
-    cache_limit: o.CacheLimit = None,
-    inputs: o.Inputs = None,
-    roi: o.Roi = None,
-    bands: o.Bands = None,
-    level: o.Level = None,
-    pixel_size: o.PixelSize = None,
-    stated_pixel_size: o.StatedPixelSize = None,
-    nodata: o.NoData = None,
-    mask: o.Mask = None,
-    mask_values: o.MaskValues = None,
-    orientation: o.Orientation = None,
-    plane: o.Plane = None,
-    by_plane: o.ByPlane = False,
-    axes: o.Axes = None,
-    range: o.Range = None,
-    min_area: o.MinArea = None,
-    leave_out: o.LeaveOut = None,
 ) -> None:
     """Run a graph or a trained model on images of any size."""
     from flowtex.api.binding import session_for

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from flowtex.cli import options as o
-from flowtex.cli.evaluate import Unlabelled
 from flowtex.cli.tables import print_table
 from flowtex.errors import FlowtexError
 from flowtex.version import VERSION
@@ -46,7 +45,7 @@ def sample(
         str | None,
         typer.Option(metavar="90m", help="To keep from those labels. A bare number is in pixels."),
     ] = None,
-    unlabelled: Unlabelled = None,
+    unlabelled: o.Unlabelled = None,
     nodata: o.NoData = None,
     plane: o.Plane = None,
     axes: o.Axes = None,

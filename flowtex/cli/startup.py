@@ -1,4 +1,4 @@
-"""Sparing a command the imports that xarray and numba make in case they are needed.
+"""Skipping the imports that xarray and numba make in case they are needed.
 
 Together these are a third of a run on a small image. Both shortcuts reach into their library, so
 only the `flowtex` program takes them, and a user's own process is left alone.

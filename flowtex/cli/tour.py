@@ -1,4 +1,4 @@
-"""What the demo does: run the examples through the public interface, and draw them."""
+"""Running the demo's examples through the public interface, and drawing their stages."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -25,17 +25,19 @@ def tour(folder: Path, *, overwrite: bool) -> None:
     for name, pixels in inputs.items():
         files.save(folder / "inputs" / name, pictures.encoded(pixels, "png"), overwrite=overwrite)
     print("The first run of a graph compiles its kernels, which takes a few seconds.", flush=True)
-    rows = dict(_shown(example, inputs, folder, overwrite) for example in EXAMPLES)
+    rows = dict(_run_example(example, inputs, folder, overwrite) for example in EXAMPLES)
     files.save(summary, pictures.encoded(strips(rows, _PANEL), "png"), overwrite=overwrite)
     print(f"\nOpen {summary} for the inputs, stages and results, and the pages beside it for more.")
 
 
-def _say(*words: object) -> None:
+def _print_command(*words: object) -> None:
     """Print the command that does what the demo is about to do."""
     print(f"  flowtex {command_line(words)}", flush=True)
 
 
-def _prepared(example: Demonstration, folder: Path, overwrite: bool) -> tuple[Pipeline, list[str]]:
+def _trained_pipeline(
+    example: Demonstration, folder: Path, overwrite: bool
+) -> tuple[Pipeline, list[str]]:
     """Return the pipeline, trained if need be, and the arguments that name it to `flowtex run`."""
     pipeline = load(example.graph, example.params)
     words = [example.graph]
@@ -45,22 +47,24 @@ def _prepared(example: Demonstration, folder: Path, overwrite: bool) -> tuple[Pi
         return pipeline, words
     image, labels = (folder / "inputs" / name for name in example.pair)
     model, classes = folder / f"{example.name}.ftx", ",".join(example.classes)
-    _say("train", *words, "--image", image, "--labels", labels, "--classes", classes, "-o", model)
+    _print_command(
+        "train", *words, "--image", image, "--labels", labels, "--classes", classes, "-o", model
+    )
     pipeline.train([(image, labels)], classes=example.classes, holdout=False, cache=False)
     pipeline.save(model, overwrite=overwrite)
     return pipeline, [str(model)]
 
 
-def _shown(
+def _run_example(
     example: Demonstration, inputs: Mapping[str, np.ndarray], folder: Path, overwrite: bool
 ) -> tuple[str, Panels]:
     """Run an example, write its files, and give its title and pictures."""
     title = f"{example.graph}: {example.title}"
     print(f"\n{title}")
-    pipeline, words = _prepared(example, folder, overwrite)
+    pipeline, words = _trained_pipeline(example, folder, overwrite)
     image, out = folder / "inputs" / example.image, folder / f"{example.name}-labels.png"
     page = folder / f"{example.name}.html" if example.truth else None
-    _say("run", *words, image, "-o", out, *(["--report", page] if page else []))
+    _print_command("run", *words, image, "-o", out, *(["--report", page] if page else []))
     stages = example.stages
     with TemporaryDirectory() as cache:
         reporting = partial(report.of_run, path=page, overwrite=overwrite) if page else None

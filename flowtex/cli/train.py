@@ -7,10 +7,10 @@ from typing import Annotated, Any
 import typer
 
 from flowtex.cli import options as o
-from flowtex.cli.evaluate import Unlabelled
 from flowtex.errors import FlowtexError
 
 
+@o.takes(o.RESOURCES, o.SCHEDULER, o.READING)
 def train(
     context: typer.Context,
     graph: Annotated[
@@ -43,10 +43,8 @@ def train(
             help="Names for the ids. Default: classes.txt beside the pairs.",
         ),
     ] = None,
-    class_field: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The polygons' property that is the class.")
-    ] = None,
-    unlabelled: Unlabelled = None,
+    class_field: o.ClassField = None,
+    unlabelled: o.Unlabelled = None,
     holdout: Annotated[
         bool, typer.Option(help="Score a trial fit on labels that it did not see.")
     ] = True,
@@ -54,26 +52,7 @@ def train(
     plugins: o.Plugins = None,
     report: o.Report = None,
     overwrite: o.Overwrite = False,
-    workers: o.Workers = None,
-    memory: o.Memory = None,
-    scheduler: o.Scheduler = None,
-    cache: o.Cache = None,
-    no_cache: o.NoCache = False,
-    cache_limit: o.CacheLimit = None,
     tile: Annotated[int | None, typer.Option(hidden=True)] = None,  # Fits never depend on it.
-    inputs: o.Inputs = None,
-    bands: o.Bands = None,
-    level: o.Level = None,
-    pixel_size: o.PixelSize = None,
-    stated_pixel_size: o.StatedPixelSize = None,
-    nodata: o.NoData = None,
-    mask: o.Mask = None,
-    mask_values: o.MaskValues = None,
-    orientation: o.Orientation = None,
-    plane: o.Plane = None,
-    by_plane: o.ByPlane = False,
-    axes: o.Axes = None,
-    range: o.Range = None,
 ) -> None:
     """Make a model file from labelled images or scribbles."""
     from flowtex.api.opening import local_files

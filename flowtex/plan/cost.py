@@ -1,4 +1,7 @@
-"""What a program costs on one tile: its reach, its work and its peak memory."""
+"""Estimating a program's halos, time and peak memory on one tile.
+
+Time is counted in copies: one unit is the time that it takes to copy one float32.
+"""
 
 from collections.abc import Mapping
 
@@ -9,16 +12,16 @@ from flowtex.graph.graph import Ref
 from flowtex.plan.steps import Program, Shape, Spec, Step, extent
 
 Specs = Mapping[Ref, Spec]
-ENDLESS = (2**24, 2**24)
+HUGE_IMAGE = (2**24, 2**24)
 """The shape of a picture so large that its edges do not matter."""
-CALL = 300_000
-"""What a step takes before any arithmetic, in plain copies of one number."""
-STORING = 10
-"""Writing a float32 plane to the store and reading it back, in plain copies of one."""
+CALL_COST = 300_000
+"""The overhead of calling one step."""
+STORE_COST = 10
+"""The time to write one float32 to the store and read it back."""
 
 
-def _usual_tile(size: Size, shape: Shape) -> Box:
-    """Return a whole tile as far from the edges as any, which therefore has the widest windows."""
+def _inner_tile(size: Size, shape: Shape) -> Box:
+    """Return a whole tile from the middle of the image, where the edges cut no halo short."""
     whole = extent(shape)
     row, column = ((length // size.side) // 2 for length in shape[-2:])
     if min(shape[-2:]) < 2 * size.side:  # The middle one is partial, and the first is not.
@@ -31,17 +34,17 @@ def _usual_tile(size: Size, shape: Shape) -> Box:
 def tile_windows(
     program: Program, specs: Specs, size: Size, shape: Shape, *, padded: bool = False
 ) -> Mapping[Ref, Box]:
-    """Return the cells of each raster that a usual tile needs, with or without its mirrors."""
-    wanted = program.cells_of(_usual_tile(size, shape), specs)
+    """Return the window of each raster that an inner tile needs, with mirrors if `padded`."""
+    wanted = program.cells_of(_inner_tile(size, shape), specs)
     return (program.padded_windows if padded else program.windows)(wanted, shape)
 
 
 def reach(program: Program, specs: Specs) -> dict[Ref, Size]:
     """Return how far beyond a tile each raster is needed, in image pixels and in planes."""
-    size, shape = Size(1024, 128), (2**24, *ENDLESS)
+    size, shape = Size(1024, 128), (2**24, *HUGE_IMAGE)
     if program.steps and program.steps[-1].makes_windows:
         size = program.steps[-1].cell
-    tile, found = _usual_tile(size, shape), {}
+    tile, found = _inner_tile(size, shape), {}
     for ref, box in tile_windows(program, specs, size, shape).items():
         pixels = box.refined(*specs[ref].cell)
         if set(WINDOW_DIMS) <= set(specs[ref].dims):  # It is read by the window, and not in part.
@@ -52,46 +55,47 @@ def reach(program: Program, specs: Specs) -> dict[Ref, Size]:
 
 
 def work(step: Step, specs: Specs) -> float:
-    """Return a step's time for one pixel of the image, in plain copies of one number."""
+    """Return the time that a step takes for each pixel of the image."""
     if not step.node:
         weight = 1.0
     elif step.node.standard:
         weight = step.node.cost or (4 if step.halo or step.values else 1)
     else:
-        weight = step.node.cost or STORING + 2  # It may do anything, so it is not run twice.
+        # An unknown node may be slow, so its results are stored rather than computed twice.
+        weight = step.node.cost or STORE_COST + 2
     sides = (step.inputs.values(), step.outputs)
     return weight * max(sum(specs[ref].pixel_bytes for ref in side) for side in sides) / 4
 
 
 def storage_cost(spec: Spec) -> float:
-    return STORING * spec.pixel_bytes / 4 + 1  # Each raster has files of its own, too.
+    return STORE_COST * spec.pixel_bytes / 4 + 1  # Each raster has files of its own, too.
 
 
-def pixel_work(program: Program, specs: Specs, size: Size, shape: Shape = ENDLESS) -> float:
+def pixel_work(program: Program, specs: Specs, size: Size, shape: Shape = HUGE_IMAGE) -> float:
     """Return the time for one pixel of a tile, with its halos, and for storing the targets."""
-    boxes, tile = tile_windows(program, specs, size, shape), _usual_tile(size, shape)
+    boxes, tile = tile_windows(program, specs, size, shape), _inner_tile(size, shape)
     # A stored tile takes as long as ten calls, and each further plane's file as two.
-    total = CALL * len(program.targets) * (8 + 2 * len(tile.planes))
+    total = CALL_COST * len(program.targets) * (8 + 2 * len(tile.planes))
     for step in program.steps:
         made = program.asked_of(step, boxes)
         calls = len(made.planes) if step.by_plane and not step.pointwise else 1
         pixels = made.refined(*step.cell).area
         if step.node and (step.halo or step.along_z.halo):  # Its first passes cover its halo too.
             pixels = (pixels + step.reads(made, shape).refined(*step.grid_of()).area) // 2
-        total += CALL * calls + int(work(step, specs) * pixels)
+        total += CALL_COST * calls + int(work(step, specs) * pixels)
     if len(shape) == 3:
         total += sum(specs[ref].cell_bytes * boxes[ref].area for ref in program.sources)
     return total / tile.area + sum(storage_cost(specs[ref]) for ref in program.targets)
 
 
 def redundancy(program: Program, specs: Specs, size: Size, shape: Shape) -> float:
-    """Return the numbers computed for a tile, divided by those that lie within it."""
-    boxes, tile = tile_windows(program, specs, size, shape), _usual_tile(size, shape)
+    """Return how many times more values a tile computes, with its halos, than it keeps."""
+    boxes, tile = tile_windows(program, specs, size, shape), _inner_tile(size, shape)
     made = sum(specs[ref].planes * box.area for ref, box in boxes.items())
     return made / sum(specs[ref].planes * tile.coarsened(*specs[ref].cell).area for ref in boxes)
 
 
-def peak_bytes(program: Program, specs: Specs, size: Size, shape: Shape = ENDLESS) -> int:
+def peak_bytes(program: Program, specs: Specs, size: Size, shape: Shape = HUGE_IMAGE) -> int:
     """Return the most that a task holds: live rasters, padded copies, results and scratch."""
     boxes = tile_windows(program, specs, size, shape)
     mirrored = tile_windows(program, specs, size, shape, padded=True)
@@ -135,7 +139,7 @@ def halve_tile(program: Program, specs: Specs, size: Size, shape: Shape) -> Size
 
 
 def size_within(
-    limit: float, program: Program, specs: Specs, size: Size, shape: Shape = ENDLESS
+    limit: float, program: Program, specs: Specs, size: Size, shape: Shape = HUGE_IMAGE
 ) -> Size:
     """Halve `size` until a task takes at most `limit` bytes, or halos leave little to gain."""
     peak = peak_bytes(program, specs, size, shape)

@@ -1,4 +1,4 @@
-"""The cheapest way to part two places in a network.
+"""The minimum cut of a flow network.
 
 SciPy has this too, but importing it takes longer than planning a whole graph.
 """
@@ -8,42 +8,41 @@ from collections import defaultdict, deque
 from collections.abc import Hashable, Sequence
 
 Link = tuple[Hashable, Hashable, float]
-"""A link's start, its end, and the price of cutting it."""
+"""An edge of the network: its start, its end and its capacity."""
 _UNITS = 2**28
-"""Prices are counted in whole units, so that rounding decides nothing. The source's links come to
-this many."""
-_Room = dict[Hashable, dict[Hashable, int]]
-"""The further flow that each link can take, by its start and then its end."""
+"""Capacities are rounded to integers, scaled so that the source's edges add up to this."""
+_Residual = dict[Hashable, dict[Hashable, int]]
+"""The residual capacity of each edge, by its start and then its end."""
 
 
 def minimum_cut(links: Sequence[Link], source: Hashable, sink: Hashable) -> set[Hashable]:
-    """Return the fewest places that can stay with `source`. Its own links must have a price.
+    """Return the vertices on the source's side of the minimum cut that lies nearest to it.
 
-    This is Edmonds and Karp's method, which sends flow along shortest paths until none has room.
+    The source's own edges must have a finite capacity. This is the method of Edmonds and Karp.
     """
-    unit = sum(price for start, _, price in links if start == source) / _UNITS
-    room: _Room = defaultdict(lambda: defaultdict(int))
-    for start, end, price in links:
-        room[start][end] = math.ceil(min(price / unit, 2 * _UNITS))
+    unit = sum(capacity for start, _, capacity in links if start == source) / _UNITS
+    residual: _Residual = defaultdict(lambda: defaultdict(int))
+    for start, end, capacity in links:
+        residual[start][end] = math.ceil(min(capacity / unit, 2 * _UNITS))
     while True:
-        before = _reached(room, source, sink)
+        before = _search(residual, source, sink)
         if sink not in before:
             return set(before)
-        path, place = [], sink
-        while place != source:
-            path.append((before[place], place))
-            place = before[place]
-        flow = min(room[start][end] for start, end in path)
+        path, vertex = [], sink
+        while vertex != source:
+            path.append((before[vertex], vertex))
+            vertex = before[vertex]
+        flow = min(residual[start][end] for start, end in path)
         for start, end in path:
-            room[start][end] -= flow
-            room[end][start] += flow
+            residual[start][end] -= flow
+            residual[end][start] += flow
 
 
-def _reached(room: _Room, source: Hashable, sink: Hashable) -> dict[Hashable, Hashable]:
-    """Search breadth first for `sink`, and return the place before each one that was reached."""
+def _search(residual: _Residual, source: Hashable, sink: Hashable) -> dict[Hashable, Hashable]:
+    """Search breadth first for `sink`, and return the predecessor of each vertex reached."""
     before, waiting = {source: source}, deque([source])
     while waiting and sink not in before:
-        for end, left in room[start := waiting.popleft()].items():
+        for end, left in residual[start := waiting.popleft()].items():
             if left and end not in before:
                 before[end] = start
                 waiting.append(end)

@@ -12,11 +12,11 @@ from flowtex.plan.steps import Program, Spec, Step, Steps, dependencies, upstrea
 IMAGE_SAMPLES = 20_000
 CLASS_SAMPLES = 2_000
 TABLE_BYTES = 360_000_000
-"""The most that a table and its learner take. Many features or classes make for fewer samples."""
+"""The memory limit of a table and its learner. With many features or classes, samples are fewer."""
 COLUMN_BYTES = 110_000_000
-"""The most of that for the sampled columns, which are held beside the tasks that fill them."""
+"""The limit for the sampled columns alone, which are held while the sampling tasks run."""
 LEARNER_COPIES = 3
-"""What a learner is taken to need, as a multiple of its samples."""
+"""The memory that a learner is assumed to need, as a multiple of the size of its samples."""
 
 SampleSource = Literal["image", "labels", "anywhere"]
 """What a learner samples: the image in hand, each class's labels, or whole training images."""
@@ -24,15 +24,15 @@ SampleSource = Literal["image", "labels", "anywhere"]
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """One step that makes a value: a reduce, a learner, or a step from other values."""
+    """A fit is a step that makes a value: a reduce, a learner, or a function of other values."""
 
     step: Step
     program: Program
-    """What makes the rasters that a reduce reads, or the columns that a learner needs sampled."""
+    """The program that makes a reduce's rasters, or the columns that are sampled for a learner."""
     chain: tuple[Step, ...] = ()
     """The pointwise steps that run on the table, from those columns to the learner."""
     count: int = 0
-    """The samples that a learner gets: of an image, or of each class in training."""
+    """The number of samples that a learner gets from an image or, in training, from each class."""
 
     @property
     def source(self) -> SampleSource:
@@ -44,13 +44,13 @@ class Fit:
 
     @property
     def values(self) -> list[Ref]:
-        """The values that it reads once its pixels are at hand."""
+        """The values that its step and its chain read, apart from those that its program reads."""
         return [ref for step in (*self.chain, self.step) for ref in step.values.values()]
 
 
 @dataclass(frozen=True, eq=False)
 class Sampling:
-    """The making of one table of samples, whose columns are the program's targets."""
+    """A sampling fills one table of samples, whose columns are the program's targets."""
 
     program: Program
     learners: tuple[Step, ...]
@@ -74,7 +74,10 @@ def source_of(learner: Step) -> SampleSource:
 def order_fits(
     steps: Steps, specs: Mapping[Ref, Spec], wanted: Collection[str], classes: int, early: bool
 ) -> list[Sampling | Fit]:
-    """Order the `wanted` value steps. Unless `early`, each is put off, so more share a table."""
+    """Return the `wanted` fits in running order, with a sampling before each table's learners.
+
+    Unless `early`, each fit is put off as long as it can be, so that more learners share a table.
+    """
     fits = {name: _fit(steps, step) for name, step in steps.items() if name in wanted}
     waits = [
         (name, ref.name, passes)
@@ -133,7 +136,7 @@ def _sampling(
     steps: Steps, specs: Mapping[Ref, Spec], fits: Sequence[Fit], classes: int
 ) -> Sampling:
     program = Program.of(steps, (ref for fit in fits for ref in fit.program.targets))
-    # On a table, resampling hands its input on.
+    # On a table, resampling passes its input through and takes no memory.
     made = (step for fit in fits for step in fit.chain if step.op != "resample")
     held = {*program.targets, *(ref for step in made for ref in step.outputs)}
     given = max(sum(specs[ref].cell_bytes for ref in fit.step.inputs.values()) for fit in fits)

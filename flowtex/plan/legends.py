@@ -1,4 +1,4 @@
-"""Which classes each raster and value holds, and what users mean when they name one."""
+"""Following the class names through the steps, and turning names in parameters into ids."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -21,9 +21,10 @@ BACKGROUND = "(background)"
 def legends_of(
     model: Model, steps: Steps, specs: Mapping[Ref, Spec], of_inputs: Mapping[str, Legend]
 ) -> dict[Ref, Legend]:
-    """Return the classes of all that holds any: labels, rasters along `class`, and values.
+    """Return the classes of each label raster, each raster with a `class` dim, and each value.
 
-    A step's results have those of its first input that has any, but for one of `Objects`.
+    A step's results inherit the classes of its first input that has any and is not of type
+    `Objects`.
     """
     found = {Ref(name): of_inputs[name] for name in model.graph.label_inputs}
     for step in steps.values():
@@ -36,7 +37,8 @@ def legends_of(
             spec = specs.get(ref)
             dims = step.node.signature.outputs[ref.port].dims if step.node else None
             has_ids = spec and spec.labels and not (dims and dims.objects)
-            if dims and dims.classified:  # Its 0 is always the ground, so a class 0 keeps its id.
+            # Its 0 is always the background, so a class 0 keeps its id.
+            if dims and dims.classified:
                 found[ref] = {label: replace(each, zero=False) for label, each in legend.items()}
             elif not spec or has_ids or "class" in spec.dims:
                 own = dict(enumerate(pairs_into(step, found).values() or _named(step), 1))

@@ -37,7 +37,7 @@ class Prober(Protocol):
 
 @dataclass(frozen=True)
 class LoweredEdge:
-    """What one of the graph's edges became: a raster or value, or one for each of `scales`."""
+    """The steps' results that carry one edge of the graph: one in all, or one for each scale."""
 
     refs: tuple[Ref, ...]
     scales: tuple[Any, ...] | None = None
@@ -47,7 +47,7 @@ class LoweredEdge:
 
 
 class Lowering:
-    """This turns a graph into steps, node by node, and probes each to learn what the next gets.
+    """This turns a graph into steps, node by node, and probes each for the dims of its result.
 
     `aspect` is a voxel's depth divided by its width, and is infinite for a picture.
     """
@@ -75,7 +75,7 @@ class Lowering:
                 edges[port] = LoweredEdge((self._add(Step(ref.name + AS_STORED, "input")),))
             elif use.pixel > 1 and ref.name in self._graph.inputs:
                 edges[port] = LoweredEdge((self._coarser_input(use, ref),))
-        if node.kind == "augment":  # It makes up the graph's inputs, wherever it stands.
+        if node.kind == "augment":  # Its function runs only in training, on whole examples.
             self.edges[Ref(use.name)] = edges["image"]
             return
         if node.fit and node.learned_port:
@@ -85,7 +85,10 @@ class Lowering:
         self.edges |= {Ref(use.name, port): edge for port, edge in made.items()}
 
     def add_output(self, name: str, source: Ref, *, own_grid: bool = False) -> Ref:
-        """Add an output, blank at no data. It has full resolution unless its node has a grid."""
+        """Add the step that blanks an output's no data, and return its result.
+
+        The output has full resolution, unless its node chose a grid or `own_grid` is set.
+        """
         edge, use = self.edges[source], self._graph.uses.get(source.name)
         if edge.refs[0] not in self.probe.specs:
             if use and use.node.outputs[source.port].table and edge.scales is None:
@@ -98,8 +101,10 @@ class Lowering:
         grid = self._finest([edge]) if placed or own_grid else PIXEL
         if use and grid.side == use.pixel and not own_grid:  # That is its model's full resolution.
             grid = Size(1, grid.depth)
-        inputs = {"in": self._whole(edge, grid), "valid": self._on_grid(VALID, grid)}
-        return self._add(_own_step(f"<output {source}@{_text(grid)}>", "mask", inputs, grid))
+        inputs = {"in": self._gathered(edge, grid), "valid": self._on_grid(VALID, grid)}
+        return self._add(
+            _engine_step(f"<output {source}@{_grid_name(grid)}>", "mask", inputs, grid)
+        )
 
     def dims(self, source: Ref) -> dict[str, int] | None:
         """Return the dims on one of the graph's edges, ahead of y and x. None for a value."""
@@ -118,15 +123,18 @@ class Lowering:
         return step.outputs[0]
 
     def _coarser_input(self, use: Use, ref: Ref) -> Ref:
-        """Return an input at a model's pixel size. It is stored, as the halos reach far."""
+        """Return an input resampled to a model's pixel size.
+
+        It is stored, as its halos are wide.
+        """
         name, stored = f"{ref} at {use.pixel}", replace(use, cache=True)
-        step = _own_step(name, "resample", {"in": ref}, PIXEL, use=stored)
+        step = _engine_step(name, "resample", {"in": ref}, PIXEL, use=stored)
         return self._add(replace(step, stride=use.pixel))
 
     def _add_call(
         self, use: Use, node: Node, edges: Mapping[str, LoweredEdge]
     ) -> dict[str, LoweredEdge]:
-        """Add the steps for a node's function, or for its `fit`: one, or one a scale."""
+        """Add the step for a node's function or for its `fit`, or one such step for each scale."""
         ports = {name: port for name in edges if (port := node.port_for(name, use.node))}
         named = [use.params[n] for n, each in use.node.parameters.items() if each.marked(DIM)]
         named = [dim for each in named for dim in ([each] if isinstance(each, str) else each or ())]
@@ -209,14 +217,16 @@ class Lowering:
             step = Step(name, op, {}, values, params, node=node, use=use, scale=index)
             # The node's rules count in its model's pixels, each of which may be several.
             side, depth = self._finest(rasters.values())
-            step = _placed(step, node, Size(cells(side, use.pixel), depth), aspect / use.pixel)
+            step = _with_geometry(
+                step, node, Size(cells(side, use.pixel), depth), aspect / use.pixel
+            )
             step = replace(step, grid=step.grid * use.pixel, stride=step.stride * use.pixel)
             step = windowed.on_windows(step, node) if node.window else step
         rasters |= {port: LoweredEdge((ref,)) for port, ref in self._supplied(use, node).items()}
         # A sampled pixel keeps its own label and group, where a coarse cell would have another's.
         exact = (TRAINING_LABELS, GROUPS) if node.kind == "learner" else ()
         inputs = {
-            port: self._whole(edge, PIXEL if edge.refs[0] in exact else step.grid_of())
+            port: self._gathered(edge, PIXEL if edge.refs[0] in exact else step.grid_of())
             for port, edge in rasters.items()
         }
         return replace(step, inputs=inputs)
@@ -237,7 +247,7 @@ class Lowering:
         return ports
 
     def _joined(self, use: Use, refs: list[Ref], scales: tuple[Any, ...] | None) -> LoweredEdge:
-        """Return one edge from a node's results. A scale dim that it made itself is taken off."""
+        """Join a node's results for each scale into one edge, without a scale dim of their own."""
         if scales is None:
             return LoweredEdge(tuple(refs))
         slices = [self._sliced(LoweredEdge((ref,))).refs for ref in refs]
@@ -256,12 +266,12 @@ class Lowering:
         count = spec.sizes[spec.dims.index("scale")]
         scales = spec.coords["scale"].values.tolist() if "scale" in spec.coords else range(count)
         picks = [
-            _own_step(f"{source}[{i}]", "pick", {"in": source}, spec.cell, params={"index": i})
+            _engine_step(f"{source}[{i}]", "pick", {"in": source}, spec.cell, params={"index": i})
             for i in range(count)
         ]
         return LoweredEdge(tuple(map(self._add, picks)), tuple(scales))
 
-    def _whole(self, edge: LoweredEdge, grid: Size) -> Ref:
+    def _gathered(self, edge: LoweredEdge, grid: Size) -> Ref:
         if edge.scales is None:
             return self._on_grid(edge.refs[0], grid)
         slices, coarser = {}, {}
@@ -270,29 +280,31 @@ class Lowering:
             if stride > grid.side and stride % grid.side == 0:
                 coarser[str(port)] = stride
             slices[str(port)] = self._on_grid(ref, Size(coarser.get(str(port), grid[0]), grid[1]))
-        name, params = f"{edge.refs[0]}+@{_text(grid)}", {"scales": edge.scales}
-        return self._add(_own_step(name, "gather", slices, grid, params=params, coarser=coarser))
+        name, params = f"{edge.refs[0]}+@{_grid_name(grid)}", {"scales": edge.scales}
+        return self._add(_engine_step(name, "gather", slices, grid, params=params, coarser=coarser))
 
     def _on_grid(self, ref: Ref, grid: Size) -> Ref:
-        """Resample along z, and then in the plane. Grids meet on the one that divides both."""
+        """Resample along z and then in the plane, by way of a grid that divides both if need be."""
         own = self.probe.specs[ref].cell
         side, depth = map(math.gcd, own, grid)
         for target in (Size(own[0], depth), Size(own[0], grid[1]), Size(side, grid[1]), grid):
             if own != target:
                 halo, z_halo = (int(new < old) for new, old in zip(target, own, strict=True))
-                step = _own_step(f"{ref}@{_text(target)}", "resample", {"in": ref}, own, halo=halo)
+                step = _engine_step(
+                    f"{ref}@{_grid_name(target)}", "resample", {"in": ref}, own, halo=halo
+                )
                 z = AxisGeometry(own.depth, target.depth, z_halo)
                 ref, own = self._add(replace(step, stride=target.side, z=z)), target
         return ref
 
 
-def _own_step(name: str, op: Op, inputs: Mapping[str, Ref], grid: Size, **fields: Any) -> Step:
+def _engine_step(name: str, op: Op, inputs: Mapping[str, Ref], grid: Size, **fields: Any) -> Step:
     """Return one of the engine's own steps, whose inputs and result lie on one grid."""
     z = AxisGeometry(grid.depth, grid.depth)
     return Step(name, op, inputs, grid=grid.side, stride=grid.side, z=z, **fields)
 
 
-def _text(grid: Size) -> str:
+def _grid_name(grid: Size) -> str:
     return str(grid.side) if grid.depth == 1 else f"{grid.depth}x{grid.side}"
 
 
@@ -347,9 +359,9 @@ def parsed_area(given: Any) -> StatedArea:
         ) from None
 
 
-def _placed(step: Step, node: Node, finest: Size, aspect: float) -> Step:
+def _with_geometry(step: Step, node: Node, finest: Size, aspect: float) -> Step:
     """Give a node's step its grids and halos, and its lengths in cells of the input grid."""
-    # Only an image settles units and classes, so values that will do for planning stand in.
+    # Units and classes depend on the image, so placeholders are used for planning.
     params = {**step.params, **dict.fromkeys((*node.marked(KEPT), *node.marked(DROPPED)), ())}
     params |= {name: parsed_area(params[name]).value for name in node.marked(AREA)}
     for name in node.lengths:

@@ -1,4 +1,4 @@
-"""The plan: all that is decided about a graph before an image's pixels are read."""
+"""A plan holds all that is decided about a graph before an image's pixels are read."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -28,18 +28,18 @@ would cut it into thousands."""
 class Plan:
     model: Model
     graph: Graph
-    """The model's, less what its trained values switch off."""
+    """The model's graph, without the nodes that its trained values switch off."""
     steps: Steps
     specs: Mapping[Ref, Spec]
-    """They are what dummy fits can tell. A job has those that follow from its real values."""
+    """The specs that the probe found with trial fits. A job updates them from its real values."""
     outputs: Mapping[str, Ref]
     dims: Mapping[Ref, Mapping[str, int] | None]
     """The dims ahead of y and x on the graph's own edges, or None for a value."""
     trained: Mapping[Ref, xr.Dataset]
     views: Mapping[str, Ref] = field(default_factory=dict)
-    """Further rasters, each on its own grid, to be looked at on a window."""
+    """Further rasters that a report or the window shows, each on its own grid."""
     classes: int = 2
-    """How many there are, in training."""
+    """The number of classes in training."""
     layout: Layout = field(default_factory=Layout)
     aspect: float = math.inf
     """A voxel's depth divided by its width. It is infinite unless the plan is for volumes."""
@@ -95,9 +95,10 @@ class Plan:
 
     @cached_property
     def features(self) -> set[Ref]:
-        """The rasters that no label changes, if the layout keeps them. They form a stage in memory.
+        """The rasters that do not depend on the labels, which a preview keeps in memory.
 
-        Pointwise steps run again: they mostly widen their input, and on samples they cost little.
+        The results of pointwise steps are left out. They are mostly larger than their inputs, and
+        are cheap to compute on samples.
         """
         free = (step for name, step in self.steps.items() if name not in self.following_labels)
         kept = (step for step in free if step.inputs and not (step.pointwise or step.makes_value))
@@ -134,11 +135,11 @@ class Plan:
         return legends_of(self.model, self.steps, self.specs, of_inputs).get(ref, {})
 
     def only(self, outputs: Iterable[str], layout: Layout) -> "Plan":
-        """Return this plan for some of its outputs, on images of another size."""
+        """Return this plan for only some of its outputs, and with another layout."""
         return replace(self, outputs={name: self.outputs[name] for name in outputs}, layout=layout)
 
     def program_for(self, targets: Sequence[Ref]) -> Program:
-        """Return the program for a window that is not stored. It reads what fits have stored."""
+        """Return a program for any window of `targets`. It reads the stages that fits stored."""
         stored = (ref for ref, stage in self.stages.items() if stage.for_fits)
         return Program.of(self.steps, targets, stored)
 
@@ -172,7 +173,7 @@ def make_plan(
     views: Mapping[str, Ref] | None = None,
     aspect: float = math.inf,
 ) -> Plan:
-    """Check and plan what `outputs` need, or with `every_node` also what nothing needs."""
+    """Check and plan the nodes that `outputs` need or, with `every_node`, all of them."""
     graph = model.graph.given(model.learned)
     graph = graph if aspect < math.inf else graph.by_plane(True)
     lowering = Lowering(graph, probe, model.learned, aspect)

@@ -8,7 +8,11 @@ from flowtex.plan.steps import Step, dependencies
 
 
 def shared_fits(plan: Plan) -> set[str]:
-    """Return the fits to the image that neither describe one frame nor follow one that does."""
+    """Return the names of the fits that all the frames of a stack share.
+
+    Those are the fits to the image that do not describe a single frame, nor depend on one that
+    does.
+    """
     own = {step.name for step in _describing_a_frame(plan)}
     fits = (fit.step for fit in plan.fits.values() if fit.step.fit != "training")
     return {
@@ -46,7 +50,7 @@ def _describing_a_frame(plan: Plan) -> list[Step]:
 
 
 def _made_from(plan: Plan, values: Iterable[Ref]) -> set[str]:
-    """Return the steps that give `values`, and those whose values these only pass through."""
+    """Return the steps that make `values`, and the fits from whose values those are computed."""
     names = {ref.name for ref in values}
     for name, fit in reversed(plan.fits.items()):
         if name in names and not fit.step.inputs:

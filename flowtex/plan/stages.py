@@ -1,4 +1,4 @@
-"""Cutting the steps into stages, by what it costs to keep a raster or to compute it again."""
+"""Cutting the steps into stages, by comparing the cost of storing and of recomputing."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -13,34 +13,34 @@ from flowtex.plan.steps import Program, Shape, Spec, Steps, dependencies
 
 SMALL_PIXELS = 4 * BLOCK**2
 """An image up to this size is sampled all over."""
-WIDEST = 16
-WIDEST_IF_SMALL = 128
-"""The most bytes a pixel of a raster that is stored unasked."""
+MOST_STORED_BYTES = 16
+MOST_STORED_BYTES_IF_SMALL = 128
+"""A raster with more bytes for each pixel is stored only if the graph says `cache: true`."""
 WORTH_A_STAGE = 0.9
-"""An unasked stage must cut the estimated work to this share, as disks vary more than CPUs."""
+"""A stage is added only if it cuts the estimated time to this share, since disks vary a lot."""
 
 TILES = {512: 1.0, 1024: 1.12, 2048: 1.5}
-"""The sides to choose from, and how much slower each works for fitting the CPU's cache worse."""
+"""The tile sides to choose from, each with its slowdown from missing the CPU's cache."""
 TILE_BYTES = 450e6
 FIT_TILE_BYTES = 300e6
 TILE_VOXELS = 2**23
-"""The most in a volume's tile, so that even a cheap program gives every worker something to do."""
+"""The most voxels in a tile, so that even a cheap program has a task for every worker."""
 
 
 @dataclass(frozen=True)
 class Layout:
-    """All that stages take from the size of the images, and from the run's options."""
+    """The facts about the images' size and the run's options on which the stages depend."""
 
     tile: int | None = None
     small: bool = False
     stretch: int = 1
-    """How many times longer tiles are made, on a strip that is thinner than one."""
+    """The factor by which tiles are enlarged if the image is a strip thinner than a tile."""
     one_tile: bool = False
-    """Whether the least tile holds the image, so that halos repeat nothing."""
+    """Whether the image fits in the smallest tile, so that no halo is computed twice."""
     volume: Shape | None = None
     """The shape of the largest image, if the images are volumes."""
     early: bool = False
-    """Whether fits are made as early as they can be. Where features are kept, tables are cheap."""
+    """Whether each fit is made as early as it can be, and not put off to share a sample."""
     keeps_features: bool = False
     """Whether the rasters that no label changes are kept in memory, as a preview needs."""
     skips_background: bool = False
@@ -84,44 +84,44 @@ def with_stages(
     layout: Layout,
 ) -> tuple[Work, ...]:
     """Return the fits and then the outputs, each after the stages that it reads."""
-    cutter = _Cutter(steps, specs, layout)
-    cutter.unknown = {ref for fit in fits if isinstance(fit, Fit) for ref in fit.step.outputs}
-    needed = dependencies(steps, [*outputs, *cutter.unknown])
-    cutter.read = {ref for name in needed for ref in steps[name].inputs.values()}
+    builder = _StageBuilder(steps, specs, layout)
+    builder.unfitted = {ref for fit in fits if isinstance(fit, Fit) for ref in fit.step.outputs}
+    needed = dependencies(steps, [*outputs, *builder.unfitted])
+    builder.read = {ref for name in needed for ref in steps[name].inputs.values()}
     reading = [each for each in fits if isinstance(each, Sampling) or each.step.op == "reduce"]
     for each in fits:
         if each in reading:
-            each = cutter.feed(each, reading[reading.index(each) + 1 :], outputs)
-        cutter.order.append(each)
+            each = builder.add_stages_for(each, reading[reading.index(each) + 1 :], outputs)
+        builder.order.append(each)
         if isinstance(each, Fit):
-            cutter.unknown -= set(each.step.outputs)
+            builder.unfitted -= set(each.step.outputs)
     if outputs and not layout.keeps_features:  # A preview computes crops, and stores none.
-        cutter.cut_above(outputs, (), by_cost=True, for_fits=False)
-        cutter.add_stage(outputs, for_fits=False)
-    return tuple(cutter.order)
+        builder.add_stages_before(outputs, (), by_cost=True, for_fits=False)
+        builder.add_stage(outputs, for_fits=False)
+    return tuple(builder.order)
 
 
 @dataclass
-class _Cutter:
+class _StageBuilder:
     steps: Steps
     specs: Mapping[Ref, Spec]
     layout: Layout
     order: list[Work] = field(default_factory=list)
     stored: set[Ref] = field(default_factory=set)
-    unknown: set[Ref] = field(default_factory=set)
+    unfitted: set[Ref] = field(default_factory=set)
     """The values that are yet to be fitted."""
     read: set[Ref] = field(default_factory=set)
     """The rasters that any pass reads."""
 
-    def feed(
+    def add_stages_for(
         self, fit: Sampling | Fit, later: Sequence[Sampling | Fit], outputs: Sequence[Ref]
     ) -> Sampling | Fit:
-        """Add the stages that a fit reads, and give it the program that reads them."""
+        """Add the stages that a fit reads, and return the fit with a program that reads them."""
         own, stored = fit.program.targets, self.stored
         # Only a pass that sees all of the image can store a raster for the others.
         sees_all = self.layout.small or (isinstance(fit, Fit) and fit.step.fit == "image")
         wanted = [*(ref for each in later for ref in each.program.targets), *outputs]
-        self.cut_above(own, wanted if sees_all else (), by_cost=sees_all, for_fits=True)
+        self.add_stages_before(own, wanted if sees_all else (), by_cost=sees_all, for_fits=True)
         by_plane = self.layout.volume and isinstance(fit, Fit) and fit.step.by_plane
         if by_plane and Program.of(self.steps, own, stored).reaches_in_z:
             # Each plane that the reduce is given would compute its neighbours again.
@@ -129,40 +129,48 @@ class _Cutter:
                 [ref for ref in own if ref not in {*stored, *self._images}], for_fits=True
             )
         if sees_all:
-            kept = self._shared(own, wanted, stored, self._widest)
-            self.cut_above(kept, [*own, *wanted], by_cost=True, for_fits=True)
+            kept = self._worth_sharing(own, wanted, stored, self._most_bytes)
+            self.add_stages_before(kept, [*own, *wanted], by_cost=True, for_fits=True)
             self.add_stage([ref for ref in kept if ref not in stored], for_fits=True)
         return replace(fit, program=Program.of(self.steps, own, stored))
 
-    def cut_above(
+    def add_stages_before(
         self, targets: Sequence[Ref], later: Sequence[Ref], *, by_cost: bool, for_fits: bool
     ) -> None:
-        """Add the stages that the graph asks for on the way to `targets`, and those that pay."""
+        """Add the stages on the way to `targets` that are required, or that save time."""
         refused: set[Ref] = set()
         while True:
             targets = [ref for ref in targets if ref not in self.stored]
             program = Program.of(self.steps, targets, self.stored)
-            asked = self._asked(program)
-            # What is asked for comes first, lest a narrow raster be stored with it unjudged.
-            narrow = set() if self.layout.one_tile or asked else self._narrow(program)
-            widest = self._widest
+            required = self._required_cuts(program)
+            # Required cuts come first, or an optional one would be stored with them unexamined.
+            narrow = set() if self.layout.one_tile or required else self._narrow_results(program)
+            most_bytes = self._most_bytes
             if cost.peak_bytes(program, self.specs, Size(min(TILES))) > TILE_BYTES:
-                # Many bands: tiles must be small, so nothing pays like ending the halos early.
-                widest = max(widest, sum(self.specs[r].pixel_bytes for r in self._images) / 2)
-                narrow |= self._after_wide(program, widest)
+                # With many bands, tiles must be small and their halos cost most. So it pays to
+                # store any raster that has far fewer planes.
+                most_bytes = max(
+                    most_bytes, sum(self.specs[r].pixel_bytes for r in self._images) / 2
+                )
+                narrow |= self._after_wide(program, most_bytes)
             if not (
-                first := self._first(program, asked | (narrow - refused if by_cost else set()))
+                first := self._earliest(
+                    program, required | (narrow - refused if by_cost else set())
+                )
             ):
                 return
             if windows := [s for s in (self.steps[ref.name] for ref in first) if s.makes_windows]:
                 made = [ref for ref in windows[0].outputs if ref in self.read]
                 self.add_stage(made, for_fits=for_fits)
                 continue
-            kept = [*first, *self._shared(first, [*targets, *later], self.stored, widest, first)]
+            kept = [
+                *first,
+                *self._worth_sharing(first, [*targets, *later], self.stored, most_bytes, first),
+            ]
             rest = [ref for ref in targets if ref not in kept]
             halves = (kept, self.stored), (rest, {*self.stored, *kept})
             apart = sum(self._work(Program.of(self.steps, *half)) for half in halves)
-            if asked.intersection(first) or apart < WORTH_A_STAGE * self._work(program):
+            if required.intersection(first) or apart < WORTH_A_STAGE * self._work(program):
                 self.add_stage(kept, for_fits=for_fits)
             else:
                 refused.update(first)
@@ -174,7 +182,8 @@ class _Cutter:
         limit, layout = FIT_TILE_BYTES if for_fits else TILE_BYTES, self.layout
         side, depth = default_tile(program, self.specs, limit, layout.volume)
         side *= layout.stretch if side >= min(TILES) else 1
-        if (last := program.steps[-1]).makes_windows:  # Few to a task, and whatever `--tile` is.
+        # A task gets only a few windows, whatever `--tile` is.
+        if (last := program.steps[-1]).makes_windows:
             most = Size(min(TILES), 1) if last.by_plane else Size(CUBE, CUBE)
             side, depth = (max(a // b, 1) * b for a, b in zip(most, last.cell, strict=True))
         elif layout.tile and not for_fits:
@@ -185,8 +194,8 @@ class _Cutter:
         self.stored.update(targets)
 
     @property
-    def _widest(self) -> float:
-        return WIDEST_IF_SMALL if self.layout.small else WIDEST
+    def _most_bytes(self) -> float:
+        return MOST_STORED_BYTES_IF_SMALL if self.layout.small else MOST_STORED_BYTES
 
     def _work(self, program: Program) -> float:
         """Return the time for one pixel, on a usual tile or the largest that fits."""
@@ -194,29 +203,30 @@ class _Cutter:
             size = default_tile(program, self.specs, TILE_BYTES, volume)
         else:
             size = cost.size_within(TILE_BYTES, program, self.specs, Size(BLOCK))
-        return cost.pixel_work(program, self.specs, size, volume or cost.ENDLESS)
+        return cost.pixel_work(program, self.specs, size, volume or cost.HUGE_IMAGE)
 
     @property
     def _images(self) -> list[Ref]:
         return [step.outputs[0] for step in self.steps.values() if step.op == "input"]
 
-    def _after_wide(self, program: Program, widest: float) -> set[Ref]:
-        """Return the rasters that can be stored, and are made from one that is too wide."""
+    def _after_wide(self, program: Program, most_bytes: float) -> set[Ref]:
+        """Return the rasters that are small enough to store, but are made from one that is not."""
         read = {ref for step in program.steps for ref in step.inputs.values()}
         return {
             ref
             for step in program.steps
             for ref in read.intersection(program.makes[step])
-            if self._may_store(ref, widest)
-            and any(self.specs[each].pixel_bytes > widest for each in step.inputs.values())
+            if self._may_store(ref, most_bytes)
+            and any(self.specs[each].pixel_bytes > most_bytes for each in step.inputs.values())
         }
 
-    def _asked(self, program: Program) -> set[Ref]:
-        """Find `cache: true`, and the steps that neighbouring tiles would run again.
+    def _required_cuts(self, program: Program) -> set[Ref]:
+        """Return the rasters that must be stored.
 
-        Those are the ones that make fixed windows, and blockwise ones under a halo.
+        Those have `cache: true`, or else neighbouring tiles would repeat much of their work: the
+        results of fixed windows, and of blockwise steps that a later halo reaches into.
         """
-        asked, widened = set[Ref](), set[Ref]()
+        required, widened = set[Ref](), set[Ref]()
         read = {*program.targets, *(ref for step in program.steps for ref in step.inputs.values())}
         for step in reversed(program.steps):
             wide = widened.intersection(step.outputs)
@@ -225,23 +235,28 @@ class _Cutter:
             if step.use and step.op in ("map", "blend", "resample"):
                 repeats = step.makes_windows or (step.blockwise and wide)
                 automatic = step.use.cache is None and repeats
-                asked |= read.intersection(step.outputs) if step.use.cache or automatic else set()
-        return asked
+                required |= (
+                    read.intersection(step.outputs) if step.use.cache or automatic else set()
+                )
+        return required
 
-    def _narrow(self, program: Program) -> set[Ref]:
-        """Return what a learned map makes of a wider stack: past it, halos are cheap."""
+    def _narrow_results(self, program: Program) -> set[Ref]:
+        """Return the results of fitted nodes that take at most half the bytes of their inputs.
+
+        Storing such a raster, like class scores made from many features, makes later halos cheap.
+        """
         read = {ref for step in program.steps if step.node for ref in step.inputs.values()}
         return {
             ref
             for step in program.steps
             for ref in read.intersection(step.outputs if step.values else ())
-            if self._may_store(ref, WIDEST)
+            if self._may_store(ref, MOST_STORED_BYTES)
             and 2 * self.specs[ref].pixel_bytes
             <= sum(self.specs[each].pixel_bytes for each in step.inputs.values())
         }
 
-    def _first(self, program: Program, cuts: Collection[Ref]) -> list[Ref]:
-        """Return those of the `cuts` that have none of the others above them."""
+    def _earliest(self, program: Program, cuts: Collection[Ref]) -> list[Ref]:
+        """Return those of the `cuts` that do not depend on any of the others."""
         first, below = [], set[Ref]()
         for step in program.steps:
             if below.intersection(step.inputs.values()):
@@ -251,21 +266,22 @@ class _Cutter:
                 below.update(own)
         return first
 
-    def _may_store(self, ref: Ref, widest: float) -> bool:
+    def _may_store(self, ref: Ref, most_bytes: float) -> bool:
         use = self.steps[ref.name].use
-        return self.specs[ref].pixel_bytes <= widest and not (use and use.cache is False)
+        return self.specs[ref].pixel_bytes <= most_bytes and not (use and use.cache is False)
 
-    def _shared(
+    def _worth_sharing(
         self,
         now: Sequence[Ref],
         later: Sequence[Ref],
         stored: Collection[Ref],
-        widest: float,
+        most_bytes: float,
         kept: Collection[Ref] = (),
     ) -> list[Ref]:
-        """Choose what to store, besides what is `kept`, so that `later` repeats little of `now`.
+        """Choose rasters to store, so that the targets `later` repeat little of the work for `now`.
 
-        This is a minimum cut, between the steps that both need and the rasters that are wanted.
+        `kept` are stored in any case. The choice is a minimum cut, in which a step that both need
+        costs its time, and a raster costs the time to store it.
         """
         once = set(Program.of(self.steps, now, stored).steps)
         twice = once.intersection(Program.of(self.steps, later, {*stored, *kept}).steps)
@@ -273,7 +289,7 @@ class _Cutter:
             return []
         program = Program.of(self.steps, [*now, *later], {*stored, *kept})
         links: list[Link] = [(ref, "later", math.inf) for ref in program.targets]
-        waiting = {*self.unknown, *kept}
+        waiting = {*self.unfitted, *kept}
         for step in program.steps:
             links += [(ref, step, math.inf) for ref in step.inputs.values()]
             work = cost.work(step, self.specs)
@@ -284,7 +300,7 @@ class _Cutter:
             # Other things being equal, a step stays where it is needed.
             links.append(("now", step, work) if step in twice else (step, "later", work / 100))
             for ref in program.makes[step]:
-                storable = self._may_store(ref, widest)
+                storable = self._may_store(ref, most_bytes)
                 links.append(
                     (step, ref, cost.storage_cost(self.specs[ref]) if storable else math.inf)
                 )
@@ -296,7 +312,7 @@ class _Cutter:
 def default_tile(
     program: Program, specs: Mapping[Ref, Spec], limit: float, volume: Shape | None = None
 ) -> Size:
-    """Return the quickest tile, short of one that takes over `limit` bytes."""
+    """Return the tile size that is quickest among those that take at most `limit` bytes."""
     if blockwise := [step for step in program.steps if step.blockwise]:
         return Size(CUBE, CUBE) if not all(step.by_plane for step in blockwise) else Size(BLOCK)
     if volume:

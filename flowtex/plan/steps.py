@@ -1,4 +1,4 @@
-"""Steps: what a graph's nodes become once scales are unrolled and grids made explicit."""
+"""A step is what a node becomes once its scales are unrolled and its grids are made explicit."""
 
 import math
 from collections import Counter
@@ -23,10 +23,10 @@ Op = Literal[
     "input",  # An image, the validity mask, or in training the labels or their groups.
     "map",
     "resample",
-    "gather",  # Slices into one raster with a scale dim.
-    "pick",  # One slice out of it.
-    "blend",  # The results of a node's fixed windows into one raster.
-    "mask",  # No data to 0 or NaN, for an output.
+    "gather",  # Join slices into one raster with a scale dim.
+    "pick",  # Take one slice out of such a raster.
+    "blend",  # Join the results of a node's fixed windows into one raster.
+    "mask",  # Set an output's no data to 0 or NaN.
     "value",
     "learner",
     "reduce",
@@ -40,7 +40,7 @@ Shape = tuple[int, ...]
 
 
 class AxisGeometry(NamedTuple):
-    """A step's geometry along z. Each field means what that of `Step` means along y and x."""
+    """A step's geometry along one axis. Each field means what the same field of `Step` means."""
 
     grid: int = 1
     stride: int = 1
@@ -55,14 +55,14 @@ class Step:
     name: str
     op: Op
     inputs: Mapping[str, Ref] = field(default_factory=dict)
-    """Its rasters."""
+    """The rasters that it reads, by port."""
     values: Mapping[str, Ref] = field(default_factory=dict)
     params: Mapping[str, Any] = field(default_factory=dict)
     """Its node's parameters, with lengths in cells."""
     grid: int = 1
-    """Image pixels to a cell of its inputs."""
+    """The width of a cell of its inputs, in image pixels."""
     stride: int = 1
-    """Image pixels to a cell of its results."""
+    """The width of a cell of its results, in image pixels."""
     halo: int = 0
     node: Node | None = None
     use: Use | None = None
@@ -70,7 +70,7 @@ class Step:
     align: int = 1
     """Its results start and end on multiples of this many cells."""
     coarser: Mapping[str, int] = field(default_factory=dict)
-    """The strides of those inputs that a gather brings to its grid as it copies them."""
+    """The strides of a gather's coarser inputs, which it interpolates while it copies them."""
     z: AxisGeometry = AxisGeometry()  # noqa: RUF009
     by_plane: bool = False
     """Whether its node gets the planes of a volume one at a time."""
@@ -79,7 +79,10 @@ class Step:
 
     @cached_property
     def along_z(self) -> AxisGeometry:
-        """Its geometry in a volume. A step that is run by plane leaves z as it finds it."""
+        """Its geometry along z.
+
+        A step that runs plane by plane has no halo there, and keeps the grid.
+        """
         return AxisGeometry(self.z.grid, self.z.grid) if self.by_plane else self.z
 
     @cached_property
@@ -94,7 +97,7 @@ class Step:
 
     @property
     def pixel(self) -> int:
-        """The image pixels that its node counts as one."""
+        """The width of one of its model's pixels, in image pixels."""
         return self.use.pixel if self.use else 1
 
     @property
@@ -116,7 +119,7 @@ class Step:
 
     @property
     def takes_zones(self) -> bool:
-        """Whether it also reduces the blocks that are no data, as a zone's area includes them."""
+        """Whether it measures zones, and so must also be given the blocks that are all no data."""
         ports = self.node.ports.values() if self.node else ()
         return any(port.dims and port.dims.overlaps for port in ports)
 
@@ -187,7 +190,7 @@ class Step:
         return Size(whole(CUBE, self.stride, self.align), whole(CUBE, self.z.stride, self.z.align))
 
     def computes(self, wanted: Box, shape: Shape) -> Box:
-        """Return the cells that it makes when `wanted` are asked for. They may overhang."""
+        """Return the cells that it computes if `wanted` are asked for. They may pass the edge."""
         if self.blockwise:
             wanted = wanted.aligned(*self.block(shape)) & extent(shape, *self.cell)
         return wanted.aligned(self.align, self.along_z.align)
@@ -211,22 +214,22 @@ class Step:
         return made.grown(1 if port in self.coarser else self.halo, z.halo)
 
     def window(self, box: Box, shape: Shape) -> Window:
-        """Return what tells its node that the inputs lie at `box`."""
+        """Return the `Window` that its node gets when the inputs lie at `box`."""
         whole = extent(shape, *self.grid_of())
         return Window(box, self.grid // self.pixel, whole, self.z.grid, self.z.aspect)
 
 
 @dataclass(frozen=True, eq=False)
 class Spec:
-    """What a raster is like, apart from its height, width and depth."""
+    """A spec describes a raster, apart from its height, width and depth."""
 
     dims: tuple[str, ...]
-    """They end in y and x, and never include z."""
+    """The dims, which end in y and x and never include z."""
     sizes: tuple[int, ...]
     """The sizes of the dims ahead of y and x."""
     dtype: np.dtype
     like: xr.DataArray
-    """One cell of such a raster."""
+    """One cell of such a raster, which carries its coordinates."""
     cell: Size
     """The size of a cell, in image pixels and planes."""
 
@@ -268,7 +271,7 @@ class Spec:
 
 
 Steps = Mapping[str, Step]
-"""Steps by name. Each comes after those that it reads."""
+"""Steps by name, in topological order."""
 
 
 @lru_cache(maxsize=256)
@@ -278,7 +281,7 @@ def extent(shape: Shape, stride: int = 1, z: int = 1) -> Box:
 
 
 def dependencies(steps: Steps, refs: Iterable[Ref], known: Iterable[Ref] = ()) -> set[str]:
-    """Return the names of the steps that `refs` depend on, short of the `known` values."""
+    """Return the names of the steps that `refs` depend on, stopping at the `known` values."""
     names, known = {ref.name for ref in refs}, set(known)
     for step in reversed(list(steps.values())):
         if step.name in names and step.outputs[0] not in known:
@@ -287,7 +290,7 @@ def dependencies(steps: Steps, refs: Iterable[Ref], known: Iterable[Ref] = ()) -
 
 
 def upstream(steps: Steps, targets: Iterable[Ref], through: Callable[[Ref], bool]) -> list[Step]:
-    """List the steps that make `targets`, going on up the inputs for which `through` holds.
+    """List the steps that make `targets`, following only the inputs for which `through` holds.
 
     The order is depth first, so that one scale's planes are freed before the next one's are made.
     """
@@ -306,7 +309,7 @@ def upstream(steps: Steps, targets: Iterable[Ref], through: Callable[[Ref], bool
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """What one task runs: `steps` in order, from the rasters `sources` to the rasters `targets`."""
+    """A program is what one task runs: `steps` in order, from `sources` to `targets`."""
 
     steps: tuple[Step, ...]
     sources: tuple[Ref, ...]
@@ -340,7 +343,7 @@ class Program:
         return {ref: box.coarsened(*specs[ref].cell) for ref in self.targets}
 
     def windows(self, wanted: Mapping[Ref, Box], shape: Shape) -> Mapping[Ref, Box]:
-        """Walk the halos backwards: the cells of every raster that `wanted` depend on."""
+        """Return the window of each raster that is needed to compute the `wanted` windows."""
         return _windows(self, tuple(wanted.items()), shape)[0]
 
     def padded_windows(self, wanted: Mapping[Ref, Box], shape: Shape) -> Mapping[Ref, Box]:
@@ -359,7 +362,7 @@ class Program:
 
     @cached_property
     def in_strips(self) -> frozenset[Step]:
-        """The gathers that only one pointwise node reads, and that so need never be held whole."""
+        """The gathers that only one pointwise node reads, which can therefore be made in strips."""
         reads = [(ref, step) for step in self.steps for ref in step.inputs.values()]
         counts = Counter([*self.targets, *(ref for ref, _ in reads)])
         read_once = {

@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 
 PROCESS_BYTES = 380_000_000
-"""A process with the libraries loaded and its kernels compiled."""
+"""The memory of an idle process, with the libraries loaded and the kernels compiled."""
 SLACK = 1.3
 """This factor allows for what the allocator keeps of freed arrays."""
 TIER_BYTES = 192_000_000
@@ -41,12 +41,12 @@ class Budget:
         return self.base + held + int(min(tasks, self.at_once(peak, held)) * peak * SLACK)
 
     def for_tiles(self, needed: int) -> int:
-        """Return the size of the store's memory tier, beside a pass that needs so much."""
+        """Return the bytes that the store may keep in memory, if a pass needs `needed` bytes."""
         return min(max(self.memory - needed, 0) // 2, TIER_BYTES)
 
 
 def default_memory() -> int:
-    """Half of what is free, within a container's limit."""
+    """Return half of the memory that is free, or half of a container's limit if that is less."""
     limits = (path.read_text().strip() for path in _CONTAINER_LIMITS if path.exists())
     return min([psutil.virtual_memory().available, *map(int, filter(str.isdigit, limits))]) // 2
 

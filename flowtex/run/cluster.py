@@ -30,7 +30,7 @@ CONNECT_SECONDS = 10
 _STARTER = "FLOWTEX_STARTED_BY"
 _LOCAL_SETTINGS = {
     **{f"distributed.nanny.pre-spawn-environ.{n}": v for n, (_, v) in native.ALLOCATOR.items()},
-    # Nobody watches this cluster, and watching it takes the GIL from the tasks.
+    # This cluster needs no monitoring, which would take the GIL from the tasks.
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.gil.enabled": False,
     "distributed.admin.tick.interval": "500ms",
@@ -215,7 +215,7 @@ def _on_workers(client: distributed.Client, *call: Any) -> dict[str, Any]:
 
 @contextmanager
 def connected(scheduler: Any, budget: Budget) -> Iterator[distributed.Client]:
-    """Give a client for `processes` or an address. One that is passed in is left open."""
+    """Yield a client for `processes` or for an address. A client that is passed in stays open."""
     with ExitStack() as stack:
         if scheduler == "processes":
             scheduler = stack.enter_context(_local_cluster(budget.processes))

@@ -1,4 +1,4 @@
-"""What a list of passes will take, and the refusal of one that will not fit."""
+"""Forecasting the memory and disk that some passes take, and refusing those that will not fit."""
 
 import math
 import shutil
@@ -52,11 +52,11 @@ class Forecast:
     @property
     def memory(self) -> int:
         """The peak of the whole run, the store's memory tier included."""
-        needs = [self._needs(each) for each in self._ahead] or [self.budget.base]
+        needs = [self._needs(each) for each in self._remaining] or [self.budget.base]
         return max(needed + self.budget.for_tiles(needed) for needed in needs)
 
     def tiling(self, each: Pass) -> Tiling | None:
-        """Return what halos cost a pass that runs a program."""
+        """Return the halo and the redundant work of a pass, if it runs a program."""
         if not (each.size and (program := each.program)):
             return None
         reach = cost.reach(program, self.job.specs)
@@ -132,7 +132,7 @@ class Forecast:
     def check_memory(self) -> None:
         if (needed := self.memory) <= self.budget.memory:
             return
-        worst = max(self._ahead, key=self._needs, default=None)
+        worst = max(self._remaining, key=self._needs, default=None)
         worst = worst if self.budget.base < self.budget.memory else None
         cause = f" for {worst.title}" if worst else ""
         way_out = f"{worst.way_out}, or raise" if worst and worst.way_out else "Raise"
@@ -142,7 +142,7 @@ class Forecast:
         )
 
     @property
-    def _ahead(self) -> list[Pass]:
+    def _remaining(self) -> list[Pass]:
         """The passes that have work left for this machine."""
         todo = (each for each in self.passes if each.cached < each.tasks)
         return [each for each in todo if not (self.remote and each.size)]

@@ -1,4 +1,4 @@
-"""Settings of the process's native libraries that suit tiles."""
+"""Tuning the allocator and BLAS for work on tiles."""
 
 import ctypes
 import platform
@@ -15,8 +15,11 @@ ALLOCATOR = {
     "MALLOC_TRIM_THRESHOLD_": (-1, 2**31 - 1),
     "MALLOC_TOP_PAD_": (-2, 2**26),
 }
-"""glibc hands large arrays back to the system, and faulting them in again can double a run. These
-keep them in one heap: by environment variable, with `mallopt`'s number and the value."""
+"""glibc's settings that keep freed arrays in one heap, each with `mallopt`'s number and value.
+
+By default it returns large arrays to the system, and faulting them in again can double a run's
+time.
+"""
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _lock = threading.Lock()

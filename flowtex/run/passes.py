@@ -1,4 +1,4 @@
-"""A pass is a piece of the plan's work, sized for some images. Here is what one takes."""
+"""A pass is one piece of a plan's work on some images. This module works out its size."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -23,14 +23,14 @@ JobBoxes = Sequence[tuple[int, Box]]
 class Pass:
     title: str
     work: Stage | Sampling | tuple[Fit, ...] | Callable[[], None] | None
-    """Several fits are made side by side. None stands for work that follows, such as writing."""
+    """The work to do. A tuple of fits is made in parallel, and None is only shown in a forecast."""
     tasks: int
     peak: int
     """The bytes that one task takes."""
     cached: int = 0
-    """The tasks that the cache makes needless."""
+    """The number of tasks whose results are in the cache already."""
     held: int = 0
-    """The bytes that are held beside the tasks', such as a table's."""
+    """The bytes that the pass holds apart from its tasks, as for a table of samples."""
     size: Size | None = None
     """The size of a task's window, if it runs a program."""
     program: Program | None = None
@@ -39,6 +39,7 @@ class Pass:
     disk: int = 0
     """The bytes that it will add to the cache."""
     way_out: str = ""
+    """What to advise the user if the pass does not fit in memory."""
 
 
 def copy_passes(jobs: Iterable[Job]) -> list[Pass]:
@@ -116,7 +117,7 @@ def size_of(windows: JobBoxes) -> Size:
 
 
 def piece_size(job: Job, program: Program, size: Size) -> Size:
-    """Return the size to which windows are cut to be computed. It never follows `--memory`."""
+    """Return the size to which windows are cut for computing. It does not depend on `--memory`."""
     if _peak(job, program, size) <= FIT_TILE_BYTES:
         return size
     return cost.size_within(FIT_TILE_BYTES, program, job.specs, size, job.shape)

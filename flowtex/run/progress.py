@@ -27,12 +27,12 @@ class Progress:
 
 @dataclass
 class Tally:
-    """What a job did."""
+    """A tally counts what a run computed, and what it took from the cache."""
 
     seconds: Counter[str] = field(default_factory=Counter)
     """CPU time by node."""
     reused: set[str] = field(default_factory=set)
-    """The nodes of which something came from the cache."""
+    """The names of the nodes that had any result in the cache."""
     notices: list[str] = field(default_factory=list)
     fitted: int = 0
     fits_reused: int = 0

@@ -1,4 +1,4 @@
-"""Picking pixels by a hash of their coordinates, so that no cut of the image changes the pick."""
+"""Sampling pixels by a hash of their coordinates, so that the sample does not depend on tiles."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,16 +12,16 @@ from flowtex.run.job import Job
 from flowtex.run.passes import JobBoxes
 
 PICKING_BYTES = 40
-"""A pixel, while a block's hashes are sorted."""
+"""The memory that each pixel of a block takes while its hashes are sorted."""
 SPREAD_BLOCKS = 64
 SPREAD_SIDE = 256
-"""An image that is not small is sampled through them alone."""
+"""A large image is sampled in at most `SPREAD_BLOCKS` blocks of this side."""
 
 SLAB = 8
 """How many planes of a volume are sampled together, so that they share their halo in z."""
 
 POINT = np.dtype([("hash", "u8"), ("piece", "i4"), ("place", "i4", 3), ("label", "u2")])
-"""A picked pixel at z, y and x, and the piece of an image that it will be computed with."""
+"""A sampled pixel. `place` is its z, y and x, and `piece` numbers the window that it lies in."""
 
 
 class SampledWindow(NamedTuple):
@@ -30,9 +30,9 @@ class SampledWindow(NamedTuple):
     image: int
     box: Box
     places: np.ndarray
-    """A row for each axis of the image."""
+    """The pixels' coordinates, with one row for each axis of the image."""
     rows: np.ndarray
-    """The pixels' places in the table."""
+    """The pixels' rows in the table of samples."""
 
 
 class Stratum(NamedTuple):
@@ -82,7 +82,7 @@ def points_in(box: Box, labels: np.ndarray, count: int, seed: int, image: int = 
 
 
 def ranks(points: np.ndarray) -> np.ndarray:
-    """Return each point's place by hash among those of its label."""
+    """Return each point's rank by hash among the points of the same label."""
     order = np.argsort(points["hash"])  # Two sorts take a third of the time of one `lexsort`.
     order = order[np.argsort(points["label"][order], kind="stable")]
     labels = points["label"][order]
@@ -92,7 +92,10 @@ def ranks(points: np.ndarray) -> np.ndarray:
 
 
 def lowest_hashes(candidates: Iterable[np.ndarray], count: int) -> np.ndarray:
-    """Pick the best `count` of each label. Labels take turns, so that any prefix is fair too."""
+    """Return the `count` points of lowest hash of each label.
+
+    The labels take turns, so that any first part of the result is a fair sample too.
+    """
 
     kept, cutoffs = [np.empty(0, POINT)], np.full(2**16, 2**64 - 1, np.uint64)
 
@@ -162,7 +165,7 @@ def spread_strata(
 
 
 def pick_in_stratum(jobs: Sequence[Job], count: int, stratum: Stratum) -> tuple[Box, np.ndarray]:
-    """Return the stratum's first block, by hash, that has any data, and candidates from it."""
+    """Pick a random block of a stratum that has data, and return it with points from it."""
     (image, part, side), seed = stratum, jobs[0].plan.graph.seed
     corners = side * np.mgrid[part.plane.coarsened(side).slices].reshape(2, -1)
     for index in np.argsort(hash_coordinates(seed + image + part.planes.start, *corners)):

@@ -1,4 +1,4 @@
-"""Workers with a memory budget, and a hold on the cache."""
+"""A session holds workers, a memory budget and a lease on the cache."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -29,7 +29,7 @@ Result = TypeVar("Result")
 BATCH = 128
 """Each Dask graph has this many tasks for each worker, which bounds the results that wait."""
 PLANE_BYTES = 100_000
-"""What a plane's headers and keys take, for as long as its stack is open."""
+"""The memory that each plane's headers and keys take while its stack is open."""
 
 
 def active_client() -> Any:
@@ -42,7 +42,7 @@ def active_client() -> Any:
 
 
 class Session(ExitStack):
-    """It serves any number of runs. Worker processes are not started until there is work."""
+    """A session serves any number of runs. It starts no worker process until there is work."""
 
     def __init__(
         self,
@@ -63,7 +63,7 @@ class Session(ExitStack):
         self._started = False
         self._resident = resident_bytes()
         self.assumed: dict[tuple[str, str], tuple[str, str]] = {}
-        """What a graph's node first assumed of an image, with that image's name."""
+        """For each graph and node, what it assumed of the first image, and that image's name."""
 
     def __enter__(self) -> Self:
         return self
@@ -74,9 +74,9 @@ class Session(ExitStack):
 
     @cached_property
     def cache(self) -> Cache:
-        """The cache. A cluster's results are keyed by its workers' environments as well as ours.
+        """The cache, whose keys include the libraries and processors of a cluster's workers.
 
-        So they never pass for this machine's own, even if a worker of another kind joins later.
+        So a cluster's results are never taken for this machine's own.
         """
         if not self.remote:
             return self._cache
@@ -110,7 +110,7 @@ class Session(ExitStack):
         return Forecast(job, passes, budget, self.remote, outputs or {})
 
     def admit(self, ahead: Forecast, jobs: Sequence[Job]) -> None:
-        """Refuse all that can be refused, and then get the workers ready."""
+        """Check that a run fits and that its new nodes have no seams, and start the workers."""
         ahead.check()
         check_new_nodes(ahead.job.plan, ahead.image, self.cache)
         self.budget = ahead.budget
@@ -162,9 +162,9 @@ class Session(ExitStack):
         return self.progress.task(title, total) if title else nullcontext(lambda: None)
 
     def make_room(self, peak: int, tasks: int = 1, held: int = 0) -> int:
-        """Size the store's memory tier to what a pass leaves free.
+        """Resize the store's cache in memory to what a pass leaves free.
 
-        Returns `held` with all that the process has kept beyond the budget's base, such as values.
+        Return `held`, plus any memory that the process has kept beyond the budget, as for values.
         """
         if peak + held > native.LARGE_BYTES:
             native.release_memory()  # The last pass had arrays of other sizes.
@@ -180,7 +180,7 @@ class Session(ExitStack):
             self._lease.hold(keys)
 
     def release(self) -> None:
-        """Let go of the jobs so far, so that the cache may shrink to its limit."""
+        """Release the cache entries of the runs so far, and trim the cache to its limit."""
         recent.resize(0)
         recent.resize(USUAL_BYTES)
         if self._lease and self._lease.keys:

@@ -1,4 +1,4 @@
-"""Checking other people's nodes for seams, the first time that each is used in a given way."""
+"""Checking users' nodes for seams, the first time that each is used with given parameters."""
 
 from flowtex.compute import seams
 from flowtex.compute.probe import Probe, channels_of

@@ -1,4 +1,4 @@
-"""What the check points say of a map: the figures, and what a reader must know to trust them."""
+"""Estimating a map's areas and accuracies from its check points, with notes on their limits."""
 
 import math
 from collections import Counter
@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from flowtex.cli.survey.class_map import MOST_CLASSES, NO_DATA, ClassMap, too_many_classes
+from flowtex.cli.survey.class_map import NO_DATA, ClassMap, check_class_count
 from flowtex.cli.survey.points import AVOIDED, STRATUM, STRATUM_AREA, Points
 from flowtex.contract.window import Box, cells
 from flowtex.errors import FlowtexError
@@ -23,7 +23,7 @@ OVERVIEW = 900
 
 @dataclass(frozen=True)
 class Census:
-    """What one pass over the map finds."""
+    """A census has what one pass over the map finds: its areas, and its classes at the points."""
 
     areas: Mapping[int, float]
     at_points: np.ndarray
@@ -39,8 +39,7 @@ class Census:
         overview = np.full(whole.coarsened(step).shape, NO_DATA)
         for window in classes.windows():
             areas.update(window.totals()[1])
-            if len(areas) > MOST_CLASSES:
-                raise too_many_classes()
+            check_class_count(areas)
             box = window.box
             y, x = points.rows - box.top, points.columns - box.left
             inside = (y >= 0) & (y < box.shape[0]) & (x >= 0) & (x < box.shape[1])

@@ -1,7 +1,7 @@
 """A map of classes of any size, which is read one window at a time."""
 
 from collections import Counter
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sized
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -11,9 +11,10 @@ from flowtex.api.options import Options
 from flowtex.contract.window import BLOCK, Box
 from flowtex.errors import FlowtexError
 from flowtex.io.ground import Ground
-from flowtex.io.image import Class, ImageInfo, Legend, Patch, Source
+from flowtex.io.image import Class, ImageInfo, Legend, Patch, Source, plane_example
 from flowtex.io.labels import open_prediction
-from flowtex.io.runs import runs
+from flowtex.io.legend import has_names
+from flowtex.io.runs import totals
 
 NO_DATA = -1
 MOST_CLASSES = 1000
@@ -28,27 +29,22 @@ class MapWindow:
 
     def totals(self) -> tuple[Counter[int], Counter[int]]:
         """Return the number of pixels and the area of each class."""
-        ids, sizes = self.ids.ravel(), np.ravel(self.pixel_areas)
-        starts, lengths = runs(ids)
-        areas = np.add.reduceat(sizes, starts) if sizes.size > 1 else lengths * sizes
-        labels = np.unique(firsts := ids[starts])
-        if len(labels) > MOST_CLASSES:
-            raise too_many_classes()
-        index = labels.searchsorted(firsts)
-        counts, sums = np.bincount(index, lengths).astype(int), np.bincount(index, areas)
-        kept = (labels != NO_DATA) & (sums > 0)
-        found = labels[kept].tolist()
-        return (
-            Counter(dict(zip(found, counts[kept].tolist(), strict=True))),
-            Counter(dict(zip(found, sums[kept].tolist(), strict=True))),
+        pixels = totals(self.ids.ravel())
+        check_class_count(pixels)
+        if isinstance(self.pixel_areas, np.ndarray):
+            areas = totals(self.ids.ravel(), self.pixel_areas.ravel())
+        else:
+            areas = {label: count * float(self.pixel_areas) for label, count in pixels.items()}
+        kept = [label for label in pixels if label != NO_DATA and areas[label] > 0]
+        return Counter({n: pixels[n] for n in kept}), Counter({n: areas[n] for n in kept})
+
+
+def check_class_count(classes: Sized) -> None:
+    if len(classes) > MOST_CLASSES:
+        raise FlowtexError(
+            f"the map has over {MOST_CLASSES:,} different values. Give a map of classes, and not "
+            "an image or numbered objects."
         )
-
-
-def too_many_classes() -> FlowtexError:
-    return FlowtexError(
-        f"the map has over {MOST_CLASSES:,} different values. Give a map of classes, and not an "
-        "image or numbered objects."
-    )
 
 
 @dataclass(frozen=True)
@@ -65,17 +61,16 @@ class ClassMap:
         planes, legend, _ = open_prediction(path, reading, "nothing")
         info = planes[0].info
         if planes[1:]:
-            example = ",".join(f"{axis.name}=0" for axis in info.stack)
-            raise FlowtexError(f"{path} is a stack. Pick one map, such as --plane {example}.")
-        if len(legend) > MOST_CLASSES and all(each.name == str(n) for n, each in legend.items()):
-            raise too_many_classes()
-        fill = None if reading.nodata == "none" else reading.nodata
-        legend = {label: each for label, each in legend.items() if label != fill}
-        opened = cls(planes[0], legend, Ground(info.placement, info.box), fill)
+            raise FlowtexError(
+                f"{path} is a stack. Pick one map, such as {plane_example(info.stack)}."
+            )
+        if not has_names(legend):
+            check_class_count(legend)
+        legend = {label: each for label, each in legend.items() if label != reading.fill}
+        opened = cls(planes[0], legend, Ground(info.placement, info.box), reading.fill)
         for window in () if legend else opened.windows():  # A map of clusters lists no classes.
             legend |= {label: Class(str(label)) for label in window.totals()[0]}
-            if len(legend) > MOST_CLASSES:
-                raise too_many_classes()
+            check_class_count(legend)
         return replace(opened, legend=legend)
 
     @property

@@ -9,11 +9,10 @@ from typing import Self
 import numpy as np
 
 from flowtex.cli.survey.class_map import (
-    MOST_CLASSES,
     NO_DATA,
     ClassMap,
     MapWindow,
-    too_many_classes,
+    check_class_count,
 )
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
@@ -63,8 +62,7 @@ class SamplingFrame:
             mapped.update(totals[1])
             areas.update(by_window[window.box])
             pixels.update(counts)
-            if len(mapped) > MOST_CLASSES:
-                raise too_many_classes()
+            check_class_count(mapped)
         if not areas:
             cause = "all of it is avoided" if mapped else "no pixel has a class"
             raise FlowtexError(f"{classes.info.name}: {cause}, so there is nothing to sample.")

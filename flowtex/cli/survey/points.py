@@ -1,4 +1,4 @@
-"""The file of check points: as `sample` writes it, and as it comes back with the true classes."""
+"""Writing the file of check points, and reading it back once their true classes are filled in."""
 
 import logging
 import re
