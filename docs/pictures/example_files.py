@@ -1,6 +1,10 @@
-"""Write the files that the manual's examples read, for its pictures and for its tests."""
+"""Write the files that the manual's examples read, for its readers, its pictures and its tests.
+
+python docs/pictures/example_files.py NEW_FOLDER
+"""
 
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -146,3 +150,8 @@ def write_slide(folder: Path) -> None:
     outlines = list(filter(box.intersects, traced))
     write_shapes(folder / "outlines.geojson", outlines, [{}] * len(outlines))
     write_shapes(folder / "boxes.geojson", [box], [{}])
+
+
+if __name__ == "__main__":
+    Path(sys.argv[1]).mkdir()
+    write_all(Path(sys.argv[1]))

@@ -20,12 +20,14 @@ import pyogrio
 import shapely
 import tifffile
 import xarray as xr
+from matplotlib import colormaps
 from matplotlib.figure import Figure
-from matplotlib.patches import Rectangle
+from matplotlib.patches import Patch, Rectangle
 from PIL import Image
+from scipy import ndimage
 
 import flowtex
-from flowtex.cli import run_command
+from flowtex.cli import run_command, samples
 
 HERE = Path(__file__).parent.resolve()
 GREY = {"cmap": "gray"}
@@ -39,9 +41,9 @@ def command(line):
         assert not ended.code, line
 
 
-def follow(page, after_sample=lambda: None):
-    """Save a page's files and run its commands."""
-    text = (HERE.parent / page).read_text("utf-8")
+def follow(page, after_sample=lambda: None, until="## Next"):
+    """Save a page's files and run its commands, as far as the heading `until`."""
+    text = (HERE.parent / page).read_text("utf-8").partition(until)[0]
     for name, content in re.findall(r"```\w+ file=(\S+)\n(.*?)```", text, re.DOTALL):
         Path(name).write_text(content)
     for line in "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).splitlines():
@@ -77,6 +79,15 @@ def draw(panels, columns=None):
     return figure
 
 
+def legend(figure, names, ids=None):
+    """Name the classes under a figure. By default their ids count from 1."""
+    colours = colormaps[CLASSES["cmap"]].colors
+    pairs = zip(names, ids or range(1, len(names) + 1), strict=True)
+    patches = [Patch(color=colours[label - 1], label=name) for name, label in pairs]
+    figure.legend(handles=patches, loc="outside lower center", ncols=len(names), frameon=False)
+    figure.set_figheight(figure.get_figheight() + 0.3)
+
+
 def save(figure, name):
     figure.savefig(HERE / f"{name}.jpg", dpi=100, pil_kwargs={"quality": 80, "optimize": True})
 
@@ -87,6 +98,7 @@ def getting_started():
     faded = panel("cup-scribbles.png", cup.mean(2), {**GREY, "alpha": 0.5})
     figure = draw([panel("cup.png", cup), faded, classes("classes.png", "classes.png")])
     figure.axes[1].imshow(strokes, **CLASSES)
+    legend(figure, ["table", "china", "glaze", "coffee", "spoon", "wall"])
     save(figure, "getting-started")
 
 
@@ -99,18 +111,18 @@ def training():
         classes("classes.tif", "classes.tif"),
         panel("confidence.tif", read("confidence.tif"), {**GREY, "vmin": 0, "vmax": 1}),
     ]
-    save(draw(panels), "training")
+    figure = draw(panels)
+    legend(figure, samples.MATERIALS)
+    save(figure, "training")
 
 
 def classify():
-    command(
-        "flowtex train classify --image retina.png --labels retina-scribbles.png -o vessels.ftx"
-    )
-    command("flowtex run vessels.ftx retina.png -o classes.png")
-    retina, (_, strokes, _) = read("retina.png"), classes("", "retina-scribbles.png")
-    faded = panel("Its scribbles", retina.mean(2), {**GREY, "alpha": 0.4})
-    figure = draw([panel("A retina", retina), faded, classes("The classes", "classes.png")])
-    figure.axes[1].imshow(strokes, **CLASSES)
+    follow("how-to/classify.md", until="## Labelling")
+    retina, widened = read("retina.png"), ndimage.grey_dilation(read("retina-scribbles.png"), 3)
+    faded = panel("Its strokes, drawn wider", retina[..., 1], {**GREY, "alpha": 0.5})
+    figure = draw([panel("A retina", retina), faded, classes("The model's map", "classes.png")])
+    figure.axes[1].imshow(np.ma.masked_equal(widened, 0), **CLASSES)
+    legend(figure, ["retina", "vessel"])
     save(figure, "classify")
 
 
@@ -140,7 +152,9 @@ def batches():
     names = "mosaic.png", "training.png", "tissue.png"
     images = [panel(name, read(name)) for name in names]
     results = [classes(f"segments/{name}", f"segments/{name}") for name in names]
-    save(draw([each for pair in zip(images, results, strict=True) for each in pair]), "batches")
+    figure = draw([*images, *results], len(names))
+    figure.set_size_inches(6, 4.5)
+    save(figure, "batches")
 
 
 def stacks():
@@ -195,7 +209,11 @@ def areas():
     chart.legend()
     save(figure, "areas")
     maps = [classes(name, name) for name in ("earlier.tif", "map.tif", "change.tif")]
-    save(draw(maps), "change")
+    figure, changes = draw(maps), pd.read_csv("transitions.csv").query("pixels > 0")
+    legend(figure, changes["class"], changes["id"].tolist())
+    figure.legends[0].set_title("The classes of change.tif")
+    figure.set_figheight(figure.get_figheight() + 0.25)
+    save(figure, "change")
 
 
 def graphs():
@@ -281,9 +299,15 @@ PICTURES = (
     *(objects, counting, classify_objects, detect),
 )
 
-if __name__ == "__main__":
-    for picture in PICTURES:
+
+def main(pictures, write_inputs=example_files.write_all):
+    """Draw the pictures that the command line names, or all of them, each in a fresh folder."""
+    for picture in pictures:
         if picture.__name__ in sys.argv[1:] or not sys.argv[1:]:
             with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-                example_files.write_all(Path(folder))
+                write_inputs(Path(folder))
                 picture()
+
+
+if __name__ == "__main__":
+    main(PICTURES)

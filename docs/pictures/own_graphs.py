@@ -3,16 +3,11 @@
 python docs/pictures/own_graphs.py [NAME ...]
 """
 
-import contextlib
 import re
-import sys
-import tempfile
-from pathlib import Path
 
-import example_files
 import numpy as np
 import xarray as xr
-from how_to import GREY, HERE, classes, draw, follow, panel, read, save
+from how_to import GREY, HERE, classes, draw, follow, main, panel, read, save
 
 import flowtex
 
@@ -26,7 +21,7 @@ def first_script(page):
 
 def builder():
     energy = first_script("how-to/builder.md")["result"].energy.sel(scale=8).compute()
-    planes = [panel(f"orientation={n}", energy.isel(orientation=n).data, GREY) for n in (0, 4)]
+    planes = [panel(f"At {n} degrees", energy.sel(orientation=n).data, GREY) for n in (0, 90)]
     save(draw([panel("mosaic.png", read("mosaic.png"), GREY), *planes]), "builder")
 
 
@@ -58,8 +53,4 @@ def pretrained():
 
 
 if __name__ == "__main__":
-    for picture in (builder, learners, composing, pretrained):
-        if picture.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-                example_files.write_all(Path(folder))
-                picture()
+    main([builder, learners, composing, pretrained])
