@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import example_files
 import numpy as np
@@ -27,7 +28,7 @@ from PIL import Image
 from scipy import ndimage
 
 import flowtex
-from flowtex.cli import run_command, samples
+from flowtex.cli import run_command, samples, tour
 
 HERE = Path(__file__).parent.resolve()
 GREY = {"cmap": "gray"}
@@ -90,6 +91,13 @@ def legend(figure, names, ids=None):
 
 def save(figure, name):
     figure.savefig(HERE / f"{name}.jpg", dpi=100, pil_kwargs={"quality": 80, "optimize": True})
+
+
+def demo():
+    """Draw the demo's overview with only its first two rows, which are those of `classify`."""
+    with mock.patch.object(tour, "EXAMPLES", tour.EXAMPLES[:2]):
+        command("flowtex demo")
+    Image.open("flowtex-demo/overview.png").convert("RGB").save(HERE / "demo.jpg", quality=80)
 
 
 def getting_started():
@@ -294,7 +302,7 @@ def detect():
 
 
 PICTURES = (
-    *(getting_started, training, classify, segment, open_images, batches, stacks),
+    *(demo, getting_started, training, classify, segment, open_images, batches, stacks),
     *(large_images, areas, graphs, custom_nodes, report),
     *(objects, counting, classify_objects, detect),
 )
