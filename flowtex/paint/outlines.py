@@ -12,7 +12,7 @@ _CLASSES = {FINISHED_AREA: Class("finished area", (255, 255, 255))}
 
 
 class OutlineSet(StrokeSet):
-    """In these strokes each object has an id of its own, and the only class is `FINISHED_AREA`."""
+    """These strokes give each object an id of its own. Their only class is `FINISHED_AREA`."""
 
     @property
     def count(self) -> int:

@@ -59,7 +59,7 @@ class Request:
     volume: tuple[Subimage, int] | None = None
     """The 3-D view needs this part of the volume, and shows the class with this id."""
     visited: tuple[doubt.DoubtfulPlace, ...] | None = None
-    """If this is not None, the most doubtful place is wanted, apart from these earlier ones."""
+    """The search for the most doubtful place skips these. None means that no search is wanted."""
     focus: Box | None = field(default=None, compare=False)
     """The last stroke was made here."""
 

@@ -12,7 +12,7 @@ GOOD, WARNING, BAD, ACCENT, FAINT = "#4caf6e", "#e8a33d", "#f0625d", "#4d9be8", 
 OUTLINE = "#ffe94d"
 """This colour is for the outlines of objects of no kind, and the ring around a place."""
 LEAST_LUMA = 0.55
-"""On a dark image, a class's colour is mixed with white until it is this bright."""
+"""A class's colour is mixed with white until it is this bright, if the image is dark."""
 
 
 def class_colours(labels: Iterable[int], classes: Legend, *, dark: bool) -> DirectLabelColormap:

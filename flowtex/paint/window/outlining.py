@@ -1,4 +1,4 @@
-"""With a graph such as `detect`, the tab *Outline* and its brush take the place of *Paint*."""
+"""The tab *Outline* and its brush take the place of *Paint* for a graph such as `detect`."""
 
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QWidget

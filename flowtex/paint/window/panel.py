@@ -82,10 +82,11 @@ class Panel(QWidget):
         layout.setContentsMargins(6, 6, 6, 2)
         self.nodes.follow_graph(self._pipeline.graph)
         strokes = project.strokes
-        first = (
-            strokes.next_number if isinstance(strokes, OutlineSet) else next(iter(strokes.classes))
-        )
-        self.canvas.layers.brush.layer.selected_label = first
+        brush = self.canvas.layers.brush.layer
+        if isinstance(strokes, OutlineSet):
+            brush.selected_label = strokes.next_number
+        else:
+            brush.selected_label = next(iter(strokes.classes))
         self._connect()
         self._watch_files()
         self._layers_rebuilt()
