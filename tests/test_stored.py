@@ -66,9 +66,11 @@ def test_a_deep_model_still_gives_its_labels_and_its_confidence(mosaic):
     assert abs(found.confidence.data - np.load(folder / "confidence.npy")).mean() < 0.01
 
 
-def test_a_model_with_a_network_still_gives_its_labels(mosaic):
+@pytest.mark.parametrize("name", ["model.ftx", "carrying.ftx"])
+def test_a_model_with_a_network_still_gives_its_labels(name, mosaic):
     folder = Path(__file__).with_name("stored") / "0.3.0" / "network"
-    model = flowtex.load(folder / "model.ftx", {"net.network.file": str(folder / "net.onnx")})
+    moved = {"net.network.file": str(folder / "net.onnx")} if name == "model.ftx" else {}
+    model = flowtex.load(folder / name, moved)
     found = model.run(mosaic[0], cache=False).labels.to_numpy()
     assert np.mean(found == np.array(Image.open(folder / "labels.png"))) > 0.99
 

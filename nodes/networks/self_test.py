@@ -82,11 +82,8 @@ def _apply_steps(
 
     raw = image = wrapped(data)
     for step, reference in tensor.steps:
-        measured = []
-        if step.takes_statistics:
-            own = raw if from_raw else image
-            other = wrapped(inputs[reference]) if reference else own
-            sources = [own, other] if step.id == "scale_mean_variance" else [other]
-            measured = [tensor_statistics(each, step=step) for each in sources]
-        image = process_tensor(image, *measured, step=step)
+        own = raw if from_raw else image
+        measured = step.measured(own, wrapped(inputs[reference]) if reference else own)
+        statistics = [tensor_statistics(each, step=step) for each in measured]
+        image = process_tensor(image, *statistics, step=step)
     return image.data

@@ -1,6 +1,6 @@
 """The steps that prepare a network's input and finish its output, as bioimage.io defines them."""
 
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import numpy as np
 import xarray as xr
@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from flowtex import BandsError, Dims, FlowtexError, Value, Window, node, rewrap, suggest
 
+T = TypeVar("T")
 Tensor = Annotated[xr.DataArray, Dims(..., "z?", "y", "x", labels=None)]
 Numbers = Annotated[
     tuple[float, ...],
@@ -78,6 +79,12 @@ class Operation(BaseModel):
     def takes_statistics(self) -> bool:
         moments = self.id in ("zero_mean_unit_variance", "scale_mean_variance")
         return moments or self.takes_percentiles
+
+    def measured(self, own: T, reference: T) -> list[T]:
+        """Return those of its own tensor and its reference tensor whose statistics it takes."""
+        if self.id == "scale_mean_variance":
+            return [own, reference]
+        return [reference] if self.takes_statistics else []
 
 
 def _expand_shorthand(given: Any) -> Any:
@@ -174,6 +181,8 @@ def process_tensor(
         return _for_channels(name, np.array(getattr(step, name))[:, None], len(data))
 
     match step.id:
+        case "none":  # Labels stay labels.
+            return image
         case "fixed_zero_mean_unit_variance":
             data = (data - given("mean")) / (given("std") + step.eps)
         case "zero_mean_unit_variance":

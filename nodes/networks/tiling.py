@@ -93,8 +93,8 @@ def _practical_halo(halo: int | None, reach: int | None, side: int) -> int:
         return side // 16
     if halo > side * 3 // 8:
         return side // 4
-    # Where the two nearly agree, the measured reach is exact, and so needs no overlap.
-    return reach if reach and halo * 3 / 4 <= reach <= halo + side // 64 else halo
+    # A little more halo costs less than the overlap that it saves.
+    return reach if reach and halo < reach <= halo + side // 64 else halo
 
 
 def _by_axis(network: Network, name: str, given: Lengths) -> list:
@@ -118,7 +118,8 @@ def _usual_window(network: Network, pixel_bytes: float, is_local: bool) -> Shape
     windows = VOLUME_WINDOWS if network.is_3d else PICTURE_WINDOWS
     windows = [each for each in windows if is_local or each[1] <= BLENDED_SIDE]
     window = next((w for w in windows if math.prod(w) * pixel_bytes <= WINDOW_BYTES), windows[-1])
-    return tuple(map(max, window, network.test_shape() or window))
+    depth, *sides = map(max, window, network.test_shape() or window)
+    return depth, max(sides), max(sides)
 
 
 class _NoiseRun:

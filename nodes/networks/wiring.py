@@ -1,7 +1,8 @@
 """The graph that runs a network with its preprocessing and postprocessing."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -12,94 +13,117 @@ from flowtex_nodes.networks.steps import Operation
 
 SETTINGS = {"window": None, "halo": None, "overlap": None, "device": "cpu"}
 DIMS = ("t", "z", "y", "x", "channel")
-Nodes = dict[str, dict[str, Any]]
 
 
 def graph_of(network: Network, path: Path) -> dict[str, Any]:
     """Return the graph as data, with the keys of a graph file."""
-    is_plain_onnx, ports = network.package.is_plain_onnx, input_names(network)
-    from_raw = measures_raw_tensors(network)
-    params: dict[str, Any] = {}
-    nodes: Nodes = {}
-
-    def process(name: str, source: str, step: Any, **more: Any) -> str:
-        """Add a step. `statistics` and `reference` name the rasters that are measured for it."""
-        if isinstance(step, Operation):
-            step = {"id": step.id, **step.model_dump(mode="json", exclude_defaults=True)}
-        wired, settings = {"image": source}, {"step": step, "volume": network.is_3d}
-        for port in ("statistics", "reference"):
-            if measured := more.pop(port, None):
-                wired[port] = f"{name}-{port}"
-                nodes[wired[port]] = {"use": "tensor_statistics", "in": measured, "with": settings}
-        nodes[name] = {"use": "process_tensor", "in": wired, "with": settings | more}
-        return name
-
-    def processed(tensor: TensorDescription, name: str, source: str) -> str:
-        raw, sources = source, dict(zip((each.name for each in network.inputs), ports, strict=True))
-        for number, (step, reference) in enumerate(tensor.steps, 1):
-            own = (raw if from_raw else source) if step.takes_statistics else None
-            other = sources[reference] if reference else own
-            both = step.id == "scale_mean_variance"
-            measured = {"statistics": own if both else other, "reference": other if both else None}
-            source = process(f"{name}-{number}-{step.id}", source, step, **measured)
-        return source
-
-    def on_own_grid(output: Output, source: str) -> str:
-        """Keep an output that is coarser than the image from being interpolated to its size."""
-        if output.factor[2] == 1 or network.is_3d or nodes[source]["use"].startswith("network"):
-            return source
-        return process(f"{source}-coarse", source, "none", grid=output.factor[2])
-
-    prepared = {}
-    for number, (port, tensor) in enumerate(zip(ports, network.inputs, strict=True)):
-        if is_plain_onnx:
-            scaling = f"scaling_{port}" if number else "scaling"
-            params[scaling] = "none" if network.takes_integers(number) else None
-            more = {"bands": network.bands[number], "statistics": port}
-            prepared[port] = process(f"{port}-scaled", port, f"${scaling}", **more)
-        else:
-            checked = process(f"{port}-bands", port, "none", bands=network.bands[number])
-            prepared[port] = processed(tensor, port, checked)
-
-    outputs, names = (
-        {},
-        dict(zip(network.outputs, _names(network.outputs, [*ports, *DIMS]), strict=True)),
-    )
+    graph, ports = _GraphWriter(network), input_names(network)
+    prepared = {port: graph.add_input(number, port) for number, port in enumerate(ports)}
+    names = dict(zip(network.outputs, _names(network.outputs, [*ports, *DIMS]), strict=True))
+    sources = {}
     for number, group in enumerate(_groups(network.outputs.values())):
-        use, before = f"network{number + 1 if number else ''}", 0
-        settings = {name: f"${name}" for name in SETTINGS} | {"file": str(path)}
-        nodes[use] = {
-            "use": "network_labels" if group[0].holds_labels else "network",
-            "in": prepared,
-            "with": settings | {"outputs": [each.name for each in group]},
-        }
-        for each in group:
-            name, source, result = names[each.name], use, network.described_outputs[each.name]
-            if len(group) > 1:
-                keep = [before + n + 1 for n in range(len(each.channels))]
-                source, before = f"{name}-channels", keep[-1]
-                nodes[source] = {"use": "bands", "in": use, "with": {"keep": keep}}
-            last = [step.id for step, _ in result.steps if step.id not in ("clip", "ensure_dtype")]
-            if last or not each.holds_labels:
-                source = processed(result, name, source)
-            if last[-1:] == ["binarize"] and len(each.channels) == 1:
-                source = process(f"{name}-mask", source, Operation(id="as_labels"))
-            if is_plain_onnx and not each.holds_labels:
-                params["activation"] = "none"
-                source = process(f"{name}-activated", source, "$activation")
-            outputs[each.name] = on_own_grid(each, source)
-    outputs = {name: outputs[own] for own, name in names.items()}
+        run = f"network{number + 1 if number else ''}"
+        sources |= graph.add_run(run, path, prepared, group, names)
+    outputs = {
+        names[name]: graph.add_output(names[name], sources[name], each)
+        for name, each in network.outputs.items()
+    }
     first, source = next(zip(network.outputs.values(), outputs.values(), strict=True))
     if len(first.channels) > 1 and "labels" not in outputs:
-        outputs["labels"] = on_own_grid(first, process("largest", source, Operation(id="argmax")))
+        largest = graph.add_step("largest", source, Operation(id="argmax"))
+        outputs["labels"] = graph.keep_grid(largest, first)
     return {
         "flowtex": 1,
         "description": network.package.description.name or "An ONNX network",
-        "params": params | SETTINGS,
+        "params": graph.params | SETTINGS,
         "inputs": ports,
-        "nodes": nodes,
+        "nodes": graph.nodes,
         "outputs": outputs,
     }
+
+
+class _GraphWriter:
+    """This collects nodes and parameters. A method returns the name of the last node it adds."""
+
+    def __init__(self, network: Network) -> None:
+        self.network, self._from_raw = network, measures_raw_tensors(network)
+        self.params: dict[str, Any] = {}
+        self.nodes: dict[str, dict[str, Any]] = {}
+
+    def add_input(self, number: int, port: str) -> str:
+        """Check an input's bands, and apply its preprocessing or the user's scaling."""
+        network, bands = self.network, self.network.bands[number]
+        if not network.package.is_plain_onnx:
+            checked = self.add_step(f"{port}-bands", port, "none", bands=bands)
+            return self._add_described_steps(port, checked, network.inputs[number])
+        scaling = f"scaling_{port}" if number else "scaling"
+        self.params[scaling] = "none" if network.takes_integers(number) else None
+        return self.add_step(f"{port}-scaled", port, f"${scaling}", [port], bands=bands)
+
+    def add_run(
+        self,
+        name: str,
+        path: Path,
+        inputs: Mapping[str, str],
+        group: Sequence[Output],
+        names: Mapping[str, str],
+    ) -> dict[str, str]:
+        """Run the network once for a group of outputs. Return the source of each of them."""
+        settings = {key: f"${key}" for key in SETTINGS} | {"file": str(path)}
+        self.nodes[name] = {
+            "use": "network_labels" if group[0].holds_labels else "network",
+            "in": inputs,
+            "with": settings | {"outputs": [each.name for each in group]},
+        }
+        if len(group) == 1:
+            return {group[0].name: name}
+        sources, numbers = {each.name: f"{names[each.name]}-channels" for each in group}, count(1)
+        for each in group:
+            keep = [next(numbers) for _ in each.channels]
+            self.nodes[sources[each.name]] = {"use": "bands", "in": name, "with": {"keep": keep}}
+        return sources
+
+    def add_output(self, name: str, source: str, output: Output) -> str:
+        """Apply an output's postprocessing or the user's activation."""
+        tensor = self.network.described_outputs[output.name]
+        steps = [step.id for step, _ in tensor.steps if step.id not in ("clip", "ensure_dtype")]
+        if steps or not output.holds_labels:
+            source = self._add_described_steps(name, source, tensor)
+        if steps[-1:] == ["binarize"] and len(output.channels) == 1:
+            source = self.add_step(f"{name}-mask", source, Operation(id="as_labels"))
+        if self.network.package.is_plain_onnx and not output.holds_labels:
+            self.params["activation"] = "none"
+            source = self.add_step(f"{name}-activated", source, "$activation")
+        return self.keep_grid(source, output)
+
+    def keep_grid(self, source: str, output: Output) -> str:
+        """Keep an output that is coarser than the image from being interpolated to its size."""
+        is_direct = self.nodes[source]["use"].startswith("network")
+        if output.factor[2] == 1 or self.network.is_3d or is_direct:
+            return source
+        return self.add_step(f"{source}-coarse", source, "none", grid=output.factor[2])
+
+    def add_step(
+        self, name: str, source: str, step: Any, measured: Sequence[str] = (), **more: Any
+    ) -> str:
+        """Add a `process_tensor`. Its statistics, and then its reference, are of `measured`."""
+        if isinstance(step, Operation):
+            step = {"id": step.id, **step.model_dump(mode="json", exclude_defaults=True)}
+        wired, settings = {"image": source}, {"step": step, "volume": self.network.is_3d}
+        for port, raster in zip(("statistics", "reference"), measured, strict=False):
+            wired[port] = f"{name}-{port}"
+            self.nodes[wired[port]] = {"use": "tensor_statistics", "in": raster, "with": settings}
+        self.nodes[name] = {"use": "process_tensor", "in": wired, "with": settings | more}
+        return name
+
+    def _add_described_steps(self, name: str, source: str, tensor: TensorDescription) -> str:
+        names = (each.name for each in self.network.inputs)
+        raw, ports = source, dict(zip(names, input_names(self.network), strict=True))
+        for number, (step, reference) in enumerate(tensor.steps, 1):
+            own = raw if self._from_raw else source
+            measured = step.measured(own, ports[reference] if reference else own)
+            source = self.add_step(f"{name}-{number}-{step.id}", source, step, measured)
+        return source
 
 
 def input_names(network: Network) -> list[str]:
@@ -123,7 +147,6 @@ def _groups(outputs: Iterable[Output]) -> list[list[Output]]:
     """Group the outputs that one node can make together, so that the network runs once for them."""
     groups: dict[object, list[Output]] = {}
     for each in outputs:
-        groups.setdefault(each.name if each.holds_labels else (each.factor, each.crop), []).append(
-            each
-        )
+        key = each.name if each.holds_labels else (each.factor, each.crop)
+        groups.setdefault(key, []).append(each)
     return list(groups.values())

@@ -284,6 +284,8 @@ def test_a_classifier_in_format_3_with_its_own_tolerance(nets, result):
     path = packaged(model, [raw], [classes], tensors, "0.3.6", config=config)
     assert "reproduces" in self_test(path)[0]
     np.testing.assert_allclose(result(path, patch[0]).ravel() + 1, tensors["classes"][0], 1e-5)
+    largest = result(path, TENSOR[0], output="labels")
+    assert (largest.shape, largest.dtype.kind) == ((2, 3), "u")
 
 
 @pytest.mark.parametrize(
