@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from flowtex.contract.assets import Asset
     from flowtex.contract.context import (
         Area,
+        ClassFactors,
         Context,
         DroppedClasses,
         KeptClasses,
@@ -69,6 +70,7 @@ __all__ = [
     "BandsError",
     "Box",
     "Channels",
+    "ClassFactors",
     "Context",
     "CrossValidation",
     "Cuboid",

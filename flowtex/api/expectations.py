@@ -1,4 +1,4 @@
-"""A model treats every image as it treated its training images, or says why it cannot."""
+"""Opening images as a model's training images were opened, and refusing those that differ."""
 
 import logging
 import math
@@ -40,8 +40,7 @@ log = logging.getLogger(__name__)
 def opened_for_training(
     graph: Graph, images: Sequence[tuple[Any, Options]], options: Options
 ) -> list[list[OpenedInputs]]:
-    """Open the planes of every training image, each with its options, and read all like the
-    first."""
+    """Open the planes of each training image with its options, and read them all like the first."""
     if options.roi:
         raise FlowtexError("training takes no roi. To train on a part of an image, give a mask.")
     (image, own), *others = images
@@ -49,7 +48,7 @@ def opened_for_training(
     first = opened[0][0]
     _check_scale_for_assets(graph, first.info, options)
     _magnification(graph, most=0)
-    like = _headers(first, options)
+    like = _expected_headers(first, options)
     other_has = f"{first.info.name} has"
     for image, own in others:
         opened += [each_plane(partial(_opened_like, graph, like, image, other_has=other_has), own)]
@@ -61,7 +60,7 @@ def opened_for_training(
             )
         if options.level is None:
             _check_scale(each.info, _pixel(first.info), other_has)
-    opened = [[_guarded(each, options, {}) for each in planes] for planes in opened]
+    opened = [[_with_fill_checks(each, options, {}) for each in planes] for planes in opened]
     for each in chain(*opened):
         _check_values(each, options, {}, graph.name)
     return opened
@@ -73,7 +72,7 @@ def expects_of(images: Sequence[OpenedInputs], options: Options) -> dict[str, Ex
     Unless the options state a range, it is that of the bit depth that holds the brightest value,
     and at least 8 bits. Floats that stay under 2 are taken to run from 0 to 1.
     """
-    found = _headers(images[0], options)
+    found = _expected_headers(images[0], options)
     for name, expects in found.items():
         spreads, brightest = [], 0.0
         for each in images:
@@ -95,7 +94,7 @@ def opened_for(model: Model, image: Any, options: Options) -> OpenedInputs:
     if not model.expects:
         images = open_images(graph, image, options)
         _check_scale_for_assets(graph, images.info, options)
-        images = _scaled(_checked(images, image, options, model), options.range, (0, 1))
+        images = _scaled(_with_value_checks(images, image, options, model), options.range, (0, 1))
         return _magnified(images, _magnification(graph, most=1))
     _magnification(graph, most=0)
     main, other_has = model.expects[graph.inputs[0]], f"{graph.name} was trained on"
@@ -118,10 +117,10 @@ def opened_for(model: Model, image: Any, options: Options) -> OpenedInputs:
                 f"images with values from {low:g} to {high:g}. Say which of this image's values "
                 f"match those two, such as --range {example}."
             )
-    return _scaled(_checked(images, image, options, model), options.range, main.range)
+    return _scaled(_with_value_checks(images, image, options, model), options.range, main.range)
 
 
-def _headers(images: OpenedInputs, options: Options) -> dict[str, Expects]:
+def _expected_headers(images: OpenedInputs, options: Options) -> dict[str, Expects]:
     """Return what a model expects of each input, apart from the range and spread of its values."""
     infos = {name: source.info for name, source in images.sources.items()}
     found = {
@@ -176,9 +175,11 @@ def _opened_like(
     return open_images(graph, image, options.model_copy(update=remembered), opener)
 
 
-def _checked(images: OpenedInputs, image: Any, options: Options, model: Model) -> OpenedInputs:
+def _with_value_checks(
+    images: OpenedInputs, image: Any, options: Options, model: Model
+) -> OpenedInputs:
     """Check the images' values. For a Dask array, the check is put off until it is computed."""
-    images = _guarded(images, options, model.expects)
+    images = _with_fill_checks(images, options, model.expects)
     portable = Options(nodata=options.nodata, range=options.range, memory=options.memory)
     check = partial(_check_values, images, portable, model.expects, model.graph.name)
     if any(map(is_dask_collection, (image, options.mask, *options.inputs.values()))):
@@ -187,8 +188,10 @@ def _checked(images: OpenedInputs, image: Any, options: Options, model: Model) -
     return images
 
 
-def _guarded(images: OpenedInputs, options: Options, like: Mapping[str, Expects]) -> OpenedInputs:
-    """Have each image refuse an undeclared fill, unless all its values count as measurements."""
+def _with_fill_checks(
+    images: OpenedInputs, options: Options, like: Mapping[str, Expects]
+) -> OpenedInputs:
+    """Make each image refuse an undeclared fill value, unless `--nodata none` was given."""
     if (options.nodata or next((each.nodata for each in like.values()), None)) == "none":
         return images
     pictures = {
@@ -208,7 +211,7 @@ def _check_values(
         info, expects = source.info, like.get(name)
         if name in images.legends:
             continue
-        # What takes more than the memory to decode is refused later, with the way out.
+        # An image that is too large to decode is refused later, with advice.
         if not info.windowed and info.chunk_bytes > (options.memory or virtual_memory().available):
             continue
         if info.dtype.kind in "if":  # Most fills lie along an edge, and so are refused at once.

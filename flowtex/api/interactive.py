@@ -53,8 +53,8 @@ PlanePosition = Mapping[str, int] | None
 
 
 @dataclass
-class _Labels:
-    """This holds what the last `fit` was given, and what has been made of it."""
+class _LastFit:
+    """The labels that the last `fit` was given, and what has been computed from them."""
 
     by_image: Mapping[int, Any]
     reading: Mapping[str, Any]
@@ -97,7 +97,7 @@ class Interactive(ExitStack):
         self._stacks: list[list[OpenedInputs]] = []
         self._frames: list[list[Job]] = []
         self._previews: dict[tuple[int, ...], Preview] = {}
-        self._labels: _Labels | None = None
+        self._last_fit: _LastFit | None = None
         self._as_loaded: dict[tuple[Any, ...], list[Job]] = {}
 
     def __enter__(self) -> Self:
@@ -112,7 +112,7 @@ class Interactive(ExitStack):
             These are as for `predict`.
         """
         with self._session() as session:
-            last = self._labels
+            last = self._last_fit
             preview = last.preview if last else self._preview(session, [self._number(image)])
             job, box = _crop(self._frames[self._number(image)], plane, roi)
             plan = (job := preview.job_for(job, (), None)).plan
@@ -147,7 +147,7 @@ class Interactive(ExitStack):
         """
         names = class_list(classes)
         usual = unlabelled in (None, 0) and self._options.orientation is None
-        by_image = {n: _as_now(each, names, usual) for n, each in self._by_image(labels).items()}
+        by_image = {n: _snapshot(each, names, usual) for n, each in self._by_image(labels).items()}
         with self._session() as session:
             preview = self._preview(session, by_image)
             in_volume = self._frames[0][0].plan.in_volume
@@ -162,7 +162,7 @@ class Interactive(ExitStack):
             ]
             fitted = preview.fit(session, jobs, legend, quick=quick)
         reading = {"classes": names, "class_field": class_field, "unlabelled": unlabelled}
-        self._labels = _Labels(by_image, reading, preview, fitted)
+        self._last_fit = _LastFit(by_image, reading, preview, fitted)
         return self
 
     def predict(
@@ -190,7 +190,7 @@ class Interactive(ExitStack):
         names = self._pipeline.output_names(output)
         if tables := list(filter(self._pipeline.graph.is_table, names)):
             raise FlowtexError(f"'{tables[0]}' is a table, which has no crops. Use `table`.")
-        image, last, parts = self._number(image), self._labels, []
+        image, last, parts = self._number(image), self._last_fit, []
         with self._session() as session:
             jobs = self._frames[image] if last else self._loaded(session, image, names)
             for job, box in _crops(jobs, plane, roi):
@@ -202,7 +202,7 @@ class Interactive(ExitStack):
         return as_dataset(arrays, job.main.info) if several else arrays[0]
 
     def adjust(self, pipeline: Planner) -> bool:
-        """Go on with other settings of the same graph, if that needs no new fit. Return whether.
+        """Switch to other settings of the same graph, and return True, if they need no new fit.
 
         Parameters
         ----------
@@ -216,10 +216,10 @@ class Interactive(ExitStack):
         self._frames = [[replace(job, plan=plan) for job in jobs] for jobs in self._frames]
         for preview in self._previews.values():
             preview.adjust(plan)
-        if last := self._labels:
+        if last := self._last_fit:
             plan = last.preview.job_for(last.fitted.jobs[0], (), last.fitted).plan
             fitted = replace(last.fitted, jobs=[replace(j, plan=plan) for j in last.fitted.jobs])
-            self._labels = replace(last, fitted=fitted, found=None, trained=None)
+            self._last_fit = replace(last, fitted=fitted, found=None, trained=None)
         return True
 
     def score(self) -> TrainingReport:
@@ -311,7 +311,7 @@ class Interactive(ExitStack):
         return replace(plan, layout=Layout(volume=volume, early=True, keeps_features=True))
 
     def _loaded(self, session: Session, image: int, names: Sequence[str]) -> list[Job]:
-        """Return the jobs of an image, for outputs that the graph or model gives as it is."""
+        """Return an image's jobs for outputs that need no fit to the labels."""
         if (key := (image, *names)) not in self._as_loaded:
             pipeline = self._pipeline.adapted(names, self._options)
             if pipeline.untrained(names):
@@ -339,10 +339,10 @@ class Interactive(ExitStack):
             )
         return image
 
-    def _last(self) -> _Labels:
-        if self._labels is None:
+    def _last(self) -> _LastFit:
+        if self._last_fit is None:
             raise FlowtexError("there are no labels yet. Call `fit` first.")
-        return self._labels
+        return self._last_fit
 
 
 def _refuse_outlines(graph: Graph) -> None:
@@ -353,8 +353,11 @@ def _refuse_outlines(graph: Graph) -> None:
         )
 
 
-def _as_now(labels: Any, names: ClassList, usual: bool) -> Any:
-    """Copy labels so that their owner may paint on. `usual` says that no option bears on them."""
+def _snapshot(labels: Any, names: ClassList, usual: bool) -> Any:
+    """Copy labels, so that the caller may go on painting them.
+
+    If no option changes how they are read (`usual`), a large array is copied as sparse strokes.
+    """
     if is_strokes(labels):
         return read_strokes(labels)
     if usual and isinstance(labels, np.ndarray) and (strokes := from_large(labels, names)):

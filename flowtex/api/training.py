@@ -86,7 +86,7 @@ def train(
         frames = [fitted_as_stack(session, plan, planes) for planes in stacks]
         return [with_labels(frames[n][frame], own, files[n]) for (n, frame), own in labels.items()]
 
-    # The labels mostly hold just the classes that they name, and then one plan does.
+    # The labels usually hold exactly the classes that they name, and then this plan is reused.
     plan_for = cache(partial(plan_of, graph))
     plan = plan_for(tuple(sorted(legend)) if 2 <= len(legend) <= 64 else (1, 2))
     found: TrainingReport
@@ -205,7 +205,7 @@ def _has_labels(source: Source) -> bool:
 
 
 def representative_planes(planes: Sequence[T]) -> Sequence[T]:
-    """Return up to eight planes that stand for a stack."""
+    """Return up to eight planes that are spread evenly through a stack."""
     return planes[:: len(planes) // 8 + 1]
 
 
@@ -218,7 +218,7 @@ def options_of(pair: tuple[Any, ...], graph: Graph, options: Options) -> Options
 
 
 def fitted_as_stack(session: Session, plan: Plan, planes: Sequence[OpenedInputs]) -> list[Job]:
-    """Return an image's jobs, having fitted to all its frames what a run would fit to them.
+    """Return an image's jobs, after fitting the nodes that all its frames share.
 
     Nodes downstream of a learner are skipped, as nothing has been learned yet.
     """

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import PlainValidator, WithJsonSchema
+from pydantic import PlainValidator, PositiveFloat, WithJsonSchema
 
 from flowtex.contract.object_ids import CLASS_BASE
 from flowtex.contract.ports import Mark
@@ -14,6 +14,7 @@ from flowtex.contract.window import Box
 AREA = Mark("an area, in pixels or with a unit")
 KEPT = Mark("the only classes that a node's result holds")
 DROPPED = Mark("classes that a node's result lacks")
+BY_CLASS = Mark("a number for each of some classes")
 NAMED = Mark("the classes that a node sorts into")
 
 
@@ -50,6 +51,8 @@ KeptClasses = Annotated[tuple[int, ...], KEPT, *_CLASSES]
 """Classes of the node's first input, by name or id; the node gets ids. Its result has no others."""
 DroppedClasses = Annotated[tuple[int, ...], DROPPED, *_CLASSES]
 """Classes of the node's first input that its result leaves out. `KeptClasses` take precedence."""
+ClassFactors = Annotated[dict[int | str, PositiveFloat], BY_CLASS]
+"""A factor for each of some classes of the node's first input, by name or id; the node gets ids."""
 NamedClasses = Annotated[dict[str, str], NAMED]
 """A mapping from class names to texts, such as rules.
 

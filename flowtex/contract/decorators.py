@@ -236,6 +236,7 @@ def reduce(
     keeps: float = ...,
     near_labels: int = ...,
     trial: Mapping[str, Any] = ...,
+    retired: tuple[str, ...] = ...,
 ) -> Decorator: ...
 def reduce(function: _Function | None = None, /, **options: Any) -> Node | Decorator:
     """Register a function that turns each block of the image into a small partial result.
@@ -264,6 +265,8 @@ def reduce(function: _Function | None = None, /, **options: Any) -> Node | Decor
         including them.
     trial
         Parameters for the small fit that only finds the value's dims.
+    retired
+        The parameters that it once had. Stored graphs and models that set them still open.
     """
 
     def decorate(function: _Function) -> Node:

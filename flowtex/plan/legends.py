@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from flowtex.contract.context import AREA, DROPPED, KEPT, NAMED
+from flowtex.contract.context import AREA, BY_CLASS, DROPPED, KEPT, NAMED, listed_classes
 from flowtex.errors import FlowtexError, suggest
 from flowtex.graph.graph import TRAINING_LABELS, Ref
 from flowtex.graph.model import Model
@@ -110,6 +110,24 @@ def chosen_classes(step: Step, legend: Legend) -> dict[str, tuple[int, ...]]:
         return {name: _ids(step.use.params[name], legend) for name in names}
 
 
+def class_factors(step: Step, legend: Legend) -> dict[str, dict[int, float]]:
+    """Return the step's `ClassFactors`, keyed by the ids that nodes see.
+
+    The painting window gives those ids itself. Before training, there are no classes to look up.
+    """
+    found: dict[str, dict[int, float]] = {}
+    for name in step.node.marked(BY_CLASS) if step.node and legend else ():
+        assert step.use
+        given, found[name] = step.use.params[name] or {}, {}
+        for each, factor in zip(listed_classes(list(given)), given.values(), strict=True):
+            with step.blamed("its parameters"):
+                for label in [int(each)] if each in legend else _ids([each], legend):
+                    if label not in legend:
+                        raise _no_class(each, legend)
+                    found[name][label] = factor
+    return found
+
+
 def _selected(step: Step, legend: Legend) -> Legend:
     if not (step.node and (chosen := chosen_classes(step, legend))):
         return legend
@@ -133,8 +151,12 @@ def _ids(classes: Iterable[int | str], legend: Legend) -> tuple[int, ...]:
         elif isinstance(each, int) and (each == 0 or not legend) and each < 2**32:
             ids.append(each)
         elif legend:
-            names = [one.name for one in legend.values()]
-            raise FlowtexError(f"there is no class '{each}'. {suggest(str(each), names)}")
+            raise _no_class(each, legend)
         else:
             raise FlowtexError(f"these labels have no names. Give the id of '{each}'.")
     return tuple(ids)
+
+
+def _no_class(given: int | str, legend: Legend) -> FlowtexError:
+    names = [each.name for each in legend.values()]
+    return FlowtexError(f"there is no class '{given}'. {suggest(str(given), names)}")

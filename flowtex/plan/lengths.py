@@ -64,4 +64,4 @@ def _in_pixels(length: Length, image: ImageInfo) -> float:
         )
     if value < width * (1 - 1e-9):
         raise FlowtexError(f"{length} is less than a pixel of {image.name}. Give a greater length.")
-    return float(f"{value / width:.9g}")  # So that 1 um is 5 pixels of 0.2 um, and no hair less.
+    return float(f"{value / width:.9g}")  # Rounding makes 1 um exactly 5 pixels of 0.2 um.

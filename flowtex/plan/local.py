@@ -1,4 +1,4 @@
-"""A plan made ready for one image: its areas in cells, its classes as ids, and its ruler."""
+"""Completing a plan for one image: areas become cells, class names ids, and nodes get a ruler."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from flowtex.contract.context import AREA, DROPPED, KEPT, Context
+from flowtex.contract.context import AREA, BY_CLASS, DROPPED, KEPT, Context
 from flowtex.contract.node import Node
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
@@ -18,6 +18,7 @@ from flowtex.io.units import StatedArea
 from flowtex.io.volume import spacing_of
 from flowtex.plan.legends import (
     chosen_classes,
+    class_factors,
     first_input,
     legend_into,
     legends_of,
@@ -32,7 +33,9 @@ from flowtex.plan.steps import AS_STORED, Step
 
 def for_image(plan: Plan, infos: Mapping[str, ImageInfo], of_inputs: Mapping[str, Legend]) -> Plan:
     """Settle a plan's areas, classes and rulers for its inputs. If it has none, it is returned."""
-    image_dependent = [step for step in plan.steps.values() if step.node and _asks(step.node)]
+    image_dependent = [
+        step for step in plan.steps.values() if step.node and _depends_on_image(step.node)
+    ]
     if not image_dependent:
         return plan
     legends, changed = legends_of(plan.model, plan.steps, plan.specs, of_inputs), {}
@@ -43,15 +46,16 @@ def for_image(plan: Plan, infos: Mapping[str, ImageInfo], of_inputs: Mapping[str
         stored = infos.get(first.name.removesuffix(AS_STORED)) if first else None
         facts = Context(numbered=first in numbered, dtype=stored.dtype.name if stored else None)
         measures = _measures(step, infos[plan.graph.inputs[0]], facts, legend, legends)
-        params = {**step.params, **chosen_classes(step, legend), **measures}
+        classes = {**chosen_classes(step, legend), **class_factors(step, legend)}
+        params = {**step.params, **classes, **measures}
         if params != step.params:
             changed[step.name] = replace(step, params=params)
     return replace(plan, steps={**plan.steps, **changed}) if changed else plan
 
 
 @lru_cache(maxsize=1024)
-def _asks(node: Node) -> bool:
-    return bool(node.signature.context or any(map(node.marked, (AREA, KEPT, DROPPED))))
+def _depends_on_image(node: Node) -> bool:
+    return bool(node.signature.context or any(map(node.marked, (AREA, KEPT, DROPPED, BY_CLASS))))
 
 
 def _measures(
@@ -104,4 +108,4 @@ def _in_pixels(area: StatedArea, image: ImageInfo, ruler: Ground) -> float:
             f"{image.name} does not say how large its pixels are. Give the area in pixels, as a "
             "bare number, or add such as --stated-pixel-size 0.5um."
         )
-    return float(f"{value / pixel:.9g}")  # So that 1 um2 is 25 pixels of 0.2 um, and no hair more.
+    return float(f"{value / pixel:.9g}")  # Rounding makes 1 um2 exactly 25 pixels of 0.2 um.

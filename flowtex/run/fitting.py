@@ -28,14 +28,14 @@ from flowtex.run.session import Session
 from flowtex.store.tiles import TileStore
 
 NEAR_LABELS_BYTES = 100_000_000
-"""What the partials of a reduce `near_labels` may come to."""
+"""The memory that the partial results of a reduce with `near_labels` may take."""
 _COPIES = 2
-"""A step from values to a value is taken to need this many copies of them, as it stores its own."""
+"""A step that computes a value from values is assumed to need this many copies of them."""
 SampledColumns = dict[Ref, np.ndarray]
 
 
 class SampleTable:
-    """Rasters at sampled `points`. Pointwise steps add columns once their learners are fitted."""
+    """The values of rasters at sampled `points`. Pointwise steps add further columns as needed."""
 
     def __init__(self, columns: Rasters, points: np.ndarray) -> None:
         self.columns, self.points = columns, points
@@ -80,9 +80,9 @@ def sample_table(
     title: str,
     seconds: Seconds,
 ) -> SampleTable:
-    """Return the columns of `work` at `points`, whose pieces lie in `windows`.
+    """Compute the columns of `work` at `points`, which lie in `windows`.
 
-    They are stored, unless they are quickly made again or nothing is kept.
+    The table is cached, unless it is quick to make again.
     """
     first, program, row = jobs[0], work.program, Box(0, 0, 1, len(points))
     for job in jobs:
@@ -126,7 +126,7 @@ def _sample(
     take = partial(_at_points, job, piece, seconds)
     made_up = job.main.planes[0].local  # No later fit will ask for it.
     if job.cache.samples and work.source != "image" and not made_up:
-        return _remembered(job, work, piece, take), seconds
+        return _with_cached_columns(job, work, piece, take), seconds
     return take(work.program), seconds
 
 
@@ -144,15 +144,16 @@ def _at_points(
     return part
 
 
-def _remembered(
+def _with_cached_columns(
     job: Job, work: Sampling, piece: SampledWindow, take: Callable[[Program], SampledColumns]
 ) -> SampledColumns:
-    """Return what `take` gives, looking up the columns that follow no labels where that can be.
+    """Return what `take` would, reusing the label-independent columns of an earlier fit.
 
-    As labels grow, an old stroke's points only get fewer, so they mostly are among the last fit's.
+    As labels are added, fewer points are taken from each old stroke. So they are mostly among those
+    that the last fit took.
     """
     assert job.cache.samples
-    fixed, changing = _parted(job.plan, work.program)
+    fixed, changing = _split_by_labels(job.plan, work.program)
     key = tuple(map(job.key, fixed)), piece.box, work.source, work.count
     places = np.ravel_multi_index(tuple(piece.places), job.shape)
     known, columns = job.cache.samples.get(key) or ((), {})
@@ -167,8 +168,8 @@ def _remembered(
 
 
 @lru_cache(maxsize=16)
-def _parted(plan: Plan, program: Program) -> tuple[list[Ref], Program]:
-    """Return the targets that follow no labels, and a program for the others."""
+def _split_by_labels(plan: Plan, program: Program) -> tuple[list[Ref], Program]:
+    """Return the targets that do not depend on the labels, and a program for the others."""
     changing = [ref for ref in program.targets if ref.name in plan.following_labels]
     fixed = [ref for ref in program.targets if ref not in changing]
     return fixed, Program.of(plan.steps, changing, program.sources)
@@ -239,7 +240,7 @@ def run_fits(
     if not table and needed > session.budget.memory:
         raise _too_many(job, session.budget.memory, needed)
     tasks = [(fit.step, table.samples_for(fit, job.values) if table else {}) for fit in fits]
-    # The widest mostly take longest, so they start first.
+    # The fits with the largest tables usually take longest, so they start first.
     tasks.sort(key=lambda task: -sum(each.nbytes for each in task[1].values()))
     made: dict[Ref, xr.Dataset] = {}
     for values, took in session.map(title, _fit, (job.values,), tasks, peak, here=True):

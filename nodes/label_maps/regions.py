@@ -1,7 +1,7 @@
-"""Connected regions, whole across blocks: a reduce over the blocks' sides, and then a map.
+"""Labelling connected regions in blocks: a reduce joins them across the blocks' sides.
 
-The pieces of the blocks are counted through the whole image, block by block. A region takes its
-number from its first piece, less the pieces before it that were absorbed by others.
+The pieces of all blocks are numbered in one series. A region's number is that of its first piece,
+less the number of earlier pieces that were merged into other regions.
 """
 
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ Numbered = bool | Literal["auto"]
 _NO_IMAGE = Context()
 _FEWEST_NUMBERED = 8
 _MOST_PARTS = 10
-"""Ids with more regions than this each, on average, are classes beyond doubt."""
+"""If the ids have more regions than this each, on average, they are certainly classes."""
 
 
 def _pieces(labels: Labels, valid: Valid, cuts: Labels | None, neighbours: Neighbours) -> Pieces:

@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 from numba import njit
-from pydantic import PositiveFloat
 
-from flowtex import Labels, Plane, Scores, Window, node, rewrap
+from flowtex import ClassFactors, Labels, Plane, Scores, Window, node, rewrap
 
 from ..kernels import read_only
 from ..learners.layers import softmaxed
@@ -97,13 +96,14 @@ def _refine(
 
 
 @node(scratch=0)
-def favour_classes(evidence: Scores, *, factors: dict[int, PositiveFloat] | None = None) -> Scores:
+def favour_classes(evidence: Scores, *, factors: ClassFactors | None = None) -> Scores:
     """Multiply the odds of some classes, which makes them commoner or rarer in the map.
 
     It needs no training, so `--set` can change it on a trained model.
 
     factors
-        A factor for each class's id. `{2: 4, 3: 0.5}` makes class 2 commoner and class 3 rarer.
+        A factor for each class, by its id or its name. `{2: 4, grass: 0.5}` makes class 2 commoner
+        and grass rarer.
     """
     if not factors:
         return evidence

@@ -1,4 +1,4 @@
-"""A bounded set of patches that shows every texture of an image, however rare."""
+"""Choosing a limited number of patches that show every texture of an image, however rare."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,19 +8,19 @@ import numpy as np
 import xarray as xr
 from pydantic import Field
 
-from flowtex import Features, Seed, Valid, Value, Window, reduce
+from flowtex import Features, Valid, Value, Window, reduce
 
 PATCH = 32
 """A patch has this side, in cells."""
 SQUARE = 8
 """Patches are compared by the mean features of their squares, which have this side."""
-WIDE = 160
+MOST_FEATURES = 160
 """Fewer cells are kept if each has more features than this, so that the value grows no larger."""
-COMMON = 16
+MOST_WEIGHT = 16
 """A square that stands for more squares than this is no harder to drop. Otherwise a texture that
 first appears late in a huge image could never displace those before it."""
-APART = 2**28
-"""This many rows lie between the places of one image and those of the next."""
+IMAGE_OFFSET = 2**28
+"""In training, the rows of each further image are offset by this much, to keep images apart."""
 
 
 @dataclass
@@ -44,9 +44,9 @@ def _keep_patches(partials: Iterator[xr.Dataset], cells: int) -> xr.Dataset:
         corner = tuple(partial["corner"].data)
         image += corner <= last_corner  # In training, another image's blocks may follow.
         last_corner = corner
-        places = partial["place"].data + corner + (image * APART, 0)
-        room = cells * WIDE // max(partial.sizes["feature"], WIDE)
-        kept = _thinned([*kept, *_patches(partial["features"].data, places)], room)
+        places = partial["place"].data + corner + (image * IMAGE_OFFSET, 0)
+        room = cells * MOST_FEATURES // max(partial.sizes["feature"], MOST_FEATURES)
+        kept = _drop_redundant([*kept, *_patches(partial["features"].data, places)], room)
     weights = [(patch.weights / np.bincount(patch.square))[patch.square] for patch in kept]
     return xr.Dataset(
         {
@@ -59,13 +59,12 @@ def _keep_patches(partials: Iterator[xr.Dataset], cells: int) -> xr.Dataset:
     )
 
 
-@reduce(combine=_keep_patches)
+@reduce(combine=_keep_patches, retired=("seed",))
 def survey(
     features: Features,
     valid: Valid,
     *,
     cells: Annotated[int, Field(ge=PATCH**2, le=2**20)] = 32 * PATCH**2,
-    seed: Seed = 0,
     window: Window,
 ) -> Value:
     """Look at the whole image, and keep the features of patches that together show all of it.
@@ -77,8 +76,6 @@ def survey(
 
     cells
         How many to keep at most. With over 160 features, it is less in proportion.
-    seed
-        It has no effect, because the choice is not random. Stored graphs give it.
     """
     inside = valid.data.astype(bool)
     return xr.Dataset(
@@ -103,7 +100,7 @@ def _patches(table: np.ndarray, places: np.ndarray) -> Iterator[_Patch]:
         yield _Patch(own, places[members], square, np.float32(shares) @ own, 1.0 * sizes)
 
 
-def _thinned(patches: list[_Patch], room: int) -> list[_Patch]:
+def _drop_redundant(patches: list[_Patch], room: int) -> list[_Patch]:
     """Drop the patch that the others stand in for best, until the rest fit in `room` cells.
 
     This is backward elimination for k-medoids. Each square of a dropped patch hands its weight to
@@ -124,7 +121,7 @@ def _thinned(patches: list[_Patch], room: int) -> list[_Patch]:
     kept = np.ones(len(patches), bool)
     while sizes[kept].sum() > room and kept.sum() > 1:
         # The root and the limit let a rare texture outbid one more patch of a common one.
-        importance = filled * np.sqrt(np.minimum(weights / filled, COMMON))
+        importance = filled * np.sqrt(np.minimum(weights / filled, MOST_WEIGHT))
         losses = importance * to_patch[:, kept].min(axis=1)
         dropped = np.where(kept, np.add.reduceat(losses, starts) / sizes, np.inf).argmin()
         kept[dropped] = False

@@ -51,6 +51,24 @@ def test_a_model_writes_the_ids_that_it_was_trained_on(cli):
     assert [each["id"] for each in scores["classes"]] == [0, 1, 2]
 
 
+def test_a_class_is_favoured_by_its_id_or_its_name_and_an_unknown_one_is_refused():
+    graph = GRAPH.replace(
+        "decision: {use: argmax, in: likely}",
+        "favoured: {use: favour_classes, in: likely}\n  decision: {use: argmax, in: favoured}",
+    )
+    pairs, names = [("image.png", "truth.png")], ["sky", "wall", "grass"]
+    flowtex.load(graph).train(pairs, classes=names, unlabelled="none", holdout=False).save("m.ftx")
+
+    def labels(factors):
+        return flowtex.load("m.ftx", {"favoured.factors": factors}).run("image.png").labels.values
+
+    for key, label in (0, 0), ("sky", 0), (2, 2), ("Grass", 2):
+        assert (labels({key: 100})[VALID] == label).all()
+    for key in 3, "gras":
+        with pytest.raises(flowtex.FlowtexError, match=f"there is no class '{key}'"):
+            labels({key: 2})
+
+
 def test_a_lazy_result_has_those_ids_and_their_names():
     names = ["dark", "grey", "light"]
     model = flowtex.load("graph.yaml").train([("image.png", TRUTH)], classes=names, holdout=False)

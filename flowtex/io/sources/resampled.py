@@ -55,7 +55,7 @@ class Resampled(Source):
         return self._read(box, self.fine.read)
 
     def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
-        read = self.fine.read if self.info.windowed else _downwards(self.fine)
+        read = self.fine.read if self.info.windowed else _streaming_reader(self.fine)
         return ((box, self._read(box, read)) for box in row_bands(self.info.box, rows))
 
     def _read(self, box: Box, read: Read) -> Patch:
@@ -63,7 +63,7 @@ class Resampled(Source):
         valid = np.empty(box.shape, bool)
         for part in box.tiles(max(1, int(READ_AT_ONCE / max(self.step)))):
             pixels[:, *part.within(box)], valid[part.within(box)] = self._part(part, read)
-        return Patch(pixels, None if valid.all() else valid)
+        return Patch.masked(pixels, valid)
 
     def _part(self, box: Box, read: Read) -> tuple[np.ndarray, np.ndarray | bool]:
         rows = np.arange(box.top, box.bottom + 1) * self.step[0]
@@ -73,7 +73,7 @@ class Resampled(Source):
         if valid is None:
             valid = np.ones(pixels.shape[1:], bool)
         both = np.concat([np.where(valid, pixels, 0), valid[None]], dtype=np.float32)
-        both = _shrunk(_shrunk(both, rows).swapaxes(1, 2), columns).swapaxes(1, 2)
+        both = _average_rows(_average_rows(both, rows).swapaxes(1, 2), columns).swapaxes(1, 2)
         mean = both[:-1] / np.maximum(both[-1], 0.25)
         return mean if self.info.dtype.kind == "f" else np.rint(mean), both[-1] >= 0.5
 
@@ -97,7 +97,7 @@ class Magnified(Source):
         return self._read(box, self.source.read)
 
     def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
-        read = self.source.read if self.info.windowed else _downwards(self.source)
+        read = self.source.read if self.info.windowed else _streaming_reader(self.source)
         return ((box, self._read(box, read)) for box in row_bands(self.info.box, rows))
 
     def _read(self, box: Box, read: Read) -> Patch:
@@ -115,7 +115,7 @@ def bounding_box(rows: np.ndarray, columns: np.ndarray) -> Box:
     return Box(int(rows.min()), int(columns.min()), int(rows.max()), int(columns.max())).grown(2)
 
 
-def _shrunk(data: np.ndarray, edges: np.ndarray) -> np.ndarray:
+def _average_rows(data: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """Average the rows between `edges`, in an order that does not depend on the window."""
     starts, stops = edges[:-1], edges[1:]
     total = np.zeros((len(data), len(starts), data.shape[2]), np.float32)
@@ -128,8 +128,8 @@ def _shrunk(data: np.ndarray, edges: np.ndarray) -> np.ndarray:
     return total
 
 
-def _downwards(source: Source) -> Read:
-    """Return a reader of windows out of `pieces`, for a caller that never goes back up."""
+def _streaming_reader(source: Source) -> Read:
+    """Return a function that reads windows from `pieces`. They must come from the top down."""
     pieces = source.pieces(READ_AT_ONCE)
     held: deque[tuple[Box, Patch]] = deque()
 
