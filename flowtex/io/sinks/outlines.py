@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+import numba
 import numpy as np
 
 from flowtex.contract.window import Box
@@ -73,28 +74,56 @@ def _trace(
     labels: np.ndarray, box: Box, keep: Callable[[list[np.ndarray]], Holes]
 ) -> tuple[np.ndarray, Iterator[tuple[int, Outline[Holes]]]]:
     """Return a window's connected parts, numbered from 1, and the outline of each."""
-    from rasterio import Affine, features
     from skimage import measure
 
     parts = measure.label(labels, connectivity=1).astype(np.int32)
-    sizes = np.bincount(parts.ravel())
-    label_of = np.zeros(sizes.size, labels.dtype)
-    label_of[parts] = labels
+    # At worst each pixel is a ring of five points. Memory that is never used costs nothing.
+    points, rings = np.empty((5 * parts.size, 2), np.int32), np.empty((parts.size, 4), np.int32)
+    rings = rings[: _follow_rings(np.pad(parts, 1), points, rings)]
+    y, x, starts, stops = rings[np.argsort(parts[*rings.T[:2]], kind="stable")].T
+    points = points[: stops.max(initial=0)] + np.array([box.left, box.top], np.int32)
+    sizes = np.bincount(parts.ravel()).tolist()
 
     def pieces() -> Iterator[tuple[int, Outline[Holes]]]:
-        corner = Affine.translation(box.left, box.top)
-        for polygon, value in features.shapes(parts, parts != 0, transform=corner):
-            part = int(value)
-            shell, *holes = map(_array, polygon["coordinates"])
-            kept = [keep(holes)] if holes else []
-            yield part, Outline(int(label_of[part]), int(sizes[part]), shell, kept)
+        listed = np.column_stack([parts[y, x], labels[y, x], starts, stops]).astype(np.int64)
+        for (part, label), own in itertools.groupby(listed.tolist(), lambda ring: ring[:2]):
+            shell, *holes = (points[start:stop] for _, _, start, stop in own)
+            yield part, Outline(label, sizes[part], shell.copy(), [keep(holes)] if holes else [])
 
     return parts, pieces()
 
 
-def _array(ring: list[tuple[float, float]]) -> np.ndarray:
-    flat = np.fromiter(itertools.chain.from_iterable(ring), float, 2 * len(ring))
-    return flat.astype(np.int32).reshape(-1, 2)
+@numba.njit(nogil=True, cache=True)
+def _follow_rings(parts: np.ndarray, points: np.ndarray, rings: np.ndarray) -> int:
+    """Follow the borders of the parts, which have a margin of 0, and return how many there are.
+
+    Each row of `rings` gets the y and x of a pixel of its part, and its start and stop in `points`.
+    A part's shell comes before its holes. Where a part touches itself at a corner, the border turns
+    towards it, so that no ring touches itself.
+    """
+    followed, count, stop = np.zeros(parts.shape, np.bool_), 0, 0
+    for top, left in np.ndindex(parts.shape):
+        part = parts[top, left]
+        if not part or part == parts[top, left - 1] or followed[top, left]:
+            continue
+        # It sets off down the pixel's left side, and keeps the part on its left hand.
+        y, x, down, across, start = top, left, 1, 0, stop
+        points[start, 0], points[start, 1] = x - 1, y - 1
+        while stop == start or y != top or x != left:
+            followed[y, x] |= down == 1
+            y, x = y + down, x + across
+            if parts[y + (down + across - 1) // 2, x + (across - down - 1) // 2] == part:
+                down, across = across, -down
+            elif parts[y + (down - across - 1) // 2, x + (across + down - 1) // 2] != part:
+                down, across = -across, down
+            else:
+                continue
+            stop += 1
+            points[stop, 0], points[stop, 1] = x - 1, y - 1
+        rings[count, 0], rings[count, 1] = top - 1, left - 1
+        rings[count, 2], rings[count, 3] = start, stop + 1
+        count, stop = count + 1, stop + 1
+    return count
 
 
 def _union(
