@@ -35,16 +35,28 @@ def pack(
     compress: bool = False,
 ) -> bytes:
     """Return a zip of a header, values and named files. The same content gives the same bytes."""
-    (text, arrays), buffer = _taken_apart(header, values), io.BytesIO()
+    write(buffer := io.BytesIO(), header, values, files, compress=compress)
+    return buffer.getvalue()
+
+
+def write(
+    target: Path | IO[bytes],
+    header: dict[str, Any],
+    values: Sequence[xr.Dataset],
+    files: Iterable[tuple[str, bytes]] = (),
+    *,
+    compress: bool = False,
+) -> None:
+    """Write the bytes that `pack` returns, without holding more than one array's at a time."""
+    text, arrays = _taken_apart(header, values)
     method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
-    with zipfile.ZipFile(buffer, "w") as archive:
+    with zipfile.ZipFile(target, "w") as archive:
         for file, data in arrays.items():
             np.save(content := io.BytesIO(), data, allow_pickle=False)
             archive.writestr(zipfile.ZipInfo(file), content.getvalue(), method)
         archive.writestr(zipfile.ZipInfo(HEADER), text, method)
         for name, content in files:
             archive.writestr(zipfile.ZipInfo(name), content)
-    return buffer.getvalue()
 
 
 def header_of(file: Path | IO[bytes]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -77,17 +77,21 @@ class Cache:
             return None
 
     def save(self, key: str, values: Sequence[xr.Dataset]) -> None:
-        self.put(key, VALUES, archive.pack({}, values))
+        self._put(key, VALUES, lambda draft: archive.write(draft, {}, values))
 
     def put(self, key: str, name: str, content: bytes | np.ndarray) -> None:
+        self._put(key, name, lambda draft: draft.write_bytes(content))  # type: ignore[arg-type]
+
+    def _put(self, key: str, name: str, write: Callable[[Path], object]) -> None:
         draft = self.entry(key) / f"{name}.{uuid.uuid4().hex}.partial"
         with self.writing():
             draft.parent.mkdir(parents=True, exist_ok=True)
             with suppress(FileNotFoundError):  # Evicted at once, or there is no ledger yet.
-                draft.write_bytes(content)  # type: ignore[arg-type]
+                write(draft)
+                size = draft.stat().st_size
                 draft.replace(draft.with_name(name))
                 with os.fdopen(os.open(self._ledger, os.O_WRONLY | os.O_APPEND), "wb") as ledger:
-                    ledger.write(bytes(cells(len(content), _LEDGER_UNIT)))
+                    ledger.write(bytes(cells(size, _LEDGER_UNIT)))
 
     def trim(self, spare: Collection[str] = ()) -> None:
         """Prune if the cache may have outgrown its limit."""

@@ -110,14 +110,16 @@ def object_table(
 
 
 def aligned(other: Columns, own: Columns, prefix: str) -> Columns:
-    """Put another table's columns in the order of `own`. What it lacks has size 0 and no values."""
-    rows, found = own["id"].searchsorted(other.pop("id")), {}
+    """Return another table's columns with a row for each object of `own`, and with a prefix.
+
+    Both tables are sorted by `id`. An object that the other lacks gets size 0 and no values.
+    """
+    rows, count = own["id"].searchsorted(other.pop("id")), len(own["id"])
+    for name, values in other.items() if len(rows) < count else ():
+        other[name] = np.full(count, 0 if name in ("pixels", "size") else np.nan, values.dtype)
+        other[name][rows] = values
     size = "volume" if "z" in own else "area"
-    for name, values in other.items():
-        column = np.full(len(own["id"]), 0 if name in ("pixels", "size") else np.nan, values.dtype)
-        column[rows] = values
-        found[prefix + (size if name == "size" else name)] = column
-    return found
+    return {prefix + (size if name == "size" else name): each for name, each in other.items()}
 
 
 def nearest(table: Columns, ruler: Ruler, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -135,7 +137,7 @@ def nearest(table: Columns, ruler: Ruler, count: int) -> tuple[np.ndarray, np.nd
     axes, middle = places.shape[1], np.median(places, axis=0, keepdims=True)
     tree = KDTree(places @ to_space(ruler, middle[:, -2], middle[:, -1], axes)[0].T)
     sought = min(count + _CANDIDATES, len(own))
-    for some in np.array_split(own[:, 0], len(own) // 2**15 + 1):
+    for some in np.array_split(own[:, 0], len(own) // 2**13 + 1):
         others = tree.query(tree.data[some], sought)[1]
         halfway = ((places[others] + places[some, None]) / 2).reshape(-1, axes)
         steps = (places[others] - places[some, None]).reshape(-1, axes, 1)

@@ -21,7 +21,7 @@ from flowtex.io.sinks.windows import survey
 
 _SIDE = 1024
 _CORNERS_AT_ONCE = 20_000
-"""This limits the corners in one window, because GDAL holds all of a window's polygons."""
+"""Windows are made smaller if any has more corners, because all of a window's rings are held."""
 _LEAST_CORNER_BYTES = 20
 
 Encoder = Callable[[np.ndarray, bool], bytes]
