@@ -1,16 +1,19 @@
-"""`classify-objects` on generated jobs, against a forest on scikit-image's `regionprops`.
+"""`classify-objects` on generated or real jobs, against a forest on scikit-image's `regionprops`.
 
-In each job three kinds of object differ in one way, and vary at random in all the others. A few of
-each kind are clicked in one image, and all the objects of a second image are scored.
+In a generated job, three kinds of object differ in one way and vary at random in all the others. In
+a real job, the objects are the regions of a suite's full masks, and their classes are those of the
+masks. A few objects of each kind are clicked, and all the objects of other images are scored.
 """
 
 import argparse
+import itertools
 import warnings
-from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
+from jobs import read
 from scipy import ndimage
-from skimage import measure
+from skimage import measure, segmentation
 from sklearn.ensemble import RandomForestClassifier
 from suites import print_table
 
@@ -19,11 +22,16 @@ import flowtex
 SIDE, SPACING, KINDS = 768, 36, 3
 JOBS = ["size", "elongation", "lobes", "brightness", "colour", "grain", "rim", "halo", "mixed"]
 JOBS += ["crowding"]
+REAL = {"superalloy": (2, 3), "vnc3d": (1, 3, 4, 5), "naip": (2, 3, 4, 5, 6)}
+"""The classes of each suite that form objects. Of the stack `vnc3d`, every fifth plane is used."""
+FEWEST_PIXELS = 10
 PEER = [
     *("area", "perimeter", "eccentricity", "solidity", "extent", "feret_diameter_max"),
     *("axis_major_length", "axis_minor_length", "moments_hu"),
     *("intensity_mean", "intensity_std", "intensity_min", "intensity_max"),
 ]
+Scene = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""A scene is an image, its numbered objects, and the class of each object."""
 
 
 def places_and_kinds(job: str, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -35,8 +43,7 @@ def places_and_kinds(job: str, random: np.random.Generator) -> tuple[np.ndarray,
     return (places + random.uniform(-6, 6, places.shape))[kept], kinds[kept]
 
 
-def scene(job: str, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return a colour image, its numbered objects, and the class of each from 1."""
+def scene(job: str, seed: int) -> Scene:
     random = np.random.default_rng([seed, JOBS.index(job)])
     places, kinds = places_and_kinds(job, random)
     light = ndimage.gaussian_filter(random.normal(size=(SIDE, SIDE)), 60)
@@ -69,12 +76,31 @@ def scene(job: str, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return image.clip(0, 255).astype(np.uint8), numbers, kinds + 1
 
 
-def clicked(numbers: np.ndarray, kinds: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """Return labels with one pixel on each of `count` objects of each kind."""
-    random, labels = np.random.default_rng(seed), np.zeros(numbers.shape, np.uint8)
-    for kind in range(1, KINDS + 1):
-        for number in random.permutation(np.flatnonzero(kinds == kind))[:count] + 1:
-            labels.flat[random.choice(np.flatnonzero(numbers == number))] = kind
+def real_scenes(suite: Path, split: str) -> list[Scene]:
+    """Take as objects the connected regions of some classes in a suite's published masks."""
+    found = []
+    for image, mask in read(suite, split):
+        planes = zip(image[::5, ..., None], mask[::5], strict=True) if mask.ndim == 3 else None
+        for pixels, classes in planes or [(image, mask)]:
+            regions = measure.label(classes * np.isin(classes, REAL[suite.name]), connectivity=1)
+            regions[np.bincount(regions.ravel())[regions] < FEWEST_PIXELS] = 0
+            numbers = segmentation.relabel_sequential(regions)[0].astype(np.uint16)
+            kinds = ndimage.maximum(classes, numbers, range(1, numbers.max() + 1))
+            found.append((pixels, numbers, np.array(kinds, int)))
+    return found
+
+
+def clicked(scenes: list[Scene], count: int, seed: int) -> list[np.ndarray]:
+    """Return each scene's labels. Together they have a pixel on `count` objects of each kind."""
+    random, labels = np.random.default_rng(seed), [np.zeros(e[1].shape, np.uint8) for e in scenes]
+    kinds = np.concat([own for _, _, own in scenes])
+    objects = [
+        (n, number + 1) for n, (_, _, own) in enumerate(scenes) for number in range(len(own))
+    ]
+    for kind in np.unique(kinds):
+        for index in random.permutation(np.flatnonzero(kinds == kind))[:count]:
+            n, number = objects[index]
+            labels[n].flat[random.choice(np.flatnonzero(scenes[n][1] == number))] = kind
     return labels
 
 
@@ -86,32 +112,54 @@ def mean_recall(found: np.ndarray, truth: np.ndarray) -> float:
     return 100 * np.mean([np.mean(found[truth == kind] == kind) for kind in np.unique(truth)])
 
 
-def scores(job: str, seed: int, clicks: list[int]) -> Iterator[list[float]]:
-    (image, numbers, kinds), (other, others, truth) = (scene(job, 2 * seed + n) for n in (0, 1))
-    known, unknown = regionprops(image, numbers), regionprops(other, others)
-    for count in clicks:
-        labels = clicked(numbers, kinds, count, seed)
+def scores(
+    training: list[Scene], test: list[Scene], seeds: list[int], clicks: list[int]
+) -> np.ndarray:
+    """Return the forest's, our and the printed mean recall, as `(seed, clicks, score)`."""
+    known, unknown = ([regionprops(*each[:2]) for each in scenes] for scenes in (training, test))
+    truth, found = np.concat([kinds for _, _, kinds in test]), []
+    options = {"axes": "yxc", "workers": 1}
+    for seed, count in itertools.product(seeds, clicks):
+        pairs, examples, kinds = [], [], []
+        labelled = zip(training, clicked(training, count, seed), known, strict=True)
+        for (image, numbers, _), labels, features in (each for each in labelled if each[1].any()):
+            pairs.append((image, labels, {"objects": numbers}))
+            examples.append(features[numbers[labels > 0] - 1])
+            kinds.append(labels[labels > 0])
         model = flowtex.load("classify-objects", {"numbered": True})
-        model.train([(image, labels, {"objects": numbers})], unlabelled=0, workers=1)
-        ours = model.table(other, "objects", inputs={"objects": others}, workers=1)["class"]
-        rows = numbers[labels > 0] - 1
-        forest = RandomForestClassifier(random_state=seed).fit(known[rows], kinds[rows])
-        found = mean_recall(forest.predict(unknown), truth), mean_recall(ours.to_numpy(), truth)
-        yield [*found, 100 * model.training.held_out.mean_recall]
+        model.train(pairs, unlabelled=0, **options)
+        ours = [model.table(e[0], inputs={"objects": e[1]}, **options)["class"] for e in test]
+        forest = RandomForestClassifier(random_state=seed).fit(
+            np.concat(examples), np.concat(kinds)
+        )
+        answers = forest.predict(np.concat(unknown)), np.concat(ours)
+        recalls = [mean_recall(each, truth) for each in answers]
+        found.append([*recalls, 100 * model.training.held_out.mean_recall])
+    return np.reshape(found, (len(seeds), len(clicks), -1))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="?", type=Path, help="score the real jobs in this folder")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--clicks", nargs="+", type=int, default=[5, 15])
     given = parser.parse_args()
     warnings.simplefilter("ignore", flowtex.FlowtexWarning)
-    found = np.array([[list(scores(job, s, given.clicks)) for s in given.seeds] for job in JOBS])
-    header = ["Kinds differ in", "Forest on regionprops", "classify-objects", "Printed score"]
-    for count, means in zip(given.clicks, found.mean(1).swapaxes(0, 1), strict=True):
-        rows = [
-            [job, *row] for job, row in zip([*JOBS, "mean"], [*means, means.mean(0)], strict=True)
-        ]
+    found = {}
+    for job in REAL if given.suites else JOBS:
+        if given.suites:
+            training, test = (real_scenes(given.suites / job, each) for each in ("dense", "test"))
+            counts = np.bincount(np.concat([kinds for _, _, kinds in test]))[list(REAL[job])]
+            found[f"{job} ({', '.join(map(str, counts))} objects)"] = scores(
+                training, test, given.seeds, given.clicks
+            )
+        else:
+            pairs = (([scene(job, 2 * s)], [scene(job, 2 * s + 1)], [s]) for s in given.seeds)
+            found[job] = np.concat([scores(*each, given.clicks) for each in pairs])
+    found["mean"] = np.mean(list(found.values()), 0)
+    header = ["Job", "Forest on regionprops", "classify-objects", "Printed score"]
+    for index, count in enumerate(given.clicks):
+        rows = [[job, *each.mean(0)[index]] for job, each in found.items()]
         print_table(f"Mean recall, with {count} clicks a class", header, rows)
 
 
