@@ -16,7 +16,7 @@ from flowtex.run.job import Job
 from flowtex.run.session import Session
 from flowtex.store.cache import Cache, scratch_cache
 from flowtex.store.inputs import PlaneInput, share_chunks
-from flowtex.store.volumes import joined
+from flowtex.store.volumes import join_planes
 
 EXCERPT_SIDE = 160
 
@@ -64,7 +64,7 @@ def jobs_of(
     jobs: list[Job] = []
     for frame in planes_by_frame(planes[0].info, plan.in_volume):
         first = planes[frame[0]]
-        own = {n: joined([inputs[k][n] for k in frame], plan.in_volume) for n in first.sources}
+        own = {n: join_planes([inputs[k][n] for k in frame], plan.in_volume) for n in first.sources}
         region = first.region.through(0, len(frame)) if plan.in_volume else first.region
         jobs.append(Job(jobs[0].plan if jobs else plan, own, region, first.files))
     return jobs

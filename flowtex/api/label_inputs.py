@@ -27,7 +27,7 @@ from flowtex.io.sources.joined import display_name
 from flowtex.io.sources.pyramid import CLOSE
 from flowtex.io.units import METRES
 
-File = tuple[Any, PairedOptions]
+FileAndOptions = tuple[Any, PairedOptions]
 """A path or an array, and how it is read."""
 
 
@@ -43,7 +43,7 @@ def naming_input(name: str) -> Iterator[None]:
         raise FlowtexError(f"{error} For the input '{name}' alone, write {own}.") from None
 
 
-def grid_of_labels(files: Mapping[str, File]) -> ImageInfo:
+def grid_of_labels(files: Mapping[str, FileAndOptions]) -> ImageInfo:
     """Return the header of a main input of labels, completed with their image's placement.
 
     The labels are the first of `files`, and their image is the second, if there is one. Raise a
@@ -76,7 +76,7 @@ def grid_of_labels(files: Mapping[str, File]) -> ImageInfo:
     return replace(grid, name=own.name, hyperstack=theirs.hyperstack)
 
 
-def _grid_for_shapes(shapes: Any, name: str, image: File | None) -> ImageInfo:
+def _grid_for_shapes(shapes: Any, name: str, image: FileAndOptions | None) -> ImageInfo:
     """Return the grid on which shapes are drawn, which is that of their image."""
     if not image:
         raise FlowtexError(
@@ -93,7 +93,7 @@ def _grid_for_shapes(shapes: Any, name: str, image: File | None) -> ImageInfo:
         return open_image(*image).info
 
 
-def _raise_for_planes(labels: File, image: File | None) -> None:
+def _raise_for_planes(labels: FileAndOptions, image: FileAndOptions | None) -> None:
     """Raise a `StackError` with the axes of the labels or of the image, whichever has more.
 
     If both have as many, the one that states its spacing is preferred.

@@ -14,7 +14,7 @@ from flowtex.io.labels.objects import check_shows_depth, open_objects
 from flowtex.io.labels.unlabelled import parse_unlabelled
 from flowtex.io.volume import planes_by_frame
 from flowtex.learn.labelled import LABELS
-from flowtex.learn.outlines.blocks import OutlinedBlock, for_nodes, outlined_blocks
+from flowtex.learn.outlines.blocks import OutlinedBlock, objects_for_nodes, outlined_blocks
 from flowtex.learn.outlines.completeness import check_complete
 from flowtex.run.job import Job
 from flowtex.run.session import Session
@@ -53,7 +53,10 @@ def outlined_frames(
             check_shows_depth(given)
         if info.stack:
             check_by_plane(given, info, reading)
-        planes = [for_nodes(open_objects(given, e.info, reading, masked=masked)) for e in stacks[n]]
+        planes = [
+            objects_for_nodes(open_objects(given, e.info, reading, masked=masked))
+            for e in stacks[n]
+        ]
         for frame, own in enumerate(planes_by_frame(info, in_volume)):
             frames[n, frame] = [planes[plane] for plane in own]
     return frames

@@ -42,7 +42,7 @@ from flowtex.run.job import Job
 from flowtex.run.run import Run
 from flowtex.run.session import Session
 from flowtex.store.inputs import PlaneInput, share_chunks
-from flowtex.store.volumes import joined
+from flowtex.store.volumes import join_planes
 
 T = TypeVar("T")
 Stacks = Sequence[Sequence[OpenedInputs]]
@@ -194,7 +194,7 @@ def with_labels(job: Job, sources: Sequence[Source], given: Any, *, local: bool 
     """Return a job that has the labels of each of its planes, which were opened from `given`."""
     planes = [replace(PlaneInput.of(source, job.cache), local=local) for source in sources]
     share_chunks(planes, job.plan.in_volume)
-    inputs = {**job.inputs, LABELS: joined(planes, job.plan.in_volume)}
+    inputs = {**job.inputs, LABELS: join_planes(planes, job.plan.in_volume)}
     return replace(job, inputs=inputs, files=(*job.files, *local_files([given])))
 
 

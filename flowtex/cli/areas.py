@@ -71,7 +71,9 @@ def _show(found: dict[str, Any], unit: tuple[str, float]) -> None:
 
 def _write_table(path: Path, found: dict[str, Any], overwrite: bool) -> None:
     shared = {key: found[key] for key in ("unit", "overall_accuracy", "overall_accuracy_margin")}
-    rows = [row | shared | {"class": table.as_text(row["class"])} for row in found["classes"]]
+    rows = [
+        row | shared | {"class": table.escape_formula(row["class"])} for row in found["classes"]
+    ]
     lines = ([f"{n:.12g}" if isinstance(n, float) else n for n in row.values()] for row in rows)
     record = {"version": VERSION, "name": "evaluate --areas", "notes": found["notes"]}
     with publishing(path, table.tail, overwrite=overwrite, note=record) as draft:

@@ -97,7 +97,6 @@ def _labelled(
 
 def _in_pixels(distance: str, classes: "ClassMap") -> int:
     """Convert a distance by the shorter side of the pixel at the map's centre."""
-    import numpy as np
 
     from flowtex.io.units import Length
 
@@ -110,8 +109,7 @@ def _in_pixels(distance: str, classes: "ClassMap") -> int:
             f"--distance: {classes.info.name} does not say how large its pixels are. Give a bare "
             "number of pixels."
         )
-    steps = classes.ground.steps(*(np.array([size // 2]) for size in classes.info.box.shape))
-    side = float(np.linalg.norm(steps, axis=-2).min()) if length.unit else 1
+    side = float(classes.ground.central_pixel().min()) if length.unit else 1
     if value > _FARTHEST * side:
         raise FlowtexError(f"--distance: {distance} is over the limit of {_FARTHEST:,} pixels.")
     return math.ceil(round(value / side, 6))

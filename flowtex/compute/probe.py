@@ -10,7 +10,7 @@ import xarray as xr
 
 from flowtex.compute.calls import Values
 from flowtex.compute.evaluate import Cells, run_step
-from flowtex.compute.values import combined, partial_of, value_of
+from flowtex.compute.values import combine_partials, compute_value, partial_of
 from flowtex.contract.arrays import rewrap
 from flowtex.contract.lattice import WINDOW_DIMS
 from flowtex.contract.node import evaluate_rule
@@ -130,13 +130,13 @@ class Probe:
             for box in whole.tiles(cells(max(whole.shape), blocks)):
                 block = {ref: self.held[ref].crop(box) for ref in step.inputs.values()}
                 partials.append(partial_of(step, block, self.shape, self.values))
-            return {Ref(step.name): combined(step, iter(partials))}  # type: ignore[arg-type]
+            return {Ref(step.name): combine_partials(step, iter(partials))}  # type: ignore[arg-type]
         rows, columns = np.indices(self.shape).reshape(2, 1, -1)
         table = {}
         for ref in step.inputs.values():
             (like, data, _), stride = self.held[ref], self.specs[ref].stride
             table[ref] = rewrap(like, data[..., rows // stride, columns // stride])
-        return value_of(step, table, self.values)
+        return compute_value(step, table, self.values)
 
 
 def planned(

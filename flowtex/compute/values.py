@@ -26,7 +26,7 @@ def on_table(step: Step, table: Rasters, values: Values) -> Rasters:
         return call(step, {port: each.copy(deep=False) for port, each in rasters.items()}, values)
 
 
-def value_of(step: Step, table: Rasters, values: Values) -> dict[Ref, xr.Dataset]:
+def compute_value(step: Step, table: Rasters, values: Values) -> dict[Ref, xr.Dataset]:
     """Run a learner on its sampled cells, or a step from values to values."""
     samples = {port: as_samples(table[ref]) for port, ref in step.inputs.items()}
     with step.blamed("the sampled pixels" if samples else "its values"):
@@ -59,7 +59,7 @@ def partial_of(
         return call(step, rasters, values, step.window(box, shape))[Ref(step.name)]
 
 
-def combined(step: Step, partials: Iterator[xr.Dataset]) -> xr.Dataset:
+def combine_partials(step: Step, partials: Iterator[xr.Dataset]) -> xr.Dataset:
     """Return a reduce's value. A task's failure passes through `combine`, and is not its fault."""
     assert step.node
     failures: list[Exception] = []

@@ -14,7 +14,7 @@ from flowtex.io.units import Length, unit_named
 _PATCH_METRES, _PATCH_PIXELS = 10_000, 64
 """The longest side of a square within which a pixel's area on the ground is taken as constant."""
 _AREA_TOLERANCE = 0.02
-"""If a projection distorts areas by less than this share, as UTM does, its own areas are used."""
+"""A projection's own areas are used if they are off by less than this share, as UTM's are."""
 _UNPLACED = (
     "the image's pixels cannot be placed on the ground with its CRS ({}), so their areas are "
     "unknown. Check the CRS, or write a .tif."
@@ -55,6 +55,11 @@ class Ground(Ruler):
         down = self._geocentric(column + 0.5, row + 1) - self._geocentric(column + 0.5, row)
         across = self._geocentric(column + 1, row + 0.5) - self._geocentric(column, row + 0.5)
         return np.nan_to_num(np.stack([down, across], -1))
+
+    def central_pixel(self) -> np.ndarray:
+        """Return the height and width, in `unit`, of the pixel at the image's centre."""
+        steps = self.steps(*(np.array([size / 2]) for size in self.whole.shape))
+        return np.linalg.norm(steps, axis=-2).ravel()
 
     def places(self, row: np.ndarray, column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return y and x in a map's CRS, or else from the first pixel's centre."""

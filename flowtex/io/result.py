@@ -33,7 +33,7 @@ class ResultInfo:
     provenance: Mapping[str, Any] = field(default_factory=dict)
     """The graph, parameters and version that made it, as JSON data."""
     cut_from: tuple[Placement, Box] | None = None
-    """For a crop, this has the placement of the whole result and the crop's box within it."""
+    """The placement of the whole result and the box within it, if this is a crop."""
     region: Box | None = None
     """The image's pixels that it stands for. Cells of a coarser grid may overhang them."""
     stride: int = 1

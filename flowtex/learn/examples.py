@@ -21,7 +21,7 @@ from flowtex.run import sampling
 from flowtex.run.job import Job
 from flowtex.run.session import Session
 from flowtex.store.inputs import PlaneInput
-from flowtex.store.volumes import AnyInput, joined
+from flowtex.store.volumes import AnyInput, join_planes
 
 EXAMPLE_SIDE = 256
 EXAMPLE_BYTES = 100_000_000
@@ -107,11 +107,11 @@ def _input(session: Session, like: Job, array: np.ndarray) -> AnyInput:
     sources = (open_image(plane, ReadOptions(axes="cyx")) for plane in array.swapaxes(0, 1))
     planes = [PlaneInput.of(source, session.cache) for source in sources]
     if like.plan.layout.keeps_features:
-        return joined([replace(plane, local=True) for plane in planes], like.plan.in_volume)
+        return join_planes([replace(plane, local=True) for plane in planes], like.plan.in_volume)
     session.hold(copy.key for plane in planes for copy in plane.copies)
     for plane in planes:
         plane.copy()
-    return joined([replace(plane, source=None) for plane in planes], like.plan.in_volume)
+    return join_planes([replace(plane, source=None) for plane in planes], like.plan.in_volume)
 
 
 def _examples(

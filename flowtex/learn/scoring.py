@@ -27,7 +27,7 @@ class Score:
     mapped: Counter[int] = field(default_factory=Counter)
     """The number of pixels of each predicted class, in and around the labels."""
     excess: dict[int, np.ndarray] = field(default_factory=dict)
-    """For each true class and bin of confidence, the summed confidence less the correct pixels."""
+    """The summed confidence less the number of correct pixels, by true class and confidence bin."""
 
     def add(self, other: "Score") -> None:
         self.table += other.table

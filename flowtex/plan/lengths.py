@@ -6,8 +6,6 @@ A halo may depend on them, so they are converted to pixels before the image's pl
 import math
 from dataclasses import replace
 
-import numpy as np
-
 from flowtex.contract.ports import LengthWithUnit
 from flowtex.errors import FlowtexError
 from flowtex.graph.graph import Graph
@@ -48,10 +46,9 @@ def with_lengths(graph: Graph, lengths: dict[tuple[str, str], float]) -> Graph:
 
 
 def _in_pixels(length: Length, image: ImageInfo) -> float:
-    """Count a length in pixels. On a map, those at its middle are taken."""
+    """Convert a length to pixels. On a map, the size of the central pixel is used."""
     ruler = Ground(image.placement, image.box.plane)
-    steps = ruler.steps(np.array([image.height / 2]), np.array([image.width / 2]))
-    height, width = np.linalg.norm(steps, axis=-2).ravel()
+    height, width = ruler.central_pixel()
     if (value := length.to(ruler.unit)) is None or not width:
         raise FlowtexError(
             f"{image.name} does not say how large its pixels are. In place of {length}, give a "

@@ -32,7 +32,7 @@ from flowtex.plan.steps import AS_STORED, Step
 
 
 def for_image(plan: Plan, infos: Mapping[str, ImageInfo], of_inputs: Mapping[str, Legend]) -> Plan:
-    """Settle a plan's areas, classes and rulers for its inputs. If it has none, it is returned."""
+    """Return the plan with its areas, classes and contexts filled in for these inputs."""
     image_dependent = [
         step for step in plan.steps.values() if step.node and _depends_on_image(step.node)
     ]
@@ -91,7 +91,7 @@ def _coarsened(image: ImageInfo, factor: int) -> ImageInfo:
 
 
 def _in_pixels(area: StatedArea, image: ImageInfo, ruler: Ground) -> float:
-    """Count an area in pixels, or a volume in voxels. On a map, those at its middle are taken."""
+    """Convert an area to pixels, or a volume to voxels. On a map, the central pixel is used."""
     if area.power == 2 and ruler.spacing:
         raise FlowtexError(
             f"{image.name} is a volume, whose objects have no area. Give a number of voxels or "

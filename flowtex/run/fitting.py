@@ -10,7 +10,7 @@ import xarray as xr
 
 from flowtex.compute.calls import Values
 from flowtex.compute.evaluate import Rasters, Seconds
-from flowtex.compute.values import combined, on_table, partial_of, value_of
+from flowtex.compute.values import combine_partials, compute_value, on_table, partial_of
 from flowtex.contract.arrays import rewrap
 from flowtex.contract.fingerprint import digest
 from flowtex.contract.progress import progress_shown_by
@@ -211,7 +211,7 @@ def run_reduce(
             session.progress.note("learning from the examples")
 
     with progress_shown_by(session.task):
-        return {Ref(step.name): combined(step, partials())}
+        return {Ref(step.name): combine_partials(step, partials())}
 
 
 def _reduce(
@@ -251,7 +251,7 @@ def run_fits(
 
 def _fit(values: Values, task: tuple[Step, Rasters]) -> tuple[dict[Ref, xr.Dataset], Seconds]:
     (step, samples), started = task, time.thread_time()
-    made = value_of(step, samples, values)
+    made = compute_value(step, samples, values)
     return made, Seconds({step.slot.node: time.thread_time() - started})
 
 

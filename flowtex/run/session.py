@@ -63,7 +63,7 @@ class Session(ExitStack):
         self._started = False
         self._resident = resident_bytes()
         self.assumed: dict[tuple[str, str], tuple[str, str]] = {}
-        """For each graph and node, what it assumed of the first image, and that image's name."""
+        """What each node assumed of the first image, with that image's name, by graph and node."""
 
     def __enter__(self) -> Self:
         return self

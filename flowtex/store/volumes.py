@@ -59,7 +59,7 @@ class VolumeInput:
 AnyInput = PlaneInput | VolumeInput
 
 
-def joined(planes: Sequence[PlaneInput], in_volume: bool) -> AnyInput:
+def join_planes(planes: Sequence[PlaneInput], in_volume: bool) -> AnyInput:
     """Return all the planes as a volume, or else the only one."""
     if not in_volume:
         return planes[0]

@@ -19,7 +19,7 @@ from flowtex.run.run import Run
 from flowtex.version import VERSION
 from flowtex.view import files, pictures
 from flowtex.view.diagram import diagram, picture
-from flowtex.view.result import around, middle_plane, overlaid
+from flowtex.view.result import around, middle_plane, overlay_of
 from flowtex.view.sections import NodeSection, affordable, sections, viewing
 from flowtex.view.tables import TableReport
 
@@ -71,7 +71,7 @@ def of_training(
 def _page(run: Run, training: TrainingReport | None) -> str:
     session, ran = run.session, run.jobs[len(run.jobs) // 2]
     graph, info, name = ran.plan.graph, ran.main.info, next(iter(ran.plan.outputs))
-    result, window, legend = overlaid(session, ran, name)
+    result, window, legend = overlay_of(session, ran, name)
     outputs = affordable(graph, name)
     job = viewing(session, ran, outputs)
     shown = sections(session, job, outputs, window)

@@ -8,7 +8,7 @@ import numpy as np
 from flowtex.api.writing import result_of
 from flowtex.contract.window import Box
 from flowtex.io.image import Legend
-from flowtex.io.sinks.format import band_names
+from flowtex.io.sinks.format import output_band_names
 from flowtex.run.job import Job
 from flowtex.run.session import Session
 from flowtex.view import pictures
@@ -41,7 +41,7 @@ def middle_plane(job: Job) -> int:
     return job.region.planes[len(job.region.planes) // 2]
 
 
-def overlaid(session: Session, job: Job, name: str) -> tuple[Overlay, Box, Legend]:
+def overlay_of(session: Session, job: Job, name: str) -> tuple[Overlay, Box, Legend]:
     """Return the output `name` over the image, the window for the stages, and the classes."""
     z = middle_plane(job)
     info, read = result_of(job, name, z // job.specs[job.plan.outputs[name]].cell.depth)
@@ -57,7 +57,7 @@ def overlaid(session: Session, job: Job, name: str) -> tuple[Overlay, Box, Legen
     image = pictures.overview(region, pixels, side, len(main.info.channels)).astype(np.float32)
     first, planes = (0,) * (len(info.shape) - 2), math.prod(info.shape[:-2])
     plane = pictures.overview(Box.of(info.shape), lambda box: read(box)[first], side, planes)
-    notes = [f"Of its planes, this is {band_names(info)[0]}."] if first else []
+    notes = [f"Of its planes, this is {output_band_names(info)[0]}."] if first else []
     if image.shape[1:] != region.shape:
         notes.append(f"Shown and counted on 1 pixel in {region.area / image[0].size:.0f}.")
     shares: dict[int, float] = {}

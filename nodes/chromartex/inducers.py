@@ -29,7 +29,7 @@ from .boundaries import (
 )
 
 _PositivePixels = Annotated[Pixels, Field(gt=0)]
-Energies = Annotated[xr.DataArray, Dims("scale", "orientation", "y", "x")]
+_Energies = Annotated[xr.DataArray, Dims("scale", "orientation", "y", "x")]
 
 LINE_TRUNCATE = 2.5
 """Where the pooling along a border ends, in sigmas."""
@@ -111,7 +111,7 @@ def _borders_halo(sigma: float, length: float, depth: float) -> int:
 
 @node(halo=_borders_halo, crops=True, scratch=3)
 def texture_borders(
-    energy: Energies,
+    energy: _Energies,
     *,
     scales: Annotated[int, Field(ge=1)] = 2,
     sigma: Pixels = 2.8,

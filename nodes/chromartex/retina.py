@@ -11,8 +11,7 @@ from flowtex import FlowtexError, Pixels, node, rewrap, suggest
 
 from ..colour.spaces import Colours, luminance
 from ..filters.smoothing import blur, reach
-
-Gain = Annotated[float, Field(ge=0)]
+from .boundaries import Gain
 
 CONES = ((0.293, 0.603, 0.104), (0.134, 0.704, 0.162), (0.046, 0.099, 0.854))
 """Eq 1: the shares of red, green and blue in L, M and S."""

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from flowtex import Pixels, Plane, Planes, node, rewrap
 
-Strength = Annotated[float, Field(ge=0)]
+from .boundaries import Gain
 
 
 def _contraction(spread: float) -> float:
@@ -63,10 +63,10 @@ def fill_in(
     boundaries: Plane,
     *,
     spread: Annotated[Pixels, Field(le=256)] = 16.0,
-    blocking: Strength = 100.0,
-    threshold: Strength = 0.2,
+    blocking: Gain = 100.0,
+    threshold: Gain = 0.2,
     tolerance: Annotated[float, Field(gt=0, lt=1)] = 0.01,
-    discount: Strength = 0.0,
+    discount: Gain = 0.0,
 ) -> Planes:
     """Diffuse each plane to its steady state, but not across boundaries.
 

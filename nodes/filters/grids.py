@@ -20,7 +20,7 @@ def strided(maps: np.ndarray, kernels: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return phases(maps), dealt.reshape(units, -1, side // 2, side // 2)
 
 
-def joined(fine: np.ndarray, coarse: np.ndarray) -> np.ndarray:
+def add_upsampled(fine: np.ndarray, coarse: np.ndarray) -> np.ndarray:
     """Add each cell of `coarse` to the four that it covers in the middle of `fine`."""
     margin = fine.shape[1] // 2 - coarse.shape[1]
     out = np.empty((len(fine), 2 * coarse.shape[1], 2 * coarse.shape[2]), np.float32)

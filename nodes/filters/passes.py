@@ -200,7 +200,7 @@ def _network(
     offsets: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Run `network`. `planes` has each input's source, start and pitch, and `layers` come from
+    """Run `apply_layers`. `planes` has each input's source, start and pitch, and `layers` come from
     `_by_fours`. `offsets` says where each row of `runs[0]` starts."""
     for first in range(0, out.shape[1], RUN):
         count = min(RUN, out.shape[1] - first)
@@ -424,7 +424,7 @@ def convolved(
     return out.reshape(count, height, pitch)[:, :, :width]
 
 
-def network(
+def apply_layers(
     parts: Sequence[np.ndarray], layers: Sequence[tuple[np.ndarray, np.ndarray]], least: float
 ) -> np.ndarray:
     """Apply rectified layers of `(weights, biases)` to all the planes of `parts`, cell by cell.

@@ -11,9 +11,9 @@ from flowtex import Lengths, Pixels, node, rewrap
 
 from ..planes.stacking import AnyRaster, AnyRaster3D
 
-Op = Literal["erode", "dilate", "open", "close"]
-Shape = Literal["disc", "square"]
-Shape3D = Literal["ball", "cube"]
+MorphologyOp = Literal["erode", "dilate", "open", "close"]
+Footprint = Literal["disc", "square"]
+Footprint3D = Literal["ball", "cube"]
 
 PICKS: dict[str, tuple[np.ufunc, ...]] = {
     "erode": (np.minimum,),
@@ -31,7 +31,7 @@ def _reach(radius: float) -> int:
     return math.floor(radius + 1e-6)
 
 
-def _footprint(radii: tuple[float, ...], shape: Shape | Shape3D) -> np.ndarray:
+def _footprint(radii: tuple[float, ...], shape: Footprint | Footprint3D) -> np.ndarray:
     """Return the neighbourhood as a mask, with one radius in cells for each axis."""
     offsets = np.ogrid[tuple(slice(-_reach(each), _reach(each) + 1) for each in radii)]
     squares = sum((offset / max(each, 1)) ** 2 for offset, each in zip(offsets, radii, strict=True))
@@ -42,9 +42,9 @@ def _footprint(radii: tuple[float, ...], shape: Shape | Shape3D) -> np.ndarray:
 def morphology(
     image: AnyRaster,
     *,
-    op: Op = "open",
+    op: MorphologyOp = "open",
     radius: Annotated[int, Field(ge=0, le=256)] = 1,
-    shape: Shape = "disc",
+    shape: Footprint = "disc",
 ) -> AnyRaster:
     """Erode, dilate, open or close each plane.
 
@@ -66,9 +66,9 @@ def morphology(
 def morphology_3d(
     image: AnyRaster3D,
     *,
-    op: Op = "open",
+    op: MorphologyOp = "open",
     radius: Annotated[Pixels, Field(le=64)] = 1,
-    shape: Shape3D = "ball",
+    shape: Footprint3D = "ball",
 ) -> AnyRaster3D:
     """Erode, dilate, open or close a volume, as `morphology` does a picture.
 
@@ -80,7 +80,7 @@ def morphology_3d(
     return rewrap(image, _morphology(image.data, op, _footprint(cast(Lengths, radius), shape)))
 
 
-def _morphology(data: np.ndarray, op: Op, footprint: np.ndarray) -> np.ndarray:
+def _morphology(data: np.ndarray, op: MorphologyOp, footprint: np.ndarray) -> np.ndarray:
     for pick in PICKS[op]:
         data = _extreme(data, pick, footprint)
     return data
@@ -107,7 +107,7 @@ def _extreme(data: np.ndarray, pick: np.ufunc, footprint: np.ndarray) -> np.ndar
 
 @node(halo=lambda radius: radius, crops=True)
 def median(
-    image: AnyRaster, *, radius: Annotated[int, Field(ge=0, le=16)] = 1, shape: Shape = "square"
+    image: AnyRaster, *, radius: Annotated[int, Field(ge=0, le=16)] = 1, shape: Footprint = "square"
 ) -> AnyRaster:
     """Take the median of each pixel's neighbourhood, which removes specks and keeps edges.
 
@@ -123,7 +123,7 @@ def median(
 
 @node(halo=_reach, crops=True, scratch=2, grid=1)
 def median_3d(
-    image: AnyRaster3D, *, radius: Annotated[Pixels, Field(le=8)] = 1, shape: Shape3D = "cube"
+    image: AnyRaster3D, *, radius: Annotated[Pixels, Field(le=8)] = 1, shape: Footprint3D = "cube"
 ) -> AnyRaster3D:
     """Take the median of each voxel's neighbourhood, as `median` does on a picture.
 

@@ -32,7 +32,7 @@ Numbered = bool | Literal["auto"]
 _NO_IMAGE = Context()
 _FEWEST_NUMBERED = 8
 _MOST_PARTS = 10
-"""If the ids have more regions than this each, on average, they are certainly classes."""
+"""Ids are certainly classes if they have more regions than this each, on average."""
 
 
 def _pieces(labels: Labels, valid: Valid, cuts: Labels | None, neighbours: Neighbours) -> Pieces:
@@ -151,7 +151,7 @@ def connected_regions(
     else:
         block = blocks.block_of(borders, window)
         first = np.arange(len(pieces.cells)) + borders["pieces_before"].data[block or 0]
-        blocks.fill_in(first, borders, "first", window)
+        blocks.fill_shared(first, borders, "first", window)
         number = first - borders["absorbed"].data.searchsorted(first)
     number[0] = 0
     return rewrap(labels, number.astype(np.uint32).take(pieces.numbers))
@@ -184,5 +184,5 @@ def region_area(
         4 joins pixels that share a side, and 8 also those that share a corner.
     """
     numbers, cells, _ = _pieces(labels, valid, None, neighbours)
-    blocks.fill_in(cells, borders, "cells", window)
+    blocks.fill_shared(cells, borders, "cells", window)
     return rewrap(labels, (cells * window.step**2).astype(np.float32)[numbers])

@@ -42,7 +42,7 @@ def log_odds(parts: Sequence[np.ndarray], layers: Sequence[DenseLayer], least: f
     given = sum(math.prod(part.shape[:-2]) for part in parts)
     if given != (inputs := layers[0][0].shape[1]):
         raise FlowtexError(f"it was fitted on {inputs} features, but is given {given}")
-    return passes.network(parts, layers, least)
+    return passes.apply_layers(parts, layers, least)
 
 
 def exponentiated(odds: np.ndarray) -> np.ndarray:

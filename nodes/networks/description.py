@@ -15,7 +15,7 @@ from flowtex import FlowtexError
 from flowtex_nodes.networks.steps import BIOIMAGEIO_STEPS, Operation
 
 Data = Mapping[str, Any]
-Steps = tuple[tuple[Operation, str | None], ...]
+Operations = tuple[tuple[Operation, str | None], ...]
 """Each step comes with the name of its `reference_tensor`, if it has one."""
 
 
@@ -53,7 +53,7 @@ class TensorDescription:
     channels: tuple[str, ...] = ()
     pixel_size: tuple[float, str] | None = None
     """This is the width of its pixels and their unit, if the description gives a unit."""
-    steps: Steps = ()
+    steps: Operations = ()
     """These are its preprocessing or postprocessing."""
     test_file: str | None = None
     tolerance: Tolerance = Tolerance()  # noqa: RUF009

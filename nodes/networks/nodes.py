@@ -18,9 +18,9 @@ from flowtex_nodes.networks.steps import as_channels
 from flowtex_nodes.networks.tiling import WindowOptions, tiling
 
 RUNTIME_BYTES = 100_000_000
-Input = Annotated[xr.DataArray, Dims(..., "z?", "y", "x", labels=None)]
-Length = Annotated[int, Field(ge=0, le=16_384)]
-Lengths = Length | tuple[Length, ...] | None
+NetworkInput = Annotated[xr.DataArray, Dims(..., "z?", "y", "x", labels=None)]
+_Cells = Annotated[int, Field(ge=0, le=16_384)]
+_CellsByAxis = _Cells | tuple[_Cells, ...] | None
 
 
 class NetworkFile(Asset):
@@ -121,12 +121,12 @@ def network(
     *,
     file: NetworkFile,
     outputs: tuple[str, ...] = (),
-    window: Lengths = None,
-    halo: Lengths = None,
-    overlap: Lengths = None,
+    window: _CellsByAxis = None,
+    halo: _CellsByAxis = None,
+    overlap: _CellsByAxis = None,
     device: Device = "cpu",
     place: Window,
-    **images: Input,
+    **images: NetworkInput,
 ) -> Annotated[xr.DataArray, Dims("channel", "z?", "y", "x")]:
     """Run an ONNX network on its inputs as they are. It needs the extra `onnx`.
 
@@ -158,12 +158,12 @@ def network_labels(
     *,
     file: NetworkFile,
     outputs: Annotated[tuple[str, ...], Field(max_length=1)] = (),
-    window: Lengths = None,
-    halo: Lengths = None,
-    overlap: Lengths = None,
+    window: _CellsByAxis = None,
+    halo: _CellsByAxis = None,
+    overlap: _CellsByAxis = None,
     device: Device = "cpu",
     place: Window,
-    **images: Input,
+    **images: NetworkInput,
 ) -> Annotated[xr.DataArray, Dims("z?", "y", "x", labels=True)]:
     """Run an ONNX network whose output holds class ids, which must not be blended.
 

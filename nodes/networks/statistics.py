@@ -16,7 +16,7 @@ MOST_BINS = 2**17
 MOST_BINS_IN_ALL = 2**21
 
 
-class Summary(NamedTuple):
+class GroupStatistics(NamedTuple):
     """What is known of the values of one group, such as a channel."""
 
     pixels: float
@@ -26,12 +26,12 @@ class Summary(NamedTuple):
     bins: np.ndarray
     """`(3, bin)`: the lowest value in each bin, the highest, and how many it holds."""
 
-    def merged(self, other: "Summary", most: int) -> "Summary":
+    def merged(self, other: "GroupStatistics", most: int) -> "GroupStatistics":
         pixels, apart = self.pixels + other.pixels, other.mean - self.mean
         squares = self.squares + other.squares + apart**2 * self.pixels * other.pixels / pixels
         bins = np.hstack([self.bins, other.bins])
         bins = _thinned(bins[:, bins[0].argsort(kind="stable")], most)
-        return Summary(pixels, self.mean + apart * other.pixels / pixels, squares, bins)
+        return GroupStatistics(pixels, self.mean + apart * other.pixels / pixels, squares, bins)
 
     def percentile(self, percent: float, *, interpolated: bool) -> float:
         low, high, counts = self.bins
@@ -57,11 +57,14 @@ def _most_bins(shape: tuple[int, ...]) -> int:
 
 
 def _statistics(partials: Iterator[xr.Dataset], step: Operation | None) -> xr.Dataset:
-    groups: dict[tuple[int, int], Summary] = {}
+    groups: dict[tuple[int, int], GroupStatistics] = {}
     for partial in partials:
         shape = tuple(partial.attrs["shape"])
         for bins in partial.values():
-            group, summary = bins.attrs["group"], Summary._make((*bins.attrs["moments"], bins.data))
+            group, summary = (
+                bins.attrs["group"],
+                GroupStatistics._make((*bins.attrs["moments"], bins.data)),
+            )
             known = groups.get(group)
             groups[group] = known.merged(summary, _most_bins(shape)) if known else summary
     found = {name: np.zeros(shape) for name in ("mean", "std", "low", "high")}

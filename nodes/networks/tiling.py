@@ -24,7 +24,7 @@ TENSORS_HELD = 3.5
 """A run takes this many times the memory of the largest tensor within the network."""
 USUAL_CHANNELS = 96
 """A network is taken to be this wide where its graph does not tell its shapes."""
-Lengths = int | Sequence[int] | None
+SizeOption = int | Sequence[int] | None
 
 
 class WindowOptions(NamedTuple):
@@ -41,7 +41,11 @@ class WindowOptions(NamedTuple):
 
 
 def tiling(
-    network: Network, outputs: Sequence[Output], window: Lengths, halo: Lengths, overlap: Lengths
+    network: Network,
+    outputs: Sequence[Output],
+    window: SizeOption,
+    halo: SizeOption,
+    overlap: SizeOption,
 ) -> WindowOptions:
     """Choose whichever of the window, the halo and the overlap are not given."""
     factor, crop, trial = outputs[0].factor, outputs[0].crop, _NoiseRun(network, outputs)
@@ -97,7 +101,7 @@ def _practical_halo(halo: int | None, reach: int | None, side: int) -> int:
     return reach if reach and halo < reach <= halo + side // 64 else halo
 
 
-def _by_axis(network: Network, name: str, given: Lengths) -> list:
+def _by_axis(network: Network, name: str, given: SizeOption) -> list:
     if given is None:
         return []
     count = 2 + network.is_3d

@@ -164,7 +164,7 @@ def block_of(value: xr.Dataset, window: Window) -> int | None:
     return int(found[0]) if len(found) else None
 
 
-def fill_in(column: np.ndarray, value: xr.Dataset, name: str, window: Window) -> None:
+def fill_shared(column: np.ndarray, value: xr.Dataset, name: str, window: Window) -> None:
     """Copy what a `Joined.value` says of a block's shared pieces into a column of all of them."""
     if (block := block_of(value, window)) is not None:
         rows = slice(*value["start"].data[block : block + 2])

@@ -11,7 +11,7 @@ from flowtex import CrossValidation, FlowtexError, Groups, Seed, Table, Valid, V
 from flowtex_nodes.objects import trees as forests
 from flowtex_nodes.objects.pieces import pieces_of
 from flowtex_nodes.objects.ports import Labels3D, Objects3D
-from flowtex_nodes.objects.runs import Columns, Runs, columns_of, joined, split_keys
+from flowtex_nodes.objects.runs import Columns, Runs, columns_of, concatenate_rows, split_keys
 from flowtex_nodes.objects.trees import Trees
 from flowtex_nodes.objects.whole import rows_of
 
@@ -37,7 +37,7 @@ def _examples(marks: Columns) -> tuple[Columns, int]:
 
 
 def _learned(partials: Iterator[xr.Dataset], trees: int, seed: int) -> xr.Dataset:
-    marks = joined(map(columns_of, partials))
+    marks = concatenate_rows(map(columns_of, partials))
     strays = marks.pop("strays").sum()
     examples, disputed = _examples(marks)
     ids, classes, counts = np.unique(examples["class"], return_inverse=True, return_counts=True)

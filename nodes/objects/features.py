@@ -9,7 +9,14 @@ import xarray as xr
 from flowtex import Channels, Context, Valid, Value, Window, node, reduce
 from flowtex_nodes.objects.columns import aligned, nearest
 from flowtex_nodes.objects.ports import NO_IMAGE, Objects3D
-from flowtex_nodes.objects.runs import Columns, Runs, band_names, columns_of, joined, split_keys
+from flowtex_nodes.objects.runs import (
+    Columns,
+    Runs,
+    band_columns,
+    columns_of,
+    concatenate_rows,
+    split_keys,
+)
 from flowtex_nodes.objects.shapes import girth
 from flowtex_nodes.objects.whole import rows_of
 
@@ -52,7 +59,7 @@ def _textures_of(sums: np.ndarray, pairs: np.ndarray, pixels: np.ndarray) -> np.
 
 def _texture_table(partials: Iterator[xr.Dataset]) -> xr.Dataset:
     """Add up the parts of the objects that lie in several blocks. The others are finished."""
-    parts = joined(map(columns_of, partials))
+    parts = concatenate_rows(map(columns_of, partials))
     ids, group = np.unique(parts["part"], return_inverse=True)
     totals = []
     for name in ("sums", "pairs", "pixels"):
@@ -74,7 +81,7 @@ def object_textures(
     Only pixels of one object are compared, so its outline is no part of its texture.
     """
     numbers = np.multiply(objects.data, valid.data, dtype=np.uint32)
-    runs, bands = Runs(numbers, None), band_names(image)
+    runs, bands = Runs(numbers, None), band_columns(image)
     ids, pixels = split_keys(runs.keys)[0], runs.total(runs.lengths)
     rows = {name: column[rows_of(table, ids)] for name, column in columns_of(table).items()}
     chosen = list(range(0, len(bands), -(-len(bands) // _MOST_TEXTURED)))

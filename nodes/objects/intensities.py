@@ -13,10 +13,10 @@ from flowtex_nodes.objects.runs import (
     Columns,
     Runs,
     as_table,
-    band_means,
-    band_names,
+    band_columns,
     columns_of,
-    joined,
+    concatenate_rows,
+    means_by_group,
     split_keys,
 )
 
@@ -25,11 +25,11 @@ _SIGN = np.uint32(2**31)
 
 
 def _sizes_and_means(partials: Iterator[xr.Dataset]) -> xr.Dataset:
-    rows = joined(map(columns_of, partials))
+    rows = concatenate_rows(map(columns_of, partials))
     ids, group = np.unique(rows["id"], return_inverse=True)
     pixels, size = (np.bincount(group, rows[name], len(ids)) for name in ("pixels", "size"))
     columns = {"id": ids, "pixels": pixels.astype(np.int64), "size": size.astype(float)}
-    return as_table(columns | band_means(rows, group, len(ids)))
+    return as_table(columns | means_by_group(rows, group, len(ids)))
 
 
 @reduce(combine=_sizes_and_means, grid=1, keeps=5)
@@ -106,7 +106,7 @@ def object_intensities(objects: Objects3D, image: Intensities, table: Value, val
     runs = Runs(objects.data * valid.data, None)
     ids, elsewhere = split_keys(runs.keys)[0], whole.pixels_elsewhere(runs, table)
     places, groups = runs.pixels()
-    bands, by_band, records = band_names(image), {}, []
+    bands, by_band, records = band_columns(image), {}, []
     for index, band in enumerate(bands):
         values = image.data[index].ravel()[places]
         known = ~np.isnan(values)
@@ -118,4 +118,6 @@ def object_intensities(objects: Objects3D, image: Intensities, table: Value, val
         own = {"id": ids[group[held]], "bits": bits[held], "count": counts[held].astype(np.uint32)}
         records.append(own | {"band": np.full(len(own["id"]), index, np.uint16)})
     described = _named(ids[elsewhere <= 0], by_band)
-    return whole.as_partial(runs, elsewhere, described, joined(records)).assign_attrs(bands=bands)
+    return whole.as_partial(runs, elsewhere, described, concatenate_rows(records)).assign_attrs(
+        bands=bands
+    )

@@ -111,5 +111,5 @@ def merge_small(
     pieces = pieces_of(labels.data, valid.data, corners=takes_corners(neighbours))
     small = pieces.cells < min_area
     merged = settled(pieces.labels, small, borders_of(pieces, small))
-    blocks.fill_in(merged, borders, "label", window)
+    blocks.fill_shared(merged, borders, "label", window)
     return rewrap(labels, merged.astype(labels.dtype)[pieces.numbers])

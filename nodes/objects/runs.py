@@ -60,7 +60,9 @@ class Runs:
         sizes = context.ruler.areas(box.plane) * (context.ruler.spacing or 1)
         size = self.sum(np.broadcast_to(sizes, box.shape)) if np.ndim(sizes) else pixels * sizes
         found = {"pixels": pixels, "size": size}
-        for name, band in () if image is None else zip(band_names(image), image.data, strict=True):
+        for name, band in (
+            () if image is None else zip(band_columns(image), image.data, strict=True)
+        ):
             sums, counts = self.sum(band), pixels
             if np.isnan(sums).any():
                 known = ~np.isnan(band)
@@ -79,7 +81,7 @@ def _run_sums(
     return sums
 
 
-def band_names(image: xr.DataArray) -> list[str]:
+def band_columns(image: xr.DataArray) -> list[str]:
     """Return what columns call each band: its name or, if another has that too, its number."""
     names = image["channel"].values.tolist()
     return [str(name if names.count(name) == 1 else n) for n, name in enumerate(names, 1)]
@@ -98,7 +100,7 @@ def columns_of(table: xr.Dataset) -> Columns:
     return {str(name): column.data for name, column in table.variables.items()}
 
 
-def joined(tables: Iterable[Columns]) -> Columns:
+def concatenate_rows(tables: Iterable[Columns]) -> Columns:
     """Put the rows of several tables end to end."""
     parts: dict[str, list[np.ndarray]] = {}
     for table in tables:
@@ -107,7 +109,7 @@ def joined(tables: Iterable[Columns]) -> Columns:
     return {name: np.concat(parts.pop(name)) for name in list(parts)}
 
 
-def band_means(rows: Columns, group: np.ndarray, count: int) -> Columns:
+def means_by_group(rows: Columns, group: np.ndarray, count: int) -> Columns:
     """Return each band's mean in each of `count` groups, or NaN where the group has no data."""
     means = {}
     for band in [name.removeprefix("sum_") for name in rows if name.startswith("sum_")]:

@@ -14,9 +14,9 @@ from flowtex_nodes.objects.runs import (
     Columns,
     Runs,
     as_table,
-    band_means,
     columns_of,
-    joined,
+    concatenate_rows,
+    means_by_group,
     split_keys,
 )
 from flowtex_nodes.objects.zones import ZONE
@@ -25,7 +25,7 @@ _MOST_SPECKLED_CLASSES = 32
 
 
 def _object_table(partials: Iterator[xr.Dataset], context: Context = NO_IMAGE) -> xr.Dataset:
-    rows, ruler = joined(map(columns_of, partials)), context.ruler
+    rows, ruler = concatenate_rows(map(columns_of, partials)), context.ruler
     ids, first, group = np.unique(rows["key"] >> 32, True, True)
 
     def total(values: np.ndarray) -> np.ndarray:
@@ -43,7 +43,7 @@ def _object_table(partials: Iterator[xr.Dataset], context: Context = NO_IMAGE) -
         "pixels": pixels.astype(np.int64),
         **(shapes.of_volumes if "z" in axes else shapes.of_areas)(sums, ruler),
         "on_edge": total(rows["at_edge"]) > 0,
-        **band_means(rows, group, len(ids)),
+        **means_by_group(rows, group, len(ids)),
         "unit": np.full(len(ids), ruler.unit),
         **{f"_{axis}": sums[axis] for axis in axes},
     }

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import xarray as xr
 
-from flowtex_nodes.objects.runs import Columns, Runs, as_table, joined, split_keys
+from flowtex_nodes.objects.runs import Columns, Runs, as_table, concatenate_rows, split_keys
 
 KEEPS = 5
 """The memory that `combined` takes, as a multiple of the partials that it holds."""
@@ -47,7 +47,7 @@ def combined(partials: Iterator[xr.Dataset], describe: Callable[[Columns], Colum
 
     def describe_finished() -> int:
         """Describe the objects that lack no pixel, and return the bytes that this frees."""
-        records = joined(waiting)
+        records = concatenate_rows(waiting)
         unfinished = np.isin(records["id"], list(missing))
         waiting[:] = [{name: column[unfinished] for name, column in records.items()}]
         finished = {name: records.pop(name)[~unfinished] for name in list(records)}
@@ -67,6 +67,6 @@ def combined(partials: Iterator[xr.Dataset], describe: Callable[[Columns], Colum
             count = len(waiting[0]["id"])
             limit = max(2 * count, _FEWEST_RECORDS)
     describe_finished()
-    table = joined(rows)
+    table = concatenate_rows(rows)
     order = np.argsort(table["id"])
     return as_table({name: table.pop(name)[order] for name in list(table)})

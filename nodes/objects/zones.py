@@ -13,9 +13,9 @@ from flowtex_nodes.objects.runs import (
     Columns,
     Runs,
     as_table,
-    band_means,
     columns_of,
-    joined,
+    concatenate_rows,
+    means_by_group,
     split_keys,
 )
 
@@ -93,7 +93,7 @@ def _ratio(part: np.ndarray, total: np.ndarray) -> np.ndarray:
 
 
 def _zone_table(partials: Iterator[xr.Dataset], context: Context = NO_IMAGE) -> xr.Dataset:
-    totals = _Totals.of(joined(map(columns_of, partials)), context)
+    totals = _Totals.of(concatenate_rows(map(columns_of, partials)), context)
     area, (size, unit) = totals.sum("size"), _size_and_unit(context)
     columns = {
         "pixels": totals.sum("pixels").astype(np.int64),
@@ -101,7 +101,7 @@ def _zone_table(partials: Iterator[xr.Dataset], context: Context = NO_IMAGE) -> 
         "unit": np.full(len(area), unit),
         "share": _ratio(area, totals.in_zone(area * (totals.label > 0))),
         "coverage": _ratio(area, totals.in_zone(area)),
-        **band_means(totals.rows, totals.group, len(area)),
+        **means_by_group(totals.rows, totals.group, len(area)),
     }
     return totals.table(columns, context)
 
@@ -127,7 +127,7 @@ def zone_areas(
 
 def _count_table(partials: Iterator[xr.Dataset], context: Context = NO_IMAGE) -> xr.Dataset:
     first = next(partials)
-    totals = _Totals.of(joined(map(columns_of, chain([first], partials))), context)
+    totals = _Totals.of(concatenate_rows(map(columns_of, chain([first], partials))), context)
     count, area = totals.sum("count"), totals.in_zone(totals.sum("size"))
     size, unit = _size_and_unit(context)
     columns = {
@@ -176,5 +176,7 @@ def count_objects(
     places, has_data = split_keys(runs.keys)
     sizes = runs.amounts(None, window, context)["size"] * has_data
     ground = {"key": places.astype(np.uint64) << 32 | one_class, "count": 0 * sizes, "size": sizes}
-    columns = joined([ground, {"key": keys, "count": counts, "size": np.zeros(len(keys))}])
+    columns = concatenate_rows(
+        [ground, {"key": keys, "count": counts, "size": np.zeros(len(keys))}]
+    )
     return _as_partial(columns, context).assign_attrs(one_class=one_class, zoned=zones is not None)

@@ -14,9 +14,9 @@ from .pairs import pairs
 DOUBTFUL = 0.2
 """A segment that is this likely to be wrong is named in a notice."""
 EVEN_ODDS = 1.0
-"""At these log odds from the judge, two parts of a photograph are as often one texture as two."""
+"""The judge's log odds at which two parts of a photograph are as often one texture as two."""
 GIVEN_COUNT_ODDS = 0.7
-"""If the user gave the number of classes, that shifts the judge's log odds by this much."""
+"""A number of classes that the user gave shifts the judge's log odds by this much."""
 MISFIT = 1.5
 """A cell with this misfit is as likely as not to be of another texture than its group."""
 

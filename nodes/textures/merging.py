@@ -21,8 +21,8 @@ DISTINCT_ODDS = 1.5
 With 0, some of the many pairs would stay apart by chance.
 """
 AREA_WEIGHT = 2.0
-"""If all groups differ but there are too many, a merge costs its log odds plus this times the
-log of the smaller area. So small groups are merged first.
+"""This weight on the log of the smaller area is added to a merge's log odds if all groups differ
+but there are too many. Small groups are then merged first.
 """
 BATCH_ODDS = -1.5
 """Pairs with log odds under this are joined several at a time."""
@@ -34,7 +34,7 @@ class Merged(NamedTuple):
     odds: np.ndarray
     """The log odds that each pair of groups are different textures."""
     merge_odds: np.ndarray
-    """For each cell, the highest log odds of any merge that joined its group to a larger one."""
+    """The highest log odds of any merge that joined each cell's group to a larger one."""
 
     @classmethod
     def of(cls, groups: np.ndarray, odds: np.ndarray) -> "Merged":

@@ -12,7 +12,7 @@ from flowtex import Features, flat_view, node
 
 from ..colour.spaces import Colours
 from ..filters.edges import BorderChances
-from ..filters.grids import joined, phases
+from ..filters.grids import add_upsampled, phases
 from ..filters.passes import convolved, mix
 
 WEIGHTS = Path(__file__).with_name("network.npz")
@@ -48,11 +48,11 @@ def texture_network(image: Colours) -> Seen:
     fine = _layer("down4", _patterns(image.data[:, unused:-unused, unused:-unused]))
     middle = _layer("again8", _layer("down8", _halved(fine)))
     coarse = _layer("again16", _layer("down16", _halved(middle)))
-    middle = joined(middle, _layer("up16", coarse))
-    fine = _layer("up4", joined(fine, _layer("up8", middle)))
+    middle = add_upsampled(middle, _layer("up16", coarse))
+    fine = _layer("up4", add_upsampled(fine, _layer("up8", middle)))
     odds = _layer("borders", fine, least=-30)
     traits = _layer("traits", middle[:, 2:-2, 2:-2], least=-np.inf)
-    traits = joined(np.zeros((len(traits), *odds.shape[1:]), np.float32), traits)
+    traits = add_upsampled(np.zeros((len(traits), *odds.shape[1:]), np.float32), traits)
     borders, directions = 1 / (1 + np.exp(-odds)), {"direction": ["down", "right"]}
     return Seen(
         xr.DataArray(traits, dims=("feature", "y", "x")),

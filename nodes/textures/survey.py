@@ -20,7 +20,7 @@ MOST_WEIGHT = 16
 """A square that stands for more squares than this is no harder to drop. Otherwise a texture that
 first appears late in a huge image could never displace those before it."""
 IMAGE_OFFSET = 2**28
-"""In training, the rows of each further image are offset by this much, to keep images apart."""
+"""The rows of each further training image are offset by this much, to keep images apart."""
 
 
 @dataclass

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from numba import njit
 
-from ..filters.grids import joined, phases, strided
+from ..filters.grids import add_upsampled, phases, strided
 from ..filters.passes import convolved
 from .crops import by_pixel
 
@@ -195,4 +195,4 @@ def joining(fine: np.ndarray, coarse: np.ndarray) -> tuple[np.ndarray, Backward]
         return gradient, dealt.reshape(-1, 4, *coarse.shape[2:]).sum(axis=1).reshape(coarse.shape)
 
     sheets = (each.reshape(-1, *each.shape[2:]) for each in (fine, coarse))
-    return joined(*sheets).reshape(fine.shape), backward
+    return add_upsampled(*sheets).reshape(fine.shape), backward

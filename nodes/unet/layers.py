@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from ..filters.grids import joined, strided
+from ..filters.grids import add_upsampled, strided
 from ..filters.passes import convolved
 
 Weights = dict[str, np.ndarray]
@@ -82,6 +82,6 @@ def applied(
 
     def join(fine: _Maps, coarse: _Maps) -> _Maps:
         margin = min(coarse.margin, fine.margin // 2)
-        return _Maps(joined(fine.data, coarse.within(margin)), 2 * margin)
+        return _Maps(add_upsampled(fine.data, coarse.within(margin)), 2 * margin)
 
     return network.wiring(*map(_Maps, inputs, margins), layer, join).within(0)

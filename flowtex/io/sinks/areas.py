@@ -13,7 +13,7 @@ from flowtex.io.runs import totals
 from flowtex.io.sinks import format as fmt
 from flowtex.io.sinks import table
 from flowtex.io.sinks.palette import name_of
-from flowtex.io.sinks.windows import WINDOW, each, walk_memory
+from flowtex.io.sinks.windows import WINDOW, map_ahead, walk_memory
 
 _COLUMNS = "id", "class", "pixels", "area", "unit", "share", "method"
 _METHOD = "pixel count"
@@ -40,7 +40,7 @@ def _rows(info: ResultInfo, read: Reader, workers: int) -> list[list[object]]:
             return counts, totals(labels, area.ravel())
         return counts, {label: count * area for label, count in counts.items()}
 
-    for counted, measured in each(measure, Box.of(info.shape).tiles(WINDOW), info, workers):
+    for counted, measured in map_ahead(measure, Box.of(info.shape).tiles(WINDOW), info, workers):
         pixels.update(counted)
         areas.update(measured)
     labels = [n for n in sorted(pixels) if n != info.nodata and not is_ignored(n, info.legend)]
@@ -49,7 +49,7 @@ def _rows(info: ResultInfo, read: Reader, workers: int) -> list[list[object]]:
     def row(label: int, name: str, share: str) -> list[object]:
         return [
             label,
-            table.as_text(name),
+            table.escape_formula(name),
             pixels[label],
             f"{areas[label]:.12g}",
             f"square {ground.unit}",

@@ -40,7 +40,7 @@ class Format:
     """Whether the checksum goes into a hidden note beside the file, which has no place for it."""
 
 
-def bands(info: ResultInfo) -> int:
+def band_count(info: ResultInfo) -> int:
     return math.prod(info.shape[:-2])
 
 
@@ -54,19 +54,19 @@ def stored_bytes(info: ResultInfo) -> int:
 def described(info: ResultInfo) -> str:
     """Describe a result in a few words, for a refusal."""
     kind = "labels" if info.labels else "floats"
-    if bands(info) == 1:
+    if band_count(info) == 1:
         return f"'{info.name}' is one plane of {kind}"
     sizes = " x ".join(f"{n} {dim}" for dim, n in zip(info.dims[:-2], info.shape, strict=False))
-    return f"'{info.name}' is {bands(info)} planes of {kind} ({sizes})"
+    return f"'{info.name}' is {band_count(info)} planes of {kind} ({sizes})"
 
 
 def unless_one_label_band(info: ResultInfo) -> str | None:
-    if info.labels and bands(info) == 1:
+    if info.labels and band_count(info) == 1:
         return None
     return f"this format describes one plane of labels, and {described(info)}"
 
 
-def band_names(info: ResultInfo) -> list[str]:
+def output_band_names(info: ResultInfo) -> list[str]:
     """Name each band in storage order, such as `scale=4 orientation=45`."""
 
     def along(dim: str, size: int) -> list[str]:
@@ -88,7 +88,7 @@ def record(info: ResultInfo) -> dict[str, Any]:
     if info.nodata:
         facts["nodata"] = info.nodata
     if info.legend and "class" in info.dims:
-        facts["planes"] = band_names(info)
+        facts["planes"] = output_band_names(info)
     if info.placement != Placement() or info.placement.plane:
         facts["placement"] = asdict(info.placement)
     return json.loads(json.dumps(facts))

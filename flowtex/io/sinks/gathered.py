@@ -55,7 +55,7 @@ class Gathered:
 
         def rows() -> Iterator[list[object]]:
             for cells, path in self.parts:
-                start = [table.as_text(str(cells.get(name, ""))) for name in leading]
+                start = [table.escape_formula(str(cells.get(name, ""))) for name in leading]
                 lines = counts.completed(_rows(path), classes) if are_counts else _rows(path)
                 header = next(lines)
                 places = [header.index(name) if name in header else None for name in own]

@@ -12,7 +12,7 @@ from flowtex.io.sinks import format as fmt
 from flowtex.io.sinks.palette import colour_of, name_of
 from flowtex.io.sinks.seal import BLANK
 from flowtex.io.sinks.stacks import time_and_depth, unless_time_and_depth
-from flowtex.io.sinks.windows import largest_label, pyramid, walk, walk_memory, window_side
+from flowtex.io.sinks.windows import largest_label, pyramid_levels, walk, walk_memory, window_side
 from flowtex.io.sinks.zarr_store import create_array, write_chunk
 from flowtex.io.units import METRES
 
@@ -23,7 +23,7 @@ _LISTED_LABELS = 4096
 
 def _leading(info: ResultInfo) -> dict[str, Axis]:
     """Return the axes ahead of y and x, in NGFF's order."""
-    axes = time_and_depth(info) | {"c": Axis("", fmt.bands(info))}
+    axes = time_and_depth(info) | {"c": Axis("", fmt.band_count(info))}
     return {name: axes[name] for name in _TYPES if name in axes and axes[name].size > 1}
 
 
@@ -81,8 +81,8 @@ def _omero(info: ResultInfo, overview: np.ndarray) -> dict[str, Any]:
         window = {"min": low, "max": high, "start": low, "end": high}
         return {"label": name, "color": "FFFFFF", "window": window}
 
-    planes = overview.reshape(fmt.bands(info), -1)
-    return {"channels": list(map(channel, fmt.band_names(info), planes))}
+    planes = overview.reshape(fmt.band_count(info), -1)
+    return {"channels": list(map(channel, fmt.output_band_names(info), planes))}
 
 
 def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
@@ -90,7 +90,7 @@ def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
     import zarr
 
     group = zarr.create_group(path, zarr_format=2)
-    levels, side = pyramid(info), window_side(info)
+    levels, side = pyramid_levels(info), window_side(info)
     leading = _leading(info).values()
     sizes = tuple(axis.size for axis in leading)
     options = {"chunk_key_encoding": {"name": "v2", "separator": "/"}}
@@ -117,7 +117,7 @@ def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
 
 
 def _needs(info: ResultInfo) -> fmt.Needs:
-    return fmt.Needs(walk_memory(info, len(pyramid(info))), 4 * fmt.stored_bytes(info) // 3)
+    return fmt.Needs(walk_memory(info, len(pyramid_levels(info))), 4 * fmt.stored_bytes(info) // 3)
 
 
 OME_ZARR = fmt.Format(unless_time_and_depth, _needs, _write, None)

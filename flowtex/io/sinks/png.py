@@ -15,7 +15,7 @@ from flowtex.errors import FlowtexError
 from flowtex.io.result import Reader, ResultInfo
 from flowtex.io.sinks import format as fmt
 from flowtex.io.sinks.palette import palette
-from flowtex.io.sinks.windows import WINDOW, each, largest_label, survey, walk_memory
+from flowtex.io.sinks.windows import WINDOW, largest_label, map_ahead, survey, walk_memory
 from flowtex.io.units import METRES
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
@@ -85,8 +85,8 @@ def _picture_coding(info: ResultInfo, read: Reader, workers: int) -> _Coding:
             bands.append(np.where(np.isnan(data).any(0), np.uint8(0), np.uint8(255)))
         return np.stack(bands, -1).reshape(data.shape[1], -1)
 
-    colour_type = (_RGB if fmt.bands(info) == 3 else _GREY) + alpha * _WITH_ALPHA
-    return _Coding(colour_type, 8, fmt.bands(info) + alpha, encode, value_range=(low, high))
+    colour_type = (_RGB if fmt.band_count(info) == 3 else _GREY) + alpha * _WITH_ALPHA
+    return _Coding(colour_type, 8, fmt.band_count(info) + alpha, encode, value_range=(low, high))
 
 
 def _header(info: ResultInfo, coding: _Coding) -> bytes:
@@ -128,7 +128,7 @@ def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
         file.write(_header(info, coding))
         for top in range(0, height, rows):
             count = min(rows, height - top)
-            list(each(fill, Box(top, 0, top + count, width).tiles(WINDOW), info, workers))
+            list(map_ahead(fill, Box(top, 0, top + count, width).tiles(WINDOW), info, workers))
             few = max(1, 1_000_000 // row_bytes)
             for start in range(0, count, few):
                 filtered = np.diff(band[start : min(start + few, count) + 1], axis=0)
@@ -140,7 +140,7 @@ def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
 
 
 def _refusal(info: ResultInfo) -> str | None:
-    if fmt.bands(info) not in ((1,) if info.labels else (1, 3)):
+    if fmt.band_count(info) not in ((1,) if info.labels else (1, 3)):
         return f"a PNG holds one plane of labels, or 1 or 3 of floats, and {fmt.described(info)}"
     if info.numbered and info.legend:
         return "a PNG cannot hold classified objects, but only their classes (--output labels)"
@@ -151,7 +151,7 @@ def _refusal(info: ResultInfo) -> str | None:
 
 def _needs(info: ResultInfo) -> fmt.Needs:
     height, width = info.shape[-2:]
-    pixel_bytes = info.dtype.itemsize if info.labels else fmt.bands(info) + 1
+    pixel_bytes = info.dtype.itemsize if info.labels else fmt.band_count(info) + 1
     band = min(min(height, WINDOW) * width * pixel_bytes, _BAND_BYTES)
     disk = min(fmt.stored_bytes(info), height * (width * pixel_bytes + 1) + 1_000_000)
     return fmt.Needs(band + 2 * walk_memory(info), disk)

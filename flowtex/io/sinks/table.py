@@ -36,7 +36,7 @@ def tail(seal: str) -> bytes:
     return f"{seal}\r\n".encode()
 
 
-def as_text(name: str) -> str:
+def escape_formula(name: str) -> str:
     """Escape a cell that a spreadsheet would take for a formula."""
     return "'" + name if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name
 
@@ -54,7 +54,7 @@ def _write_lines(path: Path, header: Sequence[str], lines: Iterable[str]) -> Non
     """Write a CSV. One with any accent gets the byte-order mark that Excel needs to read it."""
     plain, is_ascii = path.with_name("rows"), True
     with plain.open("w", encoding="utf-8", newline="") as file:
-        for line in chain([_line(map(as_text, header))], lines):
+        for line in chain([_line(map(escape_formula, header))], lines):
             is_ascii &= line.isascii()
             file.write(line)
     with plain.open("rb") as source, path.open("wb") as target:
@@ -113,7 +113,9 @@ def _cells(values: np.ndarray) -> Iterable[str]:
         return ("%.12g," * len(values) % tuple(values.tolist())).replace("nan", "").split(",")[:-1]
     if values.dtype.kind in "OSTU":
         cells = values.tolist()
-        texts = {cell: as_text(cell) if isinstance(cell, str) else cell for cell in set(cells)}
+        texts = {
+            cell: escape_formula(cell) if isinstance(cell, str) else cell for cell in set(cells)
+        }
         quoted = {cell: _line([text, ""]).removesuffix(",\r\n") for cell, text in texts.items()}
         return map(quoted.__getitem__, cells)
     # NumPy prints a shorter float with no more digits than it has.

@@ -18,7 +18,7 @@ from flowtex.io.sinks.palette import palette
 from flowtex.io.sinks.spool import Spool
 from flowtex.io.sinks.stacks import time_and_depth, unless_time_and_depth
 from flowtex.io.sinks.tiff_tiles import Tiles
-from flowtex.io.sinks.windows import TILE, pyramid, walk_memory
+from flowtex.io.sinks.windows import TILE, pyramid_levels, walk_memory
 from flowtex.io.units import METRES, SECONDS, SYMBOLS, Length
 
 _GDAL_METADATA, _GDAL_NODATA = 42112, 42113
@@ -52,7 +52,7 @@ def _gdal_tags(info: ResultInfo) -> list[tuple[int, str, int, str, bool]]:
         ElementTree.SubElement(root, "Item", attributes).text = text.replace("&", "&amp;")
 
     item(json.dumps(fmt.record(info)), name="flowtex")
-    for index, name in enumerate(fmt.band_names(info)):
+    for index, name in enumerate(fmt.output_band_names(info)):
         item(name, name="DESCRIPTION", sample=str(index), role="description")
     if class_table.is_wanted(info):
         item(class_table.room(info.legend), name=class_table.PLACEHOLDER)
@@ -64,9 +64,9 @@ def _gdal_tags(info: ResultInfo) -> list[tuple[int, str, int, str, bool]]:
 
 def _write(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
     mapped = info.placement.on_a_map
-    levels = pyramid(info) if mapped else [Box.of(info.shape)]
+    levels = pyramid_levels(info) if mapped else [Box.of(info.shape)]
     plain = path.with_name("plain.tif") if mapped else path
-    shared = {"planarconfig": "separate"} if fmt.bands(info) > 1 else {}
+    shared = {"planarconfig": "separate"} if fmt.band_count(info) > 1 else {}
     first = _hyperstack(info) if info.stack else {**shared, "extratags": _gdal_tags(info)}
     if not mapped and not info.stack:
         first |= {"metadata": {"flowtex": fmt.record(info)}, **_resolution(info)}
@@ -97,7 +97,7 @@ def _hyperstack(info: ResultInfo) -> dict[str, Any]:
         told["zunit"] = "pixel"
     if (t := axes.get("t")) and t.step and t.unit in SECONDS:
         told["finterval"] = t.step * SECONDS[t.unit]
-    names = fmt.band_names(info)
+    names = fmt.output_band_names(info)
     shape = (*(axis.size for axis in axes.values()), len(names), *info.shape[-2:])
     facts = {"Info": json.dumps(fmt.record(info)), "Labels": names * len(planes_of(info.stack))}
     return page | {
@@ -112,13 +112,13 @@ def _imagej_unit(unit: str | None) -> tuple[str, float]:
 
 
 def _write_ome(path: Path, info: ResultInfo, read: Reader, workers: int) -> None:
-    facts, count = json.dumps(fmt.record(info)), fmt.bands(info) * len(planes_of(info.stack))
+    facts, count = json.dumps(fmt.record(info)), fmt.band_count(info) * len(planes_of(info.stack))
     axes = time_and_depth(info)
     metadata: dict[str, Any] = {
-        "axes": "".join(axes).upper() + ("CYX" if fmt.bands(info) > 1 else "YX"),
+        "axes": "".join(axes).upper() + ("CYX" if fmt.band_count(info) > 1 else "YX"),
         "Name": info.name,
         "Description": facts,
-        "Channel": {"Name": fmt.band_names(info)},
+        "Channel": {"Name": fmt.output_band_names(info)},
     }
     if metres := METRES.get(info.placement.unit or ""):
         microns = metres / 1e-6  # OME's default unit, and the only one that all readers honour
@@ -134,7 +134,7 @@ def _write_ome(path: Path, info: ResultInfo, read: Reader, workers: int) -> None
         metadata["PhysicalSizeZ"] = Length(z.step, z.unit).to("micrometer")
     if (t := axes.get("t")) and t.step and t.unit in SECONDS:
         metadata["TimeIncrement"] = t.step * SECONDS[t.unit]
-    levels = pyramid(info)
+    levels = pyramid_levels(info)
     pages = [{"subfiletype": 1, **_resolution(info, level)} for level in range(len(levels))]
     pages[0] |= {"subfiletype": 0, "subifds": len(levels) - 1, "metadata": metadata}
     with closing(Spool(path)) as spool:
@@ -146,7 +146,7 @@ def _write_ome(path: Path, info: ResultInfo, read: Reader, workers: int) -> None
 
 
 def _refusal_ome(info: ResultInfo) -> str | None:
-    if fmt.bands(info) > 65_535:
+    if fmt.band_count(info) > 65_535:
         return f"a TIFF holds 65,535 planes, and {fmt.described(info)}"
     if info.stack and info.placement.on_a_map:
         return "a TIFF holds no stack of maps"
@@ -165,12 +165,12 @@ def _needs(info: ResultInfo) -> fmt.Needs:
     layered = _needs_ome(info)
     # GDAL interleaves the bands, so it holds a tile of each, twice over and compressed.
     return fmt.Needs(
-        max(layered.memory, 16 * fmt.bands(info) * TILE**2) + _GDAL_MEMORY, layered.disk
+        max(layered.memory, 16 * fmt.band_count(info) * TILE**2) + _GDAL_MEMORY, layered.disk
     )
 
 
 def _needs_ome(info: ResultInfo) -> fmt.Needs:
-    return fmt.Needs(walk_memory(info, len(pyramid(info))), 8 * fmt.stored_bytes(info) // 3)
+    return fmt.Needs(walk_memory(info, len(pyramid_levels(info))), 8 * fmt.stored_bytes(info) // 3)
 
 
 TIFF = fmt.Format(_refusal, _needs, _write, str.encode)

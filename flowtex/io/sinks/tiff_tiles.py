@@ -32,7 +32,7 @@ class Tiles:
         self.dtype = np.min_scalar_type(largest) if info.labels else info.dtype
         self._tile = tuple(min(TILE, 16 * math.ceil(size / 16)) for size in info.shape[-2:])
         self._axes = time_and_depth(info).values()
-        pages = (*(axis.size for axis in self._axes), fmt.bands(info))
+        pages = (*(axis.size for axis in self._axes), fmt.band_count(info))
         self._index = [
             np.zeros((*pages, *level.coarsened(TILE).shape, 3), np.int64) for level in levels
         ]

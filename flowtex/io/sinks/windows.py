@@ -13,7 +13,7 @@ import numpy as np
 from flowtex.contract.window import Box
 from flowtex.io.image import planes_of
 from flowtex.io.result import Reader, ResultInfo
-from flowtex.io.sinks.format import bands
+from flowtex.io.sinks.format import band_count
 
 WINDOW = 1024
 """The side of a read, which is that of the cache's chunks."""
@@ -34,7 +34,7 @@ def window_side(info: ResultInfo) -> int:
 
 def _window_bytes(info: ResultInfo) -> int:
     side = window_side(info)
-    return bands(info) * (Box.of(info.shape) & Box(0, 0, side, side)).area * 4
+    return band_count(info) * (Box.of(info.shape) & Box(0, 0, side, side)).area * 4
 
 
 def walk_memory(info: ResultInfo, depth: int = 1) -> int:
@@ -48,7 +48,7 @@ def walk_memory(info: ResultInfo, depth: int = 1) -> int:
     return 3 * in_flight + depth * window // 2
 
 
-def each(
+def map_ahead(
     work: Callable[[Item], T], parts: Iterable[Item], info: ResultInfo, workers: int
 ) -> Generator[T, None, None]:
     """Do as `map` does on several threads, which run only a few items ahead of the caller."""
@@ -69,10 +69,10 @@ def each(
 def survey(
     summary: Callable[[np.ndarray], T], info: ResultInfo, read: Reader, workers: int
 ) -> Iterator[T]:
-    """Yield a summary of each window of each plane."""
+    """Call `summary` on each window of each plane, and yield the results."""
     windows, height = list(Box.of(info.shape).tiles(window_side(info))), info.shape[-2]
     boxes = (box.moved(n * height, 0) for n in range(len(planes_of(info.stack))) for box in windows)
-    return each(lambda box: summary(read(box)), boxes, info, workers)
+    return map_ahead(lambda box: summary(read(box)), boxes, info, workers)
 
 
 def largest_label(info: ResultInfo, read: Reader, workers: int) -> int:
@@ -81,7 +81,7 @@ def largest_label(info: ResultInfo, read: Reader, workers: int) -> int:
     return max([*found, *info.legend, info.nodata])
 
 
-def pyramid(info: ResultInfo) -> list[Box]:
+def pyramid_levels(info: ResultInfo) -> list[Box]:
     """Return the extent of each level, halving until one tile holds it."""
     levels = [Box.of(info.shape)]
     while max(levels[-1].shape) > TILE:
@@ -127,7 +127,7 @@ def walk(
 
     windows = product(range(len(places)), leaves(top, levels[top]))
     # No thread may still be writing when a failed draft is cleared away.
-    with closing(each(finest, windows, info, workers)) as halves:
+    with closing(map_ahead(finest, windows, info, workers)) as halves:
         for place in places if top else ():
             coarser(place, top, levels[top])
         deque(halves, maxlen=0)

@@ -40,7 +40,7 @@ class OutlinedBlock(Region):
     """Whether all its objects are upright rectangles."""
 
 
-def for_nodes(numbers: Source) -> Source:
+def objects_for_nodes(numbers: Source) -> Source:
     return Converted.of([numbers], _in_16_bits, dtype=np.dtype(np.uint16))
 
 

@@ -100,4 +100,4 @@ def test_a_network_has_the_bits_of_its_layers_one_by_one(shape, parts):
     data = np.concatenate(given)
     for layer, least in zip(layers, (0, 0, -np.inf), strict=True):
         data = passes.mix(data, *layer, least)
-    assert_array_equal(passes.network(given, layers, -2), np.maximum(data - data.max(0), -2))
+    assert_array_equal(passes.apply_layers(given, layers, -2), np.maximum(data - data.max(0), -2))
