@@ -22,6 +22,7 @@ from flowtex.api.values import ValueSample
 from flowtex.errors import FlowtexError
 from flowtex.graph.expects import Expects
 from flowtex.graph.graph import Graph
+from flowtex.graph.migrations import open_as_trained
 from flowtex.graph.model import Model
 from flowtex.io.image import ImageInfo, ReadOptions, Source
 from flowtex.io.sources import open_image
@@ -147,18 +148,16 @@ def _opened_like(
         if (expects := like.get(name)) is None:  # An input of a graph that no model in it reads.
             return open_image(image, reading)
         nodata = expects.nodata if reading.nodata is None else reading.nodata
-        reading = replace(
-            reading, usual_axes=expects.axes, as_shown=expects.as_shown, nodata=nodata
-        )
-        source = open_image(image, reading)
+        reading = replace(reading, usual_axes=expects.axes, nodata=nodata)
+        source = open_as_trained(expects, image, reading)
         if not reading.bands and (source.info.channels, expects.channels) == (GREY, RGB):
             with suppress(FlowtexError):  # A map with a palette gives its colours on request.
-                source = open_image(image, replace(reading, bands=RGB))
+                source = open_as_trained(expects, image, replace(reading, bands=RGB))
         if not reading.bands:
             found = source.info.channels
             chosen = bands.named_like(expects.channels, found) or expects.bands
             if chosen and chosen != found:
-                source = open_image(image, replace(reading, bands=chosen))
+                source = open_as_trained(expects, image, replace(reading, bands=chosen))
             if not expects.bands and len(source.info.channels) < len(found):
                 spare = ", ".join(band for band in found if band not in chosen)
                 log.warning(f"{source.info.name}: {spare} is left out, as {other_has} no such band")

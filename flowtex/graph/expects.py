@@ -27,6 +27,6 @@ class Expects:
     nodata: float | Literal["none"] | None = None
     orientation: Literal["upright", "stored"] | None = None
     as_shown: bool = False
-    """Whether they were read by flowtex 0.1.0. See `flowtex.io.migrations`."""
+    """Whether they were read by flowtex 0.1.0. See `flowtex.graph.migrations`."""
     aspect: float | None = None
     """A voxel's depth divided by its width, if they were volumes whose depth the graph saw."""

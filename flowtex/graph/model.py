@@ -19,14 +19,14 @@ from flowtex.graph import archive, document
 from flowtex.graph.expects import Expects
 from flowtex.graph.flatten import flatten
 from flowtex.graph.graph import Graph
+from flowtex.graph.migrations import current_header
 from flowtex.graph.params import Setting, substitute
 from flowtex.io.image import Class, Legend
-from flowtex.io.migrations import current_header
 from flowtex.summary import Summary, TextTable
 from flowtex.version import VERSION
 
 FORMAT = 2
-"""The format that is written. `flowtex.io.migrations` brings earlier ones up to it."""
+"""The format that is written. `flowtex.graph.migrations` brings earlier ones up to it."""
 SUFFIX = document.MODEL_SUFFIX
 _SCORES = TypeAdapter(list[str | TextTable], config=ConfigDict(defer_build=True))
 

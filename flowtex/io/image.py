@@ -163,8 +163,6 @@ class ReadOptions:
     """Whether it is a label image, of which one band is read as the numbers that it stores."""
     by_band: bool = False
     """Whether each band keeps its own no data, as NaN. Otherwise no data in one masks them all."""
-    as_shown: bool = False
-    """Whether the pixels are read as flowtex 0.1.0 read them. See `flowtex.io.migrations`."""
 
     @property
     def fill(self) -> float | None:

@@ -4,11 +4,11 @@ from typing import Annotated
 
 import numpy as np
 import xarray as xr
-from numba import njit
 from pydantic import Field
 
 from flowtex import Features, FeatureSamples, FlowtexError, Labels, Value, learner, node
 
+from ..kernels import add_by_group
 from ..learners.nearest import nearest
 
 _MapSide = Annotated[int, Field(ge=1, le=32)]
@@ -90,18 +90,9 @@ def train_codebook(
         # Measured from the nearest unit that has samples, a narrow Gaussian cannot underflow.
         excess = apart[:, won] - apart[:, won].min(axis=1, keepdims=True)
         pull = np.exp(-excess / (2 * sigma**2))
-        sums = _sums(by_sample, winners, np.zeros(codebook.shape))
+        sums = add_by_group(by_sample, winners, np.zeros(codebook.shape))
         codebook = pull @ sums[won] / (pull @ hits[won])[:, None]
     return codebook.astype(np.float32)
-
-
-@njit(nogil=True, cache=True)
-def _sums(by_sample: np.ndarray, winners: np.ndarray, sums: np.ndarray) -> np.ndarray:
-    for sample in range(len(by_sample)):
-        row, total = by_sample[sample], sums[winners[sample]]
-        for f in range(len(row)):
-            total[f] += row[f]
-    return sums
 
 
 def _linear_start(by_sample: np.ndarray, position: np.ndarray) -> np.ndarray:

@@ -4,7 +4,8 @@ A grouping is an array with each cell's group, counted from 0 with none left out
 """
 
 import numpy as np
-from numba import njit
+
+from ..kernels import add_by_group
 
 RIDGE = 0.003
 """A variance that every feature is taken to have, so that none is trusted without limit."""
@@ -18,16 +19,10 @@ def compacted(groups: np.ndarray) -> np.ndarray:
 def sums(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """Add up the rows of `values` by group."""
     table = np.ascontiguousarray(values, np.float32).reshape(len(values), -1)
-    return _sums(table, groups.astype(np.uintp)).reshape(groups.max() + 1, *values.shape[1:])
-
-
-@njit(nogil=True, cache=True)
-def _sums(table: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    totals = np.zeros((np.intp(groups.max()) + 1, table.shape[1]), np.float32)
-    for row, group in enumerate(groups):
-        for n in range(table.shape[1]):
-            totals[group, n] += table[row, n]
-    return totals
+    totals = np.zeros((groups.max() + 1, table.shape[1]), np.float32)
+    return add_by_group(table, groups.astype(np.uintp), totals).reshape(
+        len(totals), *values.shape[1:]
+    )
 
 
 def means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -146,8 +146,8 @@ def _is_around_objects(images: list[LabelImage], areas: Counter[int]) -> bool:
     if ids < FEWEST_OBJECTS:
         raise FlowtexError(
             f"{info.name}: it marks no data by another value than 0, so 0 may be a class, but "
-            f"its {ids} other ids look like numbered objects. If 0 is their ground, give --nodata "
-            f"0. If it is a class, --set classes={','.join(map(str, sorted(areas)))}."
+            f"its {ids} other ids look like numbered objects. If 0 is the background, give "
+            f"--nodata 0. If it is a class, --set classes={','.join(map(str, sorted(areas)))}."
         )
     return True
 

@@ -108,7 +108,7 @@ def _majority_value(areas: Counter[int]) -> int | None:
 
 
 def _check_palette(mask: LabelImage, expected: Collection[int]) -> None:
-    """Refuse a mask whose black or white ground is not index 0, as after a PNG optimiser."""
+    """Refuse a mask whose black or white background is not index 0, as after a PNG optimiser."""
     index = None if mask.coloured or len(mask.areas) < 3 else _majority_value(mask.areas)
     if index and index not in expected and (colour := mask.shown(index)) in (BLACK, WHITE):
         shade = "black" if colour == BLACK else "white"
@@ -124,7 +124,7 @@ class _MaskSet:
 
     name: str
     pixel_counts: list[Counter[int]]
-    """The pixels of each mask by id. Black is 0, and a white ground is 255."""
+    """The pixels of each mask by id. Black is 0, and a white background is 255."""
     others: set[Key]
     """The classes of the set's other files."""
     declared: bool

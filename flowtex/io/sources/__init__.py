@@ -1,12 +1,13 @@
 """Opening images. Each format's module turns a header into a `Raster`; the rest is shared."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from flowtex.errors import FlowtexError
 from flowtex.io.image import ImageInfo, ReadOptions, Source
-from flowtex.io.migrations import as_shown
 from flowtex.io.sources.arrays import check_type, open_array
 from flowtex.io.sources.axes import image_options
 from flowtex.io.sources.colours import BandConversion, as_measured
@@ -21,32 +22,38 @@ from flowtex.io.sources.source import RasterSource, Recipe
 __all__ = ["open_image"]
 
 WHOLE_IMAGE = ReadOptions()
+Interpretation = Callable[[Raster, ReadOptions], Raster]
+"""A function that settles which of a header's colour tables, alpha marks and scales apply."""
 
 
-def open_image(image: Any, options: ReadOptions = WHOLE_IMAGE) -> Source:
+def open_image(
+    image: Any, options: ReadOptions = WHOLE_IMAGE, interpret: Interpretation = as_measured
+) -> Source:
     """Open a path, a URL, or a NumPy, Dask or xarray array.
 
     Only the header is read, unless a few pixels are needed to tell alpha from a fourth band.
     """
     if len(files := files_in(image)) > 1:
-        return open_joined(files, options, open_image)
-    source = open_source(image, options)
+        return open_joined(files, options, partial(open_image, interpret=interpret))
+    source = open_source(image, options, interpret)
     if options.pixel_size is None:
         return source
     return at_pixel_size(source, wanted_size(source.name, source.info.placement, options))
 
 
-def open_source(image: Any, options: ReadOptions = WHOLE_IMAGE) -> RasterSource:
+def open_source(
+    image: Any, options: ReadOptions = WHOLE_IMAGE, interpret: Interpretation = as_measured
+) -> RasterSource:
     """Open one file or array at one of its own levels."""
     if isinstance(image, str | os.PathLike):
         image = Location.of(image)
     if isinstance(image, Location):
         name, location = image.name, image
         with location.reading():
-            full = _interpreted(open_file(location, options), options)
+            full = interpret(open_file(location, options), options)
     elif hasattr(image, "shape") and hasattr(getattr(image, "dtype", None), "kind"):
         name, location = "the array of labels" if options.ids else "the array", None
-        full = _interpreted(open_array(name, image, options), options)
+        full = interpret(open_array(name, image, options), options)
     else:
         raise FlowtexError(
             "An image is a path, a URL, or a NumPy, Dask or xarray array, "
@@ -83,14 +90,9 @@ def open_source(image: Any, options: ReadOptions = WHOLE_IMAGE) -> RasterSource:
         stack=of_image.stack,
         shared=of_image.shared,
     )
-    return RasterSource(info, conversion, location, Recipe(open_source, (image, options)))
-
-
-def _interpreted(raster: Raster, options: ReadOptions) -> Raster:
-    """Settle which of a header's colour tables, alpha marks and scales apply to the pixels."""
-    if options.as_shown:
-        return as_shown(raster)
-    return raster if options.ids else as_measured(raster, options.bands)
+    return RasterSource(
+        info, conversion, location, Recipe(open_source, (image, options, interpret))
+    )
 
 
 def _orientation(raster: Raster, options: ReadOptions) -> int:

@@ -161,15 +161,18 @@ class BandConversion:
         return whole.astype(stored)
 
 
-def as_measured(raster: Raster, bands: tuple[str, ...]) -> Raster:
+def as_measured(raster: Raster, options: ReadOptions) -> Raster:
     """Return a raster that gives the measured values, and not the colours of their display.
 
     A display's lookup table is dropped, and a fourth stain that is marked as alpha becomes a band.
-    A class map's palette is dropped too, unless `bands` asks for its colours.
+    A class map's palette is dropped too, unless `--bands` asks for its colours. Labels stay as they
+    are.
     """
+    if options.ids:
+        return raster
     if (palette := raster.palette) is not None:
         is_map = raster.placement.on_a_map and np.ptp(palette[:, :3], axis=1).any()
-        holds_classes = (raster.ours or is_map) and set(RGB).isdisjoint(bands)
+        holds_classes = (raster.ours or is_map) and set(RGB).isdisjoint(options.bands)
         if holds_classes or _is_for_display(raster, palette):
             raster = replace(raster, palette=None)
     if raster.model == "inverted" and raster.measured:  # Fiji saves an inverting lookup table so.

@@ -65,7 +65,8 @@ class RasterSource(Source):
         files = [self.location, *map(Location.of, self.raster.sidecars)]
         with self._guard():
             versions = [self._version(file) for file in files]
-        return digest(self.location.address, self.recipe.arguments[1:], versions)
+        _, options, interpret = self.recipe.arguments
+        return digest(self.location.address, options, interpret.__name__, versions)
 
     def _version(self, file: Location) -> str:
         """Return a digest that changes with the file, or with any file of a zarr store."""

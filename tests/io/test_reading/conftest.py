@@ -7,6 +7,7 @@ from flowtex.contract.window import Box
 from flowtex.io.image import ReadOptions
 from flowtex.io.sources import open_image
 from flowtex.io.sources.axes import StackError
+from flowtex.io.sources.colours import as_measured
 
 
 def _valid(patch):
@@ -17,8 +18,8 @@ def _valid(patch):
 def read():
     """`(pixels, valid, info)` of an image, once every way of reading it has been seen to agree."""
 
-    def read(image, **options):
-        source = open_image(image, ReadOptions(**options))
+    def read(image, interpret=as_measured, **options):
+        source = open_image(image, ReadOptions(**options), interpret)
         info, whole = source.info, source.read(source.info.box)
         assert whole.pixels.shape == (len(info.channels), info.height, info.width)
         assert whole.pixels.dtype == info.dtype and info.dtype.isnative

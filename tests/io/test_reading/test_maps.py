@@ -15,6 +15,7 @@ from rasterio.control import GroundControlPoint
 from rasterio.vrt import WarpedVRT
 
 from flowtex.errors import FlowtexError
+from flowtex.graph.migrations import as_shown
 from flowtex.io.image import ReadOptions
 from flowtex.io.sources import open_image
 
@@ -77,7 +78,7 @@ def test_overviews_beside_the_file(geotiff, read, noise):
         assert_array_equal(read(path, pixel_size=40)[0], overview.read())
     assert open_image(path).fingerprint() != before
     averaged = noise(1, 64, 96).reshape(1, 16, 4, 24, 4).mean((2, 4))
-    assert_allclose(read(path, pixel_size=40, as_shown=True)[0], averaged, atol=0.501)
+    assert_allclose(read(path, pixel_size=40, interpret=as_shown)[0], averaged, atol=0.501)
 
 
 def vrt(path, *bands):
@@ -242,7 +243,7 @@ def test_a_declared_scale_and_offset_are_applied(tmp_path, geotiff, read):
     path = geotiff(counts, edit=declare, nodata=999)
     pixels, valid, _ = read(path, bands=("2", "1"))
     assert pixels[:, 0, 0].tolist() == [12, 1] and valid.tolist() == [[True, False]]
-    assert_array_equal(read(path, as_shown=True)[0], counts, strict=True)
+    assert_array_equal(read(path, interpret=as_shown)[0], counts, strict=True)
 
     packed = {"dtype": "int16", "scale_factor": 0.5, "add_offset": 10, "missing_value": -999}
     values = xr.DataArray([[12.5, np.nan]], dims=("y", "x"), name="v")

@@ -13,6 +13,7 @@ from PIL import Image
 
 import flowtex
 from flowtex.errors import FlowtexError
+from flowtex.graph.migrations import as_shown
 from flowtex.io.image import ReadOptions
 from flowtex.io.sources import open_image
 from flowtex.io.units import Length, unit_named
@@ -181,7 +182,7 @@ def test_a_display_table_changes_no_number(path, read, noise, table, header):
     data = noise(20, 30)
     tifffile.imwrite(path, data, colormap=(256 * np.array(table)).astype("u2"), **header)
     assert_array_equal(read(path)[0], data[None], strict=True)
-    shown = read(path, as_shown=True)[0]
+    shown = read(path, interpret=as_shown)[0]
     assert_array_equal(shown, np.array(table)[: len(shown), data])
 
 
@@ -237,7 +238,7 @@ def test_true_alpha_with_a_soft_edge_is_alpha(path, read, noise, dtype, opaque):
 def test_fiji_and_qupath_do_not_turn_an_ome_tiff(path, read, noise):
     tifffile.imwrite(path, noise(9, 13), ome=True, extratags=[(274, "H", 1, 3, True)])
     assert_array_equal(read(path)[0][0], noise(9, 13))
-    for options in {"orientation": "upright"}, {"as_shown": True}:
+    for options in {"orientation": "upright"}, {"interpret": as_shown}:
         pixels, _, info = read(path, **options)
         assert_array_equal(pixels[0], noise(9, 13)[::-1, ::-1])
         assert info.orientation == 3 and info.placement.turned

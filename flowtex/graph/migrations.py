@@ -5,10 +5,12 @@ brings its own migration, as `migrate` of `@node`.
 """
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from flowtex.io.sources.raster import Raster
+from flowtex.graph.expects import Expects
+from flowtex.io.image import ReadOptions, Source
+from flowtex.io.sources import open_image
+from flowtex.io.sources.raster import Raster
 
 
 def current_header(header: dict[str, Any]) -> dict[str, Any]:
@@ -19,7 +21,12 @@ def current_header(header: dict[str, Any]) -> dict[str, Any]:
     return header | {"expects": expects}
 
 
-def as_shown(raster: "Raster") -> "Raster":
+def open_as_trained(expects: Expects, image: Any, options: ReadOptions) -> Source:
+    """Open an image as the release that trained a model would have opened it."""
+    return open_image(image, options, as_shown) if expects.as_shown else open_image(image, options)
+
+
+def as_shown(raster: Raster, options: ReadOptions) -> Raster:
     """Give an image the pixel values that flowtex 0.1.0 read, and that its models learned from.
 
     That release applied every colour table, alpha mark and orientation tag, but no declared scale
