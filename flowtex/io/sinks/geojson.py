@@ -115,7 +115,7 @@ def _needs(info: ResultInfo) -> fmt.Needs:
     """Expect a corner for every 30 pixels in smooth regions, and at most a polygon a pixel."""
     area = Box.of(info.shape).area
     far = np.array(info.shape[:-3:-1]) - [[0, 0], [1, 0], [1, 1], [0, 1], [0, 0]]
-    square = len(_ring(polygons.placed([far], info, holes=False)[0], hole=False))
+    square = len(_ring(polygons.place_rings([far], info, holes=False)[0], hole=False))
     if not all(float(term).is_integer() for term in polygons.transform_of(info)):
         square = max(square, _LONGEST_SQUARE)
     labels = info.legend or [np.iinfo(info.dtype).max]

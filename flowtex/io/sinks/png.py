@@ -15,7 +15,13 @@ from flowtex.errors import FlowtexError
 from flowtex.io.result import Reader, ResultInfo
 from flowtex.io.sinks import format as fmt
 from flowtex.io.sinks.palette import palette
-from flowtex.io.sinks.windows import WINDOW, largest_label, map_ahead, survey, walk_memory
+from flowtex.io.sinks.windows import (
+    WINDOW,
+    largest_label,
+    map_ahead,
+    summarise_windows,
+    walk_memory,
+)
 from flowtex.io.units import METRES
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
@@ -71,7 +77,7 @@ def _picture_coding(info: ResultInfo, read: Reader, workers: int) -> _Coding:
             bool(np.isnan(data).any()),
         )
 
-    lows, highs, holes = zip(*survey(extent, info, read, workers), strict=True)
+    lows, highs, holes = zip(*summarise_windows(extent, info, read, workers), strict=True)
     low, high, alpha = min(lows), max(highs), any(holes)
     # Probabilities and colours keep their meaning; anything else is stretched to be seen.
     if (low >= 0 and 0.25 < high <= 1) or low > high:

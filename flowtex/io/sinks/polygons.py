@@ -17,7 +17,7 @@ from flowtex.io.result import Reader, ResultInfo
 from flowtex.io.sinks import format as fmt
 from flowtex.io.sinks.outlines import regions
 from flowtex.io.sinks.spool import Spool
-from flowtex.io.sinks.windows import survey
+from flowtex.io.sinks.windows import summarise_windows
 
 _SIDE = 1024
 _CORNERS_AT_ONCE = 20_000
@@ -41,7 +41,7 @@ def transform_of(info: ResultInfo) -> Transform:
     return info.placement.transform if info.placement.on_a_map else info.placement.base
 
 
-def placed(rings: list[np.ndarray], info: ResultInfo, *, holes: bool) -> list[np.ndarray]:
+def place_rings(rings: list[np.ndarray], info: ResultInfo, *, holes: bool) -> list[np.ndarray]:
     """Move closed rings of cells' corners into place, many at a time, since most are tiny."""
     a, b, c, d, e, f = transform = transform_of(info)
     corners, ends = np.concat(rings).astype(np.int64), np.cumsum(list(map(len, rings)))
@@ -76,12 +76,12 @@ def batches(
     with closing(Spool(draft)) as spool:
 
         def keep(holes: list[np.ndarray]) -> tuple[int, tuple[int, int]]:
-            rings = placed(holes, info, holes=True)
+            rings = place_rings(holes, info, holes=True)
             return len(rings), spool.put(b"".join(encode(ring, True) for ring in rings))
 
         found = regions(Box.of(info.shape), outlined, keep, side)
         while batch := list(itertools.islice(found, 256)):
-            shells = placed([region.shell for region in batch], info, holes=False)
+            shells = place_rings([region.shell for region in batch], info, holes=False)
             yield [
                 Polygon(
                     0 if region.label == info.nodata else info.class_ids(region.label),
@@ -103,7 +103,7 @@ def _window_side(path: Path, info: ResultInfo, read: Reader, workers: int) -> in
         here, above, before = labels[..., 1:, 1:], labels[..., :-1, 1:], labels[..., 1:, :-1]
         return int(np.count_nonzero((here != above) & (here != before)))
 
-    counts = list(survey(corners, info, read, workers))
+    counts = list(summarise_windows(corners, info, read, workers))
     least, free = sum(counts) * _LEAST_CORNER_BYTES, shutil.disk_usage(path.parent).free
     if least > free:
         raise FlowtexError(

@@ -66,7 +66,7 @@ def map_ahead(
             yield waiting.popleft().result()
 
 
-def survey(
+def summarise_windows(
     summary: Callable[[np.ndarray], T], info: ResultInfo, read: Reader, workers: int
 ) -> Iterator[T]:
     """Call `summary` on each window of each plane, and yield the results."""
@@ -77,7 +77,7 @@ def survey(
 
 def largest_label(info: ResultInfo, read: Reader, workers: int) -> int:
     """Return the largest of the labels that occur, are in the legend or mean no data."""
-    found = survey(lambda labels: int(labels.max()), info, read, workers)
+    found = summarise_windows(lambda labels: int(labels.max()), info, read, workers)
     return max([*found, *info.legend, info.nodata])
 
 
