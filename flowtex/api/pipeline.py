@@ -205,6 +205,13 @@ class Pipeline(Planner):
         """Return the pipeline that writes `out`, each file's outputs, and all those outputs.
 
         Where numbered objects are to go into a format of rows, their table takes their place.
+
+        Parameters
+        ----------
+        out, outputs
+            These are as `out` and `output` are for `write`.
+        options
+            The options of `flowtex run`.
         """
         self = self.adapted(outputs, options)
         in_turn = outputs and not isinstance(outputs, str) and not isinstance(out, str | Path)

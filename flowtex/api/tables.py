@@ -14,7 +14,7 @@ from flowtex.plan.steps import Step
 from flowtex.run.job import Job
 
 IDS_OF = "ids_of"
-"""The attribute by which a column says which port's ids it holds."""
+"""A column that holds the ids of some port's labels names that port in this attribute."""
 
 
 def table_of(job: Job, name: str, table: xr.Dataset) -> tuple[xr.Dataset, Legend]:
@@ -64,9 +64,10 @@ def _named(table: xr.Dataset, column: str, legend: Legend) -> dict[str, xr.Varia
 
 
 def objects_of(job: Job, name: str) -> Ref | None:
-    """Return the raster whose numbers are a table's `id`: what the port `objects` reads.
+    """Return the raster of the objects that a table has a row for, if it has one for each.
 
-    That is a port of the table's own node or, if it only adds to a table, of that one's.
+    It is what the port `objects` reads, at the table's own node or at that of a table which it only
+    extends. A node that reads both rasters and a table, as `count_objects` does, makes other rows.
     """
     ref = job.plan.outputs[name]
     step = job.plan.steps[ref.name]
@@ -92,7 +93,7 @@ def parcels_of(job: Job, name: str, path: str) -> ImageInfo | None:
 
 
 def reader_of(job: Job, objects: Ref) -> Reader:
-    """Return the means to read the objects, once the table's passes have run."""
+    """Return a function that reads windows of the objects, once the table's passes have run."""
     program, stride = job.plan.program_for([objects]), job.specs[objects].stride
 
     def read(box: Box) -> np.ndarray:

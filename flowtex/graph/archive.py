@@ -52,8 +52,8 @@ def write(
     method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
     with zipfile.ZipFile(target, "w") as archive:
         for file, data in arrays.items():
-            np.save(content := io.BytesIO(), data, allow_pickle=False)
-            archive.writestr(zipfile.ZipInfo(file), content.getvalue(), method)
+            np.save(buffer := io.BytesIO(), data, allow_pickle=False)
+            archive.writestr(zipfile.ZipInfo(file), buffer.getvalue(), method)
         archive.writestr(zipfile.ZipInfo(HEADER), text, method)
         for name, content in files:
             archive.writestr(zipfile.ZipInfo(name), content)

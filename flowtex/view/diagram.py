@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 Role = Literal["input", "node", "learner", "output"]
 
-_PAINT: dict[Role, tuple[str, str]] = {
+_COLOURS: dict[Role, tuple[str, str]] = {
     "input": ("#e3f3e6", "#3f8f52"),
     "node": ("#eaf1fb", "#4a78b5"),
     "learner": ("#fdf0dc", "#c98222"),
@@ -49,7 +49,7 @@ class Arrow:
 @dataclass(frozen=True)
 class Diagram:
     blocks: tuple[Block, ...]
-    """Each after those that feed it."""
+    """Each block is listed after those that feed it."""
     wires: tuple[Arrow, ...]
 
 
@@ -100,7 +100,7 @@ def mermaid(drawn: Diagram) -> str:
     for wire in drawn.wires:
         arrow = f'{"-.->" if wire.value else "-->"}|"{quoted(wire.text)}"|'
         lines += [f"{ids[wire.source]} {arrow} {ids[target]}" for target in wire.targets]
-    for role, (fill, outline) in _PAINT.items():
+    for role, (fill, outline) in _COLOURS.items():
         lines.append(f"classDef {role}s fill:{fill},stroke:{outline},color:{_INK}")
     return "\n    ".join(lines) + "\n"
 
@@ -161,7 +161,7 @@ def _figure(drawn: Diagram) -> "Figure":
         if isinstance(vertex, Arrow):
             axes.text(x, y, vertex.text, font=plain, color=_FAINT, **centred)
         elif isinstance(vertex, Block):
-            (across, down), (fill, outline) = sizes[vertex], _PAINT[vertex.role]
+            (across, down), (fill, outline) = sizes[vertex], _COLOURS[vertex.role]
             style = f"round,pad=0,rounding_size={15 if vertex.role in ('input', 'output') else 5}"
             corner = x - across / 2, y - down / 2
             axes.add_artist(FancyBboxPatch(corner, across, down, style, fc=fill, ec=outline))

@@ -26,7 +26,7 @@ _TAILS: dict[str, Tail | None] = {
     ".mmd": lambda seal: f"%% {seal}\n".encode(),
 }
 _PNG_END = 12
-"""The length of the chunk that closes a PNG, which its tail brings again."""
+"""A PNG's closing chunk has this many bytes. It is cut off, since the checksum's tail has one."""
 
 
 def template(name: str) -> jinja2.Template:

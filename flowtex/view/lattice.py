@@ -1,8 +1,9 @@
 """Learned values whose units lie on a hexagonal lattice, as a self-organising map's do.
 
-Any value is drawn that has `position` (unit, axis), the centres of hexagons 1 apart. Each other
-variable along `unit` colours one picture: floats by size, and ids by their colours. One that also
-has a `class` dim shows each unit's likeliest class.
+A value is drawn if it has the variable `position`, whose dims are `(unit, axis)` and which holds
+the centres of hexagons that are 1 apart. Each other variable along `unit` gives one picture. Floats
+are shaded by size, and ids get their colours. A variable that also has a `class` dim shows each
+unit's likeliest class.
 """
 
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from flowtex.view.pictures import shaded
 
 MOST_UNITS = 5000
 _COUNTS = ("hits",)
-"""Integers that are amounts, not ids."""
+"""These integer variables hold amounts, and not ids."""
 _ANGLES = np.radians(np.arange(30, 390, 60))
 _CORNERS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)]) / np.sqrt(3)
 
@@ -36,7 +37,7 @@ class HexagonMap:
     view_box: str
     hexagons: list[Hexagon]
     key: dict[str, str]
-    """Colours by what they stand for."""
+    """This maps each meaning to its colour."""
 
 
 def lattices(value: xr.Dataset, legend: Legend) -> list[HexagonMap]:

@@ -53,8 +53,8 @@ def lay_out(sizes: Mapping[Hashable, Point], edges: Sequence[Edge]) -> Arrangeme
         below[a].append(b)
 
     extent = defaultdict(lambda: (0.0, 0.0), sizes)
-    rows = _untangled(rows, above, below)
-    x = _across(rows, {vertex: extent[vertex][0] for vertex in row_of}, above, below)
+    rows = _order_rows(rows, above, below)
+    x = _x_positions(rows, {vertex: extent[vertex][0] for vertex in row_of}, above, below)
     heights = np.array([max(extent[vertex][1] for vertex in row) for row in rows])
     # Edges that travel far sideways need more room to bend in.
     swings = [max((abs(x[v] - x[u]) for v in row for u in above[v]), default=0) for row in rows]
@@ -93,7 +93,7 @@ def _rows(order: list[Hashable], edges: Sequence[Edge]) -> dict[Hashable, int]:
     return row
 
 
-def _untangled(
+def _order_rows(
     rows: list[list[Hashable]], above: Mapping[Hashable, list], below: Mapping[Hashable, list]
 ) -> list[list[Hashable]]:
     """Sweep down and up, sorting each row by where its neighbours are, and keep the best order."""
@@ -117,7 +117,7 @@ def _untangled(
     return min(tried, key=crossings)
 
 
-def _across(
+def _x_positions(
     rows: list[list[Hashable]],
     widths: Mapping[Hashable, float],
     above: Mapping[Hashable, list],

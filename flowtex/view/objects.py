@@ -17,11 +17,11 @@ from flowtex.view.result import around
 
 THUMBNAIL = 112
 PLAIN = 255, 200, 0
-"""The colour of objects that have no classes."""
+"""Objects that have no classes get this colour."""
 _OTHERS = 255, 255, 255
 _ZONES = 0, 170, 60, 255
-_GROUND, _FILLED = 28, 110
-"""The greys of the ground and of the objects, where there is no image."""
+_BACKGROUND, _FILLED = 28, 110
+"""Where there is no image, the background and the objects get these greys."""
 _SMALLEST_OUTLINED = 5
 """Objects that are fewer pixels across in a picture are tinted, as outlines would cover them."""
 _MOST_THUMBNAIL_PIXELS = 4096
@@ -31,14 +31,14 @@ _MOST_THUMBNAIL_PIXELS = 4096
 class Illustration:
     image: str
     outlines: str
-    """A picture of the same size, which is clear but for the outlines."""
+    """This picture has the same size, and is transparent except for the outlines."""
     width: int
     caption: str
 
 
 @dataclass
 class Scene:
-    """One picture or volume, with its numbered objects and their rows."""
+    """A scene is one frame, with its numbered objects and their table."""
 
     job: Job
     objects: Ref
@@ -60,7 +60,7 @@ class Scene:
 
     @cached_property
     def plane(self) -> int:
-        """The plane of a volume that has the middle one of the centroids."""
+        """The plane of a volume that holds the median of the objects' centroids."""
         planes = np.sort(self.places[:, 0])
         return int(planes[len(planes) // 2]) if len(planes) else len(self.job.main.planes) // 2
 
@@ -91,13 +91,13 @@ class Scene:
     def _picture(self, box: Box, z: int, side: int, caption: str, only: int = 0) -> Illustration:
         numbers, image = self._numbers(box, z, side), self._image(box, z, side)
         if image is None:
-            image = np.where(numbers > 0, np.uint8(_FILLED), np.uint8(_GROUND))
+            image = np.where(numbers > 0, np.uint8(_FILLED), np.uint8(_BACKGROUND))
         shrunk = max(box.shape) / max(numbers.shape)
         zoom = max(side // max(numbers.shape), 1)
         numbers, image = (each.repeat(zoom, 0).repeat(zoom, 1) for each in (numbers, image))
         across = np.median(self.diameters) * zoom / shrunk if numbers.any() else math.inf
-        rims = _rims(numbers, 1 + bool(only or across > 4 * _SMALLEST_OUTLINED))
-        opacity = (rims & (numbers > 0)) * np.uint8(255)
+        borders = _borders(numbers, 1 + bool(only or across > 4 * _SMALLEST_OUTLINED))
+        opacity = (borders & (numbers > 0)) * np.uint8(255)
         ids, index = np.unique(numbers, return_inverse=True)
         colours = self._colours(ids)
         if only:
@@ -107,7 +107,7 @@ class Scene:
             opacity = (numbers > 0) * np.uint8(150)
         outlines = np.dstack([colours[index] * (opacity > 0)[..., None], opacity])
         if not only and (zones := self._zones(box, z, side)) is not None:
-            outlines[_rims(zones.repeat(zoom, 0).repeat(zoom, 1), 1)] = _ZONES
+            outlines[_borders(zones.repeat(zoom, 0).repeat(zoom, 1), 1)] = _ZONES
         embedded = pictures.embedded(image), pictures.embedded(outlines, exact=True)
         return Illustration(*embedded, numbers.shape[1], caption)
 
@@ -136,10 +136,10 @@ class Scene:
     def _image(self, box: Box, z: int, side: int) -> np.ndarray | None:
         if (channels := self._channels(box, z, side)) is None:
             return None
-        return pictures.photograph(channels, self._limits)
+        return pictures.photograph(channels, self._display_range)
 
     @cached_property
-    def _limits(self) -> pictures.Range | None:
+    def _display_range(self) -> pictures.Range | None:
         """The values that are shown as black and as white, alike in every picture."""
         whole = self.job.main.info.box.plane
         row, column = (
@@ -158,7 +158,7 @@ class Scene:
         return pictures.overview(box, lambda part: plane.intensities(part)[:3], side, bands)
 
 
-def _rims(ids: np.ndarray, width: int) -> np.ndarray:
+def _borders(ids: np.ndarray, width: int) -> np.ndarray:
     """Mark the pixels that have another id this many pixels above, below or beside them."""
     padded, (rows, columns) = np.pad(ids, width, "edge"), ids.shape
     corners = (0, width), (2 * width, width), (width, 0), (width, 2 * width)

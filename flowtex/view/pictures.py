@@ -15,13 +15,13 @@ from flowtex.io.sinks.windows import WINDOW, halved
 Range = tuple[float, float]
 
 _NO_DATA = 224
-"""The grey that stands for NaN."""
+"""This grey stands for NaN."""
 _CLIPPED = 0.3
-"""The percent of values at each end that a colour scale leaves out."""
+"""A colour scale leaves out this percentage of the values at each end."""
 
 
 def overview(box: Box, read: Callable[[Box], np.ndarray], side: int, planes: int = 1) -> np.ndarray:
-    """Shrink `box` to at most `side` cells each way. The more `planes`, the smaller each read."""
+    """Read `box` at no more than `side` cells each way. Many `planes` are read in small tiles."""
     step = cells(max(box.shape), side)
     # Floats are sampled twice as finely and averaged, so that a fine texture does not shimmer.
     step += step % 2 if step > 1 else 0
@@ -55,7 +55,7 @@ def value_range(values: np.ndarray) -> Range:
 
 
 def shaded(plane: np.ndarray, limits: Range, *, grey: bool = False) -> np.ndarray:
-    """Dark to bright, or blue through white to red for a range that is even about 0."""
+    """Colour a plane from dark to bright, or from blue to red if its range is centred on 0."""
     from matplotlib import colormaps
 
     name = "RdBu_r" if limits[0] == -limits[1] != 0 else "gray" if grey else "magma"
@@ -74,7 +74,7 @@ def photograph(channels: np.ndarray, limits: Range | None = None) -> np.ndarray:
 
 
 def coloured(labels: np.ndarray, legend: Legend) -> np.ndarray:
-    """Red, green, blue and alpha. Label 0 is clear."""
+    """Return labels as RGBA colours, in which the label 0 is transparent."""
     ids, index = np.unique(labels, return_inverse=True)
     return np.column_stack([palette(ids, legend), (ids != 0) * np.uint8(255)])[index]
 

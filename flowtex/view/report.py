@@ -20,15 +20,15 @@ from flowtex.version import VERSION
 from flowtex.view import files, pictures
 from flowtex.view.diagram import diagram, picture
 from flowtex.view.result import around, middle_plane, overlay_of
-from flowtex.view.sections import NodeSection, affordable, sections, viewing
+from flowtex.view.sections import NodeSection, outputs_without_further_fits, sections, with_views
 from flowtex.view.tables import TableReport
 
-TRIED = 2048
-"""How much of a training image the model is tried on, each way."""
+TRIAL_SIDE = 2048
+"""A model that was just trained is tried on a square of this side."""
 
 
 @dataclass(frozen=True)
-class Time:
+class NodeTime:
     name: str
     anchor: str
     seconds: float
@@ -62,7 +62,7 @@ def of_training(
         jobs = pipeline.jobs(image, names, session, pipeline.at_middle(image, chosen))
         job = jobs[len(jobs) // 2]
         whole, z = job.main.info.box, middle_plane(job)
-        region = around(whole.bottom // 2, whole.right // 2, TRIED, whole.plane)
+        region = around(whole.bottom // 2, whole.right // 2, TRIAL_SIDE, whole.plane)
         run = Run(session, [replace(job, region=whole & region.through(z, z + 1))])
         run.execute(run.passes())
         files.save(path, _page(run, pipeline.training).encode(), overwrite=overwrite)
@@ -72,8 +72,8 @@ def _page(run: Run, training: TrainingReport | None) -> str:
     session, ran = run.session, run.jobs[len(run.jobs) // 2]
     graph, info, name = ran.plan.graph, ran.main.info, next(iter(ran.plan.outputs))
     result, window, legend = overlay_of(session, ran, name)
-    outputs = affordable(graph, name)
-    job = viewing(session, ran, outputs)
+    outputs = outputs_without_further_fits(graph, name)
+    job = with_views(session, ran, outputs)
     shown = sections(session, job, outputs, window)
     names = {**job.plan.model.legend, **legend} if training else legend
     trained = [part for each in shown if each.use.fit == "training" for part in each.parts]
@@ -101,7 +101,7 @@ def _page(run: Run, training: TrainingReport | None) -> str:
     )
 
 
-def _times(shown: list[NodeSection], tally: Tally) -> list[Time]:
+def _times(shown: list[NodeSection], tally: Tally) -> list[NodeTime]:
     times = []
     for section in shown:
         name = section.use.name
@@ -109,9 +109,9 @@ def _times(shown: list[NodeSection], tally: Tally) -> list[Time]:
         idle = "in the model" if section.use.fit == "training" else "not needed"
         computed = "computed" if name in tally.seconds else idle
         cache = reused if name in tally.reused else computed
-        times.append(Time(name, section.anchor, tally.seconds[name], cache))
+        times.append(NodeTime(name, section.anchor, tally.seconds[name], cache))
     own = sum(tally.seconds.values()) - sum(time.seconds for time in times)
-    return [*times, Time("resampling and masking", "", max(own, 0), "")]
+    return [*times, NodeTime("resampling and masking", "", max(own, 0), "")]
 
 
 def _settings(written: Mapping[str, Any], graph: Graph) -> str:

@@ -14,14 +14,14 @@ from flowtex.run.session import Session
 from flowtex.view import pictures
 
 OVERVIEW = 1600
-"""The longest side at which the image and the result are kept in the page."""
+"""The page holds the image and the result with no side longer than this."""
 _OVERVIEW_BYTES = 120
-"""A pixel of it, while it is sampled twice as finely and made into a picture."""
+"""A pixel of the overview takes this much memory while it is sampled and encoded."""
 DETAIL = 512
-"""The side of the window that the stages show, unless the image is hardly larger."""
+"""The nodes' results are shown on a window of this side, unless the image is hardly larger."""
 _MOST_CLASSES = 60
 _SHOWN = 860, 640
-"""The most that the result takes of the page's width and height."""
+"""The result takes at most this width and height on the page."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Overlay:
     width: int
     shares: dict[int, float]
     detail: str
-    """The style that frames the stages' window, if that is not the whole image."""
+    """This CSS places the frame around the nodes' window, unless that is the whole image."""
     notes: list[str]
 
 

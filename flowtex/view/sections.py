@@ -50,7 +50,7 @@ class NodeSection:
         return (self.use.node.__doc__ or "").partition("\n\n")[0]
 
 
-def affordable(graph: Graph, name: str) -> dict[str, Ref]:
+def outputs_without_further_fits(graph: Graph, name: str) -> dict[str, Ref]:
     """Return the output `name`, and any others that need no further fit."""
     chosen = graph.select([name])
     done = {use.name for use in graph.needed_for(chosen.values())}
@@ -60,13 +60,12 @@ def affordable(graph: Graph, name: str) -> dict[str, Ref]:
     return chosen
 
 
-def viewing(session: Session, job: Job, outputs: Mapping[str, Ref]) -> Job:
-    """Return a copy of a finished job, whose plan also has a view of every raster behind
-    `outputs`."""
+def with_views(session: Session, job: Job, outputs: Mapping[str, Ref]) -> Job:
+    """Return a copy of a finished job that can also compute every raster behind `outputs`."""
     ran, graph = job.plan, job.plan.graph
     views = {
         str(Ref(use.name, name)): Ref(use.name, name)
-        for use in _branch_by_branch(graph, outputs.values())
+        for use in _depth_first(graph, outputs.values())
         for name, port in use.node.outputs.items()
         if port.dims
     }
@@ -85,7 +84,7 @@ def sections(
 ) -> list[NodeSection]:
     """Return a section for each node behind `outputs`, with pictures of `window`."""
     plan = job.plan
-    uses = _branch_by_branch(plan.graph, outputs.values())
+    uses = _depth_first(plan.graph, outputs.values())
     found = {use.name: NodeSection(use, f"stage-{number}") for number, use in enumerate(uses)}
     sources = plan.graph.select(list(plan.views))
     for name, raster in _rasters(session, job, window):
@@ -103,12 +102,12 @@ def sections(
             title = "value" if step.scale is None else f"value at scale {step.scale + 1}"
             maps = lattices(value, plan.model.legend)
             found[step.slot.node].parts.append(
-                NodeOutput(title, None, maps, list(_described(value)))
+                NodeOutput(title, None, maps, list(_value_lines(value)))
             )
     return list(found.values())
 
 
-def _branch_by_branch(graph: Graph, ends: Iterable[Ref]) -> list[Use]:
+def _depth_first(graph: Graph, ends: Iterable[Ref]) -> list[Use]:
     """Sort the nodes so that each follows those that it reads, directly if it can."""
     reads = {use.name: list(use.live_inputs.values()) for use in graph.uses.values()}
     links = {name: [ref.name for ref in refs] for name, refs in {**reads, "": ends}.items()}
@@ -117,8 +116,7 @@ def _branch_by_branch(graph: Graph, ends: Iterable[Ref]) -> list[Use]:
 
 
 def _rasters(session: Session, job: Job, window: Box) -> Iterator[tuple[str, xr.DataArray]]:
-    """Yield each view, from the store if it is there. A large one covers only part of the
-    window."""
+    """Yield each node's raster on the window, or on a part of it if memory is short."""
     plan, budget = job.plan, session.budget
     held = session.make_room(_BATCH_BYTES, held=_DRAWING_BYTES)
     room = min(max((budget.memory - budget.base - held) / SLACK, _LEAST_BYTES), _BATCH_BYTES)
@@ -141,7 +139,7 @@ def _rasters(session: Session, job: Job, window: Box) -> Iterator[tuple[str, xr.
         del made
 
 
-def _described(value: xr.Dataset) -> Iterator[str]:
+def _value_lines(value: xr.Dataset) -> Iterator[str]:
     for name, variable in value.items():
         dims = ", ".join(f"{dim} {size}" for dim, size in variable.sizes.items())
         numbers = variable.values.ravel()

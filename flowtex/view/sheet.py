@@ -13,7 +13,7 @@ from flowtex.view.pictures import coloured, embedded, overview, photograph, shad
 
 MOST_PLANES = 128
 _COLUMNS = 8
-"""Where a dim that has no natural order across the page, such as `feature`, wraps."""
+"""A long dim such as `feature` wraps after this many pictures."""
 _RGB = ["red", "green", "blue"]
 
 
@@ -22,7 +22,7 @@ class Thumbnail:
     picture: str
     caption: str = ""
     limits: str = ""
-    """What its darkest and brightest colours stand for, unless the row shares them."""
+    """This tells what its darkest and brightest colours stand for, unless the row's does."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class PictureRow:
 class ContactSheet:
     rows: list[PictureRow]
     columns: list[str]
-    """Their titles, if the rows share them."""
+    """These are the columns' titles. It is empty if each picture has its own caption."""
     planes: int
     shown: int
 
@@ -47,15 +47,11 @@ def sheet(raster: xr.DataArray, legend: Legend, stride: int = 1) -> ContactSheet
     raster = raster.squeeze([dim for dim in raster.dims[:-2] if dim not in leading], drop=True)
     planes = raster.size // Box.of(raster.shape).area
     if leading == ["channel"] and raster["channel"].values.tolist() == _RGB:
-        return ContactSheet(
-            [PictureRow([Thumbnail(embedded(photograph(_sized(raster.data, 1, stride))))])],
-            [],
-            3,
-            3,
-        )
+        colours = photograph(_resized(raster.data, 1, stride))
+        return ContactSheet([PictureRow([Thumbnail(embedded(colours))])], [], planes, planes)
     if not leading:
         return ContactSheet(
-            [PictureRow([_cell(_sized(raster.data, 1, stride), "", legend)])], [], 1, 1
+            [PictureRow([_thumbnail(_resized(raster.data, 1, stride), "", legend)])], [], 1, 1
         )
 
     across = "orientation" if "orientation" in leading else leading[-1]
@@ -67,14 +63,16 @@ def sheet(raster: xr.DataArray, legend: Legend, stride: int = 1) -> ContactSheet
     for place in itertools.islice(places, max(1, MOST_PLANES // len(names))):
         at = dict(zip(down, place, strict=True))
         title = ", ".join(_names(raster, dim)[index] for dim, index in at.items())
-        data = _sized(raster.isel(at).data[: len(names)], planes, stride)
+        data = _resized(raster.isel(at).data[: len(names)], planes, stride)
         if across == "orientation" and raster.dtype.kind == "f":
-            # One colour scale, so that the strongest orientation looks it.
+            # They share a colour scale, so that the strongest orientation is the brightest.
             limits = value_range(data)
             cells = [Thumbnail(embedded(shaded(plane, limits))) for plane in data]
             rows.append(PictureRow(cells, title, _limits_text(limits)))
             continue
-        cells = [_cell(p, name * captioned, legend) for p, name in zip(data, names, strict=True)]
+        cells = [
+            _thumbnail(p, name * captioned, legend) for p, name in zip(data, names, strict=True)
+        ]
         width = _COLUMNS if captioned else len(cells)
         rows += [PictureRow(cells[n : n + width], title) for n in range(0, len(cells), width)]
     return ContactSheet(
@@ -82,7 +80,7 @@ def sheet(raster: xr.DataArray, legend: Legend, stride: int = 1) -> ContactSheet
     )
 
 
-def _sized(data: np.ndarray, planes: int, stride: int) -> np.ndarray:
+def _resized(data: np.ndarray, planes: int, stride: int) -> np.ndarray:
     """Scale planes for the page. The more of them share it, the smaller each is shown."""
     data = data.astype(np.float32 if data.dtype.kind == "f" else np.uint32, copy=False)
     side = 512 if planes <= 3 else 256 if planes <= 8 else 160
@@ -91,7 +89,7 @@ def _sized(data: np.ndarray, planes: int, stride: int) -> np.ndarray:
     return overview(Box.of(data.shape), lambda box: data[..., *box.slices], side)
 
 
-def _cell(plane: np.ndarray, caption: str, legend: Legend) -> Thumbnail:
+def _thumbnail(plane: np.ndarray, caption: str, legend: Legend) -> Thumbnail:
     if plane.dtype.kind != "f":
         return Thumbnail(embedded(coloured(plane, legend), exact=True), caption)
     limits = value_range(plane)

@@ -11,7 +11,7 @@ _GAP, _CAPTION, _TITLE = 8, 26, 34
 _FONTS = Path(matplotlib.get_data_path(), "fonts", "ttf")
 
 Panels = Mapping[str, np.ndarray]
-"""RGB pictures of one shape, by caption."""
+"""This maps captions to RGB pictures, which all have one shape."""
 
 
 def strips(rows: Mapping[str, Panels], side: int) -> np.ndarray:

@@ -86,7 +86,7 @@ class TableReport:
                     [image, *(f"{k}={v}" for k, v in place.items() if "time" not in k)]
                 )
                 own = run.value_of(job, rows)
-                self._add_scene(title, Scene(job, numbers, own, _classes(job, rows, own)), frames)
+                self._add_scene(title, Scene(job, numbers, own, _legend_of(job, rows, own)), frames)
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         charts = {title: each.chart() for title, each in self._charts.items()}
@@ -122,7 +122,7 @@ class TableReport:
             plain = "#" + bytes(PLAIN).hex()
             self._colours.setdefault(group, hex_colour(label, legend) if legend else plain)
             self._counts[group] += int((own := classes == label).sum())
-            for heading, column in _charted(scene).items():
+            for heading, column in _charted_columns(scene).items():
                 chart = self._charts.setdefault(heading, Distribution())
                 charted = own if _NOT_OF_SIZE.match(column) else own & whole
                 chart.add(group, table[column].data[charted])
@@ -154,7 +154,7 @@ class TableReport:
             kept[:] = sorted(kept, key=lambda each: each.key)[:EXTREMES]
 
 
-def _classes(job: Job, rows: Ref, table: xr.Dataset) -> Legend:
+def _legend_of(job: Job, rows: Ref, table: xr.Dataset) -> Legend:
     """Return the classes to tell objects by. There are none if `class` only numbers them."""
     if legend := job.legend_of(rows):
         return legend if len(legend) <= _MOST_CLASSES else {}
@@ -163,7 +163,7 @@ def _classes(job: Job, rows: Ref, table: xr.Dataset) -> Legend:
     return {label: Class(str(label)) for label in ids} if are_classes else {}
 
 
-def _charted(scene: Scene) -> dict[str, str]:
+def _charted_columns(scene: Scene) -> dict[str, str]:
     """Return the columns to chart, by heading: sizes, any that a setting names, and means."""
     table = scene.table
     if not table.sizes["row"]:

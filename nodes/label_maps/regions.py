@@ -54,7 +54,7 @@ def _region_numbers(
         seen.append(partial["ids"].data)
         return partial
 
-    joined = blocks.join(map(noted, partials), takes_corners(neighbours))
+    joined = blocks.join_blocks(map(noted, partials), takes_corners(neighbours))
     before = np.cumsum(joined.counts) - joined.counts
     piece = joined.piece + before.repeat(np.diff(joined.starts))
     first = piece[np.unique(joined.region, return_index=True)[1]][joined.region]
@@ -109,7 +109,7 @@ def _number_regions(
     named = context.classes and not (context.numbered and pieces.labels.max() >= CLASS_BASE)
     are_classes = not numbered or (numbered == "auto" and (named or cuts is not None))
     ids = np.unique(pieces.labels[:0] if are_classes else pieces.labels[1:])
-    found = blocks.summary(pieces, shared, window, takes_corners(neighbours), given)
+    found = blocks.summarise(pieces, shared, window, takes_corners(neighbours), given)
     return found.assign(ids=("id", ids))
 
 
@@ -158,7 +158,7 @@ def connected_regions(
 
 
 def _region_sizes(partials: Iterator[xr.Dataset], neighbours: Neighbours) -> xr.Dataset:
-    joined = blocks.join(partials, takes_corners(neighbours))
+    joined = blocks.join_blocks(partials, takes_corners(neighbours))
     cells = np.bincount(joined.region, joined.cells)[joined.region]
     return joined.value(cells > joined.cells, cells=cells)
 
@@ -169,7 +169,7 @@ def _measure_regions(
 ) -> Value:
     pieces = _pieces(labels, valid, None, neighbours)
     shared = blocks.at_sides(pieces, window)
-    return blocks.summary(pieces, shared, window, takes_corners(neighbours))
+    return blocks.summarise(pieces, shared, window, takes_corners(neighbours))
 
 
 @node(blockwise=True, fit=_measure_regions, scratch=6)

@@ -1,7 +1,8 @@
-"""Joining the pieces of fixed blocks into the regions of a whole picture or volume.
+"""Joining the pieces of fixed blocks into the regions of a whole image or volume.
 
-Only the pieces at a block's sides can join others. So a reduce takes from each block those pieces
-and the sides themselves, run-length encoded, and matches each side with the one that faces it.
+A piece is the part of a connected region that lies in one block. Only the pieces at a block's sides
+can join others, and these are called shared. A reduce takes the shared pieces from each block, with
+its sides run-length encoded, and matches each side with the one that faces it.
 """
 
 import itertools
@@ -16,7 +17,7 @@ from flowtex_nodes.objects.pieces import CUTS, Pieces, components
 
 Neighbours = Literal[4, 8, 6, 26]
 Direction = tuple[int, ...]
-"""The step from a block to a neighbouring one: -1, 0 or 1 along each axis."""
+"""A direction is the step from a block to a neighbouring one: -1, 0 or 1 along each axis."""
 _SIDE = {-1: np.s_[:1], 0: np.s_[:], 1: np.s_[-1:]}
 _SHIFTS = (np.s_[:], np.s_[:]), (np.s_[1:], np.s_[:-1]), (np.s_[:-1], np.s_[1:])
 
@@ -48,25 +49,25 @@ def at_sides(pieces: Pieces, window: Window) -> np.ndarray:
     return found
 
 
-def summary(
+def summarise(
     pieces: Pieces,
     shared: np.ndarray,
     window: Window,
     corners: bool,
     cuts: np.ndarray | None = None,
-    touching: np.ndarray | None = None,
+    contacts_within: np.ndarray | None = None,
 ) -> xr.Dataset:
-    """Describe a block for `join`, by the pieces that are marked as `shared`.
+    """Describe a block for `join_blocks`, by the pieces that are marked as `shared`.
 
-    `touching` lists contacts among those pieces, in the form of `Joined.contacts`.
+    `contacts_within` lists contacts among those pieces, in the form of `SharedPieces.contacts`.
     """
     row = np.where(shared, np.cumsum(shared, dtype=np.int32) - 1, -1)
-    touching = np.empty((3, 0), np.int32) if touching is None else touching
+    contacts_within = np.empty((3, 0), np.int32) if contacts_within is None else contacts_within
     variables: dict[str, tuple] = {
         "piece": ("shared", np.flatnonzero(shared).astype(np.int32)),
         "label": ("shared", pieces.labels[shared]),
         "cells": ("shared", pieces.cells[shared]),
-        "touching": (("part", "pair"), np.vstack([row[touching[:2]], touching[2:]])),
+        "touching": (("part", "pair"), np.vstack([row[contacts_within[:2]], contacts_within[2:]])),
     }
     for direction in _directions(window, corners):
         rows = row[_side(pieces.numbers, direction)]
@@ -87,8 +88,8 @@ def summary(
     return xr.Dataset(variables, attrs={"corner": corner, "pieces": len(shared) - 1})
 
 
-class Joined(NamedTuple):
-    """The shared pieces of all blocks, as rows, in the order of the blocks."""
+class SharedPieces(NamedTuple):
+    """This table has a row for each shared piece of every block, in the order of the blocks."""
 
     piece: np.ndarray
     """Each row's number within its block."""
@@ -97,7 +98,7 @@ class Joined(NamedTuple):
     region: np.ndarray
     """A number that is the same for the rows of one connected region."""
     contacts: np.ndarray
-    """`(3, pair)`: two rows of different labels, and how many sides their pixels share."""
+    """Each column holds two rows of different labels, and how many sides their pixels share."""
     corners: np.ndarray
     """Each block's first cell."""
     starts: np.ndarray
@@ -106,7 +107,7 @@ class Joined(NamedTuple):
     """How many pieces each block has, shared or not."""
 
     def value(self, kept: np.ndarray, **columns: np.ndarray) -> xr.Dataset:
-        """Store some of the rows, in the form that `rows_in` reads."""
+        """Return the `kept` rows with further columns, as the value that `copy_shared` reads."""
         rows = np.flatnonzero(kept)
         variables = {name: ("row", column[rows]) for name, column in columns.items()}
         return xr.Dataset(variables).assign(
@@ -116,7 +117,7 @@ class Joined(NamedTuple):
         )
 
 
-def join(summaries: Iterable[xr.Dataset], corners: bool) -> Joined:
+def join_blocks(summaries: Iterable[xr.Dataset], corners: bool) -> SharedPieces:
     """Find which pieces touch. A side is held only until the block that faces it has come."""
     waiting: dict[object, tuple[xr.Variable, int]] = {}
     columns, pairs, blocks, starts = [], [], [], [0]
@@ -136,7 +137,7 @@ def join(summaries: Iterable[xr.Dataset], corners: bool) -> Joined:
     alike = label[one] == label[other]
     region = components(len(piece), contacts[:2, alike & ((sides > 0) | (label[one] > 0))])
     table, contacts = np.array(blocks), contacts[:, ~alike & (sides > 0)]
-    return Joined(
+    return SharedPieces(
         piece, label, cells, region, contacts, table[:, :-1], np.array(starts), table[:, -1]
     )
 
@@ -158,16 +159,16 @@ def _contacts(
 
 
 def block_of(value: xr.Dataset, window: Window) -> int | None:
-    """Find a block in a `Joined.value`. One that is all no data is not listed."""
+    """Find a block in a `SharedPieces.value`. One that is all no data is not listed."""
     corner = [span.start for span in window.box.slices]
     found = np.flatnonzero((value["corner"].data == corner).all(axis=1))
     return int(found[0]) if len(found) else None
 
 
 def fill_shared(column: np.ndarray, value: xr.Dataset, name: str, window: Window) -> None:
-    """Copy what a `Joined.value` says of a block's shared pieces into a column of all of them."""
+    """Overwrite the shared pieces' entries in a block's column with those of a stored value."""
     if (block := block_of(value, window)) is not None:
         rows = slice(*value["start"].data[block : block + 2])
         piece = value["piece"].data[rows]
-        own = piece < len(column)  # All are, but on the dummy image that planning tries.
+        own = piece < len(column)  # This fails only on the dummy image that planning tries.
         column[piece[own]] = value[name].data[rows][own]

@@ -12,7 +12,8 @@ from flowtex import Plane, Valid, Window, node, rewrap
 from flowtex_nodes.objects.ports import Labels3D, Objects3D
 
 _LENGTHS = np.zeros((5, 5), np.float32)
-"""A border pixel's length, by how many pixels at its sides and corners are on the border too."""
+"""This gives the length that a border pixel adds. It is indexed by how many of the pixels at its
+sides, and how many at its corners, are on the border too."""
 _LENGTHS[2:4, :3] = 1
 _LENGTHS[[0, 1], [2, 3]] = math.sqrt(2)
 _LENGTHS[1, 1:3] = (1 + math.sqrt(2)) / 2
@@ -47,8 +48,8 @@ def object_borders(objects: Objects3D, valid: Valid, *, window: Window) -> Borde
 def _crofton_weights(aspect: float) -> np.ndarray:
     """Return the surface, in square pixels, for which a crossing to each neighbour stands.
 
-    A direction counts by the part of the sphere that is nearest to it, and its lines lie as far
-    apart as a voxel's volume over the length of its step.
+    Each direction is weighted by its Voronoi cell on the sphere. Each line in that direction stands
+    for an area, which is a voxel's volume divided by the length of the step.
     """
     from scipy.spatial import SphericalVoronoi
 

@@ -16,30 +16,30 @@ from flowtex_nodes.objects.trees import Trees
 from flowtex_nodes.objects.whole import rows_of
 
 _SPILL_SHARE = 1 / 3
-"""A dab does not label an object that it merely spills onto. It spills if its pixels there are
-under this share both of the object's pixels, and of its own on the object that it covers most."""
+"""A stroke does not label an object that it merely spills onto. That is the case if it covers less
+than this share of the object, and less than this share of what it covers of its main object."""
 _MOST_EXAMPLES = 2000
-"""The most objects of one class that the trees are grown on."""
+"""The trees are grown on at most this many objects of each class."""
 _FOLDS = 10
 """The held-out score has this many folds, so that each trains on most of the few labels."""
 _ROWS_AT_ONCE = 2**16
 
 
-def _examples(marks: Columns) -> tuple[Columns, int]:
+def _examples(clicks: Columns) -> tuple[Columns, int]:
     """Give each object the class with most pixels on it, and count those with several classes."""
     # An object may lie in several blocks. Its id and its features tell it from other images' too.
-    known = np.column_stack([marks["id"], marks["features"]])
+    known = np.column_stack([clicks["id"], clicks["features"]])
     objects = np.unique(known, axis=0, return_inverse=True)[1].astype(np.uint64)
-    keys, first, group = np.unique(objects << 32 | marks["class"], True, True)
-    order = np.lexsort((-np.bincount(group, marks["pixels"]), keys >> 32))
+    keys, first, group = np.unique(objects << 32 | clicks["class"], True, True)
+    order = np.lexsort((-np.bincount(group, clicks["pixels"]), keys >> 32))
     _, best, classes = np.unique(keys[order] >> 32, return_index=True, return_counts=True)
-    return {name: each[first[order[best]]] for name, each in marks.items()}, (classes > 1).sum()
+    return {name: each[first[order[best]]] for name, each in clicks.items()}, (classes > 1).sum()
 
 
-def _learned(partials: Iterator[xr.Dataset], trees: int, seed: int) -> xr.Dataset:
-    marks = concatenate_rows(map(columns_of, partials))
-    strays = marks.pop("strays").sum()
-    examples, disputed = _examples(marks)
+def _train_forest(partials: Iterator[xr.Dataset], trees: int, seed: int) -> xr.Dataset:
+    clicks = concatenate_rows(map(columns_of, partials))
+    strays = clicks.pop("strays").sum()
+    examples, ambiguous = _examples(clicks)
     ids, classes, counts = np.unique(examples["class"], return_inverse=True, return_counts=True)
     if len(ids) < 2:
         raise FlowtexError(
@@ -57,11 +57,11 @@ def _learned(partials: Iterator[xr.Dataset], trees: int, seed: int) -> xr.Datase
         # A class cannot be judged by trees that have seen none of it.
         judged = (folds == fold) & np.isin(classes, seen := classes[folds != fold])
         if len(set(seen.tolist())) > 1:
-            trial = forests.grown(features[folds != fold], seen, trees, seed)
+            trial = forests.grow_forest(features[folds != fold], seen, trees, seed)
             answers = forests.votes(trial, features[judged], len(ids)).argmax(1)
             np.add.at(held_out, (classes[judged], answers), 1)
 
-    root, *nodes = forests.grown(features, classes, trees, seed)
+    root, *nodes = forests.grow_forest(features, classes, trees, seed)
     value = xr.Dataset(
         {n: ("node", each) for n, each in zip(Trees._fields[1:], nodes, strict=True)}
     )
@@ -73,13 +73,13 @@ def _learned(partials: Iterator[xr.Dataset], trees: int, seed: int) -> xr.Datase
     )
     remarks = {
         "clicks or dabs that lie on no object, and are not used": strays,
-        "objects with labels of several classes, which take the one with most pixels": disputed,
+        "objects with labels of several classes, which take the one with most pixels": ambiguous,
     }
     notice = "; ".join(f"{what}: {count:,}" for what, count in remarks.items() if count)
     return value.assign_attrs({"notice": notice} if notice else {})
 
 
-@reduce(combine=_learned, grid=1, keeps=8, trial={"trees": 1})
+@reduce(combine=_train_forest, grid=1, keeps=8, trial={"trees": 1})
 def learn_object_classes(
     objects: Objects3D,
     labels: Labels3D,
@@ -108,10 +108,10 @@ def learn_object_classes(
     np.maximum.at(most, stroke, pixels * (ids > 0))
     kept = np.flatnonzero(ids)
     rows = rows_of(features, ids[kept])
-    meant = pixels[kept] >= _SPILL_SHARE * np.minimum(
+    is_intended = pixels[kept] >= _SPILL_SHARE * np.minimum(
         most[stroke[kept]], features["pixels"].data[rows]
     )
-    kept, rows = kept[meant], rows[meant]
+    kept, rows = kept[is_intended], rows[is_intended]
     columns = {
         "id": ids,
         "class": strokes.labels[stroke],

@@ -11,19 +11,19 @@ from flowtex_nodes.objects.intensities import STATISTICS
 from flowtex_nodes.objects.ports import NO_IMAGE
 from flowtex_nodes.objects.rules import Rule
 from flowtex_nodes.objects.runs import Columns, as_table, columns_of
-from flowtex_nodes.objects.shapes import to_space
+from flowtex_nodes.objects.shapes import length_matrices
 
 _GROUPS = {
     "shape": ("solidity", "feret_", "orientation"),
     "neighbours": ("nearest_",),
     "intensity": tuple(f"{statistic}_" for statistic in STATISTICS),
 }
-"""How the columns of each group begin."""
+"""The names of each group's columns begin with these."""
 _CANDIDATES = 4
 """This many further neighbours are compared, because a map's pixels can vary in shape."""
 
 
-def _listed(groups: Any) -> Any:
+def _group_names(groups: Any) -> Any:
     names = groups.split(",") if isinstance(groups, str) else groups or ()
     if not isinstance(names, list | tuple):
         return names
@@ -32,26 +32,26 @@ def _listed(groups: Any) -> Any:
 
 Groups = Annotated[
     tuple[Literal["intensity", "shape", "neighbours", "all"], ...],
-    BeforeValidator(_listed),
+    BeforeValidator(_group_names),
     WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "array"}]}),
 ]
 
 
-def _wanted(columns: tuple[str, ...], rule: dict[str, str]) -> set[str]:
+def _wanted_groups(columns: tuple[str, ...], rule: dict[str, str]) -> set[str]:
     """Return the groups that are asked for, and those whose columns the rule uses."""
     words = {w.removeprefix("cell_").removeprefix("ring_") for w in rules.words_in(rule.values())}
     used = {group for group in _GROUPS if any(w.startswith(_GROUPS[group]) for w in words)}
     return used.union(_GROUPS if "all" in columns else columns)
 
 
-def _unused(columns: tuple[str, ...], rule: dict[str, str], grow: float | str) -> list[str]:
-    wanted = _wanted(columns, rule)
+def _unused_ports(columns: tuple[str, ...], rule: dict[str, str], grow: float | str) -> list[str]:
+    wanted = _wanted_groups(columns, rule)
     ports = [] if "shape" in wanted else ["hulls"]
     ports += [] if "intensity" in wanted else ["bands", "cell_bands", "ring_bands"]
     return ports + ([] if grow else ["cells", "rings", "cell_bands", "ring_bands"])
 
 
-@node(unused=_unused)
+@node(unused=_unused_ports)
 def object_table(
     table: Value,
     hulls: Value | None = None,
@@ -83,18 +83,18 @@ def object_table(
     needs_image
         If it is set, a table that was made with no image is refused.
     """
-    own, wanted = columns_of(table), _wanted(columns, rule)
+    own, wanted = columns_of(table), _wanted_groups(columns, rule)
     if (needs_image or "intensity" in columns) and not any(n.startswith("mean_") for n in own):
         raise FlowtexError("there is no image to measure. Give it with --input image=FILE.")
     last = {name: own.pop(name) for name in ("unit", "zone") if name in own}
     parts = {"cell_": (cells, cell_bands), "ring_": (rings, ring_bands)}
     for prefix, others in {"": (bands, hulls), **parts}.items():
         for other in (each for each in others if each is not None):
-            own |= aligned(columns_of(other), own, prefix)
+            own |= aligned_columns(columns_of(other), own, prefix)
     if "shape" in wanted and "_orientation" in own:
         own["orientation"] = own["_orientation"]
     if "neighbours" in wanted:
-        distances, rows = nearest(own, context.ruler, 1)
+        distances, rows = nearest_neighbours(own, context.ruler, 1)
         own["nearest_distance"] = distances[:, 0]
         own["nearest_id"] = own["id"][rows[:, 0]] * ~np.isnan(distances[:, 0])
     attrs = {}
@@ -109,7 +109,7 @@ def object_table(
     return found
 
 
-def aligned(other: Columns, own: Columns, prefix: str) -> Columns:
+def aligned_columns(other: Columns, own: Columns, prefix: str) -> Columns:
     """Return another table's columns with a row for each object of `own`, and with a prefix.
 
     Both tables are sorted by `id`. An object that the other lacks gets size 0 and no values.
@@ -122,7 +122,7 @@ def aligned(other: Columns, own: Columns, prefix: str) -> Columns:
     return {prefix + (size if name == "size" else name): each for name, each in other.items()}
 
 
-def nearest(table: Columns, ruler: Ruler, count: int) -> tuple[np.ndarray, np.ndarray]:
+def nearest_neighbours(table: Columns, ruler: Ruler, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the distances from each centroid to the `count` nearest others, and their rows.
 
     Where there are too few objects, the distance is NaN and the row is the object's own.
@@ -135,13 +135,13 @@ def nearest(table: Columns, ruler: Ruler, count: int) -> tuple[np.ndarray, np.nd
     if len(own) < 2:
         return distances, rows
     axes, middle = places.shape[1], np.median(places, axis=0, keepdims=True)
-    tree = KDTree(places @ to_space(ruler, middle[:, -2], middle[:, -1], axes)[0].T)
+    tree = KDTree(places @ length_matrices(ruler, middle[:, -2], middle[:, -1], axes)[0].T)
     sought = min(count + _CANDIDATES, len(own))
     for some in np.array_split(own[:, 0], len(own) // 2**13 + 1):
         others = tree.query(tree.data[some], sought)[1]
         halfway = ((places[others] + places[some, None]) / 2).reshape(-1, axes)
         steps = (places[others] - places[some, None]).reshape(-1, axes, 1)
-        lengths = to_space(ruler, halfway[:, -2], halfway[:, -1], axes) @ steps
+        lengths = length_matrices(ruler, halfway[:, -2], halfway[:, -1], axes) @ steps
         apart = np.linalg.norm(lengths, axis=(1, 2))
         apart = np.where(others == own[some], np.inf, apart.reshape(others.shape))
         order = np.argsort(apart, kind="stable")[:, : min(count, sought - 1)]

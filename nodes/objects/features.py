@@ -1,4 +1,4 @@
-"""What a learner is told of each object: its shape, intensity, texture and neighbours."""
+"""The features that objects are classified by: shape, intensity, texture and neighbours."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from flowtex import Channels, Context, Valid, Value, Window, node, reduce
-from flowtex_nodes.objects.columns import aligned, nearest
+from flowtex_nodes.objects.columns import aligned_columns, nearest_neighbours
 from flowtex_nodes.objects.ports import NO_IMAGE, Objects3D
 from flowtex_nodes.objects.runs import (
     Columns,
@@ -15,15 +15,16 @@ from flowtex_nodes.objects.runs import (
     band_columns,
     columns_of,
     concatenate_rows,
+    ratio,
     split_keys,
 )
-from flowtex_nodes.objects.shapes import girth
+from flowtex_nodes.objects.shapes import ellipse_perimeter
 from flowtex_nodes.objects.whole import rows_of
 
 _LAGS = 1, 2, 4, 8
 _STEPS = np.array([(0, 1), (1, 1), (1, 0), (1, -1)])
 _OFFSETS = np.concat([lag * _STEPS for lag in _LAGS])
-"""The rows and columns between the pixels that are compared, in four directions for each lag."""
+"""Pixels are compared at these offsets in y and x, which are four directions for each lag."""
 _MOMENTS = 6
 _MOST_TEXTURED = 8
 """Texture is measured in this many bands at most, which are spread over all."""
@@ -32,27 +33,23 @@ _MOST_COLOURS = 4
 _NEIGHBOURS = 5
 
 
-def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    return part / np.where(whole != 0, whole, np.nan)
-
-
 def _textures_of(sums: np.ndarray, pairs: np.ndarray, pixels: np.ndarray) -> np.ndarray:
     """Turn the sums of `_texture_sums` into `(object, band, feature)`."""
     second, third, fourth, outward, down, across = (sums[..., :_MOMENTS].T / pixels).mT
     deviation, radius = np.sqrt(second), np.sqrt(pixels)[:, None]
     # Half the mean squared difference is the variogram. It reaches the variance at long lags.
     shape = *sums.shape[:2], len(_LAGS), len(_STEPS)
-    variogram = _ratio(sums[..., _MOMENTS:] / 2, pairs[:, None]).reshape(shape)
+    variogram = ratio(sums[..., _MOMENTS:] / 2, pairs[:, None]).reshape(shape)
     least, most = np.fmin.reduce(variogram, -1), np.fmax.reduce(variogram, -1)
     by_lag = (least + most) / 2
     features = [
-        _ratio(third, deviation**3),
-        _ratio(fourth, second**2),
-        _ratio(outward, deviation * radius**2),
-        _ratio(np.hypot(down, across), deviation * radius),
+        ratio(third, deviation**3),
+        ratio(fourth, second**2),
+        ratio(outward, deviation * radius**2),
+        ratio(np.hypot(down, across), deviation * radius),
         *np.sqrt(by_lag[..., :2]).transpose(2, 0, 1),
-        *_ratio(by_lag, second[..., None]).transpose(2, 0, 1),
-        *_ratio(least, most)[..., 1:3].transpose(2, 0, 1),
+        *ratio(by_lag, second[..., None]).transpose(2, 0, 1),
+        *ratio(least, most)[..., 1:3].transpose(2, 0, 1),
     ]
     return np.stack(features, -1, dtype=np.float32)
 
@@ -142,27 +139,27 @@ def _texture_sums(
 
 def _shapes(own: Columns) -> Iterator[np.ndarray]:
     """Yield features in pixels or with no unit, since the next image may have another unit."""
-    yield from (own["pixels"], own["solidity"], _ratio(own["minor_axis"], own["major_axis"]))
+    yield from (own["pixels"], own["solidity"], ratio(own["minor_axis"], own["major_axis"]))
     axes = 3 if "z" in own else 2
     yield own["surface" if "z" in own else "perimeter"] / own["diameter"] ** (axes - 1)
     for name in (name for name in own if name.endswith(("_axis", "feret_max", "feret_min"))):
         yield own[name] / own["diameter"] * own["pixels"] ** (1 / axes)
     yield own["feret_max"] / own["diameter"]
-    if axes == 2:  # These tell how unlike an ellipse it is, however long.
-        yield _ratio(own["area"], own["major_axis"] * own["minor_axis"])
-        yield _ratio(own["perimeter"], girth(own["major_axis"], own["minor_axis"]))
-        yield _ratio(own["area"], own["feret_max"] * own["feret_min"])
+    if axes == 2:  # These compare it with an ellipse, and do not depend on its elongation.
+        yield ratio(own["area"], own["major_axis"] * own["minor_axis"])
+        yield ratio(own["perimeter"], ellipse_perimeter(own["major_axis"], own["minor_axis"]))
+        yield ratio(own["area"], own["feret_max"] * own["feret_min"])
 
 
 def _intensities(own: Columns, means: np.ndarray, around: np.ndarray) -> Iterator[np.ndarray]:
     yield from (own[name] for name in own if name.startswith(("median_", "std_", "min_", "max_")))
     yield from (*means, *around, *(means - around))
     if 1 < len(means) <= _MOST_COLOURS:
-        yield from _ratio(means, abs(means).sum(0))
+        yield from ratio(means, abs(means).sum(0))
 
 
 def _neighbours(own: Columns, means: np.ndarray, context: Context) -> Iterator[np.ndarray]:
-    distances, rows = nearest(own, context.ruler, _NEIGHBOURS)
+    distances, rows = nearest_neighbours(own, context.ruler, _NEIGHBOURS)
     pixel = own["diameter"] / own["pixels"] ** (1 / 3 if "z" in own else 1 / 2)
     yield from (distances[:, 0] / pixel, distances[:, -1] / pixel)
     yield own["ring_pixels"] / own["pixels"] ** (2 / 3 if "z" in own else 1 / 2)
@@ -187,7 +184,7 @@ def object_features(
     """
     own = columns_of(table)
     for other, prefix in (hulls, ""), (bands, ""), (rings, "ring_"):
-        own |= aligned(columns_of(other), own, prefix)
+        own |= aligned_columns(columns_of(other), own, prefix)
     names = [name for name in own if name.startswith("mean_")]
     means, around = (np.array([own[ring + name] for name in names]) for ring in ("", "ring_"))
     around = np.where(np.isnan(around), means, around)

@@ -11,7 +11,7 @@ from flowtex import WITH_UNIT, Pixels, Valid, node, rewrap
 from flowtex_nodes.objects.ports import Objects3D
 
 _LIMIT = 2**30
-"""The squared distance at which growth ends, in the whole numbers that are compared."""
+"""Squared distances are compared as integers, scaled so that growth ends at about this one."""
 
 
 class Grown(NamedTuple):
@@ -23,7 +23,7 @@ class Grown(NamedTuple):
 def grow_objects(
     objects: Objects3D, valid: Valid, *, distance: Annotated[Pixels, Field(le=256), WITH_UNIT] = 5
 ) -> Grown:
-    """Grow each object into the ground around it, as a nucleus is grown into a cell.
+    """Grow each object into the background around it, as a nucleus is grown into a cell.
 
     A pixel joins the nearest object, and of two as near the one with the lower number. `cells` are
     the grown objects, and `rings` are what they have gained. Both keep the objects' numbers.

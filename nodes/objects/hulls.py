@@ -15,7 +15,7 @@ from flowtex import Context, Ruler, Table, Valid, Value, Window, reduce
 from flowtex_nodes.objects import whole
 from flowtex_nodes.objects.ports import NO_IMAGE, Objects3D
 from flowtex_nodes.objects.runs import Columns, Runs, split_keys
-from flowtex_nodes.objects.shapes import to_space
+from flowtex_nodes.objects.shapes import length_matrices
 
 _FACES = np.vstack([np.eye(3), -np.eye(3)]) / 2
 
@@ -33,7 +33,7 @@ def _row_spans(records: Columns) -> Columns:
     }
 
 
-def _described(ruler: Ruler, records: Columns) -> Columns:
+def _hull_columns(ruler: Ruler, records: Columns) -> Columns:
     spans = _row_spans(records)
     ids, starts = np.unique(spans["id"], return_index=True)
     bounds, pixels = np.append(starts, len(spans["id"])), np.add.reduceat(spans["pixels"], starts)
@@ -42,20 +42,24 @@ def _described(ruler: Ruler, records: Columns) -> Columns:
     )
     middles = (rows[-3, starts] + rows[-3, bounds[1:] - 1]) / 2, rows[-2, starts]
     if "z" not in spans:
-        convex, longest, narrowest = _in_pictures(rows, bounds, to_space(ruler, *middles, 2))
+        convex, longest, narrowest = _planar_hulls(
+            rows, bounds, length_matrices(ruler, *middles, 2)
+        )
         return {
             "id": ids,
             "solidity": pixels / convex,
             "feret_max": longest,
             "feret_min": narrowest,
         }
-    each = zip(np.split(rows, starts[1:], axis=1), to_space(ruler, *middles, 3), strict=False)
-    convex, longest = np.reshape([_in_volume(*one) for one in each], (-1, 2)).T
+    each = zip(
+        np.split(rows, starts[1:], axis=1), length_matrices(ruler, *middles, 3), strict=False
+    )
+    convex, longest = np.reshape([_volume_hull(*one) for one in each], (-1, 2)).T
     return {"id": ids, "solidity": pixels / convex, "feret_max": longest}
 
 
 def _hull_table(partials: Iterator[xr.Dataset], context: Context = NO_IMAGE) -> xr.Dataset:
-    return whole.combined(partials, partial(_described, context.ruler))
+    return whole.combine_records(partials, partial(_hull_columns, context.ruler))
 
 
 @reduce(combine=_hull_table, grid=1, keeps=whole.KEEPS)
@@ -75,11 +79,11 @@ def object_hulls(
     records["right"] = (records["left"] + runs.lengths - 1).astype(np.int32)
     held = elsewhere[runs.group] > 0
     own, others = ({name: c[part] for name, c in records.items()} for part in (~held, held))
-    return whole.as_partial(runs, elsewhere, _described(context.ruler, own), _row_spans(others))
+    return whole.as_partial(runs, elsewhere, _hull_columns(context.ruler, own), _row_spans(others))
 
 
 @numba.njit(nogil=True, cache=True)
-def _flank(rows: np.ndarray, firsts: np.ndarray) -> np.ndarray:
+def _left_chain(rows: np.ndarray, firsts: np.ndarray) -> np.ndarray:
     """Return the corners, `(corner, y and x)` in half pixels, of the hull's side towards low x.
 
     `firsts` has the first pixel of each of the rising `rows`. This is Andrew's monotone chain.
@@ -101,8 +105,8 @@ def _flank(rows: np.ndarray, firsts: np.ndarray) -> np.ndarray:
 
 
 @numba.njit(nogil=True, cache=True)
-def _firsts_within(corners: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Return the first pixel of each row whose centre lies on a flank or beyond it."""
+def _first_pixels_within(corners: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return the first pixel of each row whose centre lies on a left chain or to its right."""
     firsts, edge = np.empty(len(rows), np.int64), 0
     for index, row in enumerate(rows):
         while corners[edge + 1, 0] < 2 * row:
@@ -114,7 +118,7 @@ def _firsts_within(corners: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 @numba.njit(nogil=True, cache=True)
-def _in_pictures(spans: np.ndarray, bounds: np.ndarray, spaces: np.ndarray) -> np.ndarray:
+def _planar_hulls(spans: np.ndarray, bounds: np.ndarray, spaces: np.ndarray) -> np.ndarray:
     """Return the convex pixels, and the largest and least diameters, of each object."""
     found = np.zeros((3, len(spaces)))
     for number, space in enumerate(spaces):
@@ -122,9 +126,9 @@ def _in_pictures(spans: np.ndarray, bounds: np.ndarray, spaces: np.ndarray) -> n
         ys = spans[0][own]
         rows = np.arange(ys[0], ys[-1] + 1)
         # The right side is the left side of the mirror image.
-        lefts = _firsts_within(_flank(ys, spans[1][own]), rows)
-        rights = _firsts_within(_flank(ys, -spans[2][own]), rows)
-        left, right = _flank(rows, lefts), _flank(rows, rights)
+        lefts = _first_pixels_within(_left_chain(ys, spans[1][own]), rows)
+        rights = _first_pixels_within(_left_chain(ys, -spans[2][own]), rows)
+        left, right = _left_chain(rows, lefts), _left_chain(rows, rights)
         ring = np.empty((len(left) + len(right), 2))
         for index in range(len(ring)):
             is_left = index < len(left)
@@ -148,7 +152,7 @@ def _in_pictures(spans: np.ndarray, bounds: np.ndarray, spaces: np.ndarray) -> n
     return found
 
 
-def _in_volume(spans: np.ndarray, space: np.ndarray) -> tuple[int, float]:
+def _volume_hull(spans: np.ndarray, space: np.ndarray) -> tuple[int, float]:
     """Return the convex voxels and the largest diameter of one object's `(z, y, left, right)`."""
     from scipy.spatial import ConvexHull, distance
 
@@ -172,10 +176,10 @@ def _plane_corners(spans: np.ndarray) -> np.ndarray:
         stop = np.searchsorted(spans[0], spans[0, start] + 1)
         rows = spans[1][start:stop]
         for side, sign in ((2, 1), (3, -1)):
-            on_flank = _flank(rows, sign * spans[side][start:stop])[:, 0]
+            on_chain = _left_chain(rows, sign * spans[side][start:stop])[:, 0]
             for index in range(start, stop):
-                nearest = np.searchsorted(on_flank, 2 * spans[1, index] - 1)
-                if on_flank[nearest] <= 2 * spans[1, index] + 1:
+                nearest = np.searchsorted(on_chain, 2 * spans[1, index] - 1)
+                if on_chain[nearest] <= 2 * spans[1, index] + 1:
                     found[count] = spans[0, index], spans[1, index], spans[side, index]
                     count += 1
         start = stop

@@ -46,13 +46,13 @@ def object_means(
     return as_table({"id": split_keys(runs.keys)[0], **runs.amounts(image, window, context)})
 
 
-def _keys(ids: np.ndarray, values: np.ndarray) -> np.ndarray:
+def _sort_keys(ids: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Join ids and float32 values into integers that sort by id, and then by value."""
     bits = values.view(np.uint32)
     return ids.astype(np.uint64) << 32 | bits ^ (-(bits >> 31) | _SIGN)
 
 
-def _values(keys: np.ndarray) -> np.ndarray:
+def _values_of_keys(keys: np.ndarray) -> np.ndarray:
     bits = keys.astype(np.uint32)
     return (bits ^ (-(~bits >> 31) | _SIGN)).view(np.float32).astype(float)
 
@@ -63,7 +63,7 @@ def _statistics(ids: np.ndarray, keys: np.ndarray, counts: np.ndarray) -> np.nda
     lengths = np.diff(starts, append=len(keys))
     found, has_data = np.full((len(STATISTICS), len(ids)), np.nan), lengths > 0
     starts, lengths = starts[has_data], lengths[has_data]
-    values, running = _values(keys), np.cumsum(counts, dtype=np.int64)
+    values, running = _values_of_keys(keys), np.cumsum(counts, dtype=np.int64)
     before = running[starts] - counts[starts]
     pixels = running[starts + lengths - 1] - before
     lower, upper = (running.searchsorted(before + n // 2, "right") for n in (pixels - 1, pixels))
@@ -74,7 +74,7 @@ def _statistics(ids: np.ndarray, keys: np.ndarray, counts: np.ndarray) -> np.nda
     return found
 
 
-def _named(ids: np.ndarray, by_band: dict[str, np.ndarray]) -> Columns:
+def _statistic_columns(ids: np.ndarray, by_band: dict[str, np.ndarray]) -> Columns:
     columns = {"id": ids}
     for index, statistic in enumerate(STATISTICS):
         columns |= {f"{statistic}_{band}": found[index] for band, found in by_band.items()}
@@ -91,9 +91,9 @@ def _intensity_table(partials: Iterator[xr.Dataset]) -> xr.Dataset:
             keys = records["id"][own].astype(np.uint64) << 32 | records["bits"][own]
             order = np.argsort(keys)
             by_band[band] = _statistics(ids, keys[order], records["count"][own[order]])
-        return _named(ids, by_band)
+        return _statistic_columns(ids, by_band)
 
-    return whole.combined(chain([first], partials), describe)
+    return whole.combine_records(chain([first], partials), describe)
 
 
 @reduce(combine=_intensity_table, grid=1, keeps=whole.KEEPS)
@@ -110,14 +110,14 @@ def object_intensities(objects: Objects3D, image: Intensities, table: Value, val
     for index, band in enumerate(bands):
         values = image.data[index].ravel()[places]
         known = ~np.isnan(values)
-        keys, counts = np.unique(_keys(groups, values)[known], return_counts=True)
+        keys, counts = np.unique(_sort_keys(groups, values)[known], return_counts=True)
         found = _statistics(np.arange(len(ids)), keys, counts)
         by_band[band] = found[:, elsewhere <= 0]
         group, bits = split_keys(keys)
         held = elsewhere[group] > 0
         own = {"id": ids[group[held]], "bits": bits[held], "count": counts[held].astype(np.uint32)}
         records.append(own | {"band": np.full(len(own["id"]), index, np.uint16)})
-    described = _named(ids[elsewhere <= 0], by_band)
+    described = _statistic_columns(ids[elsewhere <= 0], by_band)
     return whole.as_partial(runs, elsewhere, described, concatenate_rows(records)).assign_attrs(
         bands=bands
     )

@@ -1,7 +1,8 @@
 """Merging small regions into their surroundings, with no limit to how far a region reaches.
 
-A block settles its own small pieces, except those that reach its sides through other small ones.
-They may be parts of something large, so a reduce settles them on one graph of the whole image.
+A block merges its own small pieces, except those that reach its sides, directly or through other
+small ones. These may be parts of something large, so a reduce merges them on one adjacency graph of
+the whole image.
 """
 
 from collections.abc import Iterator
@@ -16,13 +17,13 @@ from flowtex_nodes.objects.pieces import Pieces, components, contacts, pieces_of
 from flowtex_nodes.objects.ports import Labels3D
 
 
-def borders_of(pieces: Pieces, small: np.ndarray) -> np.ndarray:
-    """Return `(3, pair)`: a small piece, a neighbour, and how many sides their pixels share."""
+def shared_borders(pieces: Pieces, small: np.ndarray) -> np.ndarray:
+    """Return three rows: small pieces, their neighbours, and the lengths of their borders."""
     one, other = (pieces.numbers.ravel()[each] for each in contacts(pieces.numbers))
-    return _summed(one, other, np.ones(len(one)), small)
+    return _border_lengths(one, other, np.ones(len(one)), small)
 
 
-def _summed(
+def _border_lengths(
     one: np.ndarray, other: np.ndarray, length: np.ndarray, small: np.ndarray
 ) -> np.ndarray:
     """Add up the contacts of each pair, and list it once for each of the two that is small."""
@@ -33,7 +34,7 @@ def _summed(
     return np.stack([*np.divmod(pairs, len(small)), np.bincount(index, length[wanted]).astype(int)])
 
 
-def settled(labels: np.ndarray, small: np.ndarray, touching: np.ndarray) -> np.ndarray:
+def merged_labels(labels: np.ndarray, small: np.ndarray, touching: np.ndarray) -> np.ndarray:
     """Merge the small regions, from the large ones inwards, and return each region's label."""
     from scipy.sparse import csgraph, csr_array
 
@@ -55,19 +56,21 @@ def settled(labels: np.ndarray, small: np.ndarray, touching: np.ndarray) -> np.n
     return labels
 
 
-def _settle_shared(
+def _merge_across_blocks(
     partials: Iterator[xr.Dataset], min_area: float, neighbours: Neighbours
 ) -> xr.Dataset:
-    joined = blocks.join(partials, takes_corners(neighbours))
+    joined = blocks.join_blocks(partials, takes_corners(neighbours))
     region, (one, other, length) = joined.region, joined.contacts
     small = np.bincount(region, joined.cells) < min_area
     labels = np.zeros(len(small), np.uint32)
     labels[region] = joined.label
-    labels = settled(labels, small, _summed(region[one], region[other], length, small))
+    labels = merged_labels(
+        labels, small, _border_lengths(region[one], region[other], length, small)
+    )
     return joined.value(joined.cells < min_area, label=labels[region])
 
 
-@reduce(combine=_settle_shared, grid=1, keeps=8)
+@reduce(combine=_merge_across_blocks, grid=1, keeps=8)
 def _small_at_sides(
     labels: Labels3D,
     valid: Valid,
@@ -78,12 +81,14 @@ def _small_at_sides(
 ) -> Value:
     pieces = pieces_of(labels.data, valid.data, corners=takes_corners(neighbours))
     small, shared = pieces.cells < min_area, blocks.at_sides(pieces, window)
-    one, other, _ = touching = borders_of(pieces, small)
+    one, other, _ = touching = shared_borders(pieces, small)
     cluster = components(len(small), touching[:2, small[other]])
     shared |= np.isin(cluster, cluster[shared & small])
     touching = touching[:, shared[one] & (~small[other] | (one < other))]
     shared[touching[1]] = True
-    return blocks.summary(pieces, shared, window, takes_corners(neighbours), touching=touching)
+    return blocks.summarise(
+        pieces, shared, window, takes_corners(neighbours), contacts_within=touching
+    )
 
 
 @node(blockwise=True, fit=_small_at_sides, grid=1, scratch=12, cost=12)
@@ -110,6 +115,6 @@ def merge_small(
     """
     pieces = pieces_of(labels.data, valid.data, corners=takes_corners(neighbours))
     small = pieces.cells < min_area
-    merged = settled(pieces.labels, small, borders_of(pieces, small))
+    merged = merged_labels(pieces.labels, small, shared_borders(pieces, small))
     blocks.fill_shared(merged, borders, "label", window)
     return rewrap(labels, merged.astype(labels.dtype)[pieces.numbers])

@@ -1,7 +1,7 @@
 """The connected pieces of one block, from which regions that cross blocks are built.
 
-Everything here takes a picture, `(y, x)`, or a volume, `(z, y, x)`. To the compiled kernels a
-picture is a volume of one plane.
+Everything here takes a 2-D image, `(y, x)`, or a volume, `(z, y, x)`. The compiled kernels treat a
+2-D image as a volume of one plane.
 """
 
 from typing import NamedTuple
@@ -10,7 +10,7 @@ import numba
 import numpy as np
 
 CUTS = FROM_FRONT, FROM_ABOVE, FROM_LEFT = 4, 2, 1
-"""The bits that part a pixel from the one before it along z, y and x."""
+"""Each of these bits separates a pixel from the one before it along z, y or x."""
 
 
 class Pieces(NamedTuple):
@@ -19,7 +19,7 @@ class Pieces(NamedTuple):
     cells: np.ndarray
     """Each piece's size."""
     labels: np.ndarray
-    """Each piece's id."""
+    """Each piece's label in the input."""
 
 
 def pieces_of(
@@ -59,7 +59,10 @@ def _unite(parent: np.ndarray, one: int, other: int) -> None:
 
 @numba.njit(nogil=True, cache=True)
 def _runs(ids: np.ndarray, inside: np.ndarray, cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the start and stop of each run of one id, from 1, and each row's first run."""
+    """Return the start and stop of each run of equal ids, and the index of each row's first run.
+
+    Runs are counted from 1.
+    """
     height, width = ids.shape
     runs, firsts = np.empty((ids.size + 1, 2), np.int32), np.ones(height + 1, np.int64)
     flags = np.zeros((width + 7) // 8 + 1, np.uint64)
@@ -150,7 +153,7 @@ def _roots(parent: np.ndarray, links: np.ndarray) -> np.ndarray:
 
 
 def contacts(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the flat indices of each two pixels that share a side and lie in two pieces."""
+    """Return the flat indices of the pairs of adjacent pixels that lie in different pieces."""
     flat, ones, others, step = numbers.ravel(), [], [], 1
     for size in numbers.shape[::-1]:
         one = np.flatnonzero(flat[:-step] != flat[step:])

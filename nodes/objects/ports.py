@@ -1,4 +1,4 @@
-"""The ports of nodes that take a picture as it is, and follow objects through a volume's depth."""
+"""Port types for nodes that take either a 2-D image or a whole volume."""
 
 from typing import Annotated
 
@@ -7,7 +7,7 @@ import xarray as xr
 from flowtex import Context, Dims
 
 NO_IMAGE = Context()
-"""The context of a node that is called with no image, as in planning."""
+"""A node gets this context when it is called with no image, as in planning."""
 
 Labels3D = Annotated[xr.DataArray, Dims("z?", "y", "x", labels=True)]
 Objects3D = Annotated[xr.DataArray, Dims("z?", "y", "x", labels=True, objects=True)]

@@ -37,7 +37,7 @@ _SIZES = {
 """Each power of a unit has a kind of size, and a pattern for the columns that hold such sizes."""
 
 
-def _by_class(rule: Any) -> dict[str, str]:
+def _conditions_by_class(rule: Any) -> dict[str, str]:
     """Return a condition for each class, one of which is `ELSE`."""
     if not rule:
         return {}
@@ -52,7 +52,7 @@ def _by_class(rule: Any) -> dict[str, str]:
     for text in set(conditions.values()) - {ELSE}:
         bare = _without_units(text, Ruler())
         try:
-            _holds(formulas.parsed(bare), lambda name: np.zeros(0))
+            _is_met(formulas.parsed(bare), lambda name: np.zeros(0))
         except ValueError:
             raise ValueError(
                 f"holds '{text}', which is not a condition. Compare columns and numbers by <, "
@@ -78,7 +78,7 @@ def _without_units(condition: str, ruler: Ruler) -> str:
 
 Rule = Annotated[
     NamedClasses,
-    BeforeValidator(_by_class),
+    BeforeValidator(_conditions_by_class),
     WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "object"}, {"type": "null"}]}),
 ]
 
@@ -110,7 +110,7 @@ def classes_by(rule: Mapping[str, str], columns: Columns, ruler: Ruler) -> np.nd
     classes = np.full(len(undecided), list(rule.values()).index(ELSE) + 1, np.uint32)
     for label, text in enumerate(rule.values(), 1):
         if text != ELSE:
-            met = undecided & _holds(formulas.parsed(_without_units(text, ruler)), column)
+            met = undecided & _is_met(formulas.parsed(_without_units(text, ruler)), column)
             classes[met], undecided[met] = label, False
     classes[unknown] = 0
     return classes
@@ -128,13 +128,13 @@ def _hint(name: str, known: Mapping[str, str]) -> str:
     return suggest(name, known)
 
 
-def _holds(part: ast.expr, column: formulas.Lookup) -> np.ndarray:
+def _is_met(part: ast.expr, column: formulas.Lookup) -> np.ndarray:
     match part:
         case ast.BoolOp(operator, parts):
             joining = np.logical_and if isinstance(operator, ast.And) else np.logical_or
-            return reduce(joining, (_holds(each, column) for each in parts))
+            return reduce(joining, (_is_met(each, column) for each in parts))
         case ast.UnaryOp(ast.Not(), operand):
-            return np.logical_not(_holds(operand, column))
+            return np.logical_not(_is_met(operand, column))
         case ast.Compare(left, signs, rights) if all(type(s) in _COMPARISONS for s in signs):
             values = (formulas.value_of(each, column, np.float64) for each in (left, *rights))
             pairs = zip(signs, pairwise(values), strict=True)

@@ -13,9 +13,10 @@ Columns = dict[str, np.ndarray]
 
 
 class Runs:
-    """A run is a stretch of a row on which two images of ids stay the same, and the first is not 0.
+    """This is a run-length encoding of two images of ids, wherever the first is not 0.
 
-    `first` usually numbers objects, and `second` zones. Sums have an entry for each pair of ids.
+    `first` usually numbers objects, and `second` zones. A run is a stretch of a row on which both
+    stay the same. Sums have an entry for each pair of ids that occurs.
     """
 
     def __init__(self, first: np.ndarray, second: np.ndarray | None) -> None:
@@ -33,7 +34,7 @@ class Runs:
         if second is not None:
             keys |= second[self.places]
         self.keys, self._first_runs, self.group = np.unique(keys, True, True)
-        """Each pair of ids, as `split_keys` reads it, and which of them each run has."""
+        """`keys` has the pairs, packed as `split_keys` expects, and `group` has each run's pair."""
 
     def total(self, of_runs: np.ndarray) -> np.ndarray:
         """Add up a number for each run into one for each pair of ids."""
@@ -109,10 +110,15 @@ def concatenate_rows(tables: Iterable[Columns]) -> Columns:
     return {name: np.concat(parts.pop(name)) for name in list(parts)}
 
 
+def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """Divide, and give NaN where the divisor is 0."""
+    return part / np.where(whole != 0, whole, np.nan)
+
+
 def means_by_group(rows: Columns, group: np.ndarray, count: int) -> Columns:
     """Return each band's mean in each of `count` groups, or NaN where the group has no data."""
     means = {}
     for band in [name.removeprefix("sum_") for name in rows if name.startswith("sum_")]:
         sums, pixels = (np.bincount(group, rows[f"{n}_{band}"], count) for n in ("sum", "count"))
-        means[f"mean_{band}"] = sums / np.where(pixels > 0, pixels, np.nan)
+        means[f"mean_{band}"] = ratio(sums, pixels)
     return means

@@ -10,7 +10,7 @@ from flowtex_nodes.objects.runs import Columns
 _AT_ONCE = 2**16
 
 
-def to_space(ruler: Ruler, row: np.ndarray, column: np.ndarray, axes: int) -> np.ndarray:
+def length_matrices(ruler: Ruler, row: np.ndarray, column: np.ndarray, axes: int) -> np.ndarray:
     """Return, for each place, the upper triangular matrix that gives steps in pixels their lengths.
 
     With three `axes`, the first is z. With pixels that are not skewed, the matrix is diagonal.
@@ -26,7 +26,7 @@ def to_space(ruler: Ruler, row: np.ndarray, column: np.ndarray, axes: int) -> np
     return found
 
 
-def of_areas(sums: Columns, ruler: Ruler) -> Columns:
+def planar_columns(sums: Columns, ruler: Ruler) -> Columns:
     """Describe objects in a picture, as ellipses with the same second moments.
 
     `sums` has each object's `size` and `border`, and in pixels its centroid, `y` and `x`, and the
@@ -34,11 +34,13 @@ def of_areas(sums: Columns, ruler: Ruler) -> Columns:
     """
     major, minor, stretch, angle = np.empty((4, len(sums["y"])))
     for some, spread in _covariances(sums, "yx"):
-        space = to_space(ruler, sums["y"][some], sums["x"][some], 2)
+        space = length_matrices(ruler, sums["y"][some], sums["x"][some], 2)
         solid = spread + np.eye(2) / 12  # With each pixel's own square, so that none is a point.
         major[some], minor[some] = _ellipse_axes(placed := space @ spread @ space.mT)
-        girths = (girth(*_ellipse_axes(each)) for each in (space @ solid @ space.mT, solid))
-        stretch[some], angle[some] = np.divide(*girths), _orientations(placed)
+        perimeters = (
+            ellipse_perimeter(*_ellipse_axes(each)) for each in (space @ solid @ space.mT, solid)
+        )
+        stretch[some], angle[some] = np.divide(*perimeters), _orientations(placed)
     roundness = np.divide(minor, major, np.ones(len(major)), where=major > 0)
     return {
         "area": sums["size"],
@@ -52,11 +54,11 @@ def of_areas(sums: Columns, ruler: Ruler) -> Columns:
     }
 
 
-def of_volumes(sums: Columns, ruler: Ruler) -> Columns:
+def volume_columns(sums: Columns, ruler: Ruler) -> Columns:
     """Describe objects in a volume, as ellipsoids. `sums` also has the moments along z."""
     major, minor, pixel = np.empty((3, len(sums["y"])))
     for some, spread in _covariances(sums, "zyx"):
-        space = to_space(ruler, sums["y"][some], sums["x"][some], 3)
+        space = length_matrices(ruler, sums["y"][some], sums["x"][some], 3)
         variances = np.linalg.eigvalsh(space @ spread @ space.mT).clip(0)
         minor[some], _, major[some] = np.sqrt(20 * variances).T
         pixel[some] = space[:, 1, 1] * space[:, 2, 2]
@@ -79,7 +81,7 @@ def _covariances(sums: Columns, axes: str) -> Iterator[tuple[slice, np.ndarray]]
 
 
 def _ellipse_axes(spread: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return four times the roots of the two eigenvalues."""
+    """Return the major and minor axes of the ellipses that have these covariance matrices."""
     (a, b), (c, d) = spread.T
     mean, apart = (a + d) / 2, np.sqrt(np.maximum(((a - d) / 2) ** 2 + b * c, 0))
     return 4 * np.sqrt(mean + apart), 4 * np.sqrt(np.maximum(mean - apart, 0))
@@ -95,6 +97,6 @@ def _orientations(spread: np.ndarray) -> np.ndarray:
     return np.where((skew == 0) & (excess == 0), -np.pi / 4, np.arctan2(skew, excess) / 2)
 
 
-def girth(major: np.ndarray, minor: np.ndarray) -> np.ndarray:
-    """Return a number in proportion to an ellipse's perimeter, after Ramanujan."""
+def ellipse_perimeter(major: np.ndarray, minor: np.ndarray) -> np.ndarray:
+    """Return Ramanujan's estimate of an ellipse's perimeter, without its constant factor."""
     return 3 * (major + minor) - np.sqrt((3 * major + minor) * (major + 3 * minor))

@@ -1,4 +1,4 @@
-"""The table of objects. A block gives sums, which add up to those of the whole."""
+"""The table of objects, from the sums and moments that each block gives for its part of them."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -41,7 +41,7 @@ def _object_table(partials: Iterator[xr.Dataset], context: Context = NO_IMAGE) -
         "id": ids.astype(np.uint32),
         "class": rows["class"][first],
         "pixels": pixels.astype(np.int64),
-        **(shapes.of_volumes if "z" in axes else shapes.of_areas)(sums, ruler),
+        **(shapes.volume_columns if "z" in axes else shapes.planar_columns)(sums, ruler),
         "on_edge": total(rows["at_edge"]) > 0,
         **means_by_group(rows, group, len(ids)),
         "unit": np.full(len(ids), ruler.unit),
@@ -59,7 +59,7 @@ def _object_table(partials: Iterator[xr.Dataset], context: Context = NO_IMAGE) -
 
 
 def _main_zones(rows: Columns, overlaps: Mapping[int, tuple[int, ...]]) -> np.ndarray:
-    """Return, for each object, the zone that holds most of it, or the id of such an overlap."""
+    """Return, for each object, the id of the zone or of the overlap of zones that it counts for."""
     keys, group = np.unique(rows["key"], return_inverse=True)
     pixels, (objects, places) = np.bincount(group, rows["pixels"]), split_keys(keys)
     _, starts, counts = np.unique(objects, return_index=True, return_counts=True)
@@ -72,9 +72,11 @@ def _main_zones(rows: Columns, overlaps: Mapping[int, tuple[int, ...]]) -> np.nd
 
 
 def _main_place(pixels: dict[int, float], overlaps: Mapping[int, tuple[int, ...]]) -> int:
-    """Choose among the places that an object lies in, from the zone that holds most of it inwards.
+    """Choose the place that an object counts for, given how many pixels it has in each.
 
-    The largest place would not do, for an inner zone could then take an object from an outer one.
+    A place is a zone, an overlap of zones, or 0 for outside. The zone that holds most of the object
+    is chosen first, and then the choice is repeated within it. Simply taking the largest place
+    would let a small inner zone change the count of the zone around it.
     """
     zones = {place: set(overlaps.get(place, (place,))) - {0} for place in pixels}
     while len(zones) > 1:

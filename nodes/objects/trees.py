@@ -1,7 +1,7 @@
 """Extremely randomised trees (Geurts, Ernst and Wehenkel, 2006), held in plain arrays.
 
-Their thresholds are drawn at random, so that with few examples the trees together part two classes
-in the middle of the gap between them.
+Their thresholds are drawn at random. With few examples, the forest's boundary therefore lies in the
+middle of the gap between two classes.
 """
 
 from typing import NamedTuple
@@ -11,13 +11,13 @@ import numpy as np
 
 from flowtex import FlowtexError
 
-_BEST = 4, 16, None
-"""The trees take turns to use only so many of the features that best part the classes by
-themselves. With a few examples, most of the others would only offer chance splits."""
+_FEATURE_LIMITS = 4, 16, None
+"""A third of the trees use only the 4 features that best separate the classes alone, a third the
+best 16, and a third all. With few examples, most features would offer only chance splits."""
 
 
 class Trees(NamedTuple):
-    """The nodes of all the trees. A node sends low values to its `child`, and high to the next."""
+    """These arrays hold all the trees' nodes. Low values go to `child`, and high to `child + 1`."""
 
     root: np.ndarray
     feature: np.ndarray
@@ -26,12 +26,12 @@ class Trees(NamedTuple):
     child: np.ndarray
 
 
-def grown(
+def grow_forest(
     features: np.ndarray,
     classes: np.ndarray,
     count: int,
     seed: int,
-    best: tuple[int | None, ...] = _BEST,
+    best: tuple[int | None, ...] = _FEATURE_LIMITS,
 ) -> Trees:
     """Grow trees on `(example, feature)`, whose `classes` count from 0 and weigh alike."""
     weights, order = 1 / np.bincount(classes).clip(1), _by_separation(features, classes)
@@ -57,10 +57,13 @@ def votes(trees: Trees, features: np.ndarray, classes: int) -> np.ndarray:
     # The kernel checks no bounds, and the trees come from a file.
     lowest = np.where(feature < 0, 0, np.arange(len(child)) + 1)
     highest = np.where(feature < 0, classes - 1, len(child) - 2)
-    linked = ((lowest <= child) & (child <= highest)).all() and 0 <= root.min() <= root.max() < len(
-        child
-    )
-    if not linked or feature.max() >= features.shape[1]:
+    linked = ((lowest <= child) & (child <= highest)).all()
+    if (
+        not linked
+        or root.min() < 0
+        or root.max() >= len(child)
+        or feature.max() >= features.shape[1]
+    ):
         raise FlowtexError("its trees are damaged, or were grown on other features. Train again.")
     features = np.ascontiguousarray(features, np.float32)
     return _votes(root, feature, threshold, child, features, classes) / len(root)

@@ -9,13 +9,13 @@ import numpy as np
 from pydantic import Field
 
 from flowtex import WITH_UNIT, Area, Pixels, Valid, Window, node, rewrap
-from flowtex_nodes.objects.merging import borders_of, settled
+from flowtex_nodes.objects.merging import merged_labels, shared_borders
 from flowtex_nodes.objects.pieces import CUTS, as_volume, contacts, pieces_of
 from flowtex_nodes.objects.ports import Labels3D
 
-_SHARE = 0.1
+_LEAST_NARROWING = 0.1
 """A neck must be narrower than the thinner part by this share, unless `depth` is given."""
-_RIPPLE = 0.55
+_GRID_RIPPLE = 0.55
 """The pixel grid alone makes the middle of a straight rod rise and fall by less than this, once
 the distances are taken `_between_pixels`. Without that, it is less than 1."""
 
@@ -64,17 +64,17 @@ def necks(
     # In a volume, each length comes as one for each of z, y and x.
     reach = np.ravel(_reach(reach, reach_3d, in_volume))[-1]
     hole = np.broadcast_to(pinhole, ids.ndim).clip(min=1).prod() if np.any(pinhole) else 0
-    solid = as_volume(_filled(ids, hole), np.uint32)
+    solid = as_volume(_fill_holes(ids, hole), np.uint32)
     height = distances(solid, steps, math.ceil(reach / 2))
     if depth == "auto":
         height = height if in_volume else _between_pixels(height)
-        parts = watershed(solid, height, steps, 1 if in_volume else _RIPPLE, _SHARE)
+        parts = watershed(solid, height, steps, 1 if in_volume else _GRID_RIPPLE, _LEAST_NARROWING)
     else:
         parts = watershed(solid, height, steps, np.ravel(depth)[-1])
     # A pinhole may be an object of another label, which is not to be cut.
     ids = np.where(solid == ids, solid, 0)
     if min_area:
-        parts = _merged(parts, ids, height, -math.inf, -1, min_area)
+        parts = _merge_basins(parts, ids, height, -math.inf, -1, min_area)
     cuts = np.zeros(labels.shape, np.uint8)
     cuts[on_image] = cuts_between(parts, ids).reshape(cuts[on_image].shape)
     return rewrap(labels, cuts)
@@ -88,7 +88,7 @@ def watershed(
     A summit's height counts from the highest pass that leads to a higher one. It must also have
     this `share` of its whole height above that pass. `steps` has a cell's size along z, y and x.
     """
-    return _merged(_summits(ids, height, steps), ids, height, depth, share, 0)
+    return _merge_basins(_summits(ids, height, steps), ids, height, depth, share, 0)
 
 
 def cuts_between(parts: np.ndarray, ids: np.ndarray) -> np.ndarray:
@@ -112,15 +112,15 @@ def _between_pixels(height: np.ndarray) -> np.ndarray:
     return np.maximum(highest[..., 1:], highest[..., :-1]) * (height > 0)
 
 
-def _filled(ids: np.ndarray, most_cells: float) -> np.ndarray:
+def _fill_holes(ids: np.ndarray, most_cells: float) -> np.ndarray:
     """Give small holes the id around them. Small objects amid the background stay."""
     pieces = pieces_of(ids, np.ones(ids.shape, bool))
     small = pieces.cells <= most_cells
-    around = settled(pieces.labels, small, borders_of(pieces, small))
+    around = merged_labels(pieces.labels, small, shared_borders(pieces, small))
     return np.where(around > 0, around, pieces.labels)[pieces.numbers]
 
 
-def _merged(
+def _merge_basins(
     parts: np.ndarray,
     ids: np.ndarray,
     height: np.ndarray,
@@ -137,7 +137,9 @@ def _merged(
     order = np.argsort(-passes, kind="stable")
     pairs = np.stack([basins.ravel()[one[order]], basins.ravel()[other[order]]])
     limits = float(depth), float(share), float(min_area)
-    return _united(basins.ravel(), height.ravel(), cells, pairs, passes[order], *limits)[basins]
+    return _unite_basins(basins.ravel(), height.ravel(), cells, pairs, passes[order], *limits)[
+        basins
+    ]
 
 
 def distances(ids: np.ndarray, steps: np.ndarray, most: float) -> np.ndarray:
@@ -204,8 +206,8 @@ def _summits(ids: np.ndarray, height: np.ndarray, steps: np.ndarray) -> np.ndarr
     margins = [(int(size > 1 or axis > 0),) * 2 for axis, size in enumerate(ids.shape)]
     padded = np.pad(ids, margins)
     offsets = moves * (np.array(padded.strides) // padded.itemsize)
-    ease = 1 / np.linalg.norm(moves * steps, axis=1)
-    summits = _climb(padded.ravel(), np.pad(height, margins).ravel(), offsets, ease)
+    inverse_lengths = 1 / np.linalg.norm(moves * steps, axis=1)
+    summits = _climb(padded.ravel(), np.pad(height, margins).ravel(), offsets, inverse_lengths)
     inner = (
         slice(margin, margin + size) for (margin, _), size in zip(margins, ids.shape, strict=True)
     )
@@ -213,17 +215,19 @@ def _summits(ids: np.ndarray, height: np.ndarray, steps: np.ndarray) -> np.ndarr
 
 
 @numba.njit(nogil=True, cache=True)
-def _climb(ids: np.ndarray, height: np.ndarray, moves: np.ndarray, ease: np.ndarray) -> np.ndarray:
+def _climb(
+    ids: np.ndarray, height: np.ndarray, moves: np.ndarray, inverse_lengths: np.ndarray
+) -> np.ndarray:
     """Find each pixel's steepest move uphill. On level ground, it moves to an earlier pixel.
 
-    `moves` has the flat offset along each axis, and `ease` the inverse of each move's length.
+    `moves` has each move's flat offset along each axis.
     """
     step, offsets = np.arange(ids.size, dtype=np.uint32), moves.sum(axis=1)
     for here in range(ids.size):
         label, steepest, best = ids[here], 0.0, here
         for move in range(len(moves) if label else 0):
             there = here + offsets[move]
-            slope = (height[np.uintp(there)] - height[here]) * ease[move]
+            slope = (height[np.uintp(there)] - height[here]) * inverse_lengths[move]
             if slope > steepest or (slope == steepest and there < best):
                 # A diagonal move must not jump a gap in the region.
                 z, y, x = here + moves[move, 0], here + moves[move, 1], here + moves[move, 2]
@@ -242,7 +246,7 @@ def _climb(ids: np.ndarray, height: np.ndarray, moves: np.ndarray, ease: np.ndar
 
 
 @numba.njit(nogil=True, cache=True)
-def _united(
+def _unite_basins(
     basins: np.ndarray,
     height: np.ndarray,
     cells: np.ndarray,

@@ -1,7 +1,7 @@
 """Measurements that need all of an object at once, such as a median or a convex hull.
 
-A block describes the objects that lie wholly within it. Of the others it hands on records, such as
-their values or their corners, which are held only until the rest of the object has come.
+A block measures the objects that lie wholly within it. For the others it returns records, such as
+their pixel values or their runs, which are held until all of the object's blocks have been read.
 """
 
 from collections.abc import Callable, Iterator
@@ -12,9 +12,9 @@ import xarray as xr
 from flowtex_nodes.objects.runs import Columns, Runs, as_table, concatenate_rows, split_keys
 
 KEEPS = 5
-"""The memory that `combined` takes, as a multiple of the partials that it holds."""
+"""`combine_records` takes this many times the memory of the partial results that it holds."""
 _FEWEST_RECORDS = 2**18
-"""Fewer records than this are not worth searching for finished objects."""
+"""The records are searched for finished objects only once there are this many."""
 
 
 def rows_of(table: xr.Dataset, ids: np.ndarray) -> np.ndarray:
@@ -31,14 +31,16 @@ def pixels_elsewhere(runs: Runs, table: xr.Dataset) -> np.ndarray:
 def as_partial(
     runs: Runs, elsewhere: np.ndarray, described: Columns, records: Columns
 ) -> xr.Dataset:
-    """Pack the rows of a block's whole objects, and the `records` of its others, for `combined`."""
+    """Return a block's partial result: rows for its whole objects, and records for the others."""
     ids, pixels = split_keys(runs.keys)[0], runs.total(runs.lengths).astype(np.int64)
     parts = np.stack([ids, pixels, pixels + elsewhere])[:, elsewhere > 0]
     held = {f"record {name}": ("record", column) for name, column in records.items()}
     return as_table(described).assign(held | {"parts": (("fact", "part"), parts)})
 
 
-def combined(partials: Iterator[xr.Dataset], describe: Callable[[Columns], Columns]) -> xr.Dataset:
+def combine_records(
+    partials: Iterator[xr.Dataset], describe: Callable[[Columns], Columns]
+) -> xr.Dataset:
     """Return a row for each object. `describe` makes rows of all the records of some objects."""
     rows: list[Columns] = []
     waiting: list[Columns] = []

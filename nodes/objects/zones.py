@@ -16,15 +16,16 @@ from flowtex_nodes.objects.runs import (
     columns_of,
     concatenate_rows,
     means_by_group,
+    ratio,
     split_keys,
 )
 
 ZONE = {"ids_of": "zones"}
 """A column with this attribute is written with the zones' names."""
 _MOST_CLASSES = 255
-"""More ids than this, with no names, number objects."""
+"""If labels have more ids than this and no names, the ids are taken to number objects."""
 _ROW_BYTES = 400
-"""The memory of a row of a zone table, by the time it has its names and is written."""
+"""A row of a zone table takes this much memory by the time that it is written."""
 
 
 def _zones_and_classes(keys: np.ndarray, context: Context) -> tuple[np.ndarray, np.ndarray]:
@@ -52,7 +53,7 @@ def _for_each_zone(rows: Columns, overlaps: Mapping[int, tuple[int, ...]]) -> Co
 
 
 class _Totals(NamedTuple):
-    """The blocks' rows, and the pair of a zone and a class that each of them adds to."""
+    """This groups the blocks' rows by zone and class, with a group for absent classes too."""
 
     rows: Columns
     group: np.ndarray
@@ -70,12 +71,12 @@ class _Totals(NamedTuple):
         return np.bincount(self.group, self.rows[name], len(self.zone)).astype(float)
 
     def in_zone(self, values: np.ndarray) -> np.ndarray:
-        """Give each pair the sum over its zone."""
+        """Return, for each group, the sum of `values` over all the groups of its zone."""
         place = np.unique(self.zone, return_inverse=True)[1]
         return np.bincount(place, values)[place]
 
     def table(self, columns: Columns, context: Context) -> xr.Dataset:
-        """Return the rows of the pairs that have a class."""
+        """Return a table with a row for each group, except those of unlabelled pixels."""
         # A class 0 has a high id here, and is listed first.
         order = np.lexsort((self.label != [*context.classes, 0][0], self.zone))
         table = as_table({"zone": self.zone, "class": self.label, **columns})
@@ -88,10 +89,6 @@ def _size_and_unit(context: Context) -> tuple[str, str]:
     return size, f"{power} {context.ruler.unit}"
 
 
-def _ratio(part: np.ndarray, total: np.ndarray) -> np.ndarray:
-    return part / np.where(total > 0, total, np.nan)
-
-
 def _zone_table(partials: Iterator[xr.Dataset], context: Context = NO_IMAGE) -> xr.Dataset:
     totals = _Totals.of(concatenate_rows(map(columns_of, partials)), context)
     area, (size, unit) = totals.sum("size"), _size_and_unit(context)
@@ -99,11 +96,14 @@ def _zone_table(partials: Iterator[xr.Dataset], context: Context = NO_IMAGE) -> 
         "pixels": totals.sum("pixels").astype(np.int64),
         size: area,
         "unit": np.full(len(area), unit),
-        "share": _ratio(area, totals.in_zone(area * (totals.label > 0))),
-        "coverage": _ratio(area, totals.in_zone(area)),
+        "share": ratio(area, totals.in_zone(area * (totals.label > 0))),
+        "coverage": ratio(area, totals.in_zone(area)),
         **means_by_group(totals.rows, totals.group, len(area)),
     }
-    return totals.table(columns, context)
+    table = totals.table(columns, context)
+    if context.numbered:
+        table.attrs["notice"] = "this table has areas. To count objects, give --output counts."
+    return table
 
 
 @reduce(combine=_zone_table, grid=1, keeps=8)
@@ -132,8 +132,8 @@ def _count_table(partials: Iterator[xr.Dataset], context: Context = NO_IMAGE) ->
     size, unit = _size_and_unit(context)
     columns = {
         "count": count.astype(np.int64),
-        "share": _ratio(count, totals.in_zone(count * (totals.label > 0))),
-        "density": _ratio(count, area),
+        "share": ratio(count, totals.in_zone(count * (totals.label > 0))),
+        "density": ratio(count, area),
         f"measured_{size}": area,
         "unit": np.full(len(count), unit),
     }
@@ -175,8 +175,6 @@ def count_objects(
     runs = Runs(np.ones(objects.shape, np.uint8) if zones is None else zones.data, valid.data)
     places, has_data = split_keys(runs.keys)
     sizes = runs.amounts(None, window, context)["size"] * has_data
-    ground = {"key": places.astype(np.uint64) << 32 | one_class, "count": 0 * sizes, "size": sizes}
-    columns = concatenate_rows(
-        [ground, {"key": keys, "count": counts, "size": np.zeros(len(keys))}]
-    )
+    areas = {"key": places.astype(np.uint64) << 32 | one_class, "count": 0 * sizes, "size": sizes}
+    columns = concatenate_rows([areas, {"key": keys, "count": counts, "size": np.zeros(len(keys))}])
     return _as_partial(columns, context).assign_attrs(one_class=one_class, zoned=zones is not None)

@@ -184,5 +184,5 @@ def test_the_trees_vote_as_scikit_learn_s_do():
     points, unseen = random.normal(size=(2, 150, 10)).astype(np.float32)
     classes = (points[:, 0] > 0) + (points[:, 1] > 0.5).astype(int)
     theirs = ExtraTreesClassifier(400, max_features=5, class_weight="balanced", random_state=0)
-    ours = trees.votes(trees.grown(points, classes, 400, 0, best=(None,)), unseen, 3)
+    ours = trees.votes(trees.grow_forest(points, classes, 400, 0, best=(None,)), unseen, 3)
     assert abs(ours - theirs.fit(points, classes).predict_proba(unseen)).mean() < 0.03

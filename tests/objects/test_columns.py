@@ -118,7 +118,8 @@ def test_cells_are_the_pixels_nearest_to_each_nucleus(blocks, shape, aspect):
 
 
 @pytest.mark.parametrize(
-    "rule", ["area > 5um2", "area>5 µm²", "5e6nm^2 < area and feret_max < 0.01mm", "diameter>2.55um"]
+    "rule",
+    ["area > 5um2", "area>5 µm²", "5e6nm^2 < area and feret_max < 0.01mm", "diameter>2.55um"],
 )
 def test_a_rule_s_sizes_may_have_any_unit(rule):
     labels = np.zeros((20, 20), np.uint8)

@@ -133,7 +133,8 @@ def test_classified_objects_stay_apart_and_are_classes_to_other_readers(touching
     shapes = json.loads(Path("b.geojson").read_text())["features"]
     assert sorted(each["properties"]["class_id"] for each in shapes) == [1, 1, 2, 2]
     zones = {"zones": np.ones(touching.shape, np.uint8)}
-    assert flowtex.load("measure").table("b.tif", inputs=zones)["pixels"].tolist() == [6, 60]
+    with pytest.warns(flowtex.FlowtexWarning, match="has areas. To count objects, give --output"):
+        assert flowtex.load("measure").table("b.tif", inputs=zones)["pixels"].tolist() == [6, 60]
     tifffile.imwrite("truth.tif", np.take(np.uint8([0, 2, 2, 1]), touching))
     code, said = cli("evaluate", "b.tif", "truth.tif")
     assert code == 0 and "100.0" in said, said

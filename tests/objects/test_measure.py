@@ -1,5 +1,6 @@
 """The graph `measure`, against scikit-image, pyproj and the polygons that it writes."""
 
+import io
 import json
 from pathlib import Path
 
@@ -11,11 +12,13 @@ import pytest
 import rasterio
 import shapely
 import tifffile
+import xarray as xr
 from PIL import Image
 from rasterio.features import rasterize
 from skimage import draw, measure
 
 import flowtex
+from flowtex.graph import archive
 
 THEIRS = {
     "pixels": "num_pixels",
@@ -275,8 +278,15 @@ def test_a_picture_in_place_of_labels_is_told(cli):
 
 def test_too_many_objects_stop_short_of_the_memory():
     speckle = np.indices((1024, 1024), np.uint16).sum(0, np.uint16) % 2 + 1
-    with pytest.raises(flowtex.FlowtexError, match=r"more regions than fit.*--memory"):
+    with pytest.raises(flowtex.FlowtexError, match=r"more regions than fit.*at least.*--memory"):
         table(speckle, memory="600MB")
+
+
+def test_a_table_is_not_copied_between_steps():
+    table = xr.Dataset({"a": ("row", np.arange(4.0)), "b": ("row", np.arange(8)[::2])})
+    kept, read = archive.as_stored(table), archive.unpack(io.BytesIO(archive.pack({}, [table])))[0]
+    xr.testing.assert_identical(kept, read)
+    assert kept["a"].data is table["a"].data and kept["b"].data.flags.c_contiguous
 
 
 def test_the_rows_of_zeros_count_against_the_memory():
