@@ -166,7 +166,7 @@ def test_made_up_examples_join_the_training_set(graph, pair):
 @pytest.mark.parametrize("fold", [0, 1, 2])
 def test_the_held_out_score_is_of_a_fit_with_the_made_up_examples(graph, pair, fold, monkeypatch):
     """These are so misleading that the model loses a class, and the score must say so."""
-    monkeypatch.setattr("flowtex.learn.folds.Folds.fullest", lambda folds: fold)
+    monkeypatch.setattr("flowtex.learn.folds.Folds.fullest_fold", lambda folds: fold)
     path = graph("""
         more: {use: toy_relabel, in: image, with: {label: 3}}
         grey: {use: toy_grey, in: more}
