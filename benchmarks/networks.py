@@ -3,7 +3,7 @@
 python networks.py FOLDER [--side 8192] [--bioimageio PYTHON]
 
 PYTHON is an interpreter that has bioimageio.core and onnxruntime. All three run the same ONNX file
-on windows of the same size with two threads, and write the same tiled, deflated TIFF.
+with two threads, and write the same tiled, deflated TIFF.
 """
 
 import argparse
@@ -17,7 +17,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 WORKERS = 2
 WINDOW, HALO = 1024, 48
-"""These are what flowtex chooses for this network."""
+"""These are for the peers. flowtex chooses its own window, and measures the same halo."""
 TIFF = {"tile": (512, 512), "compression": "deflate", "compressionargs": {"level": 1}}
 inside: list[float] = []
 

@@ -16,8 +16,8 @@ import numpy as np
 
 from flowtex import FlowtexError, suggest
 from flowtex_nodes.networks.description import Sizes, TensorDescription
+from flowtex_nodes.networks.onnx_graph import most_numbers_held, without_joined_skips
 from flowtex_nodes.networks.package import Package, errors_naming
-from flowtex_nodes.networks.runtime import open_session
 from flowtex_nodes.networks.steps import check_fits
 
 TRIAL_SIDES = (64, 128, 252, 256, 512)
@@ -26,6 +26,10 @@ TRIAL_BANDS = (1, 3, 4, 2, *range(5, 17))
 LONGEST_STEP = 128
 """The sizes that a network takes are sought in steps of up to this many pixels."""
 MOST_MAGNIFICATION = 16
+ALLOCATOR_FACTOR = 1.75
+"""ONNX Runtime takes about this many times the memory of the tensors that it holds at once."""
+FEWEST_CHANNELS_HELD, USUAL_CHANNELS_HELD = 32, 192
+"""The second is assumed of a network whose graph does not tell its shapes."""
 Shape = tuple[int, ...]
 """These are lengths along z, y and x. A network for pictures has a depth of 1."""
 
@@ -129,6 +133,17 @@ class Network:
         """The sizes that it takes along z, y and x."""
         return list(map(self._sizes_along, range(3)))
 
+    def pixel_bytes(self) -> float:
+        """Estimate the memory of a run, for each pixel of its window."""
+        shape = [sizes.round_up(256) for sizes in self.sizes]
+        lengths = {axis: n // self._unit(axis) for axis, n in zip("zyx", shape, strict=True)}
+        images = (np.broadcast_to(0.0, (bands, *lengths.values())) for bands in self.bands)
+        tensors = map(_as_tensor, images, self.inputs)
+        graph = without_joined_skips(self.package.graph)
+        held, all_known = most_numbers_held(graph, [each.shape for each in tensors])
+        least = FEWEST_CHANNELS_HELD if all_known else USUAL_CHANNELS_HELD
+        return 4 * ALLOCATOR_FACTOR * max(held / math.prod(shape), least)
+
     def test_shape(self) -> Shape | None:
         """Return the shape of the first test input. The network runs even if it cannot be read."""
         first = self.inputs[0]
@@ -145,7 +160,9 @@ class Network:
     def _session(self, device: str) -> Any:
         with self._lock:
             if device not in self._sessions:
-                self._sessions[device] = open_session(self.package.model(), device)
+                graph = self.package.graph
+                graph = without_joined_skips(graph) if device == "cpu" else graph
+                self._sessions[device] = self.package.open_session(graph, device)
             return self._sessions[device]
 
     def _run(self, images: Sequence[np.ndarray], outputs: Sequence[int], device: str) -> list:

@@ -17,10 +17,11 @@ import numpy as np
 
 from flowtex import FlowtexError
 from flowtex_nodes.networks.description import Description, read_description
-from flowtex_nodes.networks.runtime import check_installed
+from flowtex_nodes.networks.runtime import check_installed, open_session
 
 if TYPE_CHECKING:
     from onnx import ModelProto, TensorProto
+    from onnxruntime import InferenceSession
 
 DESCRIPTIONS = r"(.*\.)?(bioimageio|rdf)\.ya?ml"
 OTHER_WEIGHTS = (".pt", ".pth", ".ckpt", ".h5", ".keras", ".pb")
@@ -103,19 +104,19 @@ class Package:
             raise FlowtexError(f"the file {self.weights.name} is damaged, or is not an ONNX model")
         return model
 
-    def model(self) -> bytes | Path:
-        """Return the model as ONNX Runtime takes it. From a zip it must come in one piece."""
+    def open_session(self, graph: "ModelProto", device: str) -> "InferenceSession":
+        """Load the graph, or a changed one. From a zip, its weights must come in one piece."""
         if isinstance(self.weights, Path):
-            return self.weights
-        model, contents = type(self.graph)(), {}
-        model.CopyFrom(self.graph)
+            return open_session(graph.SerializeToString(), device, self.weights.parent)
+        model, contents = type(graph)(), {}
+        model.CopyFrom(graph)
         for tensor in _external_tensors(model):
             name, part = self._external(tensor)
             if name not in contents:
                 contents[name] = _read(self._main.parent / name)
             tensor.raw_data, tensor.data_location = contents[name][part], tensor.DEFAULT
             del tensor.external_data[:]
-        return model.SerializeToString()
+        return open_session(model.SerializeToString(), device)
 
     def tensor(self, source: str) -> np.ndarray:
         """Return a test tensor."""

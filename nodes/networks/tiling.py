@@ -14,16 +14,12 @@ from flowtex import FlowtexError
 from flowtex_nodes.networks.description import Sizes
 from flowtex_nodes.networks.network import Network, Output, Shape
 
-PICTURE_WINDOWS = [(1, side, side) for side in (1024, 896, 768, 640, 512, 384, 256)]
+PICTURE_WINDOWS = [(1, side, side) for side in (1152, 1024, 896, 768, 640, 512, 384, 256)]
 VOLUME_WINDOWS = [(side // 2, side, side) for side in (256, 192, 128, 96, 64)]
 WINDOW_BYTES = 720e6
 """The first window in which the network takes no more memory than this is chosen."""
 BLENDED_SIDE = 512
 """A network that sees all of its input gets no larger window, as few were trained on one."""
-TENSORS_HELD = 3.5
-"""A run takes this many times the memory of the largest tensor within the network."""
-USUAL_CHANNELS = 96
-"""A network is taken to be this wide where its graph does not tell its shapes."""
 SizeOption = int | Sequence[int] | None
 
 
@@ -49,7 +45,7 @@ def tiling(
 ) -> WindowOptions:
     """Choose whichever of the window, the halo and the overlap are not given."""
     factor, crop, trial = outputs[0].factor, outputs[0].crop, _NoiseRun(network, outputs)
-    reach, pixel_bytes = trial.reach(), _pixel_bytes(network)
+    reach, pixel_bytes = trial.reach(), network.pixel_bytes()
     is_local = None not in reach
     given_sides, given_halos = _by_axis(network, "window", window), _by_axis(network, "halo", halo)
     if 0 in given_sides[not network.is_3d :]:
@@ -191,31 +187,3 @@ class _NoiseRun:
 
     def _run(self, images: Sequence[np.ndarray]) -> np.ndarray:
         return np.nan_to_num(np.concat(self.network.run(images, self.names), dtype=np.float32))
-
-
-def _pixel_bytes(network: Network) -> float:
-    """Estimate the memory of a run, for each pixel of its window, from the shapes in the graph."""
-    from onnx import ModelProto, shape_inference
-
-    model, times = ModelProto(), network.magnification
-    model.CopyFrom(network.package.graph)
-    depth, height, width = (sizes.round_up(256) for sizes in network.sizes)
-    lengths = {"b": 1, "z": depth, "y": height // times, "x": width // times}
-    del model.graph.value_info[:]
-    weights = {each.name for each in model.graph.initializer}  # Old files list them as inputs too.
-    inputs = [each for each in model.graph.input if each.name not in weights]
-    for value, port, bands in zip(inputs, network.inputs, network.bands, strict=True):
-        for dim, axis in zip(value.type.tensor_type.shape.dim, port.axes, strict=False):
-            dim.dim_value = dim.dim_value if dim.dim_value > 0 else lengths.get(axis, bands)
-    inferred = shape_inference.infer_shapes(model, data_prop=True).graph
-    computed = {value.name for value in inputs}
-    for operation in inferred.node:  # A weight that is reshaped does not grow with the window.
-        computed.update(operation.output if computed.intersection(operation.input) else ())
-    shapes = [
-        each.type.tensor_type.shape.dim for each in inferred.value_info if each.name in computed
-    ]
-    all_known = all(shape and all(dim.dim_value for dim in shape) for shape in shapes)
-    largest = max((math.prod(dim.dim_value for dim in shape) for shape in shapes), default=0)
-    # ONNX Runtime pads channels to a multiple of 16.
-    least = 16 if all_known else USUAL_CHANNELS
-    return 4 * TENSORS_HELD * max(largest / (depth * height * width), least)

@@ -13,6 +13,7 @@ from scipy import special
 
 import flowtex
 from flowtex import FlowtexError
+from flowtex_nodes.networks.onnx_graph import without_joined_skips
 
 ANY_SIZE = ["n", 3, "h", "w"]
 SCALED = {"scaling": 255}
@@ -36,7 +37,17 @@ def test_a_plain_unet_gives_what_it_gives_on_the_whole_image(nets, result, pictu
     np.testing.assert_array_equal(again, found)
 
 
-def test_so_does_one_whose_size_and_batch_are_fixed(nets, result, picture):
+@pytest.mark.parametrize("external", [False, True])
+def test_skips_that_are_convolved_apart_give_the_same_sum(nets, result, picture, external):
+    model, picture = nets.unet(ANY_SIZE, (16, 32, 4)), picture[:, :48, :64]
+    kinds = [each.op_type for each in without_joined_skips(model).graph.node]
+    assert (kinds.count("Concat"), kinds.count("Add")) == (1, 1)  # 4 channels fill no block.
+    expected = nets.whole(model, scaled(picture))[0][0]
+    onnx.save(model, "net.onnx", save_as_external_data=external)
+    close(result("net.onnx", picture, SCALED), expected)
+
+
+def test_a_unet_of_a_fixed_size_and_batch_gives_the_same(nets, result, picture):
     picture = picture[:, :144, :192]
     expected = nets.whole(nets.unet(ANY_SIZE), scaled(picture))[0][0]
     close(result(nets.unet([2, 3, 64, 96]), picture, SCALED), expected)
@@ -59,7 +70,7 @@ def test_windows_overlap_only_if_they_would_disagree(nets):
         return flowtex.load("net.onnx", SCALED).check().steps["network"].lattice.x.overlap
 
     assert overlap(mode="linear") == 0
-    assert overlap(mode="linear", coordinate_transformation_mode="align_corners") == 32
+    assert overlap(mode="linear", coordinate_transformation_mode="align_corners") == 1152 // 32
 
 
 def test_instance_normalisation_gets_whole_windows_that_are_blended(nets, result, picture):

@@ -16,21 +16,19 @@ square (float[n, n] x) => (float[n, n] y) { y = MatMul(x, x) }
 """).SerializeToString()
 
 
-def test_threads_share_a_session_and_get_the_same_bits(tmp_path):
-    (tmp_path / "square.onnx").write_bytes(SQUARE)
+def test_threads_share_a_session_and_get_the_same_bits():
     x = np.random.default_rng(0).random((200, 200), np.float32)
     (alone,) = runtime.open_session(SQUARE).run(None, {"x": x})
     np.testing.assert_allclose(alone, x @ x, rtol=1e-5)
-    shared = runtime.open_session(tmp_path / "square.onnx")
+    shared = runtime.open_session(SQUARE)
     with ThreadPoolExecutor(4) as pool:
         for (found,) in pool.map(lambda _: shared.run(None, {"x": x}), range(8)):
             np.testing.assert_array_equal(found, alone)
 
 
-def test_a_damaged_file_is_named(tmp_path):
-    (tmp_path / "cut.onnx").write_bytes(SQUARE[:-9])
-    with pytest.raises(FlowtexError, match=r"cannot load .*cut\.onnx"):
-        runtime.open_session(tmp_path / "cut.onnx")
+def test_a_damaged_model_is_refused():
+    with pytest.raises(FlowtexError, match="cannot load the network"):
+        runtime.open_session(SQUARE[:-9])
 
 
 def test_a_build_without_cuda_is_refused(monkeypatch):
