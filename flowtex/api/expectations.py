@@ -28,7 +28,7 @@ from flowtex.io.image import ImageInfo, ReadOptions, Source
 from flowtex.io.sources import open_image
 from flowtex.io.sources.joined import files_in
 from flowtex.io.sources.raster import GREY, RGB
-from flowtex.io.sources.resampled import Magnified
+from flowtex.io.sources.resampled import magnified
 from flowtex.io.units import Length
 
 SCALE_RATIO = 1.5
@@ -244,7 +244,7 @@ def _magnification(graph: Graph, most: int) -> int:
 def _magnified(images: OpenedInputs, times: int) -> OpenedInputs:
     if times == 1:
         return images
-    sources = {name: Magnified(source, times) for name, source in images.sources.items()}
+    sources = {name: magnified(source, times) for name, source in images.sources.items()}
     return replace(images, sources=sources, region=images.region.refined(times))
 
 

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
@@ -77,8 +77,9 @@ class Package:
         """Return the files that flowtex reads, by their paths from the first, which is the main."""
         weights, tensors = _local_name(self.description.weights), _external_tensors(self.graph)
         external = (self._external(tensor)[0] for tensor in tensors)
-        tests = (each.test_file for each in self.description.inputs + self.description.outputs)
-        names = [self._main.name, weights, *external, *map(_local_name, filter(None, tests))]
+        described = self.description.inputs + self.description.outputs
+        tests = (_local_name(each.test_file or "") for each in described)
+        names = [self._main.name, weights, *external, *(n for n in tests if n.endswith(".npy"))]
         return {name: file for name in names if (file := self._main.parent / name).is_file()}
 
     def check_weights(self) -> None:
@@ -105,9 +106,14 @@ class Package:
         return model
 
     def open_session(self, graph: "ModelProto", device: str) -> "InferenceSession":
-        """Load the graph, or a changed one. From a zip, its weights must come in one piece."""
-        if isinstance(self.weights, Path):
-            return open_session(graph.SerializeToString(), device, self.weights.parent)
+        """Load the model's graph, or an equivalent one.
+
+        ONNX Runtime reads an unchanged file by itself. Any other graph must hold all its weights,
+        so a model that is too large for that stays unchanged.
+        """
+        size = sum(map(_size, self.files().values()))
+        if isinstance(self.weights, Path) and (graph is self.graph or size >= MOST_ONNX_BYTES):
+            return open_session(self.weights, device)
         model, contents = type(graph)(), {}
         model.CopyFrom(graph)
         for tensor in _external_tensors(model):
@@ -138,8 +144,9 @@ class Package:
         """Return the name of the file that holds a tensor's data, and the bytes that it takes."""
         facts = {each.key: each.value for each in tensor.external_data}
         folder = posixpath.dirname(_local_name(self.description.weights))
-        name, start = posixpath.join(folder, facts.get("location", "")), int(facts.get("offset", 0))
-        if not (self._main.parent / name).is_file():
+        location, start = PureWindowsPath(facts.get("location", "")), int(facts.get("offset", 0))
+        name = posixpath.join(folder, location.as_posix())
+        if location.anchor or ".." in location.parts or not (self._main.parent / name).is_file():
             raise FlowtexError(f"part of its weights are in {name}, which must lie beside them")
         return name, slice(start, start + int(facts["length"]) if "length" in facts else None)
 
@@ -168,9 +175,12 @@ def _local_name(source: str) -> str:
     return source.replace("\\", "/").removeprefix("./")
 
 
+def _size(file: File) -> int:
+    return file.stat().st_size if isinstance(file, Path) else file.root.getinfo(file.at).file_size
+
+
 def _read(file: File, most: int = MOST_ONNX_BYTES) -> bytes:
-    size = file.stat().st_size if isinstance(file, Path) else file.root.getinfo(file.at).file_size
-    if size > most:
+    if _size(file) > most:
         raise FlowtexError(f"{file.name} may hold at most {most:,} bytes")
     return file.read_bytes()
 

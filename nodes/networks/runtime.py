@@ -15,7 +15,6 @@ CUDA = "CUDAExecutionProvider"
 CUDA_OPTIONS = {"cudnn_conv_algo_search": "HEURISTIC", "use_tf32": "0"}
 """These keep cuDNN from timing its algorithms, which would let the bits vary by run."""
 ONLY_FATAL_MESSAGES = 4
-EXTERNAL_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 # ONNX Runtime reports its use to its makers, unless this is set before it is imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -27,10 +26,8 @@ def check_installed() -> None:
         raise FlowtexError("it needs ONNX Runtime. In flowtex's folder, run: pip install '.[onnx]'")
 
 
-def open_session(
-    model: bytes, device: str = "cpu", folder: Path | None = None
-) -> "InferenceSession":
-    """Load an ONNX model to run on `cpu` or `cuda`. Any external data of it lies in `folder`.
+def open_session(model: bytes | Path, device: str = "cpu") -> "InferenceSession":
+    """Load an ONNX model, from its bytes or its file, to run on `cpu` or `cuda`.
 
     Each call of the session computes on the calling thread alone, because tiles are the
     parallelism. Threads may share the session, and the same input always gives the same bits.
@@ -44,8 +41,6 @@ def open_session(
     options.use_deterministic_compute = True
     options.enable_mem_pattern = False  # It doubles a U-Net's memory, and saves no time.
     options.log_severity_level = ONLY_FATAL_MESSAGES  # Errors are raised, and need no log as well.
-    if folder:
-        options.add_session_config_entry(EXTERNAL_DATA_FOLDER, str(folder))
     if device == "cuda" and CUDA not in onnxruntime.get_available_providers():
         raise FlowtexError(
             "this ONNX Runtime has no CUDA. Install onnxruntime-gpu in place of onnxruntime, or "

@@ -20,7 +20,7 @@ def graph_of(network: Network, path: Path) -> dict[str, Any]:
     graph, ports = _GraphWriter(network), input_names(network)
     prepared = {port: graph.add_input(number, port) for number, port in enumerate(ports)}
     names = dict(zip(network.outputs, _names(network.outputs, [*ports, *DIMS]), strict=True))
-    sources = {}
+    sources: dict[str, str] = {}
     for number, group in enumerate(_groups(network.outputs.values())):
         run = f"network{number + 1 if number else ''}"
         sources |= graph.add_run(run, path, prepared, group, names)

@@ -194,6 +194,17 @@ def test_the_command_line_asks_for_the_scaling_and_follows_external_weights(nets
     assert "net.data, which must lie beside" in cli(*run)[1]
 
 
+def test_external_weights_must_lie_within_the_networks_folder(nets):
+    onnx.save(nets.unet(ANY_SIZE, (16, 16)), "net.onnx", save_as_external_data=True, location="w")
+    model = onnx.load("net.onnx", load_external_data=False)
+    for weights in (each for each in model.graph.initializer if each.external_data):
+        weights.external_data[0].value = "../w"
+    Path("inner").mkdir()
+    Path("inner/net.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(FlowtexError, match="must lie beside"):
+        flowtex.load("inner/net.onnx")
+
+
 def test_a_model_carries_the_network_that_feeds_its_learner(nets, mosaic, cli):
     def save(seed):
         builder = nets.Builder(seed=seed)

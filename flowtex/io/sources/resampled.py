@@ -78,34 +78,20 @@ class Resampled(Source):
         return mean if self.info.dtype.kind == "f" else np.rint(mean), both[-1] >= 0.5
 
 
-class Magnified(Source):
-    """Each pixel of another source is repeated some times along y and x."""
+def magnified(source: Source, times: int) -> Source:
+    """Repeat each pixel some times along y and x."""
+    info, step = source.info, (1 / times, 1 / times)
+    height, width, placement = info.height * times, info.width * times, info.placement.scaled(*step)
+    return _Magnified(source, replace(info, height=height, width=width, placement=placement), step)
 
-    def __init__(self, source: Source, times: int) -> None:
-        self.source, self.times, info = source, times, source.info
-        self.info = replace(
-            info,
-            height=info.height * times,
-            width=info.width * times,
-            placement=info.placement.scaled(1 / times, 1 / times),
-        )
 
-    def fingerprint(self) -> str:
-        return digest(self.source.fingerprint(), type(self).__name__, self.times)
-
-    def read(self, box: Box) -> Patch:
-        return self._read(box, self.source.read)
-
-    def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
-        read = self.source.read if self.info.windowed else _streaming_reader(self.source)
-        return ((box, self._read(box, read)) for box in row_bands(self.info.box, rows))
-
+class _Magnified(Resampled):
     def _read(self, box: Box, read: Read) -> Patch:
-        pixels, valid = read(coarse := box.coarsened(self.times))
-        wanted = box.within(coarse.refined(self.times))
+        times = round(1 / self.step[0])
+        pixels, valid = read(coarse := box.coarsened(times))
 
         def repeated(data: np.ndarray) -> np.ndarray:
-            return data.repeat(self.times, -2).repeat(self.times, -1)[..., *wanted]
+            return data.repeat(times, -2).repeat(times, -1)[..., *box.within(coarse.refined(times))]
 
         return Patch(repeated(pixels), None if valid is None else repeated(valid))
 
