@@ -19,10 +19,11 @@ nodes:
     with: {wavelengths: $wavelengths, smoothing: $smoothing, seed: $seed}
 
   # The network runs once on each place: its windows are stored for every later pass to read.
+  # The last third of a transformer adds nothing to the accuracy here, so it is not run.
   network:
     use: pretrained
     in: {image: collages, ranges: views.ranges}
-    with: {backbone: $backbone, bands: $bands, step: $step, device: $device}
+    with: {backbone: $backbone, bands: $bands, step: $step, stage: 0.67, device: $device}
   deep:
     use: class_evidence
     in: {labels: labels, features: network.features}
