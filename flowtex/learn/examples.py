@@ -48,14 +48,14 @@ def _context_planes(job: Job) -> int:
     return min(max((each.depth for each in reach.values()), default=0), MOST_NEIGHBOURS)
 
 
-def band_count(job: Job) -> int:
+def bands_of_example(job: Job) -> int:
     """Return the number of bands in an example, counting each plane of a volume apart."""
     return sum(len(each.info.channels) for each in job.images) * (2 * _context_planes(job) + 1)
 
 
 def held_bytes(job: Job) -> int:
     """Return the memory that augmenting takes: the examples, and two images made from them."""
-    return EXAMPLE_BYTES + 2 * labelled.SIDE**2 * 4 * band_count(job)
+    return EXAMPLE_BYTES + 2 * labelled.SIDE**2 * 4 * bands_of_example(job)
 
 
 def augmented_jobs(
@@ -119,7 +119,7 @@ def _examples(
 ) -> Iterator[Example]:
     """Yield windows around some of the `cells`, with the bands of every input."""
     classes = frozenset(np.unique(cells["label"]).tolist())
-    pixels = EXAMPLE_BYTES // (4 * band_count(jobs[0]) + 2)
+    pixels = EXAMPLE_BYTES // (4 * bands_of_example(jobs[0]) + 2)
     side = max(min(math.isqrt(pixels // len(classes)), EXAMPLE_SIDE), CELL)
     most = max(min(pixels // side**2, wanted), len(classes))
     seen: set[tuple[int, Box]] = set()

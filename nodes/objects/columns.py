@@ -30,7 +30,7 @@ def _group_names(groups: Any) -> Any:
     return [str(name).strip().lower().replace("neighbor", "neighbour") for name in names]
 
 
-Groups = Annotated[
+ColumnGroups = Annotated[
     tuple[Literal["intensity", "shape", "neighbours", "all"], ...],
     BeforeValidator(_group_names),
     WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "array"}]}),
@@ -61,7 +61,7 @@ def object_table(
     rings: Value | None = None,
     ring_bands: Value | None = None,
     *,
-    columns: Groups = (),
+    columns: ColumnGroups = (),
     grow: Annotated[float, WITH_UNIT] = 0,
     rule: Rule = {},  # noqa: B006
     needs_image: Any = None,
