@@ -154,7 +154,7 @@ def connected_regions(
         blocks.fill_shared(first, borders, "first", window)
         number = first - borders["absorbed"].data.searchsorted(first)
     number[0] = 0
-    return rewrap(labels, number.astype(np.uint32).take(pieces.numbers))
+    return rewrap(labels, number.astype(np.uint32)[pieces.numbers])
 
 
 def _region_sizes(partials: Iterator[xr.Dataset], neighbours: Neighbours) -> xr.Dataset:
