@@ -63,16 +63,8 @@ def without_network(nodes: Nodes) -> None:
         del nodes[f"views.{view}"]["in"]["learned"]
 
 
-def followed_by(opinion: dict, weight: float) -> Edit:
-    """Return an edit that averages the final log odds with those of a further node."""
-
-    def edit(nodes: Nodes) -> None:
-        inputs = {"evidence": nodes[RESULT]["in"]["result"], "opinion": "opinion"}
-        nodes["opinion"] = opinion
-        nodes["joined"] = {"use": "second_opinion", "in": inputs, "with": {"weight": weight}}
-        nodes[RESULT]["in"]["result"] = "joined"
-
-    return edit
+def with_context(nodes: Nodes) -> None:
+    nodes["vote"]["in"]["smooth_context"] = "views.smooth_context.twice"
 
 
 def without_student(*edits: Edit) -> Edit:
@@ -85,10 +77,6 @@ def without_student(*edits: Edit) -> Edit:
     return edit
 
 
-LIKENESS = {
-    "use": "local_likeness",
-    "in": {"evidence": "weighted", "image": "views.seen.opponents.brightness"},
-}
 OF_THE_VOTE: dict[str, dict[str, Edit]] = {
     "classify": {
         "Without the view `bands`": unwired("bands"),
@@ -104,12 +92,12 @@ OF_THE_VOTE: dict[str, dict[str, Edit]] = {
         "With no ridge in the vote": changed("learned_vote", ridge=0),
         "With no view dropped": changed("learned_vote", worth=0),
         "Without the class shares": bypassed("weighted", "vote"),
-        "With `local_likeness`": followed_by(LIKENESS, 1),
     },
     "classify-deep": {
         "Without DINOv2": unwired("smooth_deep"),
         "Without `pool_alike`": bypassed("pooled", "deep"),
-        "With `local_likeness`": followed_by(LIKENESS, 1),
+        "With all twelve blocks of DINOv2": changed("pretrained", stage=12),
+        "With the view `context`": with_context,
     },
 }
 OF_THE_STUDENT: dict[str, dict[str, Edit]] = {

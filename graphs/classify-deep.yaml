@@ -38,7 +38,7 @@ nodes:
     in: {scores: finer_deep, look: views.look}
     with: {sigma: $smoothing}
 
-  # The rest is `classify` with that one view more, but the student never stands alone.
+  # The rest is `classify` with that view in place of `context`. The student never stands alone.
   vote:
     use: learned_vote
     in:
@@ -46,7 +46,6 @@ nodes:
       bands: views.bands
       fine: views.fine
       relative: views.relative
-      smooth_context: views.smooth_context
       smooth_regions: views.smooth_regions
       smooth_deep: smooth_deep
       patterns: views.patterns
