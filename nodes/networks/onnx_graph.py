@@ -5,20 +5,39 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from onnx import ModelProto, NodeProto
+    from onnx import ModelProto, NodeProto, ValueInfoProto
 
 CHANNEL_BLOCK = 16
 """ONNX Runtime's fast convolutions work on blocks of this many channels, and pad to them."""
+MOST_SHAPE_NUMBERS = 64
+"""A constant with more numbers than this is taken to have no bearing on any shape."""
 
 
-def _shapes(model: "ModelProto") -> dict[str, list[int]]:
-    """Return the shape of each tensor by its name. A length that cannot be told is 0."""
-    from onnx import shape_inference
+def _shapes(model: "ModelProto", given: Sequence[Sequence[int]] = ()) -> dict[str, list[int]]:
+    """Return each tensor's shape by its name, for inputs of any `given` shapes. 0 means unknown."""
+    from onnx import TensorProto, helper, shape_inference
 
-    graph = shape_inference.infer_shapes(model, data_prop=True).graph
-    values = (*graph.input, *graph.value_info, *graph.output)
+    # Inference copies the model several times, so it gets the large weights without their values.
+    weights = [
+        each
+        if math.prod(each.dims) <= MOST_SHAPE_NUMBERS
+        else TensorProto(name=each.name, dims=each.dims, data_type=each.data_type)
+        for each in model.graph.initializer
+    ]
+    graph = helper.make_graph(model.graph.node, "shapes", _inputs(model), [], weights)
+    for value, shape in zip(graph.input, given, strict=False):
+        for dim, length in zip(value.type.tensor_type.shape.dim, shape, strict=False):
+            dim.dim_value = length
+    bare = helper.make_model(graph, opset_imports=model.opset_import, functions=model.functions)
+    graph = shape_inference.infer_shapes(bare, data_prop=True).graph
+    values = (*graph.input, *graph.value_info)
     found = {each.name: [n.dim_value for n in each.type.tensor_type.shape.dim] for each in values}
-    return found | {each.name: list(each.dims) for each in graph.initializer}
+    return found | {each.name: list(each.dims) for each in weights}
+
+
+def _inputs(model: "ModelProto") -> list["ValueInfoProto"]:
+    weights = {each.name for each in model.graph.initializer}  # Old files list them as inputs too.
+    return [each for each in model.graph.input if each.name not in weights]
 
 
 def most_numbers_held(model: "ModelProto", shapes: Sequence[Sequence[int]]) -> tuple[int, bool]:
@@ -26,17 +45,9 @@ def most_numbers_held(model: "ModelProto", shapes: Sequence[Sequence[int]]) -> t
 
     Also tell whether the size of every tensor could be counted.
     """
-    sized = type(model)()
-    sized.CopyFrom(model)
-    del sized.graph.value_info[:]
-    weights = {each.name for each in model.graph.initializer}  # Old files list them as inputs too.
-    inputs = [each for each in sized.graph.input if each.name not in weights]
-    for value, shape in zip(inputs, shapes, strict=True):
-        for dim, length in zip(value.type.tensor_type.shape.dim, shape, strict=False):
-            dim.dim_value = length
-    known, operations = _shapes(sized), model.graph.node
+    known, operations = _shapes(model, shapes), model.graph.node
     last_read = {name: number for number, each in enumerate(operations) for name in each.input}
-    held, most, all_known = {each.name for each in inputs}, 0, True
+    held, most, all_known = {each.name for each in _inputs(model)}, 0, True
     for number, operation in enumerate(operations):
         # What is computed from weights alone is computed once, when the model is loaded.
         held.update(operation.output if held.intersection(operation.input) else ())

@@ -1,5 +1,6 @@
 """The files of a network: an ONNX file by itself, or a bioimage.io model in a folder or a zip."""
 
+import copy
 import hashlib
 import io
 import posixpath
@@ -106,7 +107,7 @@ class Package:
         return model
 
     def open_session(self, graph: "ModelProto", device: str) -> "InferenceSession":
-        """Load the model's graph, or an equivalent one.
+        """Load the model's graph, or an equivalent one, which may be changed.
 
         ONNX Runtime reads an unchanged file by itself. Any other graph must hold all its weights,
         so a model that is too large for that stays unchanged.
@@ -114,8 +115,7 @@ class Package:
         size = sum(map(_size, self.files().values()))
         if isinstance(self.weights, Path) and (graph is self.graph or size >= MOST_ONNX_BYTES):
             return open_session(self.weights, device)
-        model, contents = type(graph)(), {}
-        model.CopyFrom(graph)
+        model, contents = copy.deepcopy(graph) if graph is self.graph else graph, {}
         for tensor in _external_tensors(model):
             name, part = self._external(tensor)
             if name not in contents:
