@@ -9,7 +9,7 @@ from flowtex.api.options import Options
 from flowtex.errors import FlowtexError
 from flowtex.graph import document, edits
 from flowtex.graph.flatten import flatten
-from flowtex.graph.graph import Graph, Ref
+from flowtex.graph.graph import Graph, Ref, Use
 
 _MEASURED = "measured "
 """Put before the name of an output of numbered objects, this names the table of those objects."""
@@ -44,6 +44,10 @@ def adapted(graph: Graph, names: Sequence[str], options: Options) -> Graph:
                 "nor measures any. Leave the option out, or choose another --output."
             )
         for source in sources:
+            maker = graph.uses.get(source.name)
+            # Filling the gaps between objects that are already cut apart would join them again.
+            if node == "merge_small" and maker and _cuts_to_size(maker):
+                continue
             prefix = f"{source.name}.{source.port}."
             graph = edits.insert_after(graph, source, _one(node, ["map"], params, option), prefix)
     return graph
@@ -76,6 +80,11 @@ def with_tables(graph: Graph, names: Iterable[str]) -> Graph:
         inner = {**graph.inner, name: added.outputs["out"]}
         graph = replace(graph, uses={**graph.uses, **added.uses}, inner=inner)
     return graph
+
+
+def _cuts_to_size(use: Use) -> bool:
+    """Tell whether a node makes both labels and their cuts, and can drop small objects itself."""
+    return "cuts" in use.node.outputs and "min_area" in use.params
 
 
 def _learners(graph: Graph, refs: Iterable[Ref]) -> set[str]:

@@ -10,6 +10,7 @@ import xarray as xr
 from pydantic import Field
 
 from flowtex import (
+    Area,
     Dims,
     Labels,
     Objects,
@@ -121,6 +122,7 @@ def separate_objects(
     valley: Share | None = None,
     threshold: Share = THRESHOLD,
     smallest: Annotated[float, Field(ge=0)] = SMALLEST,
+    min_area: Area = 0,
     window: Window,
 ) -> Separated:
     """Find the objects in the results of `object_maps`, and cut those apart that touch.
@@ -151,11 +153,13 @@ def separate_objects(
     smallest
         An object is dropped if it is smaller than this share of the training objects' tenth
         percentile.
+    min_area
+        An object is also dropped if it is smaller than this. `--min-area` sets it.
     """
     on_image = (window.box & window.whole).within(window.box)
     relief = _relief(inside, depth, valid, diameter, smoothing, necks, window)
     valley = float(learned["valley"]) if valley is None else valley
-    parts = relief.objects(valley, threshold, smallest * float(learned["small"]))
+    parts = relief.objects(valley, threshold, max(smallest * float(learned["small"]), min_area))
     found, cuts = np.zeros((2, *inside.shape), np.uint8)
     objects, shape = parts > 0, found[on_image].shape
     found[on_image], cuts[on_image] = (

@@ -62,6 +62,18 @@ def test_a_model_of_pictures_keeps_the_planes_of_a_volume_apart():
     assert table["pixels"].tolist() == model.table(image)["pixels"].tolist() * 2
 
 
+def test_min_area_drops_detected_objects_that_touch_and_changes_no_others():
+    y, x = np.indices((64, 64))
+    centres = [(20, 20, 7), (20, 33, 7), (31, 26, 7), (45, 45, 7), (45, 56, 5.5)]
+    away = np.min([np.hypot(y - a, x - b) / radius for a, b, radius in centres], 0)
+    image = np.uint8(30 + (away < 1) * (180 - 70 * away**2).clip(0))
+    model = flowtex.load(STORED / "detect/detect.ftx")
+    sizes = model.table(image)["pixels"]
+    assert len(sizes) == 5
+    kept = model.table(image, min_area=int(sizes.min()) + 1)["pixels"]
+    assert kept.tolist() == sizes[sizes > sizes.min()].tolist()
+
+
 def test_classified_objects_keep_their_class_and_confidence():
     model, slide = flowtex.load(STORED / "objects/kinds.ftx"), STORED / "objects/slide.tif"
     inputs = {"objects": STORED / "objects/kinds.tif"}
