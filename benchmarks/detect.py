@@ -31,7 +31,7 @@ DERIVED = {"glas": (2, 4, 1000), "monuseg": (2, 2, 256), "membranes": (1, 1, 512
 """For each suite: the class whose regions are objects, how many images train, and their side."""
 GENERATED = {"grains-6": (6, 96), "grains-200": (200, 2400)}
 """The objects' diameter and the picture's side."""
-HEADER = ["job", "objects", "F1", "lowest", "highest", "count error, %", "CPU s a fit"]
+HEADER = ["job", "objects", "F1", "its range", "count error, %", "its range", "CPU s a fit"]
 
 
 class Split(NamedTuple):
@@ -84,13 +84,13 @@ def scored(graph: str, params: dict, splits: list[Split], seeds: int) -> list[ob
             for image, truth in held:
                 found = pipeline.run(image, "objects", cache=False, **options)["objects"]
                 scores[seed] += ObjectScore.of(found.to_numpy(), truth)
-    f1, total = [100 * each.f1 for each in scores], sum(scores, ObjectScore())
+    f1, errors = 100 * np.transpose([(each.f1, each.count_error) for each in scores])
     return [
         scores[0].true,
-        100 * total.f1,
-        min(f1),
-        max(f1),
-        100 * total.count_error,
+        f1.mean(),
+        f"{f1.min():.1f} to {f1.max():.1f}",
+        f"{errors.mean():+.1f}",
+        f"{errors.min():+.1f} to {errors.max():+.1f}",
         np.mean(seconds),
     ]
 
@@ -125,7 +125,7 @@ def main() -> None:
     parser.add_argument("part", choices=["validate", "test", "speed"])
     parser.add_argument("--graph", default="detect")
     parser.add_argument("--jobs", nargs="+")
-    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--side", type=int, default=8192)
     parser.add_argument("--set", nargs="+", default=[], metavar="NAME=NUMBER")
     given = parser.parse_args()

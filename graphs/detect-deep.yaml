@@ -5,10 +5,10 @@ params:
   bands: null                       # the three that the network sees, such as [4, 3, 2]
   device: cpu                       # or cuda
   diameter: null                    # of a typical object, in pixels; training measures it
-  networks: 3                       # that are trained and averaged
+  networks: 6                       # that are trained and averaged
   steps: 800                        # of training, for each
   valley: null                      # the fall in depth that parts two objects; training picks it
-  threshold: 0.4                    # raise it if there are false objects
+  threshold: null                   # the depth that an object must reach; training picks it
   smallest: 0.3                     # of the size of the smaller training objects; less is dropped
   seed: 0
 inputs: [image]
@@ -26,19 +26,11 @@ nodes:
   maps:
     use: object_maps
     in: {image: exposed.image, hints: hints, labels: labels}
-    with: {diameter: $diameter, networks: $networks, steps: $steps, seed: $seed}
+    with: {diameter: $diameter, networks: $networks, steps: $steps, views: 4, seed: $seed}
   separated:
     use: separate_objects
     in: {inside: maps.inside, depth: maps.depth, labels: labels}
-    with:
-      diameter: $diameter
-      # The hints and a third network calm the depth, so it needs less care than in `detect`.
-      smoothing: 1.2
-      necks: 0
-      least_valley: 0.07
-      valley: $valley
-      threshold: $threshold
-      smallest: $smallest
+    with: {diameter: $diameter, valley: $valley, threshold: $threshold, smallest: $smallest}
   numbered: {use: connected_regions, in: {labels: separated.found, cuts: separated.cuts}}
 outputs:
   objects: numbered

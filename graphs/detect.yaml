@@ -5,7 +5,7 @@ params:
   networks: 2       # that are trained and averaged
   steps: 800        # of training, for each
   valley: null      # the fall in depth that parts two objects; training picks it
-  threshold: 0.4    # raise it if there are false objects, lower it if faint ones are missed
+  threshold: null   # the depth that an object must reach; training picks it
   smallest: 0.3     # of the size of the smaller training objects; less is dropped
   seed: 0
 inputs: [image]

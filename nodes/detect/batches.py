@@ -14,7 +14,7 @@ from .network import logistic
 CROPS = 6
 UNTURNED = 0.25
 """This share of the crops is only mirrored, so that the network also sees the pixels' own noise."""
-ZOOM, STRETCH = 0.55, 0.1
+ZOOM, STRETCH = 0.85, 0.1
 """These are the largest log of a crop's change of scale, and the deviation of each axis from it."""
 GAIN, TINT, GAMMA = 0.4, 0.08, 0.25
 """These are the deviations of the log of the contrast, of each band's own, and of the gamma."""
@@ -24,7 +24,7 @@ MOTTLING, SHARPENING = 0.2, 2.0
 """Half of the crops are mottled by up to this share of their brightness, and half have their fine
 detail raised by up to this many times itself. Another microscope or camera differs in those ways,
 and the network would cut objects wherever their texture is new to it."""
-HINT_OFFSET, HINT_NOISE, HINT_LOSS = 0.12, 0.6, 0.15
+HINT_OFFSET, HINT_NOISE, HINT_LOSS = 0.12, 0.25, 0.1
 """Hints are better on the training images than on others. So they get an offset of this deviation,
 smooth noise of up to this deviation, and are left out of this share of the crops."""
 DEPTH_WEIGHT = 2.0

@@ -106,6 +106,7 @@ def object_maps(
     hints: Features | None = None,
     *,
     diameter: Diameter = None,
+    views: Annotated[int, Field(ge=1, le=4)] = 1,
 ) -> ObjectMaps:
     """Give each pixel's chance of being `inside` an object, and its `depth` there from 0 to 1.
 
@@ -120,6 +121,8 @@ def object_maps(
     diameter
         The width of a typical object, in pixels. From 40 on, the network runs on a grid on which
         that is 20 to 40 cells. Training measures the graph's `diameter` if that is null.
+    views
+        How many quarter turns of the image each network is run on. The results are averaged.
     networks
         How many networks are trained and averaged. Each takes as long as the first, also to run.
     steps
@@ -135,6 +138,6 @@ def object_maps(
     for z in range(neighbours, bands.shape[1] - neighbours):
         around = bands[:, z - neighbours : z + neighbours + 1].reshape(-1, *bands.shape[2:])
         inputs = np.concat([around, further[:, z]]) if len(further) else around
-        planes.append(predicted(networks, inputs))
+        planes.append(predicted(networks, inputs, views))
     maps = np.stack(planes, axis=1) if neighbours else planes[0]
     return ObjectMaps(*(rewrap(image, each, image.dims[1:]) for each in maps))

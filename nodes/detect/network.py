@@ -62,10 +62,15 @@ def logistic(odds: np.ndarray) -> np.ndarray:
     return 0.5 + 0.5 * np.tanh(0.5 * odds)
 
 
-def predicted(networks: Sequence[Weights], inputs: np.ndarray) -> np.ndarray:
+def predicted(networks: Sequence[Weights], inputs: np.ndarray, views: int) -> np.ndarray:
     """Return the chance of being inside and the depth, for `(plane, y, x)` inputs less the `HALO`.
 
-    Their log odds are averaged over the networks.
+    Their log odds are averaged over the networks, and over `views` quarter turns of the inputs.
     """
-    last = [applied(unet(len(inputs)), weights, [inputs], [HALO]) for weights in networks]
-    return by_pixel(logistic(reduce(np.add, last) / np.float32(len(networks))))
+
+    def view(turns: int) -> np.ndarray:
+        turned = np.ascontiguousarray(np.rot90(inputs, turns, (1, 2)))
+        last = (applied(unet(len(inputs)), weights, [turned], [HALO]) for weights in networks)
+        return np.rot90(by_pixel(reduce(np.add, last)), -turns, (1, 2))
+
+    return logistic(reduce(np.add, map(view, range(views))) / np.float32(views * len(networks)))

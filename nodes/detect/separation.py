@@ -32,18 +32,24 @@ from .network import USUAL_DIAMETER, Diameter, grid_for
 from .targets import cell_sizes
 
 Plane3D = Annotated[xr.DataArray, Dims("z?", "y", "x")]
-Smoothing = Annotated[float, Field(ge=0, le=8)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
-MOST_SMOOTHING = 0.1
-"""The depth is smoothed by no more than this share of the diameter."""
+SMOOTHING, CORE_SMOOTHING = 0.8, 5
+"""The depth is blurred by this many cells of the network's grid, and this many times as much in
+the core of an object. Small objects then keep their summits, and large ones get only one."""
+CORE = 0.15, 0.65
+"""The core begins, and is whole, this many diameters from the edge of what is inside. That is the
+typical diameter, or the `USUAL_DIAMETER` if objects are smaller, since tiny ones have no core."""
 Z_SMOOTHING, TRUNCATE = 0.7, 2.5
 """The network answers for each plane by itself, so both maps are smoothed by this many planes."""
-THRESHOLD, SMALLEST = 0.4, 0.3
-DEEPER = (1, 1.5, 2.3, 3.5)
-"""Training tries these multiples of the least valley."""
-DOUBT = 0.005
-"""Each step to a deeper valley must gain this much F1."""
+RIPPLE = 0.01
+"""No valley parts two objects unless the depth falls by more than this."""
+SMALLEST = 0.3
+VALLEYS = (0.15, 0.22, 0.31, 0.43, 0.57)
+"""Training tries no shallower valley, because the maps of new images are rougher than its own."""
+THRESHOLDS, USUAL_THRESHOLD = (0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6), 0.35
+DOUBT = 0.015
+"""Each step from the shallowest valley or the usual threshold must improve the score by this much."""
 
 
 class Separated(NamedTuple):
@@ -59,49 +65,58 @@ class _Relief(NamedTuple):
     height: np.ndarray
     steps: np.ndarray
 
-    def objects(self, valley: float, threshold: float, least: float) -> np.ndarray:
-        """Number the parts whose depth reaches `threshold` and that have `least` cells or more."""
-        parts = watershed(self.inside, self.height, self.steps, valley)
+    def parts(self, valley: float) -> np.ndarray:
+        return watershed(self.inside, self.height, self.steps, RIPPLE, valley)
+
+    def objects(self, parts: np.ndarray, threshold: float, least: float) -> np.ndarray:
+        """Keep the parts whose depth reaches `threshold` and that have `least` cells or more."""
         sizes = np.bincount(parts.ravel())
         kept, summits = np.zeros(len(sizes), parts.dtype), parts[self.depth >= threshold]
         kept[summits] = summits
         return (kept * (sizes >= least))[parts]
 
 
-def _best_valley(partials: Iterator[Value], least_valley: float) -> Value:
+def _best_settings(partials: Iterator[Value]) -> Value:
+    """Choose the valley and the threshold whose F1, less the error of the count, is highest."""
     blocks = list(partials)
-    scores = [ObjectScore(*row) for row in np.sum([each["scores"] for each in blocks], axis=0)]
-    f1 = np.nan_to_num([each.f1 for each in scores])
-    valley = round(least_valley * DEEPER[np.argmax(f1 - DOUBT * np.arange(len(f1)))], 3)
-    sizes = np.concat([each["sizes"].data for each in blocks])
-    notice = f"it parts objects at a valley of {valley}, which `run --set valley=` changes."
-    return xr.Dataset({"valley": valley, "small": _small(sizes)}, attrs={"notice": notice})
+    counts = np.sum([each["counts"] for each in blocks], axis=0)
+
+    def merit(setting: tuple[int, ...]) -> float:
+        score, (deeper, higher) = ObjectScore(*counts[setting]), setting
+        steps = deeper + abs(higher - THRESHOLDS.index(USUAL_THRESHOLD))
+        return np.nan_to_num(score.f1 - abs(score.count_error)) - DOUBT * steps
+
+    deeper, higher = max(np.ndindex(counts.shape[:2]), key=merit)
+    valley, threshold = VALLEYS[deeper], THRESHOLDS[higher]
+    small = _small(np.concat([each["sizes"].data for each in blocks]))
+    notice = f"it chose valley={valley} and threshold={threshold}, which `run --set` changes."
+    settings = {"valley": valley, "threshold": threshold, "small": small}
+    return xr.Dataset(settings, attrs={"notice": notice})
 
 
 def _small(sizes: np.ndarray) -> float:
     return float(np.percentile(sizes, 10)) if len(sizes) else 0.0
 
 
-@reduce(combine=_best_valley, grid=1, near_labels=CELLS)
-def _try_valleys(
+@reduce(combine=_best_settings, grid=1, near_labels=CELLS)
+def _try_settings(
     inside: Plane3D,
     depth: Plane,
     labels: Objects,
     valid: Valid,
     *,
     diameter: Diameter = None,
-    smoothing: Smoothing = 2.0,
-    necks: Share = 0.15,
-    least_valley: Share = 0.11,
     window: Window,
 ) -> Value:
     true = pieces_of(labels.data, (labels.data > 0) & valid.data, corners=True)
-    relief = _relief(inside, depth, valid, diameter, smoothing, necks, window)
-    least = SMALLEST * _small(true.cells[1:])
-    found = (relief.objects(least_valley * factor, THRESHOLD, least) for factor in DEEPER)
-    scores = [ObjectScore.of(each, true.numbers) for each in found]
-    table = np.array([astuple(each) for each in scores], float)
-    return xr.Dataset({"scores": (("valley", "count"), table), "sizes": ("object", true.cells[1:])})
+    relief = _relief(inside, depth, valid, diameter, window)
+    least, counts = SMALLEST * _small(true.cells[1:]), []
+    for valley in VALLEYS:
+        parts = relief.parts(valley)
+        found = (relief.objects(parts, threshold, least) for threshold in THRESHOLDS)
+        counts.append([astuple(ObjectScore.of(each, true.numbers)) for each in found])
+    table = ("valley", "threshold", "count"), np.array(counts, float)
+    return xr.Dataset({"counts": table, "sizes": ("object", true.cells[1:])})
 
 
 def _halo(diameter: float | None, in_volume: bool) -> int:
@@ -109,7 +124,7 @@ def _halo(diameter: float | None, in_volume: bool) -> int:
     return min(max(math.ceil(diameters * (diameter or USUAL_DIAMETER)), 16), 64 * diameters)
 
 
-@node(fit=_try_valleys, blockwise=True, halo=_halo, grid=1, scratch=10, cost=60)
+@node(fit=_try_settings, blockwise=True, halo=_halo, grid=1, scratch=10, cost=60)
 def separate_objects(
     inside: Plane3D,
     depth: Plane,
@@ -117,10 +132,8 @@ def separate_objects(
     learned: Value,
     *,
     diameter: Diameter = None,
-    smoothing: Smoothing = 2.0,
-    necks: Share = 0.15,
     valley: Share | None = None,
-    threshold: Share = THRESHOLD,
+    threshold: Share | None = None,
     smallest: Annotated[float, Field(ge=0)] = SMALLEST,
     min_area: Area = 0,
     window: Window,
@@ -129,27 +142,19 @@ def separate_objects(
 
     Every pixel that is more likely inside than not climbs the depth to a summit, and each summit
     is an object. `found` is 1 on the objects. Give it and the `cuts` to `connected_regions`. Wire
-    `labels` too, from which it learns the `valley` and how small objects can be.
+    `labels` too. From them it learns how small objects can be, and the `valley` and `threshold`
+    that best find and count them.
 
     diameter
         The width of a typical object, in pixels. A block looks four times as far around itself, up
         to 256 pixels, and in a volume once as far, up to 64.
-    smoothing
-        The sigma by which the depth is blurred first, in cells of the network's grid. It is at most
-        a tenth of the diameter.
-    necks
-        How much the distance from the edge of what is inside, in typical radii, is added to the
-        depth. It deepens a valley at a neck, and fills one that only texture has made.
-    least_valley
-        The shallowest `valley` that training tries. The maps are rougher on new images than on
-        the training images, so the valley that is best on those would often be too shallow.
     valley
-        Two summits are one object unless the depth between them falls this far below the lower.
+        Two summits are one object unless the depth between them falls by this share of the lower.
         Raise it if single objects are cut in two, and lower it if neighbours are joined. By default
-        it is what best finds the training objects, which is deeper if they have lobes.
+        training chooses it, and it is deeper for objects that have lobes.
     threshold
         An object is dropped if its summit is lower than this. Raise it if there are false objects,
-        and lower it if faint ones are missed.
+        and lower it if faint ones are missed. By default training chooses it.
     smallest
         An object is dropped if it is smaller than this share of the training objects' tenth
         percentile.
@@ -157,9 +162,11 @@ def separate_objects(
         An object is also dropped if it is smaller than this. `--min-area` sets it.
     """
     on_image = (window.box & window.whole).within(window.box)
-    relief = _relief(inside, depth, valid, diameter, smoothing, necks, window)
+    relief = _relief(inside, depth, valid, diameter, window)
     valley = float(learned["valley"]) if valley is None else valley
-    parts = relief.objects(valley, threshold, max(smallest * float(learned["small"]), min_area))
+    threshold = float(learned["threshold"]) if threshold is None else threshold
+    least = max(smallest * float(learned["small"]), min_area)
+    parts = relief.objects(relief.parts(valley), threshold, least)
     found, cuts = np.zeros((2, *inside.shape), np.uint8)
     objects, shape = parts > 0, found[on_image].shape
     found[on_image], cuts[on_image] = (
@@ -174,18 +181,20 @@ def _relief(
     depth: xr.DataArray,
     valid: xr.DataArray,
     diameter: float | None,
-    smoothing: float,
-    necks: float,
     window: Window,
 ) -> _Relief:
     """Return the relief of the part of the window that lies on the image."""
     part, steps = (window.box & window.whole).within(window.box), cell_sizes(inside, window)
     width = diameter or USUAL_DIAMETER
-    sigma = min(smoothing * grid_for(diameter), MOST_SMOOTHING * width)
+    sigma = SMOOTHING * min(grid_for(diameter), width / USUAL_DIAMETER)
     ids = as_volume((_smoothed(inside, 0)[part] > 0.5) & valid.data[part], np.uint32)
-    smooth = as_volume(_smoothed(depth, sigma)[part], np.float32)
-    height = smooth + 2 * necks / width * distances(ids, steps, width) if necks else smooth
-    return _Relief(ids, smooth, as_volume(height, np.float32), steps)
+    fine, coarse = (
+        as_volume(_smoothed(depth, each)[part], np.float32)
+        for each in (sigma, CORE_SMOOTHING * sigma)
+    )
+    start, end = (max(width, USUAL_DIAMETER) * each for each in CORE)
+    core = (distances(ids, steps, end) - start).clip(0) / (end - start)
+    return _Relief(ids, fine, as_volume(fine + core * (coarse - fine), np.float32), steps)
 
 
 def _smoothed(raster: xr.DataArray, sigma: float) -> np.ndarray:

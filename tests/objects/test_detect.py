@@ -107,8 +107,31 @@ def test_lobed_objects_are_not_cut_at_their_necks():
     image = np.random.default_rng(0).normal(30 + 150 * lobes, 6).astype(np.uint8)
     numbers = measure.label(lobes)
     pipeline = trained([(image, numbers)], 130)
-    assert pipeline.model.learned["separated", None]["valley"] > 0.11
+    assert pipeline.model.learned["separated", None]["valley"] > 0.15
     assert ObjectScore.of(found_by(pipeline, image), numbers).f1 == 1
+
+
+@pytest.mark.parametrize(("height", "is_outlined"), [(0.31, True), (0.5, False)])
+def test_training_picks_the_threshold_that_counts_the_outlined_objects(height, is_outlined):
+    y, x = np.indices((64, 128))
+    hills = (1 - (np.hypot(y % 16 - 8, x % 16 - 8) / 6) ** 2).clip(0)
+    is_low = x >= 96
+    depth = np.float32(hills * np.where(is_low, height, 0.9))
+    numbers = measure.label((hills > 0) & (is_outlined | ~is_low))
+    nodes = {
+        "depth": {"use": "luminance", "in": "image"},
+        "inside": {"use": "luminance", "in": "found"},
+        "parts": {
+            "use": "separate_objects",
+            "in": {"inside": "inside", "depth": "depth", "labels": "labels"},
+        },
+        "objects": {"use": "connected_regions", "in": {"labels": "parts.found"}},
+    }
+    graph = {"flowtex": 1, "inputs": ["image", "found"], "nodes": nodes}
+    pipeline = flowtex.load(graph | {"outputs": {"objects": "objects"}})
+    options = {"inputs": {"found": np.float32(hills > 0)}}
+    pipeline.train([(depth, numbers)], unlabelled="none", holdout=False, **options)
+    assert found_by(pipeline, depth, **options).max() == numbers.max()
 
 
 def test_an_empty_field_has_no_objects(model):
