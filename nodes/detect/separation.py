@@ -49,7 +49,7 @@ VALLEYS = (0.15, 0.22, 0.31, 0.43, 0.57)
 """Training tries no shallower valley, because the maps of new images are rougher than its own."""
 THRESHOLDS, USUAL_THRESHOLD = (0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6), 0.35
 DOUBT = 0.015
-"""Each step from the shallowest valley or the usual threshold must improve the score by this much."""
+"""Each step from the shallowest valley or the usual threshold must gain this much."""
 
 
 class Separated(NamedTuple):
