@@ -22,6 +22,8 @@ _MOST_EXAMPLES = 2000
 """The trees are grown on at most this many objects of each class."""
 _FOLDS = 10
 """The held-out score has this many folds, so that each trains on most of the few labels."""
+_OVERSIZED = 100
+"""An object with this many times the pixels of the largest labelled one may be a background."""
 _ROWS_AT_ONCE = 2**16
 
 
@@ -38,7 +40,7 @@ def _examples(clicks: Columns) -> tuple[Columns, int]:
 
 def _train_forest(partials: Iterator[xr.Dataset], trees: int, seed: int) -> xr.Dataset:
     clicks = concatenate_rows(map(columns_of, partials))
-    strays = clicks.pop("strays").sum()
+    strays, largest = clicks.pop("strays").sum(), clicks.pop("largest").max()
     examples, ambiguous = _examples(clicks)
     ids, classes, counts = np.unique(examples["class"], return_inverse=True, return_counts=True)
     if len(ids) < 2:
@@ -75,8 +77,14 @@ def _train_forest(partials: Iterator[xr.Dataset], trees: int, seed: int) -> xr.D
         "clicks or dabs that lie on no object, and are not used": strays,
         "objects with labels of several classes, which take the one with most pixels": ambiguous,
     }
-    notice = "; ".join(f"{what}: {count:,}" for what, count in remarks.items() if count)
-    return value.assign_attrs({"notice": notice} if notice else {})
+    notices = [f"{what}: {count:,}" for what, count in remarks.items() if count]
+    if largest > _OVERSIZED * examples["size"].max():
+        notices.append(
+            f"an object of {largest:,} pixels is far larger than any labelled one, and will be "
+            "sorted and counted with them. If the objects are a map of classes, train again and "
+            "name the class to sort, as in --set classes=nuclei."
+        )
+    return value.assign_attrs({"notice": "; ".join(notices)} if notices else {})
 
 
 @reduce(combine=_train_forest, grid=1, keeps=8, trial={"trees": 1})
@@ -120,7 +128,9 @@ def learn_object_classes(
     }
     return xr.Dataset({name: ("row", each[kept]) for name, each in columns.items()}).assign(
         features=(("row", "feature"), features["features"].data[rows]),
+        size=("row", features["pixels"].data[rows]),
         strays=("block", [np.count_nonzero(most[1:] == 0)]),
+        largest=("block", [features["pixels"].data.max(initial=0)]),
     )
 
 

@@ -111,6 +111,17 @@ def test_spills_strays_and_disputes():
     assert "most pixels: 1" in found.notices[0]
 
 
+def test_a_background_among_the_objects_is_pointed_out():
+    image, _, classes = bricks(0)
+    labels, tissue = clicks(classes), np.ones_like(classes)
+    tissue[ndimage.binary_dilation(labels)] = 2
+    assert "--set classes=" in trained(image, tissue, labels).training.notices[0]
+    model = flowtex.load("classify-objects", {"classes": 2})
+    model.train([(image, labels, {"objects": tissue})], unlabelled=0)
+    assert not model.training.notices
+    assert len(model.table(image, inputs={"objects": tissue})) == 12
+
+
 def test_labels_that_miss_the_objects_are_refused():
     image, numbers, classes = bricks(0)
     with pytest.raises(flowtex.FlowtexError, match="only one class has labels that lie on an"):
