@@ -17,9 +17,9 @@ def check(graph: o.Graph, settings: o.Settings = None, plugins: o.Plugins = None
     from flowtex.graph.card import card
 
     pipeline = o.load_pipeline(graph, settings, plugins)
-    print(plan := pipeline.check())
-    for line in sorted(line for asset in plan.assets for line in asset.self_test()):
-        print(line)
+    plan = pipeline.check()
+    tested = sorted(line for asset in plan.assets for line in asset.self_test())
+    print(plan, *tested, sep="\n")
     if pipeline.graph.trainable and not pipeline.model.learned:
         print("It learns from labels: `flowtex train` makes a model of it.")
     if pipeline.model.expects:

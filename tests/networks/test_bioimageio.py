@@ -191,6 +191,7 @@ def test_check_fails_where_the_test_output_differs(nuclei, cli):
     code, said = cli("check", nuclei[0])
     assert code == 2
     assert "does not reproduce its test output out.npy: 100.00% of the values" in said
+    assert ": ok" not in said
 
 
 def test_two_inputs_and_outputs_with_a_scale_and_an_offset(nets, result):
