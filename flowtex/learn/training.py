@@ -139,7 +139,9 @@ class TrainingRun(Run):
             points = np.concatenate([points, self._picked(real, work.unlabelled, unlabelled=True)])
         return points, [(each.image, each.box) for each in (*real, *self._made_up)]
 
-    def _fitted(self, fits: Sequence[Fit], jobs: Sequence[Job], title: str) -> dict[Ref, Any]:
+    def _compute_values(
+        self, fits: Sequence[Fit], jobs: Sequence[Job], title: str
+    ) -> dict[Ref, Any]:
         """Fit as usual, except that a reduce with `near_labels` reads no held-out predictions."""
         step = fits[0].step
         if step.near_labels and step.node and not step.node.takes_groups:
@@ -147,7 +149,7 @@ class TrainingRun(Run):
             jobs = [labelled.without_groups(job) for job in jobs[: len(self.given.jobs)]]
             run = Run(self.session, jobs, quiet=True)
             run.execute(run.passes(known))
-        return super()._fitted(fits, jobs, title)
+        return super()._compute_values(fits, jobs, title)
 
     def _make_up(self) -> None:
         real = list(self.jobs)

@@ -12,9 +12,9 @@ from flowtex.contract.node import Node
 from flowtex.graph.graph import TRAINING_LABELS, Graph, Ref
 from flowtex.graph.model import Model
 from flowtex.io.image import Legend
-from flowtex.plan import cost, fits
+from flowtex.plan import fits
 from flowtex.plan.fits import Fit, Sampling
-from flowtex.plan.legends import legends_of, numbered_rasters
+from flowtex.plan.legends import legends_of
 from flowtex.plan.lower import Lowering, Prober
 from flowtex.plan.stages import Layout, Stage, Work, with_stages
 from flowtex.plan.steps import GROUPS, Program, Spec, Steps, dependencies
@@ -104,24 +104,6 @@ class Plan:
         kept = (step for step in free if step.inputs and not (step.pointwise or step.makes_value))
         found = {ref for step in kept if self.layout.keeps_features for ref in step.outputs}
         return found - self.stages.keys()
-
-    @cached_property
-    def reach_of_labels(self) -> dict[Ref, int]:
-        """The outputs whose background may be skipped, each with how many pixels around it reads.
-
-        They are a trained model's maps of classes. One that follows from a reduce over the image
-        is left out, since a pixel's class may then depend on places however far away.
-        """
-        if self.in_volume or not (self.trained and self.layout.skips_background):
-            return {}
-        found, numbered = {}, numbered_rasters(self.steps, ())
-        for ref in (self.specs.keys() & self.outputs.values()) - numbered:
-            above = (self.steps[name] for name in dependencies(self.steps, [ref], self.trained))
-            reduces = any(step.op == "reduce" and step.fit == "image" for step in above)
-            if self.specs[ref].labels and self.specs[ref].stride == 1 and not reduces:
-                reach = cost.reach(Program.of(self.steps, [ref]), self.specs)
-                found[ref] = max(each.side for each in reach.values())
-        return found
 
     @cached_property
     def assets(self) -> set[Asset]:

@@ -1,4 +1,4 @@
-"""A plan on one image: its keys, its values, and the making and reading of its tiles."""
+"""A job joins a plan to one image. It holds the fitted values, and makes and reads the tiles."""
 
 import threading
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -34,15 +34,15 @@ TINY_PIXELS = 150**2
 """An image of up to this many pixels keeps its intermediate stages in memory if there is room,
 because writing their files would take longer than computing them."""
 FEATURE_SIDE = 128
-"""The tiles of features can be this small, since all that a window lacks are made together."""
+"""The side of a preview's feature tiles. It can be small, as missing tiles are made together."""
 _making: WeakValueDictionary[tuple[str, Box], threading.Lock] = WeakValueDictionary()
-"""These locks see to it that threads which miss the same tile make it once."""
+"""A lock for each missing tile, so that only one of the threads that need it makes it."""
 _specs = LRUCache(16)
 """Images that share their values also share the specs that follow from them."""
 
 
 class Ids(Protocol):
-    """A raster of ids that is worked out and not read from a file, such as training's groups."""
+    """A raster of ids that is computed and not read from a file, such as training's groups."""
 
     @property
     def key(self) -> str: ...
@@ -52,11 +52,11 @@ class Ids(Protocol):
 
 @dataclass(eq=False)
 class Job:
-    """A plan on one picture or volume. It travels to workers, so it never holds pixels."""
+    """A plan for one 2-D image or volume. It is sent to workers, so it never holds pixels."""
 
     plan: Plan
     inputs: Mapping[str, AnyInput]
-    """They are named after the plan's input steps, so training's labels are among them."""
+    """The images, by the names of the plan's input steps. In training, they include the labels."""
     region: Box
     """The part of the result that is wanted."""
     files: tuple[Path, ...] = ()
@@ -66,14 +66,14 @@ class Job:
     """This maps each step that is fitted to more than this image to the key of its value."""
     values: dict[Ref, xr.Dataset] = field(default_factory=dict)
     made_from: Mapping[str, ImageInfo] = field(default_factory=dict)
-    """A made-up image has the pixel size and the type of the real inputs that these describe."""
+    """A synthetic training image takes its pixel size and its type from these real inputs."""
 
     def __post_init__(self) -> None:
         infos = {name: each.info for name, each in self.inputs.items()}
         self.plan = for_image(self.plan, {**infos, **self.made_from}, self._legends)
         self.specs = self.plan.specs
         self._specified: set[Ref] = set()
-        # A copy of a job may have another plan or other labels, which only shared values outlast.
+        # A copy of a job may have another plan or other labels, so only shared values stay valid.
         kept = {ref: value for ref, value in self.values.items() if ref.name in self.shared}
         self.values = {**kept, **self.plan.trained}
 
@@ -101,6 +101,12 @@ class Job:
     def shape(self) -> Shape:
         return self.main.info.box.shape
 
+    @property
+    def skippable(self) -> Mapping[Ref, int]:
+        """The outputs whose plain background is filled in, each with the model's reach."""
+        large = self.main.info.box.area >= background.FEWEST_PIXELS
+        return background.skippable_outputs(self.plan) if large and len(self.inputs) == 1 else {}
+
     def legend_of(self, ref: Ref) -> Legend:
         return self.plan.legend_of(ref, self._legends)
 
@@ -117,7 +123,7 @@ class Job:
         return digest(self.keys[ref.name], ref.port, more)
 
     def update_specs(self, program: Program) -> None:
-        """Learn the sizes of a program's targets, once the values above them are known."""
+        """Find the real sizes of a program's targets, once the values that they need are fitted."""
         refs = tuple(ref for ref in program.targets if ref not in self._specified)
         self._specified.update(refs)
         steps = upstream(self.plan.steps, refs, lambda ref: True)
@@ -142,7 +148,7 @@ class Job:
         return reduce(np.logical_and, masks) if masks else np.ones(box.shape, bool)
 
     def is_empty(self, box: Box) -> bool:
-        """Tell whether all of `box` is no data. Mostly its first pixel settles that."""
+        """Tell whether all of `box` is no data. Its first pixel is tried first, for speed."""
         if not any(each.info.maskable for each in self._masking):
             return False
         return not (self.valid(next(box.tiles(1))).any() or self.valid(box).any())
@@ -160,20 +166,20 @@ class Job:
             return image.labels(box, spec.dtype) if spec.labels else image.pixels(box)
         return np.zeros(box.shape, spec.dtype)  # Outside training, no pixel is in a group.
 
-    def make_tile(self, stage: Stage, tile: Box, *, even_empty: bool = False) -> Seconds:
+    def make_tile(self, stage: Stage, tile: Box, *, compute_all: bool = False) -> Seconds:
         """Compute one tile of one stage, and store it.
 
-        A tile of no data is not computed: outputs are blank there, and other rasters are left
-        for `read` to make, should a neighbour's halo reach in. So it is with a plain background.
+        No data and plain background are not computed, unless `compute_all` is set. Outputs are
+        filled in there. Other rasters are left for `read` to make if a neighbour's halo needs them.
         """
         seconds, wanted = Seconds(), stage.program.cells_of(tile, self.specs)
-        if not even_empty and self.is_empty(tile):
+        if not compute_all and self.is_empty(tile):
             made = {
                 ref: self._blank(ref, box) for ref, box in wanted.items() if self._is_output(ref)
             }
         elif stage.has_no_window(tile, self.shape):
             made = {ref: self._blank(ref, box) for ref, box in wanted.items()}
-        elif stage.for_fits or not self._skippable or even_empty:
+        elif stage.for_fits or not self.skippable or compute_all:
             made = self._evaluate(stage.program, wanted, seconds, f"the tile at {tile}")
         else:
             made = self._around_background(stage, tile, seconds)
@@ -191,7 +197,7 @@ class Job:
         return self._evaluate(rest, wanted, Seconds() if seconds is None else seconds, place)
 
     def keep_features(self, program: Program, box: Box) -> None:
-        """Do the part of `compute` that follows no labels."""
+        """Compute and keep those rasters of a program that do not depend on the training labels."""
         rest = after_features(self.plan, program)
         windows = rest.windows(program.cells_of(box, self.specs), self.shape)
         self._features(rest, windows, Seconds(), f"the block at {box} of {self.main.info.name}")
@@ -206,17 +212,17 @@ class Job:
         if ref in self.plan.features:
             side, place = FEATURE_SIDE, "features"
         else:
-            side, asked = (
-                self.plan.stages[ref].tile.side,
-                self._is_output(ref) or (use and use.cache),
-            )
-            place = "either" if not asked and extent(self.shape).area <= TINY_PIXELS else place
+            side = self.plan.stages[ref].tile.side
+            must_keep = self._is_output(ref) or (use and use.cache)
+            if not must_keep and extent(self.shape).area <= TINY_PIXELS:
+                place = "either"
         shape = (*spec.sizes, *extent(self.shape, *spec.cell).shape)
-        key = self.key(ref, side, ref in self.plan.reach_of_labels)
+        key = self.key(ref, side, ref in self.skippable)
         side, has_z = cells(side, spec.stride), len(self.shape) == 3
         return TileStore(self.cache, key, shape, spec.dtype, side, place, has_z)
 
     def as_specified(self, ref: Ref, made: Cells) -> np.ndarray:
+        """Return a node's result, or raise if its type or sizes are not the planned ones."""
         spec, data = self.specs[ref], made.data
         if (spec.sizes, spec.dtype) != (made.sizes, data.dtype):
             raise self.plan.graph.uses[self.plan.name_of(ref)].mistake(
@@ -228,7 +234,7 @@ class Job:
     def _evaluate(
         self, program: Program, wanted: Mapping[Ref, Box], seconds: Seconds, place: str
     ) -> dict[Ref, Cells]:
-        """Make what is missing of the stored sources while nothing else is held, and then run."""
+        """Run a program. Its missing stored tiles are made first, while little memory is in use."""
         stages, windows = self.plan.stages, program.windows(wanted, self.shape)
         for ref in (ref for ref in program.sources if ref in stages):
             store = self.store(ref)
@@ -246,29 +252,22 @@ class Job:
 
         return evaluate(program, wanted, self.shape, fetch, self.values, seconds, place)
 
-    @property
-    def _skippable(self) -> dict[Ref, background.Blocks]:
-        """Return the image's blocks for each output whose background need not be computed."""
-        if len(self.inputs) > 1 or self.main.info.box.area < background.FEWEST_PIXELS:
-            return {}
-        read, box = self.main.planes[0].read, self.main.info.box
-        return {
-            ref: background.Blocks(self.key(ref), read, box, reach, partial(self._labels, ref))
-            for ref, reach in self.plan.reach_of_labels.items()
-        }
-
-    def _labels(self, ref: Ref, box: Box) -> np.ndarray:
+    def _predict(self, ref: Ref, box: Box) -> np.ndarray:
         self.update_specs(program := self.plan.program_for([ref]))
         return self.compute(program, box)[ref].data
 
     def _around_background(self, stage: Stage, tile: Box, seconds: Seconds) -> dict[Ref, Cells]:
         """Compute as little of a tile as the outputs need, and fill in their background."""
         outputs = {ref for ref in self.plan.outputs.values() if ref in self.specs}
-        found = {ref: own for ref, each in self._skippable.items() if (own := each.background)}
-        skipped = {ref: self._skippable[ref].skipped(tile, own) for ref, own in found.items()}
+        skipped, label_of = {}, {}
+        for ref, reach in self.skippable.items():
+            predict = partial(self._predict, ref)
+            blocks = background.Blocks(self.key(ref), self.main.planes[0], reach, predict)
+            if found := blocks.background():
+                skipped[ref], label_of[ref] = blocks.skipped(tile, found), found.label
         needed: Box | None = tile
         if skipped.keys() == outputs:
-            needed = background.not_skipped(tile, np.all(list(skipped.values()), axis=0))
+            needed = background.box_to_compute(tile, np.all(list(skipped.values()), axis=0))
         program, place = stage.program, f"the tile at {tile}"
         whole = program.cells_of(tile, self.specs)
         if outputs.isdisjoint(program.targets):
@@ -280,7 +279,7 @@ class Job:
             labels = self._blank(ref, tile)
             if needed:
                 labels.data[..., *needed.within(tile)] = self.as_specified(ref, made[ref])
-            background.fill(labels.data, tile, skipped[ref], found[ref].label)
+            background.fill_skipped(labels.data, tile, skipped[ref], label_of[ref])
             made[ref] = labels
         return made
 
@@ -289,7 +288,7 @@ class Job:
         tile = chunk.refined(*self.specs[ref].cell).aligned(*stage.tile) & extent(self.shape)
         with _making.setdefault((self.keys[stage.program.targets[0].name], tile), threading.Lock()):
             if self.store(ref).get(chunk) is None:
-                took = self.make_tile(stage, tile, even_empty=not self._is_output(ref))
+                took = self.make_tile(stage, tile, compute_all=not self._is_output(ref))
                 if seconds is not None:
                     seconds.update(took)
 
@@ -300,7 +299,7 @@ class Job:
         memory = self.cache.features
         assert memory
         stores = {ref: self.store(ref) for ref in program.sources if ref in self.plan.features}
-        # Most windows are asked for after every stroke, so they are also kept as they are.
+        # The same windows are asked for after every stroke, so they are also kept whole.
         found = {ref: memory.get((store.key, windows[ref])) for ref, store in stores.items()}
         parts: dict[Ref, list[tuple[Box, np.ndarray]]] = {r: [] for r in found if found[r] is None}
         missing: dict[Ref, Box] = {}
@@ -346,12 +345,15 @@ def largest_of(jobs: Iterable[Job]) -> Job:
 def with_shared_fits(
     jobs: Sequence[Job], fits: Collection[str], more: Mapping[str, Any]
 ) -> list[Job]:
-    """Return the jobs afresh, with each of `fits` keyed by all of them and by `more` about it."""
+    """Return copies of the jobs that share `fits`.
+
+    The key of each fit depends on all the jobs, and on that fit's entry in `more`.
+    """
     keys = {name: digest([job.keys[name] for job in jobs], more.get(name)) for name in fits}
     return [replace(job, shared={**job.shared, **keys}) for job in jobs]
 
 
 def with_values(jobs: Iterable[Job], values: Values) -> list[Job]:
-    """Return the jobs afresh, with values that were learned elsewhere, keyed by their content."""
+    """Return copies of the jobs with values that were learned elsewhere, keyed by their content."""
     keys = value_keys(values)
     return [replace(j, shared={**j.shared, **keys}, values={**j.values, **values}) for j in jobs]

@@ -11,6 +11,7 @@ from flowtex.plan.fits import Fit, Sampling
 from flowtex.plan.plan import Plan
 from flowtex.plan.stages import FIT_TILE_BYTES, Stage
 from flowtex.plan.steps import AS_STORED, Program, Shape, extent
+from flowtex.run import background
 from flowtex.run.job import Job, largest_of
 from flowtex.store import holes
 
@@ -126,7 +127,7 @@ def piece_size(job: Job, program: Program, size: Size) -> Size:
 def task_bytes(job: Job, program: Program, size: Size, *, making: bool = False) -> int:
     """Return the peak of a task that runs `program` on a window of this size.
 
-    With `stage_pass`, the task may first have to make the stored tiles that it reads.
+    With `making`, the task may first have to make the stored tiles that it reads.
     """
     specs, whole = job.specs, extent(job.shape).plane
     boxes, reading = cost.tile_windows(program, specs, size, job.shape), 0
@@ -139,7 +140,16 @@ def task_bytes(job: Job, program: Program, size: Size, *, making: bool = False) 
     stages = job.plan.stages if making else {}
     for stage in {stages[ref] for ref in program.sources if ref in stages}:
         reading = max(reading, task_bytes(job, stage.program, stage.tile, making=True))
+    if job.skippable and (stage := job.plan.stages.get(program.targets[0])) and not stage.for_fits:
+        reading = max(reading, _survey_bytes(job))
     return max(_peak(job, program, size), reading)
+
+
+def _survey_bytes(job: Job) -> int:
+    """Return the peak of looking for a plain background, and of trying the model on it."""
+    trials = (job.plan.program_for([ref]) for ref in job.skippable)
+    peaks = (cost.peak_bytes(each, job.specs, Size(background.SIDE), job.shape) for each in trials)
+    return max(background.reading_bytes(job.main.info), *peaks)
 
 
 def _peak(job: Job, program: Program, size: Size) -> int:

@@ -1,6 +1,6 @@
-"""A run: some jobs of one plan, the one list of their passes, and the function that executes it.
+"""A run lists the passes that some jobs of one plan need, and executes them.
 
-The jobs are one picture or volume, the frames of a stack, or the images of a training.
+The jobs are one 2-D image or volume, the frames of a stack, or the images of a training.
 `flowtex plan` prints the list, and a run is refused if it will not fit in memory or on the disk.
 """
 
@@ -33,7 +33,7 @@ Result = TypeVar("Result")
 
 
 class Run:
-    """A run lists the passes that some jobs of one plan need, and executes them.
+    """The work on some jobs that share one plan.
 
     Each fit named in `together` is made once, on all the jobs. Any other is made on each job.
     A `quiet` run shows no progress for what it fits to an image, and none of the nodes' notices.
@@ -50,9 +50,10 @@ class Run:
         self.session, self.jobs, self.together, self.quiet = session, list(jobs), together, quiet
         self.plan, self.tally = jobs[0].plan, Tally()
         self._tables: dict[str, tuple[Job, Sampling, SampleTable]] = {}
-        """The last table from each kind of source is kept for the learners that still need it."""
-        self._points: tuple[Any, ...] = (None,)
-        """The pixels last picked from an image are kept, as all its tables start with them."""
+        """The latest table of samples from each source is kept for learners that still need it."""
+        self._last_points: tuple[list[Job], Any, JobBoxes] | None = None
+        """The jobs that were sampled last, with the pixels picked and the windows around them.
+        Every table of those jobs takes its rows from the start of the same pixels."""
 
     @classmethod
     def of_stack(
@@ -65,9 +66,9 @@ class Run:
         return cls(session, with_shared_fits(frames, fits, {}), fits)
 
     def passes(self, wanted: Iterable[Ref] | None = None) -> list[Pass]:
-        """List, in running order, what it takes to make each job's region of all the outputs.
+        """Return the passes that make each job's region of all the outputs, in running order.
 
-        With `wanted`, list what it takes to know those values and to read those stored rasters.
+        If `wanted` is given, return those that its values and stored rasters need instead.
         """
         outputs = self.plan.outputs.values()
         needed = set(outputs if wanted is None else wanted)
@@ -78,20 +79,20 @@ class Run:
                 asked = [_union(map(each.get, work.program.targets)) for each in regions]
                 found.append(passes.stage_pass(self.jobs, work, asked))
             elif isinstance(work, Sampling) and (learners := _learners_of(work, found)):
-                found.append(self._reading(work, all(each.cached for each in learners)))
+                found.append(self._reading_pass(work, all(each.cached for each in learners)))
             elif isinstance(work, Fit) and needed & set(work.step.outputs) and not self.knows(work):
                 needed.update(work.values)
-                found += self._fitting(work)
+                found += self._passes_of_fit(work)
             else:
                 continue
             needed |= work.program.needs
-            for number, box in self._read_now(found[-1]):
+            for number, box in self._boxes_made_ahead(found[-1]):
                 job, own = self.jobs[number], regions[number]
                 windows = work.program.windows(work.program.cells_of(box, job.specs), job.shape)
                 for ref in work.program.sources:
                     pixels = windows[ref].refined(*job.specs[ref].cell)
                     own[ref] = own.get(ref, pixels) | pixels
-        return [*passes.copy_passes(self.jobs), *self._side_by_side(reversed(found))]
+        return [*passes.copy_passes(self.jobs), *self._join_learners(reversed(found))]
 
     def passes_over(
         self,
@@ -102,7 +103,10 @@ class Run:
         take: Callable[[Result], object],
         held: int = 0,
     ) -> list[Pass]:
-        """List what it takes to run a program on some windows, handing each result to `take`."""
+        """Return the passes that run `task` on some windows, and hand each result to `take`.
+
+        Windows that are too large for one task are split. `held` is the bytes that `take` keeps.
+        """
         largest = largest_of(self.jobs)
         size = passes.piece_size(largest, program, passes.size_of(windows))
         pieces = [(image, piece) for image, box in windows for piece in split_box(box, size)]
@@ -126,10 +130,10 @@ class Run:
         session.admit(session.forecast(jobs, listed, outputs), jobs)
         session.hold(key for job in jobs for key in _keys(job, listed))
         later = list(listed)
-        for apart, group in groupby(listed, self._is_made_apart):
+        for per_job, group in groupby(listed, self._is_fitted_per_job):
             batch = list(group)
             later = later[len(batch) :]
-            if apart:
+            if per_job:
                 self._fit_each_job(batch, later)
                 continue
             for each in batch:
@@ -163,6 +167,7 @@ class Run:
     # Training overrides the next four methods, since it reads the images where they are labelled.
 
     def knows(self, fit: Fit) -> bool:
+        """Tell whether every job already has the values of a fit."""
         return all(fit.step.outputs[0] in job.values for job in self.jobs)
 
     def title(self, work: Sampling | Fit) -> str:
@@ -173,7 +178,7 @@ class Run:
         return f"measuring the {what}" if work.step.op == "reduce" else f"fitting to the {what}"
 
     def windows(self, work: Sampling | Fit, jobs: Sequence[Job]) -> JobBoxes:
-        """Return the blocks that a reduce reads, or ones like those that a sampling will pick."""
+        """Return the blocks that a reduce reads. For a sampling, return blocks of the same size."""
         if isinstance(work, Sampling):
             return [stratum.first_block for stratum in _strata(jobs)]
         found = []
@@ -186,15 +191,14 @@ class Run:
 
     def points(self, work: Sampling, jobs: Sequence[Job]) -> tuple[Any, JobBoxes]:
         """Return the pixels of a table, and the windows in which they are computed."""
-        if self._points[0] != list(jobs):
+        if not self._last_points or self._last_points[0] != list(jobs):
             count = max(fit.count for fit in self.plan.fits.values() if fit.step.fit == "image")
-            self._points = (
-                list(jobs),
-                *fitting.pick_points(self.session, jobs, _strata(jobs), count),
-            )
-        return self._points[1][: work.count], self._points[2]
+            points, windows = fitting.pick_points(self.session, jobs, _strata(jobs), count)
+            self._last_points = list(jobs), points, windows
+        _, points, windows = self._last_points
+        return points[: work.count], windows
 
-    def _fitting(self, fit: Fit) -> list[Pass]:
+    def _passes_of_fit(self, fit: Fit) -> list[Pass]:
         """Return the passes of a fit, the last one first."""
         keys = {job.keys[fit.step.name] for job in self.jobs}
         cached = all(map(self.session.cache.has, keys))
@@ -202,12 +206,12 @@ class Run:
             table = self.plan.samplings.get(fit.step.name)
             return [Pass(self.title(fit), (fit,), 1, table.peak if table else 0, cached)]
         learning = Pass("learning from the examples", None, 1, int(FIT_TILE_BYTES))
-        return [*[learning] * bool(fit.step.near_labels), self._reading(fit, cached)]
+        return [*[learning] * bool(fit.step.near_labels), self._reading_pass(fit, cached)]
 
-    def _read_now(self, each: Pass) -> JobBoxes:
-        """Return a box of each image whose stored sources are made ahead of a pass.
+    def _boxes_made_ahead(self, each: Pass) -> JobBoxes:
+        """Return the box of each image in which a pass's stored sources are made beforehand.
 
-        A pass that reads only parts of the images leaves it to its tasks to make what they need.
+        The list is empty if the pass reads only scattered parts. Its tasks then make those tiles.
         """
         if isinstance(each.work, Stage):
             by_job = groupby(each.tiles, lambda tile: tile[0])
@@ -217,7 +221,7 @@ class Run:
             return []
         return [(number, extent(job.shape)) for number, job in enumerate(self.jobs)]
 
-    def _reading(self, work: Sampling | Fit, cached: bool) -> Pass:
+    def _reading_pass(self, work: Sampling | Fit, cached: bool) -> Pass:
         """Return the pass of a sampling or of a reduce."""
         groups = [self.jobs] if _step_of(work).name in self.together else [[j] for j in self.jobs]
         windows = [each for jobs in groups for each in self.windows(work, jobs)]
@@ -235,7 +239,7 @@ class Run:
             self.title(work), own, count, max(peak, picking), count * cached, held, size, program
         )
 
-    def _side_by_side(self, listed: Iterable[Pass]) -> list[Pass]:
+    def _join_learners(self, listed: Iterable[Pass]) -> list[Pass]:
         """Join the passes of neighbouring learners that share a table and need no other's value."""
         joined: list[Pass] = []
         for each in listed:
@@ -254,7 +258,7 @@ class Run:
         shares = table is not None and table is other and alike
         return shares and names.isdisjoint(dependencies(plan.steps, fit.values))
 
-    def _is_made_apart(self, each: Pass) -> bool:
+    def _is_fitted_per_job(self, each: Pass) -> bool:
         fits = len(self.jobs) > 1 and isinstance(each.work, Sampling | tuple)
         return fits and _step_of(each.work).name not in self.together
 
@@ -298,7 +302,7 @@ class Run:
                 tally.fits_reused += 1
                 tally.reused.add(fit.step.slot.node)
         if missing:
-            made |= self._fitted(missing, jobs, each.title)
+            made |= self._compute_values(missing, jobs, each.title)
             for job in jobs:
                 job.check_unchanged()
         for step in (fit.step for fit in missing):
@@ -319,7 +323,10 @@ class Run:
                 self.session.progress.warn(f"{name}: {notice}")
 
     def _check_assumes_alike(self, ref: Ref, assumes: str, info: ImageInfo) -> None:
-        """Refuse to treat the planes of a stack, or the images of a batch, by two rules."""
+        """Raise if a fit assumed one thing of a frame or an image, and another of an earlier one.
+
+        `assumes` is the option that the fit guessed. Two guesses make the results incomparable.
+        """
         name = _frame_name(info)
         key = self.plan.graph.name, ref.name
         earlier, other = self.session.assumed.setdefault(key, (assumes, name))
@@ -329,7 +336,9 @@ class Run:
                 "could not be compared, so give one of those for all."
             )
 
-    def _fitted(self, fits: Sequence[Fit], jobs: Sequence[Job], title: str) -> dict[Ref, Any]:
+    def _compute_values(
+        self, fits: Sequence[Fit], jobs: Sequence[Job], title: str
+    ) -> dict[Ref, Any]:
         session, seconds, step = self.session, self.tally.seconds, fits[0].step
         shown = title and (step.fit == "training" or not self.quiet)
         if step.op == "reduce":

@@ -103,12 +103,81 @@ def test_neither_the_tile_nor_the_other_outputs_change_what_is_skipped(model, sl
     np.testing.assert_array_equal(xr.open_zarr("both.zarr")["labels"], found)
 
 
+def test_a_smoother_patch_of_the_same_colour_is_computed(model, slide):
+    random = np.random.default_rng(0)
+    slide[:] = random.integers(92, 109, SHAPE)
+    slide[1152:, 1280:] = random.integers(94, 107, (348, 420))
+    slide[:128, :128] = 255  # Beside something this bright, both textures look plain.
+    found, calls = labels(model(level=106.5), slide, tile=128)
+    assert (found[1160:, 1290:] == GLASS).all() and (found[200:1000] == TISSUE).all()
+    assert calls < slide.size / 128**2 / 2
+
+
+def test_a_faint_texture_is_unlike_the_same_texture_turned():
+    stripes = np.sin(np.arange(256) * 0.7) + np.random.default_rng(0).normal(100, 0.3, (1024, 256))
+    tried = background.Statistics(*(each[:, 0] for each in statistics(stripes[None])))
+    found = background.Background.like(tried, GLASS)
+    assert found.includes(statistics(stripes[None, :, 128:])).all()
+    assert not found.includes(statistics(stripes.T[None])).any()
+
+
+def test_the_frames_of_a_stack_each_have_their_own_background(graph, slide):
+    path = graph("""
+        grey: {use: toy_grey, in: image}
+        seen: {use: toy_logged, in: grey, with: {log: log.txt}}
+        classes: {use: toy_nearest, in: {image: seen, labels: labels}}
+    """, "outputs: {labels: classes.labels}")  # fmt: skip
+    frames = np.array([slide, 255 - slide], np.uint16) * 200
+    pairs = [(frames[0], np.uint8(np.where(slide > 125, TISSUE, GLASS)))]
+    trained = flowtex.load(path).train(pairs, holdout=False)
+    stack = xr.DataArray(frames, dims=("t", "y", "x"))
+    expected, all_calls = labels(trained, stack, tile=256, every_pixel=True)
+    found, calls = labels(trained, stack, tile=256)
+    np.testing.assert_array_equal(found, expected)
+    assert found[:, -1, -1].tolist() == [GLASS, TISSUE]
+    assert calls < all_calls
+
+
+def test_a_crop_has_the_labels_of_the_whole(model, slide):
+    slide[:, :] = np.minimum(slide, np.where(slide < 120, 108, 255))
+    slide[40::200, 1650] = 109
+    trained = model(level=108.5)
+    crop = labels(trained, slide, roi=(1500, 30, 200, 1300))[0]
+    np.testing.assert_array_equal(crop, labels(trained, slide)[0][30:1330, 1500:])
+
+
+def test_a_blockwise_node_reaches_across_its_whole_block(graph, slide):
+    path = graph("""
+        grey: {use: toy_grey, in: image}
+        seen: {use: toy_logged, in: grey, with: {log: log.txt}}
+        feature: {use: toy_block_maximum, in: seen}
+        classes: {use: toy_nearest, in: {image: feature, labels: labels}}
+    """, "outputs: {labels: classes.labels}")  # fmt: skip
+    pairs = [(np.full((20, 20), 75 + 50 * n, np.uint8), np.full((20, 20), n)) for n in (1, 2)]
+    wide = np.tile(slide[:1280, 1000:], 8)
+    wide[:128, :512] = 255
+    found, _ = labels(flowtex.load(path).train(pairs, holdout=False), wide)
+    assert (found[:1024, :1024] == TISSUE).all()
+
+
+def statistics(pixels):
+    bands, height, width = pixels.shape
+    found = background.Statistics.empty(height // 128, width // 128, bands)
+    background._measure(np.ascontiguousarray(pixels, np.float32), *found)
+    return found
+
+
 def test_the_statistics_are_those_of_numpy():
     pixels = np.random.default_rng(0).random((2, 256, 384), np.float32)
-    found = np.empty((2, 3, 2, 1 + background.SCALES), np.float32)
-    background._measure(pixels, found)
-    for row, column, band in np.ndindex(2, 3, 2):
+    found = statistics(pixels)
+    for place in np.ndindex(2, 3, 2):
+        row, column, band = place
         block = pixels[band].reshape(2, 128, 3, 128)[row, :, column]
         means = [block.reshape(128 // n, n, 128 // n, n).mean(axis=(1, 3)) for n in (1, 2, 4, 8)]
-        expected = [block.mean(), *(abs(each - block.mean()).max() for each in means)]
-        np.testing.assert_allclose(found[row, column, band], expected, atol=1e-5)
+        contrast = [abs(each - block.mean()).max() for each in means]
+        shifts = (0, -1), (-1, 0), (-1, -1), (-1, 1)
+        texture = [
+            [abs(m - np.roll(m, s, (0, 1)))[:-1, 1:-1].mean() for s in shifts] for m in means
+        ]
+        for each, expected in zip(found, (block.mean(), contrast, texture), strict=True):
+            np.testing.assert_allclose(each[place], expected, atol=1e-5)

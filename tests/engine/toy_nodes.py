@@ -37,6 +37,11 @@ def toy_max(image: Planes, *, radius: int = 2) -> Planes:
     return image.copy(data=ndimage.maximum_filter(image.data, 2 * radius + 1, axes=(-2, -1)))
 
 
+@node(blockwise=True)
+def toy_block_maximum(image: Plane) -> Plane:
+    return image.copy(data=np.full_like(image.data, image.data.max()))
+
+
 @node(halo=lambda by: by)
 def toy_shift(image: Planes, *, by: Pixels = 1) -> Planes:
     """Lopsided, so that it tells a mirror of its input from a mirror of the image."""
