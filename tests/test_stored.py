@@ -50,7 +50,7 @@ def test_a_project_opens_whole_and_its_model_is_known_to_be_current(tmp_path):
         assert [each.name for each in project.clicks.classes.values()] == ["small", "large"]
         assert (project.strokes.pixels, project.clicks.pixels) == ({1: 96, 2: 16}, {1: 1, 2: 1})
         assert project.images[1].section.pixel_size == (2, 2) and project.model_is_current
-        assert (project.graph.factors, project.objects.min_area) == ({2: 1.2}, "8um2")
+        assert (project.factors, project.objects.min_area) == ({2: 1.2}, "8um2")
         labels = flowtex.load(project.model_path).run(project.names[1]).labels
         assert np.count_nonzero(labels == 2) == 6**2 + 12**2
     with open_project([str(folder / "outlined.flowtex")]) as project:

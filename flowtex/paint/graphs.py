@@ -9,9 +9,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
-from pydantic import PositiveFloat, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from flowtex.api.pipeline import Pipeline, load
+from flowtex.contract.context import ClassFactors, listed_classes
 from flowtex.contract.fingerprint import files_imported_by
 from flowtex.contract.manual import node_summary
 from flowtex.contract.node import Node
@@ -20,6 +21,8 @@ from flowtex.errors import FlowtexError
 from flowtex.graph import document
 from flowtex.graph.graph import Graph
 from flowtex.graph.params import Setting, substitute
+from flowtex.io.image import Legend
+from flowtex.io.legend import name_key
 
 FAVOUR = "favour"
 """A graph with this parameter gets a slider that makes a class commoner or rarer."""
@@ -73,19 +76,24 @@ class GraphChoice:
                     settings[name] = str(path)
         return replace(self, settings=settings)
 
-    @property
-    def factors(self) -> dict[int, float]:
-        """The factors by which the odds of some classes are multiplied."""
-        given = self.settings.get(FAVOUR)
+    def factors(self, classes: Legend) -> dict[int | str, float]:
+        """Return the factors by which the odds of some classes are multiplied.
+
+        A factor is keyed by its class's id, or by the name given if `classes` have no such name.
+        """
         try:
-            return TypeAdapter(dict[int, PositiveFloat]).validate_python(given)
+            given = TypeAdapter(ClassFactors).validate_python(self.settings.get(FAVOUR))
         except ValidationError:  # There are none, or loading the graph will name the mistake.
             return {}
+        ids = {name_key(each.name): label for label, each in classes.items()}
+        keys = listed_classes(list(given))
+        labels = (ids.get(name_key(key), key) if isinstance(key, str) else key for key in keys)
+        return dict(zip(labels, given.values(), strict=True))
 
-    def favouring(self, factors: Mapping[int, float]) -> Self:
+    def favouring(self, factors: Mapping[int | str, float]) -> Self:
         """Return the choice with these factors on the odds of the classes."""
         others = {name: value for name, value in self.settings.items() if name != FAVOUR}
-        changed = {str(label): factor for label, factor in sorted(factors.items()) if factor != 1}
+        changed = dict(sorted((str(key), each) for key, each in factors.items() if each != 1))
         return replace(self, settings=others | ({FAVOUR: changed} if changed else {}))
 
 

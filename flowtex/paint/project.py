@@ -200,9 +200,14 @@ class Project:
         self.results = folder
         self.save()
 
+    @property
+    def factors(self) -> dict[int | str, float]:
+        """The factors on the classes' odds, by id, or by name for a class that is not painted."""
+        return self.graph.factors(self.strokes.classes)
+
     def favour(self, label: int, factor: float) -> None:
         """Multiply a class's odds by `factor`."""
-        self.graph = self.graph.favouring({**self.graph.factors, label: factor})
+        self.graph = self.graph.favouring({**self.factors, label: factor})
 
     def use_model(self, path: Path) -> None:
         """Make `path` the project's model, which it may replace from now on."""
@@ -273,8 +278,9 @@ class Project:
     def _strokes_changed(self) -> None:
         """Forget what was set for a class that is gone, or a new one would inherit it."""
         if classes := self.strokes.classes:
-            for label in self.graph.factors.keys() - classes.keys():
-                self.favour(label, 1)
+            for label in self.factors.keys() - classes.keys():
+                if isinstance(label, int):
+                    self.favour(label, 1)
             if self.objects and self.objects.class_id not in for_files(classes):
                 self.objects = None
         self.save()

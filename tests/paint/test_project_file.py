@@ -114,6 +114,14 @@ def test_a_model_continues_from_its_own_strokes_where_they_are_at_hand(cli, disc
         assert len(project.images) == 1 and project.model_needs_confirmation
 
 
+def test_favouring_a_class_keeps_the_factors_that_were_given_by_name():
+    with open_project([STUDY]) as project:
+        project.graph = project.graph.set("favour", {"Disc": 3, "unpainted": 0.5})
+        assert project.factors == {2: 3, "unpainted": 0.5}
+        project.favour(1, 2)
+        assert project.graph.settings["favour"] == {"1": 2, "2": 3, "unpainted": 0.5}
+
+
 def test_settings_that_do_not_load_or_whose_class_is_gone_are_not_kept():
     with open_project([STUDY]) as project:
         project.favour(2, 4)

@@ -53,7 +53,7 @@ class PaintTab(QWidget):
         self._share.setEnabled(predicts)
         self.doubt_button.setEnabled(predicts and doubt.OUTPUT in graph.outputs)
         with QSignalBlocker(self.share):
-            self.share.setValue(round(2 * math.log2(self._project.graph.factors.get(label, 1))))
+            self.share.setValue(round(2 * math.log2(self._project.factors.get(label, 1))))
         self.advice.show_text(self._advice(pipeline, score))
 
     def _advice(self, pipeline: Pipeline, score: TrainingReport | None) -> str:
