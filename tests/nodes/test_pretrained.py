@@ -182,15 +182,15 @@ def test_tiles_share_the_windows_on_their_borders(workers, windows):
 
 
 def test_the_windows_show_no_grid():
-    """Features change no more across the first window's edge than between other cells."""
+    """Features change no more across the first window's edge than they do somewhere inside it."""
     strip = np.float32(np.pad(data.gravel()[:288], ((0, 0), (0, 288)), "symmetric") / 255)
 
     def step_at_the_edge(overlap):
         found = features_of(strip, stage=None, side=18, overlap=overlap)
         steps = np.linalg.norm(np.diff(found), axis=0).mean(axis=0)
-        return steps[15:18].max() / np.median(steps)
+        return steps[15:18].max() / steps[:15].max()
 
-    assert step_at_the_edge(1) < 1.08 < step_at_the_edge(0)
+    assert step_at_the_edge(1) < 1 < step_at_the_edge(0)
 
 
 @pytest.mark.parametrize(
@@ -397,17 +397,25 @@ def test_the_deep_view_knows_the_classes_and_the_result_has_no_seams(model):
     view = pipeline.run(image, [name])[name].compute().idxmax("class").values
     assert Confusion.of(np.uint8(view), truth).accuracy > 1 - 24 / 320
     whole = pipeline.run(image, cache=False).compute()
-    assert Confusion.of(whole["labels"].values, truth).accuracy > 0.95
+    # The finer views are there to place the border within a cell, so they get half that leeway.
+    assert Confusion.of(whole["labels"].values, truth).accuracy > 1 - 12 / 320
     tiled = pipeline.run(image, tile=200, workers=2, cache=False).compute()
     xr.testing.assert_allclose(tiled, whole, atol=1e-4)
 
 
 @pytest.mark.parametrize("level", [60, 125, 240])
-def test_plain_ground_shows_no_windows(level, model):
+def test_plain_background_shows_no_windows(level, model, monkeypatch):
+    """The image is the same everywhere, so all variation is an artefact. Most of it must go."""
     image = np.uint8(np.random.default_rng(0).normal(level, 2, (900, 900)))
     pipeline = flowtex.load(model[0])
-    odds = pipeline.run(image, ["pooled"], cache=False)["pooled"].values
-    assert (odds[0] - odds[1]).std() < 0.9  # The network's bare features make it 1.5 to 2.5.
+
+    def variation():
+        odds = pipeline.run(image, ["pooled"], cache=False)["pooled"].values
+        return (odds[0] - odds[1]).std()
+
+    averaged = variation()
+    monkeypatch.setattr(f"{network.__package__}.features.average_plain_cells", lambda f, _: f)
+    assert averaged < variation() / 2
 
 
 def test_a_large_image_stores_nothing_wide_but_the_networks_maps(model):
