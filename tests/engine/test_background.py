@@ -5,6 +5,7 @@ import pytest
 import xarray as xr
 
 import flowtex
+from flowtex.contract.window import BLOCK
 from flowtex.run import background
 
 SHAPE = 1500, 1700
@@ -149,15 +150,12 @@ def test_a_crop_has_the_labels_of_the_whole(model, slide):
 def test_a_blockwise_node_reaches_across_its_whole_block(graph, slide):
     path = graph("""
         grey: {use: toy_grey, in: image}
-        seen: {use: toy_logged, in: grey, with: {log: log.txt}}
-        feature: {use: toy_block_maximum, in: seen}
+        feature: {use: toy_block_maximum, in: grey}
         classes: {use: toy_nearest, in: {image: feature, labels: labels}}
     """, "outputs: {labels: classes.labels}")  # fmt: skip
     pairs = [(np.full((20, 20), 75 + 50 * n, np.uint8), np.full((20, 20), n)) for n in (1, 2)]
-    wide = np.tile(slide[:1280, 1000:], 8)
-    wide[:128, :512] = 255
-    found, _ = labels(flowtex.load(path).train(pairs, holdout=False), wide)
-    assert (found[:1024, :1024] == TISSUE).all()
+    job = flowtex.load(path).train(pairs, holdout=False).plan(slide).job
+    assert list(job.skippable.values()) == [BLOCK - background.SIDE]
 
 
 def statistics(pixels):
