@@ -271,7 +271,7 @@ def build(outputs: Wire | Mapping[str, Wire], description: str = "") -> BuiltGra
         Wires by the names that they are to have. One wire alone gives all the images and tables
         of its node.
     description
-        A line for people.
+        One line that says what the graph does.
     """
     where = _caller()
     if isinstance(outputs, Wire):
@@ -283,7 +283,7 @@ def build(outputs: Wire | Mapping[str, Wire], description: str = "") -> BuiltGra
 
 
 def _outputs_of(wire: Wire, where: str) -> dict[str, Wire]:
-    """Return a node's outputs, but not its learned values or those that lack an optional input."""
+    """Return a node's outputs, apart from learned values and any whose optional input is absent."""
     if wire._port or len(wire._call.outputs) < 2:
         return {wire._port or next(iter(wire._call.outputs), "out"): wire}
     written = _graph_of({"first": wire}, "", where)
@@ -347,7 +347,7 @@ def _calls_behind(outputs: Mapping[str, Wire]) -> set[_Call]:
 
 
 def _names_of(calls: list[_Call]) -> dict[_Call, str]:
-    """Name each call as it asks, or else for what it uses, as in `gaussian` and `gaussian_2`."""
+    """Give each call its `name`, or else that of its node, as in `gaussian` and `gaussian_2`."""
     names: dict[_Call, str] = {}
     owners: dict[str, _Call] = {}
     for call in (call for call in calls if call.options.get("name")):

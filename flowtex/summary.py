@@ -43,7 +43,7 @@ class TextTable:
 
 
 Summary = Sequence[str | TextTable]
-"""A summary is a list of lines and tables. An empty line parts its paragraphs."""
+"""A summary is a list of lines and tables. An empty line separates its paragraphs."""
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> TextTable:

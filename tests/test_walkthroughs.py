@@ -196,7 +196,9 @@ def test_micrograph(follow):
     inside = np.abs(np.arange(3 * BAND) % BAND - BAND / 2) < 45
     tifffile.imwrite("scribbles.tif", TRUTH * (strokes & inside))
     (names,) = re.findall(
-        r"```text file=phases.txt\n(.*?)```", (PAGES / "micrograph.md").read_text("utf-8"), re.DOTALL
+        r"```text file=phases.txt\n(.*?)```",
+        (PAGES / "micrograph.md").read_text("utf-8"),
+        re.DOTALL,
     )
     Path("phases.txt").write_text(names)
 

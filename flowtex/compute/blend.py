@@ -30,7 +30,7 @@ def blended(results: WindowResults, wanted: Box) -> np.ndarray:
 
 
 def stitched(results: WindowResults, wanted: Box, pieces: xr.Dataset) -> np.ndarray:
-    """Return the objects of the nearest window, by the numbers that they have in `pieces`.
+    """Return each cell's object in the nearest window, renumbered as `pieces` says.
 
     An object that the neighbouring window has missed is not cut off where that window takes over.
     """

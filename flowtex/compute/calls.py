@@ -1,4 +1,4 @@
-"""Calling a node's function, and holding what it returns to the contract."""
+"""Calling a node's function, and checking that its results keep the contract."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -59,7 +59,7 @@ def _checked(step: Step, result: Any) -> dict[Ref, Any]:
 
 
 def finished(value: Any) -> xr.Dataset:
-    """Return a value as later steps get it: what a file would give back."""
+    """Return a value as it would be read back from a file, so that caching changes nothing."""
     try:
         value = as_stored(_checked_value(value))
     except (ValueError, TypeError, AttributeError) as error:
@@ -68,6 +68,7 @@ def finished(value: Any) -> xr.Dataset:
 
 
 def _presented(raster: xr.DataArray, dims: Dims) -> xr.DataArray:
+    """Return a raster read-only, with the dims that its port names last and in their order."""
     named = tuple(dim for dim in dims.names if dim in raster.dims)
     if "z" in raster.dims and "z" not in named:
         named = (*named[:-2], "z", "y", "x")

@@ -20,9 +20,9 @@ from flowtex.plan.steps import Program, Shape, Step, extent
 
 Rasters = dict[Ref, xr.DataArray]
 Seconds = Counter[str]
-"""CPU time by node."""
+"""This maps the name of each node to the CPU time that it took."""
 Gather = tuple[Step, Mapping[Ref, "Cells"]]
-"""A step that gathers scales, with its inputs. It is put off until its result is read."""
+"""A step that gathers scales, with its inputs. It is deferred until its result is read."""
 
 STRIP = 2**17
 """The cells in a strip. Fewer would cost more in calls than they save."""
@@ -32,9 +32,9 @@ class Cells(NamedTuple):
     """Some cells of a raster. They become a DataArray only for a node, as that is slow."""
 
     like: xr.DataArray
-    """A picture with the raster's dims and coordinates."""
+    """A template with the raster's dims and coordinates, and no z axis."""
     data: np.ndarray
-    """It has a z axis ahead of y if `box` is a cuboid."""
+    """The values, which have a z axis ahead of y if `box` is a cuboid."""
     box: Box
 
     def crop(self, box: Box) -> "Cells":
@@ -57,11 +57,11 @@ class Cells(NamedTuple):
         return self.data.shape[: -len(self.box.shape)]
 
     def plane(self, z: int) -> "Cells":
-        """Return one plane of a volume as a picture."""
+        """Return one plane of a volume as a 2-D image."""
         return Cells(self.like, self.data[..., z - self.box.planes.start, :, :], self.box.plane)
 
     def as_plane(self, z: int) -> "Cells":
-        """Return a picture as the plane `z` of a volume."""
+        """Return a 2-D image as the plane `z` of a volume."""
         return Cells(self.like, self.data[..., None, :, :], self.box.through(z, z + 1))
 
 
@@ -74,19 +74,19 @@ def evaluate(
     seconds: Seconds,
     place: str,
 ) -> dict[Ref, Cells]:
-    """Make the `wanted` cells of the targets. Nothing is held longer or wider than needed."""
+    """Make the `wanted` cells of the targets. Each raster is freed after its last use."""
     boxes, padded = program.windows(wanted, shape), program.padded_windows(wanted, shape)
     held = {ref: fetch(ref, boxes[ref]) for ref in program.sources}
-    put_off: dict[Ref, Gather] = {}
+    deferred: dict[Ref, Gather] = {}
     for step in program.steps:
         started = time.thread_time()
         for port, ref in step.inputs.items():
             if padded[ref] is not boxes[ref]:  # Mirrored once, for all that read it.
                 held[ref] = held[ref].view(padded[ref], extent(shape, *step.grid_of(port)))
         if step in program.in_strips:
-            put_off[step.outputs[0]] = step, {ref: held[ref] for ref in step.inputs.values()}
+            deferred[step.outputs[0]] = step, {ref: held[ref] for ref in step.inputs.values()}
         else:
-            gathers = [put_off.pop(ref) for ref in step.inputs.values() if ref in put_off]
+            gathers = [deferred.pop(ref) for ref in step.inputs.values() if ref in deferred]
             run = partial(_in_strips, gathers) if gathers else run_step
             made = run(step, held, program.asked_of(step, boxes), shape, values, place)
             held |= {ref: made[ref] for ref in program.makes[step]}
@@ -162,7 +162,7 @@ def run_step(
 def _plane_by_plane(
     step: Step, inputs: Mapping[Ref, Cells], wanted: Box, shape: Shape, values: Values, place: str
 ) -> dict[Ref, Cells]:
-    """Run a node on each plane of a cuboid. A pointwise one gets them below one another."""
+    """Run a node on each plane of a cuboid. A pointwise node gets them as one tall plane."""
     if step.pointwise:
         tall = Box(0, 0, len(wanted.planes) * wanted.shape[1], wanted.shape[2])
         folded = {ref: _reshaped(cells.crop(wanted), tall) for ref, cells in inputs.items()}
@@ -184,7 +184,7 @@ def _reshaped(cells: Cells, box: Box) -> Cells:
 
 
 def rearranged(step: Step, given: Mapping[str, Cells], made: Box) -> Cells:
-    """Return the result of one of the engine's own steps."""
+    """Return the result of a step that has no node: a resample, pick, gather or mask."""
     like, data, read = first = next(iter(given.values()))
     if step.op == "resample" and step.z.stride != step.z.grid:
         data = resample.along_z(data, read, step.z.grid, step.z.stride, made)
@@ -215,7 +215,7 @@ def _like(
     dims: Sequence[Hashable],
     coords: Mapping[str, Any] | None = None,
 ) -> xr.DataArray:
-    """Return one cell of a picture with the new `dims` of `data`, which may have a z axis too."""
+    """Return a template for `Cells.like`, with the new `dims` and the leading sizes of `data`."""
     return rewrap(old, np.zeros((*data.shape[: len(dims) - 2], 1, 1), data.dtype), dims, coords)
 
 
@@ -225,6 +225,7 @@ def blank(dtype: np.dtype) -> np.generic:
 
 
 def _trimmed(step: Step, raster: xr.DataArray, made: Box) -> Cells:
+    """Check the size of a node's result, and cut off any halo that it still has."""
     given = made
     if not step.trims:
         z = step.z

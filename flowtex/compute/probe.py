@@ -33,7 +33,7 @@ def dummies(channels: ChannelNames, side: int = SIDE) -> dict[str, xr.DataArray]
 
     def dummy(names: Sequence[str] | None) -> xr.DataArray:
         if names is None:
-            return _bands_of([1, 2], (side, side)).astype(np.uint32)
+            return _striped_labels([1, 2], (side, side)).astype(np.uint32)
         data = noise((len(names), side, side), np.float32)
         return rewrap(_BARE, data, ("channel", "y", "x"), {"channel": names})
 
@@ -45,7 +45,7 @@ def channels_of(plan: Plan) -> ChannelNames:
     return {n: None if s.labels else s.coords["channel"].values.tolist() for n, s in specs.items()}
 
 
-def _bands_of(ids: Sequence[int], shape: Shape) -> xr.DataArray:
+def _striped_labels(ids: Sequence[int], shape: Shape) -> xr.DataArray:
     """Return labels that give each id an equal share of the cells, column by column."""
     places = np.arange(shape[0] * shape[1]).reshape(shape[::-1]).T
     return xr.DataArray(np.array(ids, np.uint16)[places * len(ids) // places.size], dims=("y", "x"))
@@ -91,7 +91,7 @@ class Probe:
         self.specs |= {ref: Spec.of(each.raster(), step.cell) for ref, each in made.items()}
 
     def assume(self, specs: Mapping[Ref, Spec]) -> None:
-        """Stand noise in for rasters whose specs are known."""
+        """Use noise in place of rasters whose specs are known, to save computing them."""
         for ref, spec in specs.items():
             whole = extent(self.shape, spec.stride)
             data = np.resize(_NOISE, (*spec.sizes, *whole.shape)) + spec.labels
@@ -100,10 +100,12 @@ class Probe:
     def _input(self, ref: Ref) -> xr.DataArray:
         if ref == VALID:
             return xr.DataArray(np.ones(self.shape, bool), dims=("y", "x"))
-        if ref == GROUPS:  # Across the classes' bands, so that each class is in every fold.
-            return xr.DataArray(_bands_of(range(1, 7), self.shape[::-1]).data.T, dims=("y", "x"))
+        if ref == GROUPS:  # These stripes cross those of the classes, so every fold has each class.
+            return xr.DataArray(
+                _striped_labels(range(1, 7), self.shape[::-1]).data.T, dims=("y", "x")
+            )
         if ref == TRAINING_LABELS:
-            return _bands_of(self._classes, self.shape)
+            return _striped_labels(self._classes, self.shape)
         return self._images[ref.name.removesuffix(AS_STORED)]
 
     def _declared(self, step: Step, ref: Ref) -> Spec:
@@ -124,7 +126,7 @@ class Probe:
         return Spec.of(xr.DataArray(data, coords, (*names, "y", "x")), step.cell)
 
     def value(self, step: Step, blocks: int = 1) -> Values:
-        """Make a value of the probe's pixels, which a reduce gets in `blocks` each way."""
+        """Make a step's value from the probe's pixels. A reduce gets `blocks` blocks a side."""
         if step.op == "reduce":
             whole, partials = extent(self.shape, step.grid), []
             for box in whole.tiles(cells(max(whole.shape), blocks)):
@@ -156,7 +158,7 @@ def planned(
 def specs_under(
     plan: Plan, values: Values, steps: Sequence[Step], fitted: Collection[Ref]
 ) -> dict[Ref, Spec]:
-    """Return the specs that the `fitted` values change, as the number of classes found does."""
+    """Return the specs that differ from the plan's under the real `fitted` values."""
     changed = set(fitted)
     probe = Probe(dummies(channels_of(plan)), values)
 

@@ -16,9 +16,9 @@ from flowtex.plan.steps import Shape, Step, extent
 
 TOLERANCE = 1e-4
 LABEL_TOLERANCE = 1e-3
-"""A share of cells. Ties that rounding breaks differently are rarer; a seam is far commoner."""
+"""This share of the labels may differ. Rounding changes fewer than that, and a seam far more."""
 SEARCH = 128
-"""How many more cells of halo are tried."""
+"""The search for a sufficient halo goes this many cells beyond the declared one."""
 _SIDE = 64
 _RANDOM = "it gives another result each time. Take randomness from a `seed` parameter."
 
@@ -26,16 +26,16 @@ _RANDOM = "it gives another result each time. Take randomness from a `seed` para
 def check_steps(probe: Probe, steps: Iterable[Step], suspects: set[str]) -> None:
     """Run `steps` on the probe, and raise for the first of the `suspects` that is at fault."""
     for step in steps:
-        judge = _value_fault if step.makes_value else _fault
+        find_fault = _value_fault if step.makes_value else _fault
         # Fixed windows do not follow the tiles, so they cannot disagree with the whole.
         suspected = step.name in suspects and not step.lattice
-        if suspected and step.node and step.use and (fault := judge(step, probe)):
+        if suspected and step.node and step.use and (fault := find_fault(step, probe)):
             raise step.use.mistake(fault)
         probe.compute(step)
 
 
 def trial_images(channels: ChannelNames, brightest: float) -> dict[str, xr.DataArray]:
-    """Noise in bright and dark patches, so that any threshold passes much here and little there."""
+    """Return noise with bright and dark patches, so that tiles differ in their statistics."""
     wave = np.sin(np.linspace(0, 5 * np.pi, _SIDE, dtype=np.float32))
     patches = (1.1 + np.outer(wave, wave)) * np.float32(brightest / 1.5)
     images = dummies(channels, _SIDE)
@@ -64,7 +64,7 @@ def _fault(step: Step, probe: Probe) -> str | None:
     assert step.node
     for along_z in (False, True) if not (step.by_plane or step.blockwise) else (False,):
         halo, which = (step.z.halo, "halo in z") if along_z else (step.halo, "halo")
-        # Every step gets its own inputs, whole, so that no fault is laid to a step below its cause.
+        # Every step gets its own inputs, whole, so no step is blamed for an earlier one's fault.
         trial = _Trial(step, probe, halo + 8, along_z)
         if trial.changes_inputs():
             return "it changes its input, which other nodes read too. Work on a copy."
@@ -88,6 +88,7 @@ def _fault(step: Step, probe: Probe) -> str | None:
 
 
 def _halo_needed(step: Step, probe: Probe, halo: int, along_z: bool) -> int | None:
+    """Return the smallest halo with which tiles agree with the whole, or None if none is found."""
     trial = _Trial(step, probe, 2 * (halo + SEARCH), along_z)
     axis = step.z if along_z else step
     unit = max(axis.stride * axis.align // axis.grid, 1)
@@ -98,8 +99,8 @@ def _halo_needed(step: Step, probe: Probe, halo: int, along_z: bool) -> int | No
         middle = (low + high) // 2
         enough = trial.agrees(middle * unit, TOLERANCE / 10)
         low, high = (low, middle) if enough else (middle, high)
-    # Faint tails count too, if the node is exact once it has them. Code whose rounding follows the
-    # alignment of its window is exact at some halos by chance, but not at two in a row.
+    # A wider halo is preferred if it makes the tiles exact, as when it covers a filter's faint
+    # tails. Rounding can make one halo exact by chance, so two in a row must be.
     wider = range(high * unit, min(2 * high * unit, halo + SEARCH), unit)
     # Small tiles have more edges, which a maximum needs: it seldom lies in the outermost cells.
     exact = (each for each in wider if trial.agrees(each + unit, 0) and trial.agrees(each, 0, 5))
@@ -107,9 +108,10 @@ def _halo_needed(step: Step, probe: Probe, halo: int, along_z: bool) -> int | No
 
 
 class _Trial:
-    """One step on its probe inputs, repeated to leave `margin` cells around a middle part.
+    """A trial compares one step's results on tiles with its results on a whole test image.
 
-    The image is a picture that is cut into squares or, `along_z`, a narrow volume cut into slabs.
+    The image repeats the probe's inputs, and has `margin` cells around the part that is compared.
+    It is 2-D and cut into squares. With `along_z`, it is a narrow volume that is cut into slabs.
     """
 
     def __init__(self, step: Step, probe: Probe, margin: int, along_z: bool) -> None:
@@ -125,7 +127,7 @@ class _Trial:
             self.shape = (self.shape[0], *narrow.shape)
             inner = narrow.through(before, before + middle)
         self.middle, whole = inner.coarsened(*step.cell), extent(self.shape, *step.grid_of())
-        self.held = {ref: _spread(probe.held[ref], whole) for ref in step.inputs.values()}
+        self.held = {ref: _tiled_over(probe.held[ref], whole) for ref in step.inputs.values()}
         self._before = [each.copy(deep=True) for each in self._inputs()]
         self.whole = self._run(step, extent(self.shape, *step.cell))
 
@@ -171,8 +173,8 @@ def same(found: np.ndarray, expected: np.ndarray, tolerance: float) -> bool:
     return np.allclose(found, expected, rtol=0, atol=tolerance * spread, equal_nan=True)
 
 
-def _spread(raster: Cells, whole: Box) -> Cells:
-    """Repeat a picture to fill `whole`. Floats are roughened and tilted, so no two parts match."""
+def _tiled_over(raster: Cells, whole: Box) -> Cells:
+    """Repeat a raster to fill `whole`. Floats get noise and a ramp, so that no two parts match."""
     # Each plane of a volume shows the picture from one row further down.
     height, width = whole.plane.shape[0] + len(whole.planes) - 1, whole.right
     data = raster.data[..., :height, :width]

@@ -60,7 +60,11 @@ def partial_of(
 
 
 def combine_partials(step: Step, partials: Iterator[xr.Dataset]) -> xr.Dataset:
-    """Return a reduce's value. A task's failure passes through `combine`, and is not its fault."""
+    """Join the partial results of a reduce into its value.
+
+    The partials are computed as `combine` reads them. So an error from one of them is raised as it
+    is, and is not reported as an error of `combine`.
+    """
     assert step.node
     failures: list[Exception] = []
 

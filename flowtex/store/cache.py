@@ -54,9 +54,9 @@ class Cache:
     environments: tuple[Environment, ...] = field(default_factory=lambda: (environment(),))
     """The libraries and processors of all the machines that compute. They are part of every key."""
     features: LRUCache | None = None
-    """Where a preview keeps its features, most of which take longer to write than to make."""
+    """A preview keeps its features in this memory, as most take longer to write than to make."""
     samples: LRUCache | None = None
-    """Where it keeps their values at the sampled points, which must outlast any large view."""
+    """It keeps their sampled values apart, so that viewing a large region does not evict them."""
 
     @classmethod
     def at(cls, folder: str | os.PathLike[str] | None = None, limit: int | None = None) -> "Cache":
@@ -108,6 +108,7 @@ class Cache:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
+        """Turn any `OSError` in the block into a message that says what to do about the cache."""
         try:
             yield
         except OSError as error:
@@ -123,6 +124,7 @@ class Cache:
 
     @contextmanager
     def lease(self) -> Iterator["Lease"]:
+        """Give a run a lease, whose keys no process evicts until the block ends."""
         listing = self.root / "leases" / f"{uuid.uuid4().hex}.keys"
         lock = FileLock(listing.with_suffix(".lock"), thread_local=False)
         with self.writing(), self.exclusive():
@@ -137,7 +139,7 @@ class Cache:
                 listing.with_suffix(".lock").unlink()
 
     def entries(self) -> list[Entry]:
-        """Least recently used first. Files that flowtex would not have written are not listed."""
+        """List the entries, least recently used first, without files that are not flowtex's."""
         found = []
         for folder in (self.root / "entries").glob("*"):
             if _KEY.fullmatch(folder.name) and not folder.is_symlink():

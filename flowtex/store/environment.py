@@ -1,4 +1,4 @@
-"""What decides the last bits of a result, besides its inputs and the code of its nodes."""
+"""The libraries and the processor are part of every cache key, as they affect the rounding."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""An image as tasks read it: by window, with its holes filled, under one identity."""
+"""Tasks read an input image by window, with no data filled in, and check that it is unchanged."""
 
 import math
 import threading
@@ -24,9 +24,10 @@ from flowtex.store.cache import Cache
 from flowtex.store.tiles import TileStore
 
 SMALL_PIXELS = 512 * 512
-"""A file up to this size is decoded by whoever needs it, sooner than copied into the cache."""
+"""A file up to this size is decoded by each task that needs it, and not copied into the cache."""
 SLAB_BYTES = 2**25
-"""The most of a slab that is decoded at once, unless a single chunk is larger."""
+"""A slab is a set of planes that share a file's chunks. At most this much of one is decoded at
+once, unless a single chunk is larger."""
 SLAB_SIDE = 256
 QUICK_SECONDS = 0.002
 _copying: WeakValueDictionary[Hashable, threading.Lock] = WeakValueDictionary()
@@ -35,7 +36,7 @@ _copying: WeakValueDictionary[Hashable, threading.Lock] = WeakValueDictionary()
 @dataclass(eq=False)
 class PlaneInput:
     source: Source | None
-    """None for an array that only its copy stands for, as on a worker."""
+    """This is None on a worker if the image is an array. Its cached copy is then read."""
     info: ImageInfo
     cache: Cache
     identity: str
@@ -76,8 +77,8 @@ class PlaneInput:
     def check_unchanged(self, *, thorough: bool = False) -> None:
         """Raise if the file is no longer the one that was opened.
 
-        Unless `thorough`, URLs are left alone, and a store of many files is looked at only so
-        often that this takes a fiftieth of the time.
+        Unless `thorough` is set, URLs are not checked, and slow checks are spaced so that they
+        take at most a fiftieth of the run's time.
         """
         if self.info.in_memory or self.source is None:
             return
@@ -93,7 +94,7 @@ class PlaneInput:
 
     @cached_property
     def copies(self) -> list[TileStore]:
-        """The pixels and any mask in the store, for an image that is costly to read by window."""
+        """The cached copies of the pixels and any mask, if the image is slow to read by window."""
         info = self.info
         cheap = not info.in_memory and (info.windowed or info.box.area <= SMALL_PIXELS)
         return [] if self.local or (cheap and not self.slab) else self._copies_of(self.identity)
@@ -155,7 +156,7 @@ class PlaneInput:
         return self.read(box).valid
 
     def pixels(self, box: Box) -> np.ndarray:
-        """Return a window as nodes get it."""
+        """Return a window as nodes get it: as float32, with no data filled in, and rescaled."""
         pixels, valid = self.read(box)
         if valid is not None and not valid.all():
             around = box.grown(holes.MARGIN) & self.info.box

@@ -1,4 +1,4 @@
-"""Keys: a digest of everything that a step's results depend on."""
+"""A step's cache key is a digest of everything that its results depend on."""
 
 import hashlib
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""A stored raster: tiles in memory, over a zarr array with one chunk for each plane of a tile.
+"""A stored raster is a zarr array with a chunk for each tile. Recent chunks also stay in memory.
 
 Chunks are encoded here, by numcodecs. zarr's own arrays take three times as long over each.
 """
@@ -21,6 +21,7 @@ from flowtex.io.memory import LRUCache
 from flowtex.store.cache import Cache
 
 ATTEMPTS = 4
+"""A chunk may be evicted as soon as it is made, so reading it is tried this many times."""
 USUAL_BYTES = 64_000_000
 """The size of the memory tier where no session sets one: on workers, and for lazy results."""
 _CHECKSUM = CRC32C(location="end")
@@ -31,8 +32,7 @@ recent = LRUCache(USUAL_BYTES)
 
 @dataclass(frozen=True)
 class TileStore:
-    """A raster that is stored in chunks. The arrays that it returns are shared, and so
-    read-only."""
+    """A raster that is stored in chunks. The arrays that it returns are shared and read-only."""
 
     cache: Cache
     key: str
@@ -57,7 +57,7 @@ class TileStore:
         return self.joined(box, ((c, self._get_or_make(c, make)) for c in self.chunks(box)))
 
     def joined(self, box: Box, parts: Iterable[tuple[Box, np.ndarray]]) -> np.ndarray:
-        """Return `box` out of parts that cover it. It is a view if the first one does alone."""
+        """Assemble `box` from parts that cover it. If the first covers it all, return a view."""
         cells = None
         for part, data in parts:
             if cells is None and part & box == box:
@@ -72,7 +72,7 @@ class TileStore:
         sizes, axes = self.shape[: -len(box.shape)], range(len(box.shape))
         if self.side > 1:
             return np.empty((*sizes, *box.shape), self.dtype)
-        # A cell that fills a chunk, as a fixed window does, is copied far sooner in one piece.
+        # A cell that fills a chunk, as a fixed window does, is copied much faster in one piece.
         cells = np.empty((*box.shape, *sizes), self.dtype)
         return np.moveaxis(cells, axes, range(-len(axes), 0))
 

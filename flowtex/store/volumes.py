@@ -14,7 +14,7 @@ from flowtex.store.inputs import PlaneInput
 
 @dataclass(eq=False)
 class VolumeInput:
-    """Planes along z, read by cuboid as an `PlaneInput` is read by box."""
+    """Planes along z, read by cuboid as a `PlaneInput` is read by box."""
 
     planes: Sequence[PlaneInput]
     info: ImageInfo

@@ -1,4 +1,4 @@
-"""Fewer bands for the filters to work on."""
+"""Averaging neighbouring bands, so that filters have fewer to work on."""
 
 from typing import Annotated
 

@@ -31,7 +31,7 @@ _SENSORS = {
     "landsat-8": (2, 3, 4, 5, 6, 7),
     "landsat-7": (1, 2, 3, 4, 5, 7),
 }
-"""The number that each sensor gives to the band of each of the roles."""
+"""Each sensor's band numbers are listed in the order of `_ROLES`."""
 _NO_IMAGE = Context()
 
 
@@ -60,7 +60,7 @@ def bands(
         Names, such as `red`, or numbers from 1.
     """
     positions = [_position(image, band) for band in keep]
-    # A slice is a view.
+    # A single band is taken by a slice, which copies nothing.
     return image.isel(channel=positions if keep[1:] else slice(positions[0], positions[0] + 1))
 
 
@@ -102,12 +102,12 @@ def _known_index(name: str) -> str:
     return name
 
 
-def _arithmetic(formula: str) -> str:
+def _checked_formula(formula: str) -> str:
     calculate(formula, lambda _: np.ones((), np.float32))
     return formula
 
 
-def _plain(name: object) -> str:
+def _band_key(name: object) -> str:
     """Return one spelling for B04, b4 and SR_B4, and for `band 4` and `band_4`."""
     numbered = re.fullmatch(r"(?:sr_)?b0?(\d+a?)", text := str(name).lower().replace(" ", "_"))
     return f"b{numbered[1]}" if numbered else text
@@ -127,7 +127,7 @@ def indices(
     image: Colours,
     *,
     add: tuple[Annotated[str, AfterValidator(_known_index)], ...] = (),
-    formulas: dict[str, Annotated[str, AfterValidator(_arithmetic)]] | None = None,
+    formulas: dict[str, Annotated[str, AfterValidator(_checked_formula)]] | None = None,
     sensor: Literal["sentinel-2", "landsat-8", "landsat-7"] | None = None,
     bands: dict[str, Band] | None = None,
     gain: float = 1.0,
@@ -142,29 +142,29 @@ def indices(
         Any of `ndvi`, `ndwi` (McFeeters' index of open water), `mndwi`, `ndmi`, `ndbi` and `nbr`.
         They read the bands `green`, `red`, `nir`, `swir1` and `swir2`.
     formulas
-        Your own, such as `{savi: 1.5 * (nir - red) / (nir + red + 0.5)}`. A formula takes names of
-        bands, numbers, `+ - * / ^`, `abs`, `sqrt`, `log`, `exp`, `min` and `max`.
+        Your own indices, such as `{savi: 1.5 * (nir - red) / (nir + red + 0.5)}`. A formula takes
+        names of bands, numbers, `+ - * / ^`, `abs`, `sqrt`, `log`, `exp`, `min` and `max`.
     sensor
-        Says which of the bands named like `B04` is `red`, and so on. `landsat-8` also serves for
-        Landsat 9, and `landsat-7` for Landsat 4 and 5.
+        The satellite, which tells which band with a name such as `B04` is `red`, and so on.
+        `landsat-8` also serves for Landsat 9, and `landsat-7` for Landsat 4 and 5.
     bands
-        Says so for any image, by a band's name or its number from 1: `{red: 3, nir: 4}`.
+        Which band is which in any image, by name or by number from 1: `{red: 3, nir: 4}`.
     gain
         The indices see each value times this, plus `offset`. The image's own bands do not change.
     offset
         Give it if the stored reflectances do not start at 0, as in Landsat's Collection 2.
     """
     names = [str(name) for name in image.get_index("channel")]
-    own = {_plain(name): place for place, name in enumerate(names)}
+    own = {_band_key(name): place for place, name in enumerate(names)}
     roles = zip(_ROLES, _SENSORS[sensor], strict=True) if sensor else ()
     given = {role: own[f"b{number}"] for role, number in roles if f"b{number}" in own}
-    given |= {_plain(role): _position(image, band) for role, band in (bands or {}).items()}
+    given |= {_band_key(role): _position(image, band) for role, band in (bands or {}).items()}
     # Any three bands are called red, green and blue, so a band loses a role once it has another.
     places = {key: n for key, n in own.items() if key not in _ROLES or n not in given.values()}
     places |= given
 
     def lookup(name: str) -> np.ndarray:
-        if _plain(name) not in places:
+        if _band_key(name) not in places:
             advice = (
                 "`sensor` finds only bands with names such as B04, so give its number"
                 if sensor
@@ -175,7 +175,7 @@ def indices(
                 f"{advice}, as in `bands: {{{name}: 4}}`.",
                 name,
             )
-        return image.data[places[_plain(name)]] * np.float32(gain) + np.float32(offset)
+        return image.data[places[_band_key(name)]] * np.float32(gain) + np.float32(offset)
 
     added = {name: calculate(INDICES[name], lookup).clip(-1, 1) for name in map(str.lower, add)}
     added |= {name: calculate(formula, lookup) for name, formula in (formulas or {}).items()}

@@ -8,9 +8,9 @@ from flowtex import Planes, Samples, Value, node, reduce, rewrap
 
 from ..kernels import read_only
 
-_DROPPED = 11
+_DROPPED_BITS = 11
 """A level is a float32 rounded to 13 significant bits, so that bins need no range."""
-_LEVELS = 2 ** (32 - _DROPPED)
+_LEVELS = 2 ** (32 - _DROPPED_BITS)
 
 
 @reduce
@@ -44,7 +44,9 @@ def _bits(values: np.ndarray) -> np.ndarray:
 @njit
 def _level(bits: int) -> int:
     """Return a float's bin from its bits, which are in the same order as floats of one sign."""
-    size = min(((bits & 0x7FFFFFFF) + (1 << (_DROPPED - 1))) >> _DROPPED, _LEVELS // 2 - 1)
+    size = min(
+        ((bits & 0x7FFFFFFF) + (1 << (_DROPPED_BITS - 1))) >> _DROPPED_BITS, _LEVELS // 2 - 1
+    )
     return _LEVELS // 2 + (size if bits >= 0 else -size)
 
 

@@ -18,16 +18,16 @@ BandSamples = Annotated[xr.DataArray, Dims("channel", "sample")]
 STEP = 4
 """Images are compared at sampled places, each of which is a cell of this side in pixels."""
 COMPARED = 1000
-"""The places that a model kept of its training images are sought among this many of a new image."""
-WIDE = 3
-"""A change that gains this many margins is made even if it does not reach the least likeness."""
+"""This many cells of a new image are searched for matches to those kept from training."""
+DECISIVE_MARGINS = 3
+"""A change that raises the likeness by this many times `margin` is made, even short of `least`."""
 LEAST_SLOPE = 0.01
-"""Slopes far below this count as none. It suits images that run from 0 to 1."""
+"""This is added to slopes before their logarithm is taken. It suits images of 0 to 1."""
 STEEPNESS = 4
 """This sets how hard `compress_outliers` compresses. With 4, a value of 11 becomes about 2."""
 
 
-def _looks(bands: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+def _descriptors(bands: np.ndarray, slopes: np.ndarray) -> np.ndarray:
     """Describe places by their opponent colours and log slopes, as `(sample, feature)`."""
     return np.vstack([opponent_weights(len(bands)) @ bands, np.log(slopes + LEAST_SLOPE)]).T
 
@@ -42,9 +42,9 @@ def training_exposure(image: BandSamples, slope: Samples, grain: Samples) -> Val
 
     `slope` is the image's `gradient_magnitude`, and `grain` is a `gaussian` of that.
     """
-    looks = _looks(image.data, _slopes(slope, grain))
-    scale = gains(looks.mean(axis=0), looks.std(axis=0))
-    places, others = kept_and_others(looks * scale)
+    descriptors = _descriptors(image.data, _slopes(slope, grain))
+    scale = gains(descriptors.mean(axis=0), descriptors.std(axis=0))
+    places, others = kept_and_others(descriptors * scale)
     return xr.Dataset(
         {
             "mean": ("band", image.data.mean(axis=1)),
@@ -69,17 +69,19 @@ def _best_change(
     arrays = {name: variable.data for name, variable in known.variables.items()}
     bands, slopes, usual = image.data, _slopes(slope, grain), arrays["distance"].mean() + 1e-3
 
-    def closeness(apart: np.ndarray) -> float:
-        return float(np.mean(1 / (1 + (apart / usual) ** 2)))
+    def closeness(distances: np.ndarray) -> float:
+        return float(np.mean(1 / (1 + (distances / usual) ** 2)))
 
     def likeness(gain: float, offset: np.ndarray) -> float:
         """Tell how well the changed image matches the kept places. A training image gives 1."""
-        looks = _looks(gain * bands + offset[:, None], gain * slopes) * arrays["scale"]
-        return closeness(nearest_distances(arrays["places"], looks)) / closeness(arrays["distance"])
+        descriptors = _descriptors(gain * bands + offset[:, None], gain * slopes) * arrays["scale"]
+        return closeness(nearest_distances(arrays["places"], descriptors)) / closeness(
+            arrays["distance"]
+        )
 
     best = 1.0, np.zeros(len(bands))
-    as_it_is = likeness(*best)
-    needed = np.clip(least, as_it_is + margin, as_it_is + WIDE * margin)
+    unchanged = likeness(*best)
+    needed = np.clip(least, unchanged + margin, unchanged + DECISIVE_MARGINS * margin)
     contrast = bands.mean(axis=0).std()
     for gain in (1.0, arrays["contrast"] / contrast if contrast else 1.0):
         change = gain, arrays["mean"] - gain * bands.mean(axis=1)
@@ -95,7 +97,7 @@ def match_exposure(image: Colours, change: Value) -> Colours:
     `known` is their `training_exposure`, and `slope` and `grain` are as for that node. Three
     versions of the image are compared: as it is, shifted to the training images' mean colour, and
     also scaled to their contrast. Each is searched for small patches that were kept from the
-    training images, by colour and grain together, and the version with the closest matches is used.
+    training images, by colour and texture alike, and the version with the closest matches is used.
     So an image that only has more of one class, or shows new things too, stays as it is.
 
     margin

@@ -31,7 +31,7 @@ def normalise(image: Planes, levels: Value) -> Planes:
 
     percentile
         The share, in percent, of the values above black that end up at or below 1. Leaving black
-        out keeps a mostly empty image from being scaled by nothing.
+        out keeps a mostly empty image from being divided by zero.
     """
     black, white = (np.float32(levels.variables[name].data) for name in ("black", "white"))
     # Dividing, unlike multiplying by an inverse, gives the same bits for 8-bit and 12-bit copies.
@@ -58,7 +58,7 @@ def _band_ranges(
         high = np.percentile(values, percentile, method="higher")
         if high > low:
             spans[band] = max(high - low, least_span * high)
-        elif (values != low).any():  # Nearly all ground: the few other values give the scale.
+        elif (values != low).any():  # The band is nearly constant, so its outliers set the scale.
             spans[band] = np.median(abs(values[values != low] - low))
         elif low:
             spans[band] = abs(low)
@@ -75,12 +75,12 @@ def stretch_bands(
     `normalise` keeps the balance between bands instead.
 
     limit
-        Results stop at plus and minus this. By default nothing is clipped.
+        Results are clipped at plus and minus this. By default nothing is clipped.
     percentile
-        What becomes 1, in percent; 100 less this becomes 0.
+        The percentile that becomes 1. The percentile of 100 minus this becomes 0.
     least_span
         A band's range counts as at least this share of its high value. It keeps a band that varies
-        little about its level, such as the height of a plateau, from being blown up.
+        little about its level, such as the height of a plateau, from being amplified.
     samples
         How many pixels the ranges are taken from.
     """

@@ -56,7 +56,7 @@ def colour_opponents(image: Colours) -> Colours:
 
 @node
 def hsi(image: Colours) -> Colours:
-    """Hue, saturation and intensity. Grey gives I alone.
+    """Convert RGB to hue, saturation and intensity. Grey gives I alone.
 
     H is the angle from red through green and blue, in turns, so it jumps from 1 to 0 at red; it is
     0 where there is no colour. S = 1 - min(R, G, B) / I, and I = (R + G + B) / 3.

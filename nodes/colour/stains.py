@@ -17,7 +17,7 @@ _KNOWN = {
 }
 
 
-def _spelled(stains: Any) -> Any:
+def _standard_name(stains: Any) -> Any:
     if not isinstance(stains, str):
         return stains
     letters = "".join(filter(str.isalpha, stains.upper()))
@@ -30,7 +30,7 @@ Stains = Annotated[
     Literal["H-E", "H-DAB", "H-E-DAB"]
     | Annotated[dict[str, tuple[float, float, float]], Field(min_length=2, max_length=3)]
     | None,
-    BeforeValidator(_spelled),
+    BeforeValidator(_standard_name),
 ]
 
 
@@ -64,14 +64,14 @@ def separate_stains(
     if white is None and context.dtype not in (None, "uint8"):
         raise FlowtexError(
             f"the image is {context.dtype}, so the value of bare glass is not known. Give it, "
-            "with such as --set white=4095."
+            "as in --set white=4095."
         )
     colours = _KNOWN[stains] if isinstance(stains, str) else stains
     vectors = np.array(list(colours.values()))
     if np.linalg.matrix_rank(vectors, 1e-3) < len(vectors):
         raise FlowtexError("the stains' colours are too alike to be separated.")
     unmixing = np.linalg.pinv(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
-    # Black would have an endless density, so it counts as the darkest grey of 8 bits.
+    # Black would have an infinite density, so it counts as the darkest grey of 8 bits.
     light = image.data / (white or 255)
     red, green, blue = np.moveaxis(np.log10(light.clip(1 / 255, out=light), out=light), -3, 0)
     weights = -unmixing.T.astype(np.float32)

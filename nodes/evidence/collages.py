@@ -1,4 +1,4 @@
-"""Made-up training images that show a classifier what borders look like."""
+"""Synthetic training images that show a classifier what borders look like."""
 
 from collections.abc import Iterator
 from typing import Annotated
@@ -30,8 +30,8 @@ def collages(
     the surroundings of a labelled pixel, and every class is picked equally often.
 
     count
-        How many collages; 0 for none. `null` makes one for every two classes, from 1 to 8. A graph
-        that cross-validates makes this many of each fold.
+        The number of collages, which may be 0. `null` makes one for every two classes, from 1 to 8.
+        A graph that cross-validates makes this many for each fold.
     side
         The side of a collage, in pixels. With over 32 bands it is 256.
     piece
@@ -44,25 +44,25 @@ def collages(
         It picks the polygons and what they show.
     """
     random = np.random.default_rng(seed)
-    holding: dict[int, list[Example]] = {}
+    examples_of: dict[int, list[Example]] = {}
     for example in examples:
         for label in np.unique(example.labels[example.labels > 0]):
-            holding.setdefault(label, []).append(example)
+            examples_of.setdefault(label, []).append(example)
     if count is None:
-        count = min(max(len(holding) // 2, 1), 8)
-    for _ in range(count if holding else 0):
+        count = min(max(len(examples_of) // 2, 1), 8)
+    for _ in range(count if examples_of else 0):
         bands = len(examples[0].image)
         side = side if bands <= MANY_BANDS else SIDE // 2
         image = np.empty((bands, side, side), np.float32)
         labels = np.empty((side, side), examples[0].labels.dtype)
         pastes = []
-        for centre, (rows, columns) in _polygons(round(side / piece) ** 2, side, random):
-            label = random.choice(sorted(holding))
-            source = holding[label][random.integers(len(holding[label]))]
+        for centre, (rows, columns) in _voronoi_cells(round(side / piece) ** 2, side, random):
+            label = random.choice(sorted(examples_of))
+            source = examples_of[label][random.integers(len(examples_of[label]))]
             offsets = np.array([rows, columns]) - centre[:, None]
             if random.random() < turned:
                 offsets = random.permutation(offsets) * random.choice([1, -1], (2, 1))
-            y, x = _around(source.labels == label, offsets, random)
+            y, x = _random_placement(source.labels == label, offsets, random)
             labels[rows, columns] = source.labels[y, x]
             pastes.append((rows * side + columns, source.image, y * source.labels.shape[1] + x))
         for band, plane in enumerate(image):  # A plane at a time stays in the cache.
@@ -71,10 +71,10 @@ def collages(
         yield Example(image, labels)
 
 
-def _polygons(
+def _voronoi_cells(
     count: int, side: int, random: np.random.Generator
 ) -> Iterator[tuple[np.ndarray, tuple]]:
-    """Random centres, each with the rows and columns of the pixels that are nearest to it."""
+    """Yield random centres, each with the rows and columns of the pixels that are nearest to it."""
     from scipy import ndimage
 
     far = np.ones(side**2, bool)
@@ -86,7 +86,9 @@ def _polygons(
         yield np.array(divmod(centre, side)), pixels
 
 
-def _around(mask: np.ndarray, offsets: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def _random_placement(
+    mask: np.ndarray, offsets: np.ndarray, random: np.random.Generator
+) -> np.ndarray:
     """Return the rows and columns at `offsets` from a random pixel of `mask`, mirrored at edges."""
     place = np.unravel_index(random.choice(np.flatnonzero(mask)), mask.shape)
     periods = 2 * np.array(mask.shape)[:, None]

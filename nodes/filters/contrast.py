@@ -1,4 +1,4 @@
-"""Values relative to their surroundings, which exposure and staining leave alone."""
+"""Local contrast normalisation, whose results do not depend on exposure or staining."""
 
 import math
 from typing import Annotated
@@ -42,13 +42,15 @@ def local_contrast(
     *,
     gain: Annotated[float, Field(gt=0)] = 1.0,
 ) -> Planes:
-    """z = gain (image - mean) / spread, softened to z / sqrt(1 + |z|) so that no outlier rules.
+    """Normalise each plane by its local mean and spread, and compress the outliers.
+
+    With z = gain (image - mean) / spread, the result is z / sqrt(1 + |z|).
 
     `spread` is a `local_spread`, and `mean` a wide `gaussian` of the image; leave it out for
     planes that have no level of their own, such as derivatives.
 
     gain
-        Higher values soften more.
+        The factor on z. A higher one compresses the values more.
     """
     level = np.zeros(image.shape[-1], np.float32) if mean is None else mean.data
     out = np.empty(image.shape, np.float32)
@@ -61,7 +63,7 @@ def local_contrast(
 
 @njit(nogil=True, cache=True, error_model="numpy")
 def _soften(image: tuple, mean: tuple, spread: tuple, gain: np.float32, out: np.ndarray) -> None:
-    """Each input is a `flat_view`."""
+    """Compute `local_contrast`. Each of the three inputs is a `flat_view`."""
     for plane in range(len(out)):
         for y in range(out.shape[1]):
             values, softened = _row(image, plane, y), out[plane, y]

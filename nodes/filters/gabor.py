@@ -48,14 +48,14 @@ def gabor(
     e = exp(-(u^2 + (aspect v)^2) / (2 sigma^2)), divided by its sum. The even filter is
     e cos(2 pi u / wavelength), less as much of e as makes its mean zero, and the odd one is
     e sin(2 pi u / wavelength). The `orientation` coordinate is the direction of u, in degrees from
-    the x axis towards the y axis, which points down: 0 answers to upright bars.
+    the x axis towards the y axis, which points down: 0 responds to vertical bars.
 
     It runs on its input's grid, so put `pyramid` ahead of it to make coarse scales cheap.
 
     wavelengths
         The wavelengths, in pixels. They become the `scale` dim.
     orientations
-        How many, spread evenly over 180 degrees.
+        The number of orientations, which are spread evenly over 180 degrees.
     width
         Sigma, in wavelengths. 0.56 gives a bandwidth of one octave.
     aspect
@@ -63,7 +63,7 @@ def gabor(
     phases
         The planes of the `phase` dim. `envelope` is the local mean under e, eq 2's a.
     truncate
-        Where the filters end, in sigmas. Against endless ones, a response is off by at most 1.5%
+        Where the filters end, in sigmas. Against infinite ones, a response is off by at most 1.5%
         of the image's largest value at 3, and by 0.5% at 5.
     """
     if len(set(phases)) < len(phases):

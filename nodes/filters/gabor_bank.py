@@ -127,8 +127,7 @@ class Bank:
     def _middle(
         self, data: np.ndarray, taps: tuple[int, ...], cells: tuple[int, ...]
     ) -> np.ndarray:
-        """Return the middle part of `data`, which a filter of shape `taps` reads to make
-        `cells`."""
+        """Return the centre of `data` that a filter of shape `taps` reads to make `cells`."""
         needed = ((count - 1) * self.stride + size for count, size in zip(cells, taps, strict=True))
         rows, columns = (
             slice((have - need) // 2, (have + need) // 2)

@@ -113,7 +113,7 @@ def _split(gabor: Gabor, step: np.ndarray) -> tuple[float, np.ndarray]:
 
 
 def _restored(gabor: Gabor, variances: np.ndarray) -> tuple[np.ndarray, float]:
-    """Return the wave and the log gain that a separable part with these variances needs."""
+    """Return the wave vector and the log gain with which the separable part undoes the blurs."""
     pull = gabor.covariance @ gabor.wave
     return pull / variances, float(pull @ (pull / variances - gabor.wave)) / 2
 

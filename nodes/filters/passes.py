@@ -23,6 +23,7 @@ kernel = njit(nogil=True, cache=True, error_model="numpy")
 RUN = 256
 """`mix` takes this many cells through all its rows together, so their inputs stay in the cache."""
 MOST_PARTS = 8
+"""`apply_layers` reads this many arrays in place. Any more are concatenated first."""
 PAIR, L1, L2 = range(3)
 """These tell `quadrature` to write the even and odd responses, or a norm of the two."""
 
@@ -30,9 +31,13 @@ PAIR, L1, L2 = range(3)
 class Passes(NamedTuple):
     """A separable filter, laid out for one input.
 
-    The pass down the columns waits on the cache and not on arithmetic, so it makes four rows from
-    each load: `band` rows of results, for each of the filter's real parts. Those rows lie `gap`
-    apart, as the taps do, and `tops` has the first row of every band.
+    The pass down the columns is limited by memory and not by arithmetic, so it makes four rows
+    from each load: `band` rows of results, for each of the filter's real parts. Those rows lie
+    `gap` apart, as the taps do, and `tops` has the first row of every band.
+
+    `source`, `starts` and `pitch` are the input's `flat_view`. `down` and `across` are the nonzero
+    taps, which lie at their offsets. `rows` is scratch for the four rows, each `span` cells long,
+    and `dealt` holds the same rows de-interleaved by `stride`.
     """
 
     source: np.ndarray
@@ -127,7 +132,7 @@ def _down(passes: Passes, plane: int, y: int) -> None:
     targets = (0, length, 2 * length, 3 * length)
     _weigh(passes.source, start, passes.down_offsets, passes.down, rows, targets, passes.span)
     if stride > 1:
-        # Deal each row into `stride` runs, so that the pass across it reads neighbours.
+        # De-interleave each row, so that the pass across it reads contiguous memory.
         run = length // stride
         for row in range(4):
             for phase in range(stride):
@@ -200,8 +205,11 @@ def _network(
     offsets: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Run `apply_layers`. `planes` has each input's source, start and pitch, and `layers` come from
-    `_by_fours`. `offsets` says where each row of `runs[0]` starts."""
+    """Do the work of `apply_layers`, on `RUN` cells at a time.
+
+    `planes` has each input's source, start and pitch, and `layers` come from `_by_fours`. The two
+    halves of `runs` take turns as a layer's input and output, and `offsets` are their rows' starts.
+    """
     for first in range(0, out.shape[1], RUN):
         count = min(RUN, out.shape[1] - first)
         done = 0
@@ -277,6 +285,7 @@ def _quadrature(
 
 
 def _covered(shape: tuple[int, ...], tall: int, wide: int, stride: int) -> tuple[int, int]:
+    """Return the shape of the results for which a filter lies wholly within the input."""
     height, width = shape[-2:]
     if height < tall or width < wide:
         raise ValueError(f"{height} x {width} cells cannot hold {tall} x {wide} taps")
@@ -291,7 +300,7 @@ def _aligned(*shape: int) -> np.ndarray:
 
 
 class Taps(NamedTuple):
-    """A filter's real parts, as float32 rows in bytes, so that its layouts can be remembered."""
+    """A filter's taps as bytes, which can key a cache. A complex filter has two real parts."""
 
     content: bytes
     parts: int
@@ -321,8 +330,7 @@ def _laid_out(
 def _layout(
     shape: tuple[int, ...], pitch: int, down_taps: Taps, across_taps: Taps, stride: int
 ) -> tuple[Any, int, tuple[int, int]]:
-    """Return `Passes`' fields from `band` to `span`, a scratch row's length and the result's
-    shape."""
+    """Return the fields `band` to `span` of `Passes`, a row's length, and the shape made."""
     down, across = down_taps.rows, across_taps.rows
     (count, tall), wide = down.shape, across.shape[1]
     height, width = _covered(shape, tall, wide, stride)
@@ -370,7 +378,7 @@ def mix(
 ) -> np.ndarray:
     """Return a weighted sum of the planes of `(plane, y, x)` for each row of `weights`.
 
-    Each gets its bias, and is then raised to `least`.
+    Each sum gets its bias, and is then clipped from below at `least`.
     """
     count, shape = len(weights), data.shape[1:]
     out = np.empty((count, *shape), np.float32)
@@ -429,8 +437,8 @@ def apply_layers(
 ) -> np.ndarray:
     """Apply rectified layers of `(weights, biases)` to all the planes of `parts`, cell by cell.
 
-    The result is the last layer's units less their maximum, down to `least`. It has the bits that
-    `mix` would give, but nothing between the inputs and it leaves the cache.
+    The result is the last layer's units minus their maximum, clipped from below at `least`. It is
+    identical to what `mix` would give, but the hidden layers never leave the processor's cache.
     """
     shape = parts[0].shape[-2:]
     if len(parts) > MOST_PARTS:
@@ -442,7 +450,7 @@ def apply_layers(
     sizes = [len(planes), *(len(weights) for weights, _ in layers)]
     if [weights.shape for weights, _ in layers] != list(zip(sizes[1:], sizes, strict=False)):
         raise ValueError(f"the layers do not fit {len(planes)} planes")
-    # A tuple of one length is one type to numba.
+    # The tuple is padded to a fixed length, so that numba compiles the kernel only once.
     sources = tuple(views[min(n, len(views) - 1)][0] for n in range(MOST_PARTS))
     out = np.empty((sizes[-1], math.prod(shape)), np.float32)
     fours = tuple(_by_fours(*layer) for layer in layers)

@@ -26,7 +26,7 @@ def log_energy(
     sigma
         The Gaussian's standard deviation, in pixels. It ends at 2.5 sigma. 0 does not pool.
     floor
-        The energy that counts as none, which keeps noise in flat regions from being blown up. The
+        Energy well below this is ignored, so that noise in flat regions is not amplified. The
         default is half a grey level of a normalised 8-bit image.
     """
     pooled = blur(energy.data, sigma, TRUNCATE)

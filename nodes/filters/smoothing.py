@@ -17,7 +17,7 @@ def power_of_two_up_to(limit: float) -> int:
 
 
 def offsets(halo: int, stride: int) -> np.ndarray:
-    """Return where taps lie, from the centre of a cell that is `stride` wide."""
+    """Return the positions of a filter's taps, from the centre of a cell `stride` wide."""
     return np.arange(-halo, halo + stride) - (stride - 1) / 2
 
 
@@ -100,7 +100,7 @@ def gaussian_3d(
     max_step: Pixels = 32.0,
     truncate: Annotated[float, Field(ge=1, le=8)] = 4.0,
 ) -> Volume:
-    """Blur a volume along z, y and x. On a picture it is `gaussian`, whose parameters it shares.
+    """Blur a volume along z, y and x. On a 2-D image it is `gaussian`, with its parameters.
 
     sigma
         The standard deviation, in pixel widths. Along z it is the same length, so it spans fewer
@@ -108,8 +108,8 @@ def gaussian_3d(
     """
     sigmas, limits = cast(Lengths, sigma), cast(Lengths, max_step)
     stride, z_stride = (_gaussian_stride(sigmas[n], coarsen, spacing, limits[n]) for n in (-1, 0))
-    # Each pass leaves less for the other: that along z drops the planes of the halo, and that
-    # within the planes may coarsen them.
+    # The pass that shrinks the data most comes first. The pass along z drops the halo's planes,
+    # and the pass within the planes may coarsen them.
     if stride > 1:
         data = blur_along_z(
             blur(image.data, sigmas.x, truncate, stride), sigmas.z, truncate, z_stride

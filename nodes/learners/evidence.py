@@ -29,14 +29,15 @@ from .scaling import gains
 
 PartSamples = Annotated[xr.DataArray, Dims(..., "scale?", "sample")]
 
-RATE = 0.01
-MOST_HASTE = 2
+LEARNING_RATE = 0.01
+MOST_RATE_FACTOR = 2
 """The learning rate rises by up to this factor when `most_steps` cuts a fit short."""
 FEWEST_STEPS, MOST_STEPS = 400, 3000
 MOST_DRIFTS = 16
+"""The shifts between images or strokes are modelled by this many principal components."""
 UNLABELLED = 3000
-SURE = 7.0
-"""Log odds go no lower than `-SURE`, so that one view's blunder can be outvoted."""
+LOG_ODDS_LIMIT = 7.0
+"""Log odds are clipped at minus this, so that one view's confident mistake can be outvoted."""
 
 
 @learner(
@@ -78,7 +79,7 @@ def _fit_networks(
     noises += (factors - 1) * (origin * gain)
     variations = _variations(table[~labelled], random)
     varieties = variety / np.sqrt(count_places(labels.data, groups.data, classes), dtype=np.float32)
-    usual = min(max(steps * len(classes), FEWEST_STEPS), MOST_STEPS)
+    full_steps = min(max(steps * len(classes), FEWEST_STEPS), MOST_STEPS)
 
     def fitted(rows: np.ndarray) -> list[DenseLayer]:
         drifts = np.float32(drift) * _drifts(table, index, groups.data, rows)
@@ -88,8 +89,8 @@ def _fit_networks(
             index,
             [hidden, len(classes)],
             random,
-            steps=min(usual, most_steps),
-            rate=RATE * min(max(usual / most_steps, 1), MOST_HASTE),
+            steps=min(full_steps, most_steps),
+            rate=LEARNING_RATE * min(max(full_steps / most_steps, 1), MOST_RATE_FACTOR),
             noise=Noise(shifts, factors, variations, varieties),
             rows=rows,
         )
@@ -122,8 +123,8 @@ def _standardised(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return every plane in one `(sample, feature)` table, and the origins and gains applied to it.
 
-    The gains follow the unlabelled samples too. A feature that hardly varies within a few strokes
-    would otherwise be blown up everywhere else.
+    The gains also depend on the variance of the unlabelled samples. A feature that hardly varies
+    within a few strokes would otherwise take huge values everywhere else.
     """
     planes = [part.data.reshape(-1, part.shape[-1]).T for part in parts]
     table = np.empty((len(labelled), sum(each.shape[1] for each in planes)), np.float32)
@@ -149,7 +150,11 @@ def _variations(unlabelled: np.ndarray, random: np.random.Generator) -> np.ndarr
 def _drifts(
     table: np.ndarray, index: np.ndarray, groups: np.ndarray, rows: np.ndarray
 ) -> np.ndarray:
-    """Return the main directions in which groups differ within the same classes."""
+    """Return the principal components of how the groups' features differ, class for class.
+
+    A group is an image or a stroke. Its offset is its mean, less the mean that its mixture of
+    classes would predict. Each component is scaled by its standard deviation.
+    """
     from scipy import sparse
 
     def means(keys: np.ndarray) -> sparse.csr_array:
@@ -168,11 +173,11 @@ def _drifts(
     return (lengths[:, None] * directions)[:MOST_DRIFTS]
 
 
-def _left_out(in_volumes: tuple[str, ...], in_volume: bool) -> tuple[str, ...]:
+def _unused_inputs(in_volumes: tuple[str, ...], in_volume: bool) -> tuple[str, ...]:
     return () if in_volume else in_volumes
 
 
-@node(fit=_fit_networks, unused=_left_out, grid=lambda step: step, scratch=0.2)
+@node(fit=_fit_networks, unused=_unused_inputs, grid=lambda step: step, scratch=0.2)
 def class_evidence(
     networks: Value,
     groups: Groups | None = None,
@@ -187,21 +192,21 @@ def class_evidence(
     it standardises them itself. Every class weighs the same, and the odds stop at -7.
 
     It is cross-validated. A model applies the network that was fitted on all the labels, and one
-    more is fitted without each fold of them. In training, a labelled pixel gets its answer from the
+    more is fitted without each fold of them. In training, a labelled pixel is classified by the
     network that was fitted without its fold.
 
     step
         The grid that the inputs meet on, in pixels; by default the finest among them.
     in_volumes
-        The inputs that count only in a volume. On pictures they are never computed.
+        The inputs that count only in a volume. On 2-D images they are never computed.
     hidden
-        The number of rectified units.
+        The number of units in the hidden layer, which uses ReLU.
     steps, most_steps
         A network learns from `steps` batches of 256 samples for each class. The total is raised to
         400 if it is less, and then limited to `most_steps`.
     noise
-        Training adds this much noise to every feature, in standard deviations of that feature. Wide
-        features need more of it, or the network learns the strokes by heart.
+        Training adds this much noise to every feature, in standard deviations of that feature. Many
+        features need more of it, or the network overfits the strokes.
     drift
         The features of a class shift from one image or stroke to another. Training adds random
         shifts of that kind, multiplied by this, which makes exposure and stain matter less.
@@ -213,7 +218,7 @@ def class_evidence(
         In training, each input of a sample is multiplied by a factor, whose logarithm has this
         standard deviation. It suits features that grow with the image's contrast.
     made_up
-        Learn also from what an `@augment` node, such as `collages`, made up.
+        Also learn from the synthetic images of an `@augment` node, such as `collages`.
     samples
         How many pixels of each class to learn from.
     seed
@@ -222,17 +227,19 @@ def class_evidence(
     arrays = {name: variable.data for name, variable in networks.variables.items()}
     planes = [part.data for part in parts.values()]
 
-    def answer(network: int) -> np.ndarray:
+    def predict(network: int) -> np.ndarray:
         first, last = arrays["first"][network], arrays["last"][network]
         biases = arrays["biases"][network] - first.astype(np.float64) @ arrays["origin"]
-        return log_odds(planes, [(first, biases), (last, arrays["offsets"][network])], -SURE)
+        return log_odds(
+            planes, [(first, biases), (last, arrays["offsets"][network])], -LOG_ODDS_LIMIT
+        )
 
     if groups is None:
-        data = answer(-1)
+        data = predict(-1)
     else:
         chosen = CrossValidation(groups).folds()
-        leading, *others = np.flatnonzero(np.bincount(chosen.ravel())).tolist()
-        data = answer(leading)
+        first_fold, *others = np.flatnonzero(np.bincount(chosen.ravel())).tolist()
+        data = predict(first_fold)
         for network in others:
-            np.copyto(data, answer(network), where=chosen == network)
+            np.copyto(data, predict(network), where=chosen == network)
     return rewrap(next(iter(parts.values())), data, ("class", "y", "x"), {"class": arrays["class"]})

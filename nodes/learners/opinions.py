@@ -9,6 +9,7 @@ from flowtex import FlowtexError, Scores, Value, node, rewrap
 
 
 def _trusted_weight(weight: float, merit: Value | None) -> float:
+    """Return the opinion's weight, which is 0 if training found it not to be trusted."""
     return weight if merit is None else weight * float(merit.variables["trust"].data)
 
 

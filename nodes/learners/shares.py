@@ -1,4 +1,4 @@
-"""Estimating how common each class is, which labels do not tell."""
+"""Estimating each class's prior probability, which the number of its labels does not tell."""
 
 from typing import Annotated
 
@@ -21,12 +21,12 @@ from ..retired.migrations import shares_of_0_2
 from .places import count_places
 from .votes import ScoreSamples
 
-SLACK = 0.01
+TIE_TOLERANCE = 0.01
 """Log odds that differ by less than this count as equal, as they do where every view is sure."""
 LEAST_CLEAR = 0.25
 """A class that wins few of its own labels is counted as if it won this share of them."""
-POOR_COVER = 0.5
-"""The user is told when the labels stand for less of the images than this."""
+LEAST_COVERAGE = 0.5
+"""The user is warned if the labels are typical of a smaller share of the images than this."""
 
 
 def _leads(evidence: np.ndarray) -> np.ndarray:
@@ -49,7 +49,7 @@ def typical_leads(evidence: ScoreSamples, labels: LabelSamples, groups: GroupSam
     real = ~CrossValidation(groups).made_up()
     for n, label in enumerate(classes):
         if len(own := leads[n, real & (labels.data == label)]):
-            lead[n] = max(np.median(own) - SLACK, 0)
+            lead[n] = max(np.median(own) - TIE_TOLERANCE, 0)
             clear[n], recall[n] = np.mean(own >= lead[n]), np.mean(own > 0)
     above_chance = np.interp(recall.mean(), [1 / len(classes), 1], [0, 1])
     spread = 1 - np.mean(1 / count_places(labels.data, groups.data, classes))
@@ -72,10 +72,10 @@ def _estimate_shares(
     arrays = {"share": shares, "offset": offsets, "lead": lead}
     found = xr.Dataset(
         {name: ("class", each) for name, each in arrays.items()}
-        | {"gain": max(covered, POOR_COVER)},
+        | {"gain": max(covered, LEAST_COVERAGE)},
         {"class": evidence["class"].data},
     )
-    if covered < POOR_COVER:
+    if covered < LEAST_COVERAGE:
         found.attrs["notice"] = (
             f"the labels stand for only {covered:.0%} of the images: the rest is mixed, near a "
             "border or unlike any of them. So the held-out score flatters the map, and confidence "
@@ -95,9 +95,9 @@ def class_shares(
     `typical` is the `typical_leads` of the same evidence.
 
     The shares come from pixels anywhere in the images, labelled or not. A pixel is counted only if
-    a class wins it by its `lead`, so doubtful ground, such as a mixture, counts for no class. Only
-    about half of a class's own labels are won that clearly, so the count is scaled up to match,
-    though never beyond all the pixels that the class wins.
+    a class wins it by its `lead`, so a doubtful pixel, such as a mixed one, counts for no class.
+    Only about half of a class's own labels are won that clearly, so the count is scaled up to
+    match, though never beyond all the pixels that the class wins.
 
     That estimate is no better than the evidence, so the rule is applied only in proportion to the
     evidence's `reliability`. No class loses more than its `lead`, so none can be erased.
@@ -108,7 +108,7 @@ def class_shares(
     power
         1 is Bayes's rule, and 0 treats all classes as equally common.
     floor
-        It is added to every share, as the smallest ones cannot be counted.
+        A small amount that is added to every share, since the rarest classes may not be sampled.
     """
     arrays = {name: variable.data for name, variable in shares.variables.items()}
     offsets = np.maximum(power * arrays["offset"], -arrays["lead"]).astype(np.float32)

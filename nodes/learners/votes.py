@@ -1,4 +1,4 @@
-"""Weighing views against one another, on answers that were held out."""
+"""A weighted sum of several classifiers, whose weights are fitted to held-out predictions."""
 
 from collections.abc import Callable
 from typing import Annotated
@@ -31,13 +31,13 @@ ScoreSamples = Annotated[xr.DataArray, Dims("class", "sample")]
 
 MOST_SCORES = 400_000
 """The vote is fitted on at most this many samples times classes. It has few numbers to learn."""
-FEWEST_A_CLASS = 20
-USUAL_SUM = 2.0
+FEWEST_PER_CLASS = 20
+PRIOR_SUM = 2.0
 """The weights add up to this where the labels say nothing about them."""
 LEAST_LOSS = 0.003
-"""This keeps the weights near the prior where the views make no mistakes."""
+"""This is added to the loss that scales the ridge, which would vanish if no view made mistakes."""
 BIAS_RIDGE = 0.01
-LOOSER = 2.5
+UNLABELLED_LEEWAY = 2.5
 """Dropping a view may change this many times `worth` of the unlabelled pixels. They are allowed
 more than the labelled ones because many of them lie on a border."""
 STRIP = 2**17
@@ -49,11 +49,12 @@ def _fitted_weights(
 ) -> np.ndarray:
     """Return the weights, of 0 or more, that minimise the cross-entropy and stay near `prior`.
 
-    `views` is `(view, class, sample)`, and each sample counts by its `share`. The `ridge` is in
-    units of the prior's own loss, so that it holds as firmly on an easy job as on a hard one.
+    `views` holds log odds as `(view, class, sample)`. `index` is each sample's class, and `share`
+    is its weight in the loss. The `ridge` penalty is multiplied by the loss at the prior, so that
+    it is as strong on an easy task as on a hard one.
 
-    A bias for each class is fitted beside the weights, and thrown away. It takes up the quirks of
-    a few strokes, and if it were kept, a class with an odd stroke would spread over the whole map.
+    A bias for each class is fitted too, and then discarded. It absorbs the effect of untypical
+    strokes. If it were kept, a class with such a stroke would spread over the whole map.
     """
     from scipy.optimize import minimize
 
@@ -62,12 +63,12 @@ def _fitted_weights(
 
     def loss(values: np.ndarray, ridges: np.ndarray) -> tuple[float, np.ndarray]:
         weights, biases = np.split(values.astype(np.float32), [count])
-        chances = softmaxed(_sum(views, weights) + biases[:, None])
-        entropy = -np.dot(share, np.log(chances[own], dtype=np.float64))
-        chances[own] -= 1
-        errors = chances * share
-        slopes = np.r_[[np.vdot(view, errors) for view in views], errors.sum(axis=1)]
-        return entropy + ridges @ (values - start) ** 2, slopes + 2 * ridges * (values - start)
+        probabilities = softmaxed(_weighted_sum(views, weights) + biases[:, None])
+        entropy = -np.dot(share, np.log(probabilities[own], dtype=np.float64))
+        probabilities[own] -= 1
+        errors = probabilities * share
+        gradient = np.r_[[np.vdot(view, errors) for view in views], errors.sum(axis=1)]
+        return entropy + ridges @ (values - start) ** 2, gradient + 2 * ridges * (values - start)
 
     unit = LEAST_LOSS + loss(start, 0 * start)[0]
     ridges = np.r_[np.full(count, ridge * unit), np.full(classes, BIAS_RIDGE)]
@@ -76,19 +77,32 @@ def _fitted_weights(
     return minimize(loss, start, (ridges,), jac=True, bounds=bounds, options=options).x[:count]
 
 
-def _sum(views: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _weighted_sum(views: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return np.einsum("v,vcs->cs", weights.astype(np.float32), views)
 
 
-def _without_needless(
-    weights: np.ndarray, accuracy: Callable[[np.ndarray], float], others: np.ndarray, worth: float
+def _drop_needless_views(
+    weights: np.ndarray,
+    accuracy: Callable[[np.ndarray], float],
+    unlabelled: np.ndarray,
+    worth: float,
 ) -> np.ndarray:
-    """Set each weight but the last to 0 in turn, if the vote does about as well without it."""
-    least, on_others = accuracy(weights) - worth, _sum(others, weights).argmax(axis=0)
+    """Set each weight but the last to 0 in turn, if the vote does about as well without it.
+
+    The accuracy may fall by `worth`, and few of the `unlabelled` samples may change their class.
+    """
+    least, classes_before = (
+        accuracy(weights) - worth,
+        _weighted_sum(unlabelled, weights).argmax(axis=0),
+    )
     for view in range(len(weights) - 1):
         fewer = np.where(np.arange(len(weights)) == view, 0, weights)
-        moved = _sum(others, fewer).argmax(axis=0) != on_others
-        if fewer.any() and accuracy(fewer) >= least and moved.sum() <= LOOSER * worth * len(moved):
+        moved = _weighted_sum(unlabelled, fewer).argmax(axis=0) != classes_before
+        if (
+            fewer.any()
+            and accuracy(fewer) >= least
+            and moved.sum() <= UNLABELLED_LEEWAY * worth * len(moved)
+        ):
             weights = fewer * weights.sum() / fewer.sum()
     return weights
 
@@ -113,29 +127,29 @@ def _fit_vote(
 ) -> Value:
     classes, expected = _classes(views), _prior_weights(prior or {}, list(views))
     rows = np.flatnonzero(np.isin(labels.data, classes))
-    rows = rows[: max(MOST_SCORES // len(classes), FEWEST_A_CLASS * len(classes))]
+    rows = rows[: max(MOST_SCORES // len(classes), FEWEST_PER_CLASS * len(classes))]
     index = np.searchsorted(classes, labels.data[rows])
     # Every class weighs the same, however many real and made-up samples it has.
-    invented = CrossValidation(groups).made_up()[rows]
-    kinds = 2 * index + invented
-    share = np.where(invented, made_up, 1 - made_up) / np.bincount(kinds)[kinds]
+    is_synthetic = CrossValidation(groups).made_up()[rows]
+    kinds = 2 * index + is_synthetic
+    share = np.where(is_synthetic, made_up, 1 - made_up) / np.bincount(kinds)[kinds]
     share = np.float32(share / np.bincount(index, share)[index] / len(classes))
     labelled = np.array([view.data.take(rows, axis=1) for view in views.values()])
-    others = np.array([view.data.compress(labels.data == 0, axis=1) for view in views.values()])
+    unlabelled = np.array([view.data.compress(labels.data == 0, axis=1) for view in views.values()])
 
     # The parts of one stroke are so alike that holding one out says nothing about a view.
     places, weights = count_places(labels.data, groups.data, classes), expected
-    if np.sum(spread := places > 1) > 1:
-        ridge /= spread.sum() * (places[spread].min() - 1)
-        weights = _fitted_weights(labelled, index, share * spread[index], expected, ridge)
-    if not weights.any():  # No view knows anything, but the node needs one for its shape.
+    if np.sum(testable := places > 1) > 1:
+        ridge /= testable.sum() * (places[testable].min() - 1)
+        weights = _fitted_weights(labelled, index, share * testable[index], expected, ridge)
+    if not weights.any():  # No view helps, but the node needs one to give its result a shape.
         weights = expected
 
     def accuracy(weights: np.ndarray) -> float:
-        return share @ (_sum(labelled, weights).argmax(axis=0) == index)
+        return share @ (_weighted_sum(labelled, weights).argmax(axis=0) == index)
 
     if worth:
-        weights = _without_needless(weights, accuracy, others, worth)
+        weights = _drop_needless_views(weights, accuracy, unlabelled, worth)
     return xr.Dataset({"weight": ("view", np.float32(weights))}, {"view": list(views)})
 
 
@@ -145,7 +159,7 @@ def _prior_weights(prior: dict[str, float], names: list[str]) -> np.ndarray:
     weights = np.array([prior.get(name, 1) for name in names], float)
     if not weights.any():
         raise FlowtexError("`prior` must give some view a weight above 0")
-    return USUAL_SUM * weights / weights.sum()
+    return PRIOR_SUM * weights / weights.sum()
 
 
 def _classes(views: dict[str, xr.DataArray]) -> np.ndarray:
@@ -155,11 +169,11 @@ def _classes(views: dict[str, xr.DataArray]) -> np.ndarray:
     return np.array(found.pop())
 
 
-def _without_weight(vote: Value) -> list[str]:
+def _unweighted_views(vote: Value) -> list[str]:
     return vote["view"].data[vote["weight"].data == 0].tolist()
 
 
-@node(fit=_fit_vote, unused=_without_weight, scratch=0.1, retired=("lenience",))
+@node(fit=_fit_vote, unused=_unweighted_views, scratch=0.1, retired=("lenience",))
 def learned_vote(vote: Value, **views: Scores) -> Scores:
     """Add up several views' log odds, with the weights that fit held-out labels best.
 

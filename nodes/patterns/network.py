@@ -19,7 +19,7 @@ STEP = 4
 """The features lie on a grid of this step, in pixels."""
 COARSEST = 16
 HALO = 80
-"""The network looks 78 pixels in each direction, and this is that in whole coarsest cells."""
+"""The network sees 78 pixels in each direction, which is rounded up to a multiple of `COARSEST`."""
 
 LAYERS = {
     "down2": Layer(1, 16, 6),
@@ -56,7 +56,7 @@ def through_layers(
 def pattern_features(image: Plane) -> Features:
     """Describe the lines, blobs, grains and textures at each place by 32 learned features.
 
-    Give it the `local_contrast` of an image's brightness against a mean and a spread of sigma 48.
+    Give it the `local_contrast` of an image's brightness, with sigma 48 for its mean and spread.
     The features then do not depend on the image's exposure. They lie on a grid of step 4, and each
     one sees 78 pixels in every direction.
 

@@ -1,4 +1,4 @@
-"""Evidence that is shared among the places which a network finds alike."""
+"""Smoothing class scores among the nearby cells whose features are similar."""
 
 from typing import Annotated
 
@@ -22,8 +22,8 @@ def pool_alike(
 ) -> Planes:
     """Average each plane, such as a class's log odds, over the cells nearby with like features.
 
-    One cell's answer is noisy, and a plain blur would mix the classes. A neighbour at distance r
-    weighs exp(-2 r^2 / reach^2 - strictness d / mean d), where d is the squared distance between
+    One cell's prediction is noisy, and a plain blur would mix the classes. A neighbour at distance
+    r weighs exp(-2 r^2 / reach^2 - strictness d / mean d), where d is the squared distance between
     their features. The mean is over the same neighbours, so any network's features will do.
 
     step
@@ -31,7 +31,7 @@ def pool_alike(
     reach
         How far the neighbours lie, in cells, along the rows and along the columns.
     strictness
-        0 is a plain blur. The higher it is, the more each cell keeps to its own answer.
+        0 is a plain blur. The higher it is, the less a neighbour with other features counts.
     """
     bell = np.exp(-2 * np.linspace(-1, 1, 2 * reach + 1, dtype=np.float32) ** 2)
     planes = np.ascontiguousarray(image.data.reshape(-1, *image.shape[-2:]))

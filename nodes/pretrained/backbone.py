@@ -28,7 +28,7 @@ class Backbone(Asset):
     """A backbone is named by a folder, or by `NAME` or `NAME@REVISION` on the Hub.
 
     With `#HASH` after the name, only the files that have this hash are accepted.
-    Nothing is sought until it is needed, so a graph can be read and drawn without the network.
+    The files are looked for only when needed, so a graph can be read and drawn without them.
     """
 
     def __init__(self, text: str) -> None:
@@ -52,7 +52,7 @@ class Backbone(Asset):
             raise FlowtexError(
                 f"there is no folder {folder}. Say where the network is with --set backbone=FOLDER"
             )
-        if not _is_whole(folder):
+        if not _is_complete(folder):
             raise FlowtexError(
                 f"{self.source} must hold a {CONFIG} and a {WEIGHTS[0]}, as `save_pretrained` "
                 "writes them. Weights in other formats can run code, so they are not read."
@@ -65,7 +65,7 @@ class Backbone(Asset):
 
     @cached_property
     def preprocessed(self) -> bool:
-        """Tell whether `PREPROCESSING` counts. It does not for a model trained without it."""
+        """Whether the file `PREPROCESSING` is used. A model trained without it ignores it."""
         without = _matching(self.path, CONFIG, *WEIGHTS)
         return not self.pinned_hash or self.hash_files(without) != self.pinned_hash
 
@@ -120,7 +120,7 @@ def _matching(folder: Path, *patterns: str) -> list[Path]:
     return sorted(file for pattern in patterns for file in folder.glob(pattern))
 
 
-def _is_whole(folder: Path) -> bool:
+def _is_complete(folder: Path) -> bool:
     """Tell whether a folder has the config and every part of the weights."""
     weights = _matching(folder, *WEIGHTS)
     parts = {file.stem.partition("-of-")[2].lstrip("0") or "1" for file in weights}
@@ -151,7 +151,7 @@ def _downloaded(source: str) -> Path:
         )
 
     try:
-        if _is_whole(folder := snapshot(offline=True)):
+        if _is_complete(folder := snapshot(offline=True)):
             _fetch_preprocessing(name, revision=folder.name)
             return folder
     except (OSError, ValueError):

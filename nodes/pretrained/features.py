@@ -14,10 +14,10 @@ from ..colour.levels import stretch_bands
 from ..colour.spaces import Colours
 from .backbone import Backbone
 from .network import FeatureExtractor
-from .plain import evened
+from .plain import average_plain_cells
 
 CELL = 16
-"""The most input cells to the side of an output cell. Beyond that, the input comes coarser."""
+"""An output cell is at most this many input cells wide. A larger step takes a coarser input."""
 RGB = ("red", "green", "blue")
 
 
@@ -27,6 +27,7 @@ class Maps(NamedTuple):
 
 
 def _factor(step: int) -> int:
+    """Return how many input cells lie along the side of an output cell."""
     while step > CELL:
         step //= 2
     return step
@@ -77,18 +78,18 @@ def pretrained(
 
     A transformer sees all of what it is given, so the network runs on overlapping windows that are
     anchored at the image's origin, and these are blended. The result does not depend on the tiles.
-    In a window of plain ground, the cells share their features, or its outline would show.
+    In a window of plain background, the features are averaged, or its outline would show.
 
-    `features` are those of `stage`, and know more of what things are. `halfway` are those of the
-    stage halfway to it, on the same grid, and know more of how they look.
+    `features` are those of `stage`, and say more about what things are. `halfway` are those of the
+    stage at half that depth, on the same grid, and say more about colour and texture.
 
     backbone
         A model on the Hugging Face Hub, as `NAME` or `NAME@REVISION`, or a folder with its
-        `config.json` and `model.safetensors`. A trained model admits only the same weights.
+        `config.json` and `model.safetensors`. A trained model accepts only the same weights.
     bands
-        The three that the network sees as red, green and blue, by name or by number from 1. By
-        default, those with these names; or the first three of four; or else the bands in order,
-        each third of them averaged.
+        The bands that the network sees as red, green and blue, by name or by number from 1. By
+        default they are the bands with those names, or else the first three of four. Any other
+        number of bands is split into three groups, and each group is averaged.
     step
         The side of a cell, in pixels: a power of two, or three times one. The image is resized so
         that a cell is one of the network's patches. Halving it takes four times as long.
@@ -114,7 +115,7 @@ def pretrained(
     colours = np.stack([sum(group[:, rows, columns]) / len(group) for group in groups])
     # Far beyond the range that it was trained on, one value would upset a whole window.
     np.clip(colours, -0.25, 1.25, out=colours)
-    found = evened(network(colours, cells.shape), colours)
+    found = average_plain_cells(network(colours, cells.shape), colours)
     data = np.zeros((len(found), *every.shape), np.float32)
     data[:, *cells.within(every)] = found
     parts = np.split(data, [network.features])

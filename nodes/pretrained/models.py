@@ -53,7 +53,7 @@ def halfway(stage: int) -> int:
 
 
 def stage_number(stage: float | None, last: int) -> int:
-    """Return which of `last` stages is meant by a number, by a fraction of them, or by None."""
+    """Return a stage's number, given as such or as a fraction of `last`. None means the last."""
     if stage and stage > last:
         raise FlowtexError(f"there is no stage {stage}: this network's run from 1 to {last}")
     return last if stage is None else int(stage) or max(round(stage * last), 1)

@@ -19,7 +19,7 @@ TRIAL_SIDE = 224
 
 
 class FeatureExtractor:
-    """A network is a backbone and one of its stages, counted from 1. Threads may share it."""
+    """A backbone that gives the features of one stage, counted from 1. Threads may share it."""
 
     def __init__(
         self, folder: Path, stage: float | None, device: str, preprocessed: bool = True
@@ -41,7 +41,7 @@ class FeatureExtractor:
         self.features = len(trial[self._stage])
 
     def __call__(self, colours: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-        """Return the stage's features, then those from halfway to it, as `(feature, *shape)`.
+        """Return the stage's features, then those at half its depth, as `(feature, *shape)`.
 
         `colours` are red, green and blue of 0 to 1. They are resized to give that many cells.
         """

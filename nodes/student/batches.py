@@ -9,11 +9,12 @@ from ..unet.crops import SIDE, by_cell, warped
 from .lessons import UNIT, Lesson
 
 CROPS = 8
+"""This is the batch size."""
 UPRIGHT = 0.4
 """This share of the crops may only be mirrored left to right, so that up and down still count."""
 PASTED = 0.3
 """This share of the crops gets a square of another crop, as in CutMix, to show new borders."""
-ZOOM, CONTRAST, LEVEL, HUE, GRAIN = 0.2, 0.45, 0.12, 0.35, 0.25
+ZOOM, CONTRAST, BRIGHTNESS, HUE, NOISE = 0.2, 0.45, 0.12, 0.35, 0.25
 """These scale the random changes in size, contrast, brightness, mixture of bands, and noise."""
 
 
@@ -88,14 +89,14 @@ def _vary_exposure(bands: np.ndarray, noise: np.ndarray, random: np.random.Gener
     count, strength = len(bands), random.random() ** 2
     gains, offsets = strength * (random.normal(size=(2, 1)) + 0.5 * random.normal(size=(2, count)))
     gains = np.exp(CONTRAST * gains)
-    offsets = bands.mean(axis=(1, 2)) * (1 - gains) + LEVEL * offsets
+    offsets = bands.mean(axis=(1, 2)) * (1 - gains) + BRIGHTNESS * offsets
     shifts = strength * random.normal(size=(count, count))
     hues = np.eye(count) + HUE * (shifts - shifts.mean(axis=1, keepdims=True))  # Grey stays grey.
     changed = np.tensordot((hues * gains).astype(np.float32), bands, 1)
     changed += (hues @ offsets).astype(np.float32)[:, None, None]
     top, left = random.integers(len(noise) - SIDE, size=2)
-    grain = np.float32(GRAIN * strength * changed[:, ::4].std())
-    return changed + grain * noise[top : top + SIDE, left : left + SIDE]
+    noise_level = np.float32(NOISE * strength * changed[:, ::4].std())
+    return changed + noise_level * noise[top : top + SIDE, left : left + SIDE]
 
 
 def _paste(source: Crops, target: Crops, random: np.random.Generator) -> None:

@@ -12,14 +12,14 @@ from .batches import batches
 from .lessons import UNIT, Lesson
 from .network import COARSEST, HALO, log_odds, unet
 
-PIXELS_A_STEP, FEWEST_STEPS = 1000, 400
-"""Training takes a step for every `PIXELS_A_STEP` pixels, and at least `FEWEST_STEPS`."""
+PIXELS_PER_STEP, FEWEST_STEPS = 1000, 400
+"""Training takes a step for every `PIXELS_PER_STEP` pixels, and at least `FEWEST_STEPS`."""
 RATES = 0.04, 0.05
 """These are the learning rates of the two optimisers, Muon and Adam."""
 BIAS_CORRECTION = 0.5
 """The batches oversample rare classes. This share of the resulting bias is removed afterwards."""
 CALIBRATION_PIXELS = 100_000
-"""About this many pixels of the lessons are kept for setting the student's confidence."""
+"""The student's confidence is calibrated on roughly this many pixels of the lessons."""
 LEAST_RECALL = 0.75
 """A student is not trusted if it finds less than this share of the labels, on average by class."""
 ENOUGH_PIXELS = 1_100_000
@@ -40,30 +40,32 @@ def learn(
     """Train a student. `teacher_errors` is the share of held-out labels that its teacher misses."""
     random, seen = np.random.default_rng(seed), np.ones(classes)
 
-    def counted() -> Iterator[Batch]:
+    def counted_batches() -> Iterator[Batch]:
         for crops in batches(lessons, random):
             seen[:] += np.bincount(crops.classes.ravel(), crops.weights.ravel(), classes)
             yield Batch([crops.bands], crops.gradient)
 
     area = sum(each.classes.size for each in lessons)
-    steps = min(max(area // PIXELS_A_STEP, FEWEST_STEPS), most_steps)
-    weights = trained(unet(len(lessons[0].bands), classes), counted(), steps, random, *RATES)
+    steps = min(max(area // PIXELS_PER_STEP, FEWEST_STEPS), most_steps)
+    weights = trained(
+        unet(len(lessons[0].bands), classes), counted_batches(), steps, random, *RATES
+    )
     if not steps:
         return Student(weights, trusted=False, suffices=False)
     counts = [np.bincount(each.classes[each.weights > 0], minlength=classes) for each in lessons]
     shares = np.sum(counts, axis=0) + 1
     weights["last biases"] -= BIAS_CORRECTION * np.log(seen / shares).repeat(4).astype(np.float32)
 
-    on_labels, on_answers, odds = _evaluate(
+    on_labels, on_teacher, odds = _evaluate(
         lessons, weights, classes, 1 + area // CALIBRATION_PIXELS
     )
-    gain = _gain(odds, sum(each.confidence for each in lessons) / np.sum(counts))
+    gain = _calibration_gain(odds, sum(each.confidence for each in lessons) / np.sum(counts))
     weights["last"] *= gain
     weights["last biases"] *= gain
-    mixed = sum(int(each.sum()) for each in counts if np.count_nonzero(each) > 1)
+    mixed_pixels = sum(int(each.sum()) for each in counts if np.count_nonzero(each) > 1)
     trusted = float(np.nanmean(on_labels)) >= _recall_needed(lessons, classes)
-    faithful = not np.any(1 - on_answers > teacher_errors)
-    return Student(weights, trusted, trusted and faithful and mixed >= ENOUGH_PIXELS)
+    faithful = not np.any(1 - on_teacher > teacher_errors)
+    return Student(weights, trusted, trusted and faithful and mixed_pixels >= ENOUGH_PIXELS)
 
 
 def _recall_needed(lessons: Sequence[Lesson], classes: int) -> float:
@@ -106,7 +108,7 @@ def _evaluate(
     return recalls[0], recalls[1], np.hstack(samples)
 
 
-def _gain(odds: np.ndarray, confidence: float) -> np.float32:
+def _calibration_gain(odds: np.ndarray, confidence: float) -> np.float32:
     """Return the factor on the log odds that brings their mean confidence nearest to `confidence`.
 
     This is temperature scaling. The student learns from hard labels, so without it the student

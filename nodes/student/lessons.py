@@ -24,7 +24,7 @@ class Lesson(NamedTuple):
     bands: np.ndarray
     """This is the network's input as `(band, y, x)`, in multiples of `UNIT`."""
     classes: np.ndarray
-    """Each pixel has its label, or else the teacher's answer. Classes count from 0."""
+    """Each pixel has its label, or else the teacher's prediction. Classes count from 0."""
     weights: np.ndarray
     """These are the pixels' weights in the loss. Only labelled pixels weigh more than 1."""
     marks: np.ndarray
@@ -48,11 +48,11 @@ def lesson(bands: np.ndarray, teacher: np.ndarray, labels: np.ndarray, valid: np
     `teacher` holds log odds as `(class, y, x)`. `labels` holds each pixel's index along that first
     axis, or -1 where it has no label. `valid` is false where the image has no data.
     """
-    labelled, chances = valid & (labels >= 0), softmaxed(SHARPNESS * teacher)
+    labelled, probabilities = valid & (labels >= 0), softmaxed(SHARPNESS * teacher)
     classes = np.where(labelled, labels, teacher.argmax(axis=0)).astype(np.int16)
-    chance = np.take_along_axis(chances, classes[None], axis=0)[0]
-    sureness = np.maximum(2 * chance - 1, 0) * valid
-    weights = np.where(labelled, LABEL_WEIGHT * (1 + chance) / 2, sureness).astype(np.float16)
+    probability = np.take_along_axis(probabilities, classes[None], axis=0)[0]
+    certainty = np.maximum(2 * probability - 1, 0) * valid
+    weights = np.where(labelled, LABEL_WEIGHT * (1 + probability) / 2, certainty).astype(np.float16)
     rows = np.column_stack([classes[labelled], np.argwhere(labelled)])
     marks = [rows[:0]]
     for each in np.unique(rows[:, 0]):

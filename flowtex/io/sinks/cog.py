@@ -61,7 +61,7 @@ def _place(plain: Path, info: ResultInfo) -> None:
 
 
 def _check_whole(path: Path) -> None:
-    """GDAL only logs a write that fails while it closes a file."""
+    """Raise if the file is incomplete. GDAL only logs a write that fails as it closes a file."""
     import tifffile
 
     size = path.stat().st_size

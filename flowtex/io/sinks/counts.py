@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 ALL = "all"
-"""The only class of numbered objects, and of labels that have no objects and name no classes."""
+"""This is the one class of numbered objects, and of labels with no objects and no named classes."""
 
 Lines = Iterator[list[Any]]
 """A header and then rows, as text or as values. Each zone has a row for each class in turn."""
@@ -67,7 +67,7 @@ def _zone_rows(header: list[str], rows: dict[Any, list[Any]], classes: Sequence[
 
 
 def completed_frames(frames: list["pd.DataFrame"]) -> list["pd.DataFrame"]:
-    """Do the same for the tables of a stack in Python. Any but counts are returned as they are."""
+    """Give a stack's DataFrames of counts the same classes. Other tables are returned unchanged."""
     import pandas as pd
 
     def lines(frame: pd.DataFrame) -> Lines:

@@ -21,14 +21,14 @@ def gathering(path: str, *, overwrite: bool) -> Iterator["Gathered"]:
     with publishing(path, table.tail, overwrite=overwrite, note=record) as draft:
         yield (gathered := Gathered(path, draft.parent))
         gathered.write(draft)
-        # What made the first part made them all, but each lay in a place of its own.
+        # All the parts have the same provenance, apart from where their images lie.
         record |= json.loads(note_beside(gathered.parts[0][1]).read_text())["flowtex"]
         record.pop("placement", None)
 
 
 @dataclass(frozen=True)
 class Gathered:
-    """The parts wait on disk, since any of them may bring another column."""
+    """The parts of a table. They wait on disk until all are known, as any may add a column."""
 
     name: str
     folder: Path

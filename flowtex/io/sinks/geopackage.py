@@ -36,7 +36,7 @@ def _ring(points: np.ndarray, hole: bool) -> bytes:
 
 
 def _as_in_qgis(placement: Placement) -> Placement:
-    """QGIS hangs a picture with no georeferencing below y = 0, so its shapes must lie there."""
+    """Flip y for an image with no georeferencing, since QGIS draws such an image below y = 0."""
     a, b, c, d, e, f = placement.base
     return placement if placement.on_a_map else Placement((a, b, c, -d, -e, -f))
 
@@ -100,7 +100,7 @@ def write_layer(
     chunks: Iterable[Chunk],
     key: str = "fid",
 ) -> None:
-    """Write a new file with one layer of that `kind` of geometry. A field may give the `key`."""
+    """Write a new file with one layer of a `kind` of geometry. `key` names its primary key."""
     import pyogrio
 
     named, date = path.with_suffix(".gpkg"), pyogrio.get_gdal_config_option("OGR_CURRENT_DATE")

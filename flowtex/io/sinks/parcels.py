@@ -1,4 +1,4 @@
-"""Zones, such as parcels, as a GeoPackage: each as it came, with the share of each class in it."""
+"""Writing zones, such as parcels, to a GeoPackage with their fields and each class's share."""
 
 import warnings
 from collections.abc import Mapping

@@ -57,7 +57,7 @@ def _label_coding(info: ResultInfo, read: Reader, workers: int) -> _Coding:
             "Write .tif or .zarr instead, which will reuse what is cached."
         )
     if largest > 255:
-        # Some libraries add a band for a transparent grey, so 0 goes without saying.
+        # Some libraries add a band for a transparent grey, so a no-data value of 0 is not marked.
         clear = _chunk(b"tRNS", struct.pack(">H", info.nodata)) if info.nodata else b""
         return _Coding(
             _GREY, 16, 2, lambda ids: ids[0].astype(">u2", order="C").view(np.uint8), clear
@@ -113,7 +113,7 @@ def _header(info: ResultInfo, coding: _Coding) -> bytes:
 
 
 def _band_rows(row_bytes: int) -> int:
-    """Choose a power of two, so that no band lies across two rows of the cache's chunks."""
+    """Return how many rows to encode at once. A power of two never straddles the cache's chunks."""
     return min(WINDOW, 1 << (_BAND_BYTES // row_bytes).bit_length() - 1)
 
 

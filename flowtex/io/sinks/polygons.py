@@ -1,4 +1,4 @@
-"""A result's regions as polygons in its place, for the formats that hold shapes."""
+"""Turning a result's regions into positioned polygons, for the formats that hold shapes."""
 
 import itertools
 import shutil
@@ -25,7 +25,7 @@ _CORNERS_AT_ONCE = 20_000
 _LEAST_CORNER_BYTES = 20
 
 Encoder = Callable[[np.ndarray, bool], bytes]
-"""It takes a closed ring, `(point, x and y)`, and whether that is a hole."""
+"""An encoder takes a closed ring as `(point, x and y)`, and whether that is a hole."""
 
 
 class Polygon(NamedTuple):
@@ -42,7 +42,7 @@ def transform_of(info: ResultInfo) -> Transform:
 
 
 def place_rings(rings: list[np.ndarray], info: ResultInfo, *, holes: bool) -> list[np.ndarray]:
-    """Move closed rings of cells' corners into place, many at a time, since most are tiny."""
+    """Transform rings from cell corners to the output's coordinates, and orient them."""
     a, b, c, d, e, f = transform = transform_of(info)
     corners, ends = np.concat(rings).astype(np.int64), np.cumsum(list(map(len, rings)))
     starts = np.append(0, ends[:-1])

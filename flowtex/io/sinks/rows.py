@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class Rows:
     columns: Mapping[str, np.ndarray]
     legend: Legend
-    """Its keys are the ids that nodes see, as are `labels`."""
+    """The classes, by the ids that nodes see. `labels` has those ids too."""
     labels: np.ndarray | None
     """The `class` column as ids, if it was one of ids."""
 
@@ -44,7 +44,7 @@ class Rows:
 
     @cached_property
     def has_classes(self) -> bool:
-        """Whether `class` sorts the rows. If no two rows share an id, it only numbers them."""
+        """Whether `class` holds classes. If its ids have no names and never repeat, it does not."""
         if self.labels is None:
             return False
         return has_names(self.legend) or len(np.unique(self.labels)) < len(self.labels)

@@ -85,23 +85,27 @@ def _hyperstack(info: ResultInfo) -> dict[str, Any]:
     import tifffile
 
     axes, page = time_and_depth(info), dict[str, Any]()
-    told: dict[str, Any] = {}
+    imagej_fields: dict[str, Any] = {}
     if info.placement.unit in METRES:
-        told["unit"], times = _imagej_unit(info.placement.unit)
+        imagej_fields["unit"], times = _imagej_unit(info.placement.unit)
         down, across = (1 / (size * times) for size in info.placement.pixel_size)
         page = {"resolution": (across, down), "resolutionunit": "none"}
     if (z := axes.get("z")) and z.step:
         unit, times = _imagej_unit(z.unit)
-        told |= {"spacing": z.step * times} | ({} if unit == told.get("unit") else {"zunit": unit})
-    elif z and told:
-        told["zunit"] = "pixel"
+        imagej_fields |= {"spacing": z.step * times} | (
+            {} if unit == imagej_fields.get("unit") else {"zunit": unit}
+        )
+    elif z and imagej_fields:
+        imagej_fields["zunit"] = "pixel"
     if (t := axes.get("t")) and t.step and t.unit in SECONDS:
-        told["finterval"] = t.step * SECONDS[t.unit]
+        imagej_fields["finterval"] = t.step * SECONDS[t.unit]
     names = fmt.output_band_names(info)
     shape = (*(axis.size for axis in axes.values()), len(names), *info.shape[-2:])
     facts = {"Info": json.dumps(fmt.record(info)), "Labels": names * len(planes_of(info.stack))}
     return page | {
-        "description": tifffile.imagej_description(shape, "".join(axes).upper() + "CYX", **told),
+        "description": tifffile.imagej_description(
+            shape, "".join(axes).upper() + "CYX", **imagej_fields
+        ),
         "extratags": tifffile.imagej_metadata_tag(facts, "<"),
     }
 

@@ -17,7 +17,7 @@ from flowtex.io.sinks.stacks import time_and_depth
 from flowtex.io.sinks.windows import TILE, largest_label, walk
 
 _CLASSIC_LIMIT = 4_000_000_000
-"""Bytes of tiles above which 32-bit offsets will not do."""
+"""A file whose tiles take more bytes than this is written as a BigTIFF."""
 
 
 class Tiles:
@@ -38,7 +38,7 @@ class Tiles:
         ]
         """Each level has every tile's start and length in the spool, and its checksum."""
         self.leading = pages if pages[-1] > 1 else pages[:-1]
-        """The sizes along time, depth and bands, where there are such."""
+        """The sizes of the time, depth and band axes, for those that the result has."""
         walk(levels, self._store, info, read, workers)
 
     def _store(self, place: dict[str, int], level: int, box: Box, data: np.ndarray) -> None:
@@ -52,7 +52,7 @@ class Tiles:
                 index[band, part.top // TILE, part.left // TILE] = entry
 
     def digest(self) -> str:
-        """Return a text that differs for other pixels."""
+        """Return a hash of the pixels, which is made from the tiles' checksums."""
         return hashlib.sha256(self._index[0][..., 2].tobytes()).hexdigest()
 
     def write(self, path: Path, pages: list[dict[str, Any]], **options: Any) -> None:

@@ -80,7 +80,8 @@ def _store(
 def _own_names(info: ResultInfo, axes: dict[str, np.ndarray]) -> dict[str, str]:
     """Return the stored name of each dim and coordinate. `axes` gathers each dim's values.
 
-    A Dataset has one meaning for a dim, so a later output's differing one is `output_dim`.
+    All the variables of a Dataset share a dim's values. So if a later output has other values, its
+    dim is renamed, with the output's name as a prefix.
     """
     coordinates = info.coordinates()
     differing = set()
