@@ -140,7 +140,7 @@ def task_bytes(job: Job, program: Program, size: Size, *, making: bool = False) 
     stages = job.plan.stages if making else {}
     for stage in {stages[ref] for ref in program.sources if ref in stages}:
         reading = max(reading, task_bytes(job, stage.program, stage.tile, making=True))
-    if job.skippable and (stage := job.plan.stages.get(program.targets[0])) and not stage.for_fits:
+    if job.skippable and (own := job.plan.stages.get(program.targets[0])) and not own.for_fits:
         reading = max(reading, _survey_bytes(job))
     return max(_peak(job, program, size), reading)
 
