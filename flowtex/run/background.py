@@ -39,9 +39,10 @@ SURVEYED, TRIED = 8, 8
 """A grid of `SURVEYED` blocks a side is surveyed, and the model is tried on `TRIED` of them."""
 PLAIN = 1 / 8
 """Plain blocks all lie within this share of the range of the surveyed values, in every band."""
-CONTRAST_MARGIN = 1.25
-"""A block may have this many times the contrast of those that were tried. In Gaussian noise, a
-spot of any of the measured sizes is then noticed if it stands out by about 5 deviations."""
+CONTRAST_MARGINS = np.array([1.35, 1.45, 1.55, 1.65], np.float32)
+"""At each scale, a block may have this many times the contrast of those that were tried. In
+Gaussian noise, a spot is then noticed if it stands out by about 6 deviations. Noise must almost
+never do so, because all the blocks within the model's reach of a spot are computed."""
 TEXTURE_MARGIN = 1.15
 """The bounds on texture are wider by this factor, as few blocks may underestimate its spread."""
 _backgrounds = LRUCache(2**10)
@@ -88,7 +89,7 @@ class Background(NamedTuple):
         least = low.colour - unevenness, low.contrast / 2, low.texture / TEXTURE_MARGIN - spread
         most = (
             high.colour + unevenness,
-            high.contrast * CONTRAST_MARGIN,
+            high.contrast * CONTRAST_MARGINS,
             high.texture * TEXTURE_MARGIN + spread,
         )
         return cls(label, Statistics(*least), Statistics(*most))

@@ -166,13 +166,16 @@ class Job:
             return image.labels(box, spec.dtype) if spec.labels else image.pixels(box)
         return np.zeros(box.shape, spec.dtype)  # Outside training, no pixel is in a group.
 
-    def make_tile(self, stage: Stage, tile: Box, *, compute_all: bool = False) -> Seconds:
-        """Compute one tile of one stage, and store it.
+    def make_tile(
+        self, stage: Stage, tile: Box, *, compute_all: bool = False
+    ) -> tuple[Seconds, int]:
+        """Compute and store one tile of one stage. Return the time, and the pixels of background.
 
         No data and plain background are not computed, unless `compute_all` is set. Outputs are
         filled in there. Other rasters are left for `read` to make if a neighbour's halo needs them.
         """
         seconds, wanted = Seconds(), stage.program.cells_of(tile, self.specs)
+        skipped = 0
         if not compute_all and self.is_empty(tile):
             made = {
                 ref: self._blank(ref, box) for ref, box in wanted.items() if self._is_output(ref)
@@ -182,11 +185,11 @@ class Job:
         elif stage.for_fits or not self.skippable or compute_all:
             made = self._evaluate(stage.program, wanted, seconds, f"the tile at {tile}")
         else:
-            made = self._around_background(stage, tile, seconds)
+            made, skipped = self._around_background(stage, tile, seconds)
         self.check_unchanged()
         for ref, each in made.items():
             self.store(ref).put(each.box, self.as_specified(ref, each))
-        return seconds
+        return seconds, skipped
 
     def compute(
         self, program: Program, box: Box, seconds: Seconds | None = None
@@ -256,8 +259,13 @@ class Job:
         self.update_specs(program := self.plan.program_for([ref]))
         return self.compute(program, box)[ref].data
 
-    def _around_background(self, stage: Stage, tile: Box, seconds: Seconds) -> dict[Ref, Cells]:
-        """Compute as little of a tile as the outputs need, and fill in their background."""
+    def _around_background(
+        self, stage: Stage, tile: Box, seconds: Seconds
+    ) -> tuple[dict[Ref, Cells], int]:
+        """Compute as little of a tile as the outputs need, and fill in their background.
+
+        Also return how many of the outputs' pixels were not computed.
+        """
         outputs = {ref for ref in self.plan.outputs.values() if ref in self.specs}
         skipped, label_of = {}, {}
         for ref, reach in self.skippable.items():
@@ -271,7 +279,7 @@ class Job:
         program, place = stage.program, f"the tile at {tile}"
         whole = program.cells_of(tile, self.specs)
         if outputs.isdisjoint(program.targets):
-            return self._evaluate(program, whole, seconds, place) if needed else {}
+            return (self._evaluate(program, whole, seconds, place) if needed else {}), 0
         made = {}
         if needed:
             made = self._evaluate(program, program.cells_of(needed, self.specs), seconds, place)
@@ -281,14 +289,14 @@ class Job:
                 labels.data[..., *needed.within(tile)] = self.as_specified(ref, made[ref])
             background.fill_skipped(labels.data, tile, skipped[ref], label_of[ref])
             made[ref] = labels
-        return made
+        return made, tile.area - (needed.area if needed else 0)
 
     def _make_missing(self, ref: Ref, seconds: Seconds | None, chunk: Box) -> None:
         stage = self.plan.stages[ref]
         tile = chunk.refined(*self.specs[ref].cell).aligned(*stage.tile) & extent(self.shape)
         with _making.setdefault((self.keys[stage.program.targets[0].name], tile), threading.Lock()):
             if self.store(ref).get(chunk) is None:
-                took = self.make_tile(stage, tile, compute_all=not self._is_output(ref))
+                took, _ = self.make_tile(stage, tile, compute_all=not self._is_output(ref))
                 if seconds is not None:
                     seconds.update(took)
 

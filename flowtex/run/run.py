@@ -144,9 +144,13 @@ class Run:
                     peak = each.peak and passes.task_bytes(
                         largest_of(jobs), program, each.work.tile
                     )
-                    shared = jobs, program.targets[0]
-                    for seconds in session.map(title, _make_tile, shared, each.tiles, peak):
+                    shared, skipped = (jobs, program.targets[0]), 0
+                    for seconds, plain in session.map(title, _make_tile, shared, each.tiles, peak):
                         tally.seconds.update(seconds)
+                        skipped += plain
+                    if skipped and title:
+                        share = skipped / sum(tile.area for _, tile in each.tiles)
+                        session.progress.note(f"skipped {share:.0%} as plain background")
                     tally.tiles += len(each.tiles)
                     tally.tiles_reused += each.cached
                     tally.reused |= {s.use.name for s in program.steps if s.use and each.cached}

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -60,6 +61,24 @@ def test_the_background_is_not_computed_and_gets_the_models_label(model, slide, 
     np.testing.assert_array_equal(found, expected)
     assert set(np.unique(found)) == {GLASS, TISSUE}
     assert calls < all_calls / 2
+
+
+def test_noise_almost_never_passes_for_a_spot():
+    pixels = np.random.default_rng(0).normal(240, 1.5, (3, 2048, 2048)).round().astype(np.uint8)
+    blocks = background.Statistics.empty(16, 16, 3)
+    background._measure(pixels, *blocks)
+    tried = (background.Statistics(*(each[row, :8] for each in blocks)) for row in range(16))
+    alike = [background.Background.like(each, GLASS).includes(blocks) for each in tried]
+    assert np.mean(alike) > 0.998
+
+
+def test_run_says_how_much_it_skipped(model, slide, cli):
+    model().save("model.ftx")
+    np.save("slide.npy", slide)
+    command = "run", "model.ftx", "slide.npy", "--tile", "128", "--no-cache"
+    (share,) = re.findall(r"skipped (\d+)% as plain background", cli(*command, "-o", "a.tif")[1])
+    assert 70 < int(share) <= 81  # The blocks within reach of the tissue cover 19%.
+    assert "skipped" not in cli(*command, "--every-pixel", "-o", "b.tif")[1]
 
 
 def test_a_faint_spot_in_the_background_is_found(model, slide):
