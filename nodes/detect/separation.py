@@ -34,9 +34,9 @@ from .targets import cell_sizes
 Plane3D = Annotated[xr.DataArray, Dims("z?", "y", "x")]
 Share = Annotated[float, Field(ge=0, le=1)]
 
-SMOOTHING, CORE_SMOOTHING = 0.8, 5
-"""The depth is blurred by this many cells of the network's grid, and this many times as much in
-the core of an object. Small objects then keep their summits, and large ones get only one."""
+SMOOTHING, CORE_SMOOTHING = 0.8, 4.0
+"""The depth is blurred by this many cells of the network's grid at the rim of an object, and in its
+core. Small objects then keep their summits, and large ones get only one."""
 CORE = 0.15, 0.65
 """The core begins, and is whole, this many diameters from the edge of what is inside. That is the
 typical diameter, or the `USUAL_DIAMETER` if objects are smaller, since tiny ones have no core."""
@@ -48,6 +48,9 @@ SMALLEST = 0.3
 VALLEYS = (0.15, 0.22, 0.31, 0.43, 0.57)
 """Training tries no shallower valley, because the maps of new images are rougher than its own."""
 THRESHOLDS, USUAL_THRESHOLD = (0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6), 0.35
+VOLUME_SMOOTHING, VOLUME_VALLEY, VOLUME_THRESHOLD = 2.0, 0.22, 0.4
+"""Noise makes many more summits in a volume. So its rims are blurred by this much, and training
+tries no valley or threshold below these."""
 DOUBT = 0.015
 """Each step from the shallowest valley or the usual threshold must gain this much."""
 
@@ -81,12 +84,18 @@ def _best_settings(partials: Iterator[Value]) -> Value:
     blocks = list(partials)
     counts = np.sum([each["counts"] for each in blocks], axis=0)
 
+    in_volume = blocks[0].attrs["in_volume"]
+    lowest = (VALLEYS.index(VOLUME_VALLEY), THRESHOLDS.index(VOLUME_THRESHOLD)) if in_volume else 0
+    allowed = [
+        each for each in np.ndindex(counts.shape[:2]) if np.greater_equal(each, lowest).all()
+    ]
+
     def merit(setting: tuple[int, ...]) -> float:
         score, (deeper, higher) = ObjectScore(*counts[setting]), setting
         steps = deeper + abs(higher - THRESHOLDS.index(USUAL_THRESHOLD))
         return np.nan_to_num(score.f1 - abs(score.count_error)) - DOUBT * steps
 
-    deeper, higher = max(np.ndindex(counts.shape[:2]), key=merit)
+    deeper, higher = max(allowed, key=merit)
     valley, threshold = VALLEYS[deeper], THRESHOLDS[higher]
     small = _small(np.concat([each["sizes"].data for each in blocks]))
     notice = f"it chose valley={valley} and threshold={threshold}, which `run --set` changes."
@@ -116,7 +125,8 @@ def _try_settings(
         found = (relief.objects(parts, threshold, least) for threshold in THRESHOLDS)
         counts.append([astuple(ObjectScore.of(each, true.numbers)) for each in found])
     table = ("valley", "threshold", "count"), np.array(counts, float)
-    return xr.Dataset({"counts": table, "sizes": ("object", true.cells[1:])})
+    sizes = "object", true.cells[1:]
+    return xr.Dataset({"counts": table, "sizes": sizes}, attrs={"in_volume": "z" in inside.dims})
 
 
 def _halo(diameter: float | None, in_volume: bool) -> int:
@@ -186,11 +196,11 @@ def _relief(
     """Return the relief of the part of the window that lies on the image."""
     part, steps = (window.box & window.whole).within(window.box), cell_sizes(inside, window)
     width = diameter or USUAL_DIAMETER
-    sigma = SMOOTHING * min(grid_for(diameter), width / USUAL_DIAMETER)
+    cell = min(grid_for(diameter), width / USUAL_DIAMETER)
     ids = as_volume((_smoothed(inside, 0)[part] > 0.5) & valid.data[part], np.uint32)
     fine, coarse = (
-        as_volume(_smoothed(depth, each)[part], np.float32)
-        for each in (sigma, CORE_SMOOTHING * sigma)
+        as_volume(_smoothed(depth, cells * cell)[part], np.float32)
+        for cells in (VOLUME_SMOOTHING if "z" in depth.dims else SMOOTHING, CORE_SMOOTHING)
     )
     start, end = (max(width, USUAL_DIAMETER) * each for each in CORE)
     core = (distances(ids, steps, end) - start).clip(0) / (end - start)
