@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product, starmap
 from pathlib import Path
 
 import numpy as np
@@ -39,15 +40,21 @@ class Bench:
         """Return a tiled TIFF of random crops of the job's test images, with glass around them."""
         if (path := self.folder / f"{job}-{self.side}-{tissue_share}.tif").exists():
             return path
-        random, count = np.random.default_rng(0), self.side // TILE
-        tiles = crops(self.suites / job, random)
-        pixels = np.vstack([np.hstack([next(tiles) for _ in range(count)]) for _ in range(count)])
-        if tissue_share < 1:
-            y, x = np.ogrid[: self.side, : self.side]
-            distances = np.hypot(y / self.side - 0.45, x / self.side - 0.4)
-            glass = distances > np.sqrt(tissue_share / np.pi)
-            pixels[glass] = random.normal(GLASS, GLASS_NOISE, pixels[glass].shape).round()
-        tifffile.imwrite(path, pixels, tile=(TILE, TILE), photometric="rgb")
+        random, radius = np.random.default_rng(0), self.side * np.sqrt(tissue_share / np.pi)
+        tissue = crops(self.suites / job, random)
+
+        def tile(top: int, left: int) -> np.ndarray:
+            y, x = np.ogrid[top : top + TILE, left : left + TILE]
+            outside = np.hypot(y - 0.45 * self.side, x - 0.4 * self.side) > radius
+            if tissue_share == 1 or not outside.any():
+                return np.ascontiguousarray(next(tissue))
+            glass = GLASS + GLASS_NOISE * random.standard_normal((TILE, TILE, 3), np.float32)
+            return np.where(outside[..., None], np.uint8(glass.round()), next(tissue))
+
+        corners = product(range(0, self.side, TILE), repeat=2)
+        shape = self.side, self.side, next(tissue).shape[2]
+        layout = {"tile": (TILE, TILE), "photometric": "rgb", "bigtiff": True}
+        tifffile.imwrite(path, starmap(tile, corners), shape=shape, dtype="uint8", **layout)
         return path
 
     def run(self, model: Path, image: Path) -> Cost:
@@ -71,9 +78,7 @@ def models(bench: Bench, deep: bool) -> Iterator[tuple[object, ...]]:
         forest = bench.forest(job)
         for graph in ("classify", "classify-deep")[: 1 + (deep and job == "glas")]:
             model = bench.model(graph, job)
-            bench.run(
-                model, bench.small_image()
-            )  # Kernels are compiled once for each installation.
+            bench.run(model, bench.image(job))  # Kernels are compiled once for each installation.
             cost = bench.run(model, bench.image(job))
             each = f"{cost.cpu * 1e6 / bench.side**2:.2f}"
             peak = f"{cost.peak / 1e9:.2f}"
@@ -84,11 +89,14 @@ def _ratio(name: str, first: Cost, second: Cost) -> tuple[object, ...]:
     return name, first.cpu, second.cpu, f"{first.cpu / second.cpu:.2f}"
 
 
-def ratios(bench: Bench) -> Iterator[tuple[object, ...]]:
-    model = bench.model("classify", "glas")
-    glass, tissue = (bench.run(model, bench.image("glas", share)) for share in (TISSUE_SHARE, 1))
-    yield _ratio("A slide that is 80% glass, against one full of tissue", glass, tissue)
+def slides(bench: Bench, deep: bool) -> Iterator[tuple[object, ...]]:
+    for graph in ("classify", "classify-deep")[: 1 + deep]:
+        model = bench.model(graph, "glas")
+        costs = (bench.run(model, bench.image("glas", share)) for share in (TISSUE_SHARE, 1))
+        yield _ratio(f"`{graph}`", *costs)
 
+
+def ratios(bench: Bench) -> Iterator[tuple[object, ...]]:
     image, labels = (each[:512, :512] for each in next(pairs(bench.suites / "monuseg", "train")))
     Image.fromarray(image).save(bench.folder / "image.png")
     Image.fromarray(labels).save(bench.folder / "labels.png")
@@ -100,7 +108,7 @@ def ratios(bench: Bench) -> Iterator[tuple[object, ...]]:
     yield _ratio("The first training after installing, against a later one", first, later)
     pines = measured(*train, "--pairs", bench.suites / "land" / "pines" / "train.csv")
     yield _ratio("Training on `land/pines`, against one image of 512 px", pines, later)
-    small = bench.run(model, bench.small_image())
+    small = bench.run(bench.model("classify", "glas"), bench.small_image())
     yield _ratio("A model on a 64 px image, against that training", small, later)
 
 
@@ -108,12 +116,13 @@ def main() -> None:
     parser = command_line(__doc__)
     parser.add_argument("--side", type=int, default=6144, help="a multiple of 512")
     parser.add_argument("--keep", type=Path, help="a folder that keeps images and models")
-    parser.add_argument("--only", choices=("models", "ratios"))
+    parts = ["models", "glass", "training"]
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--deep", action="store_true", help="time `classify-deep` too")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(given.suites, given.keep or Path(scratch), given.side)
-        if given.only != "ratios":
+        if "models" in given.only:
             header = (
                 "Model",
                 "CPU s a megapixel",
@@ -123,7 +132,10 @@ def main() -> None:
             )
             title = f"{given.side} x {given.side} px, file to file, with two threads"
             print_table(title, header, models(bench, given.deep))
-        if given.only != "models":
+        if "glass" in given.only:
+            header = "Model", "80% glass", "Full of tissue", "Ratio"
+            print_table(f"CPU seconds at {given.side} px", header, slides(bench, given.deep))
+        if "training" in given.only:
             print_table("CPU seconds", ("", "The first", "The second", "Ratio"), ratios(bench))
 
 
