@@ -27,7 +27,7 @@ def timed(kind: str, function: Callable, clock: Callable = time.thread_time) -> 
     return wrapper
 
 
-def metered(arguments: list[str], run_command: Callable = cli.run_command) -> None:
+def metered(arguments: list[str], run_command: Callable = cli.run_command, **options: bool) -> None:
     """Called by `main`, since libraries must not load before it has set the process up."""
     from flowtex.io import sinks
     from flowtex.run.session import Session
@@ -44,7 +44,7 @@ def metered(arguments: list[str], run_command: Callable = cli.run_command) -> No
     Session.admit, PlaneInput.read = begin, timed("files", PlaneInput.read)
     sinks.write = timed("files", sinks.write, time.process_time)
     try:
-        run_command(arguments[1:])
+        run_command(arguments[1:], **options)
     finally:
         seconds["all"] += time.process_time()
         Path(arguments[0]).write_text(json.dumps(seconds))

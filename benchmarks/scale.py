@@ -37,7 +37,8 @@ class Bench:
 
     def command(self, name: str, side: int, out: str, *options: object) -> list[str]:
         image, cache = large_image(self.suites, self.folder, side), self.scratch / "cache"
-        arguments = ("run", self.graph(name), image, "-o", self.scratch / out, "--cache", cache)
+        options += () if "--no-cache" in options else ("--cache", cache)
+        arguments = ("run", self.graph(name), image, "-o", self.scratch / out)
         return list(map(str, (*FLOWTEX, *arguments, *options)))
 
     def cold(self, *arguments: object) -> Cost:

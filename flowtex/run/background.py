@@ -247,9 +247,8 @@ def box_to_compute(tile: Box, skipped: np.ndarray) -> Box | None:
 
 def fill_skipped(labels: np.ndarray, tile: Box, skipped: np.ndarray, label: int) -> None:
     """Give `label` to the `skipped` blocks of a tile's `labels`."""
-    for block, is_skipped in zip(tile.coarsened(SIDE).tiles(1), skipped.flat, strict=True):
-        if is_skipped:
-            labels[..., *(block.refined(SIDE) & tile).within(tile)] = label
+    by_pixel = skipped.repeat(SIDE, axis=1).repeat(SIDE, axis=0)
+    np.copyto(labels, label, where=by_pixel[tile.within(tile.aligned(SIDE))])
 
 
 @kernel

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import zlib
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +48,10 @@ class Tiles:
             for part in box.tiles(TILE):
                 tile = np.zeros(self._tile, self.dtype)
                 tile[: part.shape[0], : part.shape[1]] = pixels[part.within(box)]
-                packed = _deflate(tile)
+                if self.info.labels and (label := tile.min()) == tile.max():
+                    packed = _deflate_one_label(int(label), tile.shape, tile.dtype)
+                else:
+                    packed = _deflate(tile)
                 entry = *self._spool.put(packed), zlib.crc32(packed)
                 index[band, part.top // TILE, part.left // TILE] = entry
 
@@ -71,6 +75,12 @@ class Tiles:
                     software="flowtex",
                     **{"photometric": "minisblack", "metadata": None, **page},
                 )
+
+
+@lru_cache(maxsize=64)
+def _deflate_one_label(label: int, shape: tuple[int, ...], dtype: np.dtype) -> bytes | bytearray:
+    """Compress a tile of one label. Most of a slide's tiles are such, and it is done only once."""
+    return _deflate(np.full(shape, label, dtype))
 
 
 def _deflate(tile: np.ndarray) -> bytes | bytearray:
