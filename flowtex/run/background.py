@@ -40,7 +40,7 @@ SURVEYED, TRIED = 8, 8
 PLAIN = 1 / 8
 """Plain blocks all lie within this share of the range of the surveyed values, in every band."""
 CONTRAST_MARGINS = np.array([1.35, 1.45, 1.55, 1.65], np.float32)
-"""At each scale, a block may have this many times the contrast of those that were tried. In
+"""A block may have this many times the contrast of those that were tried, at each scale. In
 Gaussian noise, a spot is then noticed if it stands out by about 6 deviations. Noise must almost
 never do so, because all the blocks within the model's reach of a spot are computed."""
 TEXTURE_MARGIN = 1.15
