@@ -333,8 +333,9 @@ class Network:
         names = result.channels
         if len(set(names)) != channels:
             names = tuple(f"{result.name} {n + 1}" for n in range(channels))
-        factor, crop = (tuple(map(int, each)) for each in (factors, crops))
-        return Output(result.name, names, factor, crop, first.dtype.kind != "f" and channels == 1)
+        spans, margins = (tuple(map(int, each)) for each in (factors, crops))
+        holds_labels = first.dtype.kind != "f" and channels == 1
+        return Output(result.name, names, spans, margins, holds_labels)
 
     def _is_scaled(self, result: TensorDescription) -> bool:
         """Tell whether an output of a fixed size shows all of the input, and not its middle."""
