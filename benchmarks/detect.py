@@ -102,7 +102,7 @@ def cpu_seconds(*arguments: object) -> float:
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - sum(before[:2])
 
 
-def speed(suites: Path, job: str, side: int, params: dict) -> list[object]:
+def speed(suites: Path, detector: str, job: str, side: int, params: dict) -> list[object]:
     """Run both graphs, trained on the same images, on a mosaic of those images."""
     known = list(pairs(suites / "touching" / job, "train"))
     row = np.concat([image for image, _ in known], axis=1)
@@ -112,7 +112,7 @@ def speed(suites: Path, job: str, side: int, params: dict) -> list[object]:
     with tempfile.TemporaryDirectory() as scratch:
         image, model, out = (Path(scratch, name) for name in ("in.tif", "model.ftx", "out.tif"))
         tifffile.imwrite(image, np.pad(row, margins, "symmetric"), tile=(512, 512))
-        for graph, own, labelled in (("classify", {}, classes), ("detect", params, known)):
+        for graph, own, labelled in (("classify", {}, classes), (detector, params, known)):
             pipeline = flowtex.load(graph, own).train(labelled, holdout=False)
             pipeline.save(model, overwrite=True)
             pipeline.write(row, out, overwrite=True, cache=False)  # The kernels compile here.
@@ -131,9 +131,10 @@ def main() -> None:
     given = parser.parse_args()
     params = {name: float(value) for name, value in (each.split("=") for each in given.set)}
     if given.part == "speed":
-        rows = (speed(given.suites, job, given.side, params) for job in given.jobs or TOUCHING[:2])
+        jobs = given.jobs or TOUCHING[:2]
+        rows = (speed(given.suites, given.graph, job, given.side, params) for job in jobs)
         print_table(
-            f"CPU seconds, {given.side} a side", ["job", "classify", "detect", "ratio"], rows
+            f"CPU seconds, {given.side} a side", ["job", "classify", given.graph, "ratio"], rows
         )
         return
     splits, jobs = (testing, TOUCHING)
