@@ -276,13 +276,13 @@ class Job:
         needed: Box | None = tile
         if skipped.keys() == outputs:
             needed = background.box_to_compute(tile, np.all(list(skipped.values()), axis=0))
-        program, place = stage.program, f"the tile at {tile}"
-        whole = program.cells_of(tile, self.specs)
-        if outputs.isdisjoint(program.targets):
-            return (self._evaluate(program, whole, seconds, place) if needed else {}), 0
-        made = {}
-        if needed:
-            made = self._evaluate(program, program.cells_of(needed, self.specs), seconds, place)
+        program, made = stage.program, {}
+        makes_outputs = not outputs.isdisjoint(program.targets)
+        if needed:  # An earlier stage is stored in whole tiles, or not at all.
+            wanted = program.cells_of(needed if makes_outputs else tile, self.specs)
+            made = self._evaluate(program, wanted, seconds, f"the tile at {tile}")
+        if not makes_outputs:
+            return made, 0
         for ref in skipped:
             labels = self._blank(ref, tile)
             if needed:

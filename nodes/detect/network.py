@@ -19,7 +19,7 @@ USUAL_DIAMETER = 20
 COARSEST, HALO = 16, 80
 """These are the step of the coarsest layer, and the reach of all layers in whole cells of that."""
 NEIGHBOURS = 4
-"""In a volume, the network sees this many planes on each side as further bands."""
+"""The network sees this many of a volume's planes on each side, as further bands."""
 
 
 def grid_for(diameter: float | None) -> int:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import astuple
+from itertools import product
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -84,11 +85,10 @@ def _best_settings(partials: Iterator[Value]) -> Value:
     blocks = list(partials)
     counts = np.sum([each["counts"] for each in blocks], axis=0)
 
-    in_volume = blocks[0].attrs["in_volume"]
-    lowest = (VALLEYS.index(VOLUME_VALLEY), THRESHOLDS.index(VOLUME_THRESHOLD)) if in_volume else 0
-    allowed = [
-        each for each in np.ndindex(counts.shape[:2]) if np.greater_equal(each, lowest).all()
-    ]
+    shallowest, lowest = 0, 0
+    if blocks[0].attrs["in_volume"]:
+        shallowest, lowest = VALLEYS.index(VOLUME_VALLEY), THRESHOLDS.index(VOLUME_THRESHOLD)
+    allowed = product(range(shallowest, len(VALLEYS)), range(lowest, len(THRESHOLDS)))
 
     def merit(setting: tuple[int, ...]) -> float:
         score, (deeper, higher) = ObjectScore(*counts[setting]), setting

@@ -23,7 +23,7 @@ from flowtex_nodes.objects.runs import (
 ZONE = {"ids_of": "zones"}
 """A column with this attribute is written with the zones' names."""
 _MOST_CLASSES = 255
-"""If labels have more ids than this and no names, the ids are taken to number objects."""
+"""Unnamed ids are taken to number objects, and not classes, if there are more than this."""
 _ROW_BYTES = 400
 """A row of a zone table takes this much memory by the time that it is written."""
 

@@ -19,7 +19,7 @@ from flowtex.run.session import Session
 from flowtex.scores import ObjectScore
 
 FEW_OBJECTS = 50
-"""With fewer objects than this, the user is told to outline more."""
+"""Training advises outlining more objects if it has fewer than this."""
 FEWEST_TO_HOLD_OUT = 12
 POOR_F1 = 0.6
 FOLDS = 4
