@@ -15,11 +15,13 @@ def check(graph: o.Graph, settings: o.Settings = None, plugins: o.Plugins = None
     scores, and what must be installed to run it.
     """
     from flowtex.graph.card import card
+    from flowtex.plan.local import unset_parameters
 
     pipeline = o.load_pipeline(graph, settings, plugins)
     plan = pipeline.check()
     tested = sorted(line for asset in plan.assets for line in asset.self_test())
-    print(plan, *tested, sep="\n")
+    unset = sorted({f"Before a run: {mistake}" for mistake in unset_parameters(plan)})
+    print(plan, *tested, *unset, sep="\n")
     if pipeline.graph.trainable and not pipeline.model.learned:
         print("It learns from labels: `flowtex train` makes a model of it.")
     if pipeline.model.expects:

@@ -69,6 +69,13 @@ class Mark:
     meaning: str
 
 
+class RequiredToRun(Mark):
+    """This marks a parameter that may be null while a graph is checked or drawn, but not in a run.
+
+    Its argument is the message that asks the user for a value.
+    """
+
+
 LENGTH = Mark("a length in image pixels")
 SCALES = Mark("the list of scales")
 DIM = Mark("the name of a dim")

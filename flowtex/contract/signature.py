@@ -9,7 +9,16 @@ from typing import Any, get_args, get_type_hints
 from pydantic import ConfigDict, TypeAdapter
 
 from flowtex.contract.context import Context
-from flowtex.contract.ports import GROUPING, INTENSITIES, TABLE, VALIDITY, Dims, Mark, Value
+from flowtex.contract.ports import (
+    GROUPING,
+    INTENSITIES,
+    TABLE,
+    VALIDITY,
+    Dims,
+    Mark,
+    RequiredToRun,
+    Value,
+)
 from flowtex.contract.window import Window
 from flowtex.errors import FlowtexError
 
@@ -44,6 +53,10 @@ class Parameter:
 
     def marked(self, mark: Mark) -> bool:
         return mark in self._marks
+
+    @property
+    def required_to_run(self) -> RequiredToRun | None:
+        return next((mark for mark in self._marks if isinstance(mark, RequiredToRun)), None)
 
     @cached_property
     def _marks(self) -> list[Mark]:

@@ -1,6 +1,6 @@
 """Completing a plan for one image: areas become cells, class names ids, and nodes get a ruler."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
@@ -33,6 +33,8 @@ from flowtex.plan.steps import AS_STORED, Step
 
 def for_image(plan: Plan, infos: Mapping[str, ImageInfo], of_inputs: Mapping[str, Legend]) -> Plan:
     """Return the plan with its areas, classes and contexts filled in for these inputs."""
+    for mistake in unset_parameters(plan):
+        raise mistake
     image_dependent = [
         step for step in plan.steps.values() if step.node and _depends_on_image(step.node)
     ]
@@ -51,6 +53,14 @@ def for_image(plan: Plan, infos: Mapping[str, ImageInfo], of_inputs: Mapping[str
         if params != step.params:
             changed[step.name] = replace(step, params=params)
     return replace(plan, steps={**plan.steps, **changed}) if changed else plan
+
+
+def unset_parameters(plan: Plan) -> Iterator[FlowtexError]:
+    """Yield an error for each parameter that is `RequiredToRun` and has no value."""
+    for use in (step.use for step in plan.steps.values() if step.use):
+        for name, parameter in use.node.parameters.items():
+            if use.params[name] is None and (mark := parameter.required_to_run):
+                yield use.mistake(mark.meaning)
 
 
 @lru_cache(maxsize=1024)

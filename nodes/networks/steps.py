@@ -6,7 +6,18 @@ import numpy as np
 import xarray as xr
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from flowtex import BandsError, Dims, FlowtexError, Value, Window, node, rewrap, suggest
+from flowtex import (
+    BandsError,
+    Dims,
+    FlowtexError,
+    NamedClasses,
+    RequiredToRun,
+    Value,
+    Window,
+    node,
+    rewrap,
+    suggest,
+)
 
 T = TypeVar("T")
 Tensor = Annotated[xr.DataArray, Dims(..., "z?", "y", "x", labels=None)]
@@ -87,6 +98,9 @@ class Operation(BaseModel):
         return [reference] if self.takes_statistics else []
 
 
+NO_STEP = Operation(id="none")
+
+
 def _expand_shorthand(given: Any) -> Any:
     """Turn a number, a name or `{mean, std}` into the fields of an `Operation`."""
     if isinstance(given, int | float) and not isinstance(given, bool):
@@ -113,9 +127,7 @@ GivenStep = Annotated[Operation | None, BeforeValidator(_expand_shorthand)]
 
 
 def _unused(step: Operation | None) -> list[str]:
-    if step is None:
-        raise FlowtexError(ASK_FOR_SCALING)
-    return [] if step.takes_statistics else ["statistics"]
+    return [] if step and step.takes_statistics else ["statistics"]
 
 
 def as_channels(image: xr.DataArray) -> np.ndarray:
@@ -141,7 +153,8 @@ def process_tensor(
     statistics: Value | None = None,
     reference: Value | None = None,
     *,
-    step: GivenStep = Operation(id="none"),  # noqa: B008
+    step: Annotated[GivenStep, RequiredToRun(ASK_FOR_SCALING)] = NO_STEP,
+    classes: NamedClasses = {},  # noqa: B006
     bands: Annotated[int, Field(ge=1)] | None = None,
     grid: Annotated[int, Field(ge=1)] | None = None,
     volume: bool = False,
@@ -155,6 +168,8 @@ def process_tensor(
     step
         A number to divide by; `none`, `standard`, `percentile`, `imagenet`, `sigmoid` or `softmax`;
         `{mean: [...], std: [...]}`; or the `id` of a bioimage.io step with its arguments.
+    classes
+        For a step that makes labels, the keys name its classes 1, 2 and so on.
     bands
         How many bands the image must have.
     grid
@@ -162,7 +177,7 @@ def process_tensor(
     volume
         Whether the network works on volumes.
     """
-    assert step
+    step = step or NO_STEP  # Only a check of the graph gets this far without one.
     data = as_channels(image).astype(np.float32, copy=False)
     if bands and len(data) != bands:
         takes = f"the network takes {bands} band{'s' * (bands > 1)}, not {len(data)}"

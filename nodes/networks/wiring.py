@@ -30,7 +30,7 @@ def graph_of(network: Network, path: Path) -> dict[str, Any]:
     }
     first, source = next(zip(network.outputs.values(), outputs.values(), strict=True))
     if len(first.channels) > 1 and "labels" not in outputs:
-        largest = graph.add_step("largest", source, Operation(id="argmax"))
+        largest = graph.add_labels("largest", source, Operation(id="argmax"), first)
         outputs["labels"] = graph.keep_grid(largest, first)
     return {
         "flowtex": 1,
@@ -90,11 +90,20 @@ class _GraphWriter:
         if steps or not output.holds_labels:
             source = self._add_described_steps(name, source, tensor)
         if steps[-1:] == ["binarize"] and len(output.channels) == 1:
-            source = self.add_step(f"{name}-mask", source, Operation(id="as_labels"))
+            source = self.add_labels(f"{name}-mask", source, Operation(id="as_labels"), output)
         if self.network.package.is_plain_onnx and not output.holds_labels:
             self.params["activation"] = "none"
             source = self.add_step(f"{name}-activated", source, "$activation")
         return self.keep_grid(source, output)
+
+    def add_labels(self, name: str, source: str, step: Operation, output: Output) -> str:
+        """Turn an output into labels, whose classes have the described names of its channels.
+
+        Names that are numbers are not used, as they would be taken for the classes' ids.
+        """
+        names = self.network.described_outputs[output.name].channels
+        usable = names == output.channels and not any(map(str.isdecimal, names))
+        return self.add_step(name, source, step, classes=dict.fromkeys(names if usable else (), ""))
 
     def keep_grid(self, source: str, output: Output) -> str:
         """Keep an output that is coarser than the image from being interpolated to its size."""

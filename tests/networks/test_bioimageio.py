@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pandas as pd
 import pytest
 from ruamel.yaml import YAML
 from scipy import special
@@ -184,6 +185,31 @@ def test_a_description_that_was_saved_on_windows(nuclei, encoding):
 def test_any_tile_gives_the_same_bits(nuclei, result):
     image = np.tile(TENSOR[0], (1, 9, 14)) * np.linspace(1, 3, 1120, dtype=np.float32)
     np.testing.assert_array_equal(result(nuclei[0], image, tile=200), result(nuclei[0], image))
+
+
+@pytest.mark.parametrize(
+    ("channels", "classes"), [(["wall", "$door"], ["wall", "$door"]), (["1", "0"], ["1", "2"])]
+)
+def test_the_channels_name_the_classes(passing, cli, channels, classes):
+    raw, made = new_tensor("raw", ["a", "b"]), new_tensor("out", channels, source="raw")
+    path = packaged(passing, [raw], [made], {"raw": TENSOR, "out": TENSOR})
+    np.save("image.npy", TENSOR[0])
+    code, said = cli("run", path, "image.npy", "--axes", "cyx", "--output", "labels", "-o", "a.csv")
+    assert code == 0, said
+    areas = pd.read_csv("a.csv", dtype={"class": str})
+    assert areas["class"].tolist() == classes
+    assert areas["pixels"].tolist() == np.bincount(TENSOR[0].argmax(0).ravel()).tolist()
+
+
+def test_the_channel_of_a_binarized_output_names_its_class(nets, cli):
+    model = nets.Builder().model({"x": ["n", 1, "h", "w"]}, {"y": "x"})
+    steps = [{"id": "binarize", "kwargs": {"threshold": 70}}]
+    made = new_tensor("out", ["nucleus"], source="raw", postprocessing=steps)
+    tensors = {"raw": TENSOR[:, :1], "out": TENSOR[:, :1] > 70}
+    path = packaged(model, [new_tensor("raw", ["a"])], [made], tensors)
+    np.save("image.npy", TENSOR[0, 0])
+    assert cli("run", path, "image.npy", "-o", "a.csv")[0] == 0
+    assert pd.read_csv("a.csv").set_index("class")["pixels"]["nucleus"] == tensors["out"].sum()
 
 
 def test_check_fails_where_the_test_output_differs(nuclei, cli):

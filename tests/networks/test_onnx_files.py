@@ -180,9 +180,10 @@ def test_the_command_line_asks_for_the_scaling_and_follows_external_weights(nets
     expected = nets.whole(model, scaled(picture))[0][0]
     onnx.save(model, "net.onnx", save_as_external_data=True, location="net.data", size_threshold=99)
     Image.fromarray(picture.transpose(1, 2, 0)).save("photo.png")
-    code, said = cli("run", "net.onnx", "photo.png", "-o", "out.tif")
-    assert code == 2
-    assert "--set scaling=255" in said
+    for command in "run", "plan":
+        code, said = cli(command, "net.onnx", "photo.png", "-o", "out.tif")
+        assert code == 2
+        assert "--set scaling=255" in said
     run = "run", "net.onnx", "photo.png", "--set", "scaling=255", "--overwrite", "-o", "out.tif"
     assert "Give --output labels" in cli(*run[:-1], "out.geojson")[1]
     assert cli(*run, "--output", "labels")[0] == 0
@@ -192,6 +193,14 @@ def test_the_command_line_asks_for_the_scaling_and_follows_external_weights(nets
     assert np.ptp(tifffile.imread("out.tif"), axis=(1, 2)).max() == 0
     Path("net.data").unlink()
     assert "net.data, which must lie beside" in cli(*run)[1]
+
+
+def test_a_network_is_checked_and_drawn_without_its_scaling(nets, cli):
+    onnx.save(nets.unet(ANY_SIZE), "net.onnx")
+    code, said = cli("check", "net.onnx")
+    assert code == 0 and "labels: labels (y, x)" in said and "--set scaling=255" in said
+    assert "scaling" not in cli("check", "net.onnx", "--set", "scaling=255")[1]
+    assert cli("show", "net.onnx")[0] == 0
 
 
 def test_external_weights_must_lie_within_the_networks_folder(nets):
