@@ -1,14 +1,14 @@
 flowtex: 1
 description: Learns each object's class from a few clicks, by shape, intensity, texture and neighbours
 params:
-  classes: []     # of `objects`, if that is a map of classes: those whose regions are the objects
+  classes: []     # if `objects` is a map, those whose regions are the objects. By default the clicked
   numbered: auto  # true if each id of `objects` is one object whatever its parts
   ring: 4         # how far around each object its surroundings are measured: in pixels, or such as 2um
   seed: 0
 inputs: [image, objects]
 nodes:
   things:  {use: select_classes, in: objects, with: {keep: $classes, leave_out: ["*", "(background)"]}}
-  regions: {use: connected_regions, in: things, with: {numbered: $numbered}}
+  regions: {use: connected_regions, in: things, with: {numbered: $numbered, mixed: $classes}}
   borders: {use: object_borders, in: regions}
   # A node between them lets the measurements follow --range, as a model's features must.
   bands:   {use: arithmetic, in: image, with: {value: 0}, cache: false}

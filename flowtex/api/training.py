@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from flowtex.api import outlines
 from flowtex.api.binding import jobs_of, layout_of, session_for
+from flowtex.api.clicks import clicked_classes
 from flowtex.api.drift import behaviours
 from flowtex.api.expectations import SCALE_RATIO, expects_of, opened_for_training
 from flowtex.api.opening import OpenedInputs, local_files
@@ -100,7 +101,13 @@ def train(
             jobs = jobs_for(plan_of(graph := with_measured(graph, "diameter", diameter)))
             ready, found = fit_outlines(session, jobs, blocks, diameter, holdout)
         else:
-            ready = training.fit(session, training_set(session, jobs, legend, plan_for, FULL))
+            ready = training_set(session, jobs, legend, plan_for, FULL)
+            if clicked := clicked_classes(ready):
+                session.progress.note(f"the objects are the regions of {' and '.join(clicked)}")
+                graph = with_measured(graph, "classes", clicked)
+                plan = plan_of(graph, tuple(ready.pixels))
+                ready = replace(ready, jobs=[replace(job, plan=plan) for job in ready.jobs])
+            ready = training.fit(session, ready)
             found = review(session, ready, holdout=holdout)
         for job in {n: job for (n, _), job in zip(labels, jobs, strict=True)}.values():
             job.check_unchanged(thorough=True)

@@ -41,9 +41,9 @@ def without_inputs(graph: Graph, absent: Collection[str]) -> Graph:
     )
 
 
-def with_measured(graph: Graph, name: str, value: float) -> Graph:
+def with_measured(graph: Graph, name: str, value: object) -> Graph:
     """Set the graph's parameter `name` to a measured value, unless the user has given it one."""
-    if graph.params.get(name, value) is not None:
+    if graph.params.get(name, value):
         return graph
 
     def given(use: Use) -> Use:

@@ -5,7 +5,7 @@ less the number of earlier pieces that were merged into other regions.
 """
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
@@ -46,6 +46,7 @@ def _region_numbers(
     partials: Iterator[xr.Dataset],
     neighbours: Neighbours,
     numbered: Numbered = False,
+    mixed: Any = True,
     context: Context = _NO_IMAGE,
 ) -> xr.Dataset:
     seen: list[np.ndarray] = []
@@ -66,6 +67,13 @@ def _region_numbers(
     if numbered == "auto" and context.numbered and (len(ids) != 1 or regions < _MOST_PARTS):
         numbered = True
     numbered, remarks = _seem_numbered(len(ids), regions) if numbered == "auto" else (numbered, {})
+    classes = len(context.classes or ids)
+    if not (mixed or numbered) and 1 < classes <= regions / 2:
+        raise FlowtexError(
+            f"the objects are a map of {classes} classes, and some of those may be background. "
+            "Train with the ones whose regions are the objects, as in --set classes=2. If each id "
+            "is one object, train with --set numbered=true."
+        )
     value = joined.value(absorbed, first=first).assign(
         pieces_before=("block", before),
         absorbed=("row", piece[absorbed]),
@@ -98,6 +106,7 @@ def _number_regions(
     *,
     neighbours: Neighbours = 4,
     numbered: Numbered = False,
+    mixed: Any = True,
     window: Window,
     context: Context = _NO_IMAGE,
 ) -> Value:
@@ -124,6 +133,7 @@ def connected_regions(
     *,
     neighbours: Neighbours = 4,
     numbered: Numbered = False,
+    mixed: Any = True,
     split: bool = True,
     window: Window,
 ) -> Objects3D:
@@ -140,6 +150,8 @@ def connected_regions(
         the objects are counted in the order of their ids. `auto` takes that to be so if flowtex
         made them as objects, or if they name no classes and have at least 8 ids with hardly more
         regions than ids.
+    mixed
+        If it is false or an empty list, a map of several classes is refused.
     split
         Whether the `cuts` that `necks` gives, if they are wired, keep pixels apart too.
     """

@@ -22,8 +22,6 @@ _MOST_EXAMPLES = 2000
 """The trees are grown on at most this many objects of each class."""
 _FOLDS = 10
 """The held-out score has this many folds, so that each trains on most of the few labels."""
-_OVERSIZED = 100
-"""An object with this many times the pixels of the largest labelled one may be a background."""
 _ROWS_AT_ONCE = 2**16
 
 
@@ -40,7 +38,7 @@ def _examples(clicks: Columns) -> tuple[Columns, int]:
 
 def _train_forest(partials: Iterator[xr.Dataset], trees: int, seed: int) -> xr.Dataset:
     clicks = concatenate_rows(map(columns_of, partials))
-    strays, largest = clicks.pop("strays").sum(), clicks.pop("largest").max()
+    strays = clicks.pop("strays").sum()
     examples, ambiguous = _examples(clicks)
     ids, classes, counts = np.unique(examples["class"], return_inverse=True, return_counts=True)
     if len(ids) < 2:
@@ -78,12 +76,6 @@ def _train_forest(partials: Iterator[xr.Dataset], trees: int, seed: int) -> xr.D
         "objects with labels of several classes, which take the one with most pixels": ambiguous,
     }
     notices = [f"{what}: {count:,}" for what, count in remarks.items() if count]
-    if largest > _OVERSIZED * examples["size"].max():
-        notices.append(
-            f"an object of {largest:,} pixels is far larger than any labelled one, and will be "
-            "sorted and counted with them. If the objects are a map of classes, train again and "
-            "name the class to sort, as in --set classes=nuclei."
-        )
     return value.assign_attrs({"notice": "; ".join(notices)} if notices else {})
 
 
@@ -128,9 +120,7 @@ def learn_object_classes(
     }
     return xr.Dataset({name: ("row", each[kept]) for name, each in columns.items()}).assign(
         features=(("row", "feature"), features["features"].data[rows]),
-        size=("row", features["pixels"].data[rows]),
         strays=("block", [np.count_nonzero(most[1:] == 0)]),
-        largest=("block", [features["pixels"].data.max(initial=0)]),
     )
 
 

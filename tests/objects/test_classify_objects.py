@@ -111,15 +111,43 @@ def test_spills_strays_and_disputes():
     assert "most pixels: 1" in found.notices[0]
 
 
-def test_a_background_among_the_objects_is_pointed_out():
+def tissue_map(classes, names=None):
+    """Save glass, stroma and a nucleus in each square, with the ids 1 to 3."""
+    tissue, middles = np.ones_like(classes), np.zeros(classes.shape, bool)
+    tissue[:, 30:], middles[SIDE // 2 :: SIDE, SIDE // 2 :: SIDE] = 2, True
+    tissue[ndimage.binary_dilation(middles, iterations=3)] = 3
+    if not names:
+        return tissue
+    rule = {name: f"mean_grey == {label}" for label, name in names.items()}
+    path = f"{'-'.join(rule)}.tif"
+    flowtex.load("measure", {"rule": rule}).write(tissue, path, "labels", inputs={"image": tissue})
+    return path
+
+
+def test_only_the_clicked_classes_of_a_map_are_objects():
     image, _, classes = bricks(0)
-    labels, tissue = clicks(classes), np.ones_like(classes)
-    tissue[ndimage.binary_dilation(labels)] = 2
-    assert "--set classes=" in trained(image, tissue, labels).training.notices[0]
-    model = flowtex.load("classify-objects", {"classes": 2})
+    labels, names = clicks(classes), {1: "glass", 2: "stroma", 3: "nuclei"}
+    labels[0, 50] = 1  # This click has missed.
+    model = trained(image, tissue_map(classes, names), labels)
+    assert "no object, and are not used: 1" in model.training.notices[0]
+    model.save("m.ftx")
+    other_ids = {"objects": tissue_map(classes, dict(reversed(names.items())))}
+    assert flowtex.load("m.ftx").table(image, inputs=other_ids)["pixels"].tolist() == [25] * 64
+    labels[0, 40:50:2] = 1
+    with pytest.raises(flowtex.FlowtexError, match="50% on stroma, 50% on nuclei.*--set"):
+        trained(image, tissue_map(classes, names), labels)
+
+
+def test_a_map_is_refused_where_nothing_tells_its_background():
+    image, numbers, classes = bricks(0)
+    labels, tissue = clicks(classes), tissue_map(classes)
+    with pytest.raises(flowtex.FlowtexError, match="map of 3 classes.*--set classes="):
+        trained(image, tissue, labels)
+    with pytest.raises(flowtex.FlowtexError, match="map of 3 classes.*--set classes="):
+        trained(image, numbers, labels).table(image, inputs={"objects": tissue})
+    model = flowtex.load("classify-objects", {"classes": 3})
     model.train([(image, labels, {"objects": tissue})], unlabelled=0)
-    assert not model.training.notices
-    assert len(model.table(image, inputs={"objects": tissue})) == 12
+    assert len(model.table(image, inputs={"objects": tissue})) == 64
 
 
 def test_labels_that_miss_the_objects_are_refused():
