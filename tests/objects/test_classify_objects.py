@@ -134,16 +134,16 @@ def test_only_the_clicked_classes_of_a_map_are_objects():
     other_ids = {"objects": tissue_map(classes, dict(reversed(names.items())))}
     assert flowtex.load("m.ftx").table(image, inputs=other_ids)["pixels"].tolist() == [25] * 64
     labels[0, 40:50:2] = 1
-    with pytest.raises(flowtex.FlowtexError, match="50% on stroma, 50% on nuclei.*--set"):
+    with pytest.raises(flowtex.FlowtexError, match=r"50% on stroma, 50% on nuclei.*--set"):
         trained(image, tissue_map(classes, names), labels)
 
 
 def test_a_map_is_refused_where_nothing_tells_its_background():
     image, numbers, classes = bricks(0)
     labels, tissue = clicks(classes), tissue_map(classes)
-    with pytest.raises(flowtex.FlowtexError, match="map of 3 classes.*--set classes="):
+    with pytest.raises(flowtex.FlowtexError, match=r"map of 3 classes.*--set classes="):
         trained(image, tissue, labels)
-    with pytest.raises(flowtex.FlowtexError, match="map of 3 classes.*--set classes="):
+    with pytest.raises(flowtex.FlowtexError, match=r"map of 3 classes.*--set classes="):
         trained(image, numbers, labels).table(image, inputs={"objects": tissue})
     model = flowtex.load("classify-objects", {"classes": 3})
     model.train([(image, labels, {"objects": tissue})], unlabelled=0)
