@@ -55,19 +55,6 @@ def each_plane(opened: Callable[[Options], OpenedInputs], options: Options) -> l
     return [replace(plane, legends=legends) for plane in planes]
 
 
-def at_middle(opened: Callable[[Options], OpenedInputs], options: Options, depth: bool) -> Options:
-    """Return options that pick the middle plane of a stack or, with `depth`, the middle volume."""
-    try:
-        opened(options)
-    except StackError as error:
-        axes = (
-            a for a in with_stated_spacing(error.stack, options) if not (depth and a.unit in METRES)
-        )
-        place = {axis.name: axis.size // 2 for axis in axes}
-        return options.model_copy(update={"plane": options.plane | place})
-    return options
-
-
 def aspect_for(model: Model, refs: Iterable[Ref], info: ImageInfo, options: Options) -> float:
     """Return the voxels' depth over their width, or infinity if the planes are to be run apart."""
     if not ((info.stack or model.aspect) and model.graph.sees_depth(refs)):

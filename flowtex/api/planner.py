@@ -10,11 +10,13 @@ from flowtex.api.binding import jobs_of, layout_of
 from flowtex.api.expectations import opened_for
 from flowtex.api.opening import OpenedInputs
 from flowtex.api.options import Options
-from flowtex.api.planes import aspect_for, at_middle, each_plane
+from flowtex.api.planes import aspect_for, each_plane, with_stated_spacing
 from flowtex.compute.probe import planned
 from flowtex.errors import FlowtexError
 from flowtex.graph.graph import Graph
 from flowtex.graph.model import Model
+from flowtex.io.sources.axes import remaining_axes
+from flowtex.io.units import METRES
 from flowtex.plan.lengths import lengths_in_pixels, with_lengths
 from flowtex.plan.plan import Plan
 from flowtex.plan.scopes import check_planes_can_join
@@ -69,7 +71,10 @@ class Planner:
     def at_middle(self, image: Any, options: Options) -> Options:
         """Return options that pick the middle picture or volume of a stack."""
         depth = self.graph.sees_depth(self.graph.outputs.values()) and not options.by_plane
-        return at_middle(partial(opened_for, self.model, image), options, depth)
+        stack = remaining_axes(partial(opened_for, self.model, image, options))
+        axes = (a for a in with_stated_spacing(stack, options) if not (depth and a.unit in METRES))
+        place = {axis.name: axis.size // 2 for axis in axes}
+        return options.model_copy(update={"plane": options.plane | place})
 
     def plan_for(
         self, planes: Sequence[OpenedInputs], outputs: Sequence[str], options: Options

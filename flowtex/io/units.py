@@ -4,6 +4,8 @@ import re
 import unicodedata
 from typing import NamedTuple, Self
 
+from flowtex.errors import FlowtexError
+
 METRES = {
     "picometer": 1e-12,
     "angstrom": 1e-10,
@@ -63,6 +65,10 @@ def time_unit_named(text: object) -> str | None:
     return word if word in SECONDS else None
 
 
+class UnitError(FlowtexError, ValueError):
+    """A length or an area cannot be read. As a `ValueError`, it also serves pydantic."""
+
+
 class Length(NamedTuple):
     value: float
     unit: str | None = None
@@ -70,13 +76,11 @@ class Length(NamedTuple):
 
     @classmethod
     def parse(cls, given: "str | float | Length") -> Self:
-        """Parse `2`, `2um` or `0.5 mm`. Raise ValueError unless it is a positive length."""
+        """Parse `2`, `2um` or `0.5 mm`. The length must be positive."""
         found = re.fullmatch(r"\s*(\d*\.?\d+(?:[eE][-+]?\d+)?)\.?\s*(\D*)", str(given))
-        if not found or not 0 < float(found[1]) < float("inf"):
-            raise ValueError(f"not a positive length: {given}")
-        unit = unit_named(found[2])
-        if found[2] and not unit:
-            raise ValueError(f"not a unit of length: {found[2]}")
+        unit = unit_named(found[2]) if found else None
+        if not found or not 0 < float(found[1]) < float("inf") or (found[2] and not unit):
+            raise UnitError(f"{given} is no length. Give a bare number of pixels, or such as 5um.")
         return cls(float(found[1]), unit)
 
     def to(self, unit: str | None) -> float | None:
@@ -101,18 +105,18 @@ class StatedArea(NamedTuple):
 
     @classmethod
     def parse(cls, given: str | float) -> Self:
-        """Parse `50`, `50px`, `50um2`, `50 µm²` or `2ha`. Raise ValueError for anything else."""
+        """Parse `50`, `50px`, `50um2`, `50 µm²` or `2ha`."""
         text = unicodedata.normalize("NFKC", str(given)).strip().lower()
         found = re.fullmatch(
             r"(\d*\.?\d+(?:e[-+]?\d+)?)\s*(?:(px|pixels?|voxels?|ha)|(\D+?)\^?([23]))?", text
         )
-        if not found or float(found[1]) == float("inf"):
-            raise ValueError(f"not an area: {given}")
+        unit = unit_named(found[3]) if found and found[3] else None
+        if not found or float(found[1]) == float("inf") or (found[3] and not unit):
+            raise UnitError(
+                f"{given} is no area. Give a number of pixels, or such as 50um2, 2ha or 50um3."
+            )
         if found[2] == "ha":
             return cls(float(found[1]) * 10_000, "meter")
-        unit = unit_named(found[3]) if found[3] else None
-        if found[3] and not unit:
-            raise ValueError(f"not a unit of length: {found[3]}")
         return cls(float(found[1]), unit, int(found[4] or 2))
 
     def to(self, unit: str | None) -> float | None:

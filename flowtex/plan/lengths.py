@@ -15,21 +15,12 @@ from flowtex.io.image import ImageInfo
 from flowtex.io.units import Length
 
 
-def parsed_length(given: str) -> Length:
-    try:
-        return Length.parse(given)
-    except ValueError:
-        raise FlowtexError(
-            f"{given} is no length. Give a bare number of pixels, or such as 5um."
-        ) from None
-
-
 def lengths_in_pixels(graph: Graph, image: ImageInfo) -> dict[tuple[str, str], float]:
     """Convert each length that has a unit, and list it by its node's and its parameter's name."""
     found = {}
     for use in graph.uses.values():
         for name in (n for n in use.node.lengths if isinstance(use.params[n], LengthWithUnit)):
-            pixels = _in_pixels(parsed_length(use.params[name]), image) / use.pixel
+            pixels = _in_pixels(Length.parse(use.params[name]), image) / use.pixel
             where = f"{use.params[name]} is {pixels:.4g} pixels of {image.name}"
             found[use.name, name] = validate_value(
                 use.node.signature.parameters[name], pixels, where

@@ -26,7 +26,6 @@ from flowtex.plan.legends import (
     overlaps_into,
     pairs_into,
 )
-from flowtex.plan.lower import parsed_area
 from flowtex.plan.plan import Plan
 from flowtex.plan.steps import AS_STORED, Step
 
@@ -78,7 +77,7 @@ def _measures(
         image = _coarsened(image, step.pixel)
         ruler = partial(Ground, image.placement, image.box.plane, spacing=spacing)
         for name in step.node.marked(AREA):
-            area = parsed_area(step.use.params[name])
+            area = StatedArea.parse(step.use.params[name])
             pixels = _in_pixels(area, image, ruler()) if area.unit else area.value
             found[name] = pixels / (step.grid / step.pixel) ** 2 / (step.z.grid if spacing else 1)
         if context := step.node.signature.context:

@@ -16,9 +16,8 @@ from flowtex.errors import FlowtexError, suggest
 from flowtex.graph.graph import TRAINING_LABELS, Graph, Ref, Use
 from flowtex.graph.model import Slot
 from flowtex.graph.params import PerScale, TimesScale, validate_value
-from flowtex.io.units import StatedArea
+from flowtex.io.units import Length, StatedArea
 from flowtex.plan import windowed
-from flowtex.plan.lengths import parsed_length
 from flowtex.plan.steps import AS_STORED, GROUPS, VALID, AxisGeometry, Op, Spec, Step
 
 MAX_HALO = 2048
@@ -350,23 +349,14 @@ def _params(
     return params
 
 
-def parsed_area(given: Any) -> StatedArea:
-    try:
-        return StatedArea.parse(given)
-    except ValueError:
-        raise FlowtexError(
-            f"{given} is no area. Give a number of pixels, or such as 50um2, 2ha or 50um3."
-        ) from None
-
-
 def _with_geometry(step: Step, node: Node, finest: Size, aspect: float) -> Step:
     """Give a node's step its grids and halos, and its lengths in cells of the input grid."""
     # Units and classes depend on the image, so placeholders are used for planning.
     params = {**step.params, **dict.fromkeys((*node.marked(KEPT), *node.marked(DROPPED)), ())}
-    params |= {name: parsed_area(params[name]).value for name in node.marked(AREA)}
+    params |= {name: StatedArea.parse(params[name]).value for name in node.marked(AREA)}
     for name in node.lengths:
         if isinstance(params[name], LengthWithUnit):
-            params[name] = min(parsed_length(params[name]).value, 1.0)
+            params[name] = min(Length.parse(params[name]).value, 1.0)
     by_plane = aspect == math.inf
     takes_z = node.takes_z(not by_plane)
     if side := evaluate_rule(node.grid, params):
