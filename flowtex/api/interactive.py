@@ -35,7 +35,7 @@ from flowtex.learn.labelled import LABELS
 from flowtex.learn.preview import Preview
 from flowtex.learn.review import review
 from flowtex.learn.training_set import TrainingSet
-from flowtex.plan.lengths import lengths_in_pixels, with_lengths
+from flowtex.plan.lengths import with_lengths_in_pixels
 from flowtex.plan.plan import Plan
 from flowtex.plan.stages import Layout
 from flowtex.plan.steps import Program
@@ -305,7 +305,7 @@ class Interactive(ExitStack):
 
     def _planned(self, graph: Graph) -> Plan:
         first, aspect = self._stacks[0], training.aspect_of_all(graph, self._stacks, self._options)
-        model = Model(with_lengths(graph, lengths_in_pixels(graph, first[0].info)))
+        model = Model(with_lengths_in_pixels(graph, first[0].info))
         plan = planned(model, first[0].channels, graph.outputs, aspect=aspect)
         volume = layout_of(first, plan.in_volume).volume
         return replace(plan, layout=Layout(volume=volume, early=True, keeps_features=True))

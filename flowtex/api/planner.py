@@ -17,7 +17,7 @@ from flowtex.graph.graph import Graph
 from flowtex.graph.model import Model
 from flowtex.io.sources.axes import remaining_axes
 from flowtex.io.units import METRES
-from flowtex.plan.lengths import lengths_in_pixels, with_lengths
+from flowtex.plan.lengths import with_lengths_in_pixels
 from flowtex.plan.plan import Plan
 from flowtex.plan.scopes import check_planes_can_join
 from flowtex.plan.stages import Layout
@@ -81,14 +81,14 @@ class Planner:
     ) -> Plan:
         refs, first = self.graph.select(outputs), planes[0]
         aspect = aspect_for(self.model, refs.values(), first.info, options)
-        lengths = lengths_in_pixels(self.graph, first.info)
-        key = (*first.channels.items(), aspect, *lengths.items(), *outputs)
+        model = self._model_for(outputs)
+        graph = with_lengths_in_pixels(model.graph, first.info)
+        lengths = [use.params[name] for use in graph.uses.values() for name in use.node.lengths]
+        key = (*first.channels.items(), aspect, repr(lengths), *outputs)
         layouts = self._plans.get(key)
         # What a notebook's node refers to may have changed since.
         if not layouts or not all(node.source_digest for node in layouts[None].nodes):
-            model = self._model_for(outputs)
-            model = replace(model, graph=with_lengths(model.graph, lengths)) if lengths else model
-            plan = planned(model, first.channels, refs, aspect=aspect)
+            plan = planned(replace(model, graph=graph), first.channels, refs, aspect=aspect)
             layouts = self._plans[key] = {None: plan}
         layout = layout_of(planes, layouts[None].in_volume, options.tile)
         layout = replace(layout, skips_background=not options.every_pixel)

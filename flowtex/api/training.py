@@ -34,7 +34,7 @@ from flowtex.learn.labelled import LABELS
 from flowtex.learn.outlines.fitting import fit_outlines
 from flowtex.learn.review import review
 from flowtex.learn.training_set import training_set
-from flowtex.plan.lengths import lengths_in_pixels, with_lengths
+from flowtex.plan.lengths import with_lengths_in_pixels
 from flowtex.plan.plan import Plan
 from flowtex.plan.scopes import check_planes_can_join, shared_fits
 from flowtex.plan.stages import Layout
@@ -78,7 +78,7 @@ def train(
 
     def plan_of(graph: Graph, classes: tuple[int, ...] = (1, 2)) -> Plan:
         first = stacks[0][0]
-        model = Model(with_lengths(graph, lengths_in_pixels(graph, first.info)), legend=legend)
+        model = Model(with_lengths_in_pixels(graph, first.info), legend=legend)
         plan = planned(model, first.channels, graph.outputs, classes, aspect=aspect)
         check_planes_can_join(plan := replace(plan, layout=Layout.of(shapes)))
         return plan

@@ -15,25 +15,16 @@ from flowtex.io.image import ImageInfo
 from flowtex.io.units import Length
 
 
-def lengths_in_pixels(graph: Graph, image: ImageInfo) -> dict[tuple[str, str], float]:
-    """Convert each length that has a unit, and list it by its node's and its parameter's name."""
-    found = {}
+def with_lengths_in_pixels(graph: Graph, image: ImageInfo) -> Graph:
+    """Return the graph with each length that has a unit converted to the image's pixels."""
     for use in graph.uses.values():
         for name in (n for n in use.node.lengths if isinstance(use.params[n], LengthWithUnit)):
             pixels = _in_pixels(Length.parse(use.params[name]), image) / use.pixel
             where = f"{use.params[name]} is {pixels:.4g} pixels of {image.name}"
-            found[use.name, name] = validate_value(
-                use.node.signature.parameters[name], pixels, where
-            )
-    return found
-
-
-def with_lengths(graph: Graph, lengths: dict[tuple[str, str], float]) -> Graph:
-    """Return the graph with the result of `lengths_in_pixels` put in."""
-    uses = dict(graph.uses)
-    for (node, name), pixels in lengths.items():
-        uses[node] = replace(uses[node], params={**uses[node].params, name: pixels})
-    return replace(graph, uses=uses)
+            length = validate_value(use.node.signature.parameters[name], pixels, where)
+            use = replace(use, params={**use.params, name: length})
+            graph = replace(graph, uses={**graph.uses, use.name: use})
+    return graph
 
 
 def _in_pixels(length: Length, image: ImageInfo) -> float:
