@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from flowtex.contract.ports import MADE_UP, Example
-from flowtex.contract.window import Box, mirror_source, mirrored
+from flowtex.contract.window import BLOCK, CUBE, Box, Size, mirror_source, mirrored
 from flowtex.graph.graph import Use
 from flowtex.io.image import ReadOptions
 from flowtex.io.sources import open_image
@@ -42,10 +42,11 @@ def augmenters(job: Job) -> list[Use]:
 
 def _context_planes(job: Job) -> int:
     """Return how many planes on each side of a labelled one its features depend on."""
-    plan = job.plan
+    if not (plan := job.plan).in_volume:
+        return 0
     targets = (ref for work in plan.samplings.values() for ref in work.program.targets)
-    reach = cost.reach(Program.of(plan.steps, targets), plan.specs) if plan.in_volume else {}
-    return min(max((each.depth for each in reach.values()), default=0), MOST_NEIGHBOURS)
+    reach = cost.reach(Program.of(plan.steps, targets), plan.specs, Size(BLOCK, CUBE))
+    return min(reach.depth, MOST_NEIGHBOURS)
 
 
 def bands_of_example(job: Job) -> int:

@@ -3,6 +3,7 @@
 Time is counted in copies: one unit is the time that it takes to copy one float32.
 """
 
+import math
 from collections.abc import Mapping
 
 from flowtex.contract.lattice import WINDOW_DIMS
@@ -39,19 +40,24 @@ def tile_windows(
     return (program.padded_windows if padded else program.windows)(wanted, shape)
 
 
-def reach(program: Program, specs: Specs) -> dict[Ref, Size]:
-    """Return how far beyond a tile each raster is needed, in image pixels and in planes."""
-    size, shape = Size(1024, 128), (2**24, *HUGE_IMAGE)
-    if program.steps and program.steps[-1].makes_windows:
-        size = program.steps[-1].cell
-    tile, found = _inner_tile(size, shape), {}
-    for ref, box in tile_windows(program, specs, size, shape).items():
-        pixels = box.refined(*specs[ref].cell)
-        if set(WINDOW_DIMS) <= set(specs[ref].dims):  # It is read by the window, and not in part.
-            pixels = tile
-        side = max(tile.top - pixels.top, pixels.bottom - tile.bottom)
-        found[ref] = Size(side, tile.planes.start - pixels.planes.start)
-    return found
+def reach(program: Program, specs: Specs, size: Size) -> Size:
+    """Return how far beyond a tile of this size a program may read, in pixels and in planes.
+
+    Some steps compute whole squares of their own, such as a network's windows. The distance then
+    depends on where the tile lies among those, so a diagonal row of tiles is examined.
+    """
+    shape, side, depth = (2**24, *HUGE_IMAGE), 0, 0
+    squares = ((s.block(shape).side if s.blockwise else s.align) * s.stride for s in program.steps)
+    # A raster of stored windows is read by the whole window, which is no halo.
+    sources = [ref for ref in program.sources if not set(WINDOW_DIMS) <= set(specs[ref].dims)]
+    for shift in range(0, min(math.lcm(size.side, *squares), 256 * size.side), size.side):
+        tile = _inner_tile(size, shape).moved(shift, shift)
+        windows = program.windows(program.cells_of(tile, specs), shape)
+        for read in (windows[ref].refined(*specs[ref].cell) for ref in sources):
+            before = tile.top - read.top, tile.left - read.left
+            side = max(side, *before, read.bottom - tile.bottom, read.right - tile.right)
+            depth = max(depth, tile.planes.start - read.planes.start)
+    return Size(side, depth)
 
 
 def work(step: Step, specs: Specs) -> float:

@@ -5,7 +5,6 @@ pixels one label, that label is filled in wherever the model would see only bloc
 The blocks and the survey depend only on the image, so every tile and every worker agrees on them.
 """
 
-import math
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from flowtex.compute.resample import kernel
-from flowtex.contract.window import BLOCK, Box, cells
+from flowtex.contract.window import Box, Size, cells
 from flowtex.graph.graph import Ref
 from flowtex.io.image import ImageInfo
 from flowtex.io.memory import LRUCache
@@ -205,25 +204,8 @@ def skippable_outputs(plan: Plan) -> dict[Ref, int]:
         above = (plan.steps[name] for name in dependencies(plan.steps, [ref], plan.trained))
         reduces = any(step.op == "reduce" and step.fit == "image" for step in above)
         if plan.specs[ref].labels and plan.specs[ref].stride == 1 and not reduces:
-            reaches[ref] = _reach(Program.of(plan.steps, [ref]), plan)
+            reaches[ref] = cost.reach(Program.of(plan.steps, [ref]), plan.specs, Size(SIDE)).side
     return reaches
-
-
-def _reach(program: Program, plan: Plan) -> int:
-    """Return how many pixels beyond a block a program may read.
-
-    Some steps compute whole squares of their own, such as a network's windows. The distance then
-    depends on where the block lies among those, so a diagonal row of blocks is examined.
-    """
-    sides = (BLOCK if step.blockwise else step.align * step.stride for step in program.steps)
-    count, first = min(math.lcm(SIDE, *sides) // SIDE, 256), cost.HUGE_IMAGE[0] // SIDE // 2
-    reach = 0
-    for at in range(first, first + count):
-        block = Box(at, at, at + 1, at + 1).refined(SIDE)
-        windows = program.windows(program.cells_of(block, plan.specs), cost.HUGE_IMAGE)
-        for read in (windows[ref] for ref in program.sources):
-            reach = max(reach, block.top - read.top, read.bottom - block.bottom)
-    return reach
 
 
 def reading_bytes(info: ImageInfo) -> int:

@@ -5,9 +5,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
-from flowtex.contract.window import Size
 from flowtex.errors import FlowtexError, size_text
 from flowtex.io.image import ImageInfo
 from flowtex.io.sinks import Needs
@@ -17,14 +15,6 @@ from flowtex.run.budget import Budget
 from flowtex.run.job import Job
 from flowtex.run.passes import Pass
 from flowtex.summary import Summary, as_html, as_text, table
-
-
-class Tiling(NamedTuple):
-    halo: Size
-    """The widest halo, in image pixels and in planes."""
-    redundancy: float
-    """The ratio of the numbers that are computed to those that are kept."""
-    steps: list[Step]
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,11 +31,6 @@ class Forecast:
         return self.job.main.info
 
     @property
-    def peak(self) -> int:
-        """The bytes that the largest task takes."""
-        return max((each.peak for each in self.passes), default=0)
-
-    @property
     def cache_disk(self) -> int:
         return sum(each.disk for each in self.passes)
 
@@ -54,16 +39,6 @@ class Forecast:
         """The peak of the whole run, the store's memory tier included."""
         needs = [self._needs(each) for each in self._remaining] or [self.budget.base]
         return max(needed + self.budget.for_tiles(needed) for needed in needs)
-
-    def tiling(self, each: Pass) -> Tiling | None:
-        """Return the halo and the redundant work of a pass, if it runs a program."""
-        if not (each.size and (program := each.program)):
-            return None
-        reach = cost.reach(program, self.job.specs)
-        halo = Size(*map(max, (0, 0), *(reach[ref] for ref in program.sources)))
-        redundancy = cost.redundancy(program, self.job.specs, each.size, self.job.shape)
-        # The raster of a node's windows has spare cells, which nothing computes.
-        return Tiling(halo, max(redundancy, 1), [step for step in program.steps if step.node])
 
     def summary(self, *, steps: bool = False) -> Summary:
         """Return the passes and their totals. With `steps`, each step's grid and halo is listed."""
@@ -89,16 +64,19 @@ class Forecast:
         def sides(side: int, depth: int) -> str:
             return f"{depth}x{side}x{side}" if self.job.plan.in_volume else str(side)
 
-        tiling, tiled = self.tiling(each), ("", "", "")
-        if tiling and each.size:
-            tiled = sides(*each.size), sides(*tiling.halo), f"{tiling.redundancy - 1:.0%}"
         at_once = min(self.budget.at_once(each.peak, each.held), each.tasks)
         counts = (f"{each.tasks:,}", f"{each.cached:,}", size_text(each.peak + each.held), at_once)
+        disk, program = size_text(each.disk) if each.disk else "", each.program
+        if not (each.size and program):
+            return [(each.title, "", "", "", *counts, disk)]
+        halo = sides(*cost.reach(program, self.job.specs, each.size))
+        # The raster of a node's windows has spare cells, which nothing computes.
+        repeated = max(cost.redundancy(program, self.job.specs, each.size, self.job.shape) - 1, 0)
         rows: list[tuple[object, ...]] = [
-            (each.title, *tiled, *counts, size_text(each.disk) if each.disk else "")
+            (each.title, sides(*each.size), halo, f"{repeated:.0%}", *counts, disk),
+            *(self._windows_row(step) for step in program.steps if step.makes_windows),
         ]
-        rows += [self._windows_row(s) for s in (tiling.steps if tiling else ()) if s.makes_windows]
-        for step in tiling.steps if tiling and steps else ():
+        for step in (step for step in program.steps if step.node and steps):
             halo = sides(step.halo * step.grid, step.along_z.halo * step.z.grid)
             rows.append((f"  {step.name}, on a grid of {sides(*step.cell)}", "", halo, *[""] * 6))
         return rows

@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -79,9 +80,10 @@ def test_plan_tells_halos_and_what_is_cached(peak, image, cli):
     def stage():
         return flowtex.load(peak).plan(image, tile=32).passes[0]
 
-    tiling = flowtex.load(peak).plan(image, tile=32).tiling(stage())
-    assert (tiling.halo.side, stage().tasks, stage().cached) == (20, 25, 0)
-    assert 1.5 < tiling.redundancy < 72**2 / 32**2
+    row = re.search(r"computing \w+(.*)", repr(flowtex.load(peak).plan(image, tile=32)))[1]
+    tile, halo, redundant, tasks, cached = map(int, re.findall(r"\d+", row)[:5])
+    assert (tile, halo, tasks, cached) == (32, 20, 25, 0)
+    assert 1.5 < 1 + redundant / 100 < 72**2 / 32**2
     flowtex.load(peak).write(image, "out.tif", tile=32, roi=(0, 0, 64, 32))
     assert stage().cached == 2
     code, said = cli("plan", peak, image, "--steps")
@@ -136,7 +138,7 @@ def test_the_estimate_of_a_task_covers_what_it_allocates(mosaic):
     pipeline.write("image.tif", "out.tif", workers=1, cache=False)
     allocated = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert allocated < ahead.peak * 1.15 < 3 * allocated
+    assert allocated < max(each.peak for each in ahead.passes) * 1.15 < 3 * allocated
 
 
 def test_help_imports_no_heavy_library():
