@@ -46,4 +46,5 @@ def _load_kernel(cache: Cache, signature: Any, context: Any) -> Any:
 
 @functools.cache
 def _announce_compiling() -> None:
-    print("compiling for this machine, which later runs need not repeat", file=sys.stderr)
+    """Say once why this command is slow. Each kernel is compiled when it is first needed."""
+    print("compiling code that is being used for the first time", file=sys.stderr)

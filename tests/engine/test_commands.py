@@ -165,7 +165,7 @@ def test_a_run_imports_little_and_says_when_it_compiles(image):
         subprocess.run([*command, out], env=variables, capture_output=True, text=True, check=True)
         for out in ("first.tif", "later.tif")
     )
-    assert first.stderr.count("compiling for this machine") == 1
+    assert first.stderr.count("compiling code that is being used for the first time") == 1
     assert "compiling" not in later.stderr
     assert later.stdout.endswith("imported.")
     np.testing.assert_array_equal(tifffile.imread("first.tif"), tifffile.imread("later.tif"))
