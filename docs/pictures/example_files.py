@@ -140,6 +140,12 @@ def write_slide(folder: Path) -> None:
     regions |= {"stroma": shapely.box(300, 10, 422, 278), "hot spot": shapely.box(70, 70, 170, 150)}
     write_shapes(folder / "regions.geojson", [*regions.values()], [{"name": n} for n in regions])
 
+    kinds_of_tissue = {"tumour": tumour.buffer(-20), "stroma": shapely.box(270, 10, 422, 278)}
+    classes = [{"class": name} for name in kinds_of_tissue]
+    write_shapes(folder / "tissue.geojson", [*kinds_of_tissue.values()], classes)
+    on_strokes = np.arange(shape[0])[:, None] % 48 < 3
+    tifffile.imwrite(folder / "nuclei-strokes.tif", np.uint8(1 + inside) * on_strokes)
+
     centres = np.array(ndimage.center_of_mass(inside, numbers, range(1, len(kinds) + 1))) + 0.5
     clicked = np.concat([np.flatnonzero(kinds == kind)[:10] for kind in range(3)])
     names = [{"class": ("tumour", "lymphocyte", "fibroblast")[kind]} for kind in kinds[clicked]]

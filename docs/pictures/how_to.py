@@ -231,7 +231,10 @@ def graphs():
     style = {"cmap": "magma", "vmin": 0, "vmax": float(energy.max().compute())}
     for angle in 0, 90:
         panels.append(panel(f"Scale 8, orientation {angle}", energy.sel(orientation=angle), style))
-    save(draw([*panels, classes("rough.png", "rough.png")]), "graphs")
+    command("flowtex run rough.yaml mosaic.png --output total -o total.tif")
+    panels.append(panel("The node total of rough.yaml", read("total.tif"), {"cmap": "magma"}))
+    panels += [classes(name, name) for name in ("rough.png", "classes.png")]
+    save(draw(panels, 3), "graphs")
 
 
 def custom_nodes():

@@ -7,7 +7,7 @@ import re
 
 import numpy as np
 import xarray as xr
-from how_to import GREY, HERE, classes, draw, follow, main, panel, read, save
+from how_to import GREY, HERE, classes, command, draw, follow, main, panel, read, save
 
 import flowtex
 
@@ -36,9 +36,20 @@ def composing():
     follow("how-to/composing.md")
     scene, inputs = "B03.tif+B04.tif+B08.tif", {"dem": "dem.tif"}
     bands = flowtex.load("terrain.ftx").run(scene, "joined", inputs=inputs).joined.compute()
-    planes = [panel(name, bands.sel(channel=name).data, GREY) for name in ("ndvi", "slope")]
-    maps = [classes(name, name) for name in ("cover.tif", "both-broad.tif")]
-    save(draw([*planes, *maps]), "composing")
+    colours = np.dstack([read(f"{name}.tif") for name in ("B08", "B04", "B03")])
+    clouds = read("SCL.tif") == 9
+    panels = [panel("B08, B04 and B03", ((colours - 500.0) / 2200).clip(0, 1))]
+    for name in "ndvi", "slope":
+        band = np.ma.masked_where(clouds, bands.sel(channel=name).data)
+        panels.append(panel(name, band, {"cmap": "viridis"}))
+    panels += [classes("cover.tif", "cover.tif"), panel("slide.tif", read("slide.tif"))]
+    for node, title in ("nuclei", "nuclei.ftx"), ("tissue", "tissue.ftx, at 2 µm"):
+        command(f"flowtex run both.yaml slide.tif --output {node} -o by-{node}.tif")
+        panels.append(classes(title, f"by-{node}.tif"))
+    figure = draw([*panels, classes("within.tif", "within.tif")], 4)
+    figure.set_figheight(4.5)
+    figure.axes[0].get_gridspec().set_height_ratios((3, 2))
+    save(figure, "composing")
 
 
 def pretrained():
