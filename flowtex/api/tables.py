@@ -51,7 +51,7 @@ def times_at(place: dict[str, int], axes: Stack) -> dict[str, object]:
 
 def _named(table: xr.Dataset, column: str, legend: Legend) -> dict[str, xr.Variable]:
     """Replace a column's ids by their names. If they are shapes, add a column for each field."""
-    ids, rows = np.unique(table[column].data, return_inverse=True)
+    ids = np.unique(table[column].data)
     found = [legend.get(label) for label in ids.tolist()]
     cells = {
         column: [each.name if each else str(n or "") for n, each in zip(ids, found, strict=True)]
@@ -59,7 +59,7 @@ def _named(table: xr.Dataset, column: str, legend: Legend) -> dict[str, xr.Varia
     zones = [each.fields if isinstance(each, Zone) else {} for each in found]
     for field in dict.fromkeys(field for fields in zones for field in fields):
         cells[f"{column}_{field}"] = [fields.get(field, "") for fields in zones]
-    dims = table[column].dims
+    dims, rows = table[column].dims, ids.searchsorted(table[column].data)
     return {name: xr.Variable(dims, np.array(each, object)[rows]) for name, each in cells.items()}
 
 

@@ -83,7 +83,7 @@ def _presented(raster: xr.DataArray, dims: Dims) -> xr.DataArray:
 def _checked_value(value: Any, table: bool = False) -> xr.Dataset:
     if not isinstance(value, xr.Dataset):
         raise FlowtexError(f"it must return an xarray Dataset, not {type(value).__name__}")
-    if table and (len(value.sizes) != 1 or any(each.ndim != 1 for each in value.values())):
+    if table and (len(value.sizes) != 1 or any(each.ndim > 1 for each in value.values())):
         raise FlowtexError("it must return a table, in which every variable lies along one dim")
     return value
 

@@ -29,8 +29,6 @@ from flowtex.store.tiles import TileStore
 
 NEAR_LABELS_BYTES = 100_000_000
 """The memory that the partial results of a reduce with `near_labels` may take."""
-_COPIES = 2
-"""A step that computes a value from values is assumed to need this many copies of them."""
 SampledColumns = dict[Ref, np.ndarray]
 
 
@@ -235,7 +233,8 @@ def run_fits(
 ) -> dict[Ref, xr.Dataset]:
     """Run learners on their table, or steps between values. None may need another's value."""
     read = sum(job.values[ref].nbytes for fit in fits for ref in fit.step.values.values())
-    peak = job.plan.samplings[fits[0].step.name].peak if table else _COPIES * read
+    # A step between values is assumed to need as much memory again as it reads.
+    peak = job.plan.samplings[fits[0].step.name].peak if table else read
     needed = session.budget.needs(peak, 1, _held_by(job))
     if not table and needed > session.budget.memory:
         raise _too_many(job, session.budget.memory, needed)

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from flowtex.run.cluster import Cluster
 
 Result = TypeVar("Result")
-BATCH = 128
+BATCH = 32
 """Each Dask graph has this many tasks for each worker, which bounds the results that wait."""
 PLANE_BYTES = 100_000
 """The memory that each plane's headers and keys take while its stack is open."""
@@ -137,25 +137,25 @@ class Session(ExitStack):
         """
         if not items:
             return
-        held = self.make_room(peak, len(items), held)
-        at_once = min(self.budget.at_once(peak, held), len(items))
         with self.task(title, len(items)) as done:
-            if self._cluster and not here:
-                yield from self._cluster.map(function, shared, items, peak, done)
-            elif at_once == 1:
-                for item in items:
-                    yield function(*shared, item)
-                    done()
-            else:
+            while items:
+                # What the caller keeps of the results, such as a table, leaves ever less room.
+                in_use = self.make_room(peak, len(items), held)
+                if self._cluster and not here:
+                    yield from self._cluster.map(function, shared, items, peak, done)
+                    return
+                at_once = min(self.budget.at_once(peak, in_use), len(items))
+                batch, items = items[: BATCH * at_once], items[BATCH * at_once :]
+                tasks = {("task", n): (partial(function, *shared, i),) for n, i in enumerate(batch)}
+                if at_once == 1:
+                    for (task,) in tasks.values():
+                        yield task()
+                        done()
+                    continue
                 callbacks = [(None, None, None, lambda *_: done(), None)]
                 # Leaving the pool waits for running tasks, so none outlives an error or Ctrl-C.
                 with ThreadPoolExecutor(at_once, "flowtex") as pool:
-                    for start in range(0, len(items), BATCH * at_once):
-                        batch = enumerate(items[start : start + BATCH * at_once])
-                        graph = {("task", n): (partial(function, *shared, i),) for n, i in batch}
-                        yield from dask.threaded.get(
-                            graph, [*graph], pool=pool, callbacks=callbacks
-                        )
+                    yield from dask.threaded.get(tasks, [*tasks], pool=pool, callbacks=callbacks)
 
     def task(self, title: str, total: int) -> AbstractContextManager[Callable[[], None]]:
         """Show the progress of `total` parts, unless there is no title."""

@@ -179,7 +179,7 @@ def _charted_columns(scene: Scene) -> dict[str, str]:
 
 
 def _unit(table: xr.Dataset) -> str:
-    unit = str(table["unit"].data[0])
+    unit = str(table["unit"].data)
     return {**SYMBOLS, "pixel": "px"}.get(unit, unit)
 
 

@@ -80,7 +80,7 @@ def object_textures(
     numbers = np.multiply(objects.data, valid.data, dtype=np.uint32)
     runs, bands = Runs(numbers, None), band_columns(image)
     ids, pixels = split_keys(runs.keys)[0], runs.total(runs.lengths)
-    rows = {name: column[rows_of(table, ids)] for name, column in columns_of(table).items()}
+    rows = columns_of(table.isel(row=rows_of(table, ids)))
     chosen = list(range(0, len(bands), -(-len(bands) // _MOST_TEXTURED)))
     means = np.column_stack([rows[f"mean_{bands[index]}"] for index in chosen])
     centres = np.column_stack([rows["_y"] - window.box.top, rows["_x"] - window.box.left])
@@ -194,5 +194,7 @@ def object_features(
         *(column for band in textures["textures"].data.transpose(1, 2, 0) for column in band),
         *_neighbours(own, means, context),
     ]
-    matrix = np.nan_to_num(np.stack(features, 1, dtype=np.float32), copy=False)
+    matrix = np.empty((len(own["id"]), len(features)), np.float32)
+    for column in matrix.T[::-1]:
+        column[:] = np.nan_to_num(features.pop().astype(np.float32))
     return table[["id", "pixels"]].assign(features=(("row", "feature"), matrix)).drop_attrs()

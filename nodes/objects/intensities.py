@@ -32,7 +32,7 @@ def _sizes_and_means(partials: Iterator[xr.Dataset]) -> xr.Dataset:
     return as_table(columns | means_by_group(rows, group, len(ids)))
 
 
-@reduce(combine=_sizes_and_means, grid=1, keeps=5)
+@reduce(combine=_sizes_and_means, grid=1, keeps=3)
 def object_means(
     objects: Objects3D,
     valid: Valid,

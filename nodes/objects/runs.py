@@ -60,7 +60,7 @@ class Runs:
         box, pixels = window.box, self.total(self.lengths)
         sizes = context.ruler.areas(box.plane) * (context.ruler.spacing or 1)
         size = self.sum(np.broadcast_to(sizes, box.shape)) if np.ndim(sizes) else pixels * sizes
-        found = {"pixels": pixels, "size": size}
+        found = {"pixels": pixels.astype(np.uint32), "size": size}
         for name, band in (
             () if image is None else zip(band_columns(image), image.data, strict=True)
         ):
@@ -68,7 +68,7 @@ class Runs:
             if np.isnan(sums).any():
                 known = ~np.isnan(band)
                 sums, counts = self.sum(np.where(known, band, 0)), self.sum(known)
-            found |= {f"sum_{name}": sums, f"count_{name}": counts}
+            found |= {f"sum_{name}": sums, f"count_{name}": counts.astype(np.uint32)}
         return found
 
 
@@ -94,7 +94,8 @@ def split_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def as_table(columns: Columns) -> xr.Dataset:
-    return xr.Dataset({name: ("row", values) for name, values in columns.items()})
+    """Make a table. An array with no axes, such as a unit, stands for the same cell in each row."""
+    return xr.Dataset({name: (("row",)[: each.ndim], each) for name, each in columns.items()})
 
 
 def columns_of(table: xr.Dataset) -> Columns:
@@ -102,12 +103,20 @@ def columns_of(table: xr.Dataset) -> Columns:
 
 
 def concatenate_rows(tables: Iterable[Columns]) -> Columns:
-    """Put the rows of several tables end to end."""
-    parts: dict[str, list[np.ndarray]] = {}
+    """Put the rows of several tables end to end. Each column keeps the type of the first one's.
+
+    The columns grow as the tables come. Joining them at the end would take twice the memory.
+    """
+    grown: dict[str, tuple[bytearray, np.dtype, tuple[int, ...]]] = {}
     for table in tables:
         for name, column in table.items():
-            parts.setdefault(name, []).append(column)
-    return {name: np.concat(parts.pop(name)) for name in list(parts)}
+            content, dtype, _ = grown.setdefault(
+                name, (bytearray(), column.dtype, column.shape[1:])
+            )
+            content += column.astype(dtype, casting="safe", copy=False).tobytes()
+    return {
+        name: np.frombuffer(b, dtype).reshape(-1, *row) for name, (b, dtype, row) in grown.items()
+    }
 
 
 def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
@@ -115,10 +124,15 @@ def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     return part / np.where(whole != 0, whole, np.nan)
 
 
+def sum_by_group(rows: Columns, name: str, group: np.ndarray, count: int) -> np.ndarray:
+    """Add up a column in each of `count` groups, and take it out of `rows` to free its memory."""
+    return np.bincount(group, rows.pop(name), count).astype(float, copy=False)
+
+
 def means_by_group(rows: Columns, group: np.ndarray, count: int) -> Columns:
     """Return each band's mean in each of `count` groups, or NaN where the group has no data."""
     means = {}
     for band in [name.removeprefix("sum_") for name in rows if name.startswith("sum_")]:
-        sums, pixels = (np.bincount(group, rows[f"{n}_{band}"], count) for n in ("sum", "count"))
+        sums, pixels = (sum_by_group(rows, f"{n}_{band}", group, count) for n in ("sum", "count"))
         means[f"mean_{band}"] = ratio(sums, pixels)
     return means

@@ -32,7 +32,7 @@ def planar_columns(sums: Columns, ruler: Ruler) -> Columns:
     `sums` has each object's `size` and `border`, and in pixels its centroid, `y` and `x`, and the
     covariances `yy`, `yx` and `xx`.
     """
-    major, minor, stretch, angle = np.empty((4, len(sums["y"])))
+    major, minor, stretch, angle = (np.empty(len(sums["y"])) for _ in range(4))
     for some, spread in _covariances(sums, "yx"):
         space = length_matrices(ruler, sums["y"][some], sums["x"][some], 2)
         solid = spread + np.eye(2) / 12  # With each pixel's own square, so that none is a point.
@@ -56,7 +56,7 @@ def planar_columns(sums: Columns, ruler: Ruler) -> Columns:
 
 def volume_columns(sums: Columns, ruler: Ruler) -> Columns:
     """Describe objects in a volume, as ellipsoids. `sums` also has the moments along z."""
-    major, minor, pixel = np.empty((3, len(sums["y"])))
+    major, minor, pixel = (np.empty(len(sums["y"])) for _ in range(3))
     for some, spread in _covariances(sums, "zyx"):
         space = length_matrices(ruler, sums["y"][some], sums["x"][some], 3)
         variances = np.linalg.eigvalsh(space @ spread @ space.mT).clip(0)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -18,6 +19,7 @@ from flowtex_nodes.objects.runs import (
     concatenate_rows,
     means_by_group,
     split_keys,
+    sum_by_group,
 )
 from flowtex_nodes.objects.zones import ZONE
 
@@ -25,36 +27,43 @@ _MOST_SPECKLED_CLASSES = 32
 
 
 def _object_table(partials: Iterator[xr.Dataset], context: Context = NO_IMAGE) -> xr.Dataset:
+    """Join the blocks' rows by object. Each column is freed as soon as it has been added up."""
     rows, ruler = concatenate_rows(map(columns_of, partials)), context.ruler
-    ids, first, group = np.unique(rows["key"] >> 32, True, True)
-
-    def total(values: np.ndarray) -> np.ndarray:
-        return np.bincount(group, values, len(ids)).astype(float)
-
-    pixels, axes = total(rows["pixels"]), "zyx" if "z" in rows else "yx"
-    sums = {axis: total(rows[axis] * rows["pixels"]) / pixels for axis in axes}
-    away = {axis: rows.pop(axis) - sums[axis][group] for axis in axes}
+    zones = {"zone": ("row", _main_zones(rows, context.overlaps), ZONE)} if "zoned" in rows else {}
+    ids, group = np.unique(split_keys(rows.pop("key"))[0], return_inverse=True)
+    total = partial(sum_by_group, rows, group=group, count=len(ids))
+    means, classes = (
+        means_by_group(rows, group, len(ids)),
+        np.zeros_like(rows["class"], shape=len(ids)),
+    )
+    classes[group[::-1]] = rows.pop("class")[::-1]
+    weights, axes = rows["pixels"], "zyx" if "z" in rows else "yx"
+    pixels = total("pixels").astype(np.int64)
+    sums = {name: total(name) for name in ("size", "border")}
+    for axis in axes:
+        sums[axis] = np.bincount(group, rows[axis] * weights, len(ids)) / pixels
+        rows[axis] -= sums[axis][group]
     for a, b in combinations_with_replacement(axes, 2):
-        sums[a + b] = total(rows.pop(a + b) + rows["pixels"] * away[a] * away[b]) / pixels
-    sums |= {name: total(rows.pop(name)) for name in ("size", "border")}
+        rows[a + b] += weights * rows[a] * rows[b]
+        sums[a + b] = total(a + b) / pixels
+    on_edge = total("at_edge") > 0
+    del rows, total, group, weights
     columns = {
-        "id": ids.astype(np.uint32),
-        "class": rows["class"][first],
-        "pixels": pixels.astype(np.int64),
+        "id": ids,
+        "class": classes,
+        "pixels": pixels,
         **(shapes.volume_columns if "z" in axes else shapes.planar_columns)(sums, ruler),
-        "on_edge": total(rows["at_edge"]) > 0,
-        **means_by_group(rows, group, len(ids)),
-        "unit": np.full(len(ids), ruler.unit),
+        "on_edge": on_edge,
+        **means,
+        "unit": np.array(ruler.unit),
         **{f"_{axis}": sums[axis] for axis in axes},
     }
-    table = as_table(columns)
+    table = as_table(columns).assign(zones)
     if pixels.sum() < 3 * len(ids) and len(np.unique(columns["class"])) > _MOST_SPECKLED_CLASSES:
         table.attrs["notice"] = (
             "its objects have under three pixels each, so this seems to be a picture and not "
             "labels. Give labels to measure, and the picture as --input image=FILE."
         )
-    if "zoned" in rows:
-        table["zone"] = "row", _main_zones(rows, context.overlaps), ZONE
     return table
 
 
@@ -89,7 +98,7 @@ def _main_place(pixels: dict[int, float], overlaps: Mapping[int, tuple[int, ...]
     return next(iter(zones))
 
 
-@reduce(combine=_object_table, grid=1, keeps=5)
+@reduce(combine=_object_table, grid=1, keeps=2.5)
 def measure_objects(
     labels: Labels3D,
     objects: Objects3D,

@@ -18,13 +18,14 @@ from flowtex_nodes.objects.runs import (
     means_by_group,
     ratio,
     split_keys,
+    sum_by_group,
 )
 
 ZONE = {"ids_of": "zones"}
 """A column with this attribute is written with the zones' names."""
 _MOST_CLASSES = 255
 """Unnamed ids are taken to number objects, and not classes, if there are more than this."""
-_ROW_BYTES = 400
+_ROW_BYTES = 120
 """A row of a zone table takes this much memory by the time that it is written."""
 
 
@@ -68,20 +69,24 @@ class _Totals(NamedTuple):
         return cls(rows, keys.searchsorted(rows["key"]), *split_keys(keys))
 
     def sum(self, name: str) -> np.ndarray:
-        return np.bincount(self.group, self.rows[name], len(self.zone)).astype(float)
+        return sum_by_group(self.rows, name, self.group, len(self.zone))
 
     def in_zone(self, values: np.ndarray) -> np.ndarray:
         """Return, for each group, the sum of `values` over all the groups of its zone."""
-        place = np.unique(self.zone, return_inverse=True)[1]
-        return np.bincount(place, values)[place]
+        first = self.zone.searchsorted(self.zone)
+        return np.bincount(first, values)[first]
 
     def table(self, columns: Columns, context: Context) -> xr.Dataset:
         """Return a table with a row for each group, except those of unlabelled pixels."""
         # A class 0 has a high id here, and is listed first.
         order = np.lexsort((self.label != [*context.classes, 0][0], self.zone))
-        table = as_table({"zone": self.zone, "class": self.label, **columns})
-        table["zone"].attrs = ZONE
-        return table.isel(row=order[self.label[order] > 0])
+        order = order[self.label[order] > 0]
+        for name in (name for name in columns if columns[name].ndim):
+            columns[name] = columns[name][order]
+        zone = "row", self.zone[order], ZONE
+        return xr.Dataset({"zone": zone, "class": ("row", self.label[order])}).assign(
+            as_table(columns)
+        )
 
 
 def _size_and_unit(context: Context) -> tuple[str, str]:
@@ -95,7 +100,7 @@ def _zone_table(partials: Iterator[xr.Dataset], context: Context = NO_IMAGE) -> 
     columns = {
         "pixels": totals.sum("pixels").astype(np.int64),
         size: area,
-        "unit": np.full(len(area), unit),
+        "unit": np.array(unit),
         "share": ratio(area, totals.in_zone(area * (totals.label > 0))),
         "coverage": ratio(area, totals.in_zone(area)),
         **means_by_group(totals.rows, totals.group, len(area)),
@@ -135,11 +140,11 @@ def _count_table(partials: Iterator[xr.Dataset], context: Context = NO_IMAGE) ->
         "share": ratio(count, totals.in_zone(count * (totals.label > 0))),
         "density": ratio(count, area),
         f"measured_{size}": area,
-        "unit": np.full(len(count), unit),
+        "unit": np.array(unit),
     }
     table = totals.table(columns, context)
     if first.attrs["one_class"]:
-        table["class"] = "row", np.full(table.sizes["row"], "all")
+        table["class"] = (), "all"
     return table if first.attrs["zoned"] else table.drop_vars("zone")
 
 
@@ -164,12 +169,13 @@ def count_objects(
     rows = columns_of(table)
     numbered = numbering is not None and numbering.attrs["numbered"]
     one_class = not context.classes and (numbered or not len(rows["id"]))
-    # Each object is counted by the block that holds its centroid.
-    own = np.ones(len(rows["id"]), bool)
-    for axis, span in zip(objects.dims, window.box.slices, strict=True):
-        own &= (span.start <= rows[f"_{axis}"]) & (rows[f"_{axis}"] < span.stop)
-    zone = np.ones(own.sum(), np.uint64) if zones is None else rows["zone"][own].astype(np.uint64)
-    keys = zone << 32 | (1 if one_class else rows["class"][own])
+    # The first block counts all the objects, and the others only measure the zones.
+    own = slice(0 if any(span.start for span in window.box.slices) else None)
+    classes = rows["class"][own]
+    zone = (
+        np.ones(len(classes), np.uint64) if zones is None else rows["zone"][own].astype(np.uint64)
+    )
+    keys = zone << 32 | (1 if one_class else classes)
     keys, counts = np.unique(keys[zone > 0], return_counts=True)
 
     runs = Runs(np.ones(objects.shape, np.uint8) if zones is None else zones.data, valid.data)

@@ -2,6 +2,7 @@
 
 import io
 import json
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,9 @@ from rasterio.features import rasterize
 from skimage import draw, measure
 
 import flowtex
+from flowtex.contract.window import Box
 from flowtex.graph import archive
+from flowtex_nodes.objects.tables import measure_objects
 
 THEIRS = {
     "pixels": "num_pixels",
@@ -280,6 +283,20 @@ def test_too_many_objects_stop_short_of_the_memory():
     speckle = np.indices((1024, 1024), np.uint16).sum(0, np.uint16) % 2 + 1
     with pytest.raises(flowtex.FlowtexError, match=r"more regions than fit.*at least.*--memory"):
         table(speckle, memory="600MB")
+
+
+def test_the_table_takes_no_more_memory_than_its_node_declares():
+    numbers = np.arange(1, 512**2 + 1, dtype=np.uint32).reshape(512, 512)
+    objects = xr.DataArray(numbers, dims=("y", "x"))
+    window = flowtex.Window(Box.of(numbers.shape), Box.of(numbers.shape), 1)
+    given = objects, objects, 0.0 * objects, 0 * objects, objects > 0
+    block = measure_objects.function(*given, window=window)
+    tracemalloc.start()
+    table = measure_objects.combine(block.assign(key=block["key"] + (n << 50)) for n in range(3))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert table.sizes["row"] == 3 * numbers.size and table.nbytes < 110 * table.sizes["row"]
+    assert peak < measure_objects.keeps * 3 * block.nbytes
 
 
 def test_a_table_is_not_copied_between_steps():

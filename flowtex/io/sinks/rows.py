@@ -30,14 +30,15 @@ class Rows:
         Those whose names start with `_` are for other nodes, and are left out.
         """
         names = (str(name) for name in (*table.coords, *table.data_vars))
-        columns = {name: table[name].to_numpy() for name in names if not name.startswith("_")}
+        shape = tuple(table.sizes.values())
+        columns = {n: np.broadcast_to(table[n].data, shape) for n in names if not n.startswith("_")}
         labels = columns.get("class")
         if labels is None or labels.dtype.kind not in "iu":
             return cls(columns, legend, None)
         if has_names(legend):
-            ids, rows = np.unique(labels, return_inverse=True)
+            ids = np.unique(labels)
             names_of = [name_of(label, legend) if label else "" for label in ids.tolist()]
-            columns["class"] = np.array(names_of, object)[rows]
+            columns["class"] = np.array(names_of, object)[ids.searchsorted(labels)]
         else:
             columns["class"] = swap_with_zero(labels, zero_id(legend))
         return cls(columns, legend, labels)
