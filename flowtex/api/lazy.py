@@ -194,7 +194,7 @@ def _tile(ref: Ref, axes: Sequence[str], ready: _Prepared, block_info: Any = Non
     first = {name: span[0] for name, span in zip(axes, spans, strict=False)}
     (job, z), shape = find_plane(ready.jobs[ref], first), block_info[None]["chunk-shape"]
     box = Box(top, left, bottom, right)
-    with _semaphore(ready.token, ready.at_once), one_blas_thread(linger=0.2):
+    with _semaphore(ready.token, ready.at_once), one_blas_thread():
         if job.plan.in_volume:
             tile = np.moveaxis(
                 job.read(ref, box.through(z, z + math.prod(shape[: len(axes)]))), -3, 0

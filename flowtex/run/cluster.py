@@ -124,7 +124,7 @@ def run_task(required: Requirements, payload: bytes, item: Any) -> Any:
     if cause := _unmet(required):
         raise FlowtexError(f"the worker {distributed.get_worker().address} {cause}.")
     function, shared = _unpickled(payload)
-    with native.one_blas_thread(linger=1):
+    with native.one_blas_thread():
         return function(*shared, item)
 
 

@@ -1,12 +1,13 @@
 """Tuning the allocator and BLAS for work on tiles."""
 
 import ctypes
+import os
 import platform
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import LibController, OpenBLASController, get_cached_controller
 
 LARGE_BYTES = 32_000_000
 ALLOCATOR = {
@@ -23,8 +24,9 @@ time.
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _lock = threading.Lock()
-_users = 0
-_undo = ExitStack()
+_callers = 0
+_usual_threads: dict[str, tuple[LibController, int]] = {}
+"""This maps the file of each limited library to its controller and its usual number of threads."""
 
 
 def keep_freed_memory() -> None:
@@ -39,32 +41,34 @@ def release_memory() -> None:
 
 
 @contextmanager
-def one_blas_thread(linger: float = 0) -> Iterator[None]:
-    """Limit BLAS to one thread until the last caller leaves.
+def one_blas_thread() -> Iterator[None]:
+    """Limit BLAS to one thread, and restore its usual number when the last caller leaves.
 
-    Tiles already run in parallel, and more threads would change how BLAS rounds.
-
-    A user that expects another soon, as a worker's task does, holds on for `linger` more seconds.
+    Tiles already run in parallel, and more threads would change how BLAS rounds. Every thread that
+    computes must enter: OpenBLAS has one limit for the process, but MKL has one for each thread.
     """
-    global _users
+    global _callers
+    if os.environ.get("OPENBLAS_NUM_THREADS") != "1":
+        import scipy.linalg  # noqa: F401  Its own copy of OpenBLAS would otherwise load unlimited.
     with _lock:
-        if not _users:
-            _undo.enter_context(threadpool_limits(1))
-        _users += 1
+        _callers += 1
+        for library in get_cached_controller().select(user_api="blas").lib_controllers:
+            _usual_threads.setdefault(library.filepath, (library, library.num_threads))
+            _set_threads(library, 1)
     try:
         yield
     finally:
-        if linger:
-            timer = threading.Timer(linger, _leave)
-            timer.daemon = True
-            timer.start()
-        else:
-            _leave()
+        with _lock:
+            _callers -= 1
+            while _usual_threads and not _callers:
+                _set_threads(*_usual_threads.popitem()[1])
 
 
-def _leave() -> None:
-    global _users
-    with _lock:
-        _users -= 1
-        if not _users:
-            _undo.close()
+def _set_threads(library: LibController, count: int) -> None:
+    """Set a library's number of threads, from any thread.
+
+    threadpoolctl remembers which thread has set OpenBLAS's number, and silently ignores all others.
+    """
+    OpenBLASController.clear_controlling_thread(force=True)
+    library.set_num_threads(count)
+    OpenBLASController.clear_controlling_thread()

@@ -137,6 +137,7 @@ class Session(ExitStack):
         """
         if not items:
             return
+        work = native.one_blas_thread()(partial(function, *shared))
         with self.task(title, len(items)) as done:
             while items:
                 # What the caller keeps of the results, such as a table, leaves ever less room.
@@ -146,7 +147,7 @@ class Session(ExitStack):
                     return
                 at_once = min(self.budget.at_once(peak, in_use), len(items))
                 batch, items = items[: BATCH * at_once], items[BATCH * at_once :]
-                tasks = {("task", n): (partial(function, *shared, i),) for n, i in enumerate(batch)}
+                tasks = {("task", n): (partial(work, item),) for n, item in enumerate(batch)}
                 if at_once == 1:
                     for (task,) in tasks.values():
                         yield task()

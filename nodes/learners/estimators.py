@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import numpy as np
 import xarray as xr
 from pydantic import Field
+from threadpoolctl import threadpool_limits
 
 from flowtex import (
     Features,
@@ -225,7 +226,7 @@ def _fit_classifier(
     ):  # Planning gives dummy data, on which many estimators fail.
         return xr.Dataset(coords={"class": classes})
     try:
-        with warnings.catch_warnings(record=True) as caught:
+        with warnings.catch_warnings(record=True) as caught, threadpool_limits(1, "openmp"):
             warnings.simplefilter("always", UserWarning)
             made.fit(table, labels.data.astype(np.int64))  # skl2onnx takes no other type of id.
     except (ValueError, TypeError, np.linalg.LinAlgError) as error:

@@ -80,7 +80,8 @@ def test_the_shipped_graphs_give_the_same_bits_on_a_cluster(name, trained, blend
     for out, scheduler in ("here.zarr", "threads"), ("there.zarr", address):
         pipeline.write(blended, out, outputs, tile=100, scheduler=scheduler, cache=False)
     here, there = (xr.open_zarr(out, consolidated=False) for out in ("here.zarr", "there.zarr"))
-    xr.testing.assert_equal(there.load(), here.load())
+    for output in outputs:
+        np.testing.assert_array_equal(there[output], here[output], output, strict=True)
 
 
 def test_a_plugin_with_windows_and_a_cached_model_runs_on_a_cluster(graph, image, address):
