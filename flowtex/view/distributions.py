@@ -1,8 +1,9 @@
 """The distribution of a column over any number of objects, in bounded memory, and its chart."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,8 @@ _LEVELS = 1024
 _SPAN_FOR_LOG = 50
 _TAIL = 0.002
 """The axis leaves out this share of the objects at each end. They join the outermost bars."""
+_NOT_OF_SIZE = re.compile("(cell_|ring_)?(mean|median|std|min|max)_|confidence")
+"""These columns hold for an object that an edge cuts short."""
 
 
 class Bar(NamedTuple):
@@ -27,8 +30,9 @@ class Bar(NamedTuple):
 class Chart(NamedTuple):
     bars: list[Bar]
     ticks: list[tuple[float, str]]
-    tallest: int
-    objects: int
+    heights: np.ndarray
+    """The number of objects in each bar, of all classes together."""
+    ends: tuple[float, float]
     is_log: bool
     deciles: list[str]
     """The 10th, 50th and 90th percentiles."""
@@ -71,11 +75,8 @@ class Distribution:
             )[0]
             for group, tally in self.tallies.items()
         }
-        tallest, width, top = (
-            sum(heights.values(), np.zeros(bars)).max(),
-            WIDTH / bars,
-            np.zeros(bars),
-        )
+        totals, width, top = np.sum(list(heights.values()), 0), WIDTH / bars, np.zeros(bars)
+        tallest = totals.max()
         drawn = []
         for group, own in heights.items():
             top += own
@@ -89,4 +90,15 @@ class Distribution:
         marks = [each for each in locator.tick_values(low, high) if low <= each <= high]
         places = np.interp(scale(marks), scale([low, high]), [0, WIDTH])
         ticks = [(x, f"{each:,.6g}") for x, each in zip(places.tolist(), marks, strict=True)]
-        return Chart(drawn, ticks, int(tallest), counts.sum(), is_log, list(map(rounded, deciles)))
+        return Chart(drawn, ticks, totals, (low, high), is_log, list(map(rounded, deciles)))
+
+
+def charted(table: Any, column: str) -> np.ndarray:
+    """Return a column of a Dataset or DataFrame, with NaN for sizes that an edge may cut short."""
+    values = np.asarray(table[column])
+    return values if _NOT_OF_SIZE.match(column) else np.where(table["on_edge"], np.nan, values)
+
+
+def diameter_chart(table: Any) -> Chart | None:
+    (diameters := Distribution()).add("objects", charted(table, "diameter"))
+    return diameters.chart()

@@ -20,7 +20,7 @@ from flowtex.run.job import Job
 from flowtex.run.run import Run
 from flowtex.version import VERSION
 from flowtex.view import distributions, files
-from flowtex.view.distributions import Distribution, rounded
+from flowtex.view.distributions import Distribution, charted, diameter_chart, rounded
 from flowtex.view.objects import PLAIN, Illustration, Scene
 
 EXTREMES = 8
@@ -31,8 +31,6 @@ _SIDE, _SIDE_IF_MANY = 1100, 540
 _PICTURE_BYTES = 150_000_000
 _MOST_CLASSES, _MOST_CHARTS, _MOST_ROWS, _ROWS_OF_OBJECTS = 20, 9, 200, 10
 _ALL = "objects"
-_NOT_OF_SIZE = re.compile("(cell_|ring_)?(mean|median|std|min|max)_|confidence")
-"""These columns hold for an object that an edge cuts short. Charts of others leave it out."""
 
 
 class Extreme(NamedTuple):
@@ -124,14 +122,13 @@ class TableReport:
             self._counts[group] += int((own := classes == label).sum())
             for heading, column in _charted_columns(scene).items():
                 chart = self._charts.setdefault(heading, Distribution())
-                charted = own if _NOT_OF_SIZE.match(column) else own & whole
-                chart.add(group, table[column].data[charted])
+                chart.add(group, charted(table, column)[own])
         diameters, source = table["diameter"].data, title if frames > 1 else ""
         self._add_extremes(self._largest, source, scene, -diameters)
         self._add_extremes(self._smallest, source, scene, np.where(whole, diameters, np.inf))
         drawn = len(self._frames) % -(-frames // MOST_SCENES) == 0
         pictures = scene.views(_SIDE if frames == 1 else _SIDE_IF_MANY) if drawn else []
-        median = f"{rounded(np.median(diameters[whole]))} {_unit(table)}" if whole.any() else ""
+        median = f"{sizes.deciles[1]} {_unit(table)}" if (sizes := diameter_chart(table)) else ""
         self._frames.append(FrameSummary(title, len(whole), (~whole).sum(), median, pictures))
 
     def _add_extremes(
