@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from flowtex.contract.context import AREA, BY_CLASS, DROPPED, KEPT, Context
+from flowtex.contract.context import AREA, BY_CLASS, DROPPED, KEPT, NAMED, Context
 from flowtex.contract.node import Node
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
@@ -88,6 +88,9 @@ def _measures(
                 overlaps=overlaps_into(step, legends),
                 pairs=tuple(pairs_into(step, legends)),
             )
+            for name in step.node.marked(NAMED):  # A rule may hold a unit that the image lacks.
+                adapter = step.node.signature.parameters[name].adapter
+                adapter.validate_python(step.params[name], context=found[context])
     return found
 
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BeforeValidator, WithJsonSchema
+from pydantic import BeforeValidator, ValidationInfo, WithJsonSchema
 
 from flowtex import FlowtexError, NamedClasses, Ruler, suggest
 from flowtex_nodes.colour import formulas
@@ -37,8 +37,11 @@ _SIZES = {
 """Each power of a unit has a kind of size, and a pattern for the columns that hold such sizes."""
 
 
-def _conditions_by_class(rule: Any) -> dict[str, str]:
-    """Return a condition for each class, one of which is `ELSE`."""
+def _conditions_by_class(rule: Any, info: ValidationInfo) -> dict[str, str]:
+    """Return a condition for each class, one of which is `ELSE`.
+
+    The engine validates the rule again for each image, with that image's `Context`.
+    """
     if not rule:
         return {}
     if isinstance(rule, str):
@@ -50,7 +53,7 @@ def _conditions_by_class(rule: Any) -> dict[str, str]:
         )
     conditions = {str(name): str(text).strip() for name, text in rule.items()}
     for text in set(conditions.values()) - {ELSE}:
-        bare = _without_units(text, Ruler())
+        bare = _without_units(text, info.context.ruler if info.context else Ruler())
         try:
             _is_met(formulas.parsed(bare), lambda name: np.zeros(0))
         except ValueError:

@@ -258,3 +258,4 @@ def test_no_objects_give_every_column(cli):
 def test_mistakes(stained, cli, arguments, words):
     code, said = cli("run", "measure", "labels.tif", *arguments.split(), "-o", "a.csv")
     assert code == 2 and words in said, said
+    assert "measuring" not in said or "--set white=" in words
