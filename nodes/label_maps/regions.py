@@ -79,7 +79,10 @@ def _region_numbers(
         absorbed=("row", piece[absorbed]),
         ids=("object", ids if numbered else ids[:0]),
     )
-    return value.assign_attrs(remarks, numbered=bool(numbered))
+    # Ids with no gaps need no new numbers, and flowtex's own objects keep theirs in any case.
+    is_own = context.numbered and not context.classes
+    as_given = numbered and len(ids) and (is_own or ids[-1] == len(ids))
+    return value.assign_attrs(remarks, numbered=bool(numbered), as_given=bool(as_given))
 
 
 def _seem_numbered(ids: int, regions: int) -> tuple[bool, dict[str, str]]:
@@ -149,16 +152,16 @@ def connected_regions(
         Whether the labels already number objects. Then all the parts of one id are one object, and
         the objects are counted in the order of their ids. `auto` takes that to be so if flowtex
         made them as objects, or if they name no classes and have at least 8 ids with hardly more
-        regions than ids.
+        regions than ids. Objects that flowtex numbered keep their numbers, with any gaps.
     mixed
         If it is false or an empty list, a map of several classes is refused.
     split
         Whether the `cuts` that `necks` gives, if they are wired, keep pixels apart too.
     """
-    if len(ids := borders["ids"].data) and ids[-1] == len(ids):  # They have no gaps to close.
+    if borders.attrs["as_given"]:
         return rewrap(labels, np.multiply(labels.data, valid.data, dtype=np.uint32))
     pieces = _pieces(labels, valid, cuts, neighbours)
-    if len(ids):
+    if len(ids := borders["ids"].data):
         number = ids.searchsorted(pieces.labels) + 1
     else:
         block = blocks.block_of(borders, window)

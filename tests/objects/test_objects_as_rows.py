@@ -83,6 +83,15 @@ def test_classified_objects_keep_their_class_and_confidence():
     assert found["class"].tolist() == expected["class"].tolist()
 
 
+def test_numbered_objects_keep_their_numbers_and_have_no_class():
+    assert "class" not in flowtex.load(BRIGHT).table(spots())
+    flowtex.load(BRIGHT).write(spots(), "numbers.tif")
+    found = flowtex.load("measure").table("numbers.tif", mask=np.uint8(spots() != 210))
+    assert found["id"].tolist() == [1, 3] and "class" not in found
+    found = flowtex.load("measure", {"rule": "area < 30"}).table("numbers.tif")
+    assert found["class"].tolist() == ["positive", "negative", "positive"] and "label" not in found
+
+
 def test_a_png_of_too_many_objects_is_refused():
     image = np.zeros((514, 514), np.uint8)
     image[::2, ::2] = 200
