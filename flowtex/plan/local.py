@@ -46,7 +46,10 @@ def for_image(plan: Plan, infos: Mapping[str, ImageInfo], of_inputs: Mapping[str
         first = first_input(step)
         stored = infos.get(first.name.removesuffix(AS_STORED)) if first else None
         facts = Context(numbered=first in numbered, dtype=stored.dtype.name if stored else None)
-        measures = _measures(step, infos[plan.graph.inputs[0]], facts, legend, legends)
+        # A step between values gets no planes, but its tables describe the whole volume.
+        image, sees_depth = infos[plan.graph.inputs[0]], not (step.inputs and step.by_plane)
+        spacing = spacing_of(image) if plan.in_volume and sees_depth else None
+        measures = _measures(step, image, spacing, facts, legend, legends)
         classes = {**chosen_classes(step, legend), **class_factors(step, legend)}
         params = {**step.params, **classes, **measures}
         if params != step.params:
@@ -68,12 +71,16 @@ def _depends_on_image(node: Node) -> bool:
 
 
 def _measures(
-    step: Step, image: ImageInfo, facts: Context, legend: Legend, legends: Mapping[Ref, Legend]
+    step: Step,
+    image: ImageInfo,
+    spacing: float | None,
+    facts: Context,
+    legend: Legend,
+    legends: Mapping[Ref, Legend],
 ) -> dict[str, Any]:
     assert step.node and step.use
     found: dict[str, Any] = {}
     with step.blamed("its parameters"):
-        spacing = None if step.by_plane else spacing_of(image)
         image = _coarsened(image, step.pixel)
         ruler = partial(Ground, image.placement, image.box.plane, spacing=spacing)
         for name in step.node.marked(AREA):
