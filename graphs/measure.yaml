@@ -50,7 +50,8 @@ nodes:
       cell_bands: cell_bands
       rings: ring_rows
       ring_bands: ring_bands
-    with: {columns: $columns, grow: $grow, rule: $rule, needs_image: $stains}
+      numbering: regions.borders
+    with: {classes: $classes, columns: $columns, grow: $grow, rule: $rule, needs_image: $stains}
 
   counted:
     use: count_objects

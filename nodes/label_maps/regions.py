@@ -67,13 +67,8 @@ def _region_numbers(
     if numbered == "auto" and context.numbered and (len(ids) != 1 or regions < _MOST_PARTS):
         numbered = True
     numbered, remarks = _seem_numbered(len(ids), regions) if numbered == "auto" else (numbered, {})
-    classes = len(context.classes or ids)
-    if not (mixed or numbered) and 1 < classes <= regions / 2:
-        raise FlowtexError(
-            f"the objects are a map of {classes} classes, and some of those may be background. "
-            "Train with the ones whose regions are the objects, as in --set classes=2. If each id "
-            "is one object, train with --set numbered=true."
-        )
+    if not (mixed or numbered):
+        refuse_a_map(len(context.classes or ids), regions)
     value = joined.value(absorbed, first=first).assign(
         pieces_before=("block", before),
         absorbed=("row", piece[absorbed]),
@@ -83,6 +78,16 @@ def _region_numbers(
     is_own = context.numbered and not context.classes
     as_given = numbered and len(ids) and (is_own or ids[-1] == len(ids))
     return value.assign_attrs(remarks, numbered=bool(numbered), as_given=bool(as_given))
+
+
+def refuse_a_map(classes: int, regions: int) -> None:
+    """Raise if regions that are about to be sorted have several classes, and so may be anything."""
+    if 1 < classes <= regions / 2:
+        raise FlowtexError(
+            f"the objects are a map of {classes} classes, and any background among those would be "
+            "sorted and counted too. Choose the classes by name or id, as in --set classes=2. If "
+            "each id is one object, give --set numbered=true. A model takes these in training."
+        )
 
 
 def _seem_numbered(ids: int, regions: int) -> tuple[bool, dict[str, str]]:

@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import BeforeValidator, WithJsonSchema
 
 from flowtex import WITH_UNIT, Context, FlowtexError, Ruler, Table, Value, node
+from flowtex_nodes.label_maps.regions import refuse_a_map
 from flowtex_nodes.objects import rules
 from flowtex_nodes.objects.intensities import STATISTICS
 from flowtex_nodes.objects.ports import NO_IMAGE
@@ -60,7 +61,9 @@ def object_table(
     cell_bands: Value | None = None,
     rings: Value | None = None,
     ring_bands: Value | None = None,
+    numbering: Value | None = None,
     *,
+    classes: Any = None,
     columns: ColumnGroups = (),
     grow: Annotated[float, WITH_UNIT] = 0,
     rule: Rule = {},  # noqa: B006
@@ -71,7 +74,10 @@ def object_table(
 
     `hulls` comes from `object_hulls`, `cells` and `rings` from `object_means`, and the ports named
     `bands` from `object_intensities`. Those that no group needs are never computed.
+    `numbering` is the value of `connected_regions`, which tells numbered objects from a map.
 
+    classes
+        Unless it is set, a rule refuses a map of several classes, as some may be background.
     columns
         Any of the groups `intensity`, `shape` and `neighbours`, or `all`.
     grow
@@ -99,8 +105,10 @@ def object_table(
         own["nearest_id"] = own["id"][rows[:, 0]] * ~np.isnan(distances[:, 0])
     attrs = {}
     if rule:
-        classes = rules.classes_by(rule, own, context.ruler)
-        own = {"id": own["id"], "class": classes, "label": own.pop("class")} | own
+        if numbering is not None and not (classes or numbering.attrs["numbered"]):
+            refuse_a_map(len(np.unique(own["class"])), len(own["id"]))
+        by_rule = rules.classes_by(rule, own, context.ruler)
+        own = {"id": own["id"], "class": by_rule, "label": own.pop("class")} | own
         if lacking := np.count_nonzero(own["class"] == 0):
             attrs["notice"] = f"{lacking:,} objects have no value for the rule, and so no class."
     found = as_table(own | last).assign_attrs(attrs)

@@ -120,7 +120,8 @@ def tissue_map(classes, names=None):
         return tissue
     rule = {name: f"mean_grey == {label}" for label, name in names.items()}
     path = f"{'-'.join(rule)}.tif"
-    flowtex.load("measure", {"rule": rule}).write(tissue, path, "labels", inputs={"image": tissue})
+    measure = flowtex.load("measure", {"rule": rule, "classes": list(names)})
+    measure.write(tissue, path, "labels", inputs={"image": tissue})
     return path
 
 

@@ -181,6 +181,23 @@ def test_a_rule_sorts_objects(stained, rule, classes):
     assert found["label"].tolist() == [1] * 4
 
 
+def test_a_rule_never_sorts_the_background_of_a_map():
+    tissue, rule = np.ones((20, 60), np.uint8), {"rule": "area > 5"}
+    tissue[5:8, 5:55:5] = 2
+    with pytest.raises(flowtex.FlowtexError, match=r"map of 2 classes.*--set classes="):
+        flowtex.load("measure", rule).table(tissue, "counts")
+    found = flowtex.load("measure", rule | {"classes": 2}).table(tissue, "counts")
+    assert found["count"].tolist() == [10, 0]
+
+
+def test_the_distances_between_neighbours_in_a_volume_are_in_its_unit():
+    points = np.zeros((9, 20, 20), np.uint8)
+    points[0, 2, 2], points[8, 2, 5], points[0, 2, 8] = 1, 1, 1
+    options = {"axes": "zyx", "stated_pixel_size": "0.25um,0.5um,0.5um"}
+    found = flowtex.load("measure", {"columns": "neighbours"}).table(points, **options)
+    assert found["nearest_distance"].tolist() == [2.5] * 3
+
+
 def test_an_object_with_no_value_has_no_class_and_is_not_counted():
     labels, image = np.uint8([[1, 0, 1, 0, 1]]), np.float32([[1, 0, np.nan, 0, 9]])
     pipeline = flowtex.load("measure", {"rule": "mean_grey > 5"})
