@@ -101,7 +101,7 @@ def _average(
     out: np.ndarray,
 ) -> None:
     """Average along one axis. A row's weights are made first, so a plane adds four taps a store."""
-    planes, height, width = out.shape
+    (planes, height, width), one = out.shape, np.float32(1)
     total, middle, step = weights[-1], len(taps) // 2, down * pitch + across
     for y in range(height):
         for x in range(width):
@@ -111,7 +111,7 @@ def _average(
         for tap in range(len(taps)):
             weight, nearness = weights[tap], taps[tap]
             for x in range(width):
-                weight[x] = np.float32(1) if walls is None else np.float32(1) + weight[x] ** 2
+                weight[x] = one if walls is None else one + weight[x] * weight[x]
             for plane in range(len(guide)):
                 here = guide[plane, y + middle * down, middle * across :]
                 there = guide[plane, y + tap * down, tap * across :]

@@ -156,7 +156,7 @@ def _normalise(
             squares += (row[x] - mean) * (row[x] - mean)
         moments[0, plane], moments[1, plane] = mean, squares / count
         scale, gain, bias = (
-            np.float32((squares / count + EPSILON) ** -0.5),
+            np.float32(1 / np.sqrt(squares / count + EPSILON)),
             gains[plane],
             biases[plane],
         )
