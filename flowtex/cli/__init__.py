@@ -33,20 +33,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-app.command(cls=Command)(demo)
-app.command(cls=Command)(run.run)
-app.command(cls=Command)(train.train)
-app.command(cls=Command)(paint)
-app.command(cls=Command)(mosaic)
-app.command(cls=Command)(sample)
-app.command(cls=Command)(evaluate)
-app.command(cls=Command)(inspect.check)
-app.command(cls=Command)(inspect.plan)
-app.command(cls=Command)(inspect.verify)
-app.command(cls=Command)(show)
-app.command(cls=Command)(catalogue.graphs)
-app.command(cls=Command)(catalogue.nodes)
-app.command(cls=Command)(catalogue.schema)
+for command in (
+    *(demo, run.run, train.train, paint, mosaic, sample, evaluate),
+    *(inspect.check, inspect.plan, inspect.verify, show),
+    *(catalogue.graphs, catalogue.nodes, catalogue.schema),
+):
+    app.command(cls=Command)(command)
 app.add_typer(cache.app, name="cache")
 
 

@@ -11,10 +11,10 @@ from flowtex.api.writing import refuse_replacing
 from flowtex.cli.survey.assessment import Census, assess
 from flowtex.cli.survey.class_map import NO_DATA, ClassMap
 from flowtex.cli.survey.points import read_points
-from flowtex.cli.tables import print_table
 from flowtex.contract.context import listed_classes
-from flowtex.io.sinks import table
+from flowtex.io.sinks import table as csv_files
 from flowtex.io.sinks.publish import publishing
+from flowtex.summary import table
 from flowtex.version import VERSION
 from flowtex.view import areas as page
 from flowtex.view import files
@@ -35,7 +35,7 @@ def estimate_areas(
     classes = ClassMap.open(mapped, options)
     refuse_replacing(local_files([*classes.info.files, checked]), *filter(None, (out, report)))
     if out:
-        table.check_table(out, None, overwrite=overwrite)
+        csv_files.check_table(out, None, overwrite=overwrite)
     if report:
         files.check(report, files.PAGES, overwrite=overwrite)
     points = read_points(checked, classes, class_field, listed_classes(new_classes or ()))
@@ -64,7 +64,7 @@ def _show(found: dict[str, Any], unit: tuple[str, float]) -> None:
     overall = page.percentage(found, "overall_accuracy")
     print(f"overall accuracy {overall}, weighted by area, from {found['points']:,} points\n")
     header, *rows = page.figures(found, unit)
-    print_table([header[0], *(f">{title}" for title in header[1:])], rows)
+    print(table([header[0], *(f">{title}" for title in header[1:])], rows))
     for note in ("Each margin is that of a 95% confidence interval.", *found["notes"]):
         print(f"\n{textwrap.fill(note, 100)}")
 
@@ -72,9 +72,9 @@ def _show(found: dict[str, Any], unit: tuple[str, float]) -> None:
 def _write_table(path: Path, found: dict[str, Any], overwrite: bool) -> None:
     shared = {key: found[key] for key in ("unit", "overall_accuracy", "overall_accuracy_margin")}
     rows = [
-        row | shared | {"class": table.escape_formula(row["class"])} for row in found["classes"]
+        row | shared | {"class": csv_files.escape_formula(row["class"])} for row in found["classes"]
     ]
     lines = ([f"{n:.12g}" if isinstance(n, float) else n for n in row.values()] for row in rows)
     record = {"version": VERSION, "name": "evaluate --areas", "notes": found["notes"]}
-    with publishing(path, table.tail, overwrite=overwrite, note=record) as draft:
-        table.write_rows(draft, list(rows[0]), lines)
+    with publishing(path, csv_files.tail, overwrite=overwrite, note=record) as draft:
+        csv_files.write_rows(draft, list(rows[0]), lines)

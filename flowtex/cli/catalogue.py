@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from flowtex.cli import options as o
-from flowtex.cli.tables import print_table
 from flowtex.errors import FlowtexError, suggest
+from flowtex.summary import table
 
 Name = Annotated[str | None, typer.Argument(metavar="[NAME]", show_default=False)]
 
@@ -32,7 +32,7 @@ def nodes(
         print(manual.reference(registry.available().values()))
     else:
         rows = [(name, manual.node_summary(node)) for name, node in registry.available().items()]
-        print_table(("node", "what it does"), rows)
+        print(table(("node", "what it does"), rows))
 
 
 def graphs(name: Name = None) -> None:
@@ -45,7 +45,7 @@ def graphs(name: Name = None) -> None:
     folder, shipped = document.shipped_folder(), document.shipped()
     if name is None:
         rows = [(name, document.read(path).description) for name, path in shipped.items()]
-        print_table(("graph", "what it does"), rows)
+        print(table(("graph", "what it does"), rows))
     elif path := document.locate(name, folder):
         sys.stdout.buffer.write(path.read_bytes())
     else:

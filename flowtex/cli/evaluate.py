@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from flowtex.cli import options as o
-from flowtex.cli.tables import print_table
 from flowtex.errors import FlowtexError
+from flowtex.summary import table
 
 if TYPE_CHECKING:
     from flowtex.io.image import Legend
@@ -98,49 +98,51 @@ def evaluate(
         return
     if mask or by_plane:
         raise FlowtexError("--mask and --by-plane go with numbered objects. Add --objects.")
-    everything = (unlabelled or "").strip().lower() == "none"
-    ours, known, on_record = open_prediction(predicted, reading, "all" if everything else "nothing")
-    # A cluster's number or colour says nothing of which class it is.
-    by_order = not match and is_drawing(truth) and not _names(known)
-    if ours[1:]:
-        check_by_plane(truth, ours[0].info, reading)
-    theirs, legend = read_labels(
-        [(truth, plane.info) for plane in ours],
+    zero_is_a_class = (unlabelled or "").strip().lower() == "none"
+    result_planes, result_legend, on_record = open_prediction(
+        predicted, reading, "all" if zero_is_a_class else "nothing"
+    )
+    # If the result has no names to match the shapes' classes by, they are numbered alphabetically.
+    by_order = not match and is_drawing(truth) and not _names(result_legend)
+    if result_planes[1:]:
+        check_by_plane(truth, result_planes[0].info, reading)
+    true_planes, legend = read_labels(
+        [(truth, plane.info) for plane in result_planes],
         class_field=class_field,
         unlabelled=unlabelled,
-        legend={} if match or by_order else known,
+        legend={} if match or by_order else result_legend,
         reading=reading,
         scoring=True,
         on_record=on_record,
     )
-    labelled = sum(map(confusion, ours, theirs), Confusion())
-    table = labelled.mapped()
+    labelled = sum(map(confusion, result_planes, true_planes), Confusion())
+    matrix = labelled.mapped()
     if not labelled.total:
         raise FlowtexError(f"{truth}: no pixel is labelled, so there is nothing to score.")
-    if not table.total:
+    if not matrix.total:
         raise FlowtexError(f"{predicted}: it has no data wherever {truth} has a label.")
-    if known and not match and (on_record or _names(legend)):
-        _check_shared(table, known, legend, truth)
+    if result_legend and not match and (on_record or _names(legend)):
+        _check_any_class_is_shared(matrix, result_legend, legend, truth)
     if by_order and (names := _names(legend)):
         logging.getLogger("flowtex").warning(
             f"{predicted} names no classes, so those of {truth} are taken in alphabetical order: "
             f"{', '.join(names[:8])}. If its ids mean otherwise, add --match."
         )
     left_out = {
-        "unlabelled": ours[0].info.box.area * len(ours) - labelled.total,
-        "no_data": labelled.total - table.total,
+        "unlabelled": result_planes[0].info.box.area * len(result_planes) - labelled.total,
+        "no_data": labelled.total - matrix.total,
     }
-    scores = _scores(table, legend, match) | {"left_out": left_out}
+    scores = _scores(matrix, legend, match) | {"left_out": left_out}
     if as_json:
         print(json.dumps(scores, indent=2))
         return
     _show(scores)
-    better = table.accuracy + 0.2
+    better = matrix.accuracy + 0.2
     if (
         not match
-        and len(table.predicted) > 1
-        and table.purity > better
-        and table.matched().accuracy > better
+        and len(matrix.predicted) > 1
+        and matrix.purity > better
+        and matrix.matched().accuracy > better
     ):
         print("\nThe ids agree far better when paired differently. For clusters, add --match.")
 
@@ -150,10 +152,14 @@ def _names(legend: "Legend") -> list[str]:
     return [_title(label, each.name) for label, each in legend.items() if each.name != str(label)]
 
 
-def _check_shared(table: "Confusion", known: "Legend", legend: "Legend", truth: str) -> None:
-    if known.keys().isdisjoint(table.truth.tolist()):
-        theirs = ", ".join(legend[label].name for label in table.truth[:8].tolist())
-        ours = ", ".join(_title(label, each.name) for label, each in list(known.items())[:8])
+def _check_any_class_is_shared(
+    matrix: "Confusion", result_legend: "Legend", legend: "Legend", truth: str
+) -> None:
+    if result_legend.keys().isdisjoint(matrix.truth.tolist()):
+        theirs = ", ".join(legend[label].name for label in matrix.truth[:8].tolist())
+        ours = ", ".join(
+            _title(label, each.name) for label, each in list(result_legend.items())[:8]
+        )
         raise FlowtexError(
             f"{truth}: none of its classes ({theirs}) is one of the result's ({ours}). Name or "
             "number them alike, or add --match to pair them by their overlap."
@@ -167,8 +173,8 @@ def _title(label: int, name: str) -> str:
 def _scores(raw: "Confusion", legend: "Legend", match: bool) -> dict[str, Any]:
     from flowtex.io.sinks.palette import name_of
 
-    table = raw.matched() if match else raw
-    columns = {key: getattr(table, key) for key in _BY_CLASS}
+    matrix = raw.matched() if match else raw
+    columns = {key: getattr(matrix, key) for key in _BY_CLASS}
     classes = [
         {
             "id": label,
@@ -176,20 +182,20 @@ def _scores(raw: "Confusion", legend: "Legend", match: bool) -> dict[str, Any]:
             "pixels": pixels,
             **{key: None if math.isnan(of[label]) else of[label] for key, of in columns.items()},
         }
-        for label, pixels in table.support.items()
+        for label, pixels in matrix.support.items()
     ]
     return {
-        "accuracy": table.accuracy,
-        "mean_iou": table.mean_iou,
-        "mean_recall": table.mean_recall,
+        "accuracy": matrix.accuracy,
+        "mean_iou": matrix.mean_iou,
+        "mean_recall": matrix.mean_recall,
         **({"purity": raw.purity, "matching": raw.matching()} if match else {}),
-        "pixels": table.total,
+        "pixels": matrix.total,
         "classes": classes,
         "confusion": {
-            "truth": table.truth.tolist(),
-            "predicted": table.predicted.tolist(),
-            "counts": table.counts.tolist(),
-            "none": table.none,
+            "truth": matrix.truth.tolist(),
+            "predicted": matrix.predicted.tolist(),
+            "counts": matrix.counts.tolist(),
+            "none": matrix.none,
         },
     }
 
@@ -216,24 +222,17 @@ def _show(scores: dict[str, Any]) -> None:
         print(f"left out  {no_data:,} labelled pixels ({share}) where the result has no data")
     classes = scores["classes"]
     names = [_title(each["id"], each["name"]) for each in classes]
-    print()
-    print_table(
-        ["class", ">pixels", ">IoU", ">precision", ">recall"],
-        [
-            [name, f"{each['pixels']:,}", *(percent(each[key]) for key in _BY_CLASS)]
-            for name, each in zip(names, classes, strict=True)
-        ],
-    )
+    rows = [
+        [name, f"{each['pixels']:,}", *(percent(each[key]) for key in _BY_CLASS)]
+        for name, each in zip(names, classes, strict=True)
+    ]
+    print("", table(["class", ">pixels", ">IoU", ">precision", ">recall"], rows), sep="\n")
     matrix = scores["confusion"]
     if len(matrix["predicted"]) > _WIDEST_MATRIX:
         print("\nThe confusion matrix is too wide to print; --json has it.")
         return
     columns = ["none" if label == matrix["none"] else label for label in matrix["predicted"]]
-    print()
-    print_table(
-        ["truth \\ predicted", *(f">{column}" for column in columns)],
-        [
-            [name, *(f"{n:,}" for n in row)]
-            for name, row in zip(names, matrix["counts"], strict=True)
-        ],
-    )
+    rows = [
+        [name, *(f"{n:,}" for n in row)] for name, row in zip(names, matrix["counts"], strict=True)
+    ]
+    print("", table(["truth \\ predicted", *(f">{column}" for column in columns)], rows), sep="\n")

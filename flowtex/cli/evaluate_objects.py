@@ -3,26 +3,23 @@
 import json
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
+from flowtex.api.options import Options
 from flowtex.errors import FlowtexError
-
-if TYPE_CHECKING:
-    from flowtex.api.options import Options
-    from flowtex.io.image import ImageInfo
-    from flowtex.scores import ObjectScore, Overlaps
+from flowtex.io.image import ImageInfo
+from flowtex.io.labels import check_by_plane, masked, open_region
+from flowtex.io.labels.objects import check_shows_depth, open_objects
+from flowtex.io.labels.sets import at_plane
+from flowtex.io.volume import planes_by_frame
+from flowtex.scores import ObjectScore, Overlaps, object_overlaps
 
 _FACTS = ("f1", "precision", "recall", "count_error", "mean_iou", "true", "found", "matched")
 
 
 def score_objects(
-    predicted: str, truth: str, planes: Sequence["ImageInfo"], options: "Options", as_json: bool
+    predicted: str, truth: str, planes: Sequence[ImageInfo], options: Options, as_json: bool
 ) -> None:
     """Print the score of a result, whose `planes` are a volume unless they are kept apart."""
-    from flowtex.io.labels import check_by_plane
-    from flowtex.io.labels.objects import check_shows_depth
-    from flowtex.io.volume import planes_by_frame
-    from flowtex.scores import ObjectScore
 
     frames = planes_by_frame(planes[0], not options.by_plane)
     if in_volume := len(frames[0]) > 1:
@@ -49,13 +46,7 @@ def score_objects(
         print("\nThe planes are scored as a volume. If each has its own numbers, add --by-plane.")
 
 
-def _overlaps(
-    predicted: str, truth: str, plane: "ImageInfo", options: "Options"
-) -> Iterator["Overlaps"]:
-    from flowtex.io.labels import masked, open_region
-    from flowtex.io.labels.objects import open_objects
-    from flowtex.io.labels.sets import at_plane
-    from flowtex.scores import object_overlaps
+def _overlaps(predicted: str, truth: str, plane: ImageInfo, options: Options) -> Iterator[Overlaps]:
 
     reading, has_mask = options.reading, options.mask is not None
     ours, theirs = (open_objects(e, plane, reading, masked=has_mask) for e in (predicted, truth))
@@ -65,7 +56,7 @@ def _overlaps(
     return object_overlaps(ours, theirs)
 
 
-def _show(score: "ObjectScore") -> None:
+def _show(score: ObjectScore) -> None:
     print(f"F1         {score.f1:.2%} of objects, matched at an IoU over 0.5")
     print(f"count      {score.found:,} for {score.true:,} true ones ({score.count_error:+.1%})")
     print(f"recall     {score.recall:.2%}, with {score.true - score.matched:,} missed")

@@ -15,10 +15,12 @@ def check(graph: o.Graph, settings: o.Settings = None, plugins: o.Plugins = None
     scores, and what must be installed to run it.
     """
     from flowtex.graph.card import card
+    from flowtex.plan.legends import check_class_factors
     from flowtex.plan.local import unset_parameters
 
     pipeline = o.load_pipeline(graph, settings, plugins)
     plan = pipeline.check()
+    check_class_factors(plan.model, plan.steps, plan.specs)
     tested = sorted(line for asset in plan.assets for line in asset.self_test())
     unset = sorted({f"Before a run: {mistake}" for mistake in unset_parameters(plan)})
     print(plan, *tested, *unset, sep="\n")

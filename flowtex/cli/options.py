@@ -30,6 +30,7 @@ class Command(TyperCommand):
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
+        # The shortcuts import xarray and numba, which only commands that take a graph need.
         if ctx.obj == OWN_PROCESS and "graph" in ctx.params:
             from flowtex.cli.startup import take_shortcuts
 

@@ -1,6 +1,6 @@
 """`flowtex paint`: label, see and correct in napari."""
 
-from contextlib import ExitStack
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -53,19 +53,20 @@ def paint(
 
     from flowtex.paint.opening import open_project
 
-    how: dict[str, Any] = {
+    options: dict[str, Any] = {
         "graph": graph,
         "settings": o.parse_settings(settings),
         "plugins": plugins or (),
+        "model": out,
+        "overwrite": overwrite,
+        "classes": classes,
+        "class_field": class_field,
+        "unlabelled": unlabelled,
+        **o.run_options(context),
     }
-    how |= {"model": out, "overwrite": overwrite, **o.run_options(context)}
-    how |= {"classes": classes, "class_field": class_field, "unlabelled": unlabelled}
-    with ExitStack() as opened:
-        given = files or labels
-        project = (
-            opened.enter_context(open_project(files or (), labels or (), **how)) if given else None
-        )
-
+    opened = open_project(files or (), labels or (), **options) if files or labels else None
+    with opened or nullcontext() as project:
+        # napari takes seconds to import, so any mistake in the arguments is reported first.
         from flowtex.paint.window.start import show
 
-        show(project, how)
+        show(project, options)

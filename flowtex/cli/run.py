@@ -56,28 +56,29 @@ def run(
     from flowtex.io.sources.joined import display_name
 
     images = [each for image in images for each in _with_band_files(image)]
-    # With no {stem}, a batch's images share a table.
-    shared = [each for each in out if images[1:] and is_csv(each) and "{stem" not in each]
-    named = {each: _named(each, images, "{output}", shared=each in shared) for each in out}
-    outs = {image: [named[each][image] for each in out] for image in images}
-    chosen = o.run_options(context)
-    options = Options.of(**chosen)
+    is_batch, keywords = len(images) > 1, o.run_options(context)
+    options = Options.of(**keywords)
+
+    # Name every file that will be written. With no {stem}, a batch shares one table and one report.
+    shared = [each for each in out if is_batch and is_csv(each) and "{stem" not in each]
+    by_pattern = [_named(each, images, "{output}", shared=each in shared) for each in out]
+    outs = {image: [each[image] for each in by_pattern] for image in images}
     pipeline = o.load_pipeline(graph, settings, plugins)
     pipeline, _, names = pipeline.for_files(outs[images[0]], outputs, options)
-    shown = next(filter(pipeline.graph.is_table, names), None)
-    # With no {stem}, the tables of a batch share a page too.
-    one_page = bool(shown) and "{stem" not in str(report)
+    one_page = any(map(pipeline.graph.is_table, names)) and "{stem" not in str(report)
     pages = _named(str(report), images, shared=one_page) if report else {}
     written = {
         image: pipeline.for_files(paths, outputs, options)[1] for image, paths in outs.items()
     }
-    in_all = (path for path in written[images[0]] if images[1:] and path in written[images[1]])
+    in_all = (path for path in written[images[0]] if is_batch and path in written[images[1]])
     tables = list(filter(is_csv, in_all))
-    given = (options.for_image(image) for image in images)
-    further = (file for each in given for file in (each.mask, *each.inputs.values()))
-    read = local_files([*images, graph, *further])
-    apart = (path for path in chain(*written.values()) if path not in tables)
-    targets = [*tables, *apart, *dict.fromkeys(pages.values())]
+    own_files = (path for path in chain(*written.values()) if path not in tables)
+    targets = [*tables, *own_files, *dict.fromkeys(pages.values())]
+
+    # Check that none of them is an input, or a file that flowtex may not replace.
+    by_image = (options.for_image(image) for image in images)
+    further_inputs = (file for each in by_image for file in (each.mask, *each.inputs.values()))
+    read = local_files([*images, graph, *further_inputs])
     refuse_replacing(read, *targets)
     if pages:
         from flowtex.view import report as reports
@@ -102,14 +103,14 @@ def run(
     failures: dict[str, Exception] = {}
     with session_for(options) as session, ExitStack() as opened:
         pipeline.warn_of_idle_settings(names, session.progress)
-        for warning in _unpaired_inputs(options.inputs) if images[1:] else ():
+        for warning in _unpaired_inputs(options.inputs) if is_batch else ():
             session.progress.warn(warning)
-        for image in images if images[1:] else ():
+        for image in images if is_batch else ():  # Find any mistake before the first image runs.
             with suppress(FlowtexError, NodeError) if keep_going else nullcontext():
                 jobs = pipeline.jobs(image, names, session, options)
                 read += jobs[0].files
                 Destinations.checked(jobs, written[image], overwrite=overwrite)
-        refuse_replacing(read, *targets)  # Now with the companions and planes that they name.
+        refuse_replacing(read, *targets)  # `read` now has the files that the images refer to.
         batch = {
             path: opened.enter_context(gathering(path, overwrite=overwrite)) for path in tables
         }
@@ -124,7 +125,7 @@ def run(
                     session=session,
                     then=finished,
                     batch=batch,
-                    **chosen,
+                    **keywords,
                 )
             except (FlowtexError, NodeError) as error:
                 if not keep_going:
@@ -140,7 +141,7 @@ def run(
     if pages and one_page and len(failures) < len(images):
         gathered.save(pages[images[0]], overwrite=overwrite)
         print(f"wrote {pages[images[0]]}")
-    if len(images) > 1 or failures:
+    if is_batch or failures:
         print(f"{len(images) - len(failures)} of {len(images)} images done, {len(failures)} failed")
     for image in failures:
         print(f"failed: {display_name(image)}")

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from flowtex.cli import options as o
-from flowtex.cli.tables import print_table
 from flowtex.errors import FlowtexError
+from flowtex.summary import table
 from flowtex.version import VERSION
 
 if TYPE_CHECKING:
@@ -126,4 +126,4 @@ def _show(frame: "SamplingFrame", counts: dict[int, int]) -> None:
             logging.getLogger("flowtex").warning(
                 f"{avoided:.0%} of the class '{name}' is avoided, so its points may be untypical."
             )
-    print_table([">id", "class", f">mapped ({unit})", ">share", ">points"], rows)
+    print(table([">id", "class", f">mapped ({unit})", ">share", ">points"], rows))

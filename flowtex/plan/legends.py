@@ -128,6 +128,14 @@ def class_factors(step: Step, legend: Legend) -> dict[str, dict[int, float]]:
     return found
 
 
+def check_class_factors(model: Model, steps: Steps, specs: Mapping[Ref, Spec]) -> None:
+    """Refuse a factor for a class that a model lacks, unless the classes depend on an input."""
+    if model.legend and not model.graph.label_inputs:
+        legends = legends_of(model, steps, specs, {})
+        for step in steps.values():
+            class_factors(step, legend_into(step, legends) or {})
+
+
 def _selected(step: Step, legend: Legend) -> Legend:
     if not (step.node and (chosen := chosen_classes(step, legend))):
         return legend

@@ -51,7 +51,7 @@ def test_a_model_writes_the_ids_that_it_was_trained_on(cli):
     assert [each["id"] for each in scores["classes"]] == [0, 1, 2]
 
 
-def test_a_class_is_favoured_by_its_id_or_its_name_and_an_unknown_one_is_refused():
+def test_a_class_is_favoured_by_its_id_or_its_name_and_an_unknown_one_is_refused(cli):
     graph = GRAPH.replace(
         "decision: {use: argmax, in: likely}",
         "favoured: {use: favour_classes, in: likely}\n  decision: {use: argmax, in: favoured}",
@@ -67,6 +67,9 @@ def test_a_class_is_favoured_by_its_id_or_its_name_and_an_unknown_one_is_refused
     for key in 3, "gras":
         with pytest.raises(flowtex.FlowtexError, match=f"there is no class '{key}'"):
             labels({key: 2})
+        code, said = cli("check", "m.ftx", "--set", f"favoured.factors={{{key}: 2}}")
+        assert code == 2 and f"there is no class '{key}'" in said
+    assert cli("check", "m.ftx", "--set", "favoured.factors={0: 2, grass: 3}")[0] == 0
 
 
 def test_a_lazy_result_has_those_ids_and_their_names():
