@@ -4,7 +4,6 @@ The commands run in the project's folder, and name its files from there. So the 
 table does not depend on the folder that the window was started in.
 """
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -50,7 +49,7 @@ class Script:
         yield from execute(self.commands, self.folder)
 
 
-def training(project: Project) -> Script:
+def training_script(project: Project) -> Script:
     """Plan to train and save the model. The strokes are not scored, as the window has done that."""
     words: list[object] = ["train", _argument(project, project.suggested_path)]
     words += _flags(project, replace(project.graph, settings={}), project.machine_options)
@@ -60,7 +59,7 @@ def training(project: Project) -> Script:
     return Script(project.folder, [command], {}, f"wrote {project.model_path}")
 
 
-def running(
+def running_script(
     project: Project, graph: Graph, images: Sequence[str], results: Path, suffix: str
 ) -> Script:
     """Plan to run the model on `images`, after training it if it learns from the strokes.
@@ -69,11 +68,11 @@ def running(
     """
     commands, choice = list[CommandLine](), project.graph
     if graph.trainable and project.strokes.can_train:
-        commands += training(project).commands
+        commands += training_script(project).commands
         choice = GraphChoice(str(project.model_path), plugins=choice.plugins)
     maps, first = results / f"{{stem}}{suffix}", next(iter(graph.outputs))
     if project.objects and not graph.is_table(first):
-        return _measuring(project, graph, choice, commands, images, maps)
+        return _measuring_script(project, graph, choice, commands, images, maps)
     report = None if graph.is_table(first) else results / "{stem}.html"
     outputs = ["-o", maps, "--report", report] if report else ["-o", results / f"{first}.csv"]
     if report and graph.trainable:
@@ -96,7 +95,7 @@ def images_in(folder: Path, like: Sequence[str]) -> list[str]:
     return found
 
 
-def _measuring(
+def _measuring_script(
     project: Project,
     graph: Graph,
     choice: GraphChoice,
@@ -190,7 +189,8 @@ def _flags(project: Project, graph: GraphChoice, options: Mapping[str, Any]) -> 
     argument = partial(_argument, project)
     options = project_file.options_with_paths(options, argument)
     plugins = tuple(Path(argument(plugin)) for plugin in graph.plugins)
-    return flags(replace(graph, plugins=plugins), options)
+    settings = {k: argument(v) if isinstance(v, Path) else v for k, v in graph.settings.items()}
+    return flags(replace(graph, settings=settings, plugins=plugins), options)
 
 
 def _argument(project: Project, name: str | Path) -> str:
@@ -199,11 +199,5 @@ def _argument(project: Project, name: str | Path) -> str:
     A path with `..` would go astray if that folder is a symbolic link.
     """
 
-    def convert(file: str) -> str:
-        path = Path(os.path.abspath(Path(file).expanduser()))  # noqa: PTH100, as links must stay
-        if path.is_relative_to(project.folder):
-            path = path.relative_to(project.folder)
-        # A name that starts with a dash would be taken for an option.
-        return f"./{path.as_posix()}" if str(path).startswith("-") else path.as_posix()
-
-    return project_file.convert_paths(str(name), convert)
+    named = project_file.convert_paths(str(name), partial(project_file.named_from, project.folder))
+    return f"./{named}" if named.startswith("-") else named  # It would be taken for an option.

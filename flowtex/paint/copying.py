@@ -27,22 +27,24 @@ def copy_labels(
     infos: Mapping[int, ImageInfo],
     reading: ReadOptions,
     note: Callable[[str], None],
-    **how: Any,
+    **label_options: Any,
 ) -> None:
     """Copy files of labels into the strokes, wherever nothing is painted yet.
 
-    `given` and `infos` map the index of an image to its file of labels and to its header. `how`
-    holds the keywords of `open_labels`, and `note` shows a message.
+    `given` and `infos` map the index of an image to its file of labels and to its header.
+    `label_options` go to `open_labels`, and `note` shows a message.
 
     A file is copied only once, so what was erased stays erased when it is given again.
     """
     for n in (n for n in given if infos[n].stack):
         check_by_plane(given[n], infos[n], reading)
-    marks = {
-        n: digest(_content_digest(labels), how["class_field"], how["unlabelled"])
+    fingerprints = {
+        n: digest(
+            _content_digest(labels), label_options["class_field"], label_options["unlabelled"]
+        )
         for n, labels in given.items()
     }
-    new = [n for n in given if not strokes.stores[n].has_copied(marks[n])]
+    new = [n for n in given if not strokes.stores[n].has_copied(fingerprints[n])]
     for n in given.keys() - set(new):
         note(f"{given[n]} is in the strokes already, so it is not read again")
     if not new:
@@ -50,7 +52,7 @@ def copy_labels(
     planes = {(n, plane): info for n in given for plane, info in _each_plane(infos[n]).items()}
     items = [(given[n], info) for (n, _), info in planes.items()]
     known = {n: c for n, c in strokes.classes.items() if strokes.pixels[n] or c != new_class(n)}
-    sources, classes = open_labels(items, legend=known, reading=reading, **how)
+    sources, classes = open_labels(items, legend=known, reading=reading, **label_options)
     for label in known.keys() & classes.keys():
         if is_named(label, known[label]) and classes[label].name != known[label].name:
             raise FlowtexError(
@@ -63,7 +65,7 @@ def copy_labels(
             by_image[n] = _fill_unpainted(by_image[n], plane, source)
     strokes.save(tuple(by_image))
     for n in new:
-        strokes.stores[n].record_copy(marks[n])
+        strokes.stores[n].record_copy(fingerprints[n])
         note(f"copied {given[n]} into {strokes.path(n)}")
 
 

@@ -34,16 +34,19 @@ class Crop:
     def paste(self, target: np.ndarray, source: "Crop", data: np.ndarray) -> None:
         """Copy `data`, the array of the crop `source`, into `target`, the array of this crop.
 
-        Only their overlap is copied. Each cell takes the value at its top left pixel.
+        Only their overlap is copied.
         """
-        shared = (source.box.coarsened(self.stride)) & self.cells
-        if not shared.area:
-            return
+        shared = Crop(source.box.coarsened(self.stride) & self.cells, self.stride)
+        if shared.cells.area:
+            target[..., *shared.cells.within(self.cells)] = shared.resampled(source, data)
+
+    def resampled(self, source: "Crop", data: np.ndarray) -> np.ndarray:
+        """Return this crop's array, given `data`, the array of a crop `source` that covers it.
+
+        Each cell takes the value at its top left pixel.
+        """
         rows, columns = (
-            np.arange(part.start, part.stop) * self.stride // source.stride - first
-            for part, first in zip(
-                shared.slices, (source.cells.top, source.cells.left), strict=True
-            )
+            np.arange(own.start, own.stop) * self.stride // source.stride - theirs.start
+            for own, theirs in zip(self.cells.slices, source.cells.slices, strict=True)
         )
-        picked = data.take(rows, axis=-2, mode="clip").take(columns, axis=-1, mode="clip")
-        target[..., *shared.within(self.cells)] = picked
+        return data.take(rows, axis=-2, mode="clip").take(columns, axis=-1, mode="clip")

@@ -27,9 +27,9 @@ from flowtex.io.legend import name_key
 FAVOUR = "favour"
 """A graph with this parameter gets a slider that makes a class commoner or rarer."""
 
-ControlType = Literal["flag", "choice", "whole", "number", "text"]
-_BY_SCHEMA: dict[str, ControlType] = {"boolean": "flag", "integer": "whole", "number": "number"}
-_BY_VALUE: dict[type, ControlType] = {bool: "flag", int: "whole", float: "number"}
+ControlType = Literal["flag", "choice", "integer", "number", "text"]
+_BY_SCHEMA: dict[str, ControlType] = {"boolean": "flag", "integer": "integer", "number": "number"}
+_BY_VALUE: dict[type, ControlType] = {bool: "flag", int: "integer", float: "number"}
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class GraphChoice:
     name: str
     settings: Mapping[str, Any] = field(default_factory=dict)
     plugins: tuple[Path, ...] = ()
-    saved: Mapping[Path, tuple[int, int] | None] = field(default_factory=dict)
+    file_states: Mapping[Path, tuple[int, int] | None] = field(default_factory=dict)
     """This maps each file to its modification time and size, or to None if it is missing."""
 
     def load(self) -> Pipeline:
@@ -50,30 +50,33 @@ class GraphChoice:
 
     def current(self) -> Self:
         """Return the choice with the present state of its files, or itself if none has changed."""
-        if self.saved and all(file_state(file) == known for file, known in self.saved.items()):
+        known = self.file_states
+        if known and all(file_state(file) == known[file] for file in known):
             return self
-        files = {*self.saved, *self.plugins}
+        files = {*known, *self.plugins}
         with suppress(FlowtexError):
             _find_graphs(document.find(self.name), files)
         for plugin in self.plugins:
             with suppress(OSError, SyntaxError, ValueError):
                 files |= files_imported_by(plugin.resolve())
-        return replace(self, saved={file: file_state(file) for file in files or [Path(self.name)]})
+        return replace(
+            self, file_states={file: file_state(file) for file in files or [Path(self.name)]}
+        )
 
     def set(self, name: str, value: Any) -> Self:
         return replace(self, settings={**self.settings, name: value})
 
-    def with_absolute_assets(self, graph: Graph) -> Self:
-        """Make the path absolute in each setting that names an asset of the loaded `graph`.
+    def with_files_as_paths(self, graph: Graph) -> Self:
+        """Turn each setting that names an asset of the loaded `graph` into an absolute `Path`.
 
-        The project can then be opened, and its commands can run, in another folder.
+        By that type, the project's file and its commands know to name it from the project's folder.
         """
         settings = dict(self.settings)
         for name, value in self.settings.items():
             if isinstance(value, str) and os.path.exists(value):  # noqa: PTH110, as Path may raise
-                path = Path(value).absolute()
-                if any(path == asset.path for use in graph.uses.values() for asset in use.assets):
-                    settings[name] = str(path)
+                assets = (asset for use in graph.uses.values() for asset in use.assets)
+                if absolute(value) in (absolute(asset.path) for asset in assets):
+                    settings[name] = absolute(value)
         return replace(self, settings=settings)
 
     def factors(self, classes: Legend) -> dict[int | str, float]:
@@ -97,6 +100,11 @@ class GraphChoice:
         return replace(self, settings=others | ({FAVOUR: changed} if changed else {}))
 
 
+def absolute(name: str | Path) -> Path:
+    """Return an absolute path with no `..` in it. Unlike `resolve`, this keeps symbolic links."""
+    return Path(os.path.abspath(Path(name).expanduser()))  # noqa: PTH100
+
+
 def file_state(file: Path) -> tuple[int, int] | None:
     """Return a file's time and size, or None if there is no such file."""
     try:
@@ -118,7 +126,7 @@ def _find_graphs(file: Path, found: set[Path], seen: frozenset[Path] = frozenset
 
 
 class ControlSpec(NamedTuple):
-    """This describes the control for one parameter. A control of the kind `text` takes YAML."""
+    """This describes the widget that edits one parameter. One of the kind `text` takes YAML."""
 
     name: str
     value: Any
@@ -134,21 +142,21 @@ def graph_controls(graph: Graph) -> list[ControlSpec]:
 
     Those have no declared types, so each takes the type of a node's parameter that it is passed to.
     """
-    fed = {
+    passed_to = {
         written[1:]: (use.node, key)
         for use in graph.uses.values()
         for key, written in use.written.items()
         if isinstance(written, str) and written.startswith("$")
     }
-    comments, fields = _comments(graph), []
+    comments, specs = _comments(graph), []
     for name, value in graph.params.items():
         own = (
-            _node_control(name, value, *fed[name])
-            if name in fed
+            _node_control(name, value, *passed_to[name])
+            if name in passed_to
             else _control_spec(name, value, None)
         )
-        fields.append(own._replace(about=comments.get(name, own.about)))
-    return fields
+        specs.append(own._replace(about=comments.get(name, own.about)))
+    return specs
 
 
 def _comments(graph: Graph) -> dict[str, str]:
@@ -185,7 +193,7 @@ def _control_spec(name: str, value: Any, parameter: Parameter | None) -> Control
     if type(value) not in _BY_VALUE:
         return ControlSpec(name, value)
     kind = _BY_SCHEMA.get(str(schema.get("type")), "text") if schema else _BY_VALUE[type(value)]
-    margin = 1 if kind == "whole" else 0
+    margin = 1 if kind == "integer" else 0
     low = schema["exclusiveMinimum"] + margin if "exclusiveMinimum" in schema else None
     high = schema["exclusiveMaximum"] - margin if "exclusiveMaximum" in schema else None
     return ControlSpec(

@@ -49,6 +49,11 @@ class FoundObjects:
     def is_sorted(self) -> bool:
         return UNSORTED not in self.counts
 
+    @property
+    def whole_diameters(self) -> pd.Series:
+        """The diameters of the objects that no edge cuts short, which the report charts too."""
+        return self.table["diameter"][~self.table["on_edge"].astype(bool)]
+
     def place_of(self, number: int) -> tuple[tuple[int, ...], int]:
         """Return the z, y and x of an object's middle, and the radius of a ring around it."""
         voxels = np.argwhere(self.numbers == number)
@@ -107,7 +112,7 @@ class ObjectFinder:
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
 
-    def found(self, image: int, query: ObjectQuery) -> FoundObjects:
+    def find(self, image: int, query: ObjectQuery) -> FoundObjects:
         """Return the objects in a part of an image, sorted into kinds if two have been clicked."""
         results = self._predictor.results
         if (found := results.get(key := ("objects", image, query))) is None:

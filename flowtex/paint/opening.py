@@ -64,7 +64,7 @@ def open_project(
     content = content.overridden(settings or {}, options)
     choice = GraphChoice(content.graph, content.settings, tuple(plugins))
     pipeline = choice.load()
-    content = content.overridden(choice.with_absolute_assets(pipeline.graph).settings, {})
+    content = content.overridden(choice.with_files_as_paths(pipeline.graph).settings, {})
     if (learns_objects := pipeline.graph.learns_objects) and labels:
         raise FlowtexError(
             "the window cannot copy --labels into outlines. Give them to `flowtex train`."
@@ -72,7 +72,7 @@ def open_project(
     with ExitStack() as opened:
         project = Project(content, plugins, options, learns_objects=learns_objects)
         opened.enter_context(project)
-        project.strokes.stores_names_alone = not path
+        project.strokes.has_project_file = bool(path)
         if model and not (project.model and project.model.resolve() == model.resolve()):
             project.model, project.owns_model = model, False
         project.owns_model |= bool(model and overwrite)
@@ -80,10 +80,10 @@ def open_project(
         project.first_image = (project.index_of(images[0]) or 0) if images else 0
         project.strokes.adopt_classes(pipeline.model.legend or for_nodes(content.legend))
         if to_copy:
-            how = {"names": classes, "class_field": class_field, "unlabelled": unlabelled}
+            label_options = {"names": classes, "class_field": class_field, "unlabelled": unlabelled}
             infos = {n: project.images[n].info for n in to_copy}
             reading = Options.of(**project.options).reading
-            copy_labels(project.strokes, to_copy, infos, reading, note, **how)
+            copy_labels(project.strokes, to_copy, infos, reading, note, **label_options)
         for name in project.strokes.name_classes({} if to_copy else class_list(classes).classes):
             note(f"--classes: '{name}' is ignored. The strokes keep their names.")
         project.clicks.name_classes({})
@@ -99,7 +99,7 @@ def _add_images(project: Project, images: Sequence[str], labels: Sequence[str]) 
     for image, given in zip_longest(images, labels):
         index = project.index_of(image)
         if index is None or index >= known:
-            paintable = given and _can_be_painted(given, project.grid_of(image))
+            paintable = given and _can_be_painted(given, project.reader_for(image).grid)
             project.add(image, given if paintable else None)
             index = len(project.images) - 1
         if given and Path(given).expanduser().resolve() != project.strokes.path(index).resolve():

@@ -43,8 +43,12 @@ class OutlineSet(StrokeSet):
         """Do nothing, as outlines have no classes."""
 
     def name_classes(self, listed: Legend) -> list[str]:
-        self.stores_names_alone = False
+        """Ignore all the names."""
         return [each.name for each in listed.values()]
+
+    @property
+    def _has_only_names(self) -> bool:
+        return False
 
     def classes_with(self, strokes: Strokes) -> Legend:
         return self.classes

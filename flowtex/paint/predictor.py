@@ -18,6 +18,7 @@ from flowtex.io.labels.strokes import Strokes
 from flowtex.io.legend import swap_with_zero
 from flowtex.io.memory import LRUCache
 from flowtex.learn.findings import TrainingReport
+from flowtex.paint.crops import Crop
 from flowtex.paint.graphs import GraphChoice
 from flowtex.paint.reader import ImageReader
 from flowtex.paint.sections import Subimage
@@ -47,7 +48,7 @@ class Predictor:
         self.worker = worker
         self.setup: Setup | None = None
         self.score: TrainingReport | None = None
-        """The score of the present fit, once `complete` has been called."""
+        """The score of the present fit, once `complete_fit` has been called."""
         self.strokes: tuple[Strokes, ...] = ()
         """The present fit learned from these strokes. It is empty if there is no fit."""
         self.results = LRUCache(CACHE_BYTES)
@@ -69,7 +70,7 @@ class Predictor:
     def close(self) -> None:
         if self.setup:
             self.setup, self.strokes = None, ()
-            self._forget()
+            self._clear_results()
         if self._opened:
             self._opened.close()
             self._opened = None
@@ -84,7 +85,7 @@ class Predictor:
             old, graph=replace(old.graph, settings=setup.graph.settings)
         )
         if setup == with_new_settings and self._opened and self._opened.adjust(pipeline):
-            self._forget()
+            self._clear_results()
         else:
             self.close()
         self.setup, self.chosen, self.pipeline = setup, chosen, pipeline
@@ -93,23 +94,23 @@ class Predictor:
         return [each.planes for each in strokes] != [each.planes for each in self.strokes]
 
     def fit(self, strokes: tuple[Strokes, ...]) -> None:
-        self._live.fit([each if each.planes else None for each in strokes], quick=True)
+        self._interactive.fit([each if each.planes else None for each in strokes], quick=True)
         self.strokes = strokes
-        self._forget()
+        self._clear_results()
 
     def drop_fit(self) -> None:
         """Drop the fit, so that a model which was given as `--graph` predicts again."""
         if self.strokes and (setup := self.setup):
             self.strokes = ()
-            self._forget()
+            self._clear_results()
             if self.pipeline.model.learned:
                 self.close()
                 self.load(setup)
 
-    def complete(self) -> None:
+    def complete_fit(self) -> None:
         """Fit the slow learners that a quick fit skips, and score the result."""
-        self._forget()
-        self.score = self._live.score()
+        self._clear_results()
+        self.score = self._interactive.score()
 
     def can_predict(self, name: str) -> bool:
         if self.pipeline.graph.learns_objects:
@@ -120,7 +121,7 @@ class Predictor:
         """Return outputs or inner nodes on a part of an image. In a volume, z comes first."""
         if (found := self.results.get(key := (image, part, *names))) is None:
             roi = part.box.plane if part.z_axis is None else part.box
-            made = self._live.predict(
+            made = self._interactive.predict(
                 roi, names, image=image, plane=self._plane_option(image, part)
             )
             # A Dataset cannot name a variable as one of its dims.
@@ -132,15 +133,15 @@ class Predictor:
         """Compute the features of a part of one plane ahead of time, to speed up the first fit."""
         (plane,), stack = part.planes(), self.images[image].info.stack
         position = {axis.name: n for axis, n in zip(stack, plane, strict=True)}
-        self._live.prepare(part.box.plane, image=image, plane=position or None)
+        self._interactive.prepare(part.box.plane, image=image, plane=position or None)
 
-    def notices(self, image: int) -> list[str]:
+    def warnings_about(self, image: int) -> list[str]:
         """Return the fit's warnings about the middle of an image."""
         position = {axis.name: axis.size // 2 for axis in self.images[image].info.stack}
-        return self._live.notices(image, position or None)
+        return self._interactive.notices(image, position or None)
 
     @property
-    def _live(self) -> Interactive:
+    def _interactive(self) -> Interactive:
         if not self._opened:
             names = [image.name for image in self.images]
             self._opened = self.pipeline.interactive(names, **self.options)
@@ -150,31 +151,22 @@ class Predictor:
         axes = enumerate(self.images[image].info.stack)
         return {axis.name: part.frame[n] for n, axis in axes if n != part.z_axis} or None
 
-    def _forget(self) -> None:
+    def _clear_results(self) -> None:
         self.score, self.results = None, LRUCache(CACHE_BYTES)
 
 
-def voxels_of(array: xr.DataArray, part: Subimage) -> np.ndarray:
-    """Return one raster of a prediction as an array of `(z, y, x)` cells.
+def pixels_of(array: xr.DataArray, part: Subimage) -> np.ndarray:
+    """Return one raster of a prediction as `(z, y, x)`, at the image's resolution.
 
     A class 0 is given the spare id that it has in the strokes.
     """
     values = array.values.reshape(len(part.box.planes), *array.shape[-2:])
+    if values.dtype.kind == "u":
+        values = swap_with_zero(values, array.attrs.get("nodata", 0))
+    box, stride = part.box.plane, array.attrs["stride"]
     return (
-        swap_with_zero(values, array.attrs.get("nodata", 0)) if values.dtype.kind == "u" else values
+        values if stride == 1 else Crop(box).resampled(Crop(box.coarsened(stride), stride), values)
     )
-
-
-def pixels_of(array: xr.DataArray, part: Subimage) -> np.ndarray:
-    """Return what `voxels_of` does, enlarged to the image's resolution if its grid is coarser."""
-    values, stride = voxels_of(array, part), array.attrs["stride"]
-    if stride == 1:
-        return values
-    rows, columns = (
-        np.arange(each.start, each.stop) // stride - each.start // stride
-        for each in part.box.plane.slices
-    )
-    return values.take(rows, -2).take(columns, -1)
 
 
 def check_compatible(graph: Graph, images: Sequence[str], options: Mapping[str, Any]) -> None:

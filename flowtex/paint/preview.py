@@ -13,10 +13,9 @@ import xarray as xr
 from flowtex.contract.window import Box, cells
 from flowtex.io.labels.strokes import PlaneIndex, Strokes
 from flowtex.paint import doubt
-from flowtex.paint.crops import Crop
 from flowtex.paint.graphs import viewable_names
 from flowtex.paint.objects import ObjectFinder, ObjectQuery
-from flowtex.paint.predictor import Predictor, Setup, pixels_of, voxels_of
+from flowtex.paint.predictor import Predictor, Setup, pixels_of
 from flowtex.paint.sections import XY, Section, Subimage
 from flowtex.paint.worker import Activity, Updates, Worker
 
@@ -68,9 +67,9 @@ class LayerPart(NamedTuple):
     """This is one piece of a layer's content."""
 
     layer: str
-    crop: Crop
+    box: Box
     values: np.ndarray
-    """This 2-D array holds the crop's cells. If they are labels, they have the strokes' ids."""
+    """This 2-D array holds the box's pixels. If they are labels, they have the strokes' ids."""
     dims: dict[str, list[str]]
     """The result's dims other than z, y and x, each with the captions for its slider."""
     classes: tuple[int, ...]
@@ -133,7 +132,7 @@ class Previewer:
     def __init__(self, worker: Worker) -> None:
         self._worker, self._predictor = worker, Predictor(worker)
         self._objects = ObjectFinder(self._predictor)
-        self._checked: set[tuple[Any, ...]] = set()
+        self._checked_images: set[tuple[Any, ...]] = set()
 
     def close(self) -> None:
         self._predictor.close()
@@ -149,9 +148,9 @@ class Previewer:
         yield predictor.chosen
         graph = predictor.pipeline.graph
         painted = {label for strokes in request.strokes for label in strokes.pixels}
-        follows_brush = bool(graph.trainable) and not graph.learns_objects
-        learns = follows_brush and len(painted) >= 2
-        if not learns:
+        learns_from_strokes = bool(graph.trainable) and not graph.learns_objects
+        can_fit = learns_from_strokes and len(painted) >= 2
+        if not can_fit:
             predictor.drop_fit()
         elif predictor.needs_fit(request.strokes):
             yield Activity("learning from the strokes")
@@ -165,11 +164,11 @@ class Previewer:
         yield EmptyLayers(empty)
         layers = {key: each for key, each in layers.items() if key not in empty}
         boxes = split_region(request.region, request.focus)
-        if learns and not predictor.score:
+        if can_fit and not predictor.score:
             yield from self._layers(request, boxes[:PIECES_BEFORE_SCORE], layers)
             yield Activity("")
             self._worker.sleep(PAUSE)
-            predictor.complete()
+            predictor.complete_fit()
         yield predictor.score
         yield from self._layers(request, boxes, layers)
 
@@ -178,11 +177,11 @@ class Previewer:
             yield self._volume_data(request, request.volume[0], first if has_map else None)
         if request.objects and has_map:
             yield Activity("finding the objects")
-            yield self._objects.found(request.image, request.objects)
+            yield self._objects.find(request.image, request.objects)
         yield Activity("")
-        if learns:
+        if can_fit:
             yield from self._image_warnings(request)
-        elif follows_brush and request.section.name == XY:
+        elif learns_from_strokes and request.section.name == XY:  # Get ready for the first fit.
             for box in boxes[:PIECES_BEFORE_SCORE]:
                 predictor.prepare(request.image, request.section.subimage(request.plane, box))
                 yield None
@@ -198,13 +197,10 @@ class Previewer:
             for layer, source in layers.items():
                 array = found[source.name]
                 further = map(str, array.dims[section.is_volume : -2])
-                dims = {dim: list(map(_tick, array[dim].values)) for dim in further}
+                dims = {dim: list(map(_caption, array[dim].values)) for dim in further}
                 classes = tuple(n or array.attrs["nodata"] for n in array.attrs.get("classes", ()))
-                raster = _raster(array, list(dims), source)
-                stride = array.attrs["stride"] if section.name == XY else 1
-                values = (voxels_of if section.name == XY else pixels_of)(raster, part)
-                crop = Crop(box.coarsened(stride), stride)
-                yield LayerPart(layer, crop, section.flat(values), dims, classes)
+                values = pixels_of(_raster(array, list(dims), source), part)
+                yield LayerPart(layer, box, section.flat(values), dims, classes)
 
     def _volume_data(self, request: Request, part: Subimage, output: str | None) -> VolumeData:
         reader = request.setup.images[request.image]
@@ -225,14 +221,16 @@ class Previewer:
         )
         for index in dict.fromkeys([request.image, *range(len(images))]):
             case = painted, images[index]
-            if not request.strokes[index].planes and case not in self._checked:
+            if not request.strokes[index].planes and case not in self._checked_images:
                 with self._worker.muted():
-                    notices = self._predictor.notices(index)
-                self._checked = {each for each in self._checked if each[0] == painted} | {case}
+                    notices = self._predictor.warnings_about(index)
+                self._checked_images = {
+                    each for each in self._checked_images if each[0] == painted
+                } | {case}
                 yield ImageWarnings(images[index].name, notices)
 
 
-def _tick(value: Any) -> str:
+def _caption(value: Any) -> str:
     return f"{value:.3g}" if isinstance(value, np.floating) else str(value)
 
 

@@ -1,8 +1,7 @@
 """A project is the state behind the window: images, strokes, options and the model's file."""
 
-import os
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,11 +9,10 @@ from flowtex.api.binding import cache_of
 from flowtex.api.options import Options
 from flowtex.errors import FlowtexError
 from flowtex.graph import model as model_files
-from flowtex.io.labels.strokes import Grid
 from flowtex.io.legend import for_files
 from flowtex.io.sources.joined import display_name, stem_of
 from flowtex.paint import project_file, stroke_paths
-from flowtex.paint.graphs import GraphChoice, file_state
+from flowtex.paint.graphs import GraphChoice, absolute, file_state
 from flowtex.paint.outlines import OutlineSet
 from flowtex.paint.project_file import (
     READING_OPTIONS,
@@ -31,14 +29,15 @@ from flowtex.store.cache import scratch_cache
 class Project:
     """A project writes every change to its `path`, if it has one. Strokes are always saved.
 
-    Of the options in `machine`, it uses those that the file does not keep, such as `memory`.
+    `command_options` are the options of `flowtex paint`. Those that say how images are read are in
+    `content` already, so it takes only the others, such as `memory`.
     """
 
     def __init__(
         self,
         content: ProjectFile,
         plugins: Sequence[Path],
-        machine: Mapping[str, Any],
+        command_options: Mapping[str, Any],
         *,
         learns_objects: bool,
     ) -> None:
@@ -57,17 +56,17 @@ class Project:
         self.owns_model = bool(self.model and project_file.fingerprint_of(self.model))
         """Whether the model's file may be replaced without a question."""
         self.results = Path(content.results) if content.results else None
-        """The user chose this folder for the results."""
+        """The folder for the results, if the user chose one."""
         self._reading = dict(content.options)
         self.machine_options = {
             name: value
-            for name, value in machine.items()
+            for name, value in command_options.items()
             if name not in READING_OPTIONS
             and (is_given(value) or (name, value) == ("cache", False))
         }
         self.images: list[ImageReader] = []
         self.first_image = 0
-        """The window shows this image when it opens."""
+        """The index of the image that the window shows when it opens."""
         with ExitStack() as self._opened:
             chosen = Options.of(**self.options)
             self._cache = cache_of(chosen) or self._opened.enter_context(scratch_cache())
@@ -76,8 +75,8 @@ class Project:
                 if learns_objects
                 else StrokeSet("class", self._strokes_changed)
             )
-            self.strokes = self._opened.enter_context(strokes)
-            self.clicks = self._opened.enter_context(StrokeSet("kind", self.save))
+            self.strokes = self._opened.enter_context(closing(strokes))
+            self.clicks = self._opened.enter_context(closing(StrokeSet("kind", self.save)))
             """These are the user's clicks on objects, stored as strokes whose classes are kinds."""
             for entry in content.images:
                 self._open(entry)
@@ -121,7 +120,7 @@ class Project:
     @property
     def folder(self) -> Path:
         """The absolute path of the folder that holds the project's file, or that would hold it."""
-        return Path(os.path.abspath(self.suggested_path.parent))  # noqa: PTH100, as links must stay
+        return absolute(self.suggested_path.parent)
 
     @property
     def model_path(self) -> Path:
@@ -142,7 +141,7 @@ class Project:
         """The saved model, if it learned from outlines. Such a graph has no quick fit to show."""
         if self.learns_objects and self.owns_model and self.model_path.exists():
             return GraphChoice(
-                str(self.model_path), saved={self.model_path: file_state(self.model_path)}
+                str(self.model_path), file_states={self.model_path: file_state(self.model_path)}
             )
         return None
 
@@ -183,9 +182,9 @@ class Project:
         if (content := self.content()) != stored:
             project_file.write(path, content)
         self.path, self._written = path, content
-        self.strokes.stores_names_alone = False
+        self.strokes.has_project_file = True
         if stored and not self.model and project_file.fingerprint_of(self.model_path):
-            self.owns_model = True  # It has the name that `flowtex train` gives this project's.
+            self.owns_model = True  # `flowtex train` wrote it from this project.
 
     def confirm_settings(self) -> None:
         """Save the graph's settings, now that it is known to load with them."""
@@ -219,10 +218,9 @@ class Project:
         files = [Path(name).expanduser().resolve() for name in self.names]
         return files.index(file) if (file := Path(image).expanduser().resolve()) in files else None
 
-    def grid_of(self, image: str) -> Grid:
-        """Return the grid of pixels that an image has with the project's options."""
-        options = Options.of(**self.options)
-        return Grid.of(ImageReader(image, options, self._cache).info, options.reading)
+    def reader_for(self, image: str) -> ImageReader:
+        """Open an image with the project's options, without adding it."""
+        return ImageReader(image, Options.of(**self.options), self._cache)
 
     def add(self, image: str, strokes: str | None = None) -> None:
         """Add an image with any strokes that it has. This clears the history for undo."""
@@ -245,7 +243,7 @@ class Project:
         reading = {name: value for name, value in reading.items() if value != ""}
         options = Options.of(**reading)
         images = [ImageReader(name, options, self._cache) for name in self.names]
-        grids = [Grid.of(image.info, options.reading) for image in images]
+        grids = [image.grid for image in images]
         self.strokes.check_grids(grids)
         self._reading, self.images = reading, images
         for each in (self.strokes, self.clicks):
@@ -257,9 +255,8 @@ class Project:
         return ImageEntry(image=image, strokes=strokes, clicks=clicks)
 
     def _open(self, entry: ImageEntry) -> None:
-        options = Options.of(**self.options)
-        image = ImageReader(entry.image, options, self._cache)
-        grid, name = Grid.of(image.info, options.reading), display_name(entry.image)
+        image = self.reader_for(entry.image)
+        grid, name = image.grid, display_name(entry.image)
         own, suffix = (
             (entry.outlines, stroke_paths.OUTLINES)
             if self.learns_objects
@@ -276,7 +273,7 @@ class Project:
         self.images.append(image)
 
     def _strokes_changed(self) -> None:
-        """Forget what was set for a class that is gone, or a new one would inherit it."""
+        """Save the project, without the settings of removed classes, whose ids may be reused."""
         if classes := self.strokes.classes:
             for label in self.factors.keys() - classes.keys():
                 if isinstance(label, int):

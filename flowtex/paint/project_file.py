@@ -26,6 +26,7 @@ from flowtex.io.sinks.palette import hex_colour
 from flowtex.io.sinks.publish import replacing
 from flowtex.io.sources.joined import files_in, stem_of
 from flowtex.io.sources.location import Location
+from flowtex.paint.graphs import absolute
 
 SUFFIX = ".flowtex"
 FORMAT = 1
@@ -71,6 +72,7 @@ class ProjectFile(_Data):
 
     graph: str = DEFAULT_GRAPH
     settings: dict[str, Any] = {}
+    """A setting that names a file is an absolute `Path`. Those are stored under the key `files`."""
     options: dict[Literal[READING_OPTIONS], Any] = {}  # type: ignore[valid-type]
     classes: list[ClassEntry] = []
     images: list[ImageEntry] = []
@@ -104,9 +106,8 @@ class ProjectFile(_Data):
             for entry, each in zip(self.images, strokes, strict=True)
             if each.planes
         ]
-        return digest(
-            json.dumps([bare.graph, bare.settings, bare.options], sort_keys=True), painted
-        )
+        choices = [bare.graph, bare.settings, bare.options]
+        return digest(json.dumps(choices, sort_keys=True, default=os.path.basename), painted)
 
     def with_paths(self, convert: Callable[[str], str]) -> Self:
         """Return a copy with each local path converted. URLs and shipped graphs are kept."""
@@ -170,11 +171,9 @@ def read(path: Path) -> ProjectFile:
         raise FlowtexError(f"{path}:1: not a project, which starts with `flowtex_project: 1`")
     if version > FORMAT:
         raise FlowtexError(f"{path}: a later flowtex saved this project. Upgrade flowtex.")
-    top.allow("flowtex_project", *ProjectFile.model_fields)
+    top.allow("flowtex_project", "files", *ProjectFile.model_fields)
     top.mapping("options").allow(*READING_OPTIONS)
-    given = {
-        key: value for key, value in top.items() if key != "flowtex_project" and value is not None
-    }
+    given = {key: top[key] for key in ProjectFile.model_fields if top.get(key) is not None}
     try:
         stored = ProjectFile.model_validate(given)
     except ValidationError as error:
@@ -187,12 +186,22 @@ def read(path: Path) -> ProjectFile:
                     f"{written.at(field)}: there is no '{written[field]}' (looked for {name}). "
                     "Put it back, correct the path, or delete it from the project."
                 )
-    return project
+    files = top.mapping("files").items()
+    return project.overridden({k: absolute(_resolved(str(v), path.parent)) for k, v in files}, {})
 
 
 def write(path: Path, project: ProjectFile) -> None:
     stored = project.with_paths(lambda name: relative(name, path.parent))
-    data = stored.model_dump(mode="json", exclude_defaults=True)
+    settings = dict(stored.settings)
+    files = {
+        name: named_from(path.parent, settings.pop(name))
+        for name, value in stored.settings.items()
+        if isinstance(value, Path)
+    }
+    stored = stored.model_copy(update={"settings": settings})
+    data = stored.model_dump(mode="json", exclude_defaults=True) | (
+        {"files": files} if files else {}
+    )
     text = as_yaml({"flowtex_project": FORMAT, "graph": stored.graph, **data})
     if len(text) > MAX_BYTES:
         raise FlowtexError(
@@ -218,6 +227,12 @@ def relative(name: str | Path, folder: Path) -> str:
     with suppress(ValueError):
         path = Path(os.path.relpath(path, folder))
     return path.as_posix()
+
+
+def named_from(folder: Path, file: str | Path) -> str:
+    """Name a file relative to a folder that holds it, and otherwise by its absolute path."""
+    path, folder = absolute(file), absolute(folder)
+    return (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
 
 
 def fingerprint_of(model: Path) -> str:

@@ -5,7 +5,7 @@ what is in view.
 """
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -39,16 +39,16 @@ class Pyramid:
         self._dtype = np.dtype(np.float32 if dtype.kind == "f" else dtype.name)
         self._tiles: dict[tuple[PlaneIndex, Crop], _Tile] = {}
 
-    def levels(self, bands: int | slice) -> list["Level"]:
+    def levels(self, bands: int | slice) -> list["LevelArray"]:
         """Return the levels of one band, or of three bands as colours."""
         depth = max(2, (cells(max(self.section.box.shape), THUMBNAIL) - 1).bit_length() + 1)
-        return [Level(self, bands, 2**n, self._dtype) for n in range(depth)]
+        return [LevelArray(self, bands, 2**n, self._dtype) for n in range(depth)]
 
     def read(self, plane: PlaneIndex, crop: Crop, bands: int | slice = slice(None)) -> np.ndarray:
         """Return a crop from the tiles in memory, at any zoom. Where there is none, it is black."""
         pixels = np.zeros((len(self._bands), *crop.cells.shape), self._dtype)[bands]
         tiles = {own: tile for (at, own), tile in self._tiles.copy().items() if at == plane}
-        wanted = self._crops(crop)
+        wanted = self._tiles_under(crop)
         if not all(own in tiles for own in wanted):
             others = (own for own in tiles if own.stride != crop.stride)
             wanted = [*sorted(others, key=lambda own: -own.stride), *wanted]
@@ -58,7 +58,7 @@ class Pyramid:
 
     def fetch(self, plane: PlaneIndex, crop: Crop) -> Iterator[None]:
         """Load the missing parts of a crop. Yield after each, so that the caller can stop."""
-        wanted = self._crops(crop)
+        wanted = self._tiles_under(crop)
         for own in wanted:
             stored = self._best_level(plane, own.stride)
             if not (tile := self._tiles.get((plane, own))):
@@ -70,13 +70,13 @@ class Pyramid:
                 tile.pixels[:, *part.cells.within(own.cells)] = self._downsampled(stored, part)
                 tile.missing.popleft()
                 yield
-        self._forget({(plane, own) for own in wanted})
+        self._evict({(plane, own) for own in wanted})
 
-    def _crops(self, crop: Crop) -> list[Crop]:
+    def _tiles_under(self, crop: Crop) -> list[Crop]:
         around = crop.cells.aligned(TILE) & self.section.box.coarsened(crop.stride)
         return [Crop(tile, crop.stride) for tile in around.tiles(TILE)]
 
-    def _forget(self, spared: set[tuple[PlaneIndex, Crop]]) -> None:
+    def _evict(self, spared: set[tuple[PlaneIndex, Crop]]) -> None:
         """Evict tiles to fit the cache, the finest and oldest first, as those load quickest."""
         size = sum(tile.pixels.nbytes for tile in self._tiles.values())
         for key in sorted(self._tiles, key=lambda key: key[1].stride):
@@ -110,7 +110,7 @@ class Pyramid:
         return np.sum([each * np.float32(0.25) for each in corners], axis=0)
 
 
-class Level:
+class LevelArray:
     """This presents one zoom to napari as an array, with the axes `(*stack, y, x[, colour])`."""
 
     def __init__(self, pyramid: Pyramid, bands: int | slice, stride: int, dtype: np.dtype) -> None:
@@ -126,7 +126,7 @@ class Level:
     def __getitem__(self, key: Any) -> np.ndarray:
         key = (*(key if isinstance(key, tuple) else [key]), *[slice(None)] * self.ndim)
         plane, (rows, columns) = key[: len(self._sizes)], key[len(self._sizes) :][:2]
-        if any(isinstance(each, slice) for each in plane) or not _are_slices([rows, columns]):
+        if any(isinstance(each, slice) for each in plane) or {type(rows), type(columns)} != {slice}:
             return np.broadcast_to(np.zeros((), self.dtype), self.shape)[key[: self.ndim]]
         top, bottom, _ = rows.indices(self._cells.bottom)
         left, right, _ = columns.indices(self._cells.right)
@@ -149,7 +149,3 @@ class Level:
     def update_thumbnail(self) -> None:
         if self._whole is not None:
             self._whole[...] = self[:]
-
-
-def _are_slices(keys: Sequence[Any]) -> bool:
-    return all(isinstance(key, slice) for key in keys)

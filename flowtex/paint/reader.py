@@ -14,7 +14,7 @@ from flowtex.api.planes import with_stated_spacing
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError
 from flowtex.io.image import ImageInfo, Patch, ReadOptions, sample_boxes
-from flowtex.io.labels.strokes import PlaneIndex
+from flowtex.io.labels.strokes import Grid, PlaneIndex
 from flowtex.io.shared import StackMemo
 from flowtex.io.sources import open_image
 from flowtex.io.sources.axes import StackError
@@ -55,7 +55,7 @@ class ImageReader:
             self._reading = replace(self._reading, stack=stack, shared=StackMemo())
             first = {axis.name: 0 for axis in stack}
             self.info = open_image(name, self._reading_at(first)).info
-        self.section = Section.of(self.info)
+        self.section, self.grid = Section.of(self.info), Grid.of(self.info, options.reading)
         names = self.info.channels
         colours = [names.index(name) for name in RGB] if set(RGB) <= set(names) else []
         self.in_colour = bool(colours)
@@ -74,8 +74,7 @@ class ImageReader:
         """Return all the channels of a box on a stored plane."""
         return self._input(plane).read(box).pixels
 
-    def forget(self) -> None:
-        """Close the planes that were read."""
+    def close_planes(self) -> None:
         self._input.cache_clear()
         self.levels.cache_clear()
 

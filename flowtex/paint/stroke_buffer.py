@@ -78,15 +78,12 @@ class StrokeBuffer:
             part = cells.within(self.crop.cells)
             if (differs := self.ids[part] != self.saved[part]).any():
                 box = cells.refined(stride) & section.box
-                inside = box.within(cells.refined(stride))
-                new, differs = (_upsampled(e, stride)[inside] for e in (self.ids[part], differs))
+                new, differs = Crop(box).resampled(
+                    Crop(cells, stride), np.stack([self.ids[part], differs])
+                )
                 ids = np.where(differs, new, section.read(strokes.read, self.plane, box))
                 strokes = section.painted(strokes, self.plane, box, ids)
         return strokes
-
-
-def _upsampled(cells: np.ndarray, factor: int) -> np.ndarray:
-    return cells.repeat(factor, 0).repeat(factor, 1)
 
 
 def _downsampled(strokes: Strokes, plane: PlaneIndex, crop: Crop) -> np.ndarray:

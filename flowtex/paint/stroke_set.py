@@ -4,7 +4,6 @@ from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
 
 from flowtex.errors import FlowtexError
 from flowtex.io.image import Colour, Legend
@@ -15,7 +14,7 @@ from flowtex.paint.classes import free_id, is_named, new_class, unify_classes
 from flowtex.paint.stroke_paths import same_pixels
 from flowtex.paint.stroke_store import StrokeStore
 
-HISTORY = 200
+UNDO_STEPS = 200
 
 
 @dataclass(frozen=True)
@@ -35,18 +34,12 @@ class StrokeSet:
         self.noun, self._on_save = noun, on_save
         self.stores: list[StrokeStore] = []
         self.by_image: tuple[Strokes, ...] = ()
-        self.stores_names_alone = False
-        """Whether the first image gets a folder for the classes' names even with no strokes.
-
-        That is needed as long as there is no project file to hold them.
-        """
-        self._done: deque[_Edit] = deque(maxlen=HISTORY)
+        self.has_project_file = False
+        """Without one, the first image gets a folder of strokes just to keep the classes' names."""
+        self._done: deque[_Edit] = deque(maxlen=UNDO_STEPS)
         self._undone: list[_Edit] = []
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         for index, store in enumerate(self.stores):
             store.close(keep_empty=not index and self._has_only_names)
 
@@ -152,7 +145,7 @@ class StrokeSet:
             each.renumbered({old: new}) if old != new and old else each for each in self.by_image
         ]
         coloured = {n: replace(each, colour=colour_of(n, classes)) for n, each in classes.items()}
-        return _with_classes(moved, coloured)
+        return _sharing_classes(moved, coloured)
 
     # These edits can be undone.
 
@@ -218,7 +211,7 @@ class StrokeSet:
         self._edit(what, strokes, {n: each for n, each in self.classes.items() if n != label})
 
     def _edit(self, what: str, strokes: Sequence[Strokes], classes: Legend) -> None:
-        after = _with_classes(strokes, classes)
+        after = _sharing_classes(strokes, classes)
         self._done.append(_Edit(what, self.by_image, after))
         self._undone.clear()
         self.save(after, renamed=True)
@@ -234,8 +227,9 @@ class StrokeSet:
 
     @property
     def _has_only_names(self) -> bool:
+        """Whether classes were named, but there are no strokes and no project's file to say so."""
         named = any(each != new_class(label) for label, each in self.classes.items())
-        return self.stores_names_alone and named and not self.pixels
+        return named and not (self.has_project_file or self.pixels)
 
     def _reset_history(self, by_image: tuple[Strokes, ...]) -> None:
         self.by_image = by_image
@@ -243,7 +237,8 @@ class StrokeSet:
         self._undone.clear()
 
 
-def _with_classes(strokes: Sequence[Strokes], classes: Legend) -> tuple[Strokes, ...]:
+def _sharing_classes(strokes: Sequence[Strokes], classes: Legend) -> tuple[Strokes, ...]:
+    """Give every image's strokes the same classes, in the order of their ids in files."""
     ordered = {n: classes[n] for n in sorted(classes, key=lambda n: (not classes[n].zero, n))}
     return tuple(e if e.known == ordered else replace(e, known=ordered) for e in strokes)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from flowtex.errors import FlowtexError
 from flowtex.io.labels.stroke_files import (
@@ -80,12 +80,6 @@ class StrokeStore:
         needed = self.strokes.planes or self._interrupted or (self.path / COPIED).exists()
         if self.exists and not (keep_empty or needed):
             shutil.rmtree(self.path, ignore_errors=True)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _make_folder(self) -> None:
         if os.path.lexists(self.path):

@@ -1,5 +1,6 @@
 import json
 import pickle
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -50,7 +51,7 @@ def assert_occupied_covers(source):
 def test_any_edits_equal_those_of_an_array_in_memory_on_disk_and_to_zarr(tmp_path):
     random, image = np.random.default_rng(0), image_of(700, 900)
     expected = np.zeros((700, 900), int)
-    with StrokeStore(tmp_path / "s.zarr", Grid.of(image, ReadOptions())) as store:
+    with closing(StrokeStore(tmp_path / "s.zarr", Grid.of(image, ReadOptions()))) as store:
         store.save(replace(store.strokes, known=CLASSES))
         for _ in range(40):
             top, left, height, width = random.integers([0, 0, 1, 1], [700, 900, 400, 400]).tolist()
@@ -80,7 +81,7 @@ def test_a_snapshot_keeps_its_pixels_and_fingerprint():
 
 def test_a_hundred_gigapixels_cost_only_their_strokes(tmp_path):
     image, box = image_of(300_000, 300_000), Box(200_000, 100_000, 200_010, 100_030)
-    with StrokeStore(tmp_path / "s.zarr", Grid.of(image, ReadOptions())) as store:
+    with closing(StrokeStore(tmp_path / "s.zarr", Grid.of(image, ReadOptions()))) as store:
         store.save(dab(store.strokes, box, 1))
     (source,), _ = open_labels([(store.path, image)])
     assert source.occupied() == [box]
@@ -97,7 +98,7 @@ def test_one_painted_class_does_not_make_a_class_of_the_rest():
 def test_a_class_zero_comes_back_as_one(tmp_path):
     image = image_of(40, 40)
     known = {255: Class("ground", (1, 2, 3), zero=True), **CLASSES}
-    with StrokeStore(tmp_path / "s.zarr", Grid.of(image, ReadOptions())) as store:
+    with closing(StrokeStore(tmp_path / "s.zarr", Grid.of(image, ReadOptions()))) as store:
         store.save(dab(replace(store.strokes, known=known), Box(0, 0, 5, 5), 255))
     (source,), legend = open_labels([(store.path, image)])
     assert legend == known
@@ -166,7 +167,7 @@ def test_strokes_remember_which_way_up_the_photograph_was(tmp_path):
 
 def test_a_store_has_one_writer_and_replaces_nothing(tmp_path):
     grid = Grid(10, 10)
-    with StrokeStore(tmp_path / "s.zarr", grid) as store:
+    with closing(StrokeStore(tmp_path / "s.zarr", grid)) as store:
         store.save(store.strokes)
         with pytest.raises(FlowtexError, match="another window"):
             StrokeStore(tmp_path / "s.zarr", grid)
@@ -178,7 +179,7 @@ def test_a_store_has_one_writer_and_replaces_nothing(tmp_path):
 
 
 def test_a_draft_is_passed_over_and_a_damaged_square_is_named(tmp_path):
-    with StrokeStore(tmp_path / "s.zarr", Grid(600, 600)) as store:
+    with closing(StrokeStore(tmp_path / "s.zarr", Grid(600, 600))) as store:
         store.save(dab(store.strokes, Box(250, 0, 260, 5), 1))
     (store.path / "0/0/.1.partial").write_bytes(b"cut sho")
     assert read_strokes(store.path).pixels == {1: 50}
@@ -205,7 +206,7 @@ def test_training_on_strokes_gives_the_model_of_the_same_mask(tmp_path):
 @pytest.mark.parametrize("written", range(5))
 def test_a_kill_leaves_an_edit_whole_or_undone(tmp_path, monkeypatch, written):
     """Half of this one would give some strokes the other class's name."""
-    with StrokeStore(tmp_path / "s.zarr", Grid(600, 600)) as store:
+    with closing(StrokeStore(tmp_path / "s.zarr", Grid(600, 600))) as store:
         first = dab(dab(store.strokes, Box(0, 0, 5, 300), 1), Box(590, 0, 600, 5), 2)
         store.save(first := replace(first, known=CLASSES))
         swapped = replace(first.renumbered({1: 2, 2: 1}), known={1: CLASSES[2], 2: CLASSES[1]})
@@ -220,7 +221,7 @@ def test_a_kill_leaves_an_edit_whole_or_undone(tmp_path, monkeypatch, written):
             patch.setattr(stroke_store, "_replace", until_killed)
             store.save(swapped)
     expected = swapped if written else first
-    with StrokeStore(tmp_path / "s.zarr", Grid(600, 600)) as store:
+    with closing(StrokeStore(tmp_path / "s.zarr", Grid(600, 600))) as store:
         assert (store.strokes.known, store.strokes.planes) == (expected.known, expected.planes)
         store.save(store.strokes)
     stored = zarr.open_array(store.path / "0", mode="r")[:]

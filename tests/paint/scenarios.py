@@ -58,6 +58,11 @@ def until_killed(user):
     assert panel.project.content().settings["favour"] == {"1": 256}
     panel.painting.share.setValue(0)
 
+    panel.project.strokes.recolour(2, (255, 255, 0))
+    panel.painting.classes.edited.emit("")
+    user.wait()
+    assert user.layers.results["prediction"].layer.colormap.color_dict[2].tolist() == [1, 1, 0, 1]
+
     user.press(Qt.Key.Key_2)
     assert brush.selected_label == 2 and brush.mode == "paint"
     user.press(Qt.Key.Key_1)

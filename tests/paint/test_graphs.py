@@ -59,7 +59,7 @@ def test_parameters_get_controls_by_their_types(choice):
     assert fields == {
         "on": (True, "flag", (), None, None),
         "kind": ("b", "choice", ("a", "b"), None, None),
-        "count": (3, "whole", (), 1, 9),
+        "count": (3, "integer", (), 1, 9),
         "gain": (2, "number", (), None, None),
         "limit": (2.0, "text", (), None, None),
         "sizes": ([1, 2], "text", (), None, None),

@@ -105,7 +105,8 @@ def test_layers_follow_the_strokes_and_empty_when_a_class_is_gone(asker, mosaic)
     found = parts(updates := ask(painted(brick=20, grass=150)))
     assert found["labels"].values[30, [10, -10]].tolist() == [255, 1]
     assert found["brick"].values[30, 10] > 0.9 and not found["sky"].values.any()
-    assert found["green"].values.shape == found["green"].crop.cells.shape == (75, 87)
+    assert found["green"].values.shape == found["green"].box.shape == (150, 173)
+    assert (found["green"].values[::2, :-1:2] == found["green"].values[1::2, 1::2]).all()
     assert "green" in found["green"].dims["feature"][1]
     score = only(TrainingReport, updates)
     assert "'sky' has no strokes" in score_advice(score, CLASSES)
@@ -178,6 +179,17 @@ def test_objects_are_counted_measured_and_sorted_by_a_few_clicks(asker, discs):
         clicks = clicks.painted((), Box(y, x, y + 1, x + 1), np.array([[kind]]))
     found = only(FoundObjects, ask(strokes, objects=replace(query, clicks=(clicks,))))
     assert found.is_sorted and (found.kinds[found.numbers[0][*centres.T]] == kinds).all()
+
+
+def test_the_size_distribution_leaves_out_the_objects_that_an_edge_cuts(asker, discs):
+    ask = asker(discs[0][:138])  # This cuts the last row of discs.
+    strokes = painted(brick=1).painted((), Box(6, 18, 25, 23), np.ones((19, 5), int))
+    strokes = replace(
+        strokes.painted((), Box(138, 0, 150, 9), np.zeros((12, 9))), grid=Grid(138, 173)
+    )
+    query = ObjectQuery(ObjectSettings(class_id=1), ask.project.images[0].section.frame(()))
+    found = only(FoundObjects, ask(strokes, objects=query))
+    assert (len(found.table), len(found.whole_diameters)) == (25, 20)
 
 
 @pytest.mark.parametrize("shape", [(1, 40_000, 30_001), (900, 2000, 2000), (20, 9000, 700)])

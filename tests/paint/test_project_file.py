@@ -175,7 +175,7 @@ def test_a_batch_gives_maps_one_table_and_a_report_with_the_kinds(cli, discs):
     _, centres, radii = discs
     with open_project([STUDY]) as project:
         graph, images = project.graph.load().graph, batch.images_in(Path("lab/images"), ["x.png"])
-        run_here(batch.running(project, graph, images, Path("maps"), ".tif"), cli)
+        run_here(batch.running_script(project, graph, images, Path("maps"), ".tif"), cli)
         assert len(pd.read_csv("maps/areas.csv")) == 4 and Path("maps/b.html").exists()
 
         project.set_objects(ObjectSettings(class_id=2, min_area="20", sort=True))
@@ -183,7 +183,7 @@ def test_a_batch_gives_maps_one_table_and_a_report_with_the_kinds(cli, discs):
         project.clicks.rename(2, "large")
         for (y, x), radius in zip(centres[:8].tolist(), radii, strict=False):
             dab(project.clicks, Box(y, x, y + 1, x + 1), 1 + (radius > 8))
-        run_here(planned := batch.running(project, graph, images, Path("out"), ".tif"), cli)
+        run_here(planned := batch.running_script(project, graph, images, Path("out"), ".tif"), cli)
     counts = pd.read_csv("out/counts.csv").set_index(["image", "class"])["count"]
     assert counts.to_numpy().tolist() == [16, 9, 6, 4] and counts.index[0][1] == "small"
     objects = pd.read_csv("out/objects.csv")
@@ -200,28 +200,40 @@ def test_the_tables_name_the_images_alike_wherever_the_window_was_started(cli, d
         with chdir(start), open_project([f"{lab}/study.flowtex"], cache=f"{lab}/kept") as project:
             graph, results = project.graph.load().graph, Path(lab, "results")
             images = [*project.names, f"{lab}/../outside.png"]
-            scripts.add(str(batch.running(project, graph, images, results, ".tif")))
+            scripts.add(str(batch.running_script(project, graph, images, results, ".tif")))
     assert len(scripts) == 1 and "--mask ./-mask.png --cache kept" in scripts.pop()
 
     with open_project([STUDY]) as project:
         project.remove(1)
         images = [*project.names, shutil.copy("lab/images/a.png", "outside.png")]
-        run_here(batch.running(project, graph, images, Path("lab/results"), ".tif"), cli)
+        run_here(batch.running_script(project, graph, images, Path("lab/results"), ".tif"), cli)
     names = pd.read_csv("lab/results/areas.csv")["image"].unique().tolist()
     assert names == ["images/a.png", (tmp_path / "outside.png").as_posix()]
 
 
-def test_a_setting_that_names_an_asset_holds_in_another_folder():
-    Path("lab/mine.py").write_text(PLUGIN)
+@pytest.mark.parametrize("gain", ["lab/gain.txt", "outside.txt"])
+def test_a_setting_that_names_a_file_holds_when_the_project_has_moved(cli, gain):
+    (plugin := Path("mine.py").absolute()).write_text(PLUGIN)
+    first = "nodes:\n  gained: {use: gain_from_file, in: image}\n"
     Path("lab/mine.yaml").write_text(
-        "flowtex: 1\nnodes: {gained: {use: gain_from_file, in: image}}\noutputs: {out: gained}"
+        QUICK.replace(": image", ": gained").replace("nodes:\n", first)
     )
-    Path("gain.txt").write_text("2")
-    settings, plugins = {"gained.gain": "gain.txt", "gained.note": "lab"}, [Path("lab/mine.py")]
+    Path(gain).write_text("2")
+    settings, plugins = {"gained.gain": gain, "gained.note": "lab"}, [plugin]
     open_project([STUDY], graph="lab/mine.yaml", settings=settings, plugins=plugins).close()
-    with chdir("lab"), open_project(["study.flowtex"], plugins=[Path("mine.py")]) as project:
+    assert cli("train", STUDY, "--plugin", plugin)[0] == 0
+    Path(STUDY).write_text(text := f"# A note\n{Path(STUDY).read_text()}")
+    Path("sent").mkdir()
+    shutil.move("lab", "sent/lab")
+    with chdir("sent"), open_project([STUDY], plugins=plugins) as project:
         assert project.graph.settings["gained.note"] == "lab"
-        assert Path(project.graph.settings["gained.gain"]).read_text() == "2"
+        assert project.graph.settings["gained.gain"].read_text() == "2"
+        assert project.model_is_current and Path(STUDY).read_text() == text
+        graph = project.graph.load().graph
+        run_here(batch.running_script(project, graph, project.names, Path("maps"), ".tif"), cli)
+    assert tifffile.imread("sent/maps/b.tif")[15, [2, 20]].tolist() == [1, 2]
+    plugin.write_text("")  # This takes its node out of the registry.
+    flowtex.load("segment", plugins=plugins)
 
 
 def test_a_command_that_fails_gives_its_message_and_one_that_is_closed_stops():

@@ -15,6 +15,7 @@ from flowtex.paint.sections import XY, XZ, YZ, Section
 from flowtex.paint.window.display import View
 from flowtex.paint.window.layers import MARKER, ImageLayers
 from flowtex.paint.window.layers_3d import Layers3D
+from flowtex.paint.window.status import Status
 
 VIEW_3D = "3-D"
 VIEWS = XY, XZ, YZ, VIEW_3D
@@ -33,12 +34,10 @@ class Canvas(QObject):
     """The strokes have changed. This carries a message, which may be empty, or an error."""
     dropped = Signal(str)
     """napari has opened this file by itself, for example because it was dropped on the window."""
-    warned = Signal(str)
-    failed = Signal(object)
 
-    def __init__(self, viewer: napari.Viewer, project: Project) -> None:
+    def __init__(self, viewer: napari.Viewer, project: Project, status: Status) -> None:
         super().__init__()
-        self._viewer, self._project, self._closed = viewer, project, False
+        self._viewer, self._project, self._status, self._closed = viewer, project, status, False
         self._timer = QTimer(singleShot=True, interval=SETTLE_MS)
         self._timer.timeout.connect(self._update)
         self.image, self.view_name = project.first_image, XY
@@ -94,7 +93,7 @@ class Canvas(QObject):
         reader, old = self._project.images[image], self.layers
         same_image, (frame, voxel) = reader is old.display.reader, self.middle
         if not same_image:
-            old.display.reader.forget()
+            old.display.reader.close_planes()
         view_name = (view_name or self.view_name) if reader.section.is_volume else XY
         self.image, self.view_name, dims = image, view_name, self._viewer.dims
         with dims.events.blocker(self._dims_changed):
@@ -123,13 +122,13 @@ class Canvas(QObject):
         self.layers.display.go_to(plane)
         self.layers.display.look_at(row, column, max(8 * radius, LEAST_SIDE))
         self._follow()
-        self.layers.ring(row, column, radius)
+        self.layers.show_ring(row, column, radius)
 
     def show_objects(self, objects: FoundObjects) -> None:
         if self.layers_3d:
             self.layers_3d.show_objects(objects, self._project.clicks.classes)
         else:
-            self.layers.outline(objects)
+            self.layers.show_outlines(objects)
 
     def show_3d(self, volume: VolumeData, *, with_class: bool) -> None:
         if self.layers_3d:
@@ -145,12 +144,11 @@ class Canvas(QObject):
 
     def _build(self, section: Section) -> None:
         self.layers = ImageLayers(
-            self._viewer, self._project, self.image, section, self.edited.emit, self.failed.emit
+            self._viewer, self._project, self.image, section, self.edited.emit, self._status.failed
         )
         self.view: View = self.layers.display.view()
-        self.layers.display.layers[0].events.set_data.connect(
-            self.schedule_update
-        )  # It has another zoom.
+        # napari sets a layer's data anew when it draws another level of the pyramid.
+        self.layers.display.layers[0].events.set_data.connect(self.schedule_update)
         self.layers.brush.layer.events.selected_label.connect(self.schedule_update)
         self.layers.clicks.layer.events.selected_label.connect(self.schedule_update)
         self.schedule_update()
@@ -195,17 +193,17 @@ class Canvas(QObject):
         if self._closed or (view_name == self.view_name and view_name != XY):
             return
         if not self.section.is_volume:
-            self.warned.emit("Only a volume can be turned: a stack whose voxel size is known.")
+            self._status.warn("Only a volume can be turned: a stack whose voxel size is known.")
         self.show(self.image, view_name)
 
     def _layer_inserted(self, event: Any) -> None:
-        """Check a new image layer once the code that added it has returned. It may be ours."""
+        """Look at a new image layer a moment later. By then it is known whether it is our own."""
         event.value.events.visible.connect(self.schedule_update)
         if isinstance(event.value, napari.layers.Image):
             QTimer.singleShot(0, partial(self._adopt, event.value))
 
     def _adopt(self, layer: napari.layers.Image) -> None:
-        """Add the file of another's layer to the project, or hide the layer if it has no file.
+        """Add a layer that the user opened in napari to the project, or hide it if it has no file.
 
         Otherwise it would cover the image that the strokes go onto.
         """
@@ -216,7 +214,7 @@ class Canvas(QObject):
             self.dropped.emit(layer.source.path)
         else:
             layer.visible = False
-            self.warned.emit(
+            self._status.warn(
                 f"'{layer.name}' is hidden, as strokes would go onto the image under it. "
                 "To paint on it, save it and open the file."
             )

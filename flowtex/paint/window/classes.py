@@ -3,23 +3,21 @@
 from collections.abc import Callable, Mapping
 
 from qtpy.QtCore import QSignalBlocker, Qt, QTimer, Signal
-from qtpy.QtGui import QColor, QPainter, QPixmap
+from qtpy.QtGui import QColor
 from qtpy.QtWidgets import (
     QColorDialog,
     QHeaderView,
-    QSizePolicy,
     QTableWidget,
     QTableWidgetItem,
     QWidget,
 )
 
 from flowtex.errors import FlowtexError
-from flowtex.io.sinks.palette import colour_of
+from flowtex.io.sinks.palette import colour_of, hex_colour
 from flowtex.paint.stroke_set import StrokeSet
-from flowtex.paint.window.widgets import button, column, row, untinted_icon
+from flowtex.paint.window.widgets import arrange_as_list, button, column, row, swatch
 
 NAME = 0
-SWATCH, ROW_HEIGHT = 16, 24
 
 
 class ClassTable(QWidget):
@@ -36,15 +34,9 @@ class ClassTable(QWidget):
         table.setHorizontalHeaderLabels([strokes.noun.capitalize(), *columns])
         for index, about in enumerate(["The keys 1 to 9 choose one.", *columns.values()]):
             table.horizontalHeaderItem(index).setToolTip(about)
-        table.verticalHeader().setDefaultSectionSize(ROW_HEIGHT)
-        table.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+        arrange_as_list(table)
         table.horizontalHeader().setSectionResizeMode(NAME, QHeaderView.ResizeMode.Stretch)
-        table.verticalHeader().hide()
-        table.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Ignored)
-        table.setSelectionBehavior(QTableWidget.SelectionBehavior.SelectRows)
-        table.setSelectionMode(QTableWidget.SelectionMode.SingleSelection)
         table.setEditTriggers(QTableWidget.EditTrigger.DoubleClicked)
-        table.setFocusPolicy(Qt.FocusPolicy.NoFocus)  # Space and Ctrl-Z are for the canvas.
         table.cellPressed.connect(lambda n, _: self.chosen.emit(list(strokes.classes)[n]))
         table.itemChanged.connect(self._renamed)
         actions = {
@@ -69,7 +61,9 @@ class ClassTable(QWidget):
                     if not table.item(line, index):
                         table.setItem(line, index, _item(index))
                     table.item(line, index).setText(text)
-                _swatch(table.item(line, NAME), QColor(*colour_of(label, classes)))
+                item, icon = table.item(line, NAME), swatch(hex_colour(label, classes))
+                if item.icon().cacheKey() != icon.cacheKey():  # Setting it resets an open editor.
+                    item.setIcon(icon)
         self.label = chosen
         if chosen in classes:
             table.selectRow(list(classes).index(chosen))
@@ -118,13 +112,3 @@ def _item(index: int) -> QTableWidgetItem:
         item.setFlags(item.flags() & ~Qt.ItemFlag.ItemIsEditable)
         item.setTextAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
     return item
-
-
-def _swatch(item: QTableWidgetItem, colour: QColor) -> None:
-    if item.data(Qt.ItemDataRole.UserRole) != colour:
-        item.setData(Qt.ItemDataRole.UserRole, colour)
-        square = QPixmap(SWATCH, SWATCH)
-        square.fill(QColor("white"))  # The rim shows a dark colour against a dark theme.
-        with QPainter(square) as painter:
-            painter.fillRect(square.rect().adjusted(1, 1, -1, -1), colour)
-        item.setIcon(untinted_icon(square))

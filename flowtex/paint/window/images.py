@@ -1,10 +1,9 @@
 """The top of the panel lists the project's images, with their pixel size and a choice of view."""
 
 from collections.abc import Mapping
-from functools import cache, partial
+from functools import partial
 
 from qtpy.QtCore import QSignalBlocker, Qt, Signal
-from qtpy.QtGui import QColor, QIcon, QPainter, QPixmap
 from qtpy.QtWidgets import QButtonGroup, QFileDialog, QLineEdit, QListWidget, QSizePolicy, QWidget
 
 from flowtex.io.labels.strokes import PlaneIndex
@@ -21,8 +20,8 @@ from flowtex.paint.window.widgets import (
     keep_space_when_hidden,
     plain_label,
     row,
+    swatch,
     tooltip,
-    untinted_icon,
 )
 
 ROWS = 4
@@ -89,7 +88,7 @@ class ImageList(QWidget):
                 elif notices.get(image.name):
                     mark, colour, about = "  (needs strokes)", WARNING, notices[image.name]
                 items.item(index).setText(image.title + mark)
-                items.item(index).setIcon(_dot(colour))
+                items.item(index).setIcon(swatch(colour, as_dot=True))
                 items.item(index).setToolTip(tooltip("\n".join(about)))
             items.setCurrentRow(current)
         items.setFixedHeight(min(items.count(), ROWS) * items.sizeHintForRow(0) + 6)
@@ -119,15 +118,3 @@ class ImageList(QWidget):
             self.size.setModified(False)
             self.size.clearFocus()
             self.pixel_size_typed.emit(self.size.text())
-
-
-@cache
-def _dot(colour: str) -> QIcon:
-    picture = QPixmap(16, 16)
-    picture.fill(QColor("transparent"))
-    with QPainter(picture) as painter:
-        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-        painter.setPen(Qt.PenStyle.NoPen)
-        painter.setBrush(QColor(colour))
-        painter.drawEllipse(3, 3, 10, 10)
-    return untinted_icon(picture)

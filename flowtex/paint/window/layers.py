@@ -113,14 +113,14 @@ class ImageLayers:
         result.set_limits_group({k: n for k, n in source.position.items() if k != "orientation"})
         if part.classes:
             result.colour(part.classes, classes)
-        result.put(part.crop, 1 - part.values if role == DOUBT else part.values, region)
+        result.put(Crop(part.box), 1 - part.values if role == DOUBT else part.values, region)
         names = {file_id(label, classes): each.name for label, each in classes.items()}
         if role == NODE:
             result.layer.name = f"node: {source.name}"
         elif role == PROBABILITY:
             result.layer.name = f"probability: {names.get(source.class_id or 0, 'no class')}"
 
-    def outline(self, objects: FoundObjects) -> None:
+    def show_outlines(self, objects: FoundObjects) -> None:
         """Draw the outlines of the objects on the plane in view, in the colours of their kinds."""
         found = objects.outlines(self.display.section, self.display.view().plane)
         if found:
@@ -131,7 +131,7 @@ class ImageLayers:
         else:
             self.clear(OBJECTS)
 
-    def ring(self, row: int, column: int, radius: int) -> None:
+    def show_ring(self, row: int, column: int, radius: int) -> None:
         """Draw a ring around a pixel. The radius is in pixel widths."""
         tall, wide = self.display.section.pixel_size
         down = max(round(radius * wide / tall), 1)
@@ -145,10 +145,6 @@ class ImageLayers:
     def toggle_prediction(self) -> None:
         for role in self.results.keys() & {PREDICTION, OBJECTS}:
             self.results[role].layer.visible = not self.results[role].layer.visible
-
-    def recolour(self) -> None:
-        for role in self.results.keys() & {PREDICTION, NODE}:
-            self.results[role].recolour(self.brush.strokes.classes)
 
     def clear(self, *roles: str) -> None:
         """Empty the layers of these roles, or all of them if none is named."""

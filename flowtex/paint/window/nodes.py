@@ -13,11 +13,9 @@ from qtpy.QtWidgets import (
     QFormLayout,
     QLabel,
     QLineEdit,
-    QPushButton,
     QScrollArea,
     QSlider,
     QSpinBox,
-    QVBoxLayout,
     QWidget,
 )
 
@@ -33,10 +31,11 @@ from flowtex.paint.graphs import (
     viewable_names,
 )
 from flowtex.paint.preview import LayerSource
-from flowtex.paint.window.widgets import narrow_list, plain_label, tooltip
+from flowtex.paint.window.status import Status
+from flowtex.paint.window.widgets import button, narrow_list, plain_label, row, tab_column, tooltip
 
 NO_NODE = "(none)"
-LARGEST_WHOLE = 2**31 - 1
+LARGEST_INTEGER = 2**31 - 1
 SHORTEST = -128
 """This is `QLocale.FloatingPointShortest`, which the bindings of Qt spell differently."""
 
@@ -47,10 +46,10 @@ class NodeTab(QScrollArea):
     changed = Signal(str, object)
     """This carries a parameter's name, in the form that `--set` takes, and its new value."""
     reset = Signal()
-    refused = Signal(object)
 
-    def __init__(self) -> None:
+    def __init__(self, status: Status) -> None:
         super().__init__(widgetResizable=True)
+        self._status = status
         self._graph: Graph | None = None
         self._dims: Mapping[str, Sequence[str]] = {}
         self._specs: list[ControlSpec] = []
@@ -60,19 +59,12 @@ class NodeTab(QScrollArea):
         self.node = narrow_list()
         self.node.currentTextChanged.connect(self._choose)
         self._about, self._changes = plain_label(), plain_label()
-        self._along, self._parameters, top = QFormLayout(), QFormLayout(), QFormLayout()
-        top.addRow("Show", self.node)
-        self.reset_button = QPushButton("Reset", enabled=False)
-        self.reset_button.clicked.connect(self._reset)
-        layout = QVBoxLayout(inner := QWidget())
-        layout.addWidget(self._title)
-        layout.addLayout(top)
-        layout.addWidget(self._about)
-        layout.addLayout(self._along)
-        layout.addLayout(self._parameters)
-        layout.addWidget(self._changes)
-        layout.addWidget(self.reset_button)
-        layout.addStretch()
+        along, parameters, inner, space = (QWidget() for _ in range(4))
+        self._along, self._parameters = QFormLayout(along), QFormLayout(parameters)
+        self.reset_button = button("Reset", self._reset)
+        above = self._title, row("Show", self.node, stretch=self.node), self._about
+        below = self._changes, self.reset_button, space
+        tab_column(inner, *above, along, parameters, *below, stretch=space)
         self.setWidget(inner)
 
     @property
@@ -83,7 +75,7 @@ class NodeTab(QScrollArea):
         return LayerSource(self.node.currentText(), moved)
 
     def follow_graph(self, graph: Graph) -> None:
-        """List a graph's nodes. One that has no prediction to show starts with its first output."""
+        """List a graph's nodes. If the graph learns nothing, show its first output at the start."""
         names, first = viewable_names(graph), self._graph is None
         was = names[0] if first and names and not graph.trainable else self.node.currentText()
         self._graph = graph
@@ -96,7 +88,7 @@ class NodeTab(QScrollArea):
 
     def offer_reset(self, changed: Sequence[str]) -> None:
         self.reset_button.setEnabled(bool(changed))
-        message = f"Set here, whatever the files say: {', '.join(changed)}"
+        message = f"These settings override the graph's files: {', '.join(changed)}"
         self._changes.setText(message if changed else "")
 
     def show_sliders(self, dims: Mapping[str, Sequence[str]]) -> None:
@@ -131,11 +123,11 @@ class NodeTab(QScrollArea):
         graph, shown = self._graph, self.shown
         use = shown and graph.uses[graph.select([shown.name])[shown.name].name]
         self._about.setText(f"{use.node.name}: {node_summary(use.node)}" if use else "")
-        fields = [*(node_controls(graph, shown.name) if shown else ()), *graph_controls(graph)]
-        if fields != self._specs:
-            self._specs, self.controls = fields, {}
+        specs = [*(node_controls(graph, shown.name) if shown else ()), *graph_controls(graph)]
+        if specs != self._specs:
+            self._specs, self.controls = specs, {}
             _empty(self._parameters)
-            for each in fields:
+            for each in specs:
                 self.controls[each.name] = self._control(each)
                 self._parameters.addRow(
                     label := plain_label(_title(each.name)), self.controls[each.name]
@@ -144,22 +136,22 @@ class NodeTab(QScrollArea):
                 for widget in (label, self.controls[each.name]):
                     widget.setToolTip(about)
 
-    def _control(self, field: ControlSpec) -> QWidget:
-        tell = partial(self._emit_change, field.name)
-        if field.kind == "flag":
-            control = QCheckBox(checked=field.value)
-            control.toggled.connect(tell)
-        elif field.kind == "choice":
+    def _control(self, spec: ControlSpec) -> QWidget:
+        announce = partial(self._emit_change, spec.name)
+        if spec.kind == "flag":
+            control = QCheckBox(checked=spec.value)
+            control.toggled.connect(announce)
+        elif spec.kind == "choice":
             control = QComboBox()
-            control.addItems(list(map(str, field.choices)))
-            control.setCurrentIndex(field.choices.index(field.value))
-            control.currentIndexChanged.connect(lambda n: tell(field.choices[n]))
-        elif field.kind == "text" or abs(field.value) > LARGEST_WHOLE:
-            control = QLineEdit(as_setting_text(field.value))
-            control.editingFinished.connect(lambda: self._typed(field.name, control))
+            control.addItems(list(map(str, spec.choices)))
+            control.setCurrentIndex(spec.choices.index(spec.value))
+            control.currentIndexChanged.connect(lambda n: announce(spec.choices[n]))
+        elif spec.kind == "text" or abs(spec.value) > LARGEST_INTEGER:
+            control = QLineEdit(as_setting_text(spec.value))
+            control.editingFinished.connect(lambda: self._typed(spec.name, control))
         else:
-            control = _spin_box(field)
-            control.valueChanged.connect(tell)
+            control = _spin_box(spec)
+            control.valueChanged.connect(announce)
         return control
 
     def _typed(self, name: str, control: QLineEdit) -> None:
@@ -168,7 +160,7 @@ class NodeTab(QScrollArea):
             try:
                 self._emit_change(name, parse(control.text(), name))
             except FlowtexError as error:
-                self.refused.emit(error)
+                self._status.failed(error)
 
     def _emit_change(self, name: str, value: Any) -> None:
         """Announce a new value. Record it too, so that reloading the graph keeps the control."""
@@ -183,17 +175,17 @@ class _NumberBox(QDoubleSpinBox):
         return self.locale().toString(value, "f", SHORTEST)
 
 
-def _spin_box(field: ControlSpec) -> QSpinBox | QDoubleSpinBox:
-    if field.kind == "whole":
+def _spin_box(spec: ControlSpec) -> QSpinBox | QDoubleSpinBox:
+    if spec.kind == "integer":
         box = QSpinBox()
     else:
         box = _NumberBox(decimals=sys.float_info.dig)
         box.setStepType(QDoubleSpinBox.StepType.AdaptiveDecimalStepType)
-    largest, kind = LARGEST_WHOLE, int if field.kind == "whole" else float
-    low = -largest if field.low is None else max(field.low, -largest)
-    high = largest if field.high is None else min(field.high, largest)
+    largest, kind = LARGEST_INTEGER, int if spec.kind == "integer" else float
+    low = -largest if spec.low is None else max(spec.low, -largest)
+    high = largest if spec.high is None else min(spec.high, largest)
     box.setRange(kind(low), kind(high))
-    box.setValue(field.value)
+    box.setValue(spec.value)
     box.setKeyboardTracking(False)
     return box
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt, Signal
-from qtpy.QtWidgets import QCheckBox, QHeaderView, QLineEdit, QSizePolicy, QTableView, QWidget
+from qtpy.QtWidgets import QCheckBox, QLineEdit, QTableView, QWidget
 
 from flowtex.api.options import Options
 from flowtex.errors import FlowtexError
@@ -14,8 +14,18 @@ from flowtex.io.units import SYMBOLS
 from flowtex.paint.objects import FoundObjects
 from flowtex.paint.project import Project
 from flowtex.paint.project_file import ObjectSettings
-from flowtex.paint.window.classes import ROW_HEIGHT, ClassTable
-from flowtex.paint.window.widgets import BarChart, Paragraph, narrow_list, row, tab_column, tooltip
+from flowtex.paint.window.classes import ClassTable
+from flowtex.paint.window.status import Status
+from flowtex.paint.window.widgets import (
+    ROW_HEIGHT,
+    BarChart,
+    Paragraph,
+    arrange_as_list,
+    narrow_list,
+    row,
+    tab_column,
+    tooltip,
+)
 
 BINS = 24
 _NO_CLASS = "(choose a class)"
@@ -66,24 +76,23 @@ class ObjectsTab(QWidget):
     """The project's settings for objects have changed."""
     picked = Signal(int)
     """This carries the number of the object whose row was clicked."""
-    refused = Signal(object)
 
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, status: Status) -> None:
         super().__init__()
-        self._project, settings = project, project.objects or ObjectSettings()
+        self._project, self._status, settings = project, status, project.objects or ObjectSettings()
         self.found: FoundObjects | None = None
         self.of_class = narrow_list(focusPolicy=Qt.FocusPolicy.NoFocus)
-        self.of_class.activated.connect(self._set)
+        self.of_class.activated.connect(self._settings_edited)
         self.min_area = QLineEdit(settings.min_area, placeholderText="none")
         self.min_area.setToolTip(tooltip(_ABOUT_AREA))
-        self.min_area.editingFinished.connect(self._set)
+        self.min_area.editingFinished.connect(self._settings_edited)
         self.split = _tick_box("Split touching", _ABOUT_SPLIT, settings.split)
-        self.split.toggled.connect(self._set)
+        self.split.toggled.connect(self._settings_edited)
         self.summary, self.histogram = Paragraph(lines=2), BarChart(height=70)
-        self.rows, self.table = _Rows(), QTableView(focusPolicy=Qt.FocusPolicy.NoFocus)
+        self.rows, self.table = _Rows(), QTableView()
         self._arrange_table()
         self.sorting = _tick_box("Sort them into kinds", _ABOUT_KINDS, settings.sort)
-        self.sorting.toggled.connect(self._set)
+        self.sorting.toggled.connect(self._settings_edited)
         self.kinds = ClassTable(project.clicks, {"Objects": "How many are of this kind"})
         self.kinds.setFixedHeight(4 * ROW_HEIGHT + 20)
         self._choice = row("Objects of", self.of_class, stretch=self.of_class)
@@ -127,7 +136,7 @@ class ObjectsTab(QWidget):
             if found.is_sorted:
                 names = {label: each.name for label, each in self._project.clicks.classes.items()}
                 rows["kind"] = pd.Series(found.kinds[table["id"]]).map(names).fillna("")
-            counts, edges = np.histogram(table["diameter"], BINS)
+            counts, edges = np.histogram(found.whole_diameters, BINS)
             self.histogram.show_bars(counts, (_number(edges[0]), f"{_number(edges[-1])} {unit}"))
         self.rows.show(rows)
         self.refresh(self.kinds.label)
@@ -141,9 +150,9 @@ class ObjectsTab(QWidget):
         message = f"{len(found.table):,} objects in {where}."
         if self.is_sorting and not found.is_sorted:
             return f"{message} Choose a kind, and click a few objects of it. Then do another kind."
-        if len(found.table):
-            median = _number(found.table["diameter"].median())
-            return f"{message} The median of their diameters is {median} {_unit(found.table)}:"
+        if len(found.whole_diameters):
+            median = f"{_number(found.whole_diameters.median())} {_unit(found.table)}"
+            return f"{message} Those that no edge cuts have a median diameter of {median}:"
         return message
 
     def _arrange_table(self) -> None:
@@ -151,17 +160,12 @@ class ObjectsTab(QWidget):
         table.setModel(self.rows)
         table.horizontalHeader().setSortIndicator(0, Qt.SortOrder.AscendingOrder)
         table.setSortingEnabled(True)
-        table.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
-        table.setSelectionMode(QTableView.SelectionMode.SingleSelection)
-        table.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Ignored)
-        table.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+        arrange_as_list(table)
         table.horizontalHeader().setStretchLastSection(True)
-        table.verticalHeader().setDefaultSectionSize(ROW_HEIGHT)
-        table.verticalHeader().hide()
         table.setToolTip("Click a row to go to its object, or a heading to sort.")
         table.pressed.connect(lambda at: self.picked.emit(int(self.rows.table.iat[at.row(), 0])))
 
-    def _set(self) -> None:
+    def _settings_edited(self) -> None:
         label, area = self.of_class.currentData(), self.min_area.text().strip() or None
         try:
             Options.of(min_area=area)
@@ -170,7 +174,7 @@ class ObjectsTab(QWidget):
             is_off = label is None and not self._project.learns_objects
             self._project.set_objects(None if is_off else settings)
         except FlowtexError as error:
-            self.refused.emit(error)
+            self._status.failed(error)
         else:
             self.changed.emit()
 

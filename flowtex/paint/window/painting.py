@@ -22,8 +22,8 @@ _ABOUT_DOUBT = f"Go to the image and place at which the output `{doubt.OUTPUT}` 
 
 
 class PaintTab(QWidget):
-    favoured = Signal(int, float)
-    """This carries a class and the factor on its odds."""
+    favoured = Signal()
+    """The slider has changed the project's settings."""
     doubt_asked = Signal()
 
     def __init__(self, project: Project) -> None:
@@ -34,9 +34,9 @@ class PaintTab(QWidget):
         self.share.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.share.setToolTip(tooltip(_ABOUT_SHARE))
         self.share.valueChanged.connect(self._slider_moved)
-        self._share = row("Rarer", self.share, "Commoner", stretch=self.share)
+        self._share_row = row("Rarer", self.share, "Commoner", stretch=self.share)
         self.doubt_button = button("Where to paint next", self.doubt_asked.emit, _ABOUT_DOUBT)
-        widgets = self.advice, self.classes, self._share, self.doubt_button
+        widgets = self.advice, self.classes, self._share_row, self.doubt_button
         tab_column(self, *widgets, stretch=self.classes)
 
     def refresh(self, label: int, pipeline: Pipeline, score: TrainingReport | None) -> None:
@@ -49,8 +49,8 @@ class PaintTab(QWidget):
             {label: f"{share:.0%}" for label, share in recall.items()},
         )
         predicts = strokes.can_train or bool(pipeline.model.learned)
-        self._share.setVisible(FAVOUR in graph.params)
-        self._share.setEnabled(predicts)
+        self._share_row.setVisible(FAVOUR in graph.params)
+        self._share_row.setEnabled(predicts)
         self.doubt_button.setEnabled(predicts and doubt.OUTPUT in graph.outputs)
         with QSignalBlocker(self.share):
             self.share.setValue(round(2 * math.log2(self._project.factors.get(label, 1))))
@@ -73,4 +73,5 @@ class PaintTab(QWidget):
         return message
 
     def _slider_moved(self, position: int) -> None:
-        self.favoured.emit(self.classes.label, float(f"{2 ** (position / 2):.3g}"))
+        self._project.favour(self.classes.label, float(f"{2 ** (position / 2):.3g}"))
+        self.favoured.emit()

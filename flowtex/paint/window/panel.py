@@ -55,7 +55,7 @@ class Panel(QWidget):
     def __init__(self, viewer: napari.Viewer, project: Project) -> None:
         super().__init__(minimumWidth=WIDTH)
         self.viewer, self.project, self._closed = viewer, project, False
-        self._loaded, self._pipeline = project.graph, project.graph.load()
+        self._loaded_graph, self._pipeline = project.graph, project.graph.load()
         self._worker = new_worker()
         self._previewer = Previewer(self._worker)
         self._last_request: Request | None = None
@@ -66,10 +66,11 @@ class Panel(QWidget):
         self._visited: tuple[doubt.DoubtfulPlace, ...] = ()
         self._finding_doubt = False
         self._files = QFileSystemWatcher(self)
-        self.canvas, self.status = Canvas(viewer, project), Status()
+        self.status = status = Status()
+        self.canvas = Canvas(viewer, project, status)
         self.images, self.tabs = ImageList(project), QTabWidget()
-        self.painting, self.objects = self._first_tab(), ObjectsTab(project)
-        self.running, self.nodes = RunTab(project, self.status), NodeTab()
+        self.painting, self.objects = self._first_tab(), ObjectsTab(project, status)
+        self.running, self.nodes = RunTab(project, status), NodeTab(status)
         titles = {
             "1 Outline" if project.learns_objects else "1 Paint": self.painting,
             "2 Objects": self.objects,
@@ -116,19 +117,17 @@ class Panel(QWidget):
         painting = PaintTab(self.project)
         painting.classes.chosen.connect(self._choose_class)
         painting.classes.edited.connect(self._classes_edited)
-        painting.favoured.connect(self._favour)
+        painting.favoured.connect(self.refresh)
         painting.doubt_asked.connect(self._find_doubt)
         self.viewer.bind_key("N", lambda _: painting.doubt_button.click(), overwrite=True)
         return painting
 
     def _connect(self) -> None:
-        canvas, images, status = self.canvas, self.images, self.status
+        canvas, images = self.canvas, self.images
         canvas.view_settled.connect(self.refresh)
         canvas.rebuilt.connect(self._layers_rebuilt)
         canvas.edited.connect(self._edited)
         canvas.dropped.connect(lambda image: self.add_images([image]))
-        canvas.warned.connect(status.warn)
-        canvas.failed.connect(status.failed)
         images.chosen.connect(self._show_image)
         images.added.connect(self.add_images)
         images.removed.connect(self._remove_image)
@@ -139,15 +138,13 @@ class Panel(QWidget):
         self.tabs.currentChanged.connect(self._activate_brush)
         self.objects.changed.connect(self._activate_brush)
         self.objects.picked.connect(self._go_to_object)
-        self.objects.refused.connect(status.failed)
         self.objects.kinds.chosen.connect(self._choose_kind)
         self.objects.kinds.edited.connect(self._classes_edited)
         self.running.changed.connect(self.refresh)
         self.nodes.chosen.connect(self._node_chosen)
-        self.nodes.changed.connect(lambda *given: self._choose(self.project.graph.set(*given)))
+        self.nodes.changed.connect(lambda *given: self._use_graph(self.project.graph.set(*given)))
         self.nodes.slider_moved.connect(self.refresh)
         self.nodes.reset.connect(self._reset)
-        self.nodes.refused.connect(status.failed)
         self._files.fileChanged.connect(canvas.schedule_update)
         self._files.directoryChanged.connect(canvas.schedule_update)
         self.viewer.bind_key("T", lambda _: canvas.layers.toggle_prediction(), overwrite=True)
@@ -172,7 +169,7 @@ class Panel(QWidget):
             self.status.failed(FlowtexError("\n".join(errors)))
         elif added := [image.title for image in project.images[count:]]:
             self.status.succeeded(
-                f"Added {added[0] if len(added) == 1 else f'{len(added)} images'}."
+                f"Added {len(added)} images." if added[1:] else f"Added {added[0]}."
             )
 
     def _show_image(self, image: int) -> None:
@@ -234,7 +231,6 @@ class Panel(QWidget):
     def _edited(self, message: str | FlowtexError) -> None:
         self.refresh()
         self.canvas.layers.drop(MARKER)
-        self.canvas.layers.recolour()
         if isinstance(message, FlowtexError):
             self.status.failed(message)
         else:
@@ -245,10 +241,6 @@ class Panel(QWidget):
         self.canvas.layers.clicks.show()
         self._edited(message)
 
-    def _favour(self, label: int, factor: float) -> None:
-        self.project.favour(label, factor)
-        self.refresh()
-
     def _find_doubt(self) -> None:
         self._finding_doubt = True
         self.refresh()
@@ -258,10 +250,10 @@ class Panel(QWidget):
         self.refresh()
 
     def _reset(self) -> None:
-        self._choose(replace(self.project.graph, settings={}))
+        self._use_graph(replace(self.project.graph, settings={}))
         self.nodes.follow_graph(self._pipeline.graph)
 
-    def _choose(self, graph: GraphChoice) -> None:
+    def _use_graph(self, graph: GraphChoice) -> None:
         self.project.graph = graph
         self.status.say("")
         self.refresh()
@@ -374,9 +366,9 @@ class Panel(QWidget):
                 self.canvas.show_3d(update, with_class=not now.objects)
 
     def _graph_loaded(self, pipeline: Pipeline, choice: GraphChoice) -> None:
-        if choice != self._loaded:
-            self._pipeline, self._loaded = pipeline, choice
-            self.project.graph = choice.with_absolute_assets(pipeline.graph)
+        if choice != self._loaded_graph:
+            self._pipeline, self._loaded_graph = pipeline, choice
+            self.project.graph = choice.with_files_as_paths(pipeline.graph)
             self.project.confirm_settings()
             self.nodes.follow_graph(pipeline.graph)
             self.canvas.layers.follow_graph(pipeline.graph)
@@ -398,7 +390,7 @@ class Panel(QWidget):
 
     def _watch_files(self) -> None:
         """Watch the files and their folders, since an editor may save a file by replacing it."""
-        files = self.project.graph.saved
+        files = self.project.graph.file_states
         paths = {str(path) for file in files for path in (file, file.parent) if path.exists()}
         self._files.addPaths(list(paths))
 
@@ -407,7 +399,9 @@ class Panel(QWidget):
         self.images.refresh(canvas.image, self._notices)
         self.images.show_view(canvas.image, canvas.section, canvas.view_name, canvas.view.plane)
         self.objects.refresh(layers.clicks.layer.selected_label)
-        self.running.refresh(self._pipeline, canvas.image, loaded=self._loaded == project.graph)
+        self.running.refresh(
+            self._pipeline, canvas.image, loaded=self._loaded_graph == project.graph
+        )
         label = layers.brush.layer.selected_label
         if isinstance(self.painting, PaintTab):
             self.painting.refresh(label, self._pipeline, self.score)

@@ -65,10 +65,6 @@ class ResultLayer:
             self._colours = labels, classes
             self.layer.colormap = class_colours(labels, classes, dark=self._display.reader.is_dark)
 
-    def recolour(self, classes: Legend) -> None:
-        if self._colours:
-            self.colour(self._colours[0], classes)
-
     def _blank(self, crop: Crop, ids: Any) -> np.ndarray:
         shape = crop.cells.shape
         return np.zeros(shape, ids) if self.labels else np.full(shape, np.nan, np.float32)

@@ -134,7 +134,7 @@ class RunTab(QWidget):
     def _batch(self) -> Script:
         graph, suffix = self._pipeline.graph, MAP_FORMATS[self.format.currentText()]
         folder = self._chosen_folder or self._default_folder
-        return batch.running(self._project, graph, self._chosen_images, folder, suffix)
+        return batch.running_script(self._project, graph, self._chosen_images, folder, suffix)
 
     def _show_commands(self) -> None:
         """Show the commands of a run, and offer the report of an earlier one if there is any."""
@@ -171,24 +171,26 @@ class RunTab(QWidget):
         QDesktopServices.openUrl(QUrl.fromLocalFile(str(Path(str(self.report)).resolve())))
 
     def _save(self) -> None:
-        if self._name_model():
-            self._start(batch.training(self._project))
+        if self._choose_model_file():
+            self._start(batch.training_script(self._project))
 
     def _run(self) -> None:
-        if not self._trains or self._name_model():
+        if not self._trains or self._choose_model_file():
             self._project.set_results(self._chosen_folder)
             self._start(self._batch())
 
-    def _name_model(self) -> bool:
+    def _choose_model_file(self) -> bool:
         """Make sure that the project and the model have files. Return False if the user cancels."""
         project = self._project
         if not self.save_project():
             return False
         path: Path | None = project.model_path
-        foreign = project.model_needs_confirmation
-        while path and foreign and not self._may_replace(path, "what it learned from other images"):
+        must_ask = project.model_needs_confirmation
+        while (
+            path and must_ask and not self._may_replace(path, "what it learned from other images")
+        ):
             path = self._ask_for_name("Save the model", path)
-            foreign = bool(path and path.exists())
+            must_ask = bool(path and path.exists())
         if path:
             project.use_model(path)
         return bool(path)

@@ -27,10 +27,10 @@ _ABOUT_GRAPHS = (
 _NEED_FURTHER_INPUTS = "change", "classify-objects", "measure"
 
 
-def show(project: Project | None, how: Mapping[str, Any]) -> None:
+def show(project: Project | None, open_options: Mapping[str, Any]) -> None:
     """Open the window, and return when it is closed.
 
-    Without a project the window asks for one, and gives `how` to `open_project` as keywords.
+    Without a project the window asks for one, and passes `open_options` to `open_project`.
     """
     # The command line turns SIGTERM into an exception, which Qt would swallow. Nothing is unsaved.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -38,7 +38,7 @@ def show(project: Project | None, how: Mapping[str, Any]) -> None:
     viewer = napari.Viewer(title="flowtex paint")
     left, top, width, height = viewer.window.geometry()
     viewer.window.set_geometry(left, top, max(width, WINDOW[0]), max(height, WINDOW[1]))
-    start = Start(viewer, how)
+    start = Start(viewer, open_options)
     if project:
         start.show_panel(Panel(viewer, project))
     viewer.window.add_dock_widget(start, name="flowtex", add_vertical_stretch=False)
@@ -52,15 +52,18 @@ def show(project: Project | None, how: Mapping[str, Any]) -> None:
 class Start(QWidget):
     """This asks for images or a project, and then holds the panel."""
 
-    def __init__(self, napari_viewer: napari.Viewer, how: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, napari_viewer: napari.Viewer, open_options: Mapping[str, Any] | None = None
+    ) -> None:
         super().__init__(minimumWidth=WIDTH)
         # A plugin gets a proxy of the viewer, which would wrap each layer anew at every access.
         self._viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
-        self._how, self._worker, self.status = dict(how or {}), new_worker(), Status()
+        self._open_options = dict(open_options or {})
+        self._worker, self.status = new_worker(), Status()
         self.panel: Panel | None = None
         self.graph = QComboBox(editable=True, toolTip="A shipped graph, or the path of your own")
         self.graph.addItems([name for name in shipped() if name not in _NEED_FURTHER_INPUTS])
-        self.graph.setCurrentText(self._how.get("graph") or DEFAULT_GRAPH)
+        self.graph.setCurrentText(self._open_options.get("graph") or DEFAULT_GRAPH)
         self.files_button = button("Open images...", self._from_files)
         self.project_button = button("Open a project...", self._from_project)
         self.layers_button = button("Paint on the selected layers", self._from_layers)
@@ -96,50 +99,53 @@ class Start(QWidget):
     def _from_layers(self) -> None:
         """Open the selected layers' files, since the model must read them without napari."""
         everything = [e for e in self._viewer.layers if isinstance(e, napari.layers.Image)]
-        if panel := self._open_panel():
+        if panel := self._existing_panel():
             everything = [each for each in everything if each not in panel.canvas.own_layers]
         layers = [each for each in everything if each in self._viewer.layers.selection]
         if not layers and not panel:
             self.status.warn("Select an image layer first, or choose files.")
             return
-        names = [layer.source.path or self._saved(layer) for layer in layers]
+        names = [layer.source.path or self._save_layer(layer) for layer in layers]
         if all(names):
-            copies = [each for each in everything if each in layers or each.source.path in names]
-            self._open(list(dict.fromkeys(names)), copies)
+            duplicates = [
+                each for each in everything if each in layers or each.source.path in names
+            ]
+            self._open(list(dict.fromkeys(names)), duplicates)
 
-    def _saved(self, layer: napari.layers.Image) -> str:
+    def _save_layer(self, layer: napari.layers.Image) -> str:
         title = f"'{layer.name}' has no file. Save it as"
         name = QFileDialog.getSaveFileName(self, title, f"{layer.name}.tif", "TIFF (*.tif)")[0]
         return layer.save(name)[0] if name else ""
 
-    def _open_panel(self) -> Panel | None:
+    def _existing_panel(self) -> Panel | None:
         """Return the viewer's panel, if it has one. It never has two."""
         return self._viewer.window._qt_window.findChild(Panel)
 
     def _add_to_open_panel(
-        self, panel: Panel, images: list[str], copies: list[napari.layers.Image]
+        self, panel: Panel, images: list[str], duplicates: list[napari.layers.Image]
     ) -> None:
         """Let the images join the open panel, and show its dock in place of this one."""
-        for layer in copies:
+        for layer in duplicates:
             layer.visible = False
         panel.add_images(images)
         self.parent().hide()
         panel.parent().parent().show()
 
-    def _open(self, files: list[str], copies: list[napari.layers.Image]) -> None:
-        if (panel := self._open_panel()) and is_project(files[0] if files else ""):
+    def _open(self, files: list[str], duplicates: list[napari.layers.Image]) -> None:
+        """Open the files, and hide the `duplicates`, which are napari's own layers of them."""
+        if (panel := self._existing_panel()) and is_project(files[0] if files else ""):
             self.status.warn("A window holds one project. Close its panel first.")
             return
         if panel:
-            self._add_to_open_panel(panel, files, copies)
+            self._add_to_open_panel(panel, files, duplicates)
             return
         graph = {} if is_project(files[0]) else {"graph": self.graph.currentText().strip()}
 
         def work() -> Updates:
-            yield open_project(files, **self._how | graph)
+            yield open_project(files, **self._open_options | graph)
 
         def opened(project: Project) -> None:
-            for layer in copies:
+            for layer in duplicates:
                 layer.visible = False
             self.show_panel(Panel(self._viewer, project))
 

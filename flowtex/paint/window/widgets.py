@@ -2,6 +2,7 @@
 
 import html
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,20 @@ from qtpy.QtGui import QColor, QIcon, QMouseEvent, QPainter, QPixmap
 from qtpy.QtWidgets import (
     QComboBox,
     QHBoxLayout,
+    QHeaderView,
     QLabel,
     QLayout,
     QPushButton,
+    QSizePolicy,
+    QTableView,
     QTextEdit,
     QVBoxLayout,
     QWidget,
 )
 
 from flowtex.paint.window.colours import ACCENT, FAINT, GOOD
+
+ROW_HEIGHT = 24
 
 
 def plain_label(text: str = "", *, wraps: bool = True) -> QLabel:
@@ -72,11 +78,32 @@ def keep_space_when_hidden(widget: QWidget) -> None:
     widget.setSizePolicy(policy)
 
 
-def untinted_icon(pixmap: QPixmap) -> QIcon:
-    """Return an icon that keeps its colours in a selected row."""
-    icon = QIcon()
-    for mode in (QIcon.Mode.Normal, QIcon.Mode.Selected):
-        icon.addPixmap(pixmap, mode)
+def arrange_as_list(table: QTableView) -> None:
+    """Make a table compact, and let a click select one whole row of it."""
+    table.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
+    table.setSelectionMode(QTableView.SelectionMode.SingleSelection)
+    table.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Ignored)
+    table.setFocusPolicy(Qt.FocusPolicy.NoFocus)  # Space and Ctrl-Z are for the canvas.
+    table.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+    table.verticalHeader().setDefaultSectionSize(ROW_HEIGHT)
+    table.verticalHeader().hide()
+
+
+@cache
+def swatch(colour: str, *, as_dot: bool = False) -> QIcon:
+    """Return a dot of a colour, or a square with a white rim that shows against a dark theme."""
+    picture, icon = QPixmap(16, 16), QIcon()
+    picture.fill(QColor("transparent" if as_dot else "white"))
+    margin, radius = (3, 5) if as_dot else (1, 0)
+    with QPainter(picture) as painter:
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+        painter.setPen(Qt.PenStyle.NoPen)
+        painter.setBrush(QColor(colour))
+        painter.drawRoundedRect(
+            picture.rect().adjusted(margin, margin, -margin, -margin), radius, radius
+        )
+    for mode in (QIcon.Mode.Normal, QIcon.Mode.Selected):  # Qt would tint it in a selected row.
+        icon.addPixmap(picture, mode)
     return icon
 
 
