@@ -144,6 +144,17 @@ def gigapixel(folder: Path) -> Iterator[list[object]]:
     yield [f"{count:,}", seconds, peak // 10**6]
 
 
+def millions(folder: Path) -> Iterator[list[object]]:
+    """Measure five million squares of 3 x 3 pixels, on a colour image, within 2 GB."""
+    y, x = np.indices((PERIOD, PERIOD)) % 6 < 3
+    labels = repeated(np.uint8(y & x), 13_416, folder / "squares.tif")
+    image = repeated(np.uint8(np.dstack([y, x, y & x])), 13_416, folder / "colours.tif")
+    for output in ("objects", "counts"):
+        options = "--input", f"image={image}", "--output", output, "--memory", "2GB"
+        rows, seconds, peak = ours(labels, *options)
+        yield [output, f"{rows:,}", seconds, peak // 10**6]
+
+
 def count(maps: list[np.ndarray], label: int, min_area: int = 0) -> np.ndarray:
     pipeline, options = flowtex.load("measure", {"classes": label}), {"cache": False, "workers": 1}
     return np.array([len(pipeline.table(m, min_area=min_area or None, **options)) for m in maps])
@@ -170,7 +181,7 @@ def counts(suites: Path) -> Iterator[list[object]]:
 
 def main() -> None:
     parser = command_line(__doc__)
-    parts = ["agreement", "speed", "columns", "gigapixel", "counts"]
+    parts = ["agreement", "speed", "columns", "gigapixel", "millions", "counts"]
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
@@ -188,6 +199,7 @@ def main() -> None:
                 every_column(Path(folder)),
             ),
             "gigapixel": ("Objects|CPU s|Peak MB", gigapixel(Path(folder))),
+            "millions": ("--output|Rows|CPU s|Peak MB", millions(Path(folder))),
             "counts": (
                 "Objects|Labels by|True|Counted|--min-area|Counted after it",
                 counts(arguments.suites),

@@ -59,7 +59,7 @@ nodes:
   painted: {use: paint_classes, in: {objects: regions, table: table}}
 
   cover: {use: select_classes, in: map, with: {keep: $classes, leave_out: ["*"]}}
-  zoned: {use: zone_areas, in: {labels: cover, zones: zones, image: bands}}
+  zoned: {use: zone_areas, in: {labels: cover, zones: zones, image: bands}, with: {classes: $classes}}
 outputs:
   areas: zoned    # Only with zones. Without them, the next one is the first.
   objects: table

@@ -196,11 +196,10 @@ def run_reduce(
             seconds.update(took)
             if made is not None:
                 empty = False
+                yield made
                 kept += keeps * made.nbytes + made.attrs.get("keeps", 0)
                 if keeps and base + kept > memory:
                     raise _too_many(jobs[0], memory, base + kept * len(blocks) / done)
-                yield made
-                kept -= made.attrs.get("freed", 0)
         if empty:
             raise no_data_error(jobs[0])
         if keeps:  # Tiles must give way to the table that `combine` now makes.

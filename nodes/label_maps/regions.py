@@ -26,10 +26,9 @@ from flowtex import (
 from flowtex_nodes.objects import blocks
 from flowtex_nodes.objects.blocks import Neighbours, takes_corners
 from flowtex_nodes.objects.pieces import Pieces, pieces_of
-from flowtex_nodes.objects.ports import Labels3D, Objects3D
+from flowtex_nodes.objects.ports import NO_IMAGE, Labels3D, Objects3D
 
 Numbered = bool | Literal["auto"]
-_NO_IMAGE = Context()
 _FEWEST_NUMBERED = 8
 _MOST_PARTS = 10
 """Ids are certainly classes if they have more regions than this each, on average."""
@@ -47,7 +46,7 @@ def _region_numbers(
     neighbours: Neighbours,
     numbered: Numbered = False,
     mixed: Any = True,
-    context: Context = _NO_IMAGE,
+    context: Context = NO_IMAGE,
 ) -> xr.Dataset:
     seen: list[np.ndarray] = []
 
@@ -116,7 +115,7 @@ def _number_regions(
     numbered: Numbered = False,
     mixed: Any = True,
     window: Window,
-    context: Context = _NO_IMAGE,
+    context: Context = NO_IMAGE,
 ) -> Value:
     if numbered is True and cuts is not None:
         raise FlowtexError("a numbered object is never cut. Set either `numbered` or `split`.")

@@ -22,7 +22,6 @@ _MOST_EXAMPLES = 2000
 """The trees are grown on at most this many objects of each class."""
 _FOLDS = 10
 """The held-out score has this many folds, so that each trains on most of the few labels."""
-_ROWS_AT_ONCE = 2**16
 
 
 def _examples(clicks: Columns) -> tuple[Columns, int]:
@@ -131,11 +130,7 @@ def classify_objects(learned: Value, features: Value, table: Value) -> Table:
     The column `confidence` is the share of the trees that vote for that class.
     """
     trees, ids = Trees(*(learned[name].data for name in Trees._fields)), learned["classes"].data
-    matrix, classes, confidence = features["features"].data, [], []
-    for some in np.array_split(matrix, len(matrix) // _ROWS_AT_ONCE + 1):
-        votes = forests.votes(trees, some, len(ids))
-        classes.append(ids[votes.argmax(1)])
-        confidence.append(votes.max(1))
-    found = {"class": ("row", np.concat(classes)), "confidence": ("row", np.concat(confidence))}
+    votes = forests.votes(trees, features["features"].data, len(ids))
+    found = {"class": ("row", ids[votes.argmax(1)]), "confidence": ("row", votes.max(1))}
     columns = dict.fromkeys(["id", *found, *table])
     return table.assign(found)[list(columns)].drop_attrs(deep=False)

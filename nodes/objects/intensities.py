@@ -16,8 +16,8 @@ from flowtex_nodes.objects.runs import (
     band_columns,
     columns_of,
     concatenate_rows,
-    means_by_group,
     split_keys,
+    sums_by_group,
 )
 
 STATISTICS = "median", "std", "min", "max", "sum"
@@ -26,10 +26,8 @@ _SIGN = np.uint32(2**31)
 
 def _sizes_and_means(partials: Iterator[xr.Dataset]) -> xr.Dataset:
     rows = concatenate_rows(map(columns_of, partials))
-    ids, group = np.unique(rows["id"], return_inverse=True)
-    pixels, size = (np.bincount(group, rows[name], len(ids)) for name in ("pixels", "size"))
-    columns = {"id": ids, "pixels": pixels.astype(np.int64), "size": size.astype(float)}
-    return as_table(columns | means_by_group(rows, group, len(ids)))
+    ids, group = np.unique(rows.pop("id"), return_inverse=True)
+    return as_table({"id": ids} | sums_by_group(rows, group, len(ids)))
 
 
 @reduce(combine=_sizes_and_means, grid=1, keeps=3)

@@ -124,15 +124,15 @@ def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     return part / np.where(whole != 0, whole, np.nan)
 
 
-def sum_by_group(rows: Columns, name: str, group: np.ndarray, count: int) -> np.ndarray:
-    """Add up a column in each of `count` groups, and take it out of `rows` to free its memory."""
-    return np.bincount(group, rows.pop(name), count).astype(float, copy=False)
+def sums_by_group(rows: Columns, group: np.ndarray, count: int) -> Columns:
+    """Add up each column in each of `count` groups. `rows` is emptied, to free its memory.
 
-
-def means_by_group(rows: Columns, group: np.ndarray, count: int) -> Columns:
-    """Return each band's mean in each of `count` groups, or NaN where the group has no data."""
-    means = {}
-    for band in [name.removeprefix("sum_") for name in rows if name.startswith("sum_")]:
-        sums, pixels = (sum_by_group(rows, f"{n}_{band}", group, count) for n in ("sum", "count"))
-        means[f"mean_{band}"] = ratio(sums, pixels)
-    return means
+    A band's `sum_` and `count_` become its `mean_`, which is NaN where the group has no data.
+    """
+    sums = {}
+    for name in list(rows):
+        sums[name] = np.bincount(group, rows.pop(name), count).astype(float, copy=False)
+        if name.startswith("count_"):
+            band = name.removeprefix("count_")
+            sums[f"mean_{band}"] = ratio(sums.pop(f"sum_{band}"), sums.pop(name))
+    return sums | {"pixels": sums["pixels"].astype(np.int64)} if "pixels" in sums else sums

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from functools import partial
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -17,54 +16,42 @@ from flowtex_nodes.objects.runs import (
     as_table,
     columns_of,
     concatenate_rows,
-    means_by_group,
     split_keys,
-    sum_by_group,
+    sums_by_group,
 )
 from flowtex_nodes.objects.zones import ZONE
 
-_MOST_SPECKLED_CLASSES = 32
-
 
 def _object_table(partials: Iterator[xr.Dataset], context: Context = NO_IMAGE) -> xr.Dataset:
-    """Join the blocks' rows by object. Each column is freed as soon as it has been added up."""
     rows, ruler = concatenate_rows(map(columns_of, partials)), context.ruler
-    zones = {"zone": ("row", _main_zones(rows, context.overlaps), ZONE)} if "zoned" in rows else {}
-    ids, group = np.unique(split_keys(rows.pop("key"))[0], return_inverse=True)
-    total = partial(sum_by_group, rows, group=group, count=len(ids))
-    means, classes = (
-        means_by_group(rows, group, len(ids)),
-        np.zeros_like(rows["class"], shape=len(ids)),
-    )
-    classes[group[::-1]] = rows.pop("class")[::-1]
-    weights, axes = rows["pixels"], "zyx" if "z" in rows else "yx"
-    pixels = total("pixels").astype(np.int64)
-    sums = {name: total(name) for name in ("size", "border")}
-    for axis in axes:
-        sums[axis] = np.bincount(group, rows[axis] * weights, len(ids)) / pixels
-        rows[axis] -= sums[axis][group]
-    for a, b in combinations_with_replacement(axes, 2):
-        rows[a + b] += weights * rows[a] * rows[b]
-        sums[a + b] = total(a + b) / pixels
-    on_edge = total("at_edge") > 0
-    del rows, total, group, weights
+    zoned = rows.pop("zoned", None) is not None
+    zones = {"zone": ("row", _main_zones(rows, context.overlaps), ZONE)} if zoned else {}
+    sums = _sums_by_object(rows)
+    on_edge, axes = sums.pop("at_edge") > 0, "zyx" if "z" in sums else "yx"
     columns = {
-        "id": ids,
-        "class": classes,
-        "pixels": pixels,
+        **{name: sums[name] for name in ("id", "class", "pixels")},
         **(shapes.volume_columns if "z" in axes else shapes.planar_columns)(sums, ruler),
         "on_edge": on_edge,
-        **means,
+        **{name: sums[name] for name in sums if name.startswith("mean_")},
         "unit": np.array(ruler.unit),
         **{f"_{axis}": sums[axis] for axis in axes},
     }
-    table = as_table(columns).assign(zones)
-    if pixels.sum() < 3 * len(ids) and len(np.unique(columns["class"])) > _MOST_SPECKLED_CLASSES:
-        table.attrs["notice"] = (
-            "its objects have under three pixels each, so this seems to be a picture and not "
-            "labels. Give labels to measure, and the picture as --input image=FILE."
+    return as_table(columns).assign(zones)
+
+
+def _sums_by_object(rows: Columns) -> Columns:
+    """Join the parts of each object, with their moments about its centroid. `rows` is emptied."""
+    ids, first, group = np.unique(split_keys(rows.pop("key"))[0], True, True)
+    own, axes = {"id": ids, "class": rows.pop("class")[first]}, "zyx" if "z" in rows else "yx"
+    pixels, away = np.bincount(group, rows["pixels"]), {axis: rows.pop(axis) for axis in axes}
+    for axis in axes:
+        own[axis] = np.bincount(group, away[axis] * rows["pixels"]) / pixels
+        away[axis] -= own[axis][group]
+    for a, b in combinations_with_replacement(axes, 2):
+        own[a + b] = (
+            np.bincount(group, rows.pop(a + b) + rows["pixels"] * away[a] * away[b]) / pixels
         )
-    return table
+    return own | sums_by_group(rows, group, len(ids))
 
 
 def _main_zones(rows: Columns, overlaps: Mapping[int, tuple[int, ...]]) -> np.ndarray:

@@ -65,7 +65,7 @@ def combine_records(
             if left := missing.pop(number, total) - pixels:
                 missing[number] = left
         if (count := count + partial.sizes["record"]) > limit:
-            partial.attrs["freed"] = KEEPS * describe_finished()
+            partial.attrs["keeps"] = -KEEPS * describe_finished()
             count = len(waiting[0]["id"])
             limit = max(2 * count, _FEWEST_RECORDS)
     describe_finished()

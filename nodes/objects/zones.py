@@ -1,13 +1,12 @@
 """Tables with a row for each class in each zone: of areas, and of counts of objects."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from flowtex import Context, Intensities, Table, Valid, Value, Window, reduce
+from flowtex import Context, Intensities, KeptClasses, Table, Valid, Value, Window, reduce
 from flowtex_nodes.objects.ports import NO_IMAGE, Labels3D, Objects3D, Zones3D
 from flowtex_nodes.objects.runs import (
     Columns,
@@ -15,31 +14,31 @@ from flowtex_nodes.objects.runs import (
     as_table,
     columns_of,
     concatenate_rows,
-    means_by_group,
     ratio,
     split_keys,
-    sum_by_group,
+    sums_by_group,
 )
 
 ZONE = {"ids_of": "zones"}
 """A column with this attribute is written with the zones' names."""
 _MOST_CLASSES = 255
 """Unnamed ids are taken to number objects, and not classes, if there are more than this."""
-_ROW_BYTES = 120
-"""A row of a zone table takes this much memory by the time that it is written."""
+_ROW_BYTES, _COLUMN_BYTES = 80, 12
+"""By the time that it is written, a row takes this memory, and this more for each of its sums."""
 
 
-def _zones_and_classes(keys: np.ndarray, context: Context) -> tuple[np.ndarray, np.ndarray]:
+def _zones_and_classes(keys: np.ndarray, listed: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
     """Return the zones among some keys, and the classes that each of them is to have a row for."""
     zones, classes = map(np.unique, split_keys(keys))
-    listed = context.classes or (classes if len(classes) <= _MOST_CLASSES else ())
-    return zones.astype(np.uint64), np.array(listed, np.uint64)
+    every = listed or (classes if len(classes) <= _MOST_CLASSES else ())
+    return zones.astype(np.uint64), np.array(every, np.uint64)
 
 
-def _as_partial(columns: Columns, context: Context) -> xr.Dataset:
-    zones, classes = _zones_and_classes(columns["key"], context)
+def _as_partial(columns: Columns, listed: Sequence[int]) -> xr.Dataset:
+    zones, classes = _zones_and_classes(columns["key"], listed)
     # The table will also have a row of zeros for each class that a zone lacks.
-    return as_table(columns).assign_attrs(keeps=_ROW_BYTES * len(zones) * len(classes))
+    row = _ROW_BYTES + _COLUMN_BYTES * len(columns)
+    return as_table(columns).assign_attrs(keeps=row * len(zones) * len(classes))
 
 
 def _for_each_zone(rows: Columns, overlaps: Mapping[int, tuple[int, ...]]) -> Columns:
@@ -53,40 +52,31 @@ def _for_each_zone(rows: Columns, overlaps: Mapping[int, tuple[int, ...]]) -> Co
     return {name: column[repeated] for name, column in rows.items()} | {"key": keys}
 
 
-class _Totals(NamedTuple):
-    """This groups the blocks' rows by zone and class, with a group for absent classes too."""
+def _totals(partials: Iterator[xr.Dataset], listed: Sequence[int], context: Context) -> Columns:
+    """Add up the blocks' rows by `zone` and `class`, with zeros where a zone lacks a class."""
+    rows = _for_each_zone(concatenate_rows(map(columns_of, partials)), context.overlaps)
+    zones, classes = _zones_and_classes(rows["key"], listed)
+    keys = np.union1d(rows["key"], zones[:, None] << 32 | classes)
+    sums = sums_by_group(rows, keys.searchsorted(rows.pop("key")), len(keys))
+    return dict(zip(("zone", "class"), split_keys(keys), strict=True)) | sums
 
-    rows: Columns
-    group: np.ndarray
-    zone: np.ndarray
-    label: np.ndarray
 
-    @classmethod
-    def of(cls, rows: Columns, context: Context) -> "_Totals":
-        rows = _for_each_zone(rows, context.overlaps)
-        zones, classes = _zones_and_classes(rows["key"], context)
-        keys = np.union1d(rows["key"], zones[:, None] << 32 | classes)
-        return cls(rows, keys.searchsorted(rows["key"]), *split_keys(keys))
+def _in_zone(totals: Columns, values: np.ndarray) -> np.ndarray:
+    """Return, for each row, the sum of `values` over all the rows of its zone."""
+    first = totals["zone"].searchsorted(totals["zone"])
+    return np.bincount(first, values)[first]
 
-    def sum(self, name: str) -> np.ndarray:
-        return sum_by_group(self.rows, name, self.group, len(self.zone))
 
-    def in_zone(self, values: np.ndarray) -> np.ndarray:
-        """Return, for each group, the sum of `values` over all the groups of its zone."""
-        first = self.zone.searchsorted(self.zone)
-        return np.bincount(first, values)[first]
-
-    def table(self, columns: Columns, context: Context) -> xr.Dataset:
-        """Return a table with a row for each group, except those of unlabelled pixels."""
-        # A class 0 has a high id here, and is listed first.
-        order = np.lexsort((self.label != [*context.classes, 0][0], self.zone))
-        order = order[self.label[order] > 0]
-        for name in (name for name in columns if columns[name].ndim):
-            columns[name] = columns[name][order]
-        zone = "row", self.zone[order], ZONE
-        return xr.Dataset({"zone": zone, "class": ("row", self.label[order])}).assign(
-            as_table(columns)
-        )
+def _labelled_rows(columns: Columns, context: Context) -> xr.Dataset:
+    """Return a table without the rows of unlabelled pixels. `columns` is emptied."""
+    # A class 0 has a high id here, and is listed first.
+    order = np.lexsort((columns["class"] != [*context.classes, 0][0], columns["zone"]))
+    order = order[columns["class"][order] > 0]
+    table = as_table(
+        {n: columns.pop(n)[order] if columns[n].ndim else columns[n] for n in list(columns)}
+    )
+    table["zone"].attrs = ZONE
+    return table
 
 
 def _size_and_unit(context: Context) -> tuple[str, str]:
@@ -94,18 +84,22 @@ def _size_and_unit(context: Context) -> tuple[str, str]:
     return size, f"{power} {context.ruler.unit}"
 
 
-def _zone_table(partials: Iterator[xr.Dataset], context: Context = NO_IMAGE) -> xr.Dataset:
-    totals = _Totals.of(concatenate_rows(map(columns_of, partials)), context)
-    area, (size, unit) = totals.sum("size"), _size_and_unit(context)
-    columns = {
-        "pixels": totals.sum("pixels").astype(np.int64),
-        size: area,
+def _zone_table(
+    partials: Iterator[xr.Dataset], classes: Sequence[int] = (), context: Context = NO_IMAGE
+) -> xr.Dataset:
+    totals, (size, unit) = (
+        _totals(partials, context.classes or classes, context),
+        _size_and_unit(context),
+    )
+    totals = {
+        **{name: totals[name] for name in ("zone", "class", "pixels")},
+        size: totals["size"],
         "unit": np.array(unit),
-        "share": ratio(area, totals.in_zone(area * (totals.label > 0))),
-        "coverage": ratio(area, totals.in_zone(area)),
-        **means_by_group(totals.rows, totals.group, len(area)),
+        "share": ratio(totals["size"], _in_zone(totals, totals["size"] * (totals["class"] > 0))),
+        "coverage": ratio(totals["size"], _in_zone(totals, totals["size"])),
+        **{name: totals[name] for name in totals if name.startswith("mean_")},
     }
-    table = totals.table(columns, context)
+    table = _labelled_rows(totals, context)
     if context.numbered:
         table.attrs["notice"] = "this table has areas. To count objects, give --output counts."
     return table
@@ -118,6 +112,7 @@ def zone_areas(
     valid: Valid,
     image: Intensities | None = None,
     *,
+    classes: KeptClasses = (),
     window: Window,
     context: Context = NO_IMAGE,
 ) -> Table:
@@ -125,24 +120,29 @@ def zone_areas(
 
     `share` is of the zone's labelled area, and `coverage` of all of it, no data included. A class
     that a zone lacks has a row of zeros. With `image`, the table also has each band's mean.
+
+    classes
+        The classes that `labels` may hold. If they have no names, an absent one needs this to
+        get its rows of zeros.
     """
     runs = Runs(zones.data, context.class_ids(labels.data) * valid.data)
-    return _as_partial({"key": runs.keys, **runs.amounts(image, window, context)}, context)
+    columns = {"key": runs.keys, **runs.amounts(image, window, context)}
+    return _as_partial(columns, context.classes or classes)
 
 
 def _count_table(partials: Iterator[xr.Dataset], context: Context = NO_IMAGE) -> xr.Dataset:
     first = next(partials)
-    totals = _Totals.of(concatenate_rows(map(columns_of, chain([first], partials))), context)
-    count, area = totals.sum("count"), totals.in_zone(totals.sum("size"))
-    size, unit = _size_and_unit(context)
-    columns = {
+    totals = _totals(chain([first], partials), context.classes, context)
+    (size, unit), count = _size_and_unit(context), totals["count"]
+    area = _in_zone(totals, totals.pop("size"))
+    totals |= {
         "count": count.astype(np.int64),
-        "share": ratio(count, totals.in_zone(count * (totals.label > 0))),
+        "share": ratio(count, _in_zone(totals, count * (totals["class"] > 0))),
         "density": ratio(count, area),
         f"measured_{size}": area,
         "unit": np.array(unit),
     }
-    table = totals.table(columns, context)
+    table = _labelled_rows(totals, context)
     if first.attrs["one_class"]:
         table["class"] = (), "all"
     return table if first.attrs["zoned"] else table.drop_vars("zone")
@@ -171,11 +171,8 @@ def count_objects(
     one_class = not context.classes and (numbered or not len(rows["id"]))
     # The first block counts all the objects, and the others only measure the zones.
     own = slice(0 if any(span.start for span in window.box.slices) else None)
-    classes = rows["class"][own]
-    zone = (
-        np.ones(len(classes), np.uint64) if zones is None else rows["zone"][own].astype(np.uint64)
-    )
-    keys = zone << 32 | (1 if one_class else classes)
+    zone = np.ones_like(rows["id"][own]) if zones is None else rows["zone"][own]
+    keys = zone.astype(np.uint64) << 32 | (1 if one_class else rows["class"][own])
     keys, counts = np.unique(keys[zone > 0], return_counts=True)
 
     runs = Runs(np.ones(objects.shape, np.uint8) if zones is None else zones.data, valid.data)
@@ -183,4 +180,6 @@ def count_objects(
     sizes = runs.amounts(None, window, context)["size"] * has_data
     areas = {"key": places.astype(np.uint64) << 32 | one_class, "count": 0 * sizes, "size": sizes}
     columns = concatenate_rows([areas, {"key": keys, "count": counts, "size": np.zeros(len(keys))}])
-    return _as_partial(columns, context).assign_attrs(one_class=one_class, zoned=zones is not None)
+    return _as_partial(columns, context.classes).assign_attrs(
+        one_class=one_class, zoned=zones is not None
+    )

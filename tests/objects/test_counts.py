@@ -95,6 +95,29 @@ def test_a_batch_of_numbered_objects_has_one_row_an_image(dots, cli):
     assert found == [["many.tif", "all", 18], ["few.tif", "all", 3], ["none.tif", "all", 0]]
 
 
+def test_zones_that_are_alike_each_get_every_class_of_the_batch(dots, cli):
+    square = {"type": "Feature", "properties": {"name": "NA"}}
+    shapes = [
+        square | {"geometry": shapely.box(x, 0, x + 20, 40).__geo_interface__} for x in (0, 20)
+    ]
+    Path("z.geojson").write_text(json.dumps({"type": "FeatureCollection", "features": shapes}))
+    dots[:, 20:30] = 0
+    tifffile.imwrite("a.tif", dots * (dots == 2))
+    tifffile.imwrite("b.tif", dots)
+    command = "run measure a.tif b.tif --input zones=z.geojson --output counts -o a.csv"
+    code, said = cli(*command.split())
+    assert code == 0, said
+    found = pd.read_csv("a.csv", keep_default_na=False)
+    assert found["zone"].tolist() == ["NA"] * 8 and found["class"].tolist() == [1, 2] * 4
+    assert found["count"].tolist() == [0, 2, 0, 1, 4, 2, 2, 1]
+
+
+def test_a_chosen_class_has_an_area_of_0_in_a_frame_that_lacks_it(dots):
+    options = {"axes": "tyx", "inputs": {"zones": np.ones_like(dots)}}
+    found = flowtex.load("measure", {"classes": 2}).table(np.stack([0 * dots, dots]), **options)
+    assert found[["t", "class", "pixels"]].values.tolist() == [[0, 2, 0], [1, 2, 24]]
+
+
 def test_a_volume_counts_each_object_once(dots, blocks):
     blocks(16)
     found = counts(np.stack([dots] * 3), axes="zyx", stated_pixel_size="2um,1um,1um")

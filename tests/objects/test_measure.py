@@ -276,7 +276,7 @@ def test_mistakes(farm, cli, arguments, words):
 
 def test_a_picture_in_place_of_labels_is_told(cli):
     tifffile.imwrite("a.tif", np.random.default_rng(0).integers(0, 50, (30, 30), np.uint16))
-    assert "a picture and not labels" in cli("run", "measure", "a.tif", "-o", "a.csv")[1]
+    assert "holds measurements and not labels" in cli("run", "measure", "a.tif", "-o", "a.csv")[1]
 
 
 def test_too_many_objects_stop_short_of_the_memory():

@@ -29,7 +29,7 @@ from flowtex.io.sources.location import Location
 
 FEWEST_OBJECTS = 8
 """Fewer ids than this may be classes, even if each is one region."""
-MOST_SPECKLED = 64
+MOST_SPECKLED = 32
 """No map has more classes than this and is also speckled throughout."""
 
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from flowtex.errors import FlowtexError
 from flowtex.io.sinks import counts, table
 from flowtex.io.sinks.publish import publishing
@@ -50,19 +52,27 @@ class Gathered:
         if both := set(leading) & set(own):
             raise FlowtexError(f"{self.name}: the table has a column '{both.pop()}' of its own.")
 
-        are_counts = counts.is_counts(own)
-        classes = counts.classes_of(_rows(path) for _, path in self.parts) if are_counts else []
+        paths = [path for _, path in self.parts if counts.is_counts(own)]
+        classes = counts.classes_of(map(_counts, paths))
+        for path in paths:
+            counts.completed(_counts(path), classes).to_csv(path, index=False, float_format="%.12g")
 
         def rows() -> Iterator[list[object]]:
             for cells, path in self.parts:
                 start = [table.escape_formula(str(cells.get(name, ""))) for name in leading]
-                lines = counts.completed(_rows(path), classes) if are_counts else _rows(path)
-                header = next(lines)
+                header = next(lines := _rows(path))
                 places = [header.index(name) if name in header else None for name in own]
                 for line in lines:
                     yield [*start, *("" if place is None else line[place] for place in places)]
 
         table.write_rows(draft, [*leading, *own], rows())
+
+
+def _counts(path: Path) -> pd.DataFrame:
+    """Read a table of counts, with every column but the amounts as the text that it is."""
+    rows = list(_rows(path))
+    text = pd.DataFrame(rows[1:], columns=rows[0])
+    return text.assign(**text[counts.AMOUNTS].apply(pd.to_numeric))
 
 
 def _rows(path: Path) -> Iterator[list[str]]:
