@@ -18,6 +18,7 @@ from flowtex.paint.crops import Crop
 from flowtex.paint.predictor import Predictor
 from flowtex.paint.project_file import READING_OPTIONS, ObjectSettings
 from flowtex.paint.sections import Section, Subimage
+from flowtex.view.distributions import Chart, diameter_chart
 
 MOST_VOXELS = 2**23
 """A frame of up to this size is measured whole. In a larger one, only a part around the view is."""
@@ -49,10 +50,10 @@ class FoundObjects:
     def is_sorted(self) -> bool:
         return UNSORTED not in self.counts
 
-    @property
-    def whole_diameters(self) -> pd.Series:
-        """The diameters of the objects that no edge cuts short, which the report charts too."""
-        return self.table["diameter"][~self.table["on_edge"].astype(bool)]
+    @cached_property
+    def diameter_chart(self) -> Chart | None:
+        """The report's histogram of diameters, which leaves out the objects that an edge cuts."""
+        return diameter_chart(self.table)
 
     def place_of(self, number: int) -> tuple[tuple[int, ...], int]:
         """Return the z, y and x of an object's middle, and the radius of a ring around it."""

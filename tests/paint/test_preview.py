@@ -189,7 +189,7 @@ def test_the_size_distribution_leaves_out_the_objects_that_an_edge_cuts(asker, d
     )
     query = ObjectQuery(ObjectSettings(class_id=1), ask.project.images[0].section.frame(()))
     found = only(FoundObjects, ask(strokes, objects=query))
-    assert (len(found.table), len(found.whole_diameters)) == (25, 20)
+    assert (len(found.table), found.diameter_chart.heights.sum()) == (25, 20)
 
 
 @pytest.mark.parametrize("shape", [(1, 40_000, 30_001), (900, 2000, 2000), (20, 9000, 700)])

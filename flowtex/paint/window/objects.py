@@ -26,8 +26,8 @@ from flowtex.paint.window.widgets import (
     tab_column,
     tooltip,
 )
+from flowtex.view.distributions import rounded
 
-BINS = 24
 _NO_CLASS = "(choose a class)"
 _ABOUT_AREA = "Smaller specks and holes are removed. Give pixels, or an area: 50um2.\n--min-area"
 _ABOUT_SPLIT = "Cut touching objects apart at their necks.\nmeasure --set split=true"
@@ -68,7 +68,7 @@ class _Rows(QAbstractTableModel):
         if role != Qt.ItemDataRole.DisplayRole:
             return None
         value = self.table.iat[index.row(), index.column()]
-        return _number(float(value)) if isinstance(value, float | np.floating) else str(value)
+        return rounded(float(value)) if isinstance(value, float | np.floating) else str(value)
 
 
 class ObjectsTab(QWidget):
@@ -136,8 +136,10 @@ class ObjectsTab(QWidget):
             if found.is_sorted:
                 names = {label: each.name for label, each in self._project.clicks.classes.items()}
                 rows["kind"] = pd.Series(found.kinds[table["id"]]).map(names).fillna("")
-            counts, edges = np.histogram(found.whole_diameters, BINS)
-            self.histogram.show_bars(counts, (_number(edges[0]), f"{_number(edges[-1])} {unit}"))
+            if chart := found.diameter_chart:
+                low, high = map(rounded, chart.ends)
+                scale = ", on a log scale" if chart.is_log else ""
+                self.histogram.show_bars(chart.heights, (low, f"{high} {unit}{scale}"))
         self.rows.show(rows)
         self.refresh(self.kinds.label)
 
@@ -150,8 +152,8 @@ class ObjectsTab(QWidget):
         message = f"{len(found.table):,} objects in {where}."
         if self.is_sorting and not found.is_sorted:
             return f"{message} Choose a kind, and click a few objects of it. Then do another kind."
-        if len(found.whole_diameters):
-            median = f"{_number(found.whole_diameters.median())} {_unit(found.table)}"
+        if chart := found.diameter_chart:
+            median = f"{chart.deciles[1]} {_unit(found.table)}"
             return f"{message} Those that no edge cuts have a median diameter of {median}:"
         return message
 
@@ -187,7 +189,3 @@ def _tick_box(text: str, about: str, checked: bool) -> QCheckBox:
 
 def _unit(table: pd.DataFrame) -> str:
     return SYMBOLS.get(table["unit"].iloc[0], "px").replace("u", "\N{MICRO SIGN}")
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 1000 else f"{value:.3g}"
