@@ -15,6 +15,7 @@ from PIL import Image
 
 import flowtex
 from flowtex.io.labels import open_labels, read_labels
+from flowtex.paint import project_file
 from flowtex.paint.opening import open_project
 from flowtex.scores import confusion
 from flowtex_nodes.pretrained.backbone import PACKAGES
@@ -55,6 +56,8 @@ def test_a_project_opens_whole_and_its_model_is_known_to_be_current(tmp_path):
         assert np.count_nonzero(labels == 2) == 6**2 + 12**2
     with open_project([str(folder / "outlined.flowtex")]) as project:
         assert project.strokes.count == 2 and project.strokes.can_train
+    settings = project_file.read(folder / "with-files.flowtex").settings
+    assert settings == {"backbone": folder / "weights/dinov2"}
 
 
 @pytest.mark.skipif(not all(map(find_spec, PACKAGES)), reason="needs the extra `pretrained`")

@@ -35,7 +35,7 @@ class StrokeSet:
         self.stores: list[StrokeStore] = []
         self.by_image: tuple[Strokes, ...] = ()
         self.has_project_file = False
-        """Without one, the first image gets a folder of strokes just to keep the classes' names."""
+        """Whether a project's file keeps the class names, or else the first image's folder must."""
         self._done: deque[_Edit] = deque(maxlen=UNDO_STEPS)
         self._undone: list[_Edit] = []
 

@@ -67,7 +67,7 @@ def with_perpendiculars(contours: xr.DataArray) -> Iterator[tuple[np.ndarray, np
 def end_cuts(
     contours: Contours, *, distance: Annotated[Pixels, Field(gt=0)] = 2.0, gain: Gain = 0.8
 ) -> Contours:
-    """End-stopped cells: where a contour ends, add a short one across it.
+    """Add a short contour across the end of each contour, as end-stopped cells do.
 
     Bipoles join a row of such cuts into an illusory contour, as between two offset gratings.
 
@@ -102,7 +102,7 @@ def competition(
     decay: Positive = 0.04,
     gain: Gain = 0.1,
 ) -> Contours:
-    """Hypercomplex cells: contours compete with their neighbours in position and orientation.
+    """Let contours compete across position and orientation, as hypercomplex cells do.
 
     With u = contours + gain * feedback, and I its mean over nearby positions and orientations,
     the result is [(u - I) / (decay + u + I)]+, between 0 and 1. A line's end has fewer rivals than
@@ -168,7 +168,7 @@ def bipole(
     end_gain: Gain = 1.0,
     window: Window,
 ) -> Contours:
-    """Bipole cells: fire where a contour lies on both sides, and so complete it inwards only.
+    """Bridge gaps with bipole cells, which fire only where a contour lies on both sides.
 
     Each of two lobes along the contour averages that orientation less the perpendicular one, so a
     crossing contour blocks it. The result is [f(left) + f(right) - 1]+, where f(x) = [x]+ /

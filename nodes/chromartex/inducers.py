@@ -118,7 +118,7 @@ def texture_borders(
     length: _PositivePixels = 12.0,
     depth: _PositivePixels = 12.0,
 ) -> Contours:
-    """Second-order cells: a contour where one texture gives way to another.
+    """Draw a contour where one texture gives way to another, as second-order cells do.
 
     Each plane of `energy` is pooled along the contour, and its two sides a and b are compared as
     (a - b) / (a + b), both one cell away and at `depth`. The smaller contrast counts, and none if

@@ -31,7 +31,7 @@ def _fit_discriminant(
 
 @node(fit=_fit_discriminant, scratch=0.5)
 def discriminant(features: Features, rule: Value) -> Scores:
-    """Class probabilities by linear discriminant analysis, fitted to `labels`.
+    """Give class probabilities from a linear discriminant that is fitted to `labels`.
 
     The classes are taken to be equally likely Gaussians with one covariance. The labels may be
     another node's: fitting to a rough segmentation and smoothing the result improves it. Put

@@ -80,7 +80,7 @@ def _fit_forest(
 
 @node(fit=_fit_forest, scratch=1, cost=40)
 def forest(features: Features, grown: Value) -> Scores:
-    """Class probabilities from a random forest, fitted to `labels`.
+    """Give class probabilities from a random forest that is fitted to `labels`.
 
     scikit-learn grows the trees, so training needs the extra `sklearn`. A model holds them as plain
     arrays, and gives what `predict_proba` would. Every class weighs the same, however much of it is
@@ -239,7 +239,7 @@ def _fit_classifier(
 
 @node(fit=_fit_classifier, cost=100, extra="onnx")
 def sklearn_classifier(features: Features, fitted: Value) -> Scores:
-    """Class probabilities from a scikit-learn classifier, fitted to `labels`.
+    """Give class probabilities from a scikit-learn classifier that is fitted to `labels`.
 
     Training needs the extra `sklearn`. A model holds the fitted classifier in ONNX and never as a
     pickle, so applying it needs only the extra `onnx`. A classifier with no `predict_proba`, such

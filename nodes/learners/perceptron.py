@@ -42,7 +42,7 @@ def _fit_perceptron(
 
 @node(fit=_fit_perceptron, scratch=1.5)
 def perceptron(features: Features, network: Value) -> Scores:
-    """Class probabilities from a small network of rectified units, fitted to `labels`.
+    """Give class probabilities from a small neural network that is fitted to `labels`.
 
     Adam fits it, with a falling rate. Every class weighs the same, however much of it is labelled.
     Put `standardise` in front.

@@ -173,6 +173,11 @@ def test_objects_are_counted_measured_and_sorted_by_a_few_clicks(asker, discs):
     least = ObjectSettings(class_id=1, min_area="900um2")
     large = only(FoundObjects, ask(strokes, objects=replace(query, settings=least)))
     assert len(large.table) == np.sum(radii > 8)
+    huge = ObjectSettings(class_id=1, min_area="9000um2")
+    assert (
+        only(FoundObjects, ask(strokes, objects=replace(query, settings=huge))).diameter_chart
+        is None
+    )
 
     clicks, kinds = blank, 1 + (radii > 8)
     for (y, x), kind in zip(centres[:8].tolist(), kinds, strict=False):

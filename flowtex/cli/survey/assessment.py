@@ -51,7 +51,7 @@ class Census:
 
 def assess(classes: ClassMap, points: Points, census: Census) -> dict[str, Any]:
     """Return the estimates and the notes on them, as JSON data."""
-    design, is_own = _design(points, census)
+    design, from_this_map = _design(points, census)
     used = (points.true != NO_DATA) & (design.strata != NO_DATA)
     sample = StratifiedSample(design.strata[used], design.areas)
     mapped = census.at_points[used]
@@ -63,7 +63,7 @@ def assess(classes: ClassMap, points: Points, census: Census) -> dict[str, Any]:
     labels = sorted({*census.areas, *true[on_map].tolist()})
     for label in labels:
         is_mapped, is_true = mapped == label, true == label
-        unsampled = is_own and label in census.areas and not is_mapped.any()
+        unsampled = from_this_map and label in census.areas and not is_mapped.any()
         area = Estimate(math.nan, math.nan) if unsampled else sample.area(is_true)
         few = is_true.sum() < FEW_TRUE or (label in census.areas and is_mapped.sum() < FEW_MAPPED)
         rows.append(
@@ -85,8 +85,8 @@ def assess(classes: ClassMap, points: Points, census: Census) -> dict[str, Any]:
     np.add.at(shares, places, weights[on_map] / weights[on_map].sum())
     covered = float(weights[on_map].sum())
     notes = (
-        *_notes_on_points(points, census, design, is_own),
-        *_notes_on_classes(rows, covered / sum(census.areas.values()), is_own),
+        *_notes_on_points(points, census, design, from_this_map),
+        *_notes_on_classes(rows, covered / sum(census.areas.values()), from_this_map),
     )
     return {
         **_named("overall_accuracy", sample.share(true == mapped, on_map)),
@@ -105,7 +105,7 @@ def _named(name: str, estimate: Estimate) -> dict[str, float | None]:
 
 
 def _design(points: Points, census: Census) -> tuple[StratifiedSample, bool]:
-    """Return the strata that the points were drawn in, and whether they are this map's classes."""
+    """Return the strata that the points were drawn in, and whether those are this map's classes."""
     own = StratifiedSample(census.at_points, census.areas)
     strata, areas = points.field(STRATUM), points.field(STRATUM_AREA)
     if not any(each is not None for each in areas):
@@ -136,7 +136,7 @@ def _design(points: Points, census: Census) -> tuple[StratifiedSample, bool]:
 
 
 def _notes_on_points(
-    points: Points, census: Census, design: StratifiedSample, is_own: bool
+    points: Points, census: Census, design: StratifiedSample, from_this_map: bool
 ) -> Iterator[str]:
     total = len(points.true)
     if points.field(STRATUM_AREA)[0] is None:
@@ -144,7 +144,7 @@ def _notes_on_points(
             "The points do not record how they were drawn. The figures hold only if they lie at "
             "random, over the whole map or within each of its classes."
         )
-    if not is_own:
+    if not from_this_map:
         yield (
             "The points were drawn from another map, or have been moved. They are weighted by the "
             "strata that they were drawn in, which is valid as long as none was moved."
@@ -171,13 +171,15 @@ def _notes_on_points(
         yield f"Some true classes are numbers, which are read as those of the map: {classes}."
 
 
-def _notes_on_classes(rows: list[dict[str, Any]], covered: float, is_own: bool) -> Iterator[str]:
+def _notes_on_classes(
+    rows: list[dict[str, Any]], covered: float, from_this_map: bool
+) -> Iterator[str]:
     if unsampled := [row["class"] for row in rows if row["area"] is None]:
         yield (
             f"No checked point is mapped as {_listed(unsampled)}. That ground, "
             f"{1 - covered:.2%} of the map, is in none of the estimates."
         )
-    if not is_own and abs(covered - 1) > 0.01:
+    if not from_this_map and abs(covered - 1) > 0.01:
         yield (
             f"The estimated areas add up to {covered:.0%} of this map's, because they are of the "
             "ground that both maps cover. For the whole of this map, draw a sample from it."

@@ -22,6 +22,8 @@ MOST_CLASSES = 1000
 
 @dataclass(frozen=True)
 class MapWindow:
+    """This is one rectangle of a map, with the ground area of its pixels."""
+
     box: Box
     ids: np.ndarray
     """The class of each pixel, or `NO_DATA`."""

@@ -21,7 +21,7 @@ from flowtex.io.image import Source
 
 @dataclass(frozen=True)
 class Avoided:
-    """The labelled pixels, and those within `margin` rows and columns of them."""
+    """No point is drawn on these labels, or within `margin` rows and columns of them."""
 
     labels: Sequence[Source] = ()
     margin: int = 0
@@ -41,7 +41,7 @@ class Avoided:
 
 @dataclass(frozen=True)
 class SamplingFrame:
-    """The pixels that a sample is drawn from: all that have a class and are not avoided."""
+    """A sample is drawn from its frame: the pixels that have a class and are not avoided."""
 
     classes: ClassMap
     avoided: Avoided
