@@ -161,7 +161,9 @@ def _ids(classes: Iterable[int | str], legend: Legend) -> tuple[int, ...]:
         elif legend:
             raise _no_class(each, legend)
         else:
-            raise FlowtexError(f"these labels have no names. Give the id of '{each}'.")
+            raise FlowtexError(
+                f"these labels have no names, so none is '{each}'. Give an id, or named labels."
+            )
     return tuple(ids)
 
 

@@ -13,6 +13,7 @@ from flowtex.compute.evaluate import Rasters, Seconds
 from flowtex.compute.values import combine_partials, compute_value, on_table, partial_of
 from flowtex.contract.arrays import rewrap
 from flowtex.contract.fingerprint import digest
+from flowtex.contract.node import evaluate_rule
 from flowtex.contract.progress import progress_shown_by
 from flowtex.contract.window import Box
 from flowtex.errors import FlowtexError, size_text
@@ -231,9 +232,11 @@ def run_fits(
     seconds: Seconds,
 ) -> dict[Ref, xr.Dataset]:
     """Run learners on their table, or steps between values. None may need another's value."""
-    read = sum(job.values[ref].nbytes for fit in fits for ref in fit.step.values.values())
-    # A step between values is assumed to need as much memory again as it reads.
-    peak = job.plan.samplings[fits[0].step.name].peak if table else read
+    step = fits[0].step
+    assert step.node
+    read = sum(job.values[ref].nbytes for ref in step.values.values())
+    scratch = int(read * evaluate_rule(step.node.scratch, step.params))
+    peak = job.plan.samplings[step.name].peak if table else scratch
     needed = session.budget.needs(peak, 1, _held_by(job))
     if not table and needed > session.budget.memory:
         raise _too_many(job, session.budget.memory, needed)

@@ -166,7 +166,7 @@ def _neighbours(own: Columns, means: np.ndarray, context: Context) -> Iterator[n
     yield from (column[rows].mean(1) for column in (own["pixels"], *means[:_MOST_COLOURS]))
 
 
-@node
+@node(scratch=2)
 def object_features(
     table: Value,
     hulls: Value,

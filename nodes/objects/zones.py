@@ -27,18 +27,16 @@ _ROW_BYTES, _COLUMN_BYTES = 80, 12
 """By the time that it is written, a row takes this memory, and this more for each of its sums."""
 
 
-def _zones_and_classes(keys: np.ndarray, listed: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-    """Return the zones among some keys, and the classes that each of them is to have a row for."""
-    zones, classes = map(np.unique, split_keys(keys))
-    every = listed or (classes if len(classes) <= _MOST_CLASSES else ())
-    return zones.astype(np.uint64), np.array(every, np.uint64)
-
-
-def _as_partial(columns: Columns, listed: Sequence[int]) -> xr.Dataset:
-    zones, classes = _zones_and_classes(columns["key"], listed)
-    # The table will also have a row of zeros for each class that a zone lacks.
-    row = _ROW_BYTES + _COLUMN_BYTES * len(columns)
-    return as_table(columns).assign_attrs(keeps=row * len(zones) * len(classes))
+def _claiming_zeros(partials: Iterator[xr.Dataset], listed: Sequence[int]) -> Iterator[Columns]:
+    """Yield the blocks' rows, and claim the memory for a row of each class in each zone so far."""
+    zones, classes, claimed = set[int](), set(listed), 0
+    for partial in partials:
+        for seen, ids in zip((zones, classes), split_keys(partial["key"].data), strict=True):
+            seen.update(ids.tolist())
+        rows = len(zones) * len(classes) if listed or len(classes) <= _MOST_CLASSES else 0
+        partial.attrs["keeps"] = (rows - claimed) * (_ROW_BYTES + _COLUMN_BYTES * len(partial))
+        claimed = rows
+        yield columns_of(partial)
 
 
 def _for_each_zone(rows: Columns, overlaps: Mapping[int, tuple[int, ...]]) -> Columns:
@@ -54,9 +52,10 @@ def _for_each_zone(rows: Columns, overlaps: Mapping[int, tuple[int, ...]]) -> Co
 
 def _totals(partials: Iterator[xr.Dataset], listed: Sequence[int], context: Context) -> Columns:
     """Add up the blocks' rows by `zone` and `class`, with zeros where a zone lacks a class."""
-    rows = _for_each_zone(concatenate_rows(map(columns_of, partials)), context.overlaps)
-    zones, classes = _zones_and_classes(rows["key"], listed)
-    keys = np.union1d(rows["key"], zones[:, None] << 32 | classes)
+    rows = _for_each_zone(concatenate_rows(_claiming_zeros(partials, listed)), context.overlaps)
+    zones, classes = map(np.unique, split_keys(rows["key"]))
+    every = np.array(listed or (classes if len(classes) <= _MOST_CLASSES else ()), np.uint64)
+    keys = np.union1d(rows["key"], zones.astype(np.uint64)[:, None] << 32 | every)
     sums = sums_by_group(rows, keys.searchsorted(rows.pop("key")), len(keys))
     return dict(zip(("zone", "class"), split_keys(keys), strict=True)) | sums
 
@@ -126,8 +125,7 @@ def zone_areas(
         get its rows of zeros.
     """
     runs = Runs(zones.data, context.class_ids(labels.data) * valid.data)
-    columns = {"key": runs.keys, **runs.amounts(image, window, context)}
-    return _as_partial(columns, context.classes or classes)
+    return as_table({"key": runs.keys, **runs.amounts(image, window, context)})
 
 
 def _count_table(partials: Iterator[xr.Dataset], context: Context = NO_IMAGE) -> xr.Dataset:
@@ -180,6 +178,4 @@ def count_objects(
     sizes = runs.amounts(None, window, context)["size"] * has_data
     areas = {"key": places.astype(np.uint64) << 32 | one_class, "count": 0 * sizes, "size": sizes}
     columns = concatenate_rows([areas, {"key": keys, "count": counts, "size": np.zeros(len(keys))}])
-    return _as_partial(columns, context.classes).assign_attrs(
-        one_class=one_class, zoned=zones is not None
-    )
+    return as_table(columns).assign_attrs(one_class=one_class, zoned=zones is not None)

@@ -306,7 +306,8 @@ def test_a_table_is_not_copied_between_steps():
     assert kept["a"].data is table["a"].data and kept["b"].data.flags.c_contiguous
 
 
-def test_the_rows_of_zeros_count_against_the_memory():
+def test_the_rows_of_zeros_count_against_the_memory(blocks):
+    blocks(64)  # Each block sees only one of the classes.
     y, x = np.indices((1024, 1024), np.uint16)
     labels, zones = (y // 64 * 16 + x // 64) % 200 + 1, np.uint32(y // 4) * 256 + x // 4 + 1
     with pytest.raises(flowtex.FlowtexError, match=r"more regions than fit.*--memory"):
