@@ -284,6 +284,7 @@ def classify_objects():
     places = shapely.get_coordinates(shapely.from_wkb(shapes)).T - 0.5
     ids = np.unique(names, return_inverse=True)[1] + 1
     figure.axes[0].scatter(*places, 28, ids, edgecolors="white", **colours)
+    legend(figure, np.unique(names))
     save(figure, "classify-objects")
 
 
