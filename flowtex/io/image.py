@@ -256,11 +256,13 @@ class Patch(NamedTuple):
 
     @classmethod
     def joined(cls, box: Box, parts: Iterable[tuple[Box, "Patch"]]) -> "Patch":
-        """Copy `box` out of patches that together cover it."""
+        """Copy `box` out of patches that together cover it. Interleaved bands stay so in memory."""
         pixels = valid = None
         for held, part in parts:
             if pixels is None:
-                pixels = np.empty((len(part.pixels), *box.shape), part.pixels.dtype)
+                pixels = np.empty_like(
+                    part.pixels, shape=(len(part.pixels), *box.shape), subok=False
+                )
             if (shared := held & box).area:
                 pixels[:, *shared.within(box)] = part.pixels[:, *shared.within(held)]
                 if part.valid is not None:

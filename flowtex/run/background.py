@@ -6,16 +6,16 @@ The blocks and the survey depend only on the image, so every tile and every work
 """
 
 import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from flowtex.compute.resample import kernel
+from flowtex.compute.block_statistics import COLOUR, CONTRAST, SIDE, TEXTURE, statistics_of
+from flowtex.compute.evaluate import Cells
 from flowtex.contract.window import Box, Size, cells
 from flowtex.graph.graph import Ref
 from flowtex.io.image import ImageInfo
@@ -26,12 +26,6 @@ from flowtex.plan.plan import Plan
 from flowtex.plan.steps import Program, dependencies
 from flowtex.store.inputs import PlaneInput
 
-SIDE = 128
-"""The side of a block, in pixels."""
-SCALES = 4
-"""A block is measured on its pixels, and on the means of 2, 4 and 8 pixels a side."""
-DIRECTIONS = 4
-"""Neighbours are compared along rows, columns and both diagonals."""
 FEWEST_PIXELS = 4096**2
 """Smaller images are computed whole, as trying the model would cost much of the time saved."""
 SURVEYED, TRIED = 8, 8
@@ -44,150 +38,131 @@ Gaussian noise, a spot is then noticed if it stands out by about 6 deviations. N
 never do so, because all the blocks within the model's reach of a spot are computed."""
 TEXTURE_MARGIN = 1.15
 """The bounds on texture are wider by this factor, as few blocks may underestimate its spread."""
+CALL_BLOCKS = 2
+"""Running a model on one more box takes about as long as computing this many blocks."""
 _backgrounds = LRUCache(2**10)
 """This maps the key of an output to its `Background`, or to False if it has none."""
 _alike = LRUCache(2**14)
-"""This holds which blocks are like the background, for each square that was read recently."""
+"""This holds which blocks are like a background, for each square that was read recently."""
 _surveying = threading.Lock()
 
 
-class Statistics(NamedTuple):
-    """The statistics of some blocks, for each band. They are NaN if a block holds any no data.
+@dataclass(frozen=True, eq=False)
+class Background:
+    """The label of a 2-D image's background, and the bounds on the statistics of its blocks."""
 
-    The leading axes are a block's row and column, or else its place in a list.
-    """
+    label: np.generic
+    least: np.ndarray
+    most: np.ndarray
+    margin: int
+    """How many blocks beyond a block the model may read, in each direction."""
 
-    colour: np.ndarray
-    """The mean, as `(..., band)`."""
-    contrast: np.ndarray
-    """The greatest distance from that mean, as `(..., band, scale)`. It reveals small spots."""
-    texture: np.ndarray
-    """The mean absolute difference between neighbours, as `(..., band, scale, direction)`. It
-    tells apart faint textures that have the same colour and contrast."""
-
-    @classmethod
-    def empty(cls, *shape: int) -> "Statistics":
-        axes = (), (SCALES,), (SCALES, DIRECTIONS)
-        return cls(*(np.empty((*shape, *more), np.float32) for more in axes))
-
-
-class Background(NamedTuple):
-    """The label of an image's background, and the bounds on the statistics of its blocks."""
-
-    label: int
-    least: Statistics
-    most: Statistics
-
-    @classmethod
-    def like(cls, tried: Statistics, label: int) -> "Background":
-        """Return the background whose bounds lie a little outside those of the `tried` blocks."""
-        low = Statistics(*(each.min(axis=0) for each in tried))
-        high = Statistics(*(each.max(axis=0) for each in tried))
-        # The colour may differ by as much as it does within a block, at the coarsest scale.
-        unevenness, spread = high.contrast[:, -1], high.texture - low.texture
-        least = low.colour - unevenness, low.contrast / 2, low.texture / TEXTURE_MARGIN - spread
-        most = (
-            high.colour + unevenness,
-            high.contrast * CONTRAST_MARGINS,
-            high.texture * TEXTURE_MARGIN + spread,
-        )
-        return cls(label, Statistics(*least), Statistics(*most))
-
-    def includes(self, blocks: Statistics) -> np.ndarray:
-        """Tell for each row and column of `blocks` whether all its statistics are within bounds."""
-        within = np.ones(blocks.colour.shape[:2], bool)
-        for least, each, most in zip(self.least, blocks, self.most, strict=True):
-            within &= ((least <= each) & (each <= most)).reshape(*within.shape, -1).all(axis=2)
-        return within
-
-
-@dataclass(frozen=True)
-class Blocks:
-    """A 2-D image that is cut into blocks, as one of a model's outputs sees it."""
-
-    key: str
-    """The key of that output, under which what is found here is remembered."""
-    image: PlaneInput
-    reach: int
-    """How many pixels beyond a block the model may read, in each direction."""
-    predict: Callable[[Box], np.ndarray]
-    """A function that runs the model on a box of pixels, and returns the labels."""
-
-    def background(self) -> Background | None:
-        """Return the background, if the image has one and the model gives it one label."""
-        with _surveying:
-            if (found := _backgrounds.get(self.key)) is None:
-                _backgrounds.put(self.key, found := self._survey() or False, 1)
-        return found or None
-
-    def skipped(self, box: Box, background: Background) -> np.ndarray:
-        """Tell for each block of `box.coarsened(SIDE)` whether it gets the background's label."""
-        margin, together = cells(self.reach, SIDE), _read_together(self.image.info)
-        seen = box.coarsened(SIDE).grown(margin)
+    def skipped(self, image: PlaneInput, tile: Box) -> np.ndarray:
+        """Tell for each block of `tile.coarsened(SIDE)` whether it gets the background's label."""
+        seen, together = tile.coarsened(SIDE).grown(self.margin), _read_together(image.info)
         read = seen.aligned(together)
         alike = np.ones(read.shape, bool)  # Beyond the image's edge, a model sees only a mirror.
-        for square in (read & self._whole).tiles(together):
-            if (found := _alike.get((self.key, square))) is None:
-                found = background.includes(self._statistics(square))
-                _alike.put((self.key, square), found, 1)
+        for square in (read & image.info.box.coarsened(SIDE)).tiles(together):
+            if (found := _alike.get((self, square))) is None:
+                found = are_within(_statistics(image, square), self.least, self.most)
+                _alike.put((self, square), found, 1)
             alike[square.within(read)] = found
-        around = sliding_window_view(alike[seen.within(read)], (2 * margin + 1,) * 2)
+        around = sliding_window_view(alike[seen.within(read)], (2 * self.margin + 1,) * 2)
         return np.asarray(around.all(axis=(2, 3)))
 
-    @property
-    def _whole(self) -> Box:
-        return self.image.info.box.coarsened(SIDE)
+    def filled(
+        self, labels: Cells, skipped: np.ndarray, parts: Iterable[tuple[Box, np.ndarray]]
+    ) -> Cells:
+        """Return a tile's `labels`, which are all the background's, with computed `parts` put in.
 
-    def _statistics(self, blocks: Box) -> Statistics:
-        box = blocks.refined(SIDE)
-        patch = self.image.read(box & self.image.info.box)
-        # Bytes are measured as they are, since converting them would double the time.
-        as_stored = patch.valid is None and patch.pixels.dtype == np.uint8
-        pixels = patch.pixels if as_stored else patch.with_nan()
-        if any(lacking := np.subtract(box.shape, pixels.shape[1:])):
-            pixels = np.pad(pixels, [(0, 0), *((0, each) for each in lacking)], "symmetric")
-        statistics = Statistics.empty(*blocks.shape, len(pixels))
-        _measure(np.require(pixels, requirements=["C", "W"]), *statistics)
-        return statistics
+        A `skipped` block keeps its label even where a part covers it.
+        """
+        like, data, tile = labels
+        computed, blocks = ~skipped, tile.aligned(SIDE)
+        for box, part in parts:
+            data = np.require(data, requirements=["C", "W"])
+            by_pixel = computed.repeat(SIDE, axis=1).repeat(SIDE, axis=0)[box.within(blocks)]
+            np.copyto(data[..., *box.within(tile)], part, where=by_pixel)
+        return Cells(like, data, tile)
 
-    def _statistics_of_each(self, blocks: Sequence[Box]) -> Statistics:
-        """Return the statistics of a list of single blocks."""
-        fields = zip(*map(self._statistics, blocks), strict=True)
-        return Statistics(*(np.vstack(field)[:, 0] for field in fields))
 
-    def _survey(self) -> Background | None:
-        tried, labels = self._plain_blocks(), set[int]()
-        if len(tried) < TRIED:
+def bounds_around(tried: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the least and the most statistics of a block that is like the `tried` ones."""
+    least, most = tried.min(axis=0), tried.max(axis=0)
+    # The colour may differ by as much as it does within a block, at the coarsest scale.
+    unevenness, spread = most[:, CONTRAST][:, -1:], (most - least)[:, TEXTURE]
+    lower = least[:, COLOUR] - unevenness, least[:, CONTRAST] / 2
+    upper = most[:, COLOUR] + unevenness, most[:, CONTRAST] * CONTRAST_MARGINS
+    return (
+        np.hstack([*lower, least[:, TEXTURE] / TEXTURE_MARGIN - spread]),
+        np.hstack([*upper, most[:, TEXTURE] * TEXTURE_MARGIN + spread]),
+    )
+
+
+def are_within(blocks: np.ndarray, least: np.ndarray, most: np.ndarray) -> np.ndarray:
+    """Tell for each of some blocks whether all its statistics are within the bounds."""
+    return np.asarray(((least <= blocks) & (blocks <= most)).all(axis=(-2, -1)))
+
+
+def background_of(
+    key: str, image: PlaneInput, reach: int, predict: Callable[[Box], np.ndarray]
+) -> Background | None:
+    """Return an image's background, if it has one and the model gives it one label.
+
+    `predict` runs the model on a box of pixels, and reads up to `reach` pixels beyond it. The
+    answer is remembered under `key`.
+    """
+    with _surveying:
+        if (found := _backgrounds.get(key)) is None:
+            _backgrounds.put(key, found := _survey(image, cells(reach, SIDE), predict) or False, 1)
+    return found or None
+
+
+def _survey(
+    image: PlaneInput, margin: int, predict: Callable[[Box], np.ndarray]
+) -> Background | None:
+    tried, labels = _plain_blocks(image, margin), set[np.generic]()
+    if len(tried) < TRIED:
+        return None
+    for block in tried:
+        predicted = predict(block.refined(SIDE) & image.info.box)
+        labels |= {predicted.min(), predicted.max()}
+        if len(labels) > 1:
             return None
-        for block in tried:
-            predicted = self.predict(block.refined(SIDE) & self.image.info.box)
-            labels |= {int(predicted.min()), int(predicted.max())}
-            if len(labels) > 1:
-                return None
-        return Background.like(self._statistics_of_each(tried), labels.pop())
+    statistics = np.array([_statistics(image, block)[0, 0] for block in tried])
+    return Background(labels.pop(), *bounds_around(statistics), margin)
 
-    def _plain_blocks(self) -> list[Box]:
-        """Return up to `TRIED` blocks that have only the usual plain colour within reach."""
-        middles = (np.arange(SURVEYED) + 0.5) / SURVEYED
-        rows, columns = (sorted({int(at) for at in middles * size}) for size in self._whole.shape)
-        surveyed = [Box(row, column, row + 1, column + 1) for row in rows for column in columns]
-        colour, contrast, _ = self._statistics_of_each(surveyed)
-        spread = contrast[..., 0]
-        span = np.fmax.reduce(colour + spread) - np.fmin.reduce(colour - spread)
-        limit = PLAIN / 2 * span
-        plain = np.flatnonzero((spread <= limit).all(axis=1))
-        if len(plain) < TRIED:
-            return []
-        usual = np.median(colour[plain], axis=0)
 
-        def is_amid_background(block: Box) -> bool:
-            within_reach = block.grown(cells(self.reach, SIDE)) & self._whole
-            parts = map(self._statistics, within_reach.tiles(_read_together(self.image.info)))
-            return all((abs(p.colour - usual) + p.contrast[..., 0] <= limit).all() for p in parts)
+def _plain_blocks(image: PlaneInput, margin: int) -> list[Box]:
+    """Return up to `TRIED` blocks that have only the usual plain colour within `margin` blocks."""
+    middles, whole = (np.arange(SURVEYED) + 0.5) / SURVEYED, image.info.box.coarsened(SIDE)
+    rows, columns = (sorted({int(at) for at in middles * size}) for size in whole.shape)
+    surveyed = [Box(row, column, row + 1, column + 1) for row in rows for column in columns]
+    statistics = np.array([_statistics(image, block)[0, 0] for block in surveyed])
+    colour, spread = statistics[..., COLOUR.start], statistics[..., CONTRAST.start]
+    limit = PLAIN / 2 * (np.fmax.reduce(colour + spread) - np.fmin.reduce(colour - spread))
+    plain = np.flatnonzero((spread <= limit).all(axis=1))
+    if len(plain) < TRIED:
+        return []
+    usual = np.median(colour[plain], axis=0)
 
-        # The shuffle spreads the tried blocks over the image, whose light may be uneven.
-        shuffled = (surveyed[each] for each in np.random.default_rng(0).permutation(plain))
-        return list(islice(filter(is_amid_background, shuffled), TRIED))
+    def is_amid_background(block: Box) -> bool:
+        squares = (block.grown(margin) & whole).tiles(_read_together(image.info))
+        return all(
+            (abs(each[..., COLOUR.start] - usual) + each[..., CONTRAST.start] <= limit).all()
+            for each in (_statistics(image, square) for square in squares)
+        )
+
+    # The shuffle spreads the tried blocks over the image, whose light may be uneven.
+    shuffled = (surveyed[each] for each in np.random.default_rng(0).permutation(plain))
+    return list(islice(filter(is_amid_background, shuffled), TRIED))
+
+
+def _statistics(image: PlaneInput, blocks: Box) -> np.ndarray:
+    patch = image.read(blocks.refined(SIDE) & image.info.box)
+    # Bytes are measured as they are, since converting them would take most of the time.
+    as_stored = patch.valid is None and patch.pixels.dtype == np.uint8
+    return statistics_of(patch.pixels if as_stored else patch.with_nan())
 
 
 @lru_cache(maxsize=8)
@@ -219,55 +194,29 @@ def _read_together(info: ImageInfo) -> int:
     return 4 if len(info.channels) <= 4 else 2 if len(info.channels) <= 16 else 1
 
 
-def box_to_compute(tile: Box, skipped: np.ndarray) -> Box | None:
-    """Return the bounds of a tile's blocks that are not `skipped`, or None if they all are."""
-    if skipped.all():
-        return None
-    corner = tile.coarsened(SIDE)
-    return Box.around(~skipped).moved(corner.top, corner.left).refined(SIDE) & tile
+def boxes_to_compute(tile: Box, skipped: np.ndarray, margin: int) -> list[Box]:
+    """Cover the blocks of a tile that are not `skipped` with boxes.
 
-
-def fill_skipped(labels: np.ndarray, tile: Box, skipped: np.ndarray, label: int) -> None:
-    """Give `label` to the `skipped` blocks of a tile's `labels`."""
-    by_pixel = skipped.repeat(SIDE, axis=1).repeat(SIDE, axis=0)
-    np.copyto(labels, label, where=by_pixel[tile.within(tile.aligned(SIDE))])
-
-
-@kernel
-def _measure(
-    pixels: np.ndarray, colour: np.ndarray, contrast: np.ndarray, texture: np.ndarray
-) -> None:
-    """Fill the fields of `Statistics` from `(band, y, x)` pixels that make whole blocks.
-
-    Totals are first kept for each column, which lets the compiler vectorise the inner loops.
+    A box is halved wherever that saves more than it adds in halos of `margin` blocks.
     """
-    means = np.empty((SIDE, SIDE), np.float32)
-    lowest, highest, sums = np.empty((3, SIDE), np.float32)
-    for row, column, band in np.ndindex(colour.shape):
-        sums[:] = 0
-        for y in range(SIDE):
-            line = pixels[band, row * SIDE + y, column * SIDE : (column + 1) * SIDE]
-            for x in range(SIDE):
-                means[y, x] = line[x]
-                sums[x] += line[x]
-        mean = colour[row, column, band] = sums.sum() / SIDE**2
-        for scale in range(SCALES):
-            side = SIDE >> scale
-            lowest[:], highest[:] = mean, mean
-            for y in range(side):
-                for x in range(side):
-                    lowest[x] = min(lowest[x], means[y, x])
-                    highest[x] = max(highest[x], means[y, x])
-            contrast[row, column, band, scale] = max(highest.max() - mean, mean - lowest.min())
-            for direction, (down, right) in enumerate(((0, 1), (1, 0), (1, 1), (1, -1))):
-                sums[:] = 0
-                for y in range(side - 1):
-                    here, there = means[y, 1:], means[y + down, 1 + right :]
-                    for x in range(side - 2):
-                        sums[x] += abs(here[x] - there[x])
-                texture[row, column, band, scale, direction] = sums.sum() / (side - 1) / (side - 2)
-            for y in range(side // 2):
-                for x in range(side):
-                    sums[x] = means[2 * y, x] + means[2 * y + 1, x]
-                for x in range(side // 2):
-                    means[y, x] = (sums[2 * x] + sums[2 * x + 1]) / 4
+
+    def work(boxes: list[Box]) -> int:
+        # A model computes about half of its halo, since each step needs less than the last.
+        return sum((b.shape[0] + margin) * (b.shape[1] + margin) + CALL_BLOCKS for b in boxes)
+
+    def cover(part: Box) -> list[Box]:
+        if skipped[part.slices].all():
+            return []
+        box = Box.around(~skipped[part.slices]).moved(part.top, part.left)
+        if not skipped[box.slices].any():
+            return [box]
+        row, column = (box.top + box.bottom) // 2, (box.left + box.right) // 2
+        if box.shape[0] >= box.shape[1]:
+            halves = replace(box, bottom=row), replace(box, top=row)
+        else:
+            halves = replace(box, right=column), replace(box, left=column)
+        return min([box], [each for half in halves for each in cover(half)], key=work)
+
+    corner = tile.coarsened(SIDE)
+    boxes = cover(Box.of(skipped.shape))
+    return [box.moved(corner.top, corner.left).refined(SIDE) & tile for box in boxes]

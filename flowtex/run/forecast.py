@@ -56,6 +56,8 @@ class Forecast:
         if most := sum(needs.most_disk or needs.disk for needs in self.outputs.values()):
             smooth = f" (about {size_text(usual)} if the regions are smooth)" * (most > usual)
             totals.append(f"output disk: at most {size_text(most)}{smooth}")
+        if self.job.skippable:
+            totals.append("plain background: any that is found will be skipped (see --every-pixel)")
         rows = [row for each in working for row in self._rows(each, steps)]
         passes = table(titles.split("|"), rows)
         return [f"{self.job.plan.graph.name} on {info.name}: {size}", "", passes, "", *totals]

@@ -183,7 +183,7 @@ class Job:
         elif stage.has_no_window(tile, self.shape):
             made = {ref: self._blank(ref, box) for ref, box in wanted.items()}
         elif stage.for_fits or not self.skippable or compute_all:
-            made = self._evaluate(stage.program, wanted, seconds, f"the tile at {tile}")
+            made = self._tile(stage.program, tile, seconds)
         else:
             made, skipped = self._around_background(stage, tile, seconds)
         self.check_unchanged()
@@ -267,29 +267,31 @@ class Job:
         Also return how many of the outputs' pixels were not computed.
         """
         outputs = {ref for ref in self.plan.outputs.values() if ref in self.specs}
-        skipped, label_of = {}, {}
+        program, image, found = stage.program, self.main.planes[0], {}
         for ref, reach in self.skippable.items():
-            predict = partial(self._predict, ref)
-            blocks = background.Blocks(self.key(ref), self.main.planes[0], reach, predict)
-            if found := blocks.background():
-                skipped[ref], label_of[ref] = blocks.skipped(tile, found), found.label
-        needed: Box | None = tile
-        if skipped.keys() == outputs:
-            needed = background.box_to_compute(tile, np.all(list(skipped.values()), axis=0))
-        program, made = stage.program, {}
-        makes_outputs = not outputs.isdisjoint(program.targets)
-        if needed:  # An earlier stage is stored in whole tiles, or not at all.
-            wanted = program.cells_of(needed if makes_outputs else tile, self.specs)
-            made = self._evaluate(program, wanted, seconds, f"the tile at {tile}")
-        if not makes_outputs:
-            return made, 0
-        for ref in skipped:
-            labels = self._blank(ref, tile)
-            if needed:
-                labels.data[..., *needed.within(tile)] = self.as_specified(ref, made[ref])
-            background.fill_skipped(labels.data, tile, skipped[ref], label_of[ref])
-            made[ref] = labels
-        return made, tile.area - (needed.area if needed else 0)
+            if own := background.background_of(
+                self.key(ref), image, reach, partial(self._predict, ref)
+            ):
+                found[ref] = own
+        skipped, boxes = {ref: each.skipped(image, tile) for ref, each in found.items()}, [tile]
+        if found.keys() == outputs:
+            margin = max(each.margin for each in found.values())
+            boxes = background.boxes_to_compute(
+                tile, np.all(list(skipped.values()), axis=0), margin
+            )
+        if outputs.isdisjoint(program.targets):  # An earlier stage is stored in whole tiles.
+            found, boxes = {}, [tile] if boxes else []
+        parts = [self._tile(program, box, seconds) for box in boxes]
+        made = dict(parts[0]) if parts else {}
+        for ref in (ref for ref in found if skipped[ref].any()):
+            own_parts = [(part[ref].box, self.as_specified(ref, part[ref])) for part in parts]
+            plain = self._blank(ref, tile, found[ref].label)
+            made[ref] = found[ref].filled(plain, skipped[ref], own_parts)
+        return made, (tile.area - sum(box.area for box in boxes)) * bool(found)
+
+    def _tile(self, program: Program, tile: Box, seconds: Seconds) -> dict[Ref, Cells]:
+        wanted = program.cells_of(tile, self.specs)
+        return self._evaluate(program, wanted, seconds, f"the tile at {tile}")
 
     def _make_missing(self, ref: Ref, seconds: Seconds | None, chunk: Box) -> None:
         stage = self.plan.stages[ref]
@@ -332,9 +334,11 @@ class Job:
     def _is_output(self, ref: Ref) -> bool:
         return self.plan.steps[ref.name].op == "mask"
 
-    def _blank(self, ref: Ref, box: Box) -> Cells:
+    def _blank(self, ref: Ref, box: Box, value: np.generic | None = None) -> Cells:
+        """Return cells that all hold one value, by default that of no data. They take no memory."""
         spec = self.specs[ref]
-        return Cells(spec.like, np.full((*spec.sizes, *box.shape), blank(spec.dtype)), box)
+        value = blank(spec.dtype) if value is None else value
+        return Cells(spec.like, np.broadcast_to(value, (*spec.sizes, *box.shape)), box)
 
 
 @lru_cache(maxsize=32)

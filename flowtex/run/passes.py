@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from flowtex.compute.block_statistics import SIDE
 from flowtex.contract.window import Box, Size
 from flowtex.plan import cost
 from flowtex.plan.fits import Fit, Sampling
@@ -148,7 +149,7 @@ def task_bytes(job: Job, program: Program, size: Size, *, making: bool = False) 
 def _survey_bytes(job: Job) -> int:
     """Return the peak of looking for a plain background, and of trying the model on it."""
     trials = (job.plan.program_for([ref]) for ref in job.skippable)
-    peaks = (cost.peak_bytes(each, job.specs, Size(background.SIDE), job.shape) for each in trials)
+    peaks = (cost.peak_bytes(each, job.specs, Size(SIDE), job.shape) for each in trials)
     return max(background.reading_bytes(job.main.info), *peaks)
 
 

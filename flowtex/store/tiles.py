@@ -4,11 +4,12 @@ Chunks are encoded here, by numcodecs. zarr's own arrays take three times as lon
 """
 
 import json
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal
 
 import numpy as np
@@ -24,6 +25,9 @@ ATTEMPTS = 4
 """A chunk may be evicted as soon as it is made, so reading it is tried this many times."""
 USUAL_BYTES = 64_000_000
 """The size of the memory tier where no session sets one: on workers, and for lazy results."""
+SHORT_BYTES = 20_000
+"""A chunk of one value, such as a slide's glass, is usually no longer than this when encoded.
+Most of a slide may be such chunks, so they are encoded and decoded only once."""
 _CHECKSUM = CRC32C(location="end")
 
 recent = LRUCache(USUAL_BYTES)
@@ -95,7 +99,8 @@ class TileStore:
             return data
         try:
             content = (self.cache.entry(self.key) / self._name(chunk)).read_bytes()
-            padded = np.frombuffer(Blosc().decode(_CHECKSUM.decode(content)), self.dtype)
+            decode = _decoded_once if len(content) <= SHORT_BYTES else _decoded
+            padded = np.frombuffer(decode(content), self.dtype)
             data = padded.reshape(self._chunk)[..., *chunk.within(chunk)]
         except (OSError, ValueError, RuntimeError):
             return None
@@ -109,19 +114,22 @@ class TileStore:
             self._put(chunk, data[..., *chunk.within(box)])
 
     def _put(self, chunk: Box, data: np.ndarray) -> None:
-        if not (data.flags.c_contiguous and _size_of_owner(data) == data.nbytes):
+        uniform = not any(data.strides)
+        if not (uniform or (data.flags.c_contiguous and _size_of_owner(data) == data.nbytes)):
             data = data.copy()  # A view would keep all its halo alive.
-        kept = self._memory.put((self.cache.root, self.key, chunk), _frozen(data), data.nbytes)
+        size = SHORT_BYTES if uniform else data.nbytes
+        kept = self._memory.put((self.cache.root, self.key, chunk), _frozen(data), size)
         if self.place == "features" or (kept and self.place == "either"):
             return
-        padded = data
-        if data.shape != self._chunk:
-            padded = np.zeros(self._chunk, self.dtype)
-            padded[..., *chunk.within(chunk)] = data
         if not (self.cache.entry(self.key) / "zarr.json").exists():
             self.cache.put(self.key, "zarr.json", json.dumps(self._metadata()).encode())
-        packed = Blosc("lz4", 1, Blosc.NOSHUFFLE).encode(padded)
-        self.cache.put(self.key, self._name(chunk), _CHECKSUM.encode(packed))
+        if uniform:
+            content = _encoded_once(data.flat[0].tobytes(), math.prod(self._chunk))
+        elif data.shape == self._chunk:  # Floats hardly shrink, and trying is slow.
+            content = _encoded(data, level=int(self.dtype.kind != "f"))
+        else:
+            content = _encoded(np.pad(data, [(0, n) for n in np.subtract(self._chunk, data.shape)]))
+        self.cache.put(self.key, self._name(chunk), content)
 
     def _get_or_make(self, chunk: Box, make: Callable[[Box], object]) -> np.ndarray:
         for _ in range(ATTEMPTS):
@@ -163,6 +171,18 @@ class TileStore:
                 {"name": "crc32c"},
             ],
         }
+
+
+def _encoded(data: np.ndarray | bytes, level: int = 1) -> np.ndarray:
+    return _CHECKSUM.encode(Blosc("lz4", level, Blosc.NOSHUFFLE).encode(data))
+
+
+def _decoded(content: bytes) -> bytes:
+    return Blosc().decode(_CHECKSUM.decode(content))
+
+
+_encoded_once = lru_cache(maxsize=4)(lambda value, count: _encoded(value * count))
+_decoded_once = lru_cache(maxsize=4)(_decoded)
 
 
 def _size_of_owner(data: np.ndarray) -> int:

@@ -6,7 +6,8 @@ import pytest
 import xarray as xr
 
 import flowtex
-from flowtex.contract.window import BLOCK
+from flowtex.compute.block_statistics import SIDE, statistics_of
+from flowtex.contract.window import BLOCK, Box
 from flowtex.run import background
 
 SHAPE = 1500, 1700
@@ -65,10 +66,8 @@ def test_the_background_is_not_computed_and_gets_the_models_label(model, slide, 
 
 def test_noise_almost_never_passes_for_a_spot():
     pixels = np.random.default_rng(0).normal(240, 1.5, (3, 2048, 2048)).round().astype(np.uint8)
-    blocks = background.Statistics.empty(16, 16, 3)
-    background._measure(pixels, *blocks)
-    tried = (background.Statistics(*(each[row, :8] for each in blocks)) for row in range(16))
-    alike = [background.Background.like(each, GLASS).includes(blocks) for each in tried]
+    blocks = statistics_of(pixels)
+    alike = [background.are_within(blocks, *background.bounds_around(row[:8])) for row in blocks]
     assert np.mean(alike) > 0.998
 
 
@@ -79,6 +78,8 @@ def test_run_says_how_much_it_skipped(model, slide, cli):
     (share,) = re.findall(r"skipped (\d+)% as plain background", cli(*command, "-o", "a.tif")[1])
     assert 70 < int(share) <= 81  # The blocks within reach of the tissue cover 19%.
     assert "skipped" not in cli(*command, "--every-pixel", "-o", "b.tif")[1]
+    assert "plain background" in cli("plan", *command[1:])[1]
+    assert "plain background" not in cli("plan", *command[1:], "--every-pixel")[1]
 
 
 def test_a_faint_spot_in_the_background_is_found(model, slide):
@@ -135,10 +136,10 @@ def test_a_smoother_patch_of_the_same_colour_is_computed(model, slide):
 
 def test_a_faint_texture_is_unlike_the_same_texture_turned():
     stripes = np.sin(np.arange(256) * 0.7) + np.random.default_rng(0).normal(100, 0.3, (1024, 256))
-    tried = background.Statistics(*(each[:, 0] for each in statistics(stripes[None])))
-    found = background.Background.like(tried, GLASS)
-    assert found.includes(statistics(stripes[None, :, 128:])).all()
-    assert not found.includes(statistics(stripes.T[None])).any()
+    stripes = np.float32(stripes[None])
+    bounds = background.bounds_around(statistics_of(stripes)[:, 0])
+    assert background.are_within(statistics_of(stripes[..., 128:]), *bounds).all()
+    assert not background.are_within(statistics_of(stripes.swapaxes(1, 2)), *bounds).any()
 
 
 def test_the_frames_of_a_stack_each_have_their_own_background(graph, slide):
@@ -174,27 +175,42 @@ def test_a_blockwise_node_reaches_across_its_whole_block(graph, slide):
     """, "outputs: {labels: classes.labels}")  # fmt: skip
     pairs = [(np.full((20, 20), 75 + 50 * n, np.uint8), np.full((20, 20), n)) for n in (1, 2)]
     job = flowtex.load(path).train(pairs, holdout=False).plan(slide).job
-    assert list(job.skippable.values()) == [BLOCK - background.SIDE]
+    assert list(job.skippable.values()) == [BLOCK - SIDE]
 
 
-def statistics(pixels):
-    bands, height, width = pixels.shape
-    found = background.Statistics.empty(height // 128, width // 128, bands)
-    background._measure(np.ascontiguousarray(pixels, np.float32), *found)
-    return found
+def test_specks_at_opposite_corners_of_a_tile_are_computed_apart():
+    skipped = np.ones((8, 8), bool)
+    skipped[:2, :2] = skipped[5:, 7] = False
+    boxes = background.boxes_to_compute(Box(1024, 0, 2048, 1000), skipped, 1)
+    assert boxes == [Box(1024, 0, 1280, 256), Box(1664, 896, 2048, 1000)]
 
 
-def test_the_statistics_are_those_of_numpy():
-    pixels = np.random.default_rng(0).random((2, 256, 384), np.float32)
-    found = statistics(pixels)
-    for place in np.ndindex(2, 3, 2):
-        row, column, band = place
+@pytest.mark.parametrize("seed", range(20))
+def test_every_block_that_is_not_skipped_is_computed_once(seed):
+    random, tile = np.random.default_rng(seed), Box(100, 300, 1200, 1100)
+    skipped = random.random(tile.coarsened(128).shape) > random.random() ** 3
+    times = np.zeros((1280, 1280), int)
+    for box in background.boxes_to_compute(tile, skipped, seed % 3):
+        times[box.slices] += 1
+    needed = np.kron(~skipped, np.ones((128, 128), int))[tile.within(tile.aligned(128))]
+    assert (times[tile.slices] >= needed).all() and times.max() <= 1
+    assert times.sum() == times[tile.slices].sum()
+
+
+@pytest.mark.parametrize("kind", ["floats", "bytes", "interleaved bytes"])
+def test_the_statistics_are_those_of_numpy(kind):
+    pixels = np.random.default_rng(0).random((250, 384, 3), np.float32).transpose(2, 0, 1) * 255
+    pixels = (
+        pixels if kind == "floats" else pixels.astype(np.uint8, "C" if kind == "bytes" else "K")
+    )
+    found = statistics_of(pixels)
+    np.testing.assert_array_equal(statistics_of(pixels[:, :128]), found[:1])
+    pixels = np.pad(np.float64(pixels), [(0, 0), (0, 6), (0, 0)], "symmetric")
+    for row, column, band in np.ndindex(2, 3, 3):
         block = pixels[band].reshape(2, 128, 3, 128)[row, :, column]
         means = [block.reshape(128 // n, n, 128 // n, n).mean(axis=(1, 3)) for n in (1, 2, 4, 8)]
         contrast = [abs(each - block.mean()).max() for each in means]
         shifts = (0, -1), (-1, 0), (-1, -1), (-1, 1)
-        texture = [
-            [abs(m - np.roll(m, s, (0, 1)))[:-1, 1:-1].mean() for s in shifts] for m in means
-        ]
-        for each, expected in zip(found, (block.mean(), contrast, texture), strict=True):
-            np.testing.assert_allclose(each[place], expected, atol=1e-5)
+        texture = [abs(m - np.roll(m, s, (0, 1)))[:-1, 1:-1].mean() for m in means for s in shifts]
+        expected = [block.mean(), *contrast, *texture]
+        np.testing.assert_allclose(found[row, column, band], expected, rtol=1e-4)

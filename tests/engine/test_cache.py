@@ -20,7 +20,7 @@ import flowtex
 from flowtex.contract.fingerprint import code_digest
 from flowtex.store.cache import Cache
 from flowtex.store.environment import environment
-from flowtex.store.tiles import TileStore
+from flowtex.store.tiles import USUAL_BYTES, TileStore, recent
 
 LOGGED = """
     seen: {use: toy_logged, in: image, with: {log: log.txt, pause: $pause}, cache: true}
@@ -101,6 +101,22 @@ def test_a_chunk_of_zeros_counts_as_done(logged):
 def test_a_cached_raster_is_a_plain_zarr_array(graph, image, noise):
     written(graph("same: {use: toy_sum, in: {a: image}}"), image)
     np.testing.assert_array_equal(zarr.open_array(chunks()[0].parent)[0], noise)
+
+
+@pytest.mark.parametrize("dtype", ["u2", "f4"])
+def test_chunks_of_one_value_read_back_beside_others(dtype):
+    store = TileStore(Cache.at("cache"), "a" * 32, (2, 50, 70), np.dtype(dtype), 32)
+    expected = np.random.default_rng(0).integers(100, size=store.shape).astype(dtype)
+    for chunk, value in zip(store.chunks(store.whole), [7, None, 7, 9, 7, None], strict=True):
+        data = expected[:, *chunk.slices]
+        if value:
+            data[...] = value
+            data = np.broadcast_to(data.flat[0], data.shape)
+        store.put(chunk, data)
+    recent.resize(0)
+    recent.resize(USUAL_BYTES)
+    np.testing.assert_array_equal(store.read(store.whole, pytest.fail), expected, strict=True)
+    np.testing.assert_array_equal(zarr.open_array(store.cache.entry(store.key)), expected)
 
 
 def test_a_full_disk_is_a_clear_error_and_the_rerun_resumes(logged, image, monkeypatch):

@@ -45,8 +45,9 @@ def write_chunk(
 ) -> None:
     """Write a window of the plane at `index`. Assigning to the array takes four times as long."""
     height, width = array.chunks[-2:]
-    chunk = np.full((height, width), array.fill_value, array.dtype)
-    chunk[box.within(box)] = plane
+    chunk = np.ascontiguousarray(plane, array.dtype)
+    if any(lacking := np.subtract((height, width), box.shape)):
+        chunk = np.pad(chunk, [(0, each) for each in lacking], constant_values=array.fill_value)
     key = array.metadata.encode_chunk_key((*index, box.top // height, box.left // width))
     file = array.store.root / array.path / key
     file.parent.mkdir(parents=True, exist_ok=True)
