@@ -24,7 +24,7 @@ ZONE = {"ids_of": "zones"}
 _MOST_CLASSES = 255
 """Unnamed ids are taken to number objects, and not classes, if there are more than this."""
 _ROW_BYTES, _COLUMN_BYTES = 80, 12
-"""By the time that it is written, a row takes this memory, and this more for each of its sums."""
+"""These are the bytes that a row takes until it is written, and that each of its sums adds."""
 
 
 def _claiming_zeros(partials: Iterator[xr.Dataset], listed: Sequence[int]) -> Iterator[Columns]:
