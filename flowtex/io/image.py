@@ -288,6 +288,10 @@ class Source(ABC):
     def read(self, box: Box) -> Patch:
         """Read a window that lies inside the image."""
 
+    def valid(self, box: Box) -> np.ndarray | None:
+        """Return a window's mask, or None if all is valid. Some sources need no pixels for it."""
+        return self.read(box).valid
+
     def pieces(self, rows: int) -> Iterator[tuple[Box, Patch]]:
         """Yield the whole image from the top, in full-width bands of `rows` rows, decoded once."""
         return ((box, self.read(box)) for box in row_bands(self.info.box, rows))

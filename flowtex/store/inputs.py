@@ -153,7 +153,8 @@ class PlaneInput:
             return None
         if self.copies:
             return self.copies[1].read(box, partial(self._copy_again, self.copies[1]))
-        return self.read(box).valid
+        assert self.source
+        return self.source.valid(box)
 
     def pixels(self, box: Box) -> np.ndarray:
         """Return a window as nodes get it: as float32, with no data filled in, and rescaled."""

@@ -1,6 +1,7 @@
 """Reading CZI, ND2, LIF, MRC and NIfTI, with the libraries of the extra `microscopy`."""
 
 import itertools
+import math
 import threading
 import warnings
 from collections import defaultdict
@@ -28,6 +29,8 @@ CZI_TYPES = {
     **dict.fromkeys(("Gray16", "Bgr48"), "uint16"),
     **dict.fromkeys(("Gray32Float", "Bgr96Float"), "float32"),
 }
+CZI_KEPT_TILES, CZI_KEPT_BYTES = 16, 128_000_000
+"""The library keeps this much decoded, which is the tiles of a few channels around one corner."""
 IMOD_STAMP = 1146047817
 EXIF_FLIPS = {(False, False): 1, (False, True): 2, (True, True): 3, (True, False): 4}
 """The Exif orientation that reverses the rows, the columns, both or neither."""
@@ -41,9 +44,10 @@ def _spacings(sizes: dict[str, Any], unit: str | None, wanted: str = "micrometer
 
 def czi_header(location: Location, series: int | None) -> Header:
     """Parse one scene of a CZI file, whose tiles are put together at their stage positions."""
-    from pylibCZIrw.czi import CziReader
+    from pylibCZIrw.czi import CacheOptions, CziReader
 
-    file = CziReader(str(location.local("a CZI file")))
+    kept = CacheOptions(max_memory_usage=CZI_KEPT_BYTES, max_sub_block_count=CZI_KEPT_TILES)
+    file = CziReader(str(location.local("a CZI file")), cache_options=kept)
     scenes = file.scenes_bounding_rectangle_no_pyramid or {None: None}
     scene = list(scenes)[location.choose([f"scene{n or 0}" for n in scenes], series)]
     left, top, width, height = scenes[scene] or file.total_bounding_rectangle_no_pyramid
@@ -87,7 +91,10 @@ def czi_header(location: Location, series: int | None) -> Header:
 
         chunk = tuple(shapes.max(axis=0).tolist())
         raster = chunked(location.name, axes.bands_shape, dtype, fetch, chunk, batch=0)
-        return replace(raster, mask=None if chunk == (height, width) else scanned)
+        tile_bytes = math.prod(chunk) * len(bands) // len(types) * dtype.itemsize
+        held = min(CZI_KEPT_TILES * tile_bytes, CZI_KEPT_BYTES)
+        raster = replace(raster, chunk_bytes=raster.chunk_bytes + held)
+        return raster if chunk == (height, width) else replace(raster, mask=scanned, mosaic=True)
 
     xml = ElementTree.fromstring(file.raw_metadata or "<none/>")
     distances = xml.iterfind("Metadata/Scaling/Items/Distance")

@@ -43,6 +43,8 @@ class Raster:
     """How many bytes to gather into one call of `fetch`, if calls are costly."""
     slab: tuple[int, ...] = ()
     """Where its chunks start along the other axes, if they also hold other planes of its stack."""
+    mosaic: bool = False
+    """Whether its chunks lie anywhere, and not on a lattice. Its library must then cache them."""
     levels: tuple["Raster", ...] = ()
     """The coarser levels of a pyramid, if one is asked for. Their metadata is not used."""
     step: tuple[float, float] | None = None

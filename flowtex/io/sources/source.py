@@ -4,7 +4,7 @@ import hashlib
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
@@ -75,11 +75,18 @@ class RasterSource(Source):
         return digest(file.version())
 
     def read(self, box: Box) -> Patch:
-        if self.location is None or self.raster.chunk == (1, 1) or self.raster.slab:
+        raster = self.raster
+        if self.location is None or raster.chunk == (1, 1) or raster.slab or raster.mosaic:
             return self.conversion.patch(*self._fetch(box))
-        rows, columns = (side * cells(SMALLEST_BLOCK, side) for side in self.raster.chunk)
+        rows, columns = (side * cells(SMALLEST_BLOCK, side) for side in raster.chunk)
         blocks = [block & self.info.box for block in chunks_under(box, rows, columns)]
         return self.conversion.patch(*Patch.joined(box, self._blocks(blocks)))
+
+    def valid(self, box: Box) -> np.ndarray | None:
+        raster, scanned = self.raster, self.raster.mask if self.raster.mosaic else None
+        if scanned and not replace(self.conversion, raster=replace(raster, mask=None)).maskable:
+            return scanned(box)
+        return super().valid(box)
 
     def _blocks(self, blocks: list[Box]) -> Iterator[tuple[Box, Patch]]:
         """Yield each block. Those that are not cached are fetched together, to save calls."""
@@ -97,8 +104,7 @@ class RasterSource(Source):
             fetched = self._fetch(held)
             for block in missing[:count]:
                 stored = fetched if block == held else Patch.joined(block, [(held, fetched)])
-                if stored.nbytes <= memory.DECODED_BYTES // 4 or not self.info.windowed:
-                    memory.keep_decoded((self.recipe.token, block), stored)
+                memory.keep_decoded((self.recipe.token, block), stored)
                 yield block, stored
             del missing[:count]
 

@@ -4,6 +4,7 @@ import struct
 import sys
 import zlib
 from pathlib import Path
+from unittest.mock import Mock
 
 import mrcfile
 import nibabel
@@ -14,7 +15,7 @@ from pylibCZIrw.czi import create_czi
 
 import flowtex
 from flowtex.errors import FlowtexError
-from flowtex.io.image import Axis
+from flowtex.io.image import Axis, ReadOptions
 from flowtex.io.sources import open_image
 
 
@@ -190,6 +191,9 @@ def test_a_czi_of_scenes_with_colour_tiles_and_gaps(tmp_path, read, noise):
     assert info.channels == ("red", "green", "blue") and info.placement.unit is None
     assert_array_equal(pixels[:, 16:, 16:], tiles[1].transpose(2, 0, 1)[::-1])
     assert_array_equal(valid, np.kron(np.eye(2), np.ones((16, 16))))
+    assert_array_equal(open_image(path / "scene0").valid(info.box), valid)
+    filled = open_image(path / "scene0", ReadOptions(nodata=float(tiles[0, 3, 4, 1])))
+    assert not filled.valid(info.box)[3, 4]
     assert_array_equal(read(path, plane={"series": 1})[0], tiles[2].transpose(2, 0, 1)[::-1])
 
 
@@ -200,6 +204,16 @@ def test_an_uncalibrated_nd2_from_a_colour_camera(tmp_path, read, noise, compres
     pixels, _, info = read(tmp_path / "a.nd2")
     assert_array_equal(pixels, data[0, ::-1])
     assert info.placement.unit is None
+
+
+def test_a_compressed_frame_too_large_for_the_cache_is_decoded_once(tmp_path, noise, monkeypatch):
+    write_nd2(path := tmp_path / "a.nd2", data := noise(1, 2, 64, 64), compressed=True)
+    monkeypatch.setattr("flowtex.io.memory.DECODED_BYTES", data.nbytes // 2)
+    monkeypatch.setattr(zlib, "decompress", decompress := Mock(wraps=zlib.decompress))
+    source = open_image(path)
+    for box in source.info.box.tiles(16):
+        assert_array_equal(source.read(box).pixels, data[0, :, *box.slices])
+    assert decompress.call_count == 1
 
 
 def test_a_frame_that_was_never_taken_is_not_black(tmp_path, read, noise):
