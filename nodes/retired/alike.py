@@ -1,4 +1,4 @@
-"""Smoothing class scores among the nearby cells whose features are similar."""
+"""`classify-deep` of 0.2.0 smoothed its scores among the nearby cells with similar features."""
 
 from typing import Annotated
 
@@ -8,7 +8,7 @@ from pydantic import Field
 
 from flowtex import Planes, node, rewrap
 
-from .features import CellStep
+from ..pretrained.features import CellStep
 
 
 @node(grid=lambda step: step, halo=lambda reach: reach, crops=True)
