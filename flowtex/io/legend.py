@@ -7,6 +7,7 @@ and outputs use that id for no data.
 
 import itertools
 import unicodedata
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -65,6 +66,21 @@ def swap_with_zero(labels: Any, spare: int) -> Any:
 def name_key(name: str) -> str:
     """Return a key for comparing names regardless of case, spacing and Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def rejoined(given: Sequence[int | str], names: Collection[str]) -> list[int | str]:
+    """Restore each of `names` that was split at its commas, such as "Developed, Open Space".
+
+    Parts that are all names themselves stay apart.
+    """
+    found, known = list(given), set(map(name_key, names))
+    for name in sorted((each for each in names if "," in each), key=len, reverse=True):
+        parts = [name_key(part) for part in name.split(",")]
+        for start in range(0 if known.issuperset(parts) else len(found)):
+            span = slice(start, start + len(parts))
+            if [name_key(str(each)) for each in found[span]] == parts:
+                found[span] = [name]
+    return found
 
 
 def has_names(legend: Legend) -> bool:

@@ -1,6 +1,6 @@
 """Following the class names through the steps, and turning names in parameters into ids."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from flowtex.contract.context import AREA, BY_CLASS, DROPPED, KEPT, NAMED, listed_classes
@@ -9,7 +9,7 @@ from flowtex.graph.graph import TRAINING_LABELS, Ref
 from flowtex.graph.model import Model
 from flowtex.io.image import Class, Legend
 from flowtex.io.labels.zones import Zone
-from flowtex.io.legend import file_id, is_ignored, name_key, zero_id, zero_is_background
+from flowtex.io.legend import file_id, is_ignored, name_key, rejoined, zero_id, zero_is_background
 from flowtex.plan.steps import Spec, Step, Steps
 
 STARRED = "*"
@@ -113,16 +113,16 @@ def chosen_classes(step: Step, legend: Legend) -> dict[str, tuple[int, ...]]:
 def class_factors(step: Step, legend: Legend) -> dict[str, dict[int, float]]:
     """Return the step's `ClassFactors`, keyed by the ids that nodes see.
 
-    The painting window gives those ids itself. Before training, there are no classes to look up.
+    The painting window gives those ids itself.
     """
     found: dict[str, dict[int, float]] = {}
-    for name in step.node.marked(BY_CLASS) if step.node and legend else ():
+    for name in step.node.marked(BY_CLASS) if step.node else ():
         assert step.use
         given, found[name] = step.use.params[name] or {}, {}
         for each, factor in zip(listed_classes(list(given)), given.values(), strict=True):
             with step.blamed("its parameters"):
                 for label in [int(each)] if each in legend else _ids([each], legend):
-                    if label not in legend:
+                    if legend and label not in legend:
                         raise _no_class(each, legend)
                     found[name][label] = factor
     return found
@@ -145,11 +145,11 @@ def _selected(step: Step, legend: Legend) -> Legend:
     return {label: each for label, each in legend.items() if label not in dropped}
 
 
-def _ids(classes: Iterable[int | str], legend: Legend) -> tuple[int, ...]:
+def _ids(classes: Sequence[int | str], legend: Legend) -> tuple[int, ...]:
     known: dict[int | str, int] = {name_key(each.name): label for label, each in legend.items()}
     known |= {file_id(label, legend): label for label in legend}
     ids = []
-    for each in classes:
+    for each in rejoined(classes, [each.name for each in legend.values()]):
         if each == STARRED:
             ids += [label for label in legend if is_ignored(label, legend)]
         elif each == BACKGROUND:

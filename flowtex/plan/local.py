@@ -50,8 +50,10 @@ def for_image(plan: Plan, infos: Mapping[str, ImageInfo], of_inputs: Mapping[str
         image, sees_depth = infos[plan.graph.inputs[0]], not (step.inputs and step.by_plane)
         spacing = spacing_of(image) if plan.in_volume and sees_depth else None
         measures = _measures(step, image, spacing, facts, legend, legends)
-        classes = {**chosen_classes(step, legend), **class_factors(step, legend)}
-        params = {**step.params, **classes, **measures}
+        # Before training, the classes that the labels will name cannot be looked up.
+        is_early = not (legend or plan.model.legend) and step.name in plan.following_labels
+        factors = {} if is_early else class_factors(step, legend)
+        params = {**step.params, **chosen_classes(step, legend), **factors, **measures}
         if params != step.params:
             changed[step.name] = replace(step, params=params)
     return replace(plan, steps={**plan.steps, **changed}) if changed else plan

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import flowtex
@@ -70,6 +70,38 @@ def test_a_class_is_favoured_by_its_id_or_its_name_and_an_unknown_one_is_refused
         code, said = cli("check", "m.ftx", "--set", f"favoured.factors={{{key}: 2}}")
         assert code == 2 and f"there is no class '{key}'" in said
     assert cli("check", "m.ftx", "--set", "favoured.factors={0: 2, grass: 3}")[0] == 0
+
+
+def test_a_class_with_no_name_is_favoured_by_its_id_and_a_name_is_refused():
+    def labels(factors):
+        nodes = {
+            "features": {"use": "stack", "in": {"image": "image"}},
+            "likely": {"use": "discriminant", "in": {"features": "features", "labels": "rough"}},
+            "favoured": {"use": "favour_classes", "in": "likely", "with": {"factors": factors}},
+        }
+        graph = {"flowtex": 1, "inputs": ["image", "rough"], "nodes": nodes}
+        scores = flowtex.load(graph | {"outputs": {"scores": "favoured"}})
+        return scores.run("image.png", inputs={"rough": TRUTH % 2 + 1}).scores.values[:, VALID]
+
+    added = labels({2: np.e}) - labels(None)
+    assert_allclose(added.mean(1), [0, 1], atol=1e-5)
+    with pytest.raises(flowtex.FlowtexError, match="no names, so none is 'wall'"):
+        labels({"wall": 2})
+
+
+def test_a_class_is_chosen_by_a_name_that_has_a_comma():
+    names = ["Water", "Developed, Open Space", "Developed, Low"]
+    model = flowtex.load("graph.yaml").train([("image.png", TRUTH)], classes=names, holdout=False)
+    model.write("image.png", "map.tif")
+
+    def found(settings=None, **options):
+        table = flowtex.load("measure", settings or {}).table("map.tif", **options)
+        return table["class"].tolist()
+
+    assert found({"classes": "water,Developed, Low"}) == [names[0], names[2]]
+    assert found(mask="map.tif", mask_values="Developed, Open Space") == [names[1]]
+    model.write("image.png", "less.tif", leave_out="Developed, Low,Water")
+    assert flowtex.load("measure").table("less.tif")["class"].tolist() == [names[1]]
 
 
 def test_a_lazy_result_has_those_ids_and_their_names():

@@ -16,7 +16,7 @@ from flowtex.io.labels.fit import check_orientation, on_grid
 from flowtex.io.labels.polygons import polygon_source
 from flowtex.io.labels.rasters import as_classes, open_stored, sample_values
 from flowtex.io.labels.stroke_files import is_strokes, read_strokes
-from flowtex.io.legend import name_key, zero_is_background
+from flowtex.io.legend import name_key, rejoined, zero_is_background
 from flowtex.io.shared import once
 from flowtex.io.sources.axes import PairedOptions
 from flowtex.io.sources.joined import stem_of
@@ -74,6 +74,7 @@ def open_region(
 def _chosen(name: str, values: Sequence[int | str], classes: Mapping[str, Any]) -> list[Any]:
     """Return the values, with a name replaced by what `classes` gives for it."""
     known = {name_key(title): label for title, label in classes.items()}
+    values = rejoined(values, classes)
     for value in values:
         if isinstance(value, str) and name_key(value) not in known:
             hint = suggest(value, classes) if classes else "Give its number."
