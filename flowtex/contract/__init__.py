@@ -1,1 +1,1 @@
-"""The node contract: ports, parameters, windows, the decorators and the registry."""
+"""Define what a node is: its ports, parameters and windows, and how it is registered."""

@@ -1,4 +1,4 @@
-"""Wrapping arrays as DataArrays, at a cost that can be paid for every node on every tile."""
+"""Wrap NumPy arrays as DataArrays, quickly enough to do it for every node on every tile."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from functools import lru_cache

@@ -1,4 +1,4 @@
-"""Large files that nodes read, such as a network's weights."""
+"""Let nodes name large files, such as a network's weights, and load each only once."""
 
 import hashlib
 import os

@@ -1,4 +1,4 @@
-"""The facts about an image that a node can ask for: its pixel size and its classes."""
+"""Tell a node about the image that it runs on, such as its pixel size and its classes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -46,13 +46,22 @@ Area = Annotated[
     PlainValidator(_number_or_text),
     WithJsonSchema({"anyOf": [{"type": "number"}, {"type": "string"}]}),
 ]
-"""An area. Graphs give it in image pixels or as `50um2`; the node gets it in cells of its grid."""
+"""A graph gives an area in image pixels or as `50um2`, and the node gets it in cells."""
 KeptClasses = Annotated[tuple[int, ...], KEPT, *_CLASSES]
-"""Classes of the node's first input, by name or id; the node gets ids. Its result has no others."""
+"""These are the classes of the node's first input that its result keeps.
+
+A graph gives them by name or by id, and the node gets ids.
+"""
 DroppedClasses = Annotated[tuple[int, ...], DROPPED, *_CLASSES]
-"""Classes of the node's first input that its result leaves out. `KeptClasses` take precedence."""
+"""These are the classes of the node's first input that its result leaves out.
+
+They are ignored if the node is also given `KeptClasses`.
+"""
 ClassFactors = Annotated[dict[int | str, PositiveFloat], BY_CLASS]
-"""A factor for each of some classes of the node's first input, by name or id; the node gets ids."""
+"""This maps some classes of the node's first input to a factor each.
+
+A graph gives the classes by name or by id, and the node gets ids.
+"""
 NamedClasses = Annotated[dict[str, str], NAMED]
 """A mapping from class names to texts, such as rules.
 
@@ -131,8 +140,9 @@ class Context:
     """Where a port takes overlapping shapes, each overlap has an id of its own. This maps that id
     to the ids of the shapes that overlap there."""
     pairs: tuple[tuple[int, ...], ...] = ()
-    """The `pairs` node numbers each pair of ids that it finds in its two inputs. This lists the
-    pairs that its result's ids 1, 2 and so on stand for."""
+    """The pairs of a class of the first input and one of the second, which the result's ids 1, 2
+    and so on stand for. It is set only if the result has `Dims(..., pairs=True)`.
+    """
     numbered: bool = False
     """Whether the first input holds numbered objects, as a result of the type `Objects` does.
     If it also has `classes`, each id encodes its object's class, which `class_ids` returns.

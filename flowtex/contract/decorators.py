@@ -1,4 +1,4 @@
-"""The decorators that turn a function into a registered node."""
+"""Turn ordinary functions into registered nodes, with `@node`, `@learner` and the like."""
 
 import inspect
 from collections.abc import Callable, Collection, Mapping

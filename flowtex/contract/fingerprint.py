@@ -1,4 +1,4 @@
-"""Digests of code, the same in every process, so that the cache notices an edit."""
+"""Hash a node's code alike in every process, so that the cache notices an edit."""
 
 import ast
 import hashlib

@@ -1,4 +1,4 @@
-"""Where the fixed windows of a node lie, and which of their cells count.
+"""Lay out the fixed windows on which a node with the option `window` is called.
 
 The results of all the windows form one raster, which is stored like any other. Each of its cells
 is one window, whose own cells lie along the dims `WINDOW_DIMS`. Lengths here are in the cells of
@@ -16,7 +16,7 @@ from flowtex.contract.window import Box, Cuboid, cells
 
 WINDOW_DIMS = ("window z", "window y", "window x")
 WindowIndex = tuple[int, ...]
-"""A window's place in the lattice, along z, y and x."""
+"""A window is known by its position in the lattice, along z, y and x."""
 
 
 class AxisWindows(NamedTuple):
@@ -84,7 +84,7 @@ class AxisWindows(NamedTuple):
 
 
 class Lattice(NamedTuple):
-    """The windows of an image. On a picture, or plane by plane, they are one plane deep."""
+    """A lattice holds an image's windows along z, y and x. In 2-D they are one plane deep."""
 
     z: AxisWindows
     y: AxisWindows
@@ -128,7 +128,10 @@ class Lattice(NamedTuple):
 
 
 class WindowResults(NamedTuple):
-    """Some cells of the raster of windows. `data` ends in `WINDOW_DIMS`, and then z, y and x."""
+    """This holds the stored results of the windows in the box `indices`.
+
+    The dims of `data` end in `WINDOW_DIMS`, and then z, y and x.
+    """
 
     lattice: Lattice
     data: np.ndarray

@@ -1,4 +1,4 @@
-"""The reference entries of nodes, which are made from their signatures and docstrings."""
+"""Write the reference entries of nodes, from their signatures and docstrings."""
 
 import inspect
 import json

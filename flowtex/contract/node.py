@@ -19,7 +19,7 @@ from flowtex.contract.window import Size, Window, mirrored, whole_of
 
 T = TypeVar("T")
 Rule: TypeAlias = T | Callable[..., T]
-"""A constant, or a function of any of the node's parameters, which it takes by name."""
+"""A rule is a constant, or a function that takes any of the node's parameters by name."""
 NodeKind = Literal["map", "value", "learner", "reduce", "augment"]
 IN_VOLUME = "in_volume"
 
@@ -90,7 +90,7 @@ def sum_partials(partials: Iterator[xr.Dataset]) -> xr.Dataset:
 
 @dataclass(eq=False)
 class Node:
-    """The decorators return one of these. `flowtex.node` explains the fields."""
+    """A node is a registered function with its options, which `flowtex.node` explains."""
 
     function: Callable[..., Any]
     kind: NodeKind

@@ -1,4 +1,7 @@
-"""The id of an object can hold its class. Readers import this, so it must not import xarray."""
+"""Define how one id holds both an object's number and its class.
+
+The image readers import this module, so it must not import xarray, which is slow to load.
+"""
 
 CLASS_BASE = 1000
 """A pixel of an image of classified objects has the id `CLASS_BASE * object + class`."""

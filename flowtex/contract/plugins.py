@@ -1,4 +1,4 @@
-"""Importing a plugin file, afresh each time, together with the helpers beside it."""
+"""Import a plugin file and the helper modules beside it, anew each time so that edits count."""
 
 import importlib
 import importlib.util

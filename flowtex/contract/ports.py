@@ -1,4 +1,4 @@
-"""The types that a node's signature is written in."""
+"""Define the types in which a node declares its ports and parameters."""
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
@@ -64,7 +64,7 @@ class Dims:
 
 @dataclass(frozen=True)
 class Mark:
-    """A tag in an `Annotated` type that the engine acts on."""
+    """A mark is a tag in an `Annotated` type that tells the engine how to treat an argument."""
 
     meaning: str
 
@@ -91,24 +91,24 @@ MADE_UP = 30_000
 Planes = Annotated[xr.DataArray, Dims(..., "y", "x")]
 Plane = Annotated[xr.DataArray, Dims("y", "x")]
 Volume = Annotated[xr.DataArray, Dims(..., "z", "y", "x")]
-"""A raster with a z axis. A 2-D image arrives as a volume of one plane."""
+"""A volume has a z axis. A 2-D image arrives at such a port as a volume of one plane."""
 Channels = Annotated[xr.DataArray, Dims(..., "channel", "y", "x")]
 Intensities = Annotated[xr.DataArray, Dims(..., "channel", "y", "x"), INTENSITIES]
-"""Channels to be measured. An input arrives in its file's own values, with NaN at no data."""
+"""These channels are measured, so an input arrives in its file's values, with NaN at no data."""
 Oriented = Annotated[xr.DataArray, Dims(..., "orientation", "y", "x")]
 Scaled = Annotated[xr.DataArray, Dims(..., "scale", "y", "x")]
 Features = Annotated[xr.DataArray, Dims("feature", "y", "x")]
 Scores = Annotated[xr.DataArray, Dims("class", "y", "x")]
-"""A raster with one plane for each class. The `class` coordinate holds the ids."""
+"""Scores have one plane for each class, and the `class` coordinate holds the ids."""
 Labels = Annotated[xr.DataArray, Dims("y", "x", labels=True)]
 Objects = Annotated[xr.DataArray, Dims("y", "x", labels=True, objects=True)]
-"""Labels in which each id is one object, and not a class."""
+"""In these labels each id stands for one object, and not for a class."""
 
 Valid = Annotated[xr.DataArray, Dims("y", "x", labels=True), VALIDITY]
-"""A mask that is true where the image has data. The engine wires this port."""
+"""This mask is true where the image has data. The engine wires the port, and a graph does not."""
 
 Samples = Annotated[xr.DataArray, Dims(..., "sample")]
-"""The valid pixels of a raster along one `sample` dim, as a learner or a reduce gets them."""
+"""A learner or a reduce gets valid pixels in this form, with one dim `sample` for y and x."""
 FeatureSamples = Annotated[xr.DataArray, Dims("feature", "sample")]
 LabelSamples = Annotated[xr.DataArray, Dims("sample", labels=True)]
 
@@ -121,22 +121,22 @@ what its ids mean.
 GroupSamples = Annotated[xr.DataArray, Dims("sample", labels=True), GROUPING]
 
 Value = xr.Dataset
-"""A small result that holds for the whole image, such as a histogram or a codebook."""
+"""A value is a small result that holds for the whole image, such as a histogram."""
 Table = Annotated[xr.Dataset, TABLE]
-"""A value whose variables are columns along one dim. Unlike other values, it can be an output."""
+"""A table is a value whose variables are columns. Unlike other values, it can be an output."""
 
 Pixels = Annotated[float, LENGTH, Field(ge=0)]
-"""A length. Graphs give it in image pixels; the node gets it in cells of the grid it runs on.
+"""A graph gives this length in image pixels, and the node gets it in cells of its grid.
 
 A node that names `z` gets `Lengths`, since a cell may be deeper than it is wide.
 """
 Scales = Annotated[tuple[Annotated[float, LENGTH, Field(gt=0)], ...], SCALES, Field(min_length=1)]
-"""Lengths that become the `scale` dim. The engine passes them one at a time."""
+"""These lengths become the `scale` dim. The engine passes them to the node one at a time."""
 Dim = Annotated[str, DIM]
-"""The name of a dim. The node's first input must have that dim, and arrives with all of it."""
+"""This parameter names a dim of the node's first input, which then arrives with all of that dim."""
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Device = Annotated[Literal["cpu", "cuda"], DEVICE]
-"""The processor to run on. Unlike other parameters, it may be changed in any trained model."""
+"""This picks the processor. Unlike other parameters, it may be changed in any trained model."""
 
 
 class CrossValidation:
@@ -162,7 +162,7 @@ class CrossValidation:
 
 
 class Lengths(NamedTuple):
-    """One length, in cells along each axis of a volume. On a picture `z` is 0."""
+    """This gives one length in cells along each axis of a volume. For a 2-D image, `z` is 0."""
 
     z: float
     y: float
@@ -170,14 +170,14 @@ class Lengths(NamedTuple):
 
 
 class Example(NamedTuple):
-    """A small training image, `(channel, y, x)` float32, with its `(y, x)` labels."""
+    """An example is a small training image, as `(channel, y, x)` float32, with `(y, x)` labels."""
 
     image: np.ndarray
     labels: np.ndarray
 
 
 class LengthWithUnit(str):
-    """A length such as `5um`, which has yet to be converted to an image's pixels."""
+    """This holds a length such as `5um` until an image's pixel size is known to convert it."""
 
     __slots__ = ()
 

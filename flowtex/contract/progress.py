@@ -1,4 +1,4 @@
-"""Letting a long `combine` tell the user how far it has come."""
+"""Let a reduce whose `combine` takes long show the user its progress."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext

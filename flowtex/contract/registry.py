@@ -1,4 +1,4 @@
-"""Finding nodes by name: those of installed packages, of plugins and of the running program."""
+"""Find nodes by name, among installed packages, plugins and the running program."""
 
 import importlib
 import logging

@@ -1,4 +1,4 @@
-"""Reading a node's ports and parameters from its function's signature."""
+"""Read a node's ports and parameters from its function's signature."""
 
 import inspect
 from collections.abc import Callable, Iterator

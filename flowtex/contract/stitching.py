@@ -1,4 +1,4 @@
-"""Giving one number to each object that a node found in overlapping windows.
+"""Give one number to each object that a node found in overlapping windows.
 
 What one window has of an object is a piece, whose key is made of the window's number and its id
 there. Touching is not enough to join two pieces, since neighbouring objects touch too. They are

@@ -1,1 +1,1 @@
-"""Graph and model files: reading, checking and flattening them. Nothing here touches a pixel."""
+"""Read, check and flatten graph files and model files. Nothing here touches a pixel."""

@@ -1,4 +1,4 @@
-"""Storing values without pickle, as a zip of one JSON header and `.npy` arrays."""
+"""Store values without pickle, as a zip of one JSON header and `.npy` arrays."""
 
 import io
 import json

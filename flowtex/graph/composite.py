@@ -1,6 +1,4 @@
-"""Turning a graph file into one `Model`, which holds the values of the trained models that it
-uses.
-"""
+"""Combine a graph file and the trained models that it uses into one `Model`."""
 
 import logging
 import math
@@ -23,7 +21,7 @@ from flowtex.io.units import Length
 log = logging.getLogger("flowtex")
 
 _READING_OPTIONS = ("channels", "dtype", "bands", "axes", "nodata", "orientation")
-"""Two models can share an image only if they agree on these."""
+"""Two models can share an image only if they agree on these fields of `Expects`."""
 PIXEL_TOLERANCE = 0.1
 """A model warns if it is run on pixels whose size differs from its own by more than this share."""
 

@@ -1,4 +1,4 @@
-"""Finding and reading a graph file, and checking its structure."""
+"""Find and read a graph file, and check its structure."""
 
 import logging
 import re

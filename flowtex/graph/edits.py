@@ -1,4 +1,4 @@
-"""Edits to a flat graph: removing inputs, and inserting another graph."""
+"""Edit a flat graph, to remove its optional inputs or to insert another graph."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace

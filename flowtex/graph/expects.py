@@ -1,4 +1,4 @@
-"""The record that a model keeps of its training images."""
+"""Record what a model's training images were like, so that new images can be checked."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -27,6 +27,6 @@ class Expects:
     nodata: float | Literal["none"] | None = None
     orientation: Literal["upright", "stored"] | None = None
     as_shown: bool = False
-    """Whether they were read by flowtex 0.1.0. See `flowtex.graph.migrations`."""
+    """Whether flowtex 0.1.0 read the training images. See `flowtex.graph.migrations`."""
     aspect: float | None = None
-    """A voxel's depth divided by its width, if they were volumes whose depth the graph saw."""
+    """A voxel's depth divided by its width. It is set only if the model learned from depth."""

@@ -1,4 +1,4 @@
-"""Turning a document into a flat graph, by resolving its wiring, sub-graphs, loops and `--set`."""
+"""Turn a graph file into a flat graph, by resolving its wiring, sub-graphs, loops and `--set`."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -28,7 +28,7 @@ Refs = dict[str, Ref]
 
 
 class UsedModel(NamedTuple):
-    """A model that a graph wires like a node, with `use: model.ftx`."""
+    """This describes a trained model that a graph wires like a node, with `use: model.ftx`."""
 
     path: Path
     prefix: str
@@ -78,7 +78,7 @@ def flatten(
 class _State:
     settings: dict[str, Setting]
     values: dict[str, Setting] = field(default_factory=dict)
-    """The top graph's parameters. Scopes refer to them by name, so that a model keeps them."""
+    """The top graph's parameters. Nodes refer to them by name, so `--set` works on a model."""
     settable: set[str] = field(default_factory=set)
     uses: dict[str, Use] = field(default_factory=dict)
     inner: dict[str, Ref] = field(default_factory=dict)

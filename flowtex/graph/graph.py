@@ -1,4 +1,4 @@
-"""A flat, checked graph, in which sub-graphs are expanded and loops are unrolled."""
+"""A `Graph` is a checked set of nodes, with its sub-graphs expanded and its loops unrolled."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -20,7 +20,7 @@ FitOn = Literal["image", "training"]
 
 
 class Ref(NamedTuple):
-    """One output of a node or step, or an input of the graph."""
+    """A ref names one output of a node or step, or an input of the graph."""
 
     name: str
     port: str = "out"
@@ -47,13 +47,13 @@ class Use:
     cache: bool | None
     where: str
     generated: bool = False
-    """Whether it comes from a file such as a network, which errors then name in its place."""
+    """Whether it was made from a file such as a network. Errors then name that file."""
     trained: Mapping[str, xr.Dataset] = field(default_factory=dict)
     """The values that a model has learned, by the `Value` port that takes each."""
     legend: Legend | None = None
     """The classes of the trained model that it is part of, if the graph uses one."""
     by_plane: bool = False
-    """Whether it gets a volume's planes one at a time, as a model trained on pictures needs."""
+    """Whether it gets a volume's planes one at a time, as a model of 2-D images needs."""
     pixel: int = 1
     """The width of its model's pixel in image pixels.
 

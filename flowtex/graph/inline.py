@@ -1,4 +1,4 @@
-"""Graphs that have no file: YAML text, or a dict with the same keys."""
+"""Read a graph that has no file, from YAML text or from a dict with the same keys."""
 
 import re
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from flowtex.graph.document import FORMAT, Document, check_document
 from flowtex.graph.syntax import parse, with_locations
 
 NAME = "graph"
-"""Messages use this name for such a graph."""
+"""Messages call a graph that has no file by this name."""
 
 
 def is_yaml(graph: Any) -> TypeGuard[str]:

@@ -26,7 +26,7 @@ from flowtex.summary import Summary, TextTable
 from flowtex.version import VERSION
 
 FORMAT = 2
-"""The format that is written. `flowtex.graph.migrations` brings earlier ones up to it."""
+"""Models are written in this format. `flowtex.graph.migrations` converts earlier ones."""
 SUFFIX = document.MODEL_SUFFIX
 _SCORES = TypeAdapter(list[str | TextTable], config=ConfigDict(defer_build=True))
 

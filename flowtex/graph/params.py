@@ -1,4 +1,4 @@
-"""Substituting `$name` in parameters, and validating them, with `per_scale` and `times_scale`."""
+"""Substitute `$name` in parameters and validate them, `per_scale` and `times_scale` included."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

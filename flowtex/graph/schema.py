@@ -1,4 +1,4 @@
-"""A JSON Schema of graph files, with every node's ports and parameters."""
+"""Build a JSON Schema of graph files, with which editors complete ports and parameters."""
 
 from collections.abc import Iterable
 from typing import Any

@@ -1,4 +1,4 @@
-"""Parsing YAML text or Python data into mappings that remember where each key was written."""
+"""Parse YAML or Python data into mappings that know each key's line, for error messages."""
 
 import datetime
 import inspect
@@ -20,7 +20,7 @@ MAX_ITEMS = 50_000
 
 
 class Located(dict[str, Any]):
-    """A mapping that can say where each of its keys was written."""
+    """This mapping can say where each of its keys was written."""
 
     def __init__(self, items: Any = (), where: str = "", lines: dict[str, str] | None = None):
         super().__init__(items)

@@ -1,1 +1,1 @@
-"""Reading images and labels, and writing results. Nothing here knows of graphs."""
+"""Read images and labels, and write results. Nothing here knows of graphs."""

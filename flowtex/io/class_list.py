@@ -1,4 +1,4 @@
-"""Lists of class names, and which ids they name."""
+"""Read the lists of class names that `--classes` gives, and match the names to ids."""
 
 import csv
 import re
@@ -37,7 +37,7 @@ class ClassList:
     """
     file: str | None = None
     heading: str | None = None
-    """The first line, if it was passed over as a heading."""
+    """The first line, if it was skipped as a heading."""
 
     @property
     def where(self) -> str:

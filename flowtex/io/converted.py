@@ -1,4 +1,4 @@
-"""An image that is computed, pixel by pixel, from others on the same grid."""
+"""Present a pixelwise function of some images on one grid as an image of its own."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ class Converted(Source):
     function: Callable[..., Patch]
     arguments: tuple[Any, ...]
     labels_everywhere: bool = False
-    """Whether it can have labels outside the `occupied` boxes of the first source."""
+    """Whether it can have labels where the first source has none, outside its `occupied` boxes."""
 
     @classmethod
     def of(

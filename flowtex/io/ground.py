@@ -1,4 +1,4 @@
-"""Measuring the lengths and areas of pixels, on a map or under a microscope."""
+"""Measure the true lengths and areas of pixels, on a map or under a microscope."""
 
 import math
 from dataclasses import dataclass

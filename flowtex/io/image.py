@@ -1,4 +1,4 @@
-"""The types by which the engine reads an image, whatever its format."""
+"""Define the types through which the engine reads an image, whatever its format."""
 
 import math
 from abc import ABC, abstractmethod
@@ -18,7 +18,7 @@ Colour = tuple[int, int, int]
 
 @dataclass(frozen=True)
 class Axis:
-    """An axis along which the planes of a stack lie."""
+    """This describes one further axis of a stack, such as depth or time."""
 
     name: str
     size: int
@@ -29,7 +29,7 @@ class Axis:
     listed: tuple[np.ndarray, dict[str, str]] | None = field(
         default=None, compare=False, repr=False
     )
-    """Each plane's coordinate and their attributes, where the file has them."""
+    """The planes' coordinates and the attributes of those, if the file lists them."""
 
     @property
     def role(self) -> str | None:
@@ -68,11 +68,11 @@ class Placement:
     unit: str | None = None
     """The unit of `transform` as OME-Zarr names it (`micrometer`, `meter`); None means pixels."""
     base: Transform = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
-    """The transform into the file's full-resolution pixels, which QuPath counts in."""
+    """The transform into the pixels of the file's finest level, in which QuPath gives shapes."""
     plane: tuple[tuple[str, int], ...] = field(default=(), compare=False)
     """The position in a stack, as `--plane` gave it."""
     turned: bool = field(default=False, compare=False)
-    """Whether the image was turned upright, so that `base` does not count the stored pixels."""
+    """Whether the image was turned upright. `base` then counts turned pixels, not stored ones."""
 
     @classmethod
     def on(cls, transform: Any, crs: str | None, unit: str | None = None) -> "Placement":
@@ -123,7 +123,7 @@ class Class:
     name: str
     colour: Colour | None = None
     zero: bool = False
-    """Whether its id in files is 0. Nodes take 0 for no label, so they get a spare id for it."""
+    """Whether files give this class the id 0. Nodes take 0 for no label, so they see a spare id."""
 
 
 Legend = Mapping[int, Class]
@@ -139,11 +139,11 @@ class ReadOptions:
     level: int | None = None
     """The level of a pyramid, where 0 is the finest."""
     pixel_size: Length | float | None = None
-    """A bare number is in the file's own unit."""
+    """The pixel size to work at. A bare number is in the file's own unit."""
     plane: Mapping[str, int] = field(default_factory=dict)
     """The position along each axis that `--plane` names."""
     stack: Stack = ()
-    """The axes of `plane` along which every plane is being read in turn."""
+    """If a whole stack is being read plane by plane, these are the axes that vary."""
     shared: StackMemo | None = field(default=None, compare=False, repr=False)
     """A memo that all the planes of `stack` share, so that a header is parsed only once."""
     axes: str | None = None
@@ -160,9 +160,9 @@ class ReadOptions:
     It is used only if it fits the array, and the file names no channel axis.
     """
     ids: bool = False
-    """Whether it is a label image, of which one band is read as the numbers that it stores."""
+    """Whether the file is a label image, whose one band is read as the numbers that it stores."""
     by_band: bool = False
-    """Whether each band keeps its own no data, as NaN. Otherwise no data in one masks them all."""
+    """Whether each band has its own no data, as NaN. Otherwise a gap in one band masks them all."""
 
     @property
     def fill(self) -> float | None:
@@ -177,7 +177,7 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class ImageInfo:
-    """An image's size, channels and place, as its header gives them."""
+    """This holds an image's size, channels and place, as its header gives them."""
 
     name: str
     """The path or URL as the user gave it, for messages."""
@@ -196,7 +196,7 @@ class ImageInfo:
     in_memory: bool = False
     """Whether it is an array in memory, which must not be pickled into tasks."""
     finest: tuple[int, int] | None = None
-    """The height and width of the file's finest level, if the image is read coarser."""
+    """The height and width of the file's finest level, if the image is read at a coarser one."""
     files: tuple[str, ...] = field(default=(), compare=False)
     """The paths on this machine that it is read from, sidecars included."""
     orientation: int = 1
@@ -211,7 +211,7 @@ class ImageInfo:
     chunk: tuple[int, int] = (1, 1)
     """The height and width of the file's chunks, each of which is decoded whole."""
     slab: tuple[int, ...] = ()
-    """An id that is the same for the planes that share chunks of the file, or () if none do."""
+    """Planes that share chunks of the file have the same value here. It is () if none do."""
     guessed: frozenset[str] = frozenset()
     """The names in `channels` that were guessed from the names of files."""
     numbered: bool = False

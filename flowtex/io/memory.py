@@ -1,4 +1,4 @@
-"""A cache in memory, which forgets what was used least recently."""
+"""Cache values in memory, and drop those that were used least recently."""
 
 import threading
 from collections import OrderedDict
@@ -7,7 +7,7 @@ from typing import Any
 
 
 class LRUCache:
-    """A cache of values whose sizes add up to at most `limit`. Threads may share it."""
+    """This cache holds values whose sizes add up to at most `limit`. Threads may share it."""
 
     def __init__(self, limit: int) -> None:
         self.limit, self.size = limit, 0

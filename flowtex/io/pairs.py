@@ -1,4 +1,4 @@
-"""Reading the CSV files that list training images and their labels."""
+"""Read the CSV files of `--pairs`, which list training images and their labels."""
 
 import os
 from collections.abc import Iterable, Mapping

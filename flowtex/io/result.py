@@ -1,4 +1,4 @@
-"""The types by which the engine hands a result to a writer, whatever the format."""
+"""Define the types through which the engine hands a result to a writer of any format."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -19,10 +19,10 @@ class ResultInfo:
 
     name: str
     dims: tuple[str, ...]
-    """The last two are `y` and `x`."""
+    """The names of its dims, of which the last two are `y` and `x`."""
     shape: tuple[int, ...]
     dtype: np.dtype
-    """It is float32 with NaN at no data or, for labels, an unsigned integer with `nodata` there."""
+    """Numbers are float32, with NaN at no data. Labels are unsigned, with `nodata` there."""
     coords: Mapping[str, tuple[str, np.ndarray]] = field(default_factory=dict)
     """Each coordinate's dim and values, for dims other than `y` and `x`."""
     placement: Placement = field(default_factory=Placement)
@@ -43,7 +43,7 @@ class ResultInfo:
     stack: Stack = ()
     """The axes of a stack of results. The other fields describe one plane."""
     spare_memory: float = math.inf
-    """The bytes that its writer may take beyond what the format said that it needs."""
+    """The bytes of memory that the writer may use beyond what its format asked for."""
 
     @property
     def labels(self) -> bool:

@@ -1,4 +1,4 @@
-"""Counting labels by their runs of equal values, which is far quicker than pixel by pixel."""
+"""Count labels by their runs of equal values, which is far quicker than pixel by pixel."""
 
 from typing import Any
 

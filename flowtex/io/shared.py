@@ -1,4 +1,7 @@
-"""Sharing work among the planes of a stack, which would otherwise take quadratic time."""
+"""Share work, such as parsing a header, among the planes of a stack.
+
+Repeating it for each plane would take quadratic time.
+"""
 
 import math
 import threading
@@ -12,7 +15,7 @@ T = TypeVar("T")
 
 
 class StackMemo:
-    """A memo for the planes of one stack. Each process has its own copy."""
+    """This remembers results for all the planes of one stack. Each process has its own copy."""
 
     def __init__(self, token: str = "") -> None:
         self.token = token or uuid.uuid4().hex

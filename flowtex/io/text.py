@@ -1,4 +1,4 @@
-"""Reading the small text files and spreadsheets that users write."""
+"""Read the small text files and spreadsheets that users write."""
 
 import csv
 import io

@@ -1,4 +1,4 @@
-"""Units of length, as files spell them and as users type them."""
+"""Parse and convert units of length, as files spell them and as users type them."""
 
 import re
 import unicodedata
@@ -18,7 +18,7 @@ METRES = {
     "meter": 1.0,
     "kilometer": 1e3,
 }
-"""The length of each unit, under the name that OME-Zarr gives it."""
+"""The length of each unit in metres, under the name that OME-Zarr gives it."""
 
 SECONDS = {"microsecond": 1e-6, "millisecond": 1e-3, "second": 1, "minute": 60, "hour": 3600}
 
@@ -66,13 +66,13 @@ def time_unit_named(text: object) -> str | None:
 
 
 class UnitError(FlowtexError, ValueError):
-    """A length or an area cannot be read. As a `ValueError`, it also serves pydantic."""
+    """This is raised for an unreadable length or area. It is a `ValueError` for pydantic's sake."""
 
 
 class Length(NamedTuple):
     value: float
     unit: str | None = None
-    """It is None for a bare number, which is in the unit of whatever it is applied to."""
+    """The unit is None for a bare number, which takes the unit of the image."""
 
     @classmethod
     def parse(cls, given: "str | float | Length") -> Self:
@@ -99,9 +99,9 @@ class Length(NamedTuple):
 class StatedArea(NamedTuple):
     value: float
     unit: str | None = None
-    """The unit of a square's side, or None for pixels."""
+    """The unit of length that is squared, such as `micrometer`, or None for pixels."""
     power: int = 2
-    """It is 3 for a volume, such as `50um3`."""
+    """The power of the unit, which is 3 for a volume such as `50um3`."""
 
     @classmethod
     def parse(cls, given: str | float) -> Self:

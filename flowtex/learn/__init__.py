@@ -1,1 +1,1 @@
-"""Training: from labelled images to the values that a model keeps."""
+"""Train a graph on labelled images, to get the values that a model keeps."""

@@ -1,4 +1,4 @@
-"""Cutting examples around the labels, and running the `@augment` nodes on them."""
+"""Cut examples from around the labels, and run the `@augment` nodes on them."""
 
 import math
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""The report of a training: its scores, and advice to the user."""
+"""Report a training's scores to the user, with advice on what to label next."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -18,13 +18,13 @@ FEW_STROKES = 2
 
 
 class Miss(NamedTuple):
-    """A class that the model mostly misses."""
+    """This describes a class whose pixels the model mostly gets wrong."""
 
     recall: float
     taken_for: int
-    """The class that most of its other pixels come out as."""
+    """The class that it is most often mistaken for."""
     own: bool
-    """Whether it is missed even on the training labels, and not only on held-out ones."""
+    """Whether it is missed even on the labels that the fit saw, and not only on held-out ones."""
 
 
 @dataclass(frozen=True, repr=False)

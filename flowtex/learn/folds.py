@@ -1,4 +1,4 @@
-"""Dividing the labels into groups, and the groups into the folds of a cross-validation.
+"""Divide the labels into groups, and the groups into the folds of a cross-validation.
 
 Neighbouring pixels are nearly copies, so labels are held out in groups: whole images where every
 class is also labelled elsewhere, and otherwise whole strokes and polygons. A class that lies in one
@@ -25,11 +25,14 @@ from flowtex.contract.window import Box
 CELL = 16
 """Labels of one class in touching squares of this side, in pixels, are one stroke."""
 STROKE_FOLDS = 3
-"""The number of folds if an image is split by stroke. Each fold costs one more prediction there."""
+"""The number of folds if single strokes are held out. Each costs one more prediction."""
 MOST_HELD = 0.85
 """An image or a stroke with more of a class than this cannot be held out whole."""
 SHORT = 48
-"""A stroke of up to this many squares counts as one place, even if it is cut into parts."""
+"""If a stroke of up to this many squares is cut into parts, they keep one number.
+
+Learners can then tell from `CrossValidation.places` that the parts are not independent.
+"""
 MOST_GROUPS = MADE_UP // FOLDS - 1
 """Beyond this many groups, their ids repeat within each fold."""
 
@@ -43,9 +46,9 @@ LABELLED_CELL = np.dtype(
         ("pixels", "i4"),
     ]
 )
-"""One class's labels within one square of one plane."""
+"""Each record counts the pixels of one class within one square of one plane."""
 SLAB = 2 * CELL
-"""The depth, in pixel widths, into which a long run of labelled planes is cut."""
+"""A long run of labelled planes is cut into slabs of this depth, in pixel widths."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""Finding the regions of the training images that hold labels."""
+"""Find the regions of the training images that hold labels."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -22,12 +22,12 @@ LABELS = TRAINING_LABELS.name
 SIDE = 512
 """The side of the blocks in which labels are looked for."""
 CLASS_PIXELS = 64 * SIDE**2
-"""The most area of labelled blocks on which features are computed, for each class."""
+"""For each class, features are computed on at most this many pixels of labelled blocks."""
 
 
 @dataclass(frozen=True)
 class Region:
-    """The labelled part of one block of one training image."""
+    """A region is the labelled part of one block of one training image."""
 
     image: int
     box: Box
@@ -37,7 +37,7 @@ class Region:
 
 @dataclass(frozen=True)
 class Selection:
-    """The labels of some classes, in one fold or in all."""
+    """This selects the labels of some classes, in one fold or in all, so as to hold them out."""
 
     classes: frozenset[int]
     fold: int | None = None
@@ -55,7 +55,7 @@ class Selection:
 
 @dataclass(frozen=True)
 class _RemainingLabels:
-    """An image's labels, less those that are held out."""
+    """This reads an image's labels, without those that are held out."""
 
     labels: AnyInput
     groups: Ids

@@ -1,4 +1,4 @@
-"""Training while a user paints. It is the usual run, with lower limits and cached features."""
+"""Train while a user paints. This is the usual training, with lower limits and cached features."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence

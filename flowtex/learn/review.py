@@ -1,4 +1,4 @@
-"""Scoring what training learned on held-out labels, and finding the classes that need more."""
+"""Score what training learned on held-out labels, and find the classes that need more labels."""
 
 from dataclasses import replace
 

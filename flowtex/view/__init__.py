@@ -1,1 +1,1 @@
-"""Pictures of graphs, rasters and learned values, and the pages that show them."""
+"""Draw graphs, rasters and learned values, and write the HTML reports that show them."""

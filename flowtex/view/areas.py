@@ -1,4 +1,4 @@
-"""A map's estimated areas and accuracies, as a table of text and as a page."""
+"""Show a map's estimated areas and accuracies, as a table of text and as an HTML page."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from flowtex.version import VERSION
 from flowtex.view import files, pictures
 
 Figures = Mapping[str, Any]
-"""What `flowtex evaluate --areas --json` prints, or one class of it."""
+"""This is the JSON data that `flowtex evaluate --areas --json` prints, or one class of it."""
 Unit = tuple[str, float]
 """The name of the unit in which areas are shown, and its size in that of the figures."""
 

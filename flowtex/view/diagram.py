@@ -1,4 +1,4 @@
-"""A graph as boxes and wires, with dims on the wires: as Mermaid text, or as a picture."""
+"""Draw a graph as boxes and wires, with dims on the wires, as Mermaid text or as a picture."""
 
 import io
 import itertools

@@ -1,4 +1,4 @@
-"""The distribution of a column over any number of objects, in bounded memory, and its chart."""
+"""Tally a column over any number of objects in bounded memory, and chart it as a histogram."""
 
 import re
 from collections import Counter
@@ -15,7 +15,7 @@ _SPAN_FOR_LOG = 50
 _TAIL = 0.002
 """The axis leaves out this share of the objects at each end. They join the outermost bars."""
 _NOT_OF_SIZE = re.compile("(cell_|ring_)?(mean|median|std|min|max)_|confidence")
-"""These columns hold for an object that an edge cuts short."""
+"""This matches the columns that stay meaningful if the image's edge cuts an object short."""
 
 
 class Bar(NamedTuple):

@@ -1,4 +1,4 @@
-"""Pages and pictures as files, kept as safely as any other output."""
+"""Save reports and pictures, with the same protection against overwriting as other outputs."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,7 +26,7 @@ _TAILS: dict[str, Tail | None] = {
     ".mmd": lambda seal: f"%% {seal}\n".encode(),
 }
 _PNG_END = 12
-"""A PNG's closing chunk has this many bytes. It is cut off, since the checksum's tail has one."""
+"""A PNG's closing chunk has this many bytes. It is cut off, and put back after the checksum."""
 
 
 def template(name: str) -> jinja2.Template:

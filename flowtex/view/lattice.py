@@ -1,4 +1,4 @@
-"""Learned values whose units lie on a hexagonal lattice, as a self-organising map's do.
+"""Draw learned values whose units lie on a hexagonal lattice, as a self-organising map's do.
 
 A value is drawn if it has the variable `position`, whose dims are `(unit, axis)` and which holds
 the centres of hexagons that are 1 apart. Each other variable along `unit` gives one picture. Floats
@@ -37,7 +37,7 @@ class HexagonMap:
     view_box: str
     hexagons: list[Hexagon]
     key: dict[str, str]
-    """This maps each meaning to its colour."""
+    """The picture's key, which maps each caption to its colour."""
 
 
 def lattices(value: xr.Dataset, legend: Legend) -> list[HexagonMap]:

@@ -1,4 +1,4 @@
-"""Pictures of the objects behind a table: their outlines over the image, and thumbnails."""
+"""Draw the objects of a table for its report, as outlines over the image and as thumbnails."""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Rasters as colours that can be looked at."""
+"""Turn arrays of values or labels into colour pictures for the reports."""
 
 import base64
 import io

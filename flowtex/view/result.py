@@ -1,4 +1,4 @@
-"""A run's result laid over its image, and the window of it that is worth a closer look."""
+"""Lay a run's result over its image, and choose the window in which the report shows the stages."""
 
 import math
 from dataclasses import dataclass

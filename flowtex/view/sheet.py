@@ -1,4 +1,4 @@
-"""A raster's planes laid out as a table: a column for each orientation, a row for each scale."""
+"""Lay out a raster's planes as a table, with orientations across and scales down."""
 
 import itertools
 import re
@@ -22,7 +22,7 @@ class Thumbnail:
     picture: str
     caption: str = ""
     limits: str = ""
-    """This tells what its darkest and brightest colours stand for, unless the row's does."""
+    """The values that its darkest and brightest colours stand for, unless its row shares them."""
 
 
 @dataclass(frozen=True)

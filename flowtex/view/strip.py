@@ -1,4 +1,4 @@
-"""Rows of captioned pictures as one picture."""
+"""Join rows of captioned pictures into one picture."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""One self-contained page about a table of objects, from one image, a stack or a batch."""
+"""Write the HTML report on a table of objects, from one image, a stack or a batch."""
 
 import re
 from collections import Counter
@@ -34,7 +34,7 @@ _ALL = "objects"
 
 
 class Extreme(NamedTuple):
-    """One of the largest or smallest objects. The lowest `key` is the most extreme."""
+    """This shows one of the largest or smallest objects. The lowest `key` is the most extreme."""
 
     key: float
     picture: Illustration

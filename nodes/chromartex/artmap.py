@@ -1,4 +1,4 @@
-"""ChromARTex's orientation-invariant fuzzy ARTMAP: how it labels an image.
+"""Label an image with ChromARTex's orientation-invariant fuzzy ARTMAP.
 
 `artmap_learning` explains the boxes that stand for its weight vectors.
 """
@@ -24,7 +24,7 @@ ZERO = np.float32(0)
 
 
 class SearchIndex(NamedTuple):
-    """The categories, laid out for the search."""
+    """This arranges the categories in blocks, with bounds that let the search skip most blocks."""
 
     boxes: np.ndarray
     """Each category's box, as `(category, low and high, feature)`.

@@ -1,4 +1,4 @@
-"""Training ChromARTex's orientation-invariant fuzzy ARTMAP (eqs 10 to 17).
+"""Train ChromARTex's orientation-invariant fuzzy ARTMAP (eqs 10 to 17).
 
 A complement-coded weight vector w = (low, span - high) is a box in feature space, and that is how
 it is kept. With d the city-block distance from a pattern to the box, |I ^ w| = |w| - d, and |w| is

@@ -1,4 +1,4 @@
-"""The boundary contour system's loop: short-range competition and long-range cooperation.
+"""Complete contours by the boundary contour system's loop of competition and cooperation.
 
 As in `gabor`, an orientation is the normal of a contour, in degrees from +x towards +y.
 """
@@ -24,9 +24,9 @@ Positive = Annotated[float, Field(gt=0)]
 Gain = Annotated[float, Field(ge=0)]
 
 TRUNCATE = 3.0
-"""Where the competition's surround ends, in sigmas."""
+"""The Gaussian surround of the competition is cut off at this many sigmas."""
 FAINT = 0.02
-"""A bipole's taps below this share of its largest are dropped."""
+"""Weights of a bipole's kernel are dropped if they are below this share of the largest."""
 THINNING = np.float32(4)
 """A completed contour fades to nothing where it is 1 / (1 + THINNING) below a cell beside it."""
 ZERO, ONE = np.float32(0), np.float32(1)

@@ -1,4 +1,4 @@
-"""How ChromARTex pools: over channels and scales, and over patches of the image."""
+"""Pool ChromARTex's signals over channels and scales, and over patches of the image."""
 
 import math
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""Cells that induce a contour where there is no edge, at line ends and at texture borders.
+"""Induce a contour where the image has no edge, at line ends and at texture borders.
 
 ChromARTex's paper names neither cell. Without them its bipoles cannot tell the straight edges of a
 Kanizsa figure from the tangents of whole discs, nor find a border between textures of one colour.
@@ -32,9 +32,9 @@ _PositivePixels = Annotated[Pixels, Field(gt=0)]
 _Energies = Annotated[xr.DataArray, Dims("scale", "orientation", "y", "x")]
 
 LINE_TRUNCATE = 2.5
-"""Where the pooling along a border ends, in sigmas."""
+"""The Gaussian that pools along a border is cut off at this many sigmas."""
 FLOOR = np.float32(0.002)
-"""The energy that counts as none, so that noise in a plain region makes no contrast."""
+"""Energy below this counts as none, so that noise in a plain region makes no contrast."""
 ZERO = np.float32(0)
 
 

@@ -1,4 +1,4 @@
-"""ChromARTex's colour opponent system: cones, and the shunting cells that compare them."""
+"""Model ChromARTex's colour opponent system: cones, and the shunting cells that compare them."""
 
 from typing import Annotated, NamedTuple
 
@@ -14,7 +14,7 @@ from ..filters.smoothing import blur, reach
 from .boundaries import Gain
 
 CONES = ((0.293, 0.603, 0.104), (0.134, 0.704, 0.162), (0.046, 0.099, 0.854))
-"""Eq 1: the shares of red, green and blue in L, M and S."""
+"""These are the shares of red, green and blue in the cones L, M and S (eq 1)."""
 
 
 @node

@@ -1,4 +1,4 @@
-"""The feature contour system: colour spreads until it meets a boundary."""
+"""Spread colour until it meets a boundary, as ChromARTex's feature contour system does."""
 
 import math
 from typing import Annotated

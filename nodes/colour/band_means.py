@@ -1,4 +1,4 @@
-"""Averaging neighbouring bands, so that filters have fewer to work on."""
+"""Average neighbouring bands, so that filters have fewer to work on."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Picking an image's bands, and further bands that are made of them."""
+"""Pick an image's bands, and compute further ones from them, such as indices and slope."""
 
 import re
 from typing import Annotated, Literal

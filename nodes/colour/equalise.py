@@ -1,4 +1,4 @@
-"""Histogram equalisation over the whole image."""
+"""Equalise the histogram of a whole image, although it is read in tiles."""
 
 import numpy as np
 import xarray as xr

@@ -1,4 +1,4 @@
-"""Bringing an image to the exposure and stain of the images that a model was trained on."""
+"""Bring an image to the exposure and stain of the images that a model was trained on."""
 
 from typing import Annotated
 
@@ -20,7 +20,7 @@ STEP = 4
 COMPARED = 1000
 """This many cells of a new image are searched for matches to those kept from training."""
 DECISIVE_MARGINS = 3
-"""A change that raises the likeness by this many times `margin` is made, even short of `least`."""
+"""A change that raises the likeness by this many times `margin` need not reach `least`."""
 LEAST_SLOPE = 0.01
 """This is added to slopes before their logarithm is taken. It suits images of 0 to 1."""
 STEEPNESS = 4

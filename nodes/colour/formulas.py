@@ -1,4 +1,4 @@
-"""Arithmetic that a user wrote as text. It is parsed into a tree, and never run as code."""
+"""Evaluate arithmetic that a user wrote as text. It is parsed, and never run as code."""
 
 import ast
 from collections.abc import Callable

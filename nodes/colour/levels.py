@@ -1,4 +1,4 @@
-"""Bringing any type of image to one value range."""
+"""Scale images of any type to the range of about 0 to 1 that the filters expect."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Brightness and colour contrasts, for any number of bands."""
+"""Separate an image of any number of bands into brightness and colour contrasts."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Colour spaces."""
+"""Convert RGB images to luminance, to opponent colours, or to hue, saturation and intensity."""
 
 from typing import Annotated
 

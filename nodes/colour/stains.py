@@ -1,4 +1,4 @@
-"""Separating the stains of a brightfield slide."""
+"""Separate the stains of a brightfield slide by colour deconvolution."""
 
 from typing import Annotated, Any, Literal
 

@@ -1,4 +1,4 @@
-"""Labelling connected regions in blocks: a reduce joins them across the blocks' sides.
+"""Label connected regions block by block, and join them across the blocks' sides with a reduce.
 
 The pieces of all blocks are numbered in one series. A region's number is that of its first piece,
 less the number of earlier pieces that were merged into other regions.

@@ -1,4 +1,4 @@
-"""Giving each segment one class by a vote, and merging small regions into their surroundings."""
+"""Give each segment one class by a vote, and merge small regions into their surroundings."""
 
 import math
 from collections.abc import Iterator

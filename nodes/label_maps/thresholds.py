@@ -1,4 +1,4 @@
-"""Thresholding a plane's values into classes."""
+"""Turn a plane's values into two classes, by a given threshold or by Otsu's method."""
 
 import math
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from pydantic import Field
 from flowtex import FlowtexError, Labels, Planes, Samples, Value, node, reduce
 
 BINS = 4096
-"""Otsu's histogram spans the values with between half this many bins and this many."""
+"""Otsu's histogram has up to this many bins, of which at least half span the values."""
 
 
 def _one_plane(image: xr.DataArray) -> np.ndarray:

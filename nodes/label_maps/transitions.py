@@ -1,4 +1,4 @@
-"""Comparing the maps of two dates, pixel by pixel."""
+"""Compare the maps of two dates pixel by pixel, to find which class turned into which."""
 
 from typing import Annotated
 

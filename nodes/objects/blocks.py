@@ -1,4 +1,4 @@
-"""Joining the pieces of fixed blocks into the regions of a whole image or volume.
+"""Join the pieces that are found in fixed blocks into the regions of a whole image or volume.
 
 A piece is the part of a connected region that lies in one block. Only the pieces at a block's sides
 can join others, and these are called shared. A reduce takes the shared pieces from each block, with

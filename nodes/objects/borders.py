@@ -1,4 +1,4 @@
-"""What each pixel adds to its object's perimeter or, in a volume, its surface."""
+"""Find what each pixel adds to its object's perimeter or, in a volume, to its surface."""
 
 import itertools
 import math

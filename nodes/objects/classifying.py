@@ -1,4 +1,4 @@
-"""Learning each object's class from a few that were clicked or painted."""
+"""Learn the class of every object from a few objects that were clicked or painted."""
 
 from collections.abc import Iterator
 from typing import Annotated

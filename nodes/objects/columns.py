@@ -1,4 +1,4 @@
-"""The finished table of objects, with the columns that were asked for and a rule's classes."""
+"""Finish the table of objects, with the columns that were asked for and a rule's classes."""
 
 from typing import Annotated, Any, Literal
 
@@ -21,7 +21,9 @@ _GROUPS = {
 }
 """The names of each group's columns begin with these."""
 _CANDIDATES = 4
-"""This many further neighbours are compared, because a map's pixels can vary in shape."""
+"""This many extra neighbours are looked up, because on a map the nearest in pixels may not be
+the nearest on the ground.
+"""
 
 
 def _group_names(groups: Any) -> Any:

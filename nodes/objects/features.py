@@ -1,4 +1,4 @@
-"""The features that objects are classified by: shape, intensity, texture and neighbours."""
+"""Compute the features that objects are classified by: shape, intensity, texture, neighbours."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Growing nuclei into cells."""
+"""Grow objects into the background around them, as nuclei are grown into cells."""
 
 import math
 from typing import Annotated, NamedTuple
@@ -11,7 +11,9 @@ from flowtex import WITH_UNIT, Pixels, Valid, node, rewrap
 from flowtex_nodes.objects.ports import Objects3D
 
 _LIMIT = 2**30
-"""Squared distances are compared as integers, scaled so that growth ends at about this one."""
+"""Squared distances are compared as integers. They are scaled so that the farthest that an
+object may grow is about this.
+"""
 
 
 class Grown(NamedTuple):

@@ -1,4 +1,4 @@
-"""Solidity and Feret diameters, from each object's convex hull.
+"""Measure solidity and Feret diameters, from each object's convex hull.
 
 As in scikit-image, the hull goes around the middles of the pixels' sides, and the convex object is
 all the pixels whose centres it holds. The diameters are those of that convex object.

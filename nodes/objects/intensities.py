@@ -1,4 +1,4 @@
-"""The statistics of an image's bands within each object."""
+"""Compute the statistics of an image's bands within each object."""
 
 from collections.abc import Iterator
 from itertools import chain

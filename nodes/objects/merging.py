@@ -1,4 +1,4 @@
-"""Merging small regions into their surroundings, with no limit to how far a region reaches.
+"""Merge small regions into their surroundings, however many blocks a region crosses.
 
 A block merges its own small pieces, except those that reach its sides, directly or through other
 small ones. These may be parts of something large, so a reduce merges them on one adjacency graph of

@@ -1,4 +1,4 @@
-"""Giving each object's pixels the class that a table has for it."""
+"""Give each object's pixels the class that a table has for it."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""The connected pieces of one block, from which regions that cross blocks are built.
+"""Find the connected pieces within one block. Regions that cross blocks are built from them.
 
 Everything here takes a 2-D image, `(y, x)`, or a volume, `(z, y, x)`. The compiled kernels treat a
 2-D image as a volume of one plane.

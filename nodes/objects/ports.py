@@ -1,4 +1,4 @@
-"""Port types for nodes that take either a 2-D image or a whole volume."""
+"""Define the port types of nodes that take either a 2-D image or a whole volume."""
 
 from typing import Annotated
 

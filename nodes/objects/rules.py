@@ -1,4 +1,4 @@
-"""Sorting objects into classes by conditions on the columns of their table."""
+"""Sort objects into classes by conditions on the columns of their table."""
 
 import ast
 import re
@@ -34,7 +34,7 @@ _SIZES = {
     2: ("area", "area|surface"),
     3: ("volume", "volume"),
 }
-"""Each power of a unit has a kind of size, and a pattern for the columns that hold such sizes."""
+"""For each power of a unit, this names the kind of size and matches the columns that hold it."""
 
 
 def _conditions_by_class(rule: Any, info: ValidationInfo) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Sums over the objects and zones of a block, which are taken along runs of pixels for speed."""
+"""Add up values over the objects and zones of a block, along runs of pixels for speed."""
 
 from collections.abc import Iterable
 

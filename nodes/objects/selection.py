@@ -1,4 +1,4 @@
-"""Keeping some labels, and making the others 0."""
+"""Keep the labels of some classes or of a region, and make the others 0."""
 
 import numpy as np
 

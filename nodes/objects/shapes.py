@@ -1,4 +1,4 @@
-"""The columns that describe an object's size, place and shape, from its sums and moments."""
+"""Compute the columns for an object's size, place and shape, from its sums and moments."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""The table of objects, from the sums and moments that each block gives for its part of them."""
+"""Build the table of objects, from the sums and moments of their parts in each block."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""Extremely randomised trees (Geurts, Ernst and Wehenkel, 2006), held in plain arrays.
+"""Grow and apply extremely randomised trees (Geurts, Ernst and Wehenkel, 2006).
 
 Their thresholds are drawn at random. With few examples, the forest's boundary therefore lies in the
 middle of the gap between two classes.
@@ -21,7 +21,7 @@ class Trees(NamedTuple):
 
     root: np.ndarray
     feature: np.ndarray
-    """It is -1 at a leaf, whose `child` is then its class."""
+    """The feature that each node splits on. It is -1 at a leaf, whose `child` is then its class."""
     threshold: np.ndarray
     child: np.ndarray
 

@@ -1,4 +1,4 @@
-"""Finding the necks between touching objects, by a watershed of the distance to their edges."""
+"""Find the necks between touching objects, by a watershed of the distance to their edges."""
 
 import itertools
 import math
@@ -16,8 +16,10 @@ from flowtex_nodes.objects.ports import Labels3D
 _LEAST_NARROWING = 0.1
 """A neck must be narrower than the thinner part by this share, unless `depth` is given."""
 _GRID_RIPPLE = 0.55
-"""The pixel grid alone makes the middle of a straight rod rise and fall by less than this, once
-the distances are taken `_between_pixels`. Without that, it is less than 1."""
+"""The pixel grid alone makes the distances along the middle of a straight rod ripple. After
+`_between_pixels` the ripple is below this, so a shallower dent is no neck. Without that step it
+would be up to 1.
+"""
 
 
 def _reach(reach: float, reach_3d: float, in_volume: bool) -> float:

@@ -1,4 +1,4 @@
-"""Measurements that need all of an object at once, such as a median or a convex hull.
+"""Make the measurements that need all of an object at once, such as a median or a convex hull.
 
 A block measures the objects that lie wholly within it. For the others it returns records, such as
 their pixel values or their runs, which are held until all of the object's blocks have been read.

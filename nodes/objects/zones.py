@@ -1,4 +1,4 @@
-"""Tables with a row for each class in each zone: of areas, and of counts of objects."""
+"""Make the tables of areas and of counts, which have a row for each class in each zone."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
@@ -24,7 +24,7 @@ ZONE = {"ids_of": "zones"}
 _MOST_CLASSES = 255
 """Unnamed ids are taken to number objects, and not classes, if there are more than this."""
 _ROW_BYTES, _COLUMN_BYTES = 80, 12
-"""These are the bytes that a row takes until it is written, and that each of its sums adds."""
+"""A row takes `_ROW_BYTES` of memory until it is written, and `_COLUMN_BYTES` for each sum."""
 
 
 def _claiming_zeros(partials: Iterator[xr.Dataset], listed: Sequence[int]) -> Iterator[Columns]:

@@ -1,4 +1,4 @@
-"""Arithmetic on each pixel.
+"""Do arithmetic on each pixel by itself.
 
 An undefined result becomes a number, since filters would spread NaN.
 """
@@ -13,7 +13,7 @@ import xarray as xr
 from flowtex import Dim, FlowtexError, Planes, node, rewrap
 
 TINY = 1e-12
-"""`log` raises smaller values to this."""
+"""`log` clips its argument to at least this, so that its result is finite."""
 
 
 def _finite(function: np.ufunc, *operands: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Bringing planes together on one grid."""
+"""Resample planes to one grid, and stack them as features or as bands."""
 
 import itertools
 import math

@@ -1,4 +1,4 @@
-"""Simple cells and grating subunits, which tell a periodic pattern from a lone bar or an edge."""
+"""Model simple cells and grating subunits, which tell stripes from a single bar or an edge."""
 
 import math
 from typing import Annotated

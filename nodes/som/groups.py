@@ -1,4 +1,4 @@
-"""The many units of a self-organising map are grouped here into a few segments."""
+"""Group the many units of a self-organising map into a few segments."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Labelling the units of a self-organising map with classes."""
+"""Learn which classes the units of a self-organising map stand for."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Kohonen's self-organising map, trained in batches."""
+"""Train Kohonen's self-organising map in batches, and find each pixel's nearest unit."""
 
 from typing import Annotated
 

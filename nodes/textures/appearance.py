@@ -1,4 +1,4 @@
-"""Comparing groups of cells by their contrast, brightness and chroma.
+"""Compare groups of cells by their contrast, brightness and chroma.
 
 A gap is measured against the grain of a texture, which is how much neighbouring cells differ.
 Unlike a group's scatter, its grain does not grow when another texture is merged into it.

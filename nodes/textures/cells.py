@@ -1,4 +1,4 @@
-"""The cells of a survey, as a graph in which each is linked to its neighbours.
+"""Link the cells that `survey` kept into a graph of neighbours, on which textures are found.
 
 Patches, holes and the image's edge need no special case: a cell simply lacks a neighbour there.
 """
@@ -36,7 +36,7 @@ class SurveyCells:
     energy: np.ndarray
     """The logarithmic energies that are not constant, as `(cell, feature)`."""
     directions: np.ndarray
-    """A number for each energy. Those that differ only in orientation have the same one."""
+    """An index for each energy, which is shared by the energies that differ only in orientation."""
     colour: np.ndarray
     """The brightness and the colour contrasts that are independent of it, as `(cell, channel)`."""
     traits: np.ndarray
@@ -50,9 +50,9 @@ class SurveyCells:
     links: np.ndarray
     """The two cells of each pair of neighbours, as `(2, link)`."""
     beyond: np.ndarray
-    """The next cell outwards from each end of a link, or that end itself if there is none."""
+    """The next cell in line beyond each end of a link, or the end itself if there is none."""
     pooling: float
-    """The sigma, in cells, at which a texture's elements blur together."""
+    """The sigma, in cells, of a blur that is just wide enough to even out a texture's elements."""
 
     @classmethod
     def of(cls, survey: xr.Dataset, pooling: float) -> Self:

@@ -1,4 +1,4 @@
-"""Grouping the cells into textures, whose number is either given or chosen."""
+"""Group the cells into textures, whose number is either given or chosen."""
 
 import numpy as np
 

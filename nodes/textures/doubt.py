@@ -1,4 +1,4 @@
-"""How far a segmentation can be trusted, and the warning that a doubtful one gets."""
+"""Estimate how far a segmentation can be trusted, and word the warning for a doubtful one."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -14,11 +14,11 @@ from .pairs import pairs
 DOUBTFUL = 0.2
 """A segment that is this likely to be wrong is named in a notice."""
 EVEN_ODDS = 1.0
-"""The judge's log odds at which two parts of a photograph are as often one texture as two."""
+"""At these log odds from the judge, two parts of a photograph are as often one texture as two."""
 GIVEN_COUNT_ODDS = 0.7
 """A number of classes that the user gave shifts the judge's log odds by this much."""
 MISFIT = 1.5
-"""A cell with this misfit is as likely as not to be of another texture than its group."""
+"""A cell with this `appearance.misfit` has an even chance of not belonging to its group."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The measures from which the judge tells whether two groups of cells are different textures."""
+"""Compute the measures from which the judge tells whether two groups are different textures."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ COMPONENTS = 24
 SHRINKAGE = 0.5
 """This share of the image's covariance is added to that of a pair, which may have few cells."""
 NO_NEIGHBOUR = 6.0
-"""The gap that stands in for that to the nearest other group, if there is none."""
+"""If a pair has no other group to be compared with, this is taken as the gap to the nearest."""
 
 
 def measure_pairs(cells: SurveyCells, groups: np.ndarray) -> Evidence:

@@ -1,4 +1,4 @@
-"""The nodes that find the textures in an image's survey, and say how far to trust them."""
+"""Find the textures in an image's survey, and say how far each of them can be trusted."""
 
 from typing import Annotated, NamedTuple
 

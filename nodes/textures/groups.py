@@ -1,4 +1,4 @@
-"""Statistics of groups of cells.
+"""Compute the statistics of groups of cells, such as their means and discriminants.
 
 A grouping is an array with each cell's group, counted from 0 with none left out.
 """
@@ -8,7 +8,7 @@ import numpy as np
 from ..kernels import add_by_group
 
 RIDGE = 0.003
-"""A variance that every feature is taken to have, so that none is trusted without limit."""
+"""This variance is added to every feature's, so that none is trusted without limit."""
 
 
 def compacted(groups: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The odds that two groups of cells are different textures."""
+"""Give the odds that two groups of cells are different textures, which decide their merging."""
 
 from functools import cache
 from pathlib import Path

@@ -1,4 +1,7 @@
-"""Measuring the shapes of two groups. A texture's elements are small, thin and interlocked."""
+"""Measure the shapes of two groups, for the judge.
+
+If they are only the elements of one texture, their parts are small, thin and interlocked.
+"""
 
 import numpy as np
 import scipy

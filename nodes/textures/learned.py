@@ -1,4 +1,4 @@
-"""The measures of a pair of groups that come from `texture_network`."""
+"""Measure how a pair of groups differs according to `texture_network`, for the judge."""
 
 import numpy as np
 

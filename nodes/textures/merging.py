@@ -1,4 +1,4 @@
-"""Merging pieces into textures, for as long as the judge takes two of them for one."""
+"""Merge pieces into textures, for as long as the judge takes two of them for one."""
 
 from collections.abc import Callable
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""A small U-Net that has learned what tells textures apart, and where two of them meet."""
+"""Run a small U-Net that has learned what tells textures apart, and where two of them meet."""
 
 from functools import cache
 from pathlib import Path
@@ -21,10 +21,10 @@ STEP = 4
 """The results have cells of this many pixels."""
 COARSEST = 16
 HALO, REACH = 96, 86
-"""The halo is rounded up to whole cells of the coarsest layer. The layers need only `REACH`."""
+"""The layers look `REACH` pixels away. `HALO` is that, rounded up to the coarsest layer's cells."""
 OPPONENTS = np.array([[1 / 3, 1 / 3, 1 / 3], [-1, 1, 0], [-0.5, -0.5, 1]])
 STRIP = 8
-"""Rows of cells that go through the first layer together, so that they stay in the cache."""
+"""This many rows of cells go through the first layer at once, to stay in the processor's cache."""
 
 
 class Seen(NamedTuple):

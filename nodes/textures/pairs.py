@@ -1,4 +1,4 @@
-"""Every pair of groups, and the border between the two."""
+"""List every pair of groups, and find the border between each two."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -8,7 +8,7 @@ import numpy as np
 from .cells import SurveyCells
 
 Evidence = dict[str, np.ndarray]
-"""Named measures, each with one number for every pair of groups in the order of `pairs`."""
+"""This maps the name of each measure to its value for every pair, in the order of `pairs`."""
 
 
 def pairs(groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -27,7 +27,7 @@ class GroupBorders:
     crossing: np.ndarray
     """Which of the cells' links join two groups."""
     sides: np.ndarray
-    """`(2, crossing link)`: the group at each end."""
+    """The group at each end of those links, as `(2, crossing link)`."""
     pair: np.ndarray
     """Each crossing link belongs to the pair with this index."""
     lengths: np.ndarray

@@ -1,4 +1,4 @@
-"""Cutting cells into pieces of one texture each, and moving the borders between groups."""
+"""Cut the cells into pieces of one texture each, and move the borders between groups."""
 
 import numpy as np
 
@@ -16,7 +16,7 @@ LIKELIHOOD_WEIGHT, MOST_PENALTY, NEIGHBOUR_WEIGHT = 0.15, 3.0, 4.0
 can count against a group, and the reward if all its neighbours agree.
 """
 THIN = 0.7
-"""A group that is thinner than this times `pooling` is an edge or an element, and no texture."""
+"""A group that is thinner than this times `pooling` is only an edge or a texture's element."""
 
 
 def cut_into_pieces(cells: SurveyCells, count: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Removing smooth signals, such as height, from the colour channels.
+"""Remove smooth signals, such as the height of terrain, from the colour channels.
 
 Such a signal has no borders. But it has so little noise that it would dominate the other features.
 """
@@ -7,10 +7,12 @@ import numpy as np
 import scipy
 
 SLOPING = 0.15
-"""The share of a signal's change that lies on slopes is 0.03 in noise and seldom over 0.1 in a
-photograph. In terrain it is from about this to 0.9."""
+"""A signal counts as smooth if over this share of its change lies on steady slopes.
+
+That share is 0.03 in noise, seldom over 0.1 in a photograph, and up to 0.9 in terrain.
+"""
 LEAST = 1e-6
-"""A variance that every channel is taken to have."""
+"""This variance is added to every channel's, so that a constant one can be divided by it."""
 
 
 def without_slopes(runs: np.ndarray) -> np.ndarray:

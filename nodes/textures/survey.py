@@ -1,4 +1,4 @@
-"""Choosing a limited number of patches that show every texture of an image, however rare."""
+"""Choose a limited number of patches that show every texture of an image, however rare."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,8 +17,10 @@ SQUARE = 8
 MOST_FEATURES = 160
 """Fewer cells are kept if each has more features than this, so that the value grows no larger."""
 MOST_WEIGHT = 16
-"""A square that stands for more squares than this is no harder to drop. Otherwise a texture that
-first appears late in a huge image could never displace those before it."""
+"""A square's weight is capped at this many squares when patches are dropped.
+
+Otherwise a texture that first appears late in a huge image could never displace those before it.
+"""
 IMAGE_OFFSET = 2**28
 """The rows of each further training image are offset by this much, to keep images apart."""
 

@@ -1,4 +1,4 @@
-"""Opening labels: label images, shapes and strokes."""
+"""Open labels of any kind: label images, shapes and painted strokes."""
 
 from flowtex.io.labels.region import masked, open_region
 from flowtex.io.labels.sets import check_by_plane, open_labels, read_labels

@@ -1,4 +1,4 @@
-"""The features of a zip archive, which holds either Fiji's ROIs or shapefiles."""
+"""Read the shapes in a zip archive, which holds either Fiji's ROIs or shapefiles."""
 
 import zipfile
 

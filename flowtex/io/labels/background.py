@@ -1,4 +1,4 @@
-"""Telling a full mask from strokes by looking at the image, since either may be mostly 0."""
+"""Tell a full mask from strokes by looking at the image, since either may be mostly 0."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence

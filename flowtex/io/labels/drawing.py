@@ -1,4 +1,4 @@
-"""Reading the shapes of a file that lie on an image, and giving each its class."""
+"""Read the shapes of a file that lie on an image, and give each its class."""
 
 import logging
 import os
@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 
 
 class NoClassError(FlowtexError):
-    """The shapes have no field that is clearly their class."""
+    """This is raised if no field of the shapes is clearly their class."""
 
 
 @dataclass(frozen=True)
@@ -55,9 +55,9 @@ class Drawing:
     """The distinct ids and names."""
     colours: dict[Label, Colour]
     legend: Legend
-    """The classes on record, in a file that flowtex wrote."""
+    """The recorded classes, if flowtex wrote the file."""
     skipped: str
-    """A sentence on the features that label nothing, if there are any."""
+    """A sentence that tells the user which features label no pixel, if there are any."""
     rows: dict[int, Attributes]
     """The attributes of each feature by its number, if they were read with `apart`."""
 

@@ -1,4 +1,4 @@
-"""The features of a file of shapes, in a form that is the same for every format."""
+"""Hold the features of a file of shapes in one form, whichever format they came from."""
 
 import ast
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,14 +14,14 @@ EVERY_PLANE: PositionZT = (None, None)
 
 
 class Classification(NamedTuple):
-    """A class as QuPath describes it."""
+    """This holds a class as QuPath's GeoJSON describes it."""
 
     name: str
     colour: Colour | None
 
 
 class Attributes(NamedTuple):
-    """All that a feature has besides its shape."""
+    """This holds everything that a feature has besides its geometry."""
 
     fields: tuple[tuple[str, Any], ...]
     """The fields that hold a number, a text or a classification."""
@@ -40,11 +40,11 @@ class FeatureCollection:
     rows: list[Attributes]
     crs: str | None = None
     record: dict[str, Any] = field(default_factory=dict)
-    """What flowtex recorded, in a file that it wrote."""
+    """The record that flowtex stores in its outputs. It is empty in other programs' files."""
     in_pixels: bool = False
-    """Whether the format counts in pixels, even on a map."""
+    """Whether the format's coordinates are pixels, even if the image is georeferenced."""
     drawn_on: tuple[int, int] | None = None
-    """The height and width of the image, if the file gives them."""
+    """The height and width of the image that the shapes were drawn on, if the file says."""
     keys_and_dates: tuple[str, ...] = ()
     """The fields that are taken for the class only if the user names them."""
     key: str = ""

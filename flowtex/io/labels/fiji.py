@@ -1,4 +1,4 @@
-"""The features of Fiji's ROIs: one `.roi`, or a set of them as the ROI Manager saves it."""
+"""Read Fiji's ROIs as shapes, from one `.roi` or from a set that the ROI Manager saved."""
 
 import re
 from collections import Counter
@@ -18,7 +18,9 @@ from flowtex.io.labels.features import EVERY_PLANE, Attributes, FeatureCollectio
 _NAMED_BY_FIJI = re.compile(r"\d{4,}-\d{4,}(-\d+)*")
 _NAMED_WITH_PAGE = re.compile(r"(\d{4,})-\d{4,}-\d{4,}(-\d+)?")
 _POINTS_IN_STEP = (1, 1, 2, 3, 0)
-"""The steps of a Java path are move, line, quadratic curve, cubic curve and close."""
+"""The number of points that each kind of step in a Java path has. The kinds are move, line,
+quadratic curve, cubic curve and close.
+"""
 
 
 def roi_features(contents: Iterable[bytes], hyperstack: tuple[int, int]) -> FeatureCollection:

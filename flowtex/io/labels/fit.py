@@ -1,4 +1,4 @@
-"""Bringing labels onto the pixels of their image."""
+"""Align labels with the pixel grid of their image, and check that both lie the same way up."""
 
 from flowtex.errors import FlowtexError
 from flowtex.io.image import ImageInfo, ReadOptions, Source

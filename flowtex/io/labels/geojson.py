@@ -1,4 +1,4 @@
-"""The features of a GeoJSON file, as QGIS and QuPath write it."""
+"""Read the shapes of a GeoJSON file, as QGIS and QuPath write it."""
 
 import json
 import struct

@@ -1,4 +1,4 @@
-"""The features of a LabelMe file."""
+"""Read the shapes of a LabelMe file."""
 
 import base64
 import io

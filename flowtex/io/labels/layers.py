@@ -1,4 +1,4 @@
-"""The features of a GeoPackage or a shapefile, which may be in a zip archive."""
+"""Read the shapes of a GeoPackage or a shapefile, which may be in a zip archive."""
 
 import zipfile
 from pathlib import PurePosixPath

@@ -1,4 +1,4 @@
-"""Giving each class one id across files, which may know it by number, by name or by colour."""
+"""Give each class one id across files, which may know it by number, by name or by colour."""
 
 import itertools
 import re
@@ -16,12 +16,12 @@ LARGEST_CLASS = 2**16 - 1
 BLACK, WHITE = (0, 0, 0), (255, 255, 255)
 
 Key = int | str | Colour
-"""What a file calls a class: an id, a name or a colour."""
+"""A file may know a class by an id, a name or a colour."""
 
 
 @dataclass(frozen=True)
 class LabelFile:
-    """One plane of a label image, of shapes or of strokes, with the file's own values."""
+    """This holds one plane of a label image, shapes or strokes, before classes get common ids."""
 
     values: Source
     classes: Mapping[int, Key]

@@ -1,4 +1,4 @@
-"""Outlined objects to learn from or to score against. Each has a number, and 0 is background."""
+"""Read outlined objects to train on or score against. Each has a number, and 0 is background."""
 
 from dataclasses import replace
 from typing import Any

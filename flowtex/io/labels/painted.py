@@ -1,4 +1,4 @@
-"""Checks for training masks that an image editor has anti-aliased or given another palette."""
+"""Refuse training masks that an image editor has anti-aliased or given another palette."""
 
 from collections import Counter
 from collections.abc import Sequence

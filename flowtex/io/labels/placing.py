@@ -1,4 +1,4 @@
-"""Bringing shapes from their own coordinates onto an image's pixels."""
+"""Transform shapes from their own coordinates to an image's pixels."""
 
 import re
 from functools import partial

@@ -1,4 +1,4 @@
-"""Which shapes lie on the plane of a stack that is being read."""
+"""Decide which shapes lie on the plane of a stack that is being read."""
 
 from collections.abc import Mapping
 

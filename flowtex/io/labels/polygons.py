@@ -1,4 +1,4 @@
-"""Shapes as labels, drawn one window at a time.
+"""Rasterise shapes into labels, one window at a time.
 
 GDAL would test every edge of a polygon on every row, which takes minutes for a speckled map.
 """
@@ -26,7 +26,7 @@ LATTICE = 256
 
 @dataclass(frozen=True, eq=False)
 class PolygonSource(Source):
-    """A pixel takes the class of the smallest polygon around its centre."""
+    """This source draws polygons. A pixel takes the class of the smallest around its centre."""
 
     info: ImageInfo
     points: np.ndarray
@@ -36,7 +36,7 @@ class PolygonSource(Source):
     bounds: np.ndarray
     """The left, top, right and bottom of each ring."""
     polygons: np.ndarray
-    """The place of each ring's polygon in the order of drawing."""
+    """For each ring, the position of its polygon in the order in which they are drawn."""
     ids: np.ndarray
     """The id of each polygon, in that order."""
     recipe: Recipe

@@ -1,4 +1,4 @@
-"""A label image, read as the numbers that it stores, with its validity and its names."""
+"""Read a label image as the numbers that it stores, with its no data and its class names."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -29,7 +29,7 @@ from flowtex.io.sources.source import RasterSource
 
 MOST_COLOURS = 256
 DARKEST_COLOUR = 32
-"""Three bands that all stay below this hold ids, as nobody paints in colours so dark."""
+"""If all three bands stay below this, they hold ids, since nobody paints in such dark colours."""
 HOW_TO_SAVE = (
     "Draw with a hard pencil, resize by nearest neighbour only, and save as PNG or TIFF "
     "from the original drawing."
@@ -62,14 +62,14 @@ def _class_ids(patch: Patch) -> Patch:
 
 @dataclass(frozen=True, eq=False)
 class LabelImage:
-    """One plane of labels. A pixel's value is its id or, in an RGB image, `0xRRGGBB`."""
+    """This is one plane of a label image. A pixel's value is its id or, in RGB, `0xRRGGBB`."""
 
     values: Source
     raster: Raster
-    """What the file's header says."""
+    """The file's header."""
     coloured: bool
     is_result: bool
-    """Whether flowtex wrote it as labels, so that its classes and no data are on record."""
+    """Whether flowtex wrote the file as labels, and so recorded its classes and its no data."""
 
     @classmethod
     def of(

@@ -1,4 +1,4 @@
-"""Reading the labels of a training set or a truth, with the same ids in all their files."""
+"""Read the labels for training or scoring, so that each class has one id in all the files."""
 
 import logging
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ from flowtex.io.sources.location import Location
 
 log = logging.getLogger(__name__)
 Items = Sequence[tuple[Any, ImageInfo | None]]
-"""Labels, each with the header of the image or plane that they lie on."""
+"""Each item is some labels, with the header of the image or plane that they lie on."""
 
 
 def open_labels(

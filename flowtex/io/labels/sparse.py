@@ -1,4 +1,4 @@
-"""Converting sparse or nearly empty label arrays to `Strokes`, so that only labels are read."""
+"""Convert sparse or nearly empty label arrays to `Strokes`, so that empty parts are not read."""
 
 import sys
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from flowtex.io.labels.strokes import SIDE, Grid, Square, Strokes
 NAME = "the array of labels"
 LARGE_PIXELS = 4096**2
 MOST_PAINTED = 0.05
-"""The largest share of its squares that a large array of strokes has labels in."""
+"""A large array is converted only if at most this share of its squares have labels."""
 
 
 def is_sparse(labels: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Label images that are measured or scored. They are read as the numbers that they store."""
+"""Open the label images that are measured or scored, and decide whether their 0 is a class."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -30,11 +30,11 @@ from flowtex.io.sources.location import Location
 FEWEST_OBJECTS = 8
 """Fewer ids than this may be classes, even if each is one region."""
 MOST_SPECKLED = 32
-"""No map has more classes than this and is also speckled throughout."""
+"""An image with more values than this that changes at most pixels holds no labels."""
 
 
 class _Meaning(NamedTuple):
-    """What the values of all the planes of a label image stand for."""
+    """This says which class each stored value stands for, in all the planes of a label image."""
 
     ids: dict[int, int]
     legend: Legend
@@ -186,7 +186,7 @@ def _check_white_background(labels: LabelImage) -> None:
 
 
 class Prediction(NamedTuple):
-    """A result that is to be scored."""
+    """This holds the planes and classes of a map that `evaluate` is to score."""
 
     planes: list[Source]
     legend: Legend

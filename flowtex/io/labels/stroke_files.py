@@ -1,4 +1,4 @@
-"""Strokes on disk: an OME-Zarr label image with a file for each painted square.
+"""Store strokes on disk, as an OME-Zarr label image with a file for each painted square.
 
 The files are read and written directly. A square is held in memory as the bytes of its file, and
 zarr would ask for every square of a slide to find the few that exist.

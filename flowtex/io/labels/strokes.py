@@ -1,4 +1,4 @@
-"""Painted labels, which are stored sparsely as the squares that have any."""
+"""Hold painted labels in memory sparsely, as only those squares that have any."""
 
 import hashlib
 import zlib
@@ -30,7 +30,7 @@ Squares = Mapping[tuple[int, int], "Square"]
 
 @dataclass(frozen=True)
 class Square:
-    """The ids of `SIDE` by `SIDE` pixels. They are compressed, so that a slide's full mask fits."""
+    """This holds the ids of `SIDE` by `SIDE` pixels, compressed so that a slide's mask fits."""
 
     packed: bytes
 
@@ -65,7 +65,7 @@ def _unpacked(packed: bytes) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Grid:
-    """The pixels that strokes were painted on."""
+    """This describes the pixel grid of the image that strokes were painted on."""
 
     height: int
     width: int
@@ -90,7 +90,8 @@ class Grid:
 
 @dataclass(frozen=True, eq=False)
 class Strokes:
-    """Class ids on an image or a stack, with 0 where nothing is painted. It never changes.
+    """This holds the painted class ids of an image or a stack, with 0 elsewhere. It is
+    immutable.
 
     Each edit gives a new one, which shares the squares that the edit left alone.
     """
@@ -98,7 +99,7 @@ class Strokes:
     name: str
     grid: Grid
     known: Legend = field(default_factory=dict)
-    """The classes by the ids that are painted, which are those that nodes see."""
+    """The classes, by the ids that the strokes hold. Those are the ids that nodes see."""
     planes: Mapping[PlaneIndex, Squares] = field(default_factory=dict)
 
     @cached_property
@@ -182,7 +183,10 @@ class Strokes:
 
 @dataclass(frozen=True, eq=False)
 class StrokeSource(Source):
-    """A plane of strokes pickles with its squares, so painting may go on while others read it."""
+    """This reads one plane of strokes as labels.
+
+    It is pickled with its squares, so the user can go on painting while workers read it.
+    """
 
     info: ImageInfo
     squares: Squares

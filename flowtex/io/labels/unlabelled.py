@@ -1,4 +1,4 @@
-"""Deciding which value of a mask means no label, for training or for scoring."""
+"""Decide which value of a mask means no label, for training or for scoring."""
 
 import logging
 import re
@@ -17,9 +17,9 @@ from flowtex.io.sources.record import parse_colour
 IGNORE_VALUES = 255, 65_535, 2**32 - 1
 """These are -1 in each unsigned type, and are the usual values for pixels to ignore."""
 SMALL_ID = 32
-"""Ids start below this, whereas grey levels that were chosen to be visible start above it."""
+"""Class ids usually start below this, and grey levels that were chosen to be visible above it."""
 AROUND_STROKES = 0.75
-"""Strokes leave at least this share of an image unlabelled."""
+"""A mask may be strokes if 0 covers at least this share of it."""
 _IF_NO_LABEL = "If it means no label, give --unlabelled 0."
 _IF_A_CLASS = "If it is a class, give --unlabelled none."
 
@@ -120,17 +120,17 @@ def _check_palette(mask: LabelImage, expected: Collection[int]) -> None:
 
 @dataclass(frozen=True)
 class _MaskSet:
-    """The masks of a set that mark no value as unlabelled, taken together."""
+    """This pools the masks that mark nothing as unlabelled, so that one rule decides for all."""
 
     name: str
     pixel_counts: list[Counter[int]]
-    """The pixels of each mask by id. Black is 0, and a white background is 255."""
+    """The pixels of each id in each mask. Black counts as 0, and a white background as 255."""
     others: set[Key]
-    """The classes of the set's other files."""
+    """The classes in the other files of the training set, such as its shapes."""
     declared: bool
-    """Whether any declares a no-data value, which none of its pixels has."""
+    """Whether any mask declares a no-data value, although none of its pixels has that value."""
     words: Mapping[int, str]
-    """What users call a value, if they do not use its number."""
+    """The words for values in messages, such as "black" for the 0 of a colour image."""
 
     def share(self, value: int) -> float:
         """Return the share of pixels that have a value, in those masks that hold it at all.

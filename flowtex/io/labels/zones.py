@@ -1,4 +1,4 @@
-"""Shapes as zones, such as parcels or cores: each feature is one, whatever its class."""
+"""Read shapes as zones, such as parcels or cores. Each feature is one zone, whatever its class."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -30,7 +30,7 @@ OverlapIds = dict[tuple[int, ...], int]
 class Zone(Class):
     fields: Mapping[str, Any] = field(default_factory=dict)
     within: tuple[int, ...] = ()
-    """The numbers of the zones that overlap here. The name and fields are the smallest one's."""
+    """An overlap lists the numbers of its zones, and has the name and fields of the smallest."""
 
 
 def open_zones(

@@ -43,7 +43,7 @@ FORMATS: dict[str, Format] = {
     ".gpkg": geopackage.GEOPACKAGE,
     ".csv": areas.CSV,
 }
-"""Each suffix comes before any shorter one that it ends in."""
+"""The formats by suffix. `.ome.tif` must come before `.tif`, so that the longer one matches."""
 
 
 def check(path: str | os.PathLike[str], info: ResultInfo, *, overwrite: bool) -> Needs:

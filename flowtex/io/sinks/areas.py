@@ -1,4 +1,4 @@
-"""A CSV table of the area of each class."""
+"""Write the area of each class of a map as a CSV table."""
 
 from collections import Counter
 from pathlib import Path
@@ -17,7 +17,7 @@ from flowtex.io.sinks.windows import WINDOW, map_ahead, walk_memory
 
 _COLUMNS = "id", "class", "pixels", "area", "unit", "share", "method"
 _METHOD = "pixel count"
-"""Counted areas include the map's mistakes, so the table must not pass for an estimate."""
+"""This fills the column `method`, so that nobody takes a count for an unbiased estimate."""
 
 
 def _covered(info: ResultInfo, box: Box) -> np.ndarray | float:

@@ -1,4 +1,4 @@
-"""Writing a GeoTIFF's class names as a raster attribute table, which QGIS shows as its legend.
+"""Write a GeoTIFF's class names as a raster attribute table, which QGIS shows as its legend.
 
 GDAL reads a table inside the TIFF only since 3.12, so it is also in an `.aux.xml` beside it.
 """

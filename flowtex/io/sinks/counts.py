@@ -1,4 +1,4 @@
-"""Giving the tables of counts from several frames or images the same classes.
+"""Give the tables of counts from several frames or images the same classes.
 
 Labels need not name their classes, so one frame cannot know those that only others have.
 """
@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 ALL = "all"
-"""This is the one class of numbered objects, and of labels with no objects and no named classes."""
+"""Objects that have no classes are counted under this name."""
 AMOUNTS = ["count", "share", "density"]
 
 

@@ -1,4 +1,4 @@
-"""The interface of an output format, and the metadata that all formats write."""
+"""Define what each output format provides, and the metadata that all of them write."""
 
 import itertools
 import json
@@ -19,7 +19,7 @@ class Needs:
     memory: int
     """The peak bytes while writing, with any number of workers."""
     disk: int
-    """An upper estimate of the bytes beside the output at the worst moment, drafts included."""
+    """An upper estimate of the most bytes on disk at any moment of writing, drafts included."""
     most_disk: int | None = None
     """The estimate for a speckled result, in a format whose size depends on the content."""
 
@@ -37,7 +37,7 @@ class Format:
     None for a zarr store.
     """
     noted: bool = False
-    """Whether the checksum goes into a hidden note beside the file, which has no place for it."""
+    """Whether the file has no place for its checksum, so that a hidden file beside it holds it."""
 
 
 def band_count(info: ResultInfo) -> int:

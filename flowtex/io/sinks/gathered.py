@@ -1,4 +1,4 @@
-"""One CSV of many tables: those of a stack's planes, and of a batch's images."""
+"""Gather the tables of a stack's planes, or of a batch's images, into one CSV."""
 
 import csv
 import json
@@ -30,7 +30,7 @@ def gathering(path: str, *, overwrite: bool) -> Iterator["Gathered"]:
 
 @dataclass(frozen=True)
 class Gathered:
-    """The parts of a table. They wait on disk until all are known, as any may add a column."""
+    """This keeps the parts of a table on disk until all are known, as any may add a column."""
 
     name: str
     folder: Path

@@ -1,4 +1,4 @@
-"""GeoJSON with a polygon for each region: on the map for QGIS, or in pixels for QuPath."""
+"""Write each region as a GeoJSON polygon, in map coordinates for QGIS or in pixels for QuPath."""
 
 import json
 import math

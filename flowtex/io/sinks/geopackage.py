@@ -1,4 +1,4 @@
-"""A GeoPackage with a polygon for each region, which QGIS draws quickly at any size."""
+"""Write each region as a polygon in a GeoPackage, which QGIS draws quickly at any size."""
 
 import json
 import struct

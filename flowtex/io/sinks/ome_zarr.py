@@ -1,4 +1,4 @@
-"""An OME-Zarr pyramid."""
+"""Write a result as an OME-Zarr pyramid."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""The name and colour of each label, the same in every format and picture."""
+"""Give each label its name and colour, alike in every format and picture."""
 
 import colorsys
 from collections.abc import Iterable

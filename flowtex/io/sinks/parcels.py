@@ -1,4 +1,4 @@
-"""Writing zones, such as parcels, to a GeoPackage with their fields and each class's share."""
+"""Write zones, such as parcels, to a GeoPackage with their fields and each class's share."""
 
 import warnings
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""PNG, written row by row because the libraries want the whole image in memory."""
+"""Write a PNG row by row. The usual libraries would need the whole image in memory."""
 
 import json
 import struct
@@ -27,7 +27,7 @@ from flowtex.io.units import METRES
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _GREY, _RGB, _INDEXED, _WITH_ALPHA = 0, 2, 3, 4
 _UP = 2
-"""The filter that subtracts the row above, which turns a region's inside into zeros."""
+"""This is PNG's filter that subtracts the row above, so a region's inside becomes zeros."""
 _LARGEST_ID = 2**16 - 1
 _BAND_BYTES = 48_000_000
 _LONGEST_SIDE = 1_000_000

@@ -1,4 +1,4 @@
-"""Turning a result's regions into positioned polygons, for the formats that hold shapes."""
+"""Turn a result's regions into polygons in the output's coordinates, for GeoJSON and the like."""
 
 import itertools
 import shutil

@@ -1,4 +1,4 @@
-"""A table as users see it: columns of plain values, with classes by name."""
+"""Convert a table to the form that users see: columns of plain values, with classes by name."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class Rows:
     legend: Legend
     """The classes, by the ids that nodes see. `labels` has those ids too."""
     labels: np.ndarray | None
-    """The `class` column as ids, if it was one of ids."""
+    """The ids that the column `class` held before they were replaced by names, if it held ids."""
 
     @classmethod
     def of(cls, table: "xr.Dataset", legend: Legend) -> "Rows":

@@ -1,11 +1,11 @@
-"""A temporary file for formats that store their parts in another order than they are made in."""
+"""Hold data in a temporary file, for formats that store it in another order than it is made."""
 
 import threading
 from pathlib import Path
 
 
 class Spool:
-    """A file beside a draft, which any thread may add to or read from. Closing removes it."""
+    """A spool is a temporary file that any thread may add to or read from. Closing removes it."""
 
     def __init__(self, draft: Path) -> None:
         self._path = draft.with_name("spool")

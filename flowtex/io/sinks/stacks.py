@@ -1,4 +1,4 @@
-"""A stack's axes for the formats that know only time and depth."""
+"""Map a stack's axes to time and depth, for the formats that know no other axes."""
 
 from flowtex.io.image import Axis
 from flowtex.io.result import ResultInfo

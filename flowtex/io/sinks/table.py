@@ -1,4 +1,4 @@
-"""Writing a table, either as a plain CSV or as shapes that each carry a row."""
+"""Write a table, either as a plain CSV or as polygons that each carry a row."""
 
 import codecs
 import csv
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 Outlines = tuple[ResultInfo, Reader]
-"""Labels that are the `id`s of a table's rows."""
+"""This gives the label image whose ids are the `id`s of a table's rows."""
 _WITH_OUTLINES = {
     ".geojson": (geojson.GEOJSON, geojson.write),
     ".gpkg": (geopackage.GEOPACKAGE, geopackage.write),

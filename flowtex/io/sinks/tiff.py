@@ -1,4 +1,4 @@
-"""Tiled, deflated TIFF: plain, OME with a pyramid, or cloud-optimised for a map."""
+"""Write a tiled TIFF: plain, as OME with a pyramid, or cloud-optimised for a map."""
 
 import json
 import uuid

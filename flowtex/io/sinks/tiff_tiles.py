@@ -1,4 +1,4 @@
-"""The pixels of a TIFF, which are compressed on many threads and then laid down in order."""
+"""Compress the tiles of a TIFF on many threads, and then write them in order."""
 
 import hashlib
 import math
@@ -22,7 +22,7 @@ _CLASSIC_LIMIT = 4_000_000_000
 
 
 class Tiles:
-    """A result's compressed tiles. They wait in a spool, since TIFF wants them in another order."""
+    """This keeps a result's compressed tiles in a spool, since TIFF needs them in another order."""
 
     def __init__(
         self, spool: Spool, info: ResultInfo, levels: list[Box], read: Reader, workers: int

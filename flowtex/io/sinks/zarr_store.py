@@ -1,4 +1,4 @@
-"""A zarr store that xarray opens with its coordinates."""
+"""Write a result as a zarr store that xarray opens with its coordinates."""
 
 import warnings
 from collections.abc import Sequence

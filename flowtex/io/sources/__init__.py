@@ -1,4 +1,4 @@
-"""Opening images. Each format's module turns a header into a `Raster`; the rest is shared."""
+"""Open images. Each format's module turns a header into a `Raster`, and the rest is shared."""
 
 import os
 from collections.abc import Callable

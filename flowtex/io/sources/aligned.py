@@ -1,4 +1,4 @@
-"""Resampling one image to the grid of another, whatever its pixel size, extent and CRS.
+"""Resample one image to the grid of another, whatever its pixel size, extent and CRS.
 
 GDAL's warper approximates anew for each window, so its results would depend on the tile.
 """
@@ -25,7 +25,7 @@ LATTICE = 16
 """The points that are reprojected lie this many pixels apart. Those in between are interpolated."""
 
 Places = tuple[np.ndarray, np.ndarray]
-"""Rows and columns, in pixels from an image's corner. They broadcast."""
+"""These are arrays of rows and of columns that broadcast, in pixels from an image's corner."""
 
 
 def open_aligned(

@@ -1,4 +1,4 @@
-"""Reading NumPy, Dask and xarray objects and `.npy` files, by the conventions of xarray and CF."""
+"""Read NumPy, Dask and xarray objects and `.npy` files, by the conventions of xarray and CF."""
 
 import math
 import re

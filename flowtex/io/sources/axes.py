@@ -1,4 +1,4 @@
-"""Finding an array's row, column and channel axes, and the plane to read along the others."""
+"""Find an array's row, column and channel axes, and the plane to read along the others."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -24,7 +24,10 @@ PAGE_OR_CHANNEL = "page or channel"
 
 
 class StackError(FlowtexError):
-    """An image is a stack, and no plane was picked. Callers that read every plane catch this."""
+    """This is raised if an image is a stack and no plane was picked.
+
+    Callers that read every plane catch it, and take the stack's axes from it.
+    """
 
     stack: Stack = ()
 

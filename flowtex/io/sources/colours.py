@@ -1,4 +1,4 @@
-"""Converting stored samples to the channels that a viewer would show, and finding no data."""
+"""Convert stored samples to an image's channels, by its palette or colour model, and mask them."""
 
 import math
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""Choosing the reader for a file by its content, since suffixes are often wrong."""
+"""Choose the reader for a file by its content, since suffixes are often wrong."""
 
 import pkgutil
 import re
@@ -25,14 +25,14 @@ ARRAYS = {
     "instruments:nd2_header": rb"\xda\xce\xbe\x0a",
     "instruments:mrc_header": rb".{208}MAP[ \0]",
 }
-"""The function that parses each format of one array, and how a file of that format starts."""
+"""For each format that holds one array, its parser and the bytes that its files start with."""
 COLLECTIONS = {
     "netcdf:netcdf_header": rb"CDF[\x01\x02]",
     "netcdf:hdf5_header": rb"\x89HDF",
     "instruments:czi_header": rb"ZISRAWFILE",
     "instruments:lif_header": rb"\x70\0\0\0.{4}\x2a",
 }
-"""The same for formats that may hold several arrays, one of which a name or a number picks."""
+"""This is like `ARRAYS`, for formats that may hold several arrays, of which one is picked."""
 NIFTI = rb".{344}n[i+]1\0|.{4}n[i+]2\0"
 MAPS = {"JP2OpenJPEG": rb"....jP  |\xff\x4f\xff\x51", "VRT": rb".*<VRTDataset"}
 NOT_IMAGES = {

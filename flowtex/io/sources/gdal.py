@@ -1,4 +1,4 @@
-"""Reading maps and their sidecar files with rasterio: GeoTIFF, JPEG 2000, VRT, ENVI and others."""
+"""Read maps and their sidecar files with rasterio: GeoTIFF, JPEG 2000, VRT, ENVI and others."""
 
 import json
 import logging

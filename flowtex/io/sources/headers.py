@@ -1,4 +1,4 @@
-"""What all readers of n-dimensional arrays share: picking a plane, and applying the voxel size."""
+"""Pick a plane and apply the voxel size, alike for all the formats of n-dimensional arrays."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,7 +18,7 @@ Spacings = Mapping[str, Length]
 
 @dataclass(frozen=True)
 class Header:
-    """An array of any number of axes, as its file describes it."""
+    """A header describes an array of any number of axes, and says how to read its planes."""
 
     shape: Sequence[int]
     dims: Sequence[str] | None

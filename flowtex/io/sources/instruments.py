@@ -1,4 +1,4 @@
-"""Reading CZI, ND2, LIF, MRC and NIfTI, with the libraries of the extra `microscopy`."""
+"""Read CZI, ND2, LIF, MRC and NIfTI, with the libraries of the extra `microscopy`."""
 
 import itertools
 import math
@@ -30,7 +30,9 @@ CZI_TYPES = {
     **dict.fromkeys(("Gray32Float", "Bgr96Float"), "float32"),
 }
 CZI_KEPT_TILES, CZI_KEPT_BYTES = 16, 128_000_000
-"""The library keeps this much decoded, which is the tiles of a few channels around one corner."""
+"""The CZI library caches this many decoded tiles and bytes. That is enough for the tiles that
+meet at one corner, in a few channels.
+"""
 IMOD_STAMP = 1146047817
 EXIF_FLIPS = {(False, False): 1, (False, True): 2, (True, True): 3, (True, False): 4}
 """The Exif orientation that reverses the rows, the columns, both or neither."""

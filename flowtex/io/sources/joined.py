@@ -1,4 +1,4 @@
-"""Reading several files, such as `B2.tif+B3.tif`, as the bands of one image on the first's grid."""
+"""Read several files, such as `B2.tif+B3.tif`, as the bands of one image on the first's grid."""
 
 import os
 import re
@@ -20,7 +20,7 @@ from flowtex.io.sources.colours import chosen_bands, chosen_names
 from flowtex.io.sources.location import Location
 
 _ENDS_A_FILE = re.compile(r"\.[A-Za-z]\w{1,3}([/\\][\w/\\]*)?$")
-"""A suffix, and any path within a zarr store or another file of several images."""
+"""This matches the end of a file's name: its suffix, and any path to an image within it."""
 STEM = re.compile(r"\{stem(?::([^{}=]+)=([^{}]*))?\}")
 SATELLITE_BAND = re.compile(r"(?i)(?<![a-z\d])B\d{1,2}A?(?![a-z\d])")
 _WORD = re.compile(r"[^\W_]+")

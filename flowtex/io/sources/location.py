@@ -1,4 +1,4 @@
-"""Reading bytes from a path or a URL, and reporting the errors of that."""
+"""Read bytes from a path or a URL, and turn any failure into a message that names the file."""
 
 import os
 import re
@@ -16,7 +16,7 @@ from flowtex.errors import FlowtexError, suggest
 LARGEST_GAP = 4096
 MOST_NAMED = 12
 VERSION_KEYS = ("ETag", "etag", "LastModified", "Last-Modified", "mtime", "created")
-"""What object stores and web servers change when a file changes."""
+"""Object stores and web servers change these items of metadata when a file changes."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Reading windows of an array, by memory-mapping a local file or by indexing through a library."""
+"""Read windows of an array, by memory-mapping a local file or by indexing through a library."""
 
 import math
 from collections.abc import Callable, Hashable, Sequence

@@ -1,4 +1,4 @@
-"""Reading the metadata that microscopes and slide scanners write into a TIFF."""
+"""Read the metadata that microscopes and slide scanners write into a TIFF."""
 
 import re
 from functools import lru_cache

@@ -1,4 +1,4 @@
-"""Reading netCDF and HDF5. A file is opened for each read, so that it is never left locked."""
+"""Read netCDF and HDF5. A file is opened for each read, so that it is never left locked."""
 
 import json
 from dataclasses import replace

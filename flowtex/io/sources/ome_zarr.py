@@ -1,4 +1,4 @@
-"""Reading OME-Zarr 0.4 and 0.5, with their levels, axes, pixel size and channel names."""
+"""Read OME-Zarr 0.4 and 0.5, with their levels, axes, pixel size and channel names."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Reading PNG, JPEG, BMP, GIF, PPM and WebP, which can only be decoded whole."""
+"""Read PNG, JPEG, BMP, GIF, PPM and WebP, which can only be decoded whole."""
 
 import contextlib
 import importlib

@@ -1,4 +1,4 @@
-"""The size of a pixel: stating it, and choosing a level of a pyramid by it."""
+"""Apply a stated pixel size, and choose the level of a pyramid for `--level` or `--pixel-size`."""
 
 from dataclasses import replace
 

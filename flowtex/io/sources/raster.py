@@ -19,7 +19,7 @@ WIDEST_WINDOWED_STRIP = 2048
 BATCH = 8_000_000
 
 PREVIEWS = "(?i)thumbnail|label image|^label$|macro|overview|preview"
-"""The names of what a scanner stores beside an image."""
+"""This matches the names of the small pictures that a scanner stores beside a slide."""
 GREY = ("grey",)
 RGB = ("red", "green", "blue")
 
@@ -42,9 +42,9 @@ class Raster:
     batch: int = 0
     """How many bytes to gather into one call of `fetch`, if calls are costly."""
     slab: tuple[int, ...] = ()
-    """Where its chunks start along the other axes, if they also hold other planes of its stack."""
+    """If its chunks span several planes of a stack, this is their start along those axes."""
     mosaic: bool = False
-    """Whether its chunks lie anywhere, and not on a lattice. Its library must then cache them."""
+    """Whether its chunks lie off any regular grid. Its library must then cache them."""
     levels: tuple["Raster", ...] = ()
     """The coarser levels of a pyramid, if one is asked for. Their metadata is not used."""
     step: tuple[float, float] | None = None
@@ -56,7 +56,7 @@ class Raster:
     palette: np.ndarray | None = None
     """One row of red, green, blue and perhaps alpha for each index."""
     measured: bool = False
-    """Whether the file comes from an instrument or from Fiji, where colours are for display."""
+    """Whether it comes from an instrument or from Fiji, so that any palette is only for display."""
     scaling: tuple[tuple[float, float], ...] = ()
     """Each band's declared scale and offset."""
     lossy: bool = False
@@ -64,9 +64,9 @@ class Raster:
 
     alpha: int | None = None
     alpha_kind: Literal["straight", "premultiplied", "doubtful"] = "straight"
-    """A TIFF's alpha is doubtful, since GDAL and tifffile mark any fourth band as alpha."""
+    """A TIFF's alpha is "doubtful", since GDAL and tifffile mark any fourth band as alpha."""
     nodata: tuple[float, ...] = ()
-    """The no-data value of all bands, or one value for each band that together make a colour."""
+    """This is one no-data value for all bands, or a transparent colour with a value for each."""
     mask: Callable[[Box], np.ndarray] | None = None
     """A function that returns a window's mask, which is false at no data."""
 

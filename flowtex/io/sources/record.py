@@ -1,4 +1,4 @@
-"""Reading the record that flowtex stores in its outputs, with their classes and placement."""
+"""Read the record of classes and placement that flowtex stores in its own outputs."""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""A URL as a file, for the libraries that parse headers."""
+"""Present a URL as a seekable file, for the libraries that parse headers."""
 
 from collections.abc import Callable
 from functools import lru_cache

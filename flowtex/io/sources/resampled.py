@@ -1,4 +1,4 @@
-"""An image on a coarser or a finer grid than any that its file stores."""
+"""Resample an image to a coarser or a finer grid than any that its file stores."""
 
 import math
 from collections import deque
@@ -13,7 +13,7 @@ from flowtex.io.image import ImageInfo, Patch, Source, row_bands
 from flowtex.io.sources.pyramid import CLOSE
 
 READ_AT_ONCE = 512
-"""The side of the fine windows, which bounds memory however much the image shrinks."""
+"""Fine pixels are read in windows of this side, so memory is bounded at any reduction."""
 
 Read = Callable[[Box], Patch]
 

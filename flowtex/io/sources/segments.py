@@ -1,4 +1,4 @@
-"""Reading a window of a TIFF from only the tiles or strips that it touches."""
+"""Read a window of a TIFF from only the tiles or strips that it touches."""
 
 import itertools
 import math
@@ -87,7 +87,7 @@ def _by_segments(location: Location, series: TiffPageSeries, axes: Axes) -> Rast
 
 
 class Segments:
-    """The tiles or strips of one page. It holds no open file, so threads can share it."""
+    """This reads one page's tiles or strips. It holds no open file, so threads can share it."""
 
     def __init__(self, location: Location, page: Any) -> None:
         key: TiffPage = page.keyframe

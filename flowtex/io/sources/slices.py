@@ -1,4 +1,4 @@
-"""A folder of numbered pictures or TIFFs, read as the planes of one stack."""
+"""Read a folder of numbered pictures or TIFFs as the planes of one stack."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -22,7 +22,7 @@ AXIS_WORDS = {
     **dict.fromkeys(("t", "time", "frame"), "t"),
     **dict.fromkeys(("c", "ch", "channel"), "c"),
 }
-"""The words that say what the number after them counts."""
+"""In a file's name, these words say which axis the number after them counts along."""
 
 
 def open_slices(

@@ -1,4 +1,4 @@
-"""Reading whole slides with OpenSlide, for formats such as NDPI, Philips and MRXS."""
+"""Read whole slides with OpenSlide, for formats such as NDPI, Philips and MRXS."""
 
 from collections.abc import Sequence
 from dataclasses import replace

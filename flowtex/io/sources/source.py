@@ -1,4 +1,4 @@
-"""The `Source` that reads any format's `Raster`, and caches its decoded chunks."""
+"""Read windows from the `Raster` of any format, and cache its decoded chunks."""
 
 import hashlib
 import uuid
@@ -23,7 +23,7 @@ SMALLEST_BLOCK = 32
 
 @dataclass(frozen=True)
 class Recipe:
-    """A recipe is what a source is pickled as.
+    """A recipe says how to reopen a source, and is pickled in its place.
 
     Each process follows it once, to reopen the source.
     """

@@ -1,4 +1,4 @@
-"""Opening a TIFF: choosing among tifffile, GDAL and OpenSlide, and among the file's images."""
+"""Open a TIFF, choosing among its images and among tifffile, GDAL and OpenSlide to read it."""
 
 import json
 import logging
@@ -36,7 +36,7 @@ from flowtex.io.sources.tiff_damage import check_header
 from flowtex.io.sources.tiff_tags import with_tags
 
 GDAL_TAGS = {33550, 33922, 34264, 34735, 42112, 42113}
-"""Georeferencing, and GDAL's own metadata and no-data value."""
+"""These tags hold georeferencing, or GDAL's own metadata and no-data value."""
 NDPI_DEPTH = 65424
 QUICK = (COMPRESSION.NONE, COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE, COMPRESSION.ZSTD)
 

@@ -1,4 +1,4 @@
-"""Checks for damage that tifffile does not report: truncation, and impossible sizes."""
+"""Refuse a TIFF with damage that tifffile does not report: truncation, or impossible sizes."""
 
 import math
 import re

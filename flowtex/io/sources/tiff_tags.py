@@ -1,4 +1,4 @@
-"""What a TIFF's tags say of its samples: their colour model, alpha, palette and nodata."""
+"""Read a TIFF's colour model, alpha, palette and no-data value from its tags."""
 
 from dataclasses import replace
 from typing import Any

@@ -1,4 +1,4 @@
-"""An HTTP file system that retries, sends signed URLs unchanged, and keeps them out of errors."""
+"""Read files over HTTP, with retries. Signed URLs are sent unchanged, and kept out of errors."""
 
 import asyncio
 import atexit

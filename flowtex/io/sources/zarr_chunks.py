@@ -1,4 +1,4 @@
-"""Windows of a zarr array."""
+"""Read windows of a zarr array, and refuse one that is unsafe or has lost a chunk."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from flowtex.io.sources.raster import Raster
 
 
 class _Complete(WrapperStore):
-    """A store in which a missing chunk is damage. Zarr would read it as the fill value."""
+    """This store raises an error for a missing chunk, which zarr would read as the fill value."""
 
     name = ""
 

@@ -1,4 +1,4 @@
-"""Finding the image in a zarr store: OME-Zarr, xarray's layout, or a plain array."""
+"""Find the image in a zarr store, which may be OME-Zarr, xarray's layout or a plain array."""
 
 import base64
 import itertools

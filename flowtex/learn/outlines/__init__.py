@@ -1,1 +1,1 @@
-"""Training a graph on outlined objects, whose labels number the objects and are 0 between them."""
+"""Train a graph on outlined objects, whose labels number the objects and are 0 between them."""

@@ -1,4 +1,4 @@
-"""Refusing to learn the background from an image in which only some objects are outlined.
+"""Refuse to learn the background from an image in which only some objects are outlined.
 
 Pixels are described by their brightness and roughness at the scale of the objects. One normal
 distribution is fitted to the objects' pixels and one to the background's. Half of any objects that
@@ -21,15 +21,17 @@ MOST_BLOCKS, MOST_BANDS, MOST_SAMPLES = 12, 6, 4000
 REACH = 3
 """The background is far if it lies over this many diameters from every outline."""
 NEAR_EXCESS, FAR_EXCESS = 2.0, 0.15
-"""The outlines are incomplete if the near or the far background has so many times their area in
-what looks like objects."""
+"""The outlines are incomplete if the background seems to hold further objects. These are the
+limits on the area of those, as a multiple of the outlined area, in the near and in the far
+background.
+"""
 
 
 class _Sample(NamedTuple):
     features: np.ndarray
-    """`(pixel, feature)`."""
+    """The features of the sampled pixels, as `(pixel, feature)`."""
     pixels: float
-    """How many pixels each one stands for."""
+    """How many pixels of the image each sampled one stands for."""
 
 
 def check_complete(
