@@ -43,7 +43,7 @@ class AxisWindows(NamedTuple):
         return range(max(cells(self.length - self.size, self.pitch), 0) + 1)
 
     def made(self, index: int) -> range:
-        """Return the cells that a window makes. The last one is cut short and moved back."""
+        """Return the cells that a window computes. The last is shifted or cut to fit the image."""
         roomy = (self.length - self.least) // self.align * self.align
         start = min(index * self.pitch, max(roomy, self._aligned(self.length - self.size), 0))
         size = max(self._aligned(self.length) - start, self.least)
@@ -105,7 +105,7 @@ class Lattice(NamedTuple):
         return box_like(wanted, list(map(AxisWindows.covering, self, spans_of(wanted))))
 
     def among(self, indices: Box) -> Iterator[WindowIndex]:
-        """Yield the windows in a box of indices. The raster of windows may have spare cells."""
+        """Yield the indices in a box that are real windows, as the stored raster may have more."""
         spans = zip(self, spans_of(indices), strict=True)
         return product(*(row.indices[span.start : span.stop] for row, span in spans))
 
@@ -123,7 +123,7 @@ class Lattice(NamedTuple):
         return box_like(indices, spans)
 
     def number(self, index: WindowIndex) -> int:
-        """Return a window's place when all of them are counted from 0."""
+        """Return a window's index in reading order, counted from 0."""
         return int(np.ravel_multi_index(index, [len(row.indices) for row in self]))
 
 

@@ -18,7 +18,7 @@ def is_yaml(graph: Any) -> TypeGuard[str]:
 
 
 def document_of(graph: str | Mapping[str, Any]) -> Document:
-    """Check a graph's shape. The files that it uses count from the working directory."""
+    """Check a graph's structure. Paths in it are relative to the working directory."""
     if isinstance(graph, str):
         data = parse(graph, NAME)
     else:

@@ -105,7 +105,10 @@ class Placement:
         return math.hypot(b, e), math.hypot(a, d)
 
     def scaled(self, down: float, across: float, top: int = 0, left: int = 0) -> "Placement":
-        """Return the placement for pixels scaled by `down` and `across`, from another corner."""
+        """Return the placement of a grid whose pixels are `down` and `across` times as large.
+
+        Its corner lies at the row `top` and the column `left` of this one.
+        """
 
         def stretched(grid: Transform) -> Transform:
             (a, b, _, d, e, _), (x, y) = grid, transformed(grid, left, top)

@@ -1,4 +1,4 @@
-"""Class ids as files hold them, and as nodes see them.
+"""Convert between the class ids that files hold and those that nodes see.
 
 Files and readers keep validity in a mask beside the ids, so 0 can be a class like any other. To a
 node 0 always means "no label". This module makes the exchange: nodes know a class 0 by a spare id,

@@ -63,13 +63,13 @@ class Preview:
         return replace(given, learned={**last.learned, **fitted.learned})
 
     def completed(self, session: Session, fitted: TrainingSet) -> TrainingSet:
-        """Return a fit to the same labels in which no value is kept from other labels."""
+        """Return a fit to the same labels in which the steady values are fitted anew too."""
         if self._complete is None or fitted is not self._complete:
             self._complete = training.fit(session, fitted)
         return self._complete
 
     def job_for(self, job: Job, outputs: Iterable[str], fitted: TrainingSet | None) -> Job:
-        """Plan a job for `outputs`. Before a fit, only what follows no labels can be computed."""
+        """Plan a job for `outputs`. Before any fit, they must not depend on the labels."""
         if fitted is None:
             return replace(job, plan=self._plan(tuple(outputs), (), ANY_CLASSES))
         names = () if set(outputs) <= fitted.plan.outputs.keys() else tuple(outputs)
@@ -102,7 +102,7 @@ def _for_fits(plan: Plan, names: Iterable[str]) -> Plan:
 
 @lru_cache(maxsize=4)
 def _without_steady(plan: Plan) -> Plan | None:
-    """Plan only the fits that must follow every stroke, if some must and others need not."""
+    """Plan only the fits that are not steady, or return None if all or none of them are."""
     trained = trained_fits(plan)
     names = [name for name in trained if not plan.steps[name].steady]
     return _for_fits(plan, names) if 0 < len(names) < len(trained) else None

@@ -152,7 +152,7 @@ class TableReport:
 
 
 def _legend_of(job: Job, rows: Ref, table: xr.Dataset) -> Legend:
-    """Return the classes to tell objects by. There are none if `class` only numbers them."""
+    """Return the classes that colour the objects. There are none if `class` only numbers them."""
     if legend := job.legend_of(rows):
         return legend if len(legend) <= _MOST_CLASSES else {}
     ids = np.unique(table["class"].data).tolist()

@@ -80,7 +80,7 @@ def _region_numbers(
 
 
 def refuse_a_map(classes: int, regions: int) -> None:
-    """Raise if regions that are about to be sorted have several classes, and so may be anything."""
+    """Refuse to sort the regions of a map of several classes, since one may be the background."""
     if 1 < classes <= regions / 2:
         raise FlowtexError(
             f"the objects are a map of {classes} classes, and any background among those would be "

@@ -159,7 +159,7 @@ def _contacts(
 
 
 def block_of(value: xr.Dataset, window: Window) -> int | None:
-    """Find a block in a `SharedPieces.value`. One that is all no data is not listed."""
+    """Return a block's index in a `SharedPieces.value`, or None if it is all no data."""
     corner = [span.start for span in window.box.slices]
     found = np.flatnonzero((value["corner"].data == corner).all(axis=1))
     return int(found[0]) if len(found) else None

@@ -49,7 +49,7 @@ def grow_objects(
 
 @numba.njit(nogil=True, cache=True)
 def _least_along(keys: np.ndarray, stride: int, costs: np.ndarray) -> np.ndarray:
-    """Offer each pixel the keys of those 1, 2 and more strides away, with the cost of that step.
+    """Take for each pixel the least of its neighbours' keys along one axis, plus their `costs`.
 
     An offer that wraps around the end of a row reaches only the halo, which is trimmed.
     """

@@ -28,7 +28,7 @@ _ROW_BYTES, _COLUMN_BYTES = 80, 12
 
 
 def _claiming_zeros(partials: Iterator[xr.Dataset], listed: Sequence[int]) -> Iterator[Columns]:
-    """Yield the blocks' rows, and claim the memory for a row of each class in each zone so far."""
+    """Yield the blocks' rows, and tell the run how much memory the rows of zeros will take."""
     zones, classes, claimed = set[int](), set(listed), 0
     for partial in partials:
         for seen, ids in zip((zones, classes), split_keys(partial["key"].data), strict=True):

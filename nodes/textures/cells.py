@@ -124,7 +124,7 @@ class SurveyCells:
         return groups[self.links[0]] != groups[self.links[1]]
 
     def thickness(self, groups: np.ndarray) -> np.ndarray:
-        """Return each group's area over its border, which is half the width of a band."""
+        """Return each group's area over its border's length, which is half a strip's width."""
         sizes = np.bincount(groups)
         ends = groups[self.links[:, self.on_border(groups)]]
         return sizes / (np.bincount(ends.ravel(), minlength=len(sizes)) + 1)

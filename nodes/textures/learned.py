@@ -15,7 +15,7 @@ def traits_apart(cells: SurveyCells, groups: np.ndarray) -> Evidence:
 
 
 def borders_seen(cells: SurveyCells, groups: np.ndarray, borders: GroupBorders) -> Evidence:
-    """Measure how strong a pair's border is, beside their other borders and their insides."""
+    """Compare the strength of a pair's border with their other borders and their inner edges."""
     seen = np.minimum(cells.border_chance[cells.links].sum(axis=0), 1)
     logs = np.log(seen + 0.01) + 2.5
     on_border, inside = seen[borders.crossing], ~borders.crossing

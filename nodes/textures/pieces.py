@@ -38,7 +38,7 @@ def cut_into_pieces(cells: SurveyCells, count: int) -> np.ndarray:
 
 
 def halve_groups(cells: SurveyCells, groups: np.ndarray) -> np.ndarray:
-    """Cut each group in two, along the direction in which it drifts most against its scatter."""
+    """Cut each group in two, along the feature direction that varies most slowly across it."""
     residuals = cells.table - means(cells.table, groups)[groups]
     drifts = cells.pooled(residuals, 1.5, within=groups)
     sides = np.zeros(len(cells), int)

@@ -236,7 +236,7 @@ def _reasons_to_skip(geometries: np.ndarray, image: ImageInfo) -> np.ndarray:
 def class_field_of(
     name: str, rows: list[Attributes], wanted: str | None, keys_and_dates: tuple[str, ...]
 ) -> str:
-    """Return the field that holds the class: the `wanted` one, or else the one that plainly is."""
+    """Return the field that holds the class: the `wanted` one, or else the only likely one."""
     filled = {name_key(key): key for row in rows for key, _ in row.fields}
     if not filled.keys() - QUPATH_FIELDS:
         raise NoClassError(f"{name}: its shapes have no class. Give them a field named 'class'.")

@@ -42,7 +42,7 @@ def roi_features(contents: Iterable[bytes], hyperstack: tuple[int, int]) -> Feat
 
 
 def _parts(roi: Any) -> Iterator[tuple[Any, int | None, int]]:
-    """Yield geometries with their counters and pages, which the multi-point tool keeps by point."""
+    """Yield a ROI's geometries, each with its counter and page. Only points have several."""
     if roi.counters is None:
         yield _geometry(roi), None, 0
         return

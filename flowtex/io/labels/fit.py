@@ -14,7 +14,7 @@ def on_grid(labels: Source, image: ImageInfo | None, reading: ReadOptions) -> So
 
 
 def check_turn(labels: ImageInfo, image: ImageInfo, reading: ReadOptions) -> None:
-    """Call `check_orientation`, unless the labels' own tag or size shows which way they lie."""
+    """Ask for `--orientation`, unless the labels' own tag or size shows which way they lie."""
     stored = labels.box.shape[::-1] if image.orientation > 4 else labels.box.shape
     if labels.orientation == 1 and stored in (image.finest, image.box.shape):
         check_orientation(labels.name, image, reading)

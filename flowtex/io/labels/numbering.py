@@ -47,7 +47,7 @@ class LabelFile:
         return self.values.info.name
 
     def numbered(self, ids: Mapping[Key, int]) -> Source:
-        """Return a source of the ids of its classes, which is no data where it has no label."""
+        """Return the labels with each class under its id in `ids`, and no data where unlabelled."""
         own = {value: ids[key] for value, key in self.classes.items()}
         return renumbered(self.values, own, self.unlabelled)
 

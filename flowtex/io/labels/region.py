@@ -1,4 +1,4 @@
-"""The part of an image that `--mask` keeps."""
+"""Limit an image to the region that `--mask` keeps, by making the rest no data."""
 
 import logging
 import re
@@ -24,7 +24,7 @@ from flowtex.io.sources.location import Location
 from flowtex.io.sources.source import RasterSource
 
 _QUALITY_BAND = re.compile(r"(?i)(?<![a-z])(scl|fmask|qa\d*)(?![a-z])")
-"""The names of satellites' cloud masks, in which a cloud is one of the values other than 0."""
+"""This matches the names of satellites' cloud masks, in which clouds are not 0 either."""
 
 log = logging.getLogger(__name__)
 

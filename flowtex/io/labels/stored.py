@@ -210,7 +210,7 @@ def predicted_planes(given: Any, reading: ReadOptions, keeps: NodataAsLabel) -> 
 
 
 def open_prediction(given: Any, reading: ReadOptions, keeps: NodataAsLabel) -> Prediction:
-    """Open a result's planes as classes. Only no data and negative values are no class."""
+    """Open a result's planes as classes. Every value is one, except no data and negatives."""
     images = predicted_planes(given, reading, keeps)
     on_record = images[0].is_result and bool(images[0].raster.legend)
     if images[0].is_result and not on_record and keeps != "all":  # Clusters need not be counted.

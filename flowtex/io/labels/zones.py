@@ -59,7 +59,7 @@ def _source(
     overlaps: OverlapIds | None,
     drawing: Drawing | None = None,
 ) -> PolygonSource:
-    """Draw the zones, and add to `overlaps` the sets of them that it lacks."""
+    """Rasterise the zones. Each newly found set of overlapping zones is added to `overlaps`."""
     drawing = drawing or read_drawing(location, image, None, classed=False, apart=True)
     drawing = drawing if overlaps is None else _cut_apart(drawing, overlaps)
     source = polygon_source(location, image, None, {n: int(n) for n in drawing.classes}, drawing)

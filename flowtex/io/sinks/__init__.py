@@ -79,7 +79,7 @@ def write(
 def check_together(
     path: str | os.PathLike[str], infos: Sequence[ResultInfo], *, overwrite: bool
 ) -> Needs:
-    """Do as `check` does, for several results as the variables of one zarr store."""
+    """Check, as `check` does, that several results can be the variables of one zarr store."""
     if _suffix(path) != ".zarr":
         raise FlowtexError(
             f"{path}: only a plain .zarr store holds several outputs. For a file each, put "

@@ -48,7 +48,7 @@ def _classification(label: int, legend: Legend) -> dict[str, Any]:
 
 
 def _opening(info: ResultInfo, label: int) -> bytes:
-    """Return a region's text, up to its number of pixels."""
+    """Return the start of a region's GeoJSON feature, up to the value of its property `pixels`."""
     properties: dict[str, Any] = {"class_id": label, "class": name_of(label, info.legend)}
     if not info.placement.on_a_map:
         properties |= {

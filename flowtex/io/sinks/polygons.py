@@ -67,7 +67,7 @@ def batches(
     ignored = [label for label in info.legend if is_ignored(label, info.legend)]
 
     def outlined(box: Box) -> np.ndarray:
-        """Read labels with 0 for what gets no polygon, and the no-data value for a class 0."""
+        """Read labels for tracing, in which 0 gets no polygon. A class 0 takes the no-data id."""
         labels = read(box)
         kept = ~np.isin(info.class_ids(labels), ignored) if ignored else True
         return swap_with_zero(labels, info.nodata) * kept
@@ -99,7 +99,7 @@ def _window_side(path: Path, info: ResultInfo, read: Reader, workers: int) -> in
     """Choose a window that suits the most speckled part. Raise if the disk is too small."""
 
     def corners(labels: np.ndarray) -> int:
-        """Count the upper left corners. A ring has one or more, about one in six points."""
+        """Count the regions' upper left corners, which are about a sixth of all corners."""
         here, above, before = labels[..., 1:, 1:], labels[..., :-1, 1:], labels[..., 1:, :-1]
         return int(np.count_nonzero((here != above) & (here != before)))
 

@@ -82,7 +82,7 @@ def seal_of(content: bytes) -> str:
 
 
 def _of_file(path: Path, less: int = 0) -> str:
-    """Return the seal of a file, `less` so many bytes at its end."""
+    """Return the seal of a file without its last `less` bytes."""
     digest, length = hashlib.sha256(), path.stat().st_size - less
     with path.open("rb") as file:
         while block := file.read(min(length - file.tell(), 1 << 20)):

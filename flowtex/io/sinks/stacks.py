@@ -5,7 +5,7 @@ from flowtex.io.result import ResultInfo
 
 
 def time_and_depth(info: ResultInfo) -> dict[str, Axis]:
-    """Return the axes as `t` and then `z`. One that may be either is depth, if that is free."""
+    """Return the axes as `t` and then `z`. An unnamed axis becomes `z`, unless that is taken."""
     found = {axis.role: axis for axis in info.stack if axis.role}
     free = [role for role in "zt" if role not in found]
     found |= dict(zip(free, (axis for axis in info.stack[::-1] if not axis.role), strict=False))

@@ -122,7 +122,7 @@ def remaining_axes(opened: Callable[[], object]) -> Stack:
 
 
 def unpicked(stack: Stack, plane: Mapping[str, int]) -> Stack:
-    """Return the axes of a stack that `--plane` leaves open. It may pick pages by any name."""
+    """Return the axes that `--plane` does not fix. Any name there may pick a plain TIFF's pages."""
     picked = {dim.lower() for dim in plane} - {*ROLES, "series"}
     if len(stack) == len(picked) == 1 and (not stack[0].role or picked & {PAGE, "frame"}):
         return ()

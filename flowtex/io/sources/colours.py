@@ -134,7 +134,7 @@ class BandConversion:
         return 2**self.raster.bits - 1 if self.raster.bits else np.iinfo(self.raster.dtype).max
 
     def _straight(self, samples: np.ndarray, alpha: np.ndarray) -> np.ndarray:
-        """Undo the darkening of half-transparent pixels, which would be a rim beside no data."""
+        """Undo premultiplied alpha, which would otherwise leave a dark rim beside no data."""
         full = samples / np.where(alpha > 0, alpha / self._white, 1)
         return self._rounded(full)
 

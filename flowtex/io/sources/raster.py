@@ -82,7 +82,7 @@ class Raster:
     """The other files that the pixels depend on."""
 
     def stored_as(self, other: "Raster") -> "Raster":
-        """Return this image with the samples of `other`, and all else unchanged."""
+        """Return a raster with this one's metadata that reads its pixels from `other`."""
         storage = "height", "width", "dtype", "fetch", "chunk", "chunk_bytes", "windowed", "batch"
         stored = {name: getattr(other, name) for name in (*storage, "slab", "model")}
         return replace(self, **stored)

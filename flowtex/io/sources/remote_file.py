@@ -11,7 +11,7 @@ READ_AHEAD = 2**16
 
 
 class RemoteFile(AbstractBufferedFile):
-    """This file reads ahead. Files that are given the same `header` share their small reads."""
+    """This is a remote file that reads ahead. Those with the same `header` share small reads."""
 
     # rasterio keeps its open files in a dict, and fsspec would take any two of one URL as equal.
     __hash__, __eq__ = object.__hash__, object.__eq__

@@ -113,7 +113,7 @@ class Segments:
         }
 
     def stored(self, box: Box) -> np.ndarray:
-        """Return False in the tiles that a slide leaves out, where there is only glass."""
+        """Return a mask that is false in the tiles of bare glass that a slide omits."""
         valid = np.empty(box.shape, bool)
         for index, held in self._under(box, 0).items():
             valid[(held & box).within(box)] = self.counts[index] > 0

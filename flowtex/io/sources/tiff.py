@@ -100,7 +100,10 @@ def _parsed(location: Location) -> tuple[TiffFile | None, list[str]]:
 def _samples(
     location: Location, tiff: TiffFile, main: int, options: ReadOptions, spacings: Spacings
 ) -> Raster:
-    """Use GDAL for a map or for what needs libtiff, unless there are axes that it does not know."""
+    """Choose the library that reads the pixels.
+
+    GDAL reads a map and whatever needs libtiff, unless the file has axes that GDAL does not know.
+    """
     series, page = tiff.series[main], tiff.series[main].keyframe
     levels = series.levels if options.coarser else [series]
     mapped = not page.is_svs and (GDAL_TAGS & set(page.tags.keys()) or location.sidecars())
