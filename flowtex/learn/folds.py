@@ -29,7 +29,7 @@ STROKE_FOLDS = 3
 MOST_HELD = 0.85
 """An image or a stroke with more of a class than this cannot be held out whole."""
 SHORT = 48
-"""If a stroke of up to this many squares is cut into parts, they keep one number.
+"""The parts of a stroke share one number if it has no more than this many squares.
 
 Learners can then tell from `CrossValidation.places` that the parts are not independent.
 """

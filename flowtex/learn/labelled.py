@@ -22,7 +22,7 @@ LABELS = TRAINING_LABELS.name
 SIDE = 512
 """The side of the blocks in which labels are looked for."""
 CLASS_PIXELS = 64 * SIDE**2
-"""For each class, features are computed on at most this many pixels of labelled blocks."""
+"""Features are computed on about this many pixels of labelled blocks for each class, at most."""
 
 
 @dataclass(frozen=True)

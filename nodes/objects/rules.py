@@ -34,7 +34,7 @@ _SIZES = {
     2: ("area", "area|surface"),
     3: ("volume", "volume"),
 }
-"""For each power of a unit, this names the kind of size and matches the columns that hold it."""
+"""This gives each power of a unit its kind of size, and a pattern for the columns of that kind."""
 
 
 def _conditions_by_class(rule: Any, info: ValidationInfo) -> dict[str, str]:

@@ -14,7 +14,7 @@ from .pairs import pairs
 DOUBTFUL = 0.2
 """A segment that is this likely to be wrong is named in a notice."""
 EVEN_ODDS = 1.0
-"""At these log odds from the judge, two parts of a photograph are as often one texture as two."""
+"""Two parts of a photograph are as often one texture as two if the judge gives these log odds."""
 GIVEN_COUNT_ODDS = 0.7
 """A number of classes that the user gave shifts the judge's log odds by this much."""
 MISFIT = 1.5

@@ -13,7 +13,7 @@ COMPONENTS = 24
 SHRINKAGE = 0.5
 """This share of the image's covariance is added to that of a pair, which may have few cells."""
 NO_NEIGHBOUR = 6.0
-"""If a pair has no other group to be compared with, this is taken as the gap to the nearest."""
+"""This is taken as a pair's gap to the nearest other group, if there is no other."""
 
 
 def measure_pairs(cells: SurveyCells, groups: np.ndarray) -> Evidence:

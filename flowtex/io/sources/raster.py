@@ -42,7 +42,7 @@ class Raster:
     batch: int = 0
     """How many bytes to gather into one call of `fetch`, if calls are costly."""
     slab: tuple[int, ...] = ()
-    """If its chunks span several planes of a stack, this is their start along those axes."""
+    """This is where its chunks start along a stack's axes, if they span several planes."""
     mosaic: bool = False
     """Whether its chunks lie off any regular grid. Its library must then cache them."""
     levels: tuple["Raster", ...] = ()

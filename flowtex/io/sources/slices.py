@@ -22,7 +22,7 @@ AXIS_WORDS = {
     **dict.fromkeys(("t", "time", "frame"), "t"),
     **dict.fromkeys(("c", "ch", "channel"), "c"),
 }
-"""In a file's name, these words say which axis the number after them counts along."""
+"""These words in a file's name say which axis the number after them counts along."""
 
 
 def open_slices(
