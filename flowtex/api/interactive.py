@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -38,7 +37,6 @@ from flowtex.learn.training_set import TrainingSet
 from flowtex.plan.lengths import with_lengths_in_pixels
 from flowtex.plan.plan import Plan
 from flowtex.plan.stages import Layout
-from flowtex.plan.steps import Program
 from flowtex.run.budget import PROCESS_BYTES, default_memory
 from flowtex.run.job import Job, after_features
 from flowtex.run.run import Run, split_box
@@ -100,9 +98,6 @@ class Interactive(ExitStack):
         self._last_fit: _LastFit | None = None
         self._as_loaded: dict[tuple[Any, ...], list[Job]] = {}
 
-    def __enter__(self) -> Self:
-        return self
-
     def prepare(self, roi: Roi = None, *, image: int = 0, plane: PlanePosition = None) -> None:
         """Compute a crop's features before there are labels, so that the first fit is quick too.
 
@@ -120,9 +115,13 @@ class Interactive(ExitStack):
             features = plan.program_for(
                 list(plan.features.intersection(after_features(plan, program).sources))
             )
-            run, windows = Run(session, [job], quiet=True), _windows(box)
-            task = partial(_keep_features, program)
-            run.execute(run.passes_over("filtering the image", features, task, windows, id))
+            Run(session, [job], quiet=True).execute_over(
+                "filtering the image",
+                features,
+                lambda job, _, window: job.keep_features(program, window),
+                _windows(box),
+                id,
+            )
 
     def fit(
         self,
@@ -246,8 +245,7 @@ class Interactive(ExitStack):
         with self._session() as session:
             run = Run(session, [last.preview.job_for(job, (), last.fitted)])
             fits = (fit.step for fit in run.plan.fits.values() if fit.step.fit == "image")
-            run.execute(run.passes(ref for step in fits for ref in step.outputs))
-        return run.tally.notices
+            return run.make(ref for step in fits for ref in step.outputs).tally.notices
 
     def train(self) -> Any:
         """Return the `Pipeline` that `Pipeline.train` makes of the last fit's labels."""
@@ -318,7 +316,7 @@ class Interactive(ExitStack):
                 raise FlowtexError(f"'{names[0]}' needs labels. Call `fit` first.")
             jobs = pipeline.jobs(self._images[image], names, session, self._options)
             run = Run.of_stack(session, jobs)
-            run.execute(run.passes(r for n in run.together for r in run.plan.steps[n].outputs))
+            run.make(ref for name in run.together for ref in run.plan.steps[name].outputs)
             plan = replace(run.plan, layout=replace(run.plan.layout, keeps_features=True))
             self._as_loaded[key] = [replace(job, plan=plan) for job in run.jobs]
         return self._as_loaded[key]
@@ -427,19 +425,9 @@ def _computed(session: Session, job: Job, refs: Sequence[Ref], box: Box) -> dict
                     made[ref][index][..., *own.plane.within(window)] = plane
 
     run = Run(session, [job], quiet=True)
-    run.execute(run.passes_over("predicting", program, _compute, _windows(box), take, held))
+    run.execute_over("predicting", program, Job.compute, _windows(box), take, held)
     job.check_unchanged()
     return made
-
-
-def _compute(jobs: Sequence[Job], program: Program, item: tuple[int, Box]) -> dict[Ref, Cells]:
-    return jobs[0].compute(program, item[1])
-
-
-def _keep_features(
-    outputs: Program, jobs: Sequence[Job], _: Program, item: tuple[int, Box]
-) -> None:
-    jobs[0].keep_features(outputs, item[1])
 
 
 def _as_array(

@@ -79,8 +79,7 @@ def dataset(
         if arrays_in and not dask.is_dask_collection(image):
             # The array goes through the cache now, so that no task carries it.
             with Session(cache, options.workers, options.memory, client) as session:
-                run = Run(session, jobs := start(session.cache))
-                run.execute(run.passes([]))
+                jobs = Run(session, start(session.cache)).make([]).jobs
             start, options = lambda _: jobs, options.model_copy(update={"inputs": {}})
     plans = [plan.only(names, plan.layout) for names in _computed_together(plan)]
     task = partial(_prepare, start, cache, plans, options, token, holder)

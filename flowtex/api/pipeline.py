@@ -140,8 +140,7 @@ class Pipeline(Planner):
         with session_for(chosen) as session:
             if not output:  # One pipeline may serve several outputs, so a named one is meant.
                 self.warn_of_idle_settings([name], session.progress)
-            run = Run.of_stack(session, self.jobs(image, [name], session, chosen))
-            run.execute(run.passes())
+            run = Run.of_stack(session, self.jobs(image, [name], session, chosen)).make()
             run.jobs[0].check_unchanged(thorough=True)
             frames = [
                 pd.DataFrame({**place, **Rows.of(*table).columns})

@@ -238,5 +238,5 @@ def fitted_as_stack(session: Session, plan: Plan, planes: Sequence[OpenedInputs]
         return jobs
     whole = replace(jobs[0].plan, layout=layout_of(planes, plan.in_volume))
     run = Run.of_stack(session, [replace(job, plan=whole) for job in jobs], fits)
-    run.execute(run.passes(ref for name in fits for ref in plan.steps[name].outputs))
+    run.make(ref for name in fits for ref in plan.steps[name].outputs)
     return [replace(job, plan=jobs[0].plan) for job in run.jobs]

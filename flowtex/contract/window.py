@@ -6,7 +6,7 @@ A grid of step `s` is anchored at the image's origin. Its cell `i` covers pixels
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -144,6 +144,14 @@ class Box:
         for row in range(lattice.top, lattice.bottom):
             for column in range(lattice.left, lattice.right):
                 yield Box(row, column, row + 1, column + 1).refined(side) & self
+
+    def cut(self, share: float) -> tuple[Self, Self]:
+        """Cut this box in two across its longer side. The first part has at least `share` of it."""
+        height, width = self.plane.shape
+        row, column = self.top + math.ceil(height * share), self.left + math.ceil(width * share)
+        if height > width:
+            return replace(self, bottom=row), replace(self, top=row)
+        return replace(self, right=column), replace(self, left=column)
 
     def __str__(self) -> str:
         return f"x {self.left}..{self.right}, y {self.top}..{self.bottom}"

@@ -6,7 +6,6 @@ Nodes add their own with `preview=`.
 from dataclasses import dataclass
 
 from flowtex.contract.ports import FOLDS
-from flowtex.contract.window import Box
 from flowtex.run.sampling import SPREAD_SIDE
 
 
@@ -25,9 +24,6 @@ class Effort:
     """The most samples that a learner with `anywhere` gets."""
     margin: int = 0
     """The margin that is added to each block or region, for its halo, when its area is counted."""
-
-    def area(self, window: Box, image: Box) -> int:
-        return (window.grown(self.margin) & image).area
 
 
 FULL = Effort(folds=FOLDS, examples=256, anywhere_pixels=16_000_000, anywhere_side=SPREAD_SIDE)

@@ -1,9 +1,10 @@
 """Scoring a graph's first output, and its confidence, on training labels."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from flowtex.run.run import Run
 from flowtex.run.session import Session
 from flowtex.scores import Confusion
 
+Result = TypeVar("Result")
 CONFIDENCE = "confidence"
 """An output of this name is taken to be the chance that a label is right."""
 BINS = 10
@@ -56,21 +58,29 @@ def program_of(job: Job) -> Program | None:
     return job.plan.program_for(targets)
 
 
-def score(session: Session, jobs: Sequence[Job], regions: Sequence[Region], on: Selection) -> Score:
-    regions = [region for region in regions if on.classes & region.pixels.keys()]
+def score_regions(
+    session: Session,
+    jobs: Sequence[Job],
+    regions: Sequence[Region],
+    task: Callable[[Job, Program, Box], Result],
+    take: Callable[[Result], object],
+) -> None:
+    """Run `task` on each region with the result of `program_of`, and hand its score to `take`."""
     numbers = {image: n for n, image in enumerate(sorted({region.image for region in regions}))}
-    run, total = Run(session, [jobs[image] for image in numbers], quiet=True), Score()
+    run = Run(session, [jobs[image] for image in numbers], quiet=True)
     windows = [(numbers[region.image], region.box) for region in regions]
     program = program_of(run.jobs[0])
     assert program
-    run.execute(run.passes_over("scoring", program, partial(_score_box, on), windows, total.add))
+    run.execute_over("scoring", program, task, windows, take)
+
+
+def score(session: Session, jobs: Sequence[Job], regions: Sequence[Region], on: Selection) -> Score:
+    regions = [region for region in regions if on.classes & region.pixels.keys()]
+    score_regions(session, jobs, regions, partial(_score_box, on), (total := Score()).add)
     return total
 
 
-def _score_box(
-    on: Selection, jobs: Sequence[Job], program: Program, item: tuple[int, Box]
-) -> Score:
-    job, box = jobs[item[0]], item[1]
+def _score_box(on: Selection, job: Job, program: Program, box: Box) -> Score:
     truth = labelled.labels_in(job, box, on)
     if not (scored := truth > 0).any():
         return Score()

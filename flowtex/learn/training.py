@@ -29,8 +29,7 @@ FEWEST_IMAGES = 3
 def fit(session: Session, given: TrainingSet, held: Selection | None = None) -> TrainingSet:
     """Return the set with what is learned from its labels, less those that are `held` out."""
     jobs = [labelled.holding_out(job, held) for job in given.jobs] if held else given.jobs
-    run = TrainingRun(session, replace(given, jobs=jobs))
-    run.execute(run.passes())
+    run = TrainingRun(session, replace(given, jobs=jobs)).make()
     job, free = run.jobs[0], set(run.together).difference(given.plan.following_labels)
     learned = {Ref(name): job.values[Ref(name)] for name in run.together}
     return replace(given, learned=learned, keys={name: job.shared[name] for name in free})
@@ -94,18 +93,18 @@ class TrainingRun(Run):
     def title(self, work: Sampling | Fit) -> str:
         if isinstance(work, Sampling):
             what = {"labels": "the labels", "anywhere": "the images", "image": "each image"}
-            return f"sampling {what[work.source]}"
+            return f"sampling {what[work.step.source]}"
         if work.step.op == "reduce":
             return "gathering examples" if work.step.near_labels else "measuring the images"
-        of_labels = work.count and work.source == "labels"
+        of_labels = work.count and work.step.source == "labels"
         return "learning the classes" if of_labels else "fitting to the images"
 
     def windows(self, work: Sampling | Fit, jobs: Sequence[Job]) -> JobBoxes:
         real, cells = self.given.jobs, self.given.folds.cells
         if isinstance(work, Sampling):
-            if work.source == "labels":
+            if work.step.source == "labels":
                 return [(each.image, each.box) for each in self._regions(work)]
-            if work.source == "anywhere":
+            if work.step.source == "anywhere":
                 return [stratum.first_block for stratum in self._strata()]
         elif work.step.near_labels and self.plan.graph.learns_objects:
             return [(each.image, each.box) for each in blocks_for(work.step, self.given.regions)]
@@ -116,9 +115,9 @@ class TrainingRun(Run):
         return super().windows(work, jobs[: len(real)])
 
     def points(self, work: Sampling, jobs: Sequence[Job]) -> tuple[np.ndarray, JobBoxes]:
-        if work.source == "image":
+        if work.step.source == "image":
             return super().points(work, jobs)
-        if work.source == "anywhere":
+        if work.step.source == "anywhere":
             count = min(self.given.effort.samples or work.count, work.count)
             return fitting.pick_points(self.session, jobs, self._strata(), count)
         # Each class's real and made-up pixels take turns, so that neither crowds the other out.
@@ -147,8 +146,7 @@ class TrainingRun(Run):
         if step.near_labels and step.node and not step.node.takes_groups:
             known = list(jobs[0].values)
             jobs = [labelled.without_groups(job) for job in jobs[: len(self.given.jobs)]]
-            run = Run(self.session, jobs, quiet=True)
-            run.execute(run.passes(known))
+            Run(self.session, jobs, quiet=True).make(known)
         return super()._compute_values(fits, jobs, title)
 
     def _make_up(self) -> None:
@@ -164,8 +162,8 @@ class TrainingRun(Run):
         most = given.effort.steady_pixels
         if most is None or not all(step.steady for step in work.learners):
             return given.regions
-        images = [extent(job.shape) for job in given.jobs]
-        areas = [given.effort.area(each.box, images[each.image]) for each in given.regions]
+        images, margin = [extent(job.shape) for job in given.jobs], given.effort.margin
+        areas = [(each.box.grown(margin) & images[each.image]).area for each in given.regions]
         seed, each_class = given.plan.graph.seed, most // len(given.pixels)
         return labelled.limit_regions(given.regions, seed, areas, each_class, most)
 

@@ -62,8 +62,7 @@ def training_set(
 
     `plan_for` is called with the classes that were found, and returns the plan to train.
     """
-    run = Run(session, jobs)
-    run.execute(run.passes([]))
+    Run(session, jobs).make([])
     regions = labelled.find_regions(session, jobs)
     pixels = labelled.pixel_counts(regions)
     _check_classes(pixels, legend, jobs)

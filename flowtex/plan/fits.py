@@ -1,9 +1,8 @@
 """The order in which values are made, and which learners share a table of samples."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Literal
 
 from flowtex.contract.node import evaluate_rule
 from flowtex.graph.graph import Ref
@@ -17,9 +16,6 @@ COLUMN_BYTES = 110_000_000
 """The limit for the sampled columns alone, which are held while the sampling tasks run."""
 LEARNER_COPIES = 3
 """The memory that a learner is assumed to need, as a multiple of the size of its samples."""
-
-SampleSource = Literal["image", "labels", "anywhere"]
-"""What a learner samples: the image in hand, each class's labels, or whole training images."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,12 +31,8 @@ class Fit:
     """The number of samples that a learner gets from an image or, in training, from each class."""
 
     @property
-    def source(self) -> SampleSource:
-        return source_of(self.step)
-
-    @property
     def unlabelled(self) -> int:
-        return self.step.node.unlabelled if self.step.node and self.source == "labels" else 0
+        return self.step.node.unlabelled if self.step.node and self.step.source == "labels" else 0
 
     @property
     def values(self) -> list[Ref]:
@@ -54,7 +46,6 @@ class Sampling:
 
     program: Program
     learners: tuple[Step, ...]
-    source: SampleSource
     count: int
     unlabelled: int
     """Further samples of label 0, which follow the classes' own."""
@@ -63,12 +54,10 @@ class Sampling:
     peak: int
     """The most bytes that its learners take."""
 
-
-def source_of(learner: Step) -> SampleSource:
-    assert learner.node
-    if learner.fit == "image":
-        return "image"
-    return "anywhere" if learner.node.anywhere else "labels"
+    @property
+    def step(self) -> Step:
+        """Its first learner. They are all fitted on the same images, and have the same source."""
+        return self.learners[0]
 
 
 def order_fits(
@@ -79,10 +68,12 @@ def order_fits(
     Unless `early`, each fit is put off as long as it can be, so that more learners share a table.
     """
     fits = {name: _fit(steps, step) for name, step in steps.items() if name in wanted}
+    # A fit waits a further turn for any value that a pass over pixels must read first.
     waits = [
         (name, ref.name, passes)
         for name, fit in fits.items()
-        for ref, passes in _waits_for(fit)
+        for passes, values in enumerate((fit.values, fit.program.values))
+        for ref in values
         if ref.name in fits
     ]
     turn = dict.fromkeys(fits, 0)
@@ -96,11 +87,13 @@ def order_fits(
     for _, names in groupby(sorted(turn, key=turn.__getitem__), turn.get):
         group, tables = [fits[name] for name in names], {}
         for fit in group:
-            if fit.count and fit.source not in tables:
-                sharing = [each for each in group if each.count and each.source == fit.source]
-                tables[fit.source] = _sampling(steps, specs, sharing, classes)
-                order.append(tables[fit.source])
-            count = fit.count and min(fit.count, tables[fit.source].count)
+            if fit.count and fit.step.source not in tables:
+                sharing = [
+                    each for each in group if each.count and each.step.source == fit.step.source
+                ]
+                tables[fit.step.source] = _sampling(steps, specs, sharing, classes)
+                order.append(tables[fit.step.source])
+            count = fit.count and min(fit.count, tables[fit.step.source].count)
             order.append(replace(fit, count=count))
     return order
 
@@ -122,14 +115,8 @@ def _fit(steps: Steps, step: Step) -> Fit:
     chain = upstream(steps, filter(on_table, step.inputs.values()), on_table)
     columns = (ref for each in (*chain, step) for ref in each.inputs.values() if not on_table(ref))
     fit = Fit(step, Program.of(steps, columns), tuple(chain))
-    default = CLASS_SAMPLES if fit.source == "labels" else IMAGE_SAMPLES
+    default = CLASS_SAMPLES if fit.step.source == "labels" else IMAGE_SAMPLES
     return replace(fit, count=evaluate_rule(step.node.samples, step.params) or default)
-
-
-def _waits_for(fit: Fit) -> Iterator[tuple[Ref, int]]:
-    """Return the values that a fit needs, each with 1 if a pass over pixels lies between them."""
-    yield from ((ref, 0) for ref in fit.values)
-    yield from ((ref, 1) for ref in fit.program.values)
 
 
 def _sampling(
@@ -141,11 +128,11 @@ def _sampling(
     held = {*program.targets, *(ref for step in made for ref in step.outputs)}
     given = max(sum(specs[ref].cell_bytes for ref in fit.step.inputs.values()) for fit in fits)
     row = sum(specs[ref].cell_bytes for ref in held) + LEARNER_COPIES * given
-    shares = classes if fits[0].source == "labels" else 1
+    shares = classes if fits[0].step.source == "labels" else 1
     room = min(
         TABLE_BYTES // row, COLUMN_BYTES // sum(specs[r].cell_bytes for r in program.targets)
     )
     count = min(max(fit.count for fit in fits), max(room // shares, 1))
     unlabelled = min(max(fit.unlabelled for fit in fits), count)
     learners, rows = tuple(fit.step for fit in fits), count * shares + unlabelled
-    return Sampling(program, learners, fits[0].source, count, unlabelled, rows, rows * row)
+    return Sampling(program, learners, count, unlabelled, rows, rows * row)

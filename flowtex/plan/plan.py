@@ -88,7 +88,7 @@ class Plan:
         """The steps whose results may change with the training labels."""
         found = {TRAINING_LABELS.name, GROUPS.name}
         for name, step in self.steps.items():
-            samples_labels = step.op == "learner" and fits.source_of(step) == "labels"
+            samples_labels = step.op == "learner" and step.source == "labels"
             if samples_labels or found.intersection(ref.name for ref in step.needs):
                 found.add(name)
         return found

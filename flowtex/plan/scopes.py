@@ -51,11 +51,8 @@ def _describing_a_frame(plan: Plan) -> list[Step]:
 
 def _made_from(plan: Plan, values: Iterable[Ref]) -> set[str]:
     """Return the steps that make `values`, and the fits from whose values those are computed."""
-    names = {ref.name for ref in values}
-    for name, fit in reversed(plan.fits.items()):
-        if name in names and not fit.step.inputs:
-            names.update(ref.name for ref in fit.values)
-    return names
+    reading = (step.outputs[0] for step in plan.steps.values() if step.inputs)
+    return dependencies(plan.steps, values, reading)
 
 
 def _takes_window(step: Step) -> bool:

@@ -84,7 +84,8 @@ def with_stages(
     layout: Layout,
 ) -> tuple[Work, ...]:
     """Return the fits and then the outputs, each after the stages that it reads."""
-    builder = _StageBuilder(steps, specs, layout)
+    images = (specs[step.outputs[0]] for step in steps.values() if step.op == "input")
+    builder = _StageBuilder(steps, specs, layout, sum(each.pixel_bytes for each in images))
     builder.unfitted = {ref for fit in fits if isinstance(fit, Fit) for ref in fit.step.outputs}
     needed = dependencies(steps, [*outputs, *builder.unfitted])
     builder.read = {ref for name in needed for ref in steps[name].inputs.values()}
@@ -106,6 +107,8 @@ class _StageBuilder:
     steps: Steps
     specs: Mapping[Ref, Spec]
     layout: Layout
+    image_bytes: float
+    """The bytes that the inputs take for each pixel."""
     order: list[Work] = field(default_factory=list)
     stored: set[Ref] = field(default_factory=set)
     unfitted: set[Ref] = field(default_factory=set)
@@ -123,13 +126,11 @@ class _StageBuilder:
         wanted = [*(ref for each in later for ref in each.program.targets), *outputs]
         self.add_stages_before(own, wanted if sees_all else (), by_cost=sees_all, for_fits=True)
         by_plane = self.layout.volume and isinstance(fit, Fit) and fit.step.by_plane
-        if by_plane and Program.of(self.steps, own, stored).reaches_in_z:
+        if by_plane and (program := Program.of(self.steps, own, stored)).reaches_in_z:
             # Each plane that the reduce is given would compute its neighbours again.
-            self.add_stage(
-                [ref for ref in own if ref not in {*stored, *self._images}], for_fits=True
-            )
+            self.add_stage([ref for ref in own if ref not in program.sources], for_fits=True)
         if sees_all:
-            kept = self._worth_sharing(own, wanted, stored, self._most_bytes)
+            kept = self._worth_sharing(own, wanted)
             self.add_stages_before(kept, [*own, *wanted], by_cost=True, for_fits=True)
             self.add_stage([ref for ref in kept if ref not in stored], for_fits=True)
         return replace(fit, program=Program.of(self.steps, own, stored))
@@ -143,34 +144,20 @@ class _StageBuilder:
             targets = [ref for ref in targets if ref not in self.stored]
             program = Program.of(self.steps, targets, self.stored)
             required = self._required_cuts(program)
+            optional = self._bottlenecks(program) - refused if by_cost else set()
+            first = self._earliest(program, required | optional)
             # Required cuts come first, or an optional one would be stored with them unexamined.
-            narrow = set() if self.layout.one_tile or required else self._narrow_results(program)
-            most_bytes = self._most_bytes
-            if cost.peak_bytes(program, self.specs, Size(min(TILES))) > TILE_BYTES:
-                # With many bands, tiles must be small and their halos cost most. So it pays to
-                # store any raster that has far fewer planes.
-                most_bytes = max(
-                    most_bytes, sum(self.specs[r].pixel_bytes for r in self._images) / 2
-                )
-                narrow |= self._after_wide(program, most_bytes)
-            if not (
-                first := self._earliest(
-                    program, required | (narrow - refused if by_cost else set())
-                )
-            ):
+            if not (first := [ref for ref in first if ref in required] or first):
                 return
             if windows := [s for s in (self.steps[ref.name] for ref in first) if s.makes_windows]:
                 made = [ref for ref in windows[0].outputs if ref in self.read]
                 self.add_stage(made, for_fits=for_fits)
                 continue
-            kept = [
-                *first,
-                *self._worth_sharing(first, [*targets, *later], self.stored, most_bytes, first),
-            ]
+            kept = [*first, *self._worth_sharing(first, [*targets, *later], first)]
             rest = [ref for ref in targets if ref not in kept]
             halves = (kept, self.stored), (rest, {*self.stored, *kept})
             apart = sum(self._work(Program.of(self.steps, *half)) for half in halves)
-            if required.intersection(first) or apart < WORTH_A_STAGE * self._work(program):
+            if first[0] in required or apart < WORTH_A_STAGE * self._work(program):
                 self.add_stage(kept, for_fits=for_fits)
             else:
                 refused.update(first)
@@ -193,10 +180,6 @@ class _StageBuilder:
         self.order.append(Stage(program, tile, for_fits))
         self.stored.update(targets)
 
-    @property
-    def _most_bytes(self) -> float:
-        return MOST_STORED_BYTES_IF_SMALL if self.layout.small else MOST_STORED_BYTES
-
     def _work(self, program: Program) -> float:
         """Return the time for one pixel, on a usual tile or the largest that fits."""
         if volume := self.layout.volume:
@@ -204,21 +187,6 @@ class _StageBuilder:
         else:
             size = cost.size_within(TILE_BYTES, program, self.specs, Size(BLOCK))
         return cost.pixel_work(program, self.specs, size, volume or cost.HUGE_IMAGE)
-
-    @property
-    def _images(self) -> list[Ref]:
-        return [step.outputs[0] for step in self.steps.values() if step.op == "input"]
-
-    def _after_wide(self, program: Program, most_bytes: float) -> set[Ref]:
-        """Return the rasters that are small enough to store, but are made from one that is not."""
-        read = {ref for step in program.steps for ref in step.inputs.values()}
-        return {
-            ref
-            for step in program.steps
-            for ref in read.intersection(program.makes[step])
-            if self._may_store(ref, most_bytes)
-            and any(self.specs[each].pixel_bytes > most_bytes for each in step.inputs.values())
-        }
 
     def _required_cuts(self, program: Program) -> set[Ref]:
         """Return the rasters that must be stored.
@@ -240,16 +208,19 @@ class _StageBuilder:
                 )
         return required
 
-    def _narrow_results(self, program: Program) -> set[Ref]:
-        """Return the results of fitted nodes that take at most half the bytes of their inputs.
+    def _bottlenecks(self, program: Program) -> set[Ref]:
+        """Return the results of nodes that take at most half the bytes of their inputs.
 
-        Storing such a raster, like class scores made from many features, makes later halos cheap.
+        Storing one, like class scores made from many features, makes later halos cheap. Only fitted
+        nodes count, unless the program is so wide that its tiles must be small.
         """
+        crowded = cost.peak_bytes(program, self.specs, Size(min(TILES))) > TILE_BYTES
         read = {ref for step in program.steps if step.node for ref in step.inputs.values()}
         return {
             ref
             for step in program.steps
-            for ref in read.intersection(step.outputs if step.values else ())
+            if crowded or (step.values and not self.layout.one_tile)
+            for ref in read.intersection(step.outputs)
             if self._may_store(ref, MOST_STORED_BYTES)
             and 2 * self.specs[ref].pixel_bytes
             <= sum(self.specs[each].pixel_bytes for each in step.inputs.values())
@@ -267,29 +238,26 @@ class _StageBuilder:
         return first
 
     def _may_store(self, ref: Ref, most_bytes: float) -> bool:
-        use = self.steps[ref.name].use
+        """Tell whether a raster is within `most_bytes` a pixel, or half as large as the image."""
+        use, most_bytes = self.steps[ref.name].use, max(most_bytes, self.image_bytes / 2)
         return self.specs[ref].pixel_bytes <= most_bytes and not (use and use.cache is False)
 
     def _worth_sharing(
-        self,
-        now: Sequence[Ref],
-        later: Sequence[Ref],
-        stored: Collection[Ref],
-        most_bytes: float,
-        kept: Collection[Ref] = (),
+        self, now: Sequence[Ref], later: Sequence[Ref], kept: Collection[Ref] = ()
     ) -> list[Ref]:
         """Choose rasters to store, so that the targets `later` repeat little of the work for `now`.
 
         `kept` are stored in any case. The choice is a minimum cut, in which a step that both need
         costs its time, and a raster costs the time to store it.
         """
-        once = set(Program.of(self.steps, now, stored).steps)
-        twice = once.intersection(Program.of(self.steps, later, {*stored, *kept}).steps)
+        once, stored = set(Program.of(self.steps, now, self.stored).steps), {*self.stored, *kept}
+        twice = once.intersection(Program.of(self.steps, later, stored).steps)
         if not twice:
             return []
-        program = Program.of(self.steps, [*now, *later], {*stored, *kept})
+        program = Program.of(self.steps, [*now, *later], stored)
         links: list[Link] = [(ref, "later", math.inf) for ref in program.targets]
         waiting = {*self.unfitted, *kept}
+        most_bytes = MOST_STORED_BYTES_IF_SMALL if self.layout.small else MOST_STORED_BYTES
         for step in program.steps:
             links += [(ref, step, math.inf) for ref in step.inputs.values()]
             work = cost.work(step, self.specs)

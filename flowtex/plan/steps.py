@@ -153,6 +153,13 @@ class Step:
         return self.use.fit if self.use and self.op in ("learner", "reduce") else None
 
     @property
+    def source(self) -> Literal["image", "labels", "anywhere"]:
+        """What its learner samples: the image in hand, the labels, or whole training images."""
+        if self.fit == "image":
+            return "image"
+        return "anywhere" if self.node and self.node.anywhere else "labels"
+
+    @property
     def slot(self) -> Slot:
         return Slot(self.use.name if self.use else self.name, self.scale)
 

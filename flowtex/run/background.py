@@ -7,7 +7,7 @@ The blocks and the survey depend only on the image, so every tile and every work
 
 import threading
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 
@@ -183,12 +183,6 @@ def skippable_outputs(plan: Plan) -> dict[Ref, int]:
     return reaches
 
 
-def reading_bytes(info: ImageInfo) -> int:
-    """Return the memory that measuring blocks takes: their pixels, and two copies as floats."""
-    values = (_read_together(info) * SIDE) ** 2 * len(info.channels)
-    return values * (info.dtype.itemsize + 8) + info.windowed * info.chunk_bytes
-
-
 def _read_together(info: ImageInfo) -> int:
     """Return the side, in blocks, of the squares that are read at once."""
     return 4 if len(info.channels) <= 4 else 2 if len(info.channels) <= 16 else 1
@@ -210,12 +204,7 @@ def boxes_to_compute(tile: Box, skipped: np.ndarray, margin: int) -> list[Box]:
         box = Box.around(~skipped[part.slices]).moved(part.top, part.left)
         if not skipped[box.slices].any():
             return [box]
-        row, column = (box.top + box.bottom) // 2, (box.left + box.right) // 2
-        if box.shape[0] >= box.shape[1]:
-            halves = replace(box, bottom=row), replace(box, top=row)
-        else:
-            halves = replace(box, right=column), replace(box, left=column)
-        return min([box], [each for half in halves for each in cover(half)], key=work)
+        return min([box], [each for half in box.cut(1 / 2) for each in cover(half)], key=work)
 
     corner = tile.coarsened(SIDE)
     boxes = cover(Box.of(skipped.shape))

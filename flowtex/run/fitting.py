@@ -94,7 +94,7 @@ def sample_table(
         for ref, s in specs.items()
     }
     layout = first.plan.layout
-    quick = layout.keeps_features or (work.source == "image" and layout.small)
+    quick = layout.keeps_features or (work.step.source == "image" and layout.small)
     kept = stores if session.cache.limit is not None and not quick else {}
     session.hold(store.key for store in kept.values())
     columns = {ref: data for ref, store in kept.items() if (data := store.get(row)) is not None}
@@ -124,7 +124,7 @@ def _sample(
     job, seconds = jobs[piece.image], Seconds()
     take = partial(_at_points, job, piece, seconds)
     made_up = job.main.planes[0].local  # No later fit will ask for it.
-    if job.cache.samples and work.source != "image" and not made_up:
+    if job.cache.samples and work.step.source != "image" and not made_up:
         return _with_cached_columns(job, work, piece, take), seconds
     return take(work.program), seconds
 
@@ -153,7 +153,7 @@ def _with_cached_columns(
     """
     assert job.cache.samples
     fixed, changing = _split_by_labels(job.plan, work.program)
-    key = tuple(map(job.key, fixed)), piece.box, work.source, work.count
+    key = tuple(map(job.key, fixed)), piece.box, work.step.source, work.count
     places = np.ravel_multi_index(tuple(piece.places), job.shape)
     known, columns = job.cache.samples.get(key) or ((), {})
     if not np.isin(places, known).all():

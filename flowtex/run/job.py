@@ -175,15 +175,11 @@ class Job:
         filled in there. Other rasters are left for `read` to make if a neighbour's halo needs them.
         """
         seconds, wanted = Seconds(), stage.program.cells_of(tile, self.specs)
-        skipped = 0
-        if not compute_all and self.is_empty(tile):
-            made = {
-                ref: self._blank(ref, box) for ref, box in wanted.items() if self._is_output(ref)
-            }
-        elif stage.has_no_window(tile, self.shape):
-            made = {ref: self._blank(ref, box) for ref, box in wanted.items()}
+        skipped, no_window = 0, stage.has_no_window(tile, self.shape)
+        if no_window or (not compute_all and self.is_empty(tile)):
+            made = {r: self._blank(r, wanted[r]) for r in wanted if no_window or self._is_output(r)}
         elif stage.for_fits or not self.skippable or compute_all:
-            made = self._tile(stage.program, tile, seconds)
+            made = self._evaluate(stage.program, wanted, seconds, f"the tile at {tile}")
         else:
             made, skipped = self._around_background(stage, tile, seconds)
         self.check_unchanged()
@@ -281,17 +277,18 @@ class Job:
             )
         if outputs.isdisjoint(program.targets):  # An earlier stage is stored in whole tiles.
             found, boxes = {}, [tile] if boxes else []
-        parts = [self._tile(program, box, seconds) for box in boxes]
+        parts = [
+            self._evaluate(
+                program, program.cells_of(box, self.specs), seconds, f"the tile at {tile}"
+            )
+            for box in boxes
+        ]
         made = dict(parts[0]) if parts else {}
         for ref in (ref for ref in found if skipped[ref].any()):
             own_parts = [(part[ref].box, self.as_specified(ref, part[ref])) for part in parts]
             plain = self._blank(ref, tile, found[ref].label)
             made[ref] = found[ref].filled(plain, skipped[ref], own_parts)
         return made, (tile.area - sum(box.area for box in boxes)) * bool(found)
-
-    def _tile(self, program: Program, tile: Box, seconds: Seconds) -> dict[Ref, Cells]:
-        wanted = program.cells_of(tile, self.specs)
-        return self._evaluate(program, wanted, seconds, f"the tile at {tile}")
 
     def _make_missing(self, ref: Ref, seconds: Seconds | None, chunk: Box) -> None:
         stage = self.plan.stages[ref]

@@ -11,8 +11,7 @@ from flowtex.plan import cost
 from flowtex.plan.fits import Fit, Sampling
 from flowtex.plan.plan import Plan
 from flowtex.plan.stages import FIT_TILE_BYTES, Stage
-from flowtex.plan.steps import AS_STORED, Program, Shape, extent
-from flowtex.run import background
+from flowtex.plan.steps import AS_STORED, Program, Shape, Step, extent
 from flowtex.run.job import Job, largest_of
 from flowtex.store import holes
 
@@ -42,6 +41,12 @@ class Pass:
     """The bytes that it will add to the cache."""
     way_out: str = ""
     """What to advise the user if the pass does not fit in memory."""
+
+    @property
+    def step(self) -> Step | None:
+        """The first of the steps that it fits or samples for, if any."""
+        work = self.work[0] if isinstance(self.work, tuple) else self.work
+        return work.step if isinstance(work, Fit | Sampling) else None
 
 
 def copy_passes(jobs: Iterable[Job]) -> list[Pass]:
@@ -142,15 +147,10 @@ def task_bytes(job: Job, program: Program, size: Size, *, making: bool = False) 
     for stage in {stages[ref] for ref in program.sources if ref in stages}:
         reading = max(reading, task_bytes(job, stage.program, stage.tile, making=True))
     if job.skippable and (own := job.plan.stages.get(program.targets[0])) and not own.for_fits:
-        reading = max(reading, _survey_bytes(job))
+        # The first task tries the whole model on a few blocks of the background.
+        trials = (_peak(job, job.plan.program_for([ref]), Size(SIDE)) for ref in job.skippable)
+        reading = max(reading, *trials)
     return max(_peak(job, program, size), reading)
-
-
-def _survey_bytes(job: Job) -> int:
-    """Return the peak of looking for a plain background, and of trying the model on it."""
-    trials = (job.plan.program_for([ref]) for ref in job.skippable)
-    peaks = (cost.peak_bytes(each, job.specs, Size(SIDE), job.shape) for each in trials)
-    return max(background.reading_bytes(job.main.info), *peaks)
 
 
 def _peak(job: Job, program: Program, size: Size) -> int:

@@ -10,7 +10,7 @@ from functools import reduce
 from itertools import groupby
 from operator import or_
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from flowtex.contract.window import BLOCK, Box, Size
 from flowtex.errors import FlowtexError
@@ -21,7 +21,7 @@ from flowtex.io.volume import VolumeInfo, depth_axis
 from flowtex.plan.fits import Fit, Sampling
 from flowtex.plan.scopes import shared_fits
 from flowtex.plan.stages import FIT_TILE_BYTES, SMALL_PIXELS, Stage
-from flowtex.plan.steps import Program, Step, dependencies, extent
+from flowtex.plan.steps import Program, dependencies, extent
 from flowtex.run import fitting, passes, sampling
 from flowtex.run.fitting import SampleTable
 from flowtex.run.job import Job, largest_of, with_shared_fits
@@ -94,16 +94,21 @@ class Run:
                     own[ref] = own.get(ref, pixels) | pixels
         return [*passes.copy_passes(self.jobs), *self._join_learners(reversed(found))]
 
-    def passes_over(
+    def make(self, wanted: Iterable[Ref] | None = None) -> Self:
+        """Execute the `passes` for `wanted`. With an empty list, that only decodes the inputs."""
+        self.execute(self.passes(wanted))
+        return self
+
+    def execute_over(
         self,
         title: str,
         program: Program,
-        task: Callable[[Sequence[Job], Program, tuple[int, Box]], Result],
+        task: Callable[[Job, Program, Box], Result],
         windows: JobBoxes,
         take: Callable[[Result], object],
         held: int = 0,
-    ) -> list[Pass]:
-        """Return the passes that run `task` on some windows, and hand each result to `take`.
+    ) -> None:
+        """Make what `program` reads, run `task` on some windows, and hand each result to `take`.
 
         Windows that are too large for one task are split. `held` is the bytes that `take` keeps.
         """
@@ -115,11 +120,12 @@ class Run:
         def work() -> None:
             for job in self.jobs:
                 job.update_specs(program)
-            for result in self.session.map(title, task, (self.jobs, program), pieces, peak, held):
+            shared = task, self.jobs, program
+            for result in self.session.map(title, _on_window, shared, pieces, peak, held):
                 take(result)
 
         own = Pass(title, work, len(pieces), peak, held=held, size=size, program=program)
-        return [*self.passes(program.needs), own]
+        self.execute([*self.passes(program.needs), own])
 
     def execute(self, listed: Sequence[Pass], outputs: Mapping[Path, Needs] | None = None) -> None:
         """Run the passes, or refuse them if they or the files of `outputs` will not fit.
@@ -175,7 +181,7 @@ class Run:
         return all(fit.step.outputs[0] in job.values for job in self.jobs)
 
     def title(self, work: Sampling | Fit) -> str:
-        shared = _step_of(work).name in self.together
+        shared = work.step.name in self.together
         what = "stack" if shared else "image" if len(self.jobs) == 1 else "planes"
         if isinstance(work, Sampling):
             return f"sampling the {what}"
@@ -221,19 +227,19 @@ class Run:
             by_job = groupby(each.tiles, lambda tile: tile[0])
             return [(n, reduce(or_, (box for _, box in tiles))) for n, tiles in by_job]
         sees_all = each.program and (self.plan.layout.small or isinstance(each.work, tuple))
-        if each.cached or not sees_all or _step_of(each.work).fit != "image":
+        if each.cached or not (sees_all and each.step and each.step.fit == "image"):
             return []
         return [(number, extent(job.shape)) for number, job in enumerate(self.jobs)]
 
     def _reading_pass(self, work: Sampling | Fit, cached: bool) -> Pass:
         """Return the pass of a sampling or of a reduce."""
-        groups = [self.jobs] if _step_of(work).name in self.together else [[j] for j in self.jobs]
+        groups = [self.jobs] if work.step.name in self.together else [[j] for j in self.jobs]
         windows = [each for jobs in groups for each in self.windows(work, jobs)]
         job, size, program = largest_of(self.jobs), passes.size_of(windows), work.program
         if isinstance(work, Sampling):
             picking = sampling.PICKING_BYTES * max((box.area for _, box in windows), default=0)
             size, held = passes.piece_size(job, program, size), passes.table_bytes(job, work)
-            making = work.source != "image" or not self.plan.layout.small
+            making = work.step.source != "image" or not self.plan.layout.small
         else:
             picking, held = 0, fitting.NEAR_LABELS_BYTES if work.step.near_labels else 0
             making = work.step.fit == "training"
@@ -263,8 +269,7 @@ class Run:
         return shares and names.isdisjoint(dependencies(plan.steps, fit.values))
 
     def _is_fitted_per_job(self, each: Pass) -> bool:
-        fits = len(self.jobs) > 1 and isinstance(each.work, Sampling | tuple)
-        return fits and _step_of(each.work).name not in self.together
+        return bool(len(self.jobs) > 1 and each.step and each.step.name not in self.together)
 
     def _fit_each_job(self, batch: Sequence[Pass], later: Sequence[Pass]) -> None:
         """Make some fits job by job. A frame with no data borrows the values of another frame.
@@ -353,16 +358,16 @@ class Run:
         table = None
         if work := jobs[0].plan.samplings.get(step.name):
             # A table is sampled when the first of its learners is not found in the cache.
-            if self._tables.get(work.source, ())[:2] != (jobs[0], work):
-                self._tables.pop(work.source, None)
+            if self._tables.get(work.step.source, ())[:2] != (jobs[0], work):
+                self._tables.pop(work.step.source, None)
                 points, windows = self.points(work, jobs)
                 sampling_title = self.title(work) if shown else ""
                 table = fitting.sample_table(
                     session, jobs, work, points, windows, sampling_title, seconds
                 )
-                self._tables[work.source] = jobs[0], work, table
-            table = self._tables[work.source][2]
-        slow = work and work.source == "labels" and not step.steady
+                self._tables[work.step.source] = jobs[0], work, table
+            table = self._tables[work.step.source][2]
+        slow = work and work.step.source == "labels" and not step.steady
         return fitting.run_fits(session, jobs[0], fits, table, title if slow else "", seconds)
 
 
@@ -375,17 +380,16 @@ def _make_tile(jobs: Sequence[Job], target: Ref, item: tuple[int, Box]) -> Any:
     return job.make_tile(job.plan.stages[target], item[1])
 
 
+def _on_window(
+    task: Callable[..., Result], jobs: Sequence[Job], program: Program, item: tuple[int, Box]
+) -> Result:
+    return task(jobs[item[0]], program, item[1])
+
+
 def _strata(jobs: Sequence[Job]) -> list[sampling.Stratum]:
     total = sum(extent(job.shape).area for job in jobs)
     small = SMALL_PIXELS if total <= SMALL_PIXELS else 0
     return sampling.spread_strata([job.shape for job in jobs], SMALL_PIXELS, small)
-
-
-def _step_of(work: Any) -> Step:
-    """Return the first of the steps that a sampling, a fit or several fits are for."""
-    if isinstance(work, Sampling):
-        return work.learners[0]
-    return (work if isinstance(work, Fit) else work[0]).step
 
 
 def _learners_of(work: Sampling, listed: Iterable[Pass]) -> list[Pass]:

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import dask.threaded
 
@@ -64,9 +64,6 @@ class Session(ExitStack):
         self._resident = resident_bytes()
         self.assumed: dict[tuple[str, str], tuple[str, str]] = {}
         """What each node assumed of the first image, with that image's name, by graph and node."""
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *failure: Any) -> Any:
         self.callback(self.release)

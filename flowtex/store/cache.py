@@ -18,7 +18,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
 import platformdirs
 import xarray as xr
 from filelock import FileLock, Timeout
@@ -77,12 +76,10 @@ class Cache:
             return None
 
     def save(self, key: str, values: Sequence[xr.Dataset]) -> None:
-        self._put(key, VALUES, lambda draft: archive.write(draft, {}, values))
+        self.put(key, VALUES, lambda draft: archive.write(draft, {}, values))
 
-    def put(self, key: str, name: str, content: bytes | np.ndarray) -> None:
-        self._put(key, name, lambda draft: draft.write_bytes(content))  # type: ignore[arg-type]
-
-    def _put(self, key: str, name: str, write: Callable[[Path], object]) -> None:
+    def put(self, key: str, name: str, write: Callable[[Path], object]) -> None:
+        """Add a file to an entry. `write` fills a draft, which is renamed once it is whole."""
         draft = self.entry(key) / f"{name}.{uuid.uuid4().hex}.partial"
         with self.writing():
             draft.parent.mkdir(parents=True, exist_ok=True)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from operator import methodcaller
 from typing import Literal
 
 import numpy as np
@@ -122,14 +123,14 @@ class TileStore:
         if self.place == "features" or (kept and self.place == "either"):
             return
         if not (self.cache.entry(self.key) / "zarr.json").exists():
-            self.cache.put(self.key, "zarr.json", json.dumps(self._metadata()).encode())
+            self.cache.put(self.key, "zarr.json", methodcaller("write_text", self._metadata()))
         if uniform:
             content = _encoded_once(data.flat[0].tobytes(), math.prod(self._chunk))
         elif data.shape == self._chunk:  # Floats hardly shrink, and trying is slow.
             content = _encoded(data, level=int(self.dtype.kind != "f"))
         else:
             content = _encoded(np.pad(data, [(0, n) for n in np.subtract(self._chunk, data.shape)]))
-        self.cache.put(self.key, self._name(chunk), content)
+        self.cache.put(self.key, self._name(chunk), methodcaller("write_bytes", content))
 
     def _get_or_make(self, chunk: Box, make: Callable[[Box], object]) -> np.ndarray:
         for _ in range(ATTEMPTS):
@@ -154,23 +155,25 @@ class TileStore:
         index = [*chunk.planes[: self.has_z], chunk.top // self.side, chunk.left // self.side]
         return ".".join(["c", *"0" * (len(self.shape) - len(index)), *map(str, index)])
 
-    def _metadata(self) -> dict[str, object]:
+    def _metadata(self) -> str:
         """Return the array's metadata for other programs. flowtex never reads it back."""
         blosc = {"cname": "lz4", "clevel": 1, "shuffle": "noshuffle", "blocksize": 0}
-        return {
-            "zarr_format": 3,
-            "node_type": "array",
-            "shape": self.shape,
-            "data_type": self.dtype.name,
-            "fill_value": self.dtype.type(0).item(),
-            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": self._chunk}},
-            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
-            "codecs": [
-                {"name": "bytes", "configuration": {"endian": "little"}},
-                {"name": "blosc", "configuration": blosc | {"typesize": self.dtype.itemsize}},
-                {"name": "crc32c"},
-            ],
-        }
+        return json.dumps(
+            {
+                "zarr_format": 3,
+                "node_type": "array",
+                "shape": self.shape,
+                "data_type": self.dtype.name,
+                "fill_value": self.dtype.type(0).item(),
+                "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": self._chunk}},
+                "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+                "codecs": [
+                    {"name": "bytes", "configuration": {"endian": "little"}},
+                    {"name": "blosc", "configuration": blosc | {"typesize": self.dtype.itemsize}},
+                    {"name": "crc32c"},
+                ],
+            }
+        )
 
 
 def _encoded(data: np.ndarray | bytes, level: int = 1) -> np.ndarray:

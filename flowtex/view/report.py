@@ -63,8 +63,7 @@ def of_training(
         job = jobs[len(jobs) // 2]
         whole, z = job.main.info.box, middle_plane(job)
         region = around(whole.bottom // 2, whole.right // 2, TRIAL_SIDE, whole.plane)
-        run = Run(session, [replace(job, region=whole & region.through(z, z + 1))])
-        run.execute(run.passes())
+        run = Run(session, [replace(job, region=whole & region.through(z, z + 1))]).make()
         files.save(path, _page(run, pipeline.training).encode(), overwrite=overwrite)
 
 

@@ -73,8 +73,7 @@ def with_views(session: Session, job: Job, outputs: Mapping[str, Ref]) -> Job:
     plan = planned(ran.model, channels_of(ran), refs, views=views, aspect=ran.aspect)
     job = replace(job, plan=replace(plan, layout=ran.layout))
     values = (ref for fit in job.plan.fits.values() for ref in fit.step.outputs)
-    run = Run(session, [job], quiet=True)
-    run.execute(run.passes([*values, *job.plan.stages]))
+    Run(session, [job], quiet=True).make([*values, *job.plan.stages])
     job.update_specs(Program.of(plan.steps, plan.views.values()))
     return job
 

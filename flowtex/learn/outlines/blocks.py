@@ -58,8 +58,7 @@ def objects_in(ids: np.ndarray) -> np.ndarray:
 
 def outlined_blocks(session: Session, jobs: Sequence[Job]) -> tuple[list[OutlinedBlock], float]:
     """Return the blocks that have data, fullest first, and the diameter of a typical object."""
-    run = Run(session, jobs)
-    run.execute(run.passes([]))  # This decodes the files that cannot be read by window.
+    Run(session, jobs).make([])  # This decodes the files that cannot be read by window.
     side = CUBE if jobs[0].plan.in_volume else SIDE
     blocks = _surveyed(session, jobs, side)
     diameter = _diameter(blocks, jobs)

@@ -1,10 +1,9 @@
 """Fitting a graph to outlined blocks, and scoring a second fit on some that were held out."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from flowtex.contract.window import Box, whole_of
+from flowtex.contract.window import Box
 from flowtex.graph.graph import TRAINING_LABELS
 from flowtex.io.image import Legend
 from flowtex.learn import scoring, training
@@ -14,7 +13,6 @@ from flowtex.learn.outlines.blocks import OutlinedBlock, objects_in
 from flowtex.learn.training_set import TrainingSet
 from flowtex.plan.steps import Program
 from flowtex.run.job import Job
-from flowtex.run.run import Run
 from flowtex.run.session import Session
 from flowtex.scores import ObjectScore
 
@@ -84,7 +82,9 @@ def fit_outlines(
     session.progress.note("a second fit, with some objects held out")
     kept, held = _split(blocks[: len(used)])
     trial = training.fit(session, replace(given, regions=kept))
-    score = _score(session, trial.jobs_with(trial.learned), held)
+    scores: list[ObjectScore] = []
+    scoring.score_regions(session, trial.jobs_with(trial.learned), held, _score_box, scores.append)
+    score = sum(scores, ObjectScore())
     is_whole = {each.image for each in kept}.isdisjoint(each.image for each in held)
     held_as = "whole images" if is_whole else "parts of the images"
     return ready, replace(found, objects=score if score.true else None, held_as=held_as)
@@ -95,31 +95,11 @@ def _split(blocks: Sequence[OutlinedBlock]) -> tuple[list[OutlinedBlock], list[O
     if sum(bool(each.pixels) for each in blocks) >= FOLDS - 1:
         kept = [each for n, each in enumerate(blocks) if n % FOLDS != 1]
         return kept, list(blocks[1::FOLDS])
-    parts = [[replace(each, box=box) for box in _cut(each.box)] for each in blocks]
+    parts = [[replace(each, box=box) for box in each.box.cut(1 - 1 / FOLDS)] for each in blocks]
     return [first for first, _ in parts], [last for _, last in parts if last.box.area]
 
 
-def _cut(box: Box) -> tuple[Box, Box]:
-    """Cut the last quarter off the longer of a box's height and width."""
-    height, width = box.plane.shape
-    down, across = (math.ceil(size * (1 - 1 / FOLDS)) for size in (height, width))
-    down, across = (down, 0) if height > width else (0, across)
-    first = whole_of((*box.shape[:-2], down or height, across or width))
-    return first.moved(box.top, box.left, box.planes.start), box & box.moved(down, across)
-
-
-def _score(session: Session, jobs: Sequence[Job], blocks: Sequence[OutlinedBlock]) -> ObjectScore:
-    numbers = {image: n for n, image in enumerate(sorted({each.image for each in blocks}))}
-    run, scores = Run(session, [jobs[image] for image in numbers], quiet=True), list[ObjectScore]()
-    windows = [(numbers[each.image], each.box) for each in blocks]
-    program = scoring.program_of(run.jobs[0])
-    assert program
-    run.execute(run.passes_over("scoring", program, _score_box, windows, scores.append))
-    return sum(scores, ObjectScore())
-
-
-def _score_box(jobs: Sequence[Job], program: Program, item: tuple[int, Box]) -> ObjectScore:
-    job, box = jobs[item[0]], item[1]
+def _score_box(job: Job, program: Program, box: Box) -> ObjectScore:
     found = job.compute(program, box)[program.targets[0]].data.reshape(box.shape)
     truth, valid = job.input(TRAINING_LABELS, box), job.valid(box)
     return ObjectScore.of(objects_in(found * valid), objects_in(truth * valid))
