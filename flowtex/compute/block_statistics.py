@@ -57,9 +57,9 @@ def _measure(
                 for x in range(size):
                     into[x] = line[3 * x]
         own, total = found[row, column, band], np.float32(0)
-        for place in range(size**2):
+        for place in range(size * size):
             total += means[place]
-        own[0] = total / size**2
+        own[0] = total / (size * size)
         for scale in range(SCALES):
             side = size >> scale
             own[1 + scale] = _contrast(means, side, own[0])
@@ -79,7 +79,7 @@ def _contrast(block: np.ndarray, side: int, mean: np.float32) -> np.float32:
     Positive floats are in the same order as their bits, and only a maximum of integers vectorises.
     """
     bits = np.int32(0)
-    for place in range(side**2):
+    for place in range(side * side):
         bits = max(bits, np.float32(abs(block[place] - mean)).view(np.int32))
     return np.int32(bits).view(np.float32)
 
