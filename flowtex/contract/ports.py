@@ -102,7 +102,7 @@ Scores = Annotated[xr.DataArray, Dims("class", "y", "x")]
 """Scores have one plane for each class, and the `class` coordinate holds the ids."""
 Labels = Annotated[xr.DataArray, Dims("y", "x", labels=True)]
 Objects = Annotated[xr.DataArray, Dims("y", "x", labels=True, objects=True)]
-"""In these labels each id stands for one object, and not for a class."""
+"""Each id of these labels stands for one object, and not for a class."""
 
 Valid = Annotated[xr.DataArray, Dims("y", "x", labels=True), VALIDITY]
 """This mask is true where the image has data. The engine wires the port, and a graph does not."""

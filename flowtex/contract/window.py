@@ -1,4 +1,4 @@
-"""Rectangles and cuboids on a grid, and the mirror beyond the image's edge.
+"""Describe rectangles and cuboids of cells, and mirror an image beyond its edge.
 
 A grid of step `s` is anchored at the image's origin. Its cell `i` covers pixels `i * s` up to
 `(i + 1) * s` and stands for their centre, so `n` pixels make `ceil(n / s)` cells.
@@ -159,7 +159,7 @@ class Box:
 
 @dataclass(frozen=True, order=True)
 class Cuboid(Box):
-    """A box on the planes `front` up to `back` of a volume. Its arrays end in z, y and x.
+    """A cuboid is a box on the planes `front` up to `back`. Its arrays end in z, y and x.
 
     A method's argument `z` does along that axis what the one before it does along y and x.
     """

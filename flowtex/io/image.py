@@ -146,7 +146,7 @@ class ReadOptions:
     plane: Mapping[str, int] = field(default_factory=dict)
     """The position along each axis that `--plane` names."""
     stack: Stack = ()
-    """If a whole stack is being read plane by plane, these are the axes that vary."""
+    """These are the axes that vary, if a whole stack is being read plane by plane."""
     shared: StackMemo | None = field(default=None, compare=False, repr=False)
     """A memo that all the planes of `stack` share, so that a header is parsed only once."""
     axes: str | None = None

@@ -1,4 +1,4 @@
-"""The limits on a training's work, in full and in a preview.
+"""Limit the work of a full training, and of a preview while a user paints.
 
 Nodes add their own with `preview=`.
 """

@@ -1,4 +1,4 @@
-"""Scoring a graph's first output, and its confidence, on training labels."""
+"""Score a graph's first output, and its confidence, on the training labels."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""Fitting a graph's `fit: training` nodes, by a run that reads images where they are labelled."""
+"""Fit a graph's `fit: training` nodes, by a run that reads the images where they are labelled."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""One self-contained page about a run: the result over the image, the graph, and every stage."""
+"""Write the HTML report on a run, with the result over the image, the graph and every stage."""
 
 import json
 from collections.abc import Mapping

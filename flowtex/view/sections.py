@@ -1,4 +1,4 @@
-"""What each node of a run made, on a window of the image, ready for a page."""
+"""Make the sections of a run's report, which show each node's result on a window of the image."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -31,7 +31,7 @@ _SHOWN_NUMBERS = 8
 
 @dataclass(frozen=True)
 class NodeOutput:
-    """One output of a node."""
+    """This holds the pictures and text that show one output of a node."""
 
     title: str
     sheet: ContactSheet | None = None

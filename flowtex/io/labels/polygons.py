@@ -36,7 +36,7 @@ class PolygonSource(Source):
     bounds: np.ndarray
     """The left, top, right and bottom of each ring."""
     polygons: np.ndarray
-    """For each ring, the position of its polygon in the order in which they are drawn."""
+    """This gives each ring the position of its polygon in the order of drawing."""
     ids: np.ndarray
     """The id of each polygon, in that order."""
     recipe: Recipe

@@ -29,7 +29,7 @@ from flowtex.io.sources.source import RasterSource
 
 MOST_COLOURS = 256
 DARKEST_COLOUR = 32
-"""If all three bands stay below this, they hold ids, since nobody paints in such dark colours."""
+"""Three bands that all stay below this hold ids, since nobody paints in such dark colours."""
 HOW_TO_SAVE = (
     "Draw with a hard pencil, resize by nearest neighbour only, and save as PNG or TIFF "
     "from the original drawing."

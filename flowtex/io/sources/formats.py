@@ -25,7 +25,7 @@ ARRAYS = {
     "instruments:nd2_header": rb"\xda\xce\xbe\x0a",
     "instruments:mrc_header": rb".{208}MAP[ \0]",
 }
-"""For each format that holds one array, its parser and the bytes that its files start with."""
+"""This gives each format of one array its parser, and the bytes that its files start with."""
 COLLECTIONS = {
     "netcdf:netcdf_header": rb"CDF[\x01\x02]",
     "netcdf:hdf5_header": rb"\x89HDF",

@@ -1,4 +1,4 @@
-"""The blocks of the training images, and the objects that are outlined in each."""
+"""Cut the training images into blocks, and find the objects that are outlined in each."""
 
 import math
 from collections.abc import Sequence
@@ -23,16 +23,16 @@ PRIME = 65_521
 of one number, so a repeat matters only between two objects that touch."""
 LEAST_DIAMETER = 3
 MOST_BOXES = 12
-"""Labels that are no more than this many rectangles mark regions, and outline no objects."""
+"""Labels that are only rectangles, and at most this many, mark regions and not objects."""
 OBJECTS_ACROSS, MOST_GROWTH = 8, 4
-"""A block grows, up to this many times, to be at least as wide as so many typical objects."""
+"""A block grows to be `OBJECTS_ACROSS` typical objects wide, but at most `MOST_GROWTH` times."""
 PIXEL_BYTES = 40
-"""The memory that it takes to find a block's objects."""
+"""Finding a block's objects takes this many bytes for each pixel."""
 
 
 @dataclass(frozen=True)
 class OutlinedBlock(Region):
-    """The part of a block that has data. `pixels` has the size of each of its objects."""
+    """This is the part of a block that has data. `pixels` has the size of each of its objects."""
 
     known: int
     """The number of its pixels that have data."""

@@ -1,4 +1,4 @@
-"""Fitting a graph to outlined blocks, and scoring a second fit on some that were held out."""
+"""Fit a graph to outlined blocks, and score a second fit on some blocks that were held out."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -26,14 +26,14 @@ FOLDS = 4
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class OutlineTraining(TrainingReport):
-    """What training on outlined objects found."""
+    """This reports on a training from outlined objects, with their number, size and score."""
 
     outlined: int
     used: int
-    """How many of those lie in the blocks that there was room to learn from."""
+    """How many of the outlined objects were learned from, within the limit on the blocks' area."""
     diameter: float
     objects: ObjectScore | None = None
-    """This scores a second fit on the objects that it was made without."""
+    """The score of a second fit, on the objects that were held out from it."""
 
     def summary(self) -> list[str]:
         lines = [f"{self.outlined:,} outlined objects, typically {self.diameter:.0f} pixels across"]
