@@ -25,6 +25,7 @@ from flowtex import (
 )
 from flowtex_nodes.objects import blocks
 from flowtex_nodes.objects.blocks import Neighbours, takes_corners
+from flowtex_nodes.objects.painting import MOST_OBJECTS
 from flowtex_nodes.objects.pieces import Pieces, pieces_of
 from flowtex_nodes.objects.ports import NO_IMAGE, Labels3D, Objects3D
 
@@ -73,9 +74,9 @@ def _region_numbers(
         absorbed=("row", piece[absorbed]),
         ids=("object", ids if numbered else ids[:0]),
     )
-    # Ids with no gaps need no new numbers, and flowtex's own objects keep theirs in any case.
+    # Ids with no gaps need no new numbers. flowtex's own keep theirs, if those can be classified.
     is_own = context.numbered and not context.classes
-    as_given = numbered and len(ids) and (is_own or ids[-1] == len(ids))
+    as_given = numbered and len(ids) and ids[-1] <= max(len(ids), MOST_OBJECTS if is_own else 0)
     return value.assign_attrs(remarks, numbered=bool(numbered), as_given=bool(as_given))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from flowtex import CLASS_BASE, Context, FlowtexError, Value, node, rewrap
 from flowtex_nodes.objects.ports import NO_IMAGE, Classified3D, Labels3D, Objects3D
 
-_MOST_OBJECTS = 2**32 // CLASS_BASE - 1
+MOST_OBJECTS = 2**32 // CLASS_BASE - 1
 
 
 class Painted(NamedTuple):
@@ -26,10 +26,10 @@ def paint_classes(objects: Objects3D, table: Value, *, context: Context = NO_IMA
     ids, numbers = table["id"].data, objects.data.astype(np.uint32, copy=False)
     if not context.classes:
         return Painted(rewrap(objects, numbers), rewrap(objects, (numbers > 0).astype(np.uint16)))
-    if max(context.classes) >= CLASS_BASE or ids.max(initial=0) > _MOST_OBJECTS:
+    if max(context.classes) >= CLASS_BASE or ids.max(initial=0) > MOST_OBJECTS:
         raise FlowtexError(
             f"an image of classified objects holds class ids under {CLASS_BASE:,}, and up to "
-            f"{_MOST_OBJECTS:,} objects. Write the table instead, with --output objects."
+            f"{MOST_OBJECTS:,} objects. Write the table instead, with --output objects."
         )
     lookup = np.zeros(ids.max(initial=0) + 2, np.uint16)
     lookup[ids] = table["class"].data

@@ -92,6 +92,19 @@ def test_numbered_objects_keep_their_numbers_and_have_no_class():
     assert found["class"].tolist() == ["positive", "negative", "positive"] and "label" not in found
 
 
+def test_a_few_objects_with_large_numbers_can_be_sorted_into_classes():
+    @flowtex.node
+    def far_apart(objects: flowtex.Objects) -> flowtex.Objects:
+        return objects * 10**9
+
+    graph = BRIGHT.replace("outputs: {objects: found}", "  far: {use: far_apart, in: found}\n")
+    flowtex.load(graph + "outputs: {objects: far}").write(spots(), "numbers.tif")
+    measure = flowtex.load("measure", {"rule": "area < 30"})
+    assert measure.table("numbers.tif")["label"].tolist() == [10**9, 2 * 10**9, 3 * 10**9]
+    measure.write("numbers.tif", "sorted.tif", "classified")
+    assert np.unique(tifffile.imread("sorted.tif")).tolist() == [0, 1002, 2001, 3002]
+
+
 def test_a_png_of_too_many_objects_is_refused():
     image = np.zeros((514, 514), np.uint8)
     image[::2, ::2] = 200
