@@ -103,7 +103,7 @@ OF_THE_VOTE: dict[str, dict[str, Edit]] = {
 OF_THE_STUDENT: dict[str, dict[str, Edit]] = {
     "classify": {
         "With the student": lambda _: None,
-        "With a student that never stands alone": changed("second_opinion", alone=False),
+        "With a student that is never used alone": changed("second_opinion", alone=False),
     },
     "classify-deep": {"With the student": lambda _: None},
 }
@@ -156,15 +156,18 @@ def main() -> None:
     parser.add_argument("--graph", default="classify", choices=OF_THE_VOTE)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--every", type=int, default=1, help="take every nth job of each group")
+    parser.add_argument("--group", help="take only this group of jobs, such as 'several images'")
+    parser.add_argument("--student", action="store_true", help="try only the student's variants")
     given = parser.parse_args()
     warnings.simplefilter("ignore", flowtex.FlowtexWarning)
     edits = {name: without_student(edit) for name, edit in OF_THE_VOTE[given.graph].items()}
-    edits, scores = edits | OF_THE_STUDENT[given.graph], defaultdict(list)
+    edits = ({} if given.student else edits) | OF_THE_STUDENT[given.graph]
+    scores = defaultdict(list)
     for seed in given.seeds:
         seen: Counter[str] = Counter()
         for job in validation_jobs(given.suites, seed):
             seen[job.group] += 1
-            if (seen[job.group] + seed) % given.every:
+            if (seen[job.group] + seed) % given.every or given.group not in (None, job.group):
                 continue
             pipe = with_variants(given.graph, edits, seed)
             pipe.train(job.training, unlabelled=0, holdout=False, **READING)
