@@ -5,8 +5,7 @@ params:
   bands: null                       # the three that the network sees, such as [4, 3, 2]
   device: cpu                       # or cuda
   diameter: null                    # of a typical object, in pixels; training measures it
-  networks: 6                       # that are trained and averaged
-  steps: 800                        # of training, for each
+  steps: 500                        # of training
   valley: null                      # the fall in depth that parts two objects; training picks it
   threshold: null                   # the depth that an object must reach; training picks it
   smallest: 0.3                     # of the size of the smaller training objects; less is dropped
@@ -16,6 +15,7 @@ nodes:
   exposed: {use: parts/exposure.yaml, in: image}
 
   # The pretrained network knows what things are, but its cells are too coarse to outline them.
+  # It is run in full: stopping at 8 of DINOv2's 12 blocks loses five points of F1 on pebbles.
   features:
     use: features_for_objects
     in: exposed.image
@@ -26,7 +26,7 @@ nodes:
   maps:
     use: object_maps
     in: {image: exposed.image, hints: hints, labels: labels}
-    with: {diameter: $diameter, networks: $networks, steps: $steps, views: 4, seed: $seed}
+    with: {diameter: $diameter, steps: $steps, views: 4, seed: $seed}
   separated:
     use: separate_objects
     in: {inside: maps.inside, depth: maps.depth, labels: labels}

@@ -2,8 +2,7 @@ flowtex: 1
 description: Learns from about a hundred outlined objects to find and number each one, though they touch
 params:
   diameter: null    # of a typical object, in pixels; training measures it
-  networks: 2       # that are trained and averaged
-  steps: 800        # of training, for each
+  steps: 500        # of training
   valley: null      # the fall in depth that parts two objects; training picks it
   threshold: null   # the depth that an object must reach; training picks it
   smallest: 0.3     # of the size of the smaller training objects; less is dropped
@@ -12,11 +11,11 @@ inputs: [image]
 nodes:
   exposed: {use: parts/exposure.yaml, in: image}
 
-  # A U-Net tells for each pixel whether it is inside an object, and how deep.
+  # A pretrained U-Net learns to tell for each pixel whether it is inside an object, and how deep.
   maps:
     use: object_maps
     in: {image: exposed.image, labels: labels}
-    with: {diameter: $diameter, networks: $networks, steps: $steps, seed: $seed}
+    with: {diameter: $diameter, steps: $steps, seed: $seed}
 
   # Each summit of the depth is an object.
   separated:

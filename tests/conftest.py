@@ -111,7 +111,7 @@ def trained(mosaic):
             from skimage.measure import label
 
             spots = label(gaussian(mosaic[0][..., 1], 2, preserve_range=True) > 110)
-            pipeline = flowtex.load(graph, {"steps": 30, "networks": 1, "diameter": 8})
+            pipeline = flowtex.load(graph, {"steps": 15, "diameter": 8})
             return pipeline.train([(image, spots)], unlabelled="none", holdout=False)
         pipeline = flowtex.load(graph).train([(image, mosaic[1])], holdout=False)
         # A vote needs few of its views for so easy an image, and the rest would go untested.

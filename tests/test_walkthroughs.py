@@ -68,7 +68,7 @@ def follow(cli, tmp_path, monkeypatch):
             if arguments[:2] == ["train", "classify"]:
                 arguments += [*BRIEFLY, *["--no-holdout"] * (not holdout)]
             if arguments[:2] == ["train", "detect"]:
-                arguments += ["--set", "steps=250", "--set", "networks=1", "--no-holdout"]
+                arguments += ["--set", "steps=100", "--no-holdout"]
             code, printed = cli(*arguments)
             assert (program, code) == ("flowtex", 0), f"{line}\n{printed}"
             said += printed

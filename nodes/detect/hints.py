@@ -20,7 +20,7 @@ from .targets import targets_of
 
 Features3D = Annotated[xr.DataArray, Dims("feature", "z?", "y", "x")]
 
-PATCH, SIDE, OVERLAP = 8, 18, 4
+PATCH, SIDE, OVERLAP = 8, 18, 2
 """A patch covers this many cells of the U-Net's grid. The windows are measured in patches."""
 FITTING = 4
 """The hints are fitted on a grid that is this many times coarser than the U-Net's."""

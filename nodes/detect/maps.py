@@ -24,17 +24,26 @@ from flowtex import (
 
 from ..colour.band_means import mean_weights
 from ..filters.passes import mix
-from ..unet.layers import as_value
+from ..unet.layers import as_arrays, as_value
 from ..unet.training import trained
 from .batches import TrainingBlock, batches
-from .network import COARSEST, HALO, NEIGHBOURS, Diameter, grid_for, predicted, unet
+from .network import (
+    COARSEST,
+    HALO,
+    NEIGHBOURS,
+    Diameter,
+    grid_for,
+    predicted,
+    starting_parameters,
+    unet,
+)
 from .targets import targets_of
 
 Colours3D = Annotated[xr.DataArray, Dims("channel", "z?", "y", "x")]
 
 CELLS = 3_500_000
 """The network learns from at most about this many cells of its grid."""
-RATES = 0.03, 0.06
+RATES = 0.012, 0.01
 """These are the learning rates of Muon and of Adam."""
 MOST_BANDS = 6
 LIMIT = 3
@@ -57,21 +66,21 @@ def _bands_and_hints(
     return bands, bands[:0] if hints is None else hints.data.reshape(-1, *shape)
 
 
-def _learn(partials: Iterator[Value], networks: int, steps: int, seed: int) -> Value:
+def _learn(partials: Iterator[Value], steps: int, seed: int) -> Value:
     blocks, neighbours = [], 0
     for each in partials:
         blocks.append(TrainingBlock(*(each[name].data for name in TrainingBlock._fields)))
         neighbours = each.attrs["neighbours"]
     random = np.random.default_rng(seed)
-    network = unet(len(blocks[0].bands) * (2 * neighbours + 1) + len(blocks[0].hints))
-    crops = batches(blocks, neighbours, random)
-    with progress("training the networks", networks * steps) as advance:
-        fitted = [trained(network, crops, steps, random, *RATES, advance) for _ in range(networks)]
+    start = starting_parameters(len(blocks[0].bands), neighbours, len(blocks[0].hints))
+    network, crops = unet(start["down2"].shape[1]), batches(blocks, neighbours, random)
+    with progress("training the network", steps) as advance:
+        weights = trained(network, crops, steps, random, *RATES, advance, start)
     # Half precision changes no answer that matters, and halves the model's file.
-    return as_value({n: np.array([each[n] for each in fitted], np.float16) for n in fitted[0]})
+    return as_value({name: each.astype(np.float16) for name, each in weights.items()})
 
 
-@reduce(combine=_learn, grid=grid_for, near_labels=CELLS, trial={"networks": 1, "steps": 0})
+@reduce(combine=_learn, grid=grid_for, near_labels=CELLS, trial={"steps": 0})
 def _fit_maps(
     image: Colours3D,
     labels: Objects,
@@ -79,8 +88,7 @@ def _fit_maps(
     hints: Features | None = None,
     *,
     diameter: Diameter = None,
-    networks: Annotated[int, Field(ge=1, le=16)] = 2,
-    steps: Annotated[int, Field(ge=0, le=1_000_000)] = 800,
+    steps: Annotated[int, Field(ge=0, le=1_000_000)] = 500,
     seed: Seed = 0,
     window: Window,
 ) -> Value:
@@ -115,6 +123,9 @@ def object_maps(
     the object's edge, as a share of the greatest in that object, so it has a valley where two
     objects touch. Give the results to `separate_objects`.
 
+    The network starts from weights that ship with flowtex. They were pretrained on generated
+    pictures of heaped stones and crowded cells, so it already knows what outlines look like.
+
     The network sees 77 cells in each direction and, in a volume, 4 planes on each side. Of more
     than six bands it sees the means of six runs. It also reads any `object_hints`.
 
@@ -122,22 +133,18 @@ def object_maps(
         The width of a typical object, in pixels. From 40 on, the network runs on a grid on which
         that is 20 to 40 cells. Training measures the graph's `diameter` if that is null.
     views
-        How many quarter turns of the image each network is run on. The results are averaged.
-    networks
-        How many networks are trained and averaged. Each takes as long as the first, also to run.
+        How many quarter turns of the image the network is run on. The results are averaged.
     steps
-        How many batches of six crops, 96 cells wide, each network learns from.
+        How many batches of six crops, 96 cells wide, the network learns from.
     seed
-        Picks the starting weights and the crops.
+        Picks the crops.
     """
-    stacked = {str(name): network.variables[name].data.astype(np.float32) for name in network}
-    rows = zip(*stacked.values(), strict=True)
-    networks = [dict(zip(stacked, row, strict=True)) for row in rows]
+    weights = {name: each.astype(np.float32) for name, each in as_arrays(network).items()}
     (bands, further), neighbours = _bands_and_hints(image, hints), NEIGHBOURS * ("z" in image.dims)
     planes = []
     for z in range(neighbours, bands.shape[1] - neighbours):
         around = bands[:, z - neighbours : z + neighbours + 1].reshape(-1, *bands.shape[2:])
         inputs = np.concat([around, further[:, z]]) if len(further) else around
-        planes.append(predicted(networks, inputs, views))
+        planes.append(predicted(weights, inputs, views))
     maps = np.stack(planes, axis=1) if neighbours else planes[0]
     return ObjectMaps(*(rewrap(image, each, image.dims[1:]) for each in maps))

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import astuple
-from itertools import product
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -27,7 +26,7 @@ from flowtex import (
 
 from ..filters.smoothing import blur, blur_along_z, reach
 from ..objects.pieces import as_volume, pieces_of
-from ..objects.watershed import cuts_between, distances, watershed
+from ..objects.watershed import cuts_between, watershed
 from .maps import CELLS
 from .network import USUAL_DIAMETER, Diameter, grid_for
 from .targets import cell_sizes
@@ -35,25 +34,19 @@ from .targets import cell_sizes
 Plane3D = Annotated[xr.DataArray, Dims("z?", "y", "x")]
 Share = Annotated[float, Field(ge=0, le=1)]
 
-SMOOTHING, CORE_SMOOTHING = 0.8, 4.0
-"""The depth is blurred by this many cells of the network's grid at the rim of an object, and in its
-core. Small objects then keep their summits, and large ones get only one."""
-CORE = 0.15, 0.65
-"""The core begins, and is whole, this many diameters from the edge of what is inside. That is the
-typical diameter, or the `USUAL_DIAMETER` if objects are smaller, since tiny ones have no core."""
+SMOOTHING = 1.4
+"""The depth is blurred by this many cells of the network's grid, or by less if objects are tiny."""
 Z_SMOOTHING, TRUNCATE = 0.7, 2.5
 """The network answers for each plane by itself, so both maps are smoothed by this many planes."""
 RIPPLE = 0.01
 """No valley parts two objects unless the depth falls by more than this."""
 SMALLEST = 0.3
-VALLEYS = (0.15, 0.22, 0.31, 0.43, 0.57)
-"""Training tries no shallower valley, because the maps of new images are rougher than its own."""
-THRESHOLDS, USUAL_THRESHOLD = (0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6), 0.35
-VOLUME_SMOOTHING, VOLUME_VALLEY, VOLUME_THRESHOLD = 2.0, 0.22, 0.4
-"""Noise makes many more summits in a volume. So its rims are blurred by this much, and training
-tries no valley or threshold below these."""
+VALLEYS, THRESHOLDS = (0.22, 0.31, 0.43, 0.57), (0.4, 0.45, 0.5, 0.55, 0.6)
+"""Training tries no lower values, because the maps of new images are rougher than its own."""
+TINY = 12
+"""Objects under this many pixels wide have no room for deep valleys, so those shrink with them."""
 DOUBT = 0.015
-"""Each step from the shallowest valley or the usual threshold must gain this much."""
+"""Each step up from the lowest valley or threshold must gain this much."""
 
 
 class Separated(NamedTuple):
@@ -66,11 +59,10 @@ class _Relief(NamedTuple):
 
     inside: np.ndarray
     depth: np.ndarray
-    height: np.ndarray
     steps: np.ndarray
 
     def parts(self, valley: float) -> np.ndarray:
-        return watershed(self.inside, self.height, self.steps, RIPPLE, valley)
+        return watershed(self.inside, self.depth, self.steps, RIPPLE, valley)
 
     def objects(self, parts: np.ndarray, threshold: float, least: float) -> np.ndarray:
         """Keep the parts whose depth reaches `threshold` and that have `least` cells or more."""
@@ -80,23 +72,21 @@ class _Relief(NamedTuple):
         return (kept * (sizes >= least))[parts]
 
 
-def _best_settings(partials: Iterator[Value]) -> Value:
+def _valleys(diameter: float | None) -> list[float]:
+    return [round(each * min((diameter or TINY) / TINY, 1), 2) for each in VALLEYS]
+
+
+def _best_settings(partials: Iterator[Value], diameter: float | None) -> Value:
     """Choose the valley and the threshold whose F1, less the error of the count, is highest."""
     blocks = list(partials)
     counts = np.sum([each["counts"] for each in blocks], axis=0)
 
-    shallowest, lowest = 0, 0
-    if blocks[0].attrs["in_volume"]:
-        shallowest, lowest = VALLEYS.index(VOLUME_VALLEY), THRESHOLDS.index(VOLUME_THRESHOLD)
-    allowed = product(range(shallowest, len(VALLEYS)), range(lowest, len(THRESHOLDS)))
-
     def merit(setting: tuple[int, ...]) -> float:
-        score, (deeper, higher) = ObjectScore(*counts[setting]), setting
-        steps = deeper + abs(higher - THRESHOLDS.index(USUAL_THRESHOLD))
-        return np.nan_to_num(score.f1 - abs(score.count_error)) - DOUBT * steps
+        score = ObjectScore(*counts[setting])
+        return np.nan_to_num(score.f1 - abs(score.count_error)) - DOUBT * sum(setting)
 
-    deeper, higher = max(allowed, key=merit)
-    valley, threshold = VALLEYS[deeper], THRESHOLDS[higher]
+    deeper, higher = max(np.ndindex(counts.shape[:2]), key=merit)
+    valley, threshold = _valleys(diameter)[deeper], THRESHOLDS[higher]
     small = _small(np.concat([each["sizes"].data for each in blocks]))
     notice = f"it chose valley={valley} and threshold={threshold}, which `run --set` changes."
     settings = {"valley": valley, "threshold": threshold, "small": small}
@@ -120,13 +110,12 @@ def _try_settings(
     true = pieces_of(labels.data, (labels.data > 0) & valid.data, corners=True)
     relief = _relief(inside, depth, valid, diameter, window)
     least, counts = SMALLEST * _small(true.cells[1:]), []
-    for valley in VALLEYS:
+    for valley in _valleys(diameter):
         parts = relief.parts(valley)
         found = (relief.objects(parts, threshold, least) for threshold in THRESHOLDS)
         counts.append([astuple(ObjectScore.of(each, true.numbers)) for each in found])
     table = ("valley", "threshold", "count"), np.array(counts, float)
-    sizes = "object", true.cells[1:]
-    return xr.Dataset({"counts": table, "sizes": sizes}, attrs={"in_volume": "z" in inside.dims})
+    return xr.Dataset({"counts": table, "sizes": ("object", true.cells[1:])})
 
 
 def _halo(diameter: float | None, in_volume: bool) -> int:
@@ -195,16 +184,9 @@ def _relief(
 ) -> _Relief:
     """Return the relief of the part of the window that lies on the image."""
     part, steps = (window.box & window.whole).within(window.box), cell_sizes(inside, window)
-    width = diameter or USUAL_DIAMETER
-    cell = min(grid_for(diameter), width / USUAL_DIAMETER)
+    cell = min(grid_for(diameter), (diameter or USUAL_DIAMETER) / USUAL_DIAMETER)
     ids = as_volume((_smoothed(inside, 0)[part] > 0.5) & valid.data[part], np.uint32)
-    fine, coarse = (
-        as_volume(_smoothed(depth, cells * cell)[part], np.float32)
-        for cells in (VOLUME_SMOOTHING if "z" in depth.dims else SMOOTHING, CORE_SMOOTHING)
-    )
-    start, end = (max(width, USUAL_DIAMETER) * each for each in CORE)
-    core = (distances(ids, steps, end) - start).clip(0) / (end - start)
-    return _Relief(ids, fine, as_volume(fine + core * (coarse - fine), np.float32), steps)
+    return _Relief(ids, as_volume(_smoothed(depth, SMOOTHING * cell)[part], np.float32), steps)
 
 
 def _smoothed(raster: xr.DataArray, sigma: float) -> np.ndarray:

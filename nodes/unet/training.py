@@ -108,13 +108,16 @@ def trained(
     muon_rate: float = 0.04,
     adam_rate: float = 0.02,
     advance: Callable[[], None] = lambda: None,
+    start: Weights | None = None,
 ) -> Weights:
     """Return a network's weights after `steps` batches. Linear layers start at zero.
 
     The kernels of rectified layers are moved by Muon, which needs about a third of Adam's steps.
-    The other parameters are moved by Adam. `advance` is called after each step.
+    The other parameters are moved by Adam. `advance` is called after each step. `start` has the
+    parameters of a `Trainee` to go on from, in place of random ones.
     """
     trainee = Trainee(network, random)
+    trainee.parameters |= {name: each.copy() for name, each in (start or {}).items()}
     means = {name: np.zeros_like(each) for name, each in trainee.parameters.items()}
     squares = {name: np.zeros_like(each) for name, each in trainee.parameters.items()}
     for step, batch in enumerate(islice(batches, steps), 1):

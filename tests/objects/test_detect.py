@@ -35,8 +35,8 @@ def balls(shape, radius, seed, tries=None):
     return image.clip(0, 255).astype(np.uint8), numbers
 
 
-def trained(pairs, steps=0, graph="detect", holdout=False, networks=1, **options):
-    pipeline = flowtex.load(graph, {"steps": steps, "networks": networks})
+def trained(pairs, steps=0, graph="detect", holdout=False, **options):
+    pipeline = flowtex.load(graph, {"steps": steps})
     return pipeline.train(pairs, holdout=holdout, **options)
 
 
@@ -75,7 +75,7 @@ def crop():
 
 @pytest.fixture(scope="module")
 def model(crop):
-    return trained([crop], 140, holdout=True)
+    return trained([crop], 50, holdout=True)
 
 
 def test_it_parts_objects_that_touch(model):
@@ -101,22 +101,36 @@ def test_a_stored_model_still_finds_its_objects():
     assert score.mean_iou > 0.99
 
 
+@pytest.mark.parametrize("bands", [1, 3, 5])
+def test_the_pretrained_network_needs_few_steps(bands, crop):
+    (image, numbers), (other, truth) = crop, balls((100, 100), 7, 1)
+    image, other = (np.dstack([each] * bands).squeeze() for each in (image, other))
+    assert ObjectScore.of(found_by(trained([(image, numbers)], 8), other), truth).f1 > 0.85
+
+
+def test_tiny_objects_are_parted_at_shallower_valleys():
+    (image, numbers), (other, truth) = (balls((64, 64), 3, seed) for seed in (0, 1))
+    pipeline = trained([(image, numbers)], 100)
+    assert pipeline.model.learned["separated", None]["valley"] < 0.2
+    assert ObjectScore.of(found_by(pipeline, other), truth).f1 > 0.9
+
+
 def test_lobed_objects_are_not_cut_at_their_necks():
     y, x = np.indices((96, 144))
     lobes = np.hypot(y % 24 - 12, abs(x % 36 - 18) - 6.5) < 7.5
     image = np.random.default_rng(0).normal(30 + 150 * lobes, 6).astype(np.uint8)
     numbers = measure.label(lobes)
-    pipeline = trained([(image, numbers)], 130)
-    assert pipeline.model.learned["separated", None]["valley"] > 0.15
+    pipeline = trained([(image, numbers)], 60)
+    assert pipeline.model.learned["separated", None]["valley"] > 0.22
     assert ObjectScore.of(found_by(pipeline, image), numbers).f1 == 1
 
 
-@pytest.mark.parametrize(("height", "is_outlined"), [(0.31, True), (0.5, False)])
-def test_training_picks_the_threshold_that_counts_the_outlined_objects(height, is_outlined):
+@pytest.mark.parametrize("is_outlined", [True, False])
+def test_training_picks_the_threshold_that_counts_the_outlined_objects(is_outlined):
     y, x = np.indices((64, 128))
     hills = (1 - (np.hypot(y % 16 - 8, x % 16 - 8) / 6) ** 2).clip(0)
     is_low = x >= 96
-    depth = np.float32(hills * np.where(is_low, height, 0.9))
+    depth = np.float32(hills * np.where(is_low, 0.55, 0.9))
     numbers = measure.label((hills > 0) & (is_outlined | ~is_low))
     nodes = {
         "depth": {"use": "luminance", "in": "image"},
@@ -249,7 +263,7 @@ def test_labels_that_are_no_outlines_are_refused(mistake, message, crop):
 
 def test_large_objects_are_found_on_a_coarser_grid():
     (image, numbers), (other, truth) = (balls((300, 300), 24, seed) for seed in (6, 7))
-    pipeline = trained([(image, numbers)], 130)
+    pipeline = trained([(image, numbers)], 40)
     result = pipeline.run(other, ["depth"])
     assert result["depth"].shape == (150, 150)
     assert ObjectScore.of(found_by(pipeline, other), truth).f1 > 0.85
@@ -257,7 +271,7 @@ def test_large_objects_are_found_on_a_coarser_grid():
 
 def test_objects_are_followed_through_a_volume():
     (image, numbers), (other, truth) = (balls((16, 48, 48), 7, seed, 60) for seed in (8, 9))
-    pipeline = trained([(image, numbers)], 130, **VOXELS)
+    pipeline = trained([(image, numbers)], 40, **VOXELS)
     assert pipeline.graph.params["diameter"] == pytest.approx(13, abs=1.5)
     found = found_by(pipeline, other, **VOXELS)
     assert ObjectScore.of(found, truth).f1 > 0.85
@@ -266,7 +280,7 @@ def test_objects_are_followed_through_a_volume():
 
 @pytest.mark.skipif(not all(map(find_spec, PACKAGES)), reason="needs the extra `pretrained`")
 def test_the_pretrained_network_hints_at_the_objects(crop):
-    pipeline = trained([crop], 130, "detect-deep")
+    pipeline = trained([crop], 40, "detect-deep")
     image, truth = balls((100, 170), 7, 10)
     hint = pipeline.run(image, "hints")["hints"][0].to_numpy()
     assert np.corrcoef(hint.ravel(), truth.ravel() > 0)[0, 1] > 0.5
@@ -290,8 +304,8 @@ def test_training_shows_its_progress(crop, cli):
     for name, data in zip(("image.tif", "numbers.tif"), crop, strict=True):
         tifffile.imwrite(name, data)
     given = "--image", "image.tif", "--labels", "numbers.tif", "--set", "steps=2", "--no-holdout"
-    said = cli("train", "detect", *given, "--set", "networks=3", "-o", "m.ftx")[1]
-    assert "training the networks: 6 parts" in said
+    said = cli("train", "detect", *given, "-o", "m.ftx")[1]
+    assert "training the network: 2 parts" in said
     assert "classes" not in cli("plan", "detect", "image.tif")[1]
 
 

@@ -175,16 +175,7 @@ def test_a_saved_project_is_confirmed_and_reopens_elsewhere_with_its_report(mosa
 
 def test_outlined_objects_train_a_detector(discs):
     Image.fromarray(discs[0]).save("discs.png")
-    detect = (
-        "--graph",
-        "detect",
-        "--set",
-        "steps=120",
-        "--set",
-        "networks=1",
-        "--set",
-        "threshold=0.2",
-    )
+    detect = ("--graph", "detect", "--set", "steps=40")
     play("outlining_objects", "paint", "discs.flowtex", "discs.png", *detect)
     assert "outlines: discs.png.outlines.zarr" in Path("discs.flowtex").read_text()
 
