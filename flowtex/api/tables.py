@@ -18,19 +18,12 @@ IDS_OF = "ids_of"
 
 
 def table_of(job: Job, name: str, table: xr.Dataset) -> tuple[xr.Dataset, Legend]:
-    """Return an output's table with its zones by name, and the names for its `class` column.
-
-    A column that has the numbers of numbered objects is left out if it only repeats `id`.
-    """
+    """Return an output's table with its zones by name, and the names for its `class` column."""
     ref = job.plan.outputs[name]
     for column in list(table.data_vars):
         source = _read_at(job, ref, table[column].attrs.get(IDS_OF, ""))
         if source and (legend := job.legend_of(source)):
             table = table.assign(_named(table, str(column), legend))
-    labels, own = _read_at(job, ref, "labels"), "label" if job.legend_of(ref) else "class"
-    is_numbered = labels and job.is_numbered(labels) and not job.legend_of(labels)
-    if is_numbered and {"id", own} <= table.keys() and table[own].equals(table["id"]):
-        table = table.drop_vars(own)
     return table, job.legend_of(ref)
 
 

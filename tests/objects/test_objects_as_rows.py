@@ -83,13 +83,12 @@ def test_classified_objects_keep_their_class_and_confidence():
     assert found["class"].tolist() == expected["class"].tolist()
 
 
-def test_numbered_objects_keep_their_numbers_and_have_no_class():
-    assert "class" not in flowtex.load(BRIGHT).table(spots())
+def test_numbered_objects_keep_their_numbers_where_some_are_masked():
     flowtex.load(BRIGHT).write(spots(), "numbers.tif")
     found = flowtex.load("measure").table("numbers.tif", mask=np.uint8(spots() != 210))
-    assert found["id"].tolist() == [1, 3] and "class" not in found
+    assert found["id"].tolist() == found["class"].tolist() == [1, 3]
     found = flowtex.load("measure", {"rule": "area < 30"}).table("numbers.tif")
-    assert found["class"].tolist() == ["positive", "negative", "positive"] and "label" not in found
+    assert found["class"].tolist() == ["positive", "negative", "positive"]
 
 
 def test_a_few_objects_with_large_numbers_can_be_sorted_into_classes():
