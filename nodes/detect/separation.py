@@ -34,8 +34,9 @@ from .targets import cell_sizes
 Plane3D = Annotated[xr.DataArray, Dims("z?", "y", "x")]
 Share = Annotated[float, Field(ge=0, le=1)]
 
-SMOOTHING = 1.4
-"""The depth is blurred by this many cells of the network's grid, or by less if objects are tiny."""
+SMOOTHING, VOLUME_SMOOTHING = 1.4, 2.0
+"""The depth is blurred by this many cells of the network's grid, or by less if objects are tiny.
+Noise makes more summits in a volume, so that is blurred more."""
 Z_SMOOTHING, TRUNCATE = 0.7, 2.5
 """The network answers for each plane by itself, so both maps are smoothed by this many planes."""
 RIPPLE = 0.01
@@ -186,7 +187,8 @@ def _relief(
     part, steps = (window.box & window.whole).within(window.box), cell_sizes(inside, window)
     cell = min(grid_for(diameter), (diameter or USUAL_DIAMETER) / USUAL_DIAMETER)
     ids = as_volume((_smoothed(inside, 0)[part] > 0.5) & valid.data[part], np.uint32)
-    return _Relief(ids, as_volume(_smoothed(depth, SMOOTHING * cell)[part], np.float32), steps)
+    sigma = cell * (VOLUME_SMOOTHING if "z" in depth.dims else SMOOTHING)
+    return _Relief(ids, as_volume(_smoothed(depth, sigma)[part], np.float32), steps)
 
 
 def _smoothed(raster: xr.DataArray, sigma: float) -> np.ndarray:
