@@ -95,6 +95,7 @@ OF_THE_VOTE: dict[str, dict[str, Edit]] = {
     },
     "classify-deep": {
         "Without DINOv2": unwired("smooth_deep"),
+        "Without `pool_alike`": bypassed("pooled", "deep"),
         "With all twelve blocks of DINOv2": changed("pretrained", stage=12),
         "Without the view `patterns`": unwired("patterns"),
         "With the view `context`": with_context,

@@ -29,9 +29,10 @@ nodes:
     in: {labels: labels, features: network.features}
     with: {hidden: 32, noise: 1.5, seed: $seed}
 
-  # The network's cells are coarse and their answers noisy. So the odds are shared among the
-  # places that look alike, which finds the borders.
-  finer_deep: {use: resample, in: deep, with: {step: 4}}
+  # The network's cells are coarse and their answers noisy. So the odds are shared, first among the
+  # cells with like features, and then among the places that look alike, which finds the borders.
+  pooled: {use: pool_alike, in: {image: deep, features: network.features}, with: {step: $step}}
+  finer_deep: {use: resample, in: pooled, with: {step: 4}}
   smooth_deep:
     use: parts/neighbours.yaml
     in: {scores: finer_deep, look: views.look}

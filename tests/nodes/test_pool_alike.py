@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from flowtex_nodes.retired.alike import pool_alike
+from flowtex_nodes.pretrained.alike import pool_alike
 
 
 def pooled(features, odds, **params):

@@ -1,4 +1,4 @@
-"""`classify-deep` of 0.2.0 smoothed its scores among the nearby cells with similar features."""
+"""Smoothing class scores among the nearby cells whose features are similar."""
 
 from typing import Annotated
 
@@ -8,7 +8,7 @@ from pydantic import Field
 
 from flowtex import Planes, node, rewrap
 
-from ..pretrained.features import CellStep
+from .features import CellStep
 
 
 @node(grid=lambda step: step, halo=lambda reach: reach, crops=True)
