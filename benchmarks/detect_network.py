@@ -5,13 +5,12 @@ user's outlines. On one core with bfloat16 instructions this takes about two min
 Nine times as many steps on four times as many pictures gave no better a start.
 """
 
-import argparse
-
 import numpy as np
 import torch
 import xarray as xr
 from generated_heaps import SIDE, picture, textures
 from numpy.random import Generator
+from pretraining import optimise, start
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -98,35 +97,27 @@ def batch(pictures: np.ndarray, random: Generator) -> tuple[Tensor, Tensor]:
 
 def trained(pictures: np.ndarray, steps: int) -> Network:
     torch.manual_seed(0)
-    network, random, history = Network(), np.random.default_rng(0), []
+    network, random = Network(), np.random.default_rng(0)
     hidden = [network.weights[name] for name in network.gains]
     others = [network.weights["last2"], *network.gains.values(), *network.biases.values()]
     optimisers = [
         torch.optim.Muon(hidden, MUON_RATE, weight_decay=DECAY, momentum=MOMENTUM),
         torch.optim.AdamW(others, ADAM_RATE, weight_decay=DECAY, fused=True),
     ]
-    for step in range(steps):
+
+    def backward() -> Tensor:
         images, targets = batch(pictures, random)
         weights = targets[:, 2:] * Tensor([1, DEPTH_WEIGHT])[:, None, None]
         loss = functional.binary_cross_entropy_with_logits(network(images), targets[:, :2], weights)
         loss.backward()
-        share = min((step + 1) / 30, 1, (1 - step / steps) / 0.8)
-        for optimiser in optimisers:
-            optimiser.param_groups[0]["lr"] = share * optimiser.defaults["lr"]
-            optimiser.step()
-            optimiser.zero_grad()
-        history.append(loss.item())
-        if len(history) % 500 == 0:
-            print(f"step {len(history)}: loss {np.mean(history[-500:]):.4f}", flush=True)
+        return loss
+
+    optimise(optimisers, backward, steps, cooling=0.8)
     return network
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=STEPS)
-    steps = parser.parse_args().steps
-    torch.set_num_threads(1)  # The order of a sum would follow the number of threads.
-    torch.set_flush_denormal(True)
+    steps = start(__doc__, STEPS)
     np.savez(PRETRAINED, **trained(examples(PICTURES), steps).arrays())
 
 

@@ -5,13 +5,13 @@ pixels of one picture, and is then scored on another picture. The network learns
 loss. On one core with bfloat16 instructions this takes about twenty minutes.
 """
 
-import argparse
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from generated_jobs import SIDE, Job, Stock
 from numpy.random import Generator
+from pretraining import optimise, start
 from scipy import ndimage
 from torch import Tensor, nn
 from torch.nn import functional
@@ -159,33 +159,25 @@ def loss_of(network: Network, pictures: list[Picture]) -> Tensor:
 
 def trained(stock: Stock, steps: int) -> Network:
     torch.manual_seed(0)
-    network, random, history = Network(), np.random.default_rng(0), []
+    network, random = Network(), np.random.default_rng(0)
     optimisers = [
         torch.optim.Muon(network.weights.values(), MUON_RATE, weight_decay=DECAY, momentum=0.9),
         torch.optim.Adam([*network.biases.values(), network.log_sharpness], ADAM_RATE),
     ]
-    for step in range(steps):
+
+    def backward() -> Tensor:
         pictures = [each for _ in range(JOBS_A_STEP) for each in two_pictures(stock, random)]
         loss = loss_of(network, pictures)
         loss.backward()
         nn.utils.clip_grad_norm_(network.parameters(), 1)
-        share = min((step + 1) / 30, 1, (1 - step / steps) / 0.7)
-        for optimiser in optimisers:
-            optimiser.param_groups[0]["lr"] = share * optimiser.defaults["lr"]
-            optimiser.step()
-            optimiser.zero_grad()
-        history.append(loss.item())
-        if len(history) % 500 == 0:
-            print(f"step {len(history)}: loss {np.mean(history[-500:]):.4f}", flush=True)
+        return loss
+
+    optimise(optimisers, backward, steps, cooling=0.7)
     return network
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=STEPS)
-    steps = parser.parse_args().steps
-    torch.set_num_threads(1)  # The order of a sum would follow the number of threads.
-    torch.set_flush_denormal(True)
+    steps = start(__doc__, STEPS)
     network, arrays = trained(Stock.made(), steps), {}
     for name in LAYERS:
         arrays[name] = network.kernels(name).detach().contiguous().numpy()

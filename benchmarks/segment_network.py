@@ -4,10 +4,9 @@ It sees only mosaics of procedural textures. On one core with bfloat16 instructi
 an hour. Run `segment_judge.py` after it.
 """
 
-import argparse
-
 import numpy as np
 import torch
+from pretraining import optimise, start
 from quick_mosaics import Stock
 from torch import Tensor, nn
 from torch.nn import functional
@@ -119,29 +118,20 @@ def trained(stock: Stock, steps: int) -> Network:
         torch.optim.Muon(inner, RATE, weight_decay=DECAY, momentum=0.9),
         torch.optim.Adam(rest, ADAM_RATE),
     ]
-    history = []
-    for step in range(steps):
+
+    def backward() -> Tensor:
         images, truths = zip(*(stock.mosaic(random) for _ in range(BATCH)), strict=True)
         found = losses(network, list(images), np.array(truths), random)
         (found @ LOSS_WEIGHTS).backward()
         nn.utils.clip_grad_norm_(network.parameters(), 2)
-        share = min((step + 1) / 30, 1 - step / steps)
-        for optimiser in optimisers:
-            optimiser.param_groups[0]["lr"] = share * optimiser.defaults["lr"]
-            optimiser.step()
-            optimiser.zero_grad()
-        history.append(found.tolist())
-        if len(history) % 1000 == 0:
-            print(len(history), np.mean(history[-1000:], axis=0).round(4), flush=True)
+        return found
+
+    optimise(optimisers, backward, steps, cooling=1)
     return network
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=STEPS)
-    steps = parser.parse_args().steps
-    torch.set_num_threads(1)  # The order of a sum would follow the number of threads.
-    torch.set_flush_denormal(True)
+    steps = start(__doc__, STEPS)
     network, arrays = trained(Stock.made(), steps), {}
     for name in [name for name in LAYERS if name != "hints"]:
         arrays[name] = network.kernels(name).detach().contiguous().numpy()
